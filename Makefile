@@ -1,0 +1,41 @@
+PYTHON ?= python3
+# cu13 or cu12: the newest that the driver supports.
+CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cu12,cu13)
+BIN := .venv/bin
+
+.PHONY: demo test lint frameworks bench accuracy generated packaging
+
+demo: .venv/has-$(CUDA)
+	$(BIN)/python examples/quickstart.py
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -n auto
+
+lint: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# With these installed, `make test` also covers torch, JAX and Dask.
+frameworks: .venv/has-frameworks
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks
+
+accuracy: .venv/has-bench
+	$(BIN)/python -m benchmarks.accuracy
+
+# The op reference and the type stub, from the op table.
+generated: .venv/has-dev
+	$(BIN)/python tools/generate.py
+
+packaging: .venv/has-dev
+	tools/check_packaging.sh
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$(CUDA),$*]'
+	touch $@

@@ -1,0 +1,66 @@
+"""The exceptions. Each derives from `Error` and from the builtin that NumPy would raise."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of everything that rtckern raises."""
+
+
+class BadType(Error, TypeError):
+    """An argument is of a kind, or has a dtype, that the call cannot take."""
+
+
+class BadValue(Error, ValueError):
+    """An argument is of the right kind, but its value, shape or place is wrong."""
+
+
+class BadIndex(Error, IndexError, ValueError):
+    """An index or an axis lies outside the array."""
+
+
+class BadExpression(Error, ValueError):
+    """Expression text cannot be read, or names something unknown."""
+
+
+class OutOfRange(Error, OverflowError, ValueError):
+    """A scalar does not fit the type that has to hold it."""
+
+
+class DivisionByZero(Error, ZeroDivisionError):
+    """Python scalars were divided by zero on the host."""
+
+
+class OutOfMemory(Error, MemoryError):
+    """The device has no room for an allocation."""
+
+
+class NotExportable(Error, BufferError):
+    """An array cannot be handed to another library in the way that it asks."""
+
+
+class TargetError(Error, RuntimeError):
+    """A driver, a device or a compiler is missing or has failed."""
+
+
+class CompileError(Error, RuntimeError):
+    """A compiler rejected a kernel. `log` is its output and `source` the text it was given."""
+
+    def __init__(self, log: str, source: str) -> None:
+        super().__init__(log, source)
+        self.log = log
+        self.source = source
+
+    def __str__(self) -> str:
+        lines = enumerate(self.source.splitlines(), start=1)
+        numbered = "\n".join(f"{number:4} | {line}" for number, line in lines)
+        return f"the kernel did not compile:\n{self.log.strip()}\n\n{numbered}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message that proposes the known name nearest to a misspelt one, if any is."""
+    typed = name[:100].lower()
+    near = difflib.get_close_matches(typed, list(known), n=5)
+    near.sort(key=lambda candidate: sorted(candidate) != sorted(typed))  # swapped letters first
+    return f"; did you mean {near[0]!r}?" if near else ""

@@ -1,0 +1,39 @@
+"""The op table. Functions, parser names, docs and the listing all derive from it."""
+
+from rtckern.errors import BadExpression, suggestion
+from rtckern.ops import (
+    activations,
+    arithmetic,
+    basic,
+    fills,
+    logic,
+    reductions,
+    special,
+    transcendental,
+)
+from rtckern.ops.record import Op
+
+FAMILIES: dict[str, tuple[Op, ...]] = {
+    "Arithmetic": arithmetic.OPS,
+    "Comparisons, logic and bits": logic.OPS,
+    "Signs, rounding and conversion": basic.OPS,
+    "Transcendental functions": transcendental.OPS,
+    "Special functions": special.OPS,
+    "Activations": activations.OPS,
+    "Fills and random numbers": fills.OPS,
+    "Reductions": reductions.OPS,
+}
+
+# Every built-in op under each of its names, the internal ones included.
+BUILTIN = {
+    name: op for family in FAMILIES.values() for op in family for name in (op.name, *op.aliases)
+}
+
+# What users' names mean: the public built-in ops, and over them the users' own.
+VISIBLE = {name: op for name, op in BUILTIN.items() if op.public}
+
+
+def find_op(name: str) -> Op:
+    if name not in VISIBLE:
+        raise BadExpression(f"there is no op {name[:100]!r}{suggestion(name, VISIBLE)}")
+    return VISIBLE[name]

@@ -1,0 +1,105 @@
+"""Signs, rounding, conversion and the parts of a number."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rtckern.ops.record import Op
+from rtckern.ops.rules import Like, first, float_to_int32, floating, phase, promoted, real_part
+
+
+def _clip(bound: Mapping[str, Any]) -> str | None:
+    if bound["lo"] is None:
+        return "identity(x)" if bound["hi"] is None else "clip_above(x, hi)"
+    return "clip_below(x, lo)" if bound["hi"] is None else None
+
+
+def _nan_to_num(bound: Mapping[str, Any]) -> str:
+    top = "largest(x)" if bound["posinf"] is None else "posinf"
+    bottom = "-largest(x)" if bound["neginf"] is None else "neginf"
+    return f"replace_nonfinite(x, nan, {top}, {bottom})"
+
+
+def _replacing(types: Any, dtype: Any) -> Any:
+    own, result = first(types, dtype)
+    return ([result] * len(own) if result.kind in "fc" else own), result
+
+
+# Zero on reals but not on complex numbers, so the gradient has to get here to be refused there.
+_FLAT_IF_REAL = ("where(False, 1, 0)",)
+
+# fmt: off
+OPS = (
+    Op("identity", "x", "x itself.", first, {"biufc": "x"}, ("1",), ("positive", "copy"),
+       carries_error=True),
+    Op("negation", "x", "-x.", Like(np.negative),
+       {"iu": "T(U(0) - U(x))", "fc": "-x"}, ("-1",), ("negative", "neg"), carries_error=True),
+    Op("abs", "x", "The magnitude.", Like(np.absolute),
+       {"bu": "x", "i": "T(magnitude<U>(x))", "f": "fabs(x)", "c": "hypot(x.re, x.im)"},
+       ("where(x == 0, 0, sign(x))",), ("absolute",), carries_error=True),
+    Op("fabs", "x", "The magnitude, as a float.", Like(np.fabs),
+       {"f": "fabs(x)"}, ("where(x == 0, 0, sign(x))",), carries_error=True),
+    Op("sign", "x", "-1, 0 or 1; for a complex number, x / abs(x).", Like(np.sign),
+       {"i": "T((x > 0) - (x < 0))", "u": "T(x != 0)", "f": "x != x ? x : T((x > 0) - (x < 0))",
+        "c": "complex_sign(x)"}, _FLAT_IF_REAL),
+    Op("square", "x", "x * x.", Like(np.square),
+       {"iu": "T(U(x) * U(x))", "fc": "x * x"}, ("2 * x",)),
+    Op("reciprocal", "x", "1 / x, in the dtype of x.", Like(np.reciprocal),
+       {"i": "T(x == 1 || x == -1 ? x : 0)", "u": "T(x == 1)", "f": "1 / x",
+        "c": "complex_reciprocal(x)"}, ("-(result * result)",)),
+    Op("cast", "x, dtype", "x converted to a dtype.", slopes=("1",), aliases=("astype",)),
+    Op("zero", "x", "0, in the shape and dtype of x.", first,
+       {"biufc": "T(0)"}, ("0",), ("zeros_like",)),
+    Op("one", "x", "1, in the shape and dtype of x.", first,
+       {"biufc": "T(1)"}, ("0",), ("ones_like",)),
+    Op("negone", "x", "-1, in the shape and dtype of x.", first, {"ifc": "T(-1)"}, ("0",)),
+    Op("clip", "x, lo=None, hi=None", "x confined to [lo, hi]; hi wins if they cross.", promoted,
+       {"biuf": "smaller(larger(x, lo), hi)"},
+       ("where((x >= lo) & (x <= hi), 1, 0)", "where((x < lo) & (lo < hi), 1, 0)",
+        "where((x > hi) | (hi < lo), 1, 0)"), ("clamp",), definition=_clip),
+    Op("clip_below", "x, lo", "clip without an upper bound.", promoted, {"biuf": "larger(x, lo)"},
+       ("where(x >= lo, 1, 0)", "where(x < lo, 1, 0)"), public=False),
+    Op("clip_above", "x, hi", "clip without a lower bound.", promoted, {"biuf": "smaller(x, hi)"},
+       ("where(x <= hi, 1, 0)", "where(x > hi, 1, 0)"), public=False),
+    Op("floor", "x", "x rounded down.", Like(np.floor), {"biu": "x", "f": "floor(x)"}, ("0",)),
+    Op("ceil", "x", "x rounded up.", Like(np.ceil), {"biu": "x", "f": "ceil(x)"}, ("0",)),
+    Op("trunc", "x", "x rounded towards 0.", Like(np.trunc),
+       {"biu": "x", "f": "trunc(x)"}, ("0",), ("fix",)),
+    Op("rint", "x", "The nearest whole number, ties to even, as a float.", Like(np.rint),
+       {"f": "rint(x)", "c": "T(rint(x.re), rint(x.im))"}, ("0",)),
+    Op("round", "x", "The nearest whole number, ties to even.", promoted,
+       {"iu": "x", "f": "rint(x)", "c": "T(rint(x.re), rint(x.im))"}, ("0",)),
+    Op("round_away", "x", "The nearest whole number, ties away from 0.", promoted,
+       {"iu": "x", "f": "round(x)"}, ("0",)),
+    Op("spacing", "x", "The step from x to the next float.", Like(np.spacing),
+       {"f": "float_spacing<S>(x)"}, ("0",), nominal=True),
+    Op("modf", "x", "The fractional and the whole part.",
+       definition="fraction(x), trunc(as_float(x))"),
+    Op("fraction", "x", "The first result of modf.", floating,
+       {"f": "copysign(is_inf(x) ? 0 : x - trunc(x), x)"}, ("1",), public=False),
+    Op("frexp", "x", "The mantissa in [0.5, 1) and the exponent of 2.",
+       definition="mantissa(x), exponent(x)"),
+    Op("mantissa", "x", "The first result of frexp.", floating,
+       {"f": "ldexp(x, -binary_exponent(x))"}, ("ldexp(one(x), -exponent(x))",), public=False),
+    Op("exponent", "x", "The second result of frexp.", float_to_int32,
+       {"f": "binary_exponent(x)"}, ("0",), public=False),
+    Op("nan_to_num", "x, nan=0.0, posinf=None, neginf=None",
+       "x with NaN and the infinities replaced, the latter by default with the extreme floats.",
+       definition=_nan_to_num),
+    Op("replace_nonfinite", "x, for_nan, top, bottom", "nan_to_num with every value given.",
+       _replacing, {"biu": "x", "f": "x != x ? for_nan : !is_inf(x) ? x : x > 0 ? top : bottom"},
+       ("where(isfinite(x), 1, 0)", "where(isnan(x), 1, 0)", "where(isposinf(x), 1, 0)",
+        "where(isneginf(x), 1, 0)"), nominal=True, public=False),
+    Op("largest", "x", "The greatest finite float of the dtype of x.", floating,
+       {"f": "step_towards<S>(infinity<T>(), T(0))"}, ("0",), public=False),
+    Op("as_float", "x", "x as the smallest float that holds it.", floating,
+       {"fc": "x"}, ("1",), carries_error=True, public=False),
+    Op("real", "x", "The real part.", real_part, {"biuf": "x", "c": "x.re"}, ("1",)),
+    Op("imag", "x", "The imaginary part.", real_part, {"biuf": "T(0)", "c": "x.im"}, _FLAT_IF_REAL),
+    Op("conj", "x", "The complex conjugate.", Like(np.conjugate),
+       {"iuf": "x", "c": "T(x.re, -x.im)"}, ("1",), ("conjugate",)),
+    Op("angle", "x", "The argument, in [-pi, pi].", phase,
+       {"f": "atan2(T(0), x)", "c": "atan2(x.im, x.re)"}, _FLAT_IF_REAL),
+)
+# fmt: on

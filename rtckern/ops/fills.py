@@ -1,0 +1,80 @@
+"""Values that come from an element's position: indices, random numbers and the fills."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rtckern.dtypes import DType
+from rtckern.errors import BadType
+from rtckern.ops.record import Op
+from rtckern.ops.rules import drawing, first
+
+
+def _working_float(dtype: DType) -> str:
+    """The float that a random fill is computed in: wide enough to reach every value of `dtype`."""
+    if dtype.kind == "b":
+        raise BadType("a random fill needs a numeric dtype; for a mask, write rand(seed) < p")
+    is_wide = dtype.itemsize >= {"f": 8, "c": 16}.get(dtype.kind, 4)
+    return "float64" if is_wide else "float32"
+
+
+def _random_fill(bound: Mapping[str, Any], draw: str) -> str:
+    """Finish `draw`, which assigns `v`. A complex fill draws once for each part."""
+    kind = bound["dtype"].kind
+    if kind in "iu":
+        draw += "v = floor(v);"
+    if bound["int_scale"] is not None:
+        draw += "s = ldexp(v, int_scale); v = where(isinf(s), v, ldexp(trunc(s), -int_scale));"
+    if kind == "c":
+        return f"{draw} re = v; {draw} cast(re + v * 1j, dtype)"
+    return f"{draw} cast(v, dtype)"
+
+
+def _uniform(bound: Mapping[str, Any]) -> str:
+    dtype = bound["dtype"]
+    working = _working_float(dtype)
+    rounded = dtype.name if dtype.kind == "f" else working
+    return _random_fill(
+        bound,
+        f"v = cast(low + (high - low) * rand(seed, offset, dtype='{working}'), '{rounded}');"
+        f"v = fmax(fmin(v, just_below(cast(high, '{rounded}'))), cast(low, '{rounded}'));",
+    )
+
+
+def _gaussian(bound: Mapping[str, Any]) -> str:
+    working = _working_float(bound["dtype"])
+    return _random_fill(bound, f"v = mean + stddev * randn(seed, offset, dtype='{working}');")
+
+
+_SEED_CHECKS = ("seed >= 0", "seed < 2**64", "offset >= 0", "offset < 2**64")
+_RANDOM = "*, seed=None, offset=0, int_scale=None, dtype='float32'"
+
+# fmt: off
+FILLS = (
+    Op("uniform", f"low=0, high=1, {_RANDOM}", "Uniform random numbers in [low, high).",
+       definition=_uniform, checks=("low <= high", "high - low < inf", "int_scale >= 0")),
+    Op("gaussian", f"mean=0, stddev=1, {_RANDOM}", "Normal random numbers.", aliases=("normal",),
+       definition=_gaussian, checks=("stddev >= 0", "int_scale >= 0")),
+    Op("linear", "start=0, delta_row=0, delta_column=0, *, dtype='float32'",
+       "start + delta_row * c + delta_column * s, where c is the last index and s the one before "
+       "(the names are CUTLASS's, whose matrices are column-major).",
+       definition="cast(start + delta_row * matrix_index(-1) + delta_column * matrix_index(-2),"
+                  "     dtype)"),
+    Op("eye", "*, dtype='float32'", "1 where the last two indices are equal, else 0.",
+       definition="cast(matrix_index(-1) == matrix_index(-2), dtype)"),
+)
+
+OPS = (
+    *FILLS,
+    Op("index", "axis", "The element's position along an axis, as int64."),
+    Op("matrix_index", "axis", "index, and 0 along an axis that the shape lacks.", public=False),
+    Op("rand", "seed=None, offset=0, dtype='float32'", "A uniform random number in [0, 1).",
+       drawing, {"u": "Uniform"}, ("0", "0"), checks=_SEED_CHECKS),
+    Op("randn", "seed=None, offset=0, dtype='float32'", "A standard normal random number.",
+       drawing, {"u": "Normal"}, ("0", "0"), checks=_SEED_CHECKS),
+    Op("draw_like", "x, seed, offset", "rand for x: float64 if x is, else float32; typed as x.",
+       drawing, {"u": "Uniform"}, ("0", "0", "0"), checks=_SEED_CHECKS, public=False),
+    Op("just_below", "x", "The float before x, in the very dtype of x.", first,
+       {"f": "step_towards<S>(x, -infinity<T>())"}, ("1",), nominal=True,
+       public=False),
+)
+# fmt: on

@@ -1,0 +1,109 @@
+"""The record that describes an op."""
+
+import ast
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from rtckern.dtypes import DType, Type
+from rtckern.errors import BadType
+
+# From the operands' types and the `dtype` setting: the dtypes that the operands are converted
+# to, and the result's. A rule raises TypeError for a combination that it refuses.
+Rule = Callable[[Sequence[Type], DType | None], tuple[Sequence[DType], DType]]
+
+# Parameters with these names shape the kernel itself; all others are operands.
+SETTINGS = frozenset(("dtype", "axis", "keepdims", "training", "return_noise"))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """Everything that rtckern knows about one op.
+
+    `code` maps dtype kinds (b, i, u, f, c) to a C expression over the operands' names, in which
+    `T` is the compute type, `S` the storage type, `R` the result's storage type and `U` an
+    unsigned type that `T` wraps in. An op without code has a `definition` in other ops; a callable
+    one picks the text from the bound arguments, or returns None to use `code` after all.
+
+    `slopes` holds the partial derivative for each operand, over the operands and `result`. "0"
+    means no dependence, and a slope of the form `where(c, d, 0)` cuts the path where `c` is false.
+    """
+
+    name: str
+    parameters: str
+    doc: str
+    rule: Rule | None = None
+    code: Mapping[str, str] = field(default_factory=dict)
+    slopes: Sequence[str | None] = ()
+    aliases: Sequence[str] = ()
+    definition: str | Callable[[Mapping[str, Any]], str | None] | None = None
+    checks: Sequence[str] = ()  # conditions that host scalars must meet
+    quick: str = ""  # float32 code that is fit for a 16-bit result, and as a rule cheaper
+    carries_error: bool = False  # an operand's relative error reaches the result unamplified
+    nominal: bool = False  # narrow floats are rounded to their own dtype before use
+    identity: Mapping[str, str] = field(default_factory=dict)  # a reduction's starting value
+    public: bool = True
+    custom: "Custom | None" = None
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        parameters = []
+        kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        for entry in filter(None, self.parameters.split(", ")):
+            if entry == "*":
+                kind = inspect.Parameter.KEYWORD_ONLY
+                continue
+            name, _, text = entry.partition("=")
+            default = ast.literal_eval(text) if text else inspect.Parameter.empty
+            parameters.append(inspect.Parameter(name, kind, default=default))
+        return inspect.Signature(parameters)
+
+    @cached_property
+    def settings(self) -> frozenset[str]:
+        return frozenset() if self.custom else SETTINGS.intersection(self.signature.parameters)
+
+    @cached_property
+    def operands(self) -> tuple[str, ...]:
+        return tuple(name for name in self.signature.parameters if name not in self.settings)
+
+    @property
+    def is_reduction(self) -> bool:
+        return bool(self.identity)
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by name, with defaults filled in."""
+        try:
+            bound = self.signature.bind(*args, **keywords)
+        except TypeError as error:
+            hint = _ARITY_HINTS.get(self.name, "") if len(args) == 1 else ""
+            raise BadType(f"{self.name}({self.parameters}): {error}{hint}") from None
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+@dataclass(frozen=True)
+class Custom:
+    """What a user wrote in `define`; the rest of the op's record derives from it."""
+
+    name: str
+    args: tuple[str, ...]
+    code: str
+    helpers: str
+    dtype: str
+    grads: tuple[tuple[str, str], ...]
+    doc: str
+
+
+def for_kind(by_kind: Mapping[str, str], kind: str) -> str | None:
+    return next((text for kinds, text in by_kind.items() if kind in kinds), None)
+
+
+_ARITY_HINTS = {
+    "max": "; the reduction is amax(x)",
+    "min": "; the reduction is amin(x)",
+}

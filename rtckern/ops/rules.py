@@ -1,0 +1,135 @@
+"""Type rules. Where NumPy has the op, NumPy decides."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rtckern.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT64,
+    WEAK_DEFAULTS,
+    DType,
+    Type,
+    as_dtype,
+)
+
+Resolved = tuple[Sequence[DType], DType]
+
+
+def _through_numpy(types: Sequence[Type], resolve: Callable[..., Sequence[Any]]) -> Resolved:
+    """Ask NumPy, with float16 standing in for bfloat16 and float32 for float8."""
+    only_bfloat16 = BFLOAT16 in types and FLOAT16 not in types
+
+    def stand_in(of: Type) -> Any:
+        if not isinstance(of, DType):
+            return BOOL.numpy if of is bool else of
+        if of is FLOAT16 or (of is BFLOAT16 and only_bfloat16):
+            return FLOAT16.numpy
+        return of.widened.numpy
+
+    found = [as_dtype(dtype) for dtype in resolve(*map(stand_in, types))]
+    *operands, result = [BFLOAT16 if only_bfloat16 and it is FLOAT16 else it for it in found]
+    return operands, result
+
+
+def _result_type(*types: Any) -> np.dtype[Any]:
+    return np.result_type(*(of() if isinstance(of, type) else of for of in types))
+
+
+def promote(*types: Type) -> DType:
+    return _through_numpy(types, lambda *them: [_result_type(*them)])[1]
+
+
+@dataclass(frozen=True)
+class Like:
+    """The rule of a NumPy ufunc. With `same_values`, it may also stand in for the op on scalars."""
+
+    ufunc: np.ufunc
+    same_values: bool = True
+
+    def __call__(self, types: Sequence[Type], dtype: DType | None) -> Resolved:
+        return _resolve_ufunc(self.ufunc, tuple(types))
+
+
+@functools.cache
+def _resolve_ufunc(ufunc: np.ufunc, types: tuple[Type, ...]) -> Resolved:
+    return _through_numpy(types, lambda *them: ufunc.resolve_dtypes((*them, None)))
+
+
+def promoted(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    common = promote(*types)
+    return [common] * len(types), common
+
+
+def floating(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    """The smallest float that holds the typed operands; weak parameters never widen it."""
+    typed = [of for of in types if isinstance(of, DType) or of is complex]
+    common = promote(*typed)
+    if common.kind not in "fc":
+        common = promote(common, FLOAT16)
+    return [common] * len(types), common
+
+
+def dividing(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    common = promote(*types)
+    common = common if common.kind in "fc" else FLOAT64
+    return [common] * len(types), common
+
+
+def testing(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    return promoted(types, None)[0], BOOL
+
+
+def logical(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    return [BOOL] * len(types), BOOL
+
+
+def first(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    """Nothing is converted, and the result has the first operand's dtype."""
+    own = [of if isinstance(of, DType) else WEAK_DEFAULTS[of] for of in types]
+    return own, own[0]
+
+
+def reinterpreting(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    own, source = first(types, None)
+    assert dtype is not None
+    if dtype.itemsize != source.itemsize:
+        raise TypeError(f"{dtype} has another size")
+    return own, dtype
+
+
+def float_to_int32(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    return floating(types, None)[0], as_dtype("int32")
+
+
+def real_part(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    common = promote(*types)
+    if common.kind != "c":
+        return [common], common
+    return [common], FLOAT32 if common.itemsize == 8 else FLOAT64
+
+
+def phase(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    return real_part([FLOAT64] if types[0] is BOOL else floating(types, None)[0], None)
+
+
+def summing(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    common = promote(*types)
+    common = {"b": INT64, "i": INT64, "u": UINT64}.get(common.kind, common)
+    return [common], common
+
+
+def drawing(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    if any(promote(of).kind not in "iu" for of in types):
+        raise TypeError("the seed and the offset are integers")
+    if dtype is None or dtype.kind != "f":
+        raise TypeError(f"it draws floats, not {dtype}")
+    return [UINT64, UINT64], dtype

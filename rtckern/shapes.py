@@ -1,0 +1,138 @@
+"""Shapes and strides."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rtckern.dtypes import DType
+from rtckern.errors import BadIndex, BadType, BadValue
+from rtckern.limits import MAX_DIMENSIONS
+
+Shape = tuple[int, ...]
+
+VECTOR_BYTES = 16  # the widest access; an address matters to a kernel only modulo this
+
+
+class Form(NamedTuple):
+    """All that the choice of a kernel needs to know about an array."""
+
+    shape: Shape
+    strides: Shape  # in bytes
+    dtype: DType
+    misalignment: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The offsets of the first byte, and of the one after the last."""
+        if not self.size:
+            return 0, 0
+        spans = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(s, 0) for s in spans), sum(max(s, 0) for s in spans) + self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements fill one run of memory, forwards, in some order of the axes."""
+        dense = dense_form(self.shape, self.dtype, memory_order(self.shape, [self.strides]))
+        return strides_within(self, self.shape) == strides_within(dense, self.shape)
+
+    @property
+    def has_aligned_elements(self) -> bool:
+        offsets = (self.misalignment, *strides_within(self, self.shape))
+        return not self.size or not any(offset % self.dtype.itemsize for offset in offsets)
+
+
+def dense_form(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Form:
+    """An array without gaps, whose axes go from slowest to fastest in `order` (by default, C's)."""
+    return Form(shape, dense_strides(shape, dtype.itemsize, order), dtype)
+
+
+def dense_strides(shape: Shape, step: int, order: Sequence[int] | None = None) -> Shape:
+    strides = [0] * len(shape)
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def strides_within(form: Form, seen_as: Shape, rank: int | None = None) -> Shape:
+    """The strides of an array that is seen with axes of size 1 added or dropped, and broadcast
+    to `rank` dimensions. An axis of size 1 gets stride 0."""
+    real = (stride for n, stride in zip(form.shape, form.strides, strict=True) if n != 1)
+    strides = tuple([0 if n == 1 else next(real) for n in seen_as])
+    return strides if rank is None else ((0,) * rank + strides)[len(strides) :]
+
+
+def memory_order(shape: Shape, all_strides: Sequence[Shape]) -> list[int]:
+    """The axes from slowest to fastest, as NumPy sorts them: C order wins where arrays disagree."""
+    order: list[int] = []  # fastest first
+    for axis in reversed(range(len(shape))):
+        place = len(order)
+        for candidate in reversed(range(len(order))):
+            other = order[candidate]
+            votes = [
+                abs(strides[axis]) < abs(strides[other])
+                for strides in all_strides
+                if strides[axis] and strides[other] and 1 not in (shape[axis], shape[other])
+            ]
+            if not all(votes):
+                break
+            if votes:
+                place = candidate
+        order.insert(place, axis)
+    return order[::-1]
+
+
+def broadcast(first: Shape, second: Shape) -> Shape | None:
+    """The common shape, or None if there is none."""
+    if first == second or not second:
+        return first
+    rank = max(len(first), len(second))
+    pairs = list(zip(padded(first, rank), padded(second, rank), strict=True))
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        return None
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    """`shape` with leading ones added or dropped."""
+    return ((1,) * rank + shape)[len(shape) :]
+
+
+def resolve_axes(axis: Sequence[int] | None, rank: int) -> Shape:
+    if axis is None:
+        return tuple(range(rank))
+    for number in axis:
+        if not -rank <= number < rank:
+            raise BadIndex(f"axis {number} is out of bounds for {rank} dimensions")
+    axes = tuple(sorted(number % rank for number in axis))
+    if len(set(axes)) < len(axes):
+        raise BadValue(f"axis={tuple(axis)} names an axis twice")
+    return axes
+
+
+def read_shape(shape: Any) -> Shape:
+    """A shape as users give it: an integer or a sequence of them."""
+    try:
+        sizes = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
+    except TypeError:
+        raise BadType(f"a shape is an integer or a tuple of integers, not {shape!r}") from None
+    if any(size < 0 for size in sizes):
+        raise BadValue(f"the shape {sizes} has a negative size")
+    if math.prod(max(size, 1) for size in sizes) >= 1 << 59:
+        raise BadValue(f"the shape {sizes} is too large to address")
+    check_rank(sizes)
+    return sizes
+
+
+def check_rank(shape: Shape) -> None:
+    if len(shape) > MAX_DIMENSIONS:
+        raise BadValue(f"an array has {len(shape)} dimensions; the most is {MAX_DIMENSIONS}")

@@ -1,0 +1,30 @@
+"""What the code generator hands to a compiler, and what comes back."""
+
+from typing import NamedTuple, Protocol
+
+
+class SourceText(NamedTuple):
+    text: str
+    entry: str
+    fast_math: bool
+
+
+class Binary(NamedTuple):
+    image: bytes  # a cubin or a shared library; empty if only PTX was asked for
+    ptx: bytes = b""
+    log: bytes = b""
+
+
+class Compiler(Protocol):
+    @property
+    def target(self) -> str:
+        """The folder of templates to render with: "cuda" or "cpu"."""
+
+    @property
+    def name(self) -> str:
+        """What it compiles for, in a few words."""
+
+    def identity(self, source: SourceText) -> str:
+        """Everything apart from the text that the binary depends on."""
+
+    def build(self, source: SourceText) -> Binary: ...
