@@ -1,0 +1,1 @@
+"""Expression graphs: how they are made, differentiated, printed and given types."""
