@@ -1,0 +1,114 @@
+"""Choose a loop for each pass, and lay out its launch arguments."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.codegen.body import Body
+from rtckern.codegen.fold import plan_fold
+from rtckern.codegen.layout import Layout, Loop, Port, merged
+from rtckern.codegen.rows import plan_rows
+from rtckern.codegen.schedule import Access, Extra, Pass
+from rtckern.codegen.step_shapes import without_axes
+from rtckern.codegen.tiles import plan_tiles
+from rtckern.codegen.tuning import THREADS, tune
+from rtckern.dtypes import FLOAT32, FLOAT64
+from rtckern.errors import BadValue
+from rtckern.limits import MAX_PARAMETER_BYTES
+from rtckern.shapes import Form, dense_form, memory_order, strides_within
+
+
+class Launch(NamedTuple):
+    """One kernel launch. Its parameter is the values in `slots`, packed, and then `fixed`."""
+
+    body: Body
+    loop: Loop
+    blocks: int
+    threads: int
+    slots: tuple[int, ...]
+    packing: struct.Struct
+    fixed: bytes
+
+
+def plan_launches(
+    passes: Sequence[Pass], forms: Sequence[Form | None], *, even_if_empty: bool = False
+) -> tuple[list[Launch], list[Extra]]:
+    """The launches, and the temporaries that they need in the slots after those of `forms`."""
+    all_forms = list(forms)
+    launches = []
+    for whole in passes:
+        if even_if_empty or math.prod(without_axes(whole.shape, whole.axes or (), True)):
+            launches += _plan_pass(whole, all_forms)
+    return launches, [Extra(form) for form in all_forms[len(forms) :] if form]
+
+
+def _plan_pass(work: Pass, forms: list[Form | None]) -> list[Launch]:
+    def port(name: str, access: Access, is_counter: bool = False) -> Port:
+        form = forms[access.slot]
+        assert form is not None
+        size = form.dtype.itemsize
+        strides = strides_within(form, access.shape, len(work.shape))
+        return Port(
+            name, tuple(n // size for n in strides), size * (not is_counter), form.misalignment
+        )
+
+    body = work.body
+    inputs = [port(f"in{n}", it, body.inputs[n].is_counter) for n, it in enumerate(work.reads)]
+    outputs = [port(f"out{n}", access) for n, access in enumerate(work.writes)]
+    if work.axes is None:
+        order = memory_order(work.shape, [outputs[0].strides])
+        shape, ports = merged(work.shape, [*inputs, *outputs], order)
+        tuning = tune(ports, len(body.statements))
+        inputs, outputs = ports[: len(inputs)], ports[len(inputs) :]
+        layout = plan_tiles(shape, inputs, outputs, tuning)
+        return [_launch(work, layout or plan_rows(shape, inputs, outputs, tuning))]
+
+    totals = {
+        p: out.dtype.widened for p, out in zip(outputs, body.outputs, strict=True) if out.reducer
+    }
+    stores = [port for port in outputs if port not in totals]
+    inputs, stores = (_without_unit_axes(work, ports) for ports in (inputs, stores))
+    tuning = tune([*inputs, *stores], len(body.statements))
+    accumulator_bytes = sum(dtype.itemsize for dtype in totals.values())
+    fold = plan_fold(work.shape, work.axes, inputs, stores, list(totals), accumulator_bytes, tuning)
+    if fold.parts == 1:
+        return [_launch(work, fold.layout)]
+    shape = (fold.parts, *without_axes(work.shape, work.axes, keepdims=True))
+    order = [0, *(axis + 1 for axis in (*work.axes, *fold.kept_order))]
+    first, second = work.split(shape, (0,), range(len(forms), len(forms) + len(totals)))
+    forms += [dense_form(shape, dtype, order) for dtype in totals.values()]
+    return [_launch(first, fold.layout), *_plan_pass(second, forms)]
+
+
+def _without_unit_axes(work: Pass, ports: Sequence[Port]) -> list[Port]:
+    """A stride along an axis of size 1 is never used, so it must not look like a broadcast."""
+    return [
+        port._replace(
+            strides=tuple(s if n != 1 else 1 for n, s in zip(work.shape, port.strides, strict=True))
+        )
+        for port in ports
+    ]
+
+
+def _launch(work: Pass, layout: Layout) -> Launch:
+    """Pack as `struct Args` in the kernel template declares."""
+    body, bits = work.body, layout.loop.index_bits
+    index = "I" if bits == 32 else "Q"
+    pointers = (*work.reads, *work.writes)
+    changing = "Q" * len(pointers) + "".join(scalar.dtype.packing for scalar in body.arguments)
+    values: list[float] = [value % (1 << bits) for value in layout.values]
+    constant = index * len(values)
+    for out in body.outputs:
+        if out.reducer and out.reducer.averages:
+            constant += (FLOAT64 if out.dtype.compute in ("double", "c128") else FLOAT32).packing
+            values.append(work.count)
+    packing = struct.Struct(changing)
+    fixed = struct.pack(f"{packing.size}x{constant}0Q", *values)[packing.size :]
+    if packing.size + len(fixed) > MAX_PARAMETER_BYTES:
+        raise BadValue(
+            f"the launch needs over {MAX_PARAMETER_BYTES} bytes of parameters; "
+            "use fewer operands, or make some of them contiguous"
+        )
+    slots = (*(access.slot for access in pointers), *work.arguments)
+    return Launch(body, layout.loop, layout.blocks, THREADS, slots, packing, fixed)

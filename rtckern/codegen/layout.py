@@ -1,0 +1,144 @@
+"""What the loop shapes share: arrays as a loop sees them, merged dimensions, and the result."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.shapes import VECTOR_BYTES, Shape
+
+# Below this, 32-bit indices have room for a last block that overshoots.
+_INDEX32_LIMIT = (1 << 31) - (1 << 22)
+
+
+class Port(NamedTuple):
+    """An array that a kernel reads or writes."""
+
+    name: str
+    strides: Shape  # in elements
+    itemsize: int  # 0 for a counter
+    misalignment: int
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether each step of the loop takes fresh memory, unlike a broadcast."""
+        return bool(self.itemsize) and all(self.strides)
+
+    def allows_vectors(self, width: int, axis: int = -1, head: int = 0) -> bool:
+        """Whether every run of `width` elements along `axis`, after the `head`, is aligned."""
+        others = [stride for n, stride in enumerate(self.strides) if n != axis % len(self.strides)]
+        if not self.itemsize or self.strides[axis] != 1:
+            return False
+        offsets = [self.misalignment + head * self.itemsize, *(n * self.itemsize for n in others)]
+        return not any(offset % min(width * self.itemsize, VECTOR_BYTES) for offset in offsets)
+
+
+class Lanes(enum.Enum):
+    """How the elements of one vector lie in a port's memory."""
+
+    VECTOR = "vector"  # adjacent and aligned: one access
+    ADJACENT = "adjacent"
+    SAME = "same"
+    STRIDED = "strided"
+    TILED = "tiled"  # fetched through shared memory
+
+
+def lanes_of(port: Port, width: int, axis: int = -1, head: int = 0) -> Lanes:
+    if width == 1:
+        return Lanes.SAME
+    if port.allows_vectors(width, axis, head):
+        return Lanes.VECTOR
+    return {0: Lanes.SAME, 1: Lanes.ADJACENT}.get(port.strides[axis], Lanes.STRIDED)
+
+
+class Field(NamedTuple):
+    """A launch argument that describes the layout."""
+
+    name: str
+    type: str = "Index"
+    length: int = 0  # 0 for a single value
+
+
+class Loop(NamedTuple):
+    """The part of a layout that is compiled in. Sizes and strides are not: they are `fields`."""
+
+    template: str
+    index_bits: int
+    constants: tuple[tuple[str, int], ...]
+    lanes: tuple[tuple[str, Lanes], ...]
+    fields: tuple[Field, ...]
+    variant: str = ""
+
+
+class Layout(NamedTuple):
+    loop: Loop
+    values: tuple[int, ...]  # of the fields, flattened
+    blocks: int
+
+
+class LayoutBuilder:
+    def __init__(self, shape: Shape, ports: Sequence[Port]) -> None:
+        spans = (
+            sum(abs(stride) * size for stride, size in zip(port.strides, shape, strict=True))
+            for port in ports
+        )
+        self.index_bits = 32 if max(math.prod(shape), *spans) < _INDEX32_LIMIT else 64
+        self._fields: list[Field] = []
+        self._values: list[int] = []
+
+    def number(self, **numbers: int) -> None:
+        self._fields += map(Field, numbers)
+        self._values += numbers.values()
+
+    def array(self, name: str, numbers: Sequence[int]) -> None:
+        self._fields.append(Field(name, length=len(numbers)))
+        self._values += numbers
+
+    def extents(self, name: str, sizes: Sequence[int]) -> None:
+        """Sizes, each with the multiplier and the shift that divide by it."""
+        self._fields.append(Field(name, "Extent", len(sizes)))
+        for size in (max(size, 1) for size in sizes):
+            shift = (size - 1).bit_length()
+            self._values += size, (((1 << shift) - size) << self.index_bits) // size + 1, shift
+
+    def finish(
+        self,
+        template: str,
+        blocks: int,
+        lanes: dict[str, Lanes],
+        variant: str = "",
+        **constants: int,
+    ) -> Layout:
+        named = tuple((name.upper(), value) for name, value in constants.items())
+        fields = tuple(self._fields)
+        loop = Loop(template, self.index_bits, named, tuple(lanes.items()), fields, variant)
+        return Layout(loop, tuple(self._values), blocks)
+
+
+def merged(shape: Shape, ports: Sequence[Port], order: Sequence[int]) -> tuple[Shape, list[Port]]:
+    """The axes in `order`, with those of size 1 dropped, and neighbours that every port steps
+    through as one joined. One axis is always left."""
+    sizes: list[int] = []
+    kept: list[int] = []
+    for axis in (axis for axis in order if shape[axis] != 1):
+        if kept and all(p.strides[kept[-1]] == p.strides[axis] * shape[axis] for p in ports):
+            sizes[-1] *= shape[axis]
+            kept[-1] = axis
+        else:
+            sizes.append(shape[axis])
+            kept.append(axis)
+    strides = [tuple(port.strides[axis] for axis in kept) or (1,) for port in ports]
+    return tuple(sizes) or (1,), [
+        p._replace(strides=s) for p, s in zip(ports, strides, strict=True)
+    ]
+
+
+def widest_vectors(width: int, extent: int, ports: Sequence[Port], axis: int = -1) -> int:
+    """`width`, halved until it divides `extent` and all of `ports` can be accessed in vectors."""
+    while width > 1 and (extent % width or not all(p.allows_vectors(width, axis) for p in ports)):
+        width //= 2
+    return width
+
+
+def divide_up(total: int, each: int) -> int:
+    return -(-total // each)

@@ -1,0 +1,58 @@
+"""The device functions, and the choice of those that a kernel needs.
+
+A file in `templates/functions`, or in a target's own folder, is a series of pieces. Each begins
+with a line `//: name name ...` that lists what it defines.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import jinja2
+
+TEMPLATES = Path(__file__).parent.parent / "templates"
+
+ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(TEMPLATES),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+
+
+def pieces_for(code: str, target: str) -> list[str]:
+    """The pieces that `code` names, each after those that it names itself."""
+    library = _library(target)
+    chosen: dict[str, bool] = {}
+
+    def visit(text: str) -> Iterator[str]:
+        for name in _names(text):
+            if (piece := library.get(name)) and piece not in chosen:
+                chosen[piece] = True
+                yield from visit(piece)
+                yield piece
+
+    return list(visit(code))
+
+
+@functools.lru_cache(maxsize=256)
+def _names(code: str) -> tuple[str, ...]:
+    words = re.findall(r"(?<![.\w])[A-Za-z_]\w*", re.sub(r"//.*", "", code))
+    return tuple(dict.fromkeys(words))
+
+
+@functools.cache
+def _library(target: str) -> dict[str, str]:
+    library: dict[str, str] = {}
+    for folder in ("functions", target):
+        for path in sorted((TEMPLATES / folder).glob("*.h*")):
+            if path.suffix == ".jinja":
+                text = ENVIRONMENT.get_template(f"{folder}/{path.name}").render()
+            else:
+                text = path.read_text(encoding="utf-8")
+            for section in re.split(r"^//: ", text, flags=re.MULTILINE)[1:]:
+                names, _, piece = section.partition("\n")
+                library |= dict.fromkeys(names.split(), piece.strip())
+    return library

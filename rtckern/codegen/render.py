@@ -1,0 +1,83 @@
+"""Render a body and a loop as source for a target."""
+
+import re
+from typing import NamedTuple
+
+from rtckern.codegen.body import Body
+from rtckern.codegen.layout import Lanes, Loop
+from rtckern.codegen.library import ENVIRONMENT, pieces_for
+from rtckern.codegen.tuning import THREADS
+from rtckern.dtypes import DType
+from rtckern.graph.program import PLACEHOLDER, Reducer
+from rtckern.source_text import SourceText
+
+# The functions of each loop. A barrier separates them; all but `rows` pass on shared memory.
+_PHASES = {
+    "rows": ("run",),
+    "tiles": ("fill_tile", "use_tile"),
+    "fold": ("accumulate", "narrow_team", "finish"),
+}
+
+
+class _Array(NamedTuple):
+    """A port as the templates see it."""
+
+    name: str
+    dtype: DType
+    lanes: str
+    is_located: bool  # whether it has strides, instead of being indexed by the element's number
+    label: str = ""
+    is_counter: bool = False
+    value: str = ""
+    reducer: Reducer | None = None
+
+    @property
+    def type(self) -> str:
+        """That of the elements in its packs."""
+        return self.dtype.compute if self.reducer else self.dtype.storage
+
+    @property
+    def stored_value(self) -> str:
+        return f"{self.type}({self.value})" if self.type != self.dtype.compute else self.value
+
+    def combine(self, first: str, second: str) -> str:
+        assert self.reducer is not None
+        return PLACEHOLDER.sub(lambda found: (first, second)[int(found[1])], self.reducer.combine)
+
+
+def render(body: Body, loop: Loop, target: str) -> SourceText:
+    """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it."""
+    lanes, fields = dict(loop.lanes), {field.name for field in loop.fields}
+
+    def array(name: str, dtype: DType, **more: object) -> _Array:
+        mode = lanes.get(name, Lanes.SAME).value
+        return _Array(name, dtype, mode, f"{name}_strides" in fields, **more)  # type: ignore[arg-type]
+
+    inputs = [array(f"in{n}", **it._asdict()) for n, it in enumerate(body.inputs)]
+    outputs = [array(f"out{n}", **it._asdict()) for n, it in enumerate(body.outputs)]
+    entry = f"rk_{body.name}_{loop.template}"
+    context = {
+        "body": body,
+        "layout": loop,
+        "constants": {"THREADS": THREADS, **dict(loop.constants)},
+        "inputs": inputs,
+        "outputs": outputs,
+        "stores": [out for out in outputs if not out.reducer],
+        "totals": [out for out in outputs if out.reducer],
+        "entry": entry,
+        "phases": _PHASES[loop.template],
+    }
+    context["kernel"] = ENVIRONMENT.get_template(f"loops/{loop.template}.cu.jinja").render(context)
+    context["pieces"] = pieces_for(f"{context['kernel']} {' '.join(body.helpers)}", target)
+    text = ENVIRONMENT.get_template(f"{target}/file.cu.jinja").render(context)
+    return SourceText(_resume_line_numbers(text) + "\n", entry, body.fast_math)
+
+
+def _resume_line_numbers(text: str) -> str:
+    """A user's code is numbered from its own first line; after it, count the file's lines again."""
+
+    def directive(found: re.Match[str]) -> str:
+        following = text.count("\n", 0, found.start()) + 2
+        return f'#line {following} "kernel.cu"'
+
+    return re.sub(r"^#line resume$", directive, text, flags=re.MULTILINE)

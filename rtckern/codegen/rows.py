@@ -1,0 +1,53 @@
+"""The usual loop: threads take vectors of elements in the first output's memory order."""
+
+import math
+from collections.abc import Sequence
+
+from rtckern.codegen.layout import Layout, LayoutBuilder, Port, divide_up, lanes_of, widest_vectors
+from rtckern.codegen.tuning import THREADS, Tuning
+from rtckern.shapes import Shape, dense_strides
+
+
+def plan_rows(
+    shape: Shape, inputs: Sequence[Port], outputs: Sequence[Port], tuning: Tuning
+) -> Layout:
+    """A flat port is indexed by the element's number alone. The others need its coordinates,
+    which are found once a vector if vectors stay `within` rows, twice if they `straddle` two
+    rows, and for each element if rows are `short`."""
+    count, dense = math.prod(shape), dense_strides(shape, 1)
+    ports = [*inputs, *outputs]
+    builder = LayoutBuilder(shape, ports)
+    as_seen = {p.name: p._replace(strides=(1,)) if p.strides == dense else p for p in ports}
+    located = [port for port in ports if port.strides != dense]
+
+    # Stores are always whole vectors. A head, done element by element, aligns flat outputs.
+    width = tuning.width
+    head = -(outputs[0].misalignment // outputs[0].itemsize) % width
+    if not all(
+        p.strides == dense and as_seen[p.name].allows_vectors(width, head=head) for p in outputs
+    ):
+        width, head = widest_vectors(width, shape[-1], outputs), 0
+
+    if (
+        len(shape) == 1
+        or not (head or shape[-1] % width)
+        or not any(any(p.strides) for p in located)
+    ):
+        variant = "within"
+    else:
+        variant = "straddle" if shape[-1] >= width else "short"
+    lanes = {name: lanes_of(port, width, head=head) for name, port in as_seen.items()}
+    if variant != "within":
+        lanes |= {p.name: lanes_of(p._replace(itemsize=0), width) for p in located}
+
+    head = min(head, count)
+    vectors = (count - head) // width
+    builder.number(head=head, vectors=vectors, loose=count - vectors * width)
+    if located:
+        builder.extents("extents", shape)
+    for port in located:
+        builder.array(f"{port.name}_strides", port.strides)
+    unroll = tuning.unroll(width * sum(port.itemsize for port in inputs if port.is_streamed))
+    blocks = max(divide_up(vectors, THREADS * unroll), 1)
+    rank = {"rank": len(shape)} if located else {}
+    return builder.finish("rows", blocks, lanes, variant, width=width, unroll=unroll, **rank)

@@ -1,0 +1,38 @@
+"""Every tuned number. They were measured on an NVIDIA H100 80GB HBM3."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.codegen.layout import Port
+from rtckern.shapes import VECTOR_BYTES
+
+THREADS = 256
+
+# Past this many statements a kernel is bound by arithmetic, and copies of its body only make the
+# compiler slow.
+_LONG_BODY = 200
+
+
+class Tuning(NamedTuple):
+    width: int  # elements a vector
+    bytes_in_flight: int  # what a thread should load before it waits
+    most_unroll: int
+    tile_side: int = 64
+    least_tiled_area: int = 1024  # smaller matrices transpose within the L1 cache
+    least_tiled_row: int = 9
+    tile_bytes: int = 34 << 10
+    fold_bytes_in_flight: int = 64
+    fold_rounds: int = 4  # loops a thread makes over its share of a reduction
+    fold_blocks: int = 2048  # enough to fill the card, so that a reduction need not be split
+
+    def unroll(self, loaded_bytes: int, wanted: int | None = None) -> int:
+        """Vectors a thread, when loading one of each input takes `loaded_bytes`."""
+        needed = -(-(wanted or self.bytes_in_flight) // (loaded_bytes or VECTOR_BYTES))
+        return min(1 << (needed - 1).bit_length(), self.most_unroll)
+
+
+def tune(ports: Sequence[Port], statements: int) -> Tuning:
+    if statements > _LONG_BODY:
+        return Tuning(width=1, bytes_in_flight=1, most_unroll=1)
+    widest = max((port.itemsize for port in ports if port.is_streamed), default=4)
+    return Tuning(width=VECTOR_BYTES // widest, bytes_in_flight=32, most_unroll=8)

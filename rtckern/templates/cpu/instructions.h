@@ -1,0 +1,72 @@
+// Stand-ins for the GPU's instructions and intrinsics.
+
+//: f16_to_float
+inline float f16_to_float(u16 bits) {
+    const u32 size = u32(bits & 0x7fff) << 13;
+    const float x = size >= 0x7c00 << 13 ? bit_cast<float>(size | 0x7f800000) : bit_cast<float>(size) * 0x1p112f;
+    return bits & 0x8000 ? -x : x;
+}
+
+//: float_to_f16
+inline u16 float_to_f16(float x) { return narrow_bits<16, 10, 15, 0x7c00, 0x7e00>(x); }
+
+//: float_to_bf16
+inline u16 float_to_bf16(float x) { return round_to_bf16(x); }
+
+//: float_to_e4m3
+inline u8 float_to_e4m3(float x) { return narrow_bits<8, 3, 7, 0x7f, 0x7f>(x); }
+
+//: float_to_e5m2
+inline u8 float_to_e5m2(float x) { return narrow_bits<8, 2, 15, 0x7c, 0x7e>(x); }
+
+//: max_with_nan
+inline float max_with_nan(float a, float b) { return a > b || a != a ? a : b; }
+
+//: min_with_nan
+inline float min_with_nan(float a, float b) { return a < b || a != a ? a : b; }
+
+//: approximate_exp2
+inline float approximate_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+
+//: approximate_reciprocal
+inline float approximate_reciprocal(float x) { return 1 / x; }
+
+//: __umulhi
+inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
+
+//: __umul64hi
+inline u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
+
+//: __popc __popcll __clz __clzll
+inline int __popc(u32 x) { return __builtin_popcount(x); }
+inline int __popcll(u64 x) { return __builtin_popcountll(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(i64 x) { return x ? __builtin_clzll(x) : 64; }
+
+//: __float_as_int __float_as_uint __int_as_float __uint_as_float
+inline int __float_as_int(float x) { return bit_cast<int>(x); }
+inline u32 __float_as_uint(float x) { return bit_cast<u32>(x); }
+inline float __int_as_float(int bits) { return bit_cast<float>(bits); }
+inline float __uint_as_float(u32 bits) { return bit_cast<float>(bits); }
+
+//: __expf __logf __sinf __cosf __powf __fdividef __saturatef
+#define __expf __builtin_expf
+#define __logf __builtin_logf
+#define __sinf __builtin_sinf
+#define __cosf __builtin_cosf
+#define __powf __builtin_powf
+inline float __fdividef(float a, float b) { return a / b; }
+inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
+
+//: min max
+template <class A, class B> auto min(A a, B b) { return a < b || b != b ? a + B(0) : b + A(0); }
+template <class A, class B> auto max(A a, B b) { return a > b || b != b ? a + B(0) : b + A(0); }
+
+//: abs
+template <class T> T abs(T x) { return x > 0 ? x : T(0) - x; }
+
+//: isnan isinf isfinite signbit
+template <class T> bool isnan(T x) { return x != x; }
+template <class T> bool isinf(T x) { return __builtin_isinf(x); }
+template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
+template <class T> bool signbit(T x) { return __builtin_signbit(x); }

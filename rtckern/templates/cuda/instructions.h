@@ -1,0 +1,80 @@
+// Single instructions, as inline PTX: CUDA's headers for them are slow to compile, or absent.
+
+//: f16_to_float
+__device__ inline float f16_to_float(u16 bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+//: float_to_f16
+__device__ inline u16 float_to_f16(float x) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
+//: float_to_bf16
+__device__ inline u16 float_to_bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;  // the paired form runs at four times the rate of the single one
+    asm("cvt.rn.bf16x2.f32 %0, 0f00000000, %1;" : "=r"(pair) : "f"(x));
+    return pair;
+#else
+    return round_to_bf16(x);
+#endif
+}
+
+//: float_to_e4m3
+__device__ inline u8 float_to_e4m3(float x) {
+#if __CUDA_ARCH__ >= 890
+    u16 pair;  // the instruction saturates, one step below NaN
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
+    return pair + (fabs(x) > 464);
+#else
+    return narrow_bits<8, 3, 7, 0x7f, 0x7f>(x);
+#endif
+}
+
+//: float_to_e5m2
+__device__ inline u8 float_to_e5m2(float x) {
+#if __CUDA_ARCH__ >= 890
+    u16 pair;  // the instruction saturates, one step below infinity
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
+    return pair + (fabs(x) >= 61440);
+#else
+    return narrow_bits<8, 2, 15, 0x7c, 0x7e>(x);
+#endif
+}
+
+//: max_with_nan
+__device__ inline float max_with_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a > b || a != a ? a : b;
+#endif
+}
+
+//: min_with_nan
+__device__ inline float min_with_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a < b || a != a ? a : b;
+#endif
+}
+
+//: approximate_exp2
+__device__ inline float approximate_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+//: approximate_reciprocal
+__device__ inline float approximate_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}

@@ -1,0 +1,98 @@
+// Division, powers and the like, with NumPy's answers at the edges.
+
+//: signed_floor_divide
+template <class T>
+__device__ T signed_floor_divide(T a, T b) {
+    if (b == 0) return 0;
+    if (b == -1) return T(0ull - a);  // the least integer wraps, where a CPU would trap
+    const T quotient = a / b;
+    return quotient - (quotient * b != a && (a < 0) != (b < 0));
+}
+
+//: signed_mod
+template <class T>
+__device__ T signed_mod(T a, T b) {
+    if (b == 0 || b == -1) return 0;
+    const T rest = a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//: float_mod
+template <class T>
+__device__ T float_mod(T a, T b) {
+    const T rest = fmod(a, b);
+    return rest == 0 ? copysign(T(0), b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//: float_floor_divide
+// From the exact remainder, since a / b may round up to a whole number: 1 // 0.1 is 9.
+template <class T>
+__device__ T float_floor_divide(T a, T b) {
+    if (b == 0) return a / b;
+    const T rest = fmod(a, b);
+    const T quotient = (a - rest) / b - T(rest != 0 && (rest < 0) != (b < 0));
+    if (quotient == 0) return copysign(T(0), a / b);
+    const T whole = floor(quotient);
+    return quotient - whole > T(0.5) ? whole + 1 : whole;
+}
+
+//: wrapping_power
+template <class U>
+__device__ U wrapping_power(U base, U exponent) {
+    U result = 1;
+    for (; exponent; exponent >>= 1, base *= base) {
+        if (exponent & 1) result *= base;
+    }
+    return result;
+}
+
+//: signed_power
+template <class T>
+__device__ T signed_power(T a, T b) {
+    if (b < 0) return a == 1 || a == -1 ? T(b & 1 ? a : 1) : T(0);
+    return sizeof(T) == 8 ? T(wrapping_power<u64>(a, b)) : T(wrapping_power<u32>(a, b));
+}
+
+//: float_power
+// The usual exponents take short cuts, which are all that is left when b is a constant.
+template <class T>
+__device__ T float_power(T a, T b) {
+    if (b == 2) return a * a;
+    if (b == 1) return a;
+    if (b == 3) return a * a * a;
+    if (b == -1) return 1 / a;
+    if (b == T(0.5)) return is_inf(a) ? fabs(a) : fabs(sqrt(a));
+    return pow(a, b);
+}
+
+//: magnitude
+template <class U, class T> __device__ U magnitude(T x) { return x > 0 ? U(x) : U(0) - U(x); }
+
+//: euclid
+template <class U>
+__device__ U euclid(U a, U b) {
+    while (b != 0) {
+        const U rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+//: common_multiple
+template <class U> __device__ U common_multiple(U a, U b) { return a == 0 ? 0 : a / euclid(a, b) * b; }
+
+//: scale_by_two
+template <class T> __device__ T scale_by_two(T a, i64 b) { return ldexp(a, int(b < -9999 ? -9999 : b > 9999 ? 9999 : b)); }
+
+//: log_add_exp
+template <class T>
+__device__ T log_add_exp(T a, T b) {
+    return a == b ? a + T(LN2) : fmax(a, b) + log1p(exp(-fabs(a - b)));  // equal infinities have no difference
+}
+
+//: log_add_exp2
+template <class T>
+__device__ T log_add_exp2(T a, T b) {
+    return a == b ? a + 1 : fmax(a, b) + log1p(exp2(-fabs(a - b))) * T(1 / LN2);
+}

@@ -1,0 +1,148 @@
+// Floating-point basics, and the floats that are narrower than float.
+
+//: PI
+#define PI 3.141592653589793
+
+//: LN2
+#define LN2 0.6931471805599453
+
+//: infinity
+template <class T> __device__ T infinity() { return bit_cast<float>(0x7f800000); }
+
+//: not_a_number
+template <class T> __device__ T not_a_number() { return bit_cast<float>(0x7fc00000); }
+
+//: is_inf
+template <class T> __device__ bool is_inf(T x) { return fabs(x) == infinity<T>(); }
+
+//: is_finite
+template <class T> __device__ bool is_finite(T x) { return fabs(x) < infinity<T>(); }
+
+//: by_type
+template <class T>
+__device__ constexpr T by_type(double if_float, double if_double) { return T(sizeof(T) == 4 ? if_float : if_double); }
+
+//: Bits
+template <int BYTES> struct Unsigned { typedef u64 Type; };
+template <> struct Unsigned<4> { typedef u32 Type; };
+template <> struct Unsigned<2> { typedef u16 Type; };
+template <> struct Unsigned<1> { typedef u8 Type; };
+template <class S> using Bits = typename Unsigned<sizeof(S)>::Type;
+
+//: sign_bit
+template <class S> __device__ bool sign_bit(S x) { return bit_cast<Bits<S>>(x) >> (8 * sizeof(S) - 1); }
+
+//: larger
+template <class T> __device__ T larger(T a, T b) { return a > b || a != a ? a : b; }
+__device__ inline float larger(float a, float b) { return max_with_nan(a, b); }
+
+//: smaller
+template <class T> __device__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
+__device__ inline float smaller(float a, float b) { return min_with_nan(a, b); }
+
+//: polynomial
+// c0 + c1 x + c2 x^2 + ...
+template <class T> __device__ T polynomial(T, double c0) { return T(c0); }
+template <class T, class... Rest>
+__device__ T polynomial(T x, double c0, Rest... rest) { return fma(polynomial(x, rest...), x, T(c0)); }
+
+//: f16
+struct f16 {
+    u16 bits;
+    f16() = default;
+    __device__ explicit f16(float x) : bits(float_to_f16(x)) {}
+    __device__ operator float() const { return f16_to_float(bits); }
+};
+
+//: bf16
+struct bf16 {
+    u16 bits;
+    bf16() = default;
+    __device__ explicit bf16(float x) : bits(float_to_bf16(x)) {}
+    __device__ operator float() const { return bit_cast<float>(u32(bits) << 16); }
+};
+
+//: e4m3
+// No infinities; what overflows becomes NaN.
+struct e4m3 {
+    u8 bits;
+    e4m3() = default;
+    __device__ explicit e4m3(float x) : bits(float_to_e4m3(x)) {}
+    __device__ operator float() const {
+        const u16 as_f16 = (bits & 0x7f) == 0x7f ? 0x7e00 : (bits & 0x7f) << 7;
+        return f16_to_float(as_f16 | (bits & 0x80) << 8) * 256;
+    }
+};
+
+//: e5m2
+// The upper byte of a float16.
+struct e5m2 {
+    u8 bits;
+    e5m2() = default;
+    __device__ explicit e5m2(float x) : bits(float_to_e5m2(x)) {}
+    __device__ operator float() const { return f16_to_float(bits << 8); }
+};
+
+//: narrow_bits
+// Rounds to a float of WIDTH bits, to nearest even. Overflow gives the bits TOO_LARGE.
+template <int WIDTH, int FRACTION, int BIAS, u32 TOO_LARGE, u32 NOT_A_NUMBER>
+__device__ u32 narrow_bits(float x) {
+    constexpr u32 DROPPED = 23 - FRACTION, REBIAS = (127 - BIAS) << 23, CARRIER = (151 - BIAS - FRACTION) << 23;
+    const u32 size = bit_cast<u32>(x) & 0x7fffffff;
+    // Adding the carrier leaves a subnormal's bits, rounded, at the end of the sum.
+    const u32 subnormal = bit_cast<u32>(fabs(x) + bit_cast<float>(CARRIER)) - CARRIER;
+    const u32 normal = (size - REBIAS + (1 << (DROPPED - 1)) - 1 + (size >> DROPPED & 1)) >> DROPPED;
+    const u32 bits = size < REBIAS + (1 << 23) ? subnormal : normal < TOO_LARGE ? normal : TOO_LARGE;
+    return (x != x ? NOT_A_NUMBER : bits) | bit_cast<u32>(x) >> 31 << (WIDTH - 1);
+}
+
+//: round_to_bf16
+__device__ inline u16 round_to_bf16(float x) {
+    const u32 bits = bit_cast<u32>(x);
+    return x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+//: rounded
+template <class S> __device__ float rounded(float x) { return S(x); }
+
+//: round_to_odd
+// A float that rounds to any narrower float just as x itself would.
+__device__ inline float round_to_odd(double x) {
+    const float near = float(x);
+    if (double(near) == x || x != x) return near;
+    return bit_cast<float>((bit_cast<u32>(near) - (fabs(double(near)) > fabs(x))) | 1);
+}
+
+//: saturate
+template <class I, class T>
+__device__ I saturate(T x) {
+    constexpr bool IS_SIGNED = I(-1) < I(1);
+    constexpr I MOST = I(~0ull >> (64 - 8 * sizeof(I) + IS_SIGNED)), LEAST = I(~MOST);
+    return x != x ? I(0) : x <= T(LEAST) ? LEAST : x >= T(MOST) ? MOST : I(x);
+}
+
+//: step_towards
+// nextafter among the values of the storage type S.
+template <class S, class T>
+__device__ T step_towards(T a, T b) {
+    if (a != a || b != b) return a + b;
+    if (a == b) return b;
+    const Bits<S> bits = bit_cast<Bits<S>>(S(a == 0 ? copysign(a, b) : a));
+    return bit_cast<S>(Bits<S>(a == 0 || (a < b) == (a > 0) ? bits + 1 : bits - 1));
+}
+
+//: float_spacing
+// NumPy steps away from 0, except in float16 (whose 1 is 0x3c00), where it steps upwards.
+template <class S, class T>
+__device__ T float_spacing(T x) {
+    const bool upwards = x >= 0 || u64(bit_cast<Bits<S>>(S(T(1)))) == 0x3c00;
+    return is_inf(x) ? not_a_number<T>() : step_towards<S>(x, upwards ? infinity<T>() : -infinity<T>()) - x;
+}
+
+//: binary_exponent
+template <class T>
+__device__ int binary_exponent(T x) {
+    int exponent = 0;
+    if (is_finite(x)) frexp(x, &exponent);
+    return exponent;
+}

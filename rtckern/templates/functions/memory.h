@@ -1,0 +1,114 @@
+// Vectors of elements, and the ways to find and fetch them.
+
+//: i8 i16 i32 i64 u8 u16 u32 u64
+typedef signed char i8;    typedef short i16;           typedef int i32;       typedef long long i64;
+typedef unsigned char u8;  typedef unsigned short u16;  typedef unsigned u32;  typedef unsigned long long u64;
+
+//: Pack
+// Its alignment lets the compiler move a pack in accesses of up to 16 bytes.
+template <class T, int N>
+struct alignas(N & (N - 1) ? alignof(T) : sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+    T lanes[N];
+    __device__ T& operator[](int lane) { return lanes[lane]; }
+    __device__ const T& operator[](int lane) const { return lanes[lane]; }
+};
+
+//: load store
+template <int N, class T> __device__ Pack<T, N> load(const T* from) { return *(const Pack<T, N>*)from; }
+template <int N, class T> __device__ void store(T* to, const Pack<T, N>& pack) { *(Pack<T, N>*)to = pack; }
+
+//: bit_cast
+template <class To, class From>
+__device__ To bit_cast(From from) {
+    union { From from; To to; } both = {from};
+    return both.to;
+}
+
+//: element
+// A counter is an array that holds its own offsets, so it needs no memory.
+template <class T> __device__ T element(const T* at) { return *at; }
+__device__ inline i64 element(i64 counter) { return counter; }
+
+//: gather
+template <int N, class Address>
+__device__ auto gather(Address first, Index step) {
+    Pack<decltype(element(first)), N> pack;
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) pack[lane] = element(first + (i64)lane * step);
+    return pack;
+}
+
+//: two_rows
+// A vector whose first `in_row` lanes end one row, and whose others begin the next.
+template <int N, class Address>
+__device__ auto two_rows(Address first, Address last, Index in_row, Index step) {
+    Pack<decltype(element(first)), N> pack;
+    const Address second = last - (i64)(N - 1) * step;
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) pack[lane] = element((lane < in_row ? first : second) + (i64)lane * step);
+    return pack;
+}
+
+//: two_values
+// A vector that may cross into the next row, of an operand with one value a row.
+template <int N, class Address>
+__device__ auto two_values(Address first, Address last, Index in_row) {
+    const auto before = element(first), after = element(last);
+    Pack<decltype(element(first)), N> pack;
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) pack[lane] = lane < in_row ? before : after;
+    return pack;
+}
+
+//: look_up
+// A vector that crosses several rows.
+template <int N, class Address, int RANK>
+__device__ auto look_up(Address base, Index i, const Extent<Index> (&extents)[RANK], const Index* strides) {
+    Pack<decltype(element(base)), N> pack;
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) pack[lane] = element(base + offset(locate(i + lane, extents), strides));
+    return pack;
+}
+
+//: filled
+template <int N, class T>
+__device__ Pack<T, N> filled(T value) {
+    Pack<T, N> pack;
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) pack[lane] = value;
+    return pack;
+}
+
+//: Extent
+// The size of an axis, with the multiplier and the shift that divide by it.
+template <class I>
+struct Extent {
+    I size, magic, shift;
+    __device__ I quotient(I n) const {
+        return sizeof(I) == 4 ? (__umulhi(n, magic) + u32(n)) >> shift : (__umul64hi(n, magic) + n) >> shift;
+    }
+};
+
+//: locate
+// The coordinates of element number i.
+template <int RANK>
+__device__ Pack<Index, RANK> locate(Index i, const Extent<Index> (&extents)[RANK]) {
+    Pack<Index, RANK> place;
+    #pragma unroll
+    for (int axis = RANK - 1; axis > 0; --axis) {
+        const Index outer = extents[axis].quotient(i);
+        place[axis] = i - outer * extents[axis].size;
+        i = outer;
+    }
+    place[0] = i;
+    return place;
+}
+
+//: offset
+template <int RANK>
+__device__ Index offset(const Pack<Index, RANK>& place, const Index* strides) {
+    Index sum = 0;
+    #pragma unroll
+    for (int axis = 0; axis < RANK; ++axis) sum += place[axis] * strides[axis];
+    return sum;
+}

@@ -1,0 +1,60 @@
+// Activations for 16-bit results: a few parts in 100,000 off, over all of bfloat16's range.
+// The polynomials are minimax fits.
+
+//: quick_exp
+// As a square, because the instruction flushes subnormals and bfloat16 has them.
+__device__ inline float quick_exp(float x) {
+    const float half = approximate_exp2(x * float(0.5 / LN2));
+    return half * half;
+}
+
+//: quick_sigmoid
+__device__ inline float quick_sigmoid(float x) {
+    const float e = quick_exp(-fabs(x)), share = approximate_reciprocal(1 + e);
+    return x < 0 ? e * share : share;
+}
+
+//: quick_silu
+__device__ inline float quick_silu(float x) { return fmax(x, -200.0f) * quick_sigmoid(x); }
+
+//: quick_softrelu
+__device__ inline float quick_softrelu(float x) {
+    const float e = quick_exp(-fabs(x));  // the polynomial is log1p(e) / e on [0, 1]
+    return fma(e, polynomial(e, 0.999991596, -0.499361545, 0.325207502, -0.210050166, 0.101223342, -0.0238693897), fmax(x, 0.0f));
+}
+
+//: quick_softplus
+__device__ inline float quick_softplus(float x, float beta) {
+    return beta * x > 30 ? x : quick_softrelu(beta * x) * (1 / beta);
+}
+
+//: quick_mish
+__device__ inline float quick_mish(float x) {
+    const float e = quick_exp(fmin(x, 20.0f)), n = e * (e + 2);
+    return larger(x, -200.0f) * (n * approximate_reciprocal(n + 2));
+}
+
+//: quick_tail
+// The square root of ndtr(-size), for size in [0, 14.5]; the polynomial is its log2.
+__device__ inline float quick_tail(float size) {
+    return approximate_exp2(polynomial(size, -0.500011206, -0.575535178, -0.229316756, -0.0270285122, 0.0043472494,
+        -0.000511898717, 4.17692099e-05, -2.20848165e-06, 6.75184211e-08, -9.01539898e-10));
+}
+
+//: quick_gelu
+__device__ inline float quick_gelu(float x) {
+    const float size = fmin(fabs(x), 14.5f), root = quick_tail(size);
+    return fma(-size * root, root, x < 0 ? -0.0f : x);
+}
+
+//: quick_gelu_slope
+__device__ inline float quick_gelu_slope(float x) {
+    const float size = smaller(fabs(x), 14.5f), root = quick_tail(size);
+    const float left = fma(root, root, -0.398942280f * size * quick_exp(-0.5f * size * size));
+    return x < 0 ? left : 1 - left;
+}
+
+//: quick_gelu_tanh
+__device__ inline float quick_gelu_tanh(float x) {
+    return fmax(x, -30.0f) * quick_sigmoid(x * fma(x * x, 0.0713548163f, 1.59576912f));
+}
