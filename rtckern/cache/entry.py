@@ -1,0 +1,38 @@
+"""The bytes of one cache entry.
+
+    magic (8) | SHA-256 of the key and the rest (32) | sizes of the three parts (3 x 8) | parts
+
+The checksum covers the key, so an entry under another's name fails it too.
+"""
+
+import hashlib
+import struct
+
+from rtckern.source_text import Binary
+
+_MAGIC = b"rtckern\x01"  # the last byte is the format's version
+_SIZES = struct.Struct("<3Q")
+_HEAD = len(_MAGIC) + hashlib.sha256().digest_size
+
+
+def key_of(identity: str, text: str) -> str:
+    return hashlib.sha256(_MAGIC + f"{identity}\0{text}".encode()).hexdigest()
+
+
+def encode(key: str, binary: Binary) -> bytes:
+    rest = _SIZES.pack(*map(len, binary)) + b"".join(binary)
+    return _head(key, rest) + rest
+
+
+def decode(key: str, data: bytes) -> Binary | None:
+    """None if the entry is damaged, or of another format."""
+    rest = data[_HEAD:]
+    if data[:_HEAD] != _head(key, rest):
+        return None
+    image, ptx, _ = _SIZES.unpack_from(rest)
+    parts = rest[_SIZES.size :]
+    return Binary(parts[:image], parts[image : image + ptx], parts[image + ptx :])
+
+
+def _head(key: str, rest: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(key.encode() + rest).digest()

@@ -1,0 +1,1 @@
+"""Where kernels are compiled and run: CUDA GPUs, and the CPU. Targets know nothing of ops."""

@@ -1,0 +1,91 @@
+"""What every target offers."""
+
+import struct
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from rtckern.source_text import Binary, Compiler
+
+DEFAULT_STREAM = 0  # CUDA's legacy stream
+
+# Starts a kernel, given the values of all slots and a stream.
+Launcher = Callable[[Sequence[Any], int], None]
+
+_NOWHERE: deque["Block"] = deque(maxlen=0)
+
+
+class Block:
+    """A stretch of memory. When its array dies it is appended to `home`, and nothing else happens:
+    a finalizer may run during a graph capture or after a fault, when CUDA must not be called."""
+
+    __slots__ = ("address", "home", "is_shared", "marker", "nbytes", "owner")
+
+    def __init__(self, address: int, nbytes: int = 0, owner: Any = None) -> None:
+        self.address = address
+        self.nbytes = nbytes  # 0 unless it belongs to a pool
+        self.owner = owner
+        self.home: Any = _NOWHERE
+        self.marker: Any = None  # its last use, unless that was on the default stream
+        self.is_shared = False  # whether another library or a graph may use it unseen
+
+
+class Grid(NamedTuple):
+    """How to launch: the parameter is the values in `slots`, packed, and then `fixed`."""
+
+    blocks: int
+    threads: int
+    slots: tuple[int, ...]
+    packing: struct.Struct
+    fixed: bytes
+
+
+class Function(ABC):
+    @abstractmethod
+    def launcher(self, grid: Grid) -> Launcher: ...
+
+
+class Device(ABC):
+    """The methods that have a body here suit a device that runs each launch to its end."""
+
+    name: str
+    ordinal: int | None = None  # None for the CPU
+
+    @property
+    @abstractmethod
+    def compiler(self) -> Compiler: ...
+
+    @abstractmethod
+    def load(self, binary: Binary, entry: str) -> Function: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int, stream: int = DEFAULT_STREAM) -> Block: ...
+
+    @abstractmethod
+    def upload(self, block: Block, address: int, host_address: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None: ...
+
+    def shelf(self, nbytes: int) -> Any:
+        """Blocks of this size that are ready for the default stream. Take one with `pop`."""
+        return _NOWHERE
+
+    def ordered(
+        self, stream: int, blocks: Sequence[Block], others: Sequence[int], borrowed: Sequence[Any]
+    ) -> AbstractContextManager[None]:
+        """Launches on `stream` within this come after earlier, and before later, work on `blocks`
+        and on the `others` streams. `borrowed` objects are kept alive until they have run."""
+        return nullcontext()
+
+    def share(self, block: Block, stream: int | None) -> None:
+        """Hand a block to another library, whose `stream` will see what has been written."""
+        block.is_shared = True
+
+    def synchronize(self) -> None:  # noqa: B027
+        pass
+
+    def __repr__(self) -> str:
+        return self.name

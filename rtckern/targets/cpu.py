@@ -1,0 +1,81 @@
+"""The CPU target: the same kernels, built as shared libraries and run on every core."""
+
+import _ctypes
+import ctypes
+import operator
+import tempfile
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rtckern import workers
+from rtckern.errors import OutOfMemory, TargetError
+from rtckern.source_text import Binary, Compiler
+from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function, Grid, Launcher
+from rtckern.targets.cxx import Cxx
+
+_LEAST_BLOCKS_A_CORE = 32  # fewer are done before another thread would wake
+_ALIGNMENT = 64  # JAX takes a buffer without a copy only if it is this aligned
+
+
+class CpuFunction(Function):
+    def __init__(self, binary: Binary, entry: str) -> None:
+        # A private copy of the checked bytes is loaded, never the cache's own file.
+        with tempfile.NamedTemporaryFile(prefix="rtckern-", suffix=".so") as file:
+            file.write(binary.image)
+            file.flush()
+            try:
+                library = ctypes.CDLL(file.name)
+            except OSError as error:
+                advice = "set TMPDIR to a folder from which programs may run"
+                raise TargetError(f"a CPU kernel cannot be loaded ({error}); {advice}") from None
+        self._entry = library[entry]
+        self._entry.argtypes = ctypes.c_char_p, ctypes.c_longlong, ctypes.c_longlong
+        self._entry.restype = None
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+
+    def launcher(self, grid: Grid) -> Launcher:
+        cores = max(min(workers.core_count(), grid.blocks // _LEAST_BLOCKS_A_CORE), 1)
+        shares = list(pairwise(grid.blocks * core // cores for core in range(cores + 1)))
+        pick = operator.itemgetter(*grid.slots, 0)  # the extra item keeps the result a tuple
+
+        def launch(values: Sequence[Any], stream: int) -> None:
+            parameter = grid.packing.pack(*pick(values)[:-1]) + grid.fixed
+            if cores == 1:
+                self._entry(parameter, 0, grid.blocks)
+            else:
+                workers.run_all([partial(self._entry, parameter, *share) for share in shares])
+
+        return launch
+
+
+class Cpu(Device):
+    name = "cpu"
+
+    @property
+    def compiler(self) -> Compiler:
+        return Cxx.from_environment()
+
+    def load(self, binary: Binary, entry: str) -> Function:
+        return CpuFunction(binary, entry)
+
+    def allocate(self, nbytes: int, stream: int = DEFAULT_STREAM) -> Block:
+        try:
+            memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            raise OutOfMemory(f"the host has no room for {nbytes:,} bytes") from None
+        address = memory.ctypes.data
+        return Block(address + -address % _ALIGNMENT, owner=memory)
+
+    def upload(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
+        ctypes.memmove(address, host_address, nbytes)
+
+    def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
+        ctypes.memmove(host_address, address, nbytes)
+
+
+CPU = Cpu()

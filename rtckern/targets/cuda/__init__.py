@@ -1,0 +1,1 @@
+"""The CUDA target. Its libraries load on first use, never on import."""

@@ -1,0 +1,78 @@
+"""The driver API: starting it, and turning its status codes into errors."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from rtckern.errors import Error, OutOfMemory, TargetError
+
+_OUT_OF_MEMORY, _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 2, 3, 34, 100
+_FATAL = range(700, 720)  # faults in a kernel, after which the context is lost
+_LEAST_VERSION = 12000
+
+
+@functools.cache
+def bindings() -> Any:
+    from cuda.bindings import driver  # noqa: PLC0415
+
+    return driver
+
+
+@functools.cache
+def absence() -> str | None:
+    """Why there is no GPU, or None if there is one. A GPU that cannot be used raises."""
+    try:
+        (status,) = bindings().cuInit(0)
+    except RuntimeError as error:
+        status, detail = _STUB_LIBRARY, f" ({error})"
+    else:
+        detail = ""
+    if status == _NO_DEVICE:
+        return "the NVIDIA driver sees no GPU"
+    if status == _STUB_LIBRARY:
+        if _has_gpu_hardware():
+            raise TargetError(
+                f"there is an NVIDIA GPU, but its driver library does not load{detail}; "
+                "repair the driver, or set RTCKERN_DEVICE=cpu"
+            )
+        return "no NVIDIA driver is installed"
+    if status:
+        raise failure(status, "cuInit")
+    if call("cuDriverGetVersion") < _LEAST_VERSION:
+        raise TargetError("the NVIDIA driver is older than CUDA 12; update it")
+    return None
+
+
+os.register_at_fork(after_in_child=absence.cache_clear)
+
+
+def require_gpu() -> None:
+    if (reason := absence()) is not None:
+        raise TargetError(f"CUDA was asked for, but {reason}; use device='cpu' to run without it")
+
+
+def call(function: str, *args: Any) -> Any:
+    """Call the driver, and return what it gives beside its status."""
+    status, *results = getattr(bindings(), function)(*args)
+    if status:
+        raise failure(status, function)
+    return results[0] if len(results) == 1 else results
+
+
+def failure(status: Any, function: str) -> Error:
+    message = f"{function} failed with {getattr(status, 'name', status)}"
+    if status == _OUT_OF_MEMORY:
+        return OutOfMemory(message)
+    if status == _NOT_INITIALIZED:
+        message += (
+            ": CUDA cannot be used in a process that was forked after CUDA started; "
+            "use multiprocessing's 'spawn' or 'forkserver' start method"
+        )
+    elif status in _FATAL:
+        message += ": a kernel in this process has faulted, and only a new process can recover"
+    return TargetError(message)
+
+
+def _has_gpu_hardware() -> bool:
+    return any(Path("/dev").glob("nvidia[0-9]*"))

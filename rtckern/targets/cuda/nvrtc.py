@@ -1,0 +1,111 @@
+"""NVRTC: from CUDA source to a cubin. It needs no GPU and no driver."""
+
+import ctypes
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rtckern.errors import BadValue, CompileError, TargetError
+from rtckern.source_text import Binary, SourceText
+from rtckern.targets.forking import no_fork
+
+INSTALL_ADVICE = "install rtckern's cu13 extra, or cu12 for a CUDA 12 driver"
+
+
+class Library(NamedTuple):
+    api: Any
+    version: tuple[int, int]
+    path: Path
+    architectures: tuple[int, ...]
+    size: int  # tells patch releases apart, which the version does not
+
+
+@functools.cache
+@no_fork()
+def library() -> Library:
+    from cuda.bindings import nvrtc  # noqa: PLC0415
+    from cuda.pathfinder import load_nvidia_dynamic_lib  # noqa: PLC0415
+
+    try:
+        path = Path(load_nvidia_dynamic_lib("nvrtc").abs_path or "")
+        _, major, minor = nvrtc.nvrtcVersion()
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        raise TargetError(f"NVRTC was not found ({reason}); {INSTALL_ADVICE}") from None
+    # NVRTC cannot find this itself if another library has loaded it first.
+    for builtins in path.parent.glob(f"libnvrtc-builtins.so.{major}.{minor}"):
+        ctypes.CDLL(str(builtins))
+    architectures = tuple(nvrtc.nvrtcGetSupportedArchs()[1])
+    return Library(nvrtc, (major, minor), path, architectures, path.stat().st_size)
+
+
+@dataclass(frozen=True)
+class Nvrtc:
+    name: str  # "sm_90" for a cubin, "compute_90" for PTX alone
+    target = "cuda"
+
+    @classmethod
+    def for_arch(cls, arch: Any) -> "Nvrtc":
+        """For an architecture as users write it: "sm_90", "90", "9.0" or 90."""
+        found = re.fullmatch(r"(sm_?)?([0-9]{1,2})\.?([0-9])([af]?)", str(arch).strip().lower())
+        known = library().architectures
+        if found is None or int(found[2] + found[3]) not in known:
+            names = ", ".join(f"sm_{number}" for number in known)
+            raise BadValue(f"arch must be one of {names}, not {arch!r}")
+        return cls(f"sm_{found[2]}{found[3]}{found[4]}")
+
+    @classmethod
+    def for_gpu(cls, capability: int, driver_version: int) -> "Nvrtc":
+        found = library()
+        if found.version[0] > driver_version // 1000:
+            raise TargetError(
+                f"{found.path} is from CUDA {found.version[0]}, but the driver supports only CUDA "
+                f"{driver_version // 1000}; update the driver, or replace the cu13 extra with cu12"
+            )
+        older = [number for number in found.architectures if number <= capability]
+        if not older:
+            raise TargetError(
+                f"{found.path} no longer supports sm_{capability}; use the cu12 extra"
+            )
+        return cls(f"sm_{capability}" if capability in older else f"compute_{max(older)}")
+
+    def identity(self, source: SourceText) -> str:
+        return " ".join(
+            map(str, ("NVRTC", *library().version, library().size, *self._flags(source)))
+        )
+
+    def build(self, source: SourceText) -> Binary:
+        api, flags = library().api, [flag.encode() for flag in self._flags(source)]
+        with no_fork():
+            _, program = api.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], [])
+            try:
+                (status,) = api.nvrtcCompileProgram(program, len(flags), flags)
+                log = _fetch(api, program, "ProgramLog").rstrip(b"\0")
+                if status:
+                    raise CompileError(log.decode(errors="replace") or status.name, source.text)
+                ptx = _fetch(api, program, "PTX").rstrip(b"\0")
+                return Binary(_fetch(api, program, "CUBIN"), ptx, log)
+            finally:
+                api.nvrtcDestroyProgram(program)
+
+    def _flags(self, source: SourceText) -> list[str]:
+        version = library().version
+        return [
+            f"--gpu-architecture={self.name}",
+            "--std=c++17",
+            "--use_fast_math" if source.fast_math else "--fmad=false",
+            "--ptxas-options=--verbose",
+            "--diag-suppress=177,186,549,550",  # on unused or unset values and foregone comparisons
+            *["--minimal"] * (version >= (12, 4)),
+            *["--no-cache"] * (version >= (12, 9)),  # its own cache would start the driver
+        ]
+
+
+def _fetch(api: Any, program: Any, part: str) -> bytes:
+    _, size = getattr(api, f"nvrtcGet{part}Size")(program)
+    buffer = bytearray(size)
+    if size:
+        getattr(api, f"nvrtcGet{part}")(program, buffer)
+    return bytes(buffer)

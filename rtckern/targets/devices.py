@@ -1,0 +1,33 @@
+"""From a name, or from none, to a device."""
+
+import os
+import re
+from typing import Any
+
+from rtckern.errors import BadValue
+from rtckern.log import warn_once
+from rtckern.targets.base import Device
+from rtckern.targets.cpu import CPU
+from rtckern.targets.cuda import driver
+from rtckern.targets.cuda.gpu import gpu
+
+
+def find_device(name: Any = None) -> Device:
+    """`name`, else RTCKERN_DEVICE, else the first GPU, else the CPU."""
+    source = "device="
+    if name is None:
+        source, name = "RTCKERN_DEVICE", os.environ.get("RTCKERN_DEVICE", "").strip() or None
+    if name is None:
+        if (absence := driver.absence()) is None:
+            return gpu(0)
+        warn_once(f"running on the CPU: {absence}")
+        return CPU
+    kind, ordinal = parse_device(name, source)
+    return CPU if kind == "cpu" else gpu(ordinal or 0)
+
+
+def parse_device(name: Any, source: str = "device=") -> tuple[str, int | None]:
+    found = re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", str(name).strip().lower())
+    if found is None:
+        raise BadValue(f"{source} must be 'cuda', 'cuda:N' or 'cpu', not {name!r}")
+    return found[0].partition(":")[0], int(found[1]) if found[1] else None
