@@ -1,0 +1,102 @@
+"""`apply`, `source` and `compile`, which take an op's name, expression text or a Kernel."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from rtckern import op_calls
+from rtckern.arrays.device_array import DeviceArray
+from rtckern.compiled import Compiled, compile_for, source_of
+from rtckern.errors import BadType
+from rtckern.graph.text import is_lone_name
+from rtckern.kernel import Kernel, fuse
+from rtckern.ops import BUILTIN, VISIBLE, find_op
+from rtckern.runtime.dispatch import Dispatcher
+from rtckern.runtime.memo import remember
+
+_callers: dict[str, op_calls.Caller] = {}
+
+
+def apply(op: str | Kernel, /, *operands: Any, **keywords: Any) -> Any:
+    """Run an op, an expression or a Kernel: `apply("add", [a, b])` or `apply("add", a, b)`.
+
+    The keywords are operands by name, the op's settings, and those of every call: `out`,
+    `out_dtype`, `accumulate`, `shape`, `stream` and `device`.
+    """
+    if len(operands) == 1 and type(operands[0]) in (list, tuple):
+        operands = operands[0]
+    try:
+        call = _callers[op]  # type: ignore[index]
+    except (KeyError, TypeError):
+        call = _caller(op)
+    return call(operands, keywords)
+
+
+def source(op: str | Kernel, /, *operands: Any, **keywords: Any) -> str:
+    """The CUDA source that `apply` would run. It needs neither a GPU nor a compiler.
+
+    An operand may be a dtype's name, which stands for an aligned, contiguous 1-d array.
+    """
+    return source_of(*_resolve(op, operands, keywords))
+
+
+def compile(
+    op: str | Kernel, /, *operands: Any, arch: str | None = None, **keywords: Any
+) -> Compiled:
+    """Compile what `apply` would run, for `arch`: by default the operands' GPU, else sm_80.
+
+    It needs no GPU. The result has `.source`, `.ptx`, `.cubin`, `.log` and `.registers`.
+    """
+    return compile_for(*_resolve(op, operands, {"arch": arch, **keywords}))
+
+
+def list_ops() -> list[str]:
+    """Every op's name, aliases and the ops from `define` included, sorted."""
+    return sorted(VISIBLE)
+
+
+def forget_names() -> None:
+    """An op has been defined, so names and text may now mean something else."""
+    _callers.clear()
+    _kernel_of_text.cache_clear()
+
+
+def _caller(op: Any) -> op_calls.Caller:
+    if not isinstance(op, str):
+        return _kernel(op)._dispatcher.call
+    call = (
+        op_calls.caller_for(find_op(op.strip()))
+        if is_lone_name(op)
+        else _kernel(op)._dispatcher.call
+    )
+    return remember(_callers, op, call, limit=1024)
+
+
+def _resolve(
+    op: Any, operands: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Dispatcher, Sequence[Any], dict[str, Any]]:
+    if len(operands) == 1 and type(operands[0]) in (list, tuple):
+        operands = operands[0]
+    if isinstance(op, str) and is_lone_name(op):
+        return op_calls.resolve(find_op(op.strip()), operands, keywords)
+    return _kernel(op)._dispatcher, operands, keywords
+
+
+def _kernel(op: Any) -> Kernel:
+    if isinstance(op, str):
+        return _kernel_of_text(op)
+    if not isinstance(op, Kernel):
+        hint = "; make a Kernel of a function with fuse" if callable(op) else ""
+        raise BadType(f"op must be a name, text or a Kernel, not a {type(op).__name__}{hint}")
+    return op
+
+
+_kernel_of_text = functools.lru_cache(maxsize=256)(fuse)
+
+
+@functools.cache
+def _builtin_caller(name: str) -> op_calls.Caller:
+    return op_calls.caller_for(BUILTIN[name])
+
+
+DeviceArray._run_op = lambda name, operands, keywords: _builtin_caller(name)(operands, keywords)

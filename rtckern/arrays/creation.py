@@ -1,0 +1,83 @@
+"""The public ways to make a DeviceArray."""
+
+import operator
+from typing import Any
+
+from rtckern.arrays.adapters import view_of
+from rtckern.arrays.device_array import DeviceArray, array_at, empty_array, upload
+from rtckern.arrays.view import View, form_at
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType, BadValue
+from rtckern.shapes import dense_form, read_shape
+from rtckern.targets.base import Block, Device
+from rtckern.targets.cpu import CPU
+from rtckern.targets.cuda import driver
+from rtckern.targets.cuda.gpu import gpu_holding, gpus_in_use
+from rtckern.targets.devices import find_device, parse_device
+
+
+def to_device(host: Any, device: str | None = None) -> DeviceArray:
+    """Copy an array, or anything that NumPy makes one of, to `device` or the default one."""
+    view = view_of(host)
+    if view.device is None:
+        return upload(view.as_numpy(), find_device(device))
+    target = view.device if device is None else find_device(device)
+    copy = empty_array(dense_form(view.form.shape, view.form.dtype), view.device)
+    copy[...] = host
+    return copy if target is view.device else upload(copy.to_numpy(), target)
+
+
+def empty(shape: Any, dtype: Any = "float32", device: str | None = None) -> DeviceArray:
+    """An array in C order whose values are not set."""
+    return empty_array(dense_form(read_shape(shape), as_dtype(dtype)), find_device(device))
+
+
+def from_pointer(
+    address: int, shape: Any, dtype: Any, strides: Any = None, owner: Any = None
+) -> DeviceArray:
+    """View a raw device buffer, without copying it. `strides` are in bytes, by default C order's.
+
+    The array and its views keep `owner` alive. On the CPU target the address is the host's.
+    """
+    form = dense_form(read_shape(shape), as_dtype(dtype))
+    try:
+        address = (
+            int(address) if type(address).__name__ == "CUdeviceptr" else operator.index(address)
+        )
+        steps = form.strides if strides is None else tuple(map(operator.index, strides))
+    except TypeError:
+        raise BadType("the address is an integer, and strides a tuple of integers") from None
+    if len(steps) != len(form.shape):
+        raise BadValue(f"the strides {steps} do not match the shape {form.shape}")
+    if not bool(form.size) <= address < 1 << 64:
+        raise BadValue(f"{address} is not an address")
+    block = Block(address, owner=owner)
+    block.is_shared = True
+    device = _device_holding(address) if form.size else find_device()
+    return array_at(address, form_at(address, form.shape, steps, form.dtype), device, block)
+
+
+def default_device() -> str:
+    """Where host arrays and new DeviceArrays go unless `device=` is given: "cuda:N" or "cpu"."""
+    return find_device().name
+
+
+def synchronize(device: str | None = None) -> None:
+    """Wait for all work on `device`, or on every GPU that rtckern has used."""
+    for each in gpus_in_use() if device is None else [find_device(device)]:
+        each.synchronize()
+
+
+def check_device(asked: Any, view: View, name: str) -> None:
+    """`device=` cannot move an array that is already on one."""
+    assert view.device is not None
+    kind, ordinal = parse_device(asked)
+    if (kind == "cpu") != (view.device is CPU) or ordinal not in (None, view.device.ordinal):
+        raise BadValue(f"device={asked!r} was asked for, but {name} is on {view.device}")
+
+
+def _device_holding(address: int) -> Device:
+    holder = gpu_holding(address) if driver.absence() is None else None
+    if holder is None and find_device() is not CPU:
+        raise BadValue(f"{address:#x} is not in a GPU's memory; for host data, use to_device")
+    return holder or CPU

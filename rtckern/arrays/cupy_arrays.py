@@ -1,0 +1,68 @@
+"""CuPy's arrays. This module is imported only once one has been seen."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import cupy
+
+from rtckern.arrays.view import Allocator, Library, View, form_at
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType, OutOfMemory
+from rtckern.shapes import VECTOR_BYTES, Form, dense_form
+from rtckern.targets.base import Device
+from rtckern.targets.cuda.gpu import gpu
+from rtckern.targets.cuda.streams import read_stream
+
+
+def _probe(array: Any) -> tuple[Hashable, int]:
+    data = array.data
+    pointer = data.ptr
+    return (
+        array.shape,
+        array.strides,
+        array.dtype,
+        data.device_id,
+        pointer % VECTOR_BYTES,
+    ), pointer
+
+
+class CupyLibrary(Library):
+    name = "CuPy"
+    probe = staticmethod(_probe)
+
+    def view(self, array: Any) -> View:
+        if not array.dtype.isnative:
+            raise BadType("a big-endian device array is not supported; swap its bytes first")
+        pointer, device = array.data.ptr, gpu(array.device.id)
+        form = form_at(pointer, array.shape, array.strides, as_dtype(array.dtype))
+        stream = read_stream(self.stream_getter(device)())
+        return View(array, pointer, form, device, self, stream=stream)
+
+    def allocator(self, form: Form, device: Device | None) -> Allocator:
+        assert device is not None
+        shape, dtype = form.shape, form.dtype.numpy
+
+        def make_anywhere() -> Any:
+            with cupy.cuda.Device(device.ordinal):
+                return cupy.ndarray(shape, dtype, cupy.cuda.alloc(form.nbytes), form.strides)
+
+        is_simple = form == dense_form(shape, form.dtype) or not form.size
+        is_simple &= cupy.cuda.runtime.getDeviceCount() == 1
+        make = partial(cupy.ndarray, shape, dtype) if is_simple else make_anywhere
+
+        def allocate() -> tuple[Any, int]:
+            try:
+                array = make()
+            except MemoryError as error:
+                raise OutOfMemory(str(error)) from None
+            return array, array.data.ptr
+
+        return allocate
+
+    def stream_getter(self, device: Device) -> Callable[[], int]:
+        current, ordinal = cupy.cuda.get_current_stream, device.ordinal
+        return lambda: current(ordinal).ptr
+
+
+LIBRARY = CupyLibrary()

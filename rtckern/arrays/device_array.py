@@ -1,0 +1,309 @@
+"""rtckern's own array."""
+
+import operator
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from rtckern.arrays import dlpack
+from rtckern.arrays.view import form_at, phantom
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadIndex, BadType, BadValue, NotExportable
+from rtckern.ops import BUILTIN
+from rtckern.ops.syntax import ArraySyntax
+from rtckern.shapes import Form, Shape, dense_form, read_shape
+from rtckern.targets.base import DEFAULT_STREAM, Block, Device
+from rtckern.targets.cuda.streams import read_stream
+from rtckern.targets.devices import find_device
+
+
+class Placement:
+    """A form on a device. Equal ones are one object, so a repeated call compares them cheaply."""
+
+    __slots__ = ("__weakref__", "device", "form")
+    _all: ClassVar[Any] = weakref.WeakValueDictionary()
+
+    form: Form
+    device: Device
+
+    @classmethod
+    def of(cls, form: Form, device: Device) -> "Placement":
+        fresh = cls()
+        fresh.form, fresh.device = form, device
+        return cls._all.setdefault((form, device), fresh)
+
+
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._call(name, (self, other), {"out": self})
+
+
+class DeviceArray(ArraySyntax):
+    """An array in a GPU's memory or, on the CPU target, in the host's.
+
+    It comes from `to_device`, `empty`, `from_pointer`, a fill or a call. Slices and transposes
+    are views; operators and NumPy's ufuncs run rtckern's kernels.
+    """
+
+    __slots__ = ("__weakref__", "_base", "_block", "_placement", "_pointer")
+
+    _placement: Placement
+    _pointer: int
+    _block: Block
+    _base: "DeviceArray | None"  # the array that the block belongs to, if this is a view
+
+    # Runs a built-in op. The layer that has the kernels puts it here.
+    _run_op: ClassVar[Callable[[str, tuple[Any, ...], dict[str, Any]], Any]]
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        self._base = self  # owns no block
+        raise BadType("make a DeviceArray with to_device, empty or from_pointer")
+
+    def __del__(self) -> None:
+        if self._base is None:
+            self._block.home.append(self._block)
+
+    @property
+    def shape(self) -> Shape:
+        return self._placement.form.shape
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes."""
+        return self._placement.form.strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._placement.form.dtype.numpy
+
+    @property
+    def device(self) -> str:
+        return self._placement.device.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._placement.form.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._placement.form.nbytes
+
+    @property
+    def T(self) -> Self:
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Self:
+        return self._viewed(lambda array: array.transpose(*axes))
+
+    def reshape(self, *shape: Any) -> Self:
+        """A view where the strides allow one, else a copy."""
+        wanted = shape[0] if len(shape) == 1 else shape
+        try:
+            return self._viewed(lambda array: np.reshape(array, wanted, copy=False))
+        except BadValue as error:
+            if "copy" not in str(error):
+                raise
+        copy = empty_array(
+            dense_form(self.shape, self._placement.form.dtype), self._placement.device
+        )
+        copy[...] = self
+        return copy.reshape(wanted)  # type: ignore[return-value]
+
+    def copy(self) -> Self:
+        return self._call("identity", (self,), {})
+
+    def to_numpy(self) -> np.ndarray[Any, Any]:
+        """A copy in host memory. It waits for the kernels that write this array."""
+        source = self if self._placement.form.is_dense else self.copy()
+        form, device = source._placement.form, source._placement.device
+        memory = np.empty(form.nbytes, np.uint8)
+        if not form.size:
+            return memory.view(self.dtype).reshape(form.shape)
+        device.download(source._block, source._pointer, memory.ctypes.data, form.nbytes)
+        return np.ndarray(form.shape, self.dtype, memory, strides=form.strides)
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise BadValue(
+                f"an array of {self.size} elements is not one value; use .any() or .all()"
+            )
+        return self.to_numpy().item()
+
+    def __getitem__(self, key: Any) -> Self:
+        parts = tuple(map(_basic_index, key if isinstance(key, tuple) else (key,)))
+        # The ellipsis keeps NumPy from reading an element at what may be a GPU's address.
+        return self._viewed(lambda array: array[parts if ... in parts else (*parts, ...)])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self[key]
+        if isinstance(value, np.ndarray | list | tuple):
+            value = upload(np.asarray(value), self._placement.device)
+        is_itself = isinstance(value, DeviceArray) and value._pointer == target._pointer
+        if not (is_itself and value._placement is target._placement):  # as after d[1:] += 1
+            self._call("identity", (value,), {"out": target, "out_dtype": self.dtype})
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadType("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.to_numpy(), self.device)
+
+    def __copy__(self, memo: Any = None) -> Self:
+        return self.copy()
+
+    __deepcopy__ = __copy__
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("sub")
+    __imul__ = _in_place("mul")
+    __itruediv__ = _in_place("div")
+    __ifloordiv__ = _in_place("floor_divide")
+    __imod__ = _in_place("mod")
+    __ipow__ = _in_place("power")
+    __iand__ = _in_place("bitwise_and")
+    __ior__ = _in_place("bitwise_or")
+    __ixor__ = _in_place("bitwise_xor")
+    __ilshift__ = _in_place("bitwise_left_shift")
+    __irshift__ = _in_place("bitwise_right_shift")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise BadValue("a DeviceArray becomes a NumPy array only by a copy")
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
+        if method != "__call__" or ufunc.__name__ not in BUILTIN:
+            name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+            raise BadType(f"rtckern has no kernel for {name}; call it on to_numpy()")
+        return self._call(ufunc.__name__, args, keywords)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        device = self._placement.device
+        if device.ordinal is None:
+            raise AttributeError("an array on the CPU target has no __cuda_array_interface__")
+        device.share(self._block, DEFAULT_STREAM)
+        is_c_order = self.strides == dense_form(self.shape, self._placement.form.dtype).strides
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": None if is_c_order else self.strides,
+            "typestr": self.dtype.str,
+            "data": (self._pointer if self.size else 0, False),
+            "stream": 1,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        ordinal = self._placement.device.ordinal
+        return (dlpack.CPU, 0) if ordinal is None else (dlpack.CUDA, ordinal)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        place = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != place:
+            if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
+                raise NotExportable(f"the array is on {self.device}, and cannot be exported there")
+            return self.to_numpy().__dlpack__(max_version=max_version)
+        # torch aborts the process on a negative stride, and no consumer says which it is.
+        is_reversed = any(
+            stride < 0 < size - 1 for size, stride in zip(self.shape, self.strides, strict=True)
+        )
+        if is_reversed and copy is False:
+            raise NotExportable("a view with negative strides is exported only as a copy")
+        array = self.copy() if copy or is_reversed else self
+        form = array._placement.form
+        form = form._replace(strides=tuple(map(abs, form.strides)))
+        consumer = None if stream == -1 else read_stream(stream or DEFAULT_STREAM)
+        array._placement.device.share(array._block, consumer)
+        return dlpack.export_array(array._pointer, form, array, place, max_version)
+
+    def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return DeviceArray._run_op(name, args, keywords)
+
+    def _viewed(self, change: Callable[[Any], Any]) -> Self:
+        """The view that NumPy would make."""
+        form, device = self._placement.form, self._placement.device
+        try:
+            moved = change(phantom(self._pointer, form))
+        except (IndexError, ValueError, TypeError) as error:
+            _reraise(error)
+        pointer = moved.ctypes.data
+        form = form_at(pointer, moved.shape, moved.strides, form.dtype)
+        base = self if self._base is None else self._base
+        return array_at(pointer, form, device, self._block, base)  # type: ignore[return-value]
+
+
+def array_at(
+    pointer: int, form: Form, device: Device, block: Block, base: DeviceArray | None = None
+) -> DeviceArray:
+    array = object.__new__(DeviceArray)
+    array._base, array._block = base, block
+    array._placement, array._pointer = Placement.of(form, device), pointer
+    return array
+
+
+def empty_array(form: Form, device: Device, stream: int = DEFAULT_STREAM) -> DeviceArray:
+    read_shape(form.shape)
+    block = device.allocate(form.nbytes, stream)
+    return array_at(block.address, form, device, block)
+
+
+def upload(host: np.ndarray[Any, Any], device: Device) -> DeviceArray:
+    """A copy of `host` on the device, in the same memory order."""
+    dtype = as_dtype(host.dtype)
+    form = form_at(0, host.shape, host.strides, dtype)
+    if not (form.is_dense and host.dtype.isnative):
+        host = host.astype(dtype.numpy, order="K")
+    array = empty_array(form._replace(strides=host.strides), device)
+    if host.size:
+        device.upload(array._block, array._pointer, host.ctypes.data, host.nbytes)
+    return array
+
+
+def _restore(host: np.ndarray[Any, Any], device: str) -> DeviceArray:
+    return upload(host, find_device(device))
+
+
+def _basic_index(part: Any) -> Any:
+    if part is None or part is ... or isinstance(part, slice):
+        return part
+    if isinstance(part, int | np.integer) and not isinstance(part, bool):
+        return operator.index(part)
+    raise BadIndex(
+        f"a DeviceArray takes integers, slices, None and ..., not a {type(part).__name__}"
+    )
+
+
+def _reraise(error: Exception) -> NoReturn:
+    kind = BadIndex if isinstance(error, IndexError) else BadValue
+    raise (BadType if isinstance(error, TypeError) else kind)(str(error)) from None

@@ -1,0 +1,95 @@
+"""PyTorch's tensors. This module is imported only once one has been seen."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from rtckern.arrays.view import Allocator, Library, View, form_at
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType, OutOfMemory
+from rtckern.shapes import VECTOR_BYTES, Form
+from rtckern.targets.base import Device
+from rtckern.targets.cuda.gpu import gpu
+
+_is_grad_enabled = torch.is_grad_enabled
+
+
+def _probe(tensor: Any) -> tuple[Hashable, int]:
+    pointer, dtype = tensor.data_ptr(), tensor.dtype
+    if (
+        not pointer
+        or tensor.is_neg()
+        or (dtype.is_complex and tensor.is_conj())
+        or (tensor.requires_grad and _is_grad_enabled())
+    ):
+        return None, 0
+    key = tensor.shape, tensor.stride(), dtype, tensor.get_device(), pointer % VECTOR_BYTES
+    return key, pointer
+
+
+class TorchLibrary(Library):
+    name = "torch"
+    probe = staticmethod(_probe)
+
+    def view(self, array: Any) -> View:
+        _refuse_exotic(array)
+        # These flags change a tensor's values without changing its memory.
+        tensor = array.resolve_conj().resolve_neg()
+        reason = "" if tensor is array else "a conjugated or negated view; pass its resolved copy"
+        pointer, dtype = tensor.data_ptr(), as_dtype(tensor.dtype)
+        form = form_at(pointer, tensor.shape, [n * dtype.itemsize for n in tensor.stride()], dtype)
+        if form.size and not pointer:
+            raise BadType("the tensor has no memory of its own")
+        view = View(tensor, pointer, form, None, self, reason)
+        view.needs_gradient = array.requires_grad and _is_grad_enabled()
+        if tensor.is_cuda:
+            view.device = gpu(tensor.get_device())
+            view.stream = self.stream_getter(view.device)()
+        return view
+
+    def allocator(self, form: Form, device: Device | None) -> Allocator:
+        shape, dtype = form.shape, getattr(torch, form.dtype.name)
+        strides = tuple(stride // form.dtype.itemsize for stride in form.strides)
+        make: Callable[[], Any]
+        if device is not None and torch.cuda.device_count() == 1:
+            # Inductor's own allocation, which skips the dispatcher but takes no device.
+            make = partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, dtype)
+        else:
+            place = torch.device("cpu" if device is None else device.name)
+            make = partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
+
+        def allocate() -> tuple[Any, int]:
+            try:
+                tensor = make()
+            except torch.OutOfMemoryError as error:
+                raise OutOfMemory(str(error)) from None
+            return tensor, tensor.data_ptr()
+
+        return allocate
+
+    def stream_getter(self, device: Device) -> Callable[[], int]:
+        return partial(torch._C._cuda_getCurrentRawStream, device.ordinal)
+
+    def note_write(self, arrays: Sequence[Any]) -> None:
+        torch.autograd.graph.increment_version(arrays)
+
+
+def _refuse_exotic(tensor: Any) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        kind = (
+            "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else tensor.layout
+        )
+        raise BadType(f"a {kind} tensor is not supported; make it dense first")
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise BadType(f"a tensor on {tensor.device} is not supported; move it to cuda or cpu")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise BadType(f"a {type(tensor).__name__} wraps other tensors; pass the plain one")
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise BadType("a tensor inside a torch.func transform is not supported")
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise BadType("a dual tensor would lose its tangent; only reverse mode is supported")
+
+
+LIBRARY = TorchLibrary()

@@ -1,0 +1,93 @@
+"""Any library's array as an address and a form, and what an adapter for a library must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from rtckern.dtypes import DType
+from rtckern.shapes import VECTOR_BYTES, Form, check_rank
+from rtckern.targets.base import DEFAULT_STREAM, Block, Device
+
+# Makes a fresh array, and returns it with its address.
+Allocator = Callable[[], tuple[Any, int]]
+
+# Reads an operand for a repeated call: a key to all that the earlier call's decisions rested on,
+# or None if they may not be reused, and the operand's address or value.
+Probe = Callable[[Any], tuple[Hashable, Any]]
+
+
+@dataclass(slots=True)
+class View:
+    array: Any
+    pointer: int
+    form: Form
+    device: Device | None  # None for host memory
+    library: "Library"
+    read_only: str = ""  # why it cannot be written, if so
+    stream: int | None = None  # the one that its owner works on, unless a block keeps track
+    block: Block | None = None
+    borrowed: Any = None  # to keep alive until the kernel has run
+    needs_gradient: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a kernel can access its elements where they are."""
+        is_swapped = isinstance(self.array, np.ndarray) and not self.array.dtype.isnative
+        return self.form.has_aligned_elements and not is_swapped
+
+    def as_numpy(self) -> np.ndarray[Any, Any]:
+        if isinstance(self.array, np.ndarray):
+            return np.asarray(self.array)
+        return phantom(self.pointer, self.form, (self.array, self.borrowed))
+
+
+class Library(ABC):
+    name: str
+    probe: Probe | None = None
+    keeps_memory_order = True
+
+    @abstractmethod
+    def view(self, array: Any) -> View: ...
+
+    @abstractmethod
+    def allocator(self, form: Form, device: Device | None) -> Allocator: ...
+
+    def empty(self, form: Form, device: Device | None, stream: int) -> View:
+        return self.view(self.allocator(form, device)()[0])
+
+    def stream_getter(self, device: Device) -> Callable[[], int] | None:
+        """Gives the library's current stream; None if that is always the default one."""
+        return None
+
+    def publish(self, view: View) -> Any:
+        """What the user gets for a result that `empty` made."""
+        return view.array
+
+    def note_write(self, arrays: Sequence[Any]) -> None:  # noqa: B027
+        """Tell the library that its arrays have changed behind its back."""
+
+
+def form_at(pointer: int, shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Form:
+    check_rank(tuple(shape))
+    return Form(tuple(shape), tuple(strides), dtype, pointer % VECTOR_BYTES)
+
+
+def phantom(pointer: int, form: Form, owner: Any = None) -> np.ndarray[Any, Any]:
+    """A NumPy array at any address. If that is a GPU's, only its geometry may be used."""
+    interface = {
+        "version": 3,
+        "data": (pointer or VECTOR_BYTES, False),  # NumPy refuses the null of an empty array
+        "shape": form.shape,
+        "strides": form.strides,
+        "typestr": f"|V{form.dtype.itemsize}",
+    }
+    holder = SimpleNamespace(__array_interface__=interface, owner=owner)
+    return np.asarray(holder).view(form.dtype.numpy)
+
+
+def launch_stream(view: View) -> int:
+    return DEFAULT_STREAM if view.stream is None else view.stream

@@ -1,0 +1,131 @@
+"""Kernel, and `fuse`, which makes one."""
+
+import html
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, overload
+
+from rtckern.compiled import Compiled, compile_for, source_of
+from rtckern.errors import BadType, BadValue, Error, suggestion
+from rtckern.graph.parse import parse
+from rtckern.graph.printer import print_graph
+from rtckern.graph.storage import dump_graph, load_graph
+from rtckern.graph.text import checked_names
+from rtckern.graph.trace import trace
+from rtckern.runtime.dispatch import Dispatcher
+
+
+class Kernel:
+    """A fused expression. Call it on arrays and scalars; `fuse` makes one."""
+
+    __name__: str
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        if not isinstance(dispatcher, Dispatcher):
+            raise BadType("make a Kernel with fuse")
+        self._dispatcher = dispatcher
+        self.__name__ = dispatcher.signature.name
+
+    def __call__(self, /, *operands: Any, **keywords: Any) -> Any:
+        return self._dispatcher.call(operands, keywords)
+
+    @property
+    def args(self) -> tuple[str, ...]:
+        """The operands' names, in order."""
+        return self._dispatcher.graph.operands
+
+    def source(self, /, *operands: Any, **keywords: Any) -> str:
+        """The CUDA source of a call. A dtype's name stands for a contiguous 1-d array."""
+        return source_of(self._dispatcher, operands, keywords)
+
+    def compile(self, /, *operands: Any, arch: str | None = None, **keywords: Any) -> Compiled:
+        """Compile a call for `arch` (by default the operands' GPU, else sm_80). Needs no GPU."""
+        return compile_for(self._dispatcher, operands, {"arch": arch, **keywords})
+
+    def grad(self, wrt: str | Sequence[str] | None = None) -> "Kernel":
+        """The kernel of the gradients with respect to the operands in `wrt`, by default all.
+
+        It takes this kernel's operands and then one upstream gradient per output, called `grad`,
+        or `grad0`, `grad1` and so on. It returns each gradient in its operand's shape and dtype.
+        """
+        names = self.args if wrt is None else checked_names(wrt, "wrt")
+        for name in names:
+            if name not in self.args:
+                raise BadValue(f"{name!r} in wrt is not an operand{suggestion(name, self.args)}")
+        if not names:
+            raise BadValue("wrt names no operand")
+        return Kernel(self._dispatcher.gradient(names))
+
+    def __repr__(self) -> str:
+        lines = print_graph(self._dispatcher.graph)
+        text = "; ".join(lines if len(lines) < 8 else [*lines[:3], "...", *lines[-3:]])
+        return f"<Kernel {self.__name__}({', '.join(self.args)}): {text}>"
+
+    def _repr_html_(self) -> str:
+        """In a notebook: the source for float32 arrays, or for what else the kernel takes."""
+        defaults = self._dispatcher.signature.defaults
+        for dtype in ("float32", "int32"):
+            try:
+                operands = [
+                    defaults.get(it, 0 if it in ("seed", "offset") else dtype) for it in self.args
+                ]
+                text = self.source(*operands)
+                break
+            except Error:
+                text = "Its source depends on its operands; see .source(...)."
+        return f"<p><code>{html.escape(repr(self))}</code></p><pre>{html.escape(text)}</pre>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        signature, planner = self._dispatcher.signature, self._dispatcher.planner
+        return {
+            "name": signature.name,
+            "graph": dump_graph(planner.graph),
+            "defaults": signature.defaults,
+            "fast_math": planner.fast_math,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        graph = load_graph(state["graph"])
+        Kernel.__init__(
+            self, Dispatcher(state["name"], graph, state["defaults"], state["fast_math"])
+        )
+
+
+Kernel.__module__ = "rtckern"  # what pickles name, so that this file is free to move
+
+
+@overload
+def fuse(
+    expression: str | Callable[..., Any],
+    *,
+    args: str | Sequence[str] | None = None,
+    fast_math: bool = False,
+) -> Kernel: ...
+@overload
+def fuse(*, fast_math: bool = False) -> Callable[[Callable[..., Any]], Kernel]: ...
+def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -> Any:
+    """Make one kernel of expression text or of a Python function. Also a decorator.
+
+    Text's operands are its unknown names in order of first appearance, or `args`. A function is
+    traced once, here; numbers that it reads from its closure or from globals become constants.
+    `fast_math` allows contraction, flushing subnormals and approximate math.
+    """
+    if expression is None:
+        return partial(fuse, args=args, fast_math=fast_math)
+    if isinstance(expression, str):
+        graph = parse(expression, None if args is None else checked_names(args, "args"))
+        return Kernel(Dispatcher("the expression", graph, {}, bool(fast_math)))
+    if not callable(expression):
+        raise BadType(f"fuse takes text or a function, not a {type(expression).__name__}")
+    if args is not None:
+        raise BadType("args= is for text; a function's operands are its parameters")
+    if isinstance(expression, Kernel):
+        own = expression._dispatcher
+        return Kernel(Dispatcher(own.signature.name, own.graph, own.signature.defaults, fast_math))
+    graph, defaults = trace(expression)
+    name = getattr(expression, "__name__", "the function")
+    kernel = Kernel(Dispatcher(name, graph, defaults, bool(fast_math)))
+    kernel.__doc__ = expression.__doc__
+    kernel.__signature__ = inspect.signature(expression)  # type: ignore[attr-defined]
+    return kernel

@@ -1,0 +1,114 @@
+"""An op, called by name or as a function: a graph of that one op for each choice of settings."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rtckern.arrays.adapters import view_of
+from rtckern.errors import BadType
+from rtckern.graph.nodes import Builder
+from rtckern.graph.parse import call_op
+from rtckern.graph.settings import read_setting
+from rtckern.limits import CALL_KEYWORDS, RESERVED_NAMES
+from rtckern.ops.fills import FILLS
+from rtckern.ops.record import Op
+from rtckern.runtime.arguments import is_sequence
+from rtckern.runtime.dispatch import Dispatcher
+
+# Runs a call, given its positional arguments and its keywords.
+Caller = Callable[[Sequence[Any], dict[str, Any]], Any]
+
+
+def caller_for(op: Op) -> Caller:
+    if _has_one_graph(op):
+        return _dispatcher(op, ()).call
+
+    def call(operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        dispatcher, operands, keywords = resolve(op, operands, keywords)
+        return dispatcher.call(operands, keywords)
+
+    return call
+
+
+def resolve(
+    op: Op, args: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Dispatcher, Sequence[Any], dict[str, Any]]:
+    """The dispatcher for a call's settings, and the operands and keywords that are left for it."""
+    if _has_one_graph(op):
+        return _dispatcher(op, ()), args, keywords
+    own = {name: value for name, value in keywords.items() if name not in RESERVED_NAMES}
+    rest = {name: value for name, value in keywords.items() if name in RESERVED_NAMES}
+    if op in FILLS and own.get("dtype") is None:
+        own["dtype"] = _dtype_of_output(rest)
+    bound = op.bind(args, own)
+    fixed = {name: read_setting(name, bound.pop(name)) for name in sorted(op.settings)}
+    fixed |= {name: None for name in _optional(op) if bound[name] is None}
+    operands = [value for name, value in bound.items() if name not in fixed]
+    return _dispatcher(op, tuple(fixed.items())), operands, rest
+
+
+def function_for(op: Op, name: str) -> Callable[..., Any]:
+    """The op as `rtckern.<name>`. A fill takes its shape first."""
+    call: Caller | None = None  # made on first use, to keep the import quick
+
+    def function(*operands: Any, **keywords: Any) -> Any:
+        nonlocal call
+        if call is None:
+            call = caller_for(op)
+        return call(operands, keywords)
+
+    def fill(shape: Any = None, *operands: Any, **keywords: Any) -> Any:
+        return function(*operands, **keywords, **({} if shape is None else {"shape": shape}))
+
+    made: Any = fill if op in FILLS else function
+    made.__name__ = made.__qualname__ = name
+    made.__module__ = "rtckern"
+    made.__doc__ = op.doc + (f"\n\nAnother name for {op.name}." if name != op.name else "")
+    made.__signature__ = _public_signature(op)
+    return made
+
+
+def _public_signature(op: Op) -> inspect.Signature:
+    parameter = inspect.Parameter
+    own = list(op.signature.parameters.values())
+    if op in FILLS:
+        own.insert(0, parameter("shape", parameter.POSITIONAL_OR_KEYWORD, default=None))
+    common = [
+        parameter(name, parameter.KEYWORD_ONLY, default=False if name == "accumulate" else None)
+        for name in CALL_KEYWORDS
+        if name != "shape" or op not in FILLS
+    ]
+    return inspect.Signature(own + common)
+
+
+@functools.lru_cache(maxsize=1024)
+def _dispatcher(op: Op, fixed: tuple[tuple[str, Any], ...]) -> Dispatcher:
+    builder, bound = Builder(), dict(fixed)
+    parameters = [it for it in op.signature.parameters.values() if it.name not in bound]
+    bound |= {it.name: builder.operand(it.name) for it in parameters}
+    result = call_op(builder, op, bound)
+    graph = builder.finish(result if isinstance(result, tuple) else [result])
+    defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
+    return Dispatcher(op.name, graph, defaults)
+
+
+def _optional(op: Op) -> list[str]:
+    """The operands that may be left out altogether. A seed is not: None asks for a fresh one."""
+    parameters = op.signature.parameters
+    return [name for name in op.operands if parameters[name].default is None and name != "seed"]
+
+
+def _has_one_graph(op: Op) -> bool:
+    return not (op.settings or _optional(op))
+
+
+def _dtype_of_output(keywords: dict[str, Any]) -> Any:
+    out = keywords.get("out")
+    out = out[0] if is_sequence(out) and out else out
+    if out is None or isinstance(out, str):
+        return out or keywords.get("out_dtype") or "float32"
+    try:
+        return view_of(out).form.dtype
+    except BadType:
+        return "float32"  # the call itself will say what is wrong with out=

@@ -1,0 +1,87 @@
+"""A call's arguments: matching them to operands, and reading its keywords."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.codegen.schedule import Window
+from rtckern.dtypes import DType, as_dtype
+from rtckern.errors import BadType, BadValue, suggestion
+from rtckern.graph.settings import read_setting
+from rtckern.limits import CALL_KEYWORDS
+from rtckern.shapes import Shape, read_shape
+from rtckern.targets.cuda.streams import read_stream
+
+_MISSING = object()
+
+
+class Options(NamedTuple):
+    outs: tuple[Any, ...]
+    out_dtypes: tuple[DType | None, ...]
+    accumulate: bool = False
+    shape: Shape | None = None
+    stream: int | None = None
+    device: Any = None
+    window: Window | None = None
+
+
+class Signature:
+    def __init__(self, name: str, operands: Sequence[str], defaults: Mapping[str, Any]) -> None:
+        self.name = name
+        self.operands = tuple(operands)
+        self.defaults = dict(defaults)
+
+    def bind(self, given: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        """All the operands, in order. Those passed by name are taken out of `keywords`."""
+        operands = list(given)
+        for name in self.operands[len(given) :]:
+            operands.append(keywords.pop(name, self.defaults.get(name, _MISSING)))
+            if operands[-1] is _MISSING:
+                self.refuse_strays({k: v for k, v in keywords.items() if k not in self.operands})
+                hint = _REDUCTION_HINTS.get(self.name, "")
+                raise BadType(f"{self._takes()}, but {name} is missing{hint}")
+        if len(operands) > len(self.operands):
+            raise BadType(f"{self._takes()}, but got {len(given)}; an output goes in out=")
+        return operands
+
+    def refuse_strays(self, keywords: Mapping[str, Any]) -> None:
+        for name in keywords:
+            if name in self.operands:
+                raise BadType(f"{self._takes()}, but got {name} twice")
+            if name not in CALL_KEYWORDS:
+                near = suggestion(name, (*self.operands, *CALL_KEYWORDS))
+                near = "; did you mean 'out_dtype'?" if name == "dtype" else near
+                raise BadType(f"{self._takes()}, and has no keyword {name!r}{near}")
+
+    def with_entropy(self, operands: Sequence[Any]) -> list[Any]:
+        """A seed of None becomes a fresh one."""
+        pairs = zip(self.operands, operands, strict=True)
+        return [secrets.randbits(64) if it is None and name == "seed" else it for name, it in pairs]
+
+    def _takes(self) -> str:
+        count = len(self.operands)
+        return f"{self.name} takes {count} operand{'s' * (count != 1)} ({', '.join(self.operands)})"
+
+
+_REDUCTION_HINTS = {name: f"; the reduction is a{name}" for name in ("max", "min")}
+
+
+def read_options(keywords: Mapping[str, Any], outputs: int) -> Options:
+    out, dtype, shape, stream = map(keywords.get, ("out", "out_dtype", "shape", "stream"))
+    outs = (None,) * outputs if out is None else tuple(out) if is_sequence(out) else (out,)
+    dtypes = tuple(dtype) if is_sequence(dtype) else (dtype,) * outputs
+    for name, given in (("out", outs), ("out_dtype", dtypes)):
+        if len(given) != outputs:
+            raise BadValue(f"{name}= has {len(given)} entries, but there are {outputs} outputs")
+    return Options(
+        outs,
+        tuple(None if it is None else as_dtype(it) for it in dtypes),
+        read_setting("accumulate", keywords.get("accumulate", False)),
+        None if shape is None else read_shape(shape),
+        None if stream is None else read_stream(stream),
+        keywords.get("device"),
+    )
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list)

@@ -1,0 +1,78 @@
+"""Whether an output shares memory with anything else in its call."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rtckern.arrays.view import phantom
+from rtckern.codegen.schedule import Pass
+from rtckern.shapes import Form, strides_within
+
+_MOST_WORK = 100_000  # for NumPy's exact test, which is exponential at worst
+_ANYWHERE = 1 << 60
+
+
+class Hazard(NamedTuple):
+    """Two slots may overlap if `other`'s address, less `out`'s, lies strictly between the bounds."""
+
+    out: int
+    other: int
+    low: int
+    high: int
+    allows_in_place: bool  # whether equal addresses are safe: each thread reads what it writes
+
+    def is_met(self, distance: int) -> bool:
+        return self.low < distance < self.high and not (self.allows_in_place and distance == 0)
+
+
+def find_hazards(
+    operands: Sequence[Form | None], outs: Sequence[Form | None], passes: Sequence[Pass]
+) -> list[Hazard]:
+    forms = [*operands, *outs]
+    elementwise = set()
+    if len(passes) == 1:
+        pairs = zip(passes[0].writes, passes[0].body.outputs, strict=True)
+        elementwise = {write.slot for write, output in pairs if not output.reducer}
+    hazards = []
+    for slot, out in enumerate(outs, start=len(operands)):
+        for other_slot, other in enumerate(forms[:slot]):
+            if out and other and out.size and other.size:
+                (start, end), (other_start, other_end) = out.reach, other.reach
+                in_place = (
+                    slot in elementwise and other_slot < len(operands) and _coincide(out, other)
+                )
+                hazards.append(
+                    Hazard(slot, other_slot, start - other_end, end - other_start, in_place)
+                )
+    return hazards
+
+
+def overlaps(first: Form, second: Form, distance: int) -> bool:
+    """Whether two arrays, `distance` bytes apart, have a byte in common."""
+    return _share(phantom(_ANYWHERE, first), phantom(_ANYWHERE + distance, second))
+
+
+def overlaps_itself(form: Form) -> bool:
+    if not form.size or form.is_dense:
+        return False
+    # Two elements first differ along some axis; shifted back, one lies in that axis's first slice.
+    array = phantom(_ANYWHERE, form)
+    for _ in form.shape:
+        if _share(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False
+
+
+def _coincide(first: Form, second: Form) -> bool:
+    rank = max(len(first.shape), len(second.shape))
+    steps = [strides_within(form, form.shape, rank) for form in (first, second)]
+    return first.dtype.itemsize == second.dtype.itemsize and steps[0] == steps[1]
+
+
+def _share(first: np.ndarray, second: np.ndarray) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=_MOST_WORK))
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,203 @@
+"""Host arrays through a GPU, a chunk at a time, so that their size does not matter.
+
+Each worker thread has a lane. While one copies a chunk into pinned memory, others have theirs on
+the bus or in a kernel.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtckern import workers
+from rtckern.arrays.numpy_arrays import NUMPY
+from rtckern.arrays.view import View
+from rtckern.codegen.schedule import Access, Pass
+from rtckern.codegen.step_shapes import without_axes
+from rtckern.dtypes import as_dtype
+from rtckern.runtime.plan import Plan, Planner, Routine
+from rtckern.shapes import Form, Shape, dense_form, memory_order, padded, strides_within
+from rtckern.targets.cuda.gpu import Gpu
+from rtckern.targets.cuda.lanes import LANE_BYTES, Lane
+
+_MOST_LANES = 8
+_ALIGNMENT = 256
+_LEAST_REDUCED = 256  # of a chunk, so that partial results are far fewer than the elements
+
+Array = np.ndarray[Any, Any]
+
+
+class _Counter(NamedTuple):
+    start: int
+    strides: Shape
+
+
+class _Packing(NamedTuple):
+    """How a chunk of one shape lies in a lane: the inputs, then the outputs, then scratch."""
+
+    forms: list[Form]
+    offsets: list[int]
+    routine: Routine
+
+
+def run_through_gpu(planner: Planner, plan: Plan, slots: Sequence[Any], device: Gpu) -> None:
+    """`slots` has the value of each of the plan's: a host view, an argument, a counter's start."""
+    for work in plan.passes:
+        ports: list[Array | _Counter] = []
+        for slot, shape in (*work.reads, *work.writes):
+            value, form = slots[slot], plan.forms[slot]
+            assert form is not None
+            if isinstance(value, View):
+                ports.append(value.as_numpy().reshape(padded(shape, len(work.shape))))
+            else:
+                ports.append(_Counter(value, strides_within(form, shape, len(work.shape))))
+        _Pipeline(planner, work, ports, [slots[slot] for slot in work.arguments], device).run()
+
+
+class _Pipeline:
+    def __init__(
+        self, planner: Planner, work: Pass, ports: list[Any], arguments: list[Any], device: Gpu
+    ) -> None:
+        self._planner = planner
+        self._work = work
+        self._ports = [_without_repeats(it) if isinstance(it, np.ndarray) else it for it in ports]
+        self._arguments = arguments
+        self._device = device
+        self._box = _chunk_shape(work, [it for it in self._ports if isinstance(it, np.ndarray)])
+        self._grid = tuple(
+            -(-size // step) or 1 for size, step in zip(work.shape, self._box, strict=True)
+        )
+        self._partials: set[int] = set()  # the ports that have one entry a chunk along reduced axes
+
+    def run(self) -> None:
+        work, axes = self._work, self._work.axes or ()
+        if not math.prod(without_axes(work.shape, axes, keepdims=True)):
+            return
+        finishing = self._split_reductions() if any(self._grid[axis] > 1 for axis in axes) else None
+        # Every shape of chunk is compiled before the first is written.
+        sizes = [
+            {min(step, size), size % step or min(step, size)}
+            for size, step in zip(work.shape, self._box, strict=True)
+        ]
+        packings = {shape: self._pack(shape) for shape in itertools.product(*sizes)}
+        cells = itertools.product(*map(range, self._grid))
+        lanes = min(math.prod(self._grid), workers.core_count(), _MOST_LANES)
+        workers.run_all([lambda: self._drain(cells, packings)] * lanes)
+        if finishing is not None:
+            finishing.run()
+
+    def _split_reductions(self) -> "_Pipeline":
+        work, axes = self._work, self._work.axes or ()
+        shape = tuple(self._grid[n] if n in axes else size for n, size in enumerate(work.shape))
+        self._work, second = work.split(shape, axes, itertools.count())
+        finals, partials = [], []
+        for number, out in enumerate(work.body.outputs, start=len(work.reads)):
+            if out.reducer:
+                finals.append(self._ports[number])
+                partials.append(NUMPY.empty(dense_form(shape, out.dtype.widened), None, 0).array)
+                self._ports[number] = partials[-1]
+                self._partials.add(number)
+        return _Pipeline(self._planner, second, [*partials, *finals], [], self._device)
+
+    def _pack(self, shape: Shape) -> _Packing:
+        work, axes = self._work, self._work.axes or ()
+        forms, offsets = [], [0]
+        for number, port in enumerate(self._ports):
+            if isinstance(port, _Counter):
+                forms.append(Form(shape, port.strides, as_dtype("int64")))
+                offsets.append(offsets[-1])
+                continue
+            own = tuple(
+                1 if whole == 1 else size for whole, size in zip(port.shape, shape, strict=True)
+            )
+            own = without_axes(own, axes, keepdims=True) if number in self._partials else own
+            forms.append(dense_form(own, as_dtype(port.dtype), memory_order(own, [port.strides])))
+            offsets.append(offsets[-1] + _aligned(forms[-1].nbytes))
+        accesses = tuple(Access(number, form.shape) for number, form in enumerate(forms))
+        chunk = work._replace(
+            shape=shape,
+            reads=accesses[: len(work.reads)],
+            writes=accesses[len(work.reads) :],
+            arguments=tuple(range(len(forms), len(forms) + len(self._arguments))),
+        )
+        all_forms = [*forms, *[None] * len(self._arguments)]
+        routine = self._planner.prepare([chunk], all_forms, self._device)
+        for form, _ in routine.scratch:
+            offsets.append(offsets[-1] + _aligned(form.nbytes))
+        assert offsets[len(forms)] <= LANE_BYTES and offsets[-1] <= 2 * LANE_BYTES
+        return _Packing(forms, offsets, routine)
+
+    def _drain(self, cells: Iterator[Shape], packings: dict[Shape, _Packing]) -> None:
+        with self._device.lanes.take() as lane:
+            for cell in cells:  # shared between the threads; `product` hands each cell out once
+                sizes = zip(cell, self._box, self._work.shape, strict=True)
+                spans = [slice(n * step, min((n + 1) * step, size)) for n, step, size in sizes]
+                self._run_chunk(
+                    lane, cell, spans, packings[tuple(it.stop - it.start for it in spans)]
+                )
+
+    def _run_chunk(self, lane: Lane, cell: Shape, spans: list[slice], packing: _Packing) -> None:
+        forms, offsets, routine = packing
+        first_output = len(self._work.reads)
+        values, outputs = [], []
+        for number, (port, form, offset) in enumerate(
+            zip(self._ports, forms, offsets, strict=False)
+        ):
+            if isinstance(port, _Counter):
+                skipped = sum(it.start * n for it, n in zip(spans, port.strides, strict=True))
+                values.append(port.start + skipped // form.dtype.itemsize)
+                continue
+            values.append(lane.address + offset)
+            if form.size:
+                pinned = np.ndarray(form.shape, port.dtype, lane.host, offset, form.strides)
+                chunk = port[(*self._index(number, cell, spans), ...)]
+                if number < first_output:
+                    np.copyto(pinned, chunk)
+                else:
+                    outputs.append((chunk, pinned))
+        values += self._arguments + [lane.address + offset for offset in offsets[len(forms) : -1]]
+        lane.send(0, offsets[first_output])
+        for launch in routine.launchers:
+            launch(values, lane.stream)
+        lane.receive(offsets[first_output], offsets[len(forms)])
+        for chunk, pinned in outputs:
+            np.copyto(chunk, pinned)
+
+    def _index(self, number: int, cell: Shape, spans: list[slice]) -> Iterator[slice]:
+        by_cell = (self._work.axes or ()) if number in self._partials else ()
+        for axis, size in enumerate(self._ports[number].shape):
+            if axis in by_cell:
+                yield slice(cell[axis], cell[axis] + 1)
+            else:
+                yield slice(None) if size == 1 else spans[axis]
+
+
+def _chunk_shape(work: Pass, arrays: Sequence[Array]) -> Shape:
+    """The largest box that fits a lane, grown from the fastest axis of the largest array."""
+    # Partial results may be wider than what they replace, so a reduction's count at their widest.
+    element_bytes = sum(it.itemsize for it in arrays) + 4 * sum(
+        bool(it.reducer) for it in work.body.outputs
+    )
+    room = (LANE_BYTES - _ALIGNMENT * len(arrays)) // element_bytes
+    room = 1 << (room.bit_length() - 1)
+    lead = max(arrays, key=lambda it: it.size)
+    fastest_first = memory_order(lead.shape, [lead.strides])[::-1]
+    box = [1] * len(work.shape)
+    reduced = [axis for axis in fastest_first if axis in (work.axes or ())]
+    for axes, limit in ((reduced, _LEAST_REDUCED), (fastest_first, room)):
+        for axis in axes:
+            others = math.prod(box) // box[axis]
+            box[axis] = max(min(work.shape[axis], limit // others), box[axis])
+    return tuple(box)
+
+
+def _without_repeats(array: Array) -> Array:
+    """A broadcast view with its repeated axes cut to size 1, so that they cross the bus once."""
+    cuts = (slice(None) if stride or not array.size else slice(1) for stride in array.strides)
+    return array[(*cuts, ...)]
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT

@@ -1,0 +1,98 @@
+"""`define`: the user's own op, in CUDA C."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rtckern.api import forget_names
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType, BadValue, suggestion
+from rtckern.graph.nodes import Builder
+from rtckern.graph.parse import formula
+from rtckern.graph.text import checked_names
+from rtckern.limits import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES
+from rtckern.op_calls import function_for
+from rtckern.ops import BUILTIN, VISIBLE
+from rtckern.ops.custom import NAMED_RULES, custom_op
+from rtckern.ops.record import Custom, Op
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def define(
+    name: str,
+    args: str | Sequence[str],
+    code: str,
+    *,
+    helpers: str = "",
+    dtype: Any = "float",
+    grads: Mapping[str, str] | None = None,
+    doc: str = "",
+) -> Callable[..., Any]:
+    """Add an op written in CUDA C, and return it as a function.
+
+    `code` is an expression over `args`, or a function body that returns the result; `helpers` is
+    C that it may call. The operands are promoted to one type, which the code knows as `T`.
+
+    `dtype` is the type rule: "float" computes in the smallest float that holds the operands,
+    "promote" in their common dtype, and a dtype does the latter but gives a result of that dtype.
+
+    `grads` has the partial derivative for each operand that has one, as expression text over the
+    operands and `result`.
+    """
+    for what, text in (("name", name), ("code", code), ("helpers", helpers), ("doc", doc)):
+        if not isinstance(text, str):
+            raise BadType(f"{what} must be text, not a {type(text).__name__}")
+    names = checked_names(args, "args")
+    _check_names(name, names)
+    if not code.strip() or len(code) + len(helpers) > MAX_TEXT_LENGTH:
+        raise BadValue(f"code must have between 1 and {MAX_TEXT_LENGTH:,} characters")
+    rule = dtype if isinstance(dtype, str) and dtype in NAMED_RULES else as_dtype(dtype).name
+    slopes = _read_grads(grads or {}, names)
+    op = custom_op(
+        Custom(name, names, _tidy(code), _tidy(helpers), rule, slopes, doc or code.strip())
+    )
+    _check_slopes(op)
+
+    if name in BUILTIN and BUILTIN[name].public:
+        message = f"{name!r} now means your op in apply and in text; rtckern.{name} stays built in"
+        warnings.warn(message, stacklevel=2)
+    VISIBLE[name] = op
+    forget_names()
+    FUNCTIONS[name] = function_for(op, name)
+    return FUNCTIONS[name]
+
+
+def _check_names(name: str, args: Sequence[str]) -> None:
+    for word in (*checked_names([name], "the name"), *args):
+        if not word.isascii():
+            raise BadValue(f"{word!r} goes into C, so it must be ASCII")
+    if not 0 < len(args) <= MAX_OPERANDS:
+        raise BadValue(f"an op takes between 1 and {MAX_OPERANDS} operands")
+    for word in args:
+        if word in RESERVED_NAMES or word == "T":
+            raise BadValue(f"{word!r} already has a meaning; rename the operand")
+
+
+def _read_grads(grads: Any, args: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    if not isinstance(grads, Mapping):
+        raise BadType("grads maps operands' names to expression text")
+    for name, text in grads.items():
+        if name not in args:
+            raise BadValue(f"{name!r} in grads is not an operand{suggestion(str(name), args)}")
+        if not isinstance(text, str | int | float):
+            raise BadType(f"the derivative for {name} must be expression text")
+    return tuple((name, str(text).strip()) for name, text in grads.items())
+
+
+def _check_slopes(op: Op) -> None:
+    """Read each derivative now, so that a mistake shows here and not in some later backward."""
+    builder = Builder()
+    scope = {name: builder.operand(name) for name in ("result", *op.operands)}
+    for text in filter(None, op.slopes):
+        formula(builder, text, scope, ops={**VISIBLE, op.name: op}, point_at_errors=True)
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff")).rstrip()
