@@ -1,0 +1,54 @@
+"""Tests that take `target` run on every target present, or on the one in RTCKERN_DEVICE."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rtckern.targets.cuda import driver
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+_ASKED = os.environ.get("RTCKERN_DEVICE", "").partition(":")[0]
+TARGETS = [_ASKED] if _ASKED else ["cpu"] + ["cuda"] * (driver.absence() is None)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fuzz-cases", type=int, default=96, help="random calls checked against NumPy"
+    )
+
+
+def pytest_configure(config):
+    if _ASKED == "cuda":
+        driver.require_gpu()
+    if not hasattr(config, "workerinput"):  # the workers inherit it
+        folder = os.environ["RTCKERN_CACHE_DIR"] = tempfile.mkdtemp(prefix="rtckern-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and "cuda" not in TARGETS:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=TARGETS)
+def target(request, monkeypatch):
+    monkeypatch.setenv("RTCKERN_DEVICE", request.param)
+    return request.param
+
+
+@pytest.fixture
+def cache_dir(tmp_path, monkeypatch):
+    monkeypatch.setenv("RTCKERN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,0 +1,78 @@
+"""Dask arrays, in this process and on a cluster of worker processes."""
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from tests.helpers import assert_same, refused, sample
+
+da = pytest.importorskip("dask.array")
+X, ROW = sample((60, 50), "f4"), sample(50, "f4", 1)
+
+
+def test_a_call_is_lazy_with_one_task_a_chunk(target):
+    x = da.from_array(X, chunks=(20, 25))
+    result = rk.apply("x * x - x / s", x, 3.0)
+    assert isinstance(result, da.Array)
+    assert (result.chunks, result.dtype) == (x.chunks, np.float32)
+    assert len(result.dask) == len(x.dask) + x.npartitions
+    assert_same(result.compute(), X * X - X / 3)
+
+
+def test_broadcasts_and_several_outputs(target):
+    x, row = da.from_array(X, chunks=(17, 20)), da.from_array(ROW, chunks=30)
+    results = rk.apply(
+        "x + row, x > column, 2 * row", x, row, X[:, :1], out_dtype=("f8", None, None)
+    )
+    expected = (X + ROW).astype("f8"), X[:, :1] < X, 2 * ROW
+    for result, wanted in zip(da.compute(*results), expected, strict=True):
+        assert_same(result, wanted)
+
+
+@pytest.mark.parametrize("chunks", [(60, 50), (7, 50), (25, 13)])
+def test_random_numbers_and_indices_ignore_the_chunking(target, chunks):
+    kernel = rk.fuse("x * rand(seed, 5), index(0) * 100 + index(1)")
+    lazy = kernel(da.from_array(X, chunks=chunks), 9)
+    for result, wanted in zip(da.compute(*lazy), kernel(X, 9), strict=True):
+        assert_same(result, wanted)
+
+
+def test_reductions(target):
+    x = da.from_array(X, chunks=(25, 13))
+    total, mean, top = da.compute(
+        *rk.apply("sum(x > 0), mean(x, 0, keepdims=True), amax(x, -1)", x)
+    )
+    assert_same(total, (X > 0).sum())
+    assert_same(top, X.max(-1))
+    np.testing.assert_allclose(mean, X.mean(0, keepdims=True), atol=1e-6, strict=True)
+
+
+def test_mistakes_show_before_anything_is_computed():
+    x = da.from_array(X, chunks=20)
+    with refused(ValueError, "do not broadcast"):
+        rk.add(x, X.T)
+    with refused(ValueError, "lazy"):
+        rk.add(x, 1, out=X)
+    with refused(ValueError, "compute_chunk_sizes"):
+        rk.exp(x[x > 0])
+
+
+def test_worker_processes_share_one_cache(target, cache_dir):
+    distributed = pytest.importorskip("distributed")
+    softcap = rk.define("dask_softcap", ("x", "cap"), "cap * tanh(x / cap)")
+    kernel = rk.fuse(lambda x, seed: softcap(x, 2.0) + rk.rand(seed))
+    lazy = kernel(da.from_array(X, chunks=(10, 50)), 4)
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        first, second = client.nthreads()
+        results = [client.compute(lazy, workers=[first]).result()]
+        results.append(client.compute(lazy + 0 * kernel(lazy, 5), workers=[second]).result())
+        infos = client.run(rk.cache.info)
+    assert (infos[first].misses, infos[second].misses, infos[second].hits) == (1, 0, 1)
+    for result in results:
+        assert_same(result, kernel(X, 4))

@@ -1,0 +1,132 @@
+"""The user's own ops."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from rtckern import api, ops, user_ops
+from tests.helpers import assert_same, refused, run_python, sample
+
+X = sample(50, "f4") * 3
+
+
+@pytest.fixture(autouse=True)
+def _forget_definitions():
+    before = dict(ops.VISIBLE)
+    yield
+    ops.VISIBLE.clear()
+    ops.VISIBLE.update(before)
+    user_ops.FUNCTIONS.clear()
+    api.forget_names()
+
+
+def define_softcap():
+    grads = {
+        "x": "1 - square(result / cap)",
+        "cap": "tanh(x / cap) - x / cap * (1 - tanh(x / cap)**2)",
+    }
+    return rk.define("softcap", args=("x", "cap"), code="cap * tanh(x / cap)", grads=grads)
+
+
+def test_it_works_like_a_builtin(target):
+    softcap, expected = define_softcap(), 2 * np.tanh(X / 2)
+    assert "softcap" in rk.list_ops()
+    for result in (
+        softcap(X, 2.0),
+        rk.softcap(X, cap=2.0),
+        rk.apply("softcap", [X, 2.0]),
+        rk.apply("softcap(x, c)", X, 2.0),
+        rk.fuse(lambda x, c: softcap(x, c))(X, 2.0),
+    ):
+        np.testing.assert_allclose(result, expected, rtol=1e-6, strict=True)
+    assert softcap(X.astype("f2"), 2).dtype == np.float16
+    assert softcap(X.astype("i4"), 2).dtype == np.float64
+
+
+def test_gradients(target):
+    define_softcap()
+    x = X.astype("f8")
+    ours = rk.fuse("softcap(x * x, c)").grad()(x, 3.0, x)
+    for found, expected in zip(
+        ours, rk.fuse("c * tanh(x * x / c)", args="x, c").grad()(x, 3.0, x), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-13)
+    rk.define("opaque", "x", "x")
+    with refused(TypeError, "opaque has no derivative with respect to x"):
+        rk.fuse("opaque(x)").grad()
+
+
+def test_bodies_helpers_and_type_rules(target):
+    steps = rk.define(
+        "collatz",
+        "n",
+        "int count = 0;\r\nfor (; n > 1; ++count) n = following(n);  // ends at 1\r\nreturn count;",
+        helpers="__device__ T following(T n) { return n % 2 ? 3 * n + 1 : n / 2; }",
+        dtype="int16",
+    )
+    low = rk.define("low_bits", "a, b", "min(a, b) & 3; // no return here", dtype="promote")
+    n = np.int32([1, 6, 27])
+    first, second, third = rk.fuse(lambda n: (steps(n), steps(n.astype("int64")), low(n, 7)))(n)
+    assert_same(first, np.int16([0, 8, 111]))
+    assert_same(second, first)
+    assert_same(third, np.minimum(n, 7) & 3)
+
+
+def test_a_mistake_is_reported_at_the_users_line(target):
+    broken = rk.define("broken", "x", "T y = x * 2;\nreturn y + nonsense;")
+    for _ in range(3):
+        with pytest.raises(rk.CompileError, match=r"broken[(:]2[):].*nonsense") as caught:
+            broken(X)
+    assert "   1 | // broken(x)" in str(caught.value)
+    assert "return y + nonsense;" in caught.value.source
+
+
+def test_a_redefinition_never_runs_a_stale_kernel(target):
+    rk.define("shift", "x", "x + 1")
+    old = rk.fuse("shift(x)")
+    assert_same(rk.apply("shift(x) * 1", X), X + 1)
+    assert_same(rk.apply("shift", X), X + 1)
+    new = rk.define("shift", "x", "x + 2")
+    assert_same(rk.apply("shift(x) * 1", X), X + 2)
+    assert_same(rk.apply("shift", X), X + 2)
+    assert_same(rk.fuse(lambda x: new(old(x)))(X), X + 1 + 2)
+
+
+def test_shadowing_warns_and_leaves_the_builtins_alone(target):
+    with pytest.warns(UserWarning, match="'mul' now means your op"):
+        rk.define("mul", "a, b", "a - b")
+    assert_same(rk.apply("mul(x, 2)", X), X - 2)
+    for result in (
+        rk.apply("x * 2", X),
+        rk.mul(X, 2),
+        rk.rrelu_backward(X, 2),
+        rk.to_device(X) * 2,
+    ):
+        assert_same(result, X * 2)
+
+
+def test_a_pickle_carries_the_definition(target, tmp_path):
+    define_softcap()
+    (tmp_path / "kernel").write_bytes(pickle.dumps(rk.fuse("softcap(x, 2.0)")))
+    code = "import pickle; print(pickle.load(open('kernel', 'rb')).grad()(np.zeros(1), 1.0))"
+    assert run_python(code, cwd=tmp_path).stdout == "[1.]\n"
+
+
+@pytest.mark.parametrize(
+    ("changes", "builtin", "match"),
+    [
+        ({"name": "my op"}, ValueError, "not a name"),
+        ({"args": ("x", "x")}, ValueError, "twice"),
+        ({"args": ("x", "out")}, ValueError, "rename"),
+        ({"code": " "}, ValueError, "code must"),
+        ({"dtype": "flaot"}, TypeError, "not a dtype"),
+        ({"grads": {"z": "1"}}, ValueError, "'z' in grads"),
+        ({"grads": {"x": "2 * xx"}}, ValueError, "did you mean 'x'"),
+    ],
+)
+def test_bad_definitions(changes, builtin, match):
+    with refused(builtin, match):
+        rk.define(**{"name": "mine", "args": ("x",), "code": "x", **changes})
+    assert "mine" not in rk.list_ops()

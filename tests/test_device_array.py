@@ -1,0 +1,159 @@
+"""DeviceArray: views, operators, and the ways in and out."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from tests.helpers import BF16, assert_same, on_device, refused, sample
+
+X = sample((6, 8), "f4")
+
+
+@pytest.mark.parametrize(
+    "array", [X, X.T, X[::-1, ::2], X.astype(">f8"), X.astype(BF16), X[:0], X[0, 0, ...]]
+)
+def test_round_trip(target, array):
+    moved = rk.to_device(array)
+    assert (moved.shape, moved.ndim, moved.size, moved.nbytes) == (
+        array.shape,
+        array.ndim,
+        array.size,
+        array.nbytes,
+    )
+    assert moved.device == rk.default_device()
+    assert moved.device.startswith(target)
+    assert_same(moved, array.astype(array.dtype.newbyteorder("=")))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a: a[1:, ::2].T,
+        lambda a: a[-1],
+        lambda a: a[2, 3, ...],
+        lambda a: a[None, ..., ::-1],
+        lambda a: a.reshape(2, -1),
+        lambda a: a[4:2],
+    ],
+)
+def test_views_are_numpys(target, view):
+    moved, expected = on_device(X), X.copy()
+    assert view(moved).strides == view(expected).strides
+    assert_same(view(moved), view(expected))
+    view(moved)[...] = 7
+    view(expected)[...] = 7
+    assert_same(moved, expected)
+
+
+def test_reshape_copies_when_it_must(target):
+    assert_same(on_device(X).T.reshape(-1), X.T.reshape(-1))
+
+
+def test_a_view_keeps_its_memory(target):
+    view = on_device(X)[2:]
+    others = [rk.identity(0.0, out=rk.empty(X.shape)) for _ in range(4)]
+    assert_same(view, X[2:])
+    assert len(others) == 4
+
+
+def test_operators_and_ufuncs_run_kernels(target):
+    moved, expected = on_device(X), X.copy()
+    for compute in (
+        lambda a: 1 - a * a,
+        lambda a: np.float32(2) * abs(-a),
+        lambda a: (a > 0) & ~(a >= 1),
+        lambda a: np.maximum(a, 0.5),
+        lambda a: np.clip(a, -1, 1),
+    ):
+        result = compute(moved)
+        assert isinstance(result, rk.DeviceArray)
+        assert_same(result, compute(X))
+    for array in (moved, expected):
+        array[1:] += 2
+        np.multiply(array, 3, out=array)
+        array[0] = X[1]
+    assert_same(moved, expected)
+    assert float(np.max(moved)) == expected.max()
+
+
+def test_copies_and_pickles_have_their_own_memory(target):
+    moved = on_device(X)
+    copies = [
+        moved.copy(),
+        copy.copy(moved),
+        copy.deepcopy(moved),
+        pickle.loads(pickle.dumps(moved)),
+        rk.to_device(moved),
+    ]
+    moved[...] = 0
+    for each in copies:
+        assert_same(each, X)
+
+
+def test_from_pointer_views_a_raw_buffer_and_keeps_its_owner(target):
+    owner = on_device(X)
+    address = (
+        owner.__cuda_array_interface__["data"][0]
+        if target == "cuda"
+        else np.from_dlpack(owner).ctypes.data
+    )
+    view, alive = (
+        rk.from_pointer(address + 4, (7, 6), "float32", strides=(4, 32), owner=owner),
+        weakref.ref(owner),
+    )
+    del owner
+    gc.collect()
+    assert_same(view + 1, X[:, 1:].T + 1)
+    assert alive() is not None
+
+
+@pytest.mark.parametrize(
+    ("call", "builtin", "match"),
+    [
+        (lambda d: d[6], IndexError, "out of bounds"),
+        (lambda d: d[[0, 1]], IndexError, "integers, slices"),
+        (lambda d: d.reshape(5), ValueError, "cannot reshape"),
+        (lambda d: bool(d), ValueError, r"\.any\(\)"),
+        (lambda d: np.matmul(d, d), TypeError, "no kernel for matmul"),
+        (lambda d: rk.DeviceArray(X), TypeError, "to_device"),
+        (lambda d: rk.empty((-1, 2)), ValueError, "negative"),
+        (lambda d: rk.empty(2.5), TypeError, "shape"),
+        (lambda d: rk.empty(1 << 50), MemoryError, "no room"),
+        (lambda d: rk.from_pointer(0, 3, "float32"), ValueError, "not an address"),
+        (lambda d: rk.from_pointer(256, (3, 3), "float32", (4,)), ValueError, "do not match"),
+    ],
+)
+def test_misuse(target, call, builtin, match):
+    with refused(builtin, match):
+        call(on_device(X))
+
+
+class OnlyDlpack:
+    """A producer from before DLPack 1.0."""
+
+    def __init__(self, array):
+        self.array = array
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__(stream=stream)
+
+
+def test_any_dlpack_producer(target):
+    for array in (X, X.astype(BF16)):
+        assert_same(rk.negative(OnlyDlpack(on_device(array)[1:].T)), -array[1:].T)
+    assert_same(rk.negative(OnlyDlpack(on_device(X)[::-1])), -X[::-1])
+
+
+def test_an_unused_capsule_lets_go_of_its_array(target):
+    moved = on_device(X)
+    alive, capsule = weakref.ref(moved), moved.__dlpack__(max_version=(1, 0))
+    del moved
+    assert alive() is not None
+    del capsule
+    assert alive() is None

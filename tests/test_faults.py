@@ -1,0 +1,161 @@
+"""Missing tools, a failing driver, forks, exits, and long runs."""
+
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import cuda.bindings
+import numpy as np
+import pytest
+
+import rtckern as rk
+from rtckern.log import warn_once
+from rtckern.targets.cuda import driver, gpu
+from tests.fake_driver import FakeDriver, real
+from tests.helpers import refused, run_python
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    def forget():
+        for cached in (driver.bindings, driver.absence, warn_once):
+            cached.cache_clear()
+
+    fake = FakeDriver()
+    monkeypatch.setattr(cuda.bindings, "driver", fake)
+    monkeypatch.setattr(gpu, "_gpus", {})
+    monkeypatch.setattr(driver, "_has_gpu_hardware", lambda: False)
+    monkeypatch.delenv("RTCKERN_DEVICE", raising=False)
+    forget()
+    yield fake
+    forget()
+
+
+def test_a_call_runs_on_its_datas_device_and_restores_the_context(fake):
+    first, second = rk.empty(8, device="cuda:0"), rk.empty(8, device="cuda:1")
+    fake.cuCtxSetCurrent(555)
+    for _ in range(2):
+        assert [rk.exp(it).device for it in (second, first)] == ["cuda:1", "cuda:0"]
+    assert (fake.launches, fake.stack) == ([1, 0, 1, 0], [555])
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: (rk.exp(second).device, fake.stack)).result() == ("cuda:1", [0])
+    with refused(ValueError, "a is a device array on cuda:0, but b is a device array on cuda:1"):
+        rk.add(first, second)
+    with refused(ValueError, "no cuda:2"):
+        rk.empty(8, device="cuda:2")
+
+
+def test_out_of_memory_gives_the_pool_back_and_retries(fake):
+    rk.empty(600 << 20, "uint8")
+    kept = rk.empty(700 << 20, "uint8")
+    assert list(fake.allocations.values()) == [704 << 20]
+    with refused(MemoryError, "no room for .* bytes"):
+        rk.add(kept, 1)
+    assert rk.add(kept[:100], 1).shape == (100,)
+
+
+@pytest.mark.parametrize(("status", "reason"), [(100, "sees no GPU"), (34, "no NVIDIA driver")])
+def test_without_a_gpu_the_cpu_runs_with_one_notice(fake, caplog, status, reason):
+    fake.init_status = real.CUresult(status)
+    assert [rk.default_device() for _ in range(3)] == ["cpu"] * 3
+    assert [reason in message for message in caplog.messages] == [True]
+    with refused(RuntimeError, reason):
+        rk.exp(np.ones(3), device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"), [(803, "DRIVER_MISMATCH"), (3, "forked"), (34, "does not load")]
+)
+def test_an_unusable_gpu_is_an_error(fake, monkeypatch, status, reason):
+    fake.init_status = real.CUresult(status)
+    monkeypatch.setattr(driver, "_has_gpu_hardware", lambda: True)
+    with refused(RuntimeError, reason):
+        rk.exp(np.ones(3))
+
+
+def test_a_misspelt_device_setting(monkeypatch):
+    monkeypatch.setenv("RTCKERN_DEVICE", " CPU\r")
+    assert rk.default_device() == "cpu"
+    monkeypatch.setenv("RTCKERN_DEVICE", "gpu0")
+    with refused(ValueError, "RTCKERN_DEVICE must be"):
+        rk.default_device()
+
+
+@pytest.mark.parametrize("command", ["/no/such/compiler", "false", "g++ 'unclosed"])
+def test_no_cxx_compiler(monkeypatch, command):
+    monkeypatch.setenv("CXX", command)
+    with refused(RuntimeError, r"needs a C\+\+ compiler.*CXX"):
+        rk.apply("x + 0.918273", np.ones(3), device="cpu")
+
+
+def test_no_nvrtc(monkeypatch):
+    from rtckern.targets.cuda import nvrtc
+
+    def fail(name):
+        raise RuntimeError("no libnvrtc.so anywhere")
+
+    monkeypatch.setitem(
+        sys.modules, "cuda.pathfinder", types.SimpleNamespace(load_nvidia_dynamic_lib=fail)
+    )
+    monkeypatch.setattr(nvrtc, "library", nvrtc.library.__wrapped__)
+    assert "__global__" in rk.source("exp", "float32")
+    with refused(RuntimeError, "NVRTC was not found.*cu13"):
+        rk.compile("exp", "float32")
+
+
+def test_nothing_starts_before_it_is_needed(cache_dir):
+    run_python("""
+        import pathlib, sys
+        loaded = lambda name: name in pathlib.Path("/proc/self/maps").read_text()
+        rk.fuse(lambda x: x + 1).source("bfloat16")
+        assert not {"cuda.bindings", "torch", "jax", "cupy", "dask", "numba"} & set(sys.modules)
+        assert not rk.cache.info().directory.exists() and not loaded("libnvrtc")
+        rk.compile("exp", "float32")
+        if loaded("libcuda.so"):
+            from cuda.bindings import driver
+            assert driver.cuDeviceGetCount()[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
+    """)
+
+
+def test_a_fork_while_another_thread_compiles(cache_dir):
+    run_python(
+        """
+        import os, signal, threading, time
+        compile_all = lambda: [rk.compile(f"x + {n}", "float32") for n in range(12)]
+        (thread := threading.Thread(target=compile_all)).start()
+        for n in range(4):
+            time.sleep(0.03)
+            if not os.fork():
+                signal.alarm(30)
+                rk.compile(f"x * {n}", "float32")
+                os._exit(int(rk.add(np.ones(1 << 20), 1, device="cpu")[-1] != 2))
+            assert os.wait()[1] == 0
+        thread.join()
+        """,
+        PYTHONWARNINGS="ignore",
+    )
+
+
+def test_exit_is_quiet_with_everything_alive(target):
+    done = run_python("""
+        x = rk.to_device(np.ones(1000))
+        cycle = [rk.exp(x), rk.fuse("x + 1")]
+        cycle.append(cycle)
+        capsules = x.__dlpack__(), x[1:].__dlpack__(max_version=(1, 0))
+        try:
+            [rk.exp(x).__dlpack__(), 1 / 0]
+        except ZeroDivisionError:
+            pass
+    """)
+    assert done.stderr == ""
+
+
+def test_long_runs_leave_memory_flat(target):
+    """A short run of benchmarks/endurance.py, whose limits are its own."""
+    from tests.helpers import ROOT, run_command
+
+    done = run_command(
+        [sys.executable, "-m", "benchmarks.endurance", "--calls", "20000", "--kernels", "900"],
+        cwd=ROOT,
+    )
+    assert "flat" in done.stdout

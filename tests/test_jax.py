@@ -1,0 +1,50 @@
+"""JAX's arrays."""
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from tests.helpers import BF16, assert_same, on_device, refused, sample
+
+jax = pytest.importorskip("jax")
+
+
+@pytest.fixture
+def place(target):
+    try:
+        device = jax.devices(target)[0]
+    except RuntimeError:
+        pytest.skip("this JAX has no CUDA")
+    return lambda array: jax.device_put(array, device)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f4"), BF16, np.dtype("i4")], ids=str)
+def test_arrays_in_and_out(place, dtype):
+    x = sample((5, 7), dtype)
+    moved = place(x)
+    total, positive, none = rk.apply("x + x, x > 0, e", moved, moved[:0])
+    assert isinstance(total, jax.Array)
+    assert total.devices() == none.devices() == moved.devices()
+    assert_same(total * 1, x + x)
+    assert_same(positive, x > 0)
+
+
+def test_a_64_bit_result_stays_64_bit(place):
+    x = np.int32([1, 2])
+    assert_same(rk.div(place(x), 3), x / 3)
+
+
+def test_what_is_refused(place):
+    x = place(np.ones(3, "f4"))
+    with refused(ValueError, "immutable"):
+        rk.exp(x, out=x)
+    with refused(TypeError, "tracer"):
+        jax.jit(lambda it: rk.exp(it))(x)
+    x.delete()
+    with refused(ValueError, "deleted"):
+        rk.exp(x)
+
+
+def test_jax_takes_a_device_array(place):
+    x = sample((4, 6), BF16)
+    assert_same(jax.dlpack.from_dlpack(on_device(x)), x)

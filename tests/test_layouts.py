@@ -1,0 +1,219 @@
+"""Any layout gives NumPy's answer, and no byte outside an output is touched."""
+
+import os
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from tests.helpers import assert_same, compiles, on_device, refused, sample
+
+s = np.s_
+
+
+def _t(*axes):
+    return lambda array: array.transpose(*axes)
+
+
+def _cut(key):
+    return lambda array: array[key]
+
+
+def _whole(array):
+    return array
+
+
+# The base shape and the view of it, for a, for b, and for out.
+LAYOUTS = {
+    "contiguous": [((5000,), _whole)] * 3,
+    "misaligned input": [((5001,), _cut(s[1:])), ((5000,), _whole), ((5000,), _whole)],
+    "all misaligned alike": [((5003,), _cut(s[3:]))] * 3,
+    "misaligned output": [((5000,), _whole), ((5000,), _whole), ((5002,), _cut(s[1:-1]))],
+    "reversed and gapped": [((3000,), _cut(s[::-1])), ((6000,), _cut(s[::2])), ((3000,), _whole)],
+    "gapped output": [((3000,), _whole), ((3000,), _whole), ((9000,), _cut(s[::-3]))],
+    "padded rows": [((40, 96), _cut(s[:, 32:])), ((64,), _whole), ((40, 80), _cut(s[:, :64]))],
+    "odd rows": [((40, 103), _cut(s[:, 1:102])), ((40, 1), _whole), ((40, 101), _whole)],
+    "odd output rows": [((40, 101), _whole), ((101,), _whole), ((40, 103), _cut(s[:, :101]))],
+    "channels of 49": [((3, 20, 7, 7), _whole), ((20, 1, 1), _whole), ((3, 20, 7, 7), _whole)],
+    "rows of 3": [((50, 30, 3), _whole), ((3,), _whole), ((50, 30, 3), _whole)],
+    "outer product": [((70, 1), _whole), ((1, 64), _whole), ((70, 64), _whole)],
+    "0-d operand": [((333,), _whole), ((), _whole), ((333,), _whole)],
+    "transposed": [((128, 192), _t()), ((192, 128), _whole), ((192, 128), _whole)],
+    "transposed, odd": [((65, 131), _t()), ((65, 131), _t()), ((131, 65), _whole)],
+    "NHWC to NCHW": [((2, 40, 30, 3), _t(0, 3, 1, 2)), ((3, 1, 1), _whole), ((2, 3, 40, 30), _whole)],
+    "NCHW to NHWC": [((2, 12, 20, 30), _t(0, 2, 3, 1)), ((12,), _whole), ((2, 20, 30, 12), _whole)],
+    "three orders": [((20, 30, 40), _t(2, 1, 0)), ((40, 20, 30), _t(0, 2, 1)), ((40, 30, 20), _whole)],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dtypes", ["f4 f4", "u1 u1", "f2 f8"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layout(target, layout, dtypes):
+    dtypes = [*dtypes.split(), np.result_type(*dtypes.split())]
+    shapes, views = zip(*LAYOUTS[layout], strict=True)
+    bases = [sample(*pair, seed) for seed, pair in enumerate(zip(shapes, dtypes, strict=True))]
+    moved = on_device(*bases)
+    a, b, out = (view(base) for view, base in zip(views, moved, strict=True))
+    assert rk.sub(a, b, out=out) is out
+    a, b, out = (view(base) for view, base in zip(views, bases, strict=True))
+    np.subtract(a, b, out=out)
+    assert_same(moved[2], bases[2])
+
+
+def test_every_length_and_offset_near_the_edges(target):
+    source = sample(9000, "f2")
+    moved = on_device(source)
+    for length in [*range(1, 20), 2047, 2048, 2049, 4095, 4096, 4097, 4104]:
+        for start in (0, 1, 7):
+            canvas = np.zeros(9000, "f2")
+            result = on_device(canvas)
+            rk.mul(moved[start:][:length], 2, out=result[start:][:length])
+            canvas[start:][:length] = source[start:][:length] * 2
+            assert_same(result, canvas)
+
+
+def test_one_kernel_on_aligned_and_then_misaligned_data(target):
+    x = sample(1001, "f2")
+    moved = on_device(x)
+    for key in (s[:-1], s[1:], s[:-1], s[1:]):
+        assert_same(rk.mul(moved[key], 2), x[key] * 2)
+
+
+def test_a_new_shape_of_a_known_kind_compiles_nothing(target):
+    kernel = rk.fuse("a * b - a")
+    for rows, columns in [(16, 64), (1, 1), (333, 128), (5, 4096), (1, 77)]:
+        before = compiles()
+        a, b = sample((rows, columns), "f4"), sample(columns, "f4")
+        assert_same(kernel(*on_device(a, b)), a * b - a)
+        assert compiles() == before or (rows, columns) in [(16, 64), (1, 1)]
+
+
+def test_results_keep_the_inputs_memory_order(target):
+    c_order = sample((4, 5, 6), "f4")
+    for a, b in [
+        (np.asfortranarray(c_order), c_order[0, 0]),
+        (c_order.transpose(0, 2, 1), 2.0),
+        (np.asfortranarray(c_order), c_order),
+    ]:
+        assert rk.add(a, b).strides == (a + b).strides
+        assert rk.add(*on_device(a, b)).strides == (a + b).strides
+
+
+def test_each_output_has_its_own_shape(target):
+    a, b = sample(3, "f4"), sample((4, 3), "f4")
+    double, total = rk.apply("2*a, a+b", *on_device(a, b))
+    assert_same(double, 2 * a)
+    assert_same(total, a + b)
+
+
+def test_empty_arrays_launch_nothing(target):
+    before = compiles()
+    a, b = np.zeros((0, 5), "f4"), np.zeros(5)
+    assert_same(rk.apply("hypot(a, b)", a, b), np.zeros((0, 5)))
+    assert_same(rk.apply("hypot(a, b)", *on_device(a, b)), np.zeros((0, 5)))
+    assert compiles() == before
+
+
+def test_32_dimensions_and_no_more(target):
+    x = sample((2,) * 6 + (1,) * 26, "f4")
+    assert_same(rk.add(on_device(x), on_device(x).T), x + x.T)
+    with refused(ValueError, "33 dimensions"):
+        rk.exp(np.zeros((1,) * 33))
+
+
+@pytest.mark.parametrize("place", [on_device, np.copy], ids=["device", "host"])
+def test_all_reads_come_before_all_writes(target, place):
+    count = 1 << 22
+    x = place(np.arange(count, dtype=np.int32))
+    rk.add(x[:-1], 10, out=x[1:])
+    assert_same(x, np.int32([0, *range(10, count + 9)]))
+
+    m = sample((300, 300), "f4")
+    for view in (lambda it: it.T, lambda it: it[::-1], lambda it: it[0], _whole):
+        moved = place(m)
+        rk.add(moved, view(moved), out=moved)
+        assert_same(moved, m + view(m))
+
+    a, b = place(m[0]), place(m)
+    rk.apply("2*a, a+b", a, b, out=(a, b))
+    assert_same(a, 2 * m[0])
+    assert_same(b, m[0] + m)
+
+
+def test_overlap_is_checked_on_a_repeated_call(target):
+    x = np.arange(1 << 20, dtype=np.int32)
+    moved, other = on_device(x, x)
+    rk.add(moved[:-4], 1, out=other[4:])
+    rk.add(moved[:-4], 1, out=moved[4:])
+    assert_same(moved[4:], x[:-4] + 1)
+
+
+def test_outputs_may_interleave_but_not_overlap(target):
+    x, both = on_device(np.arange(4.0), np.zeros(8))
+    rk.apply("x, -x", x, out=(both[::2], both[1::2]))
+    assert_same(both, np.array([0, -0.0, 1, -1, 2, -2, 3, -3]))
+    for outs in [(both[:4], both[3:7]), (both[:4], both[:4])]:
+        with refused(ValueError, r"out\[0\] and out\[1\] overlap"):
+            rk.apply("x, -x", x, out=outs)
+
+
+@pytest.mark.parametrize("strides", [(0, 8), (8, 8), (20, 8)])
+def test_an_output_that_overlaps_itself_is_refused(target, strides):
+    out = np.lib.stride_tricks.as_strided(np.zeros(16), (2, 3), strides)
+    with refused(ValueError, "overlaps itself"):
+        rk.add(np.ones((2, 3)), 1, out=out)
+    assert not out.any()
+
+
+def test_numpy_arrays_as_they_come(target, tmp_path):
+    x = sample((6, 5), "f4")
+    records = np.zeros((6, 5), [("flag", "u1"), ("value", "f4")])
+    records["value"] = x
+    frozen = x.copy()
+    frozen.flags.writeable = False
+    mapped = np.memmap(tmp_path / "x.bin", "f4", "w+", shape=x.shape)
+    mapped[:] = x
+    for array in (np.asfortranarray(x), frozen, x.astype(">f4"), records["value"], mapped):
+        assert_same(rk.add(array, 1), x + 1)
+    assert_same(rk.add([[1.0, 2.0]], 1), [[2.0, 3.0]])
+    assert_same(rk.apply("negative", [[1.0, 2.0]]), [-1.0, -2.0])
+    for out in (x.astype(">f4"), records["value"]):
+        assert rk.mul(x, 2, out=out, accumulate=True) is out
+        assert_same(out.astype("f4"), x + x * 2)
+    assert not records["flag"].any()
+
+
+def test_elements_at_odd_addresses(target):
+    x = sample(100, "f8")
+    raw = on_device(np.concatenate([np.uint8([9]), x.view("u1"), np.uint8([9])]))
+    odd = rk.from_pointer(raw._pointer + 1, 100, "float64", owner=raw)
+    rk.add(odd, 1, out=odd)
+    assert_same(raw, np.concatenate([np.uint8([9]), (x + 1).view("u1"), np.uint8([9])]))
+
+
+def _has_room(target):
+    return target == "cuda" or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 12 << 30
+
+
+def test_over_2_to_the_32_elements(target):
+    if not _has_room(target):
+        pytest.skip("needs 12 GiB of memory")
+    total = 2**32 + 5
+    x = rk.identity(0, out=rk.empty(total + 64, "int8"))
+    for length in (2**31 + 5, 2**32 - 100, total):
+        rk.add(x[:length], 1, out=x[:length])
+    runs = [
+        (0, 2**31 + 5, 3),
+        (2**31 + 5, 2**32 - 100, 2),
+        (2**32 - 100, total, 1),
+        (total, total + 64, 0),
+    ]
+    for start, end, value in runs:
+        assert rk.apply("all(x == v)", x[start:end], value).item()
+        assert_same(x[end - 9 : end], np.full(9, value, "i1"))
+
+    sparse = x[total - 1 :: -(2**12)]  # few elements, far apart
+    expected = np.array(
+        [next(v for _, end, v in runs if n < end) for n in range(total - 1, -1, -(2**12))]
+    )
+    assert_same(rk.mul(sparse, 2), (2 * expected).astype("i1"))

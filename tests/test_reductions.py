@@ -1,0 +1,127 @@
+"""Reductions that end an output."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from tests.helpers import BF16, COMPLEXES, REALS, assert_same, host, on_device, refused, sample
+
+NAMES = ["sum", "mean", "prod", "amax", "amin", "any", "all"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((1,), None), ((100_003,), None), ((300, 512), None), ((300, 512), 0), ((300, 512), 1),
+        ((20_000, 3), 0), ((20_000, 3), 1), ((3, 50_000), 0), ((3, 50_000), -1), ((7, 1001, 5), 1),
+        ((12, 17, 64), (0, 2)), ((4, 5), ()), ((4, 1), 1), ((), None),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_shapes_and_axes(target, shape, axis):
+    x = sample(shape, "i4")
+    assert_same(rk.sum(on_device(x), axis), x.sum(axis))
+    assert_same(rk.sum(x, axis, keepdims=True), x.sum(axis, keepdims=True))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, (0, 2)], ids=str)
+def test_layouts(target, axis):
+    a, b = sample((30, 41, 70), "i2"), sample(33, "i4")
+    kernel = rk.fuse(f"t = a - b; sum(t * t, axis={axis}), amax(t, axis={axis}), t")
+    views = [it[::-1, 1:, 3:69:2].transpose(1, 0, 2) for it in (a, on_device(a))]
+    difference = views[0] - b
+    expected = (difference * difference).sum(axis), difference.max(axis), difference
+    for result, wanted in zip(kernel(views[1], on_device(b)), expected, strict=True):
+        assert_same(result, wanted)
+
+
+@pytest.mark.parametrize("dtype", REALS, ids=str)
+def test_dtypes(target, dtype):
+    x = np.minimum(sample((9, 6), "u1") % 4, 1 if dtype.kind == "b" else 2).astype(dtype)
+    x[:, 0], x[:, 1] = 1, 0
+    results = rk.apply(", ".join(f"{name}(x, 0)" for name in NAMES), on_device(x))
+    for name, result in zip(NAMES, results, strict=True):
+        assert_same(result, getattr(np, name)(x, 0), what=name)
+
+
+@pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
+def test_complex_sums_and_means(target, dtype):
+    z = (sample((64, 40), "i1") + 1j * sample((64, 40), "i1", 1)).astype(dtype)
+    total, mean = rk.apply("sum(z), mean(z, 0)", z)
+    assert_same(total, z.sum())
+    assert_same(mean, z.mean(0))
+
+
+def test_nan_and_empty_input(target):
+    x = np.float32([[1, np.nan, 3], [-np.inf, -2, -1]])
+    for name, result in zip(
+        NAMES, rk.apply(", ".join(f"{name}(x, 1)" for name in NAMES), x), strict=True
+    ):
+        assert_same(result, getattr(np, name)(x, 1), what=name)
+    for empty in (np.zeros((0, 2), "f4"), rk.empty((0, 2))):
+        results = rk.apply(
+            "sum(x, 0), prod(x, 0), mean(x, 0), any(x, 0), all(x, 0), amax(x, 1)", empty
+        )
+        expected = [
+            *np.float32([[0, 0], [1, 1], [np.nan] * 2]),
+            [False] * 2,
+            [True] * 2,
+            np.float32([]),
+        ]
+        for result, wanted in zip(results, expected, strict=True):
+            assert_same(result, wanted)
+        with refused(ValueError, "amax of no elements"):
+            rk.amax(empty, 0)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_sums_are_near_pairwise_accuracy_and_repeat_exactly(target, axis):
+    for x in (np.full((2048, 4096), 0.1, "f4"), np.abs(sample((2048, 4096), "f4"))):
+        moved = on_device(x)
+        total = host(rk.sum(moved, axis))
+        np.testing.assert_allclose(total, x.sum(axis, dtype="f8"), rtol=4 * np.finfo("f4").eps)
+        assert_same(rk.sum(moved, axis), total)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f2"), BF16], ids=str)
+def test_narrow_floats_accumulate_in_float32(target, dtype):
+    x = np.full(100_000, 3, dtype)
+    assert_same(rk.mean(on_device(x)), np.array(3, dtype))
+    assert_same(rk.sum(on_device(x), out_dtype="float32"), np.float32(300_000))
+
+
+def test_keywords(target):
+    x = sample((50, 8), "i4").astype("f4")
+    moved = on_device(x)
+    assert_same(
+        rk.sum(moved, 0, out=on_device(np.ones(8)), accumulate=True), 1 + x.sum(0, dtype="f8")
+    )
+    assert_same(rk.amin(moved, 0, out=rk.empty((2, 8))), np.tile(x.min(0), (2, 1)))
+    assert_same(rk.fuse(lambda x: ((x * x).sum(axis=1), np.max(x)))(moved)[0], (x * x).sum(1))
+    assert_same(rk.sum(moved, 1, out=moved[:, 0]), x.sum(1))
+    assert_same(rk.apply("sum(index(0))", shape=1000), np.arange(1000).sum())
+
+
+def test_no_temporary_of_the_inputs_size():
+    a, b = np.ones((2048, 1), "f4"), np.ones(4096, "f4")
+    for axis in (None, 0, 1):
+        kernel = rk.fuse(f"sum((a + b)**2, axis={axis})")
+        kernel(a, b, device="cpu")
+        tracemalloc.start()
+        kernel(a, b, device="cpu")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < a.size * b.size * 4 / 50
+
+
+def test_mistakes():
+    x = np.ones((2, 3))
+    with refused(IndexError, "axis 2 is out of bounds"):
+        rk.sum(x, 2, device="cpu")
+    with refused(ValueError, "twice"):
+        rk.sum(x, (0, -2), device="cpu")
+    for make in (lambda: rk.fuse("x - mean(x)"), lambda: rk.fuse(lambda x: rk.sqrt(rk.sum(x)))):
+        with refused(ValueError, "must end an output"):
+            make()

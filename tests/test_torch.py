@@ -1,0 +1,211 @@
+"""Tensors, on the CPU and on the GPU, and autograd."""
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from tests.helpers import assert_same, on_device, refused, sample
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+
+@pytest.fixture
+def tensor(target):
+    """Makes random tensors on the target."""
+    if target == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    generator = torch.Generator().manual_seed(0)
+
+    def make(*shape, dtype=torch.float32, grad=False):
+        values = torch.randn(
+            shape,
+            generator=generator,
+            dtype=torch.complex128 if dtype.is_complex else torch.float64,
+        )
+        return values.to(target, dtype).requires_grad_(grad)
+
+    return make
+
+
+def assert_equal(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.bfloat16, torch.int16, torch.complex64], ids=str
+)
+def test_tensors_in_and_out(tensor, dtype):
+    a, b = (
+        tensor(2, 8, 5, 6, dtype=dtype).to(memory_format=torch.channels_last),
+        tensor(8, 1, 1, dtype=dtype),
+    )
+    for _ in range(2):
+        result = rk.add(a, b)
+        assert_equal(result, a + b)
+        assert result.stride() == a.stride()
+    assert_equal(rk.add(a[1, :, 1:], b.expand(8, 4, 6)), a[1, :, 1:] + b)
+    assert_equal(rk.add(a[:0], b), a[:0] + b)
+
+
+def test_float8_tensors(tensor):
+    x = tensor(100)
+    small = rk.astype(x, torch.float8_e4m3fn)
+    assert_equal(small.float(), x.to(torch.float8_e4m3fn).float())
+    assert_equal(rk.mul(small, 2), small.float() * 2)
+
+
+def test_a_0d_cpu_tensor_is_a_scalar(tensor):
+    x = tensor(9)
+    for value in (2.0, 3.0):
+        assert_equal(rk.mul(x, torch.tensor(value)), x * value)
+
+
+def test_lazy_views_are_read_rightly_and_never_written(tensor):
+    z = tensor(9, dtype=torch.complex64)
+    for plain, lazy in ((z, z.conj()), (z.imag, z.conj().imag)):
+        rk.mul(plain, 2)
+        assert_equal(rk.mul(lazy, 2), lazy * 2)
+        with refused(ValueError, "conjugated or negated"):
+            rk.mul(plain, 2, out=lazy)
+
+
+def test_exotic_tensors_are_refused_by_name(tensor):
+    x = tensor(3, 3)
+    rk.exp(x)
+    for operand, match in [(x.to_sparse(), "sparse"), (x.to("meta"), "meta")]:
+        with refused(TypeError, match):
+            rk.exp(operand)
+    with refused(ValueError, "overlaps itself"):
+        rk.exp(x, out=tensor(3).expand(3, 3))
+    with refused(TypeError, "torch.func"):
+        torch.vmap(rk.exp)(x)
+    with torch.autograd.forward_ad.dual_level(), refused(TypeError, "dual"):
+        rk.exp(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def test_dlpack_both_ways(tensor):
+    x = sample((4, 6), "f4")
+    moved = on_device(x)
+    shared = torch.from_dlpack(moved[1:].T)
+    shared += 1
+    x[1:] += 1
+    assert_same(moved, x)
+    assert_same(torch.from_dlpack(moved[::-1]).cpu(), x[::-1])
+    assert_same(
+        rk.to_device(tensor(3, dtype=torch.bfloat16) * 0 + 2).astype("float32"), np.float32([2] * 3)
+    )
+
+
+KINKED = {
+    "abs(a)": lambda a, b: a.abs(), "relu(a)": lambda a, b: a.relu(), "relu6(a * 3)": lambda a, b: F.relu6(a * 3),
+    "maximum(a, b)": torch.maximum, "minimum(a, b)": torch.minimum, "fmax(a, b)": torch.fmax, "fmin(a, b)": torch.fmin,
+    "clip(a, b, 1)": lambda a, b: a.clamp(b, torch.ones_like(b)), "clip(a, b, None)": lambda a, b: a.clamp(b),
+    "clip(a, None, b)": lambda a, b: a.clamp(None, b), "hardtanh(a)": lambda a, b: F.hardtanh(a),
+    "hardsigmoid(a * 3)": lambda a, b: F.hardsigmoid(a * 3), "hardswish(a * 3)": lambda a, b: F.hardswish(a * 3),
+    "hardshrink(a)": lambda a, b: F.hardshrink(a), "softshrink(a)": lambda a, b: F.softshrink(a),
+    "leaky_relu(a)": lambda a, b: F.leaky_relu(a), "prelu(a, b)": F.prelu, "elu(a, 0.5)": lambda a, b: F.elu(a, 0.5),
+    "selu(a)": lambda a, b: F.selu(a), "threshold(a, 0.5, 3)": lambda a, b: F.threshold(a, 0.5, 3),
+    "copysign(a, b)": torch.copysign, "sign(a) + floor(b) + round(a)": lambda a, b: a.sign() + b.floor() + a.round(),
+    "a % (b + 4)": lambda a, b: a % (b + 4), "fmod(a, b - 4)": lambda a, b: a.fmod(b - 4),
+    "abs(a) ** (b + 3)": lambda a, b: a.abs() ** (b + 3), "where(a > b, a, b * b)": lambda a, b: torch.where(a > b, a, b * b),
+    "a / (b + 4) - a * b": lambda a, b: a / (b + 4) - a * b, "fma(a, b, a)": lambda a, b: a * b + a,
+    "square(-a) + reciprocal(b + 4)": lambda a, b: a * a + 1 / (b + 4), "nan_to_num(a)": lambda a, b: a.nan_to_num(),
+    "f, w = modf(a); f + w": lambda a, b: a.frac(), "m, e = frexp(a); ldexp(m, 2)": lambda a, b: a.frexp()[0] * 4,
+    "fabs(real(conj(a))) + imag(b)": lambda a, b: a.abs(), "astype(a, 'float32') * astype(b, 'int8')": lambda a, b: a.float() * b.char(),
+}  # fmt: skip
+
+
+def test_ties_and_kinks_follow_torch(tensor):
+    values = tensor(0, dtype=torch.float64).new_tensor([-2, -1, -0.5, 0, 0.5, 1, 2])
+    a, b = (
+        grid.reshape(1, -1).clone().requires_grad_()
+        for grid in torch.meshgrid(values, values, indexing="ij")
+    )
+    kernels = [rk.fuse(text, args="a, b").grad() for text in KINKED]
+    together = rk.fuse(lambda a, b: [part for kernel in kernels for part in kernel(a, b, 1.0)])
+    found = iter(together(a.detach(), b.detach()))
+    for text, function in KINKED.items():
+        result = function(a, b[0] if function is F.prelu else b).sum()
+        for expected in torch.autograd.grad(result, (a, b), materialize_grads=True):
+            torch.testing.assert_close(
+                next(found), expected, msg=lambda report, text=text: f"{text}: {report}"
+            )
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "prod", "amax", "amin"])
+def test_gradients_of_reductions(tensor, name):
+    x = tensor(4, 5, 3, dtype=torch.float64).round().requires_grad_()  # with ties and zeros
+    for axis, keepdims in [(1, False), (-1, True)]:
+        g = getattr(tensor(4, 5, 3, dtype=torch.float64), name)(axis, keepdims)
+        expected = torch.autograd.grad(getattr(torch, name)(x, axis, keepdims), x, g)
+        found = torch.autograd.grad(getattr(rk, name)(x, axis, keepdims=keepdims), x, g)
+        torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gelu(a + b) * a",
+        "a * b, sin(b)",
+        "sum(exp(a) * b, axis=1)",
+        "mean(a * a * b)",
+        "prod(a + b, axis=0)",
+        "dropout(a * a, seed=3) * b",
+    ],
+)
+def test_gradcheck_and_gradgradcheck(tensor, text):
+    kernel = rk.fuse(text, args="a, b")
+    operands = (
+        tensor(3, 4, dtype=torch.float64, grad=True),
+        tensor(4, dtype=torch.float64, grad=True),
+    )
+    assert torch.autograd.gradcheck(kernel, operands)
+    assert torch.autograd.gradgradcheck(kernel, operands)
+
+
+def test_backward_saves_only_the_inputs(tensor):
+    x, bias, saved = tensor(8, 16, grad=True), tensor(16), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda it: saved.append(it) or it, lambda it: it):
+        y, positive, unused = rk.apply("silu(x + bias) * s, x > 0, sqrt(x)", x, bias, 2.0)
+    y.sum().backward()
+    assert [it.data_ptr() for it in saved] == [x.data_ptr(), bias.data_ptr()]
+    assert (positive.requires_grad, unused.requires_grad) == (False, True)
+    torch.testing.assert_close(x.grad, torch.autograd.grad((F.silu(x + bias) * 2).sum(), x)[0])
+
+
+def test_writes_are_tracked_or_refused(tensor):
+    weight, x = tensor(5, grad=True), tensor(5)
+    for _ in range(2):
+        y = weight * x
+        rk.add(x, 1, out=x)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+    before = weight.detach().clone()
+    with torch.no_grad():
+        rk.mul(weight, 2, out=weight)
+    for operand, out in ((weight, x), (x, weight), (weight, weight)):
+        with refused(ValueError, "no_grad"):
+            rk.mul(operand, 2, out=out)
+    assert_equal(weight.detach(), before * 2)
+
+
+def test_complex_gradients_are_refused_by_name(tensor):
+    with refused(TypeError, "complex"):
+        rk.abs(tensor(3, dtype=torch.complex64, grad=True)).sum().backward()
+
+
+def test_inside_torch_compile(tensor, target):
+    kernel = rk.fuse("silu(a) * b")
+
+    def model(x, fused):
+        return fused(x.sin(), x + 1).cos().sum()
+
+    compiled = torch.compile(model, backend="inductor" if target == "cuda" else "aot_eager")
+    for _ in range(2):
+        x = tensor(64, grad=True)
+        found, expected = compiled(x, kernel), model(x, lambda a, b: F.silu(a) * b)
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(torch.autograd.grad(found, x), torch.autograd.grad(expected, x))
+    doubled = torch.compile(lambda x: rk.apply("add", [x, x]) + rk.relu(x), backend="aot_eager")
+    assert_equal(doubled(x.detach()), (x + x + x.relu()).detach())
