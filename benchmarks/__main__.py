@@ -1,0 +1,104 @@
+"""Run the benchmarks, and write speed.md, speed.json and speed.png."""
+
+import argparse
+import dataclasses
+import importlib.metadata
+import json
+import platform
+from pathlib import Path
+
+from rich.progress import Progress
+
+import rtckern as rk
+from benchmarks import cpu, latency, report, sweep, throughput
+from benchmarks.contenders import PEERS, is_installed
+from benchmarks.timing import copy_rate
+from rtckern.targets.cuda import nvrtc
+from rtckern.targets.cuda.gpu import gpu
+
+GROUPS = {
+    "large": ("Large arrays, in µs", throughput.large),
+    "random": ("Random numbers, in µs", throughput.random_numbers),
+    "reductions": ("Reductions, in µs", throughput.reductions),
+    "training": ("Forward plus backward, in µs", throughput.training),
+    "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
+    "call": ("One small call, in µs", latency.small_calls),
+    "fused-call": ("One small fused call, in µs", latency.small_fused_calls),
+    "first-call": ("First calls, in ms", latency.first_calls),
+    "host": ("Host arrays through the GPU, in ms", latency.host_round_trip),
+    "cpu": ("The CPU target, in ms", cpu.cpu_target),
+    "sweep": ("Other layouts, as time over the floor", sweep.sweep),
+}
+
+
+@dataclasses.dataclass
+class Run:
+    peers: list
+    rate: float | None  # bytes a microsecond
+    seed: int
+
+    def has(self, module):
+        return any(peer.module == module for peer in self.peers)
+
+
+def _machine(run):
+    versions = importlib.metadata.packages_distributions()
+    names = ["numpy", *dict.fromkeys(peer.module for peer in run.peers)]
+    words = [f"{name} {importlib.metadata.version(versions[name][0])}" for name in names]
+    if run.rate:
+        words[:0] = (
+            gpu(0).model,
+            f"copy rate {run.rate / 1000:,.0f} GB/s",
+            "NVRTC {}.{}".format(*nvrtc.library().version),
+        )
+    return ", ".join([*words, f"Python {platform.python_version()}"])
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument(
+        "--peers", nargs="*", choices=[it.name for it in PEERS], help="default: all installed"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep's sizes")
+    parser.add_argument("--out", type=Path, default=Path("results"))
+    options = parser.parse_args()
+
+    has_gpu = rk.default_device() != "cpu"
+    peers = [
+        it
+        for it in PEERS
+        if is_installed(it.module) and (options.peers is None or it.name in options.peers)
+    ]
+    run = Run(peers if has_gpu else [], copy_rate() if has_gpu else None, options.seed)
+    results, sections = {}, [_machine(run) + "."]
+    options.out.mkdir(parents=True, exist_ok=True)
+    with Progress(transient=True) as progress:
+        for name in progress.track(options.only if has_gpu else ["cpu"], description="Groups"):
+            title, measure = GROUPS[name]
+            results[name] = list(progress.track(measure(run), description=title))
+            if results[name]:
+                notes = [
+                    f"- {who} has no time for {row.name}: {why}"
+                    for row in results[name]
+                    for who, why in row.skipped.items()
+                ]
+                sections.append(
+                    "\n\n".join(
+                        filter(
+                            None, [f"### {title}", report.table(results[name]), "\n".join(notes)]
+                        )
+                    )
+                )
+                print(sections[-1], end="\n\n", flush=True)
+            (options.out / "speed.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+            data = json.dumps(
+                {"machine": sections[0], **results}, default=dataclasses.asdict, indent=1
+            )
+            (options.out / "speed.json").write_text(data, encoding="utf-8")
+    if "large" in results:
+        report.chart(results["large"], gpu(0).model, options.out / "speed.png")
+    print(sections[0])
+
+
+main()

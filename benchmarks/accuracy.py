@@ -1,0 +1,66 @@
+"""Measure every approximate op's worst error in ULP, per dtype and target, as a Markdown table."""
+
+import argparse
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+from tests import ulps
+from tests.helpers import BF16, FLOATS
+from tests.oracles import APPROXIMATE
+
+DTYPES = [FLOATS[0], BF16, *FLOATS[1:]]
+
+
+def _measure(device, name, counts):
+    os.environ["RTCKERN_DEVICE"] = device
+    dtypes = DTYPES[-1:] if name == "float_power" else DTYPES
+    return {
+        dtype: ulps.measure([name], dtype, counts[dtype.itemsize == 8])[name] for dtype in dtypes
+    }
+
+
+def _row(name, by_device):
+    oracle, cells = APPROXIMATE[name], []
+    for dtype in DTYPES:
+        cells.append(
+            " / ".join(f"{found[dtype].ulps:.0f}" for found in by_device if dtype in found)
+        )
+    note = ""
+    if oracle.cancels:
+        worst = [max(it[dtype].absolute for it in by_device) for dtype in DTYPES[2:]]
+        scaled = [
+            [f"{it * eps:.1e}" for it, eps in zip(pair, (2**-23, 2**-52), strict=True)]
+            for pair in (oracle.absolute, worst)
+        ]
+        note = f"{oracle.note}: {', '.join(scaled[0])} (measured {', '.join(scaled[1])})"
+    return f"| `{name}` | {' | '.join(cells)} | {oracle.ulps[0]}, {oracle.ulps[1]} | {note} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
+    parser.add_argument(
+        "--devices", nargs="+", default=None, help="default: cuda if there is one, and cpu"
+    )
+    parser.add_argument(
+        "--points", type=int, nargs=2, default=(1_000_000, 8000), metavar=("FLOAT32", "FLOAT64")
+    )
+    options = parser.parse_args()
+    from rtckern.targets.cuda import driver
+
+    devices = options.devices or ["cuda"] * (driver.absence() is None) + ["cpu"]
+    print(
+        f"| Op ({' / '.join(devices)}) | {' | '.join(map(str, DTYPES))} | Bound: float32, float64 | Or an absolute bound |"
+    )
+    print("|---|--:|--:|--:|--:|--:|---|")
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        jobs = {
+            name: [pool.submit(_measure, it, name, options.points) for it in devices]
+            for name in APPROXIMATE
+        }
+        for name, futures in jobs.items():
+            print(_row(name, [future.result() for future in futures]), flush=True)
+
+
+if __name__ == "__main__":
+    main()

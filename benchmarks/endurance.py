@@ -1,0 +1,90 @@
+"""Long runs and large expressions: memory must stay flat, and our own time grow in step."""
+
+import argparse
+import gc
+import random
+import sys
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+
+import rtckern as rk
+from rtckern.targets.cuda.driver import call
+from rtckern.targets.cuda.gpu import gpus_in_use
+
+_SLACK_MIB = 24  # of growth over the second half of a run
+_DISTINCT_SHAPES = 3000  # several times what a kernel remembers
+
+
+def _memory():
+    """The process's resident memory and its pools' on the GPU, in MiB."""
+    gc.collect()
+    rk.synchronize()
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+    return np.array([resident, sum(it.pool.idle_bytes for it in gpus_in_use())]) / 2**20
+
+
+def _gpu_memory_in_use():
+    for each in gpus_in_use():
+        with each.context.current():
+            free, total = call("cuMemGetInfo")
+        return f"; the GPU has {(total - free) / 2**20:.0f} MiB in use"
+    return ""
+
+
+def _stays_flat(name, count, step):
+    readings = []
+    for half in (range(count // 2), range(count // 2, count)):
+        for number in half:
+            step(number)
+        readings.append((_memory(), _gpu_memory_in_use()))
+    growth = readings[1][0] - readings[0][0]
+    is_flat = bool((growth < _SLACK_MIB).all())
+    print(f"{count:,} {name}: {'flat' if is_flat else 'GROWING'}")
+    for when, (memory, note) in zip(("half way", "at the end"), readings, strict=True):
+        print(f"  {when}: host {memory[0]:.1f} MiB, pool {memory[1]:.1f} MiB{note}")
+    return is_flat
+
+
+def _scaling():
+    for nodes in (100, 1000, 10_000):
+        text = "t = x\n" + "t = sin(t) * x\n" * (nodes // 2 - 1)
+        start = time.perf_counter()
+        rk.fuse(text).source("float32")
+        seconds = time.perf_counter() - start
+        tracemalloc.start()
+        rk.fuse(text).source("float32")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"{nodes:,} nodes, text to source: {1000 * seconds:.1f} ms, {peak / 2**20:.2f} MiB")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.endurance", description=__doc__)
+    parser.add_argument("--calls", type=int, default=1_000_000)
+    parser.add_argument("--kernels", type=int, default=4000)
+    parser.add_argument("--distinct", type=int, default=3, help="of the kernels; each is compiled")
+    options = parser.parse_args()
+    x, kernel, sizes = rk.uniform(_DISTINCT_SHAPES), rk.fuse("x * s + 1"), random.Random(0)
+    view = x
+
+    def one_call(number):
+        nonlocal view
+        view = view if number % 20 else x[: sizes.randrange(_DISTINCT_SHAPES)]
+        kernel(view, number / 7)
+
+    def one_kernel(number):
+        rk.fuse(f"x + {number % options.distinct}")(x)
+
+    flat = [
+        _stays_flat("calls", options.calls, one_call),
+        _stays_flat("kernels", options.kernels, one_kernel),
+    ]
+    _scaling()
+    sys.exit(not all(flat))
+
+
+if __name__ == "__main__":
+    main()

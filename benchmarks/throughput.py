@@ -1,0 +1,159 @@
+"""Large arrays: the time of each contender, beside the floor that the memory sets."""
+
+import ml_dtypes
+import numpy as np
+from scipy import stats
+
+import rtckern as rk
+from benchmarks import workloads
+from benchmarks.contenders import NUMPY, OURS, to_torch, torch_namespace
+from benchmarks.timing import Row, microseconds
+
+_SAMPLES = 20_000
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple | list) else (results,)
+
+
+def _widened(values):
+    return values if values.dtype.kind in "iuc" else values.astype(np.float64)
+
+
+class Check:
+    """NumPy's answer in double precision, at random elements and at both ends."""
+
+    def __init__(self, workload, arrays):
+        operands = workload.views(*(array.to_numpy() for array in arrays))
+        self.spots = ...
+        if not workload.reduces:
+            operands = np.broadcast_arrays(*operands)
+            size = operands[0].size
+            flat = np.append(np.random.default_rng(0).integers(size, size=_SAMPLES), [0, size - 1])
+            self.spots = np.unravel_index(flat, operands[0].shape)
+        self.expected = as_tuple(
+            workload.function(NUMPY, *(_widened(it[self.spots]) for it in operands))
+        )
+
+    def verify(self, results, ulps):
+        for result, expected in zip(as_tuple(results), self.expected, strict=True):
+            own = result if isinstance(result, rk.DeviceArray) else rk.to_device(result)
+            actual, expected = own.to_numpy()[self.spots], _widened(np.asarray(expected))
+            epsilon = 0 if actual.dtype.kind in "iu" else float(ml_dtypes.finfo(actual.dtype).eps)
+            allowed = min(epsilon * (ulps if actual.itemsize < 4 else 100 * ulps), 0.2)
+            np.testing.assert_allclose(
+                _widened(actual), expected, allowed, allowed * np.abs(expected).mean()
+            )
+
+
+def measure(workload, contenders, rate, calls=30):
+    arrays = [data.make(seed) for seed, data in enumerate(workload.data)]
+    row, check = Row(workload.name), Check(workload, arrays)
+    for contender in contenders:
+        try:
+            call = contender.bind(workload, arrays)
+            results = call()
+            check.verify(results, ulps=1 if contender.name.startswith("rtckern") else 16)
+        except Exception as error:
+            if contender.name.startswith("rtckern"):
+                raise
+            row.skipped[contender.name] = f"{type(error).__name__}: {str(error).strip()[:80]}"
+            continue
+        if contender is OURS and rate:
+            row.floor = sum(array.nbytes for array in (*arrays, *as_tuple(results))) / rate
+        del results
+        row.times[contender.name] = microseconds(call, calls, wait=contender.wait)
+    return row
+
+
+def large(run):
+    return (measure(it, [OURS, *run.peers], run.rate) for it in workloads.LARGE)
+
+
+def reductions(run):
+    # cupy.fuse takes 50 ms on the first of these.
+    return (measure(it, [OURS, *run.peers], run.rate, calls=20) for it in workloads.REDUCTIONS)
+
+
+def other_dtypes(run):
+    return (measure(it, [OURS, *run.peers], run.rate) for it in workloads.OTHER_DTYPES)
+
+
+def random_numbers(run):
+    count = 2**26
+    x = rk.gaussian(count, seed=0)
+    cases = [
+        (
+            "rrelu training with its noise, f32",
+            3,
+            lambda: rk.rrelu(x, training=True, seed=1, return_noise=True),
+        ),
+        ("uniform fill, f32", 1, lambda: rk.uniform(out=x, seed=1)),
+        ("gaussian fill, f32", 1, lambda: rk.gaussian(out=x, seed=1)),
+    ]
+    y, noise = (it[:_SAMPLES].to_numpy() for it in cases[0][2]())
+    np.testing.assert_array_equal(y, x[:_SAMPLES].to_numpy() * noise)
+    samples = [(noise[y < 0], stats.uniform(1 / 8, 1 / 3 - 1 / 8))]
+    samples += [
+        (it[2]()[-_SAMPLES:].to_numpy(), law)
+        for it, law in zip(cases[1:], (stats.uniform(), stats.norm()), strict=True)
+    ]
+    assert all(stats.kstest(values, law.cdf).pvalue > 1e-3 for values, law in samples)
+
+    torch_calls = [None] * 3
+    if run.has("torch"):
+        import torch
+
+        tensor = to_torch(x.copy())
+        torch_calls = [lambda: torch.rrelu(tensor, training=True), tensor.uniform_, tensor.normal_]
+    for (name, arrays, ours), theirs in zip(cases, torch_calls, strict=True):
+        times = {"rtckern": microseconds(ours)} | (
+            {"torch": microseconds(theirs)} if theirs else {}
+        )
+        yield Row(name, times, arrays * x.nbytes / run.rate)
+
+
+def training(run):
+    """Forward plus backward through autograd. The floor counts each array once a direction."""
+    if not run.has("torch"):
+        return
+    import torch
+
+    m = torch_namespace()
+    cases = [
+        (
+            "SwiGLU, bf16",
+            "silu(a) * b",
+            lambda a, b: m.silu(a) * b,
+            (8192, 11008),
+            (8192, 11008),
+            8,
+        ),
+        ("bias + GELU, bf16", "gelu(a + b)", lambda a, b: m.gelu(a + b), (16384, 8192), (8192,), 5),
+    ]
+    for name, text, eager, shape, other_shape, arrays in cases:
+        a, b, g = (
+            torch.randn(it, device="cuda", dtype=torch.bfloat16)
+            for it in (shape, other_shape, shape)
+        )
+        a.requires_grad_(), b.requires_grad_()
+        expected = torch.autograd.grad(eager(a.float(), b.float()), (a, b), g.float())
+        row = Row(name, floor=arrays * a.nbytes / run.rate)
+        functions = {
+            "rtckern": rk.fuse(text),
+            "torch": eager,
+            "torch.compile": torch.compile(eager, dynamic=False),
+        }
+        for contender, function in functions.items():
+
+            def step(function=function, a=a, b=b, g=g):
+                return torch.autograd.grad(function(a, b), (a, b), g)
+
+            slack = 1 if contender == "rtckern" else 16
+            for found, wanted in zip(step(), expected, strict=True):
+                scale = 2**-7 * slack
+                torch.testing.assert_close(
+                    found, wanted, rtol=scale, atol=scale * wanted.abs().mean().item()
+                )
+            row.times[contender] = microseconds(step)
+        yield row

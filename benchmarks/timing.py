@@ -1,0 +1,42 @@
+"""How everything is timed, and the memory's own speed."""
+
+import statistics
+import time
+from dataclasses import dataclass, field
+
+import rtckern as rk
+from rtckern.targets.cuda.driver import call
+from rtckern.targets.cuda.gpu import gpu
+
+
+@dataclass
+class Row:
+    name: str
+    times: dict[str, float] = field(default_factory=dict)  # by contender
+    floor: float | None = None
+    skipped: dict[str, str] = field(default_factory=dict)  # why a contender has no time
+
+
+def microseconds(function, calls=30, rounds=5, wait=lambda result: None):
+    """The median, over rounds, of the wall clock per call when calls run back to back."""
+    times = []
+    for _ in range(rounds + 1):
+        rk.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = function()
+        wait(result)
+        rk.synchronize()
+        times.append((time.perf_counter() - start) / calls)
+    return 1e6 * statistics.median(times[1:])
+
+
+def copy_rate():
+    """Bytes read and written per microsecond by the driver's device-to-device copy."""
+    size = 1 << 30
+    source, target = rk.uniform(size, 0, 256, dtype="uint8"), rk.empty(size, "uint8")
+    with gpu(0).context.current():
+        each = microseconds(
+            lambda: call("cuMemcpyDtoDAsync", target._pointer, source._pointer, size, 0)
+        )
+    return 2 * size / each
