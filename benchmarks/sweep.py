@@ -122,9 +122,9 @@ def _verify(text, operands, result):
     """Against NumPy, on the first and the last entries along the result's longest axis."""
     if "amax" in text:
         axis = eval(text.partition("=")[2][:-1])
-        np.testing.assert_array_equal(
-            result.to_numpy(), operands[0].to_numpy().astype("f4").max(axis)
-        )
+        values = operands[0].to_numpy()
+        as_bits = values.view(f"u{values.itemsize}")  # ordered as the values are, and quicker
+        np.testing.assert_array_equal(result.to_numpy().view(as_bits.dtype), as_bits.max(axis))
         return
     longest = int(np.argmax(result.shape)) - result.ndim
     for end in (slice(5), slice(-5, None)):

@@ -2,7 +2,8 @@
 
 from typing import Any as _Any
 
-from rtckern import cache, user_ops as _user_ops
+from rtckern import cache
+from rtckern import user_ops as _user_ops
 from rtckern.api import apply, compile, list_ops, source
 from rtckern.arrays.creation import default_device, empty, from_pointer, synchronize, to_device
 from rtckern.arrays.device_array import DeviceArray

@@ -1,5 +1,6 @@
-"""What the code generator hands to a compiler, and what comes back."""
+"""What the code generator hands to a target, and what a compiler hands back."""
 
+import struct
 from typing import NamedTuple, Protocol
 
 
@@ -7,6 +8,15 @@ class SourceText(NamedTuple):
     text: str
     entry: str
     fast_math: bool
+
+
+class Grid(NamedTuple):
+    """How to launch a kernel. Its one parameter is a call's values, packed, and then `fixed`."""
+
+    blocks: int
+    threads: int
+    packing: struct.Struct
+    fixed: bytes
 
 
 class Binary(NamedTuple):

@@ -275,7 +275,7 @@ def test_the_argument_block_has_the_kernels_size():
     for plan in planner._plans.values():
         for launch in plan_launches(plan.passes, plan.forms)[0]:
             _, size = call("cuFuncGetParamInfo", planner._function(launch, gpu(0)).handle, 0)
-            assert size == launch.packing.size + len(launch.fixed)
+            assert size == launch.grid.packing.size + len(launch.grid.fixed)
 
 
 def test_host_arrays_go_through_in_chunks(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from rtckern.arrays.view import Allocator, Library, View, form_at
+from rtckern.arrays.view import Allocator, Guard, Library, View, form_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, OutOfMemory
 from rtckern.shapes import VECTOR_BYTES, Form, dense_form
@@ -15,21 +15,18 @@ from rtckern.targets.cuda.gpu import gpu
 from rtckern.targets.cuda.streams import read_stream
 
 
-def _probe(array: Any) -> tuple[Hashable, int]:
-    data = array.data
-    pointer = data.ptr
-    return (
-        array.shape,
-        array.strides,
-        array.dtype,
-        data.device_id,
-        pointer % VECTOR_BYTES,
-    ), pointer
+def _expected(array: Any) -> Hashable:
+    return array.shape, array.strides, array.dtype, array.data.device_id
 
 
 class CupyLibrary(Library):
     name = "CuPy"
-    probe = staticmethod(_probe)
+    guard = Guard(
+        probe=lambda array: (_expected(array), array.data.ptr % VECTOR_BYTES),
+        expected=_expected,
+        test="({array}.shape, {array}.strides, {array}.dtype, {array}.data.device_id) == {expected}",
+        address="{array}.data.ptr",
+    )
 
     def view(self, array: Any) -> View:
         if not array.dtype.isnative:

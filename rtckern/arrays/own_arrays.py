@@ -1,21 +1,25 @@
 """The adapter for DeviceArray."""
 
-from collections.abc import Hashable
+from operator import attrgetter
 from typing import Any
 
 from rtckern.arrays.device_array import DeviceArray, Placement, empty_array
-from rtckern.arrays.view import Allocator, Library, View
+from rtckern.arrays.view import Allocator, Guard, Library, View
 from rtckern.shapes import Form
 from rtckern.targets.base import Device
 
-
-def _probe(array: DeviceArray) -> tuple[Hashable, int]:
-    return array._placement if array._block.marker is None else None, array._pointer
+_placement = attrgetter("_placement")
 
 
 class OwnLibrary(Library):
     name = "DeviceArray"
-    probe = staticmethod(_probe)
+    guard = Guard(
+        probe=_placement,
+        expected=_placement,
+        test="{array}._placement is {expected} and {array}._block.marker is None",
+        address="{array}._pointer",
+        covers_address=True,
+    )
 
     def view(self, array: DeviceArray) -> View:
         placement, block = array._placement, array._block

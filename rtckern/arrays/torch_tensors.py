@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from rtckern.arrays.view import Allocator, Library, View, form_at
+from rtckern.arrays.view import Allocator, Guard, Library, View, form_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, OutOfMemory
 from rtckern.shapes import VECTOR_BYTES, Form
@@ -16,22 +16,31 @@ from rtckern.targets.cuda.gpu import gpu
 _is_grad_enabled = torch.is_grad_enabled
 
 
-def _probe(tensor: Any) -> tuple[Hashable, int]:
-    pointer, dtype = tensor.data_ptr(), tensor.dtype
-    if (
-        not pointer
-        or tensor.is_neg()
-        or (dtype.is_complex and tensor.is_conj())
-        or (tensor.requires_grad and _is_grad_enabled())
-    ):
-        return None, 0
-    key = tensor.shape, tensor.stride(), dtype, tensor.get_device(), pointer % VECTOR_BYTES
-    return key, pointer
+def _probe(tensor: Any) -> Hashable:
+    kind = type(tensor), tensor.dtype, tensor.get_device(), tensor.requires_grad
+    return kind, tensor.shape, tensor.stride(), tensor.data_ptr() % VECTOR_BYTES
+
+
+def _matcher(tensor: Any) -> Callable[[Any], bool]:
+    """Dynamo's guard compares, in one native call, the type, dtype, device, sizes, strides,
+    requires_grad, and the dispatch keys, which tell of lazy views and of exotic layouts."""
+    sizes = {"dynamic_dims_sizes": [[*tensor.shape]], "dynamic_dims_strides": [[*tensor.stride()]]}
+    matches = torch._C._dynamo.guards.TensorGuards(tensor, **sizes).check
+    if tensor.requires_grad:  # this call runs under no_grad, and so must its repeats
+        return lambda other: not _is_grad_enabled() and matches(other)
+    return matches
 
 
 class TorchLibrary(Library):
     name = "torch"
-    probe = staticmethod(_probe)
+    guard = Guard(
+        probe=_probe,
+        expected=_matcher,
+        test="{expected}({array})",
+        address="{array}.data_ptr()",
+        precondition="forward_ad._current_level < 0",
+        names={"forward_ad": torch.autograd.forward_ad},
+    )
 
     def view(self, array: Any) -> View:
         _refuse_exotic(array)
@@ -42,7 +51,7 @@ class TorchLibrary(Library):
         form = form_at(pointer, tensor.shape, [n * dtype.itemsize for n in tensor.stride()], dtype)
         if form.size and not pointer:
             raise BadType("the tensor has no memory of its own")
-        view = View(tensor, pointer, form, None, self, reason)
+        view = View(tensor, pointer, form, None, self, reason, is_direct=tensor is array)
         view.needs_gradient = array.requires_grad and _is_grad_enabled()
         if tensor.is_cuda:
             view.device = gpu(tensor.get_device())

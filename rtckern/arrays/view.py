@@ -1,10 +1,10 @@
 """Any library's array as an address and a form, and what an adapter for a library must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,21 @@ from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 # Makes a fresh array, and returns it with its address.
 Allocator = Callable[[], tuple[Any, int]]
 
-# Reads an operand for a repeated call: a key to all that the earlier call's decisions rested on,
-# or None if they may not be reused, and the operand's address or value.
-Probe = Callable[[Any], tuple[Hashable, Any]]
+# A key under which to look for an earlier call on a like operand. It is a hint: guards decide.
+Probe = Callable[[Any], Hashable]
+
+
+class Guard(NamedTuple):
+    """How a repeated call makes sure that an array is like the first call's. The texts are
+    Python, over `{array}`, its `{expected}`, and `names`."""
+
+    probe: Probe
+    expected: Callable[[Any], Any]
+    test: str
+    address: str
+    covers_address: bool = False  # whether `test` also vouches for the address's alignment
+    precondition: str = ""
+    names: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass(slots=True)
@@ -32,6 +44,7 @@ class View:
     block: Block | None = None
     borrowed: Any = None  # to keep alive until the kernel has run
     needs_gradient: bool = False
+    is_direct: bool = True  # false if `array` is a copy of what the user passed
 
     @property
     def is_plain(self) -> bool:
@@ -47,7 +60,7 @@ class View:
 
 class Library(ABC):
     name: str
-    probe: Probe | None = None
+    guard: Guard | None = None  # without one, every call takes the full path
     keeps_memory_order = True
 
     @abstractmethod

@@ -20,12 +20,18 @@ class Output(NamedTuple):
     reducer: Reducer | None = None
 
 
+class Stream(NamedTuple):
+    type: str  # C, short of its last template argument
+    position: int  # the input that counts positions
+    keys: frozenset[int]  # the inputs that the seed and the offset come from
+
+
 class Body(NamedTuple):
     name: str
     comment: tuple[str, ...]
     inputs: tuple[Input, ...]
     arguments: tuple[Input, ...]
-    streams: tuple[str, ...]  # declarations of the random streams
+    streams: tuple[Stream, ...]
     statements: tuple[str, ...]
     outputs: tuple[Output, ...]
     helpers: tuple[str, ...] = ()
@@ -65,14 +71,17 @@ class Statements:
         arguments: Mapping[int, int],
     ) -> None:
         self.lines: list[str] = []
-        self.streams: list[str] = []
+        self.streams: list[Stream] = []
         self.helpers: dict[str, None] = {}
         self.names: dict[int, str] = {}
         self._steps = steps
         self._inputs = inputs
         self._temporaries = 0
+        self._sources: dict[int, frozenset[int]] = {}  # the inputs that each step depends on
         for place in order:
             step = steps[place]
+            feeding = [{inputs[place]}] if place in inputs else map(self._sources.get, step.reads)
+            self._sources[place] = frozenset().union(*filter(None, feeding))
             if place in inputs:
                 self._declare(place, f"x{inputs[place]}", f"in{inputs[place]}[lane]")
             elif place in arguments:
@@ -104,7 +113,9 @@ class Statements:
         code = PLACEHOLDER.sub(lambda found: self.names[step.args[int(found[1])]], code)
         if step.kind is Kind.DRAW:
             stream = f"stream{len(self.streams)}"
-            self.streams.append(f"{step.helper} {stream};")
+            *keys, position = step.args
+            sources = frozenset().union(*(self._sources[key] for key in keys))
+            self.streams.append(Stream(step.helper, self._inputs[position], sources))
             return f"{stream}.{code}"
         if step.helper:
             self.helpers[step.helper] = None

@@ -17,18 +17,14 @@ from rtckern.dtypes import FLOAT32, FLOAT64
 from rtckern.errors import BadValue
 from rtckern.limits import MAX_PARAMETER_BYTES
 from rtckern.shapes import Form, dense_form, memory_order, strides_within
+from rtckern.source_text import Grid
 
 
 class Launch(NamedTuple):
-    """One kernel launch. Its parameter is the values in `slots`, packed, and then `fixed`."""
-
     body: Body
     loop: Loop
-    blocks: int
-    threads: int
-    slots: tuple[int, ...]
-    packing: struct.Struct
-    fixed: bytes
+    grid: Grid
+    slots: tuple[int, ...]  # of the values that the grid packs
 
 
 def plan_launches(
@@ -111,4 +107,4 @@ def _launch(work: Pass, layout: Layout) -> Launch:
             "use fewer operands, or make some of them contiguous"
         )
     slots = (*(access.slot for access in pointers), *work.arguments)
-    return Launch(body, layout.loop, layout.blocks, THREADS, slots, packing, fixed)
+    return Launch(body, layout.loop, Grid(layout.blocks, THREADS, packing, fixed), slots)

@@ -68,6 +68,7 @@ class Loop(NamedTuple):
     lanes: tuple[tuple[str, Lanes], ...]
     fields: tuple[Field, ...]
     variant: str = ""
+    repeating: tuple[str, ...] = ()  # the inputs that are the same for all of a thread's vectors
 
 
 class Layout(NamedTuple):
@@ -77,12 +78,13 @@ class Layout(NamedTuple):
 
 
 class LayoutBuilder:
-    def __init__(self, shape: Shape, ports: Sequence[Port]) -> None:
+    def __init__(self, shape: Shape, ports: Sequence[Port], overshoot: int = 0) -> None:
         spans = (
             sum(abs(stride) * size for stride, size in zip(port.strides, shape, strict=True))
             for port in ports
         )
-        self.index_bits = 32 if max(math.prod(shape), *spans) < _INDEX32_LIMIT else 64
+        self.index_bits = 32 if max(math.prod(shape) + overshoot, *spans) < _INDEX32_LIMIT else 64
+        self.repeating: tuple[str, ...] = ()
         self._fields: list[Field] = []
         self._values: list[int] = []
 
@@ -111,7 +113,9 @@ class LayoutBuilder:
     ) -> Layout:
         named = tuple((name.upper(), value) for name, value in constants.items())
         fields = tuple(self._fields)
-        loop = Loop(template, self.index_bits, named, tuple(lanes.items()), fields, variant)
+        loop = Loop(
+            template, self.index_bits, named, tuple(lanes.items()), fields, variant, self.repeating
+        )
         return Layout(loop, tuple(self._values), blocks)
 
 

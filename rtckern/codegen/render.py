@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from rtckern.codegen.body import Body
+from rtckern.codegen.body import Body, Stream
 from rtckern.codegen.layout import Lanes, Loop
 from rtckern.codegen.library import ENVIRONMENT, pieces_for
 from rtckern.codegen.tuning import THREADS
@@ -26,6 +26,7 @@ class _Array(NamedTuple):
     dtype: DType
     lanes: str
     is_located: bool  # whether it has strides, instead of being indexed by the element's number
+    repeats: bool
     label: str = ""
     is_counter: bool = False
     value: str = ""
@@ -51,10 +52,22 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
 
     def array(name: str, dtype: DType, **more: object) -> _Array:
         mode = lanes.get(name, Lanes.SAME).value
-        return _Array(name, dtype, mode, f"{name}_strides" in fields, **more)  # type: ignore[arg-type]
+        return _Array(
+            name, dtype, mode, f"{name}_strides" in fields, name in loop.repeating, **more
+        )  # type: ignore[arg-type]
 
     inputs = [array(f"in{n}", **it._asdict()) for n, it in enumerate(body.inputs)]
     outputs = [array(f"out{n}", **it._asdict()) for n, it in enumerate(body.outputs)]
+
+    def is_one_run(stream: Stream) -> bool:
+        """Whether a vector has adjacent positions, and one seed and offset."""
+        wanted = {stream.position: Lanes.ADJACENT} | dict.fromkeys(stream.keys, Lanes.SAME)
+        return stream.position not in stream.keys and all(
+            inputs[n].lanes == mode.value
+            and not (loop.variant in ("straddle", "short") and inputs[n].is_located)
+            for n, mode in wanted.items()
+        )
+
     entry = f"rk_{body.name}_{loop.template}"
     context = {
         "body": body,
@@ -64,6 +77,7 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         "outputs": outputs,
         "stores": [out for out in outputs if not out.reducer],
         "totals": [out for out in outputs if out.reducer],
+        "is_one_run": is_one_run,
         "entry": entry,
         "phases": _PHASES[loop.template],
     }

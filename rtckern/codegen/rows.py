@@ -7,6 +7,9 @@ from rtckern.codegen.layout import Layout, LayoutBuilder, Port, divide_up, lanes
 from rtckern.codegen.tuning import THREADS, Tuning
 from rtckern.shapes import Shape, dense_strides
 
+_VECTORS_A_LINE = 8
+_LEAST_ROUNDS = 32
+
 
 def plan_rows(
     shape: Shape, inputs: Sequence[Port], outputs: Sequence[Port], tuning: Tuning
@@ -16,7 +19,6 @@ def plan_rows(
     rows, and for each element if rows are `short`."""
     count, dense = math.prod(shape), dense_strides(shape, 1)
     ports = [*inputs, *outputs]
-    builder = LayoutBuilder(shape, ports)
     as_seen = {p.name: p._replace(strides=(1,)) if p.strides == dense else p for p in ports}
     located = [port for port in ports if port.strides != dense]
 
@@ -42,12 +44,31 @@ def plan_rows(
 
     head = min(head, count)
     vectors = (count - head) // width
+    unroll = tuning.unroll(width * sum(port.itemsize for port in inputs if port.is_streamed))
+    repeating = tuple(p.name for p in inputs if unroll > 1 and any(p.strides) and not p.strides[0])
+    pitch = _pitch(dense[0], width, vectors) if repeating else THREADS
+    rounds, rest = divmod(vectors, pitch * unroll)
+    threads = rounds * pitch + min(rest, pitch)
+
+    builder = LayoutBuilder(shape, ports, overshoot=2 * pitch * unroll)
+    builder.repeating = repeating
     builder.number(head=head, vectors=vectors, loose=count - vectors * width)
+    if repeating:
+        builder.extents("pitch", (1, pitch))
     if located:
         builder.extents("extents", shape)
     for port in located:
         builder.array(f"{port.name}_strides", port.strides)
-    unroll = tuning.unroll(width * sum(port.itemsize for port in inputs if port.is_streamed))
-    blocks = max(divide_up(vectors, THREADS * unroll), 1)
+    blocks = max(divide_up(threads, THREADS), 1)
     rank = {"rank": len(shape)} if located else {}
     return builder.finish("rows", blocks, lanes, variant, width=width, unroll=unroll, **rank)
+
+
+def _pitch(period: int, width: int, vectors: int) -> int:
+    """The distance between a thread's vectors. As a whole number of periods, it lets an input
+    that repeats along the outermost axis be loaded once. Where there is room, it is also a whole
+    number of cache lines."""
+    pitch = math.lcm(period, width) // width or 1
+    in_lines = math.lcm(pitch, _VECTORS_A_LINE)
+    pitch = in_lines if in_lines * _LEAST_ROUNDS <= vectors else pitch
+    return min(pitch * divide_up(THREADS, pitch), max(vectors, THREADS))

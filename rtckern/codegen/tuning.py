@@ -12,6 +12,9 @@ THREADS = 256
 # compiler slow.
 _LONG_BODY = 200
 
+# A kernel that loads nothing counts as loading this, so that its set-up is spread over vectors.
+_NOMINAL_LOAD = 8
+
 
 class Tuning(NamedTuple):
     width: int  # elements a vector
@@ -27,7 +30,7 @@ class Tuning(NamedTuple):
 
     def unroll(self, loaded_bytes: int, wanted: int | None = None) -> int:
         """Vectors a thread, when loading one of each input takes `loaded_bytes`."""
-        needed = -(-(wanted or self.bytes_in_flight) // (loaded_bytes or VECTOR_BYTES))
+        needed = -(-(wanted or self.bytes_in_flight) // (loaded_bytes or _NOMINAL_LOAD))
         return min(1 << (needed - 1).bit_length(), self.most_unroll)
 
 

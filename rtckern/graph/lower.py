@@ -245,8 +245,10 @@ class _Lowering:
         _, dtype = self._resolve(node._replace(dtype=node.dtype or like[0].dtype), [seed, offset])
         position = self.steps.add(Step(Kind.POSITION, INT64))
         steps = (self.steps.promoted(seed, UINT64), self.steps.promoted(offset, UINT64), position)
-        stream = f"{node.op.code['u']}<{'double' if dtype is FLOAT64 else 'float'}, {node.value}>"
-        step = self.steps.add(Step(Kind.DRAW, dtype, steps, "next($0, $1 + $2)", helper=stream))
+        stream = f"{node.op.code['u']}<{'double' if dtype is FLOAT64 else 'float'}, {node.value}"
+        step = self.steps.add(
+            Step(Kind.DRAW, dtype, steps, "next(lane, $0, $1 + $2)", helper=stream)
+        )
         if node.op.name == "rand" and dtype.is_narrow:  # it must not round up to 1
             code = f"fmin($0, step_towards<{dtype.storage}>(1.0f, 0.0f))"
             step = self.steps.compute(dtype, code, step)

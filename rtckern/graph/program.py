@@ -19,7 +19,7 @@ class Kind(enum.Enum):
     ARGUMENT = enum.auto()  # a launch argument; `slot` counts the program's arguments
     LITERAL = enum.auto()
     COMPUTE = enum.auto()
-    DRAW = enum.auto()  # computed through a random stream, whose C type is `helper`
+    DRAW = enum.auto()  # computed through a random stream, whose C type begins as `helper`
     POSITION = enum.auto()  # the element's place in C order, or along `axis`
     COUNT = enum.auto()  # the number of elements along `axis`
     REDUCE = enum.auto()

@@ -16,13 +16,12 @@ from rtckern.runtime.memo import remember
 from rtckern.runtime.operands import (
     Site,
     find_site,
-    is_host_scalar,
     read_operand,
     read_out,
     with_host_scalars,
 )
 from rtckern.runtime.plan import Plan, Planner
-from rtckern.runtime.shortcut import PROBES, Shortcut, make_shortcut
+from rtckern.runtime.shortcut import PROBES, Shortcut, make_shortcut, no_shortcut
 
 _modules = sys.modules
 
@@ -36,6 +35,7 @@ class Dispatcher:
         self.planner = Planner(graph, fast_math)
         self._arity = len(graph.operands)
         self._shortcuts: dict[Hashable, Shortcut] = {}
+        self._latest: Shortcut = no_shortcut  # the last one taken without keywords
         self._gradients: dict[Hashable, Dispatcher] = {}
 
     def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -43,26 +43,20 @@ class Dispatcher:
         if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             # Dynamo cannot follow raw pointers, so it is told to run the call as it is.
             return _modules["torch"].compiler.disable(self.call)(operands, keywords)
+        if not keywords and (results := self._latest(operands, ())) is not None:
+            return results
         if len(operands) != self._arity:
             operands = self.signature.bind(operands, keywords)
-        key: list[Any] = []
-        values = []
-        outs: Sequence[Any] = ()
         try:
-            if keywords:
-                key, outs = _split_keywords(keywords)
-            for operand in (*operands, *outs) if outs else operands:
-                kind, value = PROBES[type(operand)](operand)
-                key.append(kind)
-                values.append(value)
-            shortcut = self._shortcuts[tuple(key)]
+            key, outs = _key_and_outs(operands, keywords)
+            shortcut = self._shortcuts[key]
         except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without strides
-            pass
-        else:
-            results = shortcut(values, outs)
-            if results is not None:
-                return results
-        return self._call_in_full(operands, keywords)
+            shortcut, outs = no_shortcut, ()
+        if (results := shortcut(operands, outs)) is None:
+            return self._call_in_full(operands, keywords)
+        if not keywords:
+            self._latest = shortcut
+        return results
 
     def gradient(self, wrt: tuple[str, ...], unused: tuple[int, ...] = ()) -> "Dispatcher":
         if (found := self._gradients.get((wrt, unused))) is None:
@@ -88,9 +82,13 @@ class Dispatcher:
             out.library.note_write([out.array])
         pairs = zip(options.outs, results, strict=True)
         arrays = [site.library.publish(view) if out is None else out for out, view in pairs]
-        is_uniform = views and all(view.library is site.library for view in views)
-        is_repeatable = is_uniform and not site.is_host and not any(map(is_host_scalar, views))
-        return arrays, plan if is_repeatable and options.stream is None else None, site
+        is_repeatable = (
+            site.library.guard is not None
+            and options.stream is None
+            and bool(views)
+            and all(it.library is site.library and it.device and it.is_direct for it in views)
+        )
+        return arrays, plan if is_repeatable else None, site
 
     def _call_in_full(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         self.signature.refuse_strays(keywords)
@@ -109,25 +107,29 @@ class Dispatcher:
     def _leave_shortcut(
         self, operands: Sequence[Any], keywords: dict[str, Any], plan: Plan, site: Site
     ) -> None:
-        key, outs = _split_keywords(keywords) if keywords else ([], ())
-        for operand in (*operands, *outs):
-            if library_of(operand) is site.library and site.library.probe is not None:
-                PROBES[type(operand)] = site.library.probe
-            probe = PROBES.get(type(operand))
-            key.append(probe(operand)[0] if probe else None)
-        is_hashable = not any(
-            isinstance(value, list) for name, value in keywords.items() if name != "out"
-        )
-        if is_hashable and all(kind is not None for kind in key):
-            routine = self.planner.routine(plan, site.device)
-            shortcut = make_shortcut(plan, routine, site, has_outs=bool(outs))
-            remember(self._shortcuts, tuple(key), shortcut)
+        assert site.library.guard is not None
+        for array in (*operands, *_outs(keywords)):
+            if library_of(array) is site.library:
+                PROBES[type(array)] = site.library.guard.probe
+        try:
+            key, outs = _key_and_outs(operands, keywords)
+            hash(key)
+        except (KeyError, TypeError):  # such as a seed of None, or a list for a keyword
+            return
+        routine = self.planner.routine(plan, site.device)
+        remember(self._shortcuts, key, make_shortcut(plan, routine, site, operands, outs))
 
 
-def _split_keywords(keywords: dict[str, Any]) -> tuple[list[Any], Sequence[Any]]:
-    """The start of a shortcut's key, and the `out=` arrays."""
+def _key_and_outs(
+    operands: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Hashable, Sequence[Any]]:
+    outs = _outs(keywords)
+    key = [PROBES[type(it)](it) for it in (*operands, *outs)]
+    if len(keywords) > bool(outs):
+        key += [item for item in keywords.items() if item[0] != "out"]
+    return tuple(key), outs
+
+
+def _outs(keywords: dict[str, Any]) -> Sequence[Any]:
     out = keywords.get("out")
-    outs = () if out is None else out if type(out) in (tuple, list) else (out,)
-    if out is not None and len(keywords) == 1:
-        return [], outs
-    return [item for item in keywords.items() if item[0] != "out"], outs
+    return () if out is None else out if isinstance(out, tuple | list) else (out,)

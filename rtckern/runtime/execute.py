@@ -64,8 +64,7 @@ def execute(
             [view.stream for view in views if view.stream is not None],
             [view.borrowed for view in views if view.borrowed is not None],
         ):
-            for launch in routine.launchers:
-                launch(values, site.stream)
+            routine.run(values, site.stream)
     return Outcome(results, plan)
 
 
@@ -110,7 +109,7 @@ def _empty(form: Form, site: Site) -> View:
     """A temporary. A library that has streams also keeps it safe on them, and within graphs."""
     if site.is_host:
         return NUMPY.empty(form, None, site.stream)
-    library = site.library if site.library.probe else OWN
+    library = site.library if site.library.guard else OWN
     return library.empty(form, site.device, site.stream)
 
 

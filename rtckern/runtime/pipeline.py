@@ -159,8 +159,7 @@ class _Pipeline:
                     outputs.append((chunk, pinned))
         values += self._arguments + [lane.address + offset for offset in offsets[len(forms) : -1]]
         lane.send(0, offsets[first_output])
-        for launch in routine.launchers:
-            launch(values, lane.stream)
+        routine.run(values, lane.stream)
         lane.receive(offsets[first_output], offsets[len(forms)])
         for chunk, pinned in outputs:
             np.copyto(chunk, pinned)

@@ -17,7 +17,7 @@ from rtckern.runtime.memo import remember
 from rtckern.runtime.overlap import find_hazards, overlaps_itself
 from rtckern.shapes import Form, Shape, broadcast, dense_form, memory_order, strides_within
 from rtckern.source_text import SourceText
-from rtckern.targets.base import Device, Function, Grid, Launcher
+from rtckern.targets.base import Device, Function, Launcher
 
 
 class Request(NamedTuple):
@@ -35,8 +35,12 @@ class Request(NamedTuple):
 class Routine(NamedTuple):
     """Passes that are ready to run on a device. `scratch` goes in the slots after the plan's."""
 
-    launchers: tuple[Launcher, ...]
+    launches: tuple[tuple[Launcher, tuple[int, ...]], ...]  # each with the slots that it takes
     scratch: tuple[Extra, ...]
+
+    def run(self, values: Sequence[Any], stream: int) -> None:
+        for launch, slots in self.launches:
+            launch(stream, *[values[slot] for slot in slots])
 
 
 class Plan:
@@ -123,13 +127,8 @@ class Planner:
         self, passes: Sequence[Pass], forms: Sequence[Form | None], device: Device
     ) -> Routine:
         launches, scratch = plan_launches(passes, forms)
-        launchers = (
-            self._function(it, device).launcher(
-                Grid(it.blocks, it.threads, it.slots, it.packing, it.fixed)
-            )
-            for it in launches
-        )
-        return Routine(tuple(launchers), tuple(scratch))
+        ready = ((self._function(it, device).launcher(it.grid), it.slots) for it in launches)
+        return Routine(tuple(ready), tuple(scratch))
 
     def _function(self, launch: Launch, device: Device) -> Function:
         key = launch.body, launch.loop, device

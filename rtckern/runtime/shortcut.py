@@ -1,76 +1,89 @@
-"""The warm path: a call like an earlier one, with only what depends on addresses done again."""
+"""The warm path: a call like an earlier one, with only what may have changed looked at again.
 
+A launch costs about 3 µs, and loops over operands in Python would cost as much again. So each
+shortcut is straight-line code, rendered from a template just as the kernels are.
+"""
+
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from rtckern.arrays.view import Probe
+from rtckern.codegen.library import ENVIRONMENT
 from rtckern.dtypes import WEAK_DEFAULTS
 from rtckern.runtime.operands import Site
 from rtckern.runtime.plan import Plan, Routine
 
-# Takes the probed values of the operands and of any `out=` arrays, and those arrays.
-# Returns the results, or None if the call has to take the long way after all.
-Shortcut = Callable[[list[Any], Sequence[Any]], Any]
-
-
-def _probe_scalar(value: Any) -> tuple[type, Any]:
-    return type(value), value
-
+# Takes the operands and any `out=` arrays. Returns the results, or None if the call differs.
+Shortcut = Callable[[Sequence[Any], Sequence[Any]], Any]
 
 # By exact type. An array class is added when a call on it first succeeds.
-PROBES: dict[type, Probe] = dict.fromkeys((*WEAK_DEFAULTS, *np.sctypeDict.values()), _probe_scalar)
+PROBES: dict[type, Probe] = dict.fromkeys((*WEAK_DEFAULTS, *np.sctypeDict.values()), type)
 
 
-def make_shortcut(plan: Plan, routine: Routine, site: Site, *, has_outs: bool) -> Shortcut:
+def no_shortcut(operands: Sequence[Any], outs: Sequence[Any]) -> None:
+    return None
+
+
+def make_shortcut(
+    plan: Plan, routine: Routine, site: Site, operands: Sequence[Any], outs: Sequence[Any]
+) -> Shortcut:
     library, device = site.library, site.device
-    launchers, hazards, note_write = routine.launchers, plan.hazards, library.note_write
-    current_stream = library.stream_getter(device)
-    arguments = plan.arguments if plan.has_scalars else None
-    allocators = [] if has_outs else [library.allocator(form, device) for form in plan.results]
-    extras = [
-        library.allocator(form, device) if start is None else _counter(start)
-        for form, start in (*plan.extras, *routine.scratch)
-    ]
-    is_bare = len(plan.results) == 1
+    guard, current_stream = library.guard, library.stream_getter(device)
+    assert guard is not None
+    bound: dict[str, Any] = {
+        "launch_arguments": plan.arguments,
+        "current_stream": current_stream,
+        "note_write": library.note_write,
+        **guard.names,
+    }
+    given = []
+    for n, value in enumerate((*operands, *outs)):
+        bound[f"type{n}"] = type(value)
+        if (form := plan.forms[n]) is None:
+            given.append((n, "", f"x{n}"))
+            continue
+        bound |= {f"expected{n}": guard.expected(value), f"misalignment{n}": form.misalignment}
+        test = guard.test.format(array=f"x{n}", expected=f"expected{n}")
+        given.append((n, test, guard.address.format(array=f"x{n}")))
 
-    def run(values: list[Any], outs: Sequence[Any]) -> Any:
-        for out, other, low, high, allows_in_place in hazards:
-            distance = values[other] - values[out]
-            if low < distance < high and (distance or not allows_in_place):
-                return None
-        scalars = arguments(values) if arguments else ()
-        if scalars is None:
-            return None
-        results = list(outs)
-        for allocate in allocators:
-            array, pointer = allocate()
-            results.append(array)
-            values.append(pointer)
-        values += scalars
-        temporaries = [allocate() for allocate in extras] if extras else ()
-        for _, value in temporaries:
-            values.append(value)
-        stream = current_stream() if current_stream else 0
-        for launch in launchers:
-            launch(values, stream)
-        if outs:
-            note_write(outs)
-        return results[0] if is_bare else tuple(results)
+    results = range(len(operands), len(operands) + len(plan.results))
+    arguments = range(results.stop, results.stop + len(plan.program.arguments))
+    allocated = {} if outs else dict(zip(results, plan.results, strict=True))
+    for n, (form, start) in enumerate((*plan.extras, *routine.scratch), start=arguments.stop):
+        if start is None:
+            allocated[n] = form
+        else:
+            bound[f"v{n}"] = start
+    bound |= {f"allocate{n}": library.allocator(form, device) for n, form in allocated.items()}
+    bound |= {f"launch{n}": launcher for n, (launcher, _) in enumerate(routine.launches)}
+    for n, hazard in enumerate(plan.hazards):
+        bound |= {f"low{n}": hazard.low, f"high{n}": hazard.high}
 
-    if has_outs or extras or arguments or not is_bare or len(launchers) != 1:
-        return run
-    (allocate_result,), (launch_once,) = allocators, launchers
-
-    def run_simplest(values: list[Any], outs: Sequence[Any]) -> Any:
-        array, pointer = allocate_result()
-        values.append(pointer)
-        launch_once(values, current_stream() if current_stream else 0)
-        return array
-
-    return run_simplest
+    make = _maker(
+        names=tuple(bound),
+        operands=len(operands),
+        given=tuple(given),
+        results=results,
+        arguments=arguments,
+        allocated=tuple(allocated),
+        hazards=tuple((it.out, it.other, it.allows_in_place) for it in plan.hazards),
+        launches=tuple(slots for _, slots in routine.launches),
+        precondition=guard.precondition,
+        checks_address=not guard.covers_address,
+        has_outs=bool(outs),
+        has_scalars=plan.has_scalars,
+        has_streams=current_stream is not None,
+    )
+    return make(tuple(bound.values()))
 
 
-def _counter(start: int) -> Callable[[], tuple[None, int]]:
-    return lambda: (None, start)
+@functools.lru_cache(maxsize=256)
+def _maker(**outline: Any) -> Callable[[tuple[Any, ...]], Shortcut]:
+    """Calls that differ only in numbers share their code."""
+    text = ENVIRONMENT.get_template("shortcut.py.jinja").render(outline)
+    scope: dict[str, Any] = {}
+    exec(compile(text, "<rtckern shortcut>", "exec"), scope)
+    return scope["make"]

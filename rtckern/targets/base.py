@@ -1,18 +1,17 @@
 """What every target offers."""
 
-import struct
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
-from rtckern.source_text import Binary, Compiler
+from rtckern.source_text import Binary, Compiler, Grid
 
 DEFAULT_STREAM = 0  # CUDA's legacy stream
 
-# Starts a kernel, given the values of all slots and a stream.
-Launcher = Callable[[Sequence[Any], int], None]
+# Starts a kernel, given a stream and then the values that its grid packs.
+Launcher = Callable[..., None]
 
 _NOWHERE: deque["Block"] = deque(maxlen=0)
 
@@ -30,16 +29,6 @@ class Block:
         self.home: Any = _NOWHERE
         self.marker: Any = None  # its last use, unless that was on the default stream
         self.is_shared = False  # whether another library or a graph may use it unseen
-
-
-class Grid(NamedTuple):
-    """How to launch: the parameter is the values in `slots`, packed, and then `fixed`."""
-
-    blocks: int
-    threads: int
-    slots: tuple[int, ...]
-    packing: struct.Struct
-    fixed: bytes
 
 
 class Function(ABC):

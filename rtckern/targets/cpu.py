@@ -2,10 +2,8 @@
 
 import _ctypes
 import ctypes
-import operator
 import tempfile
 import weakref
-from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,8 +12,8 @@ import numpy as np
 
 from rtckern import workers
 from rtckern.errors import OutOfMemory, TargetError
-from rtckern.source_text import Binary, Compiler
-from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function, Grid, Launcher
+from rtckern.source_text import Binary, Compiler, Grid
+from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function, Launcher
 from rtckern.targets.cxx import Cxx
 
 _LEAST_BLOCKS_A_CORE = 32  # fewer are done before another thread would wake
@@ -41,10 +39,9 @@ class CpuFunction(Function):
     def launcher(self, grid: Grid) -> Launcher:
         cores = max(min(workers.core_count(), grid.blocks // _LEAST_BLOCKS_A_CORE), 1)
         shares = list(pairwise(grid.blocks * core // cores for core in range(cores + 1)))
-        pick = operator.itemgetter(*grid.slots, 0)  # the extra item keeps the result a tuple
 
-        def launch(values: Sequence[Any], stream: int) -> None:
-            parameter = grid.packing.pack(*pick(values)[:-1]) + grid.fixed
+        def launch(stream: int, *values: Any) -> None:
+            parameter = grid.packing.pack(*values) + grid.fixed
             if cores == 1:
                 self._entry(parameter, 0, grid.blocks)
             else:

@@ -1,12 +1,10 @@
 """A loaded kernel, and its launch."""
 
 import ctypes
-import operator
-from collections.abc import Sequence
 from typing import Any
 
-from rtckern.source_text import Binary
-from rtckern.targets.base import Function, Grid, Launcher
+from rtckern.source_text import Binary, Grid
+from rtckern.targets.base import Function, Launcher
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call, failure
 from rtckern.targets.cuda.streams import is_capturing
@@ -32,18 +30,16 @@ class CudaFunction(Function):
 
     def launcher(self, grid: Grid) -> Launcher:
         start, handle, pack_into = bindings().cuLaunchKernelEx, self.handle, grid.packing.pack_into
-        slots = grid.slots
-        pick = operator.itemgetter(*slots if slots[1:] else [slice(slots[0], slots[0] + 1)])
         idle: list[_Parameters] = []  # a launch releases the GIL, so each thread needs its own
 
-        def launch(values: Sequence[Any], stream: int) -> None:
+        def launch(stream: int, *values: Any) -> None:
             try:
                 own = idle.pop()
             except IndexError:
                 own = _Parameters(grid, overlaps=self._waits)
             if stream or own.stream:
                 self._aim(own, stream)
-            pack_into(own.buffer, 0, *pick(values))
+            pack_into(own.buffer, 0, *values)
             # The driver refuses a function in the wrong context; asking first would cost more.
             (status,) = start(own.config, handle, own.address, 0)
             if status:

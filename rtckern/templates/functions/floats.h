@@ -125,10 +125,10 @@ __device__ I saturate(T x) {
 // nextafter among the values of the storage type S.
 template <class S, class T>
 __device__ T step_towards(T a, T b) {
-    if (a != a || b != b) return a + b;
-    if (a == b) return b;
     const Bits<S> bits = bit_cast<Bits<S>>(S(a == 0 ? copysign(a, b) : a));
-    return bit_cast<S>(Bits<S>(a == 0 || (a < b) == (a > 0) ? bits + 1 : bits - 1));
+    const T moved = bit_cast<S>(Bits<S>(bits + ((a == 0) | ((a < b) == (a > 0)) ? 1 : -1)));
+    const T unmoved = a != a ? a : b;
+    return (a < b) | (a > b) ? moved : unmoved;  // no branch, so that it is hoisted for scalars
 }
 
 //: float_spacing

@@ -25,49 +25,51 @@ __device__ void uniforms(Pack<u32, 4> words, Pack<T, 2>& to) {
 }
 
 //: Stream
-// One counter gives several numbers. They queue here for the lanes that follow; where positions
-// are adjacent, the compiler can tell, and the test for it costs nothing.
-template <class T, int DRAW, class Shape>
+// One counter gives several numbers, so they are made for RUN lanes at once: a run has adjacent
+// positions, one seed and one offset.
+template <class T, int DRAW, int RUN, class Shape>
 struct Stream {
-    enum { COUNT = 16 / sizeof(T) };
-    Pack<T, COUNT> queue = {};
-    u64 last_seed = 0, last_position = 0;
-    bool has_begun = false;
+    enum { COUNT = 16 / sizeof(T), COUNTERS = (RUN + COUNT - 1) / COUNT };
+    T ready[(COUNTERS + 1) * COUNT];
 
-    __device__ __forceinline__ T next(u64 seed, u64 position) {
-        const bool follows = has_begun && seed == last_seed && position == last_position + 1;
-        const u32 phase = u32(position) % COUNT;
-        has_begun = true, last_seed = seed, last_position = position;
-        if (follows && phase != 0) {
-            skip<1>();
-        } else {
-            queue = numbers(seed, position / COUNT);
-            if (!follows && phase & 1) skip<1>();
-            if (!follows && phase & 2) skip<2>();
-        }
-        return queue[0];
+    __device__ __forceinline__ T next(int lane, u64 seed, u64 position) {
+        if (lane % RUN == 0) prepare(seed, position / COUNT, u32(position) % COUNT);
+        return ready[lane % RUN];
     }
 
-    // One copy serves every lane, which keeps the kernel short and quick to compile.
-    static __device__ __noinline__ Pack<T, COUNT> numbers(u64 seed, u64 counter) {
-        Pack<T, COUNT> fresh;
-        uniforms(philox(seed, counter, DRAW), fresh);
-        Shape::apply(fresh);
-        return fresh;
-    }
-
-    template <int STEPS>
-    __device__ void skip() {
+    __device__ __forceinline__ void prepare(u64 seed, u64 counter, u32 phase) {
         #pragma unroll
-        for (int n = 0; n + STEPS < COUNT; ++n) queue[n] = queue[n + STEPS];
+        for (int n = 0; n < COUNTERS; ++n) put(n, RUN == 1 ? rarely(seed, counter) : numbers(seed, counter + n));
+        if (phase == 0) return;
+        put(COUNTERS, phase + RUN > COUNTERS * COUNT ? rarely(seed, counter + COUNTERS) : Pack<T, COUNT>{});
+        #pragma unroll
+        for (int step = 1; step < COUNT; step *= 2) {
+            #pragma unroll
+            for (int n = 0; n + step < (COUNTERS + 1) * COUNT; ++n) ready[n] = phase & step ? ready[n + step] : ready[n];
+        }
     }
+
+    __device__ __forceinline__ void put(int block, Pack<T, COUNT> values) {
+        #pragma unroll
+        for (int n = 0; n < COUNT; ++n) ready[block * COUNT + n] = values[n];
+    }
+
+    static __device__ __forceinline__ Pack<T, COUNT> numbers(u64 seed, u64 counter) {
+        Pack<T, COUNT> values;
+        uniforms(philox(seed, counter, DRAW), values);
+        Shape::apply(values);
+        return values;
+    }
+
+    // One copy serves all the uncommon cases, which keeps the kernel quick to compile.
+    static __device__ __noinline__ Pack<T, COUNT> rarely(u64 seed, u64 counter) { return numbers(seed, counter); }
 };
 
 //: Uniform
 struct Flat {
     template <class T, int N> static __device__ void apply(Pack<T, N>&) {}
 };
-template <class T, int DRAW> using Uniform = Stream<T, DRAW, Flat>;
+template <class T, int DRAW, int RUN> using Uniform = Stream<T, DRAW, RUN, Flat>;
 
 //: Normal
 struct BoxMuller {
@@ -82,4 +84,4 @@ struct BoxMuller {
         }
     }
 };
-template <class T, int DRAW> using Normal = Stream<T, DRAW, BoxMuller>;
+template <class T, int DRAW, int RUN> using Normal = Stream<T, DRAW, RUN, BoxMuller>;
