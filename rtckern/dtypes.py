@@ -83,6 +83,9 @@ FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX128 = (
     DTYPES[name] for name in ("float16", "bfloat16", "float32", "float64", "complex128")
 )
 
+# No array has this one. It is the launch argument that a random seed becomes.
+PHILOX_KEYS = DType("keys", "V", 80, "Keys", "Keys", "0q80s", -1)
+
 # What a Python scalar becomes when no typed operand gives it a dtype.
 WEAK_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 

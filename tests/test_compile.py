@@ -10,9 +10,31 @@ from rtckern.ops import BUILTIN
 from rtckern.targets.cuda import nvrtc
 from tests.helpers import refused
 
-EVERYDAY = """gelu(a) silu(a) mish(a) sigmoid(a) log_sigmoid(a) gelu_tanh(a) tanhshrink(a) digamma(a)
-    a*0.1+s a**2 a**0.5 a//s smooth_l1(a) degrees(a) a*sqrt(s) a*where(a>0,0.1,s) logaddexp(a,s)
-    hardswish(a) selu(a) rrelu(a,training=True,seed=1) a*randn(1) erfinv(a) sinc(a)""".split()
+EVERYDAY = [
+    "gelu(a)",
+    "silu(a)",
+    "mish(a)",
+    "sigmoid(a)",
+    "log_sigmoid(a)",
+    "gelu_tanh(a)",
+    "tanhshrink(a)",
+    "digamma(a)",
+    "a*0.1+s",
+    "a**2",
+    "a**0.5",
+    "a//s",
+    "smooth_l1(a)",
+    "degrees(a)",
+    "a*sqrt(s)",
+    "a*where(a>0,0.1,s)",
+    "logaddexp(a,s)",
+    "hardswish(a)",
+    "selu(a)",
+    "rrelu(a,training=True,seed=1)",
+    "a*randn(1)",
+    "erfinv(a)",
+    "sinc(a)",
+]
 
 
 def test_the_source_is_short_and_needs_no_header():

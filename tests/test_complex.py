@@ -6,9 +6,30 @@ import pytest
 import rtckern as rk
 from tests.helpers import COMPLEXES, assert_same, refused, sample
 
-FUNCTIONS = """sqrt exp exp2 log log2 log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh
-    arccosh arctanh abs angle sign""".split()
-EXACT = "negative conj real imag isnan isinf isfinite rint logical_not".split()
+FUNCTIONS = [
+    "sqrt",
+    "exp",
+    "exp2",
+    "log",
+    "log2",
+    "log10",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "arcsin",
+    "arccos",
+    "arctan",
+    "arcsinh",
+    "arccosh",
+    "arctanh",
+    "abs",
+    "angle",
+    "sign",
+]
+EXACT = ["negative", "conj", "real", "imag", "isnan", "isinf", "isfinite", "rint", "logical_not"]
 
 
 def grid(parts, dtype):
@@ -100,9 +121,23 @@ def test_no_needless_overflow_or_underflow(target, dtype):
 def test_arithmetic(target, dtype):
     a, b, x = sample(300, dtype), sample(300, dtype, 1), sample(300, "f4", 2)
     b[:3] = a[0], 0, 1
-    texts = "a + b; a - x; a * b; a / b; x / a; a ** 2; a ** -3; b ** 0; a ** 0.5; square(a); reciprocal(a); expm1(a); log1p(a); a * conj(b) * exp(1j * x); where(x > 0, a, 2j)".split(
-        "; "
-    )
+    texts = [
+        "a + b",
+        "a - x",
+        "a * b",
+        "a / b",
+        "x / a",
+        "a ** 2",
+        "a ** -3",
+        "b ** 0",
+        "a ** 0.5",
+        "square(a)",
+        "reciprocal(a)",
+        "expm1(a)",
+        "log1p(a)",
+        "a * conj(b) * exp(1j * x)",
+        "where(x > 0, a, 2j)",
+    ]
     *results, equal, powers = rk.fuse(", ".join([*texts, "a == b", "b ** a"]), args="a, b, x")(
         a, b, x
     )

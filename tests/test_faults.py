@@ -1,7 +1,6 @@
 """Missing tools, a failing driver, forks, exits, and long runs."""
 
 import sys
-import types
 from concurrent.futures import ThreadPoolExecutor
 
 import cuda.bindings
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.log import warn_once
+from rtckern.notices import warn_once
 from rtckern.targets.cuda import driver, gpu
 from tests.fake_driver import FakeDriver, real
 from tests.helpers import refused, run_python
@@ -88,19 +87,19 @@ def test_no_cxx_compiler(monkeypatch, command):
         rk.apply("x + 0.918273", np.ones(3), device="cpu")
 
 
-def test_no_nvrtc(monkeypatch):
-    from rtckern.targets.cuda import nvrtc
-
-    def fail(name):
-        raise RuntimeError("no libnvrtc.so anywhere")
-
-    monkeypatch.setitem(
-        sys.modules, "cuda.pathfinder", types.SimpleNamespace(load_nvidia_dynamic_lib=fail)
-    )
-    monkeypatch.setattr(nvrtc, "library", nvrtc.library.__wrapped__)
-    assert "__global__" in rk.source("exp", "float32")
-    with refused(RuntimeError, "NVRTC was not found.*cu13"):
-        rk.compile("exp", "float32")
+def test_no_nvrtc():
+    done = run_python("""
+        import cuda.pathfinder
+        def fail(name):
+            raise cuda.pathfinder.DynamicLibNotFoundError("no libnvrtc.so anywhere")
+        cuda.pathfinder.load_nvidia_dynamic_lib = fail
+        assert "__global__" in rk.source("exp", "float32")
+        try:
+            rk.compile("exp", "float32")
+        except rk.Error as error:
+            print(error)
+    """)
+    assert done.stdout.startswith("NVRTC was not found (no libnvrtc.so anywhere); install")
 
 
 def test_nothing_starts_before_it_is_needed(cache_dir):

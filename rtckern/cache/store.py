@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rtckern.cache import entry, settings
-from rtckern.log import logger
+from rtckern.notices import logger
 from rtckern.source_text import Binary
 
 _OURS = re.compile(r"[0-9a-f]{64}\.(kernel|[0-9a-f]{16}\.tmp)")

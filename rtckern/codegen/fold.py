@@ -61,12 +61,12 @@ def plan_fold(
         width //= 2
     width = widest_vectors(width, extent, ports[len(inputs) :], axis)
     loaded = sum(port.itemsize for port in inputs if port.is_streamed)
-    unroll = tuning.unroll(width * loaded, tuning.fold_bytes_in_flight)
+    unroll = tuning.fold_unroll(width * loaded)
 
     results, length = math.prod(kept_shape), math.prod(folded_shape)
     if is_along:
         seats, steps = results, length // width
-        team = _team_along(steps, unroll)
+        team = _team_along(steps, unroll, tuning)
     else:
         seats, steps = results // width, length
         team = _team_across(steps, unroll, extent // width, seats)
@@ -76,7 +76,8 @@ def plan_fold(
     parts = max(divide_up(steps, span), 1)
 
     builder = LayoutBuilder(shape, [*inputs, *stores, *totals])
-    builder.number(results=results, seats=seats, steps=steps, span=span, team=team)
+    builder.number(results=results, seats=seats, steps=steps, span=span)
+    builder.number(team=team, block_seats=THREADS // team)
     builder.extents("groups", (parts, groups))
     builder.extents("threads", (THREADS // team, team) if is_along else (team, THREADS // team))
     builder.extents("kept", kept_shape)
@@ -100,15 +101,15 @@ def plan_fold(
     return Fold(layout, parts, kept_order)
 
 
-def _team_along(steps: int, unroll: int) -> int:
+def _team_along(steps: int, unroll: int, tuning: Tuning) -> int:
     """Enough threads to read whole cache lines, and more while each still has a full load."""
-    wanted = max(divide_up(steps, unroll * 2), min(steps // 2, 8), 1)
+    wanted = max(divide_up(steps, unroll * 2), min(steps // tuning.fold_least_share, 8), 1)
     return min(1 << (wanted.bit_length() - 1), THREADS)
 
 
 def _team_across(steps: int, unroll: int, row: int, seats: int) -> int:
     """A warp reads a run of one row, or several short rows; the other warps take further rows."""
-    busy = max(steps // (unroll * 2), 1)
+    busy = max(steps // (unroll * 4), 1)
     return max(min(THREADS // min(row, _WARP), busy), THREADS // max(seats, 1), 1)
 
 

@@ -9,6 +9,7 @@ from rtckern.dtypes import (
     FLOAT64,
     INT32,
     INT64,
+    PHILOX_KEYS,
     UINT64,
     WEAK_DEFAULTS,
     DType,
@@ -244,7 +245,11 @@ class _Lowering:
         *like, seed, offset = args
         _, dtype = self._resolve(node._replace(dtype=node.dtype or like[0].dtype), [seed, offset])
         position = self.steps.add(Step(Kind.POSITION, INT64))
-        steps = (self.steps.promoted(seed, UINT64), self.steps.promoted(offset, UINT64), position)
+        if seed.node is None or seed.node in self._constants:
+            keys = self.steps.compute(PHILOX_KEYS, "keys_of($0)", self.steps.promoted(seed, UINT64))
+        else:
+            keys = self.steps.from_host(seed.node, PHILOX_KEYS, scalars.as_philox_keys, UINT64)
+        steps = (keys, self.steps.promoted(offset, UINT64), position)
         stream = f"{node.op.code['u']}<{'double' if dtype is FLOAT64 else 'float'}, {node.value}"
         step = self.steps.add(
             Step(Kind.DRAW, dtype, steps, "next(lane, $0, $1 + $2)", helper=stream)

@@ -93,7 +93,7 @@ class Program:
         packed = []
         for argument in self.arguments:
             value = fitted(self.graph, argument, values[argument.node])
-            packed.append(value.tobytes() if argument.dtype.kind == "c" else value)
+            packed.append(value.tobytes() if argument.dtype.packing[-1] == "s" else value)
         return packed
 
 

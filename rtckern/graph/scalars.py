@@ -16,6 +16,7 @@ from rtckern.ops.operators import OPERATORS
 from rtckern.ops.rules import Like
 
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least double that rounds to infinity
+_PHILOX_KEY_STEPS = np.outer(np.arange(10), [0x9E3779B9, 0xBB67AE85]).astype(np.uint32)
 
 Values = dict[int, Any]  # by node
 
@@ -167,6 +168,11 @@ def as_exponent(value: Any, dtype: DType) -> Any:
     if value < 0:
         raise ValueError("integers cannot be raised to a negative power; make one of them a float")
     return exactly(value, dtype)
+
+
+def as_philox_keys(value: Any, dtype: DType) -> Any:
+    """What `keys_of` in the templates makes of a seed."""
+    return np.frombuffer(exactly(value, dtype).to_bytes(8, "little"), "<u4") + _PHILOX_KEY_STEPS
 
 
 def as_lower_bound(value: Any, dtype: DType) -> Any:

@@ -5,7 +5,7 @@ import threading
 import time
 
 from rtckern.cache import entry, store
-from rtckern.log import logger
+from rtckern.notices import logger
 from rtckern.runtime.memo import remember
 from rtckern.source_text import Binary, Compiler, SourceText
 from rtckern.targets.base import Device, Function

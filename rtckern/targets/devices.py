@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from rtckern.errors import BadValue
-from rtckern.log import warn_once
+from rtckern.notices import warn_once
 from rtckern.targets.base import Device
 from rtckern.targets.cpu import CPU
 from rtckern.targets.cuda import driver

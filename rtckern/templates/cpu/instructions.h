@@ -31,6 +31,9 @@ inline float approximate_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x
 //: approximate_reciprocal
 inline float approximate_reciprocal(float x) { return 1 / x; }
 
+//: approximate_sqrt
+inline float approximate_sqrt(float x) { return __builtin_sqrtf(x); }
+
 //: __umulhi
 inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
 

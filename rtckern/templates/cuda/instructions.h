@@ -78,3 +78,9 @@ __device__ inline float approximate_reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+
+//: approximate_sqrt
+__device__ inline float approximate_sqrt(float x) {
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}

@@ -1,0 +1,5 @@
+import sys
+
+from rtckern.cli import main
+
+sys.exit(main())

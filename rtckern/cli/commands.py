@@ -1,0 +1,151 @@
+"""What each command does."""
+
+import itertools
+import os
+import sys
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from rich.console import Console
+from rich.progress import track
+from rich.syntax import Syntax
+
+from rtckern import api, workers
+from rtckern.cache import store
+from rtckern.cli import machine
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType, BadValue, TargetError
+from rtckern.graph.text import is_lone_name
+from rtckern.kernel import fuse
+from rtckern.ops import FAMILIES, find_op
+from rtckern.ops.fills import FILLS
+from rtckern.targets.cuda.nvrtc import Nvrtc
+
+# Between them, these lengths need every kernel that a contiguous elementwise call can.
+_LENGTHS = (1024, 1023, 1 << 20, 1 << 31)
+_PUBLIC_OPS = [(family, op) for family, ops in FAMILIES.items() for op in ops if op.public]
+
+
+def info(options: Namespace) -> None:
+    for label, text in machine.describe():
+        print(f"{label:14}{text}")
+
+
+def ops(options: Namespace) -> None:
+    wanted = options.filter.strip().lower()
+    found = [
+        (family, op)
+        for family, op in _PUBLIC_OPS
+        if wanted in " ".join((family, op.name, *op.aliases, op.doc)).lower()
+    ]
+    if not found:
+        raise BadValue(f"no op matches {options.filter!r}")
+    for family, rows in itertools.groupby(found, lambda row: row[0]):
+        print(family)
+        for _, op in rows:
+            also = f" Also: {', '.join(op.aliases)}." if op.aliases else ""
+            print(f"  {op.name}({op.parameters})".ljust(34), op.doc + also)
+
+
+def source(options: Namespace) -> None:
+    operands, keywords = _call_for(options.expression, ",".join(options.dtype or ["float32"]))
+    keywords["shape"] = _LENGTHS[0]
+    if options.ptx:
+        compiled = api.compile(options.expression, operands, arch=options.arch, **keywords)
+        text = "\n".join(it.ptx for it in (compiled, *compiled.rest))
+    else:
+        text = api.source(options.expression, operands, **keywords)
+    if sys.stdout.isatty():
+        language = "ptx" if options.ptx else "cuda"
+        Console().print(Syntax(text, language, theme="ansi_dark", word_wrap=True))
+    else:
+        print(text, end="")
+
+
+def precompile(options: Namespace) -> None:
+    if not (options.expressions or options.all):
+        raise BadValue("name some ops or expressions, or give --all")
+    if options.jobs is not None and options.jobs < 1:
+        raise BadValue("--jobs must be at least 1")
+    if options.cache_dir:
+        os.environ["RTCKERN_CACHE_DIR"] = options.cache_dir
+    archs = [
+        Nvrtc.for_arch(it).name
+        for it in " ".join(options.arch or ["sm_80"]).replace(",", " ").split()
+    ]
+    names = [*options.expressions, *(op.name for _, op in _PUBLIC_OPS if options.all)]
+
+    calls = {}  # one for each distinct source; a mistake shows before anything is compiled
+    for name, dtypes in itertools.product(names, options.dtype or ["float32"]):
+        _read_dtypes(dtypes)
+        try:
+            operands, keywords = _call_for(name, dtypes)
+            for call in (keywords | {"shape": length} for length in _LENGTHS):
+                calls[api.source(name, operands, **call)] = name, operands, call
+        except (BadType, BadValue):
+            if name in options.expressions:
+                raise
+
+    jobs = list(itertools.product(calls.values(), archs))
+    pool, console = ThreadPoolExecutor(options.jobs or workers.core_count()), Console(stderr=True)
+    try:
+        done = pool.map(lambda job: api.compile(*job[0][:2], arch=job[1], **job[0][2]), jobs)
+        for _ in track(
+            done, "Compiling", len(jobs), console=console, disable=not console.is_terminal
+        ):
+            pass
+    finally:
+        pool.shutdown(cancel_futures=True)
+    found = store.info()
+    if found.entries < len(jobs):
+        raise TargetError(
+            f"{found.directory} kept {found.entries} of {len(jobs)} kernels; "
+            "it must be writable, and RTCKERN_CACHE_MAX_BYTES large enough"
+        )
+    print(f"Compiled {found.misses} kernels, and found {found.hits} ready, in {found.directory}")
+
+
+def cache(options: Namespace) -> None:
+    before = store.info()
+    if options.action == "info":
+        print(machine.describe_cache())
+        return
+    store.clear()
+    if left := store.info().entries:
+        raise TargetError(
+            f"{left} entries in {before.directory} cannot be removed; is it read-only?"
+        )
+    print(f"Removed {before.entries} entries from {before.directory}")
+
+
+def _call_for(expression: str, dtypes: str) -> tuple[list[Any], dict[str, Any]]:
+    """The operands and keywords that a --dtype stands for."""
+    given = _read_dtypes(dtypes)
+    if len(given) > 1:
+        return given, {}
+    if not is_lone_name(expression):
+        return [0 if name in ("seed", "offset") else given[0] for name in fuse(expression).args], {}
+    op = find_op(expression.strip())
+    parameters = op.signature.parameters
+    required = [name for name in op.operands if parameters[name].default is parameters[name].empty]
+    is_drawn = op in FILLS or op.name in ("rand", "randn")
+    return given * len(required), {"dtype": given[0]} if is_drawn else {}
+
+
+def _read_dtypes(text: str) -> list[Any]:
+    words = text.replace(",", " ").split()
+    if not words:
+        raise BadValue("--dtype is empty")
+    return [
+        _number(word) if word.lstrip("-.")[:1].isdigit() else as_dtype(word).name for word in words
+    ]
+
+
+def _number(word: str) -> Any:
+    for kind in (int, float, complex):
+        try:
+            return kind(word)
+        except ValueError:
+            continue
+    raise BadValue(f"{word!r} in --dtype is neither a dtype nor a number")

@@ -1,0 +1,58 @@
+"""What `rtckern info` reports. Whatever is missing is described by the error that using it gives."""
+
+import platform
+from collections.abc import Callable, Iterator
+
+from rtckern.cache import settings, store
+from rtckern.errors import Error
+from rtckern.targets.cuda import driver, nvrtc
+from rtckern.targets.cuda.gpu import describe as describe_gpu
+from rtckern.targets.cxx import Cxx
+from rtckern.targets.devices import find_device
+from rtckern.version import VERSION
+
+
+def describe() -> Iterator[tuple[str, str]]:
+    parts: dict[str, Callable[[], str]] = {
+        "rtckern": lambda: f"{VERSION}, on Python {platform.python_version()}",
+        "Driver": _driver,
+        "GPUs": _gpus,
+        "NVRTC": _nvrtc,
+        "C++ compiler": lambda: Cxx.from_environment().version,
+        "Cache": describe_cache,
+        "Runs on": lambda: find_device().name,
+    }
+    for label, part in parts.items():
+        try:
+            yield label, part()
+        except Error as error:
+            yield label, str(error)
+
+
+def describe_cache() -> str:
+    found = store.info()
+    if found.directory is None:
+        return "none, as there is no home folder; set RTCKERN_CACHE_DIR"
+    return f"{found.directory}: {found.entries} entries, {found.bytes:,} of {settings.max_bytes():,} bytes"
+
+
+def _driver() -> str:
+    if absence := driver.absence():
+        return f"{absence}; to run on a GPU, install NVIDIA's driver and check CUDA_VISIBLE_DEVICES"
+    version = driver.call("cuDriverGetVersion")
+    return f"supports CUDA {version // 1000}.{version % 1000 // 10}"
+
+
+def _gpus() -> str:
+    lines = []
+    for ordinal in range(0 if driver.absence() else driver.call("cuDeviceGetCount")):
+        capability, model, memory = describe_gpu(ordinal)
+        lines.append(f"cuda:{ordinal} is {model}, sm_{capability}, {memory / 2**30:.0f} GiB")
+    return "; ".join(lines) or "none"
+
+
+def _nvrtc() -> str:
+    found = nvrtc.library()
+    if not driver.absence():  # raises if the two do not go together
+        nvrtc.Nvrtc.for_gpu(describe_gpu(0)[0], driver.call("cuDriverGetVersion"))
+    return "{}.{}, from {}".format(*found.version, found.path)

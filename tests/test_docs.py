@@ -1,0 +1,53 @@
+"""The examples and the manual's code run, and the generated files are current."""
+
+import re
+import runpy
+import sys
+
+import pytest
+
+import rtckern as rk
+from tests.helpers import ROOT, run_command, run_python
+
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPTIONAL = {"torch", "cupy", "dask", "jax"}
+
+
+def _skip_without_imports(code, target):
+    for module in OPTIONAL.intersection(re.findall(r"^import (\w+)", code, re.MULTILINE)):
+        pytest.importorskip(module)
+        if module == "cupy" and target != "cuda":
+            pytest.skip("needs a GPU")
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_example(target, path):
+    _skip_without_imports(path.read_text(), target)
+    assert run_command([sys.executable, path]).stdout
+
+
+def _code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize("page", filter(_code_of, PAGES), ids=lambda path: path.stem)
+def test_the_manuals_code(target, page):
+    _skip_without_imports(_code_of(page), target)
+    assert run_python(_code_of(page)).stderr == ""
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), (page.name, link)
+
+
+def test_generated_files_are_current():
+    for path, make in runpy.run_path(str(ROOT / "tools" / "generate.py"))["FILES"].items():
+        assert path.read_text() == make(), "run `make generated`"
+
+
+def test_no_module_shares_a_name_with_a_function():
+    modules = {path.stem for path in (ROOT / "rtckern").iterdir()}
+    assert modules & set(rk.__all__) == {"cache"}
