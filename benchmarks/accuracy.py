@@ -21,11 +21,10 @@ def _measure(device, name, counts):
 
 
 def _row(name, by_device):
-    oracle, cells = APPROXIMATE[name], []
-    for dtype in DTYPES:
-        cells.append(
-            " / ".join(f"{found[dtype].ulps:.0f}" for found in by_device if dtype in found)
-        )
+    oracle = APPROXIMATE[name]
+    cells = [
+        " / ".join(f"{it[dtype].ulps:.0f}" for it in by_device if dtype in it) for dtype in DTYPES
+    ]
     note = ""
     if oracle.cancels:
         worst = [max(it[dtype].absolute for it in by_device) for dtype in DTYPES[2:]]
@@ -50,7 +49,8 @@ def main():
 
     devices = options.devices or ["cuda"] * (driver.absence() is None) + ["cpu"]
     print(
-        f"| Op ({' / '.join(devices)}) | {' | '.join(map(str, DTYPES))} | Bound: float32, float64 | Or an absolute bound |"
+        f"| Op ({' / '.join(devices)}) | {' | '.join(map(str, DTYPES))} "
+        "| Bound: float32, float64 | Or an absolute bound |"
     )
     print("|---|--:|--:|--:|--:|--:|---|")
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:

@@ -13,7 +13,5 @@ quantize = rk.fuse(
 small = quantize(weights, peak, LARGEST)
 
 error = float(rk.apply("amax(abs(q / top - w / peak))", small, LARGEST, weights, peak))
-print(
-    f"{weights.nbytes:,} bytes became {small.nbytes:,}; the worst error is {error:.1%} of a row's peak"
-)
+print(f"{weights.nbytes:,} bytes became {small.nbytes:,}; the worst error is {error:.1%}")
 assert error <= 16 / LARGEST * 1.001  # half the step between the largest values

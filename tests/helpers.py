@@ -112,7 +112,8 @@ def run_python(code, *, cwd=None, timeout=120, **environment):
 
 
 def run_command(words, *, cwd=None, timeout=120, status=0, **environment):
-    variables = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    variables = {**os.environ, "PYTHONPATH": path, **environment}
     variables = {name: str(value) for name, value in variables.items() if value is not None}
     done = subprocess.run(
         words, env=variables, cwd=cwd, timeout=timeout, capture_output=True, text=True, check=False

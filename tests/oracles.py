@@ -129,27 +129,10 @@ FREE_ZERO_SIGN = {
 
 # Checked in test files of their own.
 ELSEWHERE = set(
-    [
-        "cast",
-        "bitcast",
-        "isclose",
-        "rrelu",
-        "dropout",
-        "uniform",
-        "gaussian",
-        "linear",
-        "eye",
-        "index",
-        "rand",
-        "randn",
-        "sum",
-        "mean",
-        "prod",
-        "amax",
-        "amin",
-        "any",
-        "all",
-    ]
+    """
+        cast bitcast isclose rrelu dropout uniform gaussian linear eye index rand randn sum mean
+        prod amax amin any all
+    """.split()
 )
 
 

@@ -148,7 +148,7 @@ def check_random_call(random):
 
 
 def _random_target(random, term, first, *, is_first):
-    """None to allocate, else a buffer and a shift within it: a fresh one, or the first operand's."""
+    """None to allocate, else a buffer and a shift within it: a new one, or an operand's."""
     if is_first and term.dtype == first.host.dtype and random.random() < 0.6:
         return first, random.choice([0, 0, 1, -2, 16])
     return (Buffer(random, term.values.shape, term.dtype), 0) if random.random() < 0.8 else None

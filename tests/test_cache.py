@@ -50,7 +50,8 @@ class Echo:
 def test_a_second_process_compiles_nothing(target, tmp_path):
     code = """
         x = np.arange(12.0).reshape(3, 4)
-        assert rk.apply("t = a * b; where(t > c, tanh(t), c), sum(t)", x, x[0], 2.0)[1] == (x * x[0]).sum()
+        _, total = rk.apply("t = a * b; where(t > c, tanh(t), c), sum(t)", x, x[0], 2.0)
+        assert total == (x * x[0]).sum()
         print(rk.cache.info().hits, rk.cache.info().misses)
     """
     assert run_python(code, PYTHONHASHSEED=1).stdout == "0 1\n"
@@ -96,7 +97,8 @@ def test_sixteen_processes_race_for_one_key(cache_dir):
             cubins.put(rk.compile("add", ["float32"] * 2).cubin)
         racers = [context.Process(target=race) for _ in range(16)]
         [racer.start() for racer in racers]
-        assert {cubins.get(timeout=200) for _ in racers} == {rk.compile("add", ["float32"] * 2).cubin}
+        found = {cubins.get(timeout=100) for _ in racers}
+        assert found == {rk.compile("add", ["float32"] * 2).cubin}
         assert rk.cache.info().misses == 0
     """)
     assert len(list(cache_dir.iterdir())) == 1

@@ -10,31 +10,11 @@ from rtckern.ops import BUILTIN
 from rtckern.targets.cuda import nvrtc
 from tests.helpers import refused
 
-EVERYDAY = [
-    "gelu(a)",
-    "silu(a)",
-    "mish(a)",
-    "sigmoid(a)",
-    "log_sigmoid(a)",
-    "gelu_tanh(a)",
-    "tanhshrink(a)",
-    "digamma(a)",
-    "a*0.1+s",
-    "a**2",
-    "a**0.5",
-    "a//s",
-    "smooth_l1(a)",
-    "degrees(a)",
-    "a*sqrt(s)",
-    "a*where(a>0,0.1,s)",
-    "logaddexp(a,s)",
-    "hardswish(a)",
-    "selu(a)",
-    "rrelu(a,training=True,seed=1)",
-    "a*randn(1)",
-    "erfinv(a)",
-    "sinc(a)",
-]
+EVERYDAY = """
+    gelu(a) silu(a) mish(a) sigmoid(a) log_sigmoid(a) gelu_tanh(a) tanhshrink(a) digamma(a)
+    a*0.1+s a**2 a**0.5 a//s smooth_l1(a) degrees(a) a*sqrt(s) a*where(a>0,0.1,s) logaddexp(a,s)
+    hardswish(a) selu(a) rrelu(a,training=True,seed=1) a*randn(1) erfinv(a) sinc(a)
+""".split()
 
 
 def test_the_source_is_short_and_needs_no_header():
@@ -49,8 +29,8 @@ def test_the_source_is_short_and_needs_no_header():
 def test_every_loop_and_storage_type_on_every_architecture(arch):
     if int(arch[3:]) not in nvrtc.library().architectures:
         pytest.skip("this NVRTC is too old")
-    text = """astype(clip(mish(a), 0, 1), 'float8_e4m3fn'), astype(b, 'float8_e5m2'), astype(c * rand(1), 'bfloat16'),
-              sum(a * z), d + d"""
+    text = """astype(clip(mish(a), 0, 1), 'float8_e4m3fn'), astype(b, 'float8_e5m2'),
+              astype(c * rand(1), 'bfloat16'), sum(a * z), d + d"""
     square = np.zeros((64, 64), "f4")
     compiled = rk.compile(
         text,

@@ -6,29 +6,10 @@ import pytest
 import rtckern as rk
 from tests.helpers import COMPLEXES, assert_same, refused, sample
 
-FUNCTIONS = [
-    "sqrt",
-    "exp",
-    "exp2",
-    "log",
-    "log2",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "arcsin",
-    "arccos",
-    "arctan",
-    "arcsinh",
-    "arccosh",
-    "arctanh",
-    "abs",
-    "angle",
-    "sign",
-]
+FUNCTIONS = """
+    sqrt exp exp2 log log2 log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh
+    arctanh abs angle sign
+""".split()
 EXACT = ["negative", "conj", "real", "imag", "isnan", "isinf", "isfinite", "rint", "logical_not"]
 
 

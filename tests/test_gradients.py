@@ -75,18 +75,9 @@ def test_every_op_with_code_has_its_slopes():
 
 
 def test_activations_slopes_have_limits(target):
-    names = [
-        "sigmoid",
-        "softrelu",
-        "silu",
-        "mish",
-        "gelu",
-        "gelu_tanh",
-        "elu",
-        "softsign",
-        "tanh",
-        "hardswish",
-    ]
+    names = """
+        sigmoid softrelu silu mish gelu gelu_tanh elu softsign tanh hardswish
+    """.split()
     kernel = rk.fuse(", ".join(f"{name}({name})" for name in names)).grad()
     for dtype in ("f4", "f2"):
         x = np.array([-np.inf, -6e4, 6e4, np.inf], dtype)

@@ -1,6 +1,5 @@
 """Inputs at which other libraries' formulas go wrong. The values are mpmath's or NumPy's."""
 
-from itertools import groupby
 from math import inf, nan
 
 import numpy as np
@@ -121,8 +120,8 @@ EXACT = [
 
 def _results(rows):
     """Each row with its result. Rows share kernels, twelve at a time."""
-    for _, batch in groupby(enumerate(rows), lambda pair: pair[0] // 12):
-        batch, calls, arrays = [row for _, row in batch], [], []
+    for start in range(0, len(rows), 12):
+        batch, calls, arrays = rows[start : start + 12], [], []
         for name, *operands, _ in batch:
             calls.append(
                 f"{name}({', '.join(f'x{len(arrays) + n}' for n in range(len(operands)))})"

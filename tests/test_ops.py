@@ -145,7 +145,8 @@ def test_bfloat16_promotes_as_float16_does():
     assert result_type("add", BF16, "float16") == np.float32
 
 
-ALIASES = """subtract=sub multiply=mul divide=div true_divide=div remainder=mod pow=power maximum=max
+ALIASES = """
+    subtract=sub multiply=mul divide=div true_divide=div remainder=mod pow=power maximum=max
     minimum=min atan2=arctan2 np_equal=equal np_not_equal=not_equal np_greater=greater
     np_greater_equal=greater_equal np_less=less np_less_equal=less_equal np_logical_and=logical_and
     np_logical_or=logical_or np_logical_xor=logical_xor np_logical_not=logical_not

@@ -24,31 +24,10 @@ def test_drawn_calls_agree_with_numpy(target):
 
 
 WORDS = [
-    *[
-        "x",
-        "y",
-        "σ",
-        "out",
-        "pi",
-        "np.",
-        "rk.",
-        "exp(",
-        "where(",
-        "sum(",
-        "clip(",
-        "astype(",
-        "rand(",
-        "index(",
-        "divmod(",
-        "uniform(",
-        "rrelu(",
-        "(",
-        ")",
-        ")",
-        ")",
-        ",",
-        ",",
-    ],
+    *"""
+        x y σ out pi np. rk. exp( where( sum( clip( astype( rand( index( divmod( uniform( rrelu(
+        ( ) ) ) , ,
+    """.split(),
     *[
         "+",
         "-",

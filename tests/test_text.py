@@ -45,7 +45,7 @@ def test_any_name_works(target):
     x = np.float32([2])
     text = "int + float * threadIdx - σ + in0 * t0 + exp(exp * 0) + args + self"  # noqa: RUF001
     assert_same(rk.apply(text, [x] * 8, self=x), np.float32([13]))
-    assert_same(rk.fuse(lambda µ, lane: µ * lane)(x, x), x * x)
+    assert_same(rk.fuse(lambda µ, lane: µ * lane)(x, x), x * x)  # noqa: PLC2401
 
 
 @pytest.mark.parametrize(

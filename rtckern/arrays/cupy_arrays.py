@@ -24,7 +24,8 @@ class CupyLibrary(Library):
     guard = Guard(
         probe=lambda array: (_expected(array), array.data.ptr % VECTOR_BYTES),
         expected=_expected,
-        test="({array}.shape, {array}.strides, {array}.dtype, {array}.data.device_id) == {expected}",
+        test="({array}.shape, {array}.strides, {array}.dtype, {array}.data.device_id)"
+        " == {expected}",
         address="{array}.data.ptr",
     )
 

@@ -17,7 +17,7 @@ _is_grad_enabled = torch.is_grad_enabled
 
 
 def _probe(tensor: Any) -> Hashable:
-    kind = type(tensor), tensor.dtype, tensor.get_device(), tensor.requires_grad
+    kind: Hashable = tensor.__class__, tensor.dtype, tensor.get_device(), tensor.requires_grad
     return kind, tensor.shape, tensor.stride(), tensor.data_ptr() % VECTOR_BYTES
 
 

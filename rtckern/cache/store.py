@@ -71,7 +71,7 @@ def clear() -> None:
 
 
 def fetch(key: str, *, is_executable: bool) -> Binary | None:
-    """`is_executable` entries run on the host, so they are read only from where none can plant one."""
+    """Executable entries run on the host, so they are read only where nobody can plant one."""
     folder, binary = settings.directory(), None
     if folder is not None:
         path = folder / f"{key}.kernel"

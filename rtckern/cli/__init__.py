@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rtckern.cli import commands
 from rtckern.errors import Error
 
-_DTYPE_HELP = "one dtype for all the arrays, or a list such as float16,float32,2.0 with a number for each scalar"
+_DTYPE_HELP = "one dtype for all arrays, or a list like float16,2.0 with a number for a scalar"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""What `rtckern info` reports. Whatever is missing is described by the error that using it gives."""
+"""What `rtckern info` reports. A missing part is described by the error that it gives."""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -33,7 +33,8 @@ def describe_cache() -> str:
     found = store.info()
     if found.directory is None:
         return "none, as there is no home folder; set RTCKERN_CACHE_DIR"
-    return f"{found.directory}: {found.entries} entries, {found.bytes:,} of {settings.max_bytes():,} bytes"
+    size = f"{found.bytes:,} of {settings.max_bytes():,} bytes"
+    return f"{found.directory}: {found.entries} entries, {size}"
 
 
 def _driver() -> str:

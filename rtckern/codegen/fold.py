@@ -61,7 +61,7 @@ def plan_fold(
         width //= 2
     width = widest_vectors(width, extent, ports[len(inputs) :], axis)
     loaded = sum(port.itemsize for port in inputs if port.is_streamed)
-    unroll = tuning.fold_unroll(width * loaded)
+    unroll = tuning.fold_unroll(width, loaded)
 
     results, length = math.prod(kept_shape), math.prod(folded_shape)
     if is_along:
@@ -69,9 +69,11 @@ def plan_fold(
         team = _team_along(steps, unroll, tuning)
     else:
         seats, steps = results // width, length
-        team = _team_across(steps, unroll, extent // width, seats)
+        team = _team_across(steps, unroll, extent // width, seats, _WARP * tuning.width // width)
     groups = divide_up(seats, THREADS // team)
-    rounds = _MOST_ROUNDS if groups >= tuning.fold_blocks else tuning.fold_rounds * (2 - is_along)
+    # Vectors across leave many partial results a block, so there a block takes on twice as much.
+    rounds = tuning.fold_rounds * (2 if width > 1 and not is_along else 1)
+    rounds = _MOST_ROUNDS if groups >= tuning.fold_blocks else rounds
     span = team * unroll * rounds
     parts = max(divide_up(steps, span), 1)
 
@@ -107,10 +109,10 @@ def _team_along(steps: int, unroll: int, tuning: Tuning) -> int:
     return min(1 << (wanted.bit_length() - 1), THREADS)
 
 
-def _team_across(steps: int, unroll: int, row: int, seats: int) -> int:
-    """A warp reads a run of one row, or several short rows; the other warps take further rows."""
+def _team_across(steps: int, unroll: int, row: int, seats: int, run: int) -> int:
+    """Some threads read a `run` of one row, or whole short rows; the others take further rows."""
     busy = max(steps // (unroll * 4), 1)
-    return max(min(THREADS // min(row, _WARP), busy), THREADS // max(seats, 1), 1)
+    return max(min(THREADS // min(row, run), busy), THREADS // max(seats, 1), 1)
 
 
 def _bytes_touched(shape: Shape, port: Port) -> int:

@@ -1,6 +1,5 @@
 """Choose a loop for each pass, and lay out its launch arguments."""
 
-import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,7 +33,7 @@ def plan_launches(
     all_forms = list(forms)
     launches = []
     for whole in passes:
-        if even_if_empty or math.prod(without_axes(whole.shape, whole.axes or (), True)):
+        if even_if_empty or whole.has_results:
             launches += _plan_pass(whole, all_forms)
     return launches, [Extra(form) for form in all_forms[len(forms) :] if form]
 
@@ -98,7 +97,7 @@ def _launch(work: Pass, layout: Layout) -> Launch:
     for out in body.outputs:
         if out.reducer and out.reducer.averages:
             constant += (FLOAT64 if out.dtype.compute in ("double", "c128") else FLOAT32).packing
-            values.append(work.count)
+            values.append(work.divisor)
     packing = struct.Struct(changing)
     fixed = struct.pack(f"{packing.size}x{constant}0Q", *values)[packing.size :]
     if packing.size + len(fixed) > MAX_PARAMETER_BYTES:

@@ -1,7 +1,7 @@
 """Render a body and a loop as source for a target."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rtckern.codegen.body import Body, Stream
 from rtckern.codegen.layout import Lanes, Loop
@@ -27,6 +27,7 @@ class _Array(NamedTuple):
     lanes: str
     is_located: bool  # whether it has strides, instead of being indexed by the element's number
     repeats: bool
+    is_held_in_words: bool
     label: str = ""
     is_counter: bool = False
     value: str = ""
@@ -49,12 +50,12 @@ class _Array(NamedTuple):
 def render(body: Body, loop: Loop, target: str) -> SourceText:
     """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it."""
     lanes, fields = dict(loop.lanes), {field.name for field in loop.fields}
+    constants = {"THREADS": THREADS, **dict(loop.constants)}
 
-    def array(name: str, dtype: DType, **more: object) -> _Array:
-        mode = lanes.get(name, Lanes.SAME).value
-        return _Array(
-            name, dtype, mode, f"{name}_strides" in fields, name in loop.repeating, **more
-        )  # type: ignore[arg-type]
+    def array(name: str, dtype: DType, **more: Any) -> _Array:
+        mode, is_located = lanes.get(name, Lanes.SAME), f"{name}_strides" in fields
+        in_words = mode is Lanes.VECTOR and dtype.itemsize == 1 and constants["WIDTH"] >= 4
+        return _Array(name, dtype, mode.value, is_located, name in loop.repeating, in_words, **more)
 
     inputs = [array(f"in{n}", **it._asdict()) for n, it in enumerate(body.inputs)]
     outputs = [array(f"out{n}", **it._asdict()) for n, it in enumerate(body.outputs)]
@@ -72,7 +73,7 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
     context = {
         "body": body,
         "layout": loop,
-        "constants": {"THREADS": THREADS, **dict(loop.constants)},
+        "constants": constants,
         "inputs": inputs,
         "outputs": outputs,
         "stores": [out for out in outputs if not out.reducer],

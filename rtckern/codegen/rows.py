@@ -44,7 +44,7 @@ def plan_rows(
 
     head = min(head, count)
     vectors = (count - head) // width
-    unroll = tuning.unroll(width * sum(port.itemsize for port in inputs if port.is_streamed))
+    unroll = tuning.unroll(width, sum(port.itemsize for port in inputs if port.is_streamed))
     repeating = tuple(p.name for p in inputs if unroll > 1 and any(p.strides) and not p.strides[0])
     pitch = _pitch(dense[0], width, vectors) if repeating else THREADS
     rounds, rest = divmod(vectors, pitch * unroll)

@@ -35,7 +35,11 @@ class Pass(NamedTuple):
     reads: tuple[Access, ...]
     writes: tuple[Access, ...]
     arguments: tuple[int, ...]
-    count: int = 1  # what a mean divides by
+    divisor: int = 1  # what a mean divides by
+
+    @property
+    def has_results(self) -> bool:
+        return 0 not in without_axes(self.shape, self.axes or (), keepdims=True)
 
     def split(self, shape: Shape, axes: Shape, slots: Iterable[int]) -> tuple["Pass", "Pass"]:
         """A pass that leaves partial results of `shape` in `slots`, and one that combines them."""
@@ -45,11 +49,11 @@ class Pass(NamedTuple):
         reads = tuple(new for new, (out, _) in zip(writes, pairs, strict=True) if out.reducer)
         final = tuple(write for out, write in pairs if out.reducer)
         first = self._replace(body=self.body.partial(), writes=writes)
-        return first, Pass(self.body.finishing(), shape, axes, reads, final, (), self.count)
+        return first, Pass(self.body.finishing(), shape, axes, reads, final, (), self.divisor)
 
 
 class Extra(NamedTuple):
-    """A temporary array or, with a `start`, a counter: an array of positions that needs no memory."""
+    """A temporary array or, with a `start`, a counter: positions that need no memory."""
 
     form: Form
     start: int | None = None
@@ -190,7 +194,7 @@ class _Scheduler:
         return Extra(Form(shape, tuple(INT64.itemsize * n for n in steps), INT64), start)
 
     def _groups(self) -> Iterable[tuple[Shape, Shape | None, list[_Job]]]:
-        """Reductions first within a stage, so that they can take the stores of their shape along."""
+        """Reductions first within a stage, so that they take the stores of their shape along."""
         for stage, shape, axes in sorted(self._jobs, key=lambda key: (key[0], key[2] is None)):
             jobs = self._jobs.pop((stage, shape, axes), [])
             most = len(jobs) if axes is None else _MOST_REDUCTIONS
@@ -230,7 +234,7 @@ class _Scheduler:
             reads=tuple(self._sources[place] for place in inputs),
             writes=tuple(Access(job.slot, kept if job.reduces else shape) for job in jobs),
             arguments=tuple(self._first_argument + self._steps[place].slot for place in arguments),
-            count=math.prod(shape[axis] for axis in axes or ()),
+            divisor=math.prod(shape[axis] for axis in axes or ()),
         )
 
     def _input(self, place: int) -> Input:

@@ -8,7 +8,7 @@ from rtckern.shapes import Shape, broadcast, padded, resolve_axes
 
 
 class StepShapes:
-    """`slot_shapes` has the operands' shapes, then the `out=` arrays' (None where there is none)."""
+    """`slot_shapes` has the operands' shapes, then the `out=` arrays' (or None)."""
 
     def __init__(
         self, program: Program, slot_shapes: Sequence[Shape | None], shape: Shape | None
@@ -89,7 +89,8 @@ class StepShapes:
             both = broadcast(shape, common)
             if both is None:
                 raise BadValue(
-                    f"{context} the shapes {common} and {shape} do not broadcast; {self._operands()}"
+                    f"{context} the shapes {common} and {shape} do not broadcast; "
+                    + self._operands()
                 )
             common = both
         return common

@@ -68,5 +68,5 @@ def _tile_size(rows: int, columns: int, element_bytes: int, tuning: Tuning) -> t
     while side * (side + 1) * element_bytes > tuning.tile_bytes:
         side //= 2
     short = max(min(1 << (min(rows, columns) - 1).bit_length(), side), _LEAST_SIDE)
-    long = max(side * side, tuning.least_tile_bytes // element_bytes) // short
-    return (short, long) if rows < columns or short == side else (long, short)
+    long = side * side // short
+    return (short, long) if rows < columns else (long, short)

@@ -12,40 +12,40 @@ THREADS = 256
 # compiler slow.
 _LONG_BODY = 200
 
-# A kernel that loads nothing counts as loading this, so that its set-up is spread over vectors.
-_NOMINAL_LOAD = 8
-
 
 class Tuning(NamedTuple):
     width: int  # elements a vector
-    bytes_in_flight: int  # what a thread should load before it waits
-    most_unroll: int
-    most_fold_unroll: int = 16
+    bytes_in_flight: int = 32  # what a thread should load before it waits
+    most_unroll: int = 2  # more costs registers, and so threads
+    most_scalar_unroll: int = 4
     tile_side: int = 64
-    least_tile_bytes: int = 8 << 10
     least_tiled_area: int = 1024  # smaller matrices transpose within the L1 cache
     least_tiled_row: int = 9
     tile_bytes: int = 34 << 10
     fold_bytes_in_flight: int = 64
-    fold_least_share: int = 4  # of a short row, for each thread
+    most_fold_unroll: int = 8
+    fold_least_share: int = 8  # of a short row, for each thread
     fold_rounds: int = 4  # loops a thread makes over its share of a reduction
     fold_blocks: int = 2048  # enough to fill the card, so that a reduction need not be split
 
-    def unroll(self, loaded_bytes: int) -> int:
-        """Vectors a thread, when loading one of each input takes `loaded_bytes`."""
-        return min(_vectors_for(self.bytes_in_flight, loaded_bytes), self.most_unroll)
+    def unroll(self, width: int, element_bytes: int) -> int:
+        """Vectors a thread, when one element of each input is `element_bytes` in all."""
+        most = self.most_unroll if width > 1 else self.most_scalar_unroll
+        return min(_vectors_for(self.bytes_in_flight, width * element_bytes), most)
 
-    def fold_unroll(self, loaded_bytes: int) -> int:
-        return min(_vectors_for(self.fold_bytes_in_flight, loaded_bytes), self.most_fold_unroll)
-
-
-def _vectors_for(wanted_bytes: int, loaded_bytes: int) -> int:
-    needed = -(-wanted_bytes // (loaded_bytes or _NOMINAL_LOAD))
-    return 1 << (needed - 1).bit_length()
+    def fold_unroll(self, width: int, element_bytes: int) -> int:
+        return min(
+            _vectors_for(self.fold_bytes_in_flight, width * element_bytes), self.most_fold_unroll
+        )
 
 
 def tune(ports: Sequence[Port], statements: int) -> Tuning:
     if statements > _LONG_BODY:
-        return Tuning(width=1, bytes_in_flight=1, most_unroll=1, most_fold_unroll=1)
+        return Tuning(width=1, most_unroll=1, most_scalar_unroll=1, most_fold_unroll=1)
     widest = max((port.itemsize for port in ports if port.is_streamed), default=4)
-    return Tuning(width=VECTOR_BYTES // widest, bytes_in_flight=32, most_unroll=8)
+    return Tuning(width=VECTOR_BYTES // widest)
+
+
+def _vectors_for(wanted_bytes: int, loaded_bytes: int) -> int:
+    needed = -(-wanted_bytes // (loaded_bytes or VECTOR_BYTES))
+    return 1 << (needed - 1).bit_length()

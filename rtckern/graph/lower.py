@@ -235,6 +235,15 @@ class _Lowering:
         is_rounded = value.is_rounded and value.dtype is dtype
         return Value(dtype, step if is_rounded else self.steps.rounded(step, dtype))
 
+    def _just_below(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, (value,) = node.dtype, args
+        assert dtype is not None
+        if value.node is not None and value.dtype.kind != "c":  # once a call, not once a vector
+            return Value(dtype, self.steps.from_host(value.node, dtype, scalars.just_below, dtype))
+        rounded = self.steps.promoted(self._cast(node, args), dtype)
+        code = f"step_towards<{dtype.storage}>($0, -infinity<{dtype.compute}>())"
+        return Value(dtype, self.steps.compute(dtype, code, rounded))
+
     def _index(self, node: Node, args: Sequence[Value]) -> Value:
         if node.axis is None or len(node.axis) != 1:
             raise BadType("index takes one axis, as in index(0)")
@@ -338,6 +347,7 @@ _HANDLERS: dict[str, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
     **dict.fromkeys(("index", "matrix_index"), _Lowering._index),
     "where": _Lowering._where,
     "cast": _Lowering._cast,
+    "just_below": _Lowering._just_below,
     "count": _Lowering._count,
     "spread": _Lowering._spread,
     "sum_to": _Lowering._sum_to,

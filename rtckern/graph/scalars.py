@@ -175,6 +175,13 @@ def as_philox_keys(value: Any, dtype: DType) -> Any:
     return np.frombuffer(exactly(value, dtype).to_bytes(8, "little"), "<u4") + _PHILOX_KEY_STEPS
 
 
+def just_below(value: Any, dtype: DType) -> float:
+    with np.errstate(all="ignore"):
+        lowest = -448 if dtype.name == "float8_e4m3fn" else -math.inf  # it has no infinity
+        rounded, lower = np.array([float(value), lowest], dtype.numpy)
+        return float(np.nextafter(rounded, lower))
+
+
 def as_lower_bound(value: Any, dtype: DType) -> Any:
     return exactly(max(value, dtype.bounds[0]), dtype)
 

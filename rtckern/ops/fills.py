@@ -6,7 +6,7 @@ from typing import Any
 from rtckern.dtypes import DType
 from rtckern.errors import BadType
 from rtckern.ops.record import Op
-from rtckern.ops.rules import drawing, first
+from rtckern.ops.rules import drawing
 
 
 def _working_float(dtype: DType) -> str:
@@ -36,7 +36,7 @@ def _uniform(bound: Mapping[str, Any]) -> str:
     return _random_fill(
         bound,
         f"v = cast(low + (high - low) * rand(seed, offset, dtype='{working}'), '{rounded}');"
-        f"v = fmax(fmin(v, just_below(cast(high, '{rounded}'))), cast(low, '{rounded}'));",
+        f"v = fmax(fmin(v, just_below(high, '{rounded}')), cast(low, '{rounded}'));",
     )
 
 
@@ -73,8 +73,7 @@ OPS = (
        drawing, {"u": "Normal"}, ("0", "0"), checks=_SEED_CHECKS),
     Op("draw_like", "x, seed, offset", "rand for x: float64 if x is, else float32; typed as x.",
        drawing, {"u": "Uniform"}, ("0", "0", "0"), checks=_SEED_CHECKS, public=False),
-    Op("just_below", "x", "The float before x, in the very dtype of x.", first,
-       {"f": "step_towards<S>(x, -infinity<T>())"}, ("1",), nominal=True,
-       public=False),
+    Op("just_below", "x, dtype", "The float of a dtype that comes before x, once that is rounded.",
+       slopes=("1",), public=False),
 )
 # fmt: on

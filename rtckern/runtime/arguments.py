@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from rtckern.codegen.schedule import Window
 from rtckern.dtypes import DType, as_dtype
@@ -83,5 +83,5 @@ def read_options(keywords: Mapping[str, Any], outputs: int) -> Options:
     )
 
 
-def is_sequence(value: Any) -> bool:
+def is_sequence(value: Any) -> TypeGuard[Sequence[Any]]:
     return isinstance(value, tuple | list)

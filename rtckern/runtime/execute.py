@@ -90,7 +90,7 @@ def _execute_on_copies(
     site: Site,
     copied: set[int],
 ) -> list[View]:
-    slots = [*operands, *outs]
+    slots: list[Any] = [*operands, *outs]
     for number in sorted(copied):
         original = slots[number]
         shape, strides, dtype, _ = original.form

@@ -14,7 +14,7 @@ _ANYWHERE = 1 << 60
 
 
 class Hazard(NamedTuple):
-    """Two slots may overlap if `other`'s address, less `out`'s, lies strictly between the bounds."""
+    """Two slots may overlap if `other`'s address, less `out`'s, is between the bounds."""
 
     out: int
     other: int
@@ -73,6 +73,6 @@ def _coincide(first: Form, second: Form) -> bool:
 
 def _share(first: np.ndarray, second: np.ndarray) -> bool:
     try:
-        return bool(np.shares_memory(first, second, max_work=_MOST_WORK))
+        return bool(np.shares_memory(first, second, max_work=_MOST_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

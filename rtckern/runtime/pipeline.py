@@ -73,7 +73,7 @@ class _Pipeline:
 
     def run(self) -> None:
         work, axes = self._work, self._work.axes or ()
-        if not math.prod(without_axes(work.shape, axes, keepdims=True)):
+        if not work.has_results:
             return
         finishing = self._split_reductions() if any(self._grid[axis] > 1 for axis in axes) else None
         # Every shape of chunk is compiled before the first is written.
@@ -126,7 +126,8 @@ class _Pipeline:
         routine = self._planner.prepare([chunk], all_forms, self._device)
         for form, _ in routine.scratch:
             offsets.append(offsets[-1] + _aligned(form.nbytes))
-        assert offsets[len(forms)] <= LANE_BYTES and offsets[-1] <= 2 * LANE_BYTES
+        assert offsets[len(forms)] <= LANE_BYTES
+        assert offsets[-1] <= 2 * LANE_BYTES
         return _Packing(forms, offsets, routine)
 
     def _drain(self, cells: Iterator[Shape], packings: dict[Shape, _Packing]) -> None:
@@ -152,7 +153,7 @@ class _Pipeline:
             values.append(lane.address + offset)
             if form.size:
                 pinned = np.ndarray(form.shape, port.dtype, lane.host, offset, form.strides)
-                chunk = port[(*self._index(number, cell, spans), ...)]
+                chunk = port[self._index(number, cell, spans)]
                 if number < first_output:
                     np.copyto(pinned, chunk)
                 else:
@@ -164,13 +165,14 @@ class _Pipeline:
         for chunk, pinned in outputs:
             np.copyto(chunk, pinned)
 
-    def _index(self, number: int, cell: Shape, spans: list[slice]) -> Iterator[slice]:
-        by_cell = (self._work.axes or ()) if number in self._partials else ()
-        for axis, size in enumerate(self._ports[number].shape):
-            if axis in by_cell:
-                yield slice(cell[axis], cell[axis] + 1)
-            else:
-                yield slice(None) if size == 1 else spans[axis]
+    def _index(self, number: int, cell: Shape, spans: list[slice]) -> Any:
+        cuts = [
+            slice(None) if n == 1 else it
+            for n, it in zip(self._ports[number].shape, spans, strict=True)
+        ]
+        for axis in (self._work.axes or ()) if number in self._partials else ():
+            cuts[axis] = slice(cell[axis], cell[axis] + 1)
+        return *cuts, ...
 
 
 def _chunk_shape(work: Pass, arrays: Sequence[Array]) -> Shape:

@@ -1,6 +1,6 @@
 """Plans: all that follows from a call's dtypes, shapes and strides, worked out once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.codegen.launches import Launch, plan_launches
@@ -32,15 +32,21 @@ class Request(NamedTuple):
     keeps_memory_order: bool = True
 
 
+class Ready(NamedTuple):
+    launch: Launcher
+    pack: Callable[..., bytes]
+    slots: tuple[int, ...]
+
+
 class Routine(NamedTuple):
     """Passes that are ready to run on a device. `scratch` goes in the slots after the plan's."""
 
-    launches: tuple[tuple[Launcher, tuple[int, ...]], ...]  # each with the slots that it takes
+    launches: tuple[Ready, ...]
     scratch: tuple[Extra, ...]
 
     def run(self, values: Sequence[Any], stream: int) -> None:
-        for launch, slots in self.launches:
-            launch(stream, *[values[slot] for slot in slots])
+        for launch, pack, slots in self.launches:
+            launch(stream, pack(*[values[slot] for slot in slots]))
 
 
 class Plan:
@@ -127,7 +133,10 @@ class Planner:
         self, passes: Sequence[Pass], forms: Sequence[Form | None], device: Device
     ) -> Routine:
         launches, scratch = plan_launches(passes, forms)
-        ready = ((self._function(it, device).launcher(it.grid), it.slots) for it in launches)
+        ready = (
+            Ready(self._function(it, device).launcher(it.grid), it.grid.packing.pack, it.slots)
+            for it in launches
+        )
         return Routine(tuple(ready), tuple(scratch))
 
     def _function(self, launch: Launch, device: Device) -> Function:

@@ -58,7 +58,8 @@ def make_shortcut(
         else:
             bound[f"v{n}"] = start
     bound |= {f"allocate{n}": library.allocator(form, device) for n, form in allocated.items()}
-    bound |= {f"launch{n}": launcher for n, (launcher, _) in enumerate(routine.launches)}
+    for n, ready in enumerate(routine.launches):
+        bound |= {f"launch{n}": ready.launch, f"pack{n}": ready.pack}
     for n, hazard in enumerate(plan.hazards):
         bound |= {f"low{n}": hazard.low, f"high{n}": hazard.high}
 
@@ -70,7 +71,7 @@ def make_shortcut(
         arguments=arguments,
         allocated=tuple(allocated),
         hazards=tuple((it.out, it.other, it.allows_in_place) for it in plan.hazards),
-        launches=tuple(slots for _, slots in routine.launches),
+        launches=tuple(ready.slots for ready in routine.launches),
         precondition=guard.precondition,
         checks_address=not guard.covers_address,
         has_outs=bool(outs),

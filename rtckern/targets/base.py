@@ -10,8 +10,8 @@ from rtckern.source_text import Binary, Compiler, Grid
 
 DEFAULT_STREAM = 0  # CUDA's legacy stream
 
-# Starts a kernel, given a stream and then the values that its grid packs.
-Launcher = Callable[..., None]
+# Starts a kernel, given a stream and the values that its grid has packed.
+Launcher = Callable[[int, bytes], None]
 
 _NOWHERE: deque["Block"] = deque(maxlen=0)
 

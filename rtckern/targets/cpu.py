@@ -6,7 +6,6 @@ import tempfile
 import weakref
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -40,8 +39,8 @@ class CpuFunction(Function):
         cores = max(min(workers.core_count(), grid.blocks // _LEAST_BLOCKS_A_CORE), 1)
         shares = list(pairwise(grid.blocks * core // cores for core in range(cores + 1)))
 
-        def launch(stream: int, *values: Any) -> None:
-            parameter = grid.packing.pack(*values) + grid.fixed
+        def launch(stream: int, values: bytes) -> None:
+            parameter = values + grid.fixed
             if cores == 1:
                 self._entry(parameter, 0, grid.blocks)
             else:

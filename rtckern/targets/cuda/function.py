@@ -29,17 +29,17 @@ class CudaFunction(Function):
             self._retired.append(self._module)
 
     def launcher(self, grid: Grid) -> Launcher:
-        start, handle, pack_into = bindings().cuLaunchKernelEx, self.handle, grid.packing.pack_into
+        start, handle = bindings().cuLaunchKernelEx, self.handle
         idle: list[_Parameters] = []  # a launch releases the GIL, so each thread needs its own
 
-        def launch(stream: int, *values: Any) -> None:
+        def launch(stream: int, values: bytes) -> None:
             try:
                 own = idle.pop()
             except IndexError:
                 own = _Parameters(grid, overlaps=self._waits)
             if stream or own.stream:
                 self._aim(own, stream)
-            pack_into(own.buffer, 0, *values)
+            own.values[:] = values
             # The driver refuses a function in the wrong context; asking first would cost more.
             (status,) = start(own.config, handle, own.address, 0)
             if status:
@@ -66,11 +66,12 @@ class CudaFunction(Function):
 class _Parameters:
     """The memory that one launch reads its configuration and its argument from."""
 
-    __slots__ = ("_pointers", "address", "buffer", "config", "stream")
+    __slots__ = ("_pointers", "address", "config", "stream", "values")
 
     def __init__(self, grid: Grid, *, overlaps: bool) -> None:
-        self.buffer = bytearray(grid.packing.size) + grid.fixed
-        start = ctypes.addressof(ctypes.c_char.from_buffer(self.buffer))
+        buffer = bytearray(grid.packing.size) + grid.fixed
+        self.values = memoryview(buffer)[: grid.packing.size]
+        start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
         self._pointers = ctypes.c_void_p(start)
         self.address = ctypes.addressof(self._pointers)
         self.stream = 0

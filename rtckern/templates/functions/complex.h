@@ -1,4 +1,5 @@
 // Complex numbers, with the branch cuts and special values of C99, which NumPy follows.
+// The long ones are not inlined: a copy for each lane would take seconds to compile.
 
 //: Complex c64 c128
 template <class T>
@@ -49,7 +50,7 @@ __device__ Complex<T> complex_reciprocal(Complex<T> z) {
 
 //: complex_sign
 template <class T>
-__device__ Complex<T> complex_sign(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_sign(Complex<T> z) {
     if (is_inf(z.re) != is_inf(z.im)) return is_inf(z.re) ? Complex<T>(copysign(T(1), z.re)) : Complex<T>(0, copysign(T(1), z.im));
     const T scale = safe_scale(z);
     z = {z.re * scale, z.im * scale};
@@ -58,7 +59,7 @@ __device__ Complex<T> complex_sign(Complex<T> z) {
 
 //: complex_sqrt
 template <class T>
-__device__ Complex<T> complex_sqrt(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_sqrt(Complex<T> z) {
     if (is_inf(z.im)) return {fabs(z.im), z.im};
     if (z.re == 0 && z.im == 0) return {0, z.im};
     const T scale = safe_scale(z), x = fabs(z.re) * scale;
@@ -87,14 +88,14 @@ __device__ Complex<T> complex_exp(Complex<T> z) {
 
 //: complex_exp2
 template <class T>
-__device__ Complex<T> complex_exp2(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_exp2(Complex<T> z) {
     if (is_finite(z.re) && !is_finite(z.im)) return {z.im - z.im, z.im - z.im};
     return polar(exp2(z.re), exp2(z.re / 2), z.im * T(LN2));
 }
 
 //: complex_expm1
 template <class T>
-__device__ Complex<T> complex_expm1(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_expm1(Complex<T> z) {
     const T half = sin(z.im / 2);
     return {expm1(z.re) * cos(z.im) - 2 * half * half, exp(z.re) * sin(z.im)};
 }
@@ -110,7 +111,7 @@ __device__ T log_size(Complex<T> z) {
 }
 
 //: complex_log
-template <class T> __device__ Complex<T> complex_log(Complex<T> z) { return {log_size(z), atan2(z.im, z.re)}; }
+template <class T> __device__ __noinline__ Complex<T> complex_log(Complex<T> z) { return {log_size(z), atan2(z.im, z.re)}; }
 
 //: complex_log2
 template <class T> __device__ Complex<T> complex_log2(Complex<T> z) { return complex_log(z) / T(LN2); }
@@ -120,14 +121,14 @@ template <class T> __device__ Complex<T> complex_log10(Complex<T> z) { return co
 
 //: complex_log1p
 template <class T>
-__device__ Complex<T> complex_log1p(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_log1p(Complex<T> z) {
     if (!(fabs(z.re) + fabs(z.im) < T(0.5))) return complex_log(Complex<T>(z.re + 1, z.im));
     return {log1p(fma(z.re, z.re + 2, z.im * z.im)) / 2, atan2(z.im, z.re + 1)};
 }
 
 //: complex_power
 template <class T>
-__device__ Complex<T> complex_power(Complex<T> a, Complex<T> b) {
+__device__ __noinline__ Complex<T> complex_power(Complex<T> a, Complex<T> b) {
     if (b == Complex<T>(0)) return Complex<T>(1);
     if (a == Complex<T>(0)) return b.re > 0 ? Complex<T>(0) : Complex<T>(not_a_number<T>(), not_a_number<T>());
     if (b.im != 0 || !(fabs(b.re) < 100) || b.re != floor(b.re)) return complex_exp(b * complex_log(a));
@@ -143,7 +144,7 @@ __device__ Complex<T> complex_power(Complex<T> a, Complex<T> b) {
 
 //: complex_sinh
 template <class T>
-__device__ Complex<T> complex_sinh(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_sinh(Complex<T> z) {
     if (z.im == 0) return {sinh(z.re), z.im};
     if (!is_finite(z.im)) return {z.re == 0 || is_inf(z.re) ? z.re : z.im - z.im, z.im - z.im};
     if (!(fabs(z.re) > 40)) return {sinh(z.re) * cos(z.im), cosh(z.re) * sin(z.im)};
@@ -153,7 +154,7 @@ __device__ Complex<T> complex_sinh(Complex<T> z) {
 
 //: complex_cosh
 template <class T>
-__device__ Complex<T> complex_cosh(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_cosh(Complex<T> z) {
     if (z.im == 0) return {cosh(z.re), copysign(T(1), z.re) * z.im};
     if (!is_finite(z.im)) return {is_inf(z.re) ? fabs(z.re) : z.im - z.im, z.re == 0 ? z.re : z.im - z.im};
     if (!(fabs(z.re) > 40)) return {cosh(z.re) * cos(z.im), sinh(z.re) * sin(z.im)};
@@ -164,7 +165,7 @@ __device__ Complex<T> complex_cosh(Complex<T> z) {
 //: complex_tanh
 // Kahan's form, which has no cancellation.
 template <class T>
-__device__ Complex<T> complex_tanh(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_tanh(Complex<T> z) {
     if (z.im == 0) return {tanh(z.re), z.im};
     if (!is_finite(z.im)) return is_inf(z.re) ? Complex<T>(copysign(T(1), z.re)) : Complex<T>(z.re == 0 ? z.re : z.im - z.im, z.im - z.im);
     if (fabs(z.re) > 20) return {copysign(T(1), z.re), 4 * sin(z.im) * cos(z.im) * exp(-fabs(z.re)) * exp(-fabs(z.re))};
@@ -188,7 +189,7 @@ template <class T> __device__ bool is_far(Complex<T> z) { return fmax(fabs(z.re)
 //: complex_asin
 // The inverse functions are Kahan's, from the roots of 1 - z and 1 + z.
 template <class T>
-__device__ Complex<T> complex_asin(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_asin(Complex<T> z) {
     if (is_far(z)) return {atan2(z.re, fabs(z.im)), copysign(log_size(z) + T(LN2), z.im)};
     if (z.re == 0) return {z.re, asinh(z.im)};
     const Complex<T> a = complex_sqrt(Complex<T>(1 - z.re, -z.im)), b = complex_sqrt(Complex<T>(1 + z.re, z.im));
@@ -197,7 +198,7 @@ __device__ Complex<T> complex_asin(Complex<T> z) {
 
 //: complex_acos
 template <class T>
-__device__ Complex<T> complex_acos(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_acos(Complex<T> z) {
     if (is_far(z)) return {atan2(fabs(z.im), z.re), -copysign(log_size(z) + T(LN2), z.im)};
     if (z.re == 0) return {T(PI / 2), -asinh(z.im)};
     const Complex<T> a = complex_sqrt(Complex<T>(1 - z.re, -z.im)), b = complex_sqrt(Complex<T>(1 + z.re, z.im));
@@ -216,7 +217,7 @@ __device__ Complex<T> complex_acosh(Complex<T> z) {
 
 //: complex_atanh
 template <class T>
-__device__ Complex<T> complex_atanh(Complex<T> z) {
+__device__ __noinline__ Complex<T> complex_atanh(Complex<T> z) {
     const T x = fabs(z.re), y = fabs(z.im);
     if (x == 0) return {z.re, atan(z.im)};
     if (is_far(z)) {
