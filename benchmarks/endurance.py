@@ -60,6 +60,13 @@ def _scaling():
         tracemalloc.stop()
         print(f"{nodes:,} nodes, text to source: {1000 * seconds:.1f} ms, {peak / 2**20:.2f} MiB")
 
+    for text in ("t = t + x\n" * 17_000, "t = t + x\n" * 100_000, "x" * (2 << 20)):
+        start = time.perf_counter()
+        try:
+            rk.fuse(text)
+        except rk.Error:
+            print(f"{len(text):,} characters, refused in {time.perf_counter() - start:.2f} s")
+
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.endurance", description=__doc__)

@@ -8,6 +8,9 @@ import numpy as np
 
 from rtckern.errors import BadType, suggestion
 
+# Of the floats that NumPy lacks. Their library is loaded only for the sake of host arrays.
+_GREATEST = {"bfloat16": 2.0**128 - 2.0**120, "float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
@@ -23,7 +26,7 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self.is_narrow and self.name != "float16":
+        if self.name in _GREATEST:
             import ml_dtypes  # noqa: PLC0415 - it takes longer to load than all the rest
 
             return np.dtype(getattr(ml_dtypes, self.name))
@@ -43,9 +46,12 @@ class DType:
         return FLOAT32 if self.is_narrow else self
 
     @cached_property
-    def bounds(self) -> tuple[int, int]:
-        """An integer dtype's least and greatest value."""
-        return np.iinfo(self.numpy).min, np.iinfo(self.numpy).max
+    def bounds(self) -> tuple[Any, Any]:
+        """The least and the greatest finite value; for a complex dtype, of each part."""
+        if self.is_integer:
+            return np.iinfo(self.numpy).min, np.iinfo(self.numpy).max
+        greatest = _GREATEST.get(self.name) or float(np.finfo(self.numpy).max)
+        return -greatest, greatest
 
     def __repr__(self) -> str:
         return self.name

@@ -381,7 +381,7 @@ def expit(x: Any, **keywords: Unpack[_Keywords]) -> Any:
 def expm1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """e**x - 1, accurate near 0."""
 def eye(shape: Any = None, *, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
-    """1 where the last two indices are equal, else 0."""
+    """1 where the last two indices are equal, else 0. As a function, eye(n) is n by n."""
 def fabs(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The magnitude, as a float."""
 def fix(x: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -2,6 +2,7 @@
 
 MAX_OPERANDS = 64
 MAX_NODES = 10_000
+MAX_WORDS = 7 * MAX_NODES  # names, numbers, brackets and lines: counted before the slow parse
 MAX_TEXT_LENGTH = 1 << 20
 MAX_DIMENSIONS = 32
 MAX_PARAMETER_BYTES = 4096  # what every driver accepts

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 from rtckern.arrays.adapters import view_of
@@ -59,6 +60,8 @@ def function_for(op: Op, name: str) -> Callable[..., Any]:
         return call(operands, keywords)
 
     def fill(shape: Any = None, *operands: Any, **keywords: Any) -> Any:
+        if op.name == "eye" and isinstance(shape, Integral):  # as in NumPy
+            shape = shape, shape
         return function(*operands, **keywords, **({} if shape is None else {"shape": shape}))
 
     made: Any = fill if op in FILLS else function

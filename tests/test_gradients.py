@@ -110,7 +110,7 @@ def test_gradients_come_in_their_operands_shape_and_dtype(target):
         0 * unused,
     )
     for result, wanted in zip(
-        kernel(*on_device(x, row, column, 3.0, unused, g)), expected, strict=True
+        kernel(*on_device(x, row, column, 3, unused, g)), expected, strict=True
     ):
         assert_same(result, wanted, signed_zeros=False)
 

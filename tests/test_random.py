@@ -163,6 +163,7 @@ def test_gaussian_scales_floors_and_truncates(target):
 
 def test_fills_of_any_rank_and_kind(target):
     assert isinstance(rk.eye((2, 2)), rk.DeviceArray)
+    assert_same(rk.eye(3), np.eye(3, dtype="f4"))
     assert_same(rk.eye((3, 2, 4), dtype=bool), np.broadcast_to(np.eye(2, 4, dtype=bool), (3, 2, 4)))
     assert_same(rk.linear(4, 0.5, 0.25), np.float32([0.5, 0.75, 1, 1.25]))
     assert_same(
@@ -210,7 +211,9 @@ def test_rrelu(target):
         ),
         (lambda out: rk.apply("rrelu(x, a, 0.1)", out, 0.5, out=out), ValueError, "lower <= upper"),
         (lambda out: rk.uniform(out=out, low=2, high=1), ValueError, "low <= high"),
-        (lambda out: rk.uniform(out=out, high=np.inf), ValueError, "high - low < inf"),
+        (lambda out: rk.uniform(out=out, high=np.inf), ValueError, r"high <= 3\.4.*is inf"),
+        (lambda out: rk.uniform(out=out, low=-3e38, high=3e38), ValueError, "high - low <="),
+        (lambda out: rk.uniform(8, 0, 257, dtype="uint8"), ValueError, "high <= 256"),
         (lambda out: rk.gaussian(out=out, stddev=-1), ValueError, "stddev >= 0"),
         (lambda out: rk.gaussian(out=out, seed=-1), ValueError, "seed is -1"),
         (lambda out: rk.gaussian(out=out, seed=np.int64(-1)), ValueError, "seed >= 0"),

@@ -43,7 +43,7 @@ def test_operands_come_in_order_of_first_appearance():
 
 def test_any_name_works(target):
     x = np.float32([2])
-    text = "int + float * threadIdx - σ + in0 * t0 + exp(exp * 0) + args + self"  # noqa: RUF001
+    text = "int + float * threadIdx - σ + in0 * t0 + exp(exp * 0) + args + self"
     assert_same(rk.apply(text, [x] * 8, self=x), np.float32([13]))
     assert_same(rk.fuse(lambda µ, lane: µ * lane)(x, x), x * x)  # noqa: PLC2401
 
@@ -109,10 +109,11 @@ def test_the_users_text_never_reaches_the_compiler():
         ("t = x\n" + "t = t * x + t\n" * 5001, "10,000 nodes"),
         ("x" + " " * (1 << 20), "characters long"),
         ("(" * 500 + "x" + ")" * 500, "nested"),
-        ("x" + "+x" * 100_000, "nested deeper"),
+        ("x" + "+x" * 60_000, "nested deeper"),
+        ("t = t + x\n" * 100_000, "names, numbers and brackets"),
         ("x + " + "9" * 400, "1024 bits"),
     ],
-    ids=["operands", "nodes", "length", "parentheses", "depth", "integer"],
+    ids=["operands", "nodes", "length", "parentheses", "depth", "words", "integer"],
 )
 def test_limits(text, match):
     with refused(Exception, match):

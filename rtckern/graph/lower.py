@@ -304,12 +304,12 @@ class _Lowering:
 
     def _sum_to(self, node: Node, args: Sequence[Value]) -> Value:
         value, like = args
-        if like.dtype.kind != "f":
+        dtype = FLOAT64 if like.is_weak else like.dtype
+        if dtype.kind != "f":
             raise BadType(
                 f"{self._describe(node.args[1])} is {type_name(_type_of(like))}, so it has no "
                 "gradient; make it a float, or leave it out of wrt="
             )
-        dtype = like.dtype
         steps = self.steps.promoted(value, dtype), self._shape_of(like)
         reducer = _reducer(node.op, dtype)
         total = Step(Kind.SUM_TO, dtype.widened, steps, "$0", reducer=reducer, carries_error=True)

@@ -67,7 +67,7 @@ def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: boo
         name: read_setting(name, value) if name in op.settings else as_node(builder, value)
         for name, value in bound.items()
     }
-    for check in op.checks:
+    for check in op.checks(scope) if callable(op.checks) else op.checks:
         words = check.split()
         named = tuple((name, scope[name]) for name in op.operands if name in words)
         if all(node is not None for _, node in named):

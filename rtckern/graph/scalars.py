@@ -177,8 +177,7 @@ def as_philox_keys(value: Any, dtype: DType) -> Any:
 
 def just_below(value: Any, dtype: DType) -> float:
     with np.errstate(all="ignore"):
-        lowest = -448 if dtype.name == "float8_e4m3fn" else -math.inf  # it has no infinity
-        rounded, lower = np.array([float(value), lowest], dtype.numpy)
+        rounded, lower = np.array([float(value), dtype.bounds[0]], dtype.numpy)
         return float(np.nextafter(rounded, lower))
 
 

@@ -9,7 +9,7 @@ from keyword import iskeyword
 from typing import Any
 
 from rtckern.errors import BadExpression, BadType, BadValue
-from rtckern.limits import MAX_TEXT_LENGTH
+from rtckern.limits import MAX_NODES, MAX_TEXT_LENGTH, MAX_WORDS
 
 _CONTEXT = 60  # characters shown on either side of a caret
 
@@ -75,6 +75,11 @@ def _tidy(text: str) -> list[str]:
     """Drop comments, indentation and blank lines, and join an expression broken across lines."""
     stripped = (line.partition("#")[0].strip() for line in text.lstrip("\ufeff").splitlines())
     lines = [line for line in stripped if line]
+    if len(lines) + len(re.findall(r"[\w.]+|[([{]", " ".join(lines))) > MAX_WORDS:
+        raise BadExpression(
+            f"the expression has over {MAX_WORDS:,} names, numbers and brackets, which is more "
+            f"than {MAX_NODES:,} nodes need; split it"
+        )
     in_assignment, depth = False, 0
     for number, line in enumerate(lines):
         is_joined = number and (depth > 0 or _continues(lines[number - 1], line, in_assignment))

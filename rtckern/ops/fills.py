@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rtckern.dtypes import DType
+from rtckern.dtypes import DType, as_dtype
 from rtckern.errors import BadType
 from rtckern.ops.record import Op
 from rtckern.ops.rules import drawing
@@ -40,6 +40,15 @@ def _uniform(bound: Mapping[str, Any]) -> str:
     )
 
 
+def _uniform_checks(bound: Mapping[str, Any]) -> list[str]:
+    """Bounds that the dtype cannot reach would pile the numbers up at its ends."""
+    dtype = bound["dtype"]
+    width = as_dtype(_working_float(dtype)).bounds[1]
+    least, greatest = dtype.bounds
+    within = [f"low >= {least}", f"high <= {greatest + dtype.is_integer}", f"high - low <= {width}"]
+    return ["low <= high", *within, "int_scale >= 0"]
+
+
 def _gaussian(bound: Mapping[str, Any]) -> str:
     working = _working_float(bound["dtype"])
     return _random_fill(bound, f"v = mean + stddev * randn(seed, offset, dtype='{working}');")
@@ -51,7 +60,7 @@ _RANDOM = "*, seed=None, offset=0, int_scale=None, dtype='float32'"
 # fmt: off
 FILLS = (
     Op("uniform", f"low=0, high=1, {_RANDOM}", "Uniform random numbers in [low, high).",
-       definition=_uniform, checks=("low <= high", "high - low < inf", "int_scale >= 0")),
+       definition=_uniform, checks=_uniform_checks),
     Op("gaussian", f"mean=0, stddev=1, {_RANDOM}", "Normal random numbers.", aliases=("normal",),
        definition=_gaussian, checks=("stddev >= 0", "int_scale >= 0")),
     Op("linear", "start=0, delta_row=0, delta_column=0, *, dtype='float32'",
@@ -59,7 +68,8 @@ FILLS = (
        "(the names are CUTLASS's, whose matrices are column-major).",
        definition="cast(start + delta_row * matrix_index(-1) + delta_column * matrix_index(-2),"
                   "     dtype)"),
-    Op("eye", "*, dtype='float32'", "1 where the last two indices are equal, else 0.",
+    Op("eye", "*, dtype='float32'",
+       "1 where the last two indices are equal, else 0. As a function, eye(n) is n by n.",
        definition="cast(matrix_index(-1) == matrix_index(-2), dtype)"),
 )
 

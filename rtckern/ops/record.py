@@ -39,7 +39,8 @@ class Op:
     slopes: Sequence[str | None] = ()
     aliases: Sequence[str] = ()
     definition: str | Callable[[Mapping[str, Any]], str | None] | None = None
-    checks: Sequence[str] = ()  # conditions that host scalars must meet
+    # Conditions that host scalars must meet, with spaces around the operands' names.
+    checks: Sequence[str] | Callable[[Mapping[str, Any]], Sequence[str]] = ()
     quick: str = ""  # float32 code that is fit for a 16-bit result, and as a rule cheaper
     carries_error: bool = False  # an operand's relative error reaches the result unamplified
     nominal: bool = False  # narrow floats are rounded to their own dtype before use
