@@ -2,9 +2,9 @@
 
 import argparse
 import multiprocessing
-import os
 from concurrent.futures import ProcessPoolExecutor
 
+from rtckern.targets.cuda import driver
 from tests import ulps
 from tests.helpers import BF16, FLOATS
 from tests.oracles import APPROXIMATE
@@ -12,12 +12,11 @@ from tests.oracles import APPROXIMATE
 DTYPES = [FLOATS[0], BF16, *FLOATS[1:]]
 
 
-def _measure(device, name, counts):
-    os.environ["RTCKERN_DEVICE"] = device
+def _measure(name, devices, counts):
+    """For each device, the worst error by dtype."""
     dtypes = DTYPES[-1:] if name == "float_power" else DTYPES
-    return {
-        dtype: ulps.measure([name], dtype, counts[dtype.itemsize == 8])[name] for dtype in dtypes
-    }
+    found = {it: ulps.measure([name], it, counts[it.itemsize == 8], devices)[name] for it in dtypes}
+    return [{dtype: worst[n] for dtype, worst in found.items()} for n in range(len(devices))]
 
 
 def _row(name, by_device):
@@ -42,11 +41,9 @@ def main():
         "--devices", nargs="+", default=None, help="default: cuda if there is one, and cpu"
     )
     parser.add_argument(
-        "--points", type=int, nargs=2, default=(1_000_000, 8000), metavar=("FLOAT32", "FLOAT64")
+        "--points", type=int, nargs=2, default=(300_000, 3000), metavar=("FLOAT32", "FLOAT64")
     )
     options = parser.parse_args()
-    from rtckern.targets.cuda import driver
-
     devices = options.devices or ["cuda"] * (driver.absence() is None) + ["cpu"]
     print(
         f"| Op ({' / '.join(devices)}) | {' | '.join(map(str, DTYPES))} "
@@ -54,12 +51,9 @@ def main():
     )
     print("|---|--:|--:|--:|--:|--:|---|")
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        jobs = {
-            name: [pool.submit(_measure, it, name, options.points) for it in devices]
-            for name in APPROXIMATE
-        }
-        for name, futures in jobs.items():
-            print(_row(name, [future.result() for future in futures]), flush=True)
+        jobs = {name: pool.submit(_measure, name, devices, options.points) for name in APPROXIMATE}
+        for name, job in jobs.items():
+            print(_row(name, job.result()), flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 import rtckern as rk
-from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.gpu import gpus_in_use
 
 _SLACK_MIB = 24  # of growth over the second half of a run
@@ -26,25 +25,17 @@ def _memory():
     return np.array([resident, sum(it.pool.idle_bytes for it in gpus_in_use())]) / 2**20
 
 
-def _gpu_memory_in_use():
-    for each in gpus_in_use():
-        with each.context.current():
-            free, total = call("cuMemGetInfo")
-        return f"; the GPU has {(total - free) / 2**20:.0f} MiB in use"
-    return ""
-
-
 def _stays_flat(name, count, step):
     readings = []
     for half in (range(count // 2), range(count // 2, count)):
         for number in half:
             step(number)
-        readings.append((_memory(), _gpu_memory_in_use()))
-    growth = readings[1][0] - readings[0][0]
+        readings.append(_memory())
+    growth = readings[1] - readings[0]
     is_flat = bool((growth < _SLACK_MIB).all())
     print(f"{count:,} {name}: {'flat' if is_flat else 'GROWING'}")
-    for when, (memory, note) in zip(("half way", "at the end"), readings, strict=True):
-        print(f"  {when}: host {memory[0]:.1f} MiB, pool {memory[1]:.1f} MiB{note}")
+    for when, memory in zip(("half way", "at the end"), readings, strict=True):
+        print(f"  {when}: host {memory[0]:.1f} MiB, pool {memory[1]:.1f} MiB")
     return is_flat
 
 

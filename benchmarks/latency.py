@@ -80,8 +80,12 @@ def first_calls(run):
         for label, name in names + [(it.name, it.name) for it in run.peers if it.name != "torch"]:
             command = [sys.executable, "-m", "benchmarks.latency", name]
             done = subprocess.run(
-                command, env=environment, capture_output=True, text=True, check=True
+                command, env=environment, capture_output=True, text=True, check=False
             )
+            if done.returncode:
+                assert name != "rtckern", done.stderr
+                median.skipped[label] = done.stderr.strip().splitlines()[-1]
+                continue
             first.times[label], *rest = json.loads(done.stdout.splitlines()[-1])
             median.times[label] = statistics.median(rest)
     return median, first

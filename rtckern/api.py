@@ -86,9 +86,7 @@ def _kernel(op: Any) -> Kernel:
     if isinstance(op, str):
         return _kernel_of_text(op)
     if not isinstance(op, Kernel):
-        hint = (
-            "; name an op, or pass your function through fuse" if callable(op) else ""
-        )
+        hint = "; name an op, or pass your function through fuse" if callable(op) else ""
         raise BadType(f"op must be a name, text or a Kernel, not a {type(op).__name__}{hint}")
     return op
 

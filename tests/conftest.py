@@ -24,6 +24,7 @@ TARGETS = [_ASKED] if _ASKED else ["cpu"] + ["cuda"] * (driver.absence() is None
 
 
 def pytest_addoption(parser):
+    parser.addoption("--fuzz-start", type=int, default=0, help="the first seed")
     parser.addoption(
         "--fuzz-cases", type=int, default=96, help="random calls checked against NumPy"
     )

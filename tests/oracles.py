@@ -149,6 +149,11 @@ class Oracle:
     note: str = ""
 
 
+def call_of(name, args):
+    """Text that calls an entry of APPROXIMATE, whose name may fix a parameter."""
+    return name.replace("(x", f"({args}") if "(" in name else f"{name}({args})"
+
+
 def to_float(value):
     """An mpmath number, correctly rounded; one that is not real is NaN."""
     if isinstance(value, mp.mpc):

@@ -22,7 +22,7 @@ def test_error_is_within_its_bound(target, batch, dtype):
     for arity in (1, 2):
         names = [name for name in BATCHES[batch] if APPROXIMATE[name].arity == arity]
         names = [name for name in names if name != "float_power" or dtype.itemsize == 8]
-        for name, worst in ulps.measure(names, dtype, count).items():
+        for name, (worst,) in ulps.measure(names, dtype, count).items():
             is_off = not worst.absolute <= ulps.absolute_bound(name, dtype)
             if worst.ulps > ulps.bound(name, dtype) or is_off:
                 failures[name] = worst

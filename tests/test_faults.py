@@ -1,7 +1,9 @@
 """Missing tools, a failing driver, forks, exits, and long runs."""
 
+import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import cuda.bindings
 import numpy as np
@@ -9,6 +11,8 @@ import pytest
 
 import rtckern as rk
 from rtckern.notices import warn_once
+from rtckern.runtime import binaries
+from rtckern.runtime.memo import remember
 from rtckern.targets.cuda import driver, gpu
 from tests.fake_driver import FakeDriver, real
 from tests.helpers import refused, run_python
@@ -70,6 +74,18 @@ def test_an_unusable_gpu_is_an_error(fake, monkeypatch, status, reason):
     monkeypatch.setattr(driver, "_has_gpu_hardware", lambda: True)
     with refused(RuntimeError, reason):
         rk.exp(np.ones(3))
+
+
+def test_modules_of_forgotten_kernels_are_unloaded(fake, monkeypatch):
+    monkeypatch.setattr(binaries, "_functions", {})
+    monkeypatch.setattr(binaries, "remember", partial(remember, limit=2))
+    monkeypatch.setattr(gpu, "_MOST_RETIRED_MODULES", 3)
+    x = rk.empty(8)
+    for number in range(14):
+        rk.fuse(f"x + {number}")(x)
+        gc.collect()
+    assert len(fake.launches) == 14
+    assert len(fake.modules) <= 7
 
 
 def test_a_misspelt_device_setting(monkeypatch):

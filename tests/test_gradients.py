@@ -7,16 +7,12 @@ import pytest
 import rtckern as rk
 from rtckern.ops import BUILTIN
 from tests.helpers import BF16, assert_same, host, on_device, refused, sample, ulp_distance
-from tests.oracles import APPROXIMATE
+from tests.oracles import APPROXIMATE, call_of
 
 POINTS = np.array(
     [-30.25, -7.3, -2.6, -0.8, -0.3, -1e-3, 1e-4, 0.15, 0.6, 0.95, 1.3, 2.7, 5.1, 11.4, 25.0]
 )
 SMOOTH = [name for name in APPROXIMATE if name != "angle"]
-
-
-def _call(name, args):
-    return name.replace("(x", f"({args}") if "(" in name else f"{name}({args})"
 
 
 @pytest.mark.parametrize("order", [1, 2])
@@ -27,7 +23,7 @@ def test_slopes_against_mpmath(target, batch, order):
     for name in SMOOTH[batch::4]:
         oracle = APPROXIMATE[name]
         own = [POINTS, np.roll(POINTS, 4)][: oracle.arity]
-        calls.append(_call(name, ", ".join(f"x{len(operands) + n}" for n in range(len(own)))))
+        calls.append(call_of(name, ", ".join(f"x{len(operands) + n}" for n in range(len(own)))))
         operands += own
         for axis in range(oracle.arity):
             orders = [order * (n == axis) for n in range(oracle.arity)]

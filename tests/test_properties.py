@@ -15,7 +15,8 @@ SHARDS = 32
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_random_calls_agree_with_numpy(target, shard, request):
-    for seed in range(shard, request.config.getoption("fuzz_cases"), SHARDS):
+    start, count = map(request.config.getoption, ("fuzz_start", "fuzz_cases"))
+    for seed in range(start + shard, start + count, SHARDS):
         check_random_call(random.Random(seed))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import rtckern as rk
 from tests.helpers import edge_values, ulp_distance
-from tests.oracles import APPROXIMATE, to_float
+from tests.oracles import APPROXIMATE, call_of, to_float
 
 
 class Worst(NamedTuple):
@@ -58,25 +58,27 @@ def reference(name, operands):
     return expected
 
 
-def measure(names, dtype, count):
-    """The worst error of each op. They share one kernel, which saves compiles."""
+def measure(names, dtype, count, devices=(None,)):
+    """The worst error of each op, on each device. They share one kernel, which saves compiles."""
     operands = {name: points(name, dtype, count) for name in names}
     length = min(len(it[0]) for it in operands.values())
     calls, arrays = [], []
     for name in names:
         operands[name] = [it[:length] for it in operands[name]]
         args = ", ".join(f"x{len(arrays) + n}" for n in range(len(operands[name])))
-        calls.append(name.replace("(x", f"({args}") if "(" in name else f"{name}({args})")
+        calls.append(call_of(name, args))
         arrays += operands[name]
-    results = rk.apply(", ".join(calls) + ", x0", [rk.to_device(it) for it in arrays])
-    return {
-        name: _worst(name, operands[name], it.to_numpy())
-        for name, it in zip(names, results, strict=False)
-    }
+    kernel = rk.fuse(", ".join(calls) + ", x0")
+    results = [kernel(*(rk.to_device(it, device) for it in arrays)) for device in devices]
+    worst = {}
+    for name, *found in zip(names, *results, strict=False):
+        expected = reference(name, operands[name])
+        worst[name] = [_worst(name, operands[name], it.to_numpy(), expected) for it in found]
+    return worst
 
 
-def _worst(name, operands, actual):
-    oracle, expected = APPROXIMATE[name], reference(name, operands)
+def _worst(name, operands, actual, expected):
+    oracle = APPROXIMATE[name]
     ulps, absolute = ulp_distance(actual, expected), 0.0
     if oracle.cancels:
         with np.errstate(all="ignore"):

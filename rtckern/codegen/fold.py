@@ -69,10 +69,10 @@ def plan_fold(
         team = _team_along(steps, unroll, tuning)
     else:
         seats, steps = results // width, length
-        team = _team_across(steps, unroll, extent // width, seats, _WARP * tuning.width // width)
+        team = _team_across(steps, unroll, extent // width, seats)
     groups = divide_up(seats, THREADS // team)
-    # Vectors across leave many partial results a block, so there a block takes on twice as much.
-    rounds = tuning.fold_rounds * (2 if width > 1 and not is_along else 1)
+    # Long rows across leave many partial results a block, so there a block takes on twice as much.
+    rounds = tuning.fold_rounds * (1 if is_along or extent <= _WARP else 2)
     rounds = _MOST_ROUNDS if groups >= tuning.fold_blocks else rounds
     span = team * unroll * rounds
     parts = max(divide_up(steps, span), 1)
@@ -109,10 +109,10 @@ def _team_along(steps: int, unroll: int, tuning: Tuning) -> int:
     return min(1 << (wanted.bit_length() - 1), THREADS)
 
 
-def _team_across(steps: int, unroll: int, row: int, seats: int, run: int) -> int:
-    """Some threads read a `run` of one row, or whole short rows; the others take further rows."""
+def _team_across(steps: int, unroll: int, row: int, seats: int) -> int:
+    """A warp reads a run of one row, or several short rows; the other warps take further rows."""
     busy = max(steps // (unroll * 4), 1)
-    return max(min(THREADS // min(row, run), busy), THREADS // max(seats, 1), 1)
+    return max(min(THREADS // min(row, _WARP), busy), THREADS // max(seats, 1), 1)
 
 
 def _bytes_touched(shape: Shape, port: Port) -> int:

@@ -23,7 +23,7 @@ class Tuning(NamedTuple):
     least_tiled_row: int = 9
     tile_bytes: int = 34 << 10
     fold_bytes_in_flight: int = 64
-    most_fold_unroll: int = 8
+    most_fold_unroll: int = 16
     fold_least_share: int = 8  # of a short row, for each thread
     fold_rounds: int = 4  # loops a thread makes over its share of a reduction
     fold_blocks: int = 2048  # enough to fill the card, so that a reduction need not be split
