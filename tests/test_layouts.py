@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.codegen import layout as codegen_layout
 from tests.helpers import assert_same, compiles, on_device, refused, sample
 
 s = np.s_
@@ -66,6 +67,19 @@ def test_layout(target, layout, dtypes):
     a, b, out = (view(base) for view, base in zip(views, bases, strict=True))
     np.subtract(a, b, out=out)
     assert_same(moved[2], bases[2])
+
+
+@pytest.mark.parametrize(
+    "layout", ["odd rows", "channels of 49", "transposed, odd", "NHWC to NCHW"]
+)
+def test_64_bit_indices_in_every_loop(target, layout, monkeypatch):
+    monkeypatch.setattr(codegen_layout, "_INDEX32_LIMIT", 0)
+    bases = [(sample(shape, "i4"), view) for shape, view in LAYOUTS[layout][:2]]
+    a, b = (view(base) for base, view in bases)
+    moved = [view(on_device(base)) for base, view in bases]
+    assert "typedef long long Index" in rk.fuse("a - b").source(*moved)
+    assert_same(rk.fuse("a - b")(*moved, out=rk.empty(a.shape, "i4")), a - b)
+    assert_same(rk.fuse("sum(a - b, axis=0)")(*moved), (a - b).sum(0))
 
 
 def test_every_length_and_offset_near_the_edges(target):

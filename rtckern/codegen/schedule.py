@@ -69,7 +69,6 @@ class Window(NamedTuple):
 class Schedule(NamedTuple):
     passes: tuple[Pass, ...]
     result_shapes: tuple[Shape, ...]
-    first_extra: int
     extras: tuple[Extra, ...]
 
 
@@ -126,7 +125,7 @@ class _Scheduler:
             if step not in direct:
                 self._store(step, self._first_output + number, dtype, result_shapes[number])
         passes = tuple(self._pass(*group) for group in self._groups())
-        return Schedule(passes, result_shapes, self._first_extra, tuple(self._extras))
+        return Schedule(passes, result_shapes, tuple(self._extras))
 
     def _needed(self, roots: Sequence[int]) -> list[int]:
         seen, waiting = set(roots), list(roots)

@@ -78,7 +78,7 @@ class Op:
         try:
             bound = self.signature.bind(*args, **keywords)
         except TypeError as error:
-            hint = _ARITY_HINTS.get(self.name, "") if len(args) == 1 else ""
+            hint = arity_hint(self.name) if len(args) == 1 else ""
             raise BadType(f"{self.name}({self.parameters}): {error}{hint}") from None
         bound.apply_defaults()
         return dict(bound.arguments)
@@ -104,7 +104,6 @@ def for_kind(by_kind: Mapping[str, str], kind: str) -> str | None:
     return next((text for kinds, text in by_kind.items() if kind in kinds), None)
 
 
-_ARITY_HINTS = {
-    "max": "; the reduction is amax(x)",
-    "min": "; the reduction is amin(x)",
-}
+def arity_hint(name: str) -> str:
+    """The end of a message about a missing operand."""
+    return f"; the reduction is a{name}(x)" if name in ("max", "min") else ""

@@ -9,6 +9,7 @@ from rtckern.dtypes import DType, as_dtype
 from rtckern.errors import BadType, BadValue, suggestion
 from rtckern.graph.settings import read_setting
 from rtckern.limits import CALL_KEYWORDS
+from rtckern.ops.record import arity_hint
 from rtckern.shapes import Shape, read_shape
 from rtckern.targets.cuda.streams import read_stream
 
@@ -38,8 +39,7 @@ class Signature:
             operands.append(keywords.pop(name, self.defaults.get(name, _MISSING)))
             if operands[-1] is _MISSING:
                 self.refuse_strays({k: v for k, v in keywords.items() if k not in self.operands})
-                hint = _REDUCTION_HINTS.get(self.name, "")
-                raise BadType(f"{self._takes()}, but {name} is missing{hint}")
+                raise BadType(f"{self._takes()}, but {name} is missing{arity_hint(self.name)}")
         if len(operands) > len(self.operands):
             raise BadType(f"{self._takes()}, but got {len(given)}; an output goes in out=")
         return operands
@@ -61,9 +61,6 @@ class Signature:
     def _takes(self) -> str:
         count = len(self.operands)
         return f"{self.name} takes {count} operand{'s' * (count != 1)} ({', '.join(self.operands)})"
-
-
-_REDUCTION_HINTS = {name: f"; the reduction is a{name}" for name in ("max", "min")}
 
 
 def read_options(keywords: Mapping[str, Any], outputs: int) -> Options:
