@@ -57,7 +57,9 @@ def measure(workload, contenders, rate, calls=30):
         except Exception as error:
             if contender.name.startswith("rtckern"):
                 raise
-            row.skipped[contender.name] = f"{type(error).__name__}: {str(error).strip()[:80]}"
+            reason = str(error).strip().partition("
+")[0][:80]
+            row.skipped[contender.name] = f"{type(error).__name__}: {reason}"
             continue
         if contender is OURS and rate:
             row.floor = sum(array.nbytes for array in (*arrays, *as_tuple(results))) / rate

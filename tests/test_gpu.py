@@ -278,29 +278,6 @@ def test_the_argument_block_has_the_kernels_size():
             assert size == launch.grid.packing.size + len(launch.grid.fixed)
 
 
-def test_host_arrays_go_through_in_chunks(tmp_path):
-    shape = (37, 500, 1001)
-    x = np.memmap(tmp_path / "x.bin", "i4", "w+", shape=shape)
-    x[:] = sample(shape, "i4")
-    row = sample(1001, "i2")
-    assert x.nbytes > 8 * LANE_BYTES
-    for view in (x, x[::-1, 1:].transpose(1, 0, 2)):
-        total, where, noise = rk.apply("x + row, index(0) * 1000 + index(1), rand(3)", view, row)
-        assert_same(total, view + row)
-        assert_same(
-            where[..., 7], np.add.outer(np.arange(view.shape[0]) * 1000, np.arange(view.shape[1]))
-        )
-        assert_same(noise, rk.uniform(view.shape, seed=3).to_numpy())
-    for axis in (None, 0, 2, (0, 1)):
-        total, mean, doubled = rk.apply(f"sum(x, {axis}), mean(x, {axis}), x * 2", x)
-        assert_same(total, x.sum(axis, dtype="i8"))
-        assert_same(mean, x.mean(axis))
-        assert_same(doubled, x * 2)
-    expected = x + row
-    rk.identity(row, out=x, accumulate=True)
-    assert_same(x, expected)
-
-
 def test_host_arrays_need_no_device_memory_of_their_size(monkeypatch):
     x, asked, allocate = np.ones(1 << 27, "f4"), [], bindings().cuMemAlloc
     monkeypatch.setattr(bindings(), "cuMemAlloc", lambda size: asked.append(size) or allocate(size))

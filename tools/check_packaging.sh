@@ -26,4 +26,4 @@ git clone --quiet "$checkout" clone
 cp clone/examples/quickstart.py .
 "$python" -m build --wheel --outdir dist clone >build.log
 check from-wheel 13 "$(ls dist/*.whl)[cu13]"
-check from-git 12 "rtckern[cu12] @ git+file://$scratch/clone"
+check from-git 12 "rtckern[cu12] @ git+file://localhost$scratch/clone"

@@ -71,7 +71,7 @@ def _plan_pass(work: Pass, forms: list[Form | None]) -> list[Launch]:
         return [_launch(work, fold.layout)]
     shape = (fold.parts, *without_axes(work.shape, work.axes, keepdims=True))
     order = [0, *(axis + 1 for axis in (*work.axes, *fold.kept_order))]
-    first, second = work.split(shape, (0,), range(len(forms), len(forms) + len(totals)))
+    first, second = work.split(shape, (0,), len(forms))
     forms += [dense_form(shape, dtype, order) for dtype in totals.values()]
     return [_launch(first, fold.layout), *_plan_pass(second, forms)]
 

@@ -7,6 +7,7 @@ Passes name what they touch by slot. The slots are the operands, the outputs, th
 arguments, and then the schedule's `extras`.
 """
 
+import itertools
 import math
 from collections import Counter as Tally
 from collections.abc import Iterable, Sequence
@@ -41,9 +42,9 @@ class Pass(NamedTuple):
     def has_results(self) -> bool:
         return 0 not in without_axes(self.shape, self.axes or (), keepdims=True)
 
-    def split(self, shape: Shape, axes: Shape, slots: Iterable[int]) -> tuple["Pass", "Pass"]:
-        """A pass that leaves partial results of `shape` in `slots`, and one that combines them."""
-        partials = iter([Access(slot, shape) for slot in slots])
+    def split(self, shape: Shape, axes: Shape, first_slot: int) -> tuple["Pass", "Pass"]:
+        """A pass that leaves partial results of `shape` in new slots, and one to combine them."""
+        partials = (Access(slot, shape) for slot in itertools.count(first_slot))
         pairs = list(zip(self.body.outputs, self.writes, strict=True))
         writes = tuple(next(partials) if out.reducer else write for out, write in pairs)
         reads = tuple(new for new, (out, _) in zip(writes, pairs, strict=True) if out.reducer)

@@ -91,7 +91,7 @@ class _Pipeline:
     def _split_reductions(self) -> "_Pipeline":
         work, axes = self._work, self._work.axes or ()
         shape = tuple(self._grid[n] if n in axes else size for n, size in enumerate(work.shape))
-        self._work, second = work.split(shape, axes, itertools.count())
+        self._work, second = work.split(shape, axes, len(self._ports))
         finals, partials = [], []
         for number, out in enumerate(work.body.outputs, start=len(work.reads)):
             if out.reducer:

@@ -1,0 +1,70 @@
+"""Host arrays that go through a GPU in chunks. Without one, lanes in host memory stand in."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from rtckern.runtime import execute
+from rtckern.targets.cpu import CPU, Cpu
+from rtckern.targets.cuda.lanes import LANE_BYTES
+from tests.helpers import assert_same, sample, ulp_distance
+
+
+class HostLane:
+    stream = 0
+
+    def __init__(self):
+        self.host, self._device = np.zeros(LANE_BYTES, "u1"), np.zeros(2 * LANE_BYTES, "u1")
+        self.address = self._device.ctypes.data
+
+    def send(self, start, end):
+        self._device[start:end] = self.host[start:end]
+
+    def receive(self, start, end):
+        self.host[start:end] = self._device[start:end]
+
+
+@pytest.fixture(autouse=True)
+def _chunked(target, monkeypatch):
+    if target == "cpu":
+        monkeypatch.setattr(execute, "Gpu", Cpu)
+        monkeypatch.setattr(
+            CPU, "lanes", SimpleNamespace(take=lambda: nullcontext(HostLane())), False
+        )
+
+
+def test_host_arrays_go_through_in_chunks(tmp_path):
+    shape = (37, 500, 1001)
+    x = np.memmap(tmp_path / "x.bin", "i4", "w+", shape=shape)
+    x[:] = sample(shape, "i4")
+    row = sample(1001, "i2")
+    assert x.nbytes > 8 * LANE_BYTES
+    for view in (x, x[::-1, 1:].transpose(1, 0, 2)):
+        total, where, noise = rk.apply("x + row, index(0) * 1000 + index(1), rand(3)", view, row)
+        assert_same(total, view + row)
+        assert_same(
+            where[..., 7], np.add.outer(np.arange(view.shape[0]) * 1000, np.arange(view.shape[1]))
+        )
+        assert_same(noise, rk.uniform(view.shape, seed=3).to_numpy())
+    for axis in (None, 0, 2, (0, 1)):
+        total, mean, doubled = rk.apply(f"sum(x, {axis}), mean(x, {axis}), x * 2", x)
+        assert_same(total, x.sum(axis, dtype="i8"))
+        assert_same(mean, x.mean(axis))
+        assert_same(doubled, x * 2)
+    expected = x + row
+    rk.identity(row, out=x, accumulate=True)
+    assert_same(x, expected)
+
+
+@pytest.mark.parametrize("shape", [(3, 2_500_001), (2_500_001, 3), (300, 20_011)], ids=str)
+def test_reductions_that_span_chunks(shape):
+    x = np.abs(sample(shape, "f2"))
+    for array in (x, x.T):
+        for axis in (0, 1):
+            top, mean = rk.apply(f"amax(x, {axis}), mean(x, {axis}, keepdims=True)", array)
+            wide = array.astype("f8")
+            assert_same(top, wide.max(axis).astype("f2"))
+            assert ulp_distance(mean, wide.mean(axis, keepdims=True)).max() <= 1
