@@ -57,8 +57,7 @@ def measure(workload, contenders, rate, calls=30):
         except Exception as error:
             if contender.name.startswith("rtckern"):
                 raise
-            reason = str(error).strip().partition("
-")[0][:80]
+            reason = str(error).strip().partition("\n")[0][:80]
             row.skipped[contender.name] = f"{type(error).__name__}: {reason}"
             continue
         if contender is OURS and rate:
