@@ -31,7 +31,7 @@ def _code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", filter(_code_of, PAGES), ids=lambda path: path.stem)
+@pytest.mark.parametrize("page", [*filter(_code_of, PAGES)], ids=lambda path: path.stem)
 def test_the_manuals_code(target, page):
     _skip_without_imports(_code_of(page), target)
     assert run_python(_code_of(page)).stderr == ""

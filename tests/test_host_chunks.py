@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.runtime import execute
+from rtckern.runtime import execute, pipeline
 from rtckern.targets.cpu import CPU, Cpu
 from rtckern.targets.cuda.lanes import LANE_BYTES
 from tests.helpers import assert_same, sample, ulp_distance
+from tests.test_layouts import LAYOUTS
 
 
 class HostLane:
@@ -68,3 +69,21 @@ def test_reductions_that_span_chunks(shape):
             wide = array.astype("f8")
             assert_same(top, wide.max(axis).astype("f2"))
             assert ulp_distance(mean, wide.mean(axis, keepdims=True)).max() <= 1
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_in_tiny_chunks(layout, monkeypatch):
+    monkeypatch.setattr(pipeline, "LANE_BYTES", 24 << 10)
+    a, b, out = (view(sample(shape, "i4", n)) for n, (shape, view) in enumerate(LAYOUTS[layout]))
+    expected = out + (a - b)
+    rk.sub(a, b, out=out, accumulate=True)
+    assert_same(out, expected)
+    assert_same(rk.apply("sum(a - b, axis=0)", a, b), (a - b).sum(0))
+
+
+def test_a_gradient_of_several_passes_in_tiny_chunks(monkeypatch):
+    monkeypatch.setattr(pipeline, "LANE_BYTES", 24 << 10)
+    x, row = sample((700, 30), "i1").astype("f8"), sample(30, "i1").astype("f8")
+    dx, drow = rk.fuse("sum(x * row, axis=1), 2 * row").grad()(x, row, x[:, 0], row)
+    assert_same(dx, x[:, :1] * row, signed_zeros=False)
+    assert_same(drow, (x[:, :1] * x).sum(0) + 2 * row)
