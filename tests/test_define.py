@@ -107,6 +107,15 @@ def test_shadowing_warns_and_leaves_the_builtins_alone(target):
         assert_same(result, X * 2)
 
 
+def test_names_that_rtckern_uses_inside_mean_nothing_special(target):
+    names = ["rounded", "spread", "count", "sum_to", "just_below", "matrix_index"]
+    for name in names:
+        rk.define(name, "x", "floor(x + T(0.5))")
+    for result in rk.apply(", ".join(f"{name}(x)" for name in names), X):
+        assert_same(result, np.floor(X + 0.5))
+    assert "quick_gelu" not in rk.source("rounded(gelu(x))", ["float16"])
+
+
 def test_a_pickle_carries_the_definition(target, tmp_path):
     define_softcap()
     (tmp_path / "kernel").write_bytes(pickle.dumps(rk.fuse("softcap(x, 2.0)")))

@@ -94,7 +94,8 @@ class Steps:
     def rounded(self, step: int, dtype: DType) -> int:
         if not dtype.is_narrow:
             return step
-        return self.compute(dtype, f"rounded<{dtype.storage}>($0)", step, name="rounded")
+        code = f"rounded<{dtype.storage}>($0)"
+        return self.compute(dtype, code, step, name="rounded", rounds=True)
 
     def _cast(self, step: int, source: DType, target: DType) -> int:
         if source.compute == target.compute:

@@ -116,7 +116,7 @@ class _Lowering:
             )
         step = self.steps.converted(value, dtype)
         last = self.steps.steps[step]
-        if last.name == "rounded" and last.dtype is dtype:  # the store rounds
+        if last.rounds and last.dtype is dtype:  # the store rounds
             step = last.args[0]
         return Result(step, dtype)
 

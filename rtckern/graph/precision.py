@@ -16,6 +16,6 @@ def with_quick_math(steps: Sequence[Step], results: Sequence[Result]) -> tuple[S
     for place, step in reversed(list(enumerate(steps))):
         if place not in exact and step.quick:
             chosen[place] = step._replace(code=step.quick)
-        if step.name != "rounded" and (place in exact or not step.carries_error):
+        if not step.rounds and (place in exact or not step.carries_error):
             exact.update(step.reads)
     return tuple(chosen)

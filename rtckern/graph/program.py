@@ -47,6 +47,7 @@ class Step(NamedTuple):
     helper: str = ""  # the C that a user's op brings along
     quick: str = ""
     carries_error: bool = False
+    rounds: bool = False  # whether all that it does is round to its narrow dtype
 
     @property
     def reads(self) -> list[int]:
