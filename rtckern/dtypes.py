@@ -45,6 +45,11 @@ class DType:
     def widened(self) -> "DType":
         return FLOAT32 if self.is_narrow else self
 
+    @property
+    def real(self) -> "DType":
+        """The dtype of a complex number's parts; any other dtype is its own."""
+        return DTYPES[f"float{4 * self.itemsize}"] if self.kind == "c" else self
+
     @cached_property
     def bounds(self) -> tuple[Any, Any]:
         """The least and the greatest finite value; for a complex dtype, of each part."""

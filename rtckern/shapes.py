@@ -102,6 +102,10 @@ def broadcast(first: Shape, second: Shape) -> Shape | None:
     return tuple(b if a == 1 else a for a, b in pairs)
 
 
+def divide_up(total: int, each: int) -> int:
+    return -(-total // each)
+
+
 def padded(shape: Shape, rank: int) -> Shape:
     """`shape` with leading ones added or dropped."""
     return ((1,) * rank + shape)[len(shape) :]

@@ -13,13 +13,12 @@ from rtckern.codegen.layout import (
     Layout,
     LayoutBuilder,
     Port,
-    divide_up,
     lanes_of,
     merged,
     widest_vectors,
 )
 from rtckern.codegen.tuning import THREADS, Tuning
-from rtckern.shapes import Shape, memory_order
+from rtckern.shapes import Shape, divide_up, memory_order
 
 _WARP = 32
 _MOST_ACCUMULATOR_BYTES = 64  # a thread

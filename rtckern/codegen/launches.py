@@ -12,7 +12,6 @@ from rtckern.codegen.schedule import Access, Extra, Pass
 from rtckern.codegen.step_shapes import without_axes
 from rtckern.codegen.tiles import plan_tiles
 from rtckern.codegen.tuning import THREADS, tune
-from rtckern.dtypes import FLOAT32, FLOAT64
 from rtckern.errors import BadValue
 from rtckern.limits import MAX_PARAMETER_BYTES
 from rtckern.shapes import Form, dense_form, memory_order, strides_within
@@ -96,7 +95,7 @@ def _launch(work: Pass, layout: Layout) -> Launch:
     constant = index * len(values)
     for out in body.outputs:
         if out.reducer and out.reducer.averages:
-            constant += (FLOAT64 if out.dtype.compute in ("double", "c128") else FLOAT32).packing
+            constant += out.dtype.real.packing
             values.append(work.divisor)
     packing = struct.Struct(changing)
     fixed = struct.pack(f"{packing.size}x{constant}0Q", *values)[packing.size :]

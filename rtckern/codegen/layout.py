@@ -142,7 +142,3 @@ def widest_vectors(width: int, extent: int, ports: Sequence[Port], axis: int = -
     while width > 1 and (extent % width or not all(p.allows_vectors(width, axis) for p in ports)):
         width //= 2
     return width
-
-
-def divide_up(total: int, each: int) -> int:
-    return -(-total // each)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from rtckern.codegen.layout import Layout, LayoutBuilder, Port, divide_up, lanes_of, widest_vectors
+from rtckern.codegen.layout import Layout, LayoutBuilder, Port, lanes_of, widest_vectors
 from rtckern.codegen.tuning import THREADS, Tuning
-from rtckern.shapes import Shape, dense_strides
+from rtckern.shapes import Shape, dense_strides, divide_up
 
 _VECTORS_A_LINE = 8
 _LEAST_ROUNDS = 32

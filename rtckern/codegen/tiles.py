@@ -11,12 +11,11 @@ from rtckern.codegen.layout import (
     Layout,
     LayoutBuilder,
     Port,
-    divide_up,
     lanes_of,
     widest_vectors,
 )
 from rtckern.codegen.tuning import THREADS, Tuning
-from rtckern.shapes import VECTOR_BYTES, Shape
+from rtckern.shapes import VECTOR_BYTES, Shape, divide_up
 
 _MOST_TILED = 4
 _LEAST_SIDE = 4

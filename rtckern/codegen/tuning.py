@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.codegen.layout import Port
-from rtckern.shapes import VECTOR_BYTES
+from rtckern.shapes import VECTOR_BYTES, divide_up
 
 THREADS = 256
 
@@ -47,5 +47,5 @@ def tune(ports: Sequence[Port], statements: int) -> Tuning:
 
 
 def _vectors_for(wanted_bytes: int, loaded_bytes: int) -> int:
-    needed = -(-wanted_bytes // (loaded_bytes or VECTOR_BYTES))
+    needed = divide_up(wanted_bytes, loaded_bytes or VECTOR_BYTES)
     return 1 << (needed - 1).bit_length()

@@ -101,8 +101,7 @@ class Steps:
         if source.compute == target.compute:
             return step
         if source.kind == "c" and target.kind not in "bc":
-            source = FLOAT32 if source.itemsize == 8 else FLOAT64
-            return self._cast(self.compute(source, "$0.re", step), source, target)
+            return self._cast(self.compute(source.real, "$0.re", step), source.real, target)
         if target.kind == "b":
             code = f"$0 != {source.compute}(0)"
         elif source.kind == "c":
@@ -149,7 +148,7 @@ def _literal(value: Any, dtype: DType) -> str:
     if dtype.kind == "b":
         return "true" if value else "false"
     if dtype.kind == "c":
-        part = FLOAT32 if dtype.itemsize == 8 else FLOAT64
+        part = dtype.real
         return f"{dtype.compute}({_literal(value.real, part)}, {_literal(value.imag, part)})"
     if dtype.is_integer:
         digits = str(value) if abs(value) < 1 << 63 else f"{value % (1 << 64)}ull"

@@ -11,7 +11,6 @@ from rtckern.dtypes import (
     BFLOAT16,
     BOOL,
     FLOAT16,
-    FLOAT32,
     FLOAT64,
     INT64,
     UINT64,
@@ -112,9 +111,7 @@ def float_to_int32(types: Sequence[Type], dtype: DType | None) -> Resolved:
 
 def real_part(types: Sequence[Type], dtype: DType | None) -> Resolved:
     common = promote(*types)
-    if common.kind != "c":
-        return [common], common
-    return [common], FLOAT32 if common.itemsize == 8 else FLOAT64
+    return [common], common.real
 
 
 def phase(types: Sequence[Type], dtype: DType | None) -> Resolved:

@@ -116,7 +116,8 @@ def _reduce(
     node = graph.nodes[graph.outputs[number]]
     values = dataclasses.replace(graph, outputs=node.args)
     arrays = [operands[n] for n in _used_operands(values) if isinstance(operands[n], da.Array)]
-    shape = da.broadcast_arrays(*arrays)[0].shape if arrays else ()
+    arrays = da.broadcast_arrays(*arrays)
+    shape = arrays[0].shape if arrays else ()
     axes = resolve_axes(node.axis, len(shape))
     nodes = (*graph.nodes, node._replace(keepdims=True))
     partial = dataclasses.replace(graph, nodes=nodes, outputs=(len(graph.nodes),))
@@ -125,7 +126,7 @@ def _reduce(
     gathered = [parts.rechunk(dict.fromkeys(axes, -1))]
     text = f"{node.op.name}(parts, {axes}, keepdims=True)"
     if node.op.name == "mean" and arrays:  # chunks differ in size, so each mean has its weight
-        sizes = da.broadcast_arrays(*arrays)[0].chunks
+        sizes = arrays[0].chunks
         weights = [
             da.asarray(sizes[axis]).reshape([-1 if n == axis else 1 for n in range(len(shape))])
             / max(shape[axis], 1)

@@ -16,9 +16,9 @@ from rtckern.arrays.numpy_arrays import NUMPY
 from rtckern.arrays.view import View
 from rtckern.codegen.schedule import Access, Pass
 from rtckern.codegen.step_shapes import without_axes
-from rtckern.dtypes import as_dtype
+from rtckern.dtypes import INT64, as_dtype
 from rtckern.runtime.plan import Plan, Planner, Routine
-from rtckern.shapes import Form, Shape, dense_form, memory_order, padded, strides_within
+from rtckern.shapes import Form, Shape, dense_form, divide_up, memory_order, padded, strides_within
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.lanes import LANE_BYTES, Lane
 
@@ -67,7 +67,7 @@ class _Pipeline:
         self._device = device
         self._box = _chunk_shape(work, [it for it in self._ports if isinstance(it, np.ndarray)])
         self._grid = tuple(
-            -(-size // step) or 1 for size, step in zip(work.shape, self._box, strict=True)
+            divide_up(size, step) or 1 for size, step in zip(work.shape, self._box, strict=True)
         )
         self._partials: set[int] = set()  # the ports that have one entry a chunk along reduced axes
 
@@ -106,7 +106,7 @@ class _Pipeline:
         forms, offsets = [], [0]
         for number, port in enumerate(self._ports):
             if isinstance(port, _Counter):
-                forms.append(Form(shape, port.strides, as_dtype("int64")))
+                forms.append(Form(shape, port.strides, INT64))
                 offsets.append(offsets[-1])
                 continue
             own = tuple(
@@ -201,4 +201,4 @@ def _without_repeats(array: Array) -> Array:
 
 
 def _aligned(nbytes: int) -> int:
-    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+    return divide_up(nbytes, _ALIGNMENT) * _ALIGNMENT

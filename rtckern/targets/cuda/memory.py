@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from rtckern.errors import OutOfMemory
+from rtckern.shapes import divide_up
 from rtckern.targets.base import DEFAULT_STREAM, Block
 from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.streams import Marker, is_capturing
@@ -18,7 +19,7 @@ _MOST_SHARED_BLOCKS, _MOST_SHARED_BYTES = 1024, 1 << 30
 def size_class(nbytes: int) -> int:
     """`nbytes` rounded up by at most an eighth, so that near sizes reuse each other's blocks."""
     step = min(max(1 << max(nbytes.bit_length() - 4, 0), _LEAST_BLOCK), _COARSEST_STEP)
-    return max(-(-nbytes // step), 1) * step
+    return max(divide_up(nbytes, step), 1) * step
 
 
 class Pool:
