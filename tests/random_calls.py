@@ -83,13 +83,14 @@ def _grow(random, terms):
 class Buffer:
     """The same memory on the host and on the device, with guards, and a random view of it."""
 
-    def __init__(self, random, shape, dtype):
-        steps = [random.choice([1, 1, 1, 1, 1, 2, -1]) for _ in shape]
+    def __init__(self, random, shape, dtype, *, is_plain=False):
+        """A plain view is in C order and has no gaps, but may still start anywhere."""
+        steps = [1 if is_plain else random.choice([1, 1, 1, 1, 1, 2, -1]) for _ in shape]
         order = list(range(len(shape)))
-        if random.random() < 0.3:
+        if not is_plain and random.random() < 0.3:
             random.shuffle(order)
         extents = [
-            size * abs(step) + random.choice([0, 0, 0, 0, 1, 8])
+            size * abs(step) + (0 if is_plain else random.choice([0, 0, 0, 0, 1, 8]))
             for size, step in zip(shape, steps, strict=True)
         ]
         start, size = _GUARD + random.choice([0, 0, 0, 1, 3]), int(np.prod(extents))
@@ -152,3 +153,48 @@ def _random_target(random, term, first, *, is_first):
     if is_first and term.dtype == first.host.dtype and random.random() < 0.6:
         return first, random.choice([0, 0, 1, -2, 16])
     return (Buffer(random, term.values.shape, term.dtype), 0) if random.random() < 0.8 else None
+
+
+def _random_shape(random, most):
+    """Sizes are log-uniform, so that short rows come up as often as long ones."""
+    shape = []
+    for _ in range(random.choice([1, 2, 2, 2, 3, 3])):
+        size = round(max(most // int(np.prod(shape)), 1) ** random.random())
+        shape.append(random.choice([size, size, size, -(-size // 16) * 16]))
+    shape[-1] = max(most // int(np.prod(shape[:-1])) - random.randrange(3), 1)
+    return random.sample(shape, len(shape))
+
+
+def check_random_layout(random):
+    """A fixed expression on arrays that are large enough for every loop's edges and corners."""
+    shape, dtype = _random_shape(random, 60_000), random.choice(["u1", "u1", "i2", "f4"])
+    a, b, out = (Buffer(random, shape, dtype) for _ in range(3))
+    out = random.choice([out, out, out, b])
+    views = [it.view(it.device) for it in (a, b, out)]
+    rk.sub(*views[:2], out=views[2])
+    np.subtract(a.view(a.host), b.view(b.host), out=out.view(out.host))
+    assert_same(out.device, out.host, what=str([(it.shape, it.strides) for it in views]))
+
+
+def check_random_reduction(random):
+    """On whole numbers, whose sums are exact in any order."""
+    shape = _random_shape(random, random.choice([3000, 150_000]))
+    axes = tuple(axis for axis in range(len(shape)) if random.random() < 0.5) or (0,)
+    dtype = random.choice(["u1", "u1", "i2", "i4"])
+    is_plain = random.random() < 0.6
+    a = Buffer(random, shape, dtype, is_plain=is_plain)
+    other = [size if random.random() < 0.6 else 1 for size in shape]
+    b = Buffer(random, other, dtype, is_plain=is_plain)
+    values = a.view(a.host) - b.view(b.host)
+    text, expected = random.choice(
+        [
+            (f"amax(a - b, {axes})", values.max(axes)),
+            (f"sum(a - b, {axes})", values.sum(axes)),
+            (f"sum(astype((a - b) & 7, 'float32'), {axes})", (values & 7).sum(axes, "f4")),
+        ]
+    )
+    out = Buffer(random, expected.shape, expected.dtype, is_plain=is_plain)
+    views = [it.view(it.device) for it in (a, b, out)]
+    rk.apply(text, views[:2], out=views[2])
+    out.view(out.host)[...] = expected
+    assert_same(out.device, out.host, what=f"{text} on {[(it.shape, it.strides) for it in views]}")

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from rtckern.codegen.body import Body
 from rtckern.codegen.fold import plan_fold
 from rtckern.codegen.layout import Layout, Loop, Port, merged
+from rtckern.codegen.reduction import Reduction
 from rtckern.codegen.rows import plan_rows
 from rtckern.codegen.schedule import Access, Extra, Pass
-from rtckern.codegen.step_shapes import without_axes
+from rtckern.codegen.slabs import plan_slabs
 from rtckern.codegen.tiles import plan_tiles
 from rtckern.codegen.tuning import THREADS, tune
 from rtckern.errors import BadValue
@@ -65,14 +66,15 @@ def _plan_pass(work: Pass, forms: list[Form | None]) -> list[Launch]:
     inputs, stores = (_without_unit_axes(work, ports) for ports in (inputs, stores))
     tuning = tune([*inputs, *stores], len(body.statements))
     accumulator_bytes = sum(dtype.itemsize for dtype in totals.values())
-    fold = plan_fold(work.shape, work.axes, inputs, stores, list(totals), accumulator_bytes, tuning)
-    if fold.parts == 1:
-        return [_launch(work, fold.layout)]
-    shape = (fold.parts, *without_axes(work.shape, work.axes, keepdims=True))
-    order = [0, *(axis + 1 for axis in (*work.axes, *fold.kept_order))]
-    first, second = work.split(shape, (0,), len(forms))
-    forms += [dense_form(shape, dtype, order) for dtype in totals.values()]
-    return [_launch(first, fold.layout), *_plan_pass(second, forms)]
+    reduction = Reduction.of(work.shape, work.axes, inputs, stores, list(totals))
+    if layout := plan_slabs(reduction, tuning):
+        return [_launch(work, layout)]
+    layout, partials = plan_fold(reduction, accumulator_bytes, tuning)
+    if partials is None:
+        return [_launch(work, layout)]
+    first, second = work.split(partials.shape, (0,), len(forms))
+    forms += [dense_form(partials.shape, dtype, partials.order) for dtype in totals.values()]
+    return [_launch(first, layout), *_plan_pass(second, forms)]
 
 
 def _without_unit_axes(work: Pass, ports: Sequence[Port]) -> list[Port]:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from rtckern.shapes import VECTOR_BYTES, Shape
 
+WORD_BYTES = 4
+
 # Below this, 32-bit indices have room for a last block that overshoots.
 _INDEX32_LIMIT = (1 << 31) - (1 << 22)
 
@@ -37,18 +39,26 @@ class Lanes(enum.Enum):
     """How the elements of one vector lie in a port's memory."""
 
     VECTOR = "vector"  # adjacent and aligned: one access
+    SHIFTED = "shifted"  # adjacent and small: cut out of aligned words
     ADJACENT = "adjacent"
     SAME = "same"
     STRIDED = "strided"
-    TILED = "tiled"  # fetched through shared memory
+    CYCLIC = "cyclic"  # round and round a short row
 
 
 def lanes_of(port: Port, width: int, axis: int = -1, head: int = 0) -> Lanes:
-    if width == 1:
+    is_vector = width > 1 and port.allows_vectors(width, axis, head)
+    return Lanes.VECTOR if is_vector else lanes_anywhere(port, width, axis)
+
+
+def lanes_anywhere(port: Port, width: int, axis: int = -1) -> Lanes:
+    """For vectors that may start at any element."""
+    if width == 1 or not port.strides[axis]:
         return Lanes.SAME
-    if port.allows_vectors(width, axis, head):
-        return Lanes.VECTOR
-    return {0: Lanes.SAME, 1: Lanes.ADJACENT}.get(port.strides[axis], Lanes.STRIDED)
+    if port.strides[axis] != 1:
+        return Lanes.STRIDED
+    is_small = port.itemsize < WORD_BYTES < port.itemsize * width
+    return Lanes.SHIFTED if is_small else Lanes.ADJACENT
 
 
 class Field(NamedTuple):
@@ -69,6 +79,7 @@ class Loop(NamedTuple):
     fields: tuple[Field, ...]
     variant: str = ""
     repeating: tuple[str, ...] = ()  # the inputs that are the same for all of a thread's vectors
+    staged: tuple[str, ...] = ()  # the inputs that pass through shared memory
 
 
 class Layout(NamedTuple):
@@ -80,11 +91,12 @@ class Layout(NamedTuple):
 class LayoutBuilder:
     def __init__(self, shape: Shape, ports: Sequence[Port], overshoot: int = 0) -> None:
         spans = (
-            sum(abs(stride) * size for stride, size in zip(port.strides, shape, strict=True))
+            sum(abs(stride) * size for stride, size in zip(port.strides, shape, strict=False))
             for port in ports
         )
         self.index_bits = 32 if max(math.prod(shape) + overshoot, *spans) < _INDEX32_LIMIT else 64
         self.repeating: tuple[str, ...] = ()
+        self.staged: tuple[str, ...] = ()
         self._fields: list[Field] = []
         self._values: list[int] = []
 
@@ -92,9 +104,10 @@ class LayoutBuilder:
         self._fields += map(Field, numbers)
         self._values += numbers.values()
 
-    def array(self, name: str, numbers: Sequence[int]) -> None:
-        self._fields.append(Field(name, length=len(numbers)))
-        self._values += numbers
+    def strides(self, ports: Sequence[Port]) -> None:
+        for port in ports:
+            self._fields.append(Field(f"{port.name}_strides", length=len(port.strides)))
+            self._values += port.strides
 
     def extents(self, name: str, sizes: Sequence[int]) -> None:
         """Sizes, each with the multiplier and the shift that divide by it."""
@@ -112,9 +125,15 @@ class LayoutBuilder:
         **constants: int,
     ) -> Layout:
         named = tuple((name.upper(), value) for name, value in constants.items())
-        fields = tuple(self._fields)
         loop = Loop(
-            template, self.index_bits, named, tuple(lanes.items()), fields, variant, self.repeating
+            template,
+            self.index_bits,
+            named,
+            tuple(lanes.items()),
+            tuple(self._fields),
+            variant,
+            self.repeating,
+            self.staged,
         )
         return Layout(loop, tuple(self._values), blocks)
 
@@ -140,5 +159,13 @@ def merged(shape: Shape, ports: Sequence[Port], order: Sequence[int]) -> tuple[S
 def widest_vectors(width: int, extent: int, ports: Sequence[Port], axis: int = -1) -> int:
     """`width`, halved until it divides `extent` and all of `ports` can be accessed in vectors."""
     while width > 1 and (extent % width or not all(p.allows_vectors(width, axis) for p in ports)):
+        width //= 2
+    return width
+
+
+def overlapping_width(width: int, extent: int, least: int) -> int:
+    """The width for vectors that overlap at the end of each run of `extent` elements: `width`,
+    halved until a run holds `least` of them."""
+    while width > 1 and extent < width * least:
         width //= 2
     return width

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from rtckern.codegen.body import Body, Stream
-from rtckern.codegen.layout import Lanes, Loop
+from rtckern.codegen.layout import WORD_BYTES, Lanes, Loop
 from rtckern.codegen.library import ENVIRONMENT, pieces_for
 from rtckern.codegen.tuning import THREADS
 from rtckern.dtypes import DType
@@ -15,6 +15,7 @@ from rtckern.source_text import SourceText
 _PHASES = {
     "rows": ("run",),
     "tiles": ("fill_tile", "use_tile"),
+    "slabs": ("stage", "fold_slabs"),
     "fold": ("accumulate", "narrow_team", "finish"),
 }
 
@@ -27,6 +28,7 @@ class _Array(NamedTuple):
     lanes: str
     is_located: bool  # whether it has strides, instead of being indexed by the element's number
     repeats: bool
+    is_staged: bool
     is_held_in_words: bool
     label: str = ""
     is_counter: bool = False
@@ -42,6 +44,10 @@ class _Array(NamedTuple):
     def stored_value(self) -> str:
         return f"{self.type}({self.value})" if self.type != self.dtype.compute else self.value
 
+    @property
+    def rounds(self) -> bool:
+        return self.dtype.kind in "fc"
+
     def combine(self, first: str, second: str) -> str:
         assert self.reducer is not None
         return PLACEHOLDER.sub(lambda found: (first, second)[int(found[1])], self.reducer.combine)
@@ -54,8 +60,10 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
 
     def array(name: str, dtype: DType, **more: Any) -> _Array:
         mode, is_located = lanes.get(name, Lanes.SAME), f"{name}_strides" in fields
-        in_words = mode is Lanes.VECTOR and dtype.itemsize == 1 and constants["WIDTH"] >= 4
-        return _Array(name, dtype, mode.value, is_located, name in loop.repeating, in_words, **more)
+        repeats, is_staged = name in loop.repeating, name in loop.staged
+        width = constants.get("DEPTH", 1) if is_staged else constants["WIDTH"]
+        in_words = mode is Lanes.VECTOR and dtype.itemsize == 1 and width >= WORD_BYTES
+        return _Array(name, dtype, mode.value, is_located, repeats, is_staged, in_words, **more)
 
     inputs = [array(f"in{n}", **it._asdict()) for n, it in enumerate(body.inputs)]
     outputs = [array(f"out{n}", **it._asdict()) for n, it in enumerate(body.outputs)]
@@ -75,6 +83,8 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         "layout": loop,
         "constants": constants,
         "inputs": inputs,
+        "staged": [it for it in inputs if it.is_staged],
+        "direct": [it for it in inputs if not it.is_staged],
         "outputs": outputs,
         "stores": [out for out in outputs if not out.reducer],
         "totals": [out for out in outputs if out.reducer],

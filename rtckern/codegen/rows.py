@@ -3,7 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from rtckern.codegen.layout import Layout, LayoutBuilder, Port, lanes_of, widest_vectors
+from rtckern.codegen.layout import (
+    Layout,
+    LayoutBuilder,
+    Port,
+    lanes_anywhere,
+    lanes_of,
+    overlapping_width,
+    widest_vectors,
+)
 from rtckern.codegen.tuning import THREADS, Tuning
 from rtckern.shapes import Shape, dense_strides, divide_up
 
@@ -29,6 +37,8 @@ def plan_rows(
         p.strides == dense and as_seen[p.name].allows_vectors(width, head=head) for p in outputs
     ):
         width, head = widest_vectors(width, shape[-1], outputs), 0
+        if (wider := ragged_width(tuning.width, shape[-1], outputs, tuning)) > width:
+            return _plan_ragged(shape, inputs, outputs, wider, tuning)
 
     if (
         len(shape) == 1
@@ -40,7 +50,7 @@ def plan_rows(
         variant = "straddle" if shape[-1] >= width else "short"
     lanes = {name: lanes_of(port, width, head=head) for name, port in as_seen.items()}
     if variant != "within":
-        lanes |= {p.name: lanes_of(p._replace(itemsize=0), width) for p in located}
+        lanes |= {p.name: lanes_anywhere(p._replace(itemsize=0), width) for p in located}
 
     head = min(head, count)
     vectors = (count - head) // width
@@ -57,11 +67,34 @@ def plan_rows(
         builder.extents("pitch", (1, pitch))
     if located:
         builder.extents("extents", shape)
-    for port in located:
-        builder.array(f"{port.name}_strides", port.strides)
+    builder.strides(located)
     blocks = max(divide_up(threads, THREADS), 1)
     rank = {"rank": len(shape)} if located else {}
     return builder.finish("rows", blocks, lanes, variant, width=width, unroll=unroll, **rank)
+
+
+def ragged_width(width: int, row: int, outputs: Sequence[Port], tuning: Tuning) -> int:
+    """For outputs whose rows have no gaps, but start at any address. 1 if it would not pay."""
+    if any(p.strides[-1] != 1 or p.itemsize > tuning.most_ragged_itemsize for p in outputs):
+        return 1
+    return overlapping_width(width, row, tuning.least_ragged_vectors)
+
+
+def _plan_ragged(
+    shape: Shape, inputs: Sequence[Port], outputs: Sequence[Port], width: int, tuning: Tuning
+) -> Layout:
+    """Each row has its own vectors, aligned in the first output; its first and last are partial."""
+    ports = [*inputs, *outputs]
+    grid = (*shape[:-1], divide_up(shape[-1] + width - 1, width))
+    unroll = tuning.unroll(width, sum(port.itemsize for port in inputs if port.is_streamed))
+    builder = LayoutBuilder(shape, ports)
+    builder.number(vectors=math.prod(grid), row=shape[-1])
+    builder.extents("extents", grid)
+    builder.strides(ports)
+    lanes = {port.name: lanes_anywhere(port, width) for port in ports}
+    blocks = divide_up(math.prod(grid), THREADS * unroll)
+    sizes = {"width": width, "unroll": unroll, "rank": len(shape)}
+    return builder.finish("rows", blocks, lanes, "ragged", **sizes)
 
 
 def _pitch(period: int, width: int, vectors: int) -> int:

@@ -18,6 +18,17 @@ class Tuning(NamedTuple):
     bytes_in_flight: int = 32  # what a thread should load before it waits
     most_unroll: int = 2  # more costs registers, and so threads
     most_scalar_unroll: int = 4
+    most_ragged_itemsize: int = 4
+    most_deep_itemsize: int = 4
+    most_overlap_itemsize: int = 8
+    most_big_tile_bytes: int = 1
+    least_ragged_vectors: int = 4
+    least_overlapping_vectors: int = 2
+    band_tiles: int = 8
+    slab_bytes: int = 16 << 10
+    most_slab_row_bytes: int = 128
+    most_cyclic_seats: int = 64
+    partials_bias: float = 1
     tile_side: int = 64
     least_tiled_area: int = 1024  # smaller matrices transpose within the L1 cache
     least_tiled_row: int = 9

@@ -40,6 +40,9 @@ inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
 //: __umul64hi
 inline u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 
+//: __funnelshift_r
+inline u32 __funnelshift_r(u32 low, u32 high, u32 shift) { return (u64(high) << 32 | low) >> shift % 32; }
+
 //: __popc __popcll __clz __clzll
 inline int __popc(u32 x) { return __builtin_popcount(x); }
 inline int __popcll(u64 x) { return __builtin_popcountll(x); }

@@ -17,6 +17,51 @@ struct alignas(N & (N - 1) ? alignof(T) : sizeof(T) * N < 16 ? sizeof(T) * N : 1
 template <int N, class T> __device__ Pack<T, N> load(const T* from) { return *(const Pack<T, N>*)from; }
 template <int N, class T> __device__ void store(T* to, const Pack<T, N>& pack) { *(Pack<T, N>*)to = pack; }
 
+//: store_part
+// Stores the lanes from `shift` on, or all but the last `-shift`; in one access where it can.
+template <int N, class T>
+__device__ void store_part(T* to, Index step, const Pack<T, N>& pack, int shift) {
+    if (N == 1 || (!shift && step == 1 && u64(to) % alignof(Pack<T, N>) == 0)) return store(to, pack);
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+        if (u32(lane - shift) < N) to[lane * step] = pack[lane];
+    }
+}
+
+//: align
+// Moves a vector back to where its address is aligned, in a row that may start anywhere. One that
+// then sticks out of the row is pulled in; the result is the `shift` that stores its own lanes only.
+template <int N, class T, int RANK>
+__device__ int align(Pack<Index, RANK>& place, const T* base, const Index* strides, Index row) {
+    const Index wanted = place[RANK - 1] - (u32(u64(base) / sizeof(T)) + u32(offset(place, strides))) % N;
+    place[RANK - 1] = max(min(wanted, row - N), Index(0));
+    return wanted - place[RANK - 1];
+}
+
+//: Shifted load_shifted
+// A vector of small elements at any address, as the aligned words that it touches.
+template <class T, int N>
+struct Shifted {
+    enum { WORDS = sizeof(T) * N / 4 };
+    u32 words[WORDS + 1], skipped;
+    __device__ Pack<T, N> lanes() const {
+        Pack<u32, WORDS> joined;
+        #pragma unroll
+        for (int n = 0; n < WORDS; ++n) joined[n] = __funnelshift_r(words[n], words[n + 1], 8 * skipped);
+        return bit_cast<Pack<T, N>>(joined);
+    }
+};
+
+template <int N, class T>
+__device__ Shifted<T, N> load_shifted(const T* from) {
+    Shifted<T, N> vector;
+    vector.skipped = u64(from) % 4;
+    const u32* words = (const u32*)((const u8*)from - vector.skipped);
+    #pragma unroll
+    for (int n = 0; n <= vector.WORDS; ++n) vector.words[n] = n < vector.WORDS || vector.skipped ? words[n] : 0;
+    return vector;
+}
+
 //: bit_cast
 template <class To, class From>
 __device__ To bit_cast(From from) {

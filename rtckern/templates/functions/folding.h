@@ -1,0 +1,75 @@
+// The steps of reductions.
+
+//: fold_into
+// Lane by lane; or, into a single total, pairwise.
+template <class T, int RESULTS, int N, class Combine>
+__device__ void fold_into(Pack<T, RESULTS>& totals, Pack<T, N> values, Combine combine) {
+    #pragma unroll
+    for (int lane = N - 1; lane >= RESULTS; --lane) values[(lane - 1) / 2] = combine(values[(lane - 1) / 2], values[lane]);
+    #pragma unroll
+    for (int lane = 0; lane < RESULTS; ++lane) totals[lane] = combine(totals[lane], values[lane]);
+}
+
+//: fold_every
+template <class T, class Combine>
+__device__ T fold_every(const T* values, int first, int gap, int end, Combine combine) {
+    T total = values[first];
+    #pragma unroll 4
+    for (int at = first + gap; at < end; at += gap) total = combine(total, values[at]);
+    return total;
+}
+
+//: blank
+// Keeps the first `count` lanes out of a reduction.
+template <class T, int N>
+__device__ void blank(Pack<T, N>& values, int count, T identity) {
+    if (count <= 0) return;
+    asm volatile("");  // stays a branch, so that the usual vector pays nothing
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) values[lane] = lane < count ? identity : values[lane];
+}
+
+//: cycle
+// A vector that runs round and round a row of `length` elements.
+template <int N, class Address, int RANK>
+__device__ auto cycle(Address base, Pack<Index, RANK> place, const Index* strides, Index length) {
+    Pack<decltype(element(base)), N> pack;
+    place[RANK - 1] = u32(place[RANK - 1]) % u32(length);
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+        pack[lane] = element(base + offset(place, strides));
+        if (++place[RANK - 1] == length) place[RANK - 1] = 0;
+    }
+    return pack;
+}
+
+//: load_span
+// A thread's share of the aligned 16 bytes that `count` elements touch; CHUNKS of them at most.
+template <int CHUNKS, int THREADS, class T>
+__device__ auto load_span(const T* from, int count, int thread) {
+    const int skipped = u64(from) % 16, bytes = skipped + count * sizeof(T);
+    const auto chunks = (const Pack<u32, 4>*)((const u8*)from - skipped) + thread;
+    Pack<Pack<u32, 4>, CHUNKS / THREADS> share;
+    #pragma unroll
+    for (int u = 0; u < CHUNKS / THREADS; ++u) {
+        if ((thread + u * THREADS) * 16 < bytes) share[u] = chunks[u * THREADS];
+    }
+    return share;
+}
+
+//: store_span
+template <int THREADS, int N>
+__device__ void store_span(Pack<u32, 4>* to, const Pack<Pack<u32, 4>, N>& share, int thread) {
+    #pragma unroll
+    for (int u = 0; u < N; ++u) to[thread + u * THREADS] = share[u];
+}
+
+//: gather_few
+// Only the first `lanes` elements exist.
+template <int N, class Address>
+__device__ auto gather_few(Address first, Index step, int lanes) {
+    Pack<decltype(element(first)), N> pack;
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) pack[lane] = element(first + (lane < lanes ? lane : 0) * step);
+    return pack;
+}
