@@ -14,6 +14,7 @@ from rtckern.ops import BUILTIN, VISIBLE, find_op
 from rtckern.runtime.dispatch import Dispatcher
 from rtckern.runtime.memo import remember
 
+_LISTS = (list, tuple)
 _callers: dict[str, op_calls.Caller] = {}
 
 
@@ -23,11 +24,11 @@ def apply(op: str | Kernel, /, *operands: Any, **keywords: Any) -> Any:
     The keywords are operands by name, the op's settings, and those of every call: `out`,
     `out_dtype`, `accumulate`, `shape`, `stream` and `device`.
     """
-    if len(operands) == 1 and type(operands[0]) in (list, tuple):
+    if len(operands) == 1 and type(operands[0]) in _LISTS:
         operands = operands[0]
     try:
-        call = _callers[op]  # type: ignore[index]
-    except (KeyError, TypeError):
+        call = _callers[op] if type(op) is str else op._dispatcher.call  # type: ignore[union-attr]
+    except (KeyError, AttributeError):
         call = _caller(op)
     return call(operands, keywords)
 
@@ -75,7 +76,7 @@ def _caller(op: Any) -> op_calls.Caller:
 def _resolve(
     op: Any, operands: Sequence[Any], keywords: dict[str, Any]
 ) -> tuple[Dispatcher, Sequence[Any], dict[str, Any]]:
-    if len(operands) == 1 and type(operands[0]) in (list, tuple):
+    if len(operands) == 1 and type(operands[0]) in _LISTS:
         operands = operands[0]
     if isinstance(op, str) and is_lone_name(op):
         return op_calls.resolve(find_op(op.strip()), operands, keywords)

@@ -44,7 +44,7 @@ def resolve(
         own["dtype"] = _dtype_of_output(rest)
     bound = op.bind(args, own)
     fixed = {name: read_setting(name, bound.pop(name)) for name in sorted(op.settings)}
-    fixed |= {name: None for name in _optional(op) if bound[name] is None}
+    fixed |= {name: None for name in op.optional if bound[name] is None}
     operands = [value for name, value in bound.items() if name not in fixed]
     return _dispatcher(op, tuple(fixed.items())), operands, rest
 
@@ -96,14 +96,8 @@ def _dispatcher(op: Op, fixed: tuple[tuple[str, Any], ...]) -> Dispatcher:
     return Dispatcher(op.name, graph, defaults)
 
 
-def _optional(op: Op) -> list[str]:
-    """The operands that may be left out altogether. A seed is not: None asks for a fresh one."""
-    parameters = op.signature.parameters
-    return [name for name in op.operands if parameters[name].default is None and name != "seed"]
-
-
 def _has_one_graph(op: Op) -> bool:
-    return not (op.settings or _optional(op))
+    return not (op.settings or op.optional)
 
 
 def _dtype_of_output(keywords: dict[str, Any]) -> Any:

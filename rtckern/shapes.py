@@ -106,6 +106,16 @@ def divide_up(total: int, each: int) -> int:
     return -(-total // each)
 
 
+def power_of_two_below(limit: int) -> int:
+    """The largest that is at most `limit`."""
+    return 1 << limit.bit_length() >> 1
+
+
+def power_of_two_above(need: int) -> int:
+    """The smallest that is at least `need`."""
+    return 1 << max(need - 1, 0).bit_length()
+
+
 def padded(shape: Shape, rank: int) -> Shape:
     """`shape` with leading ones added or dropped."""
     return ((1,) * rank + shape)[len(shape) :]

@@ -8,16 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rtckern as rk
-from tests.random_calls import check_random_call
+from tests.random_calls import check_random_call, check_random_layout, check_random_reduction
 
 SHARDS = 32
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_random_calls_agree_with_numpy(target, shard, request):
+@pytest.mark.parametrize("check", [check_random_call, check_random_layout, check_random_reduction])
+def test_random_calls_agree_with_numpy(target, check, shard, request):
     start, count = map(request.config.getoption, ("fuzz_start", "fuzz_cases"))
     for seed in range(start + shard, start + count, SHARDS):
-        check_random_call(random.Random(seed))
+        check(random.Random(seed))
 
 
 def test_drawn_calls_agree_with_numpy(target):

@@ -8,7 +8,7 @@ import cupy
 
 from rtckern.arrays.view import Allocator, Guard, Library, View, form_at
 from rtckern.dtypes import as_dtype
-from rtckern.errors import BadType, OutOfMemory
+from rtckern.errors import BadType
 from rtckern.shapes import VECTOR_BYTES, Form, dense_form
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
@@ -47,16 +47,7 @@ class CupyLibrary(Library):
 
         is_simple = form == dense_form(shape, form.dtype) or not form.size
         is_simple &= cupy.cuda.runtime.getDeviceCount() == 1
-        make = partial(cupy.ndarray, shape, dtype) if is_simple else make_anywhere
-
-        def allocate() -> tuple[Any, int]:
-            try:
-                array = make()
-            except MemoryError as error:
-                raise OutOfMemory(str(error)) from None
-            return array, array.data.ptr
-
-        return allocate
+        return partial(cupy.ndarray, shape, dtype) if is_simple else make_anywhere
 
     def stream_getter(self, device: Device) -> Callable[[], int]:
         current, ordinal = cupy.cuda.get_current_stream, device.ordinal

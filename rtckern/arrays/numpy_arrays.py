@@ -26,12 +26,12 @@ class NumpyLibrary(Library):
         order = sorted(range(len(form.shape)), key=lambda axis: -form.strides[axis])
         shape, back = [form.shape[axis] for axis in order], np.argsort(order)
 
-        def allocate() -> tuple[Any, int]:
+        def allocate() -> Any:
             try:
                 array = np.empty(shape, form.dtype.numpy)
             except (MemoryError, ValueError):
                 raise OutOfMemory(f"the host has no room for {form.nbytes:,} bytes") from None
-            return (array if order == sorted(order) else array.transpose(back)), array.ctypes.data
+            return array if order == sorted(order) else array.transpose(back)
 
         return allocate
 

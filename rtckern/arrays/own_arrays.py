@@ -1,5 +1,6 @@
 """The adapter for DeviceArray."""
 
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -10,6 +11,16 @@ from rtckern.targets.base import Device
 
 _placement = attrgetter("_placement")
 
+# `empty_array`, less all that can be done beforehand.
+_ALLOCATION = """\
+shelf, refill, placement = {stock}
+block = shelf.pop() if shelf else refill()
+{array} = new(DeviceArray)
+{array}._base = None
+{array}._block = block
+{array}._placement = placement
+{array}._pointer = block.address"""
+
 
 class OwnLibrary(Library):
     name = "DeviceArray"
@@ -18,7 +29,9 @@ class OwnLibrary(Library):
         expected=_placement,
         test="{array}._placement is {expected} and {array}._block.marker is None",
         address="{array}._pointer",
+        allocation=_ALLOCATION,
         covers_address=True,
+        names={"new": object.__new__, "DeviceArray": DeviceArray},
     )
 
     def view(self, array: DeviceArray) -> View:
@@ -32,22 +45,11 @@ class OwnLibrary(Library):
 
     def allocator(self, form: Form, device: Device | None) -> Allocator:
         assert device is not None
-        placement, nbytes = Placement.of(form, device), form.nbytes
-        shelf, new = device.shelf(nbytes), object.__new__
+        return partial(empty_array, form, device)
 
-        def allocate() -> tuple[Any, int]:  # `empty_array`, with all that can be done once done
-            try:
-                block = shelf.pop()
-            except IndexError:
-                block = device.allocate(nbytes)
-            array = new(DeviceArray)
-            array._base = None
-            array._block = block
-            array._placement = placement
-            array._pointer = pointer = block.address
-            return array, pointer
-
-        return allocate
+    def stock(self, form: Form, device: Device) -> Any:
+        refill = partial(device.allocate, form.nbytes)
+        return device.shelf(form.nbytes), refill, Placement.of(form, device)
 
 
 OWN = OwnLibrary()

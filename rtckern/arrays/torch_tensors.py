@@ -8,7 +8,7 @@ import torch
 
 from rtckern.arrays.view import Allocator, Guard, Library, View, form_at
 from rtckern.dtypes import as_dtype
-from rtckern.errors import BadType, OutOfMemory
+from rtckern.errors import BadType
 from rtckern.shapes import VECTOR_BYTES, Form
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
@@ -33,6 +33,7 @@ def _matcher(tensor: Any) -> Callable[[Any], bool]:
 
 class TorchLibrary(Library):
     name = "torch"
+    memory_error = torch.OutOfMemoryError
     guard = Guard(
         probe=_probe,
         expected=_matcher,
@@ -61,22 +62,11 @@ class TorchLibrary(Library):
     def allocator(self, form: Form, device: Device | None) -> Allocator:
         shape, dtype = form.shape, getattr(torch, form.dtype.name)
         strides = tuple(stride // form.dtype.itemsize for stride in form.strides)
-        make: Callable[[], Any]
         if device is not None and torch.cuda.device_count() == 1:
             # Inductor's own allocation, which skips the dispatcher but takes no device.
-            make = partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, dtype)
-        else:
-            place = torch.device("cpu" if device is None else device.name)
-            make = partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
-
-        def allocate() -> tuple[Any, int]:
-            try:
-                tensor = make()
-            except torch.OutOfMemoryError as error:
-                raise OutOfMemory(str(error)) from None
-            return tensor, tensor.data_ptr()
-
-        return allocate
+            return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, dtype)
+        place = torch.device("cpu" if device is None else device.name)
+        return partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
 
     def stream_getter(self, device: Device) -> Callable[[], int]:
         return partial(torch._C._cuda_getCurrentRawStream, device.ordinal)

@@ -9,24 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rtckern.dtypes import DType
+from rtckern.errors import OutOfMemory
 from rtckern.shapes import VECTOR_BYTES, Form, check_rank
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 
-# Makes a fresh array, and returns it with its address.
-Allocator = Callable[[], tuple[Any, int]]
+# Makes a fresh array.
+Allocator = Callable[[], Any]
 
 # A key under which to look for an earlier call on a like operand. It is a hint: guards decide.
 Probe = Callable[[Any], Hashable]
 
 
 class Guard(NamedTuple):
-    """How a repeated call makes sure that an array is like the first call's. The texts are
-    Python, over `{array}`, its `{expected}`, and `names`."""
+    """How a repeated call makes sure that an array is like the first call's, and makes a result.
+    The texts are Python, over `{array}`, its `{expected}` or its `{stock}`, and `names`."""
 
     probe: Probe
     expected: Callable[[Any], Any]
     test: str
     address: str
+    allocation: str = "{array} = {stock}()"
     covers_address: bool = False  # whether `test` also vouches for the address's alignment
     precondition: str = ""
     names: Mapping[str, Any] = MappingProxyType({})
@@ -62,6 +64,7 @@ class Library(ABC):
     name: str
     guard: Guard | None = None  # without one, every call takes the full path
     keeps_memory_order = True
+    memory_error: type[Exception] = MemoryError
 
     @abstractmethod
     def view(self, array: Any) -> View: ...
@@ -70,7 +73,14 @@ class Library(ABC):
     def allocator(self, form: Form, device: Device | None) -> Allocator: ...
 
     def empty(self, form: Form, device: Device | None, stream: int) -> View:
-        return self.view(self.allocator(form, device)()[0])
+        try:
+            return self.view(self.allocator(form, device)())
+        except self.memory_error as error:
+            raise OutOfMemory(str(error)) from None
+
+    def stock(self, form: Form, device: Device) -> Any:
+        """What the guard's `allocation` makes arrays from."""
+        return self.allocator(form, device)
 
     def stream_getter(self, device: Device) -> Callable[[], int] | None:
         """Gives the library's current stream; None if that is always the default one."""

@@ -4,8 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rtckern.dtypes import DType
+from rtckern.dtypes import DTYPES, DType
 from rtckern.graph.program import PLACEHOLDER, Kind, Reducer, Step
+
+
+def accumulator(dtype: DType) -> DType:
+    """What a reduction keeps its total in: at least a register's worth, or each step would trim it."""
+    return DTYPES["int32"] if dtype.kind in "biu" and dtype.itemsize < 4 else dtype.widened
 
 
 class Input(NamedTuple):

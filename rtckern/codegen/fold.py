@@ -5,6 +5,7 @@ input's fastest, and `across` them, over neighbouring results, otherwise. A long
 into parts, whose partial results a second pass combines: nothing is atomic, so every run agrees.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -20,12 +21,14 @@ from rtckern.codegen.layout import (
 )
 from rtckern.codegen.reduction import Reduction
 from rtckern.codegen.tuning import THREADS, Tuning
-from rtckern.shapes import Shape, dense_strides, divide_up
+from rtckern.shapes import Shape, dense_strides, divide_up, power_of_two_above, power_of_two_below
 
 _WARP = 32
 _MOST_ACCUMULATOR_BYTES = 64  # a thread
 _MOST_ROUNDS = 32  # sums in sequence lose accuracy; parts add up pairwise
 _MOST_IN_SEQUENCE = 16
+_MOST_SHORT_RUN = 255
+_LEAST_OUTER = 128
 
 
 class Partials(NamedTuple):
@@ -45,6 +48,16 @@ class _Vectors(NamedTuple):
     rows: int = 1  # how many rows lie end to end, so that they make whole vectors
 
 
+def outer_axes_first(reduction: Reduction, shape: Shape, axes: Shape) -> Shape:
+    """The axes to fold in a pass of their own, if any. Where short runs alternate with kept axes,
+    as in a batch norm, vectors do better across the runs, which are then folded in the little that is left."""
+    order = [axis for axis in reduction.order if shape[axis] != 1]
+    outer = tuple(sorted(itertools.takewhile(axes.__contains__, order)))
+    if not reduction.is_along or len(outer) == len(order) or reduction.folded[-1] > _MOST_SHORT_RUN:
+        return ()
+    return outer if math.prod(shape[axis] for axis in outer) >= _LEAST_OUTER else ()
+
+
 def plan_fold(
     reduction: Reduction, accumulator_bytes: int, tuning: Tuning
 ) -> tuple[Layout, Partials | None]:
@@ -61,12 +74,15 @@ def plan_fold(
     elif vectors.rows > 1:
         team = THREADS // kept[-1]
     else:
-        team = _team_across(steps, unroll, kept[-1], seats)
+        team = _team_across(steps, unroll, kept[-1], seats, tuning)
+    if vectors.rows == 1 and seats * steps <= tuning.small_fold:
+        # The card is far from full, so what counts is how often each thread waits for memory.
+        team = max(team, min(1 << (divide_up(steps, unroll) - 1).bit_length(), THREADS // (1 if reduction.is_along else 2)))
     block_seats = kept[-1] if vectors.rows > 1 else THREADS // team
     block_results = block_seats * vectors.results // vectors.rows
     groups = divide_up(seats, block_seats)
     # Long rows across leave many partial results a block, so there a block takes on twice as much.
-    rounds = tuning.fold_rounds * (1 if block_results <= _WARP else 2)
+    rounds = tuning.fold_rounds if block_results <= _WARP else tuning.across_rounds
     span = team * unroll * (_MOST_ROUNDS if groups >= tuning.fold_blocks else rounds)
     parts = max(divide_up(steps, span), 1)
     span = divide_up(steps, parts * team) * team
@@ -106,10 +122,10 @@ def _choose_vectors(reduction: Reduction, accumulator_bytes: int, tuning: Tuning
     while not is_along and most > 1 and most * accumulator_bytes > _MOST_ACCUMULATOR_BYTES:
         most //= 2
     width, choose = widest_vectors(most, extent, reduction.stores, axis), lanes_of
-    if width < most and not reduction.stores and 16 // most <= tuning.most_overlap_itemsize:
+    if width < most and not reduction.stores:
         if not is_along and (joined := _rows_end_to_end(reduction, most, tuning)):
             return joined
-        if (wider := overlapping_width(most, extent, tuning.least_overlapping_vectors)) > width:
+        if (wider := overlapping_width(most, extent)) > width:
             width, choose = wider, lanes_anywhere
     lanes = {port.name: choose(port, width, axis) for port in ports}
     return _Vectors(width, lanes, *((1, width) if is_along else (width, 1)))
@@ -141,7 +157,7 @@ def _destination(
         return None, [port._replace(strides=(0, *port.strides)) for port in reduction.totals]
     kept, order = reduction.kept, [axis + 1 for axis in reduction.result_order]
     # The second pass is quickest if its vectors run along the longer side.
-    if parts > math.prod(kept) * tuning.partials_bias:
+    if parts > math.prod(kept):
         order, strides = [*order, 0], (1, *dense_strides(kept, parts))
     else:
         order, strides = [0, *order], dense_strides((parts, *kept), 1)
@@ -156,11 +172,11 @@ def _is_streamed(port: Port, reduction: Reduction) -> bool:
 
 def _team_along(steps: int, unroll: int, tuning: Tuning) -> int:
     """Enough threads to read whole cache lines, and more while each still has a full load."""
-    wanted = max(divide_up(steps, unroll * 2), min(steps // tuning.fold_least_share, 8), 1)
-    return min(1 << (wanted.bit_length() - 1), THREADS)
+    in_one_round = power_of_two_above(divide_up(steps, unroll))
+    return min(max(power_of_two_below(steps // (2 * unroll)), min(in_one_round, tuning.line_team)), THREADS)
 
 
-def _team_across(steps: int, unroll: int, row: int, seats: int) -> int:
+def _team_across(steps: int, unroll: int, row: int, seats: int, tuning: Tuning) -> int:
     """A warp reads a run of one row, or several short rows; the other warps take further rows."""
-    busy = max(steps // (unroll * 4), 1)
-    return max(min(THREADS // max(min(row, _WARP), 1), busy), THREADS // max(seats, 1), 1)
+    busy = max(steps // (unroll * tuning.busy_rounds), 1)
+    return max(min(THREADS // max(min(row, tuning.row_seats), 1), busy), THREADS // max(seats, 1), 1)

@@ -4,13 +4,14 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.codegen.body import Body
-from rtckern.codegen.fold import plan_fold
+from rtckern.codegen.body import Body, accumulator
+from rtckern.codegen.fold import outer_axes_first, plan_fold
 from rtckern.codegen.layout import Layout, Loop, Port, merged
 from rtckern.codegen.reduction import Reduction
 from rtckern.codegen.rows import plan_rows
 from rtckern.codegen.schedule import Access, Extra, Pass
 from rtckern.codegen.slabs import plan_slabs
+from rtckern.codegen.step_shapes import without_axes
 from rtckern.codegen.tiles import plan_tiles
 from rtckern.codegen.tuning import THREADS, tune
 from rtckern.errors import BadValue
@@ -65,8 +66,14 @@ def _plan_pass(work: Pass, forms: list[Form | None]) -> list[Launch]:
     stores = [port for port in outputs if port not in totals]
     inputs, stores = (_without_unit_axes(work, ports) for ports in (inputs, stores))
     tuning = tune([*inputs, *stores], len(body.statements))
-    accumulator_bytes = sum(dtype.itemsize for dtype in totals.values())
+    accumulator_bytes = sum(accumulator(dtype).itemsize for dtype in totals.values())
     reduction = Reduction.of(work.shape, work.axes, inputs, stores, list(totals))
+    if outer := outer_axes_first(reduction, work.shape, work.axes):
+        shape = without_axes(work.shape, outer, keepdims=True)
+        inner = tuple(axis for axis in work.axes if axis not in outer)
+        first, second = work._replace(axes=outer).split(shape, inner, len(forms))
+        forms += [dense_form(shape, dtype, reduction.order) for dtype in totals.values()]
+        return [*_plan_pass(first, forms), *_plan_pass(second, forms)]
     if layout := plan_slabs(reduction, tuning):
         return [_launch(work, layout)]
     layout, partials = plan_fold(reduction, accumulator_bytes, tuning)

@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.shapes import VECTOR_BYTES, Shape
+from rtckern.shapes import VECTOR_BYTES, Shape, power_of_two_below
 
 WORD_BYTES = 4
+SECTOR_BYTES = 32  # what the L2 cache reads and writes at a time
 
 # Below this, 32-bit indices have room for a last block that overshoots.
 _INDEX32_LIMIT = (1 << 31) - (1 << 22)
@@ -39,6 +40,7 @@ class Lanes(enum.Enum):
     """How the elements of one vector lie in a port's memory."""
 
     VECTOR = "vector"  # adjacent and aligned: one access
+    WORDS = "words"  # the same, and small: held as words
     SHIFTED = "shifted"  # adjacent and small: cut out of aligned words
     ADJACENT = "adjacent"
     SAME = "same"
@@ -47,8 +49,9 @@ class Lanes(enum.Enum):
 
 
 def lanes_of(port: Port, width: int, axis: int = -1, head: int = 0) -> Lanes:
-    is_vector = width > 1 and port.allows_vectors(width, axis, head)
-    return Lanes.VECTOR if is_vector else lanes_anywhere(port, width, axis)
+    if width == 1 or not port.allows_vectors(width, axis, head):
+        return lanes_anywhere(port, width, axis)
+    return Lanes.WORDS if port.itemsize < WORD_BYTES <= port.itemsize * width else Lanes.VECTOR
 
 
 def lanes_anywhere(port: Port, width: int, axis: int = -1) -> Lanes:
@@ -78,7 +81,6 @@ class Loop(NamedTuple):
     lanes: tuple[tuple[str, Lanes], ...]
     fields: tuple[Field, ...]
     variant: str = ""
-    repeating: tuple[str, ...] = ()  # the inputs that are the same for all of a thread's vectors
     staged: tuple[str, ...] = ()  # the inputs that pass through shared memory
 
 
@@ -89,14 +91,13 @@ class Layout(NamedTuple):
 
 
 class LayoutBuilder:
-    def __init__(self, shape: Shape, ports: Sequence[Port], overshoot: int = 0) -> None:
+    def __init__(self, shape: Shape, ports: Sequence[Port], staged: Sequence[Port] = ()) -> None:
         spans = (
             sum(abs(stride) * size for stride, size in zip(port.strides, shape, strict=False))
             for port in ports
         )
-        self.index_bits = 32 if max(math.prod(shape) + overshoot, *spans) < _INDEX32_LIMIT else 64
-        self.repeating: tuple[str, ...] = ()
-        self.staged: tuple[str, ...] = ()
+        self.index_bits = 32 if max(math.prod(shape), *spans) < _INDEX32_LIMIT else 64
+        self._staged = tuple(port.name for port in staged)
         self._fields: list[Field] = []
         self._values: list[int] = []
 
@@ -125,16 +126,8 @@ class LayoutBuilder:
         **constants: int,
     ) -> Layout:
         named = tuple((name.upper(), value) for name, value in constants.items())
-        loop = Loop(
-            template,
-            self.index_bits,
-            named,
-            tuple(lanes.items()),
-            tuple(self._fields),
-            variant,
-            self.repeating,
-            self.staged,
-        )
+        fields, modes = tuple(self._fields), tuple(lanes.items())
+        loop = Loop(template, self.index_bits, named, modes, fields, variant, self._staged)
         return Layout(loop, tuple(self._values), blocks)
 
 
@@ -163,9 +156,6 @@ def widest_vectors(width: int, extent: int, ports: Sequence[Port], axis: int = -
     return width
 
 
-def overlapping_width(width: int, extent: int, least: int) -> int:
-    """The width for vectors that overlap at the end of each run of `extent` elements: `width`,
-    halved until a run holds `least` of them."""
-    while width > 1 and extent < width * least:
-        width //= 2
-    return width
+def overlapping_width(width: int, extent: int) -> int:
+    """For vectors of which the last overlaps the one before: `width`, halved until two fit."""
+    return max(min(width, power_of_two_below(extent // 2)), 1)

@@ -15,6 +15,7 @@ class Reduction(NamedTuple):
     inputs: list[Port]  # their strides run over `kept`, and then over `folded`
     stores: list[Port]  # elementwise outputs that ride along
     totals: list[Port]  # their strides run over `kept` alone
+    order: list[int]  # of the unmerged axes in memory
     is_along: bool  # whether the fastest axis in memory is a folded one
     result_shape: Shape  # unmerged, with 1 for each folded axis
     result_order: list[int]  # of those axes, such that a dense array's merge into `kept`
@@ -42,6 +43,7 @@ class Reduction(NamedTuple):
             ports[: len(inputs)],
             ports[len(inputs) :],
             outer[len(streams) :],
+            order=order,
             is_along=fastest is None or fastest in axes,
             result_shape=without_axes(shape, axes, keepdims=True),
             result_order=[*axes, *kept_order],

@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from rtckern.codegen.body import Body, Stream
-from rtckern.codegen.layout import WORD_BYTES, Lanes, Loop
+from rtckern.codegen.body import Body, Stream, accumulator
+from rtckern.codegen.layout import Lanes, Loop
 from rtckern.codegen.library import ENVIRONMENT, pieces_for
 from rtckern.codegen.tuning import THREADS
 from rtckern.dtypes import DType
@@ -15,7 +15,7 @@ from rtckern.source_text import SourceText
 _PHASES = {
     "rows": ("run",),
     "tiles": ("fill_tile", "use_tile"),
-    "slabs": ("stage", "fold_slabs"),
+    "slabs": ("stage", "accumulate", "finish"),
     "fold": ("accumulate", "narrow_team", "finish"),
 }
 
@@ -27,9 +27,7 @@ class _Array(NamedTuple):
     dtype: DType
     lanes: str
     is_located: bool  # whether it has strides, instead of being indexed by the element's number
-    repeats: bool
     is_staged: bool
-    is_held_in_words: bool
     label: str = ""
     is_counter: bool = False
     value: str = ""
@@ -38,11 +36,23 @@ class _Array(NamedTuple):
     @property
     def type(self) -> str:
         """That of the elements in its packs."""
-        return self.dtype.compute if self.reducer else self.dtype.storage
+        return accumulator(self.dtype).compute if self.reducer else self.dtype.storage
+
+    @property
+    def is_in_words(self) -> bool:
+        return self.lanes in (Lanes.WORDS.value, Lanes.SHIFTED.value)
 
     @property
     def stored_value(self) -> str:
-        return f"{self.type}({self.value})" if self.type != self.dtype.compute else self.value
+        return self._as_own(self.value)
+
+    @property
+    def identity(self) -> str:
+        assert self.reducer is not None
+        return self._as_own(self.reducer.identity)
+
+    def _as_own(self, value: str) -> str:
+        return f"{self.type}({value})" if self.type != self.dtype.compute else value
 
     @property
     def rounds(self) -> bool:
@@ -60,10 +70,7 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
 
     def array(name: str, dtype: DType, **more: Any) -> _Array:
         mode, is_located = lanes.get(name, Lanes.SAME), f"{name}_strides" in fields
-        repeats, is_staged = name in loop.repeating, name in loop.staged
-        width = constants.get("DEPTH", 1) if is_staged else constants["WIDTH"]
-        in_words = mode is Lanes.VECTOR and dtype.itemsize == 1 and width >= WORD_BYTES
-        return _Array(name, dtype, mode.value, is_located, repeats, is_staged, in_words, **more)
+        return _Array(name, dtype, mode.value, is_located, name in loop.staged, **more)
 
     inputs = [array(f"in{n}", **it._asdict()) for n, it in enumerate(body.inputs)]
     outputs = [array(f"out{n}", **it._asdict()) for n, it in enumerate(body.outputs)]

@@ -1,4 +1,7 @@
-"""The usual loop: threads take vectors of elements in the first output's memory order."""
+"""The usual loop: threads take vectors of elements in the first output's memory order.
+
+Stores are always aligned vectors, and the inputs are fetched as best they can be.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +12,10 @@ from rtckern.codegen.layout import (
     Port,
     lanes_anywhere,
     lanes_of,
-    overlapping_width,
     widest_vectors,
 )
 from rtckern.codegen.tuning import THREADS, Tuning
 from rtckern.shapes import Shape, dense_strides, divide_up
-
-_VECTORS_A_LINE = 8
-_LEAST_ROUNDS = 32
 
 
 def plan_rows(
@@ -30,21 +29,20 @@ def plan_rows(
     as_seen = {p.name: p._replace(strides=(1,)) if p.strides == dense else p for p in ports}
     located = [port for port in ports if port.strides != dense]
 
-    # Stores are always whole vectors. A head, done element by element, aligns flat outputs.
+    # Flat outputs are aligned by a head, which is done element by element, as is the tail.
     width = tuning.width
     head = -(outputs[0].misalignment // outputs[0].itemsize) % width
-    if not all(
+    is_flat = all(
         p.strides == dense and as_seen[p.name].allows_vectors(width, head=head) for p in outputs
-    ):
+    )
+    if not is_flat:
         width, head = widest_vectors(width, shape[-1], outputs), 0
-        if (wider := ragged_width(tuning.width, shape[-1], outputs, tuning)) > width:
-            return _plan_ragged(shape, inputs, outputs, wider, tuning)
+        is_long = shape[-1] >= tuning.width * tuning.least_ragged_row
+        if width < tuning.width and is_long and all(p.strides[-1] == 1 for p in outputs):
+            return _plan_ragged(shape, inputs, outputs, tuning)
 
-    if (
-        len(shape) == 1
-        or not (head or shape[-1] % width)
-        or not any(any(p.strides) for p in located)
-    ):
+    stays_in_row = len(shape) == 1 or not (head or shape[-1] % width)
+    if stays_in_row or not any(any(port.strides) for port in located):
         variant = "within"
     else:
         variant = "straddle" if shape[-1] >= width else "short"
@@ -53,55 +51,31 @@ def plan_rows(
         lanes |= {p.name: lanes_anywhere(p._replace(itemsize=0), width) for p in located}
 
     head = min(head, count)
-    vectors = (count - head) // width
-    unroll = tuning.unroll(width, sum(port.itemsize for port in inputs if port.is_streamed))
-    repeating = tuple(p.name for p in inputs if unroll > 1 and any(p.strides) and not p.strides[0])
-    pitch = _pitch(dense[0], width, vectors) if repeating else THREADS
-    rounds, rest = divmod(vectors, pitch * unroll)
-    threads = rounds * pitch + min(rest, pitch)
-
-    builder = LayoutBuilder(shape, ports, overshoot=2 * pitch * unroll)
-    builder.repeating = repeating
-    builder.number(head=head, vectors=vectors, loose=count - vectors * width)
-    if repeating:
-        builder.extents("pitch", (1, pitch))
+    vectors, unroll = (count - head) // width, tuning.unroll(width)
+    loose = count - vectors * width
+    builder = LayoutBuilder(shape, ports)
+    builder.number(head=head, vectors=vectors)
+    if is_flat and width > 1:
+        builder.number(loose=loose)
     if located:
         builder.extents("extents", shape)
     builder.strides(located)
-    blocks = max(divide_up(threads, THREADS), 1)
+    blocks = max(divide_up(vectors + loose, THREADS * unroll), 1)
     rank = {"rank": len(shape)} if located else {}
     return builder.finish("rows", blocks, lanes, variant, width=width, unroll=unroll, **rank)
 
 
-def ragged_width(width: int, row: int, outputs: Sequence[Port], tuning: Tuning) -> int:
-    """For outputs whose rows have no gaps, but start at any address. 1 if it would not pay."""
-    if any(p.strides[-1] != 1 or p.itemsize > tuning.most_ragged_itemsize for p in outputs):
-        return 1
-    return overlapping_width(width, row, tuning.least_ragged_vectors)
-
-
 def _plan_ragged(
-    shape: Shape, inputs: Sequence[Port], outputs: Sequence[Port], width: int, tuning: Tuning
+    shape: Shape, inputs: Sequence[Port], outputs: Sequence[Port], tuning: Tuning
 ) -> Layout:
-    """Each row has its own vectors, aligned in the first output; its first and last are partial."""
-    ports = [*inputs, *outputs]
+    """For outputs whose rows start at any address. Each row has its own vectors, aligned in the
+    first output; of its first and its last, only a part is stored."""
+    ports, width = [*inputs, *outputs], tuning.width
     grid = (*shape[:-1], divide_up(shape[-1] + width - 1, width))
-    unroll = tuning.unroll(width, sum(port.itemsize for port in inputs if port.is_streamed))
     builder = LayoutBuilder(shape, ports)
     builder.number(vectors=math.prod(grid), row=shape[-1])
     builder.extents("extents", grid)
     builder.strides(ports)
     lanes = {port.name: lanes_anywhere(port, width) for port in ports}
-    blocks = divide_up(math.prod(grid), THREADS * unroll)
-    sizes = {"width": width, "unroll": unroll, "rank": len(shape)}
-    return builder.finish("rows", blocks, lanes, "ragged", **sizes)
-
-
-def _pitch(period: int, width: int, vectors: int) -> int:
-    """The distance between a thread's vectors. As a whole number of periods, it lets an input
-    that repeats along the outermost axis be loaded once. Where there is room, it is also a whole
-    number of cache lines."""
-    pitch = math.lcm(period, width) // width or 1
-    in_lines = math.lcm(pitch, _VECTORS_A_LINE)
-    pitch = in_lines if in_lines * _LEAST_ROUNDS <= vectors else pitch
-    return min(pitch * divide_up(THREADS, pitch), max(vectors, THREADS))
+    blocks = divide_up(math.prod(grid), THREADS)
+    return builder.finish("rows", blocks, lanes, "ragged", width=width, unroll=1, rank=len(shape))

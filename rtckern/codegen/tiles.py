@@ -1,12 +1,13 @@
 """The loop for transposed inputs, which turn a corner in shared memory.
 
-A tile's rows run along the outputs' fastest axis, and its columns along the tiled inputs'.
+A tile's rows run along the outputs' fastest axis, and its columns along the staged inputs'.
 """
 
 import math
 from collections.abc import Sequence
 
 from rtckern.codegen.layout import (
+    SECTOR_BYTES,
     Layout,
     LayoutBuilder,
     Port,
@@ -15,12 +16,12 @@ from rtckern.codegen.layout import (
     overlapping_width,
     widest_vectors,
 )
-from rtckern.codegen.rows import ragged_width
 from rtckern.codegen.tuning import THREADS, Tuning
-from rtckern.shapes import VECTOR_BYTES, Shape, divide_up
+from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_above
 
-_MOST_TILED = 4
+_MOST_STAGED = 4
 _LEAST_SIDE = 4
+_MARGIN_VECTORS = SECTOR_BYTES // VECTOR_BYTES
 
 
 def plan_tiles(
@@ -29,49 +30,42 @@ def plan_tiles(
     """The layout, or None if no input would gain from tiles."""
     last = len(shape) - 1
     turned = [p for p in inputs if p.itemsize and p.strides[last] and _fastest_axis(p) != last]
-    if not turned or tuning.most_unroll == 1:
+    if not turned or tuning.has_long_body:
         return None
     down = _fastest_axis(max(turned, key=lambda port: (port.is_streamed, port.itemsize)))
     is_near = shape[last] < tuning.least_tiled_row and down == last - 1
     if is_near or math.prod(shape[down:]) <= tuning.least_tiled_area:
         return None
-    names = [port.name for port in turned if _fastest_axis(port) == down][:_MOST_TILED]
+    names = [port.name for port in turned if _fastest_axis(port) == down][:_MOST_STAGED]
 
     order = [*(axis for axis in range(last) if axis != down), down, last]
-    shape = tuple(shape[axis] for axis in order)
     ports = [p._replace(strides=tuple(p.strides[a] for a in order)) for p in (*inputs, *outputs)]
-    return _lay_out(shape, ports[: len(inputs)], ports[len(inputs) :], names, tuning)
+    staged = [port for port in ports if port.name in names]
+    return _lay_out(tuple(shape[a] for a in order), ports, staged, ports[len(inputs) :], tuning)
 
 
 def _lay_out(
-    shape: Shape, inputs: list[Port], outputs: list[Port], names: list[str], tuning: Tuning
+    shape: Shape, ports: list[Port], staged: list[Port], outputs: list[Port], tuning: Tuning
 ) -> Layout:
-    """Where the outputs' rows start at any address, the tiles are `ragged`: they overlap by a
-    margin, within which each row's vectors move to where they are aligned."""
-    ports, (all_rows, all_columns) = [*inputs, *outputs], shape[-2:]
-    tiled = [port for port in inputs if port.name in names]
-    rows, columns = _tile_size(all_rows, all_columns, tiled, tuning)
+    all_rows, all_columns = shape[-2:]
+    rows, columns = _tile_size(all_rows, all_columns, staged, tuning)
     share = rows * columns // THREADS
-
-    most_width = min(tuning.width, columns, share)
-    width, margin = widest_vectors(most_width, all_columns, outputs), 0
-    if (wider := ragged_width(most_width, min(all_columns, columns), outputs, tuning)) > width:
-        width = margin = wider
+    width, margin = _stores(min(tuning.width, columns, share), columns, all_columns, outputs, tuning)
     lanes = {p.name: (lanes_anywhere if margin else lanes_of)(p, width) for p in ports}
 
-    most_depth = min(VECTOR_BYTES // max(port.itemsize for port in tiled), rows, share)
-    aligned = widest_vectors(most_depth, all_rows, tiled, axis=-2)
-    depth = max(aligned, overlapping_width(most_depth, all_rows, tuning.least_overlapping_vectors))
-    if tiled[0].itemsize > tuning.most_deep_itemsize:
-        depth = aligned
-    lanes |= {p.name: (lanes_of if depth == aligned else lanes_anywhere)(p, depth, -2) for p in tiled}
+    most = min(VECTOR_BYTES // max(port.itemsize for port in staged), rows, share)
+    depth = max(widest_vectors(most, all_rows, staged, -2), overlapping_width(most, all_rows))
+    choose = lanes_anywhere if all_rows % depth else lanes_of
+    lanes |= {port.name: choose(port, depth, -2) for port in staged}
 
+    # Tiles share cache lines with those below, which on a wide matrix would come too late.
+    is_wide = rows * all_columns * sum(port.itemsize for port in ports) > tuning.band_bytes
     down = divide_up(all_rows, rows)
-    bands = divide_up(down, tuning.band_tiles)
+    bands = divide_up(down, tuning.band_tiles if is_wide else 1)
     band = divide_up(down, bands)
     grid = (*shape[:-2], bands, divide_up(all_columns + max(margin - 1, 0), columns - margin))
-    builder = LayoutBuilder(shape, ports)
-    builder.staged = tuple(names)
+
+    builder = LayoutBuilder(shape, ports, staged)
     builder.number(rows=all_rows, columns=all_columns)
     builder.extents("band", (1, band))
     builder.extents("tiles", grid)
@@ -81,18 +75,29 @@ def _lay_out(
     return builder.finish("tiles", math.prod(grid) * band, lanes, variant, rank=len(shape), **sizes)
 
 
+def _stores(most: int, columns: int, all_columns: int, outputs: list[Port], tuning) -> tuple[int, int]:
+    """Their width, and a margin. If the outputs' rows start at any address, the tiles are ragged:
+    they overlap by a margin, within which each row moves back to where a sector begins."""
+    width, margin = widest_vectors(most, all_columns, outputs), most * _MARGIN_VECTORS
+    splits_sectors = width < most or (tuning.sector_ragged and any(p.strides[-2] * p.itemsize % SECTOR_BYTES for p in outputs) and all_columns > 8 * columns)
+    is_roomy = 4 * margin <= columns <= all_columns
+    if splits_sectors and is_roomy and all(port.strides[-1] == 1 for port in outputs):
+        return most, margin
+    return width, 0
+
+
 def _fastest_axis(port: Port) -> int:
     steps = [(abs(stride), -axis) for axis, stride in enumerate(port.strides) if stride]
     return -min(steps)[1]
 
 
-def _tile_size(rows: int, columns: int, tiled: Sequence[Port], tuning: Tuning) -> tuple[int, int]:
+def _tile_size(rows: int, columns: int, staged: Sequence[Port], tuning: Tuning) -> tuple[int, int]:
     """Square if the matrix allows it, else stretched along its long side to the same area."""
-    element_bytes, side = sum(port.itemsize for port in tiled), tuning.tile_side
-    if element_bytes <= tuning.most_big_tile_bytes and tuning.width >= 8 and min(rows, columns) > 2 * side:
-        side *= 2
+    element_bytes, side = sum(port.itemsize for port in staged), tuning.tile_side
+    if element_bytes <= 2 and tuning.width >= 8 and min(rows, columns) > 2 * side:
+        return 2 * side // element_bytes, 2 * side  # small elements, still in whole cache lines
     while side * (side + 1) * element_bytes > tuning.tile_bytes:
         side //= 2
-    short = max(min(1 << (min(rows, columns) - 1).bit_length(), side), _LEAST_SIDE)
+    short = max(min(power_of_two_above(min(rows, columns)), side), _LEAST_SIDE)
     long = side * side // short
     return (short, long) if rows < columns else (long, short)

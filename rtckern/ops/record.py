@@ -69,19 +69,34 @@ class Op:
     def operands(self) -> tuple[str, ...]:
         return tuple(name for name in self.signature.parameters if name not in self.settings)
 
+    @cached_property
+    def optional(self) -> tuple[str, ...]:
+        """The operands that may be left out altogether. A seed is not: None asks for a fresh one."""
+        return tuple(it for it in self.operands if self._defaults[it] is None and it != "seed")
+
     @property
     def is_reduction(self) -> bool:
         return bool(self.identity)
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, with defaults filled in."""
-        try:
-            bound = self.signature.bind(*args, **keywords)
-        except TypeError as error:
-            hint = arity_hint(self.name) if len(args) == 1 else ""
-            raise BadType(f"{self.name}({self.parameters}): {error}{hint}") from None
-        bound.apply_defaults()
-        return dict(bound.arguments)
+        outline = len(args), *keywords
+        if outline not in self._valid_outlines:  # `inspect` would cost more than a launch
+            try:
+                self.signature.bind(*args, **keywords)
+            except TypeError as error:
+                hint = arity_hint(self.name) if len(args) == 1 else ""
+                raise BadType(f"{self.name}({self.parameters}): {error}{hint}") from None
+            self._valid_outlines.add(outline)
+        return {**self._defaults, **dict(zip(self._defaults, args, strict=False)), **keywords}
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return {name: it.default for name, it in self.signature.parameters.items()}
+
+    @cached_property
+    def _valid_outlines(self) -> set[tuple[Any, ...]]:
+        return set()
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

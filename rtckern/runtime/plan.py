@@ -1,6 +1,6 @@
 """Plans: all that follows from a call's dtypes, shapes and strides, worked out once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rtckern.codegen.launches import Launch, plan_launches
@@ -17,7 +17,7 @@ from rtckern.runtime.memo import remember
 from rtckern.runtime.overlap import find_hazards, overlaps_itself
 from rtckern.shapes import Form, Shape, broadcast, dense_form, memory_order, strides_within
 from rtckern.source_text import SourceText
-from rtckern.targets.base import Device, Function, Launcher
+from rtckern.targets.base import Device, Function, Launchers
 
 
 class Request(NamedTuple):
@@ -33,8 +33,7 @@ class Request(NamedTuple):
 
 
 class Ready(NamedTuple):
-    launch: Launcher
-    pack: Callable[..., bytes]
+    launchers: Launchers
     slots: tuple[int, ...]
 
 
@@ -45,8 +44,8 @@ class Routine(NamedTuple):
     scratch: tuple[Extra, ...]
 
     def run(self, values: Sequence[Any], stream: int) -> None:
-        for launch, pack, slots in self.launches:
-            launch(stream, pack(*[values[slot] for slot in slots]))
+        for launchers, slots in self.launches:
+            launchers.launch(stream, [values[slot] for slot in slots])
 
 
 class Plan:
@@ -133,10 +132,7 @@ class Planner:
         self, passes: Sequence[Pass], forms: Sequence[Form | None], device: Device
     ) -> Routine:
         launches, scratch = plan_launches(passes, forms)
-        ready = (
-            Ready(self._function(it, device).launcher(it.grid), it.grid.packing.pack, it.slots)
-            for it in launches
-        )
+        ready = (Ready(Launchers(self._function(it, device), it.grid), it.slots) for it in launches)
         return Routine(tuple(ready), tuple(scratch))
 
     def _function(self, launch: Launch, device: Device) -> Function:

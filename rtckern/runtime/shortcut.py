@@ -57,9 +57,9 @@ def make_shortcut(
             allocated[n] = form
         else:
             bound[f"v{n}"] = start
-    bound |= {f"allocate{n}": library.allocator(form, device) for n, form in allocated.items()}
+    bound |= {f"stock{n}": library.stock(form, device) for n, form in allocated.items()}
     for n, ready in enumerate(routine.launches):
-        bound |= {f"launch{n}": ready.launch, f"pack{n}": ready.pack}
+        bound |= {f"idle{n}": [], f"make{n}": ready.launchers.make}
     for n, hazard in enumerate(plan.hazards):
         bound |= {f"low{n}": hazard.low, f"high{n}": hazard.high}
 
@@ -72,6 +72,8 @@ def make_shortcut(
         allocated=tuple(allocated),
         hazards=tuple((it.out, it.other, it.allows_in_place) for it in plan.hazards),
         launches=tuple(ready.slots for ready in routine.launches),
+        allocation=guard.allocation,
+        address=guard.address,
         precondition=guard.precondition,
         checks_address=not guard.covers_address,
         has_outs=bool(outs),

@@ -1,17 +1,16 @@
 """What every target offers."""
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from rtckern.source_text import Binary, Compiler, Grid
 
 DEFAULT_STREAM = 0  # CUDA's legacy stream
-
-# Starts a kernel, given a stream and the values that its grid has packed.
-Launcher = Callable[[int, bytes], None]
 
 _NOWHERE: deque["Block"] = deque(maxlen=0)
 
@@ -31,9 +30,53 @@ class Block:
         self.is_shared = False  # whether another library or a graph may use it unseen
 
 
+class Launcher(ABC):
+    """The memory of one launch at a time. A launch releases the GIL, so threads cannot share it.
+
+    The warm path takes the steps of `Launchers.launch` itself, which saves it a frame.
+    """
+
+    __slots__ = ("fill", "parameter", "start", "stream")
+
+    start: Callable[[], tuple[Any]]  # gives a status, which is true if the launch failed
+
+    def __init__(self, grid: Grid) -> None:
+        self.parameter = (ctypes.c_char * (grid.packing.size + len(grid.fixed)))()
+        self.parameter.raw = bytes(grid.packing.size) + grid.fixed
+        self.fill = partial(grid.packing.pack_into, self.parameter, 0)
+        self.stream = DEFAULT_STREAM
+
+    def aim(self, stream: int) -> None:
+        """To be called before a launch on another stream than the default, and after one."""
+        self.stream = stream
+
+    def recover(self, status: Any) -> None:  # noqa: B027
+        """Launch again or raise, after a launch has failed."""
+
+
 class Function(ABC):
     @abstractmethod
     def launcher(self, grid: Grid) -> Launcher: ...
+
+
+class Launchers:
+    """As many launchers of a function as threads need at once."""
+
+    def __init__(self, function: Function, grid: Grid) -> None:
+        self.make = partial(function.launcher, grid)
+        self._idle: list[Launcher] = []
+
+    def launch(self, stream: int, values: Sequence[Any]) -> None:
+        try:
+            launcher = self._idle.pop()
+        except IndexError:
+            launcher = self.make()
+        launcher.aim(stream)
+        launcher.fill(*values)
+        (status,) = launcher.start()
+        if status:
+            launcher.recover(status)
+        self._idle.append(launcher)
 
 
 class Device(ABC):

@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -30,23 +31,28 @@ class CpuFunction(Function):
             except OSError as error:
                 advice = "set TMPDIR to a folder from which programs may run"
                 raise TargetError(f"a CPU kernel cannot be loaded ({error}); {advice}") from None
-        self._entry = library[entry]
-        self._entry.argtypes = ctypes.c_char_p, ctypes.c_longlong, ctypes.c_longlong
-        self._entry.restype = None
+        self.entry = library[entry]
+        self.entry.argtypes = ctypes.c_char_p, ctypes.c_longlong, ctypes.c_longlong
+        self.entry.restype = None
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
 
     def launcher(self, grid: Grid) -> Launcher:
+        return _CpuLauncher(self, grid)
+
+
+class _CpuLauncher(Launcher):
+    def __init__(self, function: CpuFunction, grid: Grid) -> None:
+        super().__init__(grid)
         cores = max(min(workers.core_count(), grid.blocks // _LEAST_BLOCKS_A_CORE), 1)
-        shares = list(pairwise(grid.blocks * core // cores for core in range(cores + 1)))
+        shares = pairwise(grid.blocks * core // cores for core in range(cores + 1))
+        jobs = [partial(function.entry, self.parameter, *share) for share in shares]
+        self.start = partial(_run, jobs)
+        self._function = function  # whose library stays loaded while it lives
 
-        def launch(stream: int, values: bytes) -> None:
-            parameter = values + grid.fixed
-            if cores == 1:
-                self._entry(parameter, 0, grid.blocks)
-            else:
-                workers.run_all([partial(self._entry, parameter, *share) for share in shares])
 
-        return launch
+def _run(jobs: list[Any]) -> tuple[int]:
+    workers.run_all(jobs)
+    return (0,)
 
 
 class Cpu(Device):

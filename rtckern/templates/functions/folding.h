@@ -64,6 +64,11 @@ __device__ void store_span(Pack<u32, 4>* to, const Pack<Pack<u32, 4>, N>& share,
     for (int u = 0; u < N; ++u) to[thread + u * THREADS] = share[u];
 }
 
+//: staged_copy
+// Where `store_span` has put the element that `load_span` began with.
+template <class T>
+__device__ const T* staged_copy(const Pack<u32, 4>* span, const T* first) { return (const T*)((const u8*)span + u64(first) % 16); }
+
 //: gather_few
 // Only the first `lanes` elements exist.
 template <int N, class Address>

@@ -31,34 +31,55 @@ __device__ void store_part(T* to, Index step, const Pack<T, N>& pack, int shift)
 //: align
 // Moves a vector back to where its address is aligned, in a row that may start anywhere. One that
 // then sticks out of the row is pulled in; the result is the `shift` that stores its own lanes only.
-template <int N, class T, int RANK>
+template <int N, int UNIT, class T, int RANK>
 __device__ int align(Pack<Index, RANK>& place, const T* base, const Index* strides, Index row) {
-    const Index wanted = place[RANK - 1] - (u32(u64(base) / sizeof(T)) + u32(offset(place, strides))) % N;
+    const Index wanted = place[RANK - 1] - (u32(u64(base) / sizeof(T)) + u32(offset(place, strides) - place[RANK - 1])) % UNIT;
     place[RANK - 1] = max(min(wanted, row - N), Index(0));
     return wanted - place[RANK - 1];
 }
 
+//: Words load_words
+// A vector of small elements, as it waits for its turn: alone, each would take a register.
+template <class T, int N>
+struct Words {
+    Pack<u32, sizeof(T) * N / 4> words;
+    __device__ Pack<T, N> lanes() const { return bit_cast<Pack<T, N>>(words); }
+    __device__ void hold(const Pack<T, N>& pack) { words = bit_cast<decltype(words)>(pack); }
+};
+
+template <int N, class T>
+__device__ Words<T, N> load_words(const T* from) { return {load<sizeof(T) * N / 4>((const u32*)from)}; }
+
 //: Shifted load_shifted
-// A vector of small elements at any address, as the aligned words that it touches.
+// A vector of small elements at any address, as the aligned pairs of words that it touches.
 template <class T, int N>
 struct Shifted {
-    enum { WORDS = sizeof(T) * N / 4 };
-    u32 words[WORDS + 1], skipped;
+    enum { PAIRS = sizeof(T) * N / 8 };
+    Pack<u32, 2> pairs[PAIRS + 1];
+    u32 skipped;  // bytes
+    __device__ u32 word(int n) const { return skipped & 4 ? pairs[(n + 1) / 2][(n + 1) % 2] : pairs[n / 2][n % 2]; }
     __device__ Pack<T, N> lanes() const {
-        Pack<u32, WORDS> joined;
+        Pack<u32, 2 * PAIRS> joined;
         #pragma unroll
-        for (int n = 0; n < WORDS; ++n) joined[n] = __funnelshift_r(words[n], words[n + 1], 8 * skipped);
+        for (int n = 0; n < 2 * PAIRS; ++n) joined[n] = __funnelshift_r(word(n), word(n + 1), 8 * skipped);
         return bit_cast<Pack<T, N>>(joined);
+    }
+    __device__ void hold(const Pack<T, N>& pack) {
+        *this = {};
+        #pragma unroll
+        for (int n = 0; n < PAIRS; ++n) pairs[n] = bit_cast<Pack<Pack<u32, 2>, PAIRS>>(pack)[n];
     }
 };
 
 template <int N, class T>
 __device__ Shifted<T, N> load_shifted(const T* from) {
-    Shifted<T, N> vector;
-    vector.skipped = u64(from) % 4;
+    Shifted<T, N> vector = {};
+    vector.skipped = u64(from) % 8;
     const u32* words = (const u32*)((const u8*)from - vector.skipped);
     #pragma unroll
-    for (int n = 0; n <= vector.WORDS; ++n) vector.words[n] = n < vector.WORDS || vector.skipped ? words[n] : 0;
+    for (int n = 0; n <= vector.PAIRS; ++n) {
+        if (n < vector.PAIRS || vector.skipped) vector.pairs[n] = load<2>(words + 2 * n);
+    }
     return vector;
 }
 
