@@ -6,36 +6,42 @@ import random
 import sys
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 import rtckern as rk
+from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.gpu import gpus_in_use
 
 _SLACK_MIB = 24  # of growth over the second half of a run
 _DISTINCT_SHAPES = 3000  # several times what a kernel remembers
 
 
-def _memory():
-    """The process's resident memory and its pools' on the GPU, in MiB."""
+def _memory(options):
+    """The process's resident memory, and what the driver counts as used on its GPUs, in MiB."""
     gc.collect()
     rk.synchronize()
-    resident = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
-    return np.array([resident, sum(it.pool.idle_bytes for it in gpus_in_use())]) / 2**20
+    resident, used = int(Path("/proc/self/statm").read_text().split()[1]) * 4096, 0
+    for gpu in gpus_in_use():
+        with gpu.context.current():
+            free, total = call("cuMemGetInfo")
+        used += gpu.pool.idle_bytes if options.shared_gpu else total - free
+    return np.array([resident, used]) / 2**20
 
 
-def _stays_flat(name, count, step):
+def _stays_flat(name, count, step, options):
     readings = []
     for half in (range(count // 2), range(count // 2, count)):
         for number in half:
             step(number)
-        readings.append(_memory())
+        readings.append(_memory(options))
     growth = readings[1] - readings[0]
     is_flat = bool((growth < _SLACK_MIB).all())
     print(f"{count:,} {name}: {'flat' if is_flat else 'GROWING'}")
     for when, memory in zip(("half way", "at the end"), readings, strict=True):
-        print(f"  {when}: host {memory[0]:.1f} MiB, pool {memory[1]:.1f} MiB")
+        print(f"  {when}: host {memory[0]:.1f} MiB, GPU {memory[1]:.1f} MiB")
     return is_flat
 
 
@@ -63,7 +69,8 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.endurance", description=__doc__)
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--kernels", type=int, default=4000)
-    parser.add_argument("--distinct", type=int, default=3, help="of the kernels; each is compiled")
+    parser.add_argument("--distinct", type=int, default=4000, help="sources among the kernels")
+    parser.add_argument("--shared-gpu", action="store_true", help="count only our own pool there")
     options = parser.parse_args()
     x, kernel, sizes = rk.uniform(_DISTINCT_SHAPES), rk.fuse("x * s + 1"), random.Random(0)
     view = x
@@ -76,10 +83,11 @@ def main():
     def one_kernel(number):
         rk.fuse(f"x + {number % options.distinct}")(x)
 
-    flat = [
-        _stays_flat("calls", options.calls, one_call),
-        _stays_flat("kernels", options.kernels, one_kernel),
-    ]
+    flat = [_stays_flat("calls", options.calls, one_call, options)]
+    if gpus_in_use():  # one at a time, compiling them would take minutes
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda n: rk.fuse(f"x + {n}").compile(x).entry, range(options.distinct)))
+    flat.append(_stays_flat("kernels", options.kernels, one_kernel, options))
     _scaling()
     sys.exit(not all(flat))
 

@@ -42,6 +42,10 @@ def _like(case, view):
     return _pair(view, case.array(*view.shape))
 
 
+def _copy(case, view):
+    return "a + 1", [view], case.array(*view.shape)
+
+
 def _broadcast(case, tail, other):
     return _pair(case.array(-1, *tail), case.array(*other))
 
@@ -84,6 +88,10 @@ KINDS = {
         *_like(c, c.array(-1, c.size(500, 9000, 16)).T)[1][::-1]
     ),
     "transposed, odd": lambda c: _like(c, c.array(c.count // (n := c.size(500, 9000)) | 1, n).T),
+    "transposed copy, aligned": lambda c: _copy(c, c.array(-1, c.size(500, 9000, 16)).T),
+    "transposed copy, odd": lambda c: _copy(
+        c, c.array(c.count // (n := c.size(500, 9000)) | 1, n).T
+    ),
     "NHWC to NCHW": lambda c: _like(
         c, c.array(-1, 56 * 56, c.size(32, 256, 16)).transpose(0, 2, 1)
     ),

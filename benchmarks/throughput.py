@@ -20,6 +20,11 @@ def _widened(values):
     return values if values.dtype.kind in "iuc" else values.astype(np.float64)
 
 
+def _tolerance(dtype, ulps):
+    epsilon = 0 if dtype.kind in "iu" else float(ml_dtypes.finfo(dtype).eps)
+    return min(epsilon * (ulps if dtype.itemsize < 4 else 100 * ulps), 0.2)
+
+
 class Check:
     """NumPy's answer in double precision, at random elements and at both ends."""
 
@@ -35,12 +40,12 @@ class Check:
             workload.function(NUMPY, *(_widened(it[self.spots]) for it in operands))
         )
 
-    def verify(self, results, ulps):
+    def verify(self, results, ulps, dtype=None):
+        """`dtype` is that of the data, for a peer that rounds to it but returns something wider."""
         for result, expected in zip(as_tuple(results), self.expected, strict=True):
             own = result if isinstance(result, rk.DeviceArray) else rk.to_device(result)
             actual, expected = own.to_numpy()[self.spots], _widened(np.asarray(expected))
-            epsilon = 0 if actual.dtype.kind in "iu" else float(ml_dtypes.finfo(actual.dtype).eps)
-            allowed = min(epsilon * (ulps if actual.itemsize < 4 else 100 * ulps), 0.2)
+            allowed = max(_tolerance(it, ulps) for it in (actual.dtype, dtype) if it is not None)
             np.testing.assert_allclose(
                 _widened(actual), expected, allowed, allowed * np.abs(expected).mean()
             )
@@ -53,7 +58,10 @@ def measure(workload, contenders, rate, calls=30):
         try:
             call = contender.bind(workload, arrays)
             results = call()
-            check.verify(results, ulps=1 if contender.name.startswith("rtckern") else 16)
+            if contender.name.startswith("rtckern"):
+                check.verify(results, ulps=1)
+            else:
+                check.verify(results, ulps=16, dtype=arrays[0].dtype)
         except Exception as error:
             if contender.name.startswith("rtckern"):
                 raise

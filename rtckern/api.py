@@ -12,6 +12,7 @@ from rtckern.graph.text import is_lone_name
 from rtckern.kernel import Kernel, fuse
 from rtckern.ops import BUILTIN, VISIBLE, find_op
 from rtckern.runtime.dispatch import Dispatcher
+from rtckern.runtime.dynamo import is_tracing, untraced
 from rtckern.runtime.memo import remember
 
 _LISTS = (list, tuple)
@@ -29,7 +30,7 @@ def apply(op: str | Kernel, /, *operands: Any, **keywords: Any) -> Any:
     try:
         call = _callers[op] if type(op) is str else op._dispatcher.call  # type: ignore[union-attr]
     except (KeyError, AttributeError):
-        call = _caller(op)
+        call = (untraced(_caller) if is_tracing() else _caller)(op)
     return call(operands, keywords)
 
 

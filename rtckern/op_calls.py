@@ -16,6 +16,7 @@ from rtckern.ops.fills import FILLS
 from rtckern.ops.record import Op
 from rtckern.runtime.arguments import is_sequence
 from rtckern.runtime.dispatch import Dispatcher
+from rtckern.runtime.dynamo import is_tracing, untraced
 
 # Runs a call, given its positional arguments and its keywords.
 Caller = Callable[[Sequence[Any], dict[str, Any]], Any]
@@ -26,6 +27,8 @@ def caller_for(op: Op) -> Caller:
         return _dispatcher(op, ()).call
 
     def call(operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if is_tracing():
+            return untraced(call)(operands, keywords)
         dispatcher, operands, keywords = resolve(op, operands, keywords)
         return dispatcher.call(operands, keywords)
 
@@ -56,7 +59,7 @@ def function_for(op: Op, name: str) -> Callable[..., Any]:
     def function(*operands: Any, **keywords: Any) -> Any:
         nonlocal call
         if call is None:
-            call = caller_for(op)
+            call = (untraced(caller_for) if is_tracing() else caller_for)(op)
         return call(operands, keywords)
 
     def fill(shape: Any = None, *operands: Any, **keywords: Any) -> Any:

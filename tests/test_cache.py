@@ -295,7 +295,7 @@ def test_the_logger_says_what_was_compiled_why_and_how_long_it_took(caplog):
     with caplog.at_level(logging.INFO, "rtckern"):
         rk.compile("x * y", ["float32", "int8"])
     assert caplog.messages[0].startswith(
-        "compiled rk_mul_rows (x * y; (x: float32, y: int8) -> float32) for sm_80 in "
+        "compiled rk_mul_flat (x * y; (x: float32, y: int8) -> float32) for sm_80 in "
     )
     assert caplog.messages[0].endswith(" ms: it was not in the disk cache")
     assert store.info().entries == 1

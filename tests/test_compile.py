@@ -43,8 +43,14 @@ def test_every_loop_and_storage_type_on_every_architecture(arch):
         ],
         arch=arch,
     )
-    tiled = rk.compile("add", [square, square.T], arch=arch)
-    for each in (compiled, *compiled.rest, tiled):
+    odd = np.zeros((333, 333), "u1")
+    others = [
+        rk.compile("add", [square, square.T], arch=arch),
+        rk.compile("add", [odd, odd.T], arch=arch),
+        rk.compile("add", [odd[:, 1:], 1], out=odd[:, :-1], arch=arch),
+        *(rk.compile(f"amax(x, {axis})", odd, arch=arch) for axis in (0, 1, None)),
+    ]
+    for each in (compiled, *compiled.rest, *others):
         assert each.cubin.startswith(b"\x7fELF")
         assert f".target {arch}" in each.ptx
         assert ("griddepcontrol.wait" in each.ptx) == (int(arch[3:]) >= 90)

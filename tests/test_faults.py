@@ -15,7 +15,7 @@ from rtckern.runtime import binaries
 from rtckern.runtime.memo import remember
 from rtckern.targets.cuda import driver, gpu
 from tests.fake_driver import FakeDriver, real
-from tests.helpers import refused, run_python
+from tests.helpers import ROOT, refused, run_command, run_python
 
 
 @pytest.fixture
@@ -167,10 +167,6 @@ def test_exit_is_quiet_with_everything_alive(target):
 
 def test_long_runs_leave_memory_flat(target):
     """A short run of benchmarks/endurance.py, whose limits are its own."""
-    from tests.helpers import ROOT, run_command
-
-    done = run_command(
-        [sys.executable, "-m", "benchmarks.endurance", "--calls", "20000", "--kernels", "900"],
-        cwd=ROOT,
-    )
+    options = "--calls 20000 --kernels 900 --distinct 3 --shared-gpu".split()
+    done = run_command([sys.executable, "-m", "benchmarks.endurance", *options], cwd=ROOT)
     assert "flat" in done.stdout

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.codegen import launches
 from rtckern.codegen import layout as codegen_layout
+from rtckern.codegen.tuning import tune
 from tests.helpers import assert_same, compiles, on_device, refused, sample
 
 s = np.s_
@@ -35,12 +37,23 @@ LAYOUTS = {
     "padded rows": [((40, 96), _cut(s[:, 32:])), ((64,), _whole), ((40, 80), _cut(s[:, :64]))],
     "odd rows": [((40, 103), _cut(s[:, 1:102])), ((40, 1), _whole), ((40, 101), _whole)],
     "odd output rows": [((40, 101), _whole), ((101,), _whole), ((40, 103), _cut(s[:, :101]))],
+    "long odd output rows": [
+        ((9, 331), _whole),
+        ((9, 1), _whole),
+        ((9, 334), _cut(s[:, 2:-1])),
+    ],
     "channels of 49": [((3, 20, 7, 7), _whole), ((20, 1, 1), _whole), ((3, 20, 7, 7), _whole)],
     "rows of 3": [((50, 30, 3), _whole), ((3,), _whole), ((50, 30, 3), _whole)],
     "outer product": [((70, 1), _whole), ((1, 64), _whole), ((70, 64), _whole)],
     "0-d operand": [((333,), _whole), ((), _whole), ((333,), _whole)],
     "transposed": [((128, 192), _t()), ((192, 128), _whole), ((192, 128), _whole)],
     "transposed, odd": [((65, 131), _t()), ((65, 131), _t()), ((131, 65), _whole)],
+    "transposed, ragged": [((301, 143), _t()), ((143, 301), _whole), ((143, 301), _whole)],
+    "transposed, half a sector off": [
+        ((1168, 130), _t()),
+        ((1168,), _whole),
+        ((130, 1168), _whole),
+    ],
     "NHWC to NCHW": [
         ((2, 40, 30, 3), _t(0, 3, 1, 2)),
         ((3, 1, 1), _whole),
@@ -69,8 +82,23 @@ def test_layout(target, layout, dtypes):
     assert_same(moved[2], bases[2])
 
 
+def test_tiles_in_bands(target, monkeypatch):
+    monkeypatch.setattr(launches, "tune", lambda *args: tune(*args)._replace(band_bytes=0))
+    for rows, columns in [(900, 192), (831, 131)]:
+        a, b = sample((rows, columns), "i4"), sample((columns, rows), "i4")
+        assert_same(rk.fuse("a - b")(on_device(a), on_device(b).T), a - b.T)
+
+
+def test_outputs_that_are_misaligned_differently(target):
+    x, canvas = sample(2000, "u1"), np.zeros((2, 2032), "u1")
+    moved = on_device(canvas)
+    rk.apply("x + 1, x * 3", on_device(x), out=(moved[0, 3:2003], moved[1, 8:2008]))
+    canvas[0, 3:2003], canvas[1, 8:2008] = x + 1, x * 3
+    assert_same(moved, canvas)
+
+
 @pytest.mark.parametrize(
-    "layout", ["odd rows", "channels of 49", "transposed, odd", "NHWC to NCHW"]
+    "layout", ["odd rows", "channels of 49", "transposed, ragged", "NHWC to NCHW"]
 )
 def test_64_bit_indices_in_every_loop(target, layout, monkeypatch):
     monkeypatch.setattr(codegen_layout, "_INDEX32_LIMIT", 0)
@@ -79,7 +107,14 @@ def test_64_bit_indices_in_every_loop(target, layout, monkeypatch):
     moved = [view(on_device(base)) for base, view in bases]
     assert "typedef long long Index" in rk.fuse("a - b").source(*moved)
     assert_same(rk.fuse("a - b")(*moved, out=rk.empty(a.shape, "i4")), a - b)
-    assert_same(rk.fuse("sum(a - b, axis=0)")(*moved), (a - b).sum(0))
+    assert_same(
+        rk.fuse("a - b")(
+            *moved, out=rk.empty((*a.shape[:-1], 999), "i4")[..., 1 : a.shape[-1] + 1]
+        ),
+        a - b,
+    )
+    for axis in (0, -1):
+        assert_same(rk.fuse(f"sum(a - b, {axis})")(*moved), (a - b).sum(axis))
 
 
 def test_every_length_and_offset_near_the_edges(target):
@@ -92,6 +127,16 @@ def test_every_length_and_offset_near_the_edges(target):
             rk.mul(moved[start:][:length], 2, out=result[start:][:length])
             canvas[start:][:length] = source[start:][:length] * 2
             assert_same(result, canvas)
+
+
+def test_lanes_beyond_an_edge_see_no_made_up_values(target):
+    """A user's code may trap, or never end, on a value that the arrays do not hold."""
+    code = "int steps = 0; for (T n = x; n != 1; n /= 2) ++steps; return 64 / x + steps;"
+    op = rk.define("halvings", "x", code, dtype="promote")
+    for shape in (1, 19, (7, 5), (3, 333)):
+        x = np.full(shape, 8, "u1")
+        assert_same(op(on_device(x)), np.full(shape, 11, "u1"))
+        assert_same(rk.apply("sum(halvings(x), -1)", on_device(x)), (x + 3).sum(-1))
 
 
 def test_one_kernel_on_aligned_and_then_misaligned_data(target):

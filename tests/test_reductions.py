@@ -26,6 +26,41 @@ def test_shapes_and_axes(target, shape, axis):
     assert_same(rk.sum(x, axis, keepdims=True), x.sum(axis, keepdims=True))
 
 
+# A shape, its axes, and words that the source has if the call takes the path that is meant.
+PATHS = {
+    "short rows": ((5001, 5), 1, "_slabs"),
+    "longer rows, a team each": ((90, 301), 1, "_slabs"),
+    "small slabs": ((70, 33, 7), 1, "_slabs"),
+    "slabs with few results": ((9, 700, 3), 1, "_slabs"),
+    "odd runs": ((40, 1201), 1, "blank("),
+    "odd runs around a kept axis": ((6, 5, 301), (0, 2), "blank("),
+    "short runs around a kept axis": ((130, 5, 49), (0, 2), "_finish_"),
+    "odd rows": ((300, 131), 0, "load_shifted"),
+    "few rows": ((3, 5003), 0, "load_shifted"),
+    "rows end to end": ((40_000, 3), 0, "cycle<"),
+    "rows end to end, with a rest": ((2, 20_003, 5), 1, "cycle<"),
+}
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2"])
+@pytest.mark.parametrize("path", PATHS)
+def test_paths(target, path, dtype):
+    shape, axis, words = PATHS[path]
+    memory, row = (sample(n, "u1").astype(dtype) for n in (np.prod(shape) + 1, shape[-1]))
+    x, moved = (it[1:].reshape(shape) for it in (memory, on_device(memory)))
+    kernel = rk.fuse(f"t = x - row; amin(t, {axis}), sum(astype(t, 'float32'), {axis})")
+    assert words in kernel.source(moved, row)
+    least, total = kernel(moved, on_device(row))
+    assert_same(least, (x - row).min(axis))
+    assert_same(total, (x - row).sum(axis, "f8").astype("f4"))  # whole numbers, so exact
+
+
+def test_a_few_columns_of_long_rows_are_read_alone():
+    x = np.zeros((1000, 300), "f4")
+    assert "_slabs" in rk.source("sum(x, 1)", x[:, :-1])
+    assert "_slabs" not in rk.source("sum(x, 1)", x[:, :3])
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1, (0, 2)], ids=str)
 def test_layouts(target, axis):
     a, b = sample((30, 41, 70), "i2"), sample(33, "i4")
@@ -83,6 +118,14 @@ def test_sums_are_near_pairwise_accuracy_and_repeat_exactly(target, axis):
         total = host(rk.sum(moved, axis))
         np.testing.assert_allclose(total, x.sum(axis, dtype="f8"), rtol=4 * np.finfo("f4").eps)
         assert_same(rk.sum(moved, axis), total)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_every_path_sums_accurately(target, path):
+    shape, axis, _ = PATHS[path]
+    x = np.full(shape, 0.1, "f4")
+    total = host(rk.sum(on_device(x), axis))
+    np.testing.assert_allclose(total, x.sum(axis, dtype="f8"), rtol=4 * np.finfo("f4").eps)
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("f2"), BF16], ids=str)

@@ -132,3 +132,9 @@ def test_scalars_alone_give_a_0d_result(target):
     assert_same(rk.div(1.0, 0.0), np.inf)
     assert isinstance(rk.add(f32(1), 2), np.ndarray)
     assert_same(rk.apply("a + 1", 2, shape=(2, 3)), np.full((2, 3), 3))
+
+
+def test_constants_keep_their_digits_under_numpys_legacy_printing(target):
+    x = np.ones(3, f32)
+    with np.printoptions(legacy="1.13"):
+        assert_same(rk.fuse("x * 0.123456789")(x), x * f32(0.123456789))

@@ -214,6 +214,7 @@ def test_complex_gradients_are_refused_by_name(tensor):
         rk.abs(tensor(3, dtype=torch.complex64, grad=True)).sum().backward()
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_inside_torch_compile(tensor, target):
     kernel = rk.fuse("silu(a) * b")
 
@@ -228,3 +229,7 @@ def test_inside_torch_compile(tensor, target):
         torch.testing.assert_close(torch.autograd.grad(found, x), torch.autograd.grad(expected, x))
     doubled = torch.compile(lambda x: rk.apply("add", [x, x]) + rk.relu(x), backend="aot_eager")
     assert_equal(doubled(x.detach()), (x + x + x.relu()).detach())
+    mixed = torch.compile(
+        lambda x: rk.apply("x * 3 - 1", rk.clip(x, 0.0)) + rk.amax(x, 0), backend="aot_eager"
+    )
+    assert_equal(mixed(x.detach()), (x.clamp(0) * 3 - 1 + x.max()).detach())

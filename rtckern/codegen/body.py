@@ -9,7 +9,7 @@ from rtckern.graph.program import PLACEHOLDER, Kind, Reducer, Step
 
 
 def accumulator(dtype: DType) -> DType:
-    """What a reduction keeps its total in: at least a register's worth, or each step would trim it."""
+    """What a reduction keeps its total in: at least 32 bits, or each step would trim it."""
     return DTYPES["int32"] if dtype.kind in "biu" and dtype.itemsize < 4 else dtype.widened
 
 

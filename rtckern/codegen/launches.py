@@ -1,11 +1,14 @@
 """Choose a loop for each pass, and lay out its launch arguments."""
 
+import itertools
+import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.codegen.body import Body, accumulator
-from rtckern.codegen.fold import outer_axes_first, plan_fold
+from rtckern.codegen.flat import plan_flat
+from rtckern.codegen.fold import plan_fold
 from rtckern.codegen.layout import Layout, Loop, Port, merged
 from rtckern.codegen.reduction import Reduction
 from rtckern.codegen.rows import plan_rows
@@ -13,10 +16,10 @@ from rtckern.codegen.schedule import Access, Extra, Pass
 from rtckern.codegen.slabs import plan_slabs
 from rtckern.codegen.step_shapes import without_axes
 from rtckern.codegen.tiles import plan_tiles
-from rtckern.codegen.tuning import THREADS, tune
+from rtckern.codegen.tuning import THREADS, Tuning, tune
 from rtckern.errors import BadValue
 from rtckern.limits import MAX_PARAMETER_BYTES
-from rtckern.shapes import Form, dense_form, memory_order, strides_within
+from rtckern.shapes import Form, Shape, dense_form, memory_order, strides_within
 from rtckern.source_text import Grid
 
 
@@ -57,31 +60,51 @@ def _plan_pass(work: Pass, forms: list[Form | None]) -> list[Launch]:
         shape, ports = merged(work.shape, [*inputs, *outputs], order)
         tuning = tune(ports, len(body.statements))
         inputs, outputs = ports[: len(inputs)], ports[len(inputs) :]
-        layout = plan_tiles(shape, inputs, outputs, tuning)
-        return [_launch(work, layout or plan_rows(shape, inputs, outputs, tuning))]
+        arguments = shape, inputs, outputs, tuning
+        return [
+            _launch(work, plan_tiles(*arguments) or plan_flat(*arguments) or plan_rows(*arguments))
+        ]
+    return _plan_reduction(work, work.axes, inputs, outputs, forms)
 
-    totals = {
-        p: out.dtype.widened for p, out in zip(outputs, body.outputs, strict=True) if out.reducer
-    }
+
+def _plan_reduction(
+    work: Pass, axes: Shape, inputs: list[Port], outputs: list[Port], forms: list[Form | None]
+) -> list[Launch]:
+    pairs = zip(outputs, work.body.outputs, strict=True)
+    totals = {port: out.dtype.widened for port, out in pairs if out.reducer}
     stores = [port for port in outputs if port not in totals]
     inputs, stores = (_without_unit_axes(work, ports) for ports in (inputs, stores))
-    tuning = tune([*inputs, *stores], len(body.statements))
-    accumulator_bytes = sum(accumulator(dtype).itemsize for dtype in totals.values())
-    reduction = Reduction.of(work.shape, work.axes, inputs, stores, list(totals))
-    if outer := outer_axes_first(reduction, work.shape, work.axes):
+    tuning = tune([*inputs, *stores], len(work.body.statements))
+    reduction = Reduction.of(work.shape, axes, inputs, stores, list(totals))
+
+    if outer := _outer_axes_first(work.shape, axes, reduction, tuning):
         shape = without_axes(work.shape, outer, keepdims=True)
-        inner = tuple(axis for axis in work.axes if axis not in outer)
+        inner = tuple(axis for axis in axes if axis not in outer)
         first, second = work._replace(axes=outer).split(shape, inner, len(forms))
         forms += [dense_form(shape, dtype, reduction.order) for dtype in totals.values()]
         return [*_plan_pass(first, forms), *_plan_pass(second, forms)]
     if layout := plan_slabs(reduction, tuning):
         return [_launch(work, layout)]
-    layout, partials = plan_fold(reduction, accumulator_bytes, tuning)
-    if partials is None:
+    accumulator_bytes = sum(accumulator(dtype).itemsize for dtype in totals.values())
+    layout, parts, is_part_fastest = plan_fold(reduction, accumulator_bytes, tuning)
+    if parts == 1:
         return [_launch(work, layout)]
-    first, second = work.split(partials.shape, (0,), len(forms))
-    forms += [dense_form(partials.shape, dtype, partials.order) for dtype in totals.values()]
+    shape = (parts, *without_axes(work.shape, axes, keepdims=True))
+    order = [axis + 1 for axis in reduction.order]
+    order.insert(len(order) if is_part_fastest else 0, 0)
+    first, second = work.split(shape, (0,), len(forms))
+    forms += [dense_form(shape, dtype, order) for dtype in totals.values()]
     return [_launch(first, layout), *_plan_pass(second, forms)]
+
+
+def _outer_axes_first(shape: Shape, axes: Shape, reduction: Reduction, tuning: Tuning) -> Shape:
+    """The axes to fold in a pass of their own, if any. Where short runs alternate with kept axes,
+    as in a batch norm, vectors do better across the runs, which are folded in what is left."""
+    order = [axis for axis in reduction.order if shape[axis] != 1]
+    outer = tuple(sorted(itertools.takewhile(axes.__contains__, order)))
+    has_short_runs = reduction.is_along and reduction.folded[-1] <= tuning.most_short_run
+    is_long = math.prod(shape[axis] for axis in outer) >= tuning.least_outer_run
+    return outer if has_short_runs and is_long and len(outer) < len(order) else ()
 
 
 def _without_unit_axes(work: Pass, ports: Sequence[Port]) -> list[Port]:

@@ -5,20 +5,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.codegen.layout import Port, merged
-from rtckern.codegen.step_shapes import without_axes
 from rtckern.shapes import Shape, memory_order
 
 
 class Reduction(NamedTuple):
-    kept: Shape  # merged, in the largest input's memory order, as is `folded`
+    kept: Shape  # merged, as is `folded`
     folded: Shape
     inputs: list[Port]  # their strides run over `kept`, and then over `folded`
-    stores: list[Port]  # elementwise outputs that ride along
+    stores: list[Port]  # elementwise outputs that ride along; likewise
     totals: list[Port]  # their strides run over `kept` alone
-    order: list[int]  # of the unmerged axes in memory
-    is_along: bool  # whether the fastest axis in memory is a folded one
-    result_shape: Shape  # unmerged, with 1 for each folded axis
-    result_order: list[int]  # of those axes, such that a dense array's merge into `kept`
+    order: list[int]  # of the unmerged axes in the largest array's memory
+    is_along: bool  # whether the fastest of them is folded
 
     @classmethod
     def of(
@@ -29,29 +26,25 @@ class Reduction(NamedTuple):
         stores: Sequence[Port],
         totals: Sequence[Port],
     ) -> "Reduction":
-        streams = [*inputs, *stores]
         lead = max([*stores, *inputs], key=lambda port: _bytes_touched(shape, port), default=None)
         order = memory_order(shape, [lead.strides] if lead else [])
         fastest = next((axis for axis in reversed(order) if shape[axis] != 1), None)
-        kept_order = [axis for axis in order if axis not in axes]
-        kept, outer = _merged(shape, [*streams, *totals], kept_order)
-        folded, inner = _merged(shape, streams, [axis for axis in order if axis in axes])
-        ports = [a._replace(strides=a.strides + b.strides) for a, b in zip(outer, inner, strict=False)]
-        return cls(
-            kept,
-            folded,
-            ports[: len(inputs)],
-            ports[len(inputs) :],
-            outer[len(streams) :],
-            order=order,
-            is_along=fastest is None or fastest in axes,
-            result_shape=without_axes(shape, axes, keepdims=True),
-            result_order=[*axes, *kept_order],
-        )
+        streams = [*inputs, *stores]
+        kept, outer = _merged(shape, [*streams, *totals], [a for a in order if a not in axes])
+        folded, inner = _merged(shape, streams, [a for a in order if a in axes])
+        pairs = zip(outer, inner, strict=False)
+        ports = [first._replace(strides=first.strides + second.strides) for first, second in pairs]
+        inputs, stores, totals = ports[: len(inputs)], ports[len(inputs) :], outer[len(streams) :]
+        return cls(kept, folded, inputs, stores, totals, order, fastest is None or fastest in axes)
 
     @property
     def shape(self) -> Shape:
         return self.kept + self.folded
+
+    @property
+    def lane_axis(self) -> int:
+        """The axis that vectors run along."""
+        return -1 if self.is_along else len(self.kept) - 1
 
 
 def _merged(shape: Shape, ports: Sequence[Port], order: Sequence[int]) -> tuple[Shape, list[Port]]:

@@ -11,8 +11,9 @@ from rtckern.dtypes import DType
 from rtckern.graph.program import PLACEHOLDER, Reducer
 from rtckern.source_text import SourceText
 
-# The functions of each loop. A barrier separates them; all but `rows` pass on shared memory.
+# The functions of each loop. A barrier separates them; they pass on shared memory.
 _PHASES = {
+    "flat": ("run",),
     "rows": ("run",),
     "tiles": ("fill_tile", "use_tile"),
     "slabs": ("stage", "accumulate", "finish"),

@@ -6,21 +6,27 @@ copies a run of slabs to shared memory as it lies, and folds them there element 
 
 import math
 
-from rtckern.codegen.layout import WORD_BYTES, Lanes, Layout, LayoutBuilder, Port
+from rtckern.codegen.layout import SECTOR_BYTES, WORD_BYTES, Lanes, Layout, LayoutBuilder, Port
 from rtckern.codegen.reduction import Reduction
 from rtckern.codegen.tuning import THREADS, WARP, Tuning
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
 
 _MOST_STAGED_BYTES = 16  # of one element of each
 _MOST_TEAM = 32
-_LEAST_SHARE = 16  # steps, for each of a team
+_ROUND = 16  # steps; also the fewest that are worth a share
 
 
 def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     """The layout, or None if the reductions are long, or vectors suit them better."""
     shape, inputs = reduction.shape, reduction.inputs
     leads = [port for port in inputs if port.itemsize and min(port.strides) > 0]
-    if not leads or 0 in shape or len(reduction.folded) > 1 or reduction.stores:
+    if (
+        not leads
+        or 0 in shape
+        or len(reduction.folded) > 1
+        or reduction.stores
+        or tuning.has_long_body
+    ):
         return None
     lead = max(leads, key=lambda port: port.itemsize)
     staged = [port for port in leads if port.strides == lead.strides]
@@ -39,7 +45,7 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     if slab_results == 1:  # whole warps, and so results that begin at whole sectors
         block_slabs -= block_slabs % (WARP if block_slabs > 4 * WARP else width)
     seats = min(divide_up(block_slabs * slab_results, width), THREADS)
-    team = min(THREADS // seats, _MOST_TEAM, divide_up(shape[-1], _LEAST_SHARE))
+    team = min(THREADS // seats, _MOST_TEAM, divide_up(shape[-1], _ROUND))
 
     ports = [*inputs, *reduction.totals]
     builder = LayoutBuilder(shape, ports, staged)
@@ -49,17 +55,18 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     builder.extents("kept", reduction.kept)
     builder.strides(ports)
     lanes = {p.name: Lanes.STRIDED if p.strides[0] and width > 1 else Lanes.SAME for p in inputs}
-    sizes = {"kept_rank": len(reduction.kept), "span": span, "width": width}
+    sizes = {"kept_rank": len(reduction.kept), "span": span, "width": width, "round": _ROUND}
     return builder.finish("slabs", divide_up(shape[0], block_slabs), lanes, "", **sizes)
 
 
 def _pays(reduction: Reduction, lead: Port, tuning: Tuning) -> bool:
-    if tuning.width == 1:
+    pitch, used = lead.strides[0], math.prod(reduction.shape[1:])
+    if (pitch - 2 * used) * lead.itemsize >= SECTOR_BYTES:  # the gaps would be copied too
         return False
     if not reduction.is_along:
         row_bytes = reduction.kept[-1] * lead.itemsize
-        return len(reduction.kept) > 1 and row_bytes % tuning.whole_bytes > 0
+        is_awkward = row_bytes < tuning.most_slab_row and row_bytes % SECTOR_BYTES > 0
+        return is_awkward and len(reduction.kept) > 1
     # Threads that are a multiple of several words apart take turns at the same banks.
-    row_bytes = lead.strides[0] * lead.itemsize
-    turns = math.gcd(row_bytes, WARP * WORD_BYTES) // WORD_BYTES
-    return row_bytes <= tuning.most_slab_row and turns <= 2 * lead.itemsize
+    turns = math.gcd(pitch * lead.itemsize, WARP * WORD_BYTES) // WORD_BYTES
+    return pitch <= tuning.most_slab_run and turns <= 2 * lead.itemsize

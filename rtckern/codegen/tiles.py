@@ -21,6 +21,7 @@ from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_above
 
 _MOST_STAGED = 4
 _LEAST_SIDE = 4
+_LEAST_ASKEW_TILES = 8
 _MARGIN_VECTORS = SECTOR_BYTES // VECTOR_BYTES
 
 
@@ -50,7 +51,7 @@ def _lay_out(
     all_rows, all_columns = shape[-2:]
     rows, columns = _tile_size(all_rows, all_columns, staged, tuning)
     share = rows * columns // THREADS
-    width, margin = _stores(min(tuning.width, columns, share), columns, all_columns, outputs, tuning)
+    width, margin = _stores(min(tuning.width, columns, share), columns, all_columns, outputs)
     lanes = {p.name: (lanes_anywhere if margin else lanes_of)(p, width) for p in ports}
 
     most = min(VECTOR_BYTES // max(port.itemsize for port in staged), rows, share)
@@ -59,7 +60,9 @@ def _lay_out(
     lanes |= {port.name: choose(port, depth, -2) for port in staged}
 
     # Tiles share cache lines with those below, which on a wide matrix would come too late.
-    is_wide = rows * all_columns * sum(port.itemsize for port in ports) > tuning.band_bytes
+    # Ragged ones share more with those beside them.
+    row_bytes = rows * all_columns * sum(port.itemsize for port in ports)
+    is_wide = row_bytes > tuning.band_bytes * (2 if margin else 1)
     down = divide_up(all_rows, rows)
     bands = divide_up(down, tuning.band_tiles if is_wide else 1)
     band = divide_up(down, bands)
@@ -75,13 +78,14 @@ def _lay_out(
     return builder.finish("tiles", math.prod(grid) * band, lanes, variant, rank=len(shape), **sizes)
 
 
-def _stores(most: int, columns: int, all_columns: int, outputs: list[Port], tuning) -> tuple[int, int]:
-    """Their width, and a margin. If the outputs' rows start at any address, the tiles are ragged:
-    they overlap by a margin, within which each row moves back to where a sector begins."""
+def _stores(most: int, columns: int, all_columns: int, outputs: list[Port]) -> tuple[int, int]:
+    """Their width, and a margin. The L2 cache is slow to take a part of a sector. So if the
+    outputs' rows begin within sectors, the tiles are ragged: they overlap by a margin, within
+    which each row moves back to where a sector begins."""
     width, margin = widest_vectors(most, all_columns, outputs), most * _MARGIN_VECTORS
-    splits_sectors = width < most or (tuning.sector_ragged and any(p.strides[-2] * p.itemsize % SECTOR_BYTES for p in outputs) and all_columns > 8 * columns)
-    is_roomy = 4 * margin <= columns <= all_columns
-    if splits_sectors and is_roomy and all(port.strides[-1] == 1 for port in outputs):
+    is_askew = any(port.strides[-2] * port.itemsize % SECTOR_BYTES for port in outputs)
+    pays = width < most or (is_askew and all_columns > _LEAST_ASKEW_TILES * columns)
+    if pays and 4 * margin <= columns <= all_columns and all(p.strides[-1] == 1 for p in outputs):
         return most, margin
     return width, 0
 

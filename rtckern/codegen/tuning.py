@@ -24,25 +24,26 @@ class Tuning(NamedTuple):
     tile_bytes: int = 34 << 10
     least_tiled_area: int = 1024  # smaller matrices transpose within the L1 cache
     least_tiled_row: int = 9
-    band_bytes: int = 24 << 20  # a row of tiles that is larger pushes itself out of the L2 cache
+    band_bytes: int = 12 << 20  # after a row of tiles this large, the L2 cache has forgotten it
     band_tiles: int = 6
-    sector_ragged: int = 0
 
     fold_bytes_in_flight: int = 64
     most_fold_unroll: int = 16
-    fold_rounds: int = 4  # loops a thread makes over its share of a reduction
+    fold_rounds: int = 4  # loops that a thread makes over its share of a reduction
+    long_rounds: int = 6  # the same, where partial results cost more
+    busy_rounds: int = 4  # the fewest that are worth a share
     fold_blocks: int = 1024  # enough to fill the card, so that a reduction need not be split
     small_fold: int = 1 << 18  # vectors; with fewer, the card is far from full
     line_team: int = 8  # threads that read a cache line between them
+    least_team: int = 8  # on a row that takes them several rounds
     row_seats: int = 16  # vectors of one row that a block reads at a time
-    most_cyclic_seats: int = 64
-    most_short_run: int = 255
-    across_rounds: int = 4
-    busy_rounds: int = 4
-    whole_bytes: int = 32
+    most_joined_seats: int = 64
+    most_short_run: int = 255  # elements
+    least_outer_run: int = 128
 
     slab_bytes: int = 16 << 10
-    most_slab_row: int = 1024  # bytes
+    most_slab_run: int = 512  # elements
+    most_slab_row: int = 256  # bytes
 
     def unroll(self, width: int) -> int:
         """How many vectors of `width` a thread takes."""
@@ -58,4 +59,6 @@ def tune(ports: Sequence[Port], statements: int) -> Tuning:
     if statements > _LONG_BODY:
         return Tuning(width=1, has_long_body=True)
     widest = max((port.itemsize for port in ports if port.is_streamed), default=4)
+    if widest == 1:  # bytes are short of instructions, and their vectors of registers
+        return Tuning(width=VECTOR_BYTES, fold_rounds=2, least_team=4)
     return Tuning(width=VECTOR_BYTES // widest)

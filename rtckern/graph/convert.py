@@ -154,7 +154,9 @@ def _literal(value: Any, dtype: DType) -> str:
         digits = str(value) if abs(value) < 1 << 63 else f"{value % (1 << 64)}ull"
         return digits if dtype.name == "int32" and value >= 0 else f"{dtype.compute}({digits})"
     if math.isfinite(value):
-        text = f"{abs(np.float32(value))!s}f" if dtype is FLOAT32 else repr(abs(float(value)))
+        # The fewest digits that give this float; `str` would follow NumPy's print options.
+        digits = np.format_float_scientific(abs(dtype.numpy.type(value)))
+        text = repr(float(digits)) + "f" * (dtype is FLOAT32)
     else:
         text = f"{'infinity' if math.isinf(value) else 'not_a_number'}<{dtype.compute}>()"
     return f"(-{text})" if math.copysign(1, value) < 0 else text

@@ -41,14 +41,10 @@ from rtckern.ops.record import Op, for_kind
 _WEAK_CLASSES = {dtype.kind: weak for weak, dtype in WEAK_DEFAULTS.items()} | {"u": int}
 
 # How a weak integer is fitted to an integer dtype, where NumPy does more than check its range.
-_INTEGER_FITS: dict[tuple[str, str], scalars.Fit] = {
-    ("power", "b"): scalars.as_exponent,
-    ("clip", "lo"): scalars.as_lower_bound,
-    ("clip", "hi"): scalars.as_upper_bound,
-    ("clip_below", "lo"): scalars.as_lower_bound,
-    ("clip_above", "hi"): scalars.as_upper_bound,
-    ("hardtanh", "min_val"): scalars.as_lower_bound,
-    ("hardtanh", "max_val"): scalars.as_upper_bound,
+_INTEGER_FITS: dict[str | None, scalars.Fit] = {
+    "exponent": scalars.as_exponent,
+    "lower": scalars.as_lower_bound,
+    "upper": scalars.as_upper_bound,
 }
 
 _ADVICE = {
@@ -164,7 +160,7 @@ class _Lowering:
 
     def _operand(self, op: Op, name: str, value: Value, dtype: DType) -> int:
         if not op.nominal:
-            fit = _INTEGER_FITS.get((op.name, name)) if dtype.is_integer and not op.custom else None
+            fit = _INTEGER_FITS.get(op.roles.get(name)) if dtype.is_integer else None
             if value.dtype.kind == "b" or (not value.is_weak and fit is not scalars.as_exponent):
                 fit = None
             return self.steps.promoted(value, dtype, fit or scalars.exactly)
@@ -335,8 +331,8 @@ def _reducer(op: Op, dtype: DType) -> Reducer:
     return Reducer(
         combine=_code(op, op.code, dtype, dtype),
         identity=_code(op, op.identity, dtype, dtype),
-        averages=op.name == "mean",
-        allows_empty=op.name not in ("amax", "amin"),
+        averages=op.averages,
+        allows_empty=op.allows_empty,
     )
 
 

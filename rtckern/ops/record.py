@@ -44,7 +44,12 @@ class Op:
     quick: str = ""  # float32 code that is fit for a 16-bit result, and as a rule cheaper
     carries_error: bool = False  # an operand's relative error reaches the result unamplified
     nominal: bool = False  # narrow floats are rounded to their own dtype before use
+    # Operands that are a "lower" or an "upper" bound, or an "exponent". A Python integer in such a
+    # place meets an integer dtype in a way of its own.
+    roles: Mapping[str, str] = field(default_factory=dict)
     identity: Mapping[str, str] = field(default_factory=dict)  # a reduction's starting value
+    averages: bool = False  # a reduction's total is divided by the count
+    allows_empty: bool = True
     public: bool = True
     custom: "Custom | None" = None
 
@@ -71,7 +76,7 @@ class Op:
 
     @cached_property
     def optional(self) -> tuple[str, ...]:
-        """The operands that may be left out altogether. A seed is not: None asks for a fresh one."""
+        """The operands that may be left out. A seed is not one: None asks for a fresh seed."""
         return tuple(it for it in self.operands if self._defaults[it] is None and it != "seed")
 
     @property

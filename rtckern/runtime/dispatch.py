@@ -1,7 +1,6 @@
 """The one way in for every call of a kernel."""
 
 import importlib
-import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from rtckern.graph import trace
 from rtckern.graph.gradient import differentiate
 from rtckern.graph.nodes import Graph
 from rtckern.runtime.arguments import Options, Signature, read_options
+from rtckern.runtime.dynamo import MODULES, untraced
 from rtckern.runtime.execute import execute
 from rtckern.runtime.memo import remember
 from rtckern.runtime.operands import (
@@ -22,8 +22,6 @@ from rtckern.runtime.operands import (
 )
 from rtckern.runtime.plan import Plan, Planner
 from rtckern.runtime.shortcut import PROBES, Shortcut, make_shortcut, no_shortcut
-
-_modules = sys.modules
 
 
 class Dispatcher:
@@ -40,9 +38,9 @@ class Dispatcher:
 
     def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Takes the shortcut that an equal call has left, if there is one."""
-        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
-            # Dynamo cannot follow raw pointers, so it is told to run the call as it is.
-            return _modules["torch"].compiler.disable(self.call)(operands, keywords)
+        # `is_tracing`, without its frame.
+        if "torch._dynamo" in MODULES and MODULES["torch"].compiler.is_dynamo_compiling():
+            return untraced(self.call)(operands, keywords)
         if not keywords and (results := self._latest(operands, ())) is not None:
             return results
         if len(operands) != self._arity:

@@ -125,7 +125,7 @@ def _reduce(
 
     gathered = [parts.rechunk(dict.fromkeys(axes, -1))]
     text = f"{node.op.name}(parts, {axes}, keepdims=True)"
-    if node.op.name == "mean" and arrays:  # chunks differ in size, so each mean has its weight
+    if node.op.averages and arrays:  # chunks differ in size, so each mean has its weight
         sizes = arrays[0].chunks
         weights = [
             da.asarray(sizes[axis]).reshape([-1 if n == axis else 1 for n in range(len(shape))])

@@ -9,8 +9,8 @@ typedef unsigned char u8;  typedef unsigned short u16;  typedef unsigned u32;  t
 template <class T, int N>
 struct alignas(N & (N - 1) ? alignof(T) : sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
     T lanes[N];
-    __device__ T& operator[](int lane) { return lanes[lane]; }
-    __device__ const T& operator[](int lane) const { return lanes[lane]; }
+    __device__ __forceinline__ T& operator[](int lane) { return lanes[lane]; }
+    __device__ __forceinline__ const T& operator[](int lane) const { return lanes[lane]; }
 };
 
 //: load store
@@ -21,7 +21,7 @@ template <int N, class T> __device__ void store(T* to, const Pack<T, N>& pack) {
 // Stores the lanes from `shift` on, or all but the last `-shift`; in one access where it can.
 template <int N, class T>
 __device__ void store_part(T* to, Index step, const Pack<T, N>& pack, int shift) {
-    if (N == 1 || (!shift && step == 1 && u64(to) % alignof(Pack<T, N>) == 0)) return store(to, pack);
+    if (!shift && (N == 1 || (step == 1 && u64(to) % alignof(Pack<T, N>) == 0))) return store(to, pack);
     #pragma unroll
     for (int lane = 0; lane < N; ++lane) {
         if (u32(lane - shift) < N) to[lane * step] = pack[lane];
