@@ -156,7 +156,7 @@ def sweep(run):
             _verify(text, operands, result)
             floor = sum(map(_bytes_moved, [*operands, result])) / run.rate
             row.times[dtype] = (
-                microseconds(lambda args=(text, operands), out=out: rk.apply(*args, out=out), 20, 3)
+                microseconds(lambda args=(text, operands), out=out: rk.apply(*args, out=out))
                 / floor
             )
         yield row

@@ -1,11 +1,13 @@
 """A driver with two GPUs that run nothing. It is for injected faults, never for results."""
 
+import ctypes
 import itertools
 import threading
 
 from cuda.bindings import driver as real
 
 OK, OUT_OF_MEMORY, WRONG_HANDLE = (real.CUresult(code) for code in (0, 2, 400))
+_LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
 
 
 class FakeDriver:
@@ -13,6 +15,7 @@ class FakeDriver:
         self.memory, self.allocations, self.launches, self.modules = memory, {}, [], set()
         self.init_status = OK
         self._numbers = itertools.count(1)
+        self._launch = _LAUNCH(lambda *args: int(self.cuLaunchKernelEx(*args)))
         self._local = threading.local()
 
     def __getattr__(self, name):
@@ -89,8 +92,12 @@ class FakeDriver:
     def cuModuleGetFunction(self, module, name):
         return OK, self.stack[-1]  # a function is known by its context
 
+    def cuGetProcAddress(self, name, version, flags):
+        assert name == b"cuLaunchKernelEx"
+        return OK, ctypes.cast(self._launch, ctypes.c_void_p).value, None
+
     def cuLaunchKernelEx(self, config, function, parameters, extra):
         if function != self.stack[-1]:
-            return (WRONG_HANDLE,)
+            return WRONG_HANDLE
         self.launches.append(function - 100)
-        return (OK,)
+        return OK

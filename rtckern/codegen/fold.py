@@ -23,7 +23,13 @@ from rtckern.codegen.layout import (
 )
 from rtckern.codegen.reduction import Reduction
 from rtckern.codegen.tuning import THREADS, WARP, Tuning
-from rtckern.shapes import dense_strides, divide_up, power_of_two_above, power_of_two_below
+from rtckern.shapes import (
+    VECTOR_BYTES,
+    dense_strides,
+    divide_up,
+    power_of_two_above,
+    power_of_two_below,
+)
 
 _MOST_ACCUMULATOR_BYTES = 64  # a thread
 
@@ -78,17 +84,20 @@ def plan_fold(reduction: Reduction, accumulator_bytes: int, tuning: Tuning) -> F
 
     ports, shares = [*reduction.inputs, *reduction.stores], team * vectors.rows
     captains = shares if shares <= _MOST_SHARES_IN_SEQUENCE else math.isqrt(shares)
+    totals = _destinations(reduction, parts, is_part_fastest)
+    # A thread stores what it has found alone, if that is one access. Else shared memory sorts it.
+    is_alone = shares == 1 and all(_is_one_access(port, vectors.results) for port in totals)
     builder = LayoutBuilder(reduction.shape, [*ports, *reduction.totals])
     builder.number(seats=seats, block_seats=block_seats, block_results=block_results)
     builder.number(steps=steps, span=divide_up(steps, parts * team) * team)
-    builder.number(team=team, shares=shares, captains=captains)
+    builder.number(team=team, shares=shares, captains=captains, is_alone=is_alone)
     builder.number(row=row, last_seat=row * vectors.rows - vectors.results)
     builder.number(pace=vectors.pace, last_step=run - vectors.pace)
     builder.extents("groups", (parts, groups))
     builder.extents("threads", (block_seats, team) if reduction.is_along else (team, block_seats))
     builder.extents("kept", kept)
     builder.extents("folded", folded)
-    builder.strides([*ports, *_destinations(reduction, parts, is_part_fastest)])
+    builder.strides([*ports, *totals])
     layout = builder.finish(
         "fold",
         parts * groups,
@@ -149,7 +158,9 @@ def _team_along(steps: int, unroll: int, is_small: bool, tuning: Tuning) -> int:
     in_one_round = power_of_two_above(divide_up(steps, unroll))
     if is_small or in_one_round <= tuning.line_team:
         return min(in_one_round, THREADS)
-    return min(max(power_of_two_below(steps // (2 * unroll)), tuning.least_team), THREADS)
+    is_filled = 2 * steps > 3 * tuning.line_team * unroll  # or its second round would be half idle
+    least = tuning.line_team if is_filled else tuning.line_team // 2
+    return min(max(power_of_two_below(steps // (2 * unroll)), least), THREADS)
 
 
 def _team_across(
@@ -170,4 +181,10 @@ def _destinations(reduction: Reduction, parts: int, is_part_fastest: bool) -> li
     strides = (
         (1, *dense_strides(kept, parts)) if is_part_fastest else dense_strides((parts, *kept), 1)
     )
-    return [port._replace(strides=strides) for port in reduction.totals]
+    return [port._replace(strides=strides, misalignment=0) for port in reduction.totals]
+
+
+def _is_one_access(total: Port, results: int) -> bool:
+    return results == 1 or (
+        results * total.itemsize <= VECTOR_BYTES and total.allows_vectors(results)
+    )

@@ -1,8 +1,8 @@
 """The loop for any other outputs: each row has vectors of its own.
 
 They are as wide as the outputs' alignment allows. Long rows that start at any address are
-`ragged`: their vectors are full, and aligned in the first output, and of each row's first and
-last only a part is stored.
+`ragged`: their vectors are wider than that, and aligned in the first output, and of each row's
+first and last only a part is stored.
 """
 
 import math
@@ -17,7 +17,7 @@ from rtckern.codegen.layout import (
     widest_vectors,
 )
 from rtckern.codegen.tuning import THREADS, Tuning
-from rtckern.shapes import Shape, divide_up
+from rtckern.shapes import Shape, divide_up, power_of_two_below
 
 
 def plan_rows(
@@ -25,9 +25,9 @@ def plan_rows(
 ) -> Layout:
     ports, row = [*inputs, *outputs], shape[-1]
     width = widest_vectors(tuning.width, row, outputs)
-    is_long = row >= tuning.width * tuning.least_ragged_row
-    is_ragged = width < tuning.width and is_long and all(p.strides[-1] == 1 for p in outputs)
-    width = tuning.width if is_ragged else width
+    wider = min(tuning.width, power_of_two_below(row // tuning.least_ragged_row))
+    is_ragged = wider > width and all(port.strides[-1] == 1 for port in outputs)
+    width = wider if is_ragged else width
     grid = (*shape[:-1], divide_up(row + (width - 1) * is_ragged, width))
     vectors, unroll = math.prod(grid), tuning.unroll(width)
 

@@ -35,7 +35,6 @@ class Tuning(NamedTuple):
     fold_blocks: int = 1024  # enough to fill the card, so that a reduction need not be split
     small_fold: int = 1 << 18  # vectors; with fewer, the card is far from full
     line_team: int = 8  # threads that read a cache line between them
-    least_team: int = 8  # on a row that takes them several rounds
     row_seats: int = 16  # vectors of one row that a block reads at a time
     most_joined_seats: int = 64
     most_short_run: int = 255  # elements
@@ -59,6 +58,8 @@ def tune(ports: Sequence[Port], statements: int) -> Tuning:
     if statements > _LONG_BODY:
         return Tuning(width=1, has_long_body=True)
     widest = max((port.itemsize for port in ports if port.is_streamed), default=4)
-    if widest == 1:  # bytes are short of instructions, and their vectors of registers
-        return Tuning(width=VECTOR_BYTES, fold_rounds=2, least_team=4)
+    if (
+        widest == 1
+    ):  # their 16 lanes take registers, so fewer blocks fit, and shorter ones do better
+        return Tuning(width=VECTOR_BYTES, fold_rounds=2)
     return Tuning(width=VECTOR_BYTES // widest)

@@ -38,7 +38,7 @@ class Launcher(ABC):
 
     __slots__ = ("fill", "parameter", "start", "stream")
 
-    start: Callable[[], tuple[Any]]  # gives a status, which is true if the launch failed
+    start: Callable[[], int | None]  # gives a status if the launch failed
 
     def __init__(self, grid: Grid) -> None:
         self.parameter = (ctypes.c_char * (grid.packing.size + len(grid.fixed)))()
@@ -50,7 +50,7 @@ class Launcher(ABC):
         """To be called before a launch on another stream than the default, and after one."""
         self.stream = stream
 
-    def recover(self, status: Any) -> None:  # noqa: B027
+    def recover(self, status: int) -> None:  # noqa: B027
         """Launch again or raise, after a launch has failed."""
 
 
@@ -73,8 +73,7 @@ class Launchers:
             launcher = self.make()
         launcher.aim(stream)
         launcher.fill(*values)
-        (status,) = launcher.start()
-        if status:
+        if status := launcher.start():
             launcher.recover(status)
         self._idle.append(launcher)
 

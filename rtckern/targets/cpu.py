@@ -6,7 +6,6 @@ import tempfile
 import weakref
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -46,13 +45,8 @@ class _CpuLauncher(Launcher):
         cores = max(min(workers.core_count(), grid.blocks // _LEAST_BLOCKS_A_CORE), 1)
         shares = pairwise(grid.blocks * core // cores for core in range(cores + 1))
         jobs = [partial(function.entry, self.parameter, *share) for share in shares]
-        self.start = partial(_run, jobs)
+        self.start = partial(workers.run_all, jobs)
         self._function = function  # whose library stays loaded while it lives
-
-
-def _run(jobs: list[Any]) -> tuple[int]:
-    workers.run_all(jobs)
-    return (0,)
 
 
 class Cpu(Device):

@@ -1,5 +1,6 @@
 """The driver API: starting it, and turning its status codes into errors."""
 
+import ctypes
 import functools
 import os
 from pathlib import Path
@@ -10,6 +11,7 @@ from rtckern.errors import Error, OutOfMemory, TargetError
 _OUT_OF_MEMORY, _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 2, 3, 34, 100
 _FATAL = range(700, 720)  # faults in a kernel, after which the context is lost
 _LEAST_VERSION = 12000
+_LEGACY_STREAM_FLAG = 1  # asks for the variant in which stream 0 is the legacy one
 
 
 @functools.cache
@@ -58,6 +60,13 @@ def call(function: str, *args: Any) -> Any:
     if status:
         raise failure(status, function)
     return results[0] if len(results) == 1 else results
+
+
+def bare(function: str) -> Any:
+    """A driver function that takes ctypes arguments as they are, and returns a plain status.
+    It spares a launch the conversions that the bindings make each time."""
+    address, _ = call("cuGetProcAddress", function.encode(), _LEAST_VERSION, _LEGACY_STREAM_FLAG)
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
 def failure(status: Any, function: str) -> Error:

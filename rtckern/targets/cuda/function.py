@@ -7,7 +7,7 @@ from typing import Any
 from rtckern.source_text import Binary, Grid
 from rtckern.targets.base import Function, Launcher
 from rtckern.targets.cuda.context import Context
-from rtckern.targets.cuda.driver import bindings, call, failure
+from rtckern.targets.cuda.driver import bare, bindings, call, failure
 from rtckern.targets.cuda.streams import is_capturing
 
 _WRONG_CONTEXT = (201, 400)  # none is current, or another than the function's
@@ -48,8 +48,8 @@ class _CudaLauncher(Launcher):
             attribute.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             attribute.value.programmaticStreamSerializationAllowed = 1
             config.attrs, config.numAttrs = [attribute], 1
-        address = ctypes.addressof(self._pointers)
-        self.start = partial(bindings().cuLaunchKernelEx, config, function.handle, address, 0)
+        addresses = config.getPtr(), int(function.handle), ctypes.addressof(self._pointers), None
+        self.start = partial(bare("cuLaunchKernelEx"), *map(ctypes.c_void_p.from_param, addresses))
 
     def aim(self, stream: int) -> None:
         if stream != self.stream:
@@ -58,11 +58,11 @@ class _CudaLauncher(Launcher):
             status, capture = bindings().cuStreamIsCapturing(stream)
             self._function.is_in_a_graph |= not status and bool(capture)
 
-    def recover(self, status: Any) -> None:
+    def recover(self, status: int) -> None:
         """The driver refuses a function in the wrong context; asking first would cost more."""
         if status in _WRONG_CONTEXT:
             with self._function.context.current():
                 self._function.is_in_a_graph |= is_capturing(self.stream)
-                (status,) = self.start()
+                status = self.start() or 0
         if status:
-            raise failure(status, "cuLaunchKernelEx")
+            raise failure(bindings().CUresult(status), "cuLaunchKernelEx")
