@@ -8,6 +8,8 @@ import rtckern as rk
 from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.gpu import gpu
 
+_WARM_UP_SECONDS = 0.01  # a GPU that has been idle is a few percent slower at first
+
 
 @dataclass
 class Row:
@@ -19,16 +21,17 @@ class Row:
 
 def microseconds(function, calls=30, rounds=5, wait=lambda result: None):
     """The median, over rounds, of the wall clock per call when calls run back to back."""
-    times = []
-    for _ in range(rounds + 1):
+    times, warm_at = [], time.perf_counter() + _WARM_UP_SECONDS
+    while len(times) < rounds:
         rk.synchronize()
         start = time.perf_counter()
         for _ in range(calls):
             result = function()
         wait(result)
         rk.synchronize()
-        times.append((time.perf_counter() - start) / calls)
-    return 1e6 * statistics.median(times[1:])
+        if start >= warm_at:
+            times.append((time.perf_counter() - start) / calls)
+    return 1e6 * statistics.median(times)
 
 
 def copy_rate():

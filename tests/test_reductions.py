@@ -32,7 +32,7 @@ PATHS = {
     "longer rows, a team each": ((90, 301), 1, "_slabs"),
     "small slabs": ((70, 33, 7), 1, "_slabs"),
     "slabs with few results": ((9, 700, 3), 1, "_slabs"),
-    "odd runs": ((40, 1201), 1, "blank("),
+    "odd runs": ((40, 1301), 1, "blank("),
     "odd runs around a kept axis": ((6, 5, 301), (0, 2), "blank("),
     "short runs around a kept axis": ((130, 5, 49), (0, 2), "_finish_"),
     "odd rows": ((300, 131), 0, "load_shifted"),

@@ -11,8 +11,10 @@ from rtckern.codegen.reduction import Reduction
 from rtckern.codegen.tuning import THREADS, WARP, Tuning
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
 
+_ALL_BANKS_BYTES = WARP * WORD_BYTES
 _MOST_STAGED_BYTES = 16  # of one element of each
 _MOST_TEAM = 32
+_MOST_IDLE_SEATS = 7
 _ROUND = 16  # steps; also the fewest that are worth a share
 
 
@@ -20,38 +22,35 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     """The layout, or None if the reductions are long, or vectors suit them better."""
     shape, inputs = reduction.shape, reduction.inputs
     leads = [port for port in inputs if port.itemsize and min(port.strides) > 0]
-    if (
-        not leads
-        or 0 in shape
-        or len(reduction.folded) > 1
-        or reduction.stores
-        or tuning.has_long_body
-    ):
+    lead = max(leads, key=lambda port: port.itemsize, default=None)
+    if lead is None or not _suits(reduction, lead, tuning):
         return None
-    lead = max(leads, key=lambda port: port.itemsize)
     staged = [port for port in leads if port.strides == lead.strides]
     staged = staged[: _MOST_STAGED_BYTES // lead.itemsize]
     span = power_of_two_below(tuning.slab_bytes // sum(port.itemsize for port in staged))
-    pitch, slab_results = lead.strides[0], math.prod(reduction.kept[1:])
+    pitch, slab_results, steps = lead.strides[0], math.prod(reduction.kept[1:]), shape[-1]
     reach = 1 + sum((n - 1) * step for n, step in zip(shape[1:], lead.strides[1:], strict=True))
     block_slabs = (span - VECTOR_BYTES) // pitch  # a run may start anywhere in its first 16 bytes
-    if not (block_slabs and reach <= pitch and _pays(reduction, lead, tuning)):
+    if not block_slabs or reach > pitch:
         return None
 
-    # A thread takes rows that make whole words, so that a warp's threads read different banks.
-    width = WORD_BYTES // math.gcd(WORD_BYTES, pitch * lead.itemsize) if slab_results == 1 else 1
-    width = min(width, VECTOR_BYTES // max(port.itemsize for port in reduction.totals))
-    width = min(width, power_of_two_below(block_slabs))
-    if slab_results == 1:  # whole warps, and so results that begin at whole sectors
+    width = 1
+    if slab_results == 1:
+        # A thread takes rows that make whole words, so that a warp's threads read different banks.
+        width = WORD_BYTES // math.gcd(WORD_BYTES, pitch * lead.itemsize)
+        in_one_store = VECTOR_BYTES // max(port.itemsize for port in reduction.totals)
+        width = min(width, in_one_store, power_of_two_below(block_slabs))
         block_slabs -= block_slabs % (WARP if block_slabs > 4 * WARP else width)
     seats = min(divide_up(block_slabs * slab_results, width), THREADS)
-    team = min(THREADS // seats, _MOST_TEAM, divide_up(shape[-1], _ROUND))
+    share = _share(seats, steps)
+    if reduction.is_along and lead.itemsize == 1 and 2 * share < steps:
+        share, seats = _spread_over_banks(seats, steps, width * pitch)
 
     ports = [*inputs, *reduction.totals]
     builder = LayoutBuilder(shape, ports, staged)
     builder.number(slabs=shape[0], block_slabs=block_slabs, slab_results=slab_results)
-    builder.number(pitch=pitch, reach=reach, steps=shape[-1], share=divide_up(shape[-1], team))
-    builder.extents("threads", (team, seats))
+    builder.number(pitch=pitch, reach=reach, steps=steps, share=share)
+    builder.extents("threads", (divide_up(steps, share), seats))
     builder.extents("kept", reduction.kept)
     builder.strides(ports)
     lanes = {p.name: Lanes.STRIDED if p.strides[0] and width > 1 else Lanes.SAME for p in inputs}
@@ -59,14 +58,29 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     return builder.finish("slabs", divide_up(shape[0], block_slabs), lanes, "", **sizes)
 
 
-def _pays(reduction: Reduction, lead: Port, tuning: Tuning) -> bool:
-    pitch, used = lead.strides[0], math.prod(reduction.shape[1:])
-    if (pitch - 2 * used) * lead.itemsize >= SECTOR_BYTES:  # the gaps would be copied too
+def _suits(reduction: Reduction, lead: Port, tuning: Tuning) -> bool:
+    if 0 in reduction.shape or len(reduction.folded) > 1:
+        return False
+    pitch_bytes = lead.strides[0] * lead.itemsize
+    is_sparse = pitch_bytes >= 2 * math.prod(reduction.shape[1:]) * lead.itemsize + SECTOR_BYTES
+    if is_sparse or reduction.stores or tuning.has_long_body:
         return False
     if not reduction.is_along:
         row_bytes = reduction.kept[-1] * lead.itemsize
         is_awkward = row_bytes < tuning.most_slab_row and row_bytes % SECTOR_BYTES > 0
         return is_awkward and len(reduction.kept) > 1
     # Threads that are a multiple of several words apart take turns at the same banks.
-    turns = math.gcd(pitch * lead.itemsize, WARP * WORD_BYTES) // WORD_BYTES
-    return pitch <= tuning.most_slab_run and turns <= 2 * lead.itemsize
+    turns = math.gcd(pitch_bytes, _ALL_BANKS_BYTES) // WORD_BYTES
+    return pitch_bytes <= tuning.most_slab_run and turns <= 2 * lead.itemsize
+
+
+def _share(seats: int, steps: int) -> int:
+    """The steps for each member of a seat's team, if the block's threads are all to have work."""
+    return divide_up(steps, min(THREADS // seats, _MOST_TEAM, divide_up(steps, _ROUND)))
+
+
+def _spread_over_banks(seats: int, steps: int, seat_bytes: int) -> tuple[int, int]:
+    """A share of bytes with which each member begins at the bank after the last that the one
+    before reads, and a number of seats. A few idle ones let the share be short."""
+    choices = [(_share(n, steps), n) for n in range(seats, seats + _MOST_IDLE_SEATS + 1)]
+    return min((least + (n * seat_bytes - least) % _ALL_BANKS_BYTES, n) for least, n in choices)

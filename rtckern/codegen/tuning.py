@@ -18,7 +18,7 @@ class Tuning(NamedTuple):
     width: int  # elements in a full vector, which is all that a thread needs in flight
     has_long_body: bool = False
     most_unroll: int = 4  # of narrower vectors
-    least_ragged_row: int = 20  # vectors; on shorter rows, partial ones cost more than they save
+    least_ragged_row: int = 28  # vectors; on shorter rows, partial ones cost more than they save
 
     tile_side: int = 64
     tile_bytes: int = 34 << 10
@@ -30,7 +30,7 @@ class Tuning(NamedTuple):
     fold_bytes_in_flight: int = 64
     most_fold_unroll: int = 16
     fold_rounds: int = 4  # loops that a thread makes over its share of a reduction
-    long_rounds: int = 6  # the same, where partial results cost more
+    long_rounds: int = 5  # the same, where partial results cost more
     busy_rounds: int = 4  # the fewest that are worth a share
     fold_blocks: int = 1024  # enough to fill the card, so that a reduction need not be split
     small_fold: int = 1 << 18  # vectors; with fewer, the card is far from full
@@ -41,7 +41,7 @@ class Tuning(NamedTuple):
     least_outer_run: int = 128
 
     slab_bytes: int = 16 << 10
-    most_slab_run: int = 512  # elements
+    most_slab_run: int = 1280  # bytes
     most_slab_row: int = 256  # bytes
 
     def unroll(self, width: int) -> int:
