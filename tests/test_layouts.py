@@ -82,6 +82,16 @@ def test_layout(target, layout, dtypes):
     assert_same(moved[2], bases[2])
 
 
+@pytest.mark.parametrize(
+    "layout", ["misaligned output", "long odd output rows", "transposed, ragged"]
+)
+def test_random_numbers_ignore_the_layout(target, layout):
+    (shape, view), _, (out_shape, out_view) = LAYOUTS[layout]
+    a, out = sample(shape, "f4"), out_view(rk.empty(out_shape))
+    rk.apply("a + rand(3)", view(on_device(a)), out=out)
+    assert_same(out, view(a) + rk.uniform(out.shape, seed=3).to_numpy())
+
+
 def test_tiles_in_bands(target, monkeypatch):
     monkeypatch.setattr(launches, "tune", lambda *args: tune(*args)._replace(band_bytes=0))
     for rows, columns in [(900, 192), (831, 131)]:

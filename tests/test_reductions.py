@@ -55,6 +55,25 @@ def test_paths(target, path, dtype):
     assert_same(total, (x - row).sum(axis, "f8").astype("f4"))  # whole numbers, so exact
 
 
+@pytest.mark.parametrize("path", PATHS)
+def test_positions_on_every_path(target, path):
+    shape, axis, _ = PATHS[path]
+    x = sample(shape, "i2")
+    drawn = host(rk.apply("rand(7)", shape=shape)) < 0.5
+    total = rk.apply(f"sum((x ^ index(-1)) * (rand(7) < 0.5), {axis})", on_device(x))
+    assert_same(total, ((x ^ np.arange(shape[-1])) * drawn).sum(axis))
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(16, "u1"), (8, "f2"), (8, "c16")])
+def test_many_reductions_of_short_rows_fit_in_shared_memory(target, count, dtype):
+    arrays = [sample((300, 7), "u1", seed).astype(dtype) for seed in range(count)]
+    names = [f"x{n}" for n in range(count)]
+    kernel = rk.fuse(", ".join(f"sum({'+'.join(names[n::8])}, 1)" for n in range(8)), args=names)
+    assert kernel.compile(*arrays).cubin
+    for n, total in enumerate(kernel(*on_device(*arrays))):
+        assert_same(total, sum(arrays[n + 8 :: 8], arrays[n]).sum(1))
+
+
 def test_a_few_columns_of_long_rows_are_read_alone():
     x = np.zeros((1000, 300), "f4")
     assert "_slabs" in rk.source("sum(x, 1)", x[:, :-1])

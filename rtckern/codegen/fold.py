@@ -31,8 +31,6 @@ from rtckern.shapes import (
     power_of_two_below,
 )
 
-_MOST_ACCUMULATOR_BYTES = 64  # a thread
-
 # Sums in sequence lose accuracy.
 _MOST_ROUNDS = 32
 _MOST_SHARES_IN_SEQUENCE = 16
@@ -54,8 +52,8 @@ class _Vectors(NamedTuple):
     rows: int = 1  # how many rows are read end to end, as one
 
 
-def plan_fold(reduction: Reduction, accumulator_bytes: int, tuning: Tuning) -> Fold:
-    vectors = _choose_vectors(reduction, accumulator_bytes, tuning)
+def plan_fold(reduction: Reduction, tuning: Tuning) -> Fold:
+    vectors = _choose_vectors(reduction, tuning)
     unroll = tuning.fold_unroll(vectors.width, _loaded_bytes(reduction))
     row, run = reduction.kept[-1], reduction.folded[-1]
     kept = (*reduction.kept[:-1], divide_up(row * vectors.rows, vectors.results))
@@ -112,11 +110,10 @@ def plan_fold(reduction: Reduction, accumulator_bytes: int, tuning: Tuning) -> F
     return Fold(layout, parts, is_part_fastest)
 
 
-def _choose_vectors(reduction: Reduction, accumulator_bytes: int, tuning: Tuning) -> _Vectors:
+def _choose_vectors(reduction: Reduction, tuning: Tuning) -> _Vectors:
     """Vectors that divide their axis if there are such; else the last overlaps the one before."""
-    is_along, axis, most = reduction.is_along, reduction.lane_axis, tuning.width
-    while not is_along and most > 1 and most * accumulator_bytes > _MOST_ACCUMULATOR_BYTES:
-        most //= 2
+    is_along, axis = reduction.is_along, reduction.lane_axis
+    most = tuning.width if is_along else min(tuning.width, reduction.most_results or 1)
     extent = reduction.shape[axis]
     width = widest_vectors(most, extent, reduction.stores, axis)
     if width < most and not reduction.stores:

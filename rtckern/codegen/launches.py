@@ -1,8 +1,7 @@
-"""Choose a loop for each pass, and lay out its launch arguments."""
+"""Choose a loop for each pass. A reduction may take several launches."""
 
 import itertools
 import math
-import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,15 +9,14 @@ from rtckern.codegen.body import Body, accumulator
 from rtckern.codegen.flat import plan_flat
 from rtckern.codegen.fold import plan_fold
 from rtckern.codegen.layout import Layout, Loop, Port, merged
+from rtckern.codegen.parameters import grid_for
 from rtckern.codegen.reduction import Reduction
 from rtckern.codegen.rows import plan_rows
 from rtckern.codegen.schedule import Access, Extra, Pass
 from rtckern.codegen.slabs import plan_slabs
 from rtckern.codegen.step_shapes import without_axes
 from rtckern.codegen.tiles import plan_tiles
-from rtckern.codegen.tuning import THREADS, Tuning, tune
-from rtckern.errors import BadValue
-from rtckern.limits import MAX_PARAMETER_BYTES
+from rtckern.codegen.tuning import Tuning, tune
 from rtckern.shapes import Form, Shape, dense_form, memory_order, strides_within
 from rtckern.source_text import Grid
 
@@ -55,16 +53,12 @@ def _plan_pass(work: Pass, forms: list[Form | None]) -> list[Launch]:
     body = work.body
     inputs = [port(f"in{n}", it, body.inputs[n].is_counter) for n, it in enumerate(work.reads)]
     outputs = [port(f"out{n}", access) for n, access in enumerate(work.writes)]
-    if work.axes is None:
-        order = memory_order(work.shape, [outputs[0].strides])
-        shape, ports = merged(work.shape, [*inputs, *outputs], order)
-        tuning = tune(ports, len(body.statements))
-        inputs, outputs = ports[: len(inputs)], ports[len(inputs) :]
-        arguments = shape, inputs, outputs, tuning
-        return [
-            _launch(work, plan_tiles(*arguments) or plan_flat(*arguments) or plan_rows(*arguments))
-        ]
-    return _plan_reduction(work, work.axes, inputs, outputs, forms)
+    if work.axes is not None:
+        return _plan_reduction(work, work.axes, inputs, outputs, forms)
+    order = memory_order(work.shape, [outputs[0].strides])
+    shape, ports = merged(work.shape, [*inputs, *outputs], order)
+    given = shape, ports[: len(inputs)], ports[len(inputs) :], tune(ports, len(body.statements))
+    return [_launch(work, plan_tiles(*given) or plan_flat(*given) or plan_rows(*given))]
 
 
 def _plan_reduction(
@@ -75,7 +69,8 @@ def _plan_reduction(
     stores = [port for port in outputs if port not in totals]
     inputs, stores = (_without_unit_axes(work, ports) for ports in (inputs, stores))
     tuning = tune([*inputs, *stores], len(work.body.statements))
-    reduction = Reduction.of(work.shape, axes, inputs, stores, list(totals))
+    accumulator_bytes = sum(accumulator(dtype).itemsize for dtype in totals.values())
+    reduction = Reduction.of(work.shape, axes, inputs, stores, list(totals), accumulator_bytes)
 
     if outer := _outer_axes_first(work.shape, axes, reduction, tuning):
         shape = without_axes(work.shape, outer, keepdims=True)
@@ -85,8 +80,7 @@ def _plan_reduction(
         return [*_plan_pass(first, forms), *_plan_pass(second, forms)]
     if layout := plan_slabs(reduction, tuning):
         return [_launch(work, layout)]
-    accumulator_bytes = sum(accumulator(dtype).itemsize for dtype in totals.values())
-    layout, parts, is_part_fastest = plan_fold(reduction, accumulator_bytes, tuning)
+    layout, parts, is_part_fastest = plan_fold(reduction, tuning)
     if parts == 1:
         return [_launch(work, layout)]
     shape = (parts, *without_axes(work.shape, axes, keepdims=True))
@@ -118,23 +112,5 @@ def _without_unit_axes(work: Pass, ports: Sequence[Port]) -> list[Port]:
 
 
 def _launch(work: Pass, layout: Layout) -> Launch:
-    """Pack as `struct Args` in the kernel template declares."""
-    body, bits = work.body, layout.loop.index_bits
-    index = "I" if bits == 32 else "Q"
-    pointers = (*work.reads, *work.writes)
-    changing = "Q" * len(pointers) + "".join(scalar.dtype.packing for scalar in body.arguments)
-    values: list[float] = [value % (1 << bits) for value in layout.values]
-    constant = index * len(values)
-    for out in body.outputs:
-        if out.reducer and out.reducer.averages:
-            constant += out.dtype.real.packing
-            values.append(work.divisor)
-    packing = struct.Struct(changing)
-    fixed = struct.pack(f"{packing.size}x{constant}0Q", *values)[packing.size :]
-    if packing.size + len(fixed) > MAX_PARAMETER_BYTES:
-        raise BadValue(
-            f"the launch needs over {MAX_PARAMETER_BYTES} bytes of parameters; "
-            "use fewer operands, or make some of them contiguous"
-        )
-    slots = (*(access.slot for access in pointers), *work.arguments)
-    return Launch(body, layout.loop, Grid(layout.blocks, THREADS, packing, fixed), slots)
+    slots = (*(access.slot for access in (*work.reads, *work.writes)), *work.arguments)
+    return Launch(work.body, layout.loop, grid_for(work.body, layout, work.divisor), slots)

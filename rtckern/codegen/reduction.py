@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.codegen.layout import Port, merged
-from rtckern.shapes import Shape, memory_order
+from rtckern.shapes import Shape, memory_order, power_of_two_below
+
+_MOST_ACCUMULATOR_BYTES = 64  # a thread, in registers and in shared memory
 
 
 class Reduction(NamedTuple):
@@ -14,6 +16,7 @@ class Reduction(NamedTuple):
     inputs: list[Port]  # their strides run over `kept`, and then over `folded`
     stores: list[Port]  # elementwise outputs that ride along; likewise
     totals: list[Port]  # their strides run over `kept` alone
+    most_results: int  # how many results' totals a thread has room for; it may be 0
     order: list[int]  # of the unmerged axes in the largest array's memory
     is_along: bool  # whether the fastest of them is folded
 
@@ -25,6 +28,7 @@ class Reduction(NamedTuple):
         inputs: Sequence[Port],
         stores: Sequence[Port],
         totals: Sequence[Port],
+        accumulator_bytes: int,
     ) -> "Reduction":
         lead = max([*stores, *inputs], key=lambda port: _bytes_touched(shape, port), default=None)
         order = memory_order(shape, [lead.strides] if lead else [])
@@ -35,7 +39,9 @@ class Reduction(NamedTuple):
         pairs = zip(outer, inner, strict=False)
         ports = [first._replace(strides=first.strides + second.strides) for first, second in pairs]
         inputs, stores, totals = ports[: len(inputs)], ports[len(inputs) :], outer[len(streams) :]
-        return cls(kept, folded, inputs, stores, totals, order, fastest is None or fastest in axes)
+        most_results = power_of_two_below(_MOST_ACCUMULATOR_BYTES // accumulator_bytes)
+        is_along = fastest is None or fastest in axes
+        return cls(kept, folded, inputs, stores, totals, most_results, order, is_along)
 
     @property
     def shape(self) -> Shape:

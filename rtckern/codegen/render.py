@@ -11,7 +11,7 @@ from rtckern.dtypes import DType
 from rtckern.graph.program import PLACEHOLDER, Reducer
 from rtckern.source_text import SourceText
 
-# The functions of each loop. A barrier separates them; they pass on shared memory.
+# The functions of each loop. Barriers separate them; they pass on shared memory.
 _PHASES = {
     "flat": ("run",),
     "rows": ("run",),
@@ -52,16 +52,17 @@ class _Array(NamedTuple):
         assert self.reducer is not None
         return self._as_own(self.reducer.identity)
 
-    def _as_own(self, value: str) -> str:
-        return f"{self.type}({value})" if self.type != self.dtype.compute else value
-
     @property
     def rounds(self) -> bool:
+        """Whether the order of its reduction can matter."""
         return self.dtype.kind in "fc"
 
     def combine(self, first: str, second: str) -> str:
         assert self.reducer is not None
         return PLACEHOLDER.sub(lambda found: (first, second)[int(found[1])], self.reducer.combine)
+
+    def _as_own(self, value: str) -> str:
+        return f"{self.type}({value})" if self.type != self.dtype.compute else value
 
 
 def render(body: Body, loop: Loop, target: str) -> SourceText:

@@ -12,7 +12,7 @@ from rtckern.codegen.tuning import THREADS, WARP, Tuning
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
 
 _ALL_BANKS_BYTES = WARP * WORD_BYTES
-_MOST_STAGED_BYTES = 16  # of one element of each
+_MOST_STAGED = 4
 _MOST_TEAM = 32
 _MOST_IDLE_SEATS = 7
 _ROUND = 16  # steps; also the fewest that are worth a share
@@ -25,8 +25,7 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     lead = max(leads, key=lambda port: port.itemsize, default=None)
     if lead is None or not _suits(reduction, lead, tuning):
         return None
-    staged = [port for port in leads if port.strides == lead.strides]
-    staged = staged[: _MOST_STAGED_BYTES // lead.itemsize]
+    staged = [port for port in leads if port.strides == lead.strides][:_MOST_STAGED]
     span = power_of_two_below(tuning.slab_bytes // sum(port.itemsize for port in staged))
     pitch, slab_results, steps = lead.strides[0], math.prod(reduction.kept[1:]), shape[-1]
     reach = 1 + sum((n - 1) * step for n, step in zip(shape[1:], lead.strides[1:], strict=True))
@@ -39,7 +38,7 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
         # A thread takes rows that make whole words, so that a warp's threads read different banks.
         width = WORD_BYTES // math.gcd(WORD_BYTES, pitch * lead.itemsize)
         in_one_store = VECTOR_BYTES // max(port.itemsize for port in reduction.totals)
-        width = min(width, in_one_store, power_of_two_below(block_slabs))
+        width = min(width, in_one_store, reduction.most_results, power_of_two_below(block_slabs))
         block_slabs -= block_slabs % (WARP if block_slabs > 4 * WARP else width)
     seats = min(divide_up(block_slabs * slab_results, width), THREADS)
     share = _share(seats, steps)
@@ -59,7 +58,7 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
 
 
 def _suits(reduction: Reduction, lead: Port, tuning: Tuning) -> bool:
-    if 0 in reduction.shape or len(reduction.folded) > 1:
+    if 0 in reduction.shape or len(reduction.folded) > 1 or not reduction.most_results:
         return False
     pitch_bytes = lead.strides[0] * lead.itemsize
     is_sparse = pitch_bytes >= 2 * math.prod(reduction.shape[1:]) * lead.itemsize + SECTOR_BYTES

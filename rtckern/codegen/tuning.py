@@ -36,13 +36,13 @@ class Tuning(NamedTuple):
     small_fold: int = 1 << 18  # vectors; with fewer, the card is far from full
     line_team: int = 8  # threads that read a cache line between them
     row_seats: int = 16  # vectors of one row that a block reads at a time
-    most_joined_seats: int = 64
-    most_short_run: int = 255  # elements
-    least_outer_run: int = 128
+    most_joined_seats: int = 64  # vectors, of rows that are read end to end
+    most_short_run: int = 255  # elements; such runs are folded last
+    least_outer_run: int = 128  # elements that must be folded before them, for that to pay
 
     slab_bytes: int = 16 << 10
-    most_slab_run: int = 1280  # bytes
-    most_slab_row: int = 256  # bytes
+    most_slab_run: int = 1280  # bytes, if the fastest axis is folded
+    most_slab_row: int = 256  # bytes, if it is kept
 
     def unroll(self, width: int) -> int:
         """How many vectors of `width` a thread takes."""
@@ -58,8 +58,6 @@ def tune(ports: Sequence[Port], statements: int) -> Tuning:
     if statements > _LONG_BODY:
         return Tuning(width=1, has_long_body=True)
     widest = max((port.itemsize for port in ports if port.is_streamed), default=4)
-    if (
-        widest == 1
-    ):  # their 16 lanes take registers, so fewer blocks fit, and shorter ones do better
+    if widest == 1:  # 16 lanes take registers, so fewer blocks fit, and short ones do better
         return Tuning(width=VECTOR_BYTES, fold_rounds=2)
     return Tuning(width=VECTOR_BYTES // widest)
