@@ -2,11 +2,13 @@
 
 import argparse
 import gc
+import multiprocessing
 import random
 import sys
 import time
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +45,16 @@ def _stays_flat(name, count, step, options):
     for when, memory in zip(("half way", "at the end"), readings, strict=True):
         print(f"  {when}: host {memory[0]:.1f} MiB, GPU {memory[1]:.1f} MiB")
     return is_flat
+
+
+def _compile(number, arch):
+    rk.compile(f"x + {number}", "float32", arch=arch)
+
+
+def _precompile(count, arch):
+    """In processes, so that the compiles take seconds and leave nothing in this one."""
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(partial(_compile, arch=arch), range(count), chunksize=16))
 
 
 def _scaling():
@@ -84,9 +96,8 @@ def main():
         rk.fuse(f"x + {number % options.distinct}")(x)
 
     flat = [_stays_flat("calls", options.calls, one_call, options)]
-    if gpus_in_use():  # one at a time, compiling them would take minutes
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda n: rk.fuse(f"x + {n}").compile(x).entry, range(options.distinct)))
+    if gpus_in_use():
+        _precompile(min(options.distinct, options.kernels), rk.compile("exp", x).arch)
     flat.append(_stays_flat("kernels", options.kernels, one_kernel, options))
     _scaling()
     sys.exit(not all(flat))
