@@ -108,7 +108,8 @@ def test_outputs_that_are_misaligned_differently(target):
 
 
 @pytest.mark.parametrize(
-    "layout", ["odd rows", "channels of 49", "transposed, ragged", "NHWC to NCHW"]
+    "layout",
+    ["odd rows", "channels of 49", "transposed, odd", "transposed, ragged", "NHWC to NCHW"],
 )
 def test_64_bit_indices_in_every_loop(target, layout, monkeypatch):
     monkeypatch.setattr(codegen_layout, "_INDEX32_LIMIT", 0)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from rtckern.codegen.layout import Layout, LayoutBuilder, Port, lanes_anywhere, lanes_of
+from rtckern.codegen.layout import Layout, LayoutBuilder, Port, lanes_of
 from rtckern.codegen.tuning import THREADS, Tuning
 from rtckern.shapes import Shape, dense_strides, divide_up
 
@@ -32,7 +32,7 @@ def plan_flat(
         variant = "straddle" if shape[-1] >= width else "short"
     lanes = {p.name: lanes_of(flat.get(p.name, p), width, head=head) for p in ports}
     if variant != "within":  # element by element, whatever their size
-        lanes |= {p.name: lanes_anywhere(p._replace(itemsize=0), width) for p in located}
+        lanes |= {p.name: lanes_of(p._replace(itemsize=0), width) for p in located}
 
     head = min(head, count)
     vectors = (count - head) // width

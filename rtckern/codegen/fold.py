@@ -16,7 +16,6 @@ from rtckern.codegen.layout import (
     Layout,
     LayoutBuilder,
     Port,
-    lanes_anywhere,
     lanes_of,
     overlapping_width,
     widest_vectors,
@@ -54,7 +53,7 @@ class _Vectors(NamedTuple):
 
 def plan_fold(reduction: Reduction, tuning: Tuning) -> Fold:
     vectors = _choose_vectors(reduction, tuning)
-    unroll = tuning.fold_unroll(vectors.width, _loaded_bytes(reduction))
+    unroll = tuning.fold_unroll(vectors.width, reduction.loaded_bytes)
     row, run = reduction.kept[-1], reduction.folded[-1]
     kept = (*reduction.kept[:-1], divide_up(row * vectors.rows, vectors.results))
     folded = (*reduction.folded[:-1], divide_up(run, vectors.pace))
@@ -120,8 +119,8 @@ def _choose_vectors(reduction: Reduction, tuning: Tuning) -> _Vectors:
         if not is_along and (joined := _rows_end_to_end(reduction, most, tuning)):
             return joined
         width = max(width, overlapping_width(most, extent))
-    choose = lanes_anywhere if extent % width else lanes_of
-    lanes = {p.name: choose(p, width, axis) for p in (*reduction.inputs, *reduction.stores)}
+    ports = (*reduction.inputs, *reduction.stores)
+    lanes = {p.name: lanes_of(p, width, axis, is_anywhere=extent % width > 0) for p in ports}
     return _Vectors(width, lanes, *((1, width) if is_along else (width, 1)))
 
 
@@ -135,18 +134,12 @@ def _rows_end_to_end(reduction: Reduction, width: int, tuning: Tuning) -> _Vecto
     for port in reduction.inputs:
         if port.strides[-1] == row * port.strides[axis]:
             joined = port._replace(strides=(*port.strides[:-1], port.strides[-1] * rows))
-            lanes[port.name] = (lanes_anywhere if run % rows else lanes_of)(joined, width, axis)
+            lanes[port.name] = lanes_of(joined, width, axis, is_anywhere=run % rows > 0)
         elif not any(port.strides[axis + 1 :]):
             lanes[port.name] = Lanes.CYCLIC
         else:
             return None
     return _Vectors(width, lanes, results=width, pace=rows, rows=rows)
-
-
-def _loaded_bytes(reduction: Reduction) -> int:
-    """Those of one element of each input that is not broadcast."""
-    axes = [axis for axis, size in enumerate(reduction.shape) if size != 1]
-    return sum(p.itemsize for p in reduction.inputs if all(p.strides[axis] for axis in axes))
 
 
 def _team_along(steps: int, unroll: int, is_small: bool, tuning: Tuning) -> int:

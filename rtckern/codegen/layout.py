@@ -48,18 +48,16 @@ class Lanes(enum.Enum):
     CYCLIC = "cyclic"  # round and round a short row
 
 
-def lanes_of(port: Port, width: int, axis: int = -1, head: int = 0) -> Lanes:
-    if width == 1 or not port.allows_vectors(width, axis, head):
-        return lanes_anywhere(port, width, axis)
-    return Lanes.WORDS if port.itemsize < WORD_BYTES <= port.itemsize * width else Lanes.VECTOR
-
-
-def lanes_anywhere(port: Port, width: int, axis: int = -1) -> Lanes:
-    """For vectors that may start at any element."""
+def lanes_of(
+    port: Port, width: int, axis: int = -1, head: int = 0, *, is_anywhere: bool = False
+) -> Lanes:
+    """`is_anywhere` says that vectors may start at any element, so that none is known aligned."""
     if width == 1 or not port.strides[axis]:
         return Lanes.SAME
     if port.strides[axis] != 1:
         return Lanes.STRIDED
+    if not is_anywhere and port.allows_vectors(width, axis, head):
+        return Lanes.WORDS if port.itemsize < WORD_BYTES <= port.itemsize * width else Lanes.VECTOR
     is_small = port.itemsize < WORD_BYTES < port.itemsize * width
     return Lanes.SHIFTED if is_small else Lanes.ADJACENT
 

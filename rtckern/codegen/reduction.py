@@ -16,6 +16,7 @@ class Reduction(NamedTuple):
     inputs: list[Port]  # their strides run over `kept`, and then over `folded`
     stores: list[Port]  # elementwise outputs that ride along; likewise
     totals: list[Port]  # their strides run over `kept` alone
+    loaded_bytes: int  # of one element of each input that is not broadcast
     most_results: int  # how many results' totals a thread has room for; it may be 0
     order: list[int]  # of the unmerged axes in the largest array's memory
     is_along: bool  # whether the fastest of them is folded
@@ -33,6 +34,7 @@ class Reduction(NamedTuple):
         lead = max([*stores, *inputs], key=lambda port: _bytes_touched(shape, port), default=None)
         order = memory_order(shape, [lead.strides] if lead else [])
         fastest = next((axis for axis in reversed(order) if shape[axis] != 1), None)
+        loaded = sum(port.itemsize for port in inputs if port.is_streamed)
         streams = [*inputs, *stores]
         kept, outer = _merged(shape, [*streams, *totals], [a for a in order if a not in axes])
         folded, inner = _merged(shape, streams, [a for a in order if a in axes])
@@ -41,7 +43,7 @@ class Reduction(NamedTuple):
         inputs, stores, totals = ports[: len(inputs)], ports[len(inputs) :], outer[len(streams) :]
         most_results = power_of_two_below(_MOST_ACCUMULATOR_BYTES // accumulator_bytes)
         is_along = fastest is None or fastest in axes
-        return cls(kept, folded, inputs, stores, totals, most_results, order, is_along)
+        return cls(kept, folded, inputs, stores, totals, loaded, most_results, order, is_along)
 
     @property
     def shape(self) -> Shape:

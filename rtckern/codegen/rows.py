@@ -8,14 +8,7 @@ first and last only a part is stored.
 import math
 from collections.abc import Sequence
 
-from rtckern.codegen.layout import (
-    Layout,
-    LayoutBuilder,
-    Port,
-    lanes_anywhere,
-    lanes_of,
-    widest_vectors,
-)
+from rtckern.codegen.layout import Layout, LayoutBuilder, Port, lanes_of, widest_vectors
 from rtckern.codegen.tuning import THREADS, Tuning
 from rtckern.shapes import Shape, divide_up, power_of_two_below
 
@@ -35,7 +28,7 @@ def plan_rows(
     builder.number(vectors=vectors, row=row)
     builder.extents("extents", grid)
     builder.strides(ports)
-    lanes = {port.name: (lanes_anywhere if is_ragged else lanes_of)(port, width) for port in ports}
+    lanes = {port.name: lanes_of(port, width, is_anywhere=is_ragged) for port in ports}
     blocks, variant = max(divide_up(vectors, THREADS * unroll), 1), "ragged" * is_ragged
     return builder.finish(
         "rows", blocks, lanes, variant, width=width, unroll=unroll, rank=len(shape)

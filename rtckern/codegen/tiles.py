@@ -11,7 +11,6 @@ from rtckern.codegen.layout import (
     Layout,
     LayoutBuilder,
     Port,
-    lanes_anywhere,
     lanes_of,
     overlapping_width,
     widest_vectors,
@@ -52,12 +51,11 @@ def _lay_out(
     rows, columns = _tile_size(all_rows, all_columns, staged, tuning)
     share = rows * columns // THREADS
     width, margin = _stores(min(tuning.width, columns, share), columns, all_columns, outputs)
-    lanes = {p.name: (lanes_anywhere if margin else lanes_of)(p, width) for p in ports}
+    lanes = {p.name: lanes_of(p, width, is_anywhere=margin > 0) for p in ports}
 
     most = min(VECTOR_BYTES // max(port.itemsize for port in staged), rows, share)
     depth = max(widest_vectors(most, all_rows, staged, -2), overlapping_width(most, all_rows))
-    choose = lanes_anywhere if all_rows % depth else lanes_of
-    lanes |= {port.name: choose(port, depth, -2) for port in staged}
+    lanes |= {p.name: lanes_of(p, depth, -2, is_anywhere=all_rows % depth > 0) for p in staged}
 
     # Tiles share cache lines with those below, which on a wide matrix would come too late.
     # Ragged ones share more with those beside them.

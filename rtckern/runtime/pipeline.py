@@ -18,7 +18,16 @@ from rtckern.codegen.schedule import Access, Pass
 from rtckern.codegen.step_shapes import without_axes
 from rtckern.dtypes import INT64, as_dtype
 from rtckern.runtime.plan import Plan, Planner, Routine
-from rtckern.shapes import Form, Shape, dense_form, divide_up, memory_order, padded, strides_within
+from rtckern.shapes import (
+    Form,
+    Shape,
+    dense_form,
+    divide_up,
+    memory_order,
+    padded,
+    power_of_two_below,
+    strides_within,
+)
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.lanes import LANE_BYTES, Lane
 
@@ -181,8 +190,7 @@ def _chunk_shape(work: Pass, arrays: Sequence[Array]) -> Shape:
     element_bytes = sum(it.itemsize for it in arrays) + 4 * sum(
         bool(it.reducer) for it in work.body.outputs
     )
-    room = (LANE_BYTES - _ALIGNMENT * len(arrays)) // element_bytes
-    room = 1 << (room.bit_length() - 1)
+    room = power_of_two_below((LANE_BYTES - _ALIGNMENT * len(arrays)) // element_bytes)
     lead = max(arrays, key=lambda it: it.size)
     fastest_first = memory_order(lead.shape, [lead.strides])[::-1]
     box = [1] * len(work.shape)
