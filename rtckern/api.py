@@ -19,19 +19,19 @@ _LISTS = (list, tuple)
 _callers: dict[str, op_calls.Caller] = {}
 
 
-def apply(op: str | Kernel, /, *operands: Any, **keywords: Any) -> Any:
+def apply(op: str | Kernel, operands: Any = (), /, *more: Any, **keywords: Any) -> Any:
     """Run an op, an expression or a Kernel: `apply("add", [a, b])` or `apply("add", a, b)`.
 
     The keywords are operands by name, the op's settings, and those of every call: `out`,
     `out_dtype`, `accumulate`, `shape`, `stream` and `device`.
     """
-    if len(operands) == 1 and type(operands[0]) in _LISTS:
-        operands = operands[0]
+    if more or type(operands) not in _LISTS:
+        operands = (operands,) + more  # noqa: RUF005, unpacking is slower
     try:
-        call = _callers[op] if type(op) is str else op._dispatcher.call  # type: ignore[union-attr]
+        caller = _callers[op] if type(op) is str else op._dispatcher  # type: ignore[union-attr]
     except (KeyError, AttributeError):
-        call = (untraced(_caller) if is_tracing() else _caller)(op)
-    return call(operands, keywords)
+        caller = (untraced(_caller) if is_tracing() else _caller)(op)
+    return caller.call(operands, keywords)
 
 
 def source(op: str | Kernel, /, *operands: Any, **keywords: Any) -> str:
@@ -65,13 +65,11 @@ def forget_names() -> None:
 
 def _caller(op: Any) -> op_calls.Caller:
     if not isinstance(op, str):
-        return _kernel(op)._dispatcher.call
-    call = (
-        op_calls.caller_for(find_op(op.strip()))
-        if is_lone_name(op)
-        else _kernel(op)._dispatcher.call
+        return _kernel(op)._dispatcher
+    caller = (
+        op_calls.caller_for(find_op(op.strip())) if is_lone_name(op) else _kernel(op)._dispatcher
     )
-    return remember(_callers, op, call, limit=1024)
+    return remember(_callers, op, caller, limit=1024)
 
 
 def _resolve(
@@ -101,4 +99,6 @@ def _builtin_caller(name: str) -> op_calls.Caller:
     return op_calls.caller_for(BUILTIN[name])
 
 
-DeviceArray._run_op = lambda name, operands, keywords: _builtin_caller(name)(operands, keywords)
+DeviceArray._run_op = lambda name, operands, keywords: _builtin_caller(name).call(
+    operands, keywords
+)

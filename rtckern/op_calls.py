@@ -18,21 +18,25 @@ from rtckern.runtime.arguments import is_sequence
 from rtckern.runtime.dispatch import Dispatcher
 from rtckern.runtime.dynamo import is_tracing, untraced
 
-# Runs a call, given its positional arguments and its keywords.
-Caller = Callable[[Sequence[Any], dict[str, Any]], Any]
+
+class _WithSettings:
+    """Stands for the dispatchers of an op that has one for each choice of settings."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+
+    def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if is_tracing():
+            return untraced(self.call)(operands, keywords)
+        dispatcher, operands, keywords = resolve(self._op, operands, keywords)
+        return dispatcher.call(operands, keywords)
+
+
+Caller = Dispatcher | _WithSettings
 
 
 def caller_for(op: Op) -> Caller:
-    if _has_one_graph(op):
-        return _dispatcher(op, ()).call
-
-    def call(operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if is_tracing():
-            return untraced(call)(operands, keywords)
-        dispatcher, operands, keywords = resolve(op, operands, keywords)
-        return dispatcher.call(operands, keywords)
-
-    return call
+    return _dispatcher(op, ()) if _has_one_graph(op) else _WithSettings(op)
 
 
 def resolve(
@@ -54,13 +58,13 @@ def resolve(
 
 def function_for(op: Op, name: str) -> Callable[..., Any]:
     """The op as `rtckern.<name>`. A fill takes its shape first."""
-    call: Caller | None = None  # made on first use, to keep the import quick
+    caller: Caller | None = None  # made on first use, to keep the import quick
 
     def function(*operands: Any, **keywords: Any) -> Any:
-        nonlocal call
-        if call is None:
-            call = (untraced(caller_for) if is_tracing() else caller_for)(op)
-        return call(operands, keywords)
+        nonlocal caller
+        if caller is None:
+            caller = (untraced(caller_for) if is_tracing() else caller_for)(op)
+        return caller.call(operands, keywords)
 
     def fill(shape: Any = None, *operands: Any, **keywords: Any) -> Any:
         if op.name == "eye" and isinstance(shape, Integral):  # as in NumPy

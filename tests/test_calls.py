@@ -30,6 +30,29 @@ def test_ways_to_apply(target):
         assert_same(result, X + Y)
 
 
+def test_a_repeated_call_notices_every_change(target):
+    a, b = sample(64, "f4"), sample(64, "f4", 1)
+    x, y, out = on_device(a, b, np.zeros(64, "f4"))
+    kernel = rk.fuse("a - b")
+    changes = [
+        (lambda: kernel(x, y, out_dtype="float64"), (a - b).astype("f8")),
+        (lambda: kernel(b=x, a=y), b - a),
+        (lambda: kernel(x[1:], y[1:]), a[1:] - b[1:]),
+        (lambda: kernel(x, 2), a - 2),
+        (lambda: kernel(a, b), a - b),
+        (lambda: (kernel(y, x, out=out), out)[1], b - a),
+    ]
+    for changed, expected in changes * 3:
+        for _ in range(3):
+            assert_same(kernel(x, y), a - b)
+        assert_same(changed(), expected)
+    for _ in range(2):
+        kernel(x, y)
+    with pytest.raises(rk.Error, match="but got 3") as caught:
+        kernel(x, y, out)
+    assert caught.value.__context__ is None
+
+
 def test_threshold_in_place(target):
     x = on_device(X)
     assert rk.apply("threshold", [x], threshold=0.1, value=20.0, out=x) is x

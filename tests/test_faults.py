@@ -21,7 +21,7 @@ from tests.helpers import ROOT, refused, run_command, run_python
 @pytest.fixture
 def fake(monkeypatch):
     def forget():
-        for cached in (driver.bindings, driver.absence, warn_once):
+        for cached in (driver.bindings, driver.absence, driver.bare, warn_once):
             cached.cache_clear()
 
     fake = FakeDriver()

@@ -214,6 +214,36 @@ def test_complex_gradients_are_refused_by_name(tensor):
         rk.abs(tensor(3, dtype=torch.complex64, grad=True)).sum().backward()
 
 
+def test_a_repeated_call_follows_the_autograd_mode(tensor):
+    kernel, a, b = rk.fuse("a * b, a - b"), tensor(9, grad=True), tensor(9)
+    for _ in range(3):
+        product, difference = kernel(a, b)
+        assert_equal(torch.autograd.grad((product + difference).sum(), a)[0], b + 1)
+        with torch.no_grad():
+            assert not any(it.requires_grad for it in kernel(a, b))
+    with refused(ValueError, "autograd cannot follow"):
+        kernel(a, b, out=(tensor(9), tensor(9)))
+    with torch.autograd.forward_ad.dual_level(), refused(TypeError, "dual"):
+        kernel(a, torch.autograd.forward_ad.make_dual(b, b))
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_inside_torch_compile_after_eager_calls(tensor):
+    kernel, x = rk.fuse("a * 2"), tensor(64)
+    compiled = torch.compile(lambda x: kernel(x.sin()) + 1, backend="aot_eager")
+
+    def run_after(earlier):
+        for _ in range(3):
+            kernel(earlier)
+        assert_equal(compiled(x), x.sin() * 2 + 1)
+
+    run_after(rk.uniform(64))
+    run_after(x)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        run_after(tensor(5))
+        run_after(tensor(7, 3))
+
+
 @pytest.mark.filterwarnings("error:Dynamo")
 def test_inside_torch_compile(tensor, target):
     kernel = rk.fuse("silu(a) * b")

@@ -24,8 +24,8 @@ class CupyLibrary(Library):
     guard = Guard(
         probe=lambda array: (_expected(array), array.data.ptr % VECTOR_BYTES),
         expected=_expected,
-        test="({array}.shape, {array}.strides, {array}.dtype, {array}.data.device_id)"
-        " == {expected}",
+        test="{array}.shape == {expected}[0] and {array}.strides == {expected}[1]"
+        " and {array}.dtype == {expected}[2] and {array}.data.device_id == {expected}[3]",
         address="{array}.data.ptr",
     )
 

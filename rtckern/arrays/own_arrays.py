@@ -13,12 +13,11 @@ _placement = attrgetter("_placement")
 
 # `empty_array`, less all that can be done beforehand.
 _ALLOCATION = """\
-shelf, refill, placement = {stock}
-block = shelf.pop() if shelf else refill()
+block = shelf{n}.pop() if shelf{n} else refill{n}()
 {array} = new(DeviceArray)
 {array}._base = None
 {array}._block = block
-{array}._placement = placement
+{array}._placement = placement{n}
 {array}._pointer = block.address"""
 
 
@@ -47,9 +46,12 @@ class OwnLibrary(Library):
         assert device is not None
         return partial(empty_array, form, device)
 
-    def stock(self, form: Form, device: Device) -> Any:
-        refill = partial(device.allocate, form.nbytes)
-        return device.shelf(form.nbytes), refill, Placement.of(form, device)
+    def stock(self, form: Form, device: Device) -> dict[str, Any]:
+        return {
+            "shelf": device.shelf(form.nbytes),
+            "refill": partial(device.allocate, form.nbytes),
+            "placement": Placement.of(form, device),
+        }
 
 
 OWN = OwnLibrary()

@@ -41,6 +41,7 @@ class TorchLibrary(Library):
         address="{array}.data_ptr()",
         precondition="forward_ad._current_level < 0",
         names={"forward_ad": torch.autograd.forward_ad},
+        meets_dynamo=True,
     )
 
     def view(self, array: Any) -> View:

@@ -22,16 +22,18 @@ Probe = Callable[[Any], Hashable]
 
 class Guard(NamedTuple):
     """How a repeated call makes sure that an array is like the first call's, and makes a result.
-    The texts are Python, over `{array}`, its `{expected}` or its `{stock}`, and `names`."""
+    The texts are Python, over `{array}`, its `{expected}`, `names`, and its stock's names, each
+    followed by `{n}`."""
 
     probe: Probe
     expected: Callable[[Any], Any]
     test: str
     address: str
-    allocation: str = "{array} = {stock}()"
+    allocation: str = "{array} = allocate{n}()"
     covers_address: bool = False  # whether `test` also vouches for the address's alignment
     precondition: str = ""
     names: Mapping[str, Any] = MappingProxyType({})
+    meets_dynamo: bool = False  # whether torch.compile may be tracing calls on these arrays
 
 
 @dataclass(slots=True)
@@ -78,9 +80,9 @@ class Library(ABC):
         except self.memory_error as error:
             raise OutOfMemory(str(error)) from None
 
-    def stock(self, form: Form, device: Device) -> Any:
+    def stock(self, form: Form, device: Device) -> dict[str, Any]:
         """What the guard's `allocation` makes arrays from."""
-        return self.allocator(form, device)
+        return {"allocate": self.allocator(form, device)}
 
     def stream_getter(self, device: Device) -> Callable[[], int] | None:
         """Gives the library's current stream; None if that is always the default one."""

@@ -36,6 +36,12 @@ def call(
     return list(FusedKernel.apply(dispatcher, given, *operands))
 
 
+def is_recording(operands: Sequence[Any]) -> bool:
+    """Whether reverse mode, and no other, follows a call on these."""
+    is_on = torch.is_grad_enabled() and torch.autograd.forward_ad._current_level < 0
+    return is_on and any(isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
+
+
 class FusedKernel(torch.autograd.Function):
     """Saves only the inputs. Its backward is a call like any other, so it has a backward too."""
 

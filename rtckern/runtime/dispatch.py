@@ -10,7 +10,7 @@ from rtckern.graph import trace
 from rtckern.graph.gradient import differentiate
 from rtckern.graph.nodes import Graph
 from rtckern.runtime.arguments import Options, Signature, read_options
-from rtckern.runtime.dynamo import MODULES, untraced
+from rtckern.runtime.dynamo import is_tracing, untraced
 from rtckern.runtime.execute import execute
 from rtckern.runtime.memo import remember
 from rtckern.runtime.operands import (
@@ -21,7 +21,7 @@ from rtckern.runtime.operands import (
     with_host_scalars,
 )
 from rtckern.runtime.plan import Plan, Planner
-from rtckern.runtime.shortcut import PROBES, Shortcut, make_shortcut, no_shortcut
+from rtckern.runtime.shortcut import PROBES, Call, Shortcut, make_shortcut
 
 
 class Dispatcher:
@@ -32,29 +32,12 @@ class Dispatcher:
         self.signature = Signature(name, graph.operands, defaults)
         self.planner = Planner(graph, fast_math)
         self._arity = len(graph.operands)
-        self._shortcuts: dict[Hashable, Shortcut] = {}
-        self._latest: Shortcut = no_shortcut  # the last one taken without keywords
+        self._shortcuts: dict[Hashable, tuple[Shortcut, Call]] = {}  # each with its `call`
         self._gradients: dict[Hashable, Dispatcher] = {}
-
-    def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Takes the shortcut that an equal call has left, if there is one."""
-        # `is_tracing`, without its frame.
-        if "torch._dynamo" in MODULES and MODULES["torch"].compiler.is_dynamo_compiling():
-            return untraced(self.call)(operands, keywords)
-        if not keywords and (results := self._latest(operands, ())) is not None:
-            return results
-        if len(operands) != self._arity:
-            operands = self.signature.bind(operands, keywords)
-        try:
-            key, outs = _key_and_outs(operands, keywords)
-            shortcut = self._shortcuts[key]
-        except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without strides
-            shortcut, outs = no_shortcut, ()
-        if (results := shortcut(operands, outs)) is None:
-            return self._call_in_full(operands, keywords)
-        if not keywords:
-            self._latest = shortcut
-        return results
+        self._autograd: Any = None  # the module, once a call has needed it
+        self._latest: Call = self._look_up  # or the last shortcut taken without keywords
+        # The way in. It changes, so read it anew for each call.
+        self.call: Call = self._call_latest
 
     def gradient(self, wrt: tuple[str, ...], unused: tuple[int, ...] = ()) -> "Dispatcher":
         if (found := self._gradients.get((wrt, unused))) is None:
@@ -72,8 +55,8 @@ class Dispatcher:
         site = find_site(names, read, outs, options)
         views = [it for it in (*read, *outs) if isinstance(it, View)]
         if any(view.needs_gradient for view in views):
-            autograd = importlib.import_module("rtckern.runtime.autograd")
-            return autograd.call(self, operands, options, site), None, site
+            self._autograd = importlib.import_module("rtckern.runtime.autograd")
+            return self._autograd.call(self, operands, options, site), None, site
 
         results, plan = execute(self.planner, with_host_scalars(read), outs, options, site)
         for out in filter(None, outs):
@@ -88,6 +71,36 @@ class Dispatcher:
         )
         return arrays, plan if is_repeatable else None, site
 
+    def _call_latest(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Stands before a shortcut for tensors: Dynamo would recompile for each one that it saw."""
+        if is_tracing():
+            return untraced(self._call_latest)(operands, keywords)
+        return self._latest(operands, keywords)
+
+    def _look_up(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Takes the shortcut that an equal call has left, if there is one."""
+        if is_tracing():
+            return untraced(self._look_up)(operands, keywords)
+        if len(operands) != self._arity:
+            operands = self.signature.bind(operands, keywords)
+        try:
+            key, outs = _key_and_outs(operands, keywords)
+            found = self._shortcuts.get(key)
+        except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without strides
+            found = None
+        if found is None:
+            return self._call_in_full(operands, keywords)
+        shortcut, call = found
+        if not keywords:
+            self._latest, self.call = shortcut, call
+        return shortcut(operands, keywords, outs, self._call_declined)
+
+    def _call_declined(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Operands that have left a shortcut need no second look before autograd takes them."""
+        if self._autograd and not keywords and self._autograd.is_recording(operands):
+            return _unwrapped(self._autograd.FusedKernel.apply(self, {}, *operands))
+        return self._call_in_full(operands, keywords)
+
     def _call_in_full(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         self.signature.refuse_strays(keywords)
         if trace.is_traced(operands):
@@ -100,22 +113,29 @@ class Dispatcher:
             results, plan, site = self.run(seeded, options)
             if plan is not None:
                 self._leave_shortcut(operands, keywords, plan, site)
-        return results[0] if len(results) == 1 else tuple(results)
+        return _unwrapped(results)
 
     def _leave_shortcut(
         self, operands: Sequence[Any], keywords: dict[str, Any], plan: Plan, site: Site
     ) -> None:
-        assert site.library.guard is not None
+        guard = site.library.guard
+        assert guard is not None
         for array in (*operands, *_outs(keywords)):
             if library_of(array) is site.library:
-                PROBES[type(array)] = site.library.guard.probe
+                PROBES[type(array)] = guard.probe
         try:
             key, outs = _key_and_outs(operands, keywords)
             hash(key)
         except (KeyError, TypeError):  # such as a seed of None, or a list for a keyword
             return
         routine = self.planner.routine(plan, site.device)
-        remember(self._shortcuts, key, make_shortcut(plan, routine, site, operands, outs))
+        shortcut = make_shortcut(plan, routine, site, operands, outs, look_up=self._look_up)
+        call = self._call_latest if guard.meets_dynamo else shortcut
+        remember(self._shortcuts, key, (shortcut, call))
+
+
+def _unwrapped(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _key_and_outs(

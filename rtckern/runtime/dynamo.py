@@ -8,12 +8,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-MODULES = sys.modules
-
 
 def is_tracing() -> bool:
-    return "torch._dynamo" in MODULES and MODULES["torch"].compiler.is_dynamo_compiling()
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    return MODULES["torch"].compiler.disable(function)
+    return sys.modules["torch"].compiler.disable(function)

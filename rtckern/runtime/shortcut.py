@@ -4,9 +4,12 @@ A launch costs about 3 µs, and loops over operands in Python would cost as much
 shortcut is straight-line code, rendered from a template just as the kernels are.
 """
 
+import builtins
 import functools
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,24 +19,41 @@ from rtckern.dtypes import WEAK_DEFAULTS
 from rtckern.runtime.operands import Site
 from rtckern.runtime.plan import Plan, Routine
 
-# Takes the operands and any `out=` arrays. Returns the results, or None if the call differs.
-Shortcut = Callable[[Sequence[Any], Sequence[Any]], Any]
+# Runs a call, given its positional arguments and its keywords.
+Call = Callable[[Sequence[Any], dict[str, Any]], Any]
+
+
+class Shortcut(Protocol):
+    def __call__(
+        self,
+        operands: Sequence[Any],
+        keywords: dict[str, Any],
+        outs: Sequence[Any] = ...,
+        instead: Call = ...,
+        /,
+    ) -> Any:
+        """A call that differs goes to `instead`, by default the `look_up` that it was made with.
+        So does any with keywords, unless `outs` says that they have been matched already."""
+
 
 # By exact type. An array class is added when a call on it first succeeds.
 PROBES: dict[type, Probe] = dict.fromkeys((*WEAK_DEFAULTS, *np.sctypeDict.values()), type)
 
 
-def no_shortcut(operands: Sequence[Any], outs: Sequence[Any]) -> None:
-    return None
-
-
 def make_shortcut(
-    plan: Plan, routine: Routine, site: Site, operands: Sequence[Any], outs: Sequence[Any]
+    plan: Plan,
+    routine: Routine,
+    site: Site,
+    operands: Sequence[Any],
+    outs: Sequence[Any],
+    *,
+    look_up: Call,
 ) -> Shortcut:
     library, device = site.library, site.device
     guard, current_stream = library.guard, library.stream_getter(device)
     assert guard is not None
     bound: dict[str, Any] = {
+        "__builtins__": vars(builtins),  # Dynamo expects it, should it look in
         "launch_arguments": plan.arguments,
         "current_stream": current_stream,
         "note_write": library.note_write,
@@ -57,14 +77,14 @@ def make_shortcut(
             allocated[n] = form
         else:
             bound[f"v{n}"] = start
-    bound |= {f"stock{n}": library.stock(form, device) for n, form in allocated.items()}
+    for n, form in allocated.items():
+        bound |= {f"{name}{n}": it for name, it in library.stock(form, device).items()}
     for n, ready in enumerate(routine.launches):
-        bound |= {f"idle{n}": [], f"make{n}": ready.launchers.make}
+        bound |= {f"idle{n}": deque(), f"make{n}": ready.launchers.make}
     for n, hazard in enumerate(plan.hazards):
         bound |= {f"low{n}": hazard.low, f"high{n}": hazard.high}
 
-    make = _maker(
-        names=tuple(bound),
+    code = _code(
         operands=len(operands),
         given=tuple(given),
         results=results,
@@ -80,13 +100,14 @@ def make_shortcut(
         has_scalars=plan.has_scalars,
         has_streams=current_stream is not None,
     )
-    return make(tuple(bound.values()))
+    # The interpreter specializes code to the globals that it meets, so each shortcut has a copy.
+    return FunctionType(code.replace(), bound, argdefs=(None, look_up))
 
 
 @functools.lru_cache(maxsize=256)
-def _maker(**outline: Any) -> Callable[[tuple[Any, ...]], Shortcut]:
-    """Calls that differ only in numbers share their code."""
+def _code(**outline: Any) -> CodeType:
+    """Calls that differ only in numbers compile once."""
     text = ENVIRONMENT.get_template("shortcut.py.jinja").render(outline)
-    scope: dict[str, Any] = {}
+    scope: dict[str, FunctionType] = {}
     exec(compile(text, "<rtckern shortcut>", "exec"), scope)
-    return scope["make"]
+    return scope["shortcut"].__code__

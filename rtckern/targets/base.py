@@ -25,7 +25,7 @@ class Block:
         self.address = address
         self.nbytes = nbytes  # 0 unless it belongs to a pool
         self.owner = owner
-        self.home: Any = _NOWHERE
+        self.home = _NOWHERE
         self.marker: Any = None  # its last use, unless that was on the default stream
         self.is_shared = False  # whether another library or a graph may use it unseen
 
@@ -36,14 +36,16 @@ class Launcher(ABC):
     The warm path takes the steps of `Launchers.launch` itself, which saves it a frame.
     """
 
-    __slots__ = ("fill", "parameter", "start", "stream")
+    __slots__ = ("addresses", "arguments", "fill", "parameter", "start", "stream")
 
-    start: Callable[[], int | None]  # gives a status if the launch failed
+    start: Callable[..., int | None]  # takes `arguments`, and gives a status if the launch failed
+    arguments: tuple[Any, ...]
 
     def __init__(self, grid: Grid) -> None:
         self.parameter = (ctypes.c_char * (grid.packing.size + len(grid.fixed)))()
         self.parameter.raw = bytes(grid.packing.size) + grid.fixed
         self.fill = partial(grid.packing.pack_into, self.parameter, 0)
+        self.addresses = memoryview(self.parameter).cast("B").cast("Q")  # quicker, if that is all
         self.stream = DEFAULT_STREAM
 
     def aim(self, stream: int) -> None:
@@ -73,7 +75,7 @@ class Launchers:
             launcher = self.make()
         launcher.aim(stream)
         launcher.fill(*values)
-        if status := launcher.start():
+        if status := launcher.start(*launcher.arguments):
             launcher.recover(status)
         self._idle.append(launcher)
 
@@ -100,7 +102,7 @@ class Device(ABC):
     @abstractmethod
     def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None: ...
 
-    def shelf(self, nbytes: int) -> Any:
+    def shelf(self, nbytes: int) -> deque[Block]:
         """Blocks of this size that are ready for the default stream. Take one with `pop`."""
         return _NOWHERE
 

@@ -45,7 +45,7 @@ class _CpuLauncher(Launcher):
         cores = max(min(workers.core_count(), grid.blocks // _LEAST_BLOCKS_A_CORE), 1)
         shares = pairwise(grid.blocks * core // cores for core in range(cores + 1))
         jobs = [partial(function.entry, self.parameter, *share) for share in shares]
-        self.start = partial(workers.run_all, jobs)
+        self.start, self.arguments = workers.run_all, (jobs,)
         self._function = function  # whose library stays loaded while it lives
 
 

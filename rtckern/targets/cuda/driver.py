@@ -62,6 +62,7 @@ def call(function: str, *args: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+@functools.cache
 def bare(function: str) -> Any:
     """A driver function that takes ctypes arguments as they are, and returns a plain status.
     It spares a launch the conversions that the bindings make each time."""

@@ -1,7 +1,6 @@
 """A loaded kernel, and its launch."""
 
 import ctypes
-from functools import partial
 from typing import Any
 
 from rtckern.source_text import Binary, Grid
@@ -49,7 +48,8 @@ class _CudaLauncher(Launcher):
             attribute.value.programmaticStreamSerializationAllowed = 1
             config.attrs, config.numAttrs = [attribute], 1
         addresses = config.getPtr(), int(function.handle), ctypes.addressof(self._pointers), None
-        self.start = partial(bare("cuLaunchKernelEx"), *map(ctypes.c_void_p.from_param, addresses))
+        self.start = bare("cuLaunchKernelEx")
+        self.arguments = tuple(map(ctypes.c_void_p.from_param, addresses))
 
     def aim(self, stream: int) -> None:
         if stream != self.stream:
@@ -63,6 +63,6 @@ class _CudaLauncher(Launcher):
         if status in _WRONG_CONTEXT:
             with self._function.context.current():
                 self._function.is_in_a_graph |= is_capturing(self.stream)
-                status = self.start() or 0
+                status = self.start(*self.arguments) or 0
         if status:
             raise failure(bindings().CUresult(status), "cuLaunchKernelEx")

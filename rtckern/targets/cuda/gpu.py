@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -50,7 +51,7 @@ class Gpu(Device):
                 self._settle(block)
             return block
 
-    def shelf(self, nbytes: int) -> list[Block]:
+    def shelf(self, nbytes: int) -> deque[Block]:
         return self.pool.shelf(nbytes)
 
     def upload(self, block: Block, address: int, host_address: int, nbytes: int) -> None:

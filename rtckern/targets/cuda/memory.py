@@ -1,6 +1,6 @@
 """The pool of device memory. The context must be current."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -27,12 +27,12 @@ class Pool:
 
     def __init__(self, total_bytes: int) -> None:
         self._most_idle = total_bytes // _IDLE_SHARE
-        self._ready: defaultdict[int, list[Block]] = defaultdict(list)  # the default stream
-        self._marked: defaultdict[int, list[Block]] = defaultdict(list)  # the block's marker
-        self._shared: list[Block] = []  # the whole device, as another library may still be at work
-        self._captured: list[Block] = []  # for ever, as a graph may be replayed at any time
+        self._ready: defaultdict[int, deque[Block]] = defaultdict(deque)  # the default stream
+        self._marked: defaultdict[int, deque[Block]] = defaultdict(deque)  # the block's marker
+        self._shared: deque[Block] = deque()  # the whole device: another library may be at work
+        self._captured: deque[Block] = deque()  # for ever: a graph may be replayed at any time
 
-    def shelf(self, nbytes: int) -> list[Block]:
+    def shelf(self, nbytes: int) -> deque[Block]:
         return self._ready[size_class(nbytes)]
 
     def allocate(self, nbytes: int, stream: int) -> Block:
@@ -90,7 +90,7 @@ class Pool:
     def _too_much_is_shared(self) -> bool:
         if len(self._shared) > _MOST_SHARED_BLOCKS:
             return True
-        return sum(block.nbytes for block in self._shared) > _MOST_SHARED_BYTES
+        return sum(block.nbytes for block in self._shared.copy()) > _MOST_SHARED_BYTES
 
     def _reclaim_shared(self) -> None:
         blocks = list(_drain(self._shared))
@@ -100,11 +100,11 @@ class Pool:
             self.note_use(block, None)
             block.home.append(block)
 
-    def _shelves(self) -> list[tuple[int, list[Block]]]:
+    def _shelves(self) -> list[tuple[int, deque[Block]]]:
         return [*self._ready.copy().items(), *self._marked.copy().items()]
 
 
-def _drain(shelf: list[Block]) -> Iterator[Block]:
+def _drain(shelf: deque[Block]) -> Iterator[Block]:
     """Pops, because other threads take from the shelf and add to it without a lock."""
     with suppress(IndexError):
         while True:
