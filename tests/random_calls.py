@@ -167,12 +167,13 @@ def _random_shape(random, most):
 
 def check_random_layout(random):
     """A fixed expression on arrays that are large enough for every loop's edges and corners."""
-    shape, dtype = _random_shape(random, 60_000), random.choice(["u1", "u1", "i2", "f4"])
+    shape, dtype = _random_shape(random, 120_000), random.choice(["u1", "u1", "i2", "f4"])
     a, b, out = (Buffer(random, shape, dtype) for _ in range(3))
     out = random.choice([out, out, out, b])
     views = [it.view(it.device) for it in (a, b, out)]
-    rk.sub(*views[:2], out=views[2])
-    np.subtract(a.view(a.host), b.view(b.host), out=out.view(out.host))
+    is_alone = random.random() < 0.3
+    rk.sub(views[0], 1 if is_alone else views[1], out=views[2])
+    np.subtract(a.view(a.host), 1 if is_alone else b.view(b.host), out=out.view(out.host))
     assert_same(out.device, out.host, what=str([(it.shape, it.strides) for it in views]))
 
 

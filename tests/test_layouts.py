@@ -42,6 +42,7 @@ LAYOUTS = {
         ((9, 1), _whole),
         ((9, 334), _cut(s[:, 2:-1])),
     ],
+    "three channels into four": [((900, 3), _whole), ((3,), _whole), ((900, 4), _cut(s[:, :3]))],
     "channels of 49": [((3, 20, 7, 7), _whole), ((20, 1, 1), _whole), ((3, 20, 7, 7), _whole)],
     "rows of 3": [((50, 30, 3), _whole), ((3,), _whole), ((50, 30, 3), _whole)],
     "outer product": [((70, 1), _whole), ((1, 64), _whole), ((70, 64), _whole)],
@@ -92,8 +93,34 @@ def test_random_numbers_ignore_the_layout(target, layout):
     assert_same(out, view(a) + rk.uniform(out.shape, seed=3).to_numpy())
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f8"])
+@pytest.mark.parametrize("shape", [(160, 528), (301, 531), (67, 140)], ids=str)
+def test_layouts_of_a_transposed_copy(target, shape, dtype):
+    memory, canvas = sample(np.prod(shape) + 16, dtype), np.zeros(np.prod(shape) + 32, dtype)
+    for start in (0, 3):
+        moved = on_device(memory, canvas)
+        for x, out in (moved, (memory, canvas)):
+            out[16:-16].reshape(shape[::-1])[...] = x[start : start - 16].reshape(shape).T
+        assert_same(moved[1], canvas)
+
+
+@pytest.mark.parametrize("dtypes", ["u1 u1 u1 u1", "u1 u1", "u1 i2 f4", "i2 i2", "c16 c16 c16 c16"])
+@pytest.mark.parametrize("shape", [(2, 200, 3), (4, 1, 700), (140, 1, 150)], ids=str)
+def test_several_transposed_inputs_fit_in_shared_memory(target, shape, dtypes):
+    arrays = [sample(shape, "u1", seed).astype(it) for seed, it in enumerate(dtypes.split())]
+    kernel = rk.fuse(" + ".join(f"x{n}" for n in range(len(arrays))))
+    turned, out = (
+        [it.T for it in on_device(*arrays)],
+        rk.empty(shape[::-1], np.result_type(*arrays)),
+    )
+    assert kernel.compile(*turned, out=out).cubin
+    assert_same(kernel(*turned, out=out), sum(arrays[1:], arrays[0]).T)
+
+
 def test_tiles_in_bands(target, monkeypatch):
-    monkeypatch.setattr(launches, "tune", lambda *args: tune(*args)._replace(band_bytes=0))
+    monkeypatch.setattr(
+        launches, "tune", lambda *args: tune(*args)._replace(band_bytes=0, band_tiles=6)
+    )
     for rows, columns in [(900, 192), (831, 131)]:
         a, b = sample((rows, columns), "i4"), sample((columns, rows), "i4")
         assert_same(rk.fuse("a - b")(on_device(a), on_device(b).T), a - b.T)

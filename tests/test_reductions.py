@@ -55,6 +55,17 @@ def test_paths(target, path, dtype):
     assert_same(total, (x - row).sum(axis, "f8").astype("f4"))  # whole numbers, so exact
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4"])
+def test_paths_of_odd_rows_of_results(target, dtype):
+    x, canvas = sample((21, 3, 1001), dtype), np.zeros((2, 21, 1004), dtype)
+    moved, kernel = on_device(canvas), rk.fuse("amax(x, 1), amin(x, 1)")
+    outs = moved[0, :, 3:], moved[1, :, 1:-2]
+    assert "IS_RAGGED = 1" in kernel.source(x, out=outs)
+    kernel(on_device(x), out=outs)
+    canvas[0, :, 3:], canvas[1, :, 1:-2] = x.max(1), x.min(1)
+    assert_same(moved, canvas)
+
+
 @pytest.mark.parametrize("path", PATHS)
 def test_positions_on_every_path(target, path):
     shape, axis, _ = PATHS[path]

@@ -44,4 +44,6 @@ def plan_flat(
     builder.strides(located)
     blocks = max(divide_up(vectors + loose, THREADS), 1)
     rank = {"rank": len(shape)} if located else {}
-    return builder.finish("flat", blocks, lanes, variant, width=width, **rank)
+    is_lone = [port.name in flat for port in inputs if port.is_streamed] == [True]
+    ahead = tuning.blocks_ahead * THREADS * is_lone
+    return builder.finish("flat", blocks, lanes, variant, width=width, ahead=ahead, **rank)

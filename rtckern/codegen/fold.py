@@ -49,13 +49,15 @@ class _Vectors(NamedTuple):
     results: int  # a seat
     pace: int  # how far along the run one step goes
     rows: int = 1  # how many rows are read end to end, as one
+    is_ragged: bool = False  # whether seats begin where their results are aligned
 
 
 def plan_fold(reduction: Reduction, tuning: Tuning) -> Fold:
     vectors = _choose_vectors(reduction, tuning)
     unroll = tuning.fold_unroll(vectors.width, reduction.loaded_bytes)
     row, run = reduction.kept[-1], reduction.folded[-1]
-    kept = (*reduction.kept[:-1], divide_up(row * vectors.rows, vectors.results))
+    reach = row * vectors.rows + (vectors.results - 1) * vectors.is_ragged
+    kept = (*reduction.kept[:-1], divide_up(reach, vectors.results))
     folded = (*reduction.folded[:-1], divide_up(run, vectors.pace))
     seats, steps = math.prod(kept), math.prod(folded)
 
@@ -83,11 +85,13 @@ def plan_fold(reduction: Reduction, tuning: Tuning) -> Fold:
     captains = shares if shares <= _MOST_SHARES_IN_SEQUENCE else math.isqrt(shares)
     totals = _destinations(reduction, parts, is_part_fastest)
     # A thread stores what it has found alone, if that is one access. Else shared memory sorts it.
-    is_alone = shares == 1 and all(_is_one_access(port, vectors.results) for port in totals)
+    is_one_access = vectors.is_ragged or all(_is_one_access(it, vectors.results) for it in totals)
     builder = LayoutBuilder(reduction.shape, [*ports, *reduction.totals])
     builder.number(seats=seats, block_seats=block_seats, block_results=block_results)
     builder.number(steps=steps, span=divide_up(steps, parts * team) * team)
-    builder.number(team=team, shares=shares, captains=captains, is_alone=is_alone)
+    builder.number(
+        team=team, shares=shares, captains=captains, is_alone=shares == 1 and is_one_access
+    )
     builder.number(row=row, last_seat=row * vectors.rows - vectors.results)
     builder.number(pace=vectors.pace, last_step=run - vectors.pace)
     builder.extents("groups", (parts, groups))
@@ -104,6 +108,7 @@ def plan_fold(reduction: Reduction, tuning: Tuning) -> Fold:
         folded_rank=len(folded),
         width=vectors.width,
         unroll=unroll,
+        is_ragged=int(vectors.is_ragged),
         overlaps=int(run % vectors.pace > 0),
     )
     return Fold(layout, parts, is_part_fastest)
@@ -121,7 +126,18 @@ def _choose_vectors(reduction: Reduction, tuning: Tuning) -> _Vectors:
         width = max(width, overlapping_width(most, extent))
     ports = (*reduction.inputs, *reduction.stores)
     lanes = {p.name: lanes_of(p, width, axis, is_anywhere=extent % width > 0) for p in ports}
-    return _Vectors(width, lanes, *((1, width) if is_along else (width, 1)))
+    if is_along:
+        return _Vectors(width, lanes, results=1, pace=width)
+    is_ragged = extent % width > 0 and _stores_matter(reduction, width, tuning)
+    return _Vectors(width, lanes, results=width, pace=1, is_ragged=is_ragged)
+
+
+def _stores_matter(reduction: Reduction, width: int, tuning: Tuning) -> bool:
+    """Whether there are several rows of results, cheap to find, and a vector is one store."""
+    is_cheap = len(reduction.kept) > 1 and math.prod(reduction.folded) < tuning.least_shared_run
+    return is_cheap and all(
+        port.strides[-1] == 1 and width * port.itemsize <= VECTOR_BYTES for port in reduction.totals
+    )
 
 
 def _rows_end_to_end(reduction: Reduction, width: int, tuning: Tuning) -> _Vectors | None:

@@ -9,6 +9,7 @@ from rtckern.shapes import VECTOR_BYTES, Shape, power_of_two_below
 
 WORD_BYTES = 4
 SECTOR_BYTES = 32  # what the L2 cache reads and writes at a time
+LINE_BYTES = 4 * SECTOR_BYTES
 
 # Below this, 32-bit indices have room for a last block that overshoots.
 _INDEX32_LIMIT = (1 << 31) - (1 << 22)
@@ -46,6 +47,10 @@ class Lanes(enum.Enum):
     SAME = "same"
     STRIDED = "strided"
     CYCLIC = "cyclic"  # round and round a short row
+
+    @property
+    def is_in_words(self) -> bool:
+        return self in (Lanes.WORDS, Lanes.SHIFTED)
 
 
 def lanes_of(

@@ -41,7 +41,7 @@ class _Array(NamedTuple):
 
     @property
     def is_in_words(self) -> bool:
-        return self.lanes in (Lanes.WORDS.value, Lanes.SHIFTED.value)
+        return Lanes(self.lanes).is_in_words
 
     @property
     def stored_value(self) -> str:

@@ -8,7 +8,15 @@ first and last only a part is stored.
 import math
 from collections.abc import Sequence
 
-from rtckern.codegen.layout import Layout, LayoutBuilder, Port, lanes_of, widest_vectors
+from rtckern.codegen.layout import (
+    LINE_BYTES,
+    SECTOR_BYTES,
+    Layout,
+    LayoutBuilder,
+    Port,
+    lanes_of,
+    widest_vectors,
+)
 from rtckern.codegen.tuning import THREADS, Tuning
 from rtckern.shapes import Shape, divide_up, power_of_two_below
 
@@ -30,6 +38,15 @@ def plan_rows(
     builder.strides(ports)
     lanes = {port.name: lanes_of(port, width, is_anywhere=is_ragged) for port in ports}
     blocks, variant = max(divide_up(vectors, THREADS * unroll), 1), "ragged" * is_ragged
-    return builder.finish(
-        "rows", blocks, lanes, variant, width=width, unroll=unroll, rank=len(shape)
-    )
+    sizes = {"width": width, "unroll": unroll, "rank": len(shape)}
+    partial_bytes = _partial_bytes(outputs[0], row, tuning)
+    return builder.finish("rows", blocks, lanes, variant, partial_bytes=partial_bytes, **sizes)
+
+
+def _partial_bytes(output: Port, row: int, tuning: Tuning) -> int:
+    """How much to prefetch where a row ends within a sector; 0 if rows never do."""
+    pitches = [abs(stride) * output.itemsize for stride in output.strides[:-1]]
+    offsets = output.misalignment, row * output.itemsize, *pitches
+    if not pitches or not any(offset % SECTOR_BYTES for offset in offsets):
+        return 0
+    return LINE_BYTES if pitches[-1] <= tuning.most_crowded_pitch else SECTOR_BYTES

@@ -13,7 +13,7 @@ from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
 
 _ALL_BANKS_BYTES = WARP * WORD_BYTES
 _MOST_STAGED = 4
-_MOST_TEAM = 32
+_MOST_TEAM = 96
 _MOST_IDLE_SEATS = 7
 _ROUND = 16  # steps; also the fewest that are worth a share
 

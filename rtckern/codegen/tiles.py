@@ -5,9 +5,12 @@ A tile's rows run along the outputs' fastest axis, and its columns along the sta
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rtckern.codegen.layout import (
     SECTOR_BYTES,
+    WORD_BYTES,
+    Lanes,
     Layout,
     LayoutBuilder,
     Port,
@@ -16,12 +19,20 @@ from rtckern.codegen.layout import (
     widest_vectors,
 )
 from rtckern.codegen.tuning import THREADS, Tuning
-from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_above
+from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_above, power_of_two_below
 
 _MOST_STAGED = 4
 _LEAST_SIDE = 4
 _LEAST_ASKEW_TILES = 8
 _MARGIN_VECTORS = SECTOR_BYTES // VECTOR_BYTES
+
+
+class _Tile(NamedTuple):
+    rows: int
+    columns: int
+    margin: int  # columns that the tile before it has too
+    width: int  # of the vectors that are stored along a row
+    depth: int  # of those that are loaded down a column
 
 
 def plan_tiles(
@@ -47,33 +58,44 @@ def plan_tiles(
 def _lay_out(
     shape: Shape, ports: list[Port], staged: list[Port], outputs: list[Port], tuning: Tuning
 ) -> Layout:
+    rows, columns = shape[-2:]
+    tile = _choose_tile(shape, ports, staged, outputs, tuning)
+    is_ragged = tile.margin > 0
+    lanes = {p.name: lanes_of(p, tile.width, is_anywhere=is_ragged) for p in ports}
+    for port in staged:
+        in_tile = port._replace(strides=(1,), misalignment=0)
+        lanes[f"{port.name}_tile"] = lanes_of(in_tile, tile.width, is_anywhere=is_ragged)
+        lanes[port.name] = lanes_of(port, tile.depth, -2, is_anywhere=rows % tile.depth > 0)
+
+    # Tiles share cache lines with those below, which on a wide matrix would come too late.
+    is_wide = tile.rows * columns * sum(port.itemsize for port in ports) > tuning.band_bytes
+    down = divide_up(rows, tile.rows)
+    across = divide_up(columns + max(tile.margin - 1, 0), tile.columns - tile.margin)
+    bands = divide_up(down, tuning.band_tiles if is_wide else 1)
+    band, grid = divide_up(down, bands), (*shape[:-2], bands, across)
+
+    builder = LayoutBuilder(shape, ports, staged)
+    builder.number(rows=rows, columns=columns)
+    builder.extents("band", (1, band))
+    builder.extents("tiles", grid)
+    builder.strides(ports)
+    sizes = {"rank": len(shape), **tile._asdict(), "abreast": _abreast(tile, staged, lanes)}
+    return builder.finish("tiles", math.prod(grid) * band, lanes, "ragged" * is_ragged, **sizes)
+
+
+def _choose_tile(
+    shape: Shape, ports: list[Port], staged: list[Port], outputs: list[Port], tuning: Tuning
+) -> _Tile:
     all_rows, all_columns = shape[-2:]
     rows, columns = _tile_size(all_rows, all_columns, staged, tuning)
     share = rows * columns // THREADS
     width, margin = _stores(min(tuning.width, columns, share), columns, all_columns, outputs)
-    lanes = {p.name: lanes_of(p, width, is_anywhere=margin > 0) for p in ports}
-
     most = min(VECTOR_BYTES // max(port.itemsize for port in staged), rows, share)
     depth = max(widest_vectors(most, all_rows, staged, -2), overlapping_width(most, all_rows))
-    lanes |= {p.name: lanes_of(p, depth, -2, is_anywhere=all_rows % depth > 0) for p in staged}
-
-    # Tiles share cache lines with those below, which on a wide matrix would come too late.
-    # Ragged ones share more with those beside them.
-    row_bytes = rows * all_columns * sum(port.itemsize for port in ports)
-    is_wide = row_bytes > tuning.band_bytes * (2 if margin else 1)
-    down = divide_up(all_rows, rows)
-    bands = divide_up(down, tuning.band_tiles if is_wide else 1)
-    band = divide_up(down, bands)
-    grid = (*shape[:-2], bands, divide_up(all_columns + max(margin - 1, 0), columns - margin))
-
-    builder = LayoutBuilder(shape, ports, staged)
-    builder.number(rows=all_rows, columns=all_columns)
-    builder.extents("band", (1, band))
-    builder.extents("tiles", grid)
-    builder.strides(ports)
-    sizes = {"rows": rows, "columns": columns, "margin": margin, "depth": depth, "width": width}
-    variant = "ragged" if margin else ""
-    return builder.finish("tiles", math.prod(grid) * band, lanes, variant, rank=len(shape), **sizes)
+    # Ragged bytes are the costliest to turn. Longer lines help, unless another input hides it.
+    is_alone = len(staged) == 1 == sum(port.is_streamed for port in ports) - len(outputs)
+    is_deep = margin and width == VECTOR_BYTES and is_alone and all_rows > 4 * rows
+    return _Tile(rows * (2 if is_deep else 1), columns, margin, width, depth)
 
 
 def _stores(most: int, columns: int, all_columns: int, outputs: list[Port]) -> tuple[int, int]:
@@ -88,18 +110,22 @@ def _stores(most: int, columns: int, all_columns: int, outputs: list[Port]) -> t
     return width, 0
 
 
+def _abreast(tile: _Tile, staged: Sequence[Port], lanes: dict[str, Lanes]) -> int:
+    """How many of a thread's vectors lie side by side: enough to fill a word, or else one."""
+    [count, *others] = {
+        WORD_BYTES // port.itemsize if lanes[port.name].is_in_words else 1 for port in staged
+    }
+    return 1 if others or count * tile.depth * THREADS > tile.rows * tile.columns else count
+
+
 def _fastest_axis(port: Port) -> int:
     steps = [(abs(stride), -axis) for axis, stride in enumerate(port.strides) if stride]
     return -min(steps)[1]
 
 
 def _tile_size(rows: int, columns: int, staged: Sequence[Port], tuning: Tuning) -> tuple[int, int]:
-    """Square if the matrix allows it, else stretched along its long side to the same area."""
-    element_bytes, side = sum(port.itemsize for port in staged), tuning.tile_side
-    if element_bytes <= 2 and tuning.width >= 8 and min(rows, columns) > 2 * side:
-        return 2 * side // element_bytes, 2 * side  # small elements, still in whole cache lines
-    while side * (side + 1) * element_bytes > tuning.tile_bytes:
-        side //= 2
-    short = max(min(power_of_two_above(min(rows, columns)), side), _LEAST_SIDE)
-    long = side * side // short
-    return (short, long) if rows < columns else (long, short)
+    """As square as the matrix allows, and else stretched along its long side to the same area."""
+    least = min(rows, columns)
+    area = tuning.tile_area(sum(port.itemsize for port in staged), least)
+    short = max(min(power_of_two_above(least), power_of_two_below(math.isqrt(area))), _LEAST_SIDE)
+    return (short, area // short) if rows <= min(short, columns) else (area // short, short)

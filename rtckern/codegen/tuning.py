@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.codegen.layout import Port
-from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above
+from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of_two_below
 
 THREADS = 256
 WARP = 32
@@ -17,15 +17,17 @@ _LONG_BODY = 200
 class Tuning(NamedTuple):
     width: int  # elements in a full vector, which is all that a thread needs in flight
     has_long_body: bool = False
+    blocks_ahead: int = 1024  # how far a lone input is prefetched; it matters on an H200
     most_unroll: int = 4  # of narrower vectors
-    least_ragged_row: int = 28  # vectors; on shorter rows, partial ones cost more than they save
+    least_ragged_row: int = 18  # vectors; on shorter rows, partial ones cost more than they save
+    most_crowded_pitch: int = 64  # bytes between rows, at which most sectors hold a row's end
 
     tile_side: int = 64
-    tile_bytes: int = 34 << 10
+    tile_bytes: int = 16 << 10  # more would leave the L1 cache no room for the loads in flight
     least_tiled_area: int = 1024  # smaller matrices transpose within the L1 cache
     least_tiled_row: int = 9
     band_bytes: int = 12 << 20  # after a row of tiles this large, the L2 cache has forgotten it
-    band_tiles: int = 6
+    band_tiles: int = 32
 
     fold_bytes_in_flight: int = 64
     most_fold_unroll: int = 16
@@ -36,6 +38,7 @@ class Tuning(NamedTuple):
     small_fold: int = 1 << 18  # vectors; with fewer, the card is far from full
     line_team: int = 8  # threads that read a cache line between them
     row_seats: int = 16  # vectors of one row that a block reads at a time
+    least_shared_run: int = 32  # steps; below this, a thread has a seat to itself
     most_joined_seats: int = 64  # vectors, of rows that are read end to end
     most_short_run: int = 255  # elements; such runs are folded last
     least_outer_run: int = 128  # elements that must be folded before them, for that to pay
@@ -48,6 +51,12 @@ class Tuning(NamedTuple):
         """How many vectors of `width` a thread takes."""
         return min(self.width // width, self.most_unroll)
 
+    def tile_area(self, element_bytes: int, shorter_side: int) -> int:
+        """Small elements get larger tiles if the matrix fills them, to move whole cache lines."""
+        is_large = shorter_side > 2 * self.tile_side
+        wanted = max(self.tile_side**2, is_large * THREADS * self.most_unroll * self.width)
+        return min(wanted, power_of_two_below(self.tile_bytes // element_bytes))
+
     def fold_unroll(self, width: int, element_bytes: int) -> int:
         """The same in a reduction, when one element of each input is `element_bytes` in all."""
         needed = divide_up(self.fold_bytes_in_flight, width * element_bytes or VECTOR_BYTES)
@@ -59,5 +68,5 @@ def tune(ports: Sequence[Port], statements: int) -> Tuning:
         return Tuning(width=1, has_long_body=True)
     widest = max((port.itemsize for port in ports if port.is_streamed), default=4)
     if widest == 1:  # 16 lanes take registers, so fewer blocks fit, and short ones do better
-        return Tuning(width=VECTOR_BYTES, fold_rounds=2)
+        return Tuning(width=VECTOR_BYTES, fold_rounds=2, most_slab_run=480)
     return Tuning(width=VECTOR_BYTES // widest)

@@ -1,5 +1,12 @@
 // Stand-ins for the GPU's instructions and intrinsics.
 
+//: prefetch_line prefetch_sector
+inline void prefetch_line(const void*) {}
+inline void prefetch_sector(const void*) {}
+
+//: byte_of
+inline u8 byte_of(u32 word, int n) { return word >> 8 * n; }
+
 //: f16_to_float
 inline float f16_to_float(u16 bits) {
     const u32 size = u32(bits & 0x7fff) << 13;
@@ -42,6 +49,13 @@ inline u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 
 //: __funnelshift_r
 inline u32 __funnelshift_r(u32 low, u32 high, u32 shift) { return (u64(high) << 32 | low) >> shift % 32; }
+
+//: __byte_perm
+inline u32 __byte_perm(u32 low, u32 high, u32 choices) {
+    u32 word = 0;
+    for (int n = 0; n < 4; ++n) word |= u32(u8((u64(high) << 32 | low) >> 8 * (choices >> 4 * n & 7))) << 8 * n;
+    return word;
+}
 
 //: __popc __popcll __clz __clzll
 inline int __popc(u32 x) { return __builtin_popcount(x); }

@@ -1,5 +1,24 @@
 // Single instructions, as inline PTX: CUDA's headers for them are slow to compile, or absent.
 
+//: prefetch_line
+__device__ inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
+
+//: prefetch_sector
+__device__ inline void prefetch_sector(const void* address) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], 16;" :: "l"(u64(address) / 16 * 16));
+#else
+    prefetch_line(address);
+#endif
+}
+
+//: byte_of
+__device__ inline u8 byte_of(u32 word, int n) {
+    asm("dp4a.u32.u32 %0, %0, %1, 0;" : "+r"(word) : "r"(1u << 8 * n));
+    __builtin_assume(word < 256);
+    return word;
+}
+
 //: f16_to_float
 __device__ inline float f16_to_float(u16 bits) {
     float x;

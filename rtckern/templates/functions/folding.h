@@ -19,6 +19,16 @@ __device__ T fold_every(const T* values, int first, int gap, int end, Combine co
     return total;
 }
 
+//: spread_bytes
+// Reducing bytes is bound by the integer unit, so they are unpacked by dot products, on another.
+template <class Vector>
+__device__ auto spread_bytes(const Vector& vector) {
+    decltype(vector.lanes()) bytes;
+    #pragma unroll
+    for (int lane = 0; lane < sizeof(bytes); ++lane) bytes[lane] = byte_of(vector.word(lane / 4), lane % 4);
+    return bytes;
+}
+
 //: blank
 // Keeps the first `count` lanes out of a reduction.
 template <class T, int N>

@@ -17,11 +17,26 @@ struct alignas(N & (N - 1) ? alignof(T) : sizeof(T) * N < 16 ? sizeof(T) * N : 1
 template <int N, class T> __device__ Pack<T, N> load(const T* from) { return *(const Pack<T, N>*)from; }
 template <int N, class T> __device__ void store(T* to, const Pack<T, N>& pack) { *(Pack<T, N>*)to = pack; }
 
+//: store_in_words
+// As `store`. Left to itself, the compiler takes twice the instructions to join bytes into words.
+template <int N, class T>
+__device__ void store_in_words(T* to, const Pack<T, N>& pack) {
+    if constexpr (sizeof(T) > 1 || N < 4) {
+        store(to, pack);
+    } else {
+        const auto bytes = (const Pack<u8, 4>*)&pack;
+        Pack<u32, N / 4> words;
+        #pragma unroll
+        for (int n = 0; n < N / 4; ++n) words[n] = bytes[n][0] | bytes[n][1] << 8 | bytes[n][2] << 16 | u32(bytes[n][3]) << 24;
+        store((u32*)to, words);
+    }
+}
+
 //: store_part
 // Stores the lanes from `shift` on, or all but the last `-shift`; in one access where it can.
 template <int N, class T>
 __device__ void store_part(T* to, Index step, const Pack<T, N>& pack, int shift) {
-    if (!shift && (N == 1 || (step == 1 && u64(to) % alignof(Pack<T, N>) == 0))) return store(to, pack);
+    if (!shift && (N == 1 || (step == 1 && u64(to) % alignof(Pack<T, N>) == 0))) return store_in_words(to, pack);
     #pragma unroll
     for (int lane = 0; lane < N; ++lane) {
         if (u32(lane - shift) < N) to[lane * step] = pack[lane];
@@ -43,6 +58,7 @@ __device__ int align(Pack<Index, RANK>& place, const T* base, const Index* strid
 template <class T, int N>
 struct Words {
     Pack<u32, sizeof(T) * N / 4> words;
+    __device__ u32 word(int n) const { return words[n]; }
     __device__ Pack<T, N> lanes() const { return bit_cast<Pack<T, N>>(words); }
     __device__ void hold(const Pack<T, N>& pack) { words = bit_cast<decltype(words)>(pack); }
 };
@@ -57,11 +73,12 @@ struct Shifted {
     enum { PAIRS = sizeof(T) * N / 8 };
     Pack<u32, 2> pairs[PAIRS + 1];
     u32 skipped;  // bytes
-    __device__ u32 word(int n) const { return skipped & 4 ? pairs[(n + 1) / 2][(n + 1) % 2] : pairs[n / 2][n % 2]; }
+    __device__ u32 touched(int n) const { return skipped & 4 ? pairs[(n + 1) / 2][(n + 1) % 2] : pairs[n / 2][n % 2]; }
+    __device__ u32 word(int n) const { return __funnelshift_r(touched(n), touched(n + 1), 8 * skipped); }
     __device__ Pack<T, N> lanes() const {
         Pack<u32, 2 * PAIRS> joined;
         #pragma unroll
-        for (int n = 0; n < 2 * PAIRS; ++n) joined[n] = __funnelshift_r(word(n), word(n + 1), 8 * skipped);
+        for (int n = 0; n < 2 * PAIRS; ++n) joined[n] = word(n);
         return bit_cast<Pack<T, N>>(joined);
     }
     __device__ void hold(const Pack<T, N>& pack) {
@@ -81,6 +98,15 @@ __device__ Shifted<T, N> load_shifted(const T* from) {
         if (n < vector.PAIRS || vector.skipped) vector.pairs[n] = load<2>(words + 2 * n);
     }
     return vector;
+}
+
+//: turned
+// Transposes a square of 16-bit or 8-bit elements, of which each word holds a line.
+__device__ inline Pack<u32, 2> turned(u32 a, u32 b) { return {{__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632)}}; }
+__device__ inline Pack<u32, 4> turned(u32 a, u32 b, u32 c, u32 d) {
+    const auto low = turned(__byte_perm(a, b, 0x5140), __byte_perm(c, d, 0x5140));
+    const auto high = turned(__byte_perm(a, b, 0x7362), __byte_perm(c, d, 0x7362));
+    return {{low[0], low[1], high[0], high[1]}};
 }
 
 //: bit_cast
