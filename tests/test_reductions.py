@@ -111,6 +111,15 @@ def test_dtypes(target, dtype):
         assert_same(result, getattr(np, name)(x, 0), what=name)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+def test_means_of_every_byte(target, dtype):
+    x = np.tile(np.arange(256).astype(dtype), (33, 1))
+    for fast_math in (False, True):
+        columns, whole = rk.fuse("mean(x, 0), mean(x)", fast_math=fast_math)(x)
+        assert_same(columns, x.mean(0))
+        assert_same(whole, x.mean())
+
+
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
 def test_complex_sums_and_means(target, dtype):
     z = (sample((64, 40), "i1") + 1j * sample((64, 40), "i1", 1)).astype(dtype)

@@ -17,7 +17,7 @@ _LONG_BODY = 200
 class Tuning(NamedTuple):
     width: int  # elements in a full vector, which is all that a thread needs in flight
     has_long_body: bool = False
-    blocks_ahead: int = 1024  # how far a lone input is prefetched; it matters on an H200
+    blocks_ahead: int = 512  # how far a lone input is prefetched; it matters on an H200
     most_unroll: int = 4  # of narrower vectors
     least_ragged_row: int = 18  # vectors; on shorter rows, partial ones cost more than they save
     most_crowded_pitch: int = 64  # bytes between rows, at which most sectors hold a row's end
