@@ -26,7 +26,7 @@ def apply(op: str | Kernel, operands: Any = (), /, *more: Any, **keywords: Any) 
     `out_dtype`, `accumulate`, `shape`, `stream` and `device`.
     """
     if more or type(operands) not in _LISTS:
-        operands = (operands,) + more  # noqa: RUF005, unpacking is slower
+        operands = (operands,) + more  # noqa: RUF005  # unpacking is slower
     try:
         caller = _callers[op] if type(op) is str else op._dispatcher  # type: ignore[union-attr]
     except (KeyError, AttributeError):
@@ -66,9 +66,8 @@ def forget_names() -> None:
 def _caller(op: Any) -> op_calls.Caller:
     if not isinstance(op, str):
         return _kernel(op)._dispatcher
-    caller = (
-        op_calls.caller_for(find_op(op.strip())) if is_lone_name(op) else _kernel(op)._dispatcher
-    )
+    is_name = is_lone_name(op)
+    caller = op_calls.caller_for(find_op(op.strip())) if is_name else _kernel(op)._dispatcher
     return remember(_callers, op, caller, limit=1024)
 
 
@@ -99,6 +98,8 @@ def _builtin_caller(name: str) -> op_calls.Caller:
     return op_calls.caller_for(BUILTIN[name])
 
 
-DeviceArray._run_op = lambda name, operands, keywords: _builtin_caller(name).call(
-    operands, keywords
-)
+def _run_builtin(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    return _builtin_caller(name).call(operands, keywords)
+
+
+DeviceArray._run_op = _run_builtin

@@ -86,12 +86,11 @@ def plan_fold(reduction: Reduction, tuning: Tuning) -> Fold:
     totals = _destinations(reduction, parts, is_part_fastest)
     # A thread stores what it has found alone, if that is one access. Else shared memory sorts it.
     is_one_access = vectors.is_ragged or all(_is_one_access(it, vectors.results) for it in totals)
+    is_alone = shares == 1 and is_one_access
     builder = LayoutBuilder(reduction.shape, [*ports, *reduction.totals])
     builder.number(seats=seats, block_seats=block_seats, block_results=block_results)
     builder.number(steps=steps, span=divide_up(steps, parts * team) * team)
-    builder.number(
-        team=team, shares=shares, captains=captains, is_alone=shares == 1 and is_one_access
-    )
+    builder.number(team=team, shares=shares, captains=captains, is_alone=is_alone)
     builder.number(row=row, last_seat=row * vectors.rows - vectors.results)
     builder.number(pace=vectors.pace, last_step=run - vectors.pace)
     builder.extents("groups", (parts, groups))
