@@ -55,6 +55,7 @@ def test_host_arrays_go_through_in_chunks(tmp_path):
         assert_same(total, x.sum(axis, dtype="i8"))
         assert_same(mean, x.mean(axis))
         assert_same(doubled, x * 2)
+        assert_same(rk.apply(f"mean(x > 0, {axis})", x), (x > 0).mean(axis))
     expected = x + row
     rk.identity(row, out=x, accumulate=True)
     assert_same(x, expected)

@@ -111,13 +111,16 @@ def test_dtypes(target, dtype):
         assert_same(result, getattr(np, name)(x, 0), what=name)
 
 
-@pytest.mark.parametrize("dtype", ["u1", "i1"])
-def test_means_of_every_byte(target, dtype):
-    x = np.tile(np.arange(256).astype(dtype), (33, 1))
-    for fast_math in (False, True):
-        columns, whole = rk.fuse("mean(x, 0), mean(x)", fast_math=fast_math)(x)
-        assert_same(columns, x.mean(0))
-        assert_same(whole, x.mean())
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", "i2"])
+def test_means_of_small_integers_are_exact(target, dtype):
+    x = sample((70_001, 37), dtype)
+    x[:, 0], x[:, 1] = x.max(), x.min()
+    for place in (np.asarray, on_device):
+        means = rk.apply("mean(x), mean(x, 0), mean(x, 1)", place(x))
+        for axis, mean in zip((None, 0, 1), means, strict=True):
+            assert_same(mean, x.mean(axis))
+    assert_same(rk.mean(x, 0, out_dtype="float16"), x.mean(0).astype("f2"))
+    assert_same(rk.mean(x[:0], 0), np.full(37, np.nan))
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)

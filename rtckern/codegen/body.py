@@ -10,7 +10,7 @@ from rtckern.graph.program import PLACEHOLDER, Kind, Reducer, Step
 
 def accumulator(dtype: DType) -> DType:
     """What a reduction keeps its total in: at least 32 bits, or each step would trim it."""
-    return DTYPES["int32"] if dtype.kind in "biu" and dtype.itemsize < 4 else dtype.widened
+    return DTYPES["int32"] if dtype.kind in "biu" and dtype.itemsize < 4 else dtype
 
 
 class Input(NamedTuple):
@@ -42,10 +42,14 @@ class Body(NamedTuple):
     helpers: tuple[str, ...] = ()
     fast_math: bool = False
 
+    @property
+    def partial_dtypes(self) -> list[DType]:
+        return [out.reducer.dtype for out in self.outputs if out.reducer]
+
     def partial(self) -> "Body":
         """The same body, but its reductions store raw accumulators for `finishing` to combine."""
         outputs = (
-            Output(out.dtype.widened, out.value, out.reducer._replace(averages=False))
+            Output(out.reducer.dtype, out.value, out.reducer._replace(averages=False))
             if out.reducer
             else out
             for out in self.outputs
@@ -57,7 +61,7 @@ class Body(NamedTuple):
         return Body(
             "finish",
             ("Combines the partial results of a reduction.",),
-            inputs=tuple(Input(out.dtype.widened, "partial results") for out in reduced),
+            inputs=tuple(Input(dtype, "partial results") for dtype in self.partial_dtypes),
             arguments=(),
             streams=(),
             statements=(),

@@ -65,7 +65,7 @@ def _plan_reduction(
     work: Pass, axes: Shape, inputs: list[Port], outputs: list[Port], forms: list[Form | None]
 ) -> list[Launch]:
     pairs = zip(outputs, work.body.outputs, strict=True)
-    totals = {port: out.dtype.widened for port, out in pairs if out.reducer}
+    totals = {port: out.reducer.dtype for port, out in pairs if out.reducer}
     stores = [port for port in outputs if port not in totals]
     inputs, stores = (_without_unit_axes(work, ports) for ports in (inputs, stores))
     tuning = tune([*inputs, *stores], len(work.body.statements))

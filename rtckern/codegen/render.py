@@ -37,7 +37,7 @@ class _Array(NamedTuple):
     @property
     def type(self) -> str:
         """That of the elements in its packs."""
-        return accumulator(self.dtype).compute if self.reducer else self.dtype.storage
+        return accumulator(self.reducer.dtype).compute if self.reducer else self.dtype.storage
 
     @property
     def is_in_words(self) -> bool:
@@ -55,14 +55,15 @@ class _Array(NamedTuple):
     @property
     def rounds(self) -> bool:
         """Whether the order of its reduction can matter."""
-        return self.dtype.kind in "fc"
+        return self.reducer is not None and self.reducer.dtype.kind in "fc"
 
     def combine(self, first: str, second: str) -> str:
         assert self.reducer is not None
         return PLACEHOLDER.sub(lambda found: (first, second)[int(found[1])], self.reducer.combine)
 
     def _as_own(self, value: str) -> str:
-        return f"{self.type}({value})" if self.type != self.dtype.compute else value
+        given = (self.reducer or self).dtype.compute
+        return value if given == self.type else f"{self.type}({value})"
 
 
 def render(body: Body, loop: Loop, target: str) -> SourceText:

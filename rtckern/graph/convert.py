@@ -108,8 +108,6 @@ class Steps:
             code = f"{target.compute}($0.re, $0.im)"
         elif source.kind == "f" and target.is_integer:
             code = f"saturate<{target.compute}>($0)"
-        elif source.is_integer and source.itemsize == 1 and target is FLOAT64:
-            code = "byte_to_double($0)"
         elif source is FLOAT64 and target.is_narrow:
             code = "round_to_odd($0)"
         else:

@@ -267,6 +267,9 @@ class _Lowering:
     def _reduce(self, node: Node, args: Sequence[Value]) -> Value:
         op = node.op
         (operand,), dtype = self._resolve(node, args)
+        total = dtype
+        if op.averages and args[0].dtype.kind in "biu" and args[0].dtype.itemsize <= 2:
+            operand = total = INT64  # as exact, and floats are too slow for so many elements
         step = self.steps.promoted(args[0], operand)
         reduction = Step(
             Kind.REDUCE,
@@ -276,7 +279,7 @@ class _Lowering:
             op.name,
             axis=node.axis,
             keepdims=node.keepdims,
-            reducer=_reducer(op, dtype),
+            reducer=_reducer(op, total),
         )
         return Value(dtype, self.steps.add(reduction), is_rounded=False)
 
@@ -329,6 +332,7 @@ def _code(op: Op, by_kind: Any, operand: DType, result: DType) -> str:
 
 def _reducer(op: Op, dtype: DType) -> Reducer:
     return Reducer(
+        dtype=dtype.widened,
         combine=_code(op, op.code, dtype, dtype),
         identity=_code(op, op.identity, dtype, dtype),
         averages=op.averages,

@@ -28,6 +28,7 @@ class Kind(enum.Enum):
 
 
 class Reducer(NamedTuple):
+    dtype: DType  # of partial results
     combine: str  # C over $0 and $1
     identity: str
     averages: bool = False

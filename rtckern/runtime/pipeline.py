@@ -105,7 +105,7 @@ class _Pipeline:
         for number, out in enumerate(work.body.outputs, start=len(work.reads)):
             if out.reducer:
                 finals.append(self._ports[number])
-                partials.append(NUMPY.empty(dense_form(shape, out.dtype.widened), None, 0).array)
+                partials.append(NUMPY.empty(dense_form(shape, out.reducer.dtype), None, 0).array)
                 self._ports[number] = partials[-1]
                 self._partials.add(number)
         return _Pipeline(self._planner, second, [*partials, *finals], [], self._device)

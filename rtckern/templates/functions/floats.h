@@ -121,14 +121,6 @@ __device__ I saturate(T x) {
     return x != x ? I(0) : x <= T(LEAST) ? LEAST : x >= T(MOST) ? MOST : I(x);
 }
 
-//: byte_to_double
-// Exact. The GPU's own conversion is too slow for the rate at which bytes arrive.
-template <class T>
-__device__ double byte_to_double(T x) {
-    constexpr int BIAS = T(-1) < 0 ? 128 : 0;
-    return bit_cast<double>(0x4330000000000000ull | u32(x + BIAS)) - (0x1p52 + BIAS);
-}
-
 //: step_towards
 // nextafter among the values of the storage type S.
 template <class S, class T>
