@@ -158,14 +158,15 @@ def _rows_end_to_end(reduction: Reduction, width: int, tuning: Tuning) -> _Vecto
 
 
 def _team_along(steps: int, unroll: int, is_small: bool, tuning: Tuning) -> int:
-    """Enough threads to read whole cache lines, and more while each still has two rounds. While
+    """Enough threads to read whole cache lines, and more while each still has a few rounds. While
     the card is far from full, all that counts is how often a thread waits: once, if it can be."""
     in_one_round = power_of_two_above(divide_up(steps, unroll))
     if is_small or in_one_round <= tuning.line_team:
         return min(in_one_round, THREADS)
     is_filled = 2 * steps > 3 * tuning.line_team * unroll  # or its second round would be half idle
     least = tuning.line_team if is_filled else tuning.line_team // 2
-    return min(max(power_of_two_below(steps // (2 * unroll)), least), THREADS)
+    kept_busy = int(steps / (tuning.team_rounds * unroll))
+    return min(max(power_of_two_below(kept_busy), least), THREADS)
 
 
 def _team_across(

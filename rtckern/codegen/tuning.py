@@ -36,6 +36,7 @@ class Tuning(NamedTuple):
     busy_rounds: int = 4  # the fewest that are worth a share
     fold_blocks: int = 1024  # enough to fill the card, so that a reduction need not be split
     small_fold: int = 1 << 18  # vectors; with fewer, the card is far from full
+    team_rounds: float = 2  # the fewest that each member keeps, when a team along a run grows
     line_team: int = 8  # threads that read a cache line between them
     row_seats: int = 16  # vectors of one row that a block reads at a time
     least_shared_run: int = 32  # steps; below this, a thread has a seat to itself
@@ -68,5 +69,7 @@ def tune(ports: Sequence[Port], statements: int) -> Tuning:
         return Tuning(width=1, has_long_body=True)
     widest = max((port.itemsize for port in ports if port.is_streamed), default=4)
     if widest == 1:  # 16 lanes take registers, so fewer blocks fit, and short ones do better
-        return Tuning(width=VECTOR_BYTES, fold_rounds=2, most_slab_run=480)
+        return Tuning(width=VECTOR_BYTES, fold_rounds=2, team_rounds=2.5, most_slab_run=480)
+    if widest == 2:  # as for bytes, a third round that is nearly empty would show
+        return Tuning(width=VECTOR_BYTES // 2, team_rounds=2.5)
     return Tuning(width=VECTOR_BYTES // widest)
