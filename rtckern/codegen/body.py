@@ -42,10 +42,6 @@ class Body(NamedTuple):
     helpers: tuple[str, ...] = ()
     fast_math: bool = False
 
-    @property
-    def partial_dtypes(self) -> list[DType]:
-        return [out.reducer.dtype for out in self.outputs if out.reducer]
-
     def partial(self) -> "Body":
         """The same body, but its reductions store raw accumulators for `finishing` to combine."""
         outputs = (
@@ -58,10 +54,11 @@ class Body(NamedTuple):
 
     def finishing(self) -> "Body":
         reduced = [out for out in self.outputs if out.reducer]
+        partials = (Input(out.reducer.dtype, "partial results") for out in reduced if out.reducer)
         return Body(
             "finish",
             ("Combines the partial results of a reduction.",),
-            inputs=tuple(Input(dtype, "partial results") for dtype in self.partial_dtypes),
+            inputs=tuple(partials),
             arguments=(),
             streams=(),
             statements=(),

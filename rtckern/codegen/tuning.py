@@ -15,7 +15,7 @@ _LONG_BODY = 200
 
 
 class Tuning(NamedTuple):
-    width: int  # elements in a full vector, which is all that a thread needs in flight
+    width: int  # elements in a full vector
     has_long_body: bool = False
     blocks_ahead: int = 512  # how far a lone input is prefetched; it matters on an H200
     most_unroll: int = 4  # of narrower vectors

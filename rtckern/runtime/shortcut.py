@@ -79,6 +79,7 @@ def make_shortcut(
             bound[f"v{n}"] = start
     for n, form in allocated.items():
         bound |= {f"{name}{n}": it for name, it in library.stock(form, device).items()}
+    # Launchers of its own: the full path may leave one aimed at another stream.
     for n, ready in enumerate(routine.launches):
         bound |= {f"idle{n}": deque(), f"make{n}": ready.launchers.make}
     for n, hazard in enumerate(plan.hazards):
