@@ -14,7 +14,7 @@ from rtckern.runtime.binaries import binary_for
 from rtckern.runtime.dispatch import Dispatcher
 from rtckern.runtime.operands import read_operand, with_host_scalars
 from rtckern.runtime.plan import Request, cuda_sources
-from rtckern.shapes import dense_form
+from rtckern.shapes import dense_spec
 from rtckern.source_text import SourceText
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.nvrtc import Nvrtc
@@ -76,14 +76,14 @@ def _describe(
     ]
     read[: len(operands)] = with_host_scalars(read[: len(operands)])
     views = [it for it in read if isinstance(it, View)]
-    shapes = [*(view.form.shape for view in views), options.shape or ()]
+    shapes = [*(view.spec.shape for view in views), options.shape or ()]
     length = max((shape[-1] for shape in shapes if shape), default=_NOMINAL_LENGTH)
 
     def kind(it: Any) -> Any:
         if isinstance(it, View):  # an array that kernels cannot use in place is copied first
-            return it.form if it.is_plain else dense_form(it.form.shape, it.form.dtype)
+            return it.spec if it.is_plain else dense_spec(it.spec.shape, it.spec.dtype)
         if _is_dtype(it):
-            return dense_form((length,), as_dtype(it))
+            return dense_spec((length,), as_dtype(it))
         return None if it is None else scalar_type(it)
 
     kinds = tuple(map(kind, read))

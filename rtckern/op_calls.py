@@ -113,6 +113,6 @@ def _dtype_of_output(keywords: dict[str, Any]) -> Any:
     if out is None or isinstance(out, str):
         return out or keywords.get("out_dtype") or "float32"
     try:
-        return view_of(out).form.dtype
+        return view_of(out).spec.dtype
     except BadType:
         return "float32"  # the call itself will say what is wrong with out=

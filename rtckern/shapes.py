@@ -14,7 +14,7 @@ Shape = tuple[int, ...]
 VECTOR_BYTES = 16  # the widest access; an address matters to a kernel only modulo this
 
 
-class Form(NamedTuple):
+class ArraySpec(NamedTuple):
     """All that the choice of a kernel needs to know about an array."""
 
     shape: Shape
@@ -41,7 +41,7 @@ class Form(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether the elements fill one run of memory, forwards, in some order of the axes."""
-        dense = dense_form(self.shape, self.dtype, memory_order(self.shape, [self.strides]))
+        dense = dense_spec(self.shape, self.dtype, memory_order(self.shape, [self.strides]))
         return strides_within(self, self.shape) == strides_within(dense, self.shape)
 
     @property
@@ -50,9 +50,9 @@ class Form(NamedTuple):
         return not self.size or not any(offset % self.dtype.itemsize for offset in offsets)
 
 
-def dense_form(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Form:
+def dense_spec(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> ArraySpec:
     """An array without gaps, whose axes go from slowest to fastest in `order` (by default, C's)."""
-    return Form(shape, dense_strides(shape, dtype.itemsize, order), dtype)
+    return ArraySpec(shape, dense_strides(shape, dtype.itemsize, order), dtype)
 
 
 def dense_strides(shape: Shape, step: int, order: Sequence[int] | None = None) -> Shape:
@@ -63,10 +63,10 @@ def dense_strides(shape: Shape, step: int, order: Sequence[int] | None = None) -
     return tuple(strides)
 
 
-def strides_within(form: Form, seen_as: Shape, rank: int | None = None) -> Shape:
+def strides_within(spec: ArraySpec, seen_as: Shape, rank: int | None = None) -> Shape:
     """The strides of an array that is seen with axes of size 1 added or dropped, and broadcast
     to `rank` dimensions. An axis of size 1 gets stride 0."""
-    real = (stride for n, stride in zip(form.shape, form.strides, strict=True) if n != 1)
+    real = (stride for n, stride in zip(spec.shape, spec.strides, strict=True) if n != 1)
     strides = tuple([0 if n == 1 else next(real) for n in seen_as])
     return strides if rank is None else ((0,) * rank + strides)[len(strides) :]
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.codegen.launches import plan_launches
+from rtckern.schedule.launches import plan_launches
 from rtckern.targets.cuda import streams
 from rtckern.targets.cuda.driver import bindings, call
 from rtckern.targets.cuda.gpu import gpu
-from rtckern.targets.cuda.lanes import LANE_BYTES
+from rtckern.targets.cuda.staging import STAGING_BYTES
 from tests.helpers import BF16, assert_same, on_device, refused, run_python, sample
 
 pytestmark = pytest.mark.gpu
@@ -282,7 +282,7 @@ def test_host_arrays_need_no_device_memory_of_their_size(monkeypatch):
     x, asked, allocate = np.ones(1 << 27, "f4"), [], bindings().cuMemAlloc
     monkeypatch.setattr(bindings(), "cuMemAlloc", lambda size: asked.append(size) or allocate(size))
     assert rk.add(x, 1).min() == 2
-    assert sum(asked) <= 16 * LANE_BYTES
+    assert sum(asked) <= 16 * STAGING_BYTES
 
 
 def test_cupy_arrays(cupy):

@@ -1,4 +1,4 @@
-"""Host arrays that go through a GPU in chunks. Without one, lanes in host memory stand in."""
+"""Host arrays that go through a GPU in chunks. Without one, buffers in host memory stand in."""
 
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ import pytest
 import rtckern as rk
 from rtckern.runtime import execute, pipeline
 from rtckern.targets.cpu import CPU, Cpu
-from rtckern.targets.cuda.lanes import LANE_BYTES
+from rtckern.targets.cuda.staging import STAGING_BYTES
 from tests.helpers import assert_same, sample, ulp_distance
 from tests.test_layouts import LAYOUTS
 
@@ -18,7 +18,7 @@ class HostLane:
     stream = 0
 
     def __init__(self):
-        self.host, self._device = np.zeros(LANE_BYTES, "u1"), np.zeros(2 * LANE_BYTES, "u1")
+        self.host, self._device = np.zeros(STAGING_BYTES, "u1"), np.zeros(2 * STAGING_BYTES, "u1")
         self.address = self._device.ctypes.data
 
     def send(self, start, end):
@@ -33,7 +33,7 @@ def _chunked(target, monkeypatch):
     if target == "cpu":
         monkeypatch.setattr(execute, "Gpu", Cpu)
         monkeypatch.setattr(
-            CPU, "lanes", SimpleNamespace(take=lambda: nullcontext(HostLane())), False
+            CPU, "staging", SimpleNamespace(take=lambda: nullcontext(HostLane())), False
         )
 
 
@@ -42,7 +42,7 @@ def test_host_arrays_go_through_in_chunks(tmp_path):
     x = np.memmap(tmp_path / "x.bin", "i4", "w+", shape=shape)
     x[:] = sample(shape, "i4")
     row = sample(1001, "i2")
-    assert x.nbytes > 8 * LANE_BYTES
+    assert x.nbytes > 8 * STAGING_BYTES
     for view in (x, x[::-1, 1:].transpose(1, 0, 2)):
         total, where, noise = rk.apply("x + row, index(0) * 1000 + index(1), rand(3)", view, row)
         assert_same(total, view + row)
@@ -74,7 +74,7 @@ def test_reductions_that_span_chunks(shape):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_in_tiny_chunks(layout, monkeypatch):
-    monkeypatch.setattr(pipeline, "LANE_BYTES", 24 << 10)
+    monkeypatch.setattr(pipeline, "STAGING_BYTES", 24 << 10)
     a, b, out = (view(sample(shape, "i4", n)) for n, (shape, view) in enumerate(LAYOUTS[layout]))
     expected = out + (a - b)
     rk.sub(a, b, out=out, accumulate=True)
@@ -83,7 +83,7 @@ def test_every_layout_in_tiny_chunks(layout, monkeypatch):
 
 
 def test_a_gradient_of_several_passes_in_tiny_chunks(monkeypatch):
-    monkeypatch.setattr(pipeline, "LANE_BYTES", 24 << 10)
+    monkeypatch.setattr(pipeline, "STAGING_BYTES", 24 << 10)
     x, row = sample((700, 30), "i1").astype("f8"), sample(30, "i1").astype("f8")
     dx, drow = rk.fuse("sum(x * row, axis=1), 2 * row").grad()(x, row, x[:, 0], row)
     assert_same(dx, x[:, :1] * row, signed_zeros=False)

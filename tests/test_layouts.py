@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.codegen import launches
-from rtckern.codegen import layout as codegen_layout
-from rtckern.codegen.tuning import tune
+from rtckern.schedule import launches
+from rtckern.schedule import layout as schedule_layout
+from rtckern.schedule.tuning import tune
 from tests.helpers import assert_same, compiles, on_device, refused, sample
 
 s = np.s_
@@ -139,7 +139,7 @@ def test_outputs_that_are_misaligned_differently(target):
     ["odd rows", "channels of 49", "transposed, odd", "transposed, ragged", "NHWC to NCHW"],
 )
 def test_64_bit_indices_in_every_loop(target, layout, monkeypatch):
-    monkeypatch.setattr(codegen_layout, "_INDEX32_LIMIT", 0)
+    monkeypatch.setattr(schedule_layout, "_INDEX32_LIMIT", 0)
     bases = [(sample(shape, "i4"), view) for shape, view in LAYOUTS[layout][:2]]
     a, b = (view(base) for base, view in bases)
     moved = [view(on_device(base)) for base, view in bases]

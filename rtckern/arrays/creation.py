@@ -5,10 +5,10 @@ from typing import Any
 
 from rtckern.arrays.adapters import view_of
 from rtckern.arrays.device_array import DeviceArray, array_at, empty_array, upload
-from rtckern.arrays.view import View, form_at
+from rtckern.arrays.view import View, spec_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue
-from rtckern.shapes import dense_form, read_shape
+from rtckern.shapes import dense_spec, read_shape
 from rtckern.targets.base import Block, Device
 from rtckern.targets.cpu import CPU
 from rtckern.targets.cuda import driver
@@ -22,14 +22,14 @@ def to_device(host: Any, device: str | None = None) -> DeviceArray:
     if view.device is None:
         return upload(view.as_numpy(), find_device(device))
     target = view.device if device is None else find_device(device)
-    copy = empty_array(dense_form(view.form.shape, view.form.dtype), view.device)
+    copy = empty_array(dense_spec(view.spec.shape, view.spec.dtype), view.device)
     copy[...] = host
     return copy if target is view.device else upload(copy.to_numpy(), target)
 
 
 def empty(shape: Any, dtype: Any = "float32", device: str | None = None) -> DeviceArray:
     """An array in C order whose values are not set."""
-    return empty_array(dense_form(read_shape(shape), as_dtype(dtype)), find_device(device))
+    return empty_array(dense_spec(read_shape(shape), as_dtype(dtype)), find_device(device))
 
 
 def from_pointer(
@@ -39,22 +39,22 @@ def from_pointer(
 
     The array and its views keep `owner` alive. On the CPU target the address is the host's.
     """
-    form = dense_form(read_shape(shape), as_dtype(dtype))
+    spec = dense_spec(read_shape(shape), as_dtype(dtype))
     try:
         address = (
             int(address) if type(address).__name__ == "CUdeviceptr" else operator.index(address)
         )
-        steps = form.strides if strides is None else tuple(map(operator.index, strides))
+        steps = spec.strides if strides is None else tuple(map(operator.index, strides))
     except TypeError:
         raise BadType("the address is an integer, and strides a tuple of integers") from None
-    if len(steps) != len(form.shape):
-        raise BadValue(f"the strides {steps} do not match the shape {form.shape}")
-    if not bool(form.size) <= address < 1 << 64:
+    if len(steps) != len(spec.shape):
+        raise BadValue(f"the strides {steps} do not match the shape {spec.shape}")
+    if not bool(spec.size) <= address < 1 << 64:
         raise BadValue(f"{address} is not an address")
     block = Block(address, owner=owner)
     block.is_shared = True
-    device = _device_holding(address) if form.size else find_device()
-    return array_at(address, form_at(address, form.shape, steps, form.dtype), device, block)
+    device = _device_holding(address) if spec.size else find_device()
+    return array_at(address, spec_at(address, spec.shape, steps, spec.dtype), device, block)
 
 
 def default_device() -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 import cupy
 
-from rtckern.arrays.view import Allocator, Guard, Library, View, form_at
+from rtckern.arrays.view import Allocator, Guard, Library, View, spec_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType
-from rtckern.shapes import VECTOR_BYTES, Form, dense_form
+from rtckern.shapes import VECTOR_BYTES, ArraySpec, dense_spec
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
 from rtckern.targets.cuda.streams import read_stream
@@ -33,19 +33,19 @@ class CupyLibrary(Library):
         if not array.dtype.isnative:
             raise BadType("a big-endian device array is not supported; swap its bytes first")
         pointer, device = array.data.ptr, gpu(array.device.id)
-        form = form_at(pointer, array.shape, array.strides, as_dtype(array.dtype))
+        spec = spec_at(pointer, array.shape, array.strides, as_dtype(array.dtype))
         stream = read_stream(self.stream_getter(device)())
-        return View(array, pointer, form, device, self, stream=stream)
+        return View(array, pointer, spec, device, self, stream=stream)
 
-    def allocator(self, form: Form, device: Device | None) -> Allocator:
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
         assert device is not None
-        shape, dtype = form.shape, form.dtype.numpy
+        shape, dtype = spec.shape, spec.dtype.numpy
 
         def make_anywhere() -> Any:
             with cupy.cuda.Device(device.ordinal):
-                return cupy.ndarray(shape, dtype, cupy.cuda.alloc(form.nbytes), form.strides)
+                return cupy.ndarray(shape, dtype, cupy.cuda.alloc(spec.nbytes), spec.strides)
 
-        is_simple = form == dense_form(shape, form.dtype) or not form.size
+        is_simple = spec == dense_spec(shape, spec.dtype) or not spec.size
         is_simple &= cupy.cuda.runtime.getDeviceCount() == 1
         return partial(cupy.ndarray, shape, dtype) if is_simple else make_anywhere
 

@@ -8,31 +8,31 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from rtckern.arrays import dlpack
-from rtckern.arrays.view import form_at, phantom
+from rtckern.arrays.view import numpy_at, spec_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadIndex, BadType, BadValue, NotExportable
 from rtckern.ops import BUILTIN
 from rtckern.ops.syntax import ArraySyntax
-from rtckern.shapes import Form, Shape, dense_form, read_shape
+from rtckern.shapes import ArraySpec, Shape, dense_spec, read_shape
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 from rtckern.targets.cuda.streams import read_stream
 from rtckern.targets.devices import find_device
 
 
 class Placement:
-    """A form on a device. Equal ones are one object, so a repeated call compares them cheaply."""
+    """A spec on a device. Equal ones are one object, so a repeated call compares them cheaply."""
 
-    __slots__ = ("__weakref__", "device", "form")
+    __slots__ = ("__weakref__", "device", "spec")
     _all: ClassVar[Any] = weakref.WeakValueDictionary()
 
-    form: Form
+    spec: ArraySpec
     device: Device
 
     @classmethod
-    def of(cls, form: Form, device: Device) -> "Placement":
+    def of(cls, spec: ArraySpec, device: Device) -> "Placement":
         fresh = cls()
-        fresh.form, fresh.device = form, device
-        return cls._all.setdefault((form, device), fresh)
+        fresh.spec, fresh.device = spec, device
+        return cls._all.setdefault((spec, device), fresh)
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
@@ -62,20 +62,20 @@ class DeviceArray(ArraySyntax):
 
     def __del__(self) -> None:
         if self._base is None:
-            self._block.home.append(self._block)
+            self._block.free_list.append(self._block)
 
     @property
     def shape(self) -> Shape:
-        return self._placement.form.shape
+        return self._placement.spec.shape
 
     @property
     def strides(self) -> Shape:
         """In bytes."""
-        return self._placement.form.strides
+        return self._placement.spec.strides
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._placement.form.dtype.numpy
+        return self._placement.spec.dtype.numpy
 
     @property
     def device(self) -> str:
@@ -87,11 +87,11 @@ class DeviceArray(ArraySyntax):
 
     @property
     def size(self) -> int:
-        return self._placement.form.size
+        return self._placement.spec.size
 
     @property
     def nbytes(self) -> int:
-        return self._placement.form.nbytes
+        return self._placement.spec.nbytes
 
     @property
     def T(self) -> Self:
@@ -109,7 +109,7 @@ class DeviceArray(ArraySyntax):
             if "copy" not in str(error):
                 raise
         copy = empty_array(
-            dense_form(self.shape, self._placement.form.dtype), self._placement.device
+            dense_spec(self.shape, self._placement.spec.dtype), self._placement.device
         )
         copy[...] = self
         return copy.reshape(wanted)  # type: ignore[return-value]
@@ -119,13 +119,13 @@ class DeviceArray(ArraySyntax):
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
         """A copy in host memory. It waits for the kernels that write this array."""
-        source = self if self._placement.form.is_dense else self.copy()
-        form, device = source._placement.form, source._placement.device
-        memory = np.empty(form.nbytes, np.uint8)
-        if not form.size:
-            return memory.view(self.dtype).reshape(form.shape)
-        device.download(source._block, source._pointer, memory.ctypes.data, form.nbytes)
-        return np.ndarray(form.shape, self.dtype, memory, strides=form.strides)
+        source = self if self._placement.spec.is_dense else self.copy()
+        spec, device = source._placement.spec, source._placement.device
+        memory = np.empty(spec.nbytes, np.uint8)
+        if not spec.size:
+            return memory.view(self.dtype).reshape(spec.shape)
+        device.download(source._block, source._pointer, memory.ctypes.data, spec.nbytes)
+        return np.ndarray(spec.shape, self.dtype, memory, strides=spec.strides)
 
     def item(self) -> Any:
         if self.size != 1:
@@ -207,7 +207,7 @@ class DeviceArray(ArraySyntax):
         if device.ordinal is None:
             raise AttributeError("an array on the CPU target has no __cuda_array_interface__")
         device.share(self._block, DEFAULT_STREAM)
-        is_c_order = self.strides == dense_form(self.shape, self._placement.form.dtype).strides
+        is_c_order = self.strides == dense_spec(self.shape, self._placement.spec.dtype).strides
         return {
             "version": 3,
             "shape": self.shape,
@@ -241,50 +241,50 @@ class DeviceArray(ArraySyntax):
         if is_reversed and copy is False:
             raise NotExportable("a view with negative strides is exported only as a copy")
         array = self.copy() if copy or is_reversed else self
-        form = array._placement.form
-        form = form._replace(strides=tuple(map(abs, form.strides)))
+        spec = array._placement.spec
+        spec = spec._replace(strides=tuple(map(abs, spec.strides)))
         consumer = None if stream == -1 else read_stream(stream or DEFAULT_STREAM)
         array._placement.device.share(array._block, consumer)
-        return dlpack.export_array(array._pointer, form, array, place, max_version)
+        return dlpack.export_array(array._pointer, spec, array, place, max_version)
 
     def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         return DeviceArray._run_op(name, args, keywords)
 
     def _viewed(self, change: Callable[[Any], Any]) -> Self:
         """The view that NumPy would make."""
-        form, device = self._placement.form, self._placement.device
+        spec, device = self._placement.spec, self._placement.device
         try:
-            moved = change(phantom(self._pointer, form))
+            moved = change(numpy_at(self._pointer, spec))
         except (IndexError, ValueError, TypeError) as error:
             _reraise(error)
         pointer = moved.ctypes.data
-        form = form_at(pointer, moved.shape, moved.strides, form.dtype)
+        spec = spec_at(pointer, moved.shape, moved.strides, spec.dtype)
         base = self if self._base is None else self._base
-        return array_at(pointer, form, device, self._block, base)  # type: ignore[return-value]
+        return array_at(pointer, spec, device, self._block, base)  # type: ignore[return-value]
 
 
 def array_at(
-    pointer: int, form: Form, device: Device, block: Block, base: DeviceArray | None = None
+    pointer: int, spec: ArraySpec, device: Device, block: Block, base: DeviceArray | None = None
 ) -> DeviceArray:
     array = object.__new__(DeviceArray)
     array._base, array._block = base, block
-    array._placement, array._pointer = Placement.of(form, device), pointer
+    array._placement, array._pointer = Placement.of(spec, device), pointer
     return array
 
 
-def empty_array(form: Form, device: Device, stream: int = DEFAULT_STREAM) -> DeviceArray:
-    read_shape(form.shape)
-    block = device.allocate(form.nbytes, stream)
-    return array_at(block.address, form, device, block)
+def empty_array(spec: ArraySpec, device: Device, stream: int = DEFAULT_STREAM) -> DeviceArray:
+    read_shape(spec.shape)
+    block = device.allocate(spec.nbytes, stream)
+    return array_at(block.address, spec, device, block)
 
 
 def upload(host: np.ndarray[Any, Any], device: Device) -> DeviceArray:
     """A copy of `host` on the device, in the same memory order."""
     dtype = as_dtype(host.dtype)
-    form = form_at(0, host.shape, host.strides, dtype)
-    if not (form.is_dense and host.dtype.isnative):
+    spec = spec_at(0, host.shape, host.strides, dtype)
+    if not (spec.is_dense and host.dtype.isnative):
         host = host.astype(dtype.numpy, order="K")
-    array = empty_array(form._replace(strides=host.strides), device)
+    array = empty_array(spec._replace(strides=host.strides), device)
     if host.size:
         device.upload(array._block, array._pointer, host.ctypes.data, host.nbytes)
     return array

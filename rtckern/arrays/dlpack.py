@@ -3,10 +3,10 @@
 import ctypes
 from typing import Any, NamedTuple
 
-from rtckern.arrays.view import form_at, phantom
+from rtckern.arrays.view import numpy_at, spec_at
 from rtckern.dtypes import DTYPES, as_dtype
 from rtckern.errors import BadType, NotExportable
-from rtckern.shapes import Form, dense_strides
+from rtckern.shapes import ArraySpec, dense_strides
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _READ_ONLY, _COPIED = 1, 2
@@ -50,7 +50,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 class Imported(NamedTuple):
     pointer: int
-    form: Form
+    spec: ArraySpec
     is_writable: bool
     capsule: Any  # never consumed, so its own destructor calls the producer's deleter
 
@@ -69,24 +69,24 @@ def import_array(array: Any, stream: int | None) -> Imported:
     # CuPy exports a negative stride divided as unsigned; wrapping the product restores it.
     strides = [ctypes.c_int64(step * dtype.itemsize).value for step in steps]
     pointer = tensor.data + tensor.byte_offset
-    form = form_at(pointer, shape, strides, dtype)
-    return Imported(pointer, form, not flags & (_READ_ONLY | _COPIED), capsule)
+    spec = spec_at(pointer, shape, strides, dtype)
+    return Imported(pointer, spec, not flags & (_READ_ONLY | _COPIED), capsule)
 
 
 def export_array(
-    pointer: int, form: Form, owner: Any, device: tuple[int, int], max_version: Any
+    pointer: int, spec: ArraySpec, owner: Any, device: tuple[int, int], max_version: Any
 ) -> Any:
     """NumPy makes the capsule and we correct its description. That gives it a deleter written
     in C; one written in Python crashes when an array dies while an exception propagates."""
-    if not form.has_aligned_elements:
+    if not spec.has_aligned_elements:
         raise NotExportable("DLPack cannot describe misaligned elements; export a copy")
-    size = form.dtype.itemsize
+    size = spec.dtype.itemsize
     stand_in = as_dtype("complex128" if size == 16 else f"uint{8 * size}")
-    array = phantom(pointer, form._replace(dtype=stand_in), owner)
+    array = numpy_at(pointer, spec._replace(dtype=stand_in), owner)
     capsule = array.__dlpack__(max_version=max_version)
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id = device
-    tensor.code = form.dtype.dlpack_code
+    tensor.code = spec.dtype.dlpack_code
     return capsule
 
 

@@ -11,7 +11,7 @@ from rtckern.arrays.protocols import view_dlpack
 from rtckern.arrays.view import Allocator, Library, View
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue
-from rtckern.shapes import Form
+from rtckern.shapes import ArraySpec
 from rtckern.targets.base import Block, Device
 
 
@@ -35,29 +35,29 @@ class JaxLibrary(Library):
         view.library, view.read_only = self, "a JAX array, which is immutable"
         return view
 
-    def allocator(self, form: Form, device: Device | None) -> Allocator:
-        return NUMPY.allocator(form, device)  # only host results come this way
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
+        return NUMPY.allocator(spec, device)  # only host results come this way
 
-    def empty(self, form: Form, device: Device | None, stream: int) -> View:
+    def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
         if device is None:
-            return NUMPY.empty(form, None, stream)
+            return NUMPY.empty(spec, None, stream)
         place = next(
             it for it in jax.local_devices(backend="cuda") if it.local_hardware_id == device.ordinal
         )
-        view = view_dlpack(jax.numpy.zeros(max(form.nbytes, 1), "uint8", device=place))
-        view.form = form
+        view = view_dlpack(jax.numpy.zeros(max(spec.nbytes, 1), "uint8", device=place))
+        view.spec = spec
         return view
 
     def publish(self, view: View) -> Any:
         with jax.enable_x64(True):  # or JAX would quietly narrow a 64-bit result
             if view.device is None:
                 return jax.device_put(view.array, jax.local_devices(backend="cpu")[0])
-            if not view.form.size:
+            if not view.spec.size:
                 return jax.numpy.zeros(
-                    view.form.shape, view.form.dtype.numpy, device=view.array.device
+                    view.spec.shape, view.spec.dtype.numpy, device=view.array.device
                 )
             block = Block(view.pointer, owner=(view.array, view.borrowed))
-            return jax.dlpack.from_dlpack(array_at(view.pointer, view.form, view.device, block))
+            return jax.dlpack.from_dlpack(array_at(view.pointer, view.spec, view.device, block))
 
 
 LIBRARY = JaxLibrary()

@@ -6,14 +6,14 @@ from typing import Any
 
 from rtckern.arrays.device_array import DeviceArray, Placement, empty_array
 from rtckern.arrays.view import Allocator, Guard, Library, View
-from rtckern.shapes import Form
+from rtckern.shapes import ArraySpec
 from rtckern.targets.base import Device
 
 _placement = attrgetter("_placement")
 
 # `empty_array`, less all that can be done beforehand.
 _ALLOCATION = """\
-block = shelf{n}.pop() if shelf{n} else refill{n}()
+block = free_list{n}.pop() if free_list{n} else refill{n}()
 {array} = new(DeviceArray)
 {array}._base = None
 {array}._block = block
@@ -26,7 +26,7 @@ class OwnLibrary(Library):
     guard = Guard(
         probe=_placement,
         expected=_placement,
-        test="{array}._placement is {expected} and {array}._block.marker is None",
+        test="{array}._placement is {expected} and {array}._block.event is None",
         address="{array}._pointer",
         allocation=_ALLOCATION,
         covers_address=True,
@@ -35,22 +35,22 @@ class OwnLibrary(Library):
 
     def view(self, array: DeviceArray) -> View:
         placement, block = array._placement, array._block
-        form, device = placement.form, placement.device
-        return View(array, array._pointer, form, device, self, block=block, borrowed=block.owner)
+        spec, device = placement.spec, placement.device
+        return View(array, array._pointer, spec, device, self, block=block, borrowed=block.owner)
 
-    def empty(self, form: Form, device: Device | None, stream: int) -> View:
+    def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
         assert device is not None
-        return self.view(empty_array(form, device, stream))
+        return self.view(empty_array(spec, device, stream))
 
-    def allocator(self, form: Form, device: Device | None) -> Allocator:
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
         assert device is not None
-        return partial(empty_array, form, device)
+        return partial(empty_array, spec, device)
 
-    def stock(self, form: Form, device: Device) -> dict[str, Any]:
+    def allocator_state(self, spec: ArraySpec, device: Device) -> dict[str, Any]:
         return {
-            "shelf": device.shelf(form.nbytes),
-            "refill": partial(device.allocate, form.nbytes),
-            "placement": Placement.of(form, device),
+            "free_list": device.free_list(spec.nbytes),
+            "refill": partial(device.allocate, spec.nbytes),
+            "placement": Placement.of(spec, device),
         }
 
 

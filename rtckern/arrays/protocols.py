@@ -5,7 +5,7 @@ from typing import Any
 from rtckern.arrays import dlpack
 from rtckern.arrays.numpy_arrays import NUMPY
 from rtckern.arrays.own_arrays import OWN
-from rtckern.arrays.view import View, form_at
+from rtckern.arrays.view import View, spec_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue
 from rtckern.shapes import dense_strides
@@ -26,14 +26,14 @@ def view_cuda_interface(array: Any, interface: dict[str, Any]) -> View:
     dtype = as_dtype(array.dtype if is_opaque else interface["typestr"])
     shape, (pointer, is_read_only) = tuple(interface["shape"]), interface["data"]
     strides = interface.get("strides") or dense_strides(shape, dtype.itemsize)
-    form = form_at(pointer or 0, shape, strides, dtype)
-    device = gpu_holding(pointer) if form.size else gpu(0)
+    spec = spec_at(pointer or 0, shape, strides, dtype)
+    device = gpu_holding(pointer) if spec.size else gpu(0)
     if device is None:
         raise BadValue(f"its __cuda_array_interface__ gives {pointer:#x}, which is on no GPU")
     # Numba names no stream while work is pending on the default one, so none means that one.
     stream = read_stream(interface.get("stream") or DEFAULT_STREAM)
     reason = "read-only" * is_read_only
-    return View(array, pointer or 0, form, device, OWN, reason, stream, borrowed=array)
+    return View(array, pointer or 0, spec, device, OWN, reason, stream, borrowed=array)
 
 
 def view_dlpack(array: Any) -> View:
@@ -43,7 +43,7 @@ def view_dlpack(array: Any) -> View:
         raise BadType(f"it is on DLPack device type {int(kind)}, which is neither host nor CUDA")
     found = dlpack.import_array(array, _DLPACK_DEFAULT_STREAM if is_on_gpu else None)
     reason = "" if found.is_writable else "read-only"
-    view = View(array, found.pointer, found.form, None, NUMPY, reason, borrowed=found.capsule)
+    view = View(array, found.pointer, found.spec, None, NUMPY, reason, borrowed=found.capsule)
     if is_on_gpu:
         view.device, view.library, view.stream = gpu(ordinal), OWN, DEFAULT_STREAM
     return view

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from rtckern.arrays.view import Allocator, Guard, Library, View, form_at
+from rtckern.arrays.view import Allocator, Guard, Library, View, spec_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType
-from rtckern.shapes import VECTOR_BYTES, Form
+from rtckern.shapes import VECTOR_BYTES, ArraySpec
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
 
@@ -50,19 +50,19 @@ class TorchLibrary(Library):
         tensor = array.resolve_conj().resolve_neg()
         reason = "" if tensor is array else "a conjugated or negated view; pass its resolved copy"
         pointer, dtype = tensor.data_ptr(), as_dtype(tensor.dtype)
-        form = form_at(pointer, tensor.shape, [n * dtype.itemsize for n in tensor.stride()], dtype)
-        if form.size and not pointer:
+        spec = spec_at(pointer, tensor.shape, [n * dtype.itemsize for n in tensor.stride()], dtype)
+        if spec.size and not pointer:
             raise BadType("the tensor has no memory of its own")
-        view = View(tensor, pointer, form, None, self, reason, is_direct=tensor is array)
+        view = View(tensor, pointer, spec, None, self, reason, is_direct=tensor is array)
         view.needs_gradient = array.requires_grad and _is_grad_enabled()
         if tensor.is_cuda:
             view.device = gpu(tensor.get_device())
             view.stream = self.stream_getter(view.device)()
         return view
 
-    def allocator(self, form: Form, device: Device | None) -> Allocator:
-        shape, dtype = form.shape, getattr(torch, form.dtype.name)
-        strides = tuple(stride // form.dtype.itemsize for stride in form.strides)
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
+        shape, dtype = spec.shape, getattr(torch, spec.dtype.name)
+        strides = tuple(stride // spec.dtype.itemsize for stride in spec.strides)
         if device is not None and torch.cuda.device_count() == 1:
             # Inductor's own allocation, which skips the dispatcher but takes no device.
             return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, dtype)

@@ -1,4 +1,4 @@
-"""Any library's array as an address and a form, and what an adapter for a library must do."""
+"""Any library's array as an address and a spec, and what an adapter for a library must do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from rtckern.dtypes import DType
 from rtckern.errors import OutOfMemory
-from rtckern.shapes import VECTOR_BYTES, Form, check_rank
+from rtckern.shapes import VECTOR_BYTES, ArraySpec, check_rank
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 
 # Makes a fresh array.
@@ -22,8 +22,8 @@ Probe = Callable[[Any], Hashable]
 
 class Guard(NamedTuple):
     """How a repeated call makes sure that an array is like the first call's, and makes a result.
-    The texts are Python, over `{array}`, its `{expected}`, `names`, and its stock's names, each
-    followed by `{n}`."""
+    The texts are Python, over `{array}`, its `{expected}`, `names`, and the names in the
+    allocator's state, each followed by `{n}`."""
 
     probe: Probe
     expected: Callable[[Any], Any]
@@ -40,7 +40,7 @@ class Guard(NamedTuple):
 class View:
     array: Any
     pointer: int
-    form: Form
+    spec: ArraySpec
     device: Device | None  # None for host memory
     library: "Library"
     read_only: str = ""  # why it cannot be written, if so
@@ -54,12 +54,12 @@ class View:
     def is_plain(self) -> bool:
         """Whether a kernel can access its elements where they are."""
         is_swapped = isinstance(self.array, np.ndarray) and not self.array.dtype.isnative
-        return self.form.has_aligned_elements and not is_swapped
+        return self.spec.has_aligned_elements and not is_swapped
 
     def as_numpy(self) -> np.ndarray[Any, Any]:
         if isinstance(self.array, np.ndarray):
             return np.asarray(self.array)
-        return phantom(self.pointer, self.form, (self.array, self.borrowed))
+        return numpy_at(self.pointer, self.spec, (self.array, self.borrowed))
 
 
 class Library(ABC):
@@ -72,17 +72,17 @@ class Library(ABC):
     def view(self, array: Any) -> View: ...
 
     @abstractmethod
-    def allocator(self, form: Form, device: Device | None) -> Allocator: ...
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator: ...
 
-    def empty(self, form: Form, device: Device | None, stream: int) -> View:
+    def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
         try:
-            return self.view(self.allocator(form, device)())
+            return self.view(self.allocator(spec, device)())
         except self.memory_error as error:
             raise OutOfMemory(str(error)) from None
 
-    def stock(self, form: Form, device: Device) -> dict[str, Any]:
+    def allocator_state(self, spec: ArraySpec, device: Device) -> dict[str, Any]:
         """What the guard's `allocation` makes arrays from."""
-        return {"allocate": self.allocator(form, device)}
+        return {"allocate": self.allocator(spec, device)}
 
     def stream_getter(self, device: Device) -> Callable[[], int] | None:
         """Gives the library's current stream; None if that is always the default one."""
@@ -96,22 +96,22 @@ class Library(ABC):
         """Tell the library that its arrays have changed behind its back."""
 
 
-def form_at(pointer: int, shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Form:
+def spec_at(pointer: int, shape: Sequence[int], strides: Sequence[int], dtype: DType) -> ArraySpec:
     check_rank(tuple(shape))
-    return Form(tuple(shape), tuple(strides), dtype, pointer % VECTOR_BYTES)
+    return ArraySpec(tuple(shape), tuple(strides), dtype, pointer % VECTOR_BYTES)
 
 
-def phantom(pointer: int, form: Form, owner: Any = None) -> np.ndarray[Any, Any]:
+def numpy_at(pointer: int, spec: ArraySpec, owner: Any = None) -> np.ndarray[Any, Any]:
     """A NumPy array at any address. If that is a GPU's, only its geometry may be used."""
     interface = {
         "version": 3,
         "data": (pointer or VECTOR_BYTES, False),  # NumPy refuses the null of an empty array
-        "shape": form.shape,
-        "strides": form.strides,
-        "typestr": f"|V{form.dtype.itemsize}",
+        "shape": spec.shape,
+        "strides": spec.strides,
+        "typestr": f"|V{spec.dtype.itemsize}",
     }
     holder = SimpleNamespace(__array_interface__=interface, owner=owner)
-    return np.asarray(holder).view(form.dtype.numpy)
+    return np.asarray(holder).view(spec.dtype.numpy)
 
 
 def launch_stream(view: View) -> int:

@@ -16,7 +16,7 @@ def accumulator(dtype: DType) -> DType:
 class Input(NamedTuple):
     dtype: DType
     label: str
-    is_counter: bool = False  # its value is its own offset, so it touches no memory
+    is_iota: bool = False  # its value is its own offset, so it touches no memory
 
 
 class Output(NamedTuple):

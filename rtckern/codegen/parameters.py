@@ -3,10 +3,10 @@
 import struct
 
 from rtckern.codegen.body import Body
-from rtckern.codegen.layout import Layout
-from rtckern.codegen.tuning import THREADS
 from rtckern.errors import BadValue
 from rtckern.limits import MAX_PARAMETER_BYTES
+from rtckern.schedule.layout import Layout
+from rtckern.schedule.tuning import THREADS
 from rtckern.source_text import Grid
 
 

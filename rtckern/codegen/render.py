@@ -4,11 +4,11 @@ import re
 from typing import Any, NamedTuple
 
 from rtckern.codegen.body import Body, Stream, accumulator
-from rtckern.codegen.layout import Lanes, Loop
 from rtckern.codegen.library import ENVIRONMENT, pieces_for
-from rtckern.codegen.tuning import THREADS
 from rtckern.dtypes import DType
 from rtckern.graph.program import PLACEHOLDER, Reducer
+from rtckern.schedule.layout import AccessPattern, Loop
+from rtckern.schedule.tuning import THREADS
 from rtckern.source_text import SourceText
 
 # The functions of each loop. Barriers separate them; they pass on shared memory.
@@ -17,20 +17,20 @@ _PHASES = {
     "rows": ("run",),
     "tiles": ("fill_tile", "use_tile"),
     "slabs": ("stage", "accumulate", "finish"),
-    "fold": ("accumulate", "narrow_team", "finish"),
+    "reduce": ("accumulate", "combine_partials", "finish"),
 }
 
 
 class _Array(NamedTuple):
-    """A port as the templates see it."""
+    """A operand as the templates see it."""
 
     name: str
     dtype: DType
-    lanes: str
-    is_located: bool  # whether it has strides, instead of being indexed by the element's number
+    pattern: str
+    has_strides: bool  # whether it has strides, instead of being indexed by the element's number
     is_staged: bool
     label: str = ""
-    is_counter: bool = False
+    is_iota: bool = False
     value: str = ""
     reducer: Reducer | None = None
 
@@ -41,7 +41,7 @@ class _Array(NamedTuple):
 
     @property
     def is_in_words(self) -> bool:
-        return Lanes(self.lanes).is_in_words
+        return AccessPattern(self.pattern).is_in_words
 
     @property
     def stored_value(self) -> str:
@@ -68,22 +68,24 @@ class _Array(NamedTuple):
 
 def render(body: Body, loop: Loop, target: str) -> SourceText:
     """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it."""
-    lanes, fields = dict(loop.lanes), {field.name for field in loop.fields}
+    patterns, fields = dict(loop.patterns), {field.name for field in loop.fields}
     constants = {"THREADS": THREADS, **dict(loop.constants)}
 
     def array(name: str, dtype: DType, **more: Any) -> _Array:
-        mode, is_located = lanes.get(name, Lanes.SAME), f"{name}_strides" in fields
-        return _Array(name, dtype, mode.value, is_located, name in loop.staged, **more)
+        mode, has_strides = patterns.get(name, AccessPattern.SAME), f"{name}_strides" in fields
+        return _Array(name, dtype, mode.value, has_strides, name in loop.staged, **more)
 
     inputs = [array(f"in{n}", **it._asdict()) for n, it in enumerate(body.inputs)]
     outputs = [array(f"out{n}", **it._asdict()) for n, it in enumerate(body.outputs)]
 
     def is_one_run(stream: Stream) -> bool:
         """Whether a vector has adjacent positions, and one seed and offset."""
-        wanted = {stream.position: Lanes.ADJACENT} | dict.fromkeys(stream.keys, Lanes.SAME)
+        wanted = {stream.position: AccessPattern.ADJACENT} | dict.fromkeys(
+            stream.keys, AccessPattern.SAME
+        )
         return stream.position not in stream.keys and all(
-            inputs[n].lanes == mode.value
-            and not (loop.variant in ("straddle", "short") and inputs[n].is_located)
+            inputs[n].pattern == mode.value
+            and not (loop.variant in ("straddle", "short") and inputs[n].has_strides)
             for n, mode in wanted.items()
         )
 

@@ -18,7 +18,7 @@ from rtckern.codegen.step_shapes import StepShapes, without_axes
 from rtckern.dtypes import INT64, DType, type_name
 from rtckern.graph.printer import print_graph
 from rtckern.graph.program import Kind, Program
-from rtckern.shapes import Form, Shape, dense_form, dense_strides, resolve_axes
+from rtckern.shapes import ArraySpec, Shape, dense_spec, dense_strides, resolve_axes
 
 _MOST_REDUCTIONS = 8  # in one pass, so that their accumulators fit in shared memory
 _MOST_COMMENT_LINES = 40
@@ -56,7 +56,7 @@ class Pass(NamedTuple):
 class Extra(NamedTuple):
     """A temporary array or, with a `start`, a counter: positions that need no memory."""
 
-    form: Form
+    spec: ArraySpec
     start: int | None = None
 
 
@@ -145,7 +145,7 @@ class _Scheduler:
         elif step.kind in (Kind.POSITION, Kind.COUNT):
             self._sources[place] = Access(self._add(self._counter(place)), shape)
         elif place in self._shapes.reduced_axes:
-            slot, dtype = direct or (self._add(Extra(dense_form(shape, step.dtype))), step.dtype)
+            slot, dtype = direct or (self._add(Extra(dense_spec(shape, step.dtype))), step.dtype)
             key = (
                 self._stages[place],
                 self._shapes.of[step.args[0]],
@@ -163,7 +163,7 @@ class _Scheduler:
         if arg in self._sources:
             return self._sources[arg].slot
         dtype, shape = self._steps[arg].dtype.widened, self._shapes.of[arg]
-        slot = self._add(Extra(dense_form(shape, dtype)))
+        slot = self._add(Extra(dense_spec(shape, dtype)))
         self._store(arg, slot, dtype, shape)
         self._stages[spread] += 1
         return slot
@@ -181,7 +181,7 @@ class _Scheduler:
         if step.kind is Kind.COUNT:
             shape = self._shapes.of[step.args[0]]
             count = math.prod(shape[axis] for axis in resolve_axes(step.axis, len(shape)))
-            return Extra(Form((), (), INT64), count)
+            return Extra(ArraySpec((), (), INT64), count)
         shape = self._shapes.of[place]
         whole, origin = self._window or (shape, (0,) * len(shape))
         if step.axis is None:
@@ -191,7 +191,7 @@ class _Scheduler:
             axes = () if is_absent else resolve_axes(step.axis, len(shape))
             steps = tuple(int(axis in axes) for axis in range(len(shape)))
         start = sum(offset * stride for offset, stride in zip(origin, steps, strict=True))
-        return Extra(Form(shape, tuple(INT64.itemsize * n for n in steps), INT64), start)
+        return Extra(ArraySpec(shape, tuple(INT64.itemsize * n for n in steps), INT64), start)
 
     def _groups(self) -> Iterable[tuple[Shape, Shape | None, list[_Job]]]:
         """Reductions first within a stage, so that they take the stores of their shape along."""
@@ -240,9 +240,9 @@ class _Scheduler:
     def _input(self, place: int) -> Input:
         slot = self._sources[place].slot
         if slot >= self._first_extra:
-            form, start = self._extras[slot - self._first_extra]
+            spec, start = self._extras[slot - self._first_extra]
             return Input(
-                form.dtype, "temporary" if start is None else "position", start is not None
+                spec.dtype, "temporary" if start is None else "position", start is not None
             )
         if slot >= self._first_output:
             return Input(self._program.results[slot - self._first_output].dtype, "out=, to add to")

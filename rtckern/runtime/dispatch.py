@@ -12,6 +12,7 @@ from rtckern.graph.nodes import Graph
 from rtckern.runtime.arguments import Options, Signature, read_options
 from rtckern.runtime.dynamo import is_tracing, untraced
 from rtckern.runtime.execute import execute
+from rtckern.runtime.fast_path import PROBES, Call, FastPath, make_fast_path
 from rtckern.runtime.memo import remember
 from rtckern.runtime.operands import (
     Site,
@@ -21,7 +22,6 @@ from rtckern.runtime.operands import (
     with_host_scalars,
 )
 from rtckern.runtime.plan import Plan, Planner
-from rtckern.runtime.shortcut import PROBES, Call, Shortcut, make_shortcut
 
 
 class Dispatcher:
@@ -32,10 +32,10 @@ class Dispatcher:
         self.signature = Signature(name, graph.operands, defaults)
         self.planner = Planner(graph, fast_math)
         self._arity = len(graph.operands)
-        self._shortcuts: dict[Hashable, tuple[Shortcut, Call]] = {}  # each with its `call`
+        self._fast_paths: dict[Hashable, tuple[FastPath, Call]] = {}  # each with its `call`
         self._gradients: dict[Hashable, Dispatcher] = {}
         self._autograd: Any = None  # the module, once a call has needed it
-        self._latest: Call = self._look_up  # or the last shortcut taken without keywords
+        self._latest: Call = self._look_up  # or the last fast_path taken without keywords
         # The way in. It changes, so read it anew for each call.
         self.call: Call = self._call_latest
 
@@ -72,31 +72,31 @@ class Dispatcher:
         return arrays, plan if is_repeatable else None, site
 
     def _call_latest(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Stands before a shortcut for tensors: Dynamo would recompile for each one that it saw."""
+        """Stands before a fast path for tensors: Dynamo would recompile for each that it saw."""
         if is_tracing():
             return untraced(self._call_latest)(operands, keywords)
         return self._latest(operands, keywords)
 
     def _look_up(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Takes the shortcut that an equal call has left, if there is one."""
+        """Takes the fast_path that an equal call has left, if there is one."""
         if is_tracing():
             return untraced(self._look_up)(operands, keywords)
         if len(operands) != self._arity:
             operands = self.signature.bind(operands, keywords)
         try:
             key, outs = _key_and_outs(operands, keywords)
-            found = self._shortcuts.get(key)
+            found = self._fast_paths.get(key)
         except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without strides
             found = None
         if found is None:
             return self._call_in_full(operands, keywords)
-        shortcut, call = found
+        fast_path, call = found
         if not keywords:
-            self._latest, self.call = shortcut, call
-        return shortcut(operands, keywords, outs, self._call_declined)
+            self._latest, self.call = fast_path, call
+        return fast_path(operands, keywords, outs, self._call_declined)
 
     def _call_declined(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Operands that have left a shortcut need no second look before autograd takes them."""
+        """Operands that have left a fast_path need no second look before autograd takes them."""
         if self._autograd and not keywords and self._autograd.is_recording(operands):
             return _unwrapped(self._autograd.FusedKernel.apply(self, {}, *operands))
         return self._call_in_full(operands, keywords)
@@ -112,10 +112,10 @@ class Dispatcher:
         else:
             results, plan, site = self.run(seeded, options)
             if plan is not None:
-                self._leave_shortcut(operands, keywords, plan, site)
+                self._leave_fast_path(operands, keywords, plan, site)
         return _unwrapped(results)
 
-    def _leave_shortcut(
+    def _leave_fast_path(
         self, operands: Sequence[Any], keywords: dict[str, Any], plan: Plan, site: Site
     ) -> None:
         guard = site.library.guard
@@ -129,9 +129,9 @@ class Dispatcher:
         except (KeyError, TypeError):  # such as a seed of None, or a list for a keyword
             return
         routine = self.planner.routine(plan, site.device)
-        shortcut = make_shortcut(plan, routine, site, operands, outs, look_up=self._look_up)
-        call = self._call_latest if guard.meets_dynamo else shortcut
-        remember(self._shortcuts, key, (shortcut, call))
+        fast_path = make_fast_path(plan, routine, site, operands, outs, look_up=self._look_up)
+        call = self._call_latest if guard.meets_dynamo else fast_path
+        remember(self._fast_paths, key, (fast_path, call))
 
 
 def _unwrapped(results: Sequence[Any]) -> Any:

@@ -18,7 +18,7 @@ from rtckern.runtime.operands import Site, request_for
 from rtckern.runtime.overlap import overlaps
 from rtckern.runtime.pipeline import run_through_gpu
 from rtckern.runtime.plan import Plan, Planner
-from rtckern.shapes import Form, dense_form, memory_order
+from rtckern.shapes import ArraySpec, dense_spec, memory_order
 from rtckern.targets.cuda.gpu import Gpu
 
 
@@ -46,16 +46,16 @@ def execute(
         )
 
     results = [
-        out or site.library.empty(form, site.memory, site.stream)
-        for out, form in zip(outs, plan.results, strict=True)
+        out or site.library.empty(spec, site.memory, site.stream)
+        for out, spec in zip(outs, plan.results, strict=True)
     ]
-    extras = [_empty(form, site) if start is None else start for form, start in plan.extras]
+    extras = [_empty(spec, site) if start is None else start for spec, start in plan.extras]
     slots = [*operands, *results, *arguments, *extras]
     if site.is_host and isinstance(site.device, Gpu):
         run_through_gpu(planner, plan, slots, site.device)
     else:
         routine = planner.routine(plan, site.device)
-        slots += [_empty(form, site) for form, _ in routine.scratch]
+        slots += [_empty(spec, site) for spec, _ in routine.scratch]
         views = [it for it in slots if isinstance(it, View)]
         values = [it.pointer if isinstance(it, View) else it for it in slots]
         with site.device.ordered(
@@ -74,7 +74,7 @@ def _entangled_operands(plan: Plan, slots: Sequence[Any], first_out: int) -> set
     for hazard in plan.hazards:
         out, other = slots[hazard.out], slots[hazard.other]
         distance = other.pointer - out.pointer
-        if hazard.is_met(distance) and overlaps(out.form, other.form, distance):
+        if hazard.is_met(distance) and overlaps(out.spec, other.spec, distance):
             if hazard.other >= first_out:
                 first, second = hazard.other - first_out, hazard.out - first_out
                 raise BadValue(f"out[{first}] and out[{second}] overlap; give each its own memory")
@@ -93,8 +93,8 @@ def _execute_on_copies(
     slots: list[Any] = [*operands, *outs]
     for number in sorted(copied):
         original = slots[number]
-        shape, strides, dtype, _ = original.form
-        slots[number] = _empty(dense_form(shape, dtype, memory_order(shape, [strides])), site)
+        shape, strides, dtype, _ = original.spec
+        slots[number] = _empty(dense_spec(shape, dtype, memory_order(shape, [strides])), site)
         if number < len(operands) or options.accumulate:
             _copy(original, slots[number], site)
     results, _ = execute(planner, slots[: len(operands)], slots[len(operands) :], options, site)
@@ -105,12 +105,12 @@ def _execute_on_copies(
     return results
 
 
-def _empty(form: Form, site: Site) -> View:
+def _empty(spec: ArraySpec, site: Site) -> View:
     """A temporary. A library that has streams also keeps it safe on them, and within graphs."""
     if site.is_host:
-        return NUMPY.empty(form, None, site.stream)
+        return NUMPY.empty(spec, None, site.stream)
     library = site.library if site.library.guard else OWN
-    return library.empty(form, site.device, site.stream)
+    return library.empty(spec, site.device, site.stream)
 
 
 def _copy(source: View, target: View, site: Site) -> None:
@@ -123,9 +123,9 @@ def _copy(source: View, target: View, site: Site) -> None:
 
 
 def _as_bytes(view: View) -> View:
-    shape, strides, dtype, misalignment = view.form
-    form = Form((*shape, dtype.itemsize), (*strides, 1), UINT8, misalignment)
-    return dataclasses.replace(view, form=form)
+    shape, strides, dtype, misalignment = view.spec
+    spec = ArraySpec((*shape, dtype.itemsize), (*strides, 1), UINT8, misalignment)
+    return dataclasses.replace(view, spec=spec)
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from rtckern.runtime.arguments import Options
 from rtckern.runtime.dispatch import Dispatcher
 from rtckern.runtime.operands import read_operand, with_host_scalars
 from rtckern.runtime.plan import Request
-from rtckern.shapes import Form, Shape, dense_form, resolve_axes
+from rtckern.shapes import ArraySpec, Shape, dense_spec, resolve_axes
 
 
 def call(dispatcher: Dispatcher, operands: Sequence[Any], options: Options) -> list[Any]:
@@ -29,7 +29,7 @@ def call(dispatcher: Dispatcher, operands: Sequence[Any], options: Options) -> l
     if options.stream is not None or any(out is not None for out in options.outs):
         raise BadValue("a call on Dask arrays is lazy, so it takes neither out= nor stream=")
     operands = [_read(name, it) for name, it in zip(graph.operands, operands, strict=True)]
-    kinds = tuple(_form(it) if isinstance(it, da.Array) else scalar_type(it) for it in operands)
+    kinds = tuple(_spec(it) if isinstance(it, da.Array) else scalar_type(it) for it in operands)
     request = Request(kinds, options.outs, options.out_dtypes, options.accumulate, options.shape)
     plan, _ = dispatcher.planner.plan(request, operands)
     if graph.is_gradient and any(work.axes is not None for work in plan.passes):
@@ -37,11 +37,11 @@ def call(dispatcher: Dispatcher, operands: Sequence[Any], options: Options) -> l
 
     results: dict[int, Any] = {}
     groups: dict[Shape, list[int]] = {}
-    for number, form in enumerate(plan.results):
+    for number, spec in enumerate(plan.results):
         if graph.nodes[graph.outputs[number]].op.is_reduction and not graph.is_gradient:
-            results[number] = _reduce(dispatcher, number, operands, form.dtype, options)
+            results[number] = _reduce(dispatcher, number, operands, spec.dtype, options)
         else:
-            groups.setdefault(form.shape, []).append(number)
+            groups.setdefault(spec.shape, []).append(number)
     for numbers in groups.values():
         part = dataclasses.replace(graph, outputs=tuple(graph.outputs[n] for n in numbers))
         dtypes = tuple(plan.results[number].dtype for number in numbers)
@@ -169,5 +169,5 @@ def _read(name: str, operand: Any) -> Any:
     return operand
 
 
-def _form(array: Any) -> Form:
-    return dense_form(tuple(map(int, array.shape)), as_dtype(array.dtype))
+def _spec(array: Any) -> ArraySpec:
+    return dense_spec(tuple(map(int, array.shape)), as_dtype(array.dtype))

@@ -53,7 +53,7 @@ def read_out(out: Any) -> View | None:
 
 
 def is_host_scalar(operand: Any) -> bool:
-    return isinstance(operand, View) and operand.device is None and not operand.form.shape
+    return isinstance(operand, View) and operand.device is None and not operand.spec.shape
 
 
 def with_host_scalars(operands: Sequence[Any]) -> list[Any]:
@@ -92,8 +92,8 @@ def request_for(
     operands: Sequence[Any], outs: Sequence[View | None], options: Options, library: Library
 ) -> Request:
     return Request(
-        tuple([it.form if isinstance(it, View) else scalar_type(it) for it in operands]),
-        tuple([out.form if out else None for out in outs]),
+        tuple([it.spec if isinstance(it, View) else scalar_type(it) for it in operands]),
+        tuple([out.spec if out else None for out in outs]),
         options.out_dtypes,
         options.accumulate,
         options.shape,

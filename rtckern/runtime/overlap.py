@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtckern.arrays.view import phantom
+from rtckern.arrays.view import numpy_at
 from rtckern.codegen.schedule import Pass
-from rtckern.shapes import Form, strides_within
+from rtckern.shapes import ArraySpec, strides_within
 
 _MOST_WORK = 100_000  # for NumPy's exact test, which is exponential at worst
 _ANYWHERE = 1 << 60
@@ -27,16 +27,16 @@ class Hazard(NamedTuple):
 
 
 def find_hazards(
-    operands: Sequence[Form | None], outs: Sequence[Form | None], passes: Sequence[Pass]
+    operands: Sequence[ArraySpec | None], outs: Sequence[ArraySpec | None], passes: Sequence[Pass]
 ) -> list[Hazard]:
-    forms = [*operands, *outs]
+    specs = [*operands, *outs]
     elementwise = set()
     if len(passes) == 1:
         pairs = zip(passes[0].writes, passes[0].body.outputs, strict=True)
         elementwise = {write.slot for write, output in pairs if not output.reducer}
     hazards = []
     for slot, out in enumerate(outs, start=len(operands)):
-        for other_slot, other in enumerate(forms[:slot]):
+        for other_slot, other in enumerate(specs[:slot]):
             if out and other and out.size and other.size:
                 (start, end), (other_start, other_end) = out.reach, other.reach
                 in_place = (
@@ -48,26 +48,26 @@ def find_hazards(
     return hazards
 
 
-def overlaps(first: Form, second: Form, distance: int) -> bool:
+def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
     """Whether two arrays, `distance` bytes apart, have a byte in common."""
-    return _share(phantom(_ANYWHERE, first), phantom(_ANYWHERE + distance, second))
+    return _share(numpy_at(_ANYWHERE, first), numpy_at(_ANYWHERE + distance, second))
 
 
-def overlaps_itself(form: Form) -> bool:
-    if not form.size or form.is_dense:
+def overlaps_itself(spec: ArraySpec) -> bool:
+    if not spec.size or spec.is_dense:
         return False
     # Two elements first differ along some axis; shifted back, one lies in that axis's first slice.
-    array = phantom(_ANYWHERE, form)
-    for _ in form.shape:
+    array = numpy_at(_ANYWHERE, spec)
+    for _ in spec.shape:
         if _share(array[:1], array[1:]):
             return True
         array = array[0, ...]
     return False
 
 
-def _coincide(first: Form, second: Form) -> bool:
+def _coincide(first: ArraySpec, second: ArraySpec) -> bool:
     rank = max(len(first.shape), len(second.shape))
-    steps = [strides_within(form, form.shape, rank) for form in (first, second)]
+    steps = [strides_within(spec, spec.shape, rank) for spec in (first, second)]
     return first.dtype.itemsize == second.dtype.itemsize and steps[0] == steps[1]
 
 

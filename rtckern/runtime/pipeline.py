@@ -1,7 +1,7 @@
 """Host arrays through a GPU, a chunk at a time, so that their size does not matter.
 
-Each worker thread has a lane. While one copies a chunk into pinned memory, others have theirs on
-the bus or in a kernel.
+Each worker thread has a staging buffer. While one copies a chunk into pinned memory, others have
+theirs on the bus or in a kernel.
 """
 
 import itertools
@@ -19,9 +19,9 @@ from rtckern.codegen.step_shapes import without_axes
 from rtckern.dtypes import INT64, as_dtype
 from rtckern.runtime.plan import Plan, Planner, Routine
 from rtckern.shapes import (
-    Form,
+    ArraySpec,
     Shape,
-    dense_form,
+    dense_spec,
     divide_up,
     memory_order,
     padded,
@@ -29,9 +29,9 @@ from rtckern.shapes import (
     strides_within,
 )
 from rtckern.targets.cuda.gpu import Gpu
-from rtckern.targets.cuda.lanes import LANE_BYTES, Lane
+from rtckern.targets.cuda.staging import STAGING_BYTES, StagingBuffer
 
-_MOST_LANES = 8
+_MOST_THREADS = 8
 _ALIGNMENT = 256
 _LEAST_REDUCED = 256  # of a chunk, so that partial results are far fewer than the elements
 
@@ -44,9 +44,9 @@ class _Counter(NamedTuple):
 
 
 class _Packing(NamedTuple):
-    """How a chunk of one shape lies in a lane: the inputs, then the outputs, then scratch."""
+    """How a chunk of one shape lies in a staging: the inputs, then the outputs, then scratch."""
 
-    forms: list[Form]
+    specs: list[ArraySpec]
     offsets: list[int]
     routine: Routine
 
@@ -56,12 +56,12 @@ def run_through_gpu(planner: Planner, plan: Plan, slots: Sequence[Any], device: 
     for work in plan.passes:
         ports: list[Array | _Counter] = []
         for slot, shape in (*work.reads, *work.writes):
-            value, form = slots[slot], plan.forms[slot]
-            assert form is not None
+            value, spec = slots[slot], plan.specs[slot]
+            assert spec is not None
             if isinstance(value, View):
                 ports.append(value.as_numpy().reshape(padded(shape, len(work.shape))))
             else:
-                ports.append(_Counter(value, strides_within(form, shape, len(work.shape))))
+                ports.append(_Counter(value, strides_within(spec, shape, len(work.shape))))
         _Pipeline(planner, work, ports, [slots[slot] for slot in work.arguments], device).run()
 
 
@@ -92,8 +92,8 @@ class _Pipeline:
         ]
         packings = {shape: self._pack(shape) for shape in itertools.product(*sizes)}
         cells = itertools.product(*map(range, self._grid))
-        lanes = min(math.prod(self._grid), workers.core_count(), _MOST_LANES)
-        workers.run_all([lambda: self._drain(cells, packings)] * lanes)
+        staging = min(math.prod(self._grid), workers.core_count(), _MOST_THREADS)
+        workers.run_all([lambda: self._drain(cells, packings)] * staging)
         if finishing is not None:
             finishing.run()
 
@@ -105,72 +105,76 @@ class _Pipeline:
         for number, out in enumerate(work.body.outputs, start=len(work.reads)):
             if out.reducer:
                 finals.append(self._ports[number])
-                partials.append(NUMPY.empty(dense_form(shape, out.reducer.dtype), None, 0).array)
+                partials.append(NUMPY.empty(dense_spec(shape, out.reducer.dtype), None, 0).array)
                 self._ports[number] = partials[-1]
                 self._partials.add(number)
         return _Pipeline(self._planner, second, [*partials, *finals], [], self._device)
 
     def _pack(self, shape: Shape) -> _Packing:
         work, axes = self._work, self._work.axes or ()
-        forms, offsets = [], [0]
+        specs, offsets = [], [0]
         for number, port in enumerate(self._ports):
             if isinstance(port, _Counter):
-                forms.append(Form(shape, port.strides, INT64))
+                specs.append(ArraySpec(shape, port.strides, INT64))
                 offsets.append(offsets[-1])
                 continue
             own = tuple(
                 1 if whole == 1 else size for whole, size in zip(port.shape, shape, strict=True)
             )
             own = without_axes(own, axes, keepdims=True) if number in self._partials else own
-            forms.append(dense_form(own, as_dtype(port.dtype), memory_order(own, [port.strides])))
-            offsets.append(offsets[-1] + _aligned(forms[-1].nbytes))
-        accesses = tuple(Access(number, form.shape) for number, form in enumerate(forms))
+            specs.append(dense_spec(own, as_dtype(port.dtype), memory_order(own, [port.strides])))
+            offsets.append(offsets[-1] + _aligned(specs[-1].nbytes))
+        accesses = tuple(Access(number, spec.shape) for number, spec in enumerate(specs))
         chunk = work._replace(
             shape=shape,
             reads=accesses[: len(work.reads)],
             writes=accesses[len(work.reads) :],
-            arguments=tuple(range(len(forms), len(forms) + len(self._arguments))),
+            arguments=tuple(range(len(specs), len(specs) + len(self._arguments))),
         )
-        all_forms = [*forms, *[None] * len(self._arguments)]
-        routine = self._planner.prepare([chunk], all_forms, self._device)
-        for form, _ in routine.scratch:
-            offsets.append(offsets[-1] + _aligned(form.nbytes))
-        assert offsets[len(forms)] <= LANE_BYTES
-        assert offsets[-1] <= 2 * LANE_BYTES
-        return _Packing(forms, offsets, routine)
+        all_specs = [*specs, *[None] * len(self._arguments)]
+        routine = self._planner.prepare([chunk], all_specs, self._device)
+        for spec, _ in routine.scratch:
+            offsets.append(offsets[-1] + _aligned(spec.nbytes))
+        assert offsets[len(specs)] <= STAGING_BYTES
+        assert offsets[-1] <= 2 * STAGING_BYTES
+        return _Packing(specs, offsets, routine)
 
     def _drain(self, cells: Iterator[Shape], packings: dict[Shape, _Packing]) -> None:
-        with self._device.lanes.take() as lane:
+        with self._device.staging.take() as staging:
             for cell in cells:  # shared between the threads; `product` hands each cell out once
                 sizes = zip(cell, self._box, self._work.shape, strict=True)
                 spans = [slice(n * step, min((n + 1) * step, size)) for n, step, size in sizes]
                 self._run_chunk(
-                    lane, cell, spans, packings[tuple(it.stop - it.start for it in spans)]
+                    staging, cell, spans, packings[tuple(it.stop - it.start for it in spans)]
                 )
 
-    def _run_chunk(self, lane: Lane, cell: Shape, spans: list[slice], packing: _Packing) -> None:
-        forms, offsets, routine = packing
+    def _run_chunk(
+        self, staging: StagingBuffer, cell: Shape, spans: list[slice], packing: _Packing
+    ) -> None:
+        specs, offsets, routine = packing
         first_output = len(self._work.reads)
         values, outputs = [], []
-        for number, (port, form, offset) in enumerate(
-            zip(self._ports, forms, offsets, strict=False)
+        for number, (port, spec, offset) in enumerate(
+            zip(self._ports, specs, offsets, strict=False)
         ):
             if isinstance(port, _Counter):
                 skipped = sum(it.start * n for it, n in zip(spans, port.strides, strict=True))
-                values.append(port.start + skipped // form.dtype.itemsize)
+                values.append(port.start + skipped // spec.dtype.itemsize)
                 continue
-            values.append(lane.address + offset)
-            if form.size:
-                pinned = np.ndarray(form.shape, port.dtype, lane.host, offset, form.strides)
+            values.append(staging.address + offset)
+            if spec.size:
+                pinned = np.ndarray(spec.shape, port.dtype, staging.host, offset, spec.strides)
                 chunk = port[self._index(number, cell, spans)]
                 if number < first_output:
                     np.copyto(pinned, chunk)
                 else:
                     outputs.append((chunk, pinned))
-        values += self._arguments + [lane.address + offset for offset in offsets[len(forms) : -1]]
-        lane.send(0, offsets[first_output])
-        routine.run(values, lane.stream)
-        lane.receive(offsets[first_output], offsets[len(forms)])
+        values += self._arguments + [
+            staging.address + offset for offset in offsets[len(specs) : -1]
+        ]
+        staging.send(0, offsets[first_output])
+        routine.run(values, staging.stream)
+        staging.receive(offsets[first_output], offsets[len(specs)])
         for chunk, pinned in outputs:
             np.copyto(chunk, pinned)
 
@@ -185,12 +189,12 @@ class _Pipeline:
 
 
 def _chunk_shape(work: Pass, arrays: Sequence[Array]) -> Shape:
-    """The largest box that fits a lane, grown from the fastest axis of the largest array."""
+    """The largest box that fits a staging, grown from the fastest axis of the largest array."""
     # Partial results may be wider than what they replace, so a reduction's count at their widest.
     element_bytes = sum(it.itemsize for it in arrays) + 4 * sum(
         bool(it.reducer) for it in work.body.outputs
     )
-    room = power_of_two_below((LANE_BYTES - _ALIGNMENT * len(arrays)) // element_bytes)
+    room = power_of_two_below((STAGING_BYTES - _ALIGNMENT * len(arrays)) // element_bytes)
     lead = max(arrays, key=lambda it: it.size)
     fastest_first = memory_order(lead.shape, [lead.strides])[::-1]
     box = [1] * len(work.shape)

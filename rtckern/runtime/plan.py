@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rtckern.codegen.launches import Launch, plan_launches
 from rtckern.codegen.render import render
 from rtckern.codegen.schedule import Extra, Pass, Window, schedule
 from rtckern.dtypes import DType, Type
@@ -15,7 +14,8 @@ from rtckern.graph.scalars import HostScalars
 from rtckern.runtime.binaries import function_for
 from rtckern.runtime.memo import remember
 from rtckern.runtime.overlap import find_hazards, overlaps_itself
-from rtckern.shapes import Form, Shape, broadcast, dense_form, memory_order, strides_within
+from rtckern.schedule.launches import Launch, plan_launches
+from rtckern.shapes import ArraySpec, Shape, broadcast, dense_spec, memory_order, strides_within
 from rtckern.source_text import SourceText
 from rtckern.targets.base import Device, Function, Launchers
 
@@ -23,8 +23,8 @@ from rtckern.targets.base import Device, Function, Launchers
 class Request(NamedTuple):
     """A call without its data."""
 
-    operands: tuple[Form | Type, ...]  # an array's form, or a scalar's type
-    outs: tuple[Form | None, ...]
+    operands: tuple[ArraySpec | Type, ...]  # an array's spec, or a scalar's type
+    outs: tuple[ArraySpec | None, ...]
     out_dtypes: tuple[DType | None, ...]
     accumulate: bool = False
     shape: Shape | None = None
@@ -60,7 +60,7 @@ class Plan:
         self.program = program
         self._host = host
         self._signature = signature
-        operands = [it if isinstance(it, Form) else None for it in request.operands]
+        operands = [it if isinstance(it, ArraySpec) else None for it in request.operands]
         shapes = [it.shape if it else () for it in operands]
         out_shapes = [it.shape if it else None for it in request.outs]
         found = schedule(
@@ -72,13 +72,13 @@ class Plan:
             raise BadValue("out= overlaps itself, as a broadcast view does; pass a plain array")
         models = [it for it in operands if it and request.keeps_memory_order]
         self.results = [
-            out or dense_form(shape, result.dtype, _order_like(shape, models))
+            out or dense_spec(shape, result.dtype, _order_like(shape, models))
             for out, shape, result in zip(
                 request.outs, found.result_shapes, program.results, strict=True
             )
         ]
         arguments = [None] * len(program.arguments)
-        self.forms = [*operands, *self.results, *arguments, *(it.form for it in self.extras)]
+        self.specs = [*operands, *self.results, *arguments, *(it.spec for it in self.extras)]
         self.hazards = find_hazards(operands, request.outs, self.passes)
         self.routines: dict[Device, Routine] = {}
 
@@ -107,7 +107,7 @@ class Planner:
 
     def plan(self, request: Request, operands: Sequence[Any]) -> tuple[Plan, list[Any]]:
         """The plan and its launch arguments. Of `operands`, only the scalars are read."""
-        scalar_types = tuple(None if isinstance(it, Form) else it for it in request.operands)
+        scalar_types = tuple(None if isinstance(it, ArraySpec) else it for it in request.operands)
         host = self._hosts.get(scalar_types)
         host = host or remember(self._hosts, scalar_types, HostScalars(self.graph, scalar_types))
         values = host.evaluate(operands)
@@ -125,13 +125,13 @@ class Planner:
 
     def routine(self, plan: Plan, device: Device) -> Routine:
         if device not in plan.routines:
-            plan.routines[device] = self.prepare(plan.passes, plan.forms, device)
+            plan.routines[device] = self.prepare(plan.passes, plan.specs, device)
         return plan.routines[device]
 
     def prepare(
-        self, passes: Sequence[Pass], forms: Sequence[Form | None], device: Device
+        self, passes: Sequence[Pass], specs: Sequence[ArraySpec | None], device: Device
     ) -> Routine:
-        launches, scratch = plan_launches(passes, forms)
+        launches, scratch = plan_launches(passes, specs)
         ready = (Ready(Launchers(self._function(it, device), it.grid), it.slots) for it in launches)
         return Routine(tuple(ready), tuple(scratch))
 
@@ -144,13 +144,13 @@ class Planner:
 
 
 def cuda_sources(plan: Plan) -> list[SourceText]:
-    launches, _ = plan_launches(plan.passes, plan.forms, even_if_empty=True)
+    launches, _ = plan_launches(plan.passes, plan.specs, even_if_empty=True)
     return list(dict.fromkeys(render(launch.body, launch.loop, "cuda") for launch in launches))
 
 
 def _operand_types(request: Request) -> tuple[OperandType, ...]:
     return tuple(
-        OperandType(it.dtype, True) if isinstance(it, Form) else OperandType(it, False)
+        OperandType(it.dtype, True) if isinstance(it, ArraySpec) else OperandType(it, False)
         for it in request.operands
     )
 
@@ -166,6 +166,6 @@ def _output_requests(request: Request) -> tuple[OutputRequest, ...]:
     return tuple(requests)
 
 
-def _order_like(shape: Shape, operands: Sequence[Form]) -> list[int]:
-    fitting = (form for form in operands if broadcast(shape, form.shape) == shape)
+def _order_like(shape: Shape, operands: Sequence[ArraySpec]) -> list[int]:
+    fitting = (spec for spec in operands if broadcast(shape, spec.shape) == shape)
     return memory_order(shape, [strides_within(it, it.shape, len(shape)) for it in fitting])

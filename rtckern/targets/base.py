@@ -16,24 +16,25 @@ _NOWHERE: deque["Block"] = deque(maxlen=0)
 
 
 class Block:
-    """A stretch of memory. When its array dies it is appended to `home`, and nothing else happens:
-    a finalizer may run during a graph capture or after a fault, when CUDA must not be called."""
+    """A stretch of memory. When its array dies it is appended to `free_list`, and nothing else
+    happens: a finalizer may run during a graph capture or after a fault, when CUDA must not be
+    called."""
 
-    __slots__ = ("address", "home", "is_shared", "marker", "nbytes", "owner")
+    __slots__ = ("address", "event", "free_list", "is_shared", "nbytes", "owner")
 
     def __init__(self, address: int, nbytes: int = 0, owner: Any = None) -> None:
         self.address = address
         self.nbytes = nbytes  # 0 unless it belongs to a pool
         self.owner = owner
-        self.home = _NOWHERE
-        self.marker: Any = None  # its last use, unless that was on the default stream
+        self.free_list = _NOWHERE
+        self.event: Any = None  # its last use, unless that was on the default stream
         self.is_shared = False  # whether another library or a graph may use it unseen
 
 
 class Launcher(ABC):
     """The memory of one launch at a time. A launch releases the GIL, so threads cannot share it.
 
-    The warm path takes the steps of `Launchers.launch` itself, which saves it a frame.
+    The fast path takes the steps of `Launchers.launch` itself, which saves it a frame.
     """
 
     __slots__ = ("addresses", "arguments", "fill", "parameter", "start", "stream")
@@ -48,7 +49,7 @@ class Launcher(ABC):
         self.addresses = memoryview(self.parameter).cast("B").cast("Q")  # quicker, if that is all
         self.stream = DEFAULT_STREAM
 
-    def aim(self, stream: int) -> None:
+    def set_stream(self, stream: int) -> None:
         """To be called before a launch on another stream than the default, and after one."""
         self.stream = stream
 
@@ -73,7 +74,7 @@ class Launchers:
             launcher = self._idle.pop()
         except IndexError:
             launcher = self.make()
-        launcher.aim(stream)
+        launcher.set_stream(stream)
         launcher.fill(*values)
         if status := launcher.start(*launcher.arguments):
             launcher.recover(status)
@@ -102,7 +103,7 @@ class Device(ABC):
     @abstractmethod
     def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None: ...
 
-    def shelf(self, nbytes: int) -> deque[Block]:
+    def free_list(self, nbytes: int) -> deque[Block]:
         """Blocks of this size that are ready for the default stream. Take one with `pop`."""
         return _NOWHERE
 

@@ -51,7 +51,7 @@ class _CudaLauncher(Launcher):
         self.start = bare("cuLaunchKernelEx")
         self.arguments = tuple(map(ctypes.c_void_p.from_param, addresses))
 
-    def aim(self, stream: int) -> None:
+    def set_stream(self, stream: int) -> None:
         if stream != self.stream:
             self._config.hStream = self.stream = stream
         if stream and not self._function.is_in_a_graph:

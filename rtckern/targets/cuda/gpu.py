@@ -14,9 +14,9 @@ from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call, require_gpu
 from rtckern.targets.cuda.function import CudaFunction
-from rtckern.targets.cuda.lanes import Lanes
 from rtckern.targets.cuda.memory import Pool
 from rtckern.targets.cuda.nvrtc import Nvrtc
+from rtckern.targets.cuda.staging import StagingPool
 from rtckern.targets.cuda.streams import Streams, is_capturing
 
 _MOST_RETIRED_MODULES = 64
@@ -31,10 +31,10 @@ class Gpu(Device):
         self.context = Context(ordinal)
         self.capability, self.model, self.total_bytes = describe(ordinal)
         self.pool = Pool(self.total_bytes)
-        self.lanes = Lanes(self.context)
+        self.staging = StagingPool(self.context)
         self._streams = Streams()
         self._retired: list[Any] = []
-        self._lock = threading.RLock()  # for the markers on blocks
+        self._lock = threading.RLock()  # for the events on blocks
 
     @cached_property
     def compiler(self) -> Nvrtc:
@@ -51,8 +51,8 @@ class Gpu(Device):
                 self._settle(block)
             return block
 
-    def shelf(self, nbytes: int) -> deque[Block]:
-        return self.pool.shelf(nbytes)
+    def free_list(self, nbytes: int) -> deque[Block]:
+        return self.pool.free_list(nbytes)
 
     def upload(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
         with self.context.current():
@@ -78,17 +78,17 @@ class Gpu(Device):
                 return
             self._tidy()
             foreign = {other for other in others if other != stream}
-            earlier = {DEFAULT_STREAM for block in blocks if block.marker is None} - {stream}
-            markers = {block.marker for block in blocks} - {None}
-            for marker in (*markers, *map(self._streams.mark, foreign | earlier)):
-                marker.hold(stream)
+            earlier = {DEFAULT_STREAM for block in blocks if block.event is None} - {stream}
+            events = {block.event for block in blocks} - {None}
+            for event in (*events, *map(self._streams.record, foreign | earlier)):
+                event.enqueue_wait(stream)
             yield
-            done = self._streams.mark(stream) if stream or foreign or borrowed else None
+            done = self._streams.record(stream) if stream or foreign or borrowed else None
             for block in blocks:
                 self.pool.note_use(block, done if stream else None)
             if done is not None:
                 for other in foreign:
-                    done.hold(other)
+                    done.enqueue_wait(other)
                 if borrowed:
                     self._streams.keep_until(done, borrowed)
 
@@ -100,7 +100,7 @@ class Gpu(Device):
             if not is_capturing(stream):
                 self._settle(block)
                 if stream != DEFAULT_STREAM:
-                    self._streams.mark(DEFAULT_STREAM).hold(stream)
+                    self._streams.record(DEFAULT_STREAM).enqueue_wait(stream)
 
     def synchronize(self) -> None:
         with self.context.current():
@@ -111,8 +111,8 @@ class Gpu(Device):
     def _settle(self, block: Block) -> None:
         """Move a block to the default stream."""
         with self._lock:
-            if block.marker is not None:
-                block.marker.hold(DEFAULT_STREAM)
+            if block.event is not None:
+                block.event.enqueue_wait(DEFAULT_STREAM)
                 self.pool.note_use(block, None)
 
     def _tidy(self) -> None:

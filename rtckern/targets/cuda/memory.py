@@ -8,7 +8,7 @@ from rtckern.errors import OutOfMemory
 from rtckern.shapes import divide_up
 from rtckern.targets.base import DEFAULT_STREAM, Block
 from rtckern.targets.cuda.driver import call
-from rtckern.targets.cuda.streams import Marker, is_capturing
+from rtckern.targets.cuda.streams import Event, is_capturing
 
 _LEAST_BLOCK = 512
 _COARSEST_STEP = 32 << 20
@@ -23,16 +23,16 @@ def size_class(nbytes: int) -> int:
 
 
 class Pool:
-    """A free block lies where its last use put its `home`, which says what reuse must wait for."""
+    """A free block is in the list that its last use chose, which says what reuse waits for."""
 
     def __init__(self, total_bytes: int) -> None:
         self._most_idle = total_bytes // _IDLE_SHARE
         self._ready: defaultdict[int, deque[Block]] = defaultdict(deque)  # the default stream
-        self._marked: defaultdict[int, deque[Block]] = defaultdict(deque)  # the block's marker
+        self._pending: defaultdict[int, deque[Block]] = defaultdict(deque)  # the block's event
         self._shared: deque[Block] = deque()  # the whole device: another library may be at work
         self._captured: deque[Block] = deque()  # for ever: a graph may be replayed at any time
 
-    def shelf(self, nbytes: int) -> deque[Block]:
+    def free_list(self, nbytes: int) -> deque[Block]:
         return self._ready[size_class(nbytes)]
 
     def allocate(self, nbytes: int, stream: int) -> Block:
@@ -41,10 +41,10 @@ class Pool:
             return self._fresh(size)
         if self._too_much_is_shared():
             self._reclaim_shared()
-        shelves = self._ready[size], self._marked[size]
-        for shelf in shelves if stream == DEFAULT_STREAM else shelves[::-1]:
+        free_lists = self._ready[size], self._pending[size]
+        for free_list in free_lists if stream == DEFAULT_STREAM else free_lists[::-1]:
             with suppress(IndexError):
-                return shelf.pop()
+                return free_list.pop()
         if self.idle_bytes > self._most_idle:
             self.release()
         with suppress(OutOfMemory):
@@ -54,28 +54,28 @@ class Pool:
 
     @property
     def idle_bytes(self) -> int:
-        return sum(size * len(shelf) for size, shelf in self._shelves())
+        return sum(size * len(free_list) for size, free_list in self._free_lists())
 
     def release(self) -> None:
         """Give every idle block back to the driver."""
         self._reclaim_shared()
-        idle = [block for _, shelf in self._shelves() for block in _drain(shelf)]
+        idle = [block for _, free_list in self._free_lists() for block in _drain(free_list)]
         call("cuCtxSynchronize")
         for block in idle:
             call("cuMemFree", block.address)
 
-    def note_use(self, block: Block, marker: Marker | None) -> None:
-        block.marker = marker
+    def note_use(self, block: Block, event: Event | None) -> None:
+        block.event = event
         if block.nbytes and not block.is_shared:
-            block.home = (self._ready if marker is None else self._marked)[block.nbytes]
+            block.free_list = (self._ready if event is None else self._pending)[block.nbytes]
 
     def note_sharing(self, block: Block) -> None:
         if block.nbytes and not block.is_shared:
-            block.home = self._shared
+            block.free_list = self._shared
         block.is_shared = True
 
     def note_capture(self, block: Block) -> None:
-        block.home, block.is_shared = self._captured, True
+        block.free_list, block.is_shared = self._captured, True
 
     def _fresh(self, size: int) -> Block:
         try:
@@ -84,7 +84,7 @@ class Pool:
             free, total = call("cuMemGetInfo")
             message = f"the GPU has no room for {size:,} bytes; {free:,} of {total:,} are free"
             raise OutOfMemory(message) from None
-        block.home = self._ready[size]
+        block.free_list = self._ready[size]
         return block
 
     def _too_much_is_shared(self) -> bool:
@@ -98,14 +98,14 @@ class Pool:
         for block in blocks:
             block.is_shared = False
             self.note_use(block, None)
-            block.home.append(block)
+            block.free_list.append(block)
 
-    def _shelves(self) -> list[tuple[int, deque[Block]]]:
-        return [*self._ready.copy().items(), *self._marked.copy().items()]
+    def _free_lists(self) -> list[tuple[int, deque[Block]]]:
+        return [*self._ready.copy().items(), *self._pending.copy().items()]
 
 
-def _drain(shelf: deque[Block]) -> Iterator[Block]:
-    """Pops, because other threads take from the shelf and add to it without a lock."""
+def _drain(free_list: deque[Block]) -> Iterator[Block]:
+    """Pops, because other threads take from the list and add to it without a lock."""
     with suppress(IndexError):
         while True:
-            yield shelf.pop()
+            yield free_list.pop()

@@ -31,7 +31,7 @@ def is_capturing(stream: int) -> bool:
     return stream != DEFAULT_STREAM and bool(call("cuStreamIsCapturing", stream))
 
 
-class Marker:
+class Event:
     """A point in a stream. It stays valid after the stream is destroyed."""
 
     def __init__(self, stream: int, spare_events: list[Any]) -> None:
@@ -42,7 +42,7 @@ class Marker:
         self._event, self._spare_events = event, spare_events
         call("cuEventRecord", event, stream)
 
-    def hold(self, stream: int) -> None:
+    def enqueue_wait(self, stream: int) -> None:
         """Keep `stream` from going on until this point is reached."""
         call("cuStreamWaitEvent", stream, self._event, 0)
 
@@ -58,13 +58,13 @@ class Marker:
 class Streams:
     def __init__(self) -> None:
         self._spare_events: list[Any] = []
-        self._borrowed: deque[tuple[Marker, Sequence[Any]]] = deque()
+        self._borrowed: deque[tuple[Event, Sequence[Any]]] = deque()
 
-    def mark(self, stream: int) -> Marker:
-        return Marker(stream, self._spare_events)
+    def record(self, stream: int) -> Event:
+        return Event(stream, self._spare_events)
 
-    def keep_until(self, marker: Marker, objects: Sequence[Any]) -> None:
-        self._borrowed.append((marker, objects))
+    def keep_until(self, event: Event, objects: Sequence[Any]) -> None:
+        self._borrowed.append((event, objects))
 
     def drop_finished(self) -> None:
         while self._borrowed and self._borrowed[0][0].is_reached:

@@ -47,10 +47,10 @@ __device__ void store_part(T* to, Index step, const Pack<T, N>& pack, int shift)
 // Moves a vector back to where its address is aligned, in a row that may start anywhere. One that
 // then sticks out of the row is pulled in; the result is the `shift` that stores its own lanes only.
 template <int N, int UNIT, class T, int RANK>
-__device__ int align(Pack<Index, RANK>& place, const T* base, const Index* strides, Index row) {
-    const Index wanted = place[RANK - 1] - (u32(u64(base) / sizeof(T)) + u32(offset(place, strides) - place[RANK - 1])) % UNIT;
-    place[RANK - 1] = max(min(wanted, row - N), Index(0));
-    return wanted - place[RANK - 1];
+__device__ int align(Pack<Index, RANK>& coords, const T* base, const Index* strides, Index row) {
+    const Index wanted = coords[RANK - 1] - (u32(u64(base) / sizeof(T)) + u32(offset(coords, strides) - coords[RANK - 1])) % UNIT;
+    coords[RANK - 1] = max(min(wanted, row - N), Index(0));
+    return wanted - coords[RANK - 1];
 }
 
 //: Words load_words
@@ -100,12 +100,12 @@ __device__ Shifted<T, N> load_shifted(const T* from) {
     return vector;
 }
 
-//: turned
+//: transposed
 // Transposes a square of 16-bit or 8-bit elements, of which each word holds a line.
-__device__ inline Pack<u32, 2> turned(u32 a, u32 b) { return {{__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632)}}; }
-__device__ inline Pack<u32, 4> turned(u32 a, u32 b, u32 c, u32 d) {
-    const auto low = turned(__byte_perm(a, b, 0x5140), __byte_perm(c, d, 0x5140));
-    const auto high = turned(__byte_perm(a, b, 0x7362), __byte_perm(c, d, 0x7362));
+__device__ inline Pack<u32, 2> transposed(u32 a, u32 b) { return {{__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632)}}; }
+__device__ inline Pack<u32, 4> transposed(u32 a, u32 b, u32 c, u32 d) {
+    const auto low = transposed(__byte_perm(a, b, 0x5140), __byte_perm(c, d, 0x5140));
+    const auto high = transposed(__byte_perm(a, b, 0x7362), __byte_perm(c, d, 0x7362));
     return {{low[0], low[1], high[0], high[1]}};
 }
 
@@ -117,9 +117,9 @@ __device__ To bit_cast(From from) {
 }
 
 //: element
-// A counter is an array that holds its own offsets, so it needs no memory.
+// An iota is an array that holds its own offsets, so it needs no memory.
 template <class T> __device__ T element(const T* at) { return *at; }
-__device__ inline i64 element(i64 counter) { return counter; }
+__device__ inline i64 element(i64 iota) { return iota; }
 
 //: gather
 template <int N, class Address>
@@ -158,7 +158,7 @@ template <int N, class Address, int RANK>
 __device__ auto look_up(Address base, Index i, const Extent<Index> (&extents)[RANK], const Index* strides) {
     Pack<decltype(element(base)), N> pack;
     #pragma unroll
-    for (int lane = 0; lane < N; ++lane) pack[lane] = element(base + offset(locate(i + lane, extents), strides));
+    for (int lane = 0; lane < N; ++lane) pack[lane] = element(base + offset(unravel(i + lane, extents), strides));
     return pack;
 }
 
@@ -181,26 +181,26 @@ struct Extent {
     }
 };
 
-//: locate
+//: unravel
 // The coordinates of element number i.
 template <int RANK>
-__device__ Pack<Index, RANK> locate(Index i, const Extent<Index> (&extents)[RANK]) {
-    Pack<Index, RANK> place;
+__device__ Pack<Index, RANK> unravel(Index i, const Extent<Index> (&extents)[RANK]) {
+    Pack<Index, RANK> coords;
     #pragma unroll
     for (int axis = RANK - 1; axis > 0; --axis) {
         const Index outer = extents[axis].quotient(i);
-        place[axis] = i - outer * extents[axis].size;
+        coords[axis] = i - outer * extents[axis].size;
         i = outer;
     }
-    place[0] = i;
-    return place;
+    coords[0] = i;
+    return coords;
 }
 
 //: offset
 template <int RANK>
-__device__ Index offset(const Pack<Index, RANK>& place, const Index* strides) {
+__device__ Index offset(const Pack<Index, RANK>& coords, const Index* strides) {
     Index sum = 0;
     #pragma unroll
-    for (int axis = 0; axis < RANK; ++axis) sum += place[axis] * strides[axis];
+    for (int axis = 0; axis < RANK; ++axis) sum += coords[axis] * strides[axis];
     return sum;
 }

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from rtckern.codegen.layout import Layout, LayoutBuilder, Port, lanes_of
-from rtckern.codegen.tuning import THREADS, Tuning
+from rtckern.schedule.layout import Layout, LayoutBuilder, Operand, access_pattern
+from rtckern.schedule.tuning import THREADS, Tuning
 from rtckern.shapes import Shape, dense_strides, divide_up
 
 
 def plan_flat(
-    shape: Shape, inputs: Sequence[Port], outputs: Sequence[Port], tuning: Tuning
+    shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning
 ) -> Layout | None:
     """The layout, or None if the outputs have gaps, or no one head aligns them all.
 
@@ -18,32 +18,36 @@ def plan_flat(
     for each element if rows are `short`.
     """
     count, dense, width = math.prod(shape), dense_strides(shape, 1), tuning.width
-    ports = [*inputs, *outputs]
-    flat = {port.name: port._replace(strides=(1,)) for port in ports if port.strides == dense}
-    located = [port for port in ports if port.name not in flat]
+    operands = [*inputs, *outputs]
+    flat = {
+        operand.name: operand._replace(strides=(1,))
+        for operand in operands
+        if operand.strides == dense
+    }
+    strided = [operand for operand in operands if operand.name not in flat]
     head = -(outputs[0].misalignment // outputs[0].itemsize) % width
     if not all(p.name in flat and flat[p.name].allows_vectors(width, head=head) for p in outputs):
         return None
 
     stays_in_row = len(shape) == 1 or not (head or shape[-1] % width)
-    if stays_in_row or not any(any(port.strides) for port in located):
+    if stays_in_row or not any(any(operand.strides) for operand in strided):
         variant = "within"
     else:
         variant = "straddle" if shape[-1] >= width else "short"
-    lanes = {p.name: lanes_of(flat.get(p.name, p), width, head=head) for p in ports}
+    patterns = {p.name: access_pattern(flat.get(p.name, p), width, head=head) for p in operands}
     if variant != "within":  # element by element, whatever their size
-        lanes |= {p.name: lanes_of(p._replace(itemsize=0), width) for p in located}
+        patterns |= {p.name: access_pattern(p._replace(itemsize=0), width) for p in strided}
 
     head = min(head, count)
     vectors = (count - head) // width
-    loose = count - vectors * width
-    builder = LayoutBuilder(shape, ports)
-    builder.number(head=head, vectors=vectors, loose=loose)
-    if located:
+    leftovers = count - vectors * width
+    builder = LayoutBuilder(shape, operands)
+    builder.number(head=head, vectors=vectors, leftovers=leftovers)
+    if strided:
         builder.extents("extents", shape)
-    builder.strides(located)
-    blocks = max(divide_up(vectors + loose, THREADS), 1)
-    rank = {"rank": len(shape)} if located else {}
-    is_lone = [port.name in flat for port in inputs if port.is_streamed] == [True]
+    builder.strides(strided)
+    blocks = max(divide_up(vectors + leftovers, THREADS), 1)
+    rank = {"rank": len(shape)} if strided else {}
+    is_lone = [operand.name in flat for operand in inputs if operand.is_streamed] == [True]
     ahead = tuning.blocks_ahead * THREADS * is_lone
-    return builder.finish("flat", blocks, lanes, variant, width=width, ahead=ahead, **rank)
+    return builder.finish("flat", blocks, patterns, variant, width=width, ahead=ahead, **rank)

@@ -1,4 +1,4 @@
-"""Lanes for host data: a stream and a pinned buffer each, so that copies overlap."""
+"""Staging buffers for host data, each with a stream and pinned memory, so that copies overlap."""
 
 import ctypes
 from collections.abc import Iterator
@@ -9,18 +9,20 @@ import numpy as np
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import call
 
-LANE_BYTES = 8 << 20
+STAGING_BYTES = 8 << 20
 _NON_BLOCKING = 1
 
 
-class Lane:
+class StagingBuffer:
     """`host` and the device memory at `address` mirror each other. The latter has as much again
     after its end, for a kernel's temporaries."""
 
     def __init__(self) -> None:
-        self.address = int(call("cuMemAlloc", 2 * LANE_BYTES))
-        self._pinned = int(call("cuMemAllocHost", LANE_BYTES))
-        self.host = np.ctypeslib.as_array((ctypes.c_uint8 * LANE_BYTES).from_address(self._pinned))
+        self.address = int(call("cuMemAlloc", 2 * STAGING_BYTES))
+        self._pinned = int(call("cuMemAllocHost", STAGING_BYTES))
+        self.host = np.ctypeslib.as_array(
+            (ctypes.c_uint8 * STAGING_BYTES).from_address(self._pinned)
+        )
         self.stream = int(call("cuStreamCreate", _NON_BLOCKING))
 
     def send(self, start: int, end: int) -> None:
@@ -35,19 +37,19 @@ class Lane:
         call("cuStreamSynchronize", self.stream)
 
 
-class Lanes:
+class StagingPool:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._idle: list[Lane] = []
+        self._idle: list[StagingBuffer] = []
 
     @contextmanager
-    def take(self) -> Iterator[Lane]:
+    def take(self) -> Iterator[StagingBuffer]:
         with self._context.current():
             try:
-                lane = self._idle.pop()
+                staging = self._idle.pop()
             except IndexError:
-                lane = Lane()
+                staging = StagingBuffer()
             try:
-                yield lane
+                yield staging
             finally:
-                self._idle.append(lane)
+                self._idle.append(staging)

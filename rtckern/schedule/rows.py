@@ -8,42 +8,44 @@ first and last only a part is stored.
 import math
 from collections.abc import Sequence
 
-from rtckern.codegen.layout import (
+from rtckern.schedule.layout import (
     LINE_BYTES,
     SECTOR_BYTES,
     Layout,
     LayoutBuilder,
-    Port,
-    lanes_of,
+    Operand,
+    access_pattern,
     widest_vectors,
 )
-from rtckern.codegen.tuning import THREADS, Tuning
+from rtckern.schedule.tuning import THREADS, Tuning
 from rtckern.shapes import Shape, divide_up, power_of_two_below
 
 
 def plan_rows(
-    shape: Shape, inputs: Sequence[Port], outputs: Sequence[Port], tuning: Tuning
+    shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning
 ) -> Layout:
-    ports, row = [*inputs, *outputs], shape[-1]
+    operands, row = [*inputs, *outputs], shape[-1]
     width = widest_vectors(tuning.width, row, outputs)
     wider = min(tuning.width, power_of_two_below(row // tuning.least_ragged_row))
-    is_ragged = wider > width and all(port.strides[-1] == 1 for port in outputs)
+    is_ragged = wider > width and all(operand.strides[-1] == 1 for operand in outputs)
     width = wider if is_ragged else width
     grid = (*shape[:-1], divide_up(row + (width - 1) * is_ragged, width))
     vectors, unroll = math.prod(grid), tuning.unroll(width)
 
-    builder = LayoutBuilder(shape, ports)
+    builder = LayoutBuilder(shape, operands)
     builder.number(vectors=vectors, row=row)
     builder.extents("extents", grid)
-    builder.strides(ports)
-    lanes = {port.name: lanes_of(port, width, is_anywhere=is_ragged) for port in ports}
+    builder.strides(operands)
+    patterns = {
+        operand.name: access_pattern(operand, width, is_anywhere=is_ragged) for operand in operands
+    }
     blocks, variant = max(divide_up(vectors, THREADS * unroll), 1), "ragged" * is_ragged
     sizes = {"width": width, "unroll": unroll, "rank": len(shape)}
     partial_bytes = _partial_bytes(outputs[0], row, tuning)
-    return builder.finish("rows", blocks, lanes, variant, partial_bytes=partial_bytes, **sizes)
+    return builder.finish("rows", blocks, patterns, variant, partial_bytes=partial_bytes, **sizes)
 
 
-def _partial_bytes(output: Port, row: int, tuning: Tuning) -> int:
+def _partial_bytes(output: Operand, row: int, tuning: Tuning) -> int:
     """How much to prefetch where a row ends within a sector; 0 if rows never do."""
     pitches = [abs(stride) * output.itemsize for stride in output.strides[:-1]]
     offsets = output.misalignment, row * output.itemsize, *pitches

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.codegen.layout import Port
+from rtckern.schedule.layout import Operand
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of_two_below
 
 THREADS = 256
@@ -29,23 +29,23 @@ class Tuning(NamedTuple):
     band_bytes: int = 12 << 20  # after a row of tiles this large, the L2 cache has forgotten it
     band_tiles: int = 32
 
-    fold_bytes_in_flight: int = 64
-    most_fold_unroll: int = 16
-    fold_rounds: int = 4  # loops that a thread makes over its share of a reduction
+    reduce_bytes_in_flight: int = 64
+    most_reduce_unroll: int = 16
+    reduce_rounds: int = 4  # loops that a thread makes over its share of a reduction
     long_rounds: int = 5  # the same, where partial results cost more
-    busy_rounds: int = 4  # the fewest that are worth a share
-    fold_blocks: int = 1024  # enough to fill the card, so that a reduction need not be split
-    small_fold: int = 1 << 18  # vectors; with fewer, the card is far from full
-    team_rounds: float = 2  # the fewest that each member keeps, when a team along a run grows
-    line_team: int = 8  # threads that read a cache line between them
-    row_seats: int = 16  # vectors of one row that a block reads at a time
-    least_shared_run: int = 32  # steps; below this, a thread has a seat to itself
-    most_joined_seats: int = 64  # vectors, of rows that are read end to end
-    most_short_run: int = 255  # elements; such runs are folded last
-    least_outer_run: int = 128  # elements that must be folded before them, for that to pay
+    busy_rounds: int = 4  # the fewest that are worth a thread
+    reduce_blocks: int = 1024  # enough to fill the card, so that a reduction need not be split
+    small_reduce: int = 1 << 18  # vectors; with fewer, the card is far from full
+    group_rounds: float = 2  # the fewest that each thread keeps, when an inner group grows
+    line_group: int = 8  # threads that read a cache line between them
+    row_outputs: int = 16  # vectors of one row that a block reads at a time
+    least_shared_run: int = 32  # steps; below this, a thread has an output to itself
+    most_joined_outputs: int = 64  # vectors, of rows that are read end to end
+    most_short_run: int = 255  # elements; such runs are reduced last
+    least_outer_run: int = 128  # elements that must be reduced before them, for that to pay
 
     slab_bytes: int = 16 << 10
-    most_slab_run: int = 1280  # bytes, if the fastest axis is folded
+    most_slab_run: int = 1280  # bytes, if the fastest axis is reduced
     most_slab_row: int = 256  # bytes, if it is kept
 
     def unroll(self, width: int) -> int:
@@ -58,18 +58,18 @@ class Tuning(NamedTuple):
         wanted = max(self.tile_side**2, is_large * THREADS * self.most_unroll * self.width)
         return min(wanted, power_of_two_below(self.tile_bytes // element_bytes))
 
-    def fold_unroll(self, width: int, element_bytes: int) -> int:
+    def reduce_unroll(self, width: int, element_bytes: int) -> int:
         """The same in a reduction, when one element of each input is `element_bytes` in all."""
-        needed = divide_up(self.fold_bytes_in_flight, width * element_bytes or VECTOR_BYTES)
-        return 1 if self.has_long_body else min(power_of_two_above(needed), self.most_fold_unroll)
+        needed = divide_up(self.reduce_bytes_in_flight, width * element_bytes or VECTOR_BYTES)
+        return 1 if self.has_long_body else min(power_of_two_above(needed), self.most_reduce_unroll)
 
 
-def tune(ports: Sequence[Port], statements: int) -> Tuning:
+def tune(operands: Sequence[Operand], statements: int) -> Tuning:
     if statements > _LONG_BODY:
         return Tuning(width=1, has_long_body=True)
-    widest = max((port.itemsize for port in ports if port.is_streamed), default=4)
+    widest = max((operand.itemsize for operand in operands if operand.is_streamed), default=4)
     if widest == 1:  # 16 lanes take registers, so fewer blocks fit, and short ones do better
-        return Tuning(width=VECTOR_BYTES, fold_rounds=2, team_rounds=2.5, most_slab_run=480)
+        return Tuning(width=VECTOR_BYTES, reduce_rounds=2, group_rounds=2.5, most_slab_run=480)
     if widest == 2:  # as for bytes, a third round that is nearly empty would show
-        return Tuning(width=VECTOR_BYTES // 2, team_rounds=2.5)
+        return Tuning(width=VECTOR_BYTES // 2, group_rounds=2.5)
     return Tuning(width=VECTOR_BYTES // widest)

@@ -1,7 +1,7 @@
 """The warm path: a call like an earlier one, with only what may have changed looked at again.
 
 A launch costs about 3 µs, and loops over operands in Python would cost as much again. So each
-shortcut is straight-line code, rendered from a template just as the kernels are.
+fast_path is straight-line code, rendered from a template just as the kernels are.
 """
 
 import builtins
@@ -23,7 +23,7 @@ from rtckern.runtime.plan import Plan, Routine
 Call = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 
-class Shortcut(Protocol):
+class FastPath(Protocol):
     def __call__(
         self,
         operands: Sequence[Any],
@@ -40,7 +40,7 @@ class Shortcut(Protocol):
 PROBES: dict[type, Probe] = dict.fromkeys((*WEAK_DEFAULTS, *np.sctypeDict.values()), type)
 
 
-def make_shortcut(
+def make_fast_path(
     plan: Plan,
     routine: Routine,
     site: Site,
@@ -48,7 +48,7 @@ def make_shortcut(
     outs: Sequence[Any],
     *,
     look_up: Call,
-) -> Shortcut:
+) -> FastPath:
     library, device = site.library, site.device
     guard, current_stream = library.guard, library.stream_getter(device)
     assert guard is not None
@@ -62,24 +62,24 @@ def make_shortcut(
     given = []
     for n, value in enumerate((*operands, *outs)):
         bound[f"type{n}"] = type(value)
-        if (form := plan.forms[n]) is None:
+        if (spec := plan.specs[n]) is None:
             given.append((n, "", f"x{n}"))
             continue
-        bound |= {f"expected{n}": guard.expected(value), f"misalignment{n}": form.misalignment}
+        bound |= {f"expected{n}": guard.expected(value), f"misalignment{n}": spec.misalignment}
         test = guard.test.format(array=f"x{n}", expected=f"expected{n}")
         given.append((n, test, guard.address.format(array=f"x{n}")))
 
     results = range(len(operands), len(operands) + len(plan.results))
     arguments = range(results.stop, results.stop + len(plan.program.arguments))
     allocated = {} if outs else dict(zip(results, plan.results, strict=True))
-    for n, (form, start) in enumerate((*plan.extras, *routine.scratch), start=arguments.stop):
+    for n, (spec, start) in enumerate((*plan.extras, *routine.scratch), start=arguments.stop):
         if start is None:
-            allocated[n] = form
+            allocated[n] = spec
         else:
             bound[f"v{n}"] = start
-    for n, form in allocated.items():
-        bound |= {f"{name}{n}": it for name, it in library.stock(form, device).items()}
-    # Launchers of its own: the full path may leave one aimed at another stream.
+    for n, spec in allocated.items():
+        bound |= {f"{name}{n}": it for name, it in library.allocator_state(spec, device).items()}
+    # Launchers of its own: the full path may leave one set to another stream.
     for n, ready in enumerate(routine.launches):
         bound |= {f"idle{n}": deque(), f"make{n}": ready.launchers.make}
     for n, hazard in enumerate(plan.hazards):
@@ -101,14 +101,14 @@ def make_shortcut(
         has_scalars=plan.has_scalars,
         has_streams=current_stream is not None,
     )
-    # The interpreter specializes code to the globals that it meets, so each shortcut has a copy.
+    # The interpreter specializes code to the globals that it meets, so each fast_path has a copy.
     return FunctionType(code.replace(), bound, argdefs=(None, look_up))
 
 
 @functools.lru_cache(maxsize=256)
 def _code(**outline: Any) -> CodeType:
     """Calls that differ only in numbers compile once."""
-    text = ENVIRONMENT.get_template("shortcut.py.jinja").render(outline)
+    text = ENVIRONMENT.get_template("fast_path.py.jinja").render(outline)
     scope: dict[str, FunctionType] = {}
-    exec(compile(text, "<rtckern shortcut>", "exec"), scope)
-    return scope["shortcut"].__code__
+    exec(compile(text, "<rtckern fast_path>", "exec"), scope)
+    return scope["fast_path"].__code__

@@ -15,12 +15,12 @@ LINE_BYTES = 4 * SECTOR_BYTES
 _INDEX32_LIMIT = (1 << 31) - (1 << 22)
 
 
-class Port(NamedTuple):
+class Operand(NamedTuple):
     """An array that a kernel reads or writes."""
 
     name: str
     strides: Shape  # in elements
-    itemsize: int  # 0 for a counter
+    itemsize: int  # 0 for an iota
     misalignment: int
 
     @property
@@ -37,8 +37,8 @@ class Port(NamedTuple):
         return not any(offset % min(width * self.itemsize, VECTOR_BYTES) for offset in offsets)
 
 
-class Lanes(enum.Enum):
-    """How the elements of one vector lie in a port's memory."""
+class AccessPattern(enum.Enum):
+    """How the elements of one vector lie in an operand's memory."""
 
     VECTOR = "vector"  # adjacent and aligned: one access
     WORDS = "words"  # the same, and small: held as words
@@ -50,21 +50,25 @@ class Lanes(enum.Enum):
 
     @property
     def is_in_words(self) -> bool:
-        return self in (Lanes.WORDS, Lanes.SHIFTED)
+        return self in (AccessPattern.WORDS, AccessPattern.SHIFTED)
 
 
-def lanes_of(
-    port: Port, width: int, axis: int = -1, head: int = 0, *, is_anywhere: bool = False
-) -> Lanes:
+def access_pattern(
+    operand: Operand, width: int, axis: int = -1, head: int = 0, *, is_anywhere: bool = False
+) -> AccessPattern:
     """`is_anywhere` says that vectors may start at any element, so that none is known aligned."""
-    if width == 1 or not port.strides[axis]:
-        return Lanes.SAME
-    if port.strides[axis] != 1:
-        return Lanes.STRIDED
-    if not is_anywhere and port.allows_vectors(width, axis, head):
-        return Lanes.WORDS if port.itemsize < WORD_BYTES <= port.itemsize * width else Lanes.VECTOR
-    is_small = port.itemsize < WORD_BYTES < port.itemsize * width
-    return Lanes.SHIFTED if is_small else Lanes.ADJACENT
+    if width == 1 or not operand.strides[axis]:
+        return AccessPattern.SAME
+    if operand.strides[axis] != 1:
+        return AccessPattern.STRIDED
+    if not is_anywhere and operand.allows_vectors(width, axis, head):
+        return (
+            AccessPattern.WORDS
+            if operand.itemsize < WORD_BYTES <= operand.itemsize * width
+            else AccessPattern.VECTOR
+        )
+    is_small = operand.itemsize < WORD_BYTES < operand.itemsize * width
+    return AccessPattern.SHIFTED if is_small else AccessPattern.ADJACENT
 
 
 class Field(NamedTuple):
@@ -81,7 +85,7 @@ class Loop(NamedTuple):
     template: str
     index_bits: int
     constants: tuple[tuple[str, int], ...]
-    lanes: tuple[tuple[str, Lanes], ...]
+    patterns: tuple[tuple[str, AccessPattern], ...]
     fields: tuple[Field, ...]
     variant: str = ""
     staged: tuple[str, ...] = ()  # the inputs that pass through shared memory
@@ -94,13 +98,15 @@ class Layout(NamedTuple):
 
 
 class LayoutBuilder:
-    def __init__(self, shape: Shape, ports: Sequence[Port], staged: Sequence[Port] = ()) -> None:
+    def __init__(
+        self, shape: Shape, operands: Sequence[Operand], staged: Sequence[Operand] = ()
+    ) -> None:
         spans = (
-            sum(abs(stride) * size for stride, size in zip(port.strides, shape, strict=False))
-            for port in ports
+            sum(abs(stride) * size for stride, size in zip(operand.strides, shape, strict=False))
+            for operand in operands
         )
         self.index_bits = 32 if max(math.prod(shape), *spans) < _INDEX32_LIMIT else 64
-        self._staged = tuple(port.name for port in staged)
+        self._staged = tuple(operand.name for operand in staged)
         self._fields: list[Field] = []
         self._values: list[int] = []
 
@@ -108,10 +114,10 @@ class LayoutBuilder:
         self._fields += map(Field, numbers)
         self._values += numbers.values()
 
-    def strides(self, ports: Sequence[Port]) -> None:
-        for port in ports:
-            self._fields.append(Field(f"{port.name}_strides", length=len(port.strides)))
-            self._values += port.strides
+    def strides(self, operands: Sequence[Operand]) -> None:
+        for operand in operands:
+            self._fields.append(Field(f"{operand.name}_strides", length=len(operand.strides)))
+            self._values += operand.strides
 
     def extents(self, name: str, sizes: Sequence[int]) -> None:
         """Sizes, each with the multiplier and the shift that divide by it."""
@@ -124,37 +130,41 @@ class LayoutBuilder:
         self,
         template: str,
         blocks: int,
-        lanes: dict[str, Lanes],
+        patterns: dict[str, AccessPattern],
         variant: str = "",
         **constants: int,
     ) -> Layout:
         named = tuple((name.upper(), value) for name, value in constants.items())
-        fields, modes = tuple(self._fields), tuple(lanes.items())
+        fields, modes = tuple(self._fields), tuple(patterns.items())
         loop = Loop(template, self.index_bits, named, modes, fields, variant, self._staged)
         return Layout(loop, tuple(self._values), blocks)
 
 
-def merged(shape: Shape, ports: Sequence[Port], order: Sequence[int]) -> tuple[Shape, list[Port]]:
-    """The axes in `order`, with those of size 1 dropped, and neighbours that every port steps
+def merged(
+    shape: Shape, operands: Sequence[Operand], order: Sequence[int]
+) -> tuple[Shape, list[Operand]]:
+    """The axes in `order`, with those of size 1 dropped, and neighbours that every operand steps
     through as one joined. One axis is always left."""
     sizes: list[int] = []
     kept: list[int] = []
     for axis in (axis for axis in order if shape[axis] != 1):
-        if kept and all(p.strides[kept[-1]] == p.strides[axis] * shape[axis] for p in ports):
+        if kept and all(p.strides[kept[-1]] == p.strides[axis] * shape[axis] for p in operands):
             sizes[-1] *= shape[axis]
             kept[-1] = axis
         else:
             sizes.append(shape[axis])
             kept.append(axis)
-    strides = [tuple(port.strides[axis] for axis in kept) or (1,) for port in ports]
+    strides = [tuple(operand.strides[axis] for axis in kept) or (1,) for operand in operands]
     return tuple(sizes) or (1,), [
-        p._replace(strides=s) for p, s in zip(ports, strides, strict=True)
+        p._replace(strides=s) for p, s in zip(operands, strides, strict=True)
     ]
 
 
-def widest_vectors(width: int, extent: int, ports: Sequence[Port], axis: int = -1) -> int:
-    """`width`, halved until it divides `extent` and all of `ports` can be accessed in vectors."""
-    while width > 1 and (extent % width or not all(p.allows_vectors(width, axis) for p in ports)):
+def widest_vectors(width: int, extent: int, operands: Sequence[Operand], axis: int = -1) -> int:
+    """`width`, halved until it divides `extent` and all of `operands` allow vectors."""
+    while width > 1 and (
+        extent % width or not all(p.allows_vectors(width, axis) for p in operands)
+    ):
         width //= 2
     return width
 

@@ -1,0 +1,78 @@
+"""A reduction as its loops see it: the axes that are kept, and then those that are reduced."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.schedule.layout import Operand, merged
+from rtckern.shapes import Shape, memory_order, power_of_two_below
+
+_MOST_ACCUMULATOR_BYTES = 64  # a thread, in registers and in shared memory
+
+
+class Reduction(NamedTuple):
+    kept: Shape  # merged, as is `reduced`
+    reduced: Shape
+    inputs: list[Operand]  # their strides run over `kept`, and then over `reduced`
+    stores: list[Operand]  # elementwise outputs that ride along; likewise
+    totals: list[Operand]  # their strides run over `kept` alone
+    loaded_bytes: int  # of one element of each input that is not broadcast
+    most_results: int  # how many results' totals a thread has room for; it may be 0
+    order: list[int]  # of the unmerged axes in the largest array's memory
+    is_inner: bool  # whether the fastest of them is reduced
+
+    @classmethod
+    def of(
+        cls,
+        shape: Shape,
+        axes: Shape,
+        inputs: Sequence[Operand],
+        stores: Sequence[Operand],
+        totals: Sequence[Operand],
+        accumulator_bytes: int,
+    ) -> "Reduction":
+        lead = max(
+            [*stores, *inputs], key=lambda operand: _bytes_touched(shape, operand), default=None
+        )
+        order = memory_order(shape, [lead.strides] if lead else [])
+        fastest = next((axis for axis in reversed(order) if shape[axis] != 1), None)
+        loaded = sum(operand.itemsize for operand in inputs if operand.is_streamed)
+        streams = [*inputs, *stores]
+        kept, outer = _merged(shape, [*streams, *totals], [a for a in order if a not in axes])
+        reduced, inner = _merged(shape, streams, [a for a in order if a in axes])
+        pairs = zip(outer, inner, strict=False)
+        operands = [
+            first._replace(strides=first.strides + second.strides) for first, second in pairs
+        ]
+        inputs, stores, totals = (
+            operands[: len(inputs)],
+            operands[len(inputs) :],
+            outer[len(streams) :],
+        )
+        most_results = power_of_two_below(_MOST_ACCUMULATOR_BYTES // accumulator_bytes)
+        is_inner = fastest is None or fastest in axes
+        return cls(kept, reduced, inputs, stores, totals, loaded, most_results, order, is_inner)
+
+    @property
+    def shape(self) -> Shape:
+        return self.kept + self.reduced
+
+    @property
+    def lane_axis(self) -> int:
+        """The axis that vectors run along."""
+        return -1 if self.is_inner else len(self.kept) - 1
+
+
+def _merged(
+    shape: Shape, operands: Sequence[Operand], order: Sequence[int]
+) -> tuple[Shape, list[Operand]]:
+    """With no stride for the axis that `merged` leaves when there is none."""
+    shape, operands = merged(shape, operands, order)
+    return shape, [
+        operand._replace(strides=(0,)) if shape == (1,) else operand for operand in operands
+    ]
+
+
+def _bytes_touched(shape: Shape, operand: Operand) -> int:
+    sizes = (size for size, stride in zip(shape, operand.strides, strict=True) if stride)
+    return operand.itemsize * math.prod(sizes)
