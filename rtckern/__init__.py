@@ -1,4 +1,4 @@
-"""Elementwise math on a GPU: NumPy's answers at the memory's speed, on any library's arrays.
+"""Array math on a GPU: NumPy's answers at the memory's speed, on any library's arrays.
 
 The public names are those in `__all__`, with `cache.info` and `cache.clear`.
 """
@@ -6,7 +6,7 @@ The public names are those in `__all__`, with `cache.info` and `cache.clear`.
 from typing import TYPE_CHECKING
 
 from rtckern import cache, errors, functions, user_ops
-from rtckern.api import apply, compile, list_ops, source
+from rtckern.api import apply, compile, explain, list_ops, source
 from rtckern.arrays.creation import default_device, empty, from_pointer, synchronize, to_device
 from rtckern.arrays.device_array import DeviceArray
 from rtckern.errors import CompileError, Error
@@ -27,6 +27,7 @@ __all__ = [
     "default_device",
     "define",
     "empty",
+    "explain",
     "from_pointer",
     "fuse",
     "list_ops",

@@ -1,18 +1,19 @@
-"""`apply`, `source` and `compile`, which take an op's name, expression text or a Kernel."""
+"""`apply`, `explain`, `source` and `compile`, which take an op's name, text or a Kernel."""
 
 import functools
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern import op_calls
-from rtckern.arrays.device_array import DeviceArray
+from rtckern.arrays.device_array import OWN
 from rtckern.compiled import Compiled, compile_for, source_of
+from rtckern.dispatch import op_calls
+from rtckern.dispatch.dispatcher import Dispatcher
+from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.errors import BadType
-from rtckern.graph.text import is_lone_name
+from rtckern.explanation import Explanation, explain_call
+from rtckern.frontend.text import is_lone_name
 from rtckern.kernel import Kernel, fuse
-from rtckern.ops import BUILTIN, VISIBLE, find_op
-from rtckern.runtime.dispatch import Dispatcher
-from rtckern.runtime.dynamo import is_tracing, untraced
+from rtckern.ops import VISIBLE, find_op
 from rtckern.runtime.memo import remember
 
 _LISTS = (list, tuple)
@@ -32,6 +33,14 @@ def apply(op: str | Kernel, operands: Any = (), /, *more: Any, **keywords: Any) 
     except (KeyError, AttributeError):
         caller = (untraced(_caller) if is_tracing() else _caller)(op)
     return caller.call(operands, keywords)
+
+
+def explain(op: str | Kernel, /, *operands: Any, **keywords: Any) -> Explanation:
+    """What `apply` would launch, the bytes that each launch moves, and why there are several.
+
+    It runs nothing and needs no GPU. An operand may be a dtype's name, as in `source`.
+    """
+    return explain_call(*_resolve(op, operands, keywords))
 
 
 def source(op: str | Kernel, /, *operands: Any, **keywords: Any) -> str:
@@ -67,7 +76,7 @@ def _caller(op: Any) -> op_calls.Caller:
     if not isinstance(op, str):
         return _kernel(op)._dispatcher
     is_name = is_lone_name(op)
-    caller = op_calls.caller_for(find_op(op.strip())) if is_name else _kernel(op)._dispatcher
+    caller = op_calls.caller_for(find_op(op.strip()), OWN) if is_name else _kernel(op)._dispatcher
     return remember(_callers, op, caller, limit=1024)
 
 
@@ -77,7 +86,7 @@ def _resolve(
     if len(operands) == 1 and type(operands[0]) in _LISTS:
         operands = operands[0]
     if isinstance(op, str) and is_lone_name(op):
-        return op_calls.resolve(find_op(op.strip()), operands, keywords)
+        return op_calls.resolve(find_op(op.strip()), OWN, operands, keywords)
     return _kernel(op)._dispatcher, operands, keywords
 
 
@@ -91,15 +100,3 @@ def _kernel(op: Any) -> Kernel:
 
 
 _kernel_of_text = functools.lru_cache(maxsize=256)(fuse)
-
-
-@functools.cache
-def _builtin_caller(name: str) -> op_calls.Caller:
-    return op_calls.caller_for(BUILTIN[name])
-
-
-def _run_builtin(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    return _builtin_caller(name).call(operands, keywords)
-
-
-DeviceArray._run_op = _run_builtin

@@ -61,8 +61,8 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return as_dtype, (self.name,)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "PHILOX_KEYS" if self is PHILOX_KEYS else (as_dtype, (self.name,))
 
 
 DTYPES = {
@@ -100,8 +100,8 @@ PHILOX_KEYS = DType("keys", "V", 80, "Keys", "Keys", "0q80s", -1)
 # What a Python scalar becomes when no typed operand gives it a dtype.
 WEAK_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 
-# The type of a value: a dtype, or the Python class of a weak scalar.
-Type = DType | type
+# What promotion sees of a value: a dtype, or the Python class of a weak scalar.
+ElementType = DType | type
 
 
 def as_dtype(spec: Any) -> DType:
@@ -130,11 +130,11 @@ def _from_numpy(dtype: np.dtype[Any]) -> DType:
     return DTYPES[dtype.name]
 
 
-def type_name(of: Type) -> str:
+def type_name(of: ElementType) -> str:
     return of.name if isinstance(of, DType) else f"Python {of.__name__}"
 
 
-def scalar_type(value: Any) -> Type:
+def scalar_type(value: Any) -> ElementType:
     """NumPy's scalars are typed; Python's are weak."""
     return as_dtype(value.dtype) if isinstance(value, np.generic) else type(value)
 

@@ -228,6 +228,7 @@ __all__ = [
     "spacing",
     "sqrt",
     "square",
+    "std",
     "sub",
     "subtract",
     "sum",
@@ -241,6 +242,7 @@ __all__ = [
     "true_divide",
     "trunc",
     "uniform",
+    "var",
     "where",
     "xlog1py",
     "xlogy",
@@ -678,6 +680,8 @@ def sqrt(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The square root."""
 def square(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * x."""
+def std(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """The square root of var."""
 def sub(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a - b."""
 def subtract(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -704,6 +708,8 @@ def trunc(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x rounded towards 0."""
 def uniform(shape: Any = None, low: Any = 0, high: Any = 1, *, seed: Any = None, offset: Any = 0, int_scale: Any = None, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
     """Uniform random numbers in [low, high)."""
+def var(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """The variance over axes, divided by their size less ddof."""
 def where(condition: Any, a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a where the condition holds, else b."""
 def xlog1py(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, overload
 
+from rtckern.arrays.device_array import OWN
 from rtckern.compiled import Compiled, compile_for, source_of
+from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.errors import BadType, BadValue, Error, suggestion
-from rtckern.graph.parse import parse
-from rtckern.graph.printer import print_graph
-from rtckern.graph.storage import dump_graph, load_graph
-from rtckern.graph.text import checked_names
-from rtckern.graph.trace import trace
-from rtckern.runtime.dispatch import Dispatcher
+from rtckern.explanation import Explanation, explain_call
+from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
+from rtckern.frontend.parse import parse
+from rtckern.frontend.text import checked_names
+from rtckern.ir.printer import print_expression
+from rtckern.pickling import dump_definition, load_definition
 
 
 class Kernel:
@@ -33,7 +35,11 @@ class Kernel:
     @property
     def args(self) -> tuple[str, ...]:
         """The operands' names, in order."""
-        return self._dispatcher.graph.operands
+        return self._dispatcher.definition.operands
+
+    def explain(self, /, *operands: Any, **keywords: Any) -> Explanation:
+        """What a call would launch, the bytes that each launch moves, and why there are several."""
+        return explain_call(self._dispatcher, operands, keywords)
 
     def source(self, /, *operands: Any, **keywords: Any) -> str:
         """The CUDA source of a call. A dtype's name stands for a contiguous 1-d array."""
@@ -55,10 +61,11 @@ class Kernel:
                 raise BadValue(f"{name!r} in wrt is not an operand{suggestion(name, self.args)}")
         if not names:
             raise BadValue("wrt names no operand")
-        return Kernel(self._dispatcher.gradient(names))
+        return Kernel(self._dispatcher.gradient(names, self._dispatcher.definition.output_count))
 
     def __repr__(self) -> str:
-        lines = print_graph(self._dispatcher.graph)
+        graph = self._dispatcher.definition.graph
+        lines = print_expression(graph.outputs) if graph else ["traced when called"]
         text = "; ".join(lines if len(lines) < 8 else [*lines[:3], "...", *lines[-3:]])
         return f"<Kernel {self.__name__}({', '.join(self.args)}): {text}>"
 
@@ -77,19 +84,11 @@ class Kernel:
         return f"<p><code>{html.escape(repr(self))}</code></p><pre>{html.escape(text)}</pre>"
 
     def __getstate__(self) -> dict[str, Any]:
-        signature, planner = self._dispatcher.signature, self._dispatcher.planner
-        return {
-            "name": signature.name,
-            "graph": dump_graph(planner.graph),
-            "defaults": signature.defaults,
-            "fast_math": planner.fast_math,
-        }
+        planner = self._dispatcher.planner
+        return dump_definition(planner.definition) | {"fast_math": planner.fast_math}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        graph = load_graph(state["graph"])
-        Kernel.__init__(
-            self, Dispatcher(state["name"], graph, state["defaults"], state["fast_math"])
-        )
+        Kernel.__init__(self, Dispatcher(load_definition(state), OWN, state["fast_math"]))
 
 
 Kernel.__module__ = "rtckern"  # what pickles name, so that this file is free to move
@@ -108,24 +107,26 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
     """Make one kernel of expression text or of a Python function. Also a decorator.
 
     Text's operands are its unknown names in order of first appearance, or `args`. A function is
-    traced once, here; numbers that it reads from its closure or from globals become constants.
+    traced once, here, unless it looks at a shape, a dtype or an argument's value: then it is traced
+    when called. Numbers and host arrays that it reads from its closure become constants.
     `fast_math` allows contraction, flushing subnormals and approximate math.
     """
     if expression is None:
         return partial(fuse, args=args, fast_math=fast_math)
     if isinstance(expression, str):
         graph = parse(expression, None if args is None else checked_names(args, "args"))
-        return Kernel(Dispatcher("the expression", graph, {}, bool(fast_math)))
+        return _kernel(GraphDefinition("the expression", graph), fast_math)
     if not callable(expression):
         raise BadType(f"fuse takes text or a function, not a {type(expression).__name__}")
     if args is not None:
         raise BadType("args= is for text; a function's operands are its parameters")
     if isinstance(expression, Kernel):
-        own = expression._dispatcher
-        return Kernel(Dispatcher(own.signature.name, own.graph, own.signature.defaults, fast_math))
-    graph, defaults = trace(expression)
-    name = getattr(expression, "__name__", "the function")
-    kernel = Kernel(Dispatcher(name, graph, defaults, bool(fast_math)))
-    kernel.__doc__ = expression.__doc__
-    kernel.__signature__ = inspect.signature(expression)  # type: ignore[attr-defined]
+        return _kernel(expression._dispatcher.definition, fast_math)
+    kernel = _kernel(FunctionDefinition(expression), fast_math)
+    signature, doc = inspect.signature(expression), expression.__doc__
+    vars(kernel).update(__doc__=doc, __signature__=signature, __wrapped__=expression)
     return kernel
+
+
+def _kernel(definition: Definition, fast_math: bool) -> Kernel:
+    return Kernel(Dispatcher(definition, OWN, bool(fast_math)))

@@ -3,13 +3,15 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rtckern.dtypes import DType
 from rtckern.errors import BadIndex, BadType, BadValue
 from rtckern.limits import MAX_DIMENSIONS
 
 Shape = tuple[int, ...]
+
+Dim = TypeVar("Dim")  # a size, or a symbol for one
 
 VECTOR_BYTES = 16  # the widest access; an address matters to a kernel only modulo this
 
@@ -41,12 +43,15 @@ class ArraySpec(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether the elements fill one run of memory, forwards, in some order of the axes."""
-        dense = dense_spec(self.shape, self.dtype, memory_order(self.shape, [self.strides]))
-        return strides_within(self, self.shape) == strides_within(dense, self.shape)
+        return strides_within(self) == strides_within(self.compacted())
+
+    def compacted(self) -> "ArraySpec":
+        """That of a copy without gaps, in the same memory order."""
+        return dense_spec(self.shape, self.dtype, memory_order(self.shape, [self.strides]))
 
     @property
     def has_aligned_elements(self) -> bool:
-        offsets = (self.misalignment, *strides_within(self, self.shape))
+        offsets = (self.misalignment, *strides_within(self))
         return not self.size or not any(offset % self.dtype.itemsize for offset in offsets)
 
 
@@ -63,11 +68,10 @@ def dense_strides(shape: Shape, step: int, order: Sequence[int] | None = None) -
     return tuple(strides)
 
 
-def strides_within(spec: ArraySpec, seen_as: Shape, rank: int | None = None) -> Shape:
-    """The strides of an array that is seen with axes of size 1 added or dropped, and broadcast
-    to `rank` dimensions. An axis of size 1 gets stride 0."""
-    real = (stride for n, stride in zip(spec.shape, spec.strides, strict=True) if n != 1)
-    strides = tuple([0 if n == 1 else next(real) for n in seen_as])
+def strides_within(spec: ArraySpec, rank: int | None = None) -> Shape:
+    """The strides of an array that is broadcast to `rank` dimensions. An axis of size 1 gets 0."""
+    pairs = zip(spec.shape, spec.strides, strict=True)
+    strides = tuple([0 if size == 1 else stride for size, stride in pairs])
     return strides if rank is None else ((0,) * rank + strides)[len(strides) :]
 
 
@@ -91,7 +95,13 @@ def memory_order(shape: Shape, all_strides: Sequence[Shape]) -> list[int]:
     return order[::-1]
 
 
-def broadcast(first: Shape, second: Shape) -> Shape | None:
+def order_like(shape: Shape, models: Sequence[ArraySpec]) -> list[int]:
+    """The memory order for a result, from those of the arrays that broadcast to it."""
+    fitting = (spec for spec in models if broadcast(shape, spec.shape) == shape)
+    return memory_order(shape, [strides_within(spec, len(shape)) for spec in fitting])
+
+
+def broadcast(first: tuple[Dim, ...], second: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
     """The common shape, or None if there is none."""
     if first == second or not second:
         return first
@@ -116,9 +126,14 @@ def power_of_two_above(need: int) -> int:
     return 1 << max(need - 1, 0).bit_length()
 
 
-def padded(shape: Shape, rank: int) -> Shape:
+def padded(shape: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
     """`shape` with leading ones added or dropped."""
     return ((1,) * rank + shape)[len(shape) :]
+
+
+def reduced_shape(shape: tuple[Any, ...], axes: Sequence[int], keepdims: bool) -> tuple[Any, ...]:
+    sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    return tuple(size for axis, size in enumerate(sizes) if keepdims or axis not in axes)
 
 
 def resolve_axes(axis: Sequence[int] | None, rank: int) -> Shape:
@@ -126,7 +141,8 @@ def resolve_axes(axis: Sequence[int] | None, rank: int) -> Shape:
         return tuple(range(rank))
     for number in axis:
         if not -rank <= number < rank:
-            raise BadIndex(f"axis {number} is out of bounds for {rank} dimensions")
+            fix = f"use one from {-rank} to {rank - 1}" if rank else "a scalar has no axes"
+            raise BadIndex(f"axis {number} is out of bounds for {rank} dimensions; {fix}")
     axes = tuple(sorted(number % rank for number in axis))
     if len(set(axes)) < len(axes):
         raise BadValue(f"axis={tuple(axis)} names an axis twice")

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rtckern.api import forget_names
+from rtckern.arrays.device_array import OWN
+from rtckern.dispatch.op_calls import function_for
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue, suggestion
-from rtckern.graph.nodes import Builder
-from rtckern.graph.parse import formula
-from rtckern.graph.text import checked_names
+from rtckern.frontend.parse import formula
+from rtckern.frontend.source import SourceBuilder
+from rtckern.frontend.text import checked_names
 from rtckern.limits import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES
-from rtckern.op_calls import function_for
 from rtckern.ops import BUILTIN, VISIBLE
 from rtckern.ops.custom import NAMED_RULES, custom_op
 from rtckern.ops.record import Custom, Op
@@ -49,18 +50,18 @@ def define(
     if not code.strip() or len(code) + len(helpers) > MAX_TEXT_LENGTH:
         raise BadValue(f"code must have between 1 and {MAX_TEXT_LENGTH:,} characters")
     rule = dtype if isinstance(dtype, str) and dtype in NAMED_RULES else as_dtype(dtype).name
-    slopes = _read_grads(grads or {}, names)
+    derivatives = _read_grads(grads or {}, names)
     op = custom_op(
-        Custom(name, names, _tidy(code), _tidy(helpers), rule, slopes, doc or code.strip())
+        Custom(name, names, _tidy(code), _tidy(helpers), rule, derivatives, doc or code.strip())
     )
-    _check_slopes(op)
+    _check_derivatives(op)
 
     if name in BUILTIN and BUILTIN[name].public:
         message = f"{name!r} now means your op in apply and in text; rtckern.{name} stays built in"
         warnings.warn(message, stacklevel=2)
     VISIBLE[name] = op
     forget_names()
-    FUNCTIONS[name] = function_for(op, name)
+    FUNCTIONS[name] = function_for(op, name, OWN)
     return FUNCTIONS[name]
 
 
@@ -86,11 +87,11 @@ def _read_grads(grads: Any, args: Sequence[str]) -> tuple[tuple[str, str], ...]:
     return tuple((name, str(text).strip()) for name, text in grads.items())
 
 
-def _check_slopes(op: Op) -> None:
+def _check_derivatives(op: Op) -> None:
     """Read each derivative now, so that a mistake shows here and not in some later backward."""
-    builder = Builder()
+    builder = SourceBuilder()
     scope = {name: builder.operand(name) for name in ("result", *op.operands)}
-    for text in filter(None, op.slopes):
+    for text in filter(None, op.derivatives):
         formula(builder, text, scope, ops={**VISIBLE, op.name: op}, point_at_errors=True)
 
 

@@ -28,10 +28,10 @@ def test_slopes_against_mpmath(target, batch, order):
         for axis in range(oracle.arity):
             orders = [order * (n == axis) for n in range(oracle.arity)]
             with mp.workprec(180 if name[0] in "jy" or "inv" in name or name == "ndtri" else 400):
-                slopes = [
+                derivatives = [
                     _mp_slope(oracle.exact, point, orders) for point in zip(*own, strict=True)
                 ]
-            expected.append((name, np.array(slopes)))
+            expected.append((name, np.array(derivatives)))
     kernel = rk.fuse(", ".join(calls))
     names, upstream = kernel.args, [1.0] * len(calls)
     if order == 1:
@@ -43,12 +43,12 @@ def test_slopes_against_mpmath(target, batch, order):
             twice = kernel.grad(group).grad(group)(*operands, *upstream, *[1.0] * len(group))
             found |= zip(group, twice if len(group) > 1 else [twice], strict=True)
         found = [found[name] for name in names]
-    for (name, slopes), result in zip(expected, found, strict=True):
-        known = np.isfinite(slopes)
+    for (name, derivatives), result in zip(expected, found, strict=True):
+        known = np.isfinite(derivatives)
         assert known.sum() >= 3, name
         atol = 1e-100 if order == 1 else 1e-13
         np.testing.assert_allclose(
-            result[known], slopes[known], 1e-11 if order == 1 else 1e-7, atol, err_msg=name
+            result[known], derivatives[known], 1e-11 if order == 1 else 1e-7, atol, err_msg=name
         )
 
 
@@ -67,7 +67,7 @@ def _mp_slope(function, point, orders):
 
 
 def test_every_op_with_code_has_its_slopes():
-    assert all(len(op.slopes) == len(op.operands) for op in BUILTIN.values() if op.code)
+    assert all(len(op.derivatives) == len(op.operands) for op in BUILTIN.values() if op.code)
 
 
 def test_activations_slopes_have_limits(target):
@@ -140,8 +140,8 @@ def test_generated_backwards_match_the_explicit_ones(target):
 
 def test_random_ops_replay_their_draws(target):
     kernel, x = rk.fuse("sum(dropout(x, seed=s) * rand(s), axis=0)"), np.ones((30, 20))
-    slopes = kernel.grad("x")(x, 11, np.ones(20))
-    np.testing.assert_allclose(slopes.sum(0), kernel(x, 11), rtol=1e-14)
+    derivatives = kernel.grad("x")(x, 11, np.ones(20))
+    np.testing.assert_allclose(derivatives.sum(0), kernel(x, 11), rtol=1e-14)
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("f2"), BF16], ids=str)

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.runtime import execute, pipeline
+from rtckern.runtime import execute, host_chunks
 from rtckern.targets.cpu import CPU, Cpu
 from rtckern.targets.cuda.staging import STAGING_BYTES
 from tests.helpers import assert_same, sample, ulp_distance
 from tests.test_layouts import LAYOUTS
 
 
-class HostLane:
+class HostStagingBuffer:
     stream = 0
 
     def __init__(self):
@@ -33,7 +33,7 @@ def _chunked(target, monkeypatch):
     if target == "cpu":
         monkeypatch.setattr(execute, "Gpu", Cpu)
         monkeypatch.setattr(
-            CPU, "staging", SimpleNamespace(take=lambda: nullcontext(HostLane())), False
+            CPU, "staging", SimpleNamespace(take=lambda: nullcontext(HostStagingBuffer())), False
         )
 
 
@@ -74,7 +74,7 @@ def test_reductions_that_span_chunks(shape):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_in_tiny_chunks(layout, monkeypatch):
-    monkeypatch.setattr(pipeline, "STAGING_BYTES", 24 << 10)
+    monkeypatch.setattr(host_chunks, "STAGING_BYTES", 24 << 10)
     a, b, out = (view(sample(shape, "i4", n)) for n, (shape, view) in enumerate(LAYOUTS[layout]))
     expected = out + (a - b)
     rk.sub(a, b, out=out, accumulate=True)
@@ -82,8 +82,8 @@ def test_every_layout_in_tiny_chunks(layout, monkeypatch):
     assert_same(rk.apply("sum(a - b, axis=0)", a, b), (a - b).sum(0))
 
 
-def test_a_gradient_of_several_passes_in_tiny_chunks(monkeypatch):
-    monkeypatch.setattr(pipeline, "STAGING_BYTES", 24 << 10)
+def test_a_gradient_of_several_stages_in_tiny_chunks(monkeypatch):
+    monkeypatch.setattr(host_chunks, "STAGING_BYTES", 24 << 10)
     x, row = sample((700, 30), "i1").astype("f8"), sample(30, "i1").astype("f8")
     dx, drow = rk.fuse("sum(x * row, axis=1), 2 * row").grad()(x, row, x[:, 0], row)
     assert_same(dx, x[:, :1] * row, signed_zeros=False)

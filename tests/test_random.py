@@ -184,9 +184,9 @@ def test_index(target):
 
 def test_rrelu(target):
     x = np.concatenate([sample(1000, "f4"), np.float32([0, -0.0, np.nan, np.inf, -np.inf])])
-    slopes = 0.1 + uniforms(7, 2, x.size) * (0.4 - 0.1)
+    derivatives = 0.1 + uniforms(7, 2, x.size) * (0.4 - 0.1)
     y, noise = rk.rrelu(x, 0.1, 0.4, training=True, seed=7, offset=2, return_noise=True)
-    assert_same(noise, np.where(x <= 0, slopes, 1))
+    assert_same(noise, np.where(x <= 0, derivatives, 1))
     assert_same(y, x * noise)
     assert_same(rk.rrelu_backward(x, noise), y)
     moved = on_device(x)

@@ -26,8 +26,10 @@ def test_version_1_kernels(target):
     )
     for result, wanted in zip(kernels["layer"](x, bias, 9), expected, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=1e-12)
-    slopes = 1.5 * (1 - squashed**2) * (special.ndtr(t) + t * stats.norm.pdf(t))
-    np.testing.assert_allclose(kernels["gradient"](x, bias, 9, 2.0, 1.0, 1.0, 1.0), slopes.sum(0))
+    derivatives = 1.5 * (1 - squashed**2) * (special.ndtr(t) + t * stats.norm.pdf(t))
+    np.testing.assert_allclose(
+        kernels["gradient"](x, bias, 9, 2.0, 1.0, 1.0, 1.0), derivatives.sum(0)
+    )
 
 
 def test_a_kernel_from_a_later_release_is_refused_clearly():

@@ -1,1 +1,1 @@
-"""Arrays: rtckern's own, and an adapter for each other library's."""
+"""`DeviceArray`, and the ways to make one."""

@@ -3,9 +3,10 @@
 import operator
 from typing import Any
 
-from rtckern.arrays.adapters import view_of
-from rtckern.arrays.device_array import DeviceArray, array_at, empty_array, upload
-from rtckern.arrays.view import View, spec_at
+from rtckern.adapters.buffer import array_at, empty_array, upload
+from rtckern.adapters.lookup import view_of
+from rtckern.adapters.view import spec_at
+from rtckern.arrays.device_array import DeviceArray
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue
 from rtckern.shapes import dense_spec, read_shape
@@ -13,23 +14,25 @@ from rtckern.targets.base import Block, Device
 from rtckern.targets.cpu import CPU
 from rtckern.targets.cuda import driver
 from rtckern.targets.cuda.gpu import gpu_holding, gpus_in_use
-from rtckern.targets.devices import find_device, parse_device
+from rtckern.targets.devices import find_device
 
 
 def to_device(host: Any, device: str | None = None) -> DeviceArray:
     """Copy an array, or anything that NumPy makes one of, to `device` or the default one."""
     view = view_of(host)
     if view.device is None:
-        return upload(view.as_numpy(), find_device(device))
+        return upload(DeviceArray, view.as_numpy(), find_device(device))
     target = view.device if device is None else find_device(device)
-    copy = empty_array(dense_spec(view.spec.shape, view.spec.dtype), view.device)
+    copy = empty_array(DeviceArray, dense_spec(view.spec.shape, view.spec.dtype), view.device)
     copy[...] = host
-    return copy if target is view.device else upload(copy.to_numpy(), target)
+    return copy if target is view.device else upload(DeviceArray, copy.to_numpy(), target)
 
 
 def empty(shape: Any, dtype: Any = "float32", device: str | None = None) -> DeviceArray:
     """An array in C order whose values are not set."""
-    return empty_array(dense_spec(read_shape(shape), as_dtype(dtype)), find_device(device))
+    return empty_array(
+        DeviceArray, dense_spec(read_shape(shape), as_dtype(dtype)), find_device(device)
+    )
 
 
 def from_pointer(
@@ -54,7 +57,9 @@ def from_pointer(
     block = Block(address, owner=owner)
     block.is_shared = True
     device = _device_holding(address) if spec.size else find_device()
-    return array_at(address, spec_at(address, spec.shape, steps, spec.dtype), device, block)
+    return array_at(
+        DeviceArray, address, spec_at(address, spec.shape, steps, spec.dtype), device, block
+    )
 
 
 def default_device() -> str:
@@ -66,14 +71,6 @@ def synchronize(device: str | None = None) -> None:
     """Wait for all work on `device`, or on every GPU that rtckern has used."""
     for each in gpus_in_use() if device is None else [find_device(device)]:
         each.synchronize()
-
-
-def check_device(asked: Any, view: View, name: str) -> None:
-    """`device=` cannot move an array that is already on one."""
-    assert view.device is not None
-    kind, ordinal = parse_device(asked)
-    if (kind == "cpu") != (view.device is CPU) or ordinal not in (None, view.device.ordinal):
-        raise BadValue(f"device={asked!r} was asked for, but {name} is on {view.device}")
 
 
 def _device_holding(address: int) -> Device:

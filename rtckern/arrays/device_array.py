@@ -1,68 +1,40 @@
 """rtckern's own array."""
 
 import operator
-import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from rtckern.arrays import dlpack
-from rtckern.arrays.view import numpy_at, spec_at
-from rtckern.dtypes import as_dtype
+from rtckern.adapters import dlpack
+from rtckern.adapters.buffer import DeviceBuffer, array_at, empty_array, upload
+from rtckern.adapters.own_arrays import own_library
+from rtckern.adapters.view import numpy_at, spec_at
+from rtckern.dispatch.op_calls import builtin_caller
 from rtckern.errors import BadIndex, BadType, BadValue, NotExportable
 from rtckern.ops import BUILTIN
 from rtckern.ops.syntax import ArraySyntax
-from rtckern.shapes import ArraySpec, Shape, dense_spec, read_shape
-from rtckern.targets.base import DEFAULT_STREAM, Block, Device
-from rtckern.targets.cuda.streams import read_stream
+from rtckern.shapes import Shape, dense_spec
+from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.targets.devices import find_device
-
-
-class Placement:
-    """A spec on a device. Equal ones are one object, so a repeated call compares them cheaply."""
-
-    __slots__ = ("__weakref__", "device", "spec")
-    _all: ClassVar[Any] = weakref.WeakValueDictionary()
-
-    spec: ArraySpec
-    device: Device
-
-    @classmethod
-    def of(cls, spec: ArraySpec, device: Device) -> "Placement":
-        fresh = cls()
-        fresh.spec, fresh.device = spec, device
-        return cls._all.setdefault((spec, device), fresh)
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: self._call(name, (self, other), {"out": self})
 
 
-class DeviceArray(ArraySyntax):
+class DeviceArray(DeviceBuffer, ArraySyntax):
     """An array in a GPU's memory or, on the CPU target, in the host's.
 
     It comes from `to_device`, `empty`, `from_pointer`, a fill or a call. Slices and transposes
     are views; operators and NumPy's ufuncs run rtckern's kernels.
     """
 
-    __slots__ = ("__weakref__", "_base", "_block", "_placement", "_pointer")
-
-    _placement: Placement
-    _pointer: int
-    _block: Block
-    _base: "DeviceArray | None"  # the array that the block belongs to, if this is a view
-
-    # Runs a built-in op. The layer that has the kernels puts it here.
-    _run_op: ClassVar[Callable[[str, tuple[Any, ...], dict[str, Any]], Any]]
+    __slots__ = ()
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         self._base = self  # owns no block
         raise BadType("make a DeviceArray with to_device, empty or from_pointer")
-
-    def __del__(self) -> None:
-        if self._base is None:
-            self._block.free_list.append(self._block)
 
     @property
     def shape(self) -> Shape:
@@ -109,10 +81,10 @@ class DeviceArray(ArraySyntax):
             if "copy" not in str(error):
                 raise
         copy = empty_array(
-            dense_spec(self.shape, self._placement.spec.dtype), self._placement.device
+            type(self), dense_spec(self.shape, self._placement.spec.dtype), self._placement.device
         )
         copy[...] = self
-        return copy.reshape(wanted)  # type: ignore[return-value]
+        return copy.reshape(wanted)
 
     def copy(self) -> Self:
         return self._call("identity", (self,), {})
@@ -142,7 +114,7 @@ class DeviceArray(ArraySyntax):
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
         if isinstance(value, np.ndarray | list | tuple):
-            value = upload(np.asarray(value), self._placement.device)
+            value = upload(DeviceArray, np.asarray(value), self._placement.device)
         is_itself = isinstance(value, DeviceArray) and value._pointer == target._pointer
         if not (is_itself and value._placement is target._placement):  # as after d[1:] += 1
             self._call("identity", (value,), {"out": target, "out_dtype": self.dtype})
@@ -217,10 +189,6 @@ class DeviceArray(ArraySyntax):
             "stream": 1,
         }
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        ordinal = self._placement.device.ordinal
-        return (dlpack.CPU, 0) if ordinal is None else (dlpack.CUDA, ordinal)
-
     def __dlpack__(
         self,
         *,
@@ -229,8 +197,7 @@ class DeviceArray(ArraySyntax):
         dl_device: Any = None,
         copy: Any = None,
     ) -> Any:
-        place = self.__dlpack_device__()
-        if dl_device is not None and tuple(dl_device) != place:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
                 raise NotExportable(f"the array is on {self.device}, and cannot be exported there")
             return self.to_numpy().__dlpack__(max_version=max_version)
@@ -241,14 +208,10 @@ class DeviceArray(ArraySyntax):
         if is_reversed and copy is False:
             raise NotExportable("a view with negative strides is exported only as a copy")
         array = self.copy() if copy or is_reversed else self
-        spec = array._placement.spec
-        spec = spec._replace(strides=tuple(map(abs, spec.strides)))
-        consumer = None if stream == -1 else read_stream(stream or DEFAULT_STREAM)
-        array._placement.device.share(array._block, consumer)
-        return dlpack.export_array(array._pointer, spec, array, place, max_version)
+        return DeviceBuffer.__dlpack__(array, stream=stream, max_version=max_version)
 
     def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return DeviceArray._run_op(name, args, keywords)
+        return builtin_caller(name, OWN).call(args, keywords)
 
     def _viewed(self, change: Callable[[Any], Any]) -> Self:
         """The view that NumPy would make."""
@@ -260,38 +223,14 @@ class DeviceArray(ArraySyntax):
         pointer = moved.ctypes.data
         spec = spec_at(pointer, moved.shape, moved.strides, spec.dtype)
         base = self if self._base is None else self._base
-        return array_at(pointer, spec, device, self._block, base)  # type: ignore[return-value]
+        return array_at(type(self), pointer, spec, device, self._block, base)
 
 
-def array_at(
-    pointer: int, spec: ArraySpec, device: Device, block: Block, base: DeviceArray | None = None
-) -> DeviceArray:
-    array = object.__new__(DeviceArray)
-    array._base, array._block = base, block
-    array._placement, array._pointer = Placement.of(spec, device), pointer
-    return array
-
-
-def empty_array(spec: ArraySpec, device: Device, stream: int = DEFAULT_STREAM) -> DeviceArray:
-    read_shape(spec.shape)
-    block = device.allocate(spec.nbytes, stream)
-    return array_at(block.address, spec, device, block)
-
-
-def upload(host: np.ndarray[Any, Any], device: Device) -> DeviceArray:
-    """A copy of `host` on the device, in the same memory order."""
-    dtype = as_dtype(host.dtype)
-    spec = spec_at(0, host.shape, host.strides, dtype)
-    if not (spec.is_dense and host.dtype.isnative):
-        host = host.astype(dtype.numpy, order="K")
-    array = empty_array(spec._replace(strides=host.strides), device)
-    if host.size:
-        device.upload(array._block, array._pointer, host.ctypes.data, host.nbytes)
-    return array
+OWN = own_library(DeviceArray)
 
 
 def _restore(host: np.ndarray[Any, Any], device: str) -> DeviceArray:
-    return upload(host, find_device(device))
+    return upload(DeviceArray, host, find_device(device))
 
 
 def _basic_index(part: Any) -> Any:

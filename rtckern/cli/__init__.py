@@ -9,6 +9,7 @@ from rtckern.cli import commands
 from rtckern.errors import Error
 
 _DTYPE_HELP = "one dtype for all arrays, or a list like float16,2.0 with a number for a scalar"
+_SHAPE_HELP = "one shape like 4096x1024 for all arrays, or one for each (default: 1024)"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="rtckern", description="Elementwise math on a GPU.")
+    parser = argparse.ArgumentParser(prog="rtckern", description="Array math on a GPU.")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
 
     info = choices.add_parser("info", help="what is installed, and what to do about what is not")
@@ -44,9 +45,18 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument(
         "--dtype", nargs="+", action="extend", help=f"{_DTYPE_HELP} (default: float32)"
     )
+    source.add_argument("--shape", nargs="+", action="extend", help=_SHAPE_HELP)
     source.add_argument("--ptx", action="store_true", help="print the PTX instead")
     source.add_argument("--arch", help="for --ptx (default: sm_80)")
     source.set_defaults(command=commands.source)
+
+    explain = choices.add_parser("explain", help="print a call's launches and the bytes they move")
+    explain.add_argument("expression", metavar="EXPR", help="an op's name, or expression text")
+    explain.add_argument(
+        "--dtype", nargs="+", action="extend", help=f"{_DTYPE_HELP} (default: float32)"
+    )
+    explain.add_argument("--shape", nargs="+", action="extend", help=_SHAPE_HELP)
+    explain.set_defaults(command=commands.explain)
 
     precompile = choices.add_parser("precompile", help="fill the cache; needs no GPU")
     precompile.add_argument(

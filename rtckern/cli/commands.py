@@ -14,12 +14,9 @@ from rich.syntax import Syntax
 from rtckern import api, workers
 from rtckern.cache import store
 from rtckern.cli import machine
-from rtckern.dtypes import as_dtype
+from rtckern.cli.operands import call_for, read_dtypes, shaped_call
 from rtckern.errors import BadType, BadValue, TargetError
-from rtckern.graph.text import is_lone_name
-from rtckern.kernel import fuse
-from rtckern.ops import FAMILIES, find_op
-from rtckern.ops.fills import FILLS
+from rtckern.ops import FAMILIES
 from rtckern.targets.cuda.nvrtc import Nvrtc
 
 # Between them, these lengths need every kernel that a contiguous elementwise call can.
@@ -49,8 +46,7 @@ def ops(options: Namespace) -> None:
 
 
 def source(options: Namespace) -> None:
-    operands, keywords = _call_for(options.expression, ",".join(options.dtype or ["float32"]))
-    keywords["shape"] = _LENGTHS[0]
+    operands, keywords = _call_in(options)
     if options.ptx:
         compiled = api.compile(options.expression, operands, arch=options.arch, **keywords)
         text = "\n".join(it.ptx for it in (compiled, *compiled.rest))
@@ -61,6 +57,11 @@ def source(options: Namespace) -> None:
         Console().print(Syntax(text, language, theme="ansi_dark", word_wrap=True))
     else:
         print(text, end="")
+
+
+def explain(options: Namespace) -> None:
+    operands, keywords = _call_in(options)
+    print(api.explain(options.expression, operands, **keywords))
 
 
 def precompile(options: Namespace) -> None:
@@ -78,9 +79,9 @@ def precompile(options: Namespace) -> None:
 
     calls = {}  # one for each distinct source; a mistake shows before anything is compiled
     for name, dtypes in itertools.product(names, options.dtype or ["float32"]):
-        _read_dtypes(dtypes)
+        read_dtypes(dtypes)
         try:
-            operands, keywords = _call_for(name, dtypes)
+            operands, keywords = call_for(name, dtypes)
             for call in (keywords | {"shape": length} for length in _LENGTHS):
                 calls[api.source(name, operands, **call)] = name, operands, call
         except (BadType, BadValue):
@@ -119,33 +120,6 @@ def cache(options: Namespace) -> None:
     print(f"Removed {before.entries} entries from {before.directory}")
 
 
-def _call_for(expression: str, dtypes: str) -> tuple[list[Any], dict[str, Any]]:
-    """The operands and keywords that a --dtype stands for."""
-    given = _read_dtypes(dtypes)
-    if len(given) > 1:
-        return given, {}
-    if not is_lone_name(expression):
-        return [0 if name in ("seed", "offset") else given[0] for name in fuse(expression).args], {}
-    op = find_op(expression.strip())
-    parameters = op.signature.parameters
-    required = [name for name in op.operands if parameters[name].default is parameters[name].empty]
-    is_drawn = op in FILLS or op.name in ("rand", "randn")
-    return given * len(required), {"dtype": given[0]} if is_drawn else {}
-
-
-def _read_dtypes(text: str) -> list[Any]:
-    words = text.replace(",", " ").split()
-    if not words:
-        raise BadValue("--dtype is empty")
-    return [
-        _number(word) if word.lstrip("-.")[:1].isdigit() else as_dtype(word).name for word in words
-    ]
-
-
-def _number(word: str) -> Any:
-    for kind in (int, float, complex):
-        try:
-            return kind(word)
-        except ValueError:
-            continue
-    raise BadValue(f"{word!r} in --dtype is neither a dtype nor a number")
+def _call_in(options: Namespace) -> tuple[list[Any], dict[str, Any]]:
+    dtypes, shapes = options.dtype or ["float32"], options.shape or [str(_LENGTHS[0])]
+    return shaped_call(options.expression, dtypes, shapes)

@@ -1,1 +1,1 @@
-"""From a program and its operands' shapes and strides to kernel source. All of it is pure."""
+"""From a stage's body and its loop to kernel source. All of it is pure."""

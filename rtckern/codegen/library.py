@@ -28,7 +28,7 @@ def pieces_for(code: str, target: str) -> list[str]:
     chosen: dict[str, bool] = {}
 
     def visit(text: str) -> Iterator[str]:
-        for name in _names(text):
+        for name in identifiers(text):
             if (piece := library.get(name)) and piece not in chosen:
                 chosen[piece] = True
                 yield from visit(piece)
@@ -38,7 +38,7 @@ def pieces_for(code: str, target: str) -> list[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _names(code: str) -> tuple[str, ...]:
+def identifiers(code: str) -> tuple[str, ...]:
     words = re.findall(r"(?<![.\w])[A-Za-z_]\w*", re.sub(r"//.*", "", code))
     return tuple(dict.fromkeys(words))
 

@@ -3,10 +3,12 @@
 import re
 from typing import Any, NamedTuple
 
-from rtckern.codegen.body import Body, Stream, accumulator
+from rtckern.codegen.c_text import combine_text, identity_text
+from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.library import ENVIRONMENT, pieces_for
 from rtckern.dtypes import DType
-from rtckern.graph.program import PLACEHOLDER, Reducer
+from rtckern.ir.node import toposort
+from rtckern.ir.stage import Body, Output, Reducer
 from rtckern.schedule.layout import AccessPattern, Loop
 from rtckern.schedule.tuning import THREADS
 from rtckern.source_text import SourceText
@@ -22,7 +24,7 @@ _PHASES = {
 
 
 class _Array(NamedTuple):
-    """A operand as the templates see it."""
+    """An input or an output as the templates see it."""
 
     name: str
     dtype: DType
@@ -33,11 +35,13 @@ class _Array(NamedTuple):
     is_iota: bool = False
     value: str = ""
     reducer: Reducer | None = None
+    epilogue: tuple[str, ...] = ()  # the statements from a reduction's `total` to its `result`
+    result: str = "totals[lane]"
 
     @property
     def type(self) -> str:
         """That of the elements in its packs."""
-        return accumulator(self.reducer.dtype).compute if self.reducer else self.dtype.storage
+        return self.reducer.accumulator.compute if self.reducer else self.dtype.storage
 
     @property
     def is_in_words(self) -> bool:
@@ -50,20 +54,25 @@ class _Array(NamedTuple):
     @property
     def identity(self) -> str:
         assert self.reducer is not None
-        return self._as_own(self.reducer.identity)
+        return self._as_own(identity_text(self.reducer.op, self.reducer.dtype))
 
     @property
     def rounds(self) -> bool:
         """Whether the order of its reduction can matter."""
         return self.reducer is not None and self.reducer.dtype.kind in "fc"
 
-    def combine(self, first: str, second: str) -> str:
+    @property
+    def combine(self) -> str:
         assert self.reducer is not None
-        return PLACEHOLDER.sub(lambda found: (first, second)[int(found[1])], self.reducer.combine)
+        return combine_text(self.reducer.op, self.reducer.dtype)
 
     def _as_own(self, value: str) -> str:
         given = (self.reducer or self).dtype.compute
         return value if given == self.type else f"{self.type}({value})"
+
+
+def entry_name(body: Body, loop: Loop) -> str:
+    return f"rk_{body.name}_{loop.template}"
 
 
 def render(body: Body, loop: Loop, target: str) -> SourceText:
@@ -75,8 +84,19 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         mode, has_strides = patterns.get(name, AccessPattern.SAME), f"{name}_strides" in fields
         return _Array(name, dtype, mode.value, has_strides, name in loop.staged, **more)
 
-    inputs = [array(f"in{n}", **it._asdict()) for n, it in enumerate(body.inputs)]
-    outputs = [array(f"out{n}", **it._asdict()) for n, it in enumerate(body.outputs)]
+    def output(name: str, out: Output) -> _Array:
+        if not out.reducer:
+            return array(name, out.dtype, value=code.stored(out.value, out.dtype))
+        total = array(name, out.dtype, value=code.names[out.value], reducer=out.reducer)
+        if not out.epilogue:
+            return total
+        after = Statements(body, toposort([out.epilogue]))
+        code.helpers |= after.helpers
+        return total._replace(epilogue=tuple(after.lines), result=after.names[out.epilogue])
+
+    code = Statements(body, body.nodes)
+    inputs = [array(**it._asdict()) for it in body.inputs]
+    outputs = [output(f"out{n}", out) for n, out in enumerate(body.outputs)]
 
     def is_one_run(stream: Stream) -> bool:
         """Whether a vector has adjacent positions, and one seed and offset."""
@@ -89,9 +109,10 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
             for n, mode in wanted.items()
         )
 
-    entry = f"rk_{body.name}_{loop.template}"
+    entry = entry_name(body, loop)
     context = {
         "body": body,
+        "code": code,
         "layout": loop,
         "constants": constants,
         "inputs": inputs,
@@ -105,7 +126,7 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         "phases": _PHASES[loop.template],
     }
     context["kernel"] = ENVIRONMENT.get_template(f"loops/{loop.template}.cu.jinja").render(context)
-    context["pieces"] = pieces_for(f"{context['kernel']} {' '.join(body.helpers)}", target)
+    context["pieces"] = pieces_for(f"{context['kernel']} {' '.join(code.helpers)}", target)
     text = ENVIRONMENT.get_template(f"{target}/file.cu.jinja").render(context)
     return SourceText(_resume_line_numbers(text) + "\n", entry, body.fast_math)
 

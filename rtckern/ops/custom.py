@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from rtckern.dtypes import DType, Type, as_dtype
+from rtckern.dtypes import DType, ElementType, as_dtype
 from rtckern.ops.record import Custom, Op
 from rtckern.ops.rules import Resolved, floating, promoted
 
@@ -14,7 +14,7 @@ NAMED_RULES = {"float": floating, "promote": promoted}
 
 @functools.lru_cache(maxsize=256)  # equal definitions are one op, also after a pickle
 def custom_op(custom: Custom) -> Op:
-    def rule(types: Sequence[Type], dtype: DType | None) -> Resolved:
+    def rule(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
         if custom.dtype in NAMED_RULES:
             return NAMED_RULES[custom.dtype](types, None)
         return promoted(types, None)[0], as_dtype(custom.dtype)
@@ -25,7 +25,7 @@ def custom_op(custom: Custom) -> Op:
         ", ".join(custom.args),
         custom.doc,
         rule,
-        slopes=[grads.get(name) for name in custom.args],
+        derivatives=[grads.get(name) for name in custom.args],
         custom=custom,
     )
 

@@ -1,12 +1,22 @@
 """Values that come from an element's position: indices, random numbers and the fills."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from rtckern.dtypes import DType, as_dtype
 from rtckern.errors import BadType
-from rtckern.ops.record import Op
-from rtckern.ops.rules import drawing
+from rtckern.ops.record import Kind, Op
+from rtckern.ops.rules import drawing, first
+
+
+def _positional(*fields: Any, **named: Any) -> Op:
+    return replace(Op(*fields, **named), kind=Kind.POSITIONAL)
+
+
+def _draw(name: str, parameters: str, doc: str, *, public: bool = True) -> Op:
+    flat = ("0",) * (2 if public else 3)
+    return _positional(name, parameters, doc, drawing, {}, flat, checks=_SEED_CHECKS, public=public)
 
 
 def _working_float(dtype: DType) -> str:
@@ -73,17 +83,23 @@ FILLS = (
        definition="cast(matrix_index(-1) == matrix_index(-2), dtype)"),
 )
 
+DRAWS = (
+    _draw("rand", "seed=None, offset=0, dtype='float32'", "A uniform random number in [0, 1)."),
+    _draw("randn", "seed=None, offset=0, dtype='float32'", "A standard normal random number."),
+    _draw("draw_for", "x, seed, offset", "A float32 rand for each element of x.", public=False),
+    _draw("draw_like", "x, seed, offset", "draw_for, in float64 if x is, and typed as x.",
+          public=False),
+)
+
 OPS = (
     *FILLS,
-    Op("index", "axis", "The element's position along an axis, as int64."),
-    Op("matrix_index", "axis", "index, and 0 along an axis that the shape lacks.", public=False),
-    Op("rand", "seed=None, offset=0, dtype='float32'", "A uniform random number in [0, 1).",
-       drawing, {"u": "Uniform"}, ("0", "0"), checks=_SEED_CHECKS),
-    Op("randn", "seed=None, offset=0, dtype='float32'", "A standard normal random number.",
-       drawing, {"u": "Normal"}, ("0", "0"), checks=_SEED_CHECKS),
-    Op("draw_like", "x, seed, offset", "rand for x: float64 if x is, else float32; typed as x.",
-       drawing, {"u": "Uniform"}, ("0", "0", "0"), checks=_SEED_CHECKS, public=False),
+    _positional("index", "axis", "The element's position along an axis, as int64."),
+    _positional("matrix_index", "axis", "index, and 0 along an axis that the shape lacks.",
+                public=False),
+    *DRAWS,
     Op("just_below", "x, dtype", "The float of a dtype that comes before x, once that is rounded.",
-       slopes=("1",), public=False),
+       None, {"f": "step_towards<$S>($x, -infinity<$T>())"}, ("1",), public=False),
+    Op("below_one", "x", "x, kept from rounding up to 1.", first,
+       {"f": "fmin($x, step_towards<$S>(1.0f, 0.0f))"}, ("0",), public=False),
 )
 # fmt: on

@@ -9,21 +9,19 @@ _FLAT = ("0", "0")
 
 
 def _comparison(ufunc: np.ufunc, symbol: str, kinds: str = "biuf") -> Op:
-    name, code = ufunc.__name__, f"a {symbol} b"
-    return Op(
-        name, "a, b", f"{code}.", Like(ufunc), {kinds: code}, _FLAT, (f"np_{name}",), nominal=True
-    )
+    name, doc, code = ufunc.__name__, f"a {symbol} b.", {kinds: f"$a {symbol} $b"}
+    return Op(name, "a, b", doc, Like(ufunc), code, _FLAT, (f"np_{name}",), nominal=True)
 
 
 def _connective(word: str, symbol: str) -> Op:
     name, doc = f"logical_{word}", f"a {word} b, where anything but 0 is true."
-    return Op(name, "a, b", doc, logical, {"b": f"a {symbol} b"}, _FLAT, (f"np_{name}",))
+    return Op(name, "a, b", doc, logical, {"b": f"$a {symbol} $b"}, _FLAT, (f"np_{name}",))
 
 
 def _bitwise(word: str, symbol: str) -> Op:
-    name, code = f"bitwise_{word}", f"a {symbol} b"
+    name, doc = f"bitwise_{word}", f"a {symbol} b, bit by bit."
     rule = Like(getattr(np, name))
-    return Op(name, "a, b", f"{code}, bit by bit.", rule, {"biu": f"T({code})"}, _FLAT)
+    return Op(name, "a, b", doc, rule, {"biu": f"$T($a {symbol} $b)"}, _FLAT)
 
 
 COMPARISONS = (
@@ -43,40 +41,40 @@ OPS = (
        definition="c = b * 1.0; near = (abs(a - c) <= atol + rtol * abs(c)) & isfinite(c);"
                   "near | (a == c) | logical_and(equal_nan, isnan(a) & isnan(c))"),
     Op("where", "condition, a, b", "a where the condition holds, else b.", promoted,
-       {"biufc": "condition ? a : b"}, ("0", "where(condition, 1, 0)", "where(condition, 0, 1)"),
+       {"biufc": "$condition ? $a : $b"}, ("0", "where(condition, 1, 0)", "where(condition, 0, 1)"),
        carries_error=True),
     _connective("and", "&&"),
     _connective("or", "||"),
     _connective("xor", "!="),
-    Op("logical_not", "x", "Whether x is 0.", logical, {"b": "!x"}, ("0",), ("np_logical_not",)),
+    Op("logical_not", "x", "Whether x is 0.", logical, {"b": "!$x"}, ("0",), ("np_logical_not",)),
     Op("NonZero", "x", "Whether x is not 0.", aliases=("is_nonzero",), definition="x != 0"),
     Op("isnan", "x", "Whether x is NaN.", Like(np.isnan),
-       {"biu": "false", "fc": "x != x"}, ("0",)),
+       {"biu": "false", "fc": "$x != $x"}, ("0",)),
     Op("isinf", "x", "Whether x is infinite.", Like(np.isinf),
-       {"biu": "false", "f": "is_inf(x)", "c": "is_inf(x.re) || is_inf(x.im)"}, ("0",)),
+       {"biu": "false", "f": "is_inf($x)", "c": "is_inf($x.re) || is_inf($x.im)"}, ("0",)),
     Op("isfinite", "x", "Whether x is neither infinite nor NaN.", Like(np.isfinite),
-       {"biu": "true", "f": "is_finite(x)", "c": "is_finite(x.re) && is_finite(x.im)"}, ("0",)),
+       {"biu": "true", "f": "is_finite($x)", "c": "is_finite($x.re) && is_finite($x.im)"}, ("0",)),
     Op("isposinf", "x", "Whether x is +inf.", testing,
-       {"biu": "false", "f": "x == infinity<T>()"}, ("0",)),
+       {"biu": "false", "f": "$x == infinity<$T>()"}, ("0",)),
     Op("isneginf", "x", "Whether x is -inf.", testing,
-       {"biu": "false", "f": "x == -infinity<T>()"}, ("0",)),
+       {"biu": "false", "f": "$x == -infinity<$T>()"}, ("0",)),
     Op("signbit", "x", "Whether the sign bit is set.", Like(np.signbit),
-       {"f": "sign_bit(S(x))"}, ("0",)),
+       {"f": "sign_bit($stored_x)"}, ("0",)),
     _bitwise("and", "&"),
     _bitwise("or", "|"),
     _bitwise("xor", "^"),
     Op("bitwise_not", "x", "The complement; for bool, the opposite.", Like(np.invert),
-       {"b": "!x", "iu": "T(~x)"}, ("0",), ("invert", "bitwise_invert")),
+       {"b": "!$x", "iu": "$T(~$x)"}, ("0",), ("invert", "bitwise_invert")),
     Op("bitwise_left_shift", "a, b", "a << b; 0 if b is negative or at least the width.",
-       Like(np.left_shift), {"iu": "T(U(b) < 8 * sizeof(T) ? U(a) << b : 0)"}, _FLAT,
+       Like(np.left_shift), {"iu": "$T($U($b) < 8 * sizeof($T) ? $U($a) << $b : 0)"}, _FLAT,
        ("left_shift",)),
     Op("bitwise_right_shift", "a, b", "a >> b, filling with the sign.", Like(np.right_shift),
-       {"i": "T(a >> (U(b) < 8 * sizeof(T) ? b : 8 * sizeof(T) - 1))",
-        "u": "T(b < 8 * sizeof(T) ? a >> b : 0)"}, _FLAT, ("right_shift",)),
+       {"i": "$T($a >> ($U($b) < 8 * sizeof($T) ? $b : 8 * sizeof($T) - 1))",
+        "u": "$T($b < 8 * sizeof($T) ? $a >> $b : 0)"}, _FLAT, ("right_shift",)),
     Op("bitwise_count", "x", "The number of set bits in the magnitude.", Like(np.bitwise_count),
-       {"iu": "u8(__popcll(magnitude<U>(x)))"}, ("0",)),
+       {"iu": "u8(__popcll(magnitude<$U>($x)))"}, ("0",)),
     Op("bitcast", "x, dtype", "The same bits, read as another dtype of the same size.",
-       reinterpreting, {"biufc": "bit_cast<R>(S(x))"}, ("0",),
+       reinterpreting, {"biufc": "bit_cast<$R>($stored_x)"}, ("0",),
        nominal=True),
 )
 # fmt: on

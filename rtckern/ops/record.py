@@ -1,34 +1,56 @@
 """The record that describes an op."""
 
 import ast
+import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from string import Template
+from typing import Any, Protocol
 
-from rtckern.dtypes import DType, Type
+from rtckern.dtypes import DType, ElementType
 from rtckern.errors import BadType
 
 # From the operands' types and the `dtype` setting: the dtypes that the operands are converted
 # to, and the result's. A rule raises TypeError for a combination that it refuses.
-Rule = Callable[[Sequence[Type], DType | None], tuple[Sequence[DType], DType]]
+Rule = Callable[[Sequence[ElementType], DType | None], tuple[Sequence[DType], DType]]
 
 # Parameters with these names shape the kernel itself; all others are operands.
 SETTINGS = frozenset(("dtype", "axis", "keepdims", "training", "return_noise"))
+
+
+# torch's words for two of them.
+SETTING_ALIASES = {"dim": "axis", "keepdim": "keepdims"}
+
+
+class Kind(enum.Enum):
+    POINTWISE = enum.auto()  # an element of the result needs one element of each operand
+    REDUCTION = enum.auto()
+    POSITIONAL = enum.auto()  # it depends on the element's position in a frame
+    STRUCTURAL = enum.auto()  # leaves, movement and the like: each pass knows them by name
+
+
+class Builder(Protocol):
+    """What an op's expansion adds nodes with."""
+
+    def call(self, op: "Op", args: Sequence[Any], **attrs: Any) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """Everything that rtckern knows about one op.
 
-    `code` maps dtype kinds (b, i, u, f, c) to a C expression over the operands' names, in which
-    `T` is the compute type, `S` the storage type, `R` the result's storage type and `U` an
-    unsigned type that `T` wraps in. An op without code has a `definition` in other ops; a callable
-    one picks the text from the bound arguments, or returns None to use `code` after all.
+    `code` maps dtype kinds (b, i, u, f, c) to a C expression. In it `$x` is the operand `x` and
+    `$stored_x` the same in its storage type; `$T` is the compute type, `$S` the storage type, `$R`
+    the result's storage type, and `$U` an unsigned type that `$T` wraps in.
 
-    `slopes` holds the partial derivative for each operand, over the operands and `result`. "0"
-    means no dependence, and a slope of the form `where(c, d, 0)` cuts the path where `c` is false.
+    An op without code is written in other ops. A `definition` replaces the call at once; a callable
+    one picks the text from the bound arguments, or returns None to use `code` after all. An
+    `expansion` waits until types are known, so the op keeps its name in a printed graph.
+
+    `derivatives` holds the partial derivative for each operand, over the operands and `result`. "0"
+    means no dependence, and one of the form `where(c, d, 0)` cuts the path where `c` is false.
     """
 
     name: str
@@ -36,9 +58,11 @@ class Op:
     doc: str
     rule: Rule | None = None
     code: Mapping[str, str] = field(default_factory=dict)
-    slopes: Sequence[str | None] = ()
+    derivatives: Sequence[str | None] = ()
     aliases: Sequence[str] = ()
     definition: str | Callable[[Mapping[str, Any]], str | None] | None = None
+    expansion: str | Callable[[Builder, Sequence[Any], Mapping[str, Any]], Any] | None = None
+    kind: Kind = Kind.POINTWISE
     # Conditions that host scalars must meet, with spaces around the operands' names.
     checks: Sequence[str] | Callable[[Mapping[str, Any]], Sequence[str]] = ()
     quick: str = ""  # float32 code that is fit for a 16-bit result, and as a rule cheaper
@@ -48,7 +72,6 @@ class Op:
     # place meets an integer dtype in a way of its own.
     roles: Mapping[str, str] = field(default_factory=dict)
     identity: Mapping[str, str] = field(default_factory=dict)  # a reduction's starting value
-    averages: bool = False  # a reduction's total is divided by the count
     allows_empty: bool = True
     public: bool = True
     custom: "Custom | None" = None
@@ -79,12 +102,14 @@ class Op:
         """The operands that may be left out. A seed is not one: None asks for a fresh seed."""
         return tuple(it for it in self.operands if self._defaults[it] is None and it != "seed")
 
-    @property
-    def is_reduction(self) -> bool:
-        return bool(self.identity)
+    def reads(self, kind: str) -> tuple[int, ...]:
+        """The positions of the operands that the code for a dtype kind reads."""
+        return _positions(for_kind(self.code, kind) or "", self.operands)
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, with defaults filled in."""
+        if "axis" in self.settings:
+            keywords = self._without_aliases(keywords)
         outline = len(args), *keywords
         if outline not in self._valid_outlines:  # `inspect` would cost more than a launch
             try:
@@ -94,6 +119,12 @@ class Op:
                 raise BadType(f"{self.name}({self.parameters}): {error}{hint}") from None
             self._valid_outlines.add(outline)
         return {**self._defaults, **dict(zip(self._defaults, args, strict=False)), **keywords}
+
+    def _without_aliases(self, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+        for alias, name in SETTING_ALIASES.items():
+            if alias in keywords and name in keywords:
+                raise BadType(f"{self.name}: {alias}= is another name for {name}=; give only one")
+        return {SETTING_ALIASES.get(name, name): value for name, value in keywords.items()}
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:
@@ -122,6 +153,12 @@ class Custom:
 
 def for_kind(by_kind: Mapping[str, str], kind: str) -> str | None:
     return next((text for kinds, text in by_kind.items() if kind in kinds), None)
+
+
+@cache
+def _positions(code: str, operands: tuple[str, ...]) -> tuple[int, ...]:
+    names = {name.removeprefix("stored_") for name in Template(code).get_identifiers()}
+    return tuple(number for number, name in enumerate(operands) if name in names)
 
 
 def arity_hint(name: str) -> str:

@@ -1,14 +1,19 @@
-"""Reductions, and the ops with which gradients undo reductions and broadcasts.
+"""Reductions. The code of one combines two partial results, `a` and `b`."""
 
-A reduction's code combines two partial results, `a` and `b`.
-"""
+from dataclasses import replace
+from typing import Any
 
-from rtckern.ops.record import Op
-from rtckern.ops.rules import dividing, logical, promoted, summing
+from rtckern.ops.record import Kind, Op
+from rtckern.ops.rules import averaging, logical, promoted, summing
 
 _PARAMETERS = "x, axis=None, *, keepdims=False"
-_ADD = {"iu": "T(U(a) + U(b))", "fc": "a + b"}
-_ZERO = {"iufc": "T(0)"}
+_WITH_DDOF = "x, axis=None, *, ddof=0, keepdims=False"
+_ADD = {"iu": "$T($U($a) + $U($b))", "fc": "$a + $b"}
+_ZERO = {"iufc": "$T(0)"}
+
+
+def _reducer(name: str, *fields: Any, **named: Any) -> Op:
+    return replace(Op(name, _PARAMETERS, *fields, **named), kind=Kind.REDUCTION)
 
 
 def _shared_among_ties(name: str) -> str:
@@ -19,7 +24,7 @@ def _shared_among_ties(name: str) -> str:
 
 
 # The product of the others, without dividing by a zero.
-_PROD_SLOPE = """
+_PROD_DERIVATIVE = """
     nil = x == 0; zeros = sum(nil, axis, keepdims=True)
     rest = prod(where(nil, 1, x), axis, keepdims=True)
     vanishing = sum(where(nil, x, 0), axis, keepdims=True)
@@ -27,27 +32,42 @@ _PROD_SLOPE = """
     where(others > 1, 0, rest / where(nil, 1, x) * where(others, vanishing - where(nil, x, 0), 1))
 """
 
+# The mean is taken out first, which stays accurate far from 0.
+_VARIANCE = """
+    d = x - mean(x, axis, keepdims=True)
+    sum(real(d * conj(d)), axis, keepdims=keepdims) / max(size(x, axis) - ddof, 0)
+"""
+
 # fmt: off
 OPS = (
-    Op("sum", _PARAMETERS, "The sum over axes.", summing, _ADD, ("1",), identity=_ZERO),
-    Op("mean", _PARAMETERS, "The mean over axes.", dividing, _ADD, ("1 / count(x, axis)",),
-       identity=_ZERO, averages=True),
-    Op("prod", _PARAMETERS, "The product over axes.", summing,
-       {"iu": "T(U(a) * U(b))", "fc": "a * b"}, (_PROD_SLOPE,), identity={"iufc": "T(1)"}),
-    Op("amax", _PARAMETERS, "The largest element over axes; NaN wins.", promoted,
-       {"biuf": "larger(a, b)"}, (_shared_among_ties("amax"),), allows_empty=False,
-       identity={"bu": "T(0)", "i": "T(U(1) << (8 * sizeof(T) - 1))", "f": "-infinity<T>()"}),
-    Op("amin", _PARAMETERS, "The smallest element over axes; NaN wins.", promoted,
-       {"biuf": "smaller(a, b)"}, (_shared_among_ties("amin"),), allows_empty=False,
-       identity={"bu": "T(-1)", "i": "T((U(1) << (8 * sizeof(T) - 1)) - 1)", "f": "infinity<T>()"}),
-    Op("any", _PARAMETERS, "Whether any element over axes is not 0.", logical,
-       {"b": "a | b"}, ("0",), identity={"b": "false"}),
-    Op("all", _PARAMETERS, "Whether no element over axes is 0.", logical,
-       {"b": "a & b"}, ("0",), identity={"b": "true"}),
-    Op("count", "x, axis", "How many elements a reduction takes in.", slopes=("0",), public=False),
-    Op("spread", "x, like, axis, keepdims", "x broadcast to like, across the axes it lost.",
-       slopes=("1", "0"), carries_error=True, public=False),
-    Op("sum_to", "x, like", "x summed to the shape of like, in its dtype.", None, _ADD, ("1", "0"),
-       identity=_ZERO, carries_error=True, public=False),
+    _reducer("sum", "The sum over axes.", summing, _ADD, ("1",), identity=_ZERO),
+    Op("mean", _PARAMETERS, "The mean over axes.",
+       expansion="sum(summand(x), axis, keepdims=keepdims) / size(x, axis)"),
+    Op("var", _WITH_DDOF, "The variance over axes, divided by their size less ddof.",
+       expansion=_VARIANCE),
+    Op("std", _WITH_DDOF, "The square root of var.",
+       expansion="sqrt(var(x, axis, ddof=ddof, keepdims=keepdims))"),
+    _reducer("prod", "The product over axes.", summing,
+             {"iu": "$T($U($a) * $U($b))", "fc": "$a * $b"}, (_PROD_DERIVATIVE,),
+             identity={"iufc": "$T(1)"}),
+    _reducer("amax", "The largest element over axes; NaN wins.", promoted,
+             {"biuf": "larger($a, $b)"}, (_shared_among_ties("amax"),), allows_empty=False,
+             identity={"bu": "$T(0)", "i": "$T($U(1) << (8 * sizeof($T) - 1))",
+                       "f": "-infinity<$T>()"}),
+    _reducer("amin", "The smallest element over axes; NaN wins.", promoted,
+             {"biuf": "smaller($a, $b)"}, (_shared_among_ties("amin"),), allows_empty=False,
+             identity={"bu": "$T(-1)", "i": "$T(($U(1) << (8 * sizeof($T) - 1)) - 1)",
+                       "f": "infinity<$T>()"}),
+    _reducer("any", "Whether any element over axes is not 0.", logical,
+             {"b": "$a | $b"}, ("0",), identity={"b": "false"}),
+    _reducer("all", "Whether no element over axes is 0.", logical,
+             {"b": "$a & $b"}, ("0",), identity={"b": "true"}),
+    Op("summand", "x", "x in the dtype in which a mean adds it up.", averaging,
+       {"biufc": "$x"}, ("1",), public=False),
+    Op("size", "x, axis=None", "How many elements x has along axes, as a Python integer.",
+       derivatives=("0",), kind=Kind.STRUCTURAL, public=False),
+    Op("ndim", "x", "How many axes x has.", derivatives=("0",), kind=Kind.STRUCTURAL, public=False),
+    Op("gradient_sum", "x, axis, keepdims, dtype", "A sum in a float dtype, to undo a broadcast.",
+       None, _ADD, ("1",), kind=Kind.REDUCTION, identity=_ZERO, carries_error=True, public=False),
 )
 # fmt: on

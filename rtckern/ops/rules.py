@@ -16,18 +16,18 @@ from rtckern.dtypes import (
     UINT64,
     WEAK_DEFAULTS,
     DType,
-    Type,
+    ElementType,
     as_dtype,
 )
 
 Resolved = tuple[Sequence[DType], DType]
 
 
-def _through_numpy(types: Sequence[Type], resolve: Callable[..., Sequence[Any]]) -> Resolved:
+def _through_numpy(types: Sequence[ElementType], resolve: Callable[..., Sequence[Any]]) -> Resolved:
     """Ask NumPy, with float16 standing in for bfloat16 and float32 for float8."""
     only_bfloat16 = BFLOAT16 in types and FLOAT16 not in types
 
-    def stand_in(of: Type) -> Any:
+    def stand_in(of: ElementType) -> Any:
         if not isinstance(of, DType):
             return BOOL.numpy if of is bool else of
         if of is FLOAT16 or (of is BFLOAT16 and only_bfloat16):
@@ -43,7 +43,7 @@ def _result_type(*types: Any) -> np.dtype[Any]:
     return np.result_type(*(of() if isinstance(of, type) else of for of in types))
 
 
-def promote(*types: Type) -> DType:
+def promote(*types: ElementType) -> DType:
     return _through_numpy(types, lambda *them: [_result_type(*them)])[1]
 
 
@@ -54,21 +54,21 @@ class Like:
     ufunc: np.ufunc
     same_values: bool = True
 
-    def __call__(self, types: Sequence[Type], dtype: DType | None) -> Resolved:
+    def __call__(self, types: Sequence[ElementType], dtype: DType | None) -> Resolved:
         return _resolve_ufunc(self.ufunc, tuple(types))
 
 
 @functools.cache
-def _resolve_ufunc(ufunc: np.ufunc, types: tuple[Type, ...]) -> Resolved:
+def _resolve_ufunc(ufunc: np.ufunc, types: tuple[ElementType, ...]) -> Resolved:
     return _through_numpy(types, lambda *them: ufunc.resolve_dtypes((*them, None)))
 
 
-def promoted(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def promoted(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     common = promote(*types)
     return [common] * len(types), common
 
 
-def floating(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def floating(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     """The smallest float that holds the typed operands; weak parameters never widen it."""
     typed = [of for of in types if isinstance(of, DType) or of is complex]
     common = promote(*typed)
@@ -77,27 +77,27 @@ def floating(types: Sequence[Type], dtype: DType | None) -> Resolved:
     return [common] * len(types), common
 
 
-def dividing(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def dividing(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     common = promote(*types)
     common = common if common.kind in "fc" else FLOAT64
     return [common] * len(types), common
 
 
-def testing(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def testing(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     return promoted(types, None)[0], BOOL
 
 
-def logical(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def logical(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     return [BOOL] * len(types), BOOL
 
 
-def first(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def first(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     """Nothing is converted, and the result has the first operand's dtype."""
     own = [of if isinstance(of, DType) else WEAK_DEFAULTS[of] for of in types]
     return own, own[0]
 
 
-def reinterpreting(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def reinterpreting(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     own, source = first(types, None)
     assert dtype is not None
     if dtype.itemsize != source.itemsize:
@@ -105,26 +105,33 @@ def reinterpreting(types: Sequence[Type], dtype: DType | None) -> Resolved:
     return own, dtype
 
 
-def float_to_int32(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def float_to_int32(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     return floating(types, None)[0], as_dtype("int32")
 
 
-def real_part(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def real_part(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     common = promote(*types)
     return [common], common.real
 
 
-def phase(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def phase(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     return real_part([FLOAT64] if types[0] is BOOL else floating(types, None)[0], None)
 
 
-def summing(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def summing(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     common = promote(*types)
     common = {"b": INT64, "i": INT64, "u": UINT64}.get(common.kind, common)
     return [common], common
 
 
-def drawing(types: Sequence[Type], dtype: DType | None) -> Resolved:
+def averaging(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
+    """Wide integers could overflow a sum. Narrow ones cannot, and add quicker than floats."""
+    common = promote(*types)
+    common = FLOAT64 if common.is_integer and common.itemsize > 2 else common
+    return [common], common
+
+
+def drawing(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     if any(promote(of).kind not in "iu" for of in types):
         raise TypeError("the seed and the offset are integers")
     if dtype is None or dtype.kind != "f":

@@ -18,9 +18,9 @@ def _both_ways(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any
 
 def _reduction(name: str) -> Callable[..., Any]:
     # np.sum(x) and its kin call these methods with out=None and dtype=None.
-    def method(self: Any, axis: Any = None, *, keepdims: bool = False, **more: Any) -> Any:
-        given = {key: value for key, value in more.items() if value is not None}
-        return self._call(name, (self,), {"axis": axis, "keepdims": keepdims, **given})
+    def method(self: Any, *args: Any, **keywords: Any) -> Any:
+        given = {key: value for key, value in keywords.items() if value is not None}
+        return self._call(name, (self, *args), given)
 
     return method
 
@@ -65,6 +65,8 @@ class ArraySyntax:
     imag = property(_unary("imag"))
     sum = _reduction("sum")
     mean = _reduction("mean")
+    var = _reduction("var")
+    std = _reduction("std")
     prod = _reduction("prod")
     max = _reduction("amax")
     min = _reduction("amin")

@@ -6,11 +6,11 @@ from rtckern.ops.record import Op
 from rtckern.ops.rules import Like, dividing, floating
 
 
-def _libm(name: str, c_name: str, doc: str, slope: str) -> Op:
+def _libm(name: str, c_name: str, doc: str, derivative: str) -> Op:
     """A NumPy ufunc that is one C function on reals, and has a complex twin in the templates."""
-    code = {"f": f"{c_name}(x)", "c": f"complex_{c_name}(x)"}
+    code = {"f": f"{c_name}($x)", "c": f"complex_{c_name}($x)"}
     aliases = () if c_name == name else (c_name,)
-    return Op(name, "x", doc, Like(getattr(np, name)), code, (slope,), aliases)
+    return Op(name, "x", doc, Like(getattr(np, name)), code, (derivative,), aliases)
 
 
 # fmt: off
@@ -18,16 +18,16 @@ OPS = (
     _libm("exp", "exp", "e**x.", "result"),
     _libm("exp2", "exp2", "2**x.", "result * log(2)"),
     _libm("expm1", "expm1", "e**x - 1, accurate near 0.", "exp(x)"),
-    Op("exp10", "x", "10**x.", floating, {"f": "exp10(x)"}, ("result * log(10)",)),
+    Op("exp10", "x", "10**x.", floating, {"f": "exp10($x)"}, ("result * log(10)",)),
     _libm("log", "log", "The natural logarithm.", "1 / x"),
     _libm("log2", "log2", "The logarithm to base 2.", "(1 / log(2)) / x"),
     _libm("log10", "log10", "The logarithm to base 10.", "(1 / log(10)) / x"),
     _libm("log1p", "log1p", "log(1 + x), accurate near 0.", "1 / (1 + x)"),
     _libm("sqrt", "sqrt", "The square root.", "0.5 / result"),
     Op("cbrt", "x", "The real cube root.", Like(np.cbrt),
-       {"f": "cbrt(x)"}, ("1 / (3 * result * result)",)),
-    Op("rsqrt", "x", "1 / sqrt(x).", floating, {"f": "rsqrt(x)"}, ("-0.5 * result / x",)),
-    Op("rcbrt", "x", "1 / cbrt(x).", floating, {"f": "rcbrt(x)"}, ("-result / (3 * x)",)),
+       {"f": "cbrt($x)"}, ("1 / (3 * result * result)",)),
+    Op("rsqrt", "x", "1 / sqrt(x).", floating, {"f": "rsqrt($x)"}, ("-0.5 * result / x",)),
+    Op("rcbrt", "x", "1 / cbrt(x).", floating, {"f": "rcbrt($x)"}, ("-result / (3 * x)",)),
     _libm("sin", "sin", "The sine.", "cos(x)"),
     _libm("cos", "cos", "The cosine.", "-sin(x)"),
     _libm("tan", "tan", "The tangent.", "1 + result * result"),
@@ -41,12 +41,12 @@ OPS = (
     _libm("arccosh", "acosh", "The inverse hyperbolic cosine.", "rsqrt(x - 1) * rsqrt(x + 1)"),
     _libm("arctanh", "atanh", "The inverse hyperbolic tangent.", "1 / ((1 - x) * (1 + x))"),
     Op("degrees", "x", "Radians to degrees.", Like(np.degrees),
-       {"f": "x * (180 / T(PI))"}, ("180 / pi",), ("rad2deg",), carries_error=True),
+       {"f": "$x * (180 / $T(PI))"}, ("180 / pi",), ("rad2deg",), carries_error=True),
     Op("radians", "x", "Degrees to radians.", Like(np.radians),
-       {"f": "x * (T(PI) / 180)"}, ("pi / 180",), ("deg2rad",), carries_error=True),
-    # Near 0 the quotient in the slope cancels, so a series takes over.
+       {"f": "$x * ($T(PI) / 180)"}, ("pi / 180",), ("deg2rad",), carries_error=True),
+    # Near 0 the quotient in the derivative cancels, so a series takes over.
     Op("sinc", "x", "sin(pi x) / (pi x), and 1 at 0.", dividing,
-       {"f": "fabs(x) < T(1e-20) ? 1 : sinpi(x) / x / T(PI)"},
+       {"f": "fabs($x) < $T(1e-20) ? 1 : sinpi($x) / $x / $T(PI)"},
        ("s = square(pi * x); tail = 1 - s / 54 * (1 - s / 88 * (1 - s / 130 * (1 - s / 180)));"
         "where(s < 0.25, -pi * pi / 3 * x * (1 - s / 10 * (1 - s / 28 * tail)),"
         "      (cos(pi * x) - result) / x)",)),

@@ -1,1 +1,1 @@
-"""A call, from its arguments to its launches: where the pure half meets the targets."""
+"""A call, from its arguments to its launches."""

@@ -4,10 +4,9 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
-from rtckern.codegen.schedule import Window
 from rtckern.dtypes import DType, as_dtype
-from rtckern.errors import BadType, BadValue, suggestion
-from rtckern.graph.settings import read_setting
+from rtckern.errors import BadType, suggestion
+from rtckern.frontend.settings import read_setting
 from rtckern.limits import CALL_KEYWORDS
 from rtckern.ops.record import arity_hint
 from rtckern.shapes import Shape, read_shape
@@ -17,13 +16,16 @@ _MISSING = object()
 
 
 class Options(NamedTuple):
-    outs: tuple[Any, ...]
-    out_dtypes: tuple[DType | None, ...]
+    outs: tuple[Any, ...] | None = None
+    out_dtype: tuple[DType | None, ...] | DType | None = None  # for each output, or for all
     accumulate: bool = False
     shape: Shape | None = None
     stream: int | None = None
     device: Any = None
-    window: Window | None = None
+
+    @property
+    def has_outs(self) -> bool:
+        return any(out is not None for out in self.outs or ())
 
 
 class Signature:
@@ -63,16 +65,11 @@ class Signature:
         return f"{self.name} takes {count} operand{'s' * (count != 1)} ({', '.join(self.operands)})"
 
 
-def read_options(keywords: Mapping[str, Any], outputs: int) -> Options:
+def read_options(keywords: Mapping[str, Any]) -> Options:
     out, dtype, shape, stream = map(keywords.get, ("out", "out_dtype", "shape", "stream"))
-    outs = (None,) * outputs if out is None else tuple(out) if is_sequence(out) else (out,)
-    dtypes = tuple(dtype) if is_sequence(dtype) else (dtype,) * outputs
-    for name, given in (("out", outs), ("out_dtype", dtypes)):
-        if len(given) != outputs:
-            raise BadValue(f"{name}= has {len(given)} entries, but there are {outputs} outputs")
     return Options(
-        outs,
-        tuple(None if it is None else as_dtype(it) for it in dtypes),
+        None if out is None else tuple(out) if is_sequence(out) else (out,),
+        tuple(map(_optional_dtype, dtype)) if is_sequence(dtype) else _optional_dtype(dtype),
         read_setting("accumulate", keywords.get("accumulate", False)),
         None if shape is None else read_shape(shape),
         None if stream is None else read_stream(stream),
@@ -82,3 +79,7 @@ def read_options(keywords: Mapping[str, Any], outputs: int) -> Options:
 
 def is_sequence(value: Any) -> TypeGuard[Sequence[Any]]:
     return isinstance(value, tuple | list)
+
+
+def _optional_dtype(dtype: Any) -> DType | None:
+    return None if dtype is None else as_dtype(dtype)

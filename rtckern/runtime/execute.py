@@ -1,125 +1,158 @@
-"""Run a call on views: set aside what overlaps, allocate, order the streams, and launch."""
+"""Run a call on views: copy what is aliased, allocate, order the streams, and launch."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rtckern.arrays.numpy_arrays import NUMPY
-from rtckern.arrays.own_arrays import OWN
-from rtckern.arrays.view import View
+from rtckern.adapters.buffer import DeviceBuffer, upload
+from rtckern.adapters.numpy_arrays import NUMPY
+from rtckern.adapters.own_arrays import BUFFERS
+from rtckern.adapters.view import View
 from rtckern.dtypes import UINT8
 from rtckern.errors import BadValue
-from rtckern.graph.parse import parse
+from rtckern.frontend.definition import GraphDefinition
+from rtckern.frontend.parse import parse
+from rtckern.ir.primitives import HostArray
 from rtckern.runtime.arguments import Options
-from rtckern.runtime.operands import Site, request_for
-from rtckern.runtime.overlap import overlaps
-from rtckern.runtime.pipeline import run_through_gpu
-from rtckern.runtime.plan import Plan, Planner
-from rtckern.shapes import ArraySpec, dense_spec, memory_order
+from rtckern.runtime.call import Call
+from rtckern.runtime.context import Context
+from rtckern.runtime.executable import Executable
+from rtckern.runtime.host_chunks import run_through_gpu
+from rtckern.runtime.overlap import overlaps, refuse_self_overlap
+from rtckern.runtime.planner import Planned, Planner
+from rtckern.shapes import ArraySpec
+from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import Gpu
+
+_uploaded: WeakKeyDictionary[HostArray, dict[Device, View]] = WeakKeyDictionary()
 
 
 class Outcome(NamedTuple):
     results: list[View]
-    plan: Plan | None  # None if the arrays could not be used where they are
+    planned: Planned | None  # None if the arrays could not be used where they are
 
 
-def execute(
-    planner: Planner,
-    operands: Sequence[Any],
-    outs: Sequence[View | None],
-    options: Options,
-    site: Site,
-) -> Outcome:
-    """`operands` are views and scalars. Nothing is written until nothing can be refused."""
-    plan, arguments = planner.plan(request_for(operands, outs, options, site.library), operands)
-    entangled = _entangled_operands(plan, [*operands, *outs], len(operands))
-    awkward = {
-        n for n, it in enumerate([*operands, *outs]) if isinstance(it, View) and not it.is_plain
-    }
-    if entangled or awkward:
-        return Outcome(
-            _execute_on_copies(planner, operands, outs, options, site, entangled | awkward), None
-        )
+def execute(planner: Planner, call: Call, context: Context) -> Outcome:
+    """Nothing is written until nothing can be refused."""
+    for out in filter(None, call.outs):
+        if out.read_only:
+            raise BadValue(f"out= is {out.read_only}")
+        if not out.is_plain:  # the planner sees only its stand-in
+            refuse_self_overlap(out.spec)
+    operands = call.values
+    planned, values = planner.plan(
+        call.request(operands, context.library.keeps_memory_order), operands
+    )
+    executable = planned.executable
+    given = zip((*call.operands, *executable.outputs), (*operands, *call.outs), strict=False)
+    views = {name: it for name, it in given if isinstance(it, View)}
+    awkward = [name for name, view in views.items() if not view.is_plain]
+    if copied := _aliased_operands(executable, views) + awkward:
+        return Outcome(_execute_on_copies(planner, call, context, executable, copied), None)
 
-    results = [
-        out or site.library.empty(spec, site.memory, site.stream)
-        for out, spec in zip(outs, plan.results, strict=True)
-    ]
-    extras = [_empty(spec, site) if start is None else start for spec, start in plan.extras]
-    slots = [*operands, *results, *arguments, *extras]
-    if site.is_host and isinstance(site.device, Gpu):
-        run_through_gpu(planner, plan, slots, site.device)
-    else:
-        routine = planner.routine(plan, site.device)
-        slots += [_empty(spec, site) for spec, _ in routine.scratch]
-        views = [it for it in slots if isinstance(it, View)]
-        values = [it.pointer if isinstance(it, View) else it for it in slots]
-        with site.device.ordered(
-            site.stream,
-            [view.block for view in views if view.block is not None],
-            [view.stream for view in views if view.stream is not None],
-            [view.borrowed for view in views if view.borrowed is not None],
-        ):
-            routine.run(values, site.stream)
-    return Outcome(results, plan)
+    for name in executable.outputs:
+        if name not in views:
+            views[name] = context.library.empty(
+                executable.specs[name], context.memory, context.stream
+            )
+    run(executable, views, values, context)
+    return Outcome([views[name] for name in executable.outputs], planned)
 
 
-def _entangled_operands(plan: Plan, slots: Sequence[Any], first_out: int) -> set[int]:
+def run(
+    executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], context: Context
+) -> None:
+    """`views` has the operands and the outputs, and `values` the arguments and the iotas."""
+    device = context.device
+    is_chunked = context.is_host and isinstance(device, Gpu)
+    temporaries = {name: executable.specs[name] for name in executable.temporaries}
+    if not is_chunked:
+        executable.load(device)
+        temporaries |= executable.schedule.partials
+    views = {**views, **{name: context.temporary(spec) for name, spec in temporaries.items()}}
+    for name, constant in executable.constants.items():
+        views[name] = NUMPY.view(constant.values) if is_chunked else on_device(constant, device)
+    if is_chunked:
+        assert isinstance(device, Gpu)
+        run_through_gpu(executable, views, values, device)
+        return
+    with device.ordered(
+        context.stream,
+        [view.block for view in views.values() if view.block is not None],
+        [view.stream for view in views.values() if view.stream is not None],
+        [view.borrowed for view in views.values() if view.borrowed is not None],
+    ):
+        addresses = {name: view.pointer for name, view in views.items()}
+        executable.launch(device, addresses | dict(values), context.stream)
+
+
+def on_device(constant: HostArray, device: Device) -> View:
+    """It is uploaded once, and any stream may then read it without a word to the pool."""
+    copies = _uploaded.setdefault(constant, {})
+    if device not in copies:
+        buffer = upload(DeviceBuffer, constant.values, device)
+        device.share(buffer._block, None)
+        device.synchronize()
+        copies[device] = BUFFERS.view(buffer)
+    return copies[device]
+
+
+def compact_copy(view: View, context: Context) -> View:
+    copy = context.temporary(view.spec.compacted())
+    _copy(view, copy, context)
+    return copy
+
+
+def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list[str]:
     """The operands that a write could change before they are read."""
-    entangled = set()
-    for hazard in plan.hazards:
-        out, other = slots[hazard.out], slots[hazard.other]
+    aliased = []
+    for check in executable.alias_checks:
+        out, other = views[check.out], views[check.other]
         distance = other.pointer - out.pointer
-        if hazard.is_met(distance) and overlaps(out.spec, other.spec, distance):
-            if hazard.other >= first_out:
-                first, second = hazard.other - first_out, hazard.out - first_out
-                raise BadValue(f"out[{first}] and out[{second}] overlap; give each its own memory")
-            entangled.add(hazard.other)
-    return entangled
+        is_near = check.may_overlap(distance) or not (out.is_plain and other.is_plain)
+        if is_near and overlaps(out.spec, other.spec, distance):
+            if check.other in executable.outputs:
+                raise BadValue(f"{check.other} and {check.out} overlap; give each its own memory")
+            aliased.append(check.other)
+    return aliased
 
 
 def _execute_on_copies(
-    planner: Planner,
-    operands: Sequence[Any],
-    outs: Sequence[View | None],
-    options: Options,
-    site: Site,
-    copied: set[int],
+    planner: Planner, call: Call, context: Context, executable: Executable, copied: list[str]
 ) -> list[View]:
-    slots: list[Any] = [*operands, *outs]
-    for number in sorted(copied):
-        original = slots[number]
-        shape, strides, dtype, _ = original.spec
-        slots[number] = _empty(dense_spec(shape, dtype, memory_order(shape, [strides])), site)
-        if number < len(operands) or options.accumulate:
-            _copy(original, slots[number], site)
-    results, _ = execute(planner, slots[: len(operands)], slots[len(operands) :], options, site)
-    for number, out in enumerate(outs):
-        if out and len(operands) + number in copied:
-            _copy(results[number], out, site)
+    originals = dict(zip(executable.outputs, call.outs, strict=False))
+    operands = {
+        name: compact_copy(it, context) if name in copied else it
+        for name, it in call.operands.items()
+    }
+    outs = [
+        _stand_in(out, call, context) if out and name in copied else out
+        for name, out in originals.items()
+    ]
+    results, _ = execute(planner, Call(operands, outs, call.options), context)
+    for number, (name, out) in enumerate(originals.items()):
+        if out and name in copied:
+            _copy(results[number], out, context)
             results[number] = out
     return results
 
 
-def _empty(spec: ArraySpec, site: Site) -> View:
-    """A temporary. A library that has streams also keeps it safe on them, and within graphs."""
-    if site.is_host:
-        return NUMPY.empty(spec, None, site.stream)
-    library = site.library if site.library.guard else OWN
-    return library.empty(spec, site.device, site.stream)
+def _stand_in(out: View, call: Call, context: Context) -> View:
+    is_read = call.options.accumulate
+    return compact_copy(out, context) if is_read else context.temporary(out.spec.compacted())
 
 
-def _copy(source: View, target: View, site: Site) -> None:
-    if site.is_host:
+def _copy(source: View, target: View, context: Context) -> None:
+    if context.is_host:
         np.copyto(target.as_numpy(), source.as_numpy())
         return
     if not (source.is_plain and target.is_plain):
         source, target = _as_bytes(source), _as_bytes(target)
-    execute(_copier(), [source], [target], Options((target,), (None,)), site)
+    execute(_copier(), Call({"x": source}, [target], Options(outs=(target,))), context)
 
 
 def _as_bytes(view: View) -> View:
@@ -130,4 +163,4 @@ def _as_bytes(view: View) -> View:
 
 @functools.cache
 def _copier() -> Planner:
-    return Planner(parse("x"), fast_math=False)
+    return Planner(GraphDefinition("copy", parse("x")), fast_math=False)

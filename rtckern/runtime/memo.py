@@ -13,3 +13,11 @@ def remember(memo: dict[Any, Value], key: Any, value: Value, limit: int = 256) -
             del memo[next(iter(memo))]
     memo[key] = value
     return value
+
+
+def remember_another(
+    memo: dict[Any, tuple[Value, ...]], key: Any, value: Value, limit: int = 64
+) -> Value:
+    """Store `value` ahead of the others that the key has, and drop the oldest if need be."""
+    remember(memo, key, (value, *memo.pop(key, ())[: limit - 1]))
+    return value

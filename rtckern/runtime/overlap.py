@@ -1,51 +1,52 @@
 """Whether an output shares memory with anything else in its call."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rtckern.arrays.view import numpy_at
-from rtckern.codegen.schedule import Pass
-from rtckern.shapes import ArraySpec, strides_within
+from rtckern.adapters.view import numpy_at
+from rtckern.errors import BadValue
+from rtckern.ir.stage import Stage
+from rtckern.shapes import ArraySpec
 
 _MOST_WORK = 100_000  # for NumPy's exact test, which is exponential at worst
 _ANYWHERE = 1 << 60
 
 
-class Hazard(NamedTuple):
-    """Two slots may overlap if `other`'s address, less `out`'s, is between the bounds."""
+class AliasCheck(NamedTuple):
+    """Two buffers may overlap if `other`'s address, less `out`'s, is between the bounds."""
 
-    out: int
-    other: int
+    out: str
+    other: str
     low: int
     high: int
     allows_in_place: bool  # whether equal addresses are safe: each thread reads what it writes
 
-    def is_met(self, distance: int) -> bool:
+    def may_overlap(self, distance: int) -> bool:
         return self.low < distance < self.high and not (self.allows_in_place and distance == 0)
 
 
-def find_hazards(
-    operands: Sequence[ArraySpec | None], outs: Sequence[ArraySpec | None], passes: Sequence[Pass]
-) -> list[Hazard]:
-    specs = [*operands, *outs]
-    elementwise = set()
-    if len(passes) == 1:
-        pairs = zip(passes[0].writes, passes[0].body.outputs, strict=True)
-        elementwise = {write.slot for write, output in pairs if not output.reducer}
-    hazards = []
-    for slot, out in enumerate(outs, start=len(operands)):
-        for other_slot, other in enumerate(specs[:slot]):
-            if out and other and out.size and other.size:
-                (start, end), (other_start, other_end) = out.reach, other.reach
-                in_place = (
-                    slot in elementwise and other_slot < len(operands) and _coincide(out, other)
+def alias_checks(
+    stages: Sequence[Stage], operands: Mapping[str, ArraySpec], outs: Mapping[str, ArraySpec]
+) -> list[AliasCheck]:
+    """Each out= against those before it, and against what is read while or after it is written."""
+    specs, checks = {**operands, **outs}, []
+    last_reads = {it.buffer: number for number, stage in enumerate(stages) for it in stage.reads}
+    earlier: list[str] = []
+    for name, out in outs.items():
+        number = next(n for n, it in enumerate(stages) if name in (to.buffer for to in it.writes))
+        endangered = [other for other in operands if last_reads.get(other, -1) >= number]
+        for other in (*endangered, *earlier):
+            if out.size and specs[other].size:
+                (start, end), (other_start, other_end) = out.reach, specs[other].reach
+                is_last_read = other in operands and last_reads[other] == number
+                in_place = is_last_read and _coincide(stages[number], name, other, specs)
+                checks.append(
+                    AliasCheck(name, other, start - other_end, end - other_start, in_place)
                 )
-                hazards.append(
-                    Hazard(slot, other_slot, start - other_end, end - other_start, in_place)
-                )
-    return hazards
+        earlier.append(name)
+    return checks
 
 
 def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
@@ -53,22 +54,25 @@ def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
     return _share(numpy_at(_ANYWHERE, first), numpy_at(_ANYWHERE + distance, second))
 
 
-def overlaps_itself(spec: ArraySpec) -> bool:
+def refuse_self_overlap(spec: ArraySpec) -> None:
     if not spec.size or spec.is_dense:
-        return False
+        return
     # Two elements first differ along some axis; shifted back, one lies in that axis's first slice.
     array = numpy_at(_ANYWHERE, spec)
     for _ in spec.shape:
         if _share(array[:1], array[1:]):
-            return True
+            raise BadValue("out= overlaps itself, as a broadcast view does; pass a plain array")
         array = array[0, ...]
-    return False
 
 
-def _coincide(first: ArraySpec, second: ArraySpec) -> bool:
-    rank = max(len(first.shape), len(second.shape))
-    steps = [strides_within(spec, spec.shape, rank) for spec in (first, second)]
-    return first.dtype.itemsize == second.dtype.itemsize and steps[0] == steps[1]
+def _coincide(stage: Stage, out: str, other: str, specs: Mapping[str, ArraySpec]) -> bool:
+    """Whether, at equal addresses, each step of the loop reads only the element that it writes."""
+    pairs = zip(stage.writes, stage.body.outputs, strict=True)
+    if any(output.reducer for write, output in pairs if write.buffer == out):
+        return False
+    accesses = (it for it in (*stage.reads, *stage.writes) if it.buffer in (out, other))
+    strides = {it.strides(specs[it.buffer], len(stage.shape)) for it in accesses}
+    return len(strides) == 1 and specs[out].dtype.itemsize == specs[other].dtype.itemsize
 
 
 def _share(first: np.ndarray, second: np.ndarray) -> bool:

@@ -1,1 +1,1 @@
-"""A loop for each stage: a module for each loop shape, and all tuned numbers in `tuning`."""
+"""From a stage and its buffers' strides to loops and launches. All of it is pure."""

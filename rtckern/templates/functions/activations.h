@@ -60,9 +60,9 @@ __device__ T gelu(T x) {
     return T(-0.3989422804014327) * series * half * half;
 }
 
-//: gelu_slope
+//: gelu_derivative
 template <class T>
-__device__ T gelu_slope(T x) {
+__device__ T gelu_derivative(T x) {
     const T half = gaussian_exponent(x);
     return half == 0 ? T(x > 0) : fma(T(0.3989422804014327) * x * half, half, normcdf(x));
 }

@@ -47,8 +47,8 @@ __device__ inline float quick_gelu(float x) {
     return fma(-size * root, root, x < 0 ? -0.0f : x);
 }
 
-//: quick_gelu_slope
-__device__ inline float quick_gelu_slope(float x) {
+//: quick_gelu_derivative
+__device__ inline float quick_gelu_derivative(float x) {
     const float size = smaller(fabs(x), 14.5f), root = quick_tail(size);
     const float left = fma(root, root, -0.398942280f * size * quick_exp(-0.5f * size * size));
     return x < 0 ? left : 1 - left;

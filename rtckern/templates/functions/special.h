@@ -7,10 +7,10 @@ __device__ T log_normcdf(T x) {
     return x > -10 ? log(normcdf(x)) : log(erfcx(x * T(-0.7071067811865476)) / 2) - x / 2 * x;
 }
 
-//: erfcx_slope
+//: erfcx_derivative
 // 2 x erfcx(x) - 2 / sqrt(pi). That cancels for large x, where a continued fraction takes over.
 template <class T>
-__device__ T erfcx_slope(T x) {
+__device__ T erfcx_derivative(T x) {
     if (!(x > 4)) return 2 * x * erfcx(x) - T(1.1283791670955126);
     T rest = 0;
     for (int n = sizeof(T) * 4; n > 0; --n) rest = T(n) / 2 / (x + rest);

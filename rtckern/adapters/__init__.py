@@ -1,0 +1,1 @@
+"""Any library's arrays as addresses and specs."""

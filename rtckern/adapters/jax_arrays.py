@@ -1,0 +1,64 @@
+"""JAX's arrays. This module is imported only once one has been seen."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from rtckern.adapters.buffer import DeviceBuffer, array_at
+from rtckern.adapters.numpy_arrays import NUMPY
+from rtckern.adapters.protocols import view_dlpack
+from rtckern.adapters.view import Allocator, Library, View
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType, BadValue
+from rtckern.shapes import ArraySpec
+from rtckern.targets.base import Block, Device
+
+
+class JaxLibrary(Library):
+    """JAX has no way to write an array in place. So a result is written into a buffer of bytes
+    from its allocator, and handed to it through DLPack, which orders its stream after ours."""
+
+    name = "JAX"
+    keeps_memory_order = False  # XLA's own arrays are all in C order
+
+    def view(self, array: Any) -> View:
+        if isinstance(array, jax.core.Tracer):
+            raise BadType("a JAX tracer has no data; call the kernel outside jit, grad and vmap")
+        if array.is_deleted():
+            raise BadValue("the JAX array has been deleted or donated")
+        if len(array.devices()) > 1:
+            raise BadType("a sharded JAX array is not supported; pass each addressable shard")
+        as_dtype(array.dtype)
+        is_on_host = next(iter(array.devices())).platform == "cpu"
+        view = NUMPY.view(np.asarray(array)) if is_on_host else view_dlpack(array)
+        view.library, view.read_only = self, "a JAX array, which is immutable"
+        return view
+
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
+        return NUMPY.allocator(spec, device)  # only host results come this way
+
+    def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
+        if device is None:
+            return NUMPY.empty(spec, None, stream)
+        place = next(
+            it for it in jax.local_devices(backend="cuda") if it.local_hardware_id == device.ordinal
+        )
+        view = view_dlpack(jax.numpy.zeros(max(spec.nbytes, 1), "uint8", device=place))
+        view.spec = spec
+        return view
+
+    def publish(self, view: View) -> Any:
+        with jax.enable_x64(True):  # or JAX would quietly narrow a 64-bit result
+            if view.device is None:
+                return jax.device_put(view.array, jax.local_devices(backend="cpu")[0])
+            if not view.spec.size:
+                return jax.numpy.zeros(
+                    view.spec.shape, view.spec.dtype.numpy, device=view.array.device
+                )
+            block = Block(view.pointer, owner=(view.array, view.borrowed))
+            buffer = array_at(DeviceBuffer, view.pointer, view.spec, view.device, block)
+            return jax.dlpack.from_dlpack(buffer)
+
+
+LIBRARY = JaxLibrary()

@@ -1,0 +1,39 @@
+"""NumPy's arrays."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from rtckern.adapters.view import Allocator, Library, View, spec_at
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType, OutOfMemory
+from rtckern.shapes import ArraySpec
+from rtckern.targets.base import Device
+
+
+class NumpyLibrary(Library):
+    name = "NumPy"
+
+    def view(self, array: Any) -> View:
+        if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
+            raise BadType("a masked array would lose its mask; pass its .filled() or .data")
+        pointer = array.ctypes.data
+        spec = spec_at(pointer, array.shape, array.strides, as_dtype(array.dtype))
+        return View(array, pointer, spec, None, self, "" if array.flags.writeable else "read-only")
+
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
+        order = sorted(range(len(spec.shape)), key=lambda axis: -spec.strides[axis])
+        shape, back = [spec.shape[axis] for axis in order], np.argsort(order)
+
+        def allocate() -> Any:
+            try:
+                array = np.empty(shape, spec.dtype.numpy)
+            except (MemoryError, ValueError):
+                raise OutOfMemory(f"the host has no room for {spec.nbytes:,} bytes") from None
+            return array if order == sorted(order) else array.transpose(back)
+
+        return allocate
+
+
+NUMPY = NumpyLibrary()

@@ -1,0 +1,95 @@
+"""PyTorch's tensors. This module is imported only once one has been seen."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from rtckern.adapters.view import Allocator, Guard, Library, View, spec_at
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType
+from rtckern.shapes import VECTOR_BYTES, ArraySpec
+from rtckern.targets.base import Device
+from rtckern.targets.cuda.gpu import gpu
+
+_is_grad_enabled = torch.is_grad_enabled
+
+
+def _probe(tensor: Any) -> Hashable:
+    kind: Hashable = tensor.__class__, tensor.dtype, tensor.get_device(), tensor.requires_grad
+    return kind, tensor.shape, tensor.stride(), tensor.data_ptr() % VECTOR_BYTES
+
+
+def _matcher(tensor: Any) -> Callable[[Any], bool]:
+    """Dynamo's guard compares, in one native call, the type, dtype, device, sizes, strides,
+    requires_grad, and the dispatch keys, which tell of lazy views and of exotic layouts."""
+    sizes = {"dynamic_dims_sizes": [[*tensor.shape]], "dynamic_dims_strides": [[*tensor.stride()]]}
+    matches = torch._C._dynamo.guards.TensorGuards(tensor, **sizes).check
+    if tensor.requires_grad:  # this call runs under no_grad, and so must its repeats
+        return lambda other: not _is_grad_enabled() and matches(other)
+    return matches
+
+
+class TorchLibrary(Library):
+    name = "torch"
+    memory_error = torch.OutOfMemoryError
+    guard = Guard(
+        probe=_probe,
+        expected=_matcher,
+        test="{expected}({array})",
+        address="{array}.data_ptr()",
+        precondition="forward_ad._current_level < 0",
+        names={"forward_ad": torch.autograd.forward_ad},
+        meets_dynamo=True,
+    )
+
+    def view(self, array: Any) -> View:
+        _refuse_exotic(array)
+        # These flags change a tensor's values without changing its memory.
+        tensor = array.resolve_conj().resolve_neg()
+        reason = "" if tensor is array else "a conjugated or negated view; pass its resolved copy"
+        pointer, dtype = tensor.data_ptr(), as_dtype(tensor.dtype)
+        spec = spec_at(pointer, tensor.shape, [n * dtype.itemsize for n in tensor.stride()], dtype)
+        if spec.size and not pointer:
+            raise BadType("the tensor has no memory of its own")
+        view = View(tensor, pointer, spec, None, self, reason, is_direct=tensor is array)
+        view.needs_gradient = array.requires_grad and _is_grad_enabled()
+        if tensor.is_cuda:
+            view.device = gpu(tensor.get_device())
+            view.stream = self.stream_getter(view.device)()
+        return view
+
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
+        shape, dtype = spec.shape, getattr(torch, spec.dtype.name)
+        strides = tuple(stride // spec.dtype.itemsize for stride in spec.strides)
+        if device is not None and torch.cuda.device_count() == 1:
+            # Inductor's own allocation, which skips the dispatcher but takes no device.
+            return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, dtype)
+        place = torch.device("cpu" if device is None else device.name)
+        return partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
+
+    def stream_getter(self, device: Device) -> Callable[[], int]:
+        return partial(torch._C._cuda_getCurrentRawStream, device.ordinal)
+
+    def note_write(self, arrays: Sequence[Any]) -> None:
+        torch.autograd.graph.increment_version(arrays)
+
+
+def _refuse_exotic(tensor: Any) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        kind = (
+            "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else tensor.layout
+        )
+        raise BadType(f"a {kind} tensor is not supported; make it dense first")
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise BadType(f"a tensor on {tensor.device} is not supported; move it to cuda or cpu")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise BadType(f"a {type(tensor).__name__} wraps other tensors; pass the plain one")
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise BadType("a tensor inside a torch.func transform is not supported")
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise BadType("a dual tensor would lose its tangent; only reverse mode is supported")
+
+
+LIBRARY = TorchLibrary()

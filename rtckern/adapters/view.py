@@ -1,0 +1,119 @@
+"""Any library's array as an address and a spec, and what an adapter for a library must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtckern.dtypes import DType
+from rtckern.errors import OutOfMemory
+from rtckern.shapes import VECTOR_BYTES, ArraySpec, check_rank
+from rtckern.targets.base import DEFAULT_STREAM, Block, Device
+
+# Makes a fresh array.
+Allocator = Callable[[], Any]
+
+# A key under which to look for an earlier call on a like operand. It is a hint: guards decide.
+Probe = Callable[[Any], Hashable]
+
+
+class Guard(NamedTuple):
+    """How a repeated call makes sure that an array is like the first call's, and makes a result.
+    The texts are Python, over `{array}`, its `{expected}`, `names`, and the names in the
+    allocator's state, each followed by `{n}`."""
+
+    probe: Probe
+    expected: Callable[[Any], Any]
+    test: str
+    address: str
+    allocation: str = "{array} = allocate{n}()"
+    covers_address: bool = False  # whether `test` also vouches for the address's alignment
+    precondition: str = ""
+    names: Mapping[str, Any] = MappingProxyType({})
+    meets_dynamo: bool = False  # whether torch.compile may be tracing calls on these arrays
+
+
+@dataclass(slots=True)
+class View:
+    array: Any
+    pointer: int
+    spec: ArraySpec
+    device: Device | None  # None for host memory
+    library: "Library"
+    read_only: str = ""  # why it cannot be written, if so
+    stream: int | None = None  # the one that its owner works on, unless a block keeps track
+    block: Block | None = None
+    borrowed: Any = None  # to keep alive until the kernel has run
+    needs_gradient: bool = False
+    is_direct: bool = True  # false if `array` is a copy of what the user passed
+    has_data: bool = True  # false for a lazy array, and for one that is only described
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a kernel can access its elements where they are."""
+        is_swapped = isinstance(self.array, np.ndarray) and not self.array.dtype.isnative
+        return self.spec.has_aligned_elements and not is_swapped
+
+    def as_numpy(self) -> np.ndarray[Any, Any]:
+        if isinstance(self.array, np.ndarray):
+            return np.asarray(self.array)
+        return numpy_at(self.pointer, self.spec, (self.array, self.borrowed))
+
+
+class Library(ABC):
+    name: str
+    guard: Guard | None = None  # without one, every call takes the full path
+    keeps_memory_order = True
+    memory_error: type[Exception] = MemoryError
+
+    @abstractmethod
+    def view(self, array: Any) -> View: ...
+
+    @abstractmethod
+    def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator: ...
+
+    def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
+        try:
+            return self.view(self.allocator(spec, device)())
+        except self.memory_error as error:
+            raise OutOfMemory(str(error)) from None
+
+    def allocator_state(self, spec: ArraySpec, device: Device | None) -> dict[str, Any]:
+        """What the guard's `allocation` makes arrays from."""
+        return {"allocate": self.allocator(spec, device)}
+
+    def stream_getter(self, device: Device) -> Callable[[], int] | None:
+        """Gives the library's current stream; None if that is always the default one."""
+        return None
+
+    def publish(self, view: View) -> Any:
+        """What the user gets for a result that `empty` made."""
+        return view.array
+
+    def note_write(self, arrays: Sequence[Any]) -> None:  # noqa: B027
+        """Tell the library that its arrays have changed behind its back."""
+
+
+def spec_at(pointer: int, shape: Sequence[int], strides: Sequence[int], dtype: DType) -> ArraySpec:
+    check_rank(tuple(shape))
+    return ArraySpec(tuple(shape), tuple(strides), dtype, pointer % VECTOR_BYTES)
+
+
+def numpy_at(pointer: int, spec: ArraySpec, owner: Any = None) -> np.ndarray[Any, Any]:
+    """A NumPy array at any address. If that is a GPU's, only its geometry may be used."""
+    interface = {
+        "version": 3,
+        "data": (pointer or VECTOR_BYTES, False),  # NumPy refuses the null of an empty array
+        "shape": spec.shape,
+        "strides": spec.strides,
+        "typestr": f"|V{spec.dtype.itemsize}",
+    }
+    holder = SimpleNamespace(__array_interface__=interface, owner=owner)
+    return np.asarray(holder).view(spec.dtype.numpy)
+
+
+def launch_stream(view: View) -> int:
+    return DEFAULT_STREAM if view.stream is None else view.stream

@@ -1,0 +1,68 @@
+"""The call that --dtype and --shape stand for."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadValue
+from rtckern.frontend.text import is_lone_name
+from rtckern.kernel import fuse
+from rtckern.ops import find_op
+from rtckern.ops.fills import FILLS
+from rtckern.runtime.call import without_data
+from rtckern.shapes import Shape, read_shape
+
+
+def shaped_call(
+    expression: str, dtypes: Sequence[str], shapes: Sequence[str]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Operands that have a shape and no data, and the call's keywords."""
+    operands, keywords = call_for(expression, ",".join(dtypes))
+    arrays = [number for number, it in enumerate(operands) if isinstance(it, str)]
+    given = [_read_shape(text) for text in shapes]
+    if len(given) not in (1, len(arrays)):
+        raise BadValue(f"--shape has {len(given)} shapes, but there are {len(arrays)} arrays")
+    for number, shape in zip(arrays, given * len(arrays), strict=False):
+        operands[number] = without_data(None, shape, operands[number])
+    return operands, keywords if arrays else keywords | {"shape": given[0]}
+
+
+def call_for(expression: str, dtypes: str) -> tuple[list[Any], dict[str, Any]]:
+    """The operands and keywords that a --dtype stands for."""
+    given = read_dtypes(dtypes)
+    if len(given) > 1:
+        return given, {}
+    if not is_lone_name(expression):
+        return [0 if name in ("seed", "offset") else given[0] for name in fuse(expression).args], {}
+    op = find_op(expression.strip())
+    parameters = op.signature.parameters
+    required = [name for name in op.operands if parameters[name].default is parameters[name].empty]
+    is_drawn = op in FILLS or op.name in ("rand", "randn")
+    return given * len(required), {"dtype": given[0]} if is_drawn else {}
+
+
+def read_dtypes(text: str) -> list[Any]:
+    words = text.replace(",", " ").split()
+    if not words:
+        raise BadValue("--dtype is empty")
+    return [
+        _number(word) if word.lstrip("-.")[:1].isdigit() else as_dtype(word).name for word in words
+    ]
+
+
+def _number(word: str) -> Any:
+    for kind in (int, float, complex):
+        try:
+            return kind(word)
+        except ValueError:
+            continue
+    raise BadValue(f"{word!r} in --dtype is neither a dtype nor a number")
+
+
+def _read_shape(text: str) -> Shape:
+    """As in 8x4, 8,4 or (8, 4)."""
+    words = re.split(r"[\s,x*\N{MULTIPLICATION SIGN}]+", text.lower().strip("()[], "))
+    if not all(word.isdecimal() and len(word) < 20 for word in filter(None, words)):
+        raise BadValue(f"{text!r} in --shape is not a shape; write it as in 4096x1024")
+    return read_shape([int(word) for word in words if word])

@@ -1,0 +1,200 @@
+"""The one way in for every call of a kernel."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.adapters.lookup import library_of
+from rtckern.adapters.view import Library
+from rtckern.dispatch.dynamo import is_tracing, untraced
+from rtckern.dispatch.fast_path import PROBES, Entry, FastPath, is_repeatable, make_fast_path
+from rtckern.errors import BadType
+from rtckern.frontend.definition import Definition, GradientDefinition
+from rtckern.frontend.trace import Static, current_trace, static_key
+from rtckern.frontend.tracer import Tracer, escaped, is_traced, node_of, tracers_of
+from rtckern.limits import RESERVED_NAMES
+from rtckern.runtime.arguments import Signature
+from rtckern.runtime.call import Call, is_static, read_call
+from rtckern.runtime.context import Context, find_context
+from rtckern.runtime.execute import execute
+from rtckern.runtime.memo import remember, remember_another
+from rtckern.runtime.planner import Planned, Planner
+
+
+class _Repeat(NamedTuple):
+    """What a call leaves for those like it."""
+
+    fast_path: FastPath
+    entry: Entry
+    planned: Planned
+
+
+class Dispatcher:
+    """`own` makes the results that belong to no other library."""
+
+    def __init__(self, definition: Definition, own: Library, fast_math: bool = False) -> None:
+        self.definition = definition
+        self.own = own
+        self.signature = Signature(definition.name, definition.operands, definition.defaults)
+        self.planner = Planner(definition, fast_math)
+        self._arity = len(definition.operands)
+        self._repeats: dict[Hashable, tuple[_Repeat, ...]] = {}
+        self._relatives: dict[Hashable, Dispatcher] = {}
+        self._autograd: Any = None  # the module, once a call has needed it
+        self._latest: Entry = self._look_up  # or the last fast path taken without keywords
+        # The way in. It changes, so read it anew for each call.
+        self.call: Entry = self._call_latest
+
+    def gradient(
+        self, wrt: tuple[str, ...], outputs: int, unused: tuple[int, ...] = ()
+    ) -> "Dispatcher":
+        key = wrt, outputs, unused
+        return self._relatives.get(key) or self._relative(
+            key, GradientDefinition(self.definition, *key)
+        )
+
+    def for_call(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> "Dispatcher":
+        """Itself, unless it is the gradient of a function that is traced when called. How many
+        outputs that has shows only in the number of upstream gradients."""
+        definition = self.definition
+        if definition.graph or not isinstance(definition, GradientDefinition):
+            return self
+        primals = definition.operands[: -definition.upstream_count]
+        named = [
+            it for it in keywords if it.startswith("grad") and it not in (*primals, *RESERVED_NAMES)
+        ]
+        more = max(len(operands) - len(primals), 0) + len(named) - definition.upstream_count
+        if more <= 0:
+            return self
+        return self._relatives.get(more) or self._relative(more, definition.with_more_outputs(more))
+
+    def _relative(self, key: Hashable, definition: Definition) -> "Dispatcher":
+        relative = Dispatcher(definition, self.own, self.planner.fast_math)
+        return remember(self._relatives, key, relative)
+
+    def _call_latest(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Stands before a fast path for tensors: Dynamo would recompile for each that it saw."""
+        if is_tracing():
+            return untraced(self._call_latest)(operands, keywords)
+        return self._latest(operands, keywords)
+
+    def _look_up(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Takes the fast path that an equal call has left, if there is one."""
+        if is_tracing():
+            return untraced(self._look_up)(operands, keywords)
+        if len(operands) != self._arity:
+            if (other := self.for_call(operands, keywords)) is not self:
+                return other.call(operands, keywords)
+            operands = self.signature.bind(operands, keywords)
+        try:
+            key, outs = _key_and_outs(operands, keywords)
+            repeats = self._repeats[key]
+        except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without strides
+            repeats = ()
+        if len(repeats) > 1:  # the scalars' values decide
+            repeats = tuple(it for it in repeats if it.planned.scalars.guards_hold(operands))
+        if not repeats:
+            return self._call_in_full(operands, keywords)
+        fast_path, entry, _ = repeats[0]
+        if not keywords:
+            self._latest, self.call = fast_path, entry
+        return fast_path(operands, keywords, outs, self._call_declined)
+
+    def _call_declined(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Operands that have left a fast path need no second look before autograd takes them."""
+        if self._autograd and not keywords and self._autograd.is_recording(operands):
+            return _unwrapped(self._autograd.FusedKernel.apply(self, {}, *operands))
+        return self._call_in_full(operands, keywords)
+
+    def _call_in_full(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        self.signature.refuse_strays(keywords)
+        if is_traced(operands):
+            return self._inline(operands, keywords)
+        seeded = self.signature.with_entropy(operands)
+        call = read_call(self.definition, seeded, keywords)
+        views = call.views
+        if not all(view.has_data for view in views):
+            from rtckern.interop.dask_arrays import call_lazily  # noqa: PLC0415 - it imports Dask
+
+            return _unwrapped(call_lazily(self.planner, call, self.own))
+        context = find_context(call, self.own)
+        if any(view.needs_gradient for view in views):
+            from rtckern.interop import autograd  # noqa: PLC0415 - it imports torch
+
+            self._autograd = autograd
+            return _unwrapped(autograd.call_recorded(self, seeded, call.options, context))
+
+        results, planned = execute(self.planner, call, context)
+        for out in filter(None, call.outs):
+            out.library.note_write([out.array])
+        is_seeded_as_given = all(a is b for a, b in zip(operands, seeded, strict=True))
+        if planned and is_seeded_as_given and is_repeatable(call, context):
+            self._leave_fast_path(operands, keywords, call, planned, context)
+        outs = call.options.outs or (None,) * len(results)
+        pairs = zip(outs, results, strict=True)
+        return _unwrapped(
+            [context.library.publish(it) if out is None else out for out, it in pairs]
+        )
+
+    def _inline(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """A call from the function that is being traced."""
+        trace, definition = current_trace.get(), self.definition
+        if trace is None:
+            raise escaped()
+        if keywords:
+            raise BadType(f"{next(iter(keywords))}= belongs on the call of the outer kernel")
+        args = [
+            Static(it)
+            if it is None or (type(it) is not Tracer and is_static(definition, it))
+            else node_of(trace, it)
+            for it in operands
+        ]
+        return tracers_of(trace, definition.inline(trace, args))
+
+    def _leave_fast_path(
+        self,
+        operands: Sequence[Any],
+        keywords: dict[str, Any],
+        call: Call,
+        planned: Planned,
+        context: Context,
+    ) -> None:
+        guard = context.library.guard
+        assert guard is not None
+        for array in (*operands, *_outs(keywords)):
+            if library_of(array) is context.library:
+                PROBES[type(array)] = guard.probe
+        for value in call.operands.values():
+            if isinstance(value, Static):
+                PROBES[type(value.value)] = static_key
+        try:
+            key, outs = _key_and_outs(operands, keywords)
+            known = self._repeats.get(key, ())
+        except (KeyError, TypeError):  # such as a list for a keyword
+            return
+        given = dict(zip(call.operands, operands, strict=True))
+        fast_path = make_fast_path(planned, context, call, given, outs, look_up=self._look_up)
+        entry = self._call_latest if guard.meets_dynamo else fast_path
+        # An earlier one whose guards hold too has just declined these operands.
+        self._repeats[key] = tuple(
+            it for it in known if not it.planned.scalars.guards_hold(operands)
+        )
+        remember_another(self._repeats, key, _Repeat(fast_path, entry, planned))
+
+
+def _unwrapped(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _key_and_outs(
+    operands: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Hashable, Sequence[Any]]:
+    outs = _outs(keywords)
+    key = [PROBES[type(it)](it) for it in (*operands, *outs)]
+    if len(keywords) > bool(outs):
+        key += [item for item in keywords.items() if item[0] != "out"]
+    return tuple(key), outs
+
+
+def _outs(keywords: dict[str, Any]) -> Sequence[Any]:
+    out = keywords.get("out")
+    return () if out is None else out if isinstance(out, tuple | list) else (out,)

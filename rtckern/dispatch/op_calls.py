@@ -1,0 +1,127 @@
+"""An op, called by name or as a function: a graph of that one op for each choice of settings."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+from rtckern.adapters.lookup import view_of
+from rtckern.adapters.view import Library
+from rtckern.dispatch.dispatcher import Dispatcher
+from rtckern.dispatch.dynamo import is_tracing, untraced
+from rtckern.errors import BadType
+from rtckern.frontend.definition import GraphDefinition
+from rtckern.frontend.parse import call_op
+from rtckern.frontend.settings import read_setting
+from rtckern.frontend.source import SourceBuilder
+from rtckern.limits import CALL_KEYWORDS, RESERVED_NAMES
+from rtckern.ops import BUILTIN
+from rtckern.ops.fills import FILLS
+from rtckern.ops.record import Op
+from rtckern.runtime.arguments import is_sequence
+
+
+class _WithSettings:
+    """Stands for the dispatchers of an op that has one for each choice of settings."""
+
+    def __init__(self, op: Op, own: Library) -> None:
+        self._op = op
+        self._own = own
+
+    def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if is_tracing():
+            return untraced(self.call)(operands, keywords)
+        dispatcher, operands, keywords = resolve(self._op, self._own, operands, keywords)
+        return dispatcher.call(operands, keywords)
+
+
+Caller = Dispatcher | _WithSettings
+
+
+def caller_for(op: Op, own: Library) -> Caller:
+    return _dispatcher(op, own, ()) if _has_one_graph(op) else _WithSettings(op, own)
+
+
+@functools.cache
+def builtin_caller(name: str, own: Library) -> Caller:
+    return caller_for(BUILTIN[name], own)
+
+
+def resolve(
+    op: Op, own: Library, args: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Dispatcher, Sequence[Any], dict[str, Any]]:
+    """The dispatcher for a call's settings, and the operands and keywords that are left for it."""
+    if _has_one_graph(op):
+        return _dispatcher(op, own, ()), args, keywords
+    given = {name: value for name, value in keywords.items() if name not in RESERVED_NAMES}
+    rest = {name: value for name, value in keywords.items() if name in RESERVED_NAMES}
+    if op in FILLS and given.get("dtype") is None:
+        given["dtype"] = _dtype_of_output(rest)
+    bound = op.bind(args, given)
+    fixed = {name: read_setting(name, bound.pop(name)) for name in sorted(op.settings)}
+    fixed |= {name: None for name in op.optional if bound[name] is None}
+    operands = [value for name, value in bound.items() if name not in fixed]
+    return _dispatcher(op, own, tuple(fixed.items())), operands, rest
+
+
+def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:
+    """The op as `rtckern.<name>`. A fill takes its shape first."""
+    caller: Caller | None = None  # made on first use, to keep the import quick
+
+    def function(*operands: Any, **keywords: Any) -> Any:
+        nonlocal caller
+        if caller is None:
+            caller = (untraced(caller_for) if is_tracing() else caller_for)(op, own)
+        return caller.call(operands, keywords)
+
+    def fill(shape: Any = None, *operands: Any, **keywords: Any) -> Any:
+        if op.name == "eye" and isinstance(shape, Integral):  # as in NumPy
+            shape = shape, shape
+        return function(*operands, **keywords, **({} if shape is None else {"shape": shape}))
+
+    made: Any = fill if op in FILLS else function
+    made.__name__ = made.__qualname__ = name
+    made.__module__ = "rtckern"
+    made.__doc__ = op.doc + (f"\n\nAnother name for {op.name}." if name != op.name else "")
+    made.__signature__ = _public_signature(op)
+    return made
+
+
+def _public_signature(op: Op) -> inspect.Signature:
+    parameter = inspect.Parameter
+    own = list(op.signature.parameters.values())
+    if op in FILLS:
+        own.insert(0, parameter("shape", parameter.POSITIONAL_OR_KEYWORD, default=None))
+    common = [
+        parameter(name, parameter.KEYWORD_ONLY, default=False if name == "accumulate" else None)
+        for name in CALL_KEYWORDS
+        if name != "shape" or op not in FILLS
+    ]
+    return inspect.Signature(own + common)
+
+
+@functools.lru_cache(maxsize=1024)
+def _dispatcher(op: Op, own: Library, fixed: tuple[tuple[str, Any], ...]) -> Dispatcher:
+    builder, bound = SourceBuilder(), dict(fixed)
+    parameters = [it for it in op.signature.parameters.values() if it.name not in bound]
+    bound |= {it.name: builder.operand(it.name) for it in parameters}
+    result = call_op(builder, op, bound)
+    graph = builder.finish(result if isinstance(result, tuple) else [result])
+    defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
+    return Dispatcher(GraphDefinition(op.name, graph, defaults, has_own_frame=False), own)
+
+
+def _has_one_graph(op: Op) -> bool:
+    return not (op.settings or op.optional)
+
+
+def _dtype_of_output(keywords: dict[str, Any]) -> Any:
+    out = keywords.get("out")
+    out = out[0] if is_sequence(out) and out else out
+    if out is None or isinstance(out, str):
+        return out or keywords.get("out_dtype") or "float32"
+    try:
+        return view_of(out).spec.dtype
+    except BadType:
+        return "float32"  # the call itself will say what is wrong with out=

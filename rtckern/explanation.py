@@ -1,0 +1,92 @@
+"""What a call would launch, and how its memory traffic compares with the least possible."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.codegen.render import entry_name
+from rtckern.dispatch.dispatcher import Dispatcher
+from rtckern.inspection import describe_call
+from rtckern.schedule.launches import Launch
+from rtckern.shapes import ArraySpec, Shape
+
+
+class LaunchReport(NamedTuple):
+    name: str  # as a profiler shows it
+    loop: str
+    shape: Shape
+    axes: Shape  # those that it reduces
+    reads: dict[str, int]  # bytes, by buffer
+    writes: dict[str, int]
+    reason: str  # why it is not part of the launch before it
+
+
+class Explanation(str):
+    """Text to print. The same facts are in `launches`, `bytes_moved` and `least_bytes`."""
+
+    launches: tuple[LaunchReport, ...]
+    bytes_moved: int
+    least_bytes: int
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain_call(
+    dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]
+) -> Explanation:
+    name, call, executable = describe_call(dispatcher, operands, keywords)
+    specs = {**executable.specs, **executable.schedule.partials}
+    launches = tuple(_report(launch, specs) for launch in executable.schedule.launches)
+    moved = sum(sum(it.reads.values()) + sum(it.writes.values()) for it in launches)
+    given = (*call.operands, *executable.constants, *executable.outputs)
+    read = {buffer for launch in launches for buffer in launch.reads if buffer in given}
+    least = sum(_bytes(specs[buffer]) for buffer in (*read, *executable.outputs))
+
+    arrays = ", ".join(f"{it}: {_type(specs[it])}" if it in specs else it for it in call.operands)
+    lines = [f"{name}({arrays}) -> {', '.join(_type(specs[it]) for it in executable.outputs)}"]
+    for number, launch in enumerate(launches, start=1):
+        lines += _lines(number, launch)
+    count = f"{len(launches)} launch{'es move' if len(launches) != 1 else ' moves'}"
+    ratio = f", {moved / least:.2f} times the least possible ({_size(least)})" if least else ""
+    explanation = Explanation("\n".join([*lines, f"{count} {_size(moved)}{ratio}"]))
+    explanation.launches, explanation.bytes_moved, explanation.least_bytes = launches, moved, least
+    return explanation
+
+
+def _report(launch: Launch, specs: Mapping[str, ArraySpec]) -> LaunchReport:
+    stage, loop = launch.stage, launch.layout.loop
+    reads: dict[str, int] = {}
+    for access, operand in zip(stage.reads, stage.body.inputs, strict=True):
+        if not operand.is_iota:
+            reads[access.buffer] = reads.get(access.buffer, 0) + _bytes(specs[access.buffer])
+    writes = {access.buffer: _bytes(specs[access.buffer]) for access in stage.writes}
+    name = entry_name(stage.body, loop)
+    return LaunchReport(name, loop.template, stage.shape, stage.axes, reads, writes, stage.reason)
+
+
+def _lines(number: int, launch: LaunchReport) -> list[str]:
+    axes = f", reducing ax{'i' if len(launch.axes) == 1 else 'e'}s " * bool(launch.axes)
+    axes += ", ".join(map(str, launch.axes))
+    lines = [f"{number}. {launch.name}: the {launch.loop} loop over {launch.shape}{axes}"]
+    if launch.reason:
+        lines.append(f"   split because {launch.reason}")
+    for verb, buffers in (("reads", launch.reads), ("writes", launch.writes)):
+        sizes = ", ".join(f"{buffer} {_size(nbytes)}" for buffer, nbytes in buffers.items())
+        lines.append(f"   {verb} {sizes or 'nothing'}")
+    return lines
+
+
+def _bytes(spec: ArraySpec) -> int:
+    """What a broadcast view repeats counts once."""
+    sizes = (size for size, stride in zip(spec.shape, spec.strides, strict=True) if stride)
+    return spec.dtype.itemsize * math.prod(sizes) if spec.size else 0
+
+
+def _type(spec: ArraySpec) -> str:
+    return f"{spec.dtype}{list(spec.shape)}"
+
+
+def _size(nbytes: int) -> str:
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, 4)
+    return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

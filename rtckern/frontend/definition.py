@@ -1,0 +1,263 @@
+"""What a kernel computes: a graph, a function that makes one, or the gradient of either."""
+
+import hashlib
+import inspect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
+
+from rtckern.errors import BadType, Error
+from rtckern.frontend.derivatives import active_path, user_ops_on
+from rtckern.frontend.parse import missing_operand
+from rtckern.frontend.text import checked_names
+from rtckern.frontend.trace import Call, Static, Trace
+from rtckern.frontend.tracer import Tracer, node_of
+from rtckern.ir.graph import Graph
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import CONSTANT, FRAME, GUARD, OPERAND, RESULT, VARIABLE, VJP
+from rtckern.ir.storage import dump_graph
+
+Arg = Node | Static
+
+
+class Definition(ABC):
+    name: str
+    operands: tuple[str, ...]
+    defaults: Mapping[str, Any]
+    upstream_count = 0  # how many of the last operands are upstream gradients
+    graph: Graph | None  # the one that serves every call without a Static, if there is one
+    takes_statics = False
+    has_own_frame = True  # false for an op, which counts positions as its caller does
+
+    @property
+    @abstractmethod
+    def origin(self) -> Hashable:
+        """What it has in common with its gradients, and with nothing else."""
+
+    @property
+    def output_count(self) -> int:
+        """A guess of 1, if only a call can tell."""
+        return len(self.graph.outputs) if self.graph else 1
+
+    @abstractmethod
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+        """Add its nodes to a trace, in the current frame."""
+
+    def trace(self, call: Call | None = None, statics: Mapping[str, Static] | None = None) -> Graph:
+        trace, args = Trace(call), []
+        first_upstream = len(self.operands) - self.upstream_count
+        trace.most_nodes *= 2 if self.upstream_count else 1  # the forward graph may be at the limit
+        for number, name in enumerate(self.operands):
+            node = trace.operand(name, is_upstream=number >= first_upstream)
+            args.append((statics or {}).get(name, node))
+        trace.frame.args = tuple(node for node in trace.frame.args if node in args)
+        with trace.active():
+            outputs = self.emit(trace, args)
+        if trace.needs_call:
+            trace.the_call()
+        return trace.finish(outputs)
+
+    def inline(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+        """A call from within the function that is being traced."""
+        primals = args[: len(args) - self.upstream_count]
+        nodes = [arg for arg in primals if isinstance(arg, Node)]
+        with (
+            trace.framed(nodes) if self.has_own_frame else nullcontext(),
+            trace.drawing_for((self.origin, *primals), is_gradient=self.upstream_count > 0),
+        ):
+            return self.emit(trace, args)
+
+
+class GraphDefinition(Definition):
+    graph: Graph
+
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        defaults: Mapping[str, Any] | None = None,
+        *,
+        has_own_frame: bool = True,
+        origin: str | None = None,
+    ) -> None:
+        self.name = name
+        self.operands = graph.operands
+        self.defaults = defaults or {}
+        self.graph = graph
+        self.has_own_frame = has_own_frame
+        self._origin = origin
+        if origin:  # a gradient, out of a pickle
+            self.upstream_count = len(graph.operands) - len(graph.frame.args)
+
+    @cached_property
+    def origin(self) -> str:
+        return self._origin or _fingerprint(self.graph)
+
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+        """An operand that the outputs do not read may be None."""
+        if any(isinstance(arg, Static) for arg in args):
+            for node in toposort(self.graph.outputs, lambda it: () if it.op is FRAME else it.args):
+                if node.op is OPERAND and isinstance(args[node.attrs["index"]], Static):
+                    raise missing_operand("the kernel", node.attrs["name"])
+        nodes = [trace.constant(0) if isinstance(arg, Static) else arg for arg in args]
+        return trace.inline(self.graph, nodes)
+
+
+class FunctionDefinition(Definition):
+    takes_statics = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = _parameters(function)
+        self.function = function
+        self.name = getattr(function, "__name__", "the function")
+        self.operands = checked_names([it.name for it in parameters], "the parameters")
+        self.defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
+        self._positional = sum(it.kind is not it.KEYWORD_ONLY for it in parameters)
+        self.graph = None
+        self.graph = self._trace_without_call()
+
+    @cached_property
+    def origin(self) -> Hashable:
+        return _fingerprint(self.graph) if self.graph else id(self.function)
+
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+        nodes = [arg for arg in args if isinstance(arg, Node)]
+        if self.graph and len(nodes) == len(args):
+            return trace.inline(self.graph, nodes)
+        values = [_as_python(trace, arg) for arg in args]
+        named = zip(self.operands[self._positional :], values[self._positional :], strict=True)
+        result = self.function(*values[: self._positional], **dict(named))
+        results = result if type(result) is list or isinstance(result, tuple) else [result]
+        outputs = [node_of(trace, value) for value in results]
+        if not outputs or None in outputs:
+            raise BadType(
+                "a fused function must return its results; to update arrays, call with out="
+            )
+        return outputs
+
+    def _trace_without_call(self) -> Graph | None:
+        """None if only a call can tell what the function does."""
+        trace = Trace()
+        args = [trace.operand(name) for name in self.operands]
+        try:
+            with trace.active():
+                outputs = self.emit(trace, args)
+        except Exception as error:
+            # Python's own complaint may be about an operand that is to be a Python object.
+            is_pythons = isinstance(error, TypeError | AttributeError)
+            if trace.needs_call or (is_pythons and not isinstance(error, Error)):
+                return None
+            raise
+        return None if trace.needs_call else trace.finish(outputs)
+
+
+class GradientDefinition(Definition):
+    """Takes the operands of `primal` and an upstream gradient for each of its `outputs`.
+
+    The `unused` outputs are left out, so that an infinite derivative in them cannot add NaN.
+    """
+
+    def __init__(
+        self, primal: Definition, wrt: Sequence[str], outputs: int, unused: Sequence[int] = ()
+    ) -> None:
+        self.primal, self.wrt, self.outputs, self._unused = primal, tuple(wrt), outputs, unused
+        self.name = f"{primal.name}.grad"
+        self.operands = (*primal.operands, *_upstream_names(primal.operands, outputs))
+        self.defaults = primal.defaults
+        self.upstream_count = primal.upstream_count + outputs
+        self.takes_statics = primal.takes_statics
+        self.graph = self.trace() if primal.graph else None
+
+    @property
+    def origin(self) -> Hashable:
+        return self.primal.origin
+
+    @property
+    def output_count(self) -> int:
+        return len(self.wrt)
+
+    def with_more_outputs(self, more: int) -> "GradientDefinition":
+        """The same gradient, of a function that turns out to have more outputs than was guessed."""
+        if not isinstance(self.primal, GradientDefinition):
+            return GradientDefinition(self.primal, self.wrt, self.outputs + more)
+        primal = self.primal.with_more_outputs(more)
+        wrt = primal.operands if self.wrt == self.primal.operands else self.wrt
+        if missing := set(wrt).difference(primal.operands):
+            raise BadType(f"{min(missing)!r} in wrt is none of {', '.join(primal.operands)}")
+        return GradientDefinition(primal, wrt, primal.output_count)
+
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+        primals = dict(zip(self.primal.operands, args, strict=False))
+        upstream = args[len(primals) :]
+        variables = {name: self._variable(trace, name, primals[name]) for name in self.wrt}
+        outputs = self.primal.emit(trace, list((primals | variables).values()))
+        if len(outputs) != len(upstream):
+            raise BadType(
+                f"{self.primal.name} has {len(outputs)} outputs, so its gradient takes as many "
+                f"upstream gradients, not {len(upstream)}"
+            )
+        _refuse_pinned(trace, variables)
+        used = [number for number in range(len(outputs)) if number not in self._unused]
+        outputs = [outputs[number] for number in used]
+        seeds = [self._node(f"upstream gradient {number}", upstream[number]) for number in used]
+        user_ops = user_ops_on(active_path(outputs, set(variables.values())))
+        attrs = {"outputs": len(outputs), "user_ops": user_ops}
+        vjp = trace.add(VJP, (*outputs, *seeds, *variables.values()), attrs)
+        return [trace.add(RESULT, (vjp,), {"index": index}) for index in range(len(variables))]
+
+    def _variable(self, trace: Trace, name: str, arg: Arg) -> Node:
+        if isinstance(arg, Static) and self.takes_statics:
+            raise BadType(f"{name} is {arg.value!r}, so it has no gradient; leave it out of wrt=")
+        return trace.add(VARIABLE, (self._node(name, arg),))
+
+    def _node(self, name: str, arg: Arg) -> Node:
+        if isinstance(arg, Static):
+            raise missing_operand(self.name, name)
+        return arg
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        raise BadType(f"{function!r} has no signature; wrap it in a lambda") from None
+    if any(it.kind in (it.VAR_POSITIONAL, it.VAR_KEYWORD) for it in parameters):
+        raise BadType("a fused function must name each operand; it cannot take *args or **kwargs")
+    return parameters
+
+
+def _as_python(trace: Trace, arg: Arg) -> Any:
+    if isinstance(arg, Static):
+        return arg.value
+    return arg.attrs["value"] if arg.op is CONSTANT else Tracer(trace, arg)
+
+
+def _fingerprint(graph: Graph) -> str:
+    return hashlib.sha256(repr(dump_graph(graph)).encode()).hexdigest()
+
+
+def _upstream_names(operands: Sequence[str], outputs: int) -> list[str]:
+    for stem in ("grad" + "_" * tries for tries in itertools.count()):
+        names = [stem] if outputs == 1 else [f"{stem}{number}" for number in range(outputs)]
+        if set(names).isdisjoint(operands):
+            break
+    return names
+
+
+def _refuse_pinned(trace: Trace, variables: Mapping[str, Node]) -> None:
+    """What Python has computed from a float is out of the gradient's sight."""
+    floats = [it for it in trace.assertions if it.op is GUARD and _is_inexact(it.attrs["value"])]
+    pinned = set(toposort(floats))
+    for name, variable in variables.items():
+        if variable in pinned:
+            raise BadType(
+                f"the function turns {name} into a Python number, so its gradient is unknown; "
+                "use NumPy's functions on it in place of math's, or leave it out of wrt="
+            )
+
+
+def _is_inexact(value: Any) -> bool:
+    return not (hasattr(value, "__index__") or getattr(value, "dtype", None) == "bool")

@@ -1,0 +1,59 @@
+"""What can be said of a gradient before types are known."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from rtckern.errors import BadType
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import FRAME
+from rtckern.ops import BUILTIN, VISIBLE
+from rtckern.ops.record import Op
+
+
+def differentiable_args(node: Node) -> list[int]:
+    """The positions of the arguments through which a gradient passes, or would if it could."""
+    if node.op is BUILTIN["cast"] and node.attrs["dtype"].kind in "biu":
+        return []
+    derivatives = node.op.derivatives or [None] * len(node.args)
+    pairs = enumerate(zip(node.args, derivatives, strict=False))
+    return [number for number, (arg, text) in pairs if text != "0" and arg.op is not FRAME]
+
+
+def active_path(outputs: Sequence[Node], targets: Collection[Node]) -> dict[Node, list[int]]:
+    """The nodes through which gradient flows from the outputs to the targets, in order, each with
+    the positions of the arguments that it flows on to."""
+
+    def upstream_of(node: Node) -> list[Node]:
+        return [] if node in targets else [node.args[n] for n in differentiable_args(node)]
+
+    path: dict[Node, list[int]] = {}
+    for node in toposort(outputs, upstream_of):
+        if node in targets:
+            path[node] = []
+        elif numbers := [n for n in differentiable_args(node) if node.args[n] in path]:
+            path[node] = numbers
+    return path
+
+
+def derivative_text(op: Op, number: int) -> str:
+    text = op.derivatives[number] if op.derivatives else None
+    if text is None:
+        fix = "; give one in grads=" if op.custom else ""
+        raise BadType(f"{op.name} has no derivative with respect to {op.operands[number]}{fix}")
+    return text
+
+
+def user_ops_on(path: dict[Node, list[int]]) -> tuple[Op, ...]:
+    """The users' ops that derivatives on the path name, at any order, as they are defined now.
+    Raises if a first derivative is missing."""
+    waiting = [
+        derivative_text(node.op, n) for node, numbers in path.items() if node.op.custom
+        for n in numbers
+    ]  # fmt: skip
+    found: dict[Op, None] = {}
+    while waiting:
+        for op in map(VISIBLE.get, re.findall(r"\w+", waiting.pop())):
+            if op and op.custom and op not in found:
+                found[op] = None
+                waiting += filter(None, op.derivatives)
+    return tuple(found)

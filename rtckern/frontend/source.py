@@ -1,0 +1,87 @@
+"""The builder of users' graphs: operands, limits, and one kernel's graph inside another's."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rtckern.errors import BadExpression, BadValue
+from rtckern.ir.graph import Builder, Graph
+from rtckern.ir.node import NO_ATTRS, Node
+from rtckern.ir.primitives import FRAME, OPERAND
+from rtckern.ir.types import Type
+from rtckern.limits import MAX_NODES, MAX_OPERANDS, RESERVED_NAMES
+from rtckern.ops.record import Op
+
+
+class SourceBuilder(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.operands: dict[str, Node] = {}
+        self.most_nodes = MAX_NODES
+        self._last_calls: dict[Hashable, tuple[int, bool]] = {}
+
+    def add(
+        self,
+        op: Op,
+        args: tuple[Node, ...] = (),
+        attrs: Mapping[str, Any] = NO_ATTRS,
+        type: Type | None = None,
+    ) -> Node:
+        node = Builder.add(self, op, args, attrs, type)
+        if len(self._nodes) > self.most_nodes:
+            raise BadExpression(f"the expression has over {MAX_NODES:,} nodes; split it")
+        return node
+
+    def operand(self, name: str, *, is_upstream: bool = False) -> Node:
+        """An upstream gradient is no part of the frame, and not the user's to answer for."""
+        if name not in self.operands:
+            if name in RESERVED_NAMES:
+                raise BadValue(f"{name!r} is a keyword of every call; rename the operand")
+            if len(self.operands) == MAX_OPERANDS and not is_upstream:
+                raise BadValue(f"a kernel takes at most {MAX_OPERANDS} operands")
+            node = self.add(OPERAND, (), {"name": name, "index": len(self.operands)})
+            self.operands[name] = node
+            if not is_upstream:
+                self.frame.args += (node,)
+        return self.operands[name]
+
+    def inline(self, graph: Graph, operands: Sequence[Node]) -> list[Node]:
+        """Copy `graph` in, with `operands` for its own and in the current frame."""
+        first_draw = self.draws
+        copies = {graph.frame: self.frame}
+        for node in graph.nodes:
+            if node.op is OPERAND:
+                copies[node] = operands[node.attrs["index"]]
+            elif node is not graph.frame:
+                attrs = node.attrs
+                if "draw" in attrs:
+                    attrs = {**attrs, "draw": first_draw + attrs["draw"]}
+                    self.draws = max(self.draws, attrs["draw"] + 1)
+                copies[node] = self.add(node.op, tuple([copies[arg] for arg in node.args]), attrs)
+        self.assertions |= dict.fromkeys(copies[node] for node in graph.assertions)
+        return [copies[output] for output in graph.outputs]
+
+    @contextmanager
+    def framed(self, operands: Sequence[Node]) -> Iterator[None]:
+        """Within this, positions count as they would in a call on `operands` alone."""
+        outer = self.frame
+        self.frame = Builder.add(self, FRAME, (*operands, outer))
+        try:
+            yield
+        finally:
+            self.frame = outer
+
+    @contextmanager
+    def drawing_for(self, call: Hashable, *, is_gradient: bool) -> Iterator[None]:
+        """Each call draws from streams of its own, but a call and its gradient draw from the
+        same, whichever comes first. Either way it uses up its numbers."""
+        start = self.draws
+        earlier, is_unmatched = self._last_calls.get(call, (None, False))
+        replays = earlier is not None and (is_gradient or is_unmatched)
+        first = self.draws = earlier if replays and earlier is not None else start
+        yield
+        self.draws += start - first
+        self._last_calls[call] = first, is_gradient and (earlier is None or is_unmatched)
+
+    def finish(self, outputs: Sequence[Node]) -> Graph:
+        return Graph(tuple(self.operands), tuple(outputs), tuple(self.assertions), self.frame)

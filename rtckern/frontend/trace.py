@@ -1,0 +1,84 @@
+"""A function's trace: its graph so far, and what the function may ask about the call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from rtckern.errors import BadType
+from rtckern.frontend.source import SourceBuilder
+from rtckern.ir.graph import bits_of
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import GUARD
+from rtckern.ir.types import Type
+
+current_trace: ContextVar["Trace | None"] = ContextVar("rtckern_trace", default=None)
+
+
+class Call(Protocol):
+    """The call that a function is traced for."""
+
+    def type_of(self, node: Node) -> Type: ...
+
+    def value_of(self, node: Node) -> Any:
+        """Of a node whose type is a host scalar's."""
+
+
+class NeedsCall(BadType):
+    """The function asked what only a call can tell, so it has to be traced when it is called."""
+
+
+class Static:
+    """An operand that is neither an array nor a number. A function gets it as it is."""
+
+    __slots__ = ("key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.key = static_key(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class Trace(SourceBuilder):
+    def __init__(self, call: Call | None = None) -> None:
+        super().__init__()
+        self.needs_call = False  # kept apart from the exception, which the function may catch
+        self._call = call
+
+    @property
+    def has_call(self) -> bool:
+        return self._call is not None
+
+    def type_of(self, node: Node) -> Type:
+        return self.the_call().type_of(node)
+
+    def pin(self, node: Node) -> Any:
+        """The value of a host scalar. From here on, the graph holds only for that value."""
+        value = self.the_call().value_of(node)
+        self.require(GUARD, [node], value=value)
+        return value
+
+    def the_call(self) -> Call:
+        if self._call is None:
+            self.needs_call = True
+            raise NeedsCall("this is known only when the function is called")
+        return self._call
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = current_trace.set(self)
+        try:
+            yield
+        finally:
+            current_trace.reset(token)
+
+
+def static_key(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value), *map(static_key, value)
+    return bits_of(value) if isinstance(value, int | float) else (type(value), value)

@@ -1,1 +1,0 @@
-"""Expression graphs: how they are made, differentiated, printed and given types."""

@@ -1,0 +1,80 @@
+"""The executable of a call that is described, and not made."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rtckern.adapters.view import View
+from rtckern.codegen.parameters import grid_for
+from rtckern.codegen.render import render
+from rtckern.dispatch.dispatcher import Dispatcher
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType
+from rtckern.frontend.definition import Definition
+from rtckern.runtime.arguments import is_sequence
+from rtckern.runtime.call import Call, is_dtype_object, read_call, without_data
+from rtckern.runtime.executable import Executable
+from rtckern.schedule.launches import schedule
+from rtckern.shapes import dense_spec
+from rtckern.source_text import SourceText
+
+_NOMINAL_LENGTH = 1024
+
+
+class Described(NamedTuple):
+    name: str
+    call: Call
+    executable: Executable
+
+    def sources(self) -> list[SourceText]:
+        """The CUDA source of each kernel, even if the arrays are empty."""
+        launches, _ = schedule(self.executable.stages, self.executable.specs)
+        for stage, layout in launches:
+            grid_for(stage.body, layout)  # refuses what could not be launched
+        sources = (render(stage.body, layout.loop, "cuda") for stage, layout in launches)
+        return list(dict.fromkeys(sources))
+
+
+def describe_call(
+    dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, Any]
+) -> Described:
+    """A dtype stands for a contiguous 1-d array, as long as the others' last axis."""
+    dispatcher = dispatcher.for_call(given, keywords)
+    signature, definition = dispatcher.signature, dispatcher.definition
+    operands = signature.with_entropy(signature.bind(given, keywords))
+    signature.refuse_strays(keywords)
+    stand_ins: list[View] = []
+
+    def stand_in(value: Any, name: str = "") -> Any:
+        if not _stands_for_array(definition, name, value):
+            return value
+        stand_ins.append(without_data(None, (), value))
+        return stand_ins[-1]
+
+    out = keywords.get("out")
+    keywords["out"] = list(map(stand_in, out)) if is_sequence(out) else stand_in(out)
+    call = read_call(definition, list(map(stand_in, operands, definition.operands)), keywords)
+    shapes = [*(view.spec.shape for view in call.views), call.options.shape or ()]
+    length = max((shape[-1] for shape in shapes if shape), default=_NOMINAL_LENGTH)
+    for view in stand_ins:
+        view.spec = dense_spec((length,), view.spec.dtype)
+    values = call.values
+    planned, _ = dispatcher.planner.plan(call.request(values), values)
+    return Described(definition.name, call, planned.executable)
+
+
+def _stands_for_array(definition: Definition, name: str, value: Any) -> bool:
+    """A function may also take text, or a dtype, for its own use."""
+    if not (isinstance(value, str) or is_dtype_object(value)):
+        return False
+    if not (name and definition.takes_statics):
+        return True
+    default = definition.defaults.get(name)
+    if isinstance(default, str) or is_dtype_object(default):
+        return False
+    if definition.graph:
+        return True
+    try:
+        as_dtype(value)
+    except BadType:
+        return False
+    return not name.endswith("dtype")

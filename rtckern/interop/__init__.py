@@ -1,0 +1,1 @@
+"""Calls that another library takes part in. Each module is imported only once it is needed."""

@@ -1,0 +1,82 @@
+"""Calls on tensors that require grad."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.definition import Definition
+from rtckern.runtime.arguments import Options
+from rtckern.runtime.context import Context
+
+
+class Differentiable(Protocol):
+    @property
+    def definition(self) -> Definition: ...
+
+    @property
+    def call(self) -> Any: ...
+
+    def gradient(
+        self, wrt: tuple[str, ...], outputs: int, unused: tuple[int, ...] = ()
+    ) -> "Differentiable": ...
+
+
+def call_recorded(
+    kernel: Differentiable, operands: Sequence[Any], options: Options, context: Context
+) -> list[Any]:
+    if options.has_outs:
+        raise BadValue(
+            "autograd cannot follow a write to out= among tensors that require grad; "
+            "use the returned result, or call under torch.no_grad()"
+        )
+    if context.library.name != "torch":
+        raise BadType(
+            f"a tensor requires grad, but the result would be {context.library.name}'s, as the "
+            "first array is; make that a tensor too, or detach()"
+        )
+    names = ("out_dtype", "shape", "stream", "device")
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    return list(FusedKernel.apply(kernel, given, *operands))
+
+
+def is_recording(operands: Sequence[Any]) -> bool:
+    """Whether reverse mode, and no other, follows a call on these."""
+    is_on = torch.is_grad_enabled() and torch.autograd.forward_ad._current_level < 0
+    return is_on and any(isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
+
+
+class FusedKernel(torch.autograd.Function):
+    """Saves only the inputs. Its backward is a call like any other, so it has a backward too."""
+
+    @staticmethod
+    def forward(
+        context: Any, kernel: Differentiable, keywords: dict[str, Any], *operands: Any
+    ) -> Any:
+        context.kernel = kernel
+        context.keywords = {
+            name: keywords[name] for name in ("shape", "device") if name in keywords
+        }
+        context.others = [None if isinstance(it, torch.Tensor) else it for it in operands]
+        context.save_for_backward(
+            *(it if isinstance(it, torch.Tensor) else None for it in operands)
+        )
+        context.set_materialize_grads(False)
+        return _as_tuple(kernel.call(operands, dict(keywords)))
+
+    @staticmethod
+    def backward(context: Any, *upstream: Any) -> Any:
+        names, needs = context.kernel.definition.operands, context.needs_input_grad[2:]
+        pairs = zip(context.saved_tensors, context.others, strict=True)
+        operands = [other if tensor is None else tensor for tensor, other in pairs]
+        wrt = tuple(name for name, is_needed in zip(names, needs, strict=True) if is_needed)
+        unused = tuple(number for number, gradient in enumerate(upstream) if gradient is None)
+        operands += [0.0 if gradient is None else gradient for gradient in upstream]
+        backward = context.kernel.gradient(wrt, len(upstream), unused)
+        gradients = iter(_as_tuple(backward.call(operands, dict(context.keywords))))
+        return None, None, *(next(gradients) if is_needed else None for is_needed in needs)
+
+
+def _as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)

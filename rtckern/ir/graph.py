@@ -1,0 +1,81 @@
+"""The graph, and the builder through which every graph is made."""
+
+import pickle
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rtckern.errors import OutOfRange
+from rtckern.ir.node import NO_ATTRS, Node, toposort
+from rtckern.ir.primitives import ARRAY, CONSTANT, FRAME, VARIABLE
+from rtckern.ir.types import Type
+from rtckern.limits import MAX_INTEGER_BITS
+from rtckern.ops.fills import DRAWS
+from rtckern.ops.record import Kind, Op
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    operands: tuple[str, ...]
+    outputs: tuple[Node, ...]
+    assertions: tuple[Node, ...]  # checks and guards, in the order in which they are tested
+    frame: Node
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return toposort([*self.assertions, *self.outputs])
+
+    @cached_property
+    def fixed_sizes(self) -> frozenset[int]:
+        """The sizes that cannot be symbols: 0, 1 and those of constant arrays."""
+        arrays = (node.attrs["array"].values for node in self.nodes if node.op is ARRAY)
+        return frozenset((0, 1)).union(*(array.shape for array in arrays))
+
+
+class Builder:
+    """Makes nodes, and merges equal ones."""
+
+    def __init__(self) -> None:
+        self.frame = Node(FRAME)
+        self.draws = 0  # the number of the next random stream
+        self.assertions: dict[Node, None] = {}
+        self._nodes: dict[Hashable, Node] = {}
+
+    def add(
+        self,
+        op: Op,
+        args: tuple[Node, ...] = (),
+        attrs: Mapping[str, Any] = NO_ATTRS,
+        type: Type | None = None,
+    ) -> Node:
+        if op is VARIABLE:
+            return Node(op, args, attrs, type)
+        key = op, args, type, *([bits_of(attrs["value"])] if "value" in attrs else attrs.items())
+        node = self._nodes.get(key)
+        if node is None:
+            node = self._nodes[key] = Node(op, args, attrs or NO_ATTRS, type)
+        return node
+
+    def call(self, op: Op, args: Sequence[Node], **attrs: Any) -> Node:
+        """An op of the table. A positional one gets the frame, and a draw a stream of its own."""
+        if op.kind is Kind.POSITIONAL:
+            args = (*args, self.frame)
+            if op in DRAWS:
+                attrs["draw"] = self.draws
+                self.draws += 1
+        return self.add(op, tuple(args), attrs)
+
+    def constant(self, value: Any) -> Node:
+        if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
+            raise OutOfRange(f"an integer has over {MAX_INTEGER_BITS} bits")
+        return self.add(CONSTANT, (), {"value": value})
+
+    def require(self, op: Op, args: Iterable[Node], **attrs: Any) -> None:
+        """Add a check or a guard."""
+        self.assertions[self.add(op, tuple(args), attrs)] = None
+
+
+def bits_of(scalar: Any) -> Any:
+    """A key that tells 0.0 from -0.0, and 1 from 1.0 and True."""
+    return (type(scalar), scalar) if isinstance(scalar, int) else pickle.dumps(scalar)

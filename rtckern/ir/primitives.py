@@ -1,0 +1,94 @@
+"""The ops that only the compiler writes. The parameters of each are its arguments."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from rtckern.ops.record import Kind, Op
+
+PRIMITIVES: dict[str, Op] = {}
+
+
+def _structural(name: str, parameters: str, doc: str, **more: Any) -> Op:
+    PRIMITIVES[name] = Op(name, parameters, doc, kind=Kind.STRUCTURAL, public=False, **more)
+    return PRIMITIVES[name]
+
+
+def _pointwise(name: str, doc: str, code: dict[str, str]) -> Op:
+    PRIMITIVES[name] = Op(name, "x", doc, code=code, public=False)
+    return PRIMITIVES[name]
+
+
+# From the front end on.
+OPERAND = _structural("operand", "", "The kernel's operand `name`, at `index`.")
+CONSTANT = _structural("constant", "", "The number `value`.")
+ARRAY = _structural("array", "", "The HostArray `array`.")
+CHECK = _structural("check", "", "Its first argument must hold; `names` name the rest for `text`.")
+GUARD = _structural("guard", "x", "The graph is valid only while the host scalar x is `value`.")
+VARIABLE = _structural(
+    "variable", "x", "x, as a thing to differentiate by. No two are merged.", derivatives=("1",)
+)
+
+# Until types are inferred.
+FRAME = _structural(
+    "frame",
+    "",
+    "The shape that positions count in: the one that its arguments broadcast to. If they are all "
+    "scalars, that of the frame that follows them, or else the one that the call asks for.",
+)
+VJP = _structural(
+    "vjp", "", "Gradients. It takes `outputs` outputs, as many upstream gradients, and variables."
+)
+RESULT = _structural("result", "x", "The gradient at `index` of a vjp.")
+
+# From then on.
+SIZE = _structural("size_of", "", "The product of `dims`, as a Python integer.")
+IOTA = _structural("iota", "", "The position along `axis`, or in C order if that is None.")
+RANDOM = _structural(
+    "random",
+    "seed, offset, position",
+    "A number of the stream `draw`, from the C class `distribution`.",
+    derivatives=("0", "0", "0"),
+)
+BROADCAST = _structural(
+    "broadcast", "x", "x in a larger `shape`.", derivatives=("1",), carries_error=True
+)
+RESHAPE = _structural(
+    "reshape",
+    "x",
+    "x in a `shape` that differs by axes of size 1.",
+    derivatives=("1",),
+    carries_error=True,
+)
+STORE = _structural("store", "x", "Writes x, broadcast and converted, to the output `name`.")
+
+# From lowering on.
+ARGUMENT = _structural("argument", "", "The launch argument at `index`.")
+CONVERT = _structural("convert", "x", "x in another compute type.")
+ROUND = _pointwise("round_to_storage", "x rounded to a narrow float.", {"f": "rounded<$S>($x)"})
+SIDE = _pointwise("side", "-1 where x is negative, else 0.", {"i": "-($x < 0)"})
+KEYS = _pointwise("keys", "The Philox keys of the seed x.", {"u": "keys_of($x)"})
+
+# In a stage's body.
+LOAD = _structural("load", "", "An element of the input at `index`.")
+TOTAL = _structural("total", "", "What a reduction has found.")
+
+
+class HostArray:
+    """A constant array. It is a copy, and compares by its contents."""
+
+    def __init__(self, values: np.ndarray[Any, Any]) -> None:
+        self.values = np.array(values, values.dtype.newbyteorder("="), order="C")
+        self.values.flags.writeable = False
+        digest = hashlib.sha256(self.values.reshape(-1).view(np.uint8).data).digest()
+        self._key = self.values.dtype.name, self.values.shape, digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, HostArray) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return f"<{self.values.dtype.name} array of shape {self.values.shape}>"

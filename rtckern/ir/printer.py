@@ -1,0 +1,113 @@
+"""A graph as text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from rtckern.dtypes import DType, type_name
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import ARRAY, CONSTANT, FRAME, OPERAND, RESULT, SIZE, VARIABLE, VJP
+from rtckern.ops.operators import OPERATORS
+
+_LONGEST_TERM = 72
+_ATOM = 10  # binds tighter than every operator
+_COMPARISON, _POWER = OPERATORS["less"].precedence, OPERATORS["power"].precedence
+_UNSHOWN = ("as_operator", "draw")
+
+Term = tuple[str, int]  # text, and how tightly it binds
+
+
+def print_expression(roots: Sequence[Node]) -> list[str]:
+    """Assignments of the shared and the long terms, then a line with the results."""
+    order = toposort(roots, _shown_args)
+    uses = Counter([*roots, *(arg for node in order for arg in _shown_args(node))])
+    names = _fresh_names(order)
+    terms: dict[Node, Term] = {}
+    lines = []
+    for node in order:
+        args = _shown_args(node)
+        text, binding = _term(node, [terms[arg] for arg in args])
+        is_number = len(args) == 1 and args[0].op is CONSTANT
+        is_plain = not args or is_number or (node.op is VARIABLE and not args[0].args)
+        if (uses[node] > 1 and not is_plain) or (len(text) > _LONGEST_TERM and node not in roots):
+            name = next(names)
+            lines.append(f"{name} = {text}")
+            text, binding = name, _ATOM
+        terms[node] = text, binding
+    return [*lines, ", ".join(terms[root][0] for root in roots)]
+
+
+def describe(node: Node) -> str:
+    """The last step of a value, for a message."""
+    return print_expression([node])[-1]
+
+
+def print_typed(roots: Sequence[Node]) -> list[str]:
+    """A line for each op, with the type of its result."""
+    order = toposort(roots, _shown_args)
+    names = _fresh_names(order)
+    terms: dict[Node, Term] = {}
+    lines = []
+    for node in order:
+        terms[node] = _term(node, [terms[arg] for arg in _shown_args(node)])
+        if node.op not in (OPERAND, CONSTANT):
+            name, shape = next(names), list(node.type.shape) or ""
+            lines.append(f"{name}: {type_name(node.type.element)}{shape} = {terms[node][0]}")
+            terms[node] = name, _ATOM
+    return lines
+
+
+def _shown_args(node: Node) -> Sequence[Node]:
+    return node.args[:-1] if node.args and node.args[-1].op is FRAME else node.args
+
+
+def _fresh_names(nodes: Sequence[Node]) -> Iterator[str]:
+    taken = {node.attrs["name"] for node in nodes if node.op is OPERAND}
+    return (name for number in count() if (name := f"t{number}") not in taken)
+
+
+def _term(node: Node, args: list[Term]) -> Term:
+    op = node.op
+    if op.name in OPERATORS and not op.custom:
+        return _operator_term(op.name, args)
+    if op is OPERAND:
+        return node.attrs["name"], _ATOM
+    if op in (CONSTANT, ARRAY):
+        text = repr(node.attrs["value" if op is CONSTANT else "array"])
+        return text, OPERATORS["negation"].precedence if text.startswith("-") else _ATOM
+    if op is SIZE:  # without its value, which other calls with the same source do not share
+        return "size", _ATOM
+    if op is VARIABLE:
+        return args[0]
+    words = [text for text, _ in args]
+    if op is RESULT:
+        return f"{words[0]}[{node.attrs['index']}]", _ATOM
+    if op is VJP:
+        n = node.attrs["outputs"]
+        outputs, upstream, wrt = map(", ".join, (words[:n], words[n : 2 * n], words[2 * n :]))
+        return f"vjp([{outputs}], [{upstream}], wrt=[{wrt}])", _ATOM
+    return f"{op.name}({', '.join(words + _settings(node))})", _ATOM
+
+
+def _operator_term(name: str, args: list[Term]) -> Term:
+    operator = OPERATORS[name]
+    own = operator.precedence
+    if len(args) == 1:
+        return operator.symbol + _bound(args[0], own + 1), own
+    left = _bound(args[0], own + (own in (_COMPARISON, _POWER)))
+    return f"{left} {operator.symbol} {_bound(args[1], own + 1)}", own
+
+
+def _bound(term: Term, needed: int) -> str:
+    text, binding = term
+    return text if binding >= needed else f"({text})"
+
+
+def _settings(node: Node) -> list[str]:
+    words = []
+    for name, value in node.attrs.items():
+        if name not in _UNSHOWN and value is not None and value is not False:
+            is_one_axis = name == "axis" and len(value) == 1
+            shown = value.name if isinstance(value, DType) else value[0] if is_one_axis else value
+            words.append(f"{name}={shown!r}")
+    return words

@@ -1,0 +1,92 @@
+"""Version 1 of pickled kernels, as today's graphs.
+
+Its gradients were taken without shapes, in two ops that nothing else uses. They live on here, as
+expansions into today's.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rtckern.dtypes import FLOAT64, as_dtype
+from rtckern.errors import BadValue
+from rtckern.ir.graph import Graph
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import BROADCAST, CHECK, CONSTANT, FRAME, OPERAND, RESHAPE
+from rtckern.ir.storage import OPS, load_op
+from rtckern.ir.verifier import verify
+from rtckern.ops import BUILTIN
+from rtckern.ops.fills import DRAWS
+from rtckern.ops.record import Kind, Op
+from rtckern.passes.autodiff import refuse_complex, refuse_integer_target, sum_to
+from rtckern.shapes import broadcast, padded, reduced_shape, resolve_axes
+
+
+def _spread(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Node:
+    """An upstream gradient, or a reduction's, broadcast to `like` across the axes that it lost."""
+    value, like = args
+    for node in args:
+        refuse_complex(node)
+    shape = (builder.filled(like) if attrs["axis"] == () else like).type.shape
+    axes = () if attrs["keepdims"] else resolve_axes(attrs["axis"], len(shape))
+    given, expected = value.type.shape, reduced_shape(shape, axes, keepdims=False)
+    if broadcast(expected, given) != expected:
+        raise BadValue(f"an upstream gradient has shape {given}, but its output {expected}")
+    if value.type.is_weak:
+        dtype = like.type.dtype if like.type.dtype.kind == "f" else FLOAT64
+        value = builder.call(BUILTIN["gradient_sum"], [value], axis=(), keepdims=True, dtype=dtype)
+    sizes = iter(padded(given, len(expected)))
+    kept = tuple(1 if axis in axes else next(sizes) for axis in range(len(shape)))
+    return builder.call(BROADCAST, [builder.call(RESHAPE, [value], shape=kept)], shape=shape)
+
+
+def _sum_to(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Node:
+    value, like = args
+    for node in args:
+        refuse_complex(node)
+    refuse_integer_target(like)
+    return sum_to(builder, value, like)
+
+
+_OLD_OPS = (
+    Op("spread", "x, like, axis, keepdims", "", derivatives=("1", "0"), expansion=_spread),
+    Op("sum_to", "x, like", "", derivatives=("1", "0"), expansion=_sum_to),
+)
+# A migrated kernel that is pickled again still has the old ops.
+STORED_OPS = OPS | {op.name: op for op in _OLD_OPS}
+_VERSION_1_OPS = STORED_OPS | {
+    "count": BUILTIN["size"],
+    "gelu_slope": BUILTIN["gelu_derivative"],
+    "erfcx_slope": BUILTIN["erfcx_derivative"],
+}
+
+
+def load_version_1(data: dict[str, Any]) -> Graph:
+    names = data["operands"]
+    operands = [Node(OPERAND, (), {"name": name, "index": n}) for n, name in enumerate(names)]
+    frame = Node(FRAME, tuple(operands[: data["framing"]]))
+    nodes: list[Node] = []
+    for stored, numbers, value, dtype, axis, keepdims, as_operator in data["nodes"]:
+        op, args = load_op(stored, _VERSION_1_OPS), tuple(nodes[number] for number in numbers)
+        if op is OPERAND:
+            nodes.append(operands[value])
+            continue
+        settings = {"axis": axis, "dtype": dtype and as_dtype(dtype), "keepdims": keepdims}
+        attrs = {name: settings[name] for name in sorted(op.settings)}
+        if op is CONSTANT:
+            is_typed = isinstance(value, tuple)
+            attrs["value"] = as_dtype(value[0]).numpy.type(value[1]) if is_typed else value
+        if op in DRAWS:
+            attrs["draw"] = value
+        if as_operator:
+            attrs["as_operator"] = True
+        nodes.append(Node(op, (*args, frame) if op.kind is Kind.POSITIONAL else args, attrs))
+    verify(nodes)
+    checks = tuple(
+        Node(
+            CHECK,
+            (nodes[condition], *(nodes[number] for _, number in named)),
+            {"text": text, "names": tuple(name for name, _ in named)},
+        )
+        for condition, text, named in data["checks"]
+    )
+    return Graph(names, tuple(nodes[number] for number in data["outputs"]), checks, frame)

@@ -1,0 +1,1 @@
+"""From a graph without types to stages. Every pass is a pure function."""

@@ -1,0 +1,179 @@
+"""Reverse-mode differentiation of a typed graph."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from rtckern.dtypes import FLOAT64, DType, type_name
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.derivatives import active_path, derivative_text
+from rtckern.frontend.parse import formula
+from rtckern.ir.graph import Builder
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import BROADCAST, CONSTANT, RESHAPE
+from rtckern.ir.printer import describe
+from rtckern.ir.types import Dims
+from rtckern.ops import BUILTIN
+from rtckern.ops.record import Kind, Op
+from rtckern.shapes import broadcast, padded
+
+
+class _Flow(NamedTuple):
+    """Gradient on its way back. Where `mask` is false it is zero, even if `value` is NaN there:
+    that is how a branch that `where` did not take adds nothing."""
+
+    value: Node
+    mask: Node | None = None
+
+
+def differentiate(
+    builder: Builder,
+    outputs: Sequence[Node],
+    upstream: Sequence[Node],
+    targets: Sequence[Node],
+    user_ops: Sequence[Op] = (),
+) -> list[Node]:
+    """The gradient for each target, in its shape and dtype. `builder` must infer types."""
+    sweep = _Sweep(builder, user_ops)
+    for output, gradient in zip(outputs, upstream, strict=True):
+        sweep.seed(output, gradient)
+    path = active_path(outputs, {target for target in targets if _has_gradient(target)})
+    for node, numbers in reversed(path.items()):
+        sweep.visit(node, numbers)
+    return [sweep.gradient(target) for target in targets]
+
+
+def sum_to(builder: Builder, value: Node, like: Node) -> Node:
+    """Undo the broadcast of `like` to the shape of `value`."""
+    total = _sum(builder, value, _broadcast_axes(value.type.shape, like), _gradient_dtype(like))
+    return builder.call(RESHAPE, [total], shape=like.type.shape)
+
+
+def refuse_integer_target(target: Node) -> None:
+    if not _has_gradient(target):
+        raise BadType(
+            f"{describe(target)} is {type_name(target.type.element)}, so it has no gradient; "
+            "make it a float, or leave it out of wrt="
+        )
+
+
+class _Sweep:
+    """A node has a flow for each shape that gradient reaches it in. They are summed to the node's
+    own shape as late as can be, so that no launch ends before it must."""
+
+    def __init__(self, builder: Builder, user_ops: Sequence[Op]) -> None:
+        self._builder = builder
+        self._user_ops = {op.name: op for op in user_ops}
+        self._flows: dict[Node, dict[Dims, _Flow]] = {}
+
+    def seed(self, output: Node, gradient: Node) -> None:
+        given, expected = gradient.type.shape, output.type.shape
+        if broadcast(expected, given) != expected:
+            raise BadValue(f"an upstream gradient has shape {given}, but its output {expected}")
+        refuse_complex(gradient)
+        if gradient.type.is_weak:
+            gradient = _sum(self._builder, gradient, (), _gradient_dtype(output))
+        self._send(output, _Flow(self._builder.call(BROADCAST, [gradient], shape=expected)))
+
+    def visit(self, node: Node, numbers: Sequence[int]) -> None:
+        flows = list(self._flows.get(node, {}).values())
+        if flows:
+            refuse_complex(node)
+        if flows and (node.op is RESHAPE or node.op.kind is Kind.REDUCTION):
+            flows = [self._undo_movement(node, flows)]
+        for number in numbers if flows else ():
+            derivative = self._derivative(node, number)
+            for flow in flows:
+                self._send(node.args[number], self._through(flow, derivative))
+
+    def gradient(self, target: Node) -> Node:
+        flows = self._flows.get(target, {}).values() or [_Flow(self._op("zero", target))]
+        terms = [sum_to(self._builder, self._masked(flow), target) for flow in flows]
+        return reduce(lambda a, b: self._op("add", a, b), terms)
+
+    def _undo_movement(self, node: Node, flows: Sequence[_Flow]) -> _Flow:
+        """All that has reached a reduction or a reshape, in the shape of its argument."""
+        value, mask = reduce(self._added, (self._in_shape_of(node, flow) for flow in flows))
+        move, shape = RESHAPE if node.op is RESHAPE else BROADCAST, node.args[0].type.shape
+        if mask is not None and move is RESHAPE:
+            mask = self._builder.call(BROADCAST, [mask], shape=node.type.shape)
+            mask = self._builder.call(RESHAPE, [mask], shape=shape)
+        return _Flow(self._builder.call(move, [value], shape=shape), mask)
+
+    def _in_shape_of(self, node: Node, flow: _Flow) -> _Flow:
+        shape = flow.value.type.shape
+        if shape == node.type.shape:
+            return flow
+        total = sum_to(self._builder, self._masked(flow), node)
+        if flow.mask is None:
+            return _Flow(total)
+        mask = self._builder.call(BROADCAST, [flow.mask], shape=shape)
+        mask = self._op("any", mask, axis=_broadcast_axes(shape, node), keepdims=True)
+        return _Flow(total, self._builder.call(RESHAPE, [mask], shape=node.type.shape))
+
+    def _derivative(self, node: Node, number: int) -> Node:
+        op = node.op
+        scope = {"result": node, "axis": node.attrs.get("axis")}
+        scope |= zip(op.operands, node.args, strict=False)
+        ops = {**_PUBLIC, **self._user_ops, op.name: op} if op.custom else BUILTIN
+        return formula(
+            self._builder, derivative_text(op, number), scope, as_operator=False, ops=ops
+        )
+
+    def _through(self, flow: _Flow, derivative: Node) -> _Flow:
+        value, mask = flow
+        if derivative.op is BUILTIN["where"] and any(_is(arg, 0) for arg in derivative.args[1:]):
+            condition, derivative, otherwise = derivative.args
+            if not _is(otherwise, 0):
+                condition, derivative = self._op("logical_not", condition), otherwise
+            mask = condition if mask is None else self._op("logical_and", mask, condition)
+        return _Flow(value if _is(derivative, 1) else self._op("mul", value, derivative), mask)
+
+    def _send(self, node: Node, flow: _Flow) -> None:
+        flows, shape = self._flows.setdefault(node, {}), flow.value.type.shape
+        flows[shape] = self._added(flows[shape], flow) if shape in flows else flow
+
+    def _added(self, first: _Flow, second: _Flow) -> _Flow:
+        both_masked = first.mask is not None and second.mask is not None
+        mask = self._op("logical_or", first.mask, second.mask) if both_masked else None
+        return _Flow(self._op("add", self._masked(first), self._masked(second)), mask)
+
+    def _masked(self, flow: _Flow) -> Node:
+        if flow.mask is None:
+            return flow.value
+        return self._op("where", flow.mask, flow.value, self._builder.constant(0))
+
+    def _op(self, name: str, *args: Any, **attrs: Any) -> Node:
+        return self._builder.call(BUILTIN[name], args, **attrs)
+
+
+_PUBLIC = {name: op for name, op in BUILTIN.items() if op.public}
+
+
+def _sum(builder: Builder, value: Node, axes: tuple[int, ...], dtype: DType) -> Node:
+    return builder.call(BUILTIN["gradient_sum"], [value], axis=axes, keepdims=True, dtype=dtype)
+
+
+def _has_gradient(target: Node) -> bool:
+    return target.type.is_weak or target.type.dtype.kind in "fc"
+
+
+def _gradient_dtype(node: Node) -> DType:
+    return node.type.dtype if node.type.dtype.kind == "f" else FLOAT64
+
+
+def _broadcast_axes(shape: Dims, like: Node) -> tuple[int, ...]:
+    pairs = enumerate(zip(shape, padded(like.type.shape, len(shape)), strict=True))
+    return tuple(axis for axis, (have, want) in pairs if have != want)
+
+
+def _is(node: Node, number: int) -> bool:
+    return node.op is CONSTANT and node.attrs["value"] == number
+
+
+def refuse_complex(node: Node) -> None:
+    if node.type.dtype.kind == "c":
+        raise BadType(
+            f"gradients through complex values are not supported, and {describe(node)} is "
+            f"{node.type.dtype}; use real and imaginary parts"
+        )

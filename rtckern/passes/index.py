@@ -1,0 +1,148 @@
+"""Turn a group of jobs into a stage, by pushing the loop's indices down to the loads.
+
+An index map gives, for each axis of a value, the loop's axis that it runs along. A value is built
+once for each map that it is needed at.
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import ARGUMENT, BROADCAST, IOTA, LOAD, RESHAPE, TOTAL
+from rtckern.ir.stage import Access, Body, Input, Output, Reducer, Stage
+from rtckern.ir.types import Dims, Type
+from rtckern.passes.partition import Group, Job, Source
+
+IndexMap = tuple[int | None, ...]
+
+_LONGEST_NAME = 40
+_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value")
+
+
+class Heading(NamedTuple):
+    """What a body has that does not come from its graph."""
+
+    name: str
+    comment: tuple[str, ...]
+    fast_math: bool
+
+
+def argument_name(index: int) -> str:
+    return f"arg[{index}]"
+
+
+def c_word(text: str) -> str:
+    """The ASCII letters, digits and underscores of a name. It may be empty."""
+    return re.sub(r"\W", "", unicodedata.normalize("NFKD", text), flags=re.ASCII)[:_LONGEST_NAME]
+
+
+def build_stage(
+    group: Group, sources: Mapping[Node, Source], labels: Sequence[str], heading: Heading
+) -> Stage:
+    """`labels` describes each of the plan's launch arguments."""
+    builder = _BodyBuilder(group, sources, labels)
+    outputs, writes = zip(*map(builder.output, group.jobs), strict=True)
+    inputs, arguments = tuple(builder.inputs), tuple(builder.arguments.values())
+    body = Body(heading.name, heading.comment, inputs, arguments, outputs, heading.fast_math)
+    names = tuple(map(argument_name, builder.arguments))
+    return Stage(body, group.shape, group.axes, tuple(builder.reads), writes, names, group.reason)
+
+
+class _BodyBuilder:
+    def __init__(self, group: Group, sources: Mapping[Node, Source], labels: Sequence[str]) -> None:
+        self.inputs: list[Input] = []
+        self.reads: list[Access] = []
+        self.arguments: dict[int, Input] = {}  # by their index in the plan
+        self._group = group
+        self._labels = labels
+        self._loop: IndexMap = tuple(None if it == 1 else n for n, it in enumerate(group.shape))
+        self._built: dict[tuple[Node, IndexMap], Node] = {}
+
+        loaded = {node: it for node, it in sources.items() if it.level <= group.level}
+        values = [job.value for job in group.jobs]
+        order = toposort(values, lambda node: () if node in loaded else node.args)
+        maps: dict[Node, dict[IndexMap, None]] = defaultdict(dict)
+        for value in values:
+            maps[value][_broadcast(self._loop, value.type.shape)] = None
+        for node in reversed(order):
+            for arg in () if node in loaded else node.args:
+                maps[arg] |= dict.fromkeys([_map_of(arg, node, index) for index in maps[node]])
+        for node, source in loaded.items():
+            for index in maps.get(node, ()):
+                self._built[node, index] = self._load(node, Access(source.buffer, index))
+        for node in order:
+            for index in () if node in loaded else maps[node]:
+                args = [self._built[arg, _map_of(arg, node, index)] for arg in node.args]
+                self._built[node, index] = self._copy(node, args)
+
+    def output(self, job: Job) -> tuple[Output, Access]:
+        value = self._built[job.value, _broadcast(self._loop, job.value.type.shape)]
+        if not job.chain:
+            return Output(job.type.dtype, value), Access(job.buffer, self._loop)
+        reduction, last = job.chain[0], job.chain[-1]
+        copies = {reduction: Node(TOTAL, type=reduction.type)}
+        for node in toposort([last], lambda it: () if it is reduction else it.args):
+            if node is not reduction:
+                copies[node] = self._copy(node, [copies[arg] for arg in node.args])
+        epilogue = None if copies[last].op is TOTAL else copies[last]
+        output = Output(
+            job.type.dtype, value, Reducer(reduction.op, reduction.type.dtype), epilogue
+        )
+        kept = tuple(None if axis in self._group.axes else axis for axis in self._loop)
+        return output, Access(job.buffer, _reshaped(kept, job.type.shape))
+
+    def _copy(self, node: Node, args: Sequence[Node]) -> Node:
+        if node.op in (RESHAPE, BROADCAST):
+            return args[0]
+        if node.op is not ARGUMENT:
+            return Node(node.op, tuple(args), node.attrs, node.type)
+        index = node.attrs["index"]
+        if index not in self.arguments:
+            label = self._labels[index]
+            word = c_word(label) if label.isidentifier() else ""
+            name = _unique("scalar_", word, [*self.arguments.values()])
+            self.arguments[index] = Input(node.type.dtype, name, label)
+        return Node(ARGUMENT, (), {"index": list(self.arguments).index(index)}, node.type)
+
+    def _load(self, node: Node, access: Access) -> Node:
+        kind, is_ours, _ = access.buffer.partition("[")
+        dtype = node.type.dtype.widened if is_ours and kind == "tmp" else node.type.dtype
+        name, label = _unique("in_", c_word(access.buffer), self.inputs), access.buffer
+        self.inputs.append(Input(dtype, name, _LABELS[kind] if is_ours else label, node.op is IOTA))
+        self.reads.append(access)
+        return Node(LOAD, (), {"index": len(self.reads) - 1}, Type(dtype))
+
+
+_LABELS = {
+    "out": "out=, to add to",
+    "tmp": "from an earlier launch",
+    "array": "a constant",
+    "iota": "position",
+}
+
+
+def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
+    """The templates make other names from an input's, by adding a suffix."""
+    name = prefix + word
+    is_taken = any(it.name == name for it in earlier) or name.endswith(_TEMPLATE_SUFFIXES)
+    return name if word and not is_taken else f"{prefix[:-1]}{len(earlier)}"
+
+
+def _map_of(arg: Node, user: Node, index: IndexMap) -> IndexMap:
+    shape = arg.type.shape
+    if shape == user.type.shape:
+        return index
+    return _reshaped(index, shape) if user.op is RESHAPE else _broadcast(index, shape)
+
+
+def _broadcast(index: IndexMap, shape: Dims) -> IndexMap:
+    pairs = zip(shape, index[len(index) - len(shape) :], strict=True)
+    return tuple([None if size == 1 else axis for size, axis in pairs])
+
+
+def _reshaped(index: IndexMap, shape: Dims) -> IndexMap:
+    axes = (axis for axis in index if axis is not None)
+    return tuple([None if size == 1 else next(axes) for size in shape])

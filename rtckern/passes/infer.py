@@ -1,0 +1,330 @@
+"""Give a graph its types: NumPy's promotion and broadcasting, op by op.
+
+Sizes may be symbols, so the result serves every call whose sizes are equal in the same places. Ops
+that are written in others are expanded here, and so are gradients, now that shapes are known.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.dtypes import (
+    FLOAT32,
+    INT64,
+    DType,
+    as_dtype,
+    casts_within_kind,
+    scalar_type,
+)
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.parse import formula
+from rtckern.ir.graph import Builder, Graph
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import (
+    ARRAY,
+    BROADCAST,
+    CHECK,
+    CONSTANT,
+    FRAME,
+    GUARD,
+    IOTA,
+    OPERAND,
+    RANDOM,
+    RESHAPE,
+    RESULT,
+    SIZE,
+    STORE,
+    VARIABLE,
+    VJP,
+)
+from rtckern.ir.types import Dims, Size, Type
+from rtckern.ops import BUILTIN
+from rtckern.ops.fills import DRAWS
+from rtckern.ops.record import Kind, Op
+from rtckern.passes import scalars
+from rtckern.passes.autodiff import differentiate, refuse_integer_target
+from rtckern.passes.promotion import resolve
+from rtckern.shapes import broadcast, reduced_shape, resolve_axes
+
+Attrs = Mapping[str, Any]
+
+
+class OutputType(NamedTuple):
+    """What a call asks of one output."""
+
+    dtype: DType | None = None
+    shape: Dims | None = None  # that of out=
+    any_cast: bool = False
+    accumulate: bool = False
+
+
+class CallType(NamedTuple):
+    operands: Mapping[str, Type]
+    outputs: Sequence[OutputType] = ()
+    shape: Dims | None = None  # from shape=
+
+
+def output_name(number: int) -> str:
+    return f"out[{number}]"
+
+
+def infer(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Graph:
+    """The typed graph, whose outputs are stores.
+
+    `values` has the scalar operands' values, by position. They are read only for the sign of an
+    integer exponent, since `2 ** -1` is a float; the graph then gets a guard on that sign.
+    """
+    inference = Inference(call, values)
+    inference.frame = inference.typed(graph.frame)
+    inference.check_requested_shape()
+    for assertion in graph.assertions:
+        inference.copy_assertion(assertion)
+    stores = [inference.store(n, inference.typed(node)) for n, node in enumerate(graph.outputs)]
+    return Graph(graph.operands, tuple(stores), tuple(inference.assertions), inference.frame)
+
+
+class Inference(Builder):
+    """Builds typed nodes. `typed` copies a graph piece by piece, so it can follow a trace."""
+
+    def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
+        super().__init__()
+        self._call = call
+        self._values = values
+        self._copies: dict[Node, Node] = {}
+        self._reduced: set[Node] = set()  # the nodes that depend on a reduction
+
+    def typed(self, source: Node) -> Node:
+        copies = self._copies
+        if source not in copies:
+            for node in toposort([source], lambda it: [a for a in it.args if a not in copies]):
+                copies[node] = self._infer(node.op, [copies[arg] for arg in node.args], node.attrs)
+        return copies[source]
+
+    def type_of(self, node: Node) -> Type:
+        return self.typed(node).type
+
+    def value_of(self, node: Node) -> Any:
+        return scalars.evaluate(self.typed(node), self._values)
+
+    def call(self, op: Op, args: Sequence[Node], **attrs: Any) -> Node:
+        if op.kind is Kind.POSITIONAL:
+            args, attrs = (*args, self.frame), {**attrs, "draw": self.draws}
+        return self._infer(op, args, attrs)
+
+    def constant(self, value: Any) -> Node:
+        return self.add(CONSTANT, (), {"value": value}, Type.of_scalar(scalar_type(value)))
+
+    def require(self, op: Op, args: Any, **attrs: Any) -> None:
+        if all(arg.type.is_host for arg in args):  # arrays just follow the formula
+            super().require(op, args, **attrs)
+
+    def copy_assertion(self, node: Node) -> None:
+        named = node.args[1:] if node.op is CHECK else ()
+        if all(self.type_of(arg).is_host for arg in named):
+            self.require(node.op, [self.typed(arg) for arg in node.args], **node.attrs)
+
+    def check_requested_shape(self) -> None:
+        asked = self._call.shape
+        if asked is not None and _has_arrays(self.frame) and asked != self._frame_shape(self.frame):
+            raise BadValue(f"shape={asked} is for kernels without arrays; {self._operand_shapes()}")
+
+    def filled(self, output: Node) -> Node:
+        """In a call without arrays, an output of scalars alone takes the shape asked for."""
+        is_scalar = not (output.type.shape or output in self._reduced or _has_arrays(self.frame))
+        asked = self._call.shape
+        return self.call(BROADCAST, [output], shape=asked) if asked and is_scalar else output
+
+    def store(self, number: int, value: Node) -> Node:
+        request, name = self._call.outputs[number], output_name(number)
+        own, dtype = self.filled(value).type.shape, request.dtype or value.type.dtype
+        shape = own if request.shape is None else request.shape
+        if broadcast(shape, own) != shape:
+            raise BadValue(f"the result has shape {own}, which does not fit out= of shape {shape}")
+        if request.accumulate:
+            attrs = {"name": name, "index": len(self._call.operands) + number}
+            value = self.call(
+                BUILTIN["add"], [self.add(OPERAND, (), attrs, Type(dtype, shape)), value]
+            )
+        given = value.type
+        is_weak_integer = given.is_weak and given.dtype.is_integer and dtype.is_integer
+        if not (request.any_cast or is_weak_integer or casts_within_kind(given.dtype, dtype)):
+            raise BadType(
+                f"the result is {given.dtype}, which out= of {dtype} cannot hold; "
+                f"add out_dtype={dtype.name!r} to convert it anyway"
+            )
+        return self.add(STORE, (value,), {"name": name}, Type(dtype, shape))
+
+    def _infer(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if op.expansion is not None:
+            return self._expand(op, args, attrs)
+        rule = Inference._reduction if op.kind is Kind.REDUCTION else _RULES.get(op)
+        node = (rule or Inference._pointwise)(self, op, args, attrs)
+        if self._reduced and node.op is not SIZE and not self._reduced.isdisjoint(node.args):
+            self._reduced.add(node)
+        return node
+
+    def _expand(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if callable(op.expansion):
+            return op.expansion(self, args, attrs)
+        assert op.expansion is not None
+        scope = {**attrs, **dict(zip(op.operands, args, strict=True))}
+        return formula(self, op.expansion, scope, as_operator=False)
+
+    def _leaf(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if op is CONSTANT:
+            return self.constant(attrs["value"])
+        if op is OPERAND:
+            return self.add(op, (), attrs, self._call.operands[attrs["name"]])
+        values = attrs["array"].values
+        return self.add(op, (), attrs, Type(as_dtype(values.dtype), values.shape))
+
+    def _pointwise(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        types = [arg.type for arg in args]
+        function = all(it.is_host for it in types) and scalars.host_function(op, attrs)
+        if function and all(it.is_weak for it in types):
+            return self._among_python_scalars(Node(op, tuple(args), attrs), function)
+        _, dtype, is_weak = resolve(op, args, attrs.get("dtype"))
+        shape = self._common_shape([it.shape for it in types], f"in {op.name},")
+        return self.add(op, tuple(args), attrs, Type(dtype, shape, is_weak, bool(function)))
+
+    def _among_python_scalars(self, node: Node, function: Callable[..., Any]) -> Node:
+        """Python's arithmetic on sample values tells the type. Constants are folded."""
+        samples = [it.attrs["value"] if it.op is CONSTANT else _one(it) for it in node.args]
+        if node.op is BUILTIN["power"] and node.args[1].op is not CONSTANT:
+            exponent = node.args[1]
+            if node.attrs.get("as_operator") and all(isinstance(it, int) for it in samples):
+                test = self.call(BUILTIN["less"], [exponent, self.constant(0)], as_operator=True)
+                is_negative = scalars.evaluate(test, self._values)
+                self.require(GUARD, [test], value=is_negative)
+                samples[1] = -1 if is_negative else 1
+        value = scalars.compute(node, function, samples)
+        if all(arg.op is CONSTANT for arg in node.args):
+            return self.constant(value)
+        return self.add(node.op, node.args, node.attrs, Type.of_scalar(type(value)))
+
+    def _reduction(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """It keeps its axes, and a reshape drops them."""
+        shape = args[0].type.shape
+        axes = resolve_axes(attrs["axis"], len(shape))
+        if not op.allows_empty and any(shape[axis] == 0 for axis in axes):
+            raise BadValue(f"{op.name} of no elements has no value")
+        _, dtype, _ = resolve(op, args, attrs.get("dtype"))
+        own = {**attrs, "axis": axes, "keepdims": True}
+        node = self.add(op, tuple(args), own, Type(dtype, reduced_shape(shape, axes, True)))
+        self._reduced.add(node)
+        return self.call(RESHAPE, [node], shape=reduced_shape(shape, axes, attrs["keepdims"]))
+
+    def _movement(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        (value,), shape = args, attrs["shape"]
+        if op is RESHAPE and value.op is RESHAPE:
+            (value,) = value.args
+        if value.type.shape == shape:
+            return value
+        return self.add(op, (value,), attrs, Type(value.type.dtype, shape, value.type.is_weak))
+
+    def _size(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        shape = args[0].type.shape
+        if op.name == "ndim":
+            return self.constant(len(shape))
+        dims = tuple(shape[axis] for axis in resolve_axes(attrs["axis"], len(shape)))
+        if any(isinstance(dim, Size) for dim in dims):
+            return self.add(SIZE, (), {"dims": dims}, Type.of_scalar(int))
+        return self.constant(math.prod(dims))
+
+    def _cast_like(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.call(BUILTIN["cast"], args[:1], dtype=args[1].type.dtype)
+
+    def _index(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if attrs["axis"] is None or len(attrs["axis"]) != 1:
+            raise BadType("index takes one axis, as in index(0)")
+        shape = self._frame_shape(args[0])
+        is_absent = op.name == "matrix_index" and -attrs["axis"][0] > len(shape)
+        return self._iota(shape, () if is_absent else resolve_axes(attrs["axis"], len(shape)))
+
+    def _draw(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        *like, seed, offset, frame = args
+        wanted = like[0].type.dtype if op.name == "draw_like" else attrs.get("dtype", FLOAT32)
+        _, dtype, _ = resolve(op, [seed, offset], wanted)
+        # What comes of a reduction need not broadcast with the operands.
+        is_reduced = like and like[0] in self._reduced
+        position = self._iota(like[0].type.shape if is_reduced else self._frame_shape(frame), None)
+        args = seed, offset, position
+        shape = self._common_shape([arg.type.shape for arg in args], f"in {op.name},")
+        own = {"distribution": "Normal" if op.name == "randn" else "Uniform", "draw": attrs["draw"]}
+        self.draws = max(self.draws, attrs["draw"] + 1)
+        node = self.add(RANDOM, args, own, Type(dtype, shape))
+        may_round_to_one = op.name == "rand" and dtype.is_narrow
+        return self.call(BUILTIN["below_one"], [node]) if may_round_to_one else node
+
+    def _variable(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.add(op, tuple(args), attrs, args[0].type)
+
+    def _frame(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """It has no type: its arguments need to broadcast only if something counts in it."""
+        return self.add(op, tuple(args))
+
+    def _vjp(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """The node holds the targets and then their gradients, for `_result` to pick from."""
+        count = attrs["outputs"]
+        outputs, targets = [self.filled(it) for it in args[:count]], args[2 * count :]
+        found = differentiate(self, outputs, args[count : 2 * count], targets, attrs["user_ops"])
+        return Node(op, (*targets, *found))
+
+    def _result(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        pairs, index = args[0].args, attrs["index"]
+        refuse_integer_target(pairs[index])
+        return pairs[len(pairs) // 2 + index]
+
+    def _iota(self, shape: Dims, axis: tuple[int, ...] | None) -> Node:
+        return self.add(IOTA, (), {"axis": axis}, Type(INT64, shape))
+
+    def _frame_shape(self, frame: Node) -> Dims:
+        while not _has_arrays(frame) and frame.args and frame.args[-1].op is FRAME:
+            frame = frame.args[-1]
+        if _has_arrays(frame):
+            shapes = [arg.type.shape for arg in frame.args if arg.op is not FRAME]
+            return self._common_shape(shapes, "index and rand count in one shape, but")
+        asked = [self._call.shape, *(output.shape for output in self._call.outputs)]
+        return next((shape for shape in asked if shape is not None), ())
+
+    def _common_shape(self, shapes: Sequence[Dims], context: str) -> Dims:
+        common: Dims = ()
+        for shape in shapes:
+            both = broadcast(shape, common)
+            if both is None:
+                fix = "; to broadcast a reduction's result, give it keepdims=True"
+                raise BadValue(
+                    f"{context} the shapes {common} and {shape} do not broadcast; "
+                    f"{self._operand_shapes()}{fix if self._reduced else ''}"
+                )
+            common = both
+        return common
+
+    def _operand_shapes(self) -> str:
+        pairs = [(name, it.shape) for name, it in self._call.operands.items()]
+        pairs += [("out=", output.shape or ()) for output in self._call.outputs]
+        return ", ".join(f"{name} is {shape}" for name, shape in pairs if shape)
+
+
+def _has_arrays(frame: Node) -> bool:
+    return any(arg.op is not FRAME and arg.type.shape for arg in frame.args)
+
+
+def _one(weak: Node) -> Any:
+    element = weak.type.element
+    assert isinstance(element, type)
+    return element(1)
+
+
+_RULES: dict[Op, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] = {
+    **dict.fromkeys((OPERAND, CONSTANT, ARRAY), Inference._leaf),
+    **dict.fromkeys((BROADCAST, RESHAPE), Inference._movement),
+    **dict.fromkeys((BUILTIN["size"], BUILTIN["ndim"]), Inference._size),
+    **dict.fromkeys((BUILTIN["index"], BUILTIN["matrix_index"]), Inference._index),
+    **dict.fromkeys(DRAWS, Inference._draw),
+    BUILTIN["cast_like"]: Inference._cast_like,
+    VARIABLE: Inference._variable,
+    FRAME: Inference._frame,
+    VJP: Inference._vjp,
+    RESULT: Inference._result,
+}

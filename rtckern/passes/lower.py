@@ -1,0 +1,202 @@
+"""Make a typed graph explicit: every conversion and rounding a node, and host scalars hoisted.
+
+In the result an op's arguments are just the operands that its code reads, each in the dtype that
+the code expects. The attribute `operand` is the dtype that picks the code.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from rtckern.dtypes import BOOL, INT32, INT64, PHILOX_KEYS, UINT64, DType
+from rtckern.ir.graph import Graph
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import (
+    ARRAY,
+    BROADCAST,
+    CONSTANT,
+    IOTA,
+    KEYS,
+    OPERAND,
+    RANDOM,
+    RESHAPE,
+    ROUND,
+    SIDE,
+    STORE,
+    VARIABLE,
+)
+from rtckern.ir.types import Dims, Type
+from rtckern.ops import BUILTIN
+from rtckern.ops.logic import COMPARISONS
+from rtckern.ops.record import Kind, Op, for_kind
+from rtckern.passes import fitting
+from rtckern.passes.convert import Choice, Converter, Value
+from rtckern.passes.promotion import resolve
+
+# How a weak integer is fitted to an integer dtype, where NumPy does more than check its range.
+_INTEGER_FITS: dict[str | None, fitting.Fit] = {
+    "exponent": fitting.as_exponent,
+    "lower": fitting.as_lower_bound,
+    "upper": fitting.as_upper_bound,
+}
+
+
+class Lowered(NamedTuple):
+    stores: list[Node]
+    arguments: list[fitting.Argument]
+
+
+def lower(graph: Graph) -> Lowered:
+    lowering, values = _Lowering(), dict[Node, Value]()
+    for node in toposort(graph.outputs, lambda it: () if _is_hoisted(it) else it.args):
+        if _is_hoisted(node):
+            values[node] = Value(node.type.dtype, host=node, is_weak=node.type.is_weak)
+        else:
+            rule = _Lowering.reduce if node.op.kind is Kind.REDUCTION else _RULES.get(node.op)
+            values[node] = (rule or _Lowering.apply)(
+                lowering, node, [values[it] for it in node.args]
+            )
+    stores = [lowering.promoted(values[store], store.type.dtype) for store in graph.outputs]
+    return Lowered(stores, list(lowering.arguments))
+
+
+def _is_hoisted(node: Node) -> bool:
+    return node.type.is_host and node.op is not VARIABLE and (node.type.is_weak or not node.args)
+
+
+class _Lowering(Converter):
+    def leaf(self, node: Node, args: Sequence[Value]) -> Value:
+        return Value(node.type.dtype, self.add(node.op, (), node.attrs, node.type))
+
+    def same(self, node: Node, args: Sequence[Value]) -> Value:
+        return args[0]
+
+    def apply(self, node: Node, args: Sequence[Value]) -> Value:
+        op = node.op
+        dtypes, result, is_weak = resolve(op, node.args, node.attrs.get("dtype"))
+        operands = [
+            self._operand(op, name, value, dtype)
+            for name, value, dtype in zip(op.operands, args, dtypes, strict=True)
+        ]
+        is_rounded = op.nominal and op is not BUILTIN["replace_nonfinite"]
+        lowered = self._emit(op, dtypes[0], result, operands)
+        return Value(result, lowered, is_weak=is_weak, is_rounded=is_rounded)
+
+    def compare(self, node: Node, args: Sequence[Value]) -> Value:
+        """Integers compare by their true values, also where no dtype holds both."""
+        stray = self._stray_integer(args)
+        if stray is None:
+            return self.apply(node, args)
+        position, dtype, nearest, side = stray
+        pair = [self.promoted(args[1 - position], dtype)] * 2
+        sides = [self.literal(0, INT32)] * 2
+        pair[position], sides[position] = nearest, side
+        outside = self._emit(node.op, INT32, BOOL, sides)
+        inside = self._emit(node.op, dtype, BOOL, pair)
+        return Value(BOOL, self.select(BOOL, side, outside, inside), is_weak=node.type.is_weak)
+
+    def where(self, node: Node, args: Sequence[Value]) -> Value:
+        condition, *branches = args
+        test, dtype = self.promoted(condition, BOOL), node.type.dtype
+        if node.type.is_weak:
+            return Value(dtype, choice=Choice(test, *branches), is_weak=True)
+        nodes = [self.promoted(branch, dtype) for branch in branches]
+        return Value(dtype, self.select(dtype, test, *nodes), is_rounded=False)
+
+    def cast(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, (value,) = node.type.dtype, args
+        converted = self.converted(value, dtype)
+        is_rounded = value.is_rounded and value.dtype is dtype
+        return Value(dtype, converted if is_rounded else self.rounded(converted, dtype))
+
+    def just_below(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, (value,) = node.type.dtype, args
+        if value.host is not None and value.dtype.kind != "c":  # once a call, not once a vector
+            return Value(dtype, self.from_host(value.host, dtype, fitting.just_below, dtype))
+        rounded = self.promoted(self.cast(node, args), dtype)
+        return Value(dtype, self._emit(node.op, dtype, dtype, [rounded]))
+
+    def random(self, node: Node, args: Sequence[Value]) -> Value:
+        seed, offset, position = args
+        if seed.host is None or seed.host.op is CONSTANT:
+            keys = self._emit(KEYS, UINT64, PHILOX_KEYS, [self.promoted(seed, UINT64)])
+        else:
+            keys = self.from_host(seed.host, PHILOX_KEYS, fitting.as_philox_keys, UINT64)
+        nodes = keys, self.promoted(offset, UINT64), self.promoted(position, INT64)
+        dtype = node.type.dtype
+        return Value(dtype, self.compute(RANDOM, dtype, *nodes, **node.attrs), is_rounded=False)
+
+    def reduce(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, shape = node.type.dtype, node.args[0].type.shape
+        total = self.promoted(args[0], dtype)
+        if axes := tuple(axis for axis in node.attrs["axis"] if shape[axis] != 1):
+            own = Type(dtype.widened, node.type.shape)
+            total = self.add(node.op, (self._in_shape(total, shape),), {"axis": axes}, own)
+        return Value(dtype, total, is_rounded=False)
+
+    def reshape(self, node: Node, args: Sequence[Value]) -> Value:
+        (value,) = args
+        lowered = self.promoted(value, value.dtype)
+        if lowered.type.shape:
+            lowered = self._in_shape(lowered, node.args[0].type.shape)
+            lowered = self.add(RESHAPE, (lowered,), {}, Type(lowered.type.dtype, node.type.shape))
+        return Value(value.dtype, lowered, is_weak=value.is_weak, is_rounded=value.is_rounded)
+
+    def store(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype = node.type.dtype
+        value = self.converted(args[0], dtype)
+        if value.op is ROUND and value.type.dtype is dtype:  # the store rounds
+            (value,) = value.args
+        return Value(dtype, self.add(STORE, (value,), node.attrs, node.type))
+
+    def _in_shape(self, node: Node, shape: Dims) -> Node:
+        if node.type.shape == shape:
+            return node
+        return self.add(BROADCAST, (node,), {}, Type(node.type.dtype, shape))
+
+    def _operand(self, op: Op, name: str, value: Value, dtype: DType) -> Node:
+        if not op.nominal:
+            fit = _INTEGER_FITS.get(op.roles.get(name)) if dtype.is_integer else None
+            if value.dtype.kind == "b" or (not value.is_weak and fit is not fitting.as_exponent):
+                fit = None
+            return self.promoted(value, dtype, fit or fitting.exactly)
+        if not value.is_rounded and value.node is not None:
+            value = Value(value.dtype, self.rounded(value.node, value.dtype))
+        node = self.promoted(value, dtype)
+        return node if value.dtype is dtype else self.rounded(node, dtype)
+
+    def _emit(self, op: Op, operand: DType, result: DType, operands: Sequence[Node]) -> Node:
+        if not op.custom:
+            operands = [operands[number] for number in op.reads(operand.kind)]
+            if (for_kind(op.code, operand.kind) or "")[1:] in op.operands:  # it is just an operand
+                return operands[0]
+        return self.compute(op, result, *operands, operand=operand)
+
+    def _stray_integer(self, args: Sequence[Value]) -> tuple[int, DType, Node, Node] | None:
+        """The operand that may not fit the other's dtype: its position, that dtype, the nearest
+        value in it, and the side (-1, 0 or 1) on which it falls outside."""
+        for position, (value, other) in enumerate([args, args[::-1]]):
+            if value.dtype.kind != "i" or other.dtype.kind not in "biu":
+                continue
+            dtype = INT64 if other.dtype is BOOL else other.dtype
+            if value.is_weak and (host := value.host) is not None:
+                if host.op is CONSTANT and not fitting.side(host.attrs["value"], dtype):
+                    return None
+                nearest = self.from_host(host, dtype, fitting.clamped)
+                return position, dtype, nearest, self.from_host(host, INT32, fitting.side, dtype)
+            if dtype is UINT64 and not value.is_weak:
+                side = self._emit(SIDE, INT64, INT32, [self.promoted(value, INT64)])
+                return position, dtype, self.promoted(value, dtype), side
+        return None
+
+
+_RULES: dict[Op, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
+    **dict.fromkeys((OPERAND, ARRAY, IOTA), _Lowering.leaf),
+    **dict.fromkeys((VARIABLE, BROADCAST), _Lowering.same),
+    **dict.fromkeys(COMPARISONS, _Lowering.compare),
+    BUILTIN["where"]: _Lowering.where,
+    BUILTIN["cast"]: _Lowering.cast,
+    BUILTIN["just_below"]: _Lowering.just_below,
+    RANDOM: _Lowering.random,
+    RESHAPE: _Lowering.reshape,
+    STORE: _Lowering.store,
+}

@@ -1,0 +1,163 @@
+"""Cut a lowered graph into stages. This pass alone decides what is fused.
+
+A reduction ends in memory, and what needs its result goes in a later stage, which computes the rest
+of what it needs again from the operands. A value's `level` counts the stages that must end before
+it can be had. Work of one level over one shape shares a stage.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import ARGUMENT, ARRAY, CONSTANT, CONVERT, IOTA, OPERAND, RESHAPE, STORE
+from rtckern.ir.types import Dims, Type
+from rtckern.ops.record import Kind
+from rtckern.shapes import Shape
+
+_MOST_REDUCTIONS = 8  # in one stage, so that their accumulators fit in shared memory
+_LONGEST_EPILOGUE = 16  # nodes; the loops have several copies of one
+# A value that reads more temporaries is stored. Or each step of an iteration would redo all before.
+_MOST_TEMPORARIES_READ = 16
+
+
+class Source(NamedTuple):
+    """A value that stages read from a buffer, from `level` on."""
+
+    buffer: str
+    level: int = 0
+
+
+class Job(NamedTuple):
+    """A buffer to fill: with `value`, or with what a reduction and its epilogue make of it."""
+
+    buffer: str
+    type: Type
+    value: Node
+    chain: tuple[Node, ...] = ()  # the reduction, and then its epilogue
+
+
+class Group(NamedTuple):
+    """The jobs of one stage."""
+
+    level: int
+    shape: Dims
+    axes: Shape
+    jobs: list[Job]
+    reason: str
+
+
+class Partition(NamedTuple):
+    groups: list[Group]
+    sources: dict[Node, Source]  # operands first, in their order
+    temporaries: dict[str, Type]
+
+
+def partition(stores: Sequence[Node]) -> Partition:
+    partitioner = _Partitioner(stores)
+    return Partition(list(partitioner.groups()), partitioner.sources, partitioner.temporaries)
+
+
+class _Partitioner:
+    def __init__(self, stores: Sequence[Node]) -> None:
+        order = toposort(stores)
+        operands = sorted(
+            (it for it in order if it.op is OPERAND), key=lambda it: it.attrs["index"]
+        )
+        self.sources = {node: Source(node.attrs["name"]) for node in operands}
+        self.temporaries: dict[str, Type] = {}
+        self._jobs: list[tuple[int, Job]] = []
+        self._users: dict[Node, set[Node]] = defaultdict(set)
+        self._uniform: set[Node] = set()  # the values that are the same for every element
+        for node in order:
+            for arg in node.args:
+                self._users[arg].add(node)
+            is_scalar = node.op.kind is Kind.POINTWISE or node.op in (ARGUMENT, CONSTANT, CONVERT)
+            if is_scalar and self._uniform.issuperset(node.args):
+                self._uniform.add(node)
+        self._place(order)
+
+    def groups(self) -> Iterator[Group]:
+        """Within a level, reductions come first and take the stores of their shape along."""
+        last = {_shape_of(job): level for level, job in sorted(self._jobs, key=lambda it: it[0])}
+        waiting: dict[tuple[int, Dims, Shape], list[Job]] = defaultdict(list)
+        for level, job in self._jobs:
+            shape, axes = _shape_of(job), job.chain[0].attrs["axis"] if job.chain else ()
+            # Nothing waits for an output, so it can share the reads of the last stage of its shape.
+            waiting[level if job.buffer in self.temporaries else last[shape], shape, axes].append(
+                job
+            )
+        before = None
+        for level, shape, axes in sorted(waiting, key=lambda key: (key[0], not key[2])):
+            jobs = waiting.pop((level, shape, axes), [])
+            most = _MOST_REDUCTIONS if axes else len(jobs)
+            while jobs:
+                taken, jobs = jobs[:most] + waiting.pop((level, shape, ()), []), jobs[most:]
+                reason = self._reason(before, level, shape, axes) if before else ""
+                yield (before := Group(level, shape, axes, taken, reason))
+
+    def _place(self, order: Sequence[Node]) -> None:
+        reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
+        done: set[Node] = set()
+        for node in order:
+            if node in done:
+                continue
+            if node.op in (ARRAY, IOTA):
+                self.sources[node] = Source(f"{node.op.name}[{len(self.sources)}]")
+            needed = frozenset().union(*(reads[arg] for arg in node.args if arg in reads))
+            level = max((source.level for source in needed), default=0)
+            if node.op.kind is Kind.REDUCTION:
+                chain = self._with_epilogue(node)
+                done.update(chain)
+                if chain[-1].op is STORE:
+                    *chain, store = chain
+                    job = Job(store.attrs["name"], store.type, node.args[0], tuple(chain))
+                    self._jobs.append((level, job))
+                else:
+                    reads[chain[-1]] = self._keep(chain[-1], level, node.args[0], tuple(chain))
+            elif node.op is STORE:
+                self._jobs.append((level, Job(node.attrs["name"], node.type, node.args[0])))
+            elif len(needed) > _MOST_TEMPORARIES_READ:
+                reads[node] = self._keep(node, level, node)
+            elif needed:
+                reads[node] = needed
+
+    def _with_epilogue(self, reduction: Node) -> list[Node]:
+        """A reduction, and what follows from it and from scalars alone, up to a store at most."""
+        chain = [reduction]
+        while len(self._users[node := chain[-1]]) == 1 and len(chain) <= _LONGEST_EPILOGUE:
+            (user,) = self._users[node]
+            is_pointwise = user.op.kind is Kind.POINTWISE or user.op in (CONVERT, STORE)
+            is_alone = self._uniform.issuperset(arg for arg in user.args if arg is not node)
+            is_in_shape = user.type.shape == node.type.shape and user.type.dtype.kind != "V"
+            if not (user.op is RESHAPE or (is_pointwise and is_alone and is_in_shape)):
+                break
+            chain.append(user)
+        return chain
+
+    def _keep(
+        self, node: Node, level: int, value: Node, chain: tuple[Node, ...] = ()
+    ) -> frozenset[Source]:
+        """Put a value in a temporary. A narrow float's is float32, so no bit depends on it."""
+        name = f"tmp[{len(self.temporaries)}]"
+        self.temporaries[name] = Type(node.type.dtype.widened, node.type.shape)
+        self._jobs.append((level, Job(name, self.temporaries[name], value, chain)))
+        self.sources[node] = Source(name, level + 1)
+        return frozenset([self.sources[node]])
+
+    def _reason(self, before: Group, level: int, shape: Dims, axes: Shape) -> str:
+        if level > before.level:
+            ended = (job for at, job in self._jobs if at == level - 1)
+            kept = (job for job in ended if job.buffer in self.temporaries)
+            names = dict.fromkeys(job.chain[0].op.name if job.chain else "value" for job in kept)
+            what = " and ".join(names).replace("gradient_sum", "gradient's sum")
+            return f"it needs the {what} that an earlier launch finds"
+        if shape != before.shape:
+            return "it loops over another shape"
+        if axes != before.axes:
+            return "it reduces other axes"
+        return f"a launch has room for {_MOST_REDUCTIONS} reductions"
+
+
+def _shape_of(job: Job) -> Dims:
+    return job.value.type.shape if job.chain else job.type.shape

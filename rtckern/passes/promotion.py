@@ -1,0 +1,54 @@
+"""The dtypes that an op works in, given its operands' types."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.dtypes import BOOL, DType, ElementType, type_name
+from rtckern.errors import BadType
+from rtckern.ir.node import Node
+from rtckern.ir.printer import describe
+from rtckern.ir.types import Type
+from rtckern.ops import BUILTIN
+from rtckern.ops.record import Op, for_kind
+
+_WHERE = BUILTIN["where"]
+
+_ADVICE = {
+    "bitwise_xor": "^ is exclusive or; write ** for a power",
+    "bitwise_and": "put comparisons in parentheses, as in (a < b) & (b < c), or use logical_and",
+    "bitwise_or": "put comparisons in parentheses, as in (a < b) | (b < c), or use logical_or",
+}
+
+
+class Promotion(NamedTuple):
+    operands: Sequence[DType]  # what each is converted to
+    result: DType
+    is_weak: bool
+
+
+def resolve(op: Op, args: Sequence[Node], dtype: DType | None) -> Promotion:
+    """`dtype` is the op's setting, if it has one."""
+    try:
+        return _resolve(op, tuple([(arg.type.dtype, arg.type.is_weak) for arg in args]), dtype)
+    except TypeError as error:
+        given = ", ".join(f"{describe(arg)} ({type_name(arg.type.element)})" for arg in args)
+        advice = "" if "ufunc" in str(error) else str(error)
+        advice = advice or _ADVICE.get(op.name, "convert with astype")
+        raise BadType(f"{op.name} cannot take {given}: {advice}") from None
+
+
+@functools.lru_cache(maxsize=4096)
+def _resolve(op: Op, types: tuple[tuple[DType, bool], ...], dtype: DType | None) -> Promotion:
+    if op.rule is None:  # a conversion
+        assert dtype is not None
+        return Promotion([dtype], dtype, is_weak=False)
+    types = types[1:] if op is _WHERE else types
+    all_weak = all(is_weak for _, is_weak in types)
+    elements: list[ElementType] = [
+        Type(own, is_weak=is_weak and not all_weak).element for own, is_weak in types
+    ]
+    operands, result = op.rule(elements, dtype)
+    if op.code and for_kind(op.code, operands[0].kind) is None:
+        raise TypeError
+    return Promotion([BOOL] * (op is _WHERE) + [*operands], result, all_weak and dtype is None)

@@ -1,0 +1,186 @@
+"""Scalars on the host: arithmetic among them, and the checks and guards on them.
+
+Weak scalars are computed here in double precision, once a call, so that they neither widen a kernel
+nor cost it time. Typed scalars are computed here only for the sake of checks and guards.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from rtckern.errors import BadType, BadValue, DivisionByZero, Error, OutOfRange
+from rtckern.ir.graph import bits_of
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import CHECK, CONSTANT, GUARD, OPERAND, SIZE, VARIABLE
+from rtckern.ir.printer import print_expression
+from rtckern.ir.types import Size, bind_dims
+from rtckern.limits import MAX_INTEGER_BITS
+from rtckern.ops.operators import OPERATORS
+from rtckern.ops.record import Op
+from rtckern.ops.rules import Like
+from rtckern.passes.fitting import Argument, fitted
+
+Function = Callable[..., Any]
+
+
+class _GuardFailed(Exception):
+    pass
+
+
+class ScalarProgram:
+    """From a call's scalars and sizes to its launch arguments."""
+
+    def __init__(self, assertions: Sequence[Node], arguments: Sequence[Argument]) -> None:
+        nodes = toposort([*assertions, *(argument.node for argument in arguments)])
+        slots = {node: slot for slot, node in enumerate(nodes)}
+        self._initial = [node.attrs["value"] if node.op is CONSTANT else None for node in nodes]
+        self._operands = [(slots[it], it.attrs["index"]) for it in nodes if it.op is OPERAND]
+        self._sizes = [(slots[it], it.attrs["dims"]) for it in nodes if it.op is SIZE]
+        self._steps = [
+            (slots[node], node, _function_of(node), [slots[arg] for arg in node.args])
+            for node in nodes
+            if node.args
+        ]
+        self._arguments = [(slots[it.node], it, it.dtype.packing[-1] == "s") for it in arguments]
+
+    @property
+    def reads_operands(self) -> bool:
+        return bool(self._operands)
+
+    def for_sizes(self, sizes: Sequence[int]) -> Self:
+        bound = copy.copy(self)
+        bound._initial = self._initial.copy()
+        for slot, dims in self._sizes:
+            bound._initial[slot] = math.prod(bind_dims(dims, sizes))
+        return bound
+
+    def guards_hold(self, operands: Sequence[Any]) -> bool:
+        return self.arguments(operands) is not None
+
+    def arguments(self, operands: Sequence[Any]) -> list[Any] | None:
+        """In the form that `struct` takes; or None if these scalars need another graph."""
+        values = self._initial.copy()
+        for slot, position in self._operands:
+            values[slot] = operands[position]
+        try:
+            for slot, node, function, args in self._steps:
+                values[slot] = compute(node, function, [values[arg] for arg in args])
+        except _GuardFailed:
+            return None
+        packed = []
+        for slot, argument, is_bytes in self._arguments:
+            value = fitted(argument, values[slot])
+            packed.append(value.tobytes() if is_bytes else value)
+        return packed
+
+
+def evaluate(root: Node, operands: Sequence[Any]) -> Any:
+    """A host scalar's value in the call that is being planned."""
+    values: dict[Node, Any] = {}
+    for node in toposort([root]):
+        if node.op is CONSTANT:
+            values[node] = node.attrs["value"]
+        elif node.op is OPERAND:
+            values[node] = operands[node.attrs["index"]]
+        elif node.op is SIZE:
+            dims = node.attrs["dims"]
+            values[node] = math.prod(it.example if isinstance(it, Size) else it for it in dims)
+        else:
+            values[node] = compute(node, _function_of(node), [values[arg] for arg in node.args])
+    return values[root]
+
+
+def host_function(op: Op, attrs: Mapping[str, Any]) -> Function | None:
+    """What computes an op on Python scalars, if anything does."""
+    if attrs.get("as_operator") and op.name in OPERATORS:
+        return _GUARDED.get(op.name, OPERATORS[op.name].function)
+    rule = op.rule
+    return partial(_call_ufunc, rule.ufunc) if isinstance(rule, Like) and rule.same_values else None
+
+
+def compute(node: Node, function: Function, args: Sequence[Any]) -> Any:
+    try:
+        value = function(*args)
+        if type(value) is int and value.bit_length() > MAX_INTEGER_BITS:
+            raise _too_many_bits()
+        return value
+    except Error:
+        raise
+    except (ArithmeticError, TypeError, ValueError) as error:
+        kind = next(ours for builtin, ours in _OUR_ERRORS if isinstance(error, builtin))
+        hint = "; write ** for a power" if "for ^" in str(error) else ""
+        where = "; ".join(print_expression([node])[-3:])
+        raise kind(f"in {where}, among Python scalars: {error}{hint}") from None
+
+
+_OUR_ERRORS = (
+    (ZeroDivisionError, DivisionByZero),
+    (ArithmeticError, OutOfRange),
+    (TypeError, BadType),
+    (ValueError, BadValue),
+)
+
+
+def _function_of(node: Node) -> Function:
+    if node.op is CHECK:
+        return partial(_check, node.attrs)
+    if node.op is GUARD:
+        return partial(_guard, bits_of(node.attrs["value"]))
+    if node.op is VARIABLE:
+        return lambda value: value
+    function = host_function(node.op, node.attrs)
+    assert function is not None
+    return function if node.type.is_weak else partial(_on_items, function)
+
+
+def _check(attrs: Mapping[str, Any], holds: Any, *named: Any) -> None:
+    if not holds:
+        pairs = zip(attrs["names"], named, strict=True)
+        given = " and ".join(f"{name} is {value!r}" for name, value in pairs)
+        raise BadValue(f"{attrs['text']}, but {given}")
+
+
+def _guard(expected: Any, value: Any) -> None:
+    if bits_of(value) != expected:
+        raise _GuardFailed
+
+
+def _call_ufunc(ufunc: np.ufunc, *args: Any) -> Any:
+    with np.errstate(all="ignore"):
+        result = ufunc(*args)
+    return result.item() if isinstance(result, np.generic) else result
+
+
+def _on_items(function: Function, *args: Any) -> Any:
+    return function(*(arg.item() if isinstance(arg, np.generic) else arg for arg in args))
+
+
+def _too_many_bits() -> OverflowError:
+    return OverflowError(f"the result has over {MAX_INTEGER_BITS} bits")
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    are_integers = isinstance(base, int) and isinstance(exponent, int)
+    if are_integers and abs(base) > 1 and exponent > MAX_INTEGER_BITS:
+        raise _too_many_bits()
+    result = base**exponent
+    if type(result) is complex and complex not in (type(base), type(exponent)):
+        raise ValueError("the result is complex")
+    return result
+
+
+def _shift_left(value: Any, count: Any) -> Any:
+    if value and isinstance(count, int) and count > MAX_INTEGER_BITS:
+        raise _too_many_bits()
+    return value << count
+
+
+_GUARDED: dict[str, Function] = {
+    "power": _power,
+    "bitwise_left_shift": _shift_left,
+    "bitwise_not": lambda value: ~(value + 0),  # Python warns about ~ on a bool
+}

@@ -1,0 +1,121 @@
+"""Reading a call: its operands and outputs as views, scalars and statics.
+
+Running a call, explaining it and showing its source all begin here, on any library's arrays.
+"""
+
+import enum
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtckern.adapters.lookup import is_instance, view_of
+from rtckern.adapters.numpy_arrays import NUMPY
+from rtckern.adapters.view import View
+from rtckern.dtypes import DType, ElementType, as_dtype, as_scalar, scalar_type
+from rtckern.errors import BadValue, Error
+from rtckern.frontend.definition import Definition
+from rtckern.frontend.trace import Static
+from rtckern.runtime.arguments import Options, read_options
+from rtckern.shapes import ArraySpec, Shape, dense_spec
+
+
+class Request(NamedTuple):
+    """A call without its data."""
+
+    operands: tuple[ArraySpec | ElementType | Static, ...]
+    outs: tuple[ArraySpec | None, ...] | None
+    out_dtype: tuple[DType | None, ...] | DType | None
+    accumulate: bool
+    shape: Shape | None
+    keeps_memory_order: bool
+
+
+class Call(NamedTuple):
+    operands: dict[str, Any]  # a View, a scalar or a Static for each name
+    outs: Sequence[View | None]  # empty if out= is not given
+    options: Options
+
+    @property
+    def views(self) -> list[View]:
+        return [it for it in (*self.operands.values(), *self.outs) if isinstance(it, View)]
+
+    @property
+    def values(self) -> list[Any]:
+        """The operands. 0-d host arrays are typed scalars here, so they go with any device."""
+        return [
+            as_scalar(it.as_numpy()[()]) if is_host_scalar(it) else it
+            for it in self.operands.values()
+        ]
+
+    def request(self, values: Sequence[Any], keeps_memory_order: bool = True) -> Request:
+        """An array that kernels cannot use in place counts as the copy that they get."""
+        options = self.options
+        outs = tuple([_spec_of(out) if out else None for out in self.outs])
+        return Request(
+            tuple([_kind_of(value) for value in values]),
+            None if options.outs is None else outs,
+            options.out_dtype,
+            options.accumulate,
+            options.shape,
+            keeps_memory_order,
+        )
+
+
+def read_call(definition: Definition, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+    options = read_options(keywords)
+    read = {
+        name: Static(it) if is_static(definition, it) else _read(f"operand {name}", it)
+        for name, it in zip(definition.operands, operands, strict=True)
+    }
+    outs = [None if out is None else _read("out=", out, is_out=True) for out in options.outs or ()]
+    return Call(read, outs, options)
+
+
+def is_static(definition: Definition, value: Any) -> bool:
+    """Whether a function gets this operand as it is. To one with a graph, a tuple is an array."""
+    if not definition.takes_statics:
+        return False
+    if isinstance(value, tuple):
+        parts = (as_scalar(it) is not None or is_static(definition, it) for it in value)
+        return definition.graph is None and all(parts)
+    is_setting = isinstance(value, str | enum.Enum) and not isinstance(value, int)
+    return value is None or is_setting or is_dtype_object(value) or callable(value)
+
+
+def is_dtype_object(value: Any) -> bool:
+    return isinstance(value, np.dtype | type) or is_instance(value, "torch", "dtype")
+
+
+def is_host_scalar(operand: Any) -> bool:
+    is_on_host = isinstance(operand, View) and operand.device is None and operand.has_data
+    return is_on_host and not operand.spec.shape
+
+
+def without_data(array: Any, shape: Shape, dtype: Any) -> View:
+    return View(array, 0, dense_spec(shape, as_dtype(dtype)), None, NUMPY, has_data=False)
+
+
+def _read(name: str, operand: Any, *, is_out: bool = False) -> Any:
+    try:
+        if isinstance(operand, View):
+            return operand
+        if is_instance(operand, "dask.array", "Array"):
+            if any(math.isnan(size) for size in operand.shape):
+                raise BadValue("it has unknown chunk sizes; call compute_chunk_sizes() first")
+            return without_data(operand, tuple(map(int, operand.shape)), operand.dtype)
+        scalar = None if is_out else as_scalar(operand)
+        return view_of(operand) if scalar is None else scalar
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def _kind_of(value: Any) -> ArraySpec | ElementType | Static:
+    if isinstance(value, View):
+        return _spec_of(value)
+    return value if isinstance(value, Static) else scalar_type(value)
+
+
+def _spec_of(view: View) -> ArraySpec:
+    return view.spec if view.is_plain else view.spec.compacted()

@@ -1,0 +1,78 @@
+"""Where a call runs, and what kind of array it returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rtckern.adapters.numpy_arrays import NUMPY
+from rtckern.adapters.own_arrays import BUFFERS
+from rtckern.adapters.view import Library, View, launch_stream
+from rtckern.errors import BadValue
+from rtckern.runtime.call import Call, is_host_scalar
+from rtckern.shapes import ArraySpec
+from rtckern.targets.base import DEFAULT_STREAM, Device
+from rtckern.targets.cpu import CPU
+from rtckern.targets.devices import find_device, parse_device
+
+
+@dataclass
+class Context:
+    device: Device
+    stream: int
+    library: Library
+    is_host: bool  # whether the arrays, results included, are in host memory
+
+    @property
+    def memory(self) -> Device | None:
+        return None if self.is_host else self.device
+
+    def temporary(self, spec: ArraySpec) -> View:
+        """A library that has streams also keeps it safe on them, and within graphs."""
+        library = NUMPY if self.is_host else self.library if self.library.guard else BUFFERS
+        return library.empty(spec, self.memory, self.stream)
+
+
+def find_context(call: Call, own: Library) -> Context:
+    """`own` makes the results where no other library has a claim to them."""
+    options = call.options
+    arrays = [("out=", out) for out in call.outs if out]
+    pairs = call.operands.items()
+    arrays += [(name, it) for name, it in pairs if isinstance(it, View) and not is_host_scalar(it)]
+    if not arrays:
+        library = own if options.shape is not None else _library_of_scalars(call) or own
+        stream = DEFAULT_STREAM if options.stream is None else options.stream
+        return Context(find_device(options.device), stream, library, is_host=library is not own)
+
+    first_name, first = arrays[0]
+    for name, view in arrays:
+        if view.device is not first.device:
+            fix = "copy one with to_device" if None in (view.device, first.device) else "move one"
+            raise BadValue(
+                f"{first_name} is {_place(first)}, but {name} is {_place(view)}; "
+                f"a call's arrays must be in one place, so {fix}"
+            )
+    if first.device is None:
+        return Context(find_device(options.device), DEFAULT_STREAM, first.library, is_host=True)
+    if options.device is not None:
+        _check_device(options.device, first.device, first_name)
+    stream = launch_stream(first) if options.stream is None else options.stream
+    library = own if first.library is BUFFERS else first.library
+    return Context(first.device, stream, library, is_host=False)
+
+
+def _library_of_scalars(call: Call) -> Library | None:
+    if views := call.views:
+        return views[0].library
+    return NUMPY if any(isinstance(it, np.generic) for it in call.operands.values()) else None
+
+
+def _check_device(asked: Any, device: Device, name: str) -> None:
+    """`device=` cannot move an array that is already on one."""
+    kind, ordinal = parse_device(asked)
+    if (kind == "cpu") != (device is CPU) or ordinal not in (None, device.ordinal):
+        raise BadValue(f"device={asked!r} was asked for, but {name} is on {device}")
+
+
+def _place(view: View) -> str:
+    return "a host array" if view.device is None else f"a device array on {view.device}"

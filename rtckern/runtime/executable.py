@@ -1,0 +1,93 @@
+"""The executable: all that follows from a call's dtypes, shapes and strides, worked out once.
+
+Every way of calling runs one: the full path, the fast path, host chunks and Dask's tasks. Its
+buffers have names, and whoever runs it gives an address or a value for each.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from rtckern.codegen.parameters import grid_for
+from rtckern.codegen.render import render
+from rtckern.dtypes import INT64
+from rtckern.ir.primitives import HostArray
+from rtckern.ir.stage import Body, Stage
+from rtckern.runtime.binaries import function_for
+from rtckern.runtime.overlap import AliasCheck
+from rtckern.schedule.launches import Launch, Schedule, schedule
+from rtckern.schedule.layout import Loop
+from rtckern.shapes import ArraySpec, Shape
+from rtckern.targets.base import Device, Function, Launchers
+
+# So that a new shape renders nothing.
+_functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device], Function]] = WeakKeyDictionary()
+
+
+class Loaded(NamedTuple):
+    launchers: Launchers
+    parameters: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Executable:
+    stages: Sequence[Stage]
+    specs: Mapping[str, ArraySpec]  # of every buffer that the stages name
+    outputs: Sequence[str] = ()
+    temporaries: Sequence[str] = ()
+    constants: Mapping[str, HostArray] = field(default_factory=dict)
+    iotas: Sequence[str] = ()  # the value of each is the position that it starts from
+    arguments: Sequence[str] = ()
+    alias_checks: Sequence[AliasCheck] = ()
+    _loaded: dict[Device, list[Loaded]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of_stage(cls, stage: Stage, specs: Sequence[ArraySpec]) -> "Executable":
+        """`specs` has one for each of its reads, and then one for each write."""
+        names = [access.buffer for access in (*stage.reads, *stage.writes)]
+        return cls([stage], dict(zip(names, specs, strict=True)), names[len(stage.reads) :])
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return schedule([stage for stage in self.stages if stage.has_results], self.specs)
+
+    def load(self, device: Device) -> list[Loaded]:
+        """Compiles what is missing. After this, nothing can be refused."""
+        if device not in self._loaded:
+            launches = self.schedule.launches
+            grids = [grid_for(launch.stage.body, launch.layout) for launch in launches]
+            self._loaded[device] = [
+                Loaded(Launchers(_function(launch, device), grid), launch.parameters)
+                for launch, grid in zip(launches, grids, strict=True)
+            ]
+        return self._loaded[device]
+
+    def launch(self, device: Device, values: Mapping[str, Any], stream: int) -> None:
+        """`values` also has an address for each of the schedule's partial results."""
+        for launchers, parameters in self.load(device):
+            launchers.launch(stream, [values[name] for name in parameters])
+
+
+class Iota(NamedTuple):
+    """Positions over a whole stage, from which a chunk takes its own."""
+
+    start: int
+    strides: Shape  # in bytes, as if it were an array
+
+    def spec(self, shape: Shape) -> ArraySpec:
+        return ArraySpec(shape, self.strides, INT64)
+
+    def start_at(self, origin: Sequence[int]) -> int:
+        offset = sum(n * stride for n, stride in zip(origin, self.strides, strict=True))
+        return self.start + offset // INT64.itemsize
+
+
+def _function(launch: Launch, device: Device) -> Function:
+    body, loop = launch.stage.body, launch.layout.loop
+    known = _functions.setdefault(body, {})
+    if (loop, device) not in known:
+        source = render(body, loop, "cpu" if device.ordinal is None else "cuda")
+        known[loop, device] = function_for(source, device)
+    return known[loop, device]

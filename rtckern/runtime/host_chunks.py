@@ -1,0 +1,205 @@
+"""Host arrays through a GPU, a chunk at a time, so that their size does not matter.
+
+Each worker thread has a staging buffer. While one copies a chunk into pinned memory, others have
+theirs on the bus or in a kernel. What passes between stages waits in host memory.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtckern import workers
+from rtckern.adapters.numpy_arrays import NUMPY
+from rtckern.adapters.view import View
+from rtckern.dtypes import as_dtype
+from rtckern.ir.stage import Stage
+from rtckern.runtime.executable import Executable, Iota
+from rtckern.shapes import (
+    ArraySpec,
+    Shape,
+    dense_spec,
+    divide_up,
+    memory_order,
+    power_of_two_below,
+    reduced_shape,
+)
+from rtckern.targets.cuda.gpu import Gpu
+from rtckern.targets.cuda.staging import STAGING_BYTES, StagingBuffer
+
+_MOST_THREADS = 8
+_ALIGNMENT = 256
+_LEAST_REDUCED = 256  # of a chunk, so that partial results are far fewer than the elements
+
+Array = np.ndarray[Any, Any]
+
+
+class _Packing(NamedTuple):
+    """How a chunk of one shape lies in a staging buffer: inputs, outputs, then partial results."""
+
+    executable: Executable
+    offsets: dict[str, int]
+    end_of_inputs: int
+    end_of_outputs: int
+
+
+def run_through_gpu(
+    executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], device: Gpu
+) -> None:
+    pipelines = []  # all are compiled before the first chunk is written
+    for stage in executable.stages:
+        if stage.has_results:
+            rank = len(stage.shape)
+            operands = [
+                access.in_stage(views[access.buffer].as_numpy(), rank)
+                if access.buffer in views
+                else Iota(
+                    values[access.buffer], access.strides(executable.specs[access.buffer], rank)
+                )
+                for access in (*stage.reads, *stage.writes)
+            ]
+            pipelines += _pipelines(stage, operands, values, device)
+    for pipeline in pipelines:
+        pipeline.run()
+
+
+def _pipelines(
+    stage: Stage, operands: list[Any], values: Mapping[str, Any], device: Gpu
+) -> list["_Pipeline"]:
+    """One for the stage and, if its chunks cut a reduced axis, more for their partial results."""
+    operands = [_without_repeats(it) if isinstance(it, np.ndarray) else it for it in operands]
+    box = _chunk_shape(stage, [it for it in operands if isinstance(it, np.ndarray)])
+    grid = [divide_up(size, step) or 1 for size, step in zip(stage.shape, box, strict=True)]
+    if all(grid[axis] == 1 for axis in stage.axes):
+        return [_Pipeline(stage, operands, box, grid, values, device)]
+    shape = tuple(grid[n] if n in stage.axes else size for n, size in enumerate(stage.shape))
+    partials, finals = [], []
+    for number, out in enumerate(stage.body.outputs, start=len(stage.reads)):
+        if out.reducer:
+            finals.append(operands[number])
+            partials.append(NUMPY.empty(dense_spec(shape, out.reducer.dtype), None, 0).array)
+            operands[number] = partials[-1]
+    first, second = stage.split(shape, stage.axes, [f"partial[{n}]" for n in range(len(partials))])
+    rest = _pipelines(second, [*partials, *finals], values, device)
+    return [_Pipeline(first, operands, box, grid, values, device), *rest]
+
+
+class _Pipeline:
+    """`operands` has an Iota or an array, with the stage's axes, for each read and write. That of
+    a reduction has an entry for each chunk along the reduced axes."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        operands: Sequence[Array | Iota],
+        box: Shape,
+        grid: Sequence[int],
+        values: Mapping[str, Any],
+        device: Gpu,
+    ) -> None:
+        self._stage = stage
+        self._operands = operands
+        self._box = box
+        self._grid = grid
+        self._arguments = {name: values[name] for name in stage.arguments}
+        self._device = device
+        outputs = enumerate(stage.body.outputs, start=len(stage.reads))
+        self._totals = {number for number, out in outputs if out.reducer}
+        sizes = [
+            {min(step, size), size % step or min(step, size)}
+            for size, step in zip(stage.shape, box, strict=True)
+        ]
+        self._packings = {shape: self._pack(shape) for shape in itertools.product(*sizes)}
+
+    def run(self) -> None:
+        cells = itertools.product(*map(range, self._grid))
+        threads = min(math.prod(self._grid), workers.core_count(), _MOST_THREADS)
+        workers.run_all([lambda: self._drain(cells)] * threads)
+
+    def _pack(self, shape: Shape) -> _Packing:
+        specs = [self._chunk_spec(number, shape) for number in range(len(self._operands))]
+        executable = Executable.of_stage(self._stage.on_chunk(shape), specs)
+        executable.load(self._device)
+        sizes = [
+            0 if isinstance(operand, Iota) else spec.nbytes
+            for operand, spec in zip(self._operands, specs, strict=True)
+        ]
+        partials = executable.schedule.partials
+        sizes += [spec.nbytes for spec in partials.values()]
+        offsets = [0, *itertools.accumulate(map(_aligned, sizes))]
+        assert offsets[len(specs)] <= STAGING_BYTES
+        assert offsets[-1] <= 2 * STAGING_BYTES
+        named = dict(zip((*executable.specs, *partials), offsets, strict=False))
+        return _Packing(executable, named, offsets[len(self._stage.reads)], offsets[len(specs)])
+
+    def _chunk_spec(self, number: int, shape: Shape) -> ArraySpec:
+        operand = self._operands[number]
+        if isinstance(operand, Iota):
+            return operand.spec(shape)
+        own = tuple(1 if whole == 1 else n for whole, n in zip(operand.shape, shape, strict=True))
+        own = reduced_shape(own, self._stage.axes, keepdims=True) if number in self._totals else own
+        return dense_spec(own, as_dtype(operand.dtype), memory_order(own, [operand.strides]))
+
+    def _drain(self, cells: Iterator[Shape]) -> None:
+        with self._device.staging.take() as staging:
+            for cell in cells:  # shared between the threads; `product` hands each cell out once
+                self._run_chunk(staging, cell)
+
+    def _run_chunk(self, staging: StagingBuffer, cell: Shape) -> None:
+        sizes = zip(cell, self._box, self._stage.shape, strict=True)
+        spans = [slice(n * step, min((n + 1) * step, size)) for n, step, size in sizes]
+        packing = self._packings[tuple(span.stop - span.start for span in spans)]
+        values = {name: staging.address + offset for name, offset in packing.offsets.items()}
+        outputs = []
+        for number, (name, spec) in enumerate(packing.executable.specs.items()):
+            operand, offset = self._operands[number], packing.offsets[name]
+            if isinstance(operand, Iota):
+                values[name] = operand.start_at([span.start for span in spans])
+            elif spec.size:
+                pinned = np.ndarray(spec.shape, operand.dtype, staging.host, offset, spec.strides)
+                cuts = [
+                    slice(None) if n == 1 else it
+                    for n, it in zip(operand.shape, spans, strict=True)
+                ]
+                for axis in self._stage.axes if number in self._totals else ():
+                    cuts[axis] = slice(cell[axis], cell[axis] + 1)
+                chunk = operand[(*cuts, ...)]
+                if number < len(self._stage.reads):
+                    np.copyto(pinned, chunk)
+                else:
+                    outputs.append((chunk, pinned))
+        staging.send(0, packing.end_of_inputs)
+        packing.executable.launch(self._device, values | self._arguments, staging.stream)
+        staging.receive(packing.end_of_inputs, packing.end_of_outputs)
+        for chunk, pinned in outputs:
+            np.copyto(chunk, pinned)
+
+
+def _chunk_shape(stage: Stage, arrays: Sequence[Array]) -> Shape:
+    """The largest box that fits a staging buffer, grown from the largest array's fastest axis."""
+    # Partial results may be wider than what they replace, so a reduction's count at their widest.
+    element_bytes = sum(it.itemsize for it in arrays) + sum(
+        out.reducer.dtype.itemsize for out in stage.body.outputs if out.reducer
+    )
+    room = power_of_two_below((STAGING_BYTES - _ALIGNMENT * len(arrays)) // element_bytes)
+    lead = max(arrays, key=lambda it: it.size)
+    fastest_first = memory_order(lead.shape, [lead.strides])[::-1]
+    box = [1] * len(stage.shape)
+    reduced = [axis for axis in fastest_first if axis in stage.axes]
+    for axes, limit in ((reduced, _LEAST_REDUCED), (fastest_first, room)):
+        for axis in axes:
+            others = math.prod(box) // box[axis]
+            box[axis] = max(min(stage.shape[axis], limit // others), box[axis])
+    return tuple(box)
+
+
+def _without_repeats(array: Array) -> Array:
+    """A broadcast view with its repeated axes cut to size 1, so that they cross the bus once."""
+    cuts = (slice(None) if stride or not array.size else slice(1) for stride in array.strides)
+    return array[(*cuts, ...)]
+
+
+def _aligned(nbytes: int) -> int:
+    return divide_up(nbytes, _ALIGNMENT) * _ALIGNMENT

@@ -1,0 +1,206 @@
+"""From a request to an executable, with each step's result kept for the calls that can share it.
+
+A graph serves all calls with the same ranks and dtypes. A plan serves those whose sizes are also
+equal in the same places. An executable serves one set of sizes and strides.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.dtypes import INT64, DType
+from rtckern.errors import BadType, BadValue, Error
+from rtckern.frontend.definition import Definition
+from rtckern.frontend.trace import Static
+from rtckern.ir.graph import Graph, bits_of
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import GUARD
+from rtckern.ir.types import Dims, Size, Type, bind_dims
+from rtckern.notices import warn_once
+from rtckern.passes.infer import CallType, Inference, OutputType
+from rtckern.passes.plan import Plan, make_plan
+from rtckern.passes.scalars import ScalarProgram
+from rtckern.runtime.call import Request
+from rtckern.runtime.executable import Executable
+from rtckern.runtime.memo import remember_another
+from rtckern.runtime.overlap import alias_checks, refuse_self_overlap
+from rtckern.shapes import ArraySpec, Shape, dense_spec, dense_strides, order_like
+
+_MANY_TRACES = 16
+
+
+class Planned(NamedTuple):
+    executable: Executable
+    scalars: ScalarProgram  # gives the values of its `arguments`
+
+
+class Planner:
+    def __init__(self, definition: Definition, fast_math: bool) -> None:
+        self.definition = definition
+        self.fast_math = fast_math
+        # Each key has several candidates, whose guards tell them apart.
+        self._graphs: dict[Hashable, tuple[Graph, ...]] = {}
+        self._plans: dict[Hashable, tuple[Plan, ...]] = {}
+        self._planned: dict[Request, tuple[Planned, ...]] = {}
+
+    def plan(self, request: Request, values: Sequence[Any]) -> tuple[Planned, dict[str, Any]]:
+        """And the values of its arguments and iotas. Of `values`, only the scalars are read."""
+        for planned in self._planned.get(request, ()):
+            if (arguments := planned.scalars.arguments(values)) is not None:
+                break
+        else:
+            planned, arguments = self._plan_anew(request, values)
+            remember_another(self._planned, request, planned)
+        executable = planned.executable
+        named = dict(zip(executable.arguments, arguments, strict=True))
+        return planned, named | dict.fromkeys(executable.iotas, 0)
+
+    def _plan_anew(self, request: Request, values: Sequence[Any]) -> tuple[Planned, list[Any]]:
+        graph = self._graph(request, values)
+        symbols = _Symbols(graph.fixed_sizes)
+        call = self._call_type(request, symbols.of, len(graph.outputs))
+        key = graph, _outline(call, lambda dims: tuple(map(_size_key, dims)))
+        for plan in self._plans.get(key, ()):
+            scalars = plan.scalars.for_sizes(symbols.sizes)
+            if (arguments := scalars.arguments(values)) is not None:
+                break
+        else:
+            plan = make_plan(graph, call, values, self.definition.name, self.fast_math)
+            remember_another(self._plans, key, plan)
+            scalars = plan.scalars.for_sizes(symbols.sizes)
+            arguments = scalars.arguments(values)
+        assert arguments is not None
+        return Planned(self._executable(plan, request, symbols.sizes), scalars), arguments
+
+    def _graph(self, request: Request, values: Sequence[Any]) -> Graph:
+        definition = self.definition
+        pairs = zip(definition.operands, request.operands, strict=True)
+        statics = {name: it for name, it in pairs if isinstance(it, Static)}
+        if definition.graph and not statics:
+            return definition.graph
+        call_type = self._call_type(request, tuple)
+        key, call = (_outline(call_type, len), *statics.items()), Inference(call_type, values)
+        known = self._graphs.get(key, ())
+        for graph in known:
+            if all(_holds(it, call) for it in graph.assertions if it.op is GUARD):
+                return graph
+        if len(known) == _MANY_TRACES:
+            warn_once(
+                f"{definition.name} has been traced {_MANY_TRACES} times for the same ranks and "
+                "dtypes, because Python needs the value of a size or a scalar that keeps changing"
+            )
+        try:
+            graph = definition.trace(call, statics)
+        except TypeError as error:
+            if isinstance(error, Error):
+                raise
+            raise BadType(
+                f"{definition.name} cannot be traced on these operands: {error}"
+            ) from error
+        return remember_another(self._graphs, key, graph)
+
+    def _call_type(
+        self, request: Request, dims_of: Callable[[Shape], Dims], outputs: int | None = None
+    ) -> CallType:
+        """The number of `outputs` is None while there is no graph yet."""
+        operands = {
+            name: Type(it.dtype, dims_of(it.shape))
+            if isinstance(it, ArraySpec)
+            else Type.of_scalar(it)
+            for name, it in zip(self.definition.operands, request.operands, strict=True)
+            if not isinstance(it, Static)
+        }
+        if outputs is None:
+            wanted = [OutputType(shape=dims_of(out.shape)) for out in request.outs or () if out]
+        else:
+            wanted = _output_types(request, dims_of, outputs)
+        return CallType(operands, wanted, None if request.shape is None else dims_of(request.shape))
+
+    def _executable(self, plan: Plan, request: Request, sizes: Sequence[int]) -> Executable:
+        pairs = zip(self.definition.operands, request.operands, strict=True)
+        operands = {name: it for name, it in pairs if isinstance(it, ArraySpec)}
+        outs = {name: it for name, it in zip(plan.outputs, request.outs or (), strict=False) if it}
+        for out in outs.values():
+            refuse_self_overlap(out)
+        models = list(operands.values()) if request.keeps_memory_order else []
+        specs = operands | outs
+        for name, (dtype, dims, *_) in (plan.outputs | plan.temporaries).items():
+            if name not in specs:
+                shape = bind_dims(dims, sizes)
+                specs[name] = dense_spec(shape, dtype, order_like(shape, models))
+        for name, node in plan.constants.items():
+            specs[name] = dense_spec(bind_dims(node.type.shape, sizes), node.type.dtype)
+        for name, node in plan.iotas.items():
+            specs[name] = _iota_spec(bind_dims(node.type.shape, sizes), node.attrs["axis"])
+        stages = [stage._replace(shape=bind_dims(stage.shape, sizes)) for stage in plan.stages]
+        return Executable(
+            stages,
+            specs,
+            outputs=list(plan.outputs),
+            temporaries=list(plan.temporaries),
+            constants={name: node.attrs["array"] for name, node in plan.constants.items()},
+            iotas=list(plan.iotas),
+            arguments=plan.arguments,
+            alias_checks=alias_checks(stages, operands, outs),
+        )
+
+
+class _Symbols:
+    """Gives equal sizes the same symbol. The `fixed` ones stay numbers."""
+
+    def __init__(self, fixed: frozenset[int]) -> None:
+        self.sizes: list[int] = []
+        self._dims: dict[int, int | Size] = {size: size for size in fixed}
+
+    def of(self, shape: Shape) -> Dims:
+        for size in shape:
+            if size not in self._dims:
+                self._dims[size] = Size(len(self.sizes), size)
+                self.sizes.append(size)
+        return tuple([self._dims[size] for size in shape])
+
+
+def _size_key(dim: int | Size) -> int:
+    return ~dim.index if isinstance(dim, Size) else dim
+
+
+def _outline(call: CallType, summary: Callable[[Dims], Hashable]) -> Hashable:
+    """A call's types, with each shape summed up."""
+
+    def of(dims: Dims | None) -> Hashable:
+        return None if dims is None else summary(dims)
+
+    operands = [(it.dtype, of(it.shape), it.is_weak, it.is_host) for it in call.operands.values()]
+    outputs = [(it.dtype, of(it.shape), it.any_cast, it.accumulate) for it in call.outputs]
+    return *operands, *outputs, of(call.shape)
+
+
+def _holds(guard: Node, call: Inference) -> bool:
+    return bits_of(call.value_of(guard.args[0])) == bits_of(guard.attrs["value"])
+
+
+def _output_types(
+    request: Request, dims_of: Callable[[Shape], Dims], count: int
+) -> list[OutputType]:
+    outs = (None,) * count if request.outs is None else request.outs
+    given = request.out_dtype
+    dtypes: Sequence[DType | None] = given if isinstance(given, tuple) else (given,) * count
+    for name, entries in (("out", outs), ("out_dtype", dtypes)):
+        if len(entries) != count:
+            raise BadValue(f"{name}= has {len(entries)} entries, but there are {count} outputs")
+    types = []
+    for out, dtype in zip(outs, dtypes, strict=True):
+        if out and dtype and dtype is not out.dtype:
+            raise BadValue(f"out_dtype is {dtype}, but out= is {out.dtype}; they must agree")
+        if request.accumulate and not out:
+            raise BadValue("accumulate=True adds to out=, so it needs an array for each output")
+        shape = dims_of(out.shape) if out else None
+        types.append(
+            OutputType(out.dtype if out else dtype, shape, bool(dtype), request.accumulate)
+        )
+    return types
+
+
+def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:
+    step = INT64.itemsize
+    along = tuple(step * (axis in (axes or ())) for axis in range(len(shape)))
+    return ArraySpec(shape, dense_strides(shape, step) if axes is None else along, INT64)
