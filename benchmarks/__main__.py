@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 import rtckern as rk
-from benchmarks import cpu, latency, report, sweep, throughput
+from benchmarks import cpu, latency, norms, report, sweep, throughput
 from benchmarks.contenders import PEERS, is_installed
 from benchmarks.timing import copy_rate
 from rtckern.targets.cuda import nvrtc
@@ -21,6 +21,7 @@ GROUPS = {
     "random": ("Random numbers, in µs", throughput.random_numbers),
     "reductions": ("Reductions, in µs", throughput.reductions),
     "training": ("Forward plus backward, in µs", throughput.training),
+    "norms": ("Softmax and norms, in µs", norms.norms),
     "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
     "call": ("One small call, in µs", latency.small_calls),
     "fused-call": ("One small fused call, in µs", latency.small_fused_calls),

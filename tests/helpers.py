@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.inspection import describe_call
 
 ROOT = Path(__file__).parent.parent
 BF16 = np.dtype(ml_dtypes.bfloat16)
@@ -103,6 +104,11 @@ def compiles():
     """How many kernels this process has had to look for on disk."""
     info = rk.cache.info()
     return info.hits + info.misses
+
+
+def launches_of(kernel, *operands, **keywords):
+    """The schedule of a call."""
+    return describe_call(kernel._dispatcher, operands, keywords).executable.schedule.launches
 
 
 def run_python(code, *, cwd=None, timeout=120, **environment):

@@ -131,7 +131,7 @@ FREE_ZERO_SIGN = {
 ELSEWHERE = set(
     """
         cast bitcast isclose rrelu dropout uniform gaussian linear eye index rand randn sum mean
-        prod amax amin any all
+        var std prod amax amin any all
     """.split()
 )
 

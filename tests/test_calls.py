@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scipy import special
 
 import rtckern as rk
 from tests.helpers import assert_same, compiles, on_device, refused, sample
@@ -76,53 +75,6 @@ def test_a_traced_function_matches_itself_on_numpy(target):
         state[0], state[2], state[3] = _adam(*state, **keywords)
     for result, expected in zip((p, g, m, v), state, strict=True):
         assert_same(result, expected)
-
-
-def test_what_works_inside_a_traced_function(target):
-    inner, closed_over = rk.fuse("a * b"), 3
-
-    @rk.fuse(fast_math=False)
-    def outer(x, *, scale=2.0):
-        chosen = np.where(x > 0, inner(x, scale), np.clip(x, -1, None)) / rk.sqrt(4.0)
-        return [chosen + closed_over, (np.float64(2) * abs(x)).astype("int8"), special.erf(x)]
-
-    closed_over = 4
-    first, second, third = outer(X)
-    assert_same(first, np.where(X > 0, X * 2, np.clip(X, -1, None)) / 2 + 3)
-    assert_same(second, (np.float64(2) * abs(X)).astype("int8"))
-    np.testing.assert_allclose(third, special.erf(X), rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("function", "match"),
-    [
-        (lambda x: x if x > 0 else -x, r"rk\.where"),
-        (lambda x: max(x, 0), r"rk\.maximum"),
-        (lambda x: __import__("math").exp(x), r"rk\.exp"),
-        (lambda x: x[1:], "pass the slice"),
-        (lambda x: x + X, "make it a parameter"),
-        (lambda x: None, "must return"),
-        (lambda *xs: xs[0], r"\*args"),
-        (lambda x: np.cumsum(x), "cumsum cannot be fused"),
-        (lambda x: rk.exp(x, out=x), "outer kernel"),
-        (lambda x: rk.dropout(x), "need a seed"),
-    ],
-)
-def test_what_does_not(function, match):
-    with refused(TypeError, match):
-        rk.fuse(function)
-
-
-def test_a_traced_value_cannot_escape():
-    leaked = []
-    rk.fuse(lambda x: leaked.append(x) or x)
-    for use in (
-        lambda: leaked[0] + 1,
-        lambda: rk.exp(leaked[0]),
-        lambda: rk.fuse(lambda y: y + leaked[0]),
-    ):
-        with refused(TypeError, "outside the function"):
-            use()
 
 
 def test_out_broadcasts_and_casts_within_kind(target):

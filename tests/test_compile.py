@@ -58,23 +58,46 @@ def test_every_loop_and_storage_type_on_every_architecture(arch):
         assert "warning" not in each.log
 
 
+_OF_INTEGERS = """
+    gcd lcm ldexp bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift
+    bitwise_right_shift bitwise_count
+""".split()
+_NOT_OF = {
+    "b": "sub negation sign negone gcd lcm round round_away".split(),
+    "i": [],
+    "u": ["negone", "ldexp"],
+    "f": _OF_INTEGERS,
+}
+_OF_COMPLEX_NUMBERS = """
+    add sub mul div power float_power left equal not_equal where logical_and logical_or logical_xor
+    logical_not isnan isinf isfinite identity negation abs sign square reciprocal zero one negone
+    rint round real imag conj angle exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh
+    tanh arcsin arccos arctan arcsinh arccosh arctanh
+""".split()
+
+
+def _takes(name, kind):
+    return name in _OF_COMPLEX_NUMBERS if kind == "c" else name not in _NOT_OF[kind]
+
+
 @pytest.mark.parametrize(
     "dtype", ["bool", "int8", "uint64", "float16", "float32", "float64", "complex64"]
 )
 def test_every_op_compiles(dtype):
-    calls = []
-    for op in {op: None for op in BUILTIN.values() if op.public and op.code and not op.settings}:
-        text = f"{op.name}({', '.join('abc'[: len(op.operands)])})"
-        try:
-            rk.fuse(text, args="a, b, c").source(*[dtype] * 3)
-        except TypeError:
-            continue
-        calls.append(text)
+    kind = np.dtype(dtype).kind
+    ops = {op: None for op in BUILTIN.values() if op.public and op.code and not op.settings}
+    names = [op.name for op in ops]
+    taken = [name for name in names if _takes(name, kind)]
+    calls = {name: f"{name}({', '.join('abc'[: len(BUILTIN[name].operands)])})" for name in names}
+    for name in set(names) - set(taken):
+        with refused(TypeError, "cannot take"):
+            rk.fuse(calls[name], args="a, b, c").source(*[dtype] * 3)
     padding = (
         "p = a\n" + "p = where(b, p, c)\n" * 200
     )  # a long body is compiled once, not once a lane
-    compiled = rk.fuse(padding + ", ".join([*calls, "p"]), args="a, b, c").compile(*[dtype] * 3)
-    assert len(calls) > 30
+    compiled = rk.fuse(padding + ", ".join([*map(calls.get, taken), "p"]), args="a, b, c").compile(
+        *[dtype] * 3
+    )
     assert "warning" not in compiled.log
 
 

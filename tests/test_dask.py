@@ -5,6 +5,7 @@ import pytest
 
 import rtckern as rk
 from tests.helpers import assert_same, refused, sample
+from tests.norms import check_layer_norm, layer_norm
 
 da = pytest.importorskip("dask.array")
 X, ROW = sample((60, 50), "f4"), sample(50, "f4", 1)
@@ -45,6 +46,41 @@ def test_reductions(target):
     assert_same(total, (X > 0).sum())
     assert_same(top, X.max(-1))
     np.testing.assert_allclose(mean, X.mean(0, keepdims=True), atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("chunks", [-1, 20, 13])
+def test_reductions_in_the_middle_and_their_gradients(target, chunks):
+    check_layer_norm(rk.fuse(layer_norm), lambda it: da.from_array(it, chunks), np.asarray)
+
+
+def test_gradients_count_the_whole_array(target):
+    x = np.arange(8.0)
+    lazy, backward = da.from_array(x, chunks=2), rk.fuse("mean(x * x)").grad()
+    assert_same(backward(lazy, 1.0).compute(), x / 4)
+    dx, dg = da.compute(*backward.grad()(lazy, 3.0, lazy))
+    assert_same(dx, 3 * x / 4)
+    assert_same(dg, (x * x / 4).sum())
+
+
+def test_a_total_is_converted_once(target):
+    quarters = da.from_array(np.full(8, 0.25), chunks=2)
+    assert_same(rk.sum(quarters, out_dtype="int32").compute(), np.int32(2))
+    halves = da.from_array(np.float16([60_000, 60_000, -60_000, -59_968]), chunks=2)
+    assert_same(rk.sum(halves).compute(), np.float16(32))
+
+
+def test_constants_scalars_and_odd_chunks(target):
+    x = sample((9, 9), "i4")
+    lazy = da.from_array(x.astype(">i4"), chunks=((4, 0, 5), (1, 8)))
+
+    def function(x, k):
+        return x - x.max(1) * k + np.arange(9), np.ones_like(x).sum(0), x.sum() + k, k * 2
+
+    results = rk.fuse(function)(lazy, lazy[0, 0])
+    for result, wanted in zip(da.compute(*results), function(x, x[0, 0]), strict=True):
+        assert_same(result, wanted)
+    assert_same(rk.apply("x, k + 1", lazy, 2.0)[1].compute(), np.float64(3))
+    assert_same(rk.sum(lazy[:0], 0).compute(), np.zeros(9, "i8"))
 
 
 def test_mistakes_show_before_anything_is_computed():

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.schedule.launches import plan_launches
 from rtckern.targets.cuda import streams
 from rtckern.targets.cuda.driver import bindings, call
 from rtckern.targets.cuda.gpu import gpu
 from rtckern.targets.cuda.staging import STAGING_BYTES
 from tests.helpers import BF16, assert_same, on_device, refused, run_python, sample
+from tests.norms import check_layer_norm, layer_norm
 
 pytestmark = pytest.mark.gpu
 ZEROS = np.zeros(4096, "f4")
@@ -271,11 +271,13 @@ def test_the_argument_block_has_the_kernels_size():
     x = on_device(sample((70, 90), "f2"))
     kernel = rk.fuse("t = x * s + n; t + z, mean(t, 0), mean(t * w)")
     kernel(x[:, 1:], 1.0, np.int8(1), 1j, np.complex128(1))
-    planner = kernel._dispatcher.planner
-    for plan in planner._plans.values():
-        for launch in plan_launches(plan.passes, plan.forms)[0]:
-            _, size = call("cuFuncGetParamInfo", planner._function(launch, gpu(0)).handle, 0)
-            assert size == launch.grid.packing.size + len(launch.grid.fixed)
+    [(planned,)] = kernel._dispatcher.planner._planned.values()
+    launches = planned.executable.load(gpu(0))
+    assert len(launches) >= 2
+    for launchers, _ in launches:
+        launcher = launchers.make()
+        _, size = call("cuFuncGetParamInfo", launcher._function.handle, 0)
+        assert size == len(launcher.parameter)
 
 
 def test_host_arrays_need_no_device_memory_of_their_size(monkeypatch):
@@ -299,6 +301,42 @@ def test_cupy_arrays(cupy):
             assert isinstance(result, cupy.ndarray)
             assert_same(result.get(order="A"), view(x) + view(x))
     assert rk.add(moved.T, 1).flags.f_contiguous
+
+
+def test_layer_norm_on_cupy_arrays(cupy):
+    check_layer_norm(rk.fuse(layer_norm), cupy.asarray, cupy.asnumpy)
+
+
+def test_dask_arrays_of_cupy_chunks(cupy):
+    da = pytest.importorskip("dask.array")
+
+    def place(array):
+        return da.from_array(cupy.asarray(array), chunks=17, asarray=False)
+
+    check_layer_norm(rk.fuse(layer_norm), place, lambda it: it.compute().get())
+    x, row = sample((40, 30), "i4"), sample(30, "i4")
+    assert_same(rk.fuse(lambda x: x.max(0) + row)(place(x)).compute().get(), x.max(0) + row)
+
+
+def test_other_libraries_device_arrays_are_no_constants(torch, cupy):
+    for array in (torch.ones(4, device="cuda"), cupy.ones(4)):
+        for function in (lambda x: x * array, lambda x: array * x):  # noqa: B023
+            with refused(TypeError, "is a device array.*make it a parameter"):
+                rk.fuse(function)
+
+
+def test_several_launches_and_a_constant_replay_from_a_graph(torch):
+    row = sample(30, "f4")
+    kernel = rk.fuse(lambda x: x - x.max(0) + row)
+    x, graph = torch.zeros(500, 30, device="cuda"), torch.cuda.CUDAGraph()
+    kernel(x)
+    with torch.cuda.graph(graph):
+        results = [kernel(x) for _ in range(3)]
+    values = sample((500, 30), "f4")
+    x.copy_(torch.from_numpy(values))
+    graph.replay()
+    for result in results:
+        assert_same(result.cpu().numpy(), values - values.max(0) + row)
 
 
 def test_the_first_array_decides_the_kind(torch, cupy):

@@ -17,7 +17,7 @@ SMOOTH = [name for name in APPROXIMATE if name != "angle"]
 
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("batch", range(4))
-def test_slopes_against_mpmath(target, batch, order):
+def test_derivatives_against_mpmath(target, batch, order):
     """Each op has its own operands, so the gradient of the sum holds every slope."""
     calls, operands, expected = [], [], []
     for name in SMOOTH[batch::4]:
@@ -66,11 +66,11 @@ def _mp_slope(function, point, orders):
     return float(slope) if isinstance(slope, mp.mpf | float) else np.nan
 
 
-def test_every_op_with_code_has_its_slopes():
+def test_every_op_with_code_has_its_derivatives():
     assert all(len(op.derivatives) == len(op.operands) for op in BUILTIN.values() if op.code)
 
 
-def test_activations_slopes_have_limits(target):
+def test_activations_derivatives_have_limits(target):
     names = """
         sigmoid softrelu silu mish gelu gelu_tanh elu softsign tanh hardswish
     """.split()
@@ -145,7 +145,7 @@ def test_random_ops_replay_their_draws(target):
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("f2"), BF16], ids=str)
-def test_the_16_bit_slope_of_gelu(target, dtype):
+def test_the_16_bit_derivative_of_gelu(target, dtype):
     from scipy import special, stats
 
     x = np.linspace(-13, 8, 4001).astype(dtype)

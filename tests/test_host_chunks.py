@@ -11,6 +11,7 @@ from rtckern.runtime import execute, host_chunks
 from rtckern.targets.cpu import CPU, Cpu
 from rtckern.targets.cuda.staging import STAGING_BYTES
 from tests.helpers import assert_same, sample, ulp_distance
+from tests.norms import check_layer_norm, layer_norm, softmax
 from tests.test_layouts import LAYOUTS
 
 
@@ -88,3 +89,22 @@ def test_a_gradient_of_several_stages_in_tiny_chunks(monkeypatch):
     dx, drow = rk.fuse("sum(x * row, axis=1), 2 * row").grad()(x, row, x[:, 0], row)
     assert_same(dx, x[:, :1] * row, signed_zeros=False)
     assert_same(drow, (x[:, :1] * x).sum(0) + 2 * row)
+
+
+@pytest.mark.parametrize("shape", [(700, 30), (3, 9001)], ids=str)
+def test_reductions_in_the_middle_in_tiny_chunks(shape, monkeypatch):
+    monkeypatch.setattr(host_chunks, "STAGING_BYTES", 24 << 10)
+    check_layer_norm(rk.fuse(layer_norm), np.asarray, np.asarray, shape)
+    x, row = sample(shape, "i4"), sample(shape[1], "i4")
+    kernel = rk.fuse(lambda x: (x - x.max(0) + row, x.sum() * 0.25))
+    first, second = kernel(x, out_dtype=(None, "int32"))
+    assert_same(first, x - x.max(0) + row)
+    assert_same(second, (x.sum() * 0.25).astype("i4"))
+
+
+def test_a_softmax_in_place_in_a_file(tmp_path):
+    x = np.memmap(tmp_path / "x.bin", "f4", "w+", shape=(3000, 5001))
+    x[:] = sample(x.shape, "f4")
+    expected = softmax(x.astype("f8"), 0)
+    rk.fuse(softmax)(x, 0, out=x)
+    np.testing.assert_allclose(x, expected, rtol=1e-5)

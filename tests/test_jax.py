@@ -5,6 +5,7 @@ import pytest
 
 import rtckern as rk
 from tests.helpers import BF16, assert_same, on_device, refused, sample
+from tests.norms import check_layer_norm, layer_norm
 
 jax = pytest.importorskip("jax")
 
@@ -48,3 +49,7 @@ def test_what_is_refused(place):
 def test_jax_takes_a_device_array(place):
     x = sample((4, 6), BF16)
     assert_same(jax.dlpack.from_dlpack(on_device(x)), x)
+
+
+def test_layer_norm_forward_and_backward(place):
+    check_layer_norm(rk.fuse(layer_norm), place, np.asarray, dtype="f4")

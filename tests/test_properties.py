@@ -1,4 +1,4 @@
-"""Seeded random calls against NumPy, and random text against the parser."""
+"""Seeded random calls against NumPy and torch, and random text against the parser."""
 
 import random
 from contextlib import suppress
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import rtckern as rk
 from tests.random_calls import check_random_call, check_random_layout, check_random_reduction
+from tests.random_programs import check_random_gradients, check_random_program
 
 SHARDS = 32
 
@@ -18,6 +19,16 @@ SHARDS = 32
 def test_random_calls_agree_with_numpy(target, check, shard, request):
     start, count = map(request.config.getoption, ("fuzz_start", "fuzz_cases"))
     for seed in range(start + shard, start + count, SHARDS):
+        check(random.Random(seed))
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("check", [check_random_program, check_random_gradients])
+def test_random_programs_agree_with_numpy_and_torch(target, check, shard, request):
+    if check is check_random_gradients:
+        pytest.importorskip("torch")
+    start, count = map(request.config.getoption, ("fuzz_start", "fuzz_cases"))
+    for seed in range(start + shard, start + count // 3, SHARDS):  # each has several kernels
         check(random.Random(seed))
 
 

@@ -1,4 +1,4 @@
-"""Reductions that end an output."""
+"""Reductions: their loops, dtypes and accuracy."""
 
 import tracemalloc
 
@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from tests.helpers import BF16, COMPLEXES, REALS, assert_same, host, on_device, refused, sample
+from tests.helpers import (
+    BF16,
+    COMPLEXES,
+    REALS,
+    assert_same,
+    host,
+    launches_of,
+    on_device,
+    refused,
+    sample,
+)
 
 NAMES = ["sum", "mean", "prod", "amax", "amin", "any", "all"]
 
@@ -26,30 +36,38 @@ def test_shapes_and_axes(target, shape, axis):
     assert_same(rk.sum(x, axis, keepdims=True), x.sum(axis, keepdims=True))
 
 
-# A shape, its axes, and words that the source has if the call takes the path that is meant.
+def _traits(launches):
+    """Of the first launch: its loop and variant, its flags, its access patterns and its axes."""
+    stage, layout = launches[0]
+    loop = layout.loop
+    flags = [name for name, value in loop.constants if value]
+    return {loop.template, loop.variant, *flags, *(it.value for _, it in loop.patterns), stage.axes}
+
+
+# A shape, its axes, and the traits that the schedule has if the call takes the path that is meant.
 PATHS = {
-    "short rows": ((5001, 5), 1, "_slabs"),
-    "longer rows, a team each": ((90, 301), 1, "_slabs"),
-    "small slabs": ((70, 33, 7), 1, "_slabs"),
-    "slabs with few results": ((9, 700, 3), 1, "_slabs"),
-    "odd runs": ((40, 1301), 1, "blank("),
-    "odd runs around a kept axis": ((6, 5, 301), (0, 2), "blank("),
-    "short runs around a kept axis": ((130, 5, 49), (0, 2), "_finish_"),
-    "odd rows": ((300, 131), 0, "load_shifted"),
-    "few rows": ((3, 5003), 0, "load_shifted"),
-    "rows end to end": ((40_000, 3), 0, "cycle<"),
-    "rows end to end, with a rest": ((2, 20_003, 5), 1, "cycle<"),
+    "short rows": ((5001, 5), 1, {"slabs"}),
+    "longer rows, a group each": ((90, 301), 1, {"slabs"}),
+    "small slabs": ((70, 33, 7), 1, {"slabs"}),
+    "slabs with few results": ((9, 700, 3), 1, {"slabs"}),
+    "odd runs": ((40, 1301), 1, {"reduce", "inner", "OVERLAPS"}),
+    "odd runs around a kept axis": ((6, 5, 301), (0, 2), {"reduce", "inner", "OVERLAPS"}),
+    "short runs around a kept axis": ((130, 5, 49), (0, 2), {"reduce", "outer", (0,)}),
+    "odd rows": ((300, 131), 0, {"reduce", "outer", "shifted"}),
+    "few rows": ((3, 5003), 0, {"reduce", "outer", "shifted"}),
+    "rows end to end": ((40_000, 3), 0, {"reduce", "outer", "cyclic"}),
+    "rows end to end, with a rest": ((2, 20_003, 5), 1, {"reduce", "outer", "cyclic"}),
 }
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2"])
 @pytest.mark.parametrize("path", PATHS)
 def test_paths(target, path, dtype):
-    shape, axis, words = PATHS[path]
+    shape, axis, traits = PATHS[path]
     memory, row = (sample(n, "u1").astype(dtype) for n in (np.prod(shape) + 1, shape[-1]))
     x, moved = (it[1:].reshape(shape) for it in (memory, on_device(memory)))
     kernel = rk.fuse(f"t = x - row; amin(t, {axis}), sum(astype(t, 'float32'), {axis})")
-    assert words in kernel.source(moved, row)
+    assert traits <= _traits(launches_of(kernel, moved, row))
     least, total = kernel(moved, on_device(row))
     assert_same(least, (x - row).min(axis))
     assert_same(total, (x - row).sum(axis, "f8").astype("f4"))  # whole numbers, so exact
@@ -60,7 +78,7 @@ def test_paths_of_odd_rows_of_results(target, dtype):
     x, canvas = sample((21, 3, 1001), dtype), np.zeros((2, 21, 1004), dtype)
     moved, kernel = on_device(canvas), rk.fuse("amax(x, 1), amin(x, 1)")
     outs = moved[0, :, 3:], moved[1, :, 1:-2]
-    assert "IS_RAGGED = 1" in kernel.source(x, out=outs)
+    assert "IS_RAGGED" in _traits(launches_of(kernel, x, out=outs))
     kernel(on_device(x), out=outs)
     canvas[0, :, 3:], canvas[1, :, 1:-2] = x.max(1), x.min(1)
     assert_same(moved, canvas)
@@ -87,8 +105,8 @@ def test_many_reductions_of_short_rows_fit_in_shared_memory(target, count, dtype
 
 def test_a_few_columns_of_long_rows_are_read_alone():
     x = np.zeros((1000, 300), "f4")
-    assert "_slabs" in rk.source("sum(x, 1)", x[:, :-1])
-    assert "_slabs" not in rk.source("sum(x, 1)", x[:, :3])
+    assert "slabs" in _traits(launches_of(rk.fuse("sum(x, 1)"), x[:, :-1]))
+    assert "slabs" not in _traits(launches_of(rk.fuse("sum(x, 1)"), x[:, :3]))
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1, (0, 2)], ids=str)
@@ -207,6 +225,3 @@ def test_mistakes():
         rk.sum(x, 2, device="cpu")
     with refused(ValueError, "twice"):
         rk.sum(x, (0, -2), device="cpu")
-    for make in (lambda: rk.fuse("x - mean(x)"), lambda: rk.fuse(lambda x: rk.sqrt(rk.sum(x)))):
-        with refused(ValueError, "must end an output"):
-            make()

@@ -69,7 +69,7 @@ def test_any_name_works(target):
         ("  # nothing", "empty"),
         ("out + 1", "keyword of every call"),
         ("x * arch", "keyword of every call"),
-        ("sum(x) + 1", "must end an output"),
+        ("y = a*b\n    -c*d", "y is assigned and never used, and the next line starts with an op"),
         ("sum(x, axis=n)", "axis must be written out"),
         ("__import__('os').system('true')", "there is no op"),
         ("x.__class__", "not allowed"),

@@ -5,6 +5,7 @@ import pytest
 
 import rtckern as rk
 from tests.helpers import assert_same, on_device, refused, sample
+from tests.norms import NORMS
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -263,3 +264,27 @@ def test_inside_torch_compile(tensor, target):
         lambda x: rk.apply("x * 3 - 1", rk.clip(x, 0.0)) + rk.amax(x, 0), backend="aot_eager"
     )
     assert_equal(mixed(x.detach()), (x.clamp(0) * 3 - 1 + x.max()).detach())
+
+
+@pytest.mark.parametrize("function", NORMS, ids=lambda it: it.__name__)
+def test_norms_through_autograd_twice(tensor, function):
+    names, theirs = NORMS[function]
+    shapes = [(4, 33, 70), (70,), (70,)][: len(names)]
+    inputs = [tensor(*shape, dtype=torch.float64, grad=True) for shape in shapes]
+    g = tensor(*shapes[0], dtype=torch.float64, grad=True)
+
+    def orders(result):
+        first = torch.autograd.grad(result, inputs, g, create_graph=True)
+        total = sum(it.sin().sum() for it in first)
+        return result, first, torch.autograd.grad(total, [*inputs, g], materialize_grads=True)
+
+    kernel, expected = rk.fuse(function), orders(theirs(F, *inputs))
+    for _ in range(3):
+        torch.testing.assert_close(orders(kernel(*inputs)), expected, rtol=1e-9, atol=1e-9)
+
+
+def test_tensors_in_a_closure():
+    plain, learnt = torch.arange(4.0), torch.ones(4, requires_grad=True)
+    assert_equal(rk.fuse(lambda x: plain * x + plain)(plain, device="cpu"), plain * plain + plain)
+    with refused(TypeError, "tracked by autograd.*make it a parameter"):
+        rk.fuse(lambda x: x * learnt)

@@ -15,7 +15,7 @@ from rtckern.ops.record import Op, for_kind
 def op_text(op: Op, operand: DType, result: DType, is_quick: bool = False) -> str:
     """Its fields are the operands that it reads, by number, and `stored[n]`."""
     words = _type_words(operand, result)
-    for field, number in enumerate(op.reads(operand.kind)):
+    for field, number in enumerate(op.reads(operand.kind)[0]):
         words[op.operands[number]] = f"{{{field}}}"
         words[f"stored_{op.operands[number]}"] = f"{operand.storage}({{stored[{field}]}})"
     return Template(op.quick if is_quick else _for_kind(op.code, operand)).substitute(words)

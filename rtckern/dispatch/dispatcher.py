@@ -123,12 +123,12 @@ class Dispatcher:
             self._autograd = autograd
             return _unwrapped(autograd.call_recorded(self, seeded, call.options, context))
 
-        results, planned = execute(self.planner, call, context)
+        results, repeated = execute(self.planner, call, context)
         for out in filter(None, call.outs):
             out.library.note_write([out.array])
         is_seeded_as_given = all(a is b for a, b in zip(operands, seeded, strict=True))
-        if planned and is_seeded_as_given and is_repeatable(call, context):
-            self._leave_fast_path(operands, keywords, call, planned, context)
+        if repeated and is_seeded_as_given and is_repeatable(call, context):
+            self._leave_fast_path(operands, keywords, call, repeated, context)
         outs = call.options.outs or (None,) * len(results)
         pairs = zip(outs, results, strict=True)
         return _unwrapped(

@@ -86,7 +86,7 @@ def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: boo
     for name in op.operands:
         if scope[name] is None:
             raise missing_operand(op.name, name)
-    attrs = {name: scope[name] for name in sorted(op.settings)}
+    attrs = {name: scope[name] for name in sorted(op.settings)} if op.settings else {}
     if as_operator:  # among Python scalars, operators follow Python's arithmetic
         attrs["as_operator"] = True
     return builder.call(op, [scope[name] for name in op.operands], **attrs)
@@ -216,6 +216,20 @@ class _Reader:
                 return as_node(self._builder, value)
             case ast.Name(name):
                 return self._look_up(name)
+            case ast.Tuple(parts):
+                values = []
+                for part in parts:
+                    values.append((yield part))  # noqa: PERF401
+                return tuple(values)
+            case ast.UnaryOp(syntax, operand):
+                return (yield from self._operate(tree, syntax, [operand]))
+            case ast.BinOp(left, syntax, right) | ast.Compare(left, [syntax], [right]):
+                return (yield from self._operate(tree, syntax, [left, right]))
+            case ast.Call(ast.Name("len"), [value], []) if "len" not in self._ops:
+                return (yield from self._call(tree, BUILTIN["size"], [value, ast.Constant(0)], []))
+            case ast.Call(function, args, keywords):
+                op, receiver = self._callee(function)
+                return (yield from self._call(tree, op, [*receiver, *args], keywords))
             case ast.Attribute(ast.Name(module), name) if self._is_module(module):
                 if name not in _MODULE_CONSTANTS:
                     raise BadExpression(f"{module}.{name} is not a constant")
@@ -226,20 +240,6 @@ class _Reader:
                 return (yield from self._call(tree, BUILTIN[name], [value], []))
             case ast.Subscript(ast.Attribute(value, "shape"), axis):
                 return (yield from self._call(tree, BUILTIN["size"], [value, axis], []))
-            case ast.Call(ast.Name("len"), [value], []) if "len" not in self._ops:
-                return (yield from self._call(tree, BUILTIN["size"], [value, ast.Constant(0)], []))
-            case ast.Tuple(parts):
-                values = []
-                for part in parts:
-                    values.append((yield part))  # noqa: PERF401
-                return tuple(values)
-            case ast.UnaryOp(syntax, operand):
-                return (yield from self._operate(tree, syntax, [operand]))
-            case ast.BinOp(left, syntax, right) | ast.Compare(left, [syntax], [right]):
-                return (yield from self._operate(tree, syntax, [left, right]))
-            case ast.Call(function, args, keywords):
-                op, receiver = self._callee(function)
-                return (yield from self._call(tree, op, [*receiver, *args], keywords))
         raise self._refusal(tree)
 
     def _look_up(self, name: str) -> Any:
@@ -292,9 +292,9 @@ class _Reader:
             raise BadExpression("a keyword is given twice")
         bound = op.bind(args, named)
         match bound.get("dtype"):
-            case ast.Attribute(like, "dtype") if op is BUILTIN["cast"]:
+            case ast.Attribute(like, "dtype") if op.name == "cast" and not op.custom:
                 return (yield from self._call(tree, BUILTIN["cast_like"], [bound["x"], like], []))
-        written = (name if name in bound else SETTING_ALIASES[name] for name in named)
+        written = [name if name in bound else SETTING_ALIASES[name] for name in named]
         for name in (*list(bound)[: len(args)], *written):  # in the order written
             if name in op.settings:
                 bound[name] = self._setting(name, bound[name])

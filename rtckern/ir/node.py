@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from rtckern.ir.types import Type
 from rtckern.ops.record import Op
+
+Item = TypeVar("Item")
 
 NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
 
@@ -35,21 +37,19 @@ class Node:
 
 
 def toposort(
-    roots: Iterable[Node], args_of: Callable[[Node], Sequence[Node]] = attrgetter("args")
-) -> list[Node]:
+    roots: Iterable[Item], args_of: Callable[[Item], Sequence[Item]] = attrgetter("args")
+) -> list[Item]:
     """The roots and all that they depend on, each after its arguments. It does not recurse, so a
     graph may be as deep as it likes."""
+    is_done: dict[Item, bool] = {}
     order = []
-    seen = set()
-    path: list[tuple[Any, Any]] = [(None, iter(roots))]
-    while path:
-        node, args = path[-1]
-        for arg in args:
-            if arg not in seen:
-                seen.add(arg)
-                path.append((arg, iter(args_of(arg))))
-                break
-        else:
-            order.append(node)
-            path.pop()
-    return order[:-1]
+    waiting = [*roots][::-1]
+    while waiting:
+        item = waiting[-1]
+        if item not in is_done:
+            is_done[item] = False
+            waiting += args_of(item)[::-1]
+        elif not is_done[waiting.pop()]:
+            is_done[item] = True
+            order.append(item)
+    return order

@@ -20,7 +20,7 @@ Term = tuple[str, int]  # text, and how tightly it binds
 def print_expression(roots: Sequence[Node]) -> list[str]:
     """Assignments of the shared and the long terms, then a line with the results."""
     order = toposort(roots, _shown_args)
-    uses = Counter([*roots, *(arg for node in order for arg in _shown_args(node))])
+    uses = Counter([*roots, *(arg for node in order for arg in node.args)])
     names = _fresh_names(order)
     terms: dict[Node, Term] = {}
     lines = []

@@ -37,13 +37,15 @@ def _fault_in_arguments(node: Node) -> str | None:
 
 def _fault_in_type(node: Node) -> str | None:
     op, shape = node.op, node.type.shape
-    if any(arg.type is None for arg in node.args):
+    shapes = [arg.type and arg.type.shape for arg in node.args]
+    if None in shapes:
         return "has an argument without a type"
-    shapes = [arg.type.shape for arg in node.args]
     if op.kind is Kind.REDUCTION:
         is_valid = shape == reduced_shape(shapes[0], node.attrs["axis"], keepdims=True)
     elif op is RESHAPE:
         is_valid = [dim for dim in shape if dim != 1] == [dim for dim in shapes[0] if dim != 1]
+    elif shapes.count(shape) == len(shapes):
+        return None
     else:
         is_valid = all(broadcast(shape, own) == shape for own in shapes)
         if shapes and op not in (BROADCAST, STORE) and shape not in shapes:

@@ -102,9 +102,10 @@ class Op:
         """The operands that may be left out. A seed is not one: None asks for a fresh seed."""
         return tuple(it for it in self.operands if self._defaults[it] is None and it != "seed")
 
-    def reads(self, kind: str) -> tuple[int, ...]:
-        """The positions of the operands that the code for a dtype kind reads."""
-        return _positions(for_kind(self.code, kind) or "", self.operands)
+    def reads(self, kind: str) -> tuple[tuple[int, ...], bool]:
+        """The positions of the operands that the code for a dtype kind reads, and whether it is
+        nothing but one of them."""
+        return _reads(self, kind)
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, with defaults filled in."""
@@ -156,9 +157,10 @@ def for_kind(by_kind: Mapping[str, str], kind: str) -> str | None:
 
 
 @cache
-def _positions(code: str, operands: tuple[str, ...]) -> tuple[int, ...]:
+def _reads(op: Op, kind: str) -> tuple[tuple[int, ...], bool]:
+    code = for_kind(op.code, kind) or ""
     names = {name.removeprefix("stored_") for name in Template(code).get_identifiers()}
-    return tuple(number for number, name in enumerate(operands) if name in names)
+    return tuple(n for n, name in enumerate(op.operands) if name in names), code[1:] in op.operands
 
 
 def arity_hint(name: str) -> str:

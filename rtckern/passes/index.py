@@ -6,7 +6,6 @@ once for each map that it is needed at.
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from rtckern.ir.types import Dims, Type
 from rtckern.passes.partition import Group, Job, Source
 
 IndexMap = tuple[int | None, ...]
+Indexed = tuple[Node, IndexMap]
 
 _LONGEST_NAME = 40
 _TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value")
@@ -59,27 +59,27 @@ class _BodyBuilder:
         self._group = group
         self._labels = labels
         self._loop: IndexMap = tuple(None if it == 1 else n for n, it in enumerate(group.shape))
-        self._built: dict[tuple[Node, IndexMap], Node] = {}
+        self._built: dict[Indexed, Node] = {}
 
         loaded = {node: it for node, it in sources.items() if it.level <= group.level}
-        values = [job.value for job in group.jobs]
-        order = toposort(values, lambda node: () if node in loaded else node.args)
-        maps: dict[Node, dict[IndexMap, None]] = defaultdict(dict)
-        for value in values:
-            maps[value][_broadcast(self._loop, value.type.shape)] = None
-        for node in reversed(order):
-            for arg in () if node in loaded else node.args:
-                maps[arg] |= dict.fromkeys([_map_of(arg, node, index) for index in maps[node]])
-        for node, source in loaded.items():
-            for index in maps.get(node, ()):
-                self._built[node, index] = self._load(node, Access(source.buffer, index))
-        for node in order:
-            for index in () if node in loaded else maps[node]:
-                args = [self._built[arg, _map_of(arg, node, index)] for arg in node.args]
-                self._built[node, index] = self._copy(node, args)
+        ranks = {node: rank for rank, node in enumerate(loaded)}
+        args_of: dict[Indexed, list[Indexed]] = {}
+
+        def find_args(user: Indexed) -> list[Indexed]:
+            args_of[user] = [] if user[0] in loaded else _indexed_args(*user)
+            return args_of[user]
+
+        order = toposort([self._root(job) for job in group.jobs], find_args)
+        for node, index in sorted(
+            (it for it in order if it[0] in loaded), key=lambda it: ranks[it[0]]
+        ):
+            self._built[node, index] = self._load(node, Access(loaded[node].buffer, index))
+        for user in order:
+            if user[0] not in loaded:
+                self._built[user] = self._copy(user[0], [self._built[it] for it in args_of[user]])
 
     def output(self, job: Job) -> tuple[Output, Access]:
-        value = self._built[job.value, _broadcast(self._loop, job.value.type.shape)]
+        value = self._built[self._root(job)]
         if not job.chain:
             return Output(job.type.dtype, value), Access(job.buffer, self._loop)
         reduction, last = job.chain[0], job.chain[-1]
@@ -93,6 +93,9 @@ class _BodyBuilder:
         )
         kept = tuple(None if axis in self._group.axes else axis for axis in self._loop)
         return output, Access(job.buffer, _reshaped(kept, job.type.shape))
+
+    def _root(self, job: Job) -> Indexed:
+        return job.value, _broadcast(self._loop, job.value.type.shape)
 
     def _copy(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op in (RESHAPE, BROADCAST):
@@ -131,11 +134,11 @@ def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
     return name if word and not is_taken else f"{prefix[:-1]}{len(earlier)}"
 
 
-def _map_of(arg: Node, user: Node, index: IndexMap) -> IndexMap:
-    shape = arg.type.shape
-    if shape == user.type.shape:
-        return index
-    return _reshaped(index, shape) if user.op is RESHAPE else _broadcast(index, shape)
+def _indexed_args(user: Node, index: IndexMap) -> list[Indexed]:
+    move, shape = _reshaped if user.op is RESHAPE else _broadcast, user.type.shape
+    return [
+        (it, index if it.type.shape == shape else move(index, it.type.shape)) for it in user.args
+    ]
 
 
 def _broadcast(index: IndexMap, shape: Dims) -> IndexMap:

@@ -180,11 +180,12 @@ class Inference(Builder):
 
     def _pointwise(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         types = [arg.type for arg in args]
-        function = all(it.is_host for it in types) and scalars.host_function(op, attrs)
+        is_host = types[0].is_host and all(it.is_host for it in types)
+        function = is_host and scalars.host_function(op, attrs)
         if function and all(it.is_weak for it in types):
             return self._among_python_scalars(Node(op, tuple(args), attrs), function)
         _, dtype, is_weak = resolve(op, args, attrs.get("dtype"))
-        shape = self._common_shape([it.shape for it in types], f"in {op.name},")
+        shape = self._common_shape([it.shape for it in types], op)
         return self.add(op, tuple(args), attrs, Type(dtype, shape, is_weak, bool(function)))
 
     def _among_python_scalars(self, node: Node, function: Callable[..., Any]) -> Node:
@@ -249,7 +250,7 @@ class Inference(Builder):
         is_reduced = like and like[0] in self._reduced
         position = self._iota(like[0].type.shape if is_reduced else self._frame_shape(frame), None)
         args = seed, offset, position
-        shape = self._common_shape([arg.type.shape for arg in args], f"in {op.name},")
+        shape = self._common_shape([arg.type.shape for arg in args], op)
         own = {"distribution": "Normal" if op.name == "randn" else "Uniform", "draw": attrs["draw"]}
         self.draws = max(self.draws, attrs["draw"] + 1)
         node = self.add(RANDOM, args, own, Type(dtype, shape))
@@ -283,15 +284,18 @@ class Inference(Builder):
             frame = frame.args[-1]
         if _has_arrays(frame):
             shapes = [arg.type.shape for arg in frame.args if arg.op is not FRAME]
-            return self._common_shape(shapes, "index and rand count in one shape, but")
+            return self._common_shape(shapes, FRAME)
         asked = [self._call.shape, *(output.shape for output in self._call.outputs)]
         return next((shape for shape in asked if shape is not None), ())
 
-    def _common_shape(self, shapes: Sequence[Dims], context: str) -> Dims:
-        common: Dims = ()
-        for shape in shapes:
+    def _common_shape(self, shapes: Sequence[Dims], op: Op) -> Dims:
+        common = shapes[0]
+        for shape in shapes[1:]:
             both = broadcast(shape, common)
             if both is None:
+                context = (
+                    "index and rand count in one shape, but" if op is FRAME else f"in {op.name},"
+                )
                 fix = "; to broadcast a reduction's result, give it keepdims=True"
                 raise BadValue(
                     f"{context} the shapes {common} and {shape} do not broadcast; "

@@ -27,7 +27,7 @@ from rtckern.ir.primitives import (
 from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
 from rtckern.ops.logic import COMPARISONS
-from rtckern.ops.record import Kind, Op, for_kind
+from rtckern.ops.record import Kind, Op
 from rtckern.passes import fitting
 from rtckern.passes.convert import Choice, Converter, Value
 from rtckern.passes.promotion import resolve
@@ -41,7 +41,7 @@ _INTEGER_FITS: dict[str | None, fitting.Fit] = {
 
 
 class Lowered(NamedTuple):
-    stores: list[Node]
+    nodes: list[Node]  # in order
     arguments: list[fitting.Argument]
 
 
@@ -56,7 +56,7 @@ def lower(graph: Graph) -> Lowered:
                 lowering, node, [values[it] for it in node.args]
             )
     stores = [lowering.promoted(values[store], store.type.dtype) for store in graph.outputs]
-    return Lowered(stores, list(lowering.arguments))
+    return Lowered(toposort(stores), list(lowering.arguments))
 
 
 def _is_hoisted(node: Node) -> bool:
@@ -155,6 +155,8 @@ class _Lowering(Converter):
 
     def _operand(self, op: Op, name: str, value: Value, dtype: DType) -> Node:
         if not op.nominal:
+            if value.node is not None and value.dtype is dtype:
+                return value.node
             fit = _INTEGER_FITS.get(op.roles.get(name)) if dtype.is_integer else None
             if value.dtype.kind == "b" or (not value.is_weak and fit is not fitting.as_exponent):
                 fit = None
@@ -166,9 +168,10 @@ class _Lowering(Converter):
 
     def _emit(self, op: Op, operand: DType, result: DType, operands: Sequence[Node]) -> Node:
         if not op.custom:
-            operands = [operands[number] for number in op.reads(operand.kind)]
-            if (for_kind(op.code, operand.kind) or "")[1:] in op.operands:  # it is just an operand
-                return operands[0]
+            reads, is_identity = op.reads(operand.kind)
+            if is_identity:
+                return operands[reads[0]]
+            operands = [operands[number] for number in reads]
         return self.compute(op, result, *operands, operand=operand)
 
     def _stray_integer(self, args: Sequence[Value]) -> tuple[int, DType, Node, Node] | None:

@@ -7,9 +7,10 @@ it can be had. Work of one level over one shape shares a stage.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARGUMENT, ARRAY, CONSTANT, CONVERT, IOTA, OPERAND, RESHAPE, STORE
 from rtckern.ir.types import Dims, Type
 from rtckern.ops.record import Kind
@@ -26,6 +27,9 @@ class Source(NamedTuple):
 
     buffer: str
     level: int = 0
+
+
+_NONE: frozenset[Source] = frozenset()
 
 
 class Job(NamedTuple):
@@ -53,28 +57,21 @@ class Partition(NamedTuple):
     temporaries: dict[str, Type]
 
 
-def partition(stores: Sequence[Node]) -> Partition:
-    partitioner = _Partitioner(stores)
+def partition(nodes: Sequence[Node]) -> Partition:
+    """`nodes` is the whole graph, in order."""
+    partitioner = _Partitioner(nodes)
     return Partition(list(partitioner.groups()), partitioner.sources, partitioner.temporaries)
 
 
 class _Partitioner:
-    def __init__(self, stores: Sequence[Node]) -> None:
-        order = toposort(stores)
+    def __init__(self, order: Sequence[Node]) -> None:
         operands = sorted(
             (it for it in order if it.op is OPERAND), key=lambda it: it.attrs["index"]
         )
         self.sources = {node: Source(node.attrs["name"]) for node in operands}
         self.temporaries: dict[str, Type] = {}
         self._jobs: list[tuple[int, Job]] = []
-        self._users: dict[Node, set[Node]] = defaultdict(set)
-        self._uniform: set[Node] = set()  # the values that are the same for every element
-        for node in order:
-            for arg in node.args:
-                self._users[arg].add(node)
-            is_scalar = node.op.kind is Kind.POINTWISE or node.op in (ARGUMENT, CONSTANT, CONVERT)
-            if is_scalar and self._uniform.issuperset(node.args):
-                self._uniform.add(node)
+        self._order = order
         self._place(order)
 
     def groups(self) -> Iterator[Group]:
@@ -104,8 +101,10 @@ class _Partitioner:
                 continue
             if node.op in (ARRAY, IOTA):
                 self.sources[node] = Source(f"{node.op.name}[{len(self.sources)}]")
-            needed = frozenset().union(*(reads[arg] for arg in node.args if arg in reads))
-            level = max((source.level for source in needed), default=0)
+            needed = (
+                _NONE.union(*[reads[arg] for arg in node.args if arg in reads]) if reads else _NONE
+            )
+            level = max(source.level for source in needed) if needed else 0
             if node.op.kind is Kind.REDUCTION:
                 chain = self._with_epilogue(node)
                 done.update(chain)
@@ -121,6 +120,24 @@ class _Partitioner:
                 reads[node] = self._keep(node, level, node)
             elif needed:
                 reads[node] = needed
+
+    @cached_property
+    def _users(self) -> dict[Node, set[Node]]:
+        users = defaultdict(set)
+        for node in self._order:
+            for arg in node.args:
+                users[arg].add(node)
+        return users
+
+    @cached_property
+    def _uniform(self) -> set[Node]:
+        """The values that are the same for every element."""
+        uniform: set[Node] = set()
+        for node in self._order:
+            is_scalar = node.op.kind is Kind.POINTWISE or node.op in (ARGUMENT, CONSTANT, CONVERT)
+            if is_scalar and uniform.issuperset(node.args):
+                uniform.add(node)
+        return uniform
 
     def _with_epilogue(self, reduction: Node) -> list[Node]:
         """A reduction, and what follows from it and from scalars alone, up to a store at most."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rtckern.dtypes import type_name
 from rtckern.ir.graph import Graph
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARRAY, IOTA, RESULT, VARIABLE, VJP
 from rtckern.ir.printer import describe, print_expression
 from rtckern.ir.stage import Stage
@@ -37,9 +37,9 @@ def make_plan(
     graph: Graph, call: CallType, values: Sequence[Any], name: str, fast_math: bool
 ) -> Plan:
     typed = infer(graph, call, values)
-    stores, arguments = lower(typed)
-    verify(toposort(stores))
-    groups, sources, temporaries = partition(with_quick_math(stores))
+    nodes, arguments = lower(typed)
+    verify(nodes)
+    groups, sources, temporaries = partition(with_quick_math(nodes))
 
     stem, comment = _entry_stem(name, graph), _comment(graph, call, typed, fast_math)
     stems = [stem] if len(groups) == 1 else [f"{stem}_{n + 1}" for n in range(len(groups))]
@@ -49,7 +49,7 @@ def make_plan(
             build_stage(group, sources, labels, Heading(own, comment, fast_math))
             for group, own in zip(groups, stems, strict=True)
         ),
-        outputs={store.attrs["name"]: store.type for store in stores},
+        outputs={store.attrs["name"]: store.type for store in typed.outputs},
         temporaries=temporaries,
         constants={it.buffer: node for node, it in sources.items() if node.op is ARRAY},
         iotas={it.buffer: node for node, it in sources.items() if node.op is IOTA},

@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 
 from rtckern.dtypes import FLOAT32
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONVERT, ROUND, STORE
 
 
-def with_quick_math(stores: Sequence[Node]) -> Sequence[Node]:
+def with_quick_math(order: Sequence[Node]) -> Sequence[Node]:
     """Use an op's quick code where only a narrow float is made from its result.
 
     Quick code is off by a few parts in 100,000. Products and selections keep that error small;
     a subtraction, a comparison or another function could amplify it, so those get exact operands.
     """
-    order = toposort(stores)
     if not any(node.op.quick for node in order):
-        return stores
+        return order
     exact: set[Node] = set()
     for node in reversed(order):
         if node.op is ROUND or (node.op is STORE and node.type.dtype.is_narrow):
@@ -27,7 +26,7 @@ def with_quick_math(stores: Sequence[Node]) -> Sequence[Node]:
         is_quick = node.op.quick and node not in exact and node.attrs["operand"].widened is FLOAT32
         attrs = {**node.attrs, "is_quick": True} if is_quick else node.attrs
         copies[node] = Node(node.op, tuple([copies[arg] for arg in node.args]), attrs, node.type)
-    return [copies[store] for store in stores]
+    return list(copies.values())
 
 
 def _carries_error(node: Node) -> bool:

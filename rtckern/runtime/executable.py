@@ -53,6 +53,9 @@ class Executable:
     def schedule(self) -> Schedule:
         return schedule([stage for stage in self.stages if stage.has_results], self.specs)
 
+    def is_loaded(self, device: Device) -> bool:
+        return device in self._loaded
+
     def load(self, device: Device) -> list[Loaded]:
         """Compiles what is missing. After this, nothing can be refused."""
         if device not in self._loaded:

@@ -33,7 +33,7 @@ _uploaded: WeakKeyDictionary[HostArray, dict[Device, View]] = WeakKeyDictionary(
 
 class Outcome(NamedTuple):
     results: list[View]
-    planned: Planned | None  # None if the arrays could not be used where they are
+    repeated: Planned | None  # what ran, if it has run before and used the arrays where they are
 
 
 def execute(planner: Planner, call: Call, context: Context) -> Outcome:
@@ -59,8 +59,9 @@ def execute(planner: Planner, call: Call, context: Context) -> Outcome:
             views[name] = context.library.empty(
                 executable.specs[name], context.memory, context.stream
             )
+    repeated = planned if executable.is_loaded(context.device) else None
     run(executable, views, values, context)
-    return Outcome([views[name] for name in executable.outputs], planned)
+    return Outcome([views[name] for name in executable.outputs], repeated)
 
 
 def run(

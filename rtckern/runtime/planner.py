@@ -90,7 +90,7 @@ class Planner:
             )
         try:
             graph = definition.trace(call, statics)
-        except TypeError as error:
+        except (TypeError, AttributeError) as error:
             if isinstance(error, Error):
                 raise
             raise BadType(

@@ -1,0 +1,106 @@
+"""Random programs with reductions anywhere: values against NumPy, gradients against torch."""
+
+import numpy as np
+
+import rtckern as rk
+from tests.helpers import host, on_device
+from tests.random_calls import Buffer
+
+_SIZES = [1, 2, 3, 3, 5, 8, 17, 64, 130]
+
+# Each is smooth but for ties, and keeps values moderate. `m` is NumPy or torch.
+_POINTWISE = [
+    "{a} + {b}", "{a} - {b}", "{a} * m.tanh({b})", "{a} / (1 + {b} * {b})", "m.sin({a})",
+    "m.exp(m.tanh({a}))", "m.sqrt({a} * {a} + 1)", "m.where({a} > 0.123, {a} * 0.5, m.cos({b}))",
+    "{a} * s", "{a} / (1 + {b}.ndim)",
+]  # fmt: skip
+_REDUCTIONS = [
+    "m.sum({a}, {settings}) / {a}.shape[0]", "m.mean({a}, {settings})", "m.amax({a}, {settings})",
+    "m.amin({a}, {settings})", "m.var({a}, {settings}, correction=0)",
+    "m.prod(1 + 0.01 * m.tanh({a}), {settings})",
+]  # fmt: skip
+
+
+def _random_line(random, shapes):
+    names = [*list(shapes)[-3:], *shapes]
+    a, b = random.choice(names), random.choice(names)
+    rank = len(shapes[a])
+    if not rank or random.random() < 0.6:
+        return random.choice(_POINTWISE).format(a=a, b=b)
+    text = random.choice(_REDUCTIONS)
+    axes = random.sample(range(rank), 1 if "prod" in text else random.randint(1, rank))
+    axes = [axis - rank * (random.random() < 0.5) for axis in axes]
+    axis = axes[0] if len(axes) == 1 else tuple(axes)
+    return text.format(a=a, settings=f"axis={axis}, keepdims={random.random() < 0.7}")
+
+
+def random_program(random):
+    """Its source, which defines `program(x0, x1, s)` over a module `m`, and two Buffers."""
+    shape = [random.choice(_SIZES) for _ in range(random.choice([1, 2, 2, 3, 3, 4]))]
+    while np.prod(shape) > 20_000:
+        shape.pop(0)
+    other = [1 if random.random() < 0.4 else size for size in shape][random.choice([0, 0, 1]) :]
+    buffers = [Buffer(random, own, "f8") for own in (shape, other)]
+    scope = {"m": np, "s": 0.75} | {f"x{n}": it.view(it.host) for n, it in enumerate(buffers)}
+    shapes = {name: scope[name].shape for name in ("x0", "x1")}
+    lines = []
+    while len(lines) < 4 or random.random() < 0.8:
+        line, name = _random_line(random, shapes), f"t{len(lines)}"
+        try:
+            scope[name] = np.asarray(eval(line, scope))
+        except ValueError:  # the shapes do not broadcast
+            continue
+        if scope[name].size <= 200_000:
+            shapes[name] = scope[name].shape
+            lines.append(f"{name} = {line}")
+    outputs = [f"t{len(lines) - 1}", *random.sample(list(shapes), random.choice([0, 0, 1, 2]))]
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"def program(x0, x1, s):\n{body}    return {', '.join(outputs)},\n", buffers
+
+
+def _defined(source, module):
+    scope = {"m": module}
+    exec(source, scope)
+    return scope["program"]
+
+
+def _assert_close(found, expected, source):
+    found = found if isinstance(found, tuple) else (found,)
+    for result, wanted in zip(found, expected, strict=True):
+        wanted = np.asarray(wanted)
+        slack = 1e-9 * max(np.abs(wanted).max(), 1)
+        np.testing.assert_allclose(host(result), wanted, 1e-9, slack, err_msg=source, strict=True)
+
+
+def check_random_program(random):
+    source, buffers = random_program(random)
+    program = _defined(source, np)
+    expected = program(*(it.view(it.host) for it in buffers), 0.75)
+    _assert_close(rk.fuse(program)(*(it.view(it.device) for it in buffers), 0.75), expected, source)
+
+
+def check_random_gradients(random):
+    """First gradients; and second ones, for the operands and the upstream gradients alike."""
+    import torch
+
+    def backward(outputs, inputs):
+        noise = np.random.default_rng(random.getrandbits(32))
+        upstream = [torch.tensor(noise.normal(size=it.shape), requires_grad=True) for it in outputs]
+        total = sum((it * g).sum() for it, g in zip(outputs, upstream, strict=True))
+        return upstream, torch.autograd.grad(
+            total, inputs, create_graph=True, materialize_grads=True
+        )
+
+    def arrays(tensors):
+        return [it.detach().numpy() for it in tensors]
+
+    source, buffers = random_program(random)
+    inputs = [torch.tensor(it.view(it.host).copy(), requires_grad=True) for it in buffers]
+    upstream, first = backward(_defined(source, torch)(*inputs, 0.75), inputs)
+    given = [*(it.view(it.device) for it in buffers), 0.75, *map(on_device, arrays(upstream))]
+    gradient = rk.fuse(_defined(source, np)).grad(("x0", "x1"))
+    _assert_close(gradient(*given), arrays(first), source)
+    if random.random() < 0.5:
+        more, second = backward(first, inputs)
+        found = gradient.grad(("x0", "x1"))(*given, *map(on_device, arrays(more)))
+        _assert_close(found, arrays(second), source)
