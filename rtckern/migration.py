@@ -17,7 +17,7 @@ from rtckern.ir.verifier import verify
 from rtckern.ops import BUILTIN
 from rtckern.ops.fills import DRAWS
 from rtckern.ops.record import Kind, Op
-from rtckern.passes.autodiff import refuse_complex, refuse_integer_target, sum_to
+from rtckern.passes.autodiff import check_target, refuse_complex, sum_to
 from rtckern.shapes import broadcast, padded, reduced_shape, resolve_axes
 
 
@@ -41,9 +41,8 @@ def _spread(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Nod
 
 def _sum_to(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Node:
     value, like = args
-    for node in args:
-        refuse_complex(node)
-    refuse_integer_target(like)
+    refuse_complex(value)
+    check_target(like)
     return sum_to(builder, value, like)
 
 

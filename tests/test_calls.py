@@ -122,6 +122,7 @@ def test_accumulate_adds_before_rounding(target):
         ([X, X], {"out": np.zeros(100), "out_dtype": "f4"}, ValueError, "must agree"),
         ([X, X], {"out_dtype": "flaot32"}, TypeError, "did you mean 'float32'"),
         ([X, X], {"accumulate": True}, ValueError, "needs an array"),
+        ([X, X], {"accumulate": X}, TypeError, "True or False"),
         ([X, X], {"device": "gpu"}, ValueError, "'cuda', 'cuda:N' or 'cpu'"),
         ([X, X], {"stream": "fast"}, TypeError, "stream="),
         ([X, X], {"shape": (3, 3)}, ValueError, "without arrays"),

@@ -157,3 +157,9 @@ def test_an_unused_capsule_lets_go_of_its_array(target):
     assert alive() is not None
     del capsule
     assert alive() is None
+
+
+def test_numpys_statistics_of_one_are_numpys_own(target):
+    x = sample((4, 5), "f4")
+    assert_same(np.std(rk.to_device(x), dtype="f8"), np.std(x, dtype="f8"))
+    assert type(np.var(rk.to_device(x))) is np.float32

@@ -63,7 +63,7 @@ def slow_fill(cupy):
 def expect(request, monkeypatch):
     """Each ordering test runs twice. With the waits removed, it has to go wrong."""
     if request.param == "unordered":
-        monkeypatch.setattr(streams.Marker, "hold", lambda marker, stream: None)
+        monkeypatch.setattr(streams.Event, "enqueue_wait", lambda event, stream: None)
 
     def check(scenario, value):
         scenario()  # compiles, loads and allocates, all of which may synchronise

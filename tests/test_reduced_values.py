@@ -81,7 +81,7 @@ def test_variances(target, dtype):
 
 def test_a_variance_far_from_zero(target):
     x = sample(10_000, "f4") + np.float32(1e4)
-    np.testing.assert_allclose(host(on_device(x).var()), x.astype("f8").var(), rtol=1e-5)
+    np.testing.assert_allclose(host(rk.var(on_device(x))), x.astype("f8").var(), rtol=1e-5)
 
 
 def test_torchs_words_for_the_settings(target):

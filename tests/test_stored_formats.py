@@ -97,6 +97,8 @@ def test_version_1_user_ops_draws_and_inlined_kernels(target):
     with refused(ValueError, "lower <= upper, but lower is 0.75"):
         kernels["rrelu.grad"](x, 0.75, 9, 1.0)
     assert_same(kernels["dropout.grad"](x, 9, x[0]), np.where(first >= 0.5, 2 * x[0], 0))
+    twice = kernels["dropout.grad"].grad("grad")(x, 9, np.ones((1,)), x)
+    assert_same(twice, np.where(first >= 0.5, 2 * x, 0).sum(keepdims=True)[0])
     assert kernels["scalars.grad"](2.0, 1.0, shape=5).item() == 15
     assert kernels["sum.grad"](2.0, 1.0, shape=5).item() == 1
     expected = x * first + 0.5 * x * second + 2 * np.arange(4)

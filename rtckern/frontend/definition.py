@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import itertools
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
@@ -49,7 +50,8 @@ class Definition(ABC):
     def trace(self, call: Call | None = None, statics: Mapping[str, Static] | None = None) -> Graph:
         trace, args = Trace(call), []
         first_upstream = len(self.operands) - self.upstream_count
-        trace.most_nodes *= 2 if self.upstream_count else 1  # the forward graph may be at the limit
+        if self.upstream_count:  # what it is the gradient of may be at the limit already
+            trace.most_nodes = sys.maxsize
         for number, name in enumerate(self.operands):
             node = trace.operand(name, is_upstream=number >= first_upstream)
             args.append((statics or {}).get(name, node))
@@ -88,9 +90,8 @@ class GraphDefinition(Definition):
         self.defaults = defaults or {}
         self.graph = graph
         self.has_own_frame = has_own_frame
-        self._origin = origin
-        if origin:  # a gradient, out of a pickle
-            self.upstream_count = len(graph.operands) - len(graph.frame.args)
+        self._origin = origin  # a gradient's, out of a pickle
+        self.upstream_count = len(graph.operands) - len(graph.frame.args)
 
     @cached_property
     def origin(self) -> str:

@@ -15,9 +15,10 @@ def read_setting(name: str, value: Any) -> Any:
         return as_dtype(value)
     if name == "axis":
         return None if value is None else _read_axes(value)
-    if not (isinstance(value, np.bool_) or hasattr(value, "__index__")):
-        raise BadType(f"{name} must be True or False, not {value!r}")
-    return bool(value)
+    try:
+        return bool(value if isinstance(value, np.bool_) else operator.index(value))
+    except TypeError:
+        raise BadType(f"{name} must be True or False, not {value!r}") from None
 
 
 def _read_axes(value: Any) -> tuple[int, ...]:

@@ -28,7 +28,7 @@ class SourceBuilder(Builder):
         type: Type | None = None,
     ) -> Node:
         node = Builder.add(self, op, args, attrs, type)
-        if len(self._nodes) > self.most_nodes:
+        if self.node_count - len(self.assertions) > self.most_nodes:
             raise BadExpression(f"the expression has over {MAX_NODES:,} nodes; split it")
         return node
 

@@ -1,6 +1,6 @@
 """A function's trace: its graph so far, and what the function may ask about the call."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -36,6 +36,10 @@ class Static:
     def __init__(self, value: Any) -> None:
         self.value = value
         self.key = static_key(value)
+        if not isinstance(value, Hashable):
+            raise BadType(
+                f"a {type(value).__name__} is not hashable, so no trace can be kept for it"
+            )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and self.key == other.key

@@ -16,7 +16,7 @@ from rtckern.ir.primitives import ARRAY, OPERAND, VARIABLE, HostArray
 from rtckern.ir.printer import describe
 from rtckern.ops import BUILTIN
 from rtckern.ops.operators import NUMPY_SPELLINGS
-from rtckern.ops.syntax import ArraySyntax
+from rtckern.ops.syntax import ArraySyntax, reduction_method
 from rtckern.shapes import check_rank
 
 _NUMPY_KEYWORDS = {"a_min": "lo", "a_max": "hi", "min": "lo", "max": "hi", "correction": "ddof"}
@@ -73,6 +73,10 @@ class Tracer(ArraySyntax):
             raise BadType(f"{describe(self._node)} is a scalar, so it has no length")
         return operator.index(self.shape[0])
 
+    # A DeviceArray has neither, so that np.var and np.std of one keep giving NumPy's own results.
+    var = reduction_method("var")
+    std = reduction_method("std")
+
     __bool__ = _on_value(bool, _NO_TRUTH)
     __index__ = _on_value(operator.index)
     __int__ = _on_value(int)
@@ -112,7 +116,10 @@ class Tracer(ArraySyntax):
         raise BadType("a traced value cannot be written; return the result and call with out=")
 
     def __repr__(self) -> str:
-        return f"<traced {self._node.op.name}>"
+        return f"<traced {describe(self._node)}>"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._pinned(_NO_NUMBER), spec) if spec else repr(self)
 
     def _call(
         self, name: str, args: tuple[Any, ...], keywords: dict[str, Any], as_operator: bool = False

@@ -40,7 +40,9 @@ class Builder:
         self.frame = Node(FRAME)
         self.draws = 0  # the number of the next random stream
         self.assertions: dict[Node, None] = {}
-        self._nodes: dict[Hashable, Node] = {}
+        self.node_count = 0
+        # Nodes that differ only in their arguments share the rest, which keeps large graphs light.
+        self._like: dict[Hashable, tuple[Any, Any, dict[tuple[Node, ...], Node]]] = {}
 
     def add(
         self,
@@ -51,10 +53,13 @@ class Builder:
     ) -> Node:
         if op is VARIABLE:
             return Node(op, args, attrs, type)
-        key = op, args, type, *([bits_of(attrs["value"])] if "value" in attrs else attrs.items())
-        node = self._nodes.get(key)
+        values = [bits_of(attrs["value"])] if "value" in attrs else attrs.values()
+        key = op, type, *values
+        attrs, type, by_args = self._like.get(key) or self._like.setdefault(key, (attrs, type, {}))
+        node = by_args.get(args)
         if node is None:
-            node = self._nodes[key] = Node(op, args, attrs or NO_ATTRS, type)
+            node = by_args[args] = Node(op, args, attrs, type)
+            self.node_count += 1
         return node
 
     def call(self, op: Op, args: Sequence[Node], **attrs: Any) -> Node:

@@ -16,7 +16,7 @@ def _both_ways(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any
     return _binary(name), lambda self, other: self._operate(name, (other, self))
 
 
-def _reduction(name: str) -> Callable[..., Any]:
+def reduction_method(name: str) -> Callable[..., Any]:
     # np.sum(x) and its kin call these methods with out=None and dtype=None.
     def method(self: Any, *args: Any, **keywords: Any) -> Any:
         given = {key: value for key, value in keywords.items() if value is not None}
@@ -63,17 +63,15 @@ class ArraySyntax:
     conj = _unary("conj")
     real = property(_unary("real"))
     imag = property(_unary("imag"))
-    sum = _reduction("sum")
-    mean = _reduction("mean")
-    var = _reduction("var")
-    std = _reduction("std")
-    prod = _reduction("prod")
-    max = _reduction("amax")
-    min = _reduction("amin")
-    any = _reduction("any")
-    all = _reduction("all")
+    sum = reduction_method("sum")
+    mean = reduction_method("mean")
+    prod = reduction_method("prod")
+    max = reduction_method("amax")
+    min = reduction_method("amin")
+    any = reduction_method("any")
+    all = reduction_method("all")
 
-    def astype(self, dtype: Any) -> Self:
+    def astype(self, dtype: Any, *, copy: bool = True) -> Self:
         return self._call("cast", (self,), {"dtype": dtype})
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Self:

@@ -49,7 +49,8 @@ def sum_to(builder: Builder, value: Node, like: Node) -> Node:
     return builder.call(RESHAPE, [total], shape=like.type.shape)
 
 
-def refuse_integer_target(target: Node) -> None:
+def check_target(target: Node) -> None:
+    refuse_complex(target)
     if not _has_gradient(target):
         raise BadType(
             f"{describe(target)} is {type_name(target.type.element)}, so it has no gradient; "

@@ -63,20 +63,15 @@ class _BodyBuilder:
 
         loaded = {node: it for node, it in sources.items() if it.level <= group.level}
         ranks = {node: rank for rank, node in enumerate(loaded)}
-        args_of: dict[Indexed, list[Indexed]] = {}
-
-        def find_args(user: Indexed) -> list[Indexed]:
-            args_of[user] = [] if user[0] in loaded else _indexed_args(*user)
-            return args_of[user]
-
-        order = toposort([self._root(job) for job in group.jobs], find_args)
-        for node, index in sorted(
-            (it for it in order if it[0] in loaded), key=lambda it: ranks[it[0]]
-        ):
+        roots = map(self._root, group.jobs)
+        order = toposort(roots, lambda it: () if it[0] in loaded else _indexed_args(*it))
+        loads = [it for it in order if it[0] in loaded]
+        for node, index in sorted(loads, key=lambda it: ranks[it[0]]):
             self._built[node, index] = self._load(node, Access(loaded[node].buffer, index))
         for user in order:
             if user[0] not in loaded:
-                self._built[user] = self._copy(user[0], [self._built[it] for it in args_of[user]])
+                args = [self._built[arg] for arg in _indexed_args(*user)]
+                self._built[user] = self._copy(user[0], args)
 
     def output(self, job: Job) -> tuple[Output, Access]:
         value = self._built[self._root(job)]

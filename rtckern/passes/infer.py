@@ -42,7 +42,7 @@ from rtckern.ops import BUILTIN
 from rtckern.ops.fills import DRAWS
 from rtckern.ops.record import Kind, Op
 from rtckern.passes import scalars
-from rtckern.passes.autodiff import differentiate, refuse_integer_target
+from rtckern.passes.autodiff import check_target, differentiate
 from rtckern.passes.promotion import resolve
 from rtckern.shapes import broadcast, reduced_shape, resolve_axes
 
@@ -273,7 +273,7 @@ class Inference(Builder):
 
     def _result(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         pairs, index = args[0].args, attrs["index"]
-        refuse_integer_target(pairs[index])
+        check_target(pairs[index])
         return pairs[len(pairs) // 2 + index]
 
     def _iota(self, shape: Dims, axis: tuple[int, ...] | None) -> Node:
