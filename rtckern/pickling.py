@@ -13,23 +13,25 @@ from rtckern.frontend.definition import (
 )
 from rtckern.ir.storage import VERSION, dump_graph, load_graph
 from rtckern.migration import STORED_OPS, load_version_1
+from rtckern.runtime.call import is_static
 
 
 def dump_definition(definition: Definition) -> dict[str, Any]:
-    if definition.graph:
-        return {
-            "name": definition.name,
-            "graph": dump_graph(definition.graph),
-            "defaults": dict(definition.defaults),
-            "origin": definition.origin if definition.upstream_count else None,
-        }
     gradients: list[tuple[tuple[str, ...], int]] = []
-    while isinstance(definition, GradientDefinition):
-        gradients.insert(0, (definition.wrt, definition.outputs))
-        definition = definition.primal
-    assert isinstance(definition, FunctionDefinition)
-    _name_by_decorator(definition.function)
-    return {"graph": {"version": VERSION}, "function": definition.function, "gradients": gradients}
+    primal = definition
+    while isinstance(primal, GradientDefinition):
+        gradients.insert(0, (primal.wrt, primal.outputs))
+        primal = primal.primal
+    if isinstance(primal, FunctionDefinition) and (not primal.graph or _has_other_graphs(primal)):
+        _name_by_decorator(primal.function)
+        return {"graph": {"version": VERSION}, "function": primal.function, "gradients": gradients}
+    assert definition.graph is not None
+    return {
+        "name": definition.name,
+        "graph": dump_graph(definition.graph),
+        "defaults": dict(definition.defaults),
+        "origin": definition.origin if definition.upstream_count else None,
+    }
 
 
 def load_definition(state: dict[str, Any]) -> Definition:
@@ -43,6 +45,13 @@ def load_definition(state: dict[str, Any]) -> Definition:
         return definition
     graph = load_version_1(data) if data["version"] == 1 else load_graph(data, STORED_OPS)
     return GraphDefinition(state["name"], graph, state["defaults"], origin=state.get("origin"))
+
+
+def _has_other_graphs(definition: FunctionDefinition) -> bool:
+    """Whether a default such as `bias=None` needs the function, and pickle can name that."""
+    defaults = (value for name, value in definition.defaults.items() if name != "seed")
+    has_name = "<" not in getattr(definition.function, "__qualname__", "<")
+    return has_name and any(is_static(definition, value) for value in defaults)
 
 
 def _name_by_decorator(function: Any) -> None:

@@ -37,6 +37,13 @@ def test_the_manuals_code(target, page):
     assert run_python(_code_of(page)).stderr == ""
 
 
+@pytest.mark.parametrize("name", ["architecture.md", "usage.md"])
+def test_the_manual_shows_what_explain_prints(name):
+    page = ROOT / "docs" / name
+    [shown] = re.findall(r"```text\n([^`]*least possible[^`]*)```", page.read_text())
+    assert shown in run_python(_code_of(page), RTCKERN_DEVICE="cpu").stdout
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):

@@ -18,7 +18,7 @@ SMOOTH = [name for name in APPROXIMATE if name != "angle"]
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("batch", range(4))
 def test_derivatives_against_mpmath(target, batch, order):
-    """Each op has its own operands, so the gradient of the sum holds every slope."""
+    """Each op has its own operands, so the gradient of the sum holds every derivative."""
     calls, operands, expected = [], [], []
     for name in SMOOTH[batch::4]:
         oracle = APPROXIMATE[name]
@@ -29,7 +29,7 @@ def test_derivatives_against_mpmath(target, batch, order):
             orders = [order * (n == axis) for n in range(oracle.arity)]
             with mp.workprec(180 if name[0] in "jy" or "inv" in name or name == "ndtri" else 400):
                 derivatives = [
-                    _mp_slope(oracle.exact, point, orders) for point in zip(*own, strict=True)
+                    _mp_derivative(oracle.exact, point, orders) for point in zip(*own, strict=True)
                 ]
             expected.append((name, np.array(derivatives)))
     kernel = rk.fuse(", ".join(calls))
@@ -52,7 +52,7 @@ def test_derivatives_against_mpmath(target, batch, order):
         )
 
 
-def _mp_slope(function, point, orders):
+def _mp_derivative(function, point, orders):
     point = [mp.mpf(it) for it in point]
     value = mp.mpmathify(function(*point))
     if not (isinstance(value, mp.mpf) and mp.isfinite(value)):
@@ -62,8 +62,10 @@ def _mp_slope(function, point, orders):
     before, after = (
         function(*(x + side * step * (n == axis) for n, x in enumerate(point))) for side in (-1, 1)
     )
-    slope = (after - before) / (2 * step) if order == 1 else (after - 2 * value + before) / step**2
-    return float(slope) if isinstance(slope, mp.mpf | float) else np.nan
+    derivative = (
+        (after - before) / (2 * step) if order == 1 else (after - 2 * value + before) / step**2
+    )
+    return float(derivative) if isinstance(derivative, mp.mpf | float) else np.nan
 
 
 def test_every_op_with_code_has_its_derivatives():
@@ -77,9 +79,11 @@ def test_activations_derivatives_have_limits(target):
     kernel = rk.fuse(", ".join(f"{name}({name})" for name in names)).grad()
     for dtype in ("f4", "f2"):
         x = np.array([-np.inf, -6e4, 6e4, np.inf], dtype)
-        for name, slope in zip(names, kernel(*[x] * len(names), *[1] * len(names)), strict=True):
+        for name, derivative in zip(
+            names, kernel(*[x] * len(names), *[1] * len(names)), strict=True
+        ):
             right = name not in ("sigmoid", "softsign", "tanh")
-            np.testing.assert_allclose(slope, [0, 0, right, right], atol=1e-9, err_msg=name)
+            np.testing.assert_allclose(derivative, [0, 0, right, right], atol=1e-9, err_msg=name)
 
 
 def test_a_gradient_is_a_kernel_like_any_other(target):
@@ -151,10 +155,10 @@ def test_the_16_bit_derivative_of_gelu(target, dtype):
     x = np.linspace(-13, 8, 4001).astype(dtype)
     wide = x.astype("f8")
     exact = special.ndtr(wide) + wide * stats.norm.pdf(wide)
-    slope = host(rk.fuse("gelu(x)").grad()(x, 1.0))
-    beside_its_root = np.abs(slope.astype("f8") - exact) < 1e-5
+    derivative = host(rk.fuse("gelu(x)").grad()(x, 1.0))
+    beside_its_root = np.abs(derivative.astype("f8") - exact) < 1e-5
     assert np.all(
-        (ulp_distance(slope, exact) <= 1) | (beside_its_root & (np.abs(wide + 0.75) < 0.05))
+        (ulp_distance(derivative, exact) <= 1) | (beside_its_root & (np.abs(wide + 0.75) < 0.05))
     )
 
 

@@ -244,6 +244,17 @@ def test_such_a_kernel_pickles_as_its_function_does(target, tmp_path):
         pickle.dumps(local)
 
 
+@rk.fuse
+def shifted(x, bias=None):
+    return x if bias is None else x + bias
+
+
+def test_a_default_of_none_survives_a_pickle(target):
+    copied = pickle.loads(pickle.dumps(shifted))
+    assert_same(copied(X), X)
+    assert_same(copied(X, ROW), X + ROW)
+
+
 def test_an_inner_kernel_counts_positions_as_if_called_alone(target):
     v, x = np.float32([1, 2, 3]), np.zeros((2, 3), "f4")
     counts, draws = rk.fuse("v * index(0)"), rk.fuse("v * rand(7)")

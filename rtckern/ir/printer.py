@@ -12,7 +12,7 @@ from rtckern.ops.operators import OPERATORS
 _LONGEST_TERM = 72
 _ATOM = 10  # binds tighter than every operator
 _COMPARISON, _POWER = OPERATORS["less"].precedence, OPERATORS["power"].precedence
-_UNSHOWN = ("as_operator", "draw")
+_UNSHOWN = ("as_operator", "draw", "operand")
 
 Term = tuple[str, int]  # text, and how tightly it binds
 
