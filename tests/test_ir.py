@@ -5,7 +5,7 @@ import pytest
 from rtckern.dtypes import DTYPES, FLOAT32
 from rtckern.frontend.parse import parse
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import RESHAPE
+from rtckern.ir.primitives import PRIMITIVES, RESHAPE
 from rtckern.ir.printer import print_expression, print_typed
 from rtckern.ir.storage import dump_graph, load_graph
 from rtckern.ir.types import Size, Type
@@ -74,3 +74,7 @@ def test_the_verifier_reads_stored_graphs():
     data["nodes"][-1] = ("add", *data["nodes"][-1][1:])
     with refused(ValueError, "add has 1 arguments for 2 operands"):
         load_graph(data)
+
+
+def test_a_stored_name_means_one_op():
+    assert PRIMITIVES.keys().isdisjoint(BUILTIN)

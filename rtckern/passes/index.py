@@ -20,6 +20,12 @@ Indexed = tuple[Node, IndexMap]
 
 _LONGEST_NAME = 40
 _TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value")
+_LABELS = {
+    "out": "out=, to add to",
+    "tmp": "from an earlier launch",
+    "array": "a constant",
+    "iota": "position",
+}
 
 
 class Heading(NamedTuple):
@@ -83,9 +89,8 @@ class _BodyBuilder:
             if node is not reduction:
                 copies[node] = self._copy(node, [copies[arg] for arg in node.args])
         epilogue = None if copies[last].op is TOTAL else copies[last]
-        output = Output(
-            job.type.dtype, value, Reducer(reduction.op, reduction.type.dtype), epilogue
-        )
+        reducer = Reducer(reduction.op, reduction.type.dtype)
+        output = Output(job.type.dtype, value, reducer, epilogue)
         kept = tuple(None if axis in self._group.axes else axis for axis in self._loop)
         return output, Access(job.buffer, _reshaped(kept, job.type.shape))
 
@@ -112,14 +117,6 @@ class _BodyBuilder:
         self.inputs.append(Input(dtype, name, _LABELS[kind] if is_ours else label, node.op is IOTA))
         self.reads.append(access)
         return Node(LOAD, (), {"index": len(self.reads) - 1}, Type(dtype))
-
-
-_LABELS = {
-    "out": "out=, to add to",
-    "tmp": "from an earlier launch",
-    "array": "a constant",
-    "iota": "position",
-}
 
 
 def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:

@@ -81,9 +81,8 @@ class _Partitioner:
         for level, job in self._jobs:
             shape, axes = _shape_of(job), job.chain[0].attrs["axis"] if job.chain else ()
             # Nothing waits for an output, so it can share the reads of the last stage of its shape.
-            waiting[level if job.buffer in self.temporaries else last[shape], shape, axes].append(
-                job
-            )
+            is_output = job.buffer not in self.temporaries
+            waiting[last[shape] if is_output else level, shape, axes].append(job)
         before = None
         for level, shape, axes in sorted(waiting, key=lambda key: (key[0], not key[2])):
             jobs = waiting.pop((level, shape, axes), [])
@@ -101,9 +100,7 @@ class _Partitioner:
                 continue
             if node.op in (ARRAY, IOTA):
                 self.sources[node] = Source(f"{node.op.name}[{len(self.sources)}]")
-            needed = (
-                _NONE.union(*[reads[arg] for arg in node.args if arg in reads]) if reads else _NONE
-            )
+            needed = _NONE.union(*[reads[arg] for arg in node.args if arg in reads])
             level = max(source.level for source in needed) if needed else 0
             if node.op.kind is Kind.REDUCTION:
                 chain = self._with_epilogue(node)

@@ -44,9 +44,8 @@ def execute(planner: Planner, call: Call, context: Context) -> Outcome:
         if not out.is_plain:  # the planner sees only its stand-in
             refuse_self_overlap(out.spec)
     operands = call.values
-    planned, values = planner.plan(
-        call.request(operands, context.library.keeps_memory_order), operands
-    )
+    request = call.request(operands, context.library.keeps_memory_order)
+    planned, values = planner.plan(request, operands)
     executable = planned.executable
     given = zip((*call.operands, *executable.outputs), (*operands, *call.outs), strict=False)
     views = {name: it for name, it in given if isinstance(it, View)}
@@ -56,9 +55,8 @@ def execute(planner: Planner, call: Call, context: Context) -> Outcome:
 
     for name in executable.outputs:
         if name not in views:
-            views[name] = context.library.empty(
-                executable.specs[name], context.memory, context.stream
-            )
+            spec = executable.specs[name]
+            views[name] = context.library.empty(spec, context.memory, context.stream)
     repeated = planned if executable.is_loaded(context.device) else None
     run(executable, views, values, context)
     return Outcome([views[name] for name in executable.outputs], repeated)
@@ -92,7 +90,7 @@ def run(
 
 
 def on_device(constant: HostArray, device: Device) -> View:
-    """It is uploaded once, and any stream may then read it without a word to the pool."""
+    """It is uploaded once. It counts as shared, since the fast path reads it on any stream."""
     copies = _uploaded.setdefault(constant, {})
     if device not in copies:
         buffer = upload(DeviceBuffer, constant.values, device)
