@@ -7,8 +7,7 @@ expansions into today's.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rtckern.dtypes import FLOAT64, as_dtype
-from rtckern.errors import BadValue
+from rtckern.dtypes import as_dtype
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import BROADCAST, CHECK, CONSTANT, FRAME, OPERAND, RESHAPE
@@ -17,8 +16,8 @@ from rtckern.ir.verifier import verify
 from rtckern.ops import BUILTIN
 from rtckern.ops.fills import DRAWS
 from rtckern.ops.record import Kind, Op
-from rtckern.passes.autodiff import check_target, refuse_complex, sum_to
-from rtckern.shapes import broadcast, padded, reduced_shape, resolve_axes
+from rtckern.passes.autodiff import check_target, checked_upstream, refuse_complex, sum_to
+from rtckern.shapes import padded, reduced_shape, resolve_axes
 
 
 def _spread(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Node:
@@ -28,13 +27,9 @@ def _spread(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Nod
         refuse_complex(node)
     shape = (builder.filled(like) if attrs["axis"] == () else like).type.shape
     axes = () if attrs["keepdims"] else resolve_axes(attrs["axis"], len(shape))
-    given, expected = value.type.shape, reduced_shape(shape, axes, keepdims=False)
-    if broadcast(expected, given) != expected:
-        raise BadValue(f"an upstream gradient has shape {given}, but its output {expected}")
-    if value.type.is_weak:
-        dtype = like.type.dtype if like.type.dtype.kind == "f" else FLOAT64
-        value = builder.call(BUILTIN["gradient_sum"], [value], axis=(), keepdims=True, dtype=dtype)
-    sizes = iter(padded(given, len(expected)))
+    expected = reduced_shape(shape, axes, keepdims=False)
+    value = checked_upstream(builder, value, like, expected)
+    sizes = iter(padded(value.type.shape, len(expected)))
     kept = tuple(1 if axis in axes else next(sizes) for axis in range(len(shape)))
     return builder.call(BROADCAST, [builder.call(RESHAPE, [value], shape=kept)], shape=shape)
 

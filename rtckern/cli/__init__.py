@@ -41,21 +41,13 @@ def _parser() -> argparse.ArgumentParser:
     ops.set_defaults(command=commands.ops)
 
     source = choices.add_parser("source", help="print a kernel's CUDA source")
-    source.add_argument("expression", metavar="EXPR", help="an op's name, or expression text")
-    source.add_argument(
-        "--dtype", nargs="+", action="extend", help=f"{_DTYPE_HELP} (default: float32)"
-    )
-    source.add_argument("--shape", nargs="+", action="extend", help=_SHAPE_HELP)
+    _add_call_arguments(source)
     source.add_argument("--ptx", action="store_true", help="print the PTX instead")
     source.add_argument("--arch", help="for --ptx (default: sm_80)")
     source.set_defaults(command=commands.source)
 
     explain = choices.add_parser("explain", help="print a call's launches and the bytes they move")
-    explain.add_argument("expression", metavar="EXPR", help="an op's name, or expression text")
-    explain.add_argument(
-        "--dtype", nargs="+", action="extend", help=f"{_DTYPE_HELP} (default: float32)"
-    )
-    explain.add_argument("--shape", nargs="+", action="extend", help=_SHAPE_HELP)
+    _add_call_arguments(explain)
     explain.set_defaults(command=commands.explain)
 
     precompile = choices.add_parser("precompile", help="fill the cache; needs no GPU")
@@ -75,3 +67,11 @@ def _parser() -> argparse.ArgumentParser:
     cache.add_argument("action", choices=("info", "clear"))
     cache.set_defaults(command=commands.cache)
     return parser
+
+
+def _add_call_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument("expression", metavar="EXPR", help="an op's name, or expression text")
+    command.add_argument(
+        "--dtype", nargs="+", action="extend", help=f"{_DTYPE_HELP} (default: float32)"
+    )
+    command.add_argument("--shape", nargs="+", action="extend", help=_SHAPE_HELP)

@@ -11,7 +11,6 @@ from rtckern.errors import BadType
 from rtckern.frontend.definition import Definition, GradientDefinition
 from rtckern.frontend.trace import Static, current_trace, static_key
 from rtckern.frontend.tracer import Tracer, escaped, is_traced, node_of, tracers_of
-from rtckern.limits import RESERVED_NAMES
 from rtckern.runtime.arguments import Signature
 from rtckern.runtime.call import Call, is_static, read_call
 from rtckern.runtime.context import Context, find_context
@@ -59,9 +58,7 @@ class Dispatcher:
         if definition.graph or not isinstance(definition, GradientDefinition):
             return self
         primals = definition.operands[: -definition.upstream_count]
-        named = [
-            it for it in keywords if it.startswith("grad") and it not in (*primals, *RESERVED_NAMES)
-        ]
+        named = [it for it in keywords if it.startswith("grad") and it not in primals]
         more = max(len(operands) - len(primals), 0) + len(named) - definition.upstream_count
         if more <= 0:
             return self

@@ -58,8 +58,6 @@ class Definition(ABC):
         trace.frame.args = tuple(node for node in trace.frame.args if node in args)
         with trace.active():
             outputs = self.emit(trace, args)
-        if trace.needs_call:
-            trace.the_call()
         return trace.finish(outputs)
 
     def inline(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:

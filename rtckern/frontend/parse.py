@@ -234,9 +234,7 @@ class _Reader:
                 if name not in _MODULE_CONSTANTS:
                     raise BadExpression(f"{module}.{name} is not a constant")
                 return self._builder.constant(_MODULE_CONSTANTS[name])
-            case ast.Attribute(value, "real" | "imag" as name):
-                return (yield from self._call(tree, BUILTIN[name], [value], []))
-            case ast.Attribute(value, "size" | "ndim" as name):
+            case ast.Attribute(value, "real" | "imag" | "size" | "ndim" as name):
                 return (yield from self._call(tree, BUILTIN[name], [value], []))
             case ast.Subscript(ast.Attribute(value, "shape"), axis):
                 return (yield from self._call(tree, BUILTIN["size"], [value, axis], []))

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask.array as da
-import numpy as np
 
 from rtckern.adapters.buffer import DeviceBuffer, upload
 from rtckern.adapters.lookup import view_of
@@ -42,7 +41,7 @@ def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
         inputs = [
             access.in_stage(arrays[access.buffer], rank)
             if access.buffer in arrays
-            else Iota(0, access.strides(executable.specs[access.buffer], rank))
+            else executable.iota(access, rank)
             for access in stage.reads
         ]
         for access, result in zip(stage.writes, mapper.results(stage, inputs), strict=True):
@@ -178,9 +177,7 @@ def _in_one_place(views: Sequence[View]) -> list[View]:
     moved = list(views)
     for number, view in enumerate(views):
         if view.device is None:
-            moved[number] = BUFFERS.view(
-                upload(DeviceBuffer, np.asarray(view.as_numpy()), lead.device)
-            )
+            moved[number] = BUFFERS.view(upload(DeviceBuffer, view.as_numpy(), lead.device))
             moved[number].library, moved[number].stream = lead.library, lead.stream
     return moved
 

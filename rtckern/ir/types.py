@@ -12,7 +12,8 @@ _WEAK_CLASSES = {dtype.kind: weak for weak, dtype in WEAK_DEFAULTS.items()} | {"
 class Size:
     """A size that is not 0 or 1, and differs from every other Size in its graph.
 
-    `index` says which of a call's sizes it is. `example` is for messages alone.
+    `index` says which of a call's sizes it is. `example` is its value in the call that was
+    planned first, for messages and for choosing that plan's guards.
     """
 
     __slots__ = ("example", "index")

@@ -29,8 +29,10 @@ BUILTIN = {
     name: op for family in FAMILIES.values() for op in family for name in (op.name, *op.aliases)
 }
 
+PUBLIC = {name: op for name, op in BUILTIN.items() if op.public}
+
 # What users' names mean: the public built-in ops, and over them the users' own.
-VISIBLE = {name: op for name, op in BUILTIN.items() if op.public}
+VISIBLE = dict(PUBLIC)
 
 
 def find_op(name: str) -> Op:

@@ -13,7 +13,7 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import BROADCAST, CONSTANT, RESHAPE
 from rtckern.ir.printer import describe
 from rtckern.ir.types import Dims
-from rtckern.ops import BUILTIN
+from rtckern.ops import BUILTIN, PUBLIC
 from rtckern.ops.record import Kind, Op
 from rtckern.shapes import broadcast, padded
 
@@ -43,6 +43,17 @@ def differentiate(
     return [sweep.gradient(target) for target in targets]
 
 
+def checked_upstream(builder: Builder, gradient: Node, output: Node, shape: Dims) -> Node:
+    """An upstream gradient that broadcasts to `shape`. A weak one takes the dtype of `output`."""
+    given = gradient.type.shape
+    if broadcast(shape, given) != shape:
+        raise BadValue(f"an upstream gradient has shape {given}, but its output {shape}")
+    refuse_complex(gradient)
+    if gradient.type.is_weak:
+        return _sum(builder, gradient, (), _gradient_dtype(output))
+    return gradient
+
+
 def sum_to(builder: Builder, value: Node, like: Node) -> Node:
     """Undo the broadcast of `like` to the shape of `value`."""
     total = _sum(builder, value, _broadcast_axes(value.type.shape, like), _gradient_dtype(like))
@@ -68,13 +79,9 @@ class _Sweep:
         self._flows: dict[Node, dict[Dims, _Flow]] = {}
 
     def seed(self, output: Node, gradient: Node) -> None:
-        given, expected = gradient.type.shape, output.type.shape
-        if broadcast(expected, given) != expected:
-            raise BadValue(f"an upstream gradient has shape {given}, but its output {expected}")
-        refuse_complex(gradient)
-        if gradient.type.is_weak:
-            gradient = _sum(self._builder, gradient, (), _gradient_dtype(output))
-        self._send(output, _Flow(self._builder.call(BROADCAST, [gradient], shape=expected)))
+        shape = output.type.shape
+        gradient = checked_upstream(self._builder, gradient, output, shape)
+        self._send(output, _Flow(self._builder.call(BROADCAST, [gradient], shape=shape)))
 
     def visit(self, node: Node, numbers: Sequence[int]) -> None:
         flows = list(self._flows.get(node, {}).values())
@@ -116,7 +123,7 @@ class _Sweep:
         op = node.op
         scope = {"result": node, "axis": node.attrs.get("axis")}
         scope |= zip(op.operands, node.args, strict=False)
-        ops = {**_PUBLIC, **self._user_ops, op.name: op} if op.custom else BUILTIN
+        ops = {**PUBLIC, **self._user_ops, op.name: op} if op.custom else BUILTIN
         return formula(
             self._builder, derivative_text(op, number), scope, as_operator=False, ops=ops
         )
@@ -146,9 +153,6 @@ class _Sweep:
 
     def _op(self, name: str, *args: Any, **attrs: Any) -> Node:
         return self._builder.call(BUILTIN[name], args, **attrs)
-
-
-_PUBLIC = {name: op for name, op in BUILTIN.items() if op.public}
 
 
 def _sum(builder: Builder, value: Node, axes: tuple[int, ...], dtype: DType) -> Node:

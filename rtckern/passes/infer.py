@@ -159,7 +159,7 @@ class Inference(Builder):
             return self._expand(op, args, attrs)
         rule = Inference._reduction if op.kind is Kind.REDUCTION else _RULES.get(op)
         node = (rule or Inference._pointwise)(self, op, args, attrs)
-        if self._reduced and node.op is not SIZE and not self._reduced.isdisjoint(node.args):
+        if self._reduced and not self._reduced.isdisjoint(node.args):
             self._reduced.add(node)
         return node
 

@@ -14,7 +14,7 @@ from rtckern.codegen.parameters import grid_for
 from rtckern.codegen.render import render
 from rtckern.dtypes import INT64
 from rtckern.ir.primitives import HostArray
-from rtckern.ir.stage import Body, Stage
+from rtckern.ir.stage import Access, Body, Stage
 from rtckern.runtime.binaries import function_for
 from rtckern.runtime.overlap import AliasCheck
 from rtckern.schedule.launches import Launch, Schedule, schedule
@@ -53,6 +53,9 @@ class Executable:
     def schedule(self) -> Schedule:
         return schedule([stage for stage in self.stages if stage.has_results], self.specs)
 
+    def iota(self, access: Access, rank: int) -> "Iota":
+        return Iota(access.strides(self.specs[access.buffer], rank))
+
     def is_loaded(self, device: Device) -> bool:
         return device in self._loaded
 
@@ -76,7 +79,6 @@ class Executable:
 class Iota(NamedTuple):
     """Positions over a whole stage, from which a chunk takes its own."""
 
-    start: int
     strides: Shape  # in bytes, as if it were an array
 
     def spec(self, shape: Shape) -> ArraySpec:
@@ -84,7 +86,7 @@ class Iota(NamedTuple):
 
     def start_at(self, origin: Sequence[int]) -> int:
         offset = sum(n * stride for n, stride in zip(origin, self.strides, strict=True))
-        return self.start + offset // INT64.itemsize
+        return offset // INT64.itemsize
 
 
 def _function(launch: Launch, device: Device) -> Function:

@@ -55,9 +55,7 @@ def run_through_gpu(
             operands = [
                 access.in_stage(views[access.buffer].as_numpy(), rank)
                 if access.buffer in views
-                else Iota(
-                    values[access.buffer], access.strides(executable.specs[access.buffer], rank)
-                )
+                else executable.iota(access, rank)
                 for access in (*stage.reads, *stage.writes)
             ]
             pipelines += _pipelines(stage, operands, values, device)
