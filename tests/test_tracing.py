@@ -223,7 +223,16 @@ def test_kernels_that_are_traced_when_called_nest_and_have_gradients(target):
         scaled.grad("x")(X, -1, X)
 
 
+def test_python_may_compute_with_sizes_and_counts_under_a_gradient(target):
+    x = np.ones(8)
+    assert_same(rk.fuse(lambda x: x / math.sqrt(x.shape[-1] / 2)).grad()(x, 1.0), x / 2)
+    assert_same(rk.fuse(_power).grad()(x, 2, 1.0)[0], 4 * x)
+
+
 def test_no_gradient_is_lost_in_python():
+    for function in (lambda x, p: x * math.exp(p), lambda x, p: x * np.linspace(0, p, 10)):
+        with refused(TypeError, "turns p into a Python number"):
+            rk.fuse(function).grad().explain(X, 2, X)
     with refused(TypeError, "turns p into a Python number"):
         rk.fuse(lambda x, p: x * math.exp(p)).grad().explain(X, 2.0, X)
     with refused(TypeError, "bias is None.*wrt="):

@@ -18,7 +18,7 @@ from rtckern.frontend.trace import Call, Static, Trace
 from rtckern.frontend.tracer import Tracer, node_of
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import CONSTANT, FRAME, GUARD, OPERAND, RESULT, VARIABLE, VJP
+from rtckern.ir.primitives import CONSTANT, FRAME, OPERAND, RESULT, VARIABLE, VJP
 from rtckern.ir.storage import dump_graph
 
 Arg = Node | Static
@@ -247,16 +247,11 @@ def _upstream_names(operands: Sequence[str], outputs: int) -> list[str]:
 
 
 def _refuse_pinned(trace: Trace, variables: Mapping[str, Node]) -> None:
-    """What Python has computed from a float is out of the gradient's sight."""
-    floats = [it for it in trace.assertions if it.op is GUARD and _is_inexact(it.attrs["value"])]
-    pinned = set(toposort(floats))
+    """What Python has computed from a number is out of the gradient's sight."""
+    pinned = active_path(trace.computed_with, set(variables.values()))
     for name, variable in variables.items():
         if variable in pinned:
             raise BadType(
                 f"the function turns {name} into a Python number, so its gradient is unknown; "
                 "use NumPy's functions on it in place of math's, or leave it out of wrt="
             )
-
-
-def _is_inexact(value: Any) -> bool:
-    return not (hasattr(value, "__index__") or getattr(value, "dtype", None) == "bool")

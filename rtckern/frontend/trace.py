@@ -52,6 +52,7 @@ class Trace(SourceBuilder):
     def __init__(self, call: Call | None = None) -> None:
         super().__init__()
         self.needs_call = False  # kept apart from the exception, which the function may catch
+        self.computed_with: list[Node] = []  # the scalars that Python has taken as numbers
         self._call = call
 
     @property
@@ -61,9 +62,13 @@ class Trace(SourceBuilder):
     def type_of(self, node: Node) -> Type:
         return self.the_call().type_of(node)
 
-    def pin(self, node: Node) -> Any:
-        """The value of a host scalar. From here on, the graph holds only for that value."""
+    def pin(self, node: Node, *, is_count: bool = False) -> Any:
+        """The value of a host scalar. From here on, the graph holds only for that value.
+
+        `is_count` says that an integer serves as an index, a count or a condition."""
         value = self.the_call().value_of(node)
+        if not (is_count and self.type_of(node).dtype.kind in "biu"):
+            self.computed_with.append(node)
         self.require(GUARD, [node], value=value)
         return value
 

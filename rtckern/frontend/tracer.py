@@ -32,8 +32,12 @@ _NO_NUMBER = (
 _NO_ARRAY = "has no data for NumPy to read; leave out np.asarray, and convert with x.astype(dtype)"
 
 
-def _on_value(function: Callable[..., Any], refusal: str = _NO_NUMBER) -> Callable[..., Any]:
-    return lambda self, *args: function(self._pinned(refusal), *args)
+def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self: function(self._pinned(_NO_NUMBER))
+
+
+def _on_count(function: Callable[..., Any], refusal: str = _NO_NUMBER) -> Callable[..., Any]:
+    return lambda self, *args: function(self._pinned(refusal, is_count=True), *args)
 
 
 class Tracer(ArraySyntax):
@@ -77,16 +81,16 @@ class Tracer(ArraySyntax):
     var = reduction_method("var")
     std = reduction_method("std")
 
-    __bool__ = _on_value(bool, _NO_TRUTH)
-    __index__ = _on_value(operator.index)
-    __int__ = _on_value(int)
+    __bool__ = _on_count(bool, _NO_TRUTH)
+    __index__ = _on_count(operator.index)
+    __int__ = _on_count(int)
     __float__ = _on_value(float)
     __complex__ = _on_value(complex)
-    __hash__ = _on_value(hash)
-    __round__ = _on_value(round)
-    __trunc__ = _on_value(math.trunc)
-    __floor__ = _on_value(math.floor)
-    __ceil__ = _on_value(math.ceil)
+    __hash__ = _on_count(hash)
+    __round__ = _on_count(round)
+    __trunc__ = _on_count(math.trunc)
+    __floor__ = _on_count(math.floor)
+    __ceil__ = _on_count(math.ceil)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.asarray(self._pinned(_NO_ARRAY), dtype)
@@ -119,7 +123,7 @@ class Tracer(ArraySyntax):
         return f"<traced {describe(self._node)}>"
 
     def __format__(self, spec: str) -> str:
-        return format(self._pinned(_NO_NUMBER), spec) if spec else repr(self)
+        return format(self._pinned(_NO_NUMBER, is_count=True), spec) if spec else repr(self)
 
     def _call(
         self, name: str, args: tuple[Any, ...], keywords: dict[str, Any], as_operator: bool = False
@@ -155,11 +159,11 @@ class Tracer(ArraySyntax):
 
         return function(*plain(args), **{key: plain(it) for key, it in keywords.items()})
 
-    def _pinned(self, refusal: str) -> Any:
+    def _pinned(self, refusal: str, *, is_count: bool = False) -> Any:
         node = node_of(self._trace, self)
         if not self._trace.type_of(node).is_host:
             raise BadType(f"the traced value {describe(node)} {refusal}")
-        return self._trace.pin(node)
+        return self._trace.pin(node, is_count=is_count)
 
     def _for_promotion(self) -> Any:
         element = self._trace.type_of(self._node).element
