@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 import rtckern as rk
-from benchmarks import cpu, latency, norms, report, sweep, throughput
+from benchmarks import cpu, latency, report, row_sweep, rows, sweep, throughput
 from benchmarks.contenders import PEERS, is_installed
 from benchmarks.timing import copy_rate
 from rtckern.targets.cuda import nvrtc
@@ -21,7 +21,8 @@ GROUPS = {
     "random": ("Random numbers, in µs", throughput.random_numbers),
     "reductions": ("Reductions, in µs", throughput.reductions),
     "training": ("Forward plus backward, in µs", throughput.training),
-    "norms": ("Softmax and norms, in µs", norms.norms),
+    "rows": ("Row programs, in µs", rows.rows),
+    "one-row": ("One row from a graph, in µs", rows.one_row),
     "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
     "call": ("One small call, in µs", latency.small_calls),
     "fused-call": ("One small fused call, in µs", latency.small_fused_calls),
@@ -29,6 +30,7 @@ GROUPS = {
     "host": ("Host arrays through the GPU, in ms", latency.host_round_trip),
     "cpu": ("The CPU target, in ms", cpu.cpu_target),
     "sweep": ("Other layouts, as time over the floor", sweep.sweep),
+    "row-sweep": ("Other rows, as time over the floor", row_sweep.row_sweep),
 }
 
 

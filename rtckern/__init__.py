@@ -5,7 +5,7 @@ The public names are those in `__all__`, with `cache.info` and `cache.clear`.
 
 from typing import TYPE_CHECKING
 
-from rtckern import cache, errors, functions, user_ops
+from rtckern import cache, errors, functions, linalg, user_ops
 from rtckern.api import apply, compile, explain, list_ops, source
 from rtckern.arrays.creation import default_device, empty, from_pointer, synchronize, to_device
 from rtckern.arrays.device_array import DeviceArray
@@ -30,6 +30,7 @@ __all__ = [
     "explain",
     "from_pointer",
     "fuse",
+    "linalg",
     "list_ops",
     "source",
     "synchronize",

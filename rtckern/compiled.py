@@ -9,7 +9,6 @@ from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.inspection import describe_call
 from rtckern.runtime.binaries import binary_for
 from rtckern.source_text import SourceText
-from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.nvrtc import Nvrtc
 
 _DEFAULT_ARCH = "sm_80"
@@ -30,8 +29,9 @@ class Compiled:
 
 
 def source_of(dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]) -> str:
-    keywords.pop("arch", None)  # the text is the same for every architecture
-    return "\n".join(it.text for it in describe_call(dispatcher, operands, keywords).sources())
+    arch = keywords.pop("arch", None)
+    described = describe_call(dispatcher, operands, keywords)
+    return "\n".join(it.text for it in described.sources(described.chip(arch)))
 
 
 def compile_for(
@@ -39,9 +39,9 @@ def compile_for(
 ) -> Compiled:
     arch = keywords.pop("arch", None)
     described = describe_call(dispatcher, operands, keywords)
-    first, *rest = described.sources()
-    gpu = next((it.device for it in described.call.views if isinstance(it.device, Gpu)), None)
-    compiler = gpu.compiler if gpu and arch is None else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
+    gpu = described.gpu if arch is None else None
+    compiler = gpu.compiler if gpu else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
+    first, *rest = described.sources(described.chip(None if gpu else compiler.name))
     return _compile(first, compiler, tuple(_compile(it, compiler, ()) for it in rest))
 
 

@@ -58,11 +58,16 @@ class DType:
         greatest = _GREATEST.get(self.name) or float(np.finfo(self.numpy).max)
         return -greatest, greatest
 
+    @property
+    def carrier(self) -> "DType":
+        """The dtype of the arrays that hold it between tasks or chunks. No library has tuples."""
+        return COMPLEX128 if self.kind == "V" and self.itemsize == COMPLEX128.itemsize else self
+
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return "PHILOX_KEYS" if self is PHILOX_KEYS else (as_dtype, (self.name,))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _struct_named if self.kind == "V" else as_dtype, (self.name,)
 
 
 DTYPES = {
@@ -97,6 +102,23 @@ FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX128 = (
 # No array has this one. It is the launch argument that a random seed becomes.
 PHILOX_KEYS = DType("keys", "V", 80, "Keys", "Keys", "0q80s", -1)
 
+
+def _tuple(struct: str, element: DType, itemsize: int = 16) -> DType:
+    name = f"{struct}<{element.compute}>"
+    return DType(name, "V", itemsize, name, name, "", -1)
+
+
+# The keys, and the tuples that some reducers keep.
+STRUCTS = {
+    row.name: row
+    for row in (
+        PHILOX_KEYS,
+        *(_tuple("Indexed", it) for it in DTYPES.values() if it.kind != "c"),
+        *(_tuple("Moments", it, 4 * it.itemsize) for it in (FLOAT32, FLOAT64)),
+        *(_tuple("Exponentials", it) for it in (FLOAT32, FLOAT64)),
+    )
+}
+
 # What a Python scalar becomes when no typed operand gives it a dtype.
 WEAK_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 
@@ -128,6 +150,14 @@ def _from_numpy(dtype: np.dtype[Any]) -> DType:
     if dtype.name not in DTYPES:
         raise BadType(f"dtype {dtype} is not supported; convert to one of {', '.join(DTYPES)}")
     return DTYPES[dtype.name]
+
+
+def tuple_of(struct: str, element: DType) -> DType:
+    return STRUCTS[f"{struct}<{element.compute}>"]
+
+
+def _struct_named(name: str) -> DType:
+    return STRUCTS[name]
 
 
 def type_name(of: ElementType) -> str:

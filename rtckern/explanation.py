@@ -1,6 +1,5 @@
 """What a call would launch, and how its memory traffic compares with the least possible."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -35,18 +34,22 @@ class Explanation(str):
 def explain_call(
     dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]
 ) -> Explanation:
-    name, call, executable = describe_call(dispatcher, operands, keywords)
-    specs = {**executable.specs, **executable.schedule.partials}
-    launches = tuple(_report(launch, specs) for launch in executable.schedule.launches)
+    name, call, executable = described = describe_call(dispatcher, operands, keywords)
+    schedule = executable.schedule(described.chip())
+    specs = {**executable.specs, **schedule.temporaries}
+    launches = tuple(_report(launch, specs) for launch in schedule.launches)
     moved = sum(sum(it.reads.values()) + sum(it.writes.values()) for it in launches)
     given = (*call.operands, *executable.constants, *executable.outputs)
     read = {buffer for launch in launches for buffer in launch.reads if buffer in given}
-    least = sum(_bytes(specs[buffer]) for buffer in (*read, *executable.outputs))
+    least = sum(specs[buffer].distinct_bytes for buffer in (*read, *executable.outputs))
 
     arrays = ", ".join(f"{it}: {_type(specs[it])}" if it in specs else it for it in call.operands)
     lines = [f"{name}({arrays}) -> {', '.join(_type(specs[it]) for it in executable.outputs)}"]
     for number, launch in enumerate(launches, start=1):
         lines += _lines(number, launch)
+    lines += ["The rows cannot stay on the chip: too long, or transposed."] * (
+        schedule.is_too_long and moved > least * 1.1
+    )
     count = f"{len(launches)} launch{'es move' if len(launches) != 1 else ' moves'}"
     ratio = f", {moved / least:.2f} times the least possible ({_size(least)})" if least else ""
     explanation = Explanation("\n".join([*lines, f"{count} {_size(moved)}{ratio}"]))
@@ -59,8 +62,8 @@ def _report(launch: Launch, specs: Mapping[str, ArraySpec]) -> LaunchReport:
     reads: dict[str, int] = {}
     for access, operand in zip(stage.reads, stage.body.inputs, strict=True):
         if not operand.is_iota:
-            reads[access.buffer] = reads.get(access.buffer, 0) + _bytes(specs[access.buffer])
-    writes = {access.buffer: _bytes(specs[access.buffer]) for access in stage.writes}
+            reads[access.buffer] = reads.get(access.buffer, 0) + specs[access.buffer].distinct_bytes
+    writes = {access.buffer: specs[access.buffer].distinct_bytes for access in stage.writes}
     name = entry_name(stage.body, loop)
     return LaunchReport(name, loop.template, stage.shape, stage.axes, reads, writes, stage.reason)
 
@@ -75,12 +78,6 @@ def _lines(number: int, launch: LaunchReport) -> list[str]:
         sizes = ", ".join(f"{buffer} {_size(nbytes)}" for buffer, nbytes in buffers.items())
         lines.append(f"   {verb} {sizes or 'nothing'}")
     return lines
-
-
-def _bytes(spec: ArraySpec) -> int:
-    """What a broadcast view repeats counts once."""
-    sizes = (size for size, stride in zip(spec.shape, spec.strides, strict=True) if stride)
-    return spec.dtype.itemsize * math.prod(sizes) if spec.size else 0
 
 
 def _type(spec: ArraySpec) -> str:

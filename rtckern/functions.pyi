@@ -32,6 +32,8 @@ __all__ = [
     "arctan",
     "arctan2",
     "arctanh",
+    "argmax",
+    "argmin",
     "asin",
     "asinh",
     "astype",
@@ -59,8 +61,10 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "count_nonzero",
     "deg2rad",
     "degrees",
+    "detach",
     "digamma",
     "div",
     "divide",
@@ -120,6 +124,7 @@ __all__ = [
     "isposinf",
     "j0",
     "j1",
+    "layer_norm",
     "lcm",
     "ldexp",
     "leaky_relu",
@@ -137,6 +142,7 @@ __all__ = [
     "log_ndtr",
     "log_sigmoid",
     "log_sigmoid_backward",
+    "log_softmax",
     "logaddexp",
     "logaddexp2",
     "logical_and",
@@ -145,6 +151,7 @@ __all__ = [
     "logical_xor",
     "logit",
     "logsigmoid",
+    "logsumexp",
     "max",
     "maximum",
     "mean",
@@ -156,6 +163,12 @@ __all__ = [
     "mul",
     "multiply",
     "nan_to_num",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "ndtr",
     "ndtri",
     "neg",
@@ -163,6 +176,7 @@ __all__ = [
     "negative",
     "negone",
     "nextafter",
+    "norm",
     "normal",
     "not_equal",
     "np_equal",
@@ -183,6 +197,7 @@ __all__ = [
     "prelu",
     "prod",
     "psi",
+    "ptp",
     "rad2deg",
     "radians",
     "rand",
@@ -205,6 +220,7 @@ __all__ = [
     "rint",
     "rldexp",
     "rmod",
+    "rms_norm",
     "round",
     "round_away",
     "rpow",
@@ -221,6 +237,7 @@ __all__ = [
     "sinc",
     "sinh",
     "smooth_l1",
+    "softmax",
     "softplus",
     "softrelu",
     "softshrink",
@@ -264,15 +281,15 @@ def acosh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse hyperbolic cosine. Another name for arccosh."""
 def add(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a + b."""
-def all(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def all(x: Any, axis: Any = None, *, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """Whether no element over axes is 0."""
-def amax(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def amax(x: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The largest element over axes; NaN wins."""
-def amin(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def amin(x: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The smallest element over axes; NaN wins."""
 def angle(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The argument, in [-pi, pi]."""
-def any(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def any(x: Any, axis: Any = None, *, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """Whether any element over axes is not 0."""
 def arccos(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse cosine."""
@@ -288,6 +305,10 @@ def arctan2(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The angle of the point x = b, y = a."""
 def arctanh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse hyperbolic tangent."""
+def argmax(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """The position of the first largest element along an axis; NaN wins."""
+def argmin(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """The position of the first smallest element along an axis; NaN wins."""
 def asin(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse sine. Another name for arcsin."""
 def asinh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -342,10 +363,14 @@ def cos(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The cosine."""
 def cosh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The hyperbolic cosine."""
+def count_nonzero(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """How many elements over axes are not 0."""
 def deg2rad(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Degrees to radians. Another name for radians."""
 def degrees(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Radians to degrees."""
+def detach(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """x itself, with no gradient through it."""
 def digamma(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The derivative of gammaln."""
 def div(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -464,6 +489,8 @@ def j0(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The Bessel function of the first kind, order 0."""
 def j1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The Bessel function of the first kind, order 1."""
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-05, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
+    """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, with mean and var along axes."""
 def lcm(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The least common multiple of the magnitudes."""
 def ldexp(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -498,6 +525,8 @@ def log_sigmoid(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(sigmoid(x))."""
 def log_sigmoid_backward(grad: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """grad * sigmoid(-x)."""
+def log_softmax(x: Any, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
+    """log(softmax(x)), without underflow."""
 def logaddexp(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(exp(a) + exp(b)), without overflow."""
 def logaddexp2(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -514,11 +543,13 @@ def logit(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(x / (1 - x)), the inverse of sigmoid."""
 def logsigmoid(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(sigmoid(x)). Another name for log_sigmoid."""
+def logsumexp(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """log(sum(exp(x))) over axes, without overflow."""
 def max(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The larger; NaN wins."""
 def maximum(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The larger; NaN wins. Another name for max."""
-def mean(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The mean over axes."""
 def min(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The smaller; NaN wins."""
@@ -536,6 +567,18 @@ def multiply(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a * b. Another name for mul."""
 def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """x with NaN and the infinities replaced, the latter by default with the extreme floats."""
+def nanmax(x: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The largest element over axes; NaN loses."""
+def nanmean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """mean, without the NaNs."""
+def nanmin(x: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The smallest element over axes; NaN loses."""
+def nanstd(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The square root of nanvar."""
+def nansum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """sum, without the NaNs."""
+def nanvar(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """var, without the NaNs; NaN if no more than ddof are left."""
 def ndtr(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The standard normal distribution function."""
 def ndtri(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -550,6 +593,8 @@ def negone(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """-1, in the shape and dtype of x."""
 def nextafter(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The float next to a, towards b."""
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """NumPy's linalg.norm: of vectors in any order, or the Frobenius norm of matrices."""
 def normal(shape: Any = None, mean: Any = 0, stddev: Any = 1, *, seed: Any = None, offset: Any = 0, int_scale: Any = None, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
     """Normal random numbers. Another name for gaussian."""
 def not_equal(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -586,10 +631,12 @@ def power(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a to the power b."""
 def prelu(x: Any, weight: Any, **keywords: Unpack[_Keywords]) -> Any:
     """leaky_relu with a slope that is learnt."""
-def prod(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def prod(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The product over axes."""
 def psi(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The derivative of gammaln. Another name for digamma."""
+def ptp(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """amax less amin."""
 def rad2deg(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Radians to degrees. Another name for degrees."""
 def radians(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -634,6 +681,8 @@ def rldexp(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """ldexp(b, a): the operands exchanged."""
 def rmod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """mod(b, a): the operands exchanged."""
+def rms_norm(x: Any, weight: Any = None, eps: Any = 1e-06, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
+    """x / sqrt(mean(x * x) + eps) * weight, with the mean along axes."""
 def round(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The nearest whole number, ties to even."""
 def round_away(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -666,6 +715,8 @@ def sinh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The hyperbolic sine."""
 def smooth_l1(x: Any, sigma: Any = 1, **keywords: Unpack[_Keywords]) -> Any:
     """(sigma * x)**2 / 2 up to abs(x) = 1 / sigma**2, then linear."""
+def softmax(x: Any, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
+    """exp(x) over its sum along axes, without overflow."""
 def softplus(x: Any, beta: Any = 1.0, **keywords: Unpack[_Keywords]) -> Any:
     """softrelu(beta * x) / beta."""
 def softrelu(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -680,13 +731,13 @@ def sqrt(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The square root."""
 def square(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * x."""
-def std(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The square root of var."""
 def sub(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a - b."""
 def subtract(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a - b. Another name for sub."""
-def sum(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The sum over axes."""
 def swish(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * sigmoid(x). Another name for silu."""
@@ -708,7 +759,7 @@ def trunc(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x rounded towards 0."""
 def uniform(shape: Any = None, low: Any = 0, high: Any = 1, *, seed: Any = None, offset: Any = 0, int_scale: Any = None, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
     """Uniform random numbers in [low, high)."""
-def var(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The variance over axes, divided by their size less ddof."""
 def where(condition: Any, a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a where the condition holds, else b."""

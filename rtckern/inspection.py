@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rtckern.adapters.view import View
+from rtckern.chip import H100, Chip
 from rtckern.codegen.parameters import grid_for
 from rtckern.codegen.render import render
 from rtckern.dispatch.dispatcher import Dispatcher
@@ -16,6 +17,8 @@ from rtckern.runtime.executable import Executable
 from rtckern.schedule.launches import schedule
 from rtckern.shapes import dense_spec
 from rtckern.source_text import SourceText
+from rtckern.targets.cuda.gpu import Gpu
+from rtckern.targets.cuda.nvrtc import capability_of
 
 _NOMINAL_LENGTH = 1024
 
@@ -25,9 +28,20 @@ class Described(NamedTuple):
     call: Call
     executable: Executable
 
-    def sources(self) -> list[SourceText]:
+    @property
+    def gpu(self) -> Gpu | None:
+        return next((it.device for it in self.call.views if isinstance(it.device, Gpu)), None)
+
+    def chip(self, arch: Any = None) -> Chip:
+        if (capability := capability_of(arch)) is not None:
+            return Chip.of(capability)
+        return self.gpu.chip if self.gpu else H100
+
+    def sources(self, chip: Chip) -> list[SourceText]:
         """The CUDA source of each kernel, even if the arrays are empty."""
-        launches, _ = schedule(self.executable.stages, self.executable.specs)
+        launches = schedule(
+            self.executable.staged, self.executable.specs, chip, skips=False
+        ).launches
         for stage, layout in launches:
             grid_for(stage.body, layout)  # refuses what could not be launched
         sources = (render(stage.body, layout.loop, "cuda") for stage, layout in launches)

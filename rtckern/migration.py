@@ -65,7 +65,7 @@ def load_version_1(data: dict[str, Any]) -> Graph:
             nodes.append(operands[value])
             continue
         settings = {"axis": axis, "dtype": dtype and as_dtype(dtype), "keepdims": keepdims}
-        attrs = {name: settings[name] for name in sorted(op.settings)}
+        attrs = {name: settings[name] for name in sorted(op.attributes)}
         if op is CONSTANT:
             is_typed = isinstance(value, tuple)
             attrs["value"] = as_dtype(value[0]).numpy.type(value[1]) if is_typed else value

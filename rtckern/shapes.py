@@ -33,6 +33,12 @@ class ArraySpec(NamedTuple):
         return self.size * self.dtype.itemsize
 
     @property
+    def distinct_bytes(self) -> int:
+        """What a broadcast view repeats counts once."""
+        sizes = (size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
+        return self.dtype.itemsize * math.prod(sizes) if self.size else 0
+
+    @property
     def reach(self) -> tuple[int, int]:
         """The offsets of the first byte, and of the one after the last."""
         if not self.size:

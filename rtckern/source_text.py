@@ -13,8 +13,10 @@ class SourceText(NamedTuple):
 class Grid(NamedTuple):
     """How to launch a kernel. Its one parameter is a call's values, packed, and then `fixed`."""
 
-    blocks: int
+    blocks: int  # or clusters of them
     threads: int
+    cluster: int
+    shared_bytes: int  # dynamic
     packing: struct.Struct
     fixed: bytes
 

@@ -1,6 +1,7 @@
 """`define`: the user's own op, in CUDA C."""
 
 import re
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from rtckern.frontend.parse import formula
 from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.text import checked_names
 from rtckern.limits import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES
-from rtckern.ops import BUILTIN, VISIBLE
+from rtckern.ops import PUBLIC, VISIBLE
 from rtckern.ops.custom import NAMED_RULES, custom_op
 from rtckern.ops.record import Custom, Op
 
@@ -56,12 +57,15 @@ def define(
     )
     _check_derivatives(op)
 
-    if name in BUILTIN and BUILTIN[name].public:
+    builtin = PUBLIC.get(name)
+    if builtin and not builtin.is_newer:
         message = f"{name!r} now means your op in apply and in text; rtckern.{name} stays built in"
         warnings.warn(message, stacklevel=2)
     VISIBLE[name] = op
     forget_names()
     FUNCTIONS[name] = function_for(op, name, OWN)
+    if builtin and builtin.is_newer:
+        setattr(sys.modules["rtckern"], name, FUNCTIONS[name])
     return FUNCTIONS[name]
 
 

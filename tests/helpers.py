@@ -108,7 +108,8 @@ def compiles():
 
 def launches_of(kernel, *operands, **keywords):
     """The schedule of a call."""
-    return describe_call(kernel._dispatcher, operands, keywords).executable.schedule.launches
+    described = describe_call(kernel._dispatcher, operands, keywords)
+    return described.executable.schedule(described.chip()).launches
 
 
 def run_python(code, *, cwd=None, timeout=120, **environment):

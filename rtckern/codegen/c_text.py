@@ -12,13 +12,16 @@ from rtckern.ops.record import Op, for_kind
 
 
 @functools.lru_cache(maxsize=4096)
-def op_text(op: Op, operand: DType, result: DType, is_quick: bool = False) -> str:
-    """Its fields are the operands that it reads, by number, and `stored[n]`."""
+def op_text(op: Op, operand: DType, result: DType, variant: str = "") -> str:
+    """Its fields are the operands that it reads, by number, and `stored[n]`. `variant` names
+    the op's cheaper code, if that is wanted."""
     words = _type_words(operand, result)
     for field, number in enumerate(op.reads(operand.kind)[0]):
         words[op.operands[number]] = f"{{{field}}}"
         words[f"stored_{op.operands[number]}"] = f"{operand.storage}({{stored[{field}]}})"
-    return Template(op.quick if is_quick else _for_kind(op.code, operand)).substitute(words)
+    return Template(getattr(op, variant) if variant else _for_kind(op.code, operand)).substitute(
+        words
+    )
 
 
 def combine_text(op: Op, dtype: DType) -> str:

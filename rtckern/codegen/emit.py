@@ -1,7 +1,8 @@
 """Nodes as C statements, over one lane of a vector."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rtckern.codegen.c_text import conversion_text, literal_text, op_text
@@ -34,16 +35,24 @@ class Stream(NamedTuple):
 
 
 class Statements:
-    """The C for some of a body's nodes, which come in order."""
+    """The C for some of a body's nodes, which come in order. Those in `given` have their text
+    there, and no variable takes a name in `results`."""
 
-    def __init__(self, body: Body, nodes: Sequence[Node]) -> None:
+    def __init__(
+        self,
+        body: Body,
+        nodes: Sequence[Node],
+        given: Mapping[Node, str] = MappingProxyType({}),
+        results: Sequence[str] = (),
+    ) -> None:
         self.lines: list[str] = []
         self.streams: list[Stream] = []
         self.helpers: dict[str, None] = {}
         self.names: dict[Node, str] = {}
         self._body = body
-        texts = {node: self._text(node) for node in nodes}
-        self._used = identifiers(" ".join([*set(texts.values()), *self.helpers]))
+        self._given = given
+        texts = {node: given.get(node) or self._text(node) for node in nodes}
+        self._used = identifiers(" ".join([*set(texts.values()), *self.helpers, *results]))
         temporaries = 0
         for node, text in texts.items():
             if node.op is LOAD:
@@ -51,14 +60,15 @@ class Statements:
             elif node.op in (ARGUMENT, CONSTANT, TOTAL):
                 self.names[node] = text
             else:
-                self._declare(node, f"t{temporaries}", self._filled_in(node, text))
+                value = text if node in given else self._filled_in(node, text)
+                self._declare(node, f"t{temporaries}", value)
                 temporaries += 1
 
     def stored(self, node: Node, dtype: DType) -> str:
         """A value that is about to be put in a storage type. Widening may rewrite a NaN, so an
         input that is already of that type is taken as it was loaded."""
         is_loaded = node.op is LOAD and node.type.dtype is dtype and dtype.is_narrow
-        return self._text(node) if is_loaded else self.names[node]
+        return self._text(node) if is_loaded and node not in self._given else self.names[node]
 
     def _text(self, node: Node) -> str:
         op, attrs, dtype = node.op, node.attrs, node.type.dtype
@@ -67,7 +77,7 @@ class Statements:
             self.helpers[helper] = None
             return f"{function}({', '.join(f'{{{n}}}' for n in range(len(node.args)))})"
         if op.code:
-            return op_text(op, attrs["operand"], dtype, attrs.get("is_quick", False))
+            return op_text(op, attrs["operand"], dtype, attrs.get("math", ""))
         if op is CONSTANT:
             return literal_text(attrs["value"], dtype.widened)
         if op is LOAD:

@@ -6,7 +6,6 @@ from rtckern.errors import BadValue
 from rtckern.ir.stage import Body
 from rtckern.limits import MAX_PARAMETER_BYTES
 from rtckern.schedule.layout import Layout
-from rtckern.schedule.tuning import THREADS
 from rtckern.source_text import Grid
 
 
@@ -21,4 +20,4 @@ def grid_for(body: Body, layout: Layout) -> Grid:
             f"the launch needs over {MAX_PARAMETER_BYTES} bytes of parameters; "
             "use fewer operands, or make some of them contiguous"
         )
-    return Grid(layout.blocks, THREADS, packing, fixed)
+    return Grid(layout.blocks, layout.threads, layout.cluster, layout.shared_bytes, packing, fixed)

@@ -72,8 +72,8 @@ def make_fast_path(
     guard = library.guard
     assert guard is not None
     current_stream = None if context.is_host else library.stream_getter(device)
-    partials, loaded = executable.schedule.partials, executable.load(device)
-    specs = {**executable.specs, **partials}
+    loaded, scratch = executable.load(device)
+    specs = {**executable.specs, **scratch}
     slots = {name: n for n, name in enumerate(
         dict.fromkeys((*operands, *executable.outputs, *executable.arguments, *specs))
     )}  # fmt: skip
@@ -103,7 +103,7 @@ def make_fast_path(
         else:
             given.append((n, "", ""))
 
-    allocated = [*(() if outs else executable.outputs), *executable.temporaries, *partials]
+    allocated = [*(() if outs else executable.outputs), *scratch]
     for name in allocated:
         state = library.allocator_state(specs[name], context.memory)
         bound |= {f"{word}{slots[name]}": value for word, value in state.items()}

@@ -13,7 +13,7 @@ from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.errors import BadType
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import call_op
-from rtckern.frontend.settings import read_setting
+from rtckern.frontend.settings import read_setting_of
 from rtckern.frontend.source import SourceBuilder
 from rtckern.limits import CALL_KEYWORDS, RESERVED_NAMES
 from rtckern.ops import BUILTIN
@@ -59,7 +59,7 @@ def resolve(
     if op in FILLS and given.get("dtype") is None:
         given["dtype"] = _dtype_of_output(rest)
     bound = op.bind(args, given)
-    fixed = {name: read_setting(name, bound.pop(name)) for name in sorted(op.settings)}
+    fixed = {name: read_setting_of(op, name, bound.pop(name)) for name in sorted(op.settings)}
     fixed |= {name: None for name in op.optional if bound[name] is None}
     operands = [value for name, value in bound.items() if name not in fixed]
     return _dispatcher(op, own, tuple(fixed.items())), operands, rest

@@ -11,7 +11,7 @@ from typing import Any
 
 from rtckern.dtypes import DTYPES, as_scalar
 from rtckern.errors import BadExpression, BadType, Error, suggestion
-from rtckern.frontend.settings import read_setting
+from rtckern.frontend.settings import read_setting_of
 from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.text import Text, read_text
 from rtckern.ir.graph import Builder, Graph
@@ -70,7 +70,7 @@ def formula(
 def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any:
     """Add a call of `op`. Returns a node, or a tuple of them if the op has several results."""
     scope = {
-        name: read_setting(name, value) if name in op.settings else as_node(builder, value)
+        name: read_setting_of(op, name, value) if name in op.settings else as_node(builder, value)
         for name, value in bound.items()
     }
     for check in op.checks(scope) if callable(op.checks) else op.checks:
@@ -86,7 +86,7 @@ def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: boo
     for name in op.operands:
         if scope[name] is None:
             raise missing_operand(op.name, name)
-    attrs = {name: scope[name] for name in sorted(op.settings)} if op.settings else {}
+    attrs = {name: scope[name] for name in sorted(op.attributes)} if op.settings else {}
     if as_operator:  # among Python scalars, operators follow Python's arithmetic
         attrs["as_operator"] = True
     return builder.call(op, [scope[name] for name in op.operands], **attrs)
@@ -259,6 +259,8 @@ class _Reader:
         match function:
             case ast.Name(name):
                 pass
+            case ast.Attribute(ast.Attribute(ast.Name(), "linalg") | ast.Name("linalg"), "norm"):
+                name = "norm"
             case ast.Attribute(ast.Name(module), name) if self._is_module(module):
                 name = NUMPY_SPELLINGS.get(name, name) if module in _NUMPY_MODULES else name
             case ast.Attribute(value, name):
@@ -308,6 +310,12 @@ class _Reader:
                 return self._scope[word]
             case ast.Name(word) | ast.Attribute(ast.Name(), word) if name == "dtype":
                 return word
+            case ast.Name("inf") | ast.Attribute(ast.Name(), "inf") if name == "ord":
+                return math.inf
+            case ast.UnaryOp(ast.USub(), ast.Name("inf") | ast.Attribute(_, "inf")) if (
+                name == "ord"
+            ):
+                return -math.inf
         try:
             return ast.literal_eval(tree)
         except (ValueError, TypeError, ArithmeticError, RecursionError):

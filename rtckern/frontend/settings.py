@@ -5,8 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.dtypes import as_dtype
+from rtckern.dtypes import as_dtype, as_scalar
 from rtckern.errors import BadType
+from rtckern.ops.record import Op
+
+
+def read_setting_of(op: Op, name: str, value: Any) -> Any:
+    return None if value is None and name in op.options else read_setting(name, value)
 
 
 def read_setting(name: str, value: Any) -> Any:
@@ -15,10 +20,24 @@ def read_setting(name: str, value: Any) -> Any:
         return as_dtype(value)
     if name == "axis":
         return None if value is None else _read_axes(value)
+    if name == "ord":
+        return _read_order(value)
     try:
         return bool(value if isinstance(value, np.bool_) else operator.index(value))
     except TypeError:
         raise BadType(f"{name} must be True or False, not {value!r}") from None
+
+
+def _read_order(value: Any) -> float | str | None:
+    if value is None or (isinstance(value, str) and value == "fro"):
+        return value
+    if (
+        isinstance(value, str)
+        or np.iscomplexobj(as_scalar(value))
+        or not hasattr(value, "__float__")
+    ):
+        raise BadType(f"ord must be a real number, 'fro' or None, not {value!r}")
+    return float(value)
 
 
 def _read_axes(value: Any) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from rtckern.ir.primitives import ARRAY, OPERAND, VARIABLE, HostArray
 from rtckern.ir.printer import describe
 from rtckern.ops import BUILTIN
 from rtckern.ops.operators import NUMPY_SPELLINGS
-from rtckern.ops.syntax import ArraySyntax, reduction_method
+from rtckern.ops.syntax import ArraySyntax, op_method
 from rtckern.shapes import check_rank
 
 _NUMPY_KEYWORDS = {"a_min": "lo", "a_max": "hi", "min": "lo", "max": "hi", "correction": "ddof"}
@@ -77,9 +77,17 @@ class Tracer(ArraySyntax):
             raise BadType(f"{describe(self._node)} is a scalar, so it has no length")
         return operator.index(self.shape[0])
 
-    # A DeviceArray has neither, so that np.var and np.std of one keep giving NumPy's own results.
-    var = reduction_method("var")
-    std = reduction_method("std")
+    # A DeviceArray has none of these, so that np.var and its kin keep giving NumPy's own results.
+    argmax = op_method("argmax")
+    argmin = op_method("argmin")
+    var = op_method("var")
+    std = op_method("std")
+
+    # torch's.
+    detach = op_method("detach")
+    log_softmax = op_method("log_softmax")
+    logsumexp = op_method("logsumexp")
+    softmax = op_method("softmax")
 
     __bool__ = _on_count(bool, _NO_TRUTH)
     __index__ = _on_count(operator.index)

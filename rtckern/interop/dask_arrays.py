@@ -14,7 +14,7 @@ from rtckern.adapters.lookup import view_of
 from rtckern.adapters.own_arrays import BUFFERS
 from rtckern.adapters.view import Library, View
 from rtckern.errors import BadValue
-from rtckern.ir.stage import Stage
+from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import find_context
@@ -36,17 +36,8 @@ def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
     lazy = [view.array for view in call.views if not view.has_data]
     mapper = _Mapper(lazy, values, call.options.device, own)
     arrays |= {name: da.asarray(it.values) for name, it in executable.constants.items()}
-    for stage in executable.stages:
-        rank = len(stage.shape)
-        inputs = [
-            access.in_stage(arrays[access.buffer], rank)
-            if access.buffer in arrays
-            else executable.iota(access, rank)
-            for access in stage.reads
-        ]
-        for access, result in zip(stage.writes, mapper.results(stage, inputs), strict=True):
-            arrays[access.buffer] = access.in_buffer(result)
-    return [arrays[name] for name in executable.outputs]
+    attempts = (mapper.outputs(executable, fusion, arrays) for fusion in CHUNKED_FUSIONS)
+    return next(it for it in attempts if it is not None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,12 +47,36 @@ class _Mapper:
     device: Any
     own: Library
 
-    def results(self, stage: Stage, inputs: Sequence[Any]) -> list[Any]:
-        """The stage's outputs, with its axes. `inputs` has an Iota or an array for each read."""
+    def outputs(
+        self, executable: Executable, fusion: Fusion, given: Mapping[str, Any]
+    ) -> list[Any] | None:
+        """None if the chunks cut a row program's rows."""
+        arrays = dict(given)
+        for stage in executable.staged(fusion).stages:
+            rank = len(stage.shape)
+            inputs = [
+                access.in_stage(arrays[access.buffer], rank)
+                if access.buffer in arrays
+                else executable.iota(access, rank)
+                for access in stage.reads
+            ]
+            if stage.body.is_row_program:
+                chunks, _ = self._chunked(stage, inputs)
+                if any(len(chunks[n]) > 1 for n in stage.axes) or not stage.runs_on(stage.shape):
+                    return None
+            for access, result in zip(stage.writes, self._results(stage, inputs), strict=True):
+                arrays[access.buffer] = access.in_buffer(result)
+        return [arrays[name] for name in executable.outputs]
+
+    def _chunked(self, stage: Stage, inputs: Sequence[Any]) -> tuple[Chunks, list[Any]]:
         arrays = [it for it in inputs if not isinstance(it, Iota)]
         if not all(any(it.shape[n] == size for it in arrays) for n, size in enumerate(stage.shape)):
             arrays.insert(0, self._model(stage.shape))
-        chunks, arrays = _unified(stage.shape, arrays or [self._model(())])
+        return _unified(stage.shape, arrays or [self._model(())])
+
+    def _results(self, stage: Stage, inputs: Sequence[Any]) -> list[Any]:
+        """The stage's outputs, with its axes. `inputs` has an Iota or an array for each read."""
+        chunks, arrays = self._chunked(stage, inputs)
         if all(len(chunks[axis]) == 1 for axis in stage.axes):
             return self._mapped(stage, inputs, arrays, chunks)
 
@@ -71,7 +86,7 @@ class _Mapper:
         first, second = stage.split(shape, stage.axes, [f"partial[{n}]" for n in totals])
         results = self._mapped(first, inputs, arrays, chunks)
         partials = [results[n].rechunk(dict.fromkeys(stage.axes, -1)) for n in totals]
-        for number, result in zip(totals, self.results(second, partials), strict=True):
+        for number, result in zip(totals, self._results(second, partials), strict=True):
             results[number] = result
         return results
 
@@ -94,14 +109,16 @@ class _Mapper:
             self.own,
         )
         outputs, rank = stage.body.outputs, len(stage.shape)
-        metas = [da.utils.meta_from_array(arrays[0], rank, out.dtype.numpy) for out in outputs]
+        metas = [
+            da.utils.meta_from_array(arrays[0], rank, out.dtype.carrier.numpy) for out in outputs
+        ]
         mapped = da.map_blocks(task, *arrays, chunks=chunks, meta=metas[0], token="rtckern")
         if _is_plain(stage):
             return [mapped]
         reduced = tuple((1,) * len(it) if n in stage.axes else it for n, it in enumerate(chunks))
         return [
             mapped.map_blocks(
-                operator.getitem, n, chunks=reduced if out.reducer else chunks, meta=meta
+                operator.getitem, n, chunks=reduced if out.is_reduced else chunks, meta=meta
             )
             for n, (out, meta) in enumerate(zip(outputs, metas, strict=True))
         ]
@@ -123,7 +140,7 @@ def _unified(shape: Shape, arrays: Sequence[Any]) -> tuple[Chunks, list[Any]]:
 
 def _is_plain(stage: Stage) -> bool:
     """Whether a task's result is one array, in the chunk's shape. Otherwise it is a tuple."""
-    return len(stage.writes) == 1 and not stage.axes
+    return len(stage.writes) == 1 and not stage.body.outputs[0].is_reduced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,8 +173,8 @@ class _Task:
         specs = [iotas[name].spec(shape) if name in iotas else buffers[name].spec for name in names]
         models = [view.spec for view in buffers.values() if context.library.keeps_memory_order]
         for access, out in zip(stage.writes, stage.body.outputs, strict=True):
-            own = reduced_shape(shape, stage.axes, keepdims=True) if out.reducer else shape
-            specs.append(dense_spec(own, out.dtype, order_like(own, models)))
+            own = reduced_shape(shape, stage.axes, keepdims=True) if out.is_reduced else shape
+            specs.append(dense_spec(own, out.dtype.carrier, order_like(own, models)))
             buffers[access.buffer] = context.library.empty(
                 specs[-1], context.memory, context.stream
             )

@@ -1,7 +1,9 @@
 """A stage: one loop over a shape, what it does to each element, and the buffers that it touches."""
 
 import dataclasses
-from collections.abc import Sequence
+import enum
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,8 +13,24 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
 from rtckern.ir.types import Type
-from rtckern.ops.record import Op
+from rtckern.ops.record import Kind, Op
 from rtckern.shapes import ArraySpec, Shape
+
+
+class Fusion(enum.Enum):
+    """The ways to cut one graph into stages, from the fewest reads to the fewest demands."""
+
+    COLUMNS = enum.auto()  # row programs, with their sums down the columns
+    ROWS = enum.auto()  # row programs
+    TUPLES = enum.auto()  # every reduction ends a stage, but reducers over tuples spare some
+    NONE = enum.auto()
+
+
+# Those whose stages can run a chunk at a time. The last always can.
+CHUNKED_FUSIONS = (Fusion.ROWS, Fusion.NONE)
+
+# A chunk cannot fall back on another fusion, and a row beyond the chip has one block to itself.
+_LONGEST_CHUNKED_ROW = 1 << 16
 
 
 class Input(NamedTuple):
@@ -20,6 +38,7 @@ class Input(NamedTuple):
     name: str  # valid in C, and unique in its body
     label: str
     is_iota: bool = False  # its value is its own offset, so it touches no memory
+    per_row: bool = False  # in a row program: it is the same all along a row
 
 
 class Reducer(NamedTuple):
@@ -41,11 +60,19 @@ class Output(NamedTuple):
     value: Node  # what is stored, or reduced
     reducer: Reducer | None = None
     epilogue: Node | None = None  # what is stored of a reduction, from its TOTAL
+    per_row: bool = False
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.per_row or self.reducer is not None
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """What a stage does to one element. It is free of shapes and strides."""
+    """What a stage does to one element. It is free of shapes and strides.
+
+    In a row program there are reductions among the nodes, and its outputs' run down the columns.
+    """
 
     name: str
     comment: tuple[str, ...]
@@ -57,6 +84,10 @@ class Body:
     @cached_property
     def nodes(self) -> list[Node]:
         return toposort(out.value for out in self.outputs)
+
+    @cached_property
+    def is_row_program(self) -> bool:
+        return any(node.op.kind is Kind.REDUCTION for node in self.nodes)
 
     @cached_property
     def statement_count(self) -> int:
@@ -90,7 +121,7 @@ class Body:
         roots = [node for out in self.outputs for node in (out.value, out.epilogue) if node]
         rows, numbers = dump_nodes(roots)
         outputs = [
-            (out.dtype, numbers[out.value], out.reducer, out.epilogue and numbers[out.epilogue])
+            (out._replace(value=None, epilogue=None), numbers[out.value], numbers.get(out.epilogue))  # type: ignore[arg-type]
             for out in self.outputs
         ]
         fields = self.name, self.comment, self.inputs, self.arguments
@@ -126,10 +157,17 @@ class Stage(NamedTuple):
     writes: tuple[Access, ...]
     arguments: tuple[str, ...]
     reason: str = ""  # why it is not part of the stage before it
+    column_axes: Shape = ()  # in a row program, those that its outputs are reduced over
 
     @property
     def has_results(self) -> bool:
         return all(size or axis in self.axes for axis, size in enumerate(self.shape))
+
+    def runs_on(self, chunk: Shape) -> bool:
+        """Whether a row program can run on chunks of which this is the largest."""
+        row = [self.shape[axis] for axis in self.axes]
+        is_whole = row == [chunk[axis] for axis in self.axes]
+        return is_whole and 0 not in self.shape and math.prod(row) <= _LONGEST_CHUNKED_ROW
 
     def split(self, shape: Shape, axes: Shape, buffers: Sequence[str]) -> tuple["Stage", "Stage"]:
         """A stage that leaves partial results of `shape` in `buffers`, one for each reduction, and
@@ -160,6 +198,11 @@ class Stage(NamedTuple):
         return self._replace(shape=shape, reads=reads, writes=writes)
 
 
+class Staged(NamedTuple):
+    stages: Sequence[Stage]
+    temporaries: Mapping[str, Any]  # the Type of each in a plan, and its spec in an executable
+
+
 def _with_axes(array: Any, given: Sequence[int | None], wanted: Sequence[int | None]) -> Any:
     """Drops and adds axes of size 1. Those that are on both sides keep their order."""
     shared = set(given).intersection(wanted) - {None}
@@ -176,8 +219,8 @@ def _load_reducer(name: str, dtype: DType) -> Reducer:
 def _load_body(fields: Any, rows: Any, stored: Any, fast_math: bool) -> Body:
     nodes = load_nodes(rows)
     outputs = tuple(
-        Output(dtype, nodes[value], reducer, None if epilogue is None else nodes[epilogue])
-        for dtype, value, reducer, epilogue in stored
+        out._replace(value=nodes[value], epilogue=None if epilogue is None else nodes[epilogue])
+        for out, value, epilogue in stored
     )
     name, comment, inputs, arguments = fields
     return Body(name, comment, inputs, arguments, outputs, fast_math)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.dtypes import DTYPES, PHILOX_KEYS, DType
+from rtckern.dtypes import DTYPES, STRUCTS, DType
 from rtckern.errors import BadValue
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node, toposort
@@ -23,7 +23,7 @@ from rtckern.ops.record import Custom, Op
 
 VERSION = 2
 OPS = {**BUILTIN, **PRIMITIVES}
-_DTYPES = {**DTYPES, PHILOX_KEYS.name: PHILOX_KEYS}
+_DTYPES = DTYPES | STRUCTS
 
 Row = tuple[Any, tuple[int, ...], dict[str, Any], str | None]  # op, args, attrs, dtype
 

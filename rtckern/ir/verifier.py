@@ -31,7 +31,7 @@ def _fault_in_arguments(node: Node) -> str | None:
         args = args[:-1]
     if op not in (FRAME, CHECK) and len(args) != len(op.operands):
         return f"has {len(args)} arguments for {len(op.operands)} operands"
-    missing = op.settings - set(node.attrs)
+    missing = op.attributes - set(node.attrs)
     return f"has no {min(missing)}" if missing else None
 
 

@@ -7,9 +7,12 @@ from rtckern.ops import (
     basic,
     fills,
     logic,
+    norms,
     reductions,
     special,
+    statistics,
     transcendental,
+    tuples,
 )
 from rtckern.ops.record import Op
 
@@ -21,7 +24,8 @@ FAMILIES: dict[str, tuple[Op, ...]] = {
     "Special functions": special.OPS,
     "Activations": activations.OPS,
     "Fills and random numbers": fills.OPS,
-    "Reductions": reductions.OPS,
+    "Reductions": (*reductions.OPS, *statistics.OPS, *tuples.OPS),
+    "Softmax and norms": norms.OPS,
 }
 
 # Every built-in op under each of its names, the internal ones included.

@@ -33,6 +33,8 @@ _FLAT_IF_REAL = ("where(False, 1, 0)",)
 OPS = (
     Op("identity", "x", "x itself.", first, {"biufc": "$x"}, ("1",), ("positive", "copy"),
        carries_error=True),
+    Op("detach", "x", "x itself, with no gradient through it.", first, {"biufc": "$x"}, ("0",),
+       carries_error=True, is_newer=True),
     Op("negation", "x", "-x.", Like(np.negative),
        {"iu": "$T($U(0) - $U($x))", "fc": "-$x"}, ("-1",), ("negative", "neg"), carries_error=True),
     Op("abs", "x", "The magnitude.", Like(np.absolute),

@@ -3,6 +3,7 @@
 import ast
 import enum
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -17,11 +18,13 @@ from rtckern.errors import BadType
 Rule = Callable[[Sequence[ElementType], DType | None], tuple[Sequence[DType], DType]]
 
 # Parameters with these names shape the kernel itself; all others are operands.
-SETTINGS = frozenset(("dtype", "axis", "keepdims", "training", "return_noise"))
-
+SETTINGS = frozenset(("dtype", "axis", "keepdims", "ord", "training", "return_noise"))
 
 # torch's words for two of them.
 SETTING_ALIASES = {"dim": "axis", "keepdim": "keepdims"}
+
+# What C may call and still be an instruction or two.
+_CHEAP_CALLS = frozenset(("T", "U", "larger", "smaller", "fabs", "fma"))
 
 
 class Kind(enum.Enum):
@@ -47,7 +50,8 @@ class Op:
 
     An op without code is written in other ops. A `definition` replaces the call at once; a callable
     one picks the text from the bound arguments, or returns None to use `code` after all. An
-    `expansion` waits until types are known, so the op keeps its name in a printed graph.
+    `expansion` waits until types are known, so the op keeps its name in a printed graph; a callable
+    one gives text or a node. `options` are parameters that only the definition reads.
 
     `derivatives` holds the partial derivative for each operand, over the operands and `result`. "0"
     means no dependence, and one of the form `where(c, d, 0)` cuts the path where `c` is false.
@@ -63,9 +67,12 @@ class Op:
     definition: str | Callable[[Mapping[str, Any]], str | None] | None = None
     expansion: str | Callable[[Builder, Sequence[Any], Mapping[str, Any]], Any] | None = None
     kind: Kind = Kind.POINTWISE
+    options: Sequence[str] = ()
     # Conditions that host scalars must meet, with spaces around the operands' names.
     checks: Sequence[str] | Callable[[Mapping[str, Any]], Sequence[str]] = ()
     quick: str = ""  # float32 code that is fit for a 16-bit result, and as a rule cheaper
+    relaxed: str = ""  # the same, but as accurate as a sum; for what follows a reduction
+    is_exact: bool = False  # with relaxed code: whether the usual code is correctly rounded
     carries_error: bool = False  # an operand's relative error reaches the result unamplified
     nominal: bool = False  # narrow floats are rounded to their own dtype before use
     # Operands that are a "lower" or an "upper" bound, or an "exponent". A Python integer in such a
@@ -73,7 +80,10 @@ class Op:
     roles: Mapping[str, str] = field(default_factory=dict)
     identity: Mapping[str, str] = field(default_factory=dict)  # a reduction's starting value
     allows_empty: bool = True
+    rounds: bool = False  # a reduction whose result on floats depends on its order
+    noun: str = ""  # what `explain` calls a reduction's result, if not by the op's name
     public: bool = True
+    is_newer: bool = False  # than the first release, so a user's op may have had its name before
     custom: "Custom | None" = None
 
     @cached_property
@@ -94,13 +104,28 @@ class Op:
         return frozenset() if self.custom else SETTINGS.intersection(self.signature.parameters)
 
     @cached_property
+    def attributes(self) -> frozenset[str]:
+        """The settings that its nodes have."""
+        return self.settings.difference(self.options)
+
+    @cached_property
     def operands(self) -> tuple[str, ...]:
-        return tuple(name for name in self.signature.parameters if name not in self.settings)
+        """Those that its nodes have."""
+        others = self.settings.union(self.options)
+        return tuple(name for name in self.signature.parameters if name not in others)
 
     @cached_property
     def optional(self) -> tuple[str, ...]:
         """The operands that may be left out. A seed is not one: None asks for a fresh seed."""
-        return tuple(it for it in self.operands if self._defaults[it] is None and it != "seed")
+        absent = (name for name, default in self._defaults.items() if default is None)
+        return tuple(name for name in absent if name not in self.settings and name != "seed")
+
+    @cached_property
+    def is_cheap(self) -> bool:
+        """Whether it takes no more than a few instructions on floats."""
+        code = for_kind(self.code, "f") or " ".join(self.code.values())
+        calls = re.findall(r"(\w+)\(", code)
+        return not self.custom and "/" not in code and _CHEAP_CALLS.issuperset(calls)
 
     def reads(self, kind: str) -> tuple[tuple[int, ...], bool]:
         """The positions of the operands that the code for a dtype kind reads, and whether it is

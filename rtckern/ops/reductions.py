@@ -1,26 +1,76 @@
-"""Reductions. The code of one combines two partial results, `a` and `b`."""
+"""The plain reductions. The code of one combines two partial results, `a` and `b`."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rtckern.ops.record import Kind, Op
-from rtckern.ops.rules import averaging, logical, promoted, summing
+from rtckern.errors import BadValue
+from rtckern.ops.record import Builder, Kind, Op
+from rtckern.ops.rules import logical, promoted, summing
+from rtckern.shapes import broadcast
 
-_PARAMETERS = "x, axis=None, *, keepdims=False"
-_WITH_DDOF = "x, axis=None, *, ddof=0, keepdims=False"
+Bound = Mapping[str, Any]
+
+OPTIONS = ("dtype", "initial", "where")
+WITH_DTYPE = "x, axis=None, dtype=None, *, keepdims=False, initial=None, where=None"
+WITH_INITIAL = "x, axis=None, *, keepdims=False, initial=None, where=None"
+_WITH_WHERE = "x, axis=None, *, keepdims=False, where=None"
+
 _ADD = {"iu": "$T($U($a) + $U($b))", "fc": "$a + $b"}
 _ZERO = {"iufc": "$T(0)"}
 
 
-def _reducer(name: str, *fields: Any, **named: Any) -> Op:
-    return replace(Op(name, _PARAMETERS, *fields, **named), kind=Kind.REDUCTION)
+def in_dtype(bound: Bound, text: str) -> str:
+    """`text`, converted if `dtype=` is given."""
+    return text if bound.get("dtype") is None else f"cast({text}, dtype)"
 
 
-def _shared_among_ties(name: str) -> str:
-    return (
+def _with_options(name: str, neutral: str, combine: str = "") -> Callable[[Bound], str | None]:
+    """The options of a reduction, in terms of the one `name` that has none."""
+
+    def definition(bound: Bound) -> str | None:
+        if all(bound.get(option) is None for option in OPTIONS):
+            return None
+        terms = in_dtype(bound, "x")
+        if bound["where"] is not None:
+            if "initial" in neutral and bound["initial"] is None:
+                raise BadValue(f"{name.partition('_')[0]} needs initial= beside where=")
+            terms = f"where(selection(x, where), {terms}, {neutral})"
+        text = f"t = {name}({terms}, axis, keepdims=keepdims);"
+        if bound.get("initial") is not None:
+            text += f"t = {combine}(t, cast_like(initial, t));"
+        return text + in_dtype(bound, "t")
+
+    return definition
+
+
+def _reducer(name: str, parameters: str, *fields: Any, **named: Any) -> Op:
+    return replace(Op(name, parameters, *fields, **named), kind=Kind.REDUCTION, options=OPTIONS)
+
+
+def _extremum(name: str, doc: str, function: str, combine: str, end: str, **named: Any) -> list[Op]:
+    """The op, and its twin that gives `end` of the dtype's range for no elements."""
+    twin = f"{name}_or_{end}"
+    shared_among_ties = (
         f"hit = x == {name}(x, axis, keepdims=True);"
-        "where(hit, one(x) / cast(sum(hit, axis, keepdims=True), 'float32'), 0)"
+        "where(hit, one(x) / sum(cast(hit, 'float32'), axis, keepdims=True), 0)"
     )
+    op = _reducer(
+        name, WITH_INITIAL, doc, promoted, {"biuf": f"{function}($a, $b)"}, (shared_among_ties,),
+        definition=_with_options(twin, "cast_like(initial, x)", combine), **named,
+    )  # fmt: skip
+    own = (shared_among_ties.replace(name, twin),)
+    return [
+        replace(op, allows_empty=False),
+        replace(op, name=twin, noun=name, derivatives=own, public=False),
+    ]
+
+
+def _selection(builder: Builder, args: Sequence[Any], attrs: Bound) -> str:
+    shape, given = (arg.type.shape for arg in args)
+    if broadcast(shape, given) != shape:
+        raise BadValue(f"where= has shape {given}, which does not broadcast to {shape}")
+    return "left(cast(mask, 'bool'), x)"
 
 
 # The product of the others, without dividing by a zero.
@@ -32,42 +82,37 @@ _PROD_DERIVATIVE = """
     where(others > 1, 0, rest / where(nil, 1, x) * where(others, vanishing - where(nil, x, 0), 1))
 """
 
-# The mean is taken out first, which stays accurate far from 0.
-_VARIANCE = """
-    d = x - mean(x, axis, keepdims=True)
-    sum(real(d * conj(d)), axis, keepdims=keepdims) / max(size(x, axis) - ddof, 0)
-"""
+_LEAST = {"bu": "$T(0)", "i": "$T($U(1) << (8 * sizeof($T) - 1))", "f": "-infinity<$T>()"}
+_GREATEST = {"bu": "$T(-1)", "i": "$T(($U(1) << (8 * sizeof($T) - 1)) - 1)", "f": "infinity<$T>()"}
 
 # fmt: off
 OPS = (
-    _reducer("sum", "The sum over axes.", summing, _ADD, ("1",), identity=_ZERO),
-    Op("mean", _PARAMETERS, "The mean over axes.",
-       expansion="sum(summand(x), axis, keepdims=keepdims) / size(x, axis)"),
-    Op("var", _WITH_DDOF, "The variance over axes, divided by their size less ddof.",
-       expansion=_VARIANCE),
-    Op("std", _WITH_DDOF, "The square root of var.",
-       expansion="sqrt(var(x, axis, ddof=ddof, keepdims=keepdims))"),
-    _reducer("prod", "The product over axes.", summing,
+    _reducer("sum", WITH_DTYPE, "The sum over axes.", summing, _ADD, ("1",), identity=_ZERO,
+             rounds=True, definition=_with_options("sum", "0", "add")),
+    _reducer("prod", WITH_DTYPE, "The product over axes.", summing,
              {"iu": "$T($U($a) * $U($b))", "fc": "$a * $b"}, (_PROD_DERIVATIVE,),
-             identity={"iufc": "$T(1)"}),
-    _reducer("amax", "The largest element over axes; NaN wins.", promoted,
-             {"biuf": "larger($a, $b)"}, (_shared_among_ties("amax"),), allows_empty=False,
-             identity={"bu": "$T(0)", "i": "$T($U(1) << (8 * sizeof($T) - 1))",
-                       "f": "-infinity<$T>()"}),
-    _reducer("amin", "The smallest element over axes; NaN wins.", promoted,
-             {"biuf": "smaller($a, $b)"}, (_shared_among_ties("amin"),), allows_empty=False,
-             identity={"bu": "$T(-1)", "i": "$T(($U(1) << (8 * sizeof($T) - 1)) - 1)",
-                       "f": "infinity<$T>()"}),
-    _reducer("any", "Whether any element over axes is not 0.", logical,
-             {"b": "$a | $b"}, ("0",), identity={"b": "false"}),
-    _reducer("all", "Whether no element over axes is 0.", logical,
-             {"b": "$a & $b"}, ("0",), identity={"b": "true"}),
-    Op("summand", "x", "x in the dtype in which a mean adds it up.", averaging,
-       {"biufc": "$x"}, ("1",), public=False),
+             identity={"iufc": "$T(1)"}, rounds=True, definition=_with_options("prod", "1", "mul")),
+    *_extremum("amax", "The largest element over axes; NaN wins.", "larger", "max", "least",
+               identity=_LEAST),
+    *_extremum("amin", "The smallest element over axes; NaN wins.", "smaller", "min", "greatest",
+               identity=_GREATEST),
+    *_extremum("nanmax", "The largest element over axes; NaN loses.", "larger_number", "fmax",
+               "nan", identity=_LEAST | {"f": "not_a_number<$T>()"}, is_newer=True),
+    *_extremum("nanmin", "The smallest element over axes; NaN loses.", "smaller_number", "fmin",
+               "nan", identity=_GREATEST | {"f": "not_a_number<$T>()"}, is_newer=True),
+    _reducer("any", _WITH_WHERE, "Whether any element over axes is not 0.", logical,
+             {"b": "$a | $b"}, ("0",), identity={"b": "false"},
+             definition=_with_options("any", "False")),
+    _reducer("all", _WITH_WHERE, "Whether no element over axes is 0.", logical,
+             {"b": "$a & $b"}, ("0",), identity={"b": "true"},
+             definition=_with_options("all", "True")),
+    Op("selection", "x, mask", "The mask of where=, in the shape of x.", derivatives=("0", "0"),
+       expansion=_selection, public=False),
     Op("size", "x, axis=None", "How many elements x has along axes, as a Python integer.",
        derivatives=("0",), kind=Kind.STRUCTURAL, public=False),
     Op("ndim", "x", "How many axes x has.", derivatives=("0",), kind=Kind.STRUCTURAL, public=False),
     Op("gradient_sum", "x, axis, keepdims, dtype", "A sum in a float dtype, to undo a broadcast.",
-       None, _ADD, ("1",), kind=Kind.REDUCTION, identity=_ZERO, carries_error=True, public=False),
+       None, _ADD, ("1",), kind=Kind.REDUCTION, identity=_ZERO, carries_error=True,
+       rounds=True, noun="gradient's sum", public=False),
 )
 # fmt: on

@@ -16,7 +16,7 @@ def _both_ways(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any
     return _binary(name), lambda self, other: self._operate(name, (other, self))
 
 
-def reduction_method(name: str) -> Callable[..., Any]:
+def op_method(name: str) -> Callable[..., Any]:
     # np.sum(x) and its kin call these methods with out=None and dtype=None.
     def method(self: Any, *args: Any, **keywords: Any) -> Any:
         given = {key: value for key, value in keywords.items() if value is not None}
@@ -63,13 +63,13 @@ class ArraySyntax:
     conj = _unary("conj")
     real = property(_unary("real"))
     imag = property(_unary("imag"))
-    sum = reduction_method("sum")
-    mean = reduction_method("mean")
-    prod = reduction_method("prod")
-    max = reduction_method("amax")
-    min = reduction_method("amin")
-    any = reduction_method("any")
-    all = reduction_method("all")
+    sum = op_method("sum")
+    mean = op_method("mean")
+    prod = op_method("prod")
+    max = op_method("amax")
+    min = op_method("amin")
+    any = op_method("any")
+    all = op_method("all")
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Self:
         return self._call("cast", (self,), {"dtype": dtype})

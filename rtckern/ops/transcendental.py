@@ -6,16 +6,18 @@ from rtckern.ops.record import Op
 from rtckern.ops.rules import Like, dividing, floating
 
 
-def _libm(name: str, c_name: str, doc: str, derivative: str) -> Op:
+def _libm(name: str, c_name: str, doc: str, derivative: str, relaxed: str = "") -> Op:
     """A NumPy ufunc that is one C function on reals, and has a complex twin in the templates."""
     code = {"f": f"{c_name}($x)", "c": f"complex_{c_name}($x)"}
     aliases = () if c_name == name else (c_name,)
-    return Op(name, "x", doc, Like(getattr(np, name)), code, (derivative,), aliases)
+    return Op(
+        name, "x", doc, Like(getattr(np, name)), code, (derivative,), aliases, relaxed=relaxed
+    )
 
 
 # fmt: off
 OPS = (
-    _libm("exp", "exp", "e**x.", "result"),
+    _libm("exp", "exp", "e**x.", "result", "quick_exp($x)"),
     _libm("exp2", "exp2", "2**x.", "result * log(2)"),
     _libm("expm1", "expm1", "e**x - 1, accurate near 0.", "exp(x)"),
     Op("exp10", "x", "10**x.", floating, {"f": "exp10($x)"}, ("result * log(10)",)),

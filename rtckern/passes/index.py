@@ -13,13 +13,14 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARGUMENT, BROADCAST, IOTA, LOAD, RESHAPE, TOTAL
 from rtckern.ir.stage import Access, Body, Input, Output, Reducer, Stage
 from rtckern.ir.types import Dims, Type
+from rtckern.ops.record import Kind
 from rtckern.passes.partition import Group, Job, Source
 
 IndexMap = tuple[int | None, ...]
 Indexed = tuple[Node, IndexMap]
 
 _LONGEST_NAME = 40
-_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value")
+_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab")
 _LABELS = {
     "out": "out=, to add to",
     "tmp": "from an earlier launch",
@@ -54,7 +55,55 @@ def build_stage(
     inputs, arguments = tuple(builder.inputs), tuple(builder.arguments.values())
     body = Body(heading.name, heading.comment, inputs, arguments, outputs, heading.fast_math)
     names = tuple(map(argument_name, builder.arguments))
-    return Stage(body, group.shape, group.axes, tuple(builder.reads), writes, names, group.reason)
+    accesses = tuple(builder.reads), writes
+    return Stage(body, group.shape, group.axes, *accesses, names, group.reason, group.column_axes)
+
+
+def loads_of(group: Group, sources: Mapping[Node, Source]) -> list[Indexed]:
+    return _Walk(group, sources).loads
+
+
+class _Walk:
+    """The values that a group needs, in order, each at the index that it is needed at."""
+
+    def __init__(self, group: Group, sources: Mapping[Node, Source]) -> None:
+        self.loop: IndexMap = tuple(None if it == 1 else n for n, it in enumerate(group.shape))
+        self._group = group
+        self._sources = sources
+        self._own = group.inner.union(job.buffer for job in group.jobs)
+        self.order = toposort(map(self.root, group.jobs), self.args)
+        self.loads = [it for it in self.order if self.is_loaded(it[0])]
+
+    def is_loaded(self, node: Node) -> bool:
+        return node in self._sources and self._sources[node].buffer not in self._own
+
+    def is_per_row(self, job: Job) -> bool:
+        if job.chain:
+            return bool(self._group.inner) and job.chain[0].attrs["axis"] == self._group.axes
+        return job.type.shape != self._group.shape
+
+    def written(self, job: Job) -> IndexMap:
+        axes = self._group.axes * self.is_per_row(job)
+        axes = job.chain[0].attrs["axis"] if job.chain else axes
+        return _reshaped(tuple(None if it in axes else it for it in self.loop), job.type.shape)
+
+    def root(self, job: Job) -> Indexed:
+        if not self.is_per_row(job):
+            return job.value, _broadcast(self.loop, job.value.type.shape)
+        value = job.chain[-1] if job.chain else job.value
+        return value, _broadcast(self.written(job), value.type.shape)
+
+    def args(self, user: Indexed) -> list[Indexed]:
+        node, index = user
+        if self.is_loaded(node):
+            return []
+        if node.op.kind is Kind.REDUCTION:
+            return [(node.args[0], self.loop)]
+        move, shape = _reshaped if node.op is RESHAPE else _broadcast, node.type.shape
+        return [
+            (it, index if it.type.shape == shape else move(index, it.type.shape))
+            for it in node.args
+        ]
 
 
 class _BodyBuilder:
@@ -64,25 +113,22 @@ class _BodyBuilder:
         self.arguments: dict[int, Input] = {}  # by their index in the plan
         self._group = group
         self._labels = labels
-        self._loop: IndexMap = tuple(None if it == 1 else n for n, it in enumerate(group.shape))
+        self._walk = walk = _Walk(group, sources)
         self._built: dict[Indexed, Node] = {}
 
-        loaded = {node: it for node, it in sources.items() if it.level <= group.level}
-        ranks = {node: rank for rank, node in enumerate(loaded)}
-        roots = map(self._root, group.jobs)
-        order = toposort(roots, lambda it: () if it[0] in loaded else _indexed_args(*it))
-        loads = [it for it in order if it[0] in loaded]
-        for node, index in sorted(loads, key=lambda it: ranks[it[0]]):
-            self._built[node, index] = self._load(node, Access(loaded[node].buffer, index))
-        for user in order:
-            if user[0] not in loaded:
-                args = [self._built[arg] for arg in _indexed_args(*user)]
+        ranks = {node: rank for rank, node in enumerate(sources)}
+        for node, index in sorted(walk.loads, key=lambda it: ranks[it[0]]):
+            self._built[node, index] = self._load(node, Access(sources[node].buffer, index))
+        for user in walk.order:
+            if user not in self._built:
+                args = [self._built[arg] for arg in walk.args(user)]
                 self._built[user] = self._copy(user[0], args)
 
     def output(self, job: Job) -> tuple[Output, Access]:
-        value = self._built[self._root(job)]
-        if not job.chain:
-            return Output(job.type.dtype, value), Access(job.buffer, self._loop)
+        value, per_row = self._built[self._walk.root(job)], self._walk.is_per_row(job)
+        write = Access(job.buffer, self._walk.written(job))
+        if per_row or not job.chain:
+            return Output(job.type.dtype, value, per_row=per_row), write
         reduction, last = job.chain[0], job.chain[-1]
         copies = {reduction: Node(TOTAL, type=reduction.type)}
         for node in toposort([last], lambda it: () if it is reduction else it.args):
@@ -90,12 +136,7 @@ class _BodyBuilder:
                 copies[node] = self._copy(node, [copies[arg] for arg in node.args])
         epilogue = None if copies[last].op is TOTAL else copies[last]
         reducer = Reducer(reduction.op, reduction.type.dtype)
-        output = Output(job.type.dtype, value, reducer, epilogue)
-        kept = tuple(None if axis in self._group.axes else axis for axis in self._loop)
-        return output, Access(job.buffer, _reshaped(kept, job.type.shape))
-
-    def _root(self, job: Job) -> Indexed:
-        return job.value, _broadcast(self._loop, job.value.type.shape)
+        return Output(job.type.dtype, value, reducer, epilogue), write
 
     def _copy(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op in (RESHAPE, BROADCAST):
@@ -114,7 +155,9 @@ class _BodyBuilder:
         kind, is_ours, _ = access.buffer.partition("[")
         dtype = node.type.dtype.widened if is_ours and kind == "tmp" else node.type.dtype
         name, label = _unique("in_", c_word(access.buffer), self.inputs), access.buffer
-        self.inputs.append(Input(dtype, name, _LABELS[kind] if is_ours else label, node.op is IOTA))
+        per_row = bool(self._group.inner) and set(access.axes).isdisjoint(self._group.axes)
+        label = _LABELS[kind] if is_ours else label
+        self.inputs.append(Input(dtype, name, label, node.op is IOTA, per_row))
         self.reads.append(access)
         return Node(LOAD, (), {"index": len(self.reads) - 1}, Type(dtype))
 
@@ -124,13 +167,6 @@ def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
     name = prefix + word
     is_taken = any(it.name == name for it in earlier) or name.endswith(_TEMPLATE_SUFFIXES)
     return name if word and not is_taken else f"{prefix[:-1]}{len(earlier)}"
-
-
-def _indexed_args(user: Node, index: IndexMap) -> list[Indexed]:
-    move, shape = _reshaped if user.op is RESHAPE else _broadcast, user.type.shape
-    return [
-        (it, index if it.type.shape == shape else move(index, it.type.shape)) for it in user.args
-    ]
 
 
 def _broadcast(index: IndexMap, shape: Dims) -> IndexMap:

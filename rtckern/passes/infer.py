@@ -164,11 +164,12 @@ class Inference(Builder):
         return node
 
     def _expand(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        if callable(op.expansion):
-            return op.expansion(self, args, attrs)
-        assert op.expansion is not None
+        expansion = op.expansion(self, args, attrs) if callable(op.expansion) else op.expansion
+        if isinstance(expansion, Node):
+            return expansion
+        assert expansion is not None
         scope = {**attrs, **dict(zip(op.operands, args, strict=True))}
-        return formula(self, op.expansion, scope, as_operator=False)
+        return formula(self, expansion, scope, as_operator=False)
 
     def _leaf(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         if op is CONSTANT:
@@ -241,6 +242,10 @@ class Inference(Builder):
         shape = self._frame_shape(args[0])
         is_absent = op.name == "matrix_index" and -attrs["axis"][0] > len(shape)
         return self._iota(shape, () if is_absent else resolve_axes(attrs["axis"], len(shape)))
+
+    def _positions(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        shape, axis = args[0].type.shape, attrs["axis"]
+        return self._iota(shape, axis and resolve_axes(axis, len(shape)))
 
     def _draw(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         *like, seed, offset, frame = args
@@ -327,6 +332,7 @@ _RULES: dict[Op, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] = {
     **dict.fromkeys((BUILTIN["index"], BUILTIN["matrix_index"]), Inference._index),
     **dict.fromkeys(DRAWS, Inference._draw),
     BUILTIN["cast_like"]: Inference._cast_like,
+    BUILTIN["positions"]: Inference._positions,
     VARIABLE: Inference._variable,
     FRAME: Inference._frame,
     VJP: Inference._vjp,

@@ -1,22 +1,33 @@
-"""Cut a lowered graph into stages. This pass alone decides what is fused.
+"""Cut a lowered graph into groups of jobs, each of which could be a stage.
 
-A reduction ends in memory, and what needs its result goes in a later stage, which computes the rest
-of what it needs again from the operands. A value's `level` counts the stages that must end before
-it can be had. Work of one level over one shape shares a stage.
+A reduction ends a group, and what needs its result goes in a later one, which computes the rest of
+what it needs again from the operands. A value's `level` counts the groups that must end before it
+can be had. Work of one level over one shape and the same axes shares a group.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import ARGUMENT, ARRAY, CONSTANT, CONVERT, IOTA, OPERAND, RESHAPE, STORE
+from rtckern.ir.primitives import (
+    ARGUMENT,
+    ARRAY,
+    CONSTANT,
+    CONVERT,
+    IOTA,
+    KEYS,
+    OPERAND,
+    RESHAPE,
+    STORE,
+)
 from rtckern.ir.types import Dims, Type
 from rtckern.ops.record import Kind
 from rtckern.shapes import Shape
 
-_MOST_REDUCTIONS = 8  # in one stage, so that their accumulators fit in shared memory
+MOST_REDUCTIONS = 8  # in one stage, so that their accumulators fit in shared memory
+_ACCUMULATOR_BYTES = 16  # the room for each
 _LONGEST_EPILOGUE = 16  # nodes; the loops have several copies of one
 # A value that reads more temporaries is stored. Or each step of an iteration would redo all before.
 _MOST_TEMPORARIES_READ = 16
@@ -47,8 +58,10 @@ class Group(NamedTuple):
     level: int
     shape: Dims
     axes: Shape
-    jobs: list[Job]
-    reason: str
+    jobs: tuple[Job, ...]
+    inner: frozenset[str] = frozenset()  # the temporaries that a row program finds and uses itself
+    column_axes: Shape = ()
+    reason: str = ""
 
 
 class Partition(NamedTuple):
@@ -57,25 +70,30 @@ class Partition(NamedTuple):
     temporaries: dict[str, Type]
 
 
-def partition(nodes: Sequence[Node]) -> Partition:
+def name_leaves(nodes: Sequence[Node]) -> dict[Node, Source]:
+    """The buffers of the operands, in their order, and then of constant arrays and iotas."""
+    operands = sorted((it for it in nodes if it.op is OPERAND), key=lambda it: it.attrs["index"])
+    others = enumerate((it for it in nodes if it.op in (ARRAY, IOTA)), start=len(operands))
+    sources = {node: Source(node.attrs["name"]) for node in operands}
+    return sources | {node: Source(f"{node.op.name}[{number}]") for number, node in others}
+
+
+def partition(nodes: Sequence[Node], leaves: Mapping[Node, Source]) -> Partition:
     """`nodes` is the whole graph, in order."""
-    partitioner = _Partitioner(nodes)
+    partitioner = _Partitioner(nodes, leaves)
     return Partition(list(partitioner.groups()), partitioner.sources, partitioner.temporaries)
 
 
 class _Partitioner:
-    def __init__(self, order: Sequence[Node]) -> None:
-        operands = sorted(
-            (it for it in order if it.op is OPERAND), key=lambda it: it.attrs["index"]
-        )
-        self.sources = {node: Source(node.attrs["name"]) for node in operands}
+    def __init__(self, order: Sequence[Node], leaves: Mapping[Node, Source]) -> None:
+        self.sources = dict(leaves)
         self.temporaries: dict[str, Type] = {}
         self._jobs: list[tuple[int, Job]] = []
         self._order = order
         self._place(order)
 
     def groups(self) -> Iterator[Group]:
-        """Within a level, reductions come first and take the stores of their shape along."""
+        """Within a level, reductions come first."""
         last = {_shape_of(job): level for level, job in sorted(self._jobs, key=lambda it: it[0])}
         waiting: dict[tuple[int, Dims, Shape], list[Job]] = defaultdict(list)
         for level, job in self._jobs:
@@ -83,14 +101,13 @@ class _Partitioner:
             # Nothing waits for an output, so it can share the reads of the last stage of its shape.
             is_output = job.buffer not in self.temporaries
             waiting[last[shape] if is_output else level, shape, axes].append(job)
-        before = None
         for level, shape, axes in sorted(waiting, key=lambda key: (key[0], not key[2])):
-            jobs = waiting.pop((level, shape, axes), [])
-            most = _MOST_REDUCTIONS if axes else len(jobs)
-            while jobs:
-                taken, jobs = jobs[:most] + waiting.pop((level, shape, ()), []), jobs[most:]
-                reason = self._reason(before, level, shape, axes) if before else ""
-                yield (before := Group(level, shape, axes, taken, reason))
+            jobs = waiting[level, shape, axes]
+            widest = max(job.chain[0].type.dtype.itemsize if axes else 0 for job in jobs)
+            room = MOST_REDUCTIONS * _ACCUMULATOR_BYTES // max(widest, _ACCUMULATOR_BYTES)
+            most = room if axes else len(jobs)
+            for start in range(0, len(jobs), most):
+                yield Group(level, shape, axes, tuple(jobs[start : start + most]))
 
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
@@ -98,8 +115,6 @@ class _Partitioner:
         for node in order:
             if node in done:
                 continue
-            if node.op in (ARRAY, IOTA):
-                self.sources[node] = Source(f"{node.op.name}[{len(self.sources)}]")
             needed = _NONE.union(*[reads[arg] for arg in node.args if arg in reads])
             level = max(source.level for source in needed) if needed else 0
             if node.op.kind is Kind.REDUCTION:
@@ -143,7 +158,7 @@ class _Partitioner:
             (user,) = self._users[node]
             is_pointwise = user.op.kind is Kind.POINTWISE or user.op in (CONVERT, STORE)
             is_alone = self._uniform.issuperset(arg for arg in user.args if arg is not node)
-            is_in_shape = user.type.shape == node.type.shape and user.type.dtype.kind != "V"
+            is_in_shape = user.type.shape == node.type.shape and user.op is not KEYS
             if not (user.op is RESHAPE or (is_pointwise and is_alone and is_in_shape)):
                 break
             chain.append(user)
@@ -158,19 +173,6 @@ class _Partitioner:
         self._jobs.append((level, Job(name, self.temporaries[name], value, chain)))
         self.sources[node] = Source(name, level + 1)
         return frozenset([self.sources[node]])
-
-    def _reason(self, before: Group, level: int, shape: Dims, axes: Shape) -> str:
-        if level > before.level:
-            ended = (job for at, job in self._jobs if at == level - 1)
-            kept = (job for job in ended if job.buffer in self.temporaries)
-            names = dict.fromkeys(job.chain[0].op.name if job.chain else "value" for job in kept)
-            what = " and ".join(names).replace("gradient_sum", "gradient's sum")
-            return f"it needs the {what} that an earlier launch finds"
-        if shape != before.shape:
-            return "it loops over another shape"
-        if axes != before.axes:
-            return "it reduces other axes"
-        return f"a launch has room for {_MOST_REDUCTIONS} reductions"
 
 
 def _shape_of(job: Job) -> Dims:

@@ -1,6 +1,7 @@
 """All the passes in turn: from a graph and a call's types to stages with symbolic shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import type_name
@@ -8,14 +9,16 @@ from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARRAY, IOTA, RESULT, VARIABLE, VJP
 from rtckern.ir.printer import describe, print_expression
-from rtckern.ir.stage import Stage
+from rtckern.ir.stage import Fusion, Staged
 from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify
 from rtckern.passes.index import Heading, argument_name, build_stage, c_word
 from rtckern.passes.infer import CallType, infer
 from rtckern.passes.lower import lower
-from rtckern.passes.partition import partition
-from rtckern.passes.precision import with_quick_math
+from rtckern.passes.merge import merge
+from rtckern.passes.one_read import with_tuple_reducers
+from rtckern.passes.partition import Group, Partition, name_leaves, partition
+from rtckern.passes.precision import with_cheaper_math
 from rtckern.passes.scalars import ScalarProgram
 
 _MOST_COMMENT_LINES = 40
@@ -24,9 +27,8 @@ _MOST_COMMENT_LINES = 40
 class Plan(NamedTuple):
     """Buffers have names: an operand's own, "out[0]", "tmp[0]", "arg[0]", "array[0]", "iota[0]"."""
 
-    stages: tuple[Stage, ...]
+    staged: Callable[[Fusion], Staged]  # each is made when it is first asked for
     outputs: dict[str, Type]
-    temporaries: dict[str, Type]
     constants: dict[str, Node]
     iotas: dict[str, Node]
     arguments: tuple[str, ...]
@@ -39,23 +41,49 @@ def make_plan(
     typed = infer(graph, call, values)
     nodes, arguments = lower(typed)
     verify(nodes)
-    groups, sources, temporaries = partition(with_quick_math(nodes))
-
-    stem, comment = _entry_stem(name, graph), _comment(graph, call, typed, fast_math)
-    stems = [stem] if len(groups) == 1 else [f"{stem}_{n + 1}" for n in range(len(groups))]
+    heading = Heading(_entry_stem(name, graph), _comment(graph, call, typed, fast_math), fast_math)
     labels = [describe(argument.node) for argument in arguments]
+    stager = _Stager(with_cheaper_math(nodes), labels, heading)
+    leaves = stager.leaves
     return Plan(
-        stages=tuple(
-            build_stage(group, sources, labels, Heading(own, comment, fast_math))
-            for group, own in zip(groups, stems, strict=True)
-        ),
+        staged=cache(stager.staged),
         outputs={store.attrs["name"]: store.type for store in typed.outputs},
-        temporaries=temporaries,
-        constants={it.buffer: node for node, it in sources.items() if node.op is ARRAY},
-        iotas={it.buffer: node for node, it in sources.items() if node.op is IOTA},
+        constants={it.buffer: node for node, it in leaves.items() if node.op is ARRAY},
+        iotas={it.buffer: node for node, it in leaves.items() if node.op is IOTA},
         arguments=tuple(map(argument_name, range(len(arguments)))),
         scalars=ScalarProgram(typed.assertions, arguments),
     )
+
+
+class _Stager:
+    def __init__(self, nodes: Sequence[Node], labels: Sequence[str], heading: Heading) -> None:
+        self.leaves = name_leaves(nodes)
+        self._nodes = nodes
+        self._labels = labels
+        self._heading = heading
+        self._plain = partition(nodes, self.leaves)
+        self._built: dict[tuple[Group, ...], Staged] = {}  # fusions often come to the same
+
+    def staged(self, fusion: Fusion) -> Staged:
+        parts = self._plain
+        if fusion is Fusion.TUPLES and parts.temporaries:
+            nodes = with_tuple_reducers(self._nodes)
+            parts = parts if nodes is self._nodes else partition(nodes, self.leaves)
+        has_rows = fusion in (Fusion.COLUMNS, Fusion.ROWS)
+        groups = tuple(merge(parts, rows=has_rows, columns=fusion is Fusion.COLUMNS))
+        if groups not in self._built:
+            self._built[groups] = self._build(groups, parts)
+        return self._built[groups]
+
+    def _build(self, groups: Sequence[Group], parts: Partition) -> Staged:
+        stem = self._heading.name
+        names = [stem] if len(groups) == 1 else [f"{stem}_{n + 1}" for n in range(len(groups))]
+        stages = tuple(
+            build_stage(group, parts.sources, self._labels, self._heading._replace(name=name))
+            for group, name in zip(groups, names, strict=True)
+        )
+        written = {job.buffer for group in groups for job in group.jobs}
+        return Staged(stages, {it: own for it, own in parts.temporaries.items() if it in written})
 
 
 def _entry_stem(name: str, graph: Graph) -> str:

@@ -5,28 +5,64 @@ from collections.abc import Sequence
 from rtckern.dtypes import FLOAT32
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONVERT, ROUND, STORE
+from rtckern.ops.record import Kind
 
 
-def with_quick_math(order: Sequence[Node]) -> Sequence[Node]:
-    """Use an op's quick code where only a narrow float is made from its result.
+def with_cheaper_math(order: Sequence[Node]) -> Sequence[Node]:
+    choices = dict.fromkeys(_relaxed(order), "relaxed") | dict.fromkeys(_quick(order), "quick")
+    if not choices:
+        return order
+    copies: dict[Node, Node] = {}
+    for node in order:
+        is_cheaper = node in choices and node.attrs["operand"].widened is FLOAT32
+        attrs = {**node.attrs, "math": choices[node]} if is_cheaper else node.attrs
+        copies[node] = Node(node.op, tuple([copies[arg] for arg in node.args]), attrs, node.type)
+    return list(copies.values())
+
+
+def _quick(order: Sequence[Node]) -> list[Node]:
+    """The ops with quick code of whose results only narrow floats are made.
 
     Quick code is off by a few parts in 100,000. Products and selections keep that error small;
     a subtraction, a comparison or another function could amplify it, so those get exact operands.
     """
-    if not any(node.op.quick for node in order):
-        return order
+    candidates = [node for node in order if node.op.quick]
     exact: set[Node] = set()
-    for node in reversed(order):
+    for node in reversed(order if candidates else ()):
         if node.op is ROUND or (node.op is STORE and node.type.dtype.is_narrow):
             continue
         if node in exact or not _carries_error(node):
             exact.update(node.args)
-    copies: dict[Node, Node] = {}
+    return [node for node in candidates if node not in exact]
+
+
+def _relaxed(order: Sequence[Node]) -> list[Node]:
+    """The ops with relaxed code that follow a reduction, and reach only 16-bit floats.
+
+    Relaxed code is off by about as much as a sum is. An op that is exact otherwise uses it only if
+    its last operand comes of a float sum, whose last bits are left open in any case.
+    """
+    reduced: set[Node] = set()
+    summed: set[Node] = set()
     for node in order:
-        is_quick = node.op.quick and node not in exact and node.attrs["operand"].widened is FLOAT32
-        attrs = {**node.attrs, "is_quick": True} if is_quick else node.attrs
-        copies[node] = Node(node.op, tuple([copies[arg] for arg in node.args]), attrs, node.type)
-    return list(copies.values())
+        if node.op.kind is Kind.REDUCTION or not reduced.isdisjoint(node.args):
+            reduced.add(node)
+            if (node.op.rounds and node.type.dtype.kind == "f") or not summed.isdisjoint(node.args):
+                summed.add(node)
+    wide: set[Node] = set()
+    for node in reversed(order if reduced else ()):
+        dtype = node.type.dtype
+        if node.op in (ROUND, STORE):
+            needs_more = (dtype.kind, dtype.itemsize) != ("f", 2)
+        else:
+            needs_more = node in wide or dtype.kind != "f"
+        if needs_more:
+            wide.update(node.args)
+    return [
+        node
+        for node in reduced - wide
+        if node.op.relaxed and (not node.op.is_exact or node.args[-1] in summed)
+    ]
 
 
 def _carries_error(node: Node) -> bool:

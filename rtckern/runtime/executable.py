@@ -4,54 +4,57 @@ Every way of calling runs one: the full path, the fast path, host chunks and Das
 buffers have names, and whoever runs it gives an address or a value for each.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from rtckern.chip import Chip
 from rtckern.codegen.parameters import grid_for
 from rtckern.codegen.render import render
-from rtckern.dtypes import INT64
+from rtckern.dtypes import INT64, UINT8
 from rtckern.ir.primitives import HostArray
-from rtckern.ir.stage import Access, Body, Stage
+from rtckern.ir.stage import Access, Body, Fusion, Stage, Staged
 from rtckern.runtime.binaries import function_for
 from rtckern.runtime.overlap import AliasCheck
 from rtckern.schedule.launches import Launch, Schedule, schedule
 from rtckern.schedule.layout import Loop
-from rtckern.shapes import ArraySpec, Shape
+from rtckern.shapes import ArraySpec, Shape, dense_spec
 from rtckern.targets.base import Device, Function, Launchers
 
 # So that a new shape renders nothing.
 _functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device], Function]] = WeakKeyDictionary()
 
 
-class Loaded(NamedTuple):
+class LoadedLaunch(NamedTuple):
     launchers: Launchers
     parameters: tuple[str, ...]
 
 
+class Loaded(NamedTuple):
+    launches: list[LoadedLaunch]
+    scratch: dict[str, ArraySpec]  # the temporaries to allocate, as bytes
+
+
 @dataclass(eq=False)
 class Executable:
-    stages: Sequence[Stage]
-    specs: Mapping[str, ArraySpec]  # of every buffer that the stages name
+    staged: Callable[[Fusion], Staged]
+    specs: Mapping[str, ArraySpec]  # of every buffer that the stages name, but for temporaries
     outputs: Sequence[str] = ()
-    temporaries: Sequence[str] = ()
     constants: Mapping[str, HostArray] = field(default_factory=dict)
     iotas: Sequence[str] = ()  # the value of each is the position that it starts from
     arguments: Sequence[str] = ()
     alias_checks: Sequence[AliasCheck] = ()
-    _loaded: dict[Device, list[Loaded]] = field(default_factory=dict, init=False)
+    _loaded: dict[Device, Loaded] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_stage(cls, stage: Stage, specs: Sequence[ArraySpec]) -> "Executable":
         """`specs` has one for each of its reads, and then one for each write."""
-        names = [access.buffer for access in (*stage.reads, *stage.writes)]
-        return cls([stage], dict(zip(names, specs, strict=True)), names[len(stage.reads) :])
+        names, only = [it.buffer for it in (*stage.reads, *stage.writes)], Staged([stage], {})
+        return cls(lambda _: only, dict(zip(names, specs, strict=True)), names[len(stage.reads) :])
 
-    @cached_property
-    def schedule(self) -> Schedule:
-        return schedule([stage for stage in self.stages if stage.has_results], self.specs)
+    def schedule(self, chip: Chip) -> Schedule:
+        return schedule(self.staged, self.specs, chip)
 
     def iota(self, access: Access, rank: int) -> "Iota":
         return Iota(access.strides(self.specs[access.buffer], rank))
@@ -59,20 +62,23 @@ class Executable:
     def is_loaded(self, device: Device) -> bool:
         return device in self._loaded
 
-    def load(self, device: Device) -> list[Loaded]:
+    def load(self, device: Device) -> Loaded:
         """Compiles what is missing. After this, nothing can be refused."""
         if device not in self._loaded:
-            launches = self.schedule.launches
+            launches, temporaries, _ = self.schedule(device.chip)
             grids = [grid_for(launch.stage.body, launch.layout) for launch in launches]
-            self._loaded[device] = [
-                Loaded(Launchers(_function(launch, device), grid), launch.parameters)
-                for launch, grid in zip(launches, grids, strict=True)
-            ]
+            self._loaded[device] = Loaded(
+                [
+                    LoadedLaunch(Launchers(_function(launch, device), grid), launch.parameters)
+                    for launch, grid in zip(launches, grids, strict=True)
+                ],
+                {name: dense_spec((it.nbytes,), UINT8) for name, it in temporaries.items()},
+            )
         return self._loaded[device]
 
     def launch(self, device: Device, values: Mapping[str, Any], stream: int) -> None:
-        """`values` also has an address for each of the schedule's partial results."""
-        for launchers, parameters in self.load(device):
+        """`values` also has an address for each part of the scratch."""
+        for launchers, parameters in self.load(device).launches:
             launchers.launch(stream, [values[name] for name in parameters])
 
 

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from rtckern.adapters.buffer import DeviceBuffer, upload
-from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.own_arrays import BUFFERS
 from rtckern.adapters.view import View
 from rtckern.dtypes import UINT8
@@ -67,18 +66,15 @@ def run(
 ) -> None:
     """`views` has the operands and the outputs, and `values` the arguments and the iotas."""
     device = context.device
-    is_chunked = context.is_host and isinstance(device, Gpu)
-    temporaries = {name: executable.specs[name] for name in executable.temporaries}
-    if not is_chunked:
-        executable.load(device)
-        temporaries |= executable.schedule.partials
-    views = {**views, **{name: context.temporary(spec) for name, spec in temporaries.items()}}
-    for name, constant in executable.constants.items():
-        views[name] = NUMPY.view(constant.values) if is_chunked else on_device(constant, device)
-    if is_chunked:
-        assert isinstance(device, Gpu)
-        run_through_gpu(executable, views, values, device)
+    constants = executable.constants
+    if context.is_host and isinstance(device, Gpu):
+        arrays = {name: view.as_numpy() for name, view in views.items()}
+        arrays |= {name: constant.values for name, constant in constants.items()}
+        run_through_gpu(executable, arrays, values, device)
         return
+    scratch = executable.load(device).scratch
+    views = {**views, **{name: context.temporary(spec) for name, spec in scratch.items()}}
+    views |= {name: on_device(constant, device) for name, constant in constants.items()}
     with device.ordered(
         context.stream,
         [view.block for view in views.values() if view.block is not None],

@@ -13,9 +13,8 @@ import numpy as np
 
 from rtckern import workers
 from rtckern.adapters.numpy_arrays import NUMPY
-from rtckern.adapters.view import View
 from rtckern.dtypes import as_dtype
-from rtckern.ir.stage import Stage
+from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage
 from rtckern.runtime.executable import Executable, Iota
 from rtckern.shapes import (
     ArraySpec,
@@ -46,29 +45,48 @@ class _Packing(NamedTuple):
 
 
 def run_through_gpu(
-    executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], device: Gpu
+    executable: Executable, arrays: Mapping[str, Array], values: Mapping[str, Any], device: Gpu
 ) -> None:
-    pipelines = []  # all are compiled before the first chunk is written
-    for stage in executable.stages:
-        if stage.has_results:
-            rank = len(stage.shape)
-            operands = [
-                access.in_stage(views[access.buffer].as_numpy(), rank)
-                if access.buffer in views
-                else executable.iota(access, rank)
-                for access in (*stage.reads, *stage.writes)
-            ]
-            pipelines += _pipelines(stage, operands, values, device)
-    for pipeline in pipelines:
+    # All are compiled before the first chunk is written.
+    attempts = (_plan(executable, it, arrays, values, device) for it in CHUNKED_FUSIONS)
+    for pipeline in next(it for it in attempts if it is not None):
         pipeline.run()
+
+
+def _plan(
+    executable: Executable,
+    fusion: Fusion,
+    given: Mapping[str, Array],
+    values: Mapping[str, Any],
+    device: Gpu,
+) -> list["_Pipeline"] | None:
+    """None if a chunk has no room for a row program's rows."""
+    stages, temporaries = executable.staged(fusion)
+    arrays = {**given, **{name: _empty(spec) for name, spec in temporaries.items()}}
+    work = []
+    for stage in stages:
+        rank = len(stage.shape)
+        operands = [
+            _without_repeats(access.in_stage(arrays[access.buffer], rank))
+            if access.buffer in arrays
+            else executable.iota(access, rank)
+            for access in (*stage.reads, *stage.writes)
+        ]
+        if stage.body.is_row_program and not stage.runs_on(_chunk_shape(stage, operands)):
+            return None
+        work += [(stage, operands)] * stage.has_results
+    return [it for stage, operands in work for it in _pipelines(stage, operands, values, device)]
+
+
+def _empty(spec: ArraySpec) -> Array:
+    return NUMPY.empty(spec._replace(dtype=spec.dtype.carrier), None, 0).array
 
 
 def _pipelines(
     stage: Stage, operands: list[Any], values: Mapping[str, Any], device: Gpu
 ) -> list["_Pipeline"]:
     """One for the stage and, if its chunks cut a reduced axis, more for their partial results."""
-    operands = [_without_repeats(it) if isinstance(it, np.ndarray) else it for it in operands]
-    box = _chunk_shape(stage, [it for it in operands if isinstance(it, np.ndarray)])
+    box = _chunk_shape(stage, operands)
     grid = [divide_up(size, step) or 1 for size, step in zip(stage.shape, box, strict=True)]
     if all(grid[axis] == 1 for axis in stage.axes):
         return [_Pipeline(stage, operands, box, grid, values, device)]
@@ -77,7 +95,7 @@ def _pipelines(
     for number, out in enumerate(stage.body.outputs, start=len(stage.reads)):
         if out.reducer:
             finals.append(operands[number])
-            partials.append(NUMPY.empty(dense_spec(shape, out.reducer.dtype), None, 0).array)
+            partials.append(_empty(dense_spec(shape, out.reducer.dtype)))
             operands[number] = partials[-1]
     first, second = stage.split(shape, stage.axes, [f"partial[{n}]" for n in range(len(partials))])
     rest = _pipelines(second, [*partials, *finals], values, device)
@@ -104,7 +122,7 @@ class _Pipeline:
         self._arguments = {name: values[name] for name in stage.arguments}
         self._device = device
         outputs = enumerate(stage.body.outputs, start=len(stage.reads))
-        self._totals = {number for number, out in outputs if out.reducer}
+        self._totals = {number for number, out in outputs if out.is_reduced}
         sizes = [
             {min(step, size), size % step or min(step, size)}
             for size, step in zip(stage.shape, box, strict=True)
@@ -119,12 +137,11 @@ class _Pipeline:
     def _pack(self, shape: Shape) -> _Packing:
         specs = [self._chunk_spec(number, shape) for number in range(len(self._operands))]
         executable = Executable.of_stage(self._stage.on_chunk(shape), specs)
-        executable.load(self._device)
+        partials = executable.load(self._device).scratch
         sizes = [
             0 if isinstance(operand, Iota) else spec.nbytes
             for operand, spec in zip(self._operands, specs, strict=True)
         ]
-        partials = executable.schedule.partials
         sizes += [spec.nbytes for spec in partials.values()]
         offsets = [0, *itertools.accumulate(map(_aligned, sizes))]
         assert offsets[len(specs)] <= STAGING_BYTES
@@ -175,8 +192,9 @@ class _Pipeline:
             np.copyto(chunk, pinned)
 
 
-def _chunk_shape(stage: Stage, arrays: Sequence[Array]) -> Shape:
+def _chunk_shape(stage: Stage, operands: Sequence[Array | Iota]) -> Shape:
     """The largest box that fits a staging buffer, grown from the largest array's fastest axis."""
+    arrays = [it for it in operands if isinstance(it, np.ndarray)]
     # Partial results may be wider than what they replace, so a reduction's count at their widest.
     element_bytes = sum(it.itemsize for it in arrays) + sum(
         out.reducer.dtype.itemsize for out in stage.body.outputs if out.reducer
@@ -186,7 +204,8 @@ def _chunk_shape(stage: Stage, arrays: Sequence[Array]) -> Shape:
     fastest_first = memory_order(lead.shape, [lead.strides])[::-1]
     box = [1] * len(stage.shape)
     reduced = [axis for axis in fastest_first if axis in stage.axes]
-    for axes, limit in ((reduced, _LEAST_REDUCED), (fastest_first, room)):
+    least_reduced = room if stage.body.is_row_program else _LEAST_REDUCED
+    for axes, limit in ((reduced, least_reduced), (fastest_first, room)):
         for axis in axes:
             others = math.prod(box) // box[axis]
             box[axis] = max(min(stage.shape[axis], limit // others), box[axis])

@@ -68,7 +68,7 @@ def refuse_self_overlap(spec: ArraySpec) -> None:
 def _coincide(stage: Stage, out: str, other: str, specs: Mapping[str, ArraySpec]) -> bool:
     """Whether, at equal addresses, each step of the loop reads only the element that it writes."""
     pairs = zip(stage.writes, stage.body.outputs, strict=True)
-    if any(output.reducer for write, output in pairs if write.buffer == out):
+    if any(output.is_reduced for write, output in pairs if write.buffer == out):
         return False
     accesses = (it for it in (*stage.reads, *stage.writes) if it.buffer in (out, other))
     strides = {it.strides(specs[it.buffer], len(stage.shape)) for it in accesses}

@@ -14,6 +14,7 @@ from rtckern.frontend.trace import Static
 from rtckern.ir.graph import Graph, bits_of
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import GUARD
+from rtckern.ir.stage import Fusion, Staged
 from rtckern.ir.types import Dims, Size, Type, bind_dims
 from rtckern.notices import warn_once
 from rtckern.passes.infer import CallType, Inference, OutputType
@@ -123,24 +124,34 @@ class Planner:
             refuse_self_overlap(out)
         models = list(operands.values()) if request.keeps_memory_order else []
         specs = operands | outs
-        for name, (dtype, dims, *_) in (plan.outputs | plan.temporaries).items():
-            if name not in specs:
-                shape = bind_dims(dims, sizes)
-                specs[name] = dense_spec(shape, dtype, order_like(shape, models))
+
+        def spec_of(type: Type) -> ArraySpec:
+            shape = bind_dims(type.shape, sizes)
+            return dense_spec(shape, type.dtype, order_like(shape, models))
+
+        def staged(fusion: Fusion) -> Staged:
+            stages, temporaries = plan.staged(fusion)
+            return Staged(
+                [stage._replace(shape=bind_dims(stage.shape, sizes)) for stage in stages],
+                {name: spec_of(type) for name, type in temporaries.items()},
+            )
+
+        specs |= {name: spec_of(type) for name, type in plan.outputs.items() if name not in outs}
         for name, node in plan.constants.items():
             specs[name] = dense_spec(bind_dims(node.type.shape, sizes), node.type.dtype)
         for name, node in plan.iotas.items():
             specs[name] = _iota_spec(bind_dims(node.type.shape, sizes), node.attrs["axis"])
-        stages = [stage._replace(shape=bind_dims(stage.shape, sizes)) for stage in plan.stages]
+        # Which way a call is fused depends on its device, so out= must be safe in each.
+        ways = {id(plan.staged(it)): it for it in Fusion}.values() if outs else ()
+        checks = (it for way in ways for it in alias_checks(staged(way).stages, operands, outs))
         return Executable(
-            stages,
+            staged,
             specs,
             outputs=list(plan.outputs),
-            temporaries=list(plan.temporaries),
             constants={name: node.attrs["array"] for name, node in plan.constants.items()},
             iotas=list(plan.iotas),
             arguments=plan.arguments,
-            alias_checks=alias_checks(stages, operands, outs),
+            alias_checks=list(dict.fromkeys(checks)),
         )
 
 

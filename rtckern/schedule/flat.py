@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from rtckern.schedule.layout import Layout, LayoutBuilder, Operand, access_pattern
-from rtckern.schedule.tuning import THREADS, Tuning
+from rtckern.schedule.layout import THREADS, Layout, LayoutBuilder, Operand, access_pattern
+from rtckern.schedule.tuning import Tuning
 from rtckern.shapes import Shape, dense_strides, divide_up
 
 

@@ -1,20 +1,22 @@
-"""Choose a loop for each stage. A reduction may take several launches."""
+"""Choose a way to fuse, and a loop for each stage. A reduction may take several launches."""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from rtckern.ir.stage import Access, Stage
+from rtckern.chip import Chip
+from rtckern.ir.stage import Access, Fusion, Stage, Staged
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Layout, Operand, merged
 from rtckern.schedule.reduce import plan_reduce
 from rtckern.schedule.reduction import Reduction
+from rtckern.schedule.resident import plan_resident
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.slabs import plan_slabs
 from rtckern.schedule.tiles import plan_tiles
-from rtckern.schedule.tuning import Tuning, tune
-from rtckern.shapes import ArraySpec, Shape, dense_spec, memory_order, reduced_shape
+from rtckern.schedule.tuning import LEAST_SAVING, Tuning, tune
+from rtckern.shapes import ArraySpec, Shape, dense_spec, dense_strides, memory_order, reduced_shape
 
 
 class Launch(NamedTuple):
@@ -30,43 +32,121 @@ class Launch(NamedTuple):
 
 class Schedule(NamedTuple):
     launches: list[Launch]
-    partials: dict[str, ArraySpec]  # the temporaries that split reductions need
+    temporaries: dict[str, ArraySpec]  # with the partial results of split reductions
+    is_too_long: bool = False  # whether it reads rows again because they cannot stay on the chip
 
 
-def schedule(stages: Sequence[Stage], specs: Mapping[str, ArraySpec]) -> Schedule:
-    scheduler = _Scheduler(specs)
-    launches = [launch for stage in stages for launch in scheduler.launches(stage)]
-    return Schedule(launches, scheduler.partials)
+def schedule(
+    staged: Callable[[Fusion], Staged],
+    specs: Mapping[str, ArraySpec],
+    chip: Chip,
+    *,
+    skips: bool = True,
+) -> Schedule:
+    """The most fused way whose rows stay on the chip, if that saves reads or is the usual case.
+
+    It `skips` the stages that have no results."""
+    is_too_long = False
+    for fusion in (Fusion.COLUMNS, Fusion.ROWS):
+        fused = staged(fusion)
+        if any(0 in stage.shape for stage in fused.stages):
+            stages, temporaries = staged(Fusion.NONE)
+            needed = Staged([it for it in stages if it.has_results or not skips], temporaries)
+            return _Scheduler(needed, specs, chip).schedule()
+        scheduler = _Scheduler(fused, specs, chip)
+        found = scheduler.schedule()
+        is_too_long = not scheduler.is_on_chip
+        if is_too_long:
+            continue
+        if scheduler.is_simple:
+            return found
+        if _traffic(fused, specs) * LEAST_SAVING < _traffic(staged(Fusion.TUPLES), specs):
+            return found
+    found = _Scheduler(staged(Fusion.TUPLES), specs, chip).schedule()
+    return found._replace(is_too_long=is_too_long)
+
+
+def _traffic(staged: Staged, specs: Mapping[str, ArraySpec]) -> int:
+    specs = {**specs, **staged.temporaries}
+    accesses = (access for stage in staged.stages for access in (*stage.reads, *stage.writes))
+    return sum(specs[it.buffer].distinct_bytes for it in accesses)
 
 
 class _Scheduler:
-    def __init__(self, specs: Mapping[str, ArraySpec]) -> None:
-        self.partials: dict[str, ArraySpec] = {}
+    def __init__(self, staged: Staged, specs: Mapping[str, ArraySpec], chip: Chip) -> None:
+        self.is_on_chip = self.is_simple = True  # of all its row programs
+        self._stages = staged.stages
+        self._temporaries = dict(staged.temporaries)
+        self._partials = itertools.count()
         self._specs = specs
+        self._chip = chip
 
-    def launches(self, stage: Stage) -> list[Launch]:
-        body, rank = stage.body, len(stage.shape)
-        inputs = [
-            self._operand(it.name, access, rank, it.is_iota)
-            for it, access in zip(body.inputs, stage.reads, strict=True)
-        ]
-        outputs = [self._operand(f"out{n}", access, rank) for n, access in enumerate(stage.writes)]
+    def schedule(self) -> Schedule:
+        launches = [it for stage in self._stages for it in self._launches(stage)]
+        return Schedule(launches, self._temporaries)
+
+    def _launches(self, stage: Stage, *, may_split: bool = True) -> list[Launch]:
+        body = stage.body
+        if body.is_row_program:
+            return self._row_program(stage)
+        inputs, outputs = self._operands(stage)
         if any(out.reducer for out in body.outputs):
-            return self._reduction(stage, inputs, outputs)
+            return self._reduction(stage, inputs, outputs, may_split)
         order = memory_order(stage.shape, [outputs[0].strides])
         shape, operands = merged(stage.shape, [*inputs, *outputs], order)
         tuning = tune(operands, body.statement_count)
         given = shape, operands[: len(inputs)], operands[len(inputs) :], tuning
         return [Launch(stage, plan_tiles(*given) or plan_flat(*given) or plan_rows(*given))]
 
+    def _operands(self, stage: Stage) -> tuple[list[Operand], list[Operand]]:
+        rank = len(stage.shape)
+        inputs = [
+            self._operand(it.name, access, rank, it.is_iota)
+            for it, access in zip(stage.body.inputs, stage.reads, strict=True)
+        ]
+        return inputs, [self._operand(f"out{n}", it, rank) for n, it in enumerate(stage.writes)]
+
     def _operand(self, name: str, access: Access, rank: int, is_iota: bool = False) -> Operand:
-        spec = self._specs.get(access.buffer) or self.partials[access.buffer]
+        spec = self._specs.get(access.buffer) or self._temporaries[access.buffer]
         size = spec.dtype.itemsize
         strides = tuple([stride // size for stride in access.strides(spec, rank)])
         return Operand(name, strides, size * (not is_iota), spec.misalignment)
 
+    def _row_program(self, stage: Stage) -> list[Launch]:
+        """Its sums down the columns leave partial results, which a second launch combines."""
+        shape, body = stage.shape, stage.body
+        summed = tuple(axis for axis in stage.column_axes if axis not in stage.axes)
+        batched = tuple(n for n in range(len(shape)) if summed and n not in (*summed, *stage.axes))
+        part_shape = reduced_shape(shape, summed, keepdims=True)
+        inputs, outputs = self._operands(stage)
+        pairs = zip(part_shape, dense_strides(part_shape, 1), strict=True)
+        part_strides = tuple(0 if size == 1 else stride for size, stride in pairs)
+        stores, totals = list[Operand](), list[Operand]()
+        for operand, out in zip(outputs, body.outputs, strict=True):
+            if out.reducer:
+                stores.append(Operand(operand.name, part_strides, out.reducer.dtype.itemsize, 0))
+            else:
+                (totals if out.per_row else stores).append(operand)
+        rows = Reduction.of(shape, stage.axes, inputs, stores, totals, outermost=batched)
+        names = [f"out{n}" for n, out in enumerate(body.outputs) if out.reducer]
+        columns = [it for it in rows.stores if it.name in names]
+        batches = math.prod(shape[axis] for axis in batched)
+        found = plan_resident(body, rows, columns, batches, self._chip)
+        is_across_batches = not rows.is_inner and rows.fastest in batched
+        self.is_on_chip &= bool(found and found.is_on_chip) and not is_across_batches
+        if found is None:
+            return []
+        self.is_simple &= found.is_simple
+        if not columns:
+            return [Launch(stage, found.layout)]
+        axes = (0, *(axis + 1 for axis in stage.column_axes if axis in stage.axes))
+        between = (found.parts, *part_shape)
+        first, second = self._split(stage._replace(axes=summed), between, axes, range(len(between)))
+        combining = self._launches(second, may_split=False)
+        return [Launch(first._replace(axes=stage.axes), found.layout), *combining]
+
     def _reduction(
-        self, stage: Stage, inputs: list[Operand], outputs: list[Operand]
+        self, stage: Stage, inputs: list[Operand], outputs: list[Operand], may_split: bool
     ) -> list[Launch]:
         shape, axes = stage.shape, stage.axes
         pairs = zip(outputs, stage.body.outputs, strict=True)
@@ -77,29 +157,29 @@ class _Scheduler:
         accumulator_bytes = sum(reducer.accumulator.itemsize for reducer in totals.values())
         reduction = Reduction.of(shape, axes, inputs, stores, list(totals), accumulator_bytes)
 
-        if outer := _outer_axes_first(shape, axes, reduction, tuning):
+        if may_split and (outer := _outer_axes_first(shape, axes, reduction, tuning)):
             inner = tuple(axis for axis in axes if axis not in outer)
             between = reduced_shape(shape, outer, keepdims=True)
             first, second = self._split(stage._replace(axes=outer), between, inner, reduction.order)
-            return [*self.launches(first), *self.launches(second)]
+            return [*self._launches(first), *self._launches(second)]
         if layout := plan_slabs(reduction, tuning):
             return [Launch(stage, layout)]
-        layout, parts, is_part_fastest = plan_reduce(reduction, tuning)
+        layout, parts, is_part_fastest = plan_reduce(reduction, tuning, may_split=may_split)
         if parts == 1:
             return [Launch(stage, layout)]
         order = [axis + 1 for axis in reduction.order]
         order.insert(len(order) if is_part_fastest else 0, 0)
         between = (parts, *reduced_shape(shape, axes, keepdims=True))
         first, second = self._split(stage, between, (0,), order)
-        return [Launch(first, layout), *self.launches(second)]
+        return [Launch(first, layout), *self._launches(second)]
 
     def _split(
         self, stage: Stage, shape: Shape, axes: Shape, order: Sequence[int]
     ) -> tuple[Stage, Stage]:
         names = []
         for reducer in filter(None, (out.reducer for out in stage.body.outputs)):
-            names.append(f"partial[{len(self.partials)}]")
-            self.partials[names[-1]] = dense_spec(shape, reducer.dtype, order)
+            names.append(f"partial[{next(self._partials)}]")
+            self._temporaries[names[-1]] = dense_spec(shape, reducer.dtype, order)
         return stage.split(shape, axes, names)
 
 

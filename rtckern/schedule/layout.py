@@ -5,7 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rtckern.schedule.steps import Steps
 from rtckern.shapes import VECTOR_BYTES, Shape, power_of_two_below
+
+THREADS = 256
+WARP = 32
 
 WORD_BYTES = 4
 SECTOR_BYTES = 32  # what the L2 cache reads and writes at a time
@@ -88,13 +92,18 @@ class Loop(NamedTuple):
     patterns: tuple[tuple[str, AccessPattern], ...]
     fields: tuple[Field, ...]
     variant: str = ""
-    staged: tuple[str, ...] = ()  # the inputs that pass through shared memory
+    staged: tuple[str, ...] = ()  # the operands that pass through shared memory
+    steps: Steps | None = None  # of a row program
+    streamed: tuple[str, ...] = ()  # its operands that are not broadcast; outputs first
 
 
 class Layout(NamedTuple):
     loop: Loop
     values: tuple[int, ...]  # of the fields, flattened
-    blocks: int
+    blocks: int  # or clusters of them
+    threads: int = THREADS
+    cluster: int = 1
+    shared_bytes: int = 0  # beyond what the source declares
 
 
 class LayoutBuilder:
@@ -114,10 +123,14 @@ class LayoutBuilder:
         self._fields += map(Field, numbers)
         self._values += numbers.values()
 
+    def array(self, name: str, values: Sequence[int]) -> None:
+        if values:
+            self._fields.append(Field(name, length=len(values)))
+            self._values += values
+
     def strides(self, operands: Sequence[Operand]) -> None:
         for operand in operands:
-            self._fields.append(Field(f"{operand.name}_strides", length=len(operand.strides)))
-            self._values += operand.strides
+            self.array(f"{operand.name}_strides", operand.strides)
 
     def extents(self, name: str, sizes: Sequence[int]) -> None:
         """Sizes, each with the multiplier and the shift that divide by it."""

@@ -12,6 +12,8 @@ import math
 from typing import NamedTuple
 
 from rtckern.schedule.layout import (
+    THREADS,
+    WARP,
     AccessPattern,
     Layout,
     LayoutBuilder,
@@ -21,7 +23,7 @@ from rtckern.schedule.layout import (
     widest_vectors,
 )
 from rtckern.schedule.reduction import Reduction
-from rtckern.schedule.tuning import THREADS, WARP, Tuning
+from rtckern.schedule.tuning import Tuning
 from rtckern.shapes import (
     VECTOR_BYTES,
     dense_strides,
@@ -52,7 +54,7 @@ class _Vectors(NamedTuple):
     is_ragged: bool = False  # whether outputs begin where their results are aligned
 
 
-def plan_reduce(reduction: Reduction, tuning: Tuning) -> ReduceLayout:
+def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True) -> ReduceLayout:
     vectors = _choose_vectors(reduction, tuning)
     unroll = tuning.reduce_unroll(vectors.width, reduction.loaded_bytes)
     row, run = reduction.kept[-1], reduction.reduced[-1]
@@ -61,7 +63,7 @@ def plan_reduce(reduction: Reduction, tuning: Tuning) -> ReduceLayout:
     reduced = (*reduction.reduced[:-1], divide_up(run, vectors.step_size))
     outputs, steps = math.prod(kept), math.prod(reduced)
 
-    is_small = outputs * steps <= tuning.small_reduce
+    is_small = outputs * steps <= tuning.small_reduce or not may_split
     if vectors.rows > 1:
         block_outputs, group = kept[-1], THREADS // kept[-1]
     else:
@@ -77,7 +79,7 @@ def plan_reduce(reduction: Reduction, tuning: Tuning) -> ReduceLayout:
         rounds = _MOST_ROUNDS
     else:
         rounds = tuning.long_rounds if is_small or block_results > WARP else tuning.reduce_rounds
-    parts = max(divide_up(steps, group * unroll * rounds), 1)
+    parts = max(divide_up(steps, group * unroll * rounds) * may_split, 1)
     # The second launch is quickest if its vectors run along the longer side.
     is_part_fastest = parts > math.prod(reduction.kept)
 

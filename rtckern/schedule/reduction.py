@@ -19,7 +19,8 @@ class Reduction(NamedTuple):
     loaded_bytes: int  # of one element of each input that is not broadcast
     most_results: int  # how many results' totals a thread has room for; it may be 0
     order: list[int]  # of the unmerged axes in the largest array's memory
-    is_inner: bool  # whether the fastest of them is reduced
+    fastest: int | None  # of those that are longer than 1
+    is_inner: bool  # whether that is reduced
 
     @classmethod
     def of(
@@ -29,8 +30,10 @@ class Reduction(NamedTuple):
         inputs: Sequence[Operand],
         stores: Sequence[Operand],
         totals: Sequence[Operand],
-        accumulator_bytes: int,
+        accumulator_bytes: int = 1,
+        outermost: Shape = (),
     ) -> "Reduction":
+        """The kept axes in `outermost` come first, whatever their order in memory."""
         lead = max(
             [*stores, *inputs], key=lambda operand: _bytes_touched(shape, operand), default=None
         )
@@ -38,7 +41,8 @@ class Reduction(NamedTuple):
         fastest = next((axis for axis in reversed(order) if shape[axis] != 1), None)
         loaded = sum(operand.itemsize for operand in inputs if operand.is_streamed)
         streams = [*inputs, *stores]
-        kept, outer = _merged(shape, [*streams, *totals], [a for a in order if a not in axes])
+        others = sorted((a for a in order if a not in axes), key=lambda it: it not in outermost)
+        kept, outer = _merged(shape, [*streams, *totals], others)
         reduced, inner = _merged(shape, streams, [a for a in order if a in axes])
         pairs = zip(outer, inner, strict=False)
         operands = [
@@ -51,7 +55,9 @@ class Reduction(NamedTuple):
         )
         most_results = power_of_two_below(_MOST_ACCUMULATOR_BYTES // accumulator_bytes)
         is_inner = fastest is None or fastest in axes
-        return cls(kept, reduced, inputs, stores, totals, loaded, most_results, order, is_inner)
+        return cls(
+            kept, reduced, inputs, stores, totals, loaded, most_results, order, fastest, is_inner
+        )
 
     @property
     def shape(self) -> Shape:

@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from rtckern.schedule.layout import (
     LINE_BYTES,
     SECTOR_BYTES,
+    THREADS,
     Layout,
     LayoutBuilder,
     Operand,
     access_pattern,
     widest_vectors,
 )
-from rtckern.schedule.tuning import THREADS, Tuning
+from rtckern.schedule.tuning import Tuning
 from rtckern.shapes import Shape, divide_up, power_of_two_below
 
 

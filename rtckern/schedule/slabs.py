@@ -8,6 +8,8 @@ import math
 
 from rtckern.schedule.layout import (
     SECTOR_BYTES,
+    THREADS,
+    WARP,
     WORD_BYTES,
     AccessPattern,
     Layout,
@@ -15,7 +17,7 @@ from rtckern.schedule.layout import (
     Operand,
 )
 from rtckern.schedule.reduction import Reduction
-from rtckern.schedule.tuning import THREADS, WARP, Tuning
+from rtckern.schedule.tuning import Tuning
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
 
 _ALL_BANKS_BYTES = WARP * WORD_BYTES
@@ -30,7 +32,7 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     shape, inputs = reduction.shape, reduction.inputs
     leads = [operand for operand in inputs if operand.itemsize and min(operand.strides) > 0]
     lead = max(leads, key=lambda operand: operand.itemsize, default=None)
-    if lead is None or not _suits(reduction, lead, tuning):
+    if lead is None or lead.itemsize > VECTOR_BYTES or not _suits(reduction, lead, tuning):
         return None
     staged = [operand for operand in leads if operand.strides == lead.strides][:_MOST_STAGED]
     span = power_of_two_below(tuning.slab_bytes // sum(operand.itemsize for operand in staged))
@@ -44,7 +46,7 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     if slab_results == 1:
         # A thread takes rows that make whole words, so that a warp's threads read different banks.
         width = WORD_BYTES // math.gcd(WORD_BYTES, pitch * lead.itemsize)
-        in_one_store = VECTOR_BYTES // max(operand.itemsize for operand in reduction.totals)
+        in_one_store = VECTOR_BYTES // max(operand.itemsize for operand in reduction.totals) or 1
         width = min(width, in_one_store, reduction.most_results, power_of_two_below(block_slabs))
         block_slabs -= block_slabs % (WARP if block_slabs > 4 * WARP else width)
     outputs = min(divide_up(block_slabs * slab_results, width), THREADS)

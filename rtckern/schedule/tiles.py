@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rtckern.schedule.layout import (
     SECTOR_BYTES,
+    THREADS,
     WORD_BYTES,
     AccessPattern,
     Layout,
@@ -18,7 +19,7 @@ from rtckern.schedule.layout import (
     overlapping_width,
     widest_vectors,
 )
-from rtckern.schedule.tuning import THREADS, Tuning
+from rtckern.schedule.tuning import Tuning
 from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_above, power_of_two_below
 
 _MOST_STAGED = 4

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.schedule.layout import Operand
+from rtckern.schedule.layout import THREADS, Operand
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of_two_below
-
-THREADS = 256
-WARP = 32
 
 # Past this many statements a kernel is bound by arithmetic, and copies of its body only make the
 # compiler slow.
 _LONG_BODY = 200
+
+# An unusual row program must move this many times fewer bytes than the other loops would.
+LEAST_SAVING = 1.1
 
 
 class Tuning(NamedTuple):
@@ -64,6 +64,49 @@ class Tuning(NamedTuple):
         return 1 if self.has_long_body else min(power_of_two_above(needed), self.most_reduce_unroll)
 
 
+class RowTuning(NamedTuple):
+    """For row programs."""
+
+    bytes_in_flight: int = 64  # for each thread
+    most_elements: int = 32
+    most_unroll: int = 16
+    most_statements: int = 4096  # with the copies that unrolling makes
+    register_room: int = 128  # bytes that a thread may carry
+    register_cost: int = 4  # instructions that are worth less than a register
+    register_cluster: bool = False
+    block_threads: int = 128  # if a row needs fewer, a block takes several
+    most_threads: int = 512
+    least_blocks: tuple[int, int, int] = (1, 1, 1)
+    least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels
+    least_guarded_bytes: int = 16  # of a vector
+    line_bytes: int = 128  # that a row's threads read side by side
+
+    outer_vector_bytes: int = 4  # where vectors run across rows
+    outer_line_bytes: tuple[int, ...] = (128, 64, 32)
+
+    shared_cost: int = 24  # instructions that are worth less than a place in shared memory
+    shared_share: int = 80 << 10  # bytes for one block, before a cluster shares the row
+    thread_share: int = 256
+    least_looping: int = 256  # threads
+    most_looping: int = 1024
+
+    most_slab_run: int = 48  # bytes
+    most_odd_slab_run: int = 512
+    slab_bytes: int = 32 << 10
+    slab_threads: int = 256
+    most_staged: int = 8
+
+    column_room: int = 256  # as register_room, with the sums down the columns
+    column_threads: int = 256
+    resident_threads: int = 512  # on one processor
+    least_rounds: int = 4
+    least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
+    waves: int = 4
+
+
+ROWS = RowTuning()
+
+
 def tune(operands: Sequence[Operand], statements: int) -> Tuning:
     if statements > _LONG_BODY:
         return Tuning(width=1, has_long_body=True)
@@ -72,4 +115,4 @@ def tune(operands: Sequence[Operand], statements: int) -> Tuning:
         return Tuning(width=VECTOR_BYTES, reduce_rounds=2, group_rounds=2.5, most_slab_run=480)
     if widest == 2:  # as for bytes, a third round that is nearly empty would show
         return Tuning(width=VECTOR_BYTES // 2, group_rounds=2.5)
-    return Tuning(width=VECTOR_BYTES // widest)
+    return Tuning(width=VECTOR_BYTES // widest or 1)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
+from rtckern.chip import H100, Chip
 from rtckern.source_text import Binary, Compiler, Grid
 
 DEFAULT_STREAM = 0  # CUDA's legacy stream
@@ -86,6 +87,7 @@ class Device(ABC):
 
     name: str
     ordinal: int | None = None  # None for the CPU
+    chip: Chip = H100
 
     @property
     @abstractmethod

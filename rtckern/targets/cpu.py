@@ -16,6 +16,7 @@ from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function, Launch
 from rtckern.targets.cxx import Cxx
 
 _LEAST_BLOCKS_A_CORE = 32  # fewer are done before another thread would wake
+_BLOCK_BYTES = 16 << 10  # a block that holds more has the work of several
 _ALIGNMENT = 64  # JAX takes a buffer without a copy only if it is this aligned
 
 
@@ -31,7 +32,7 @@ class CpuFunction(Function):
                 advice = "set TMPDIR to a folder from which programs may run"
                 raise TargetError(f"a CPU kernel cannot be loaded ({error}); {advice}") from None
         self.entry = library[entry]
-        self.entry.argtypes = ctypes.c_char_p, ctypes.c_longlong, ctypes.c_longlong
+        self.entry.argtypes = ctypes.c_char_p, *[ctypes.c_longlong] * 3
         self.entry.restype = None
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
 
@@ -42,9 +43,13 @@ class CpuFunction(Function):
 class _CpuLauncher(Launcher):
     def __init__(self, function: CpuFunction, grid: Grid) -> None:
         super().__init__(grid)
-        cores = max(min(workers.core_count(), grid.blocks // _LEAST_BLOCKS_A_CORE), 1)
+        weight = grid.cluster * max(grid.shared_bytes // _BLOCK_BYTES, 1)
+        busy = min(grid.blocks * weight // _LEAST_BLOCKS_A_CORE, grid.blocks)
+        cores = max(min(workers.core_count(), busy), 1)
         shares = pairwise(grid.blocks * core // cores for core in range(cores + 1))
-        jobs = [partial(function.entry, self.parameter, *share) for share in shares]
+        jobs = [
+            partial(function.entry, self.parameter, *share, grid.shared_bytes) for share in shares
+        ]
         self.start, self.arguments = workers.run_all, (jobs,)
         self._function = function  # whose library stays loaded while it lives
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from rtckern.chip import Chip
 from rtckern.errors import BadValue
 from rtckern.source_text import Binary
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
@@ -30,6 +31,7 @@ class Gpu(Device):
         self.ordinal = ordinal
         self.context = Context(ordinal)
         self.capability, self.model, self.total_bytes = describe(ordinal)
+        self.chip = Chip.of(self.capability, _attribute(ordinal, "MULTIPROCESSOR_COUNT"))
         self.pool = Pool(self.total_bytes)
         self.staging = StagingPool(self.context)
         self._streams = Streams()
@@ -42,7 +44,7 @@ class Gpu(Device):
 
     def load(self, binary: Binary, entry: str) -> Function:
         with self.context.current():
-            return CudaFunction(self.context, binary, entry, self._retired)
+            return CudaFunction(self.context, self.chip, binary, entry, self._retired)
 
     def allocate(self, nbytes: int, stream: int = DEFAULT_STREAM) -> Block:
         with self.context.current():
@@ -154,8 +156,12 @@ def gpu_holding(address: int) -> Gpu | None:
 
 def describe(ordinal: int) -> tuple[int, str, int]:
     """A GPU's compute capability (90 for 9.0), its model, and its memory in bytes."""
-    device, names = call("cuDeviceGet", ordinal), bindings().CUdevice_attribute
-    major = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-    minor = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    device = call("cuDeviceGet", ordinal)
+    major, minor = (_attribute(ordinal, f"COMPUTE_CAPABILITY_{it}") for it in ("MAJOR", "MINOR"))
     model = call("cuDeviceGetName", 128, device).partition(b"\0")[0].decode()
     return 10 * major + minor, model, call("cuDeviceTotalMem", device)
+
+
+def _attribute(ordinal: int, name: str) -> int:
+    wanted = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return call("cuDeviceGetAttribute", wanted, call("cuDeviceGet", ordinal))

@@ -49,9 +49,9 @@ class Nvrtc:
     @classmethod
     def for_arch(cls, arch: Any) -> "Nvrtc":
         """For an architecture as users write it: "sm_90", "90", "9.0" or 90."""
-        found = re.fullmatch(r"(sm_?)?([0-9]{1,2})\.?([0-9])([af]?)", str(arch).strip().lower())
+        found = _match_arch(arch)
         known = library().architectures
-        if found is None or int(found[2] + found[3]) not in known:
+        if found is None or capability_of(arch) not in known:
             names = ", ".join(f"sm_{number}" for number in known)
             raise BadValue(f"arch must be one of {names}, not {arch!r}")
         return cls(f"sm_{found[2]}{found[3]}{found[4]}")
@@ -101,6 +101,16 @@ class Nvrtc:
             *["--minimal"] * (version >= (12, 4)),
             *["--no-cache"] * (version >= (12, 9)),  # its own cache would start the driver
         ]
+
+
+def capability_of(arch: Any) -> int | None:
+    """90 for "sm_90", and None for what names no architecture."""
+    found = _match_arch(arch)
+    return int(found[2] + found[3]) if found else None
+
+
+def _match_arch(arch: Any) -> re.Match[str] | None:
+    return re.fullmatch(r"(sm_?)?([0-9]{1,2})\.?([0-9])([af]?)", str(arch).strip().lower())
 
 
 def _fetch(api: Any, program: Any, part: str) -> bytes:

@@ -20,6 +20,9 @@ inline u16 float_to_f16(float x) { return narrow_bits<16, 10, 15, 0x7c00, 0x7e00
 //: float_to_bf16
 inline u16 float_to_bf16(float x) { return round_to_bf16(x); }
 
+//: rounded_pair
+template <class T> u32 rounded_pair(float low, float high, T) { return T(low).bits | u32(T(high).bits) << 16; }
+
 //: float_to_e4m3
 inline u8 float_to_e4m3(float x) { return narrow_bits<8, 3, 7, 0x7f, 0x7f>(x); }
 

@@ -44,6 +44,23 @@ __device__ inline u16 float_to_bf16(float x) {
 #endif
 }
 
+//: rounded_pair
+__device__ inline u32 rounded_pair(float low, float high, f16) {
+    u32 pair = float_to_f16(low) | u32(float_to_f16(high)) << 16;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#endif
+    return pair;
+}
+
+__device__ inline u32 rounded_pair(float low, float high, bf16) {
+    u32 pair = float_to_bf16(low) | u32(float_to_bf16(high)) << 16;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#endif
+    return pair;
+}
+
 //: float_to_e4m3
 __device__ inline u8 float_to_e4m3(float x) {
 #if __CUDA_ARCH__ >= 890

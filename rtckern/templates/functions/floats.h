@@ -40,6 +40,12 @@ __device__ inline float larger(float a, float b) { return max_with_nan(a, b); }
 template <class T> __device__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
 __device__ inline float smaller(float a, float b) { return min_with_nan(a, b); }
 
+//: larger_number
+template <class T> __device__ T larger_number(T a, T b) { return a > b || b != b ? a : b; }
+
+//: smaller_number
+template <class T> __device__ T smaller_number(T a, T b) { return a < b || b != b ? a : b; }
+
 //: polynomial
 // c0 + c1 x + c2 x^2 + ...
 template <class T> __device__ T polynomial(T, double c0) { return T(c0); }

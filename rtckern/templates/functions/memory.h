@@ -53,13 +53,25 @@ __device__ int align(Pack<Index, RANK>& coords, const T* base, const Index* stri
     return wanted - coords[RANK - 1];
 }
 
+//: lanes_of
+// Halves are cut out by shifts, which the compiler merges with those that widen a bfloat16.
+template <class T, int WORDS>
+__device__ auto lanes_of(const Pack<u32, WORDS>& words) {
+    auto lanes = bit_cast<Pack<T, 4 * WORDS / sizeof(T)>>(words);
+    if constexpr (sizeof(T) == 2) {
+        #pragma unroll
+        for (int n = 0; n < 2 * WORDS; ++n) lanes[n] = bit_cast<T>(u16(words[n / 2] >> 16 * (n % 2)));
+    }
+    return lanes;
+}
+
 //: Words load_words
 // A vector of small elements, as it waits for its turn: alone, each would take a register.
 template <class T, int N>
 struct Words {
     Pack<u32, sizeof(T) * N / 4> words;
     __device__ u32 word(int n) const { return words[n]; }
-    __device__ Pack<T, N> lanes() const { return bit_cast<Pack<T, N>>(words); }
+    __device__ Pack<T, N> lanes() const { return lanes_of<T>(words); }
     __device__ void hold(const Pack<T, N>& pack) { words = bit_cast<decltype(words)>(pack); }
 };
 
@@ -79,7 +91,7 @@ struct Shifted {
         Pack<u32, 2 * PAIRS> joined;
         #pragma unroll
         for (int n = 0; n < 2 * PAIRS; ++n) joined[n] = word(n);
-        return bit_cast<Pack<T, N>>(joined);
+        return lanes_of<T>(joined);
     }
     __device__ void hold(const Pack<T, N>& pack) {
         *this = {};

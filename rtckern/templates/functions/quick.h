@@ -1,4 +1,4 @@
-// Activations for 16-bit results: a few parts in 100,000 off, over all of bfloat16's range.
+// Math for 16-bit results: a few parts in 100,000 off, over all of bfloat16's range.
 // The polynomials are minimax fits.
 
 //: quick_exp
@@ -6,6 +6,13 @@
 __device__ inline float quick_exp(float x) {
     const float half = approximate_exp2(x * float(0.5 / LN2));
     return half * half;
+}
+
+//: quick_divide
+// A row shares the reciprocal. Scaling keeps it from overflowing, and from being flushed.
+__device__ inline float quick_divide(float a, float b) {
+    const float scale = fabs(b) < 0x1p-64f ? 0x1p32f : fabs(b) > 0x1p64f ? 0x1p-32f : 1;
+    return a * scale * approximate_reciprocal(b * scale);
 }
 
 //: quick_sigmoid

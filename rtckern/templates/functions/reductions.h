@@ -30,13 +30,13 @@ __device__ auto unpack_bytes(const Vector& vector) {
 }
 
 //: mask_lanes
-// Keeps the first `count` lanes out of a reduction.
+// Keeps the lanes before `first`, and those from `end` on, out of a reduction.
 template <class T, int N>
-__device__ void mask_lanes(Pack<T, N>& values, int count, T identity) {
-    if (count <= 0) return;
+__device__ void mask_lanes(Pack<T, N>& values, int first, int end, T identity) {
+    if (first <= 0 && end >= N) return;
     asm volatile("");  // stays a branch, so that the usual vector pays nothing
     #pragma unroll
-    for (int lane = 0; lane < N; ++lane) values[lane] = lane < count ? identity : values[lane];
+    for (int lane = 0; lane < N; ++lane) values[lane] = lane < first || lane >= end ? identity : values[lane];
 }
 
 //: cycle

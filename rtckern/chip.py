@@ -1,0 +1,27 @@
+"""What a schedule needs to know about a GPU."""
+
+from typing import NamedTuple
+
+# KiB for one block, by compute capability. Any other card has at least the default.
+_SHARED_KIB = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
+_DEFAULT_SHARED_KIB = 99
+
+PORTABLE_CLUSTER = 8
+
+
+class Chip(NamedTuple):
+    processors: int
+    shared_bytes: int  # the most for one block
+    most_cluster: int  # blocks
+
+    @classmethod
+    def of(cls, capability: int, processors: int = 132) -> "Chip":
+        shared_kib = _SHARED_KIB.get(capability, _DEFAULT_SHARED_KIB if capability >= 80 else 48)
+        # A cluster lies within one of up to 8 groups of processors, so a large card has one of 16.
+        is_large = capability in (90, 100, 103) and processors >= 128
+        cluster = 1 if capability < 90 else PORTABLE_CLUSTER * (2 if is_large else 1)
+        return cls(max(processors, 1), shared_kib << 10, cluster)
+
+
+# What the CPU target schedules for, and so does a call that is described without a GPU.
+H100 = Chip.of(90)

@@ -1,0 +1,60 @@
+"""An input, an output or any other vector of values, as the templates see it."""
+
+from typing import NamedTuple
+
+from rtckern.codegen.c_text import combine_text, identity_text
+from rtckern.dtypes import DType
+from rtckern.ir.stage import Reducer
+from rtckern.schedule.layout import AccessPattern
+
+
+class Array(NamedTuple):
+    name: str
+    dtype: DType
+    pattern: str = AccessPattern.SAME.value
+    has_strides: bool = False  # or else it is indexed by the element's number
+    is_staged: bool = False
+    label: str = ""
+    is_iota: bool = False
+    per_row: bool = False
+    value: str = ""
+    reducer: Reducer | None = None
+    epilogue: tuple[str, ...] = ()  # the statements from a reduction's `total` to its `result`
+    result: str = "totals[lane]"
+
+    @property
+    def type(self) -> str:
+        """That of the elements in its packs."""
+        return self.reducer.accumulator.compute if self.reducer else self.dtype.storage
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.per_row or self.reducer is not None
+
+    @property
+    def is_in_words(self) -> bool:
+        return AccessPattern(self.pattern).is_in_words
+
+    @property
+    def stored_value(self) -> str:
+        return self._as_own(self.value)
+
+    @property
+    def identity(self) -> str:
+        assert self.reducer is not None
+        return self._as_own(identity_text(self.reducer.op, self.reducer.dtype))
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of its reduction can matter."""
+        reducer = self.reducer
+        return reducer is not None and reducer.op.rounds and reducer.dtype.kind in "fcV"
+
+    @property
+    def combine(self) -> str:
+        assert self.reducer is not None
+        return combine_text(self.reducer.op, self.reducer.dtype)
+
+    def _as_own(self, value: str) -> str:
+        given = (self.reducer or self).dtype.compute
+        return value if given == self.type else f"{self.type}({value})"

@@ -1,0 +1,116 @@
+"""A row program's steps as the template sees them: functions on packs, and the thread's state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.codegen.arrays import Array
+from rtckern.codegen.emit import Statements
+from rtckern.dtypes import DType
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD
+from rtckern.ir.stage import Body, Reducer
+from rtckern.ops.record import Kind
+from rtckern.schedule.steps import Step, Steps, carried_dtype
+
+
+class Carried(NamedTuple):
+    array: Array
+    buffer: int
+
+
+class Function(NamedTuple):
+    """Its parameters are `loads`, `carried` and `row_values`, and its results follow them."""
+
+    code: Statements
+    loads: list[Array]
+    carried: list[Carried]
+    row_values: list[Array]
+    results: list[Array]
+
+
+class RenderedStep(NamedTuple):
+    row: Function | None
+    each: Function | None
+    keeps: list[Carried]
+    totals: list[Array]
+
+
+class RowProgram:
+    def __init__(
+        self, body: Body, steps: Steps, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> None:
+        self._body, self._steps, self._inputs, self._outputs = body, steps, inputs, outputs
+        self._numbers = {node: number for number, node in enumerate(body.nodes)}
+        self._homes = {total: n for n, step in enumerate(steps.steps) for total in step.totals}
+        self.buffers = [Array(f"carried{n}", it) for n, it in enumerate(steps.buffer_dtypes)]
+        self.steps = [self._step(step) for step in steps.steps]
+
+    @property
+    def row_values(self) -> list[Array]:
+        return [it for step in self.steps if step.row for it in step.row.results]
+
+    @property
+    def helpers(self) -> dict[str, None]:
+        functions = (it for step in self.steps for it in (step.row, step.each) if it)
+        return {helper: None for function in functions for helper in function.code.helpers}
+
+    def _step(self, step: Step) -> RenderedStep:
+        is_last = step is self._steps.steps[-1]
+        pairs = list(zip(self._outputs, self._body.outputs, strict=True)) * is_last
+        own = set(step.row_nodes)
+        used = {arg for it in self._body.nodes if it not in own for arg in it.args}
+        used.update(out.value for out in self._body.outputs)
+        results = [(self._value(node), node) for node in step.row_nodes if node in used]
+        results += [(it, out.value) for it, out in pairs if out.per_row]
+        row_nodes = toposort([node for _, node in results], lambda it: it.args * (it in own))
+        row = self._function(row_nodes, results, set(row_nodes) - own, ())
+
+        totals = [self._value(total) for total in step.totals]
+        results = [(it, total.args[0]) for it, total in zip(totals, step.totals, strict=True)]
+        results += [(self._value(node), node) for node in step.keeps if node.op is not LOAD]
+        results += [(_unrounded(it), out.value) for it, out in pairs if not out.per_row]
+        each = self._function(step.nodes, results, self._steps.per_row, step.reads)
+        return RenderedStep(row, each, list(map(self._carried, step.keeps)), totals)
+
+    def _function(
+        self,
+        nodes: Sequence[Node],
+        results: Sequence[tuple[Array, Node]],
+        of_row: frozenset[Node] | set[Node],
+        reads: Sequence[Node],
+    ) -> Function | None:
+        if not results:
+            return None
+        row_values = [it for it in nodes if it in of_row and it.op not in (ARGUMENT, CONSTANT)]
+        given = {node: f"{self._value(node).name}[lane % RESULTS]" for node in row_values}
+        given |= {node: f"{self._value(node).name}[lane]" for node in reads if node.op is not LOAD}
+        names = [array.name for array, _ in results]
+        code = Statements(self._body, nodes, given, names)
+        loads = (it for it in nodes if it.op is LOAD and it not in given and it not in reads)
+        return Function(
+            code,
+            [self._inputs[node.attrs["index"]] for node in loads],
+            [self._carried(node) for node in reads],
+            [self._value(node) for node in row_values],
+            [
+                it._replace(value=code.names[node] if it.reducer else code.stored(node, it.dtype))
+                for it, node in results
+            ],
+        )
+
+    def _value(self, node: Node) -> Array:
+        """A value that outlives its function. A total's `label` is the struct that has it."""
+        number, dtype = self._numbers[node], node.type.dtype
+        if node.op.kind is Kind.REDUCTION:
+            name, home = f"total{number}", f"totals{self._homes[node]}."
+            return Array(name, dtype, label=home, reducer=Reducer(node.op, dtype))
+        return Array(f"value{number}", dtype.widened)
+
+    def _carried(self, node: Node) -> Carried:
+        array = self._inputs[node.attrs["index"]] if node.op is LOAD else self._value(node)
+        return Carried(array, self._steps.buffers[node])
+
+
+def _unrounded(output: Array) -> Array:
+    """Narrow floats are rounded as they are stored, in pairs."""
+    return output._replace(dtype=output.dtype.widened)

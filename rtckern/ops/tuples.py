@@ -1,0 +1,87 @@
+"""Reducers over tuples. One op lifts an element to a tuple, and another reads the total."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from rtckern.dtypes import INT64, DType, ElementType, tuple_of
+from rtckern.ops import basic, transcendental
+from rtckern.ops.record import Kind, Op
+from rtckern.ops.rules import Resolved, first, promote
+
+
+def _internal(name: str, parameters: str, doc: str, *fields: Any, **named: Any) -> Op:
+    return replace(Op(name, parameters, doc, *fields, **named), public=False)
+
+
+def _reducer(name: str, doc: str, noun: str, **named: Any) -> Op:
+    named |= {"kind": Kind.REDUCTION, "identity": {"V": "$T::identity()"}, "noun": noun}
+    return _internal(
+        name, "x, axis, keepdims", doc, first, {"V": "merged($a, $b)"}, ("0",), **named
+    )
+
+
+def _indexing(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
+    own = promote(types[0])
+    return [own, INT64], tuple_of("Indexed", own.widened)
+
+
+def _to_index(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
+    return first(types, None)[0], INT64
+
+
+# fmt: off
+OPS = (
+    _internal("indexed", "x, position", "A value and its position.", _indexing,
+              {"biuf": "$R($x, $position)"}, ("0", "0"), nominal=True),
+    _reducer("first_largest", "The first of the largest values; NaN wins.", "argmax"),
+    _internal("position_of", "x", "The position in a tuple.", _to_index,
+              {"V": "$x.position"}, ("0",)),
+    _internal("reversed_order", "x", "Values that sort the other way round.", first,
+              {"b": "!$x", "iu": "$T(~$x)", "f": "-$x"}, ("0",), nominal=True),
+
+    _internal("moments_of", "x, counts", "One value's moments, or none's.",
+              code={"f": "$R::of($x, $counts)"}),
+    _reducer("merge_moments", "The count, the mean and the squares about it.", "variance",
+             rounds=True),
+    _internal("squares_about", "x, centre", "The sum of squared differences from a centre.",
+              code={"V": "$x.squares_about($centre)"}),
+
+    _internal("exponential_of", "x", "exp(x), as 1 at the scale x.", code={"f": "$R::of($x)"}),
+    _reducer("merge_exponentials", "A sum of exponentials, at the largest's scale.", "sum"),
+    _internal("exponentials_at", "x, scale", "The sum of exp(element - scale).",
+              code={"V": "$x.at($scale)"}),
+)
+# fmt: on
+
+
+class ShiftedSum(NamedTuple):
+    """`sum(f(v - c))` is `finish(reducer(lift(v)), c)`, where `c` comes of one of `shifts`."""
+
+    struct: str
+    lift: Op
+    reducer: Op
+    finish: Op
+    shifts: tuple[str, ...]
+    takes_mask: bool = False
+
+
+_BY_NAME = {op.name: op for op in (*OPS, *basic.OPS, *transcendental.OPS)}
+
+
+def _named(*names: str) -> tuple[Op, Op, Op]:
+    lift, reducer, finish = (_BY_NAME[name] for name in names)
+    return lift, reducer, finish
+
+
+# By `f`.
+SHIFTED_SUMS = {
+    _BY_NAME["square"]: ShiftedSum(
+        "Moments", *_named("moments_of", "merge_moments", "squares_about"), ("sum",), True
+    ),
+    _BY_NAME["exp"]: ShiftedSum(
+        "Exponentials",
+        *_named("exponential_of", "merge_exponentials", "exponentials_at"),
+        ("amax", "amax_or_least"),
+    ),
+}

@@ -1,0 +1,142 @@
+"""Merge the partition's groups into the stages that are launched.
+
+Groups over the same rows become one *row program*, in which a reduction's result never leaves the
+chip. Its sums down the columns, such as a weight's gradient, may come along.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from rtckern.ir.types import Dims
+from rtckern.passes.index import Indexed, loads_of
+from rtckern.passes.partition import MOST_REDUCTIONS, Group, Job, Partition
+
+_MOST_GROUPS = 128  # in one program, which bounds its compile time
+_MOST_SKIPPED = 16  # groups that are passed over in search of more, which keeps this pass linear
+_MOST_COLUMN_SUMS = 4
+
+
+def merge(partition: Partition, *, rows: bool, columns: bool) -> list[Group]:
+    merger = _Merger(partition, columns)
+    groups = _with_riders(merger.programs(partition.groups) if rows else partition.groups)
+    reasons = ["", *map(merger.reason, groups, groups[1:])]
+    return [it._replace(reason=reason) for it, reason in zip(groups, reasons, strict=True)]
+
+
+class _Merger:
+    def __init__(self, partition: Partition, takes_columns: bool) -> None:
+        self._sources = partition.sources
+        self._temporaries = partition.temporaries
+        self._takes_columns = takes_columns
+        self._loads = cache(self._temporaries_loaded)
+        self._readers = self._count_readers(partition.groups)
+
+    def programs(self, groups: Sequence[Group]) -> Iterator[Group]:
+        waiting = list(groups)
+        while waiting:
+            before, members, after = self._gather(waiting)
+            if _written(members) & self._read(members):
+                yield from self.programs(before)
+                yield self._program(members)
+                waiting = after
+            else:
+                yield waiting.pop(0)
+
+    def reason(self, before: Group, group: Group) -> str:
+        needed = self._read([group])
+        if jobs := [job for job in before.jobs if job.buffer in needed]:
+            what = " and ".join(dict.fromkeys(map(_noun, jobs)))
+            return f"it needs the {what} that an earlier launch finds"
+        if group.shape != before.shape:
+            return "it loops over another shape"
+        if group.axes != before.axes:
+            return "it reduces other axes"
+        return f"a launch has room for {MOST_REDUCTIONS} reductions"
+
+    def _gather(self, groups: Sequence[Group]) -> tuple[list[Group], list[Group], list[Group]]:
+        """The program that the first group begins, between the groups before and after it."""
+        before: list[Group] = []
+        members, after = [groups[0]], list[Group]()
+        for number, group in enumerate(groups[1:], start=1):
+            is_over = len(members) == _MOST_GROUPS or len(before) + len(after) == _MOST_SKIPPED
+            if is_over or not members[0].axes:
+                return before, members, [*after, *groups[number:]]
+            needed = self._read([group])
+            if needed & _written(after):
+                after.append(group)
+            elif self._joins(group, members):
+                members.append(group)
+            else:
+                (after if needed & _written(members) else before).append(group)
+        return before, members, after
+
+    def _joins(self, group: Group, members: Sequence[Group]) -> bool:
+        shape, axes = members[0].shape, members[0].axes
+        kept = tuple(n for n, size in enumerate(shape) if size != 1 and n not in axes)
+        sums = [it for it in members if it.axes not in (axes, ())]
+        own = _written(members)
+        loads = [it for it in self._loads(group) if self._sources[it[0]].buffer in own]
+        if self._read([group]) & _written(sums):
+            return False
+        if group.shape != shape:  # one value for each row
+            is_row_shape = _long_sizes(group.shape) == tuple(shape[axis] for axis in kept)
+            return is_row_shape and bool(loads) and not group.axes
+        for node, index in loads:
+            if node.type.shape != shape and tuple(it for it in index if it is not None) != kept:
+                return False
+        if group.axes in (axes, ()):
+            return True
+        has_room = sum(len(it.jobs) for it in (group, *sums)) <= _MOST_COLUMN_SUMS
+        is_like_others = all(it.axes == group.axes for it in sums)
+        crosses_rows = not set(kept).isdisjoint(group.axes)
+        return self._takes_columns and has_room and is_like_others and crosses_rows
+
+    def _program(self, members: Sequence[Group]) -> Group:
+        first, needed = members[0], self._readers - self._count_readers(members)
+        inner = frozenset(_written(members) & self._read(members))
+        jobs = (job for it in members for job in it.jobs)
+        stored = tuple(job for job in jobs if job.buffer not in inner or job.buffer in needed)
+        columns = next((it.axes for it in members if it.axes not in (first.axes, ())), ())
+        return first._replace(jobs=stored, inner=inner, column_axes=columns)
+
+    def _temporaries_loaded(self, group: Group) -> list[Indexed]:
+        loads = loads_of(group, self._sources) if self._temporaries else ()
+        return [it for it in loads if self._sources[it[0]].buffer in self._temporaries]
+
+    def _count_readers(self, groups: Sequence[Group]) -> Counter[str]:
+        return Counter(buffer for group in groups for buffer in self._read([group]))
+
+    def _read(self, groups: Sequence[Group]) -> set[str]:
+        return {self._sources[node].buffer for it in groups for node, _ in self._loads(it)}
+
+
+def _with_riders(groups: Iterable[Group]) -> list[Group]:
+    """Stores share the reads of a reduction of their level and shape."""
+    merged: list[Group] = []
+    hosts: dict[tuple[int, Dims], int] = {}
+    for group in groups:
+        key = group.level, group.shape
+        if group.inner or (merged and merged[-1].level != group.level):
+            hosts.clear()
+        if not group.axes and key in hosts:
+            host = merged[hosts[key]]
+            merged[hosts[key]] = host._replace(jobs=host.jobs + group.jobs)
+            continue
+        if group.axes and not group.inner:
+            hosts.setdefault(key, len(merged))
+        merged.append(group)
+    return merged
+
+
+def _written(groups: Sequence[Group]) -> set[str]:
+    return {job.buffer for group in groups for job in group.jobs}
+
+
+def _long_sizes(shape: Dims) -> Dims:
+    return tuple(size for size in shape if size != 1)
+
+
+def _noun(job: Job) -> str:
+    reduction = job.chain[0] if job.chain else None
+    return (reduction.op.noun or reduction.op.name) if reduction else "value"

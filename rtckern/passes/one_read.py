@@ -1,0 +1,85 @@
+"""Free a sum from the reduction that it waits for, so that one read of the data serves both.
+
+With `c` the same along the reduced axes, `sum((v - c) ** 2)` and `sum(exp(v - c))` each follow from
+`c` and from a tuple that is reduced over `v` alone. Such a `c` is a mean or a maximum of `v`, which
+also makes the two forms agree on infinities.
+"""
+
+from collections.abc import Sequence
+
+from rtckern.dtypes import BOOL, tuple_of
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import CONSTANT, CONVERT
+from rtckern.ir.types import Type
+from rtckern.ops import BUILTIN
+from rtckern.ops.record import Kind, Op
+from rtckern.ops.tuples import SHIFTED_SUMS, ShiftedSum
+
+_SUM, _SUB, _MUL, _POWER, _SQUARE, _WHERE = (
+    BUILTIN[name] for name in ("sum", "sub", "mul", "power", "square", "where")
+)
+
+
+def with_tuple_reducers(order: Sequence[Node]) -> Sequence[Node]:
+    """`order` is a lowered graph. It comes back as it is if there is nothing to rewrite."""
+    copies: dict[Node, Node] = {}
+    for node in order:
+        args = tuple([copies.get(arg, arg) for arg in node.args])
+        copy = node if args == node.args else Node(node.op, args, node.attrs, node.type)
+        if node.op is _SUM and node.type.dtype.kind == "f":
+            copy = _rewritten(copy) or copy
+        if copy is not node:
+            copies[node] = copy
+    if not copies:
+        return order
+    used = {arg for node in order for arg in node.args}
+    return toposort(copies.get(node, node) for node in order if node not in used)
+
+
+def _rewritten(total: Node) -> Node | None:
+    (term,), mask = total.args, Node(CONSTANT, (), {"value": True}, Type(BOOL))
+    is_masked = term.op is _WHERE and _is(term.args[2], 0)
+    if is_masked:
+        mask, term, _ = term.args
+    rule = SHIFTED_SUMS.get(_SQUARE if _is_square(term) else term.op)
+    if rule is None or term.args[0].op is not _SUB or (is_masked and not rule.takes_mask):
+        return None
+    value, shift = term.args[0].args
+    if value.type.shape != total.args[0].type.shape or not _suits(rule, shift, value, total):
+        return None
+    dtype = total.type.dtype
+    own = tuple_of(rule.struct, dtype)
+    lifted = _node(rule.lift, (value, mask)[: 1 + rule.takes_mask], Type(own, value.type.shape))
+    reduced = Node(rule.reducer, (lifted,), total.attrs, Type(own, total.type.shape))
+    return _node(rule.finish, (reduced, shift), total.type)
+
+
+def _suits(rule: ShiftedSum, shift: Node, value: Node, total: Node) -> bool:
+    """Whether `shift` has one element for each total, and comes from the right reduction."""
+    cone = toposort([shift], lambda it: () if it.op.kind is Kind.REDUCTION else it.args)
+    return all(it.type.shape in ((), total.type.shape) for it in cone) and any(
+        it.op.name in rule.shifts
+        and it.attrs["axis"] == total.attrs["axis"]
+        and _unwrapped(it.args[0]) is _unwrapped(value)
+        for it in cone
+    )
+
+
+def _node(op: Op, args: tuple[Node, ...], type: Type) -> Node:
+    return Node(op, args, {"operand": args[0].type.dtype.widened}, type)
+
+
+def _is_square(node: Node) -> bool:
+    is_product = node.op is _MUL and node.args[0] is node.args[1]
+    return is_product or (node.op is _POWER and _is(node.args[1], 2))
+
+
+def _is(node: Node, number: int) -> bool:
+    return node.op is CONSTANT and node.attrs["value"] == number
+
+
+def _unwrapped(node: Node) -> Node:
+    """A value without its conversions and masks."""
+    while node.op is CONVERT or (node.op is _WHERE and _is(node.args[2], 0)):
+        node = node.args[node.op is _WHERE]
+    return node

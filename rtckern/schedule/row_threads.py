@@ -1,0 +1,162 @@
+"""How a row program's threads share a row, and where they keep it."""
+
+import enum
+import math
+from typing import NamedTuple
+
+from rtckern.chip import PORTABLE_CLUSTER, Chip
+from rtckern.ir.stage import Body
+from rtckern.schedule.layout import WARP
+from rtckern.schedule.reduction import Reduction
+from rtckern.schedule.row_vectors import RowVectors, is_large, streamed
+from rtckern.schedule.steps import Steps, steps_of
+from rtckern.schedule.tuning import RowTuning
+from rtckern.shapes import divide_up, power_of_two_above, power_of_two_below
+
+
+class Residence(enum.Enum):
+    REGISTERS = "registers"
+    SHARED = "shared"
+    MEMORY = "memory"  # each step reads the row again
+
+
+class Sharing(NamedTuple):
+    residence: Residence
+    steps: Steps
+    width: int
+    unroll: int  # vectors that a thread loads at a time; in registers, all that it has
+    members: int  # a block's threads for one row
+    rows: int  # that a block works on at a time, in vectors if those run across rows
+    cluster: int = 1
+    is_fitted: bool = False  # whether every thread has all its vectors but the last
+
+    @property
+    def threads(self) -> int:
+        return self.members * self.rows
+
+
+class RowSharer:
+    def __init__(
+        self, body: Body, rows: Reduction, vectors: RowVectors, chip: Chip, tuning: RowTuning
+    ) -> None:
+        self._body, self._rows, self._vectors = body, rows, vectors
+        self._chip, self._tuning = chip, tuning
+        large = streamed(rows, rows.inputs)
+        pairs = enumerate(zip(rows.inputs, body.inputs, strict=True))
+        self._held = frozenset(n for n, (it, own) in pairs if it in large and not own.per_row)
+        self._loaded_bytes = sum(it.itemsize for it in large) or 4
+        moved = streamed(rows, [*large, *rows.stores])
+        self._itemsize = max((it.itemsize for it in moved), default=4)
+        reducers = (out.reducer for out in body.outputs if out.reducer)
+        self._column_bytes = sum(it.accumulator.itemsize for it in reducers)
+
+    def steps_along_row(self, width: int) -> int:
+        vectors, reduced = self._vectors, self._rows.reduced
+        if not vectors.is_inner:
+            return math.prod(reduced)
+        run = reduced[-1] + (width - 1) * vectors.is_ragged
+        return math.prod(reduced[:-1]) * divide_up(run, width)
+
+    def in_registers(self) -> Sharing | None:
+        tuning, width = self._tuning, self._vectors.width
+        steps = steps_of(self._body, self._held, tuning.register_cost)
+        room = tuning.column_room if self._column_bytes else tuning.register_room
+        elements = min(
+            tuning.bytes_in_flight // self._loaded_bytes,
+            room // (steps.peak_bytes + self._column_bytes or 1),
+            tuning.most_elements,
+            tuning.most_statements // steps.statement_count,
+        )
+        elements = power_of_two_below(max(elements, 1))
+        if not self._vectors.is_inner:  # a thread has totals for each lane, so few lanes are best
+            in_one_thread = power_of_two_below(elements // self.steps_along_row(1))
+            width = min(width, max(in_one_thread, tuning.outer_vector_bytes // self._itemsize, 1))
+        unroll = min(max(elements // width, 1), tuning.most_unroll)
+        length = self.steps_along_row(width)
+        # To ask whether a thread has each of many narrow vectors would cost as much as the work.
+        is_narrow = self._vectors.slab or width * self._itemsize < tuning.least_guarded_bytes
+        is_fitted = is_narrow and is_large(self._rows, tuning) and not self._vectors.is_ragged
+        is_cluster_worth_it = self._column_bytes or tuning.register_cluster
+        clusters = min(self._chip.most_cluster, PORTABLE_CLUSTER) if is_cluster_worth_it else 1
+        for cluster in _doublings(clusters):
+            members, rows = self._block(divide_up(length, unroll * cluster), width, length)
+            if members * rows <= tuning.most_threads and not (cluster > 1 and self._vectors.slab):
+                unroll = divide_up(length, members * cluster) if is_fitted else unroll
+                block = members, rows, cluster
+                return Sharing(Residence.REGISTERS, steps, width, unroll, *block, bool(is_fitted))
+        return None
+
+    def in_shared_memory(self) -> Sharing | None:
+        tuning, chip, width = self._tuning, self._chip, self._vectors.width
+        if self._column_bytes:
+            return None
+        steps = steps_of(self._body, self._held, tuning.shared_cost)
+        element_bytes = sum(it.itemsize for it in steps.buffer_dtypes)
+        row_bytes = self.steps_along_row(width) * width * element_bytes
+        lines = (1,) if self._vectors.is_inner else tuning.outer_line_bytes
+        portable = min(chip.most_cluster, PORTABLE_CLUSTER)
+        for share, clusters in (
+            (min(tuning.shared_share, chip.shared_bytes // 2), portable),
+            (chip.shared_bytes // 2, chip.most_cluster),
+            (chip.shared_bytes, portable),
+            (chip.shared_bytes, chip.most_cluster),
+        ):
+            for rows in (self._rows_across(line, width) for line in lines):
+                cluster = power_of_two_above(divide_up(row_bytes * rows, share * 7 // 8))
+                if cluster <= clusters:
+                    threads = row_bytes * rows // cluster // tuning.thread_share
+                    return self._looping(Residence.SHARED, steps, threads, rows, cluster)
+        return None
+
+    def in_memory(self) -> Sharing:
+        steps = steps_of(self._body, frozenset(), math.inf)
+        line = 1 if self._vectors.is_inner else self._tuning.outer_line_bytes[0]
+        rows = self._rows_across(line, self._vectors.width)
+        return self._looping(Residence.MEMORY, steps, self._tuning.most_threads, rows, 1)
+
+    def _looping(
+        self, residence: Residence, steps: Steps, threads: int, rows: int, cluster: int
+    ) -> Sharing:
+        tuning, width = self._tuning, self._vectors.width
+        unroll = min(
+            tuning.bytes_in_flight // (self._loaded_bytes * width),
+            tuning.most_statements // (steps.statement_count * width),
+            tuning.most_unroll,
+        )
+        threads = min(max(power_of_two_above(threads), tuning.least_looping), tuning.most_looping)
+        unroll = power_of_two_below(max(unroll, 1))
+        return Sharing(residence, steps, width, unroll, threads // rows, rows, cluster)
+
+    def _block(self, needed: int, width: int, length: int) -> tuple[int, int]:
+        """The threads for a row, of which it needs at least so many, and the rows of a block."""
+        tuning, count = self._tuning, math.prod(self._rows.kept)
+        threads = tuning.slab_threads if self._vectors.slab else tuning.block_threads
+        threads = tuning.column_threads if self._column_bytes else threads
+        if self._vectors.is_inner:
+            if not self._vectors.slab:
+                line = tuning.line_bytes // (width * self._itemsize)
+                # While the card is far from full, all that counts is how long one thread takes.
+                idle = self._chip.processors * tuning.most_threads // count
+                wanted = min(max(line, idle), length, tuning.most_threads)
+                needed = max(needed, power_of_two_below(wanted))
+            members = power_of_two_above(needed) if needed < WARP else _whole(needed, WARP)
+            return members, max(threads // members, 1)
+        for line in tuning.outer_line_bytes[:2]:
+            rows = max(self._rows_across(line, width), power_of_two_below(threads // needed))
+            members = _whole(needed, max(WARP // rows, 1))
+            if members * rows <= tuning.most_threads:
+                break
+        return members, rows
+
+    def _rows_across(self, line_bytes: int, width: int) -> int:
+        """How many neighbouring vectors make a line, or all that there are."""
+        vectors = max(line_bytes // (width * self._itemsize), 1)
+        return min(vectors, power_of_two_above(self._rows.kept[-1] // width))
+
+
+def _doublings(most: int) -> list[int]:
+    return [1 << power for power in range(most.bit_length())]
+
+
+def _whole(count: int, unit: int) -> int:
+    return divide_up(count, unit) * unit

@@ -1,0 +1,107 @@
+"""How a row program's threads reach memory: the vectors, and the copies that short rows need."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.schedule.layout import SECTOR_BYTES, Operand, merged, widest_vectors
+from rtckern.schedule.reduction import Reduction
+from rtckern.schedule.tuning import RowTuning
+from rtckern.shapes import VECTOR_BYTES, power_of_two_below
+
+
+class Slab(NamedTuple):
+    """All that belongs to one step along the outer kept axes: most often a row."""
+
+    rows: int
+    pitches: dict[Operand, int]  # in elements, of the operands that pass through shared memory
+    reaches: dict[Operand, int]
+
+
+class RowVectors(NamedTuple):
+    width: int
+    is_inner: bool  # whether a vector runs along a row, or else across neighbouring rows
+    is_ragged: bool = False  # whether each row's vectors are moved to where they are aligned
+    slab: Slab | None = None
+
+
+def streamed(rows: Reduction, operands: Sequence[Operand]) -> list[Operand]:
+    """Those that have an element of their own for each step of the loop."""
+    return [
+        it
+        for it in operands
+        if it.itemsize
+        and all(step or n == 1 for step, n in zip(it.strides, rows.shape, strict=True))
+    ]
+
+
+def choose_vectors(
+    rows: Reduction, stores: Sequence[Operand], most: int, tuning: RowTuning, *, has_columns: bool
+) -> RowVectors:
+    """`stores` are the outputs that have a value for each element, and `most` limits the width.
+
+    A thread that sums columns must meet the same ones in every row, so its vectors stay put.
+    """
+    large = streamed(rows, [*stores, *rows.inputs])
+    itemsize = max((it.itemsize for it in large), default=4)
+    full = max(min(VECTOR_BYTES // itemsize, most), 1)
+    extent = rows.shape[rows.lane_axis]
+    width = widest_vectors(full, extent, stores, rows.lane_axis)
+    if has_columns:
+        return RowVectors(width if rows.is_inner else 1, rows.is_inner)
+
+    run_bytes = extent * itemsize
+    is_odd = width < full if rows.is_inner else run_bytes % SECTOR_BYTES > 0
+    is_short = run_bytes <= (tuning.most_odd_slab_run if is_odd else tuning.most_slab_run)
+    is_worth_a_copy = is_short and len(rows.reduced) == 1 and is_large(rows, tuning)
+    slab = _slab(rows, large, stores, tuning) if is_worth_a_copy else None
+    if slab:
+        return RowVectors(width if rows.is_inner else 1, is_inner=True, slab=slab)
+    is_ragged = rows.is_inner and is_odd and len(rows.reduced) == 1 and extent >= 2 * full
+    if is_ragged and large and all(it.strides[-1] == 1 for it in (large[0], *stores)):
+        return RowVectors(full, is_inner=True, is_ragged=True)
+    return RowVectors(width if width == full or is_large(rows, tuning) else 1, rows.is_inner)
+
+
+def is_large(rows: Reduction, tuning: RowTuning) -> bool:
+    return math.prod(rows.shape) >= tuning.least_specialised
+
+
+def is_transposed(rows: Reduction, stores: Sequence[Operand]) -> bool:
+    """Whether a large operand's neighbours in memory go to threads that are far apart."""
+
+    def steps(operand: Operand) -> list[int]:
+        return [abs(s) for s, n in zip(operand.strides, rows.shape, strict=True) if n > 1]
+
+    return any(
+        abs(it.strides[rows.lane_axis]) * it.itemsize >= SECTOR_BYTES
+        and min(steps(it)) < abs(it.strides[rows.lane_axis])
+        for it in streamed(rows, [*stores, *rows.inputs])
+    )
+
+
+def _slab(
+    rows: Reduction, large: Sequence[Operand], stores: Sequence[Operand], tuning: RowTuning
+) -> Slab | None:
+    """An input may have small gaps between its slabs, and an output none."""
+    outer = rows.kept if rows.is_inner else rows.kept[:-1]
+    inner = rows.shape[len(outer) :]
+    size, pitches, reaches = math.prod(inner), {}, {}
+    for operand in large:
+        sizes, (joined,) = merged(outer, [operand], range(len(outer)))
+        steps = operand.strides[len(outer) :]
+        reach = 1 + sum((n - 1) * step for n, step in zip(inner, steps, strict=True))
+        pitch = joined.strides[0] if math.prod(outer) > 1 else reach
+        most = size if operand in stores else 2 * size + VECTOR_BYTES // operand.itemsize
+        if len(sizes) == 1 and min(steps) > 0 and reach <= pitch <= most:
+            pitches[operand], reaches[operand] = pitch, reach
+    slab_bytes = sum(pitch * it.itemsize for it, pitch in pitches.items())
+    if not 0 < slab_bytes <= tuning.slab_bytes or len(pitches) > tuning.most_staged:
+        return None
+    return Slab(size // rows.reduced[0], pitches, reaches)
+
+
+def slabs_in_a_block(slab: Slab, block_rows: int, tuning: RowTuning) -> int:
+    count = tuning.slab_bytes // sum(pitch * it.itemsize for it, pitch in slab.pitches.items())
+    whole_rounds = count - count % (block_rows // math.gcd(block_rows, slab.rows))
+    return whole_rounds or count if slab.rows == 1 else max(whole_rounds, power_of_two_below(count))

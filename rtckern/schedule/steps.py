@@ -1,0 +1,160 @@
+"""A row program as steps: what a thread does between two exchanges of totals.
+
+Each step runs over the thread's share of the row. What an earlier step has computed for an element
+is computed again if that is cheap, and else it is *carried*.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from rtckern.dtypes import DType
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, RANDOM
+from rtckern.ir.stage import Body, Reducer
+from rtckern.ops.record import Kind
+
+# Roughly in instructions.
+_LOAD_COST, _CHEAPER_MATH_COST, _FUNCTION_COST, _DRAW_COST = 2, 3, 8, 30
+
+
+class Step(NamedTuple):
+    row_nodes: list[Node]  # computed first, once for the row
+    nodes: list[Node]  # for each element, in order; they include what is read and what is kept
+    reads: list[Node]  # carried from an earlier step
+    keeps: list[Node]  # carried to a later one
+    totals: list[Node]  # the reductions that it ends with
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    steps: list[Step]
+    per_row: frozenset[Node]
+
+    @cached_property
+    def buffers(self) -> dict[Node, int]:
+        """The buffer for each carried value. One that is no longer read passes its own on."""
+        last_reads = {node: step for step in self.steps for node in step.reads}
+        buffers: dict[Node, int] = {}
+        free: list[Node] = []
+        for step in self.steps:
+            free += [node for node in step.reads if last_reads[node] is step]
+            for node in step.keeps:
+                heir = next((it for it in free if carried_dtype(it) is carried_dtype(node)), None)
+                buffers[node] = buffers[heir] if heir else len(set(buffers.values()))
+                free = [it for it in free if it is not heir]
+        return buffers
+
+    @cached_property
+    def buffer_dtypes(self) -> list[DType]:
+        return list({n: carried_dtype(node) for node, n in self.buffers.items()}.values())
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        """The most that is carried for an element at any one time."""
+        live: set[Node] = set()
+        peak = 0
+        for step in reversed(self.steps):
+            live = live.difference(step.keeps).union(step.reads)
+            peak = max(peak, sum(carried_dtype(node).itemsize for node in live))
+        return peak
+
+    @cached_property
+    def statement_count(self) -> int:
+        return sum(len(step.nodes) for step in self.steps)
+
+    @cached_property
+    def totals_bytes(self) -> int:
+        """The most that a step exchanges for a row, with room for padding."""
+        sizes = [[accumulator(it).itemsize for it in step.totals] for step in self.steps]
+        return max(-(-sum(own) // max(own)) * max(own) for own in sizes if own)
+
+
+def carried_dtype(node: Node) -> DType:
+    return node.type.dtype if node.op is LOAD else node.type.dtype.widened
+
+
+def accumulator(reduction: Node) -> DType:
+    return Reducer(reduction.op, reduction.type.dtype).accumulator
+
+
+_known: WeakKeyDictionary[Body, dict[tuple[frozenset[int], float], Steps]] = WeakKeyDictionary()
+
+
+def steps_of(body: Body, held: frozenset[int], most_cost: float) -> Steps:
+    """The inputs in `held` are loaded once, by the first step. A value that takes over `most_cost`
+    to compute again is carried."""
+    known = _known.setdefault(body, {})
+    if (held, most_cost) not in known:
+        known[held, most_cost] = _Planner(body, held, most_cost).steps()
+    return known[held, most_cost]
+
+
+class _Planner:
+    def __init__(self, body: Body, held: frozenset[int], most_cost: float) -> None:
+        self._body = body
+        self._most_cost = most_cost
+        self._levels: dict[Node, int] = {}
+        self._per_row: set[Node] = set()
+        for node in body.nodes:
+            is_total = node.op.kind is Kind.REDUCTION
+            self._levels[node] = max(map(self._levels.__getitem__, node.args), default=0) + is_total
+            if node.op is LOAD:
+                is_total = body.inputs[node.attrs["index"]].per_row
+            if is_total or (node.op is not LOAD and self._per_row.issuperset(node.args)):
+                self._per_row.add(node)
+        self._held = [it for it in body.nodes if it.op is LOAD and it.attrs["index"] in held]
+        self._carried: set[Node] = set()
+        self._computed_by: dict[Node, Step] = {}
+
+    def steps(self) -> Steps:
+        last = max(self._levels.values())
+        steps = [self._step(number, is_last=number == last) for number in range(last + 1)]
+        return Steps(steps, frozenset(self._per_row))
+
+    def _step(self, number: int, *, is_last: bool) -> Step:
+        row_nodes, totals = [], []
+        for node, level in self._levels.items():
+            if node.op.kind is Kind.REDUCTION:
+                totals += [node] * (level == number + 1)
+            elif level == number and node in self._per_row and node.op not in (ARGUMENT, CONSTANT):
+                row_nodes.append(node)
+        totals.sort(key=lambda it: -accumulator(it).itemsize)  # so that their struct has no holes
+        roots = [total.args[0] for total in totals] + self._held * (number == 0)
+        roots += [out.value for out in self._body.outputs if is_last and not out.per_row]
+
+        costs = self._costs()
+        reads = []
+
+        def needed_for(node: Node) -> Sequence[Node]:
+            is_dear = costs.get(node, 0) > self._most_cost or (number > 0 and node in self._held)
+            if is_dear and node not in self._carried:
+                self._carried.add(node)
+                self._computed_by[node].keeps.append(node)
+            if node in self._carried:
+                reads.append(node)
+            return () if node in self._carried or node in self._per_row else node.args
+
+        step = Step(row_nodes, toposort(roots, needed_for), reads, [], totals)
+        self._computed_by |= {
+            node: step for node in step.nodes if node not in self._per_row and node not in reads
+        }
+        return step
+
+    def _costs(self) -> dict[Node, int]:
+        """What it takes to compute each earlier value again."""
+        costs: dict[Node, int] = {}
+        for node in self._computed_by:
+            if node in self._carried or node in self._held:
+                costs[node] = carried_dtype(node).is_narrow
+            else:
+                costs[node] = _cost(node) + sum(costs.get(arg, 0) for arg in set(node.args))
+        return costs
+
+
+def _cost(node: Node) -> int:
+    if node.op in (LOAD, RANDOM):
+        return _LOAD_COST if node.op is LOAD else _DRAW_COST
+    return 1 if node.op.is_cheap else _CHEAPER_MATH_COST if "math" in node.attrs else _FUNCTION_COST

@@ -1,0 +1,41 @@
+// The threads of a cluster. Each stretch between barriers is a loop over them.
+
+//: Threads
+template <class Thread>
+struct Threads {
+    const int count;
+    const i64 shared_bytes;
+    Thread* const all = new Thread[count]();
+    Pack<u32, 4>* shared;
+
+    Threads(int threads, int blocks, i64 shared_bytes) : count(threads * blocks), shared_bytes(shared_bytes) {
+        shared = new Pack<u32, 4>[blocks * shared_bytes / 16];
+        for (int n = 0; n < count; ++n) {
+            all[n].thread = n % threads, all[n].rank = n / threads;
+            all[n].shared = (u8*)shared + all[n].rank * shared_bytes;
+        }
+    }
+    ~Threads() { delete[] all, delete[] shared; }
+
+    template <class Work> void each(Work work) {
+        for (int n = 0; n < count; ++n) work(all[n]);
+    }
+    void sync() {}
+    void sync_cluster() {}
+    void leave_cluster() {}
+
+    template <auto TOTALS>
+    void add_across(int mask) {
+        for (int n = 0; n < count; ++n) {
+            if (n & mask) all[n].*TOTALS = all[n ^ mask].*TOTALS;
+            else (all[n].*TOTALS).add(all[n ^ mask].*TOTALS);
+        }
+    }
+
+    template <class T>
+    const T* in_block(int rank, const Thread& self, const T* place) { return (const T*)((const u8*)place + (rank - self.rank) * shared_bytes); }
+};
+
+//: start_copy wait_for_copies
+inline void start_copy(void* to, const void* from) { memcpy(to, from, 16); }
+inline void wait_for_copies() {}
