@@ -70,7 +70,9 @@ def _verify(function, operands, result):
     for end in (slice(1), slice(-1, None)):
         x, *weights = (it.to_numpy().astype("f8") for it in (operands[0][end], *operands[1:]))
         expected = function(np, x, *weights)
-        allowed = float(ml_dtypes.finfo(result.dtype).eps) * (1 if result.dtype.itemsize < 4 else 64)
+        allowed = float(ml_dtypes.finfo(result.dtype).eps) * (
+            1 if result.dtype.itemsize < 4 else 64
+        )
         # Two nearly equal values are as uncertain as their mean, over their distance.
         is_near = np.abs(result[end].to_numpy() - expected) <= allowed * (
             np.abs(expected) + np.abs(expected).mean()

@@ -136,7 +136,11 @@ def _contenders(run, torch, case, arrays):
         import jax
 
         jitted = jax.jit(partial(case.function, jax.numpy))
-        yield "jax.jit", partial(jitted, *map(jax.dlpack.from_dlpack, arrays)), jax.block_until_ready
+        yield (
+            "jax.jit",
+            partial(jitted, *map(jax.dlpack.from_dlpack, arrays)),
+            jax.block_until_ready,
+        )
 
 
 def rows(run):
@@ -178,6 +182,6 @@ def one_row(run):
             graph, result = torch.cuda.CUDAGraph(), call()
             with torch.cuda.graph(graph):
                 for _ in range(_LAUNCHES_IN_A_GRAPH):
-                    result = call.func(result, w)
+                    result = call.func(*call.args[:-2], result, w)
             row.times[name] = microseconds(graph.replay) / _LAUNCHES_IN_A_GRAPH
     yield row

@@ -283,7 +283,7 @@ def test_both_targets_run_the_same_text():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("length", [3, 1001, 50_257, 1 << 26])
+@pytest.mark.parametrize("length", [3, 1001, 50_257, 1 << 23])
 def test_over_two_billion_elements(length):
     rows = math.ceil(2.2e9 / length)
     x = rk.apply("cast((index(0) + index(1)) % 7, 'float16')", shape=(rows, length), device="cuda")

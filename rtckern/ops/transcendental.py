@@ -1,5 +1,7 @@
 """Exponentials, logarithms, roots, and the circular and hyperbolic functions."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rtckern.ops.record import Op
@@ -25,7 +27,8 @@ OPS = (
     _libm("log2", "log2", "The logarithm to base 2.", "(1 / log(2)) / x"),
     _libm("log10", "log10", "The logarithm to base 10.", "(1 / log(10)) / x"),
     _libm("log1p", "log1p", "log(1 + x), accurate near 0.", "1 / (1 + x)"),
-    _libm("sqrt", "sqrt", "The square root.", "0.5 / result"),
+    replace(_libm("sqrt", "sqrt", "The square root.", "0.5 / result", "quick_sqrt($x)"),
+            is_exact=True),
     Op("cbrt", "x", "The real cube root.", Like(np.cbrt),
        {"f": "cbrt($x)"}, ("1 / (3 * result * result)",)),
     Op("rsqrt", "x", "1 / sqrt(x).", floating, {"f": "rsqrt($x)"}, ("-0.5 * result / x",)),

@@ -48,7 +48,8 @@ OPS = (
               code={"V": "$x.squares_about($centre)"}),
 
     _internal("exponential_of", "x", "exp(x), as 1 at the scale x.", code={"f": "$R::of($x)"}),
-    _reducer("merge_exponentials", "A sum of exponentials, at the largest's scale.", "sum"),
+    _reducer("merge_exponentials", "A sum of exponentials, at the largest's scale.", "sum",
+             rounds=True),
     _internal("exponentials_at", "x, scale", "The sum of exp(element - scale).",
               code={"V": "$x.at($scale)"}),
 )

@@ -1,7 +1,7 @@
 """Reverse-mode differentiation of a typed graph."""
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Collection, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import FLOAT64, DType, type_name
@@ -15,6 +15,7 @@ from rtckern.ir.printer import describe
 from rtckern.ir.types import Dims
 from rtckern.ops import BUILTIN, PUBLIC
 from rtckern.ops.record import Kind, Op
+from rtckern.passes.factoring import factored_sum, is_constant_along
 from rtckern.shapes import broadcast, padded
 
 
@@ -31,10 +32,12 @@ def differentiate(
     outputs: Sequence[Node],
     upstream: Sequence[Node],
     targets: Sequence[Node],
-    user_ops: Sequence[Op] = (),
+    user_ops: Sequence[Op],
+    reduced: Collection[Node],
 ) -> list[Node]:
-    """The gradient for each target, in its shape and dtype. `builder` must infer types."""
-    sweep = _Sweep(builder, user_ops)
+    """The gradient for each target, in its shape and dtype. `builder` must infer types, and keep
+    in `reduced` the nodes that depend on a reduction."""
+    sweep = _Sweep(builder, user_ops, reduced)
     for output, gradient in zip(outputs, upstream, strict=True):
         sweep.seed(output, gradient)
     path = active_path(outputs, {target for target in targets if _has_gradient(target)})
@@ -73,9 +76,11 @@ class _Sweep:
     """A node has a flow for each shape that gradient reaches it in. They are summed to the node's
     own shape as late as can be, so that no launch ends before it must."""
 
-    def __init__(self, builder: Builder, user_ops: Sequence[Op]) -> None:
+    def __init__(self, builder: Builder, user_ops: Sequence[Op], reduced: Collection[Node]) -> None:
+        self._reduced = reduced
         self._builder = builder
         self._user_ops = {op.name: op for op in user_ops}
+        self._additions: set[Node] = set()
         self._flows: dict[Node, dict[Dims, _Flow]] = {}
 
     def seed(self, output: Node, gradient: Node) -> None:
@@ -112,12 +117,20 @@ class _Sweep:
         shape = flow.value.type.shape
         if shape == node.type.shape:
             return flow
-        total = sum_to(self._builder, self._masked(flow), node)
+        builder, axes, total = self._builder, _broadcast_axes(shape, node), None
+        if flow.mask is None or is_constant_along(flow.mask, axes, len(shape)):
+            known = {"additions": self._additions, "reduced": self._reduced}
+            total = factored_sum(builder, flow.value, axes, **known)
+        if total is not None:
+            own = flow.mask and builder.call(BROADCAST, [flow.mask], shape=total.type.shape)
+            reshaped = partial(builder.call, RESHAPE, shape=node.type.shape)
+            return _Flow(reshaped([total]), own and reshaped([own]))
+        total = sum_to(builder, self._masked(flow), node)
         if flow.mask is None:
             return _Flow(total)
-        mask = self._builder.call(BROADCAST, [flow.mask], shape=shape)
-        mask = self._op("any", mask, axis=_broadcast_axes(shape, node), keepdims=True)
-        return _Flow(total, self._builder.call(RESHAPE, [mask], shape=node.type.shape))
+        mask = builder.call(BROADCAST, [flow.mask], shape=shape)
+        mask = self._op("any", mask, axis=axes, keepdims=True)
+        return _Flow(total, builder.call(RESHAPE, [mask], shape=node.type.shape))
 
     def _derivative(self, node: Node, number: int) -> Node:
         op = node.op
@@ -144,7 +157,9 @@ class _Sweep:
     def _added(self, first: _Flow, second: _Flow) -> _Flow:
         both_masked = first.mask is not None and second.mask is not None
         mask = self._op("logical_or", first.mask, second.mask) if both_masked else None
-        return _Flow(self._op("add", self._masked(first), self._masked(second)), mask)
+        total = self._op("add", self._masked(first), self._masked(second))
+        self._additions.add(total)
+        return _Flow(total, mask)
 
     def _masked(self, flow: _Flow) -> Node:
         if flow.mask is None:

@@ -273,7 +273,8 @@ class Inference(Builder):
         """The node holds the targets and then their gradients, for `_result` to pick from."""
         count = attrs["outputs"]
         outputs, targets = [self.filled(it) for it in args[:count]], args[2 * count :]
-        found = differentiate(self, outputs, args[count : 2 * count], targets, attrs["user_ops"])
+        upstream, user_ops = args[count : 2 * count], attrs["user_ops"]
+        found = differentiate(self, outputs, upstream, targets, user_ops, self._reduced)
         return Node(op, (*targets, *found))
 
     def _result(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from rtckern.ir.node import Node
+from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARGUMENT,
     ARRAY,
@@ -112,6 +112,7 @@ class _Partitioner:
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
         done: set[Node] = set()
+        dear: set[Node] = set()  # those of them that take more than a few instructions
         for node in order:
             if node in done:
                 continue
@@ -128,10 +129,25 @@ class _Partitioner:
                     reads[chain[-1]] = self._keep(chain[-1], level, node.args[0], tuple(chain))
             elif node.op is STORE:
                 self._jobs.append((level, Job(node.attrs["name"], node.type, node.args[0])))
-            elif len(needed) > _MOST_TEMPORARIES_READ:
-                reads[node] = self._keep(node, level, node)
             elif needed:
+                if not (node.op.is_cheap and dear.isdisjoint(node.args)):
+                    dear.add(node)
+                if len(needed) > _MOST_TEMPORARIES_READ or (node in dear and self._fans_out(node)):
+                    dear.discard(node)
+                    needed = self._keep(node, level, node)
                 reads[node] = needed
+
+    def _fans_out(self, node: Node) -> bool:
+        """Whether many elements need a value, on their way to outputs alone. To store it for a
+        reduction would put that off until a later read."""
+        users = [it for it in self._users[node] if it.op is not RESHAPE]
+        is_broadcast = any(it.type.shape != node.type.shape for it in users)
+        return is_broadcast and node not in self._reduced and node.op is not KEYS
+
+    @cached_property
+    def _reduced(self) -> set[Node]:
+        """The values that a reduction needs."""
+        return set(toposort(it for it in self._order if it.op.kind is Kind.REDUCTION))
 
     @cached_property
     def _users(self) -> dict[Node, set[Node]]:

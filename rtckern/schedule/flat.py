@@ -11,7 +11,8 @@ from rtckern.shapes import Shape, dense_strides, divide_up
 def plan_flat(
     shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning
 ) -> Layout | None:
-    """The layout, or None if the outputs have gaps, or no one head aligns them all.
+    """The layout, or None if the outputs have gaps, or no one head aligns them all. Also for
+    very long rows with a value each, since lanes that may straddle rows cannot share its work.
 
     A flat input is indexed by the element's number alone. The others need its coordinates, which
     are found once a vector if vectors stay `within` rows, twice if they `straddle` two rows, and
@@ -32,6 +33,8 @@ def plan_flat(
     stays_in_row = len(shape) == 1 or not (head or shape[-1] % width)
     if stays_in_row or not any(any(operand.strides) for operand in strided):
         variant = "within"
+    elif shape[-1] > tuning.most_straddled_row and any(not it.strides[-1] for it in strided):
+        return None
     else:
         variant = "straddle" if shape[-1] >= width else "short"
     patterns = {p.name: access_pattern(flat.get(p.name, p), width, head=head) for p in operands}

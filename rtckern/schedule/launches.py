@@ -16,7 +16,15 @@ from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.slabs import plan_slabs
 from rtckern.schedule.tiles import plan_tiles
 from rtckern.schedule.tuning import LEAST_SAVING, Tuning, tune
-from rtckern.shapes import ArraySpec, Shape, dense_spec, dense_strides, memory_order, reduced_shape
+from rtckern.shapes import (
+    ArraySpec,
+    Shape,
+    dense_spec,
+    dense_strides,
+    memory_order,
+    power_of_two_below,
+    reduced_shape,
+)
 
 
 class Launch(NamedTuple):
@@ -154,8 +162,11 @@ class _Scheduler:
         stores = [operand for operand in outputs if operand not in totals]
         inputs, stores = (_without_unit_axes(shape, operands) for operands in (inputs, stores))
         tuning = tune([*inputs, *stores], stage.body.statement_count)
+        if any(reducer.dtype.kind == "V" and reducer.op.rounds for reducer in totals.values()):
+            tuning = tuning.for_tuples()
         accumulator_bytes = sum(reducer.accumulator.itemsize for reducer in totals.values())
-        reduction = Reduction.of(shape, axes, inputs, stores, list(totals), accumulator_bytes)
+        most_results = power_of_two_below(tuning.accumulator_bytes // accumulator_bytes)
+        reduction = Reduction.of(shape, axes, inputs, stores, list(totals), most_results)
 
         if may_split and (outer := _outer_axes_first(shape, axes, reduction, tuning)):
             inner = tuple(axis for axis in axes if axis not in outer)

@@ -95,6 +95,7 @@ class Loop(NamedTuple):
     staged: tuple[str, ...] = ()  # the operands that pass through shared memory
     steps: Steps | None = None  # of a row program
     streamed: tuple[str, ...] = ()  # its operands that are not broadcast; outputs first
+    preloaded: tuple[str, ...] = ()  # its inputs that are copied to shared memory all at once
 
 
 class Layout(NamedTuple):

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.schedule.layout import Operand, merged
-from rtckern.shapes import Shape, memory_order, power_of_two_below
-
-_MOST_ACCUMULATOR_BYTES = 64  # a thread, in registers and in shared memory
+from rtckern.shapes import Shape, memory_order
 
 
 class Reduction(NamedTuple):
@@ -30,7 +28,7 @@ class Reduction(NamedTuple):
         inputs: Sequence[Operand],
         stores: Sequence[Operand],
         totals: Sequence[Operand],
-        accumulator_bytes: int = 1,
+        most_results: int = 1,
         outermost: Shape = (),
     ) -> "Reduction":
         """The kept axes in `outermost` come first, whatever their order in memory."""
@@ -53,7 +51,6 @@ class Reduction(NamedTuple):
             operands[len(inputs) :],
             outer[len(streams) :],
         )
-        most_results = power_of_two_below(_MOST_ACCUMULATOR_BYTES // accumulator_bytes)
         is_inner = fastest is None or fastest in axes
         return cls(
             kept, reduced, inputs, stores, totals, loaded, most_results, order, fastest, is_inner

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.chip import Chip
+from rtckern.ir.primitives import LOAD
 from rtckern.ir.stage import Body
 from rtckern.schedule import tuning as tuned
-from rtckern.schedule.layout import WARP, Layout, LayoutBuilder, Operand, access_pattern
+from rtckern.schedule.layout import WARP, WORD_BYTES, Layout, LayoutBuilder, Operand, access_pattern
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.row_threads import Residence, RowSharer, Sharing
 from rtckern.schedule.row_vectors import (
@@ -119,6 +120,7 @@ class _Planner:
             width=width,
             results=self._results,
             unroll=sharing.unroll,
+            all_ahead=int(is_looping or self._tuning.loads_all_ahead),
             whole=(sharing.unroll - 1) * sharing.is_fitted,
             is_alone=int(sharing.is_fitted and group == 1),
             is_inner=int(is_inner),
@@ -127,9 +129,33 @@ class _Planner:
             has_rounds=int(bool(columns or self._slab)),
             least_blocks=self._tuning.least_blocks[2 if is_looping else bool(columns)],
         )
-        loop = layout.loop._replace(steps=sharing.steps, streamed=tuple(it.name for it in large))
+        loop = layout.loop._replace(
+            steps=sharing.steps,
+            streamed=tuple(it.name for it in large),
+            preloaded=self._preloaded(large),
+        )
         block = sharing.threads, sharing.cluster, self._shared_bytes
         return Layout(loop, layout.values, layout.blocks, *block), parts
+
+    def _preloaded(self, large: Sequence[Operand]) -> tuple[str, ...]:
+        """The inputs whose vectors are aligned, and so can go straight to shared memory."""
+        rows, width = self._rows, self._sharing.width
+        if self._sharing.residence is not Residence.SHARED or not self._tuning.copies_async:
+            return ()
+
+        def phase(it: Operand) -> list[int]:
+            return [n % width for n in (it.misalignment // it.itemsize, *it.strides)]
+
+        def is_aligned(it: Operand) -> bool:
+            if self._vectors.is_ragged:
+                return it.strides[-1] == 1 and phase(it) == phase(large[0])
+            return width == 1 or it.allows_vectors(width, rows.lane_axis)
+
+        kept = {it.attrs["index"] for it in self._sharing.steps.steps[0].keeps if it.op is LOAD}
+        inputs = (it for number, it in enumerate(rows.inputs) if number in kept and it in large)
+        return tuple(
+            it.name for it in inputs if is_aligned(it) and width * it.itemsize >= WORD_BYTES
+        )
 
     def _rounds(self, batches: int, chip: Chip, *, has_columns: bool) -> int:
         """Deals the rows of a batch out to parts, each a block's work, and returns their number."""

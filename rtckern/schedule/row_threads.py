@@ -62,7 +62,7 @@ class RowSharer:
         steps = steps_of(self._body, self._held, tuning.register_cost)
         room = tuning.column_room if self._column_bytes else tuning.register_room
         elements = min(
-            tuning.bytes_in_flight // self._loaded_bytes,
+            max(tuning.bytes_in_flight // self._loaded_bytes, tuning.least_elements),
             room // (steps.peak_bytes + self._column_bytes or 1),
             tuning.most_elements,
             tuning.most_statements // steps.statement_count,
@@ -76,8 +76,15 @@ class RowSharer:
         # To ask whether a thread has each of many narrow vectors would cost as much as the work.
         is_narrow = self._vectors.slab or width * self._itemsize < tuning.least_guarded_bytes
         is_fitted = is_narrow and is_large(self._rows, tuning) and not self._vectors.is_ragged
-        is_cluster_worth_it = self._column_bytes or tuning.register_cluster
-        clusters = min(self._chip.most_cluster, PORTABLE_CLUSTER) if is_cluster_worth_it else 1
+        fewer = power_of_two_above(divide_up(length, unroll)) // 2
+        may_stretch = self._vectors.is_inner and is_large(self._rows, tuning)
+        if (
+            may_stretch
+            and 0 < fewer <= 2 * WARP
+            and length <= fewer * (more := int(unroll * tuning.stretch))
+        ):
+            unroll = more
+        clusters = min(self._chip.most_cluster, PORTABLE_CLUSTER) if self._column_bytes else 1
         for cluster in _doublings(clusters):
             members, rows = self._block(divide_up(length, unroll * cluster), width, length)
             if members * rows <= tuning.most_threads and not (cluster > 1 and self._vectors.slab):

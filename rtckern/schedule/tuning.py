@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
     has_long_body: bool = False
     blocks_ahead: int = 512  # how far a lone input is prefetched; it matters on an H200
     most_unroll: int = 4  # of narrower vectors
+    most_straddled_row: int = 1 << 16
     least_ragged_row: int = 18  # vectors; on shorter rows, partial ones cost more than they save
     most_crowded_pitch: int = 64  # bytes between rows, at which most sectors hold a row's end
 
@@ -29,6 +30,7 @@ class Tuning(NamedTuple):
     band_bytes: int = 12 << 20  # after a row of tiles this large, the L2 cache has forgotten it
     band_tiles: int = 32
 
+    accumulator_bytes: int = 64  # a thread, in registers and in shared memory
     reduce_bytes_in_flight: int = 64
     most_reduce_unroll: int = 16
     reduce_rounds: int = 4  # loops that a thread makes over its share of a reduction
@@ -47,6 +49,10 @@ class Tuning(NamedTuple):
     slab_bytes: int = 16 << 10
     most_slab_run: int = 1280  # bytes, if the fastest axis is reduced
     most_slab_row: int = 256  # bytes, if it is kept
+
+    def for_tuples(self) -> "Tuning":
+        """To merge two tuples costs several elements' work, so each thread gathers more first."""
+        return self._replace(accumulator_bytes=128, reduce_rounds=16, long_rounds=16)
 
     def unroll(self, width: int) -> int:
         """How many vectors of `width` a thread takes."""
@@ -68,20 +74,23 @@ class RowTuning(NamedTuple):
     """For row programs."""
 
     bytes_in_flight: int = 64  # for each thread
+    least_elements: int = 16  # even if that is more bytes
     most_elements: int = 32
+    stretch: float = 1.5  # how many times more it may take, if half the threads then do
     most_unroll: int = 16
     most_statements: int = 4096  # with the copies that unrolling makes
     register_room: int = 128  # bytes that a thread may carry
     register_cost: int = 4  # instructions that are worth less than a register
-    register_cluster: bool = False
+    loads_all_ahead: bool = False
+    copies_async: bool = True
     block_threads: int = 128  # if a row needs fewer, a block takes several
     most_threads: int = 512
-    least_blocks: tuple[int, int, int] = (1, 1, 1)
+    least_blocks: tuple[int, int, int] = (0, 1, 1)
     least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels
     least_guarded_bytes: int = 16  # of a vector
-    line_bytes: int = 128  # that a row's threads read side by side
+    line_bytes: int = 64  # that a row's threads read side by side
 
-    outer_vector_bytes: int = 4  # where vectors run across rows
+    outer_vector_bytes: int = 8  # where vectors run across rows
     outer_line_bytes: tuple[int, ...] = (128, 64, 32)
 
     shared_cost: int = 24  # instructions that are worth less than a place in shared memory
@@ -90,13 +99,13 @@ class RowTuning(NamedTuple):
     least_looping: int = 256  # threads
     most_looping: int = 1024
 
-    most_slab_run: int = 48  # bytes
+    most_slab_run: int = 80  # bytes
     most_odd_slab_run: int = 512
-    slab_bytes: int = 32 << 10
-    slab_threads: int = 256
+    slab_bytes: int = 16 << 10
+    slab_threads: int = 128
     most_staged: int = 8
 
-    column_room: int = 256  # as register_room, with the sums down the columns
+    column_room: int = 512  # as register_room, with the sums down the columns
     column_threads: int = 256
     resident_threads: int = 512  # on one processor
     least_rounds: int = 4

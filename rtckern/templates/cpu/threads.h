@@ -37,5 +37,5 @@ struct Threads {
 };
 
 //: start_copy wait_for_copies
-inline void start_copy(void* to, const void* from) { memcpy(to, from, 16); }
+template <int BYTES> void start_copy(void* to, const void* from) { memcpy(to, from, BYTES); }
 inline void wait_for_copies() {}

@@ -39,12 +39,15 @@ struct Threads {
 };
 
 //: start_copy wait_for_copies
-// Of 16 aligned bytes, to shared memory.
-__device__ inline void start_copy(void* to, const void* from) {
+// Of 4, 8 or 16 aligned bytes, to shared memory.
+template <int BYTES>
+__device__ void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+    const u32 place = __cvta_generic_to_shared(to);
+    if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(place), "l"(from) : "memory");
+    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(place), "l"(from), "n"(BYTES) : "memory");
 #else
-    store((u32*)to, load<4>((const u32*)from));
+    store((u32*)to, load<BYTES / 4>((const u32*)from));
 #endif
 }
 

@@ -15,6 +15,13 @@ __device__ inline float quick_divide(float a, float b) {
     return a * scale * approximate_reciprocal(b * scale);
 }
 
+//: quick_sqrt
+// Scaled, because the instruction flushes subnormals.
+__device__ inline float quick_sqrt(float x) {
+    const bool is_small = fabs(x) < 1;
+    return approximate_sqrt(is_small ? x * 0x1p32f : x) * (is_small ? 0x1p-16f : 1);
+}
+
 //: quick_sigmoid
 __device__ inline float quick_sigmoid(float x) {
     const float e = quick_exp(-fabs(x)), share = approximate_reciprocal(1 + e);

@@ -92,7 +92,7 @@ template <class T>
 __device__ void copy_slab_in(u8* shared, const T* base, const Index* slab, Index block, int thread, int threads) {
     const auto from = (const u8*)(base + block * slab[1]);
     const int skipped = u64(from) % 16, end = skipped + min(slab[1], slab[2] - block * slab[1]) * sizeof(T);
-    for (int at = 16 * thread; at < end; at += 16 * threads) start_copy(shared + slab[0] + at, from - skipped + at);
+    for (int at = 16 * thread; at < end; at += 16 * threads) start_copy<16>(shared + slab[0] + at, from - skipped + at);
 }
 
 //: copy_slab_out

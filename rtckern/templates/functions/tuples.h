@@ -42,25 +42,34 @@ __device__ void reduce_into(Pack<Indexed<T>, 1>& total, Pack<Indexed<T>, N> valu
 template <class T, int N> __device__ void mask_lanes(Pack<Indexed<T>, N>&, int, int, Indexed<T>) {}
 
 //: Moments
-// The mean is held as one of the values and an offset from it, so no digit is lost far from 0.
+// Sums of differences from a pivot, which stays near the mean, so that no digit is lost far from 0.
 template <class T>
 struct alignas(16) Moments {
-    T count, pivot, offset, squares;
+    T count, pivot, sum, squares;
     static __device__ Moments identity() { return {}; }
-    static __device__ Moments of(T x, bool counts) { return {T(counts), x, -T(0), -T(0)}; }
-    __device__ T squares_about(T centre) const {
-        const T distance = (pivot - centre) + offset;
-        return count == 0 ? 0 : fma(count * distance, distance, squares);
+    static __device__ Moments of(T x, bool counts) { return {T(counts), counts ? x : 0, 0, 0}; }
+    __device__ Moments about(T centre) const {
+        const T distance = pivot - centre, moved = fma(count, distance, sum);
+        return {count, centre, moved, fma(distance, sum + moved, squares)};
     }
+    __device__ T squares_about(T centre) const { return count == 0 ? 0 : larger(about(centre).squares, T(0)); }
 };
 
-// The pairwise update of Chan, Golub and LeVeque.
+// Single values come a few dozen at most before a larger total does, and only that moves the pivot.
 template <class T>
 __device__ Moments<T> merged(Moments<T> a, Moments<T> b) {
-    if (a.count == 0) return b;
-    if (b.count == 0) return a;
-    const T count = a.count + b.count, distance = (b.pivot - a.pivot) + (b.offset - a.offset), step = distance * (b.count / count);
-    return {count, a.pivot, a.offset + step, fma(step * a.count, distance, a.squares + b.squares)};
+    const T count = a.count + b.count, pivot = a.count == 0 ? b.pivot : a.pivot, distance = (b.pivot - pivot) * b.count;
+    if (b.count <= 1) return {count, pivot, a.sum + distance, fma(distance, distance, a.squares)};
+    const T centre = fma(a.sum + b.sum + distance, T(approximate_reciprocal(count)), pivot);
+    a.pivot = pivot;
+    a = a.about(centre), b = b.about(centre);
+    return {count, centre, a.sum + b.sum, a.squares + b.squares};
+}
+
+template <class T, int N, class Combine>
+__device__ void reduce_into(Pack<Moments<T>, 1>& total, Pack<Moments<T>, N> values, Combine) {
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) total[0] = merged(total[0], values[lane]);
 }
 
 //: Exponentials
@@ -73,6 +82,10 @@ struct alignas(16) Exponentials {
     __device__ T at(T scale) const { return sum * exp(largest - scale); }
 };
 
+// The instruction errs in proportion to x, so only in terms that are small beside the largest's 1.
+__device__ inline float term_of(float x) { return approximate_exp2(x * float(1 / LN2)); }
+__device__ inline double term_of(double x) { return exp(x); }
+
 template <class T, int N, class Combine>
 __device__ void reduce_into(Pack<Exponentials<T>, 1>& total, Pack<Exponentials<T>, N> values, Combine) {
     T largest = total[0].largest;
@@ -81,12 +94,12 @@ __device__ void reduce_into(Pack<Exponentials<T>, 1>& total, Pack<Exponentials<T
     const T scale = is_inf(largest) ? 0 : largest;
     T sum = 0;
     #pragma unroll
-    for (int lane = 0; lane < N; ++lane) sum += values[lane].at(scale);
-    total[0] = {largest, sum + total[0].at(scale)};
+    for (int lane = 0; lane < N; ++lane) sum += values[lane].sum * term_of(values[lane].largest - scale);
+    total[0] = {largest, fma(total[0].sum, term_of(total[0].largest - scale), sum)};
 }
 
 template <class T>
 __device__ Exponentials<T> merged(Exponentials<T> a, Exponentials<T> b) {
-    const T ratio = a.largest == b.largest ? 1 : exp(-fabs(a.largest - b.largest));
+    const T ratio = a.largest == b.largest ? 1 : term_of(-fabs(a.largest - b.largest));
     return {larger(a.largest, b.largest), a.largest > b.largest ? fma(b.sum, ratio, a.sum) : fma(a.sum, ratio, b.sum)};
 }
