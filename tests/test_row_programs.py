@@ -72,7 +72,7 @@ PATHS = {
     "odd rows in a cluster": ((3, 300_001), 1, {"shared", "IS_INNER", "IS_CLUSTERED", "IS_RAGGED"}),
     "a few channels": ((2, 3, 2048), 1, {"registers"}),
     "a middle axis": ((9, 100, 320), 1, {"registers"}),
-    "a middle axis of odd rows": ((13, 70, 301), 1, {"registers"}),
+    "a middle axis of odd rows": ((23, 40, 301), 1, {"registers"}),
     "a middle axis of short rows": ((4300, 21, 3), 1, {"registers", "IS_INNER", "slab"}),
     "columns in shared memory": ((1000, 32), 0, {"shared"}),
     "columns in a cluster": ((5000, 136), 0, {"shared", "IS_CLUSTERED"}),
@@ -179,7 +179,7 @@ def test_a_norm_far_from_zero(target, length):
     np.testing.assert_allclose(result.std(1, dtype="f8"), exact.std(1), rtol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(700, 6), (300, 129), (2000, 1024), (9, 30_000), (4, 5, 64)])
+@pytest.mark.parametrize("shape", [(700, 6), (300, 129), (2000, 1024), (9, 30_000), (5000, 1001), (4, 5, 64)])
 def test_backward_reads_once_in_two_launches(target, shape):
     kernel = rk.fuse(layer_norm)
     if len(shape) == 2:

@@ -41,17 +41,18 @@ OPS = (
               {"b": "!$x", "iu": "$T(~$x)", "f": "-$x"}, ("0",), nominal=True),
 
     _internal("moments_of", "x, counts", "One value's moments, or none's.",
-              code={"f": "$R::of($x, $counts)"}),
+              code={"f": "$R::of($x, $counts)"}, derivatives=("0", "0")),
     _reducer("merge_moments", "The count, the mean and the squares about it.", "variance",
              rounds=True),
     _internal("squares_about", "x, centre", "The sum of squared differences from a centre.",
-              code={"V": "$x.squares_about($centre)"}),
+              code={"V": "$x.squares_about($centre)"}, derivatives=("0", "0")),
 
-    _internal("exponential_of", "x", "exp(x), as 1 at the scale x.", code={"f": "$R::of($x)"}),
+    _internal("exponential_of", "x", "exp(x), as 1 at the scale x.", code={"f": "$R::of($x)"},
+              derivatives=("0",)),
     _reducer("merge_exponentials", "A sum of exponentials, at the largest's scale.", "sum",
              rounds=True),
     _internal("exponentials_at", "x, scale", "The sum of exp(element - scale).",
-              code={"V": "$x.at($scale)"}),
+              code={"V": "$x.at($scale)"}, derivatives=("0", "0")),
 )
 # fmt: on
 

@@ -27,6 +27,9 @@ from rtckern.shapes import (
 )
 
 
+REV = [True]
+
+
 class Launch(NamedTuple):
     stage: Stage
     layout: Layout
@@ -102,7 +105,10 @@ class _Scheduler:
             return self._reduction(stage, inputs, outputs, may_split)
         order = memory_order(stage.shape, [outputs[0].strides])
         shape, operands = merged(stage.shape, [*inputs, *outputs], order)
-        tuning = tune(operands, body.statement_count)
+        is_read_again = any(it.buffer in self._temporaries for it in stage.reads)
+        tuning = tune(operands, body.statement_count)._replace(
+            is_backwards=is_read_again and REV[0]
+        )
         given = shape, operands[: len(inputs)], operands[len(inputs) :], tuning
         return [Launch(stage, plan_tiles(*given) or plan_flat(*given) or plan_rows(*given))]
 

@@ -96,6 +96,7 @@ class Loop(NamedTuple):
     steps: Steps | None = None  # of a row program
     streamed: tuple[str, ...] = ()  # its operands that are not broadcast; outputs first
     preloaded: tuple[str, ...] = ()  # its inputs that are copied to shared memory all at once
+    invariant: tuple[str, ...] = ()  # its inputs that a thread loads once for all its rows
 
 
 class Layout(NamedTuple):
@@ -123,6 +124,11 @@ class LayoutBuilder:
     def number(self, **numbers: int) -> None:
         self._fields += map(Field, numbers)
         self._values += numbers.values()
+
+    def reverse(self, blocks: int) -> None:
+        """Take so many blocks from the last to the first, if any."""
+        if blocks:
+            self.number(last_block=blocks - 1)
 
     def array(self, name: str, values: Sequence[int]) -> None:
         if values:

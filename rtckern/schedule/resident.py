@@ -25,6 +25,8 @@ from rtckern.schedule.row_vectors import (
 from rtckern.schedule.tuning import RowTuning
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
 
+_BARRIER_BYTES = 16
+
 
 class ResidentLayout(NamedTuple):
     layout: Layout
@@ -71,7 +73,7 @@ class _Planner:
         self._operands = [*rows.inputs, *rows.stores, *rows.totals]
         staged = list(self._slab.pitches) if self._slab else []
         self._builder = LayoutBuilder(rows.shape, self._operands, staged)
-        self._shared_bytes = 0
+        self._shared_bytes = _BARRIER_BYTES * (sharing.cluster > 1)
 
     def layout(
         self,
@@ -120,19 +122,23 @@ class _Planner:
             width=width,
             results=self._results,
             unroll=sharing.unroll,
-            all_ahead=int(is_looping or self._tuning.loads_all_ahead),
+            all_ahead=int(is_looping),
+            prefetches=int(bool(columns) or (is_looping and self._tuning.rows_ahead > 0)),
             whole=(sharing.unroll - 1) * sharing.is_fitted,
             is_alone=int(sharing.is_fitted and group == 1),
             is_inner=int(is_inner),
             is_ragged=int(is_ragged),
             is_clustered=int(sharing.cluster > 1),
             has_rounds=int(bool(columns or self._slab)),
-            least_blocks=self._tuning.least_blocks[2 if is_looping else bool(columns)],
+            least_blocks=int(not self._slab or self._tuning.slab_blocks),
         )
         loop = layout.loop._replace(
             steps=sharing.steps,
             streamed=tuple(it.name for it in large),
             preloaded=self._preloaded(large),
+            invariant=self._invariant()
+            if self._slab or (columns and self._tuning.holds_weights)
+            else (),
         )
         block = sharing.threads, sharing.cluster, self._shared_bytes
         return Layout(loop, layout.values, layout.blocks, *block), parts
@@ -140,7 +146,7 @@ class _Planner:
     def _preloaded(self, large: Sequence[Operand]) -> tuple[str, ...]:
         """The inputs whose vectors are aligned, and so can go straight to shared memory."""
         rows, width = self._rows, self._sharing.width
-        if self._sharing.residence is not Residence.SHARED or not self._tuning.copies_async:
+        if self._sharing.residence is not Residence.SHARED:
             return ()
 
         def phase(it: Operand) -> list[int]:
@@ -156,6 +162,13 @@ class _Planner:
         return tuple(
             it.name for it in inputs if is_aligned(it) and width * it.itemsize >= WORD_BYTES
         )
+
+    def _invariant(self) -> tuple[str, ...]:
+        pairs, rank = zip(self._rows.inputs, self._body.inputs, strict=True), len(self._kept)
+        along_rows = (it for it, own in pairs if it.itemsize and not own.per_row)
+        large = streamed(self._rows, self._rows.inputs)
+        names = [it.name for it in along_rows if it not in large and not any(it.strides[:rank])]
+        return tuple(names[: self._tuning.most_invariant])
 
     def _rounds(self, batches: int, chip: Chip, *, has_columns: bool) -> int:
         """Deals the rows of a batch out to parts, each a block's work, and returns their number."""
@@ -174,8 +187,20 @@ class _Planner:
             rounds = divide_up(parts, max(waves * at_once // batches, 1))
             rounds = max(rounds, min(tuning.least_rounds, parts // chip.processors))
             parts = divide_up(parts, rounds)
+            if self._vectors.is_ragged and rounds > 1:  # so that a block's rows are aligned alike
+                parts = max(parts - parts % sharing.width, min(sharing.width, count))
+                rounds = divide_up(count, parts)
             round_step = parts * sharing.rows
             part_rows = rounds * round_step
+        at_once = (
+            chip.processors * (chip.shared_bytes // max(sharing.block_bytes, 1)) // sharing.cluster
+        )
+        ahead = (
+            round_step
+            if has_columns
+            else min(int(at_once * tuning.rows_ahead) * sharing.rows, count)
+        )
+        self._builder.number(rows_ahead=ahead)
         self._builder.number(batch_rows=count, part_rows=part_rows)
         self._builder.number(part_step=part_step, round_step=round_step)
         self._builder.extents("blocks", (batches, parts))
@@ -197,13 +222,15 @@ class _Planner:
         else:
             in_warp, lane_step = max(WARP // sharing.rows, 1), sharing.rows
         warps = sharing.members // in_warp
-        entries = (warps * (warps > 1) + (sharing.cluster > 1)) * sharing.rows
-        turn_bytes = _aligned(entries * self._results * sharing.steps.totals_bytes)
+        entries = (
+            warps + sharing.cluster if sharing.cluster > 1 else warps * (warps > 1)
+        ) * sharing.rows
+        half_bytes = _aligned(entries * self._results * sharing.steps.totals_bytes)
         self._builder.number(
             shuffles=(in_warp - 1) * lane_step, warp_shift=in_warp.bit_length() - 1
         )
-        self._builder.number(warps=warps, cluster=sharing.cluster, turn_bytes=turn_bytes)
-        self._builder.number(exchange_at=self._reserve(2 * turn_bytes))
+        self._builder.number(warps=warps, cluster=sharing.cluster, half_bytes=half_bytes)
+        self._builder.number(exchange_at=self._reserve(2 * half_bytes))
 
     def _reserve(self, nbytes: int) -> int:
         place = self._shared_bytes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rtckern.schedule.layout import SECTOR_BYTES, Operand, merged, widest_vectors
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import RowTuning
-from rtckern.shapes import VECTOR_BYTES, power_of_two_below
+from rtckern.shapes import VECTOR_BYTES, divide_up
 
 
 class Slab(NamedTuple):
@@ -40,19 +40,18 @@ def choose_vectors(
 ) -> RowVectors:
     """`stores` are the outputs that have a value for each element, and `most` limits the width.
 
-    A thread that sums columns must meet the same ones in every row, so its vectors stay put.
+    A thread that sums columns must meet the same ones in every row, and all lanes in the same row.
     """
     large = streamed(rows, [*stores, *rows.inputs])
     itemsize = max((it.itemsize for it in large), default=4)
     full = max(min(VECTOR_BYTES // itemsize, most), 1)
     extent = rows.shape[rows.lane_axis]
     width = widest_vectors(full, extent, stores, rows.lane_axis)
-    if has_columns:
-        return RowVectors(width if rows.is_inner else 1, rows.is_inner)
-
     run_bytes = extent * itemsize
     is_odd = width < full if rows.is_inner else run_bytes % SECTOR_BYTES > 0
     is_short = run_bytes <= (tuning.most_odd_slab_run if is_odd else tuning.most_slab_run)
+    if has_columns and not (rows.is_inner and len(rows.kept) == 1 and not is_short):
+        return RowVectors(width if rows.is_inner else 1, rows.is_inner)
     is_worth_a_copy = is_short and len(rows.reduced) == 1 and is_large(rows, tuning)
     slab = _slab(rows, large, stores, tuning) if is_worth_a_copy else None
     if slab:
@@ -102,6 +101,10 @@ def _slab(
 
 
 def slabs_in_a_block(slab: Slab, block_rows: int, tuning: RowTuning) -> int:
-    count = tuning.slab_bytes // sum(pitch * it.itemsize for it, pitch in slab.pitches.items())
-    whole_rounds = count - count % (block_rows // math.gcd(block_rows, slab.rows))
-    return whole_rounds or count if slab.rows == 1 else max(whole_rounds, power_of_two_below(count))
+    """As many as fill the block's rounds best, within its room if one round fits there."""
+    room = tuning.slab_bytes // sum(pitch * it.itemsize for it, pitch in slab.pitches.items())
+    most_rounds = max(room * slab.rows // block_rows, divide_up(slab.rows, block_rows))
+    counts = (
+        rounds * block_rows // slab.rows for rounds in range(most_rounds, most_rounds // 2, -1)
+    )
+    return max(counts, key=lambda count: count / (divide_up(count * slab.rows, block_rows) or 1))

@@ -51,6 +51,10 @@ class Steps:
     def buffer_dtypes(self) -> list[DType]:
         return list({n: carried_dtype(node) for node, n in self.buffers.items()}.values())
 
+    @property
+    def buffer_bytes(self) -> int:
+        return sum(dtype.itemsize for dtype in self.buffer_dtypes)
+
     @cached_property
     def peak_bytes(self) -> int:
         """The most that is carried for an element at any one time."""

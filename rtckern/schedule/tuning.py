@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
     has_long_body: bool = False
     blocks_ahead: int = 512  # how far a lone input is prefetched; it matters on an H200
     most_unroll: int = 4  # of narrower vectors
+    is_backwards: bool = False  # what an earlier launch has read last is still in the L2 cache
     most_straddled_row: int = 1 << 16
     least_ragged_row: int = 18  # vectors; on shorter rows, partial ones cost more than they save
     most_crowded_pitch: int = 64  # bytes between rows, at which most sectors hold a row's end
@@ -52,7 +53,9 @@ class Tuning(NamedTuple):
 
     def for_tuples(self) -> "Tuning":
         """To merge two tuples costs several elements' work, so each thread gathers more first."""
-        return self._replace(accumulator_bytes=128, reduce_rounds=16, long_rounds=16)
+        return self._replace(
+            accumulator_bytes=128, reduce_bytes_in_flight=128, reduce_rounds=16, long_rounds=16
+        )
 
     def unroll(self, width: int) -> int:
         """How many vectors of `width` a thread takes."""
@@ -81,21 +84,26 @@ class RowTuning(NamedTuple):
     most_statements: int = 4096  # with the copies that unrolling makes
     register_room: int = 128  # bytes that a thread may carry
     register_cost: int = 4  # instructions that are worth less than a register
-    loads_all_ahead: bool = False
-    copies_async: bool = True
     block_threads: int = 128  # if a row needs fewer, a block takes several
     most_threads: int = 512
-    least_blocks: tuple[int, int, int] = (0, 1, 1)
+    slab_blocks: int = 0
+    holds_weights: bool = False
+    most_invariant: int = 2
+    any_cluster: bool = False
     least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels
     least_guarded_bytes: int = 16  # of a vector
     line_bytes: int = 64  # that a row's threads read side by side
 
     outer_vector_bytes: int = 8  # where vectors run across rows
     outer_line_bytes: tuple[int, ...] = (128, 64, 32)
+    odd_line_bytes: tuple[int, ...] = (512, 256, 128)
 
     shared_cost: int = 24  # instructions that are worth less than a place in shared memory
-    shared_share: int = 80 << 10  # bytes for one block, before a cluster shares the row
-    thread_share: int = 256
+    shared_share: int = 76 << 10  # bytes for one block, before a cluster shares the row
+    lone_share: int = 114 << 10
+    looping_bytes: int = 96
+    rows_ahead: float = 0
+    outer_shared_bytes: int = 16
     least_looping: int = 256  # threads
     most_looping: int = 1024
 
@@ -106,6 +114,7 @@ class RowTuning(NamedTuple):
     most_staged: int = 8
 
     column_room: int = 512  # as register_room, with the sums down the columns
+    column_cost: int = 1
     column_threads: int = 256
     resident_threads: int = 512  # on one processor
     least_rounds: int = 4

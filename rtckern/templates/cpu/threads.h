@@ -21,8 +21,6 @@ struct Threads {
         for (int n = 0; n < count; ++n) work(all[n]);
     }
     void sync() {}
-    void sync_cluster() {}
-    void leave_cluster() {}
 
     template <auto TOTALS>
     void add_across(int mask) {
@@ -32,8 +30,12 @@ struct Threads {
         }
     }
 
+    void join_cluster() {}
+    void expect(const Thread&, u32) {}
+    void receive(const Thread&) {}
+
     template <class T>
-    const T* in_block(int rank, const Thread& self, const T* place) { return (const T*)((const u8*)place + (rank - self.rank) * shared_bytes); }
+    void send(const Thread& self, int rank, T* place, const T& value) { *(T*)((u8*)place + (rank - self.rank) * shared_bytes) = value; }
 };
 
 //: start_copy wait_for_copies

@@ -25,15 +25,44 @@ struct Threads {
         (own.*TOTALS).add(bit_cast<decltype(totals)>(words));
     }
 
-    __device__ __forceinline__ void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+    // Blocks send each other totals, and count the bytes that arrive in one of two barriers, which
+    // lie at the start of shared memory. No block ends before all that is sent to it has come.
+    __device__ __forceinline__ void join_cluster() {
+        if (own.thread == 0) {
+            for (int n = 0; n < 2; ++n) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" :: "r"(barrier(n)) : "memory");
+            asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        }
+        __syncwarp();
+        asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+    }
 
-    // A block must not end while another may read its shared memory.
-    __device__ __forceinline__ void leave_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+    __device__ __forceinline__ void expect(const Thread& self, u32 bytes) {
+        if (self.exchanges == 0) asm volatile("barrier.cluster.wait;" ::: "memory");  // for all to have joined
+        if (self.thread == 0) asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier(self.exchanges)), "r"(bytes) : "memory");
+    }
 
-    // The same place in the shared memory of the cluster's block `rank`.
+    // To the same `place` in the shared memory of the block `rank`.
     template <class T>
-    __device__ __forceinline__ const T* in_block(int rank, const Thread&, const T* place) {
-        asm("mapa.u64 %0, %0, %1;" : "+l"(place) : "r"(rank));
+    __device__ __forceinline__ void send(const Thread& self, int rank, T* place, const T& value) {
+        const u32 there = in_block(rank, __cvta_generic_to_shared(place)), counter = in_block(rank, barrier(self.exchanges));
+        const auto words = bit_cast<Pack<u32, sizeof(T) / 4>>(value);
+        #pragma unroll
+        for (int n = 0; n < sizeof(T) / 4; ++n) {
+            asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" :: "r"(there + 4 * n), "r"(words[n]), "r"(counter) : "memory");
+        }
+    }
+
+    __device__ __forceinline__ void receive(const Thread& self) {
+        for (u32 is_done = 0; !is_done;) {
+            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                : "=r"(is_done) : "r"(barrier(self.exchanges)), "r"(self.exchanges / 2 % 2) : "memory");
+        }
+    }
+
+    __device__ __forceinline__ u32 barrier(u32 exchange) const { return __cvta_generic_to_shared(own.shared) + exchange % 2 * 8; }
+
+    static __device__ __forceinline__ u32 in_block(int rank, u32 place) {
+        asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(place) : "r"(rank));
         return place;
     }
 };

@@ -48,35 +48,38 @@ __device__ __forceinline__ void all_reduce(Threads<Thread>& threads, const Args&
     }
     const auto entries = [&](Thread& self) {
         auto totals = self.*TOTALS;
-        return (decltype(totals)*)(self.shared + args.exchange_at + self.turn) + self.row;
+        return (decltype(totals)*)(self.shared + args.exchange_at + self.exchanges % 2 * args.half_bytes) + self.row;
     };
-    const auto place = [&](Thread& self) { return self.member - (IS_CLUSTERED ? self.rank * (args.warps << args.warp_shift) : 0); };
-    if (args.warps > 1) {
+    const auto add_up = [&](Thread& self, int first, int count) {
+        const auto parts = entries(self) + first * rows;
+        self.*TOTALS = parts[0];
+        (self.*TOTALS).add(parts[rows]);
+        #pragma unroll 2
+        for (int n = 2; n < count; ++n) (self.*TOTALS).add(parts[n * rows]);
+    };
+    const int members = args.warps << args.warp_shift;
+    const auto place = [&](Thread& self) { return self.member - IS_CLUSTERED * self.rank * members; };
+    if (IS_CLUSTERED || args.warps > 1) {
         threads.each([&](Thread& self) {
-            if (!(self.thread & args.shuffles)) entries(self)[((place(self) >> args.warp_shift) + IS_CLUSTERED) * rows] = self.*TOTALS;
+            if (!(self.thread & args.shuffles)) entries(self)[(place(self) >> args.warp_shift) * rows] = self.*TOTALS;
         });
         threads.sync();
         threads.each([&](Thread& self) {
-            if (IS_CLUSTERED && place(self)) return;
-            const auto first = entries(self) + IS_CLUSTERED * rows;
-            self.*TOTALS = first[0];
-            (self.*TOTALS).add(first[rows]);
-            #pragma unroll 2
-            for (int warp = 2; warp < args.warps; ++warp) (self.*TOTALS).add(first[warp * rows]);
+            if (!IS_CLUSTERED || (args.warps > 1 && place(self) < args.cluster)) add_up(self, 0, args.warps);
         });
     }
     if constexpr (IS_CLUSTERED) {
         threads.each([&](Thread& self) {
-            if (!place(self)) *entries(self) = self.*TOTALS;
+            threads.expect(self, args.cluster * rows * sizeof(self.*TOTALS));
+            #pragma unroll 1
+            for (int to = place(self); to < args.cluster; to += members) threads.send(self, to, entries(self) + (args.warps + self.rank) * rows, self.*TOTALS);
         });
-        threads.sync_cluster();
         threads.each([&](Thread& self) {
-            self.*TOTALS = *threads.in_block(0, self, entries(self));
-            #pragma unroll 4
-            for (int rank = 1; rank < args.cluster; ++rank) (self.*TOTALS).add(*threads.in_block(rank, self, entries(self)));
+            threads.receive(self);
+            add_up(self, args.warps, args.cluster);
         });
     }
-    threads.each([&](Thread& self) { self.turn ^= args.turn_bytes; });
+    threads.each([&](Thread& self) { ++self.exchanges; });
 }
 
 //: slab_shift
