@@ -179,7 +179,9 @@ def test_a_norm_far_from_zero(target, length):
     np.testing.assert_allclose(result.std(1, dtype="f8"), exact.std(1), rtol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(700, 6), (300, 129), (2000, 1024), (9, 30_000), (5000, 1001), (4, 5, 64)])
+@pytest.mark.parametrize(
+    "shape", [(700, 6), (300, 129), (2000, 1024), (9, 30_000), (5000, 1001), (4, 5, 64)]
+)
 def test_backward_reads_once_in_two_launches(target, shape):
     kernel = rk.fuse(layer_norm)
     if len(shape) == 2:

@@ -52,6 +52,5 @@ def plan_flat(
     blocks = max(divide_up(vectors + leftovers, THREADS), 1)
     rank = {"rank": len(shape)} if strided else {}
     is_lone = [operand.name in flat for operand in inputs if operand.is_streamed] == [True]
-    ahead = tuning.blocks_ahead * THREADS * (is_lone and not tuning.is_backwards)
-    builder.reverse(blocks if tuning.is_backwards else 0)
+    ahead = tuning.blocks_ahead * THREADS * is_lone
     return builder.finish("flat", blocks, patterns, variant, width=width, ahead=ahead, **rank)

@@ -8,14 +8,15 @@ from typing import NamedTuple
 from rtckern.chip import Chip
 from rtckern.ir.stage import Access, Fusion, Stage, Staged
 from rtckern.schedule.flat import plan_flat
-from rtckern.schedule.layout import Layout, Operand, merged
+from rtckern.schedule.layout import Layout, Operand, merged, retraced
 from rtckern.schedule.reduce import plan_reduce
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident import plan_resident
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.slabs import plan_slabs
 from rtckern.schedule.tiles import plan_tiles
-from rtckern.schedule.tuning import LEAST_SAVING, Tuning, tune
+from rtckern.schedule.tuning import Tuning, tune
+from rtckern.schedule.row_tuning import LEAST_SAVING
 from rtckern.shapes import (
     ArraySpec,
     Shape,
@@ -25,9 +26,6 @@ from rtckern.shapes import (
     power_of_two_below,
     reduced_shape,
 )
-
-
-REV = [True]
 
 
 class Launch(NamedTuple):
@@ -105,12 +103,15 @@ class _Scheduler:
             return self._reduction(stage, inputs, outputs, may_split)
         order = memory_order(stage.shape, [outputs[0].strides])
         shape, operands = merged(stage.shape, [*inputs, *outputs], order)
-        is_read_again = any(it.buffer in self._temporaries for it in stage.reads)
-        tuning = tune(operands, body.statement_count)._replace(
-            is_backwards=is_read_again and REV[0]
-        )
+        tuning = tune(operands, body.statement_count)
         given = shape, operands[: len(inputs)], operands[len(inputs) :], tuning
-        return [Launch(stage, plan_tiles(*given) or plan_flat(*given) or plan_rows(*given))]
+        if layout := plan_tiles(*given):
+            return [Launch(stage, layout)]
+        layout = plan_flat(*given) or plan_rows(*given)
+        if any(it.buffer in self._temporaries for it in stage.reads):
+            rows = math.prod(shape[:-1])
+            layout = retraced(layout, rows if rows <= tuning.most_interleaved else 1)
+        return [Launch(stage, layout)]
 
     def _operands(self, stage: Stage) -> tuple[list[Operand], list[Operand]]:
         rank = len(stage.shape)
@@ -168,11 +169,12 @@ class _Scheduler:
         stores = [operand for operand in outputs if operand not in totals]
         inputs, stores = (_without_unit_axes(shape, operands) for operands in (inputs, stores))
         tuning = tune([*inputs, *stores], stage.body.statement_count)
+        reduction = Reduction.of(shape, axes, inputs, stores, list(totals))
         if any(reducer.dtype.kind == "V" and reducer.op.rounds for reducer in totals.values()):
-            tuning = tuning.for_tuples()
+            tuning = tuning.for_tuples(is_inner=reduction.is_inner)
         accumulator_bytes = sum(reducer.accumulator.itemsize for reducer in totals.values())
         most_results = power_of_two_below(tuning.accumulator_bytes // accumulator_bytes)
-        reduction = Reduction.of(shape, axes, inputs, stores, list(totals), most_results)
+        reduction = reduction._replace(most_results=most_results)
 
         if may_split and (outer := _outer_axes_first(shape, axes, reduction, tuning)):
             inner = tuple(axis for axis in axes if axis not in outer)

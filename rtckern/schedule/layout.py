@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.schedule.steps import Steps
-from rtckern.shapes import VECTOR_BYTES, Shape, power_of_two_below
+from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_below
 
 THREADS = 256
 WARP = 32
@@ -125,11 +125,6 @@ class LayoutBuilder:
         self._fields += map(Field, numbers)
         self._values += numbers.values()
 
-    def reverse(self, blocks: int) -> None:
-        """Take so many blocks from the last to the first, if any."""
-        if blocks:
-            self.number(last_block=blocks - 1)
-
     def array(self, name: str, values: Sequence[int]) -> None:
         if values:
             self._fields.append(Field(name, length=len(values)))
@@ -158,6 +153,15 @@ class LayoutBuilder:
         fields, modes = tuple(self._fields), tuple(patterns.items())
         loop = Loop(template, self.index_bits, named, modes, fields, variant, self._staged)
         return Layout(loop, tuple(self._values), blocks)
+
+
+def retraced(layout: Layout, rows: int) -> Layout:
+    """An elementwise loop that reads again what a reduction has, with its blocks in another order:
+    the rows side by side, as that took them, and from their ends, which the L2 cache still has."""
+    loop, each = layout.loop, divide_up(layout.blocks, rows)
+    constants = tuple((name, value * (name != "AHEAD")) for name, value in loop.constants)
+    loop = loop._replace(fields=(*loop.fields, Field("retraced", length=2)), constants=constants)
+    return Layout(loop, (*layout.values, rows, each), rows * each)
 
 
 def merged(

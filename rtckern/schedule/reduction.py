@@ -15,10 +15,10 @@ class Reduction(NamedTuple):
     stores: list[Operand]  # elementwise outputs that ride along; likewise
     totals: list[Operand]  # their strides run over `kept` alone
     loaded_bytes: int  # of one element of each input that is not broadcast
-    most_results: int  # how many results' totals a thread has room for; it may be 0
     order: list[int]  # of the unmerged axes in the largest array's memory
     fastest: int | None  # of those that are longer than 1
     is_inner: bool  # whether that is reduced
+    most_results: int = 1  # how many results' totals a thread has room for; it may be 0
 
     @classmethod
     def of(
@@ -28,7 +28,6 @@ class Reduction(NamedTuple):
         inputs: Sequence[Operand],
         stores: Sequence[Operand],
         totals: Sequence[Operand],
-        most_results: int = 1,
         outermost: Shape = (),
     ) -> "Reduction":
         """The kept axes in `outermost` come first, whatever their order in memory."""
@@ -52,9 +51,7 @@ class Reduction(NamedTuple):
             outer[len(streams) :],
         )
         is_inner = fastest is None or fastest in axes
-        return cls(
-            kept, reduced, inputs, stores, totals, loaded, most_results, order, fastest, is_inner
-        )
+        return cls(kept, reduced, inputs, stores, totals, loaded, order, fastest, is_inner)
 
     @property
     def shape(self) -> Shape:

@@ -11,8 +11,15 @@ from typing import NamedTuple
 from rtckern.chip import Chip
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.stage import Body
-from rtckern.schedule import tuning as tuned
-from rtckern.schedule.layout import WARP, WORD_BYTES, Layout, LayoutBuilder, Operand, access_pattern
+from rtckern.schedule.layout import (
+    SECTOR_BYTES,
+    WARP,
+    WORD_BYTES,
+    Layout,
+    LayoutBuilder,
+    Operand,
+    access_pattern,
+)
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.row_threads import Residence, RowSharer, Sharing
 from rtckern.schedule.row_vectors import (
@@ -21,8 +28,9 @@ from rtckern.schedule.row_vectors import (
     is_transposed,
     slabs_in_a_block,
     streamed,
+    widest_itemsize,
 )
-from rtckern.schedule.tuning import RowTuning
+from rtckern.schedule.row_tuning import RowTuning, tune_rows
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
 
 _BARRIER_BYTES = 16
@@ -40,17 +48,19 @@ def plan_resident(
 ) -> ResidentLayout | None:
     """`columns` are those of the stores that take partial sums, which run over the rows within
     each of the `batches`. Only with them can there be no layout."""
-    tuning = tuned.ROWS
     stores = [it for it in rows.stores if it not in columns]
+    itemsize = widest_itemsize(rows, stores)
+    is_odd_across = not rows.is_inner and rows.kept[-1] * itemsize % SECTOR_BYTES > 0
+    tuning = tune_rows(itemsize, has_columns=bool(columns), is_odd_across=is_odd_across)
     most_width = power_of_two_below(max(tuning.most_statements // body.statement_count // 2, 1))
     vectors = choose_vectors(rows, stores, most_width, tuning, has_columns=bool(columns))
-    sharer = RowSharer(body, rows, vectors, chip, tuning)
+    sharer = RowSharer(body, rows, vectors, itemsize, chip, tuning)
     for attempt in (sharer.in_registers, sharer.in_shared_memory, sharer.in_memory):
         sharing = attempt()
         if sharing is None or (columns and sharing.residence is not Residence.REGISTERS):
             continue
         planner = _Planner(body, rows, vectors, sharing, tuning)
-        length = sharer.steps_along_row(sharing.width)
+        length = sharer.length(sharing.width)
         layout, parts = planner.layout(stores, columns, length, batches, chip)
         if layout.shared_bytes <= chip.shared_bytes:
             is_on_chip = sharing.residence is not Residence.MEMORY
@@ -116,29 +126,28 @@ class _Planner:
             batches * parts,
             patterns,
             sharing.residence.value,
-            threads=self._tuning.most_looping if is_looping else self._tuning.most_threads,
+            threads=self._tuning.looping_threads if is_looping else self._tuning.most_threads,
             kept_rank=len(rows.kept),
             reduced_rank=len(rows.reduced),
             width=width,
             results=self._results,
             unroll=sharing.unroll,
             all_ahead=int(is_looping),
-            prefetches=int(bool(columns) or (is_looping and self._tuning.rows_ahead > 0)),
             whole=(sharing.unroll - 1) * sharing.is_fitted,
             is_alone=int(sharing.is_fitted and group == 1),
             is_inner=int(is_inner),
             is_ragged=int(is_ragged),
             is_clustered=int(sharing.cluster > 1),
             has_rounds=int(bool(columns or self._slab)),
-            least_blocks=int(not self._slab or self._tuning.slab_blocks),
+            least_blocks=int(
+                not self._slab or width * sharing.unroll <= 4 or self._tuning.most_threads == 256
+            ),
         )
         loop = layout.loop._replace(
             steps=sharing.steps,
             streamed=tuple(it.name for it in large),
             preloaded=self._preloaded(large),
-            invariant=self._invariant()
-            if self._slab or (columns and self._tuning.holds_weights)
-            else (),
+            invariant=self._invariant() if self._slab or columns else (),
         )
         block = sharing.threads, sharing.cluster, self._shared_bytes
         return Layout(loop, layout.values, layout.blocks, *block), parts
@@ -165,7 +174,10 @@ class _Planner:
 
     def _invariant(self) -> tuple[str, ...]:
         pairs, rank = zip(self._rows.inputs, self._body.inputs, strict=True), len(self._kept)
-        along_rows = (it for it, own in pairs if it.itemsize and not own.per_row)
+        most = (
+            self._tuning.most_invariant_bytes // self._sharing.width * (not self._vectors.is_ragged)
+        )
+        along_rows = (it for it, own in pairs if 0 < it.itemsize <= most and not own.per_row)
         large = streamed(self._rows, self._rows.inputs)
         names = [it.name for it in along_rows if it not in large and not any(it.strides[:rank])]
         return tuple(names[: self._tuning.most_invariant])
@@ -181,7 +193,7 @@ class _Planner:
             self._stage(slabs, count // self._slab.rows)
         parts = divide_up(count, part_step)
         if has_columns:  # the blocks stay, and take rows in turn
-            at_once = chip.processors * max(tuning.resident_threads // sharing.threads, 1)
+            at_once = chip.processors * max(tuning.staying_threads // sharing.threads, 1)
             at_once //= sharing.cluster
             waves = 1 if batches * tuning.least_parts <= at_once else tuning.waves
             rounds = divide_up(parts, max(waves * at_once // batches, 1))
@@ -192,15 +204,6 @@ class _Planner:
                 rounds = divide_up(count, parts)
             round_step = parts * sharing.rows
             part_rows = rounds * round_step
-        at_once = (
-            chip.processors * (chip.shared_bytes // max(sharing.block_bytes, 1)) // sharing.cluster
-        )
-        ahead = (
-            round_step
-            if has_columns
-            else min(int(at_once * tuning.rows_ahead) * sharing.rows, count)
-        )
-        self._builder.number(rows_ahead=ahead)
         self._builder.number(batch_rows=count, part_rows=part_rows)
         self._builder.number(part_step=part_step, round_step=round_step)
         self._builder.extents("blocks", (batches, parts))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rtckern.schedule.layout import SECTOR_BYTES, Operand, merged, widest_vectors
 from rtckern.schedule.reduction import Reduction
-from rtckern.schedule.tuning import RowTuning
+from rtckern.schedule.row_tuning import RowTuning
 from rtckern.shapes import VECTOR_BYTES, divide_up
 
 
@@ -35,6 +35,10 @@ def streamed(rows: Reduction, operands: Sequence[Operand]) -> list[Operand]:
     ]
 
 
+def widest_itemsize(rows: Reduction, stores: Sequence[Operand]) -> int:
+    return max((it.itemsize for it in streamed(rows, [*stores, *rows.inputs])), default=4)
+
+
 def choose_vectors(
     rows: Reduction, stores: Sequence[Operand], most: int, tuning: RowTuning, *, has_columns: bool
 ) -> RowVectors:
@@ -43,14 +47,16 @@ def choose_vectors(
     A thread that sums columns must meet the same ones in every row, and all lanes in the same row.
     """
     large = streamed(rows, [*stores, *rows.inputs])
-    itemsize = max((it.itemsize for it in large), default=4)
+    itemsize = widest_itemsize(rows, stores)
     full = max(min(VECTOR_BYTES // itemsize, most), 1)
     extent = rows.shape[rows.lane_axis]
     width = widest_vectors(full, extent, stores, rows.lane_axis)
     run_bytes = extent * itemsize
     is_odd = width < full if rows.is_inner else run_bytes % SECTOR_BYTES > 0
     is_short = run_bytes <= (tuning.most_odd_slab_run if is_odd else tuning.most_slab_run)
-    if has_columns and not (rows.is_inner and len(rows.kept) == 1 and not is_short):
+    if has_columns and not (
+        rows.is_inner and len(rows.kept) == 1 and not is_short and tuning.ragged_columns
+    ):
         return RowVectors(width if rows.is_inner else 1, rows.is_inner)
     is_worth_a_copy = is_short and len(rows.reduced) == 1 and is_large(rows, tuning)
     slab = _slab(rows, large, stores, tuning) if is_worth_a_copy else None

@@ -43,7 +43,6 @@ def plan_rows(
     blocks, variant = max(divide_up(vectors, THREADS * unroll), 1), "ragged" * is_ragged
     sizes = {"width": width, "unroll": unroll, "rank": len(shape)}
     partial_bytes = _partial_bytes(outputs[0], row, tuning)
-    builder.reverse(blocks if tuning.is_backwards else 0)
     return builder.finish("rows", blocks, patterns, variant, partial_bytes=partial_bytes, **sizes)
 
 

@@ -1,4 +1,4 @@
-"""Every tuned number. They were measured on an NVIDIA H100 80GB HBM3."""
+"""The tuned numbers of every loop but the resident one. They were measured on an NVIDIA H100 80GB HBM3."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,16 +10,13 @@ from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of
 # compiler slow.
 _LONG_BODY = 200
 
-# An unusual row program must move this many times fewer bytes than the other loops would.
-LEAST_SAVING = 1.1
-
 
 class Tuning(NamedTuple):
     width: int  # elements in a full vector
     has_long_body: bool = False
     blocks_ahead: int = 512  # how far a lone input is prefetched; it matters on an H200
     most_unroll: int = 4  # of narrower vectors
-    is_backwards: bool = False  # what an earlier launch has read last is still in the L2 cache
+    most_interleaved: int = 64  # rows, where a launch reads again what an earlier one has
     most_straddled_row: int = 1 << 16
     least_ragged_row: int = 18  # vectors; on shorter rows, partial ones cost more than they save
     most_crowded_pitch: int = 64  # bytes between rows, at which most sectors hold a row's end
@@ -51,10 +48,13 @@ class Tuning(NamedTuple):
     most_slab_run: int = 1280  # bytes, if the fastest axis is reduced
     most_slab_row: int = 256  # bytes, if it is kept
 
-    def for_tuples(self) -> "Tuning":
+    def for_tuples(self, *, is_inner: bool) -> "Tuning":
         """To merge two tuples costs several elements' work, so each thread gathers more first."""
         return self._replace(
-            accumulator_bytes=128, reduce_bytes_in_flight=128, reduce_rounds=16, long_rounds=16
+            accumulator_bytes=128,
+            reduce_bytes_in_flight=64 if is_inner else 128,
+            reduce_rounds=16,
+            long_rounds=16,
         )
 
     def unroll(self, width: int) -> int:
@@ -71,58 +71,6 @@ class Tuning(NamedTuple):
         """The same in a reduction, when one element of each input is `element_bytes` in all."""
         needed = divide_up(self.reduce_bytes_in_flight, width * element_bytes or VECTOR_BYTES)
         return 1 if self.has_long_body else min(power_of_two_above(needed), self.most_reduce_unroll)
-
-
-class RowTuning(NamedTuple):
-    """For row programs."""
-
-    bytes_in_flight: int = 64  # for each thread
-    least_elements: int = 16  # even if that is more bytes
-    most_elements: int = 32
-    stretch: float = 1.5  # how many times more it may take, if half the threads then do
-    most_unroll: int = 16
-    most_statements: int = 4096  # with the copies that unrolling makes
-    register_room: int = 128  # bytes that a thread may carry
-    register_cost: int = 4  # instructions that are worth less than a register
-    block_threads: int = 128  # if a row needs fewer, a block takes several
-    most_threads: int = 512
-    slab_blocks: int = 0
-    holds_weights: bool = False
-    most_invariant: int = 2
-    any_cluster: bool = False
-    least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels
-    least_guarded_bytes: int = 16  # of a vector
-    line_bytes: int = 64  # that a row's threads read side by side
-
-    outer_vector_bytes: int = 8  # where vectors run across rows
-    outer_line_bytes: tuple[int, ...] = (128, 64, 32)
-    odd_line_bytes: tuple[int, ...] = (512, 256, 128)
-
-    shared_cost: int = 24  # instructions that are worth less than a place in shared memory
-    shared_share: int = 76 << 10  # bytes for one block, before a cluster shares the row
-    lone_share: int = 114 << 10
-    looping_bytes: int = 96
-    rows_ahead: float = 0
-    outer_shared_bytes: int = 16
-    least_looping: int = 256  # threads
-    most_looping: int = 1024
-
-    most_slab_run: int = 80  # bytes
-    most_odd_slab_run: int = 512
-    slab_bytes: int = 16 << 10
-    slab_threads: int = 128
-    most_staged: int = 8
-
-    column_room: int = 512  # as register_room, with the sums down the columns
-    column_cost: int = 1
-    column_threads: int = 256
-    resident_threads: int = 512  # on one processor
-    least_rounds: int = 4
-    least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
-    waves: int = 4
-
-
-ROWS = RowTuning()
 
 
 def tune(operands: Sequence[Operand], statements: int) -> Tuning:

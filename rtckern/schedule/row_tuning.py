@@ -1,0 +1,77 @@
+"""The tuned numbers of row programs. They were measured on an NVIDIA H100 80GB HBM3."""
+
+from typing import NamedTuple
+
+# An unusual row program must move this many times fewer bytes than the other loops would.
+LEAST_SAVING = 1.1
+
+
+class RowTuning(NamedTuple):
+    least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels
+    most_statements: int = 4096  # with the copies that unrolling makes
+    most_unroll: int = 16
+
+    # In registers, for each thread.
+    bytes_in_flight: int = 64
+    least_elements: int = 16  # even if that is more bytes
+    most_elements: int = 32
+    stretch: float = 1.5  # how many times more it may take, if half the threads then do
+    register_room: int = 128  # bytes that it may carry
+    register_cost: int = 4  # instructions that are worth less than a register
+    block_threads: int = 128  # if a row needs fewer, a block takes several
+    most_threads: int = 512
+    line_bytes: int = 64  # that a row's threads read side by side
+    register_cluster: int = 1
+
+    # In shared memory.
+    shared_cost: int = 24  # instructions that are worth less than a place there
+    lone_share: int = 114 << 10  # the most bytes for a block that has a row to itself
+    shared_share: int = 76 << 10  # for a block of a cluster, if it can be so few
+    looping_bytes: int = 96  # in flight, for each thread
+    looping_threads: int = 1024  # on one processor
+    least_looping: int = 256  # in a block
+    takes_all: bool = True
+
+    # Where vectors run across rows.
+    outer_vector_bytes: int = 8
+    outer_shared_bytes: int = 16
+    outer_line_bytes: tuple[int, ...] = (128, 64, 32)  # the best first
+
+    # Short rows, through copies of their slabs.
+    most_slab_run: int = 80  # bytes
+    most_odd_slab_run: int = 512
+    slab_bytes: int = 24 << 10
+    slab_threads: int = 128
+    most_staged: int = 8
+    most_invariant: int = 2  # inputs that a thread keeps from row to row
+    most_invariant_bytes: int = 4  # of their vectors
+
+    # With sums down the columns, blocks stay and take rows in turn.
+    staying_threads: int = 256  # on one processor
+    least_rounds: int = 4
+    least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
+    waves: int = 4
+    ragged_columns: bool = True
+
+
+V: dict[str, dict] = {"all": {}, "col": {}, "odd": {}}
+
+
+def tune_rows(itemsize: int, *, has_columns: bool, is_odd_across: bool) -> RowTuning:
+    """`is_odd_across` says that vectors run across rows, along lines that end within sectors."""
+    tuning = RowTuning()._replace(**V["all"])
+    if itemsize >= 8:  # double-precision functions take so many registers that one block would fit
+        tuning = tuning._replace(most_threads=256)
+    if is_odd_across:  # a sector that two blocks write is read first, so have few of them
+        tuning = tuning._replace(outer_line_bytes=(512, 256, 128))._replace(**V["odd"])
+    if has_columns:  # few threads, each with all the registers that one can have
+        return tuning._replace(
+            bytes_in_flight=128,
+            register_room=1024,
+            register_cost=1,
+            most_threads=256,
+            stretch=1,
+            register_cluster=8,
+            most_invariant_bytes=16,
+        )._replace(**V["col"])
+    return tuning
