@@ -1,7 +1,7 @@
 """Nodes as C statements, over one lane of a vector."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ class Stream(NamedTuple):
 
 class Statements:
     """The C for some of a body's nodes, which come in order. Those in `given` have their text
-    there, and no variable takes a name in `results`."""
+    there, and no variable takes a name in `results`. The `shared` ones are the same for many."""
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class Statements:
         nodes: Sequence[Node],
         given: Mapping[Node, str] = MappingProxyType({}),
         results: Sequence[str] = (),
+        shared: Collection[Node] = (),
     ) -> None:
         self.lines: list[str] = []
         self.streams: list[Stream] = []
@@ -51,6 +52,7 @@ class Statements:
         self.names: dict[Node, str] = {}
         self._body = body
         self._given = given
+        self._shared = shared
         texts = {node: given.get(node) or self._text(node) for node in nodes}
         self._used = identifiers(" ".join([*set(texts.values()), *self.helpers, *results]))
         temporaries = 0
@@ -77,7 +79,9 @@ class Statements:
             self.helpers[helper] = None
             return f"{function}({', '.join(f'{{{n}}}' for n in range(len(node.args)))})"
         if op.code:
-            return op_text(op, attrs["operand"], dtype, attrs.get("math", ""))
+            is_shared = op.by_row and dtype.kind == "f" and node.args[-1] in self._shared
+            variant = attrs.get("math", "by_row" if is_shared else "")
+            return op_text(op, attrs["operand"], dtype, variant)
         if op is CONSTANT:
             return literal_text(attrs["value"], dtype.widened)
         if op is LOAD:

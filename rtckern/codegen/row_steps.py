@@ -1,6 +1,6 @@
 """A row program's steps as the template sees them: functions on packs, and the thread's state."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from rtckern.codegen.arrays import Array
@@ -62,21 +62,24 @@ class RowProgram:
         results = [(self._value(node), node) for node in step.row_nodes if node in used]
         results += [(it, out.value) for it, out in pairs if out.per_row]
         row_nodes = toposort([node for _, node in results], lambda it: it.args * (it in own))
-        row = self._function(row_nodes, results, set(row_nodes) - own, ())
+        row = self._function(row_nodes, results, set(row_nodes) - own)
 
         totals = [self._value(total) for total in step.totals]
         results = [(it, total.args[0]) for it, total in zip(totals, step.totals, strict=True)]
         results += [(self._value(node), node) for node in step.keeps if node.op is not LOAD]
         results += [(_unrounded(it), out.value) for it, out in pairs if not out.per_row]
-        each = self._function(step.nodes, results, self._steps.per_row, step.reads)
+        per_row = self._steps.per_row
+        divisors = {it for it in per_row if it.op is not CONSTANT}  # the compiler knows those
+        each = self._function(step.nodes, results, per_row, step.reads, shared=divisors)
         return RenderedStep(row, each, list(map(self._carried, step.keeps)), totals)
 
     def _function(
         self,
         nodes: Sequence[Node],
         results: Sequence[tuple[Array, Node]],
-        of_row: frozenset[Node] | set[Node],
-        reads: Sequence[Node],
+        of_row: Collection[Node],
+        reads: Sequence[Node] = (),
+        shared: Collection[Node] = (),
     ) -> Function | None:
         if not results:
             return None
@@ -84,7 +87,7 @@ class RowProgram:
         given = {node: f"{self._value(node).name}[lane % RESULTS]" for node in row_values}
         given |= {node: f"{self._value(node).name}[lane]" for node in reads if node.op is not LOAD}
         names = [array.name for array, _ in results]
-        code = Statements(self._body, nodes, given, names)
+        code = Statements(self._body, nodes, given, names, shared)
         loads = (it for it in nodes if it.op is LOAD and it not in given and it not in reads)
         return Function(
             code,

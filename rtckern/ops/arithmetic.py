@@ -24,7 +24,7 @@ OPS = (
     Op("div", "a, b", "a / b, as a float.", Like(np.divide),
        {"f": "$a / $b", "c": "complex_divide($a, $b)"}, ("1 / b", "-result / b"),
        ("divide", "true_divide"), carries_error=True, relaxed="quick_divide($a, $b)",
-       is_exact=True),
+       is_exact=True, by_row="divide_by_shared($a, $b)"),
     Op("floor_divide", "a, b", "a / b rounded down; 0 for an integer divided by 0.",
        Like(np.floor_divide),
        {"i": "signed_floor_divide($a, $b)", "u": "$T($b ? $a / $b : 0)",

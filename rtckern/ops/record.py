@@ -73,6 +73,8 @@ class Op:
     quick: str = ""  # float32 code that is fit for a 16-bit result, and as a rule cheaper
     relaxed: str = ""  # the same, but as accurate as a sum; for what follows a reduction
     is_exact: bool = False  # with relaxed code: whether the usual code is correctly rounded
+    float64: str = ""  # as accurate as the usual code; for what follows a reduction
+    by_row: str = ""  # the same bits for less, where a whole row shares the last operand
     carries_error: bool = False  # an operand's relative error reaches the result unamplified
     nominal: bool = False  # narrow floats are rounded to their own dtype before use
     # Operands that are a "lower" or an "upper" bound, or an "exponent". A Python integer in such a

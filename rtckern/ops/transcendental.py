@@ -8,18 +8,17 @@ from rtckern.ops.record import Op
 from rtckern.ops.rules import Like, dividing, floating
 
 
-def _libm(name: str, c_name: str, doc: str, derivative: str, relaxed: str = "") -> Op:
+def _libm(name: str, c_name: str, doc: str, derivative: str) -> Op:
     """A NumPy ufunc that is one C function on reals, and has a complex twin in the templates."""
     code = {"f": f"{c_name}($x)", "c": f"complex_{c_name}($x)"}
     aliases = () if c_name == name else (c_name,)
-    return Op(
-        name, "x", doc, Like(getattr(np, name)), code, (derivative,), aliases, relaxed=relaxed
-    )
+    return Op(name, "x", doc, Like(getattr(np, name)), code, (derivative,), aliases)
 
 
 # fmt: off
 OPS = (
-    _libm("exp", "exp", "e**x.", "result", "quick_exp($x)"),
+    replace(_libm("exp", "exp", "e**x.", "result"), relaxed="quick_exp($x)",
+            float64="straight_exp($x)"),
     _libm("exp2", "exp2", "2**x.", "result * log(2)"),
     _libm("expm1", "expm1", "e**x - 1, accurate near 0.", "exp(x)"),
     Op("exp10", "x", "10**x.", floating, {"f": "exp10($x)"}, ("result * log(10)",)),
@@ -27,7 +26,7 @@ OPS = (
     _libm("log2", "log2", "The logarithm to base 2.", "(1 / log(2)) / x"),
     _libm("log10", "log10", "The logarithm to base 10.", "(1 / log(10)) / x"),
     _libm("log1p", "log1p", "log(1 + x), accurate near 0.", "1 / (1 + x)"),
-    replace(_libm("sqrt", "sqrt", "The square root.", "0.5 / result", "quick_sqrt($x)"),
+    replace(_libm("sqrt", "sqrt", "The square root.", "0.5 / result"), relaxed="quick_sqrt($x)",
             is_exact=True),
     Op("cbrt", "x", "The real cube root.", Like(np.cbrt),
        {"f": "cbrt($x)"}, ("1 / (3 * result * result)",)),

@@ -20,7 +20,7 @@ IndexMap = tuple[int | None, ...]
 Indexed = tuple[Node, IndexMap]
 
 _LONGEST_NAME = 40
-_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab")
+_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab", "_ahead")
 _LABELS = {
     "out": "out=, to add to",
     "tmp": "from an earlier launch",

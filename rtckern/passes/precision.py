@@ -1,21 +1,24 @@
 """Choose each op's math by the precision that its users need."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from rtckern.dtypes import FLOAT32
+from rtckern.dtypes import FLOAT32, FLOAT64
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONVERT, ROUND, STORE
+from rtckern.ops import BUILTIN
 from rtckern.ops.record import Kind
 
 
 def with_cheaper_math(order: Sequence[Node]) -> Sequence[Node]:
-    choices = dict.fromkeys(_relaxed(order), "relaxed") | dict.fromkeys(_quick(order), "quick")
+    reduced = _dependents(order, lambda it: it.op.kind is Kind.REDUCTION)
+    choices = {it: "float64" for it in reduced if it.op.float64 and it.type.dtype is FLOAT64}
+    for name, nodes in (("relaxed", _relaxed(order, reduced)), ("quick", _quick(order))):
+        choices |= {it: name for it in nodes if it.attrs["operand"].widened is FLOAT32}
     if not choices:
         return order
     copies: dict[Node, Node] = {}
     for node in order:
-        is_cheaper = node in choices and node.attrs["operand"].widened is FLOAT32
-        attrs = {**node.attrs, "math": choices[node]} if is_cheaper else node.attrs
+        attrs = {**node.attrs, "math": choices[node]} if node in choices else node.attrs
         copies[node] = Node(node.op, tuple([copies[arg] for arg in node.args]), attrs, node.type)
     return list(copies.values())
 
@@ -36,33 +39,37 @@ def _quick(order: Sequence[Node]) -> list[Node]:
     return [node for node in candidates if node not in exact]
 
 
-def _relaxed(order: Sequence[Node]) -> list[Node]:
-    """The ops with relaxed code that follow a reduction, and reach only 16-bit floats.
+def _relaxed(order: Sequence[Node], reduced: set[Node]) -> list[Node]:
+    """The `reduced` nodes with relaxed code that reach only 16-bit floats and gradients' sums.
 
     Relaxed code is off by about as much as a sum is. An op that is exact otherwise uses it only if
     its last operand comes of a float sum, whose last bits are left open in any case.
     """
-    reduced: set[Node] = set()
-    summed: set[Node] = set()
-    for node in order:
-        if node.op.kind is Kind.REDUCTION or not reduced.isdisjoint(node.args):
-            reduced.add(node)
-            if (node.op.rounds and node.type.dtype.kind == "f") or not summed.isdisjoint(node.args):
-                summed.add(node)
+    if not reduced:
+        return []
+    summed = _dependents(order, lambda it: it.op.rounds and it.type.dtype.kind == "f")
     wide: set[Node] = set()
-    for node in reversed(order if reduced else ()):
+    for node in reversed(order):
         dtype = node.type.dtype
         if node.op in (ROUND, STORE):
             needs_more = (dtype.kind, dtype.itemsize) != ("f", 2)
         else:
             needs_more = node in wide or dtype.kind != "f"
-        if needs_more:
+        if needs_more and node.op is not BUILTIN["gradient_sum"]:
             wide.update(node.args)
     return [
         node
         for node in reduced - wide
         if node.op.relaxed and (not node.op.is_exact or node.args[-1] in summed)
     ]
+
+
+def _dependents(order: Sequence[Node], is_source: Callable[[Node], bool]) -> set[Node]:
+    found: set[Node] = set()
+    for node in order:
+        if is_source(node) or (found and not found.isdisjoint(node.args)):
+            found.add(node)
+    return found
 
 
 def _carries_error(node: Node) -> bool:

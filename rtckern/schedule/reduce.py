@@ -91,7 +91,8 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
     is_direct = partials == 1 and is_one_access
     builder = LayoutBuilder(reduction.shape, [*operands, *reduction.totals])
     builder.number(outputs=outputs, block_outputs=block_outputs, block_results=block_results)
-    builder.number(steps=steps, span=divide_up(steps, parts * group) * group)
+    span, is_interleaved = divide_up(steps, parts * group) * group, tuning.interleaves and parts > 1
+    builder.number(steps=steps, span=group * unroll if is_interleaved else span)
     builder.number(group=group, partials=partials, second_level=second_level, is_direct=is_direct)
     builder.number(row=row, last_output=row * vectors.rows - vectors.results)
     builder.number(step_size=vectors.step_size, last_step=run - vectors.step_size)
@@ -112,6 +113,7 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
         width=vectors.width,
         unroll=unroll,
         is_ragged=int(vectors.is_ragged),
+        is_interleaved=int(is_interleaved),
         overlaps=int(run % vectors.step_size > 0),
     )
     return ReduceLayout(layout, parts, is_part_fastest)

@@ -50,8 +50,8 @@ def plan_resident(
     each of the `batches`. Only with them can there be no layout."""
     stores = [it for it in rows.stores if it not in columns]
     itemsize = widest_itemsize(rows, stores)
-    is_odd_across = not rows.is_inner and rows.kept[-1] * itemsize % SECTOR_BYTES > 0
-    tuning = tune_rows(itemsize, has_columns=bool(columns), is_odd_across=is_odd_across)
+    is_odd = rows.kept[-1] * itemsize % SECTOR_BYTES > 0
+    tuning = tune_rows(itemsize, columns=len(columns), is_outer=not rows.is_inner, is_odd=is_odd)
     most_width = power_of_two_below(max(tuning.most_statements // body.statement_count // 2, 1))
     vectors = choose_vectors(rows, stores, most_width, tuning, has_columns=bool(columns))
     sharer = RowSharer(body, rows, vectors, itemsize, chip, tuning)
@@ -104,7 +104,7 @@ class _Planner:
         builder.extents("reduced", (*rows.reduced[:-1], length // math.prod(rows.reduced[:-1])))
         self._exchanges()
         if sharing.residence is Residence.SHARED:
-            elements = divide_up(length, group) * sharing.threads * width
+            elements = (divide_up(length, group) - sharing.in_registers) * sharing.threads * width
             sizes = (elements * dtype.itemsize for dtype in sharing.steps.buffer_dtypes)
             builder.array("buffers_at", [self._reserve(size) for size in sizes])
         if columns:
@@ -121,6 +121,7 @@ class _Planner:
         }
         large = streamed(rows, [*stores, *rows.inputs])
         is_looping = sharing.residence is not Residence.REGISTERS
+        is_packed = self._slab and width * sharing.unroll > 4 and self._tuning.least_blocks == 1
         layout = builder.finish(
             "resident",
             batches * parts,
@@ -132,16 +133,13 @@ class _Planner:
             width=width,
             results=self._results,
             unroll=sharing.unroll,
-            all_ahead=int(is_looping),
+            in_registers=sharing.in_registers,
             whole=(sharing.unroll - 1) * sharing.is_fitted,
             is_alone=int(sharing.is_fitted and group == 1),
             is_inner=int(is_inner),
             is_ragged=int(is_ragged),
             is_clustered=int(sharing.cluster > 1),
-            has_rounds=int(bool(columns or self._slab)),
-            least_blocks=int(
-                not self._slab or width * sharing.unroll <= 4 or self._tuning.most_threads == 256
-            ),
+            least_blocks=1 if is_looping else 0 if is_packed else self._tuning.least_blocks,
         )
         loop = layout.loop._replace(
             steps=sharing.steps,
@@ -188,7 +186,8 @@ class _Planner:
         count = math.prod(self._kept) // batches
         part_rows = part_step = round_step = sharing.rows
         if self._slab:
-            slabs = slabs_in_a_block(self._slab, sharing.rows, tuning)
+            room = tuning.slab_bytes if sharing.members == 1 else tuning.long_slab_bytes
+            slabs = slabs_in_a_block(self._slab, sharing.rows, room)
             part_rows = part_step = slabs * self._slab.rows
             self._stage(slabs, count // self._slab.rows)
         parts = divide_up(count, part_step)

@@ -1,6 +1,7 @@
 """How a row program's threads share a row, and where they keep it."""
 
 import enum
+import itertools
 import math
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from rtckern.schedule.row_tuning import RowTuning
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of_two_below
 
 _SPARE_BYTES = 4 << 10  # about what a block needs beside its share of the row
+_EXCHANGE_BYTES = 1536  # the least, with what the driver reserves
 
 
 class Residence(enum.Enum):
@@ -30,6 +32,7 @@ class Sharing(NamedTuple):
     members: int  # a block's threads for one row
     rows: int  # that a block works on at a time, in vectors if those run across rows
     cluster: int = 1
+    in_registers: int = 0  # a thread's vectors
     is_fitted: bool = False  # whether every thread has all its vectors but the last
 
     @property
@@ -72,15 +75,15 @@ class RowSharer:
         is_narrow = bool(vectors.slab) or width * self._itemsize < VECTOR_BYTES
         is_fitted = is_narrow and is_large(self._rows, tuning) and not vectors.is_ragged
         length = self.length(width)
-        for cluster in range(1, min(tuning.register_cluster, self._chip.most_cluster) + 1):
-            needed = divide_up(length, unroll * cluster)
-            members, rows = (
-                self._block(needed, width) if vectors.is_inner else self._outer_block(needed, width)
-            )
+        clusters = range(
+            1, min(1 if vectors.slab else tuning.register_cluster, self._chip.most_cluster) + 1
+        )
+        for least_rows, cluster in itertools.product(self._rows_across(width)[:2], clusters):
+            members, rows = self._block(divide_up(length, unroll * cluster), width, least_rows)
             if members * rows <= tuning.most_threads:
                 unroll = divide_up(length, members * cluster) if is_fitted else unroll
                 block = members, rows, cluster
-                return Sharing(Residence.REGISTERS, steps, width, unroll, *block, is_fitted)
+                return Sharing(Residence.REGISTERS, steps, width, unroll, *block, unroll, is_fitted)
         return None
 
     def in_shared_memory(self) -> Sharing | None:
@@ -89,22 +92,37 @@ class RowSharer:
         steps = min(
             (steps_of(self._body, self._held, it) for it in costs), key=lambda it: it.buffer_bytes
         )
-        if not self._vectors.is_inner:
-            width = min(width, max(tuning.outer_shared_bytes // self._itemsize, 1))
         row_bytes = self.length(width) * width * steps.buffer_bytes
         portable, half = min(chip.most_cluster, PORTABLE_CLUSTER), chip.shared_bytes // 2
         choices = self._rows_across(width)
         # Blocks that share a processor work while each other's loads are on their way.
         for share, most_cluster, widths in (
             (min(tuning.lone_share, half), 1, choices[:1]),
-            (min(tuning.shared_share, half), portable, choices),
+            (min(tuning.shared_share, half), min(portable, tuning.share_cluster), choices[:2]),
+            (min(tuning.shared_share, half), portable, choices[1:]),
             (half, chip.most_cluster, choices),
-            (chip.shared_bytes, chip.most_cluster if tuning.takes_all else portable, choices),
+            (chip.shared_bytes, chip.most_cluster, choices),
         ):
             for rows in widths:
                 cluster = power_of_two_above(divide_up(row_bytes * rows, share * 15 // 16))
                 if cluster <= most_cluster:
-                    return self._looping(steps, width, rows, cluster, row_bytes * rows // cluster)
+                    sharing = self._looping(
+                        steps, width, rows, cluster, row_bytes * rows // cluster
+                    )
+                    return (share > half and self._two_to_a_processor(sharing)) or sharing
+        return None
+
+    def _two_to_a_processor(self, alone: Sharing) -> Sharing | None:
+        """A block that would just fail to share a processor keeps a few vectors in registers."""
+        vector_bytes, cluster = alone.width * alone.steps.buffer_bytes, self._chip.most_cluster
+        held, members = self._tuning.spill_bytes // vector_bytes, alone.members // 2
+        rest = divide_up(self.length(alone.width), members * cluster) - held
+        if (
+            held
+            and rest * members * alone.rows * vector_bytes
+            <= self._chip.shared_bytes // 2 - _EXCHANGE_BYTES
+        ):
+            return alone._replace(unroll=held, members=members, cluster=cluster, in_registers=held)
         return None
 
     def in_memory(self) -> Sharing:
@@ -133,9 +151,12 @@ class RowSharer:
             unroll = stretched if fewer <= 2 * WARP and length <= fewer * stretched else unroll
         return width, unroll
 
-    def _block(self, needed: int, width: int) -> tuple[int, int]:
+    def _block(self, needed: int, width: int, least_rows: int) -> tuple[int, int]:
         """The threads for a row, of which it needs at least so many, and the rows of a block."""
         tuning, vectors = self._tuning, self._vectors
+        if not vectors.is_inner:
+            rows = max(least_rows, power_of_two_below(tuning.block_threads // needed))
+            return _whole(needed, max(WARP // rows, 1)), rows
         if not vectors.slab:
             line = tuning.line_bytes // (width * self._itemsize)
             # While the card is far from full, all that counts is how long one thread takes.
@@ -144,21 +165,14 @@ class RowSharer:
                 max(line, idle * (not self._column_bytes)), self.length(width), tuning.most_threads
             )
             needed = max(needed, power_of_two_below(wanted))
-        members = power_of_two_above(needed) if needed < WARP else _whole(needed, WARP)
+        fills_processor = needed < WARP or self._column_bytes
+        members = power_of_two_above(needed) if fills_processor else _whole(needed, WARP)
         if (
             self._column_bytes and vectors.is_ragged
         ):  # neighbouring rows have other columns in a vector
             return max(members, WARP), 1
         threads = tuning.slab_threads if vectors.slab else tuning.block_threads
         return members, max(threads // members, 1)
-
-    def _outer_block(self, needed: int, width: int) -> tuple[int, int]:
-        for least_rows in self._rows_across(width)[:2]:
-            rows = max(least_rows, power_of_two_below(self._tuning.block_threads // needed))
-            members = _whole(needed, max(WARP // rows, 1))
-            if members * rows <= self._tuning.most_threads:
-                break
-        return members, rows
 
     def _looping(
         self, steps: Steps, width: int, rows: int, cluster: int, block_bytes: int

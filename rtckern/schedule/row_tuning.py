@@ -30,17 +30,19 @@ class RowTuning(NamedTuple):
     looping_bytes: int = 96  # in flight, for each thread
     looping_threads: int = 1024  # on one processor
     least_looping: int = 256  # in a block
-    takes_all: bool = True
+    spill_bytes: int = 32  # that a thread keeps in registers, where that lets two blocks fit
+    share_cluster: int = 8
+    least_blocks: int = 1
 
     # Where vectors run across rows.
     outer_vector_bytes: int = 8
-    outer_shared_bytes: int = 16
     outer_line_bytes: tuple[int, ...] = (128, 64, 32)  # the best first
 
     # Short rows, through copies of their slabs.
     most_slab_run: int = 80  # bytes
     most_odd_slab_run: int = 512
-    slab_bytes: int = 24 << 10
+    slab_bytes: int = 16 << 10  # for a block
+    long_slab_bytes: int = 32 << 10  # the same, if its threads share rows
     slab_threads: int = 128
     most_staged: int = 8
     most_invariant: int = 2  # inputs that a thread keeps from row to row
@@ -51,26 +53,43 @@ class RowTuning(NamedTuple):
     least_rounds: int = 4
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
     waves: int = 4
-    ragged_columns: bool = True
 
 
-V: dict[str, dict] = {"all": {}, "col": {}, "odd": {}}
+V: dict[str, dict] = {"all": {}, "col": {}, "odd": {}, "wide": {}}
 
 
-def tune_rows(itemsize: int, *, has_columns: bool, is_odd_across: bool) -> RowTuning:
-    """`is_odd_across` says that vectors run across rows, along lines that end within sectors."""
+def tune_rows(itemsize: int, *, columns: int, is_outer: bool, is_odd: bool) -> RowTuning:
+    """`is_outer` says that vectors run across rows, and `is_odd` that their lines end within sectors."""
     tuning = RowTuning()._replace(**V["all"])
     if itemsize >= 8:  # double-precision functions take so many registers that one block would fit
-        tuning = tuning._replace(most_threads=256)
-    if is_odd_across:  # a sector that two blocks write is read first, so have few of them
-        tuning = tuning._replace(outer_line_bytes=(512, 256, 128))._replace(**V["odd"])
-    if has_columns:  # few threads, each with all the registers that one can have
+        tuning = tuning._replace(most_threads=256, least_blocks=2)._replace(**V["wide"])
+    if is_outer and itemsize <= 2:  # each thread has many totals to exchange
+        tuning = tuning._replace(share_cluster=4)
+    if is_outer and is_odd:  # a sector that two blocks write is read first, so have few of them
+        tuning = tuning._replace(
+            outer_line_bytes=(512, 256, 128),
+            most_unroll=32,
+            register_cluster=2 if itemsize < 8 else 1,
+        )
+    if columns == 1:
+        return tuning._replace(
+            register_room=512,
+            register_cost=1,
+            stretch=1,
+            register_cluster=8,
+            most_invariant_bytes=16,
+            most_threads=512,
+            staying_threads=512,
+            least_blocks=1,
+        )._replace(**V["col"])
+    if columns:  # few threads, each with all the registers that one can have
         return tuning._replace(
             bytes_in_flight=128,
             register_room=1024,
             register_cost=1,
             most_threads=256,
             stretch=1,
+            least_blocks=1,
             register_cluster=8,
             most_invariant_bytes=16,
         )._replace(**V["col"])

@@ -54,9 +54,7 @@ def choose_vectors(
     run_bytes = extent * itemsize
     is_odd = width < full if rows.is_inner else run_bytes % SECTOR_BYTES > 0
     is_short = run_bytes <= (tuning.most_odd_slab_run if is_odd else tuning.most_slab_run)
-    if has_columns and not (
-        rows.is_inner and len(rows.kept) == 1 and not is_short and tuning.ragged_columns
-    ):
+    if has_columns and not (rows.is_inner and len(rows.kept) == 1 and not is_short):
         return RowVectors(width if rows.is_inner else 1, rows.is_inner)
     is_worth_a_copy = is_short and len(rows.reduced) == 1 and is_large(rows, tuning)
     slab = _slab(rows, large, stores, tuning) if is_worth_a_copy else None
@@ -101,14 +99,14 @@ def _slab(
         if len(sizes) == 1 and min(steps) > 0 and reach <= pitch <= most:
             pitches[operand], reaches[operand] = pitch, reach
     slab_bytes = sum(pitch * it.itemsize for it, pitch in pitches.items())
-    if not 0 < slab_bytes <= tuning.slab_bytes or len(pitches) > tuning.most_staged:
+    if not 0 < slab_bytes <= tuning.long_slab_bytes or len(pitches) > tuning.most_staged:
         return None
     return Slab(size // rows.reduced[0], pitches, reaches)
 
 
-def slabs_in_a_block(slab: Slab, block_rows: int, tuning: RowTuning) -> int:
+def slabs_in_a_block(slab: Slab, block_rows: int, room_bytes: int) -> int:
     """As many as fill the block's rounds best, within its room if one round fits there."""
-    room = tuning.slab_bytes // sum(pitch * it.itemsize for it, pitch in slab.pitches.items())
+    room = room_bytes // sum(pitch * it.itemsize for it, pitch in slab.pitches.items())
     most_rounds = max(room * slab.rows // block_rows, divide_up(slab.rows, block_rows))
     counts = (
         rounds * block_rows // slab.rows for rounds in range(most_rounds, most_rounds // 2, -1)

@@ -161,4 +161,5 @@ class _Planner:
 def _cost(node: Node) -> int:
     if node.op in (LOAD, RANDOM):
         return _LOAD_COST if node.op is LOAD else _DRAW_COST
-    return 1 if node.op.is_cheap else _CHEAPER_MATH_COST if "math" in node.attrs else _FUNCTION_COST
+    is_cheaper = node.attrs.get("math") in ("quick", "relaxed")
+    return 1 if node.op.is_cheap else _CHEAPER_MATH_COST if is_cheaper else _FUNCTION_COST

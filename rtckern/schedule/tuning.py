@@ -34,6 +34,7 @@ class Tuning(NamedTuple):
     reduce_rounds: int = 4  # loops that a thread makes over its share of a reduction
     long_rounds: int = 5  # the same, where partial results cost more
     busy_rounds: int = 4  # the fewest that are worth a thread
+    interleaves: bool = False  # whether parts take rounds in turn, and so end together
     reduce_blocks: int = 1024  # enough to fill the card, so that a reduction need not be split
     small_reduce: int = 1 << 18  # vectors; with fewer, the card is far from full
     group_rounds: float = 2  # the fewest that each thread keeps, when an inner group grows
@@ -52,6 +53,7 @@ class Tuning(NamedTuple):
         """To merge two tuples costs several elements' work, so each thread gathers more first."""
         return self._replace(
             accumulator_bytes=128,
+            interleaves=is_inner,
             reduce_bytes_in_flight=64 if is_inner else 128,
             reduce_rounds=16,
             long_rounds=16,

@@ -36,6 +36,46 @@ __device__ T float_floor_divide(T a, T b) {
     return quotient - whole > T(0.5) ? whole + 1 : whole;
 }
 
+//: divide_by_shared
+// a / b, correctly rounded, from a reciprocal that a row shares (Brisebarre, Muller and Raina, 2004).
+// That holds while nothing overflows or underflows; the rest goes the long way.
+template <class T>
+__device__ __forceinline__ T divide_by_shared(T a, T b) {
+    constexpr T MOST = by_type<T>(0x1p30, 0x1p300), LEAST = 1 / MOST;
+    const T reciprocal = 1 / b * (fabs(b) > LEAST && fabs(b) < MOST ? 1 : not_a_number<T>());
+    const T near = a * reciprocal;
+    const float size = fabs(leading_bits(near));
+    T quotient = a == 0 ? near : fma(fma(-b, near, a), reciprocal, near);
+    if (!(size < leading_bits(MOST * MOST) && (size > leading_bits(LEAST * LEAST) || a == 0))) quotient = divide_rarely(a, b);
+    return quotient;
+}
+
+//: leading_bits
+// Read as floats, they keep the order of doubles of ordinary size, and are quicker to compare.
+__device__ inline float leading_bits(float x) { return x; }
+__device__ inline float leading_bits(double x) { return bit_cast<float>(u32(bit_cast<u64>(x) >> 32)); }
+
+//: divide_rarely
+template <class T> __device__ __noinline__ T divide_rarely(T a, T b) { return a / b; }
+
+//: straight_exp
+// Within 1 ULP. It has no branch and reads its coefficients from a table, which halves the
+// library's instructions. The polynomial is a Chebyshev fit of (exp(r) - 1 - r) / r^2.
+__constant__ double EXP_COEFFICIENTS[] = {
+    2.510038549551032e-08, 2.7620088445409746e-07, 2.7557268459997064e-06, 2.4801521295954376e-05, 0.00019841269863053618,
+    0.0013888888917213717, 0.008333333333330062, 0.04166666666662413, 0.16666666666666669, 0.5000000000000001,
+    1 / LN2, -LN2, -2.3190468138462996e-17};
+__device__ __forceinline__ double straight_exp(double x) {
+    const double* const c = EXP_COEFFICIENTS;
+    x = fabs(x) > 768 ? copysign(768.0, x) : x;
+    const double shifted = fma(x, c[10], 0x1.8p52), twos = shifted - 0x1.8p52, r = fma(twos, c[12], fma(twos, c[11], x));
+    double sum = c[0];
+    #pragma unroll
+    for (int n = 1; n < 10; ++n) sum = fma(sum, r, c[n]);
+    const u32 power = bit_cast<u64>(shifted), half = int(power) >> 1;  // in two steps, to reach subnormals
+    return fma(fma(sum, r, 1.0), r, 1.0) * bit_cast<double>(u64(half + 1023) << 52) * bit_cast<double>(u64(power - half + 1023) << 52);
+}
+
 //: wrapping_power
 template <class U>
 __device__ U wrapping_power(U base, U exponent) {

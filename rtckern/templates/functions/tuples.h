@@ -84,7 +84,7 @@ struct alignas(16) Exponentials {
 
 // The instruction errs in proportion to x, so only in terms that are small beside the largest's 1.
 __device__ inline float term_of(float x) { return approximate_exp2(x * float(1 / LN2)); }
-__device__ inline double term_of(double x) { return exp(x); }
+__device__ inline double term_of(double x) { return straight_exp(x); }
 
 template <class T, int N, class Combine>
 __device__ void reduce_into(Pack<Exponentials<T>, 1>& total, Pack<Exponentials<T>, N> values, Combine) {
