@@ -153,7 +153,7 @@ def rows(run):
         arrays = _arrays(torch, case)
         expected = _expected(torch, case, arrays)
         dtype = "" if case.dtype == "bfloat16" else ", f32"
-        row = Row(f"{case.name}{dtype}, {' × '.join(map(str, case.shapes[0]))}")
+        row = Row(f"{case.name}{dtype}, {' x '.join(map(str, case.shapes[0]))}")
         for name, call, wait in _contenders(run, torch, case, arrays):
             results = as_tuple(call())
             _verify(torch, results, expected, ulps=1 if name == "rtckern" else 16)
@@ -172,7 +172,7 @@ def one_row(run):
         return
     import torch
 
-    case = Case("RMSNorm, 1 × 4096", plain.rms_norm, [(1, 4096), (4096,)], _rms_norm)
+    case = Case("RMSNorm, 1 x 4096", plain.rms_norm, [(1, 4096), (4096,)], _rms_norm)
     x, w = _arrays(torch, case)
     w.sign_()  # so that a hundred products stay finite
     row, expected = Row(case.name), _expected(torch, case, [x, w])

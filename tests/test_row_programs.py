@@ -189,7 +189,7 @@ def test_backward_reads_once_in_two_launches(target, shape):
     x, w = on_device(sample(shape, BF16), sample(shape[-1], BF16))
     backward = kernel.grad(("x", "w", "b"))
     explanation = backward.explain(x, w, w, grad=x)
-    assert [it.loop for it in explanation.launches][0] == "resident"
+    assert explanation.launches[0].loop == "resident"
     assert [{"x", "grad"} <= set(it.reads) for it in explanation.launches] == [True, False]
     for first, again in zip(backward(x, w, w, grad=x), backward(x, w, w, grad=x), strict=True):
         assert_same(first, host(again))

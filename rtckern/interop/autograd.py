@@ -1,19 +1,24 @@
 """Calls on tensors that require grad."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
 
-from rtckern.errors import BadType, BadValue
+from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition
+from rtckern.interop.saving import stand_ins
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.context import Context
+from rtckern.runtime.planner import Planner
 
 
 class Differentiable(Protocol):
     @property
     def definition(self) -> Definition: ...
+
+    @property
+    def planner(self) -> Planner: ...
 
     @property
     def call(self) -> Any: ...
@@ -48,7 +53,7 @@ def is_recording(operands: Sequence[Any]) -> bool:
 
 
 class FusedKernel(torch.autograd.Function):
-    """Saves only the inputs. Its backward is a call like any other, so it has a backward too."""
+    """Its backward is a call like any other, so it has a backward too."""
 
     @staticmethod
     def forward(
@@ -58,22 +63,32 @@ class FusedKernel(torch.autograd.Function):
         context.keywords = {
             name: keywords[name] for name in ("shape", "device") if name in keywords
         }
-        context.others = [None if isinstance(it, torch.Tensor) else it for it in operands]
-        context.save_for_backward(
-            *(it if isinstance(it, torch.Tensor) else None for it in operands)
-        )
         context.set_materialize_grads(False)
-        return _as_tuple(kernel.call(operands, dict(keywords)))
+        results = _as_tuple(kernel.call(operands, dict(keywords)))
+        pairs = zip(kernel.definition.operands, context.needs_input_grad[2:], strict=True)
+        context.wrt = tuple([name for name, is_needed in pairs if is_needed])
+        try:
+            backward = kernel.gradient(context.wrt, len(results))
+        except Error:  # to be raised by the backward pass, if that is ever asked for
+            unread: Mapping[int, Any] = {}
+        else:
+            unread = stand_ins(backward.planner, (*operands, *results), context.keywords)
+        saved, context.others = [], []
+        for number, operand in enumerate(operands):
+            is_saved = isinstance(operand, torch.Tensor) and number not in unread
+            saved.append(operand if is_saved else None)
+            context.others.append(None if is_saved else unread.get(number, operand))
+        context.save_for_backward(*saved)
+        return results
 
     @staticmethod
     def backward(context: Any, *upstream: Any) -> Any:
-        names, needs = context.kernel.definition.operands, context.needs_input_grad[2:]
+        needs = context.needs_input_grad[2:]
         pairs = zip(context.saved_tensors, context.others, strict=True)
         operands = [other if tensor is None else tensor for tensor, other in pairs]
-        wrt = tuple(name for name, is_needed in zip(names, needs, strict=True) if is_needed)
         unused = tuple(number for number, gradient in enumerate(upstream) if gradient is None)
         operands += [0.0 if gradient is None else gradient for gradient in upstream]
-        backward = context.kernel.gradient(wrt, len(upstream), unused)
+        backward = context.kernel.gradient(context.wrt, len(upstream), unused)
         gradients = iter(_as_tuple(backward.call(operands, dict(context.keywords))))
         return None, None, *(next(gradients) if is_needed else None for is_needed in needs)
 

@@ -49,8 +49,7 @@ OPS = (
 
     _internal("exponential_of", "x", "exp(x), as 1 at the scale x.", code={"f": "$R::of($x)"},
               derivatives=("0",)),
-    _reducer("merge_exponentials", "A sum of exponentials, at the largest's scale.", "sum",
-             rounds=True),
+    _reducer("merge_exponentials", "A sum of exponentials, at the largest's scale.", "sum"),
     _internal("exponentials_at", "x, scale", "The sum of exp(element - scale).",
               code={"V": "$x.at($scale)"}, derivatives=("0", "0")),
 )

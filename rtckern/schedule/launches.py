@@ -12,11 +12,11 @@ from rtckern.schedule.layout import Layout, Operand, merged, retraced
 from rtckern.schedule.reduce import plan_reduce
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident import plan_resident
+from rtckern.schedule.row_tuning import LEAST_SAVING
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.slabs import plan_slabs
 from rtckern.schedule.tiles import plan_tiles
 from rtckern.schedule.tuning import Tuning, tune
-from rtckern.schedule.row_tuning import LEAST_SAVING
 from rtckern.shapes import (
     ArraySpec,
     Shape,
@@ -170,7 +170,7 @@ class _Scheduler:
         inputs, stores = (_without_unit_axes(shape, operands) for operands in (inputs, stores))
         tuning = tune([*inputs, *stores], stage.body.statement_count)
         reduction = Reduction.of(shape, axes, inputs, stores, list(totals))
-        if any(reducer.dtype.kind == "V" and reducer.op.rounds for reducer in totals.values()):
+        if any(reducer.dtype.kind == "V" for reducer in totals.values()):
             tuning = tuning.for_tuples(is_inner=reduction.is_inner)
         accumulator_bytes = sum(reducer.accumulator.itemsize for reducer in totals.values())
         most_results = power_of_two_below(tuning.accumulator_bytes // accumulator_bytes)

@@ -22,6 +22,7 @@ from rtckern.schedule.layout import (
 )
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.row_threads import Residence, RowSharer, Sharing
+from rtckern.schedule.row_tuning import RowTuning, tune_rows
 from rtckern.schedule.row_vectors import (
     RowVectors,
     choose_vectors,
@@ -30,7 +31,6 @@ from rtckern.schedule.row_vectors import (
     streamed,
     widest_itemsize,
 )
-from rtckern.schedule.row_tuning import RowTuning, tune_rows
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
 
 _BARRIER_BYTES = 16
@@ -51,7 +51,9 @@ def plan_resident(
     stores = [it for it in rows.stores if it not in columns]
     itemsize = widest_itemsize(rows, stores)
     is_odd = rows.kept[-1] * itemsize % SECTOR_BYTES > 0
-    tuning = tune_rows(itemsize, columns=len(columns), is_outer=not rows.is_inner, is_odd=is_odd)
+    tuning = tune_rows(
+        itemsize, is_outer=not rows.is_inner, is_odd=is_odd, has_columns=bool(columns)
+    )
     most_width = power_of_two_below(max(tuning.most_statements // body.statement_count // 2, 1))
     vectors = choose_vectors(rows, stores, most_width, tuning, has_columns=bool(columns))
     sharer = RowSharer(body, rows, vectors, itemsize, chip, tuning)
@@ -133,6 +135,7 @@ class _Planner:
             width=width,
             results=self._results,
             unroll=sharing.unroll,
+            rounds_ahead=self._tuning.rounds_ahead,
             in_registers=sharing.in_registers,
             whole=(sharing.unroll - 1) * sharing.is_fitted,
             is_alone=int(sharing.is_fitted and group == 1),
@@ -186,13 +189,12 @@ class _Planner:
         count = math.prod(self._kept) // batches
         part_rows = part_step = round_step = sharing.rows
         if self._slab:
-            room = tuning.slab_bytes if sharing.members == 1 else tuning.long_slab_bytes
-            slabs = slabs_in_a_block(self._slab, sharing.rows, room)
+            slabs = slabs_in_a_block(self._slab, sharing.rows, tuning)
             part_rows = part_step = slabs * self._slab.rows
             self._stage(slabs, count // self._slab.rows)
         parts = divide_up(count, part_step)
         if has_columns:  # the blocks stay, and take rows in turn
-            at_once = chip.processors * max(tuning.staying_threads // sharing.threads, 1)
+            at_once = chip.processors * max(tuning.most_threads // sharing.threads, 1)
             at_once //= sharing.cluster
             waves = 1 if batches * tuning.least_parts <= at_once else tuning.waves
             rounds = divide_up(parts, max(waves * at_once // batches, 1))

@@ -9,12 +9,12 @@ from rtckern.chip import PORTABLE_CLUSTER, Chip
 from rtckern.ir.stage import Body
 from rtckern.schedule.layout import WARP
 from rtckern.schedule.reduction import Reduction
+from rtckern.schedule.row_tuning import RowTuning
 from rtckern.schedule.row_vectors import RowVectors, is_large, streamed
 from rtckern.schedule.steps import Steps, steps_of
-from rtckern.schedule.row_tuning import RowTuning
 from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of_two_below
 
-_SPARE_BYTES = 4 << 10  # about what a block needs beside its share of the row
+_OTHER_BYTES = 4 << 10  # about what a block needs beside its share of the row
 _EXCHANGE_BYTES = 1536  # the least, with what the driver reserves
 
 
@@ -98,8 +98,8 @@ class RowSharer:
         # Blocks that share a processor work while each other's loads are on their way.
         for share, most_cluster, widths in (
             (min(tuning.lone_share, half), 1, choices[:1]),
-            (min(tuning.shared_share, half), min(portable, tuning.share_cluster), choices[:2]),
-            (min(tuning.shared_share, half), portable, choices[1:]),
+            (min(tuning.cluster_share, half), min(portable, tuning.shared_cluster), choices[:2]),
+            (min(tuning.cluster_share, half), portable, choices[1:]),
             (half, chip.most_cluster, choices),
             (chip.shared_bytes, chip.most_cluster, choices),
         ):
@@ -115,7 +115,7 @@ class RowSharer:
     def _two_to_a_processor(self, alone: Sharing) -> Sharing | None:
         """A block that would just fail to share a processor keeps a few vectors in registers."""
         vector_bytes, cluster = alone.width * alone.steps.buffer_bytes, self._chip.most_cluster
-        held, members = self._tuning.spill_bytes // vector_bytes, alone.members // 2
+        held, members = self._tuning.spare_bytes // vector_bytes, alone.members // 2
         rest = divide_up(self.length(alone.width), members * cluster) - held
         if (
             held
@@ -171,8 +171,7 @@ class RowSharer:
             self._column_bytes and vectors.is_ragged
         ):  # neighbouring rows have other columns in a vector
             return max(members, WARP), 1
-        threads = tuning.slab_threads if vectors.slab else tuning.block_threads
-        return members, max(threads // members, 1)
+        return members, max(tuning.block_threads // members, 1)
 
     def _looping(
         self, steps: Steps, width: int, rows: int, cluster: int, block_bytes: int
@@ -184,7 +183,7 @@ class RowSharer:
             tuning.most_statements // steps.statement_count,
         )
         unroll = min(power_of_two_below(max(most // width, 1)), tuning.most_unroll)
-        blocks = max(self._chip.shared_bytes // (block_bytes + _SPARE_BYTES), 1)
+        blocks = max(self._chip.shared_bytes // (block_bytes + _OTHER_BYTES), 1)
         threads = max(tuning.looping_threads // blocks, tuning.least_looping, rows)
         members = threads // max(rows, WARP) * max(WARP // rows, 1)
         return Sharing(Residence.SHARED, steps, width, unroll, members, rows, cluster)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from rtckern.chip import PORTABLE_CLUSTER
+
 # An unusual row program must move this many times fewer bytes than the other loops would.
 LEAST_SAVING = 1.1
 
@@ -11,7 +13,7 @@ class RowTuning(NamedTuple):
     most_statements: int = 4096  # with the copies that unrolling makes
     most_unroll: int = 16
 
-    # In registers, for each thread.
+    # In registers. The first six are for each thread.
     bytes_in_flight: int = 64
     least_elements: int = 16  # even if that is more bytes
     most_elements: int = 32
@@ -20,19 +22,19 @@ class RowTuning(NamedTuple):
     register_cost: int = 4  # instructions that are worth less than a register
     block_threads: int = 128  # if a row needs fewer, a block takes several
     most_threads: int = 512
+    least_blocks: int = 1  # of that size on a processor, which bounds a thread's registers
+    register_cluster: int = 1  # the most blocks for a row
     line_bytes: int = 64  # that a row's threads read side by side
-    register_cluster: int = 1
 
     # In shared memory.
     shared_cost: int = 24  # instructions that are worth less than a place there
     lone_share: int = 114 << 10  # the most bytes for a block that has a row to itself
-    shared_share: int = 76 << 10  # for a block of a cluster, if it can be so few
+    cluster_share: int = 76 << 10  # for a block of a cluster, if so few will do
+    shared_cluster: int = PORTABLE_CLUSTER  # blocks; narrower lines come before more
     looping_bytes: int = 96  # in flight, for each thread
     looping_threads: int = 1024  # on one processor
     least_looping: int = 256  # in a block
-    spill_bytes: int = 32  # that a thread keeps in registers, where that lets two blocks fit
-    share_cluster: int = 8
-    least_blocks: int = 1
+    spare_bytes: int = 32  # that a thread keeps in registers, where that lets two blocks fit
 
     # Where vectors run across rows.
     outer_vector_bytes: int = 8
@@ -42,55 +44,44 @@ class RowTuning(NamedTuple):
     most_slab_run: int = 80  # bytes
     most_odd_slab_run: int = 512
     slab_bytes: int = 16 << 10  # for a block
-    long_slab_bytes: int = 32 << 10  # the same, if its threads share rows
-    slab_threads: int = 128
+    most_slab_bytes: int = 32 << 10  # where fewer would hold only a few rounds
+    few_rounds: int = 4
     most_staged: int = 8
     most_invariant: int = 2  # inputs that a thread keeps from row to row
     most_invariant_bytes: int = 4  # of their vectors
 
     # With sums down the columns, blocks stay and take rows in turn.
-    staying_threads: int = 256  # on one processor
     least_rounds: int = 4
+    rounds_ahead: int = 2  # how far rows are prefetched
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
     waves: int = 4
 
 
-V: dict[str, dict] = {"all": {}, "col": {}, "odd": {}, "wide": {}}
+V: dict[str, dict] = {"all": {}, "col": {}, "wide": {}}
 
 
-def tune_rows(itemsize: int, *, columns: int, is_outer: bool, is_odd: bool) -> RowTuning:
-    """`is_outer` says that vectors run across rows, and `is_odd` that their lines end within sectors."""
+def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool) -> RowTuning:
+    """`is_outer` says that vectors run across rows, and `is_odd` that the runs which they lie in
+    end within sectors."""
     tuning = RowTuning()._replace(**V["all"])
     if itemsize >= 8:  # double-precision functions take so many registers that one block would fit
-        tuning = tuning._replace(most_threads=256, least_blocks=2)._replace(**V["wide"])
-    if is_outer and itemsize <= 2:  # each thread has many totals to exchange
-        tuning = tuning._replace(share_cluster=4)
+        tuning = tuning._replace(most_threads=256, least_blocks=2)
+    if itemsize <= 2 and is_outer:  # each thread has many totals to exchange
+        tuning = tuning._replace(shared_cluster=4)
     if is_outer and is_odd:  # a sector that two blocks write is read first, so have few of them
+        cluster = 3 if itemsize < 8 else 1
         tuning = tuning._replace(
-            outer_line_bytes=(512, 256, 128),
-            most_unroll=32,
-            register_cluster=2 if itemsize < 8 else 1,
+            outer_line_bytes=(512, 256, 128), most_unroll=32, register_cluster=cluster
         )
-    if columns == 1:
-        return tuning._replace(
-            register_room=512,
-            register_cost=1,
-            stretch=1,
-            register_cluster=8,
-            most_invariant_bytes=16,
-            most_threads=512,
-            staying_threads=512,
-            least_blocks=1,
-        )._replace(**V["col"])
-    if columns:  # few threads, each with all the registers that one can have
-        return tuning._replace(
+    if has_columns:  # few threads, each with all the registers that one can have
+        tuning = tuning._replace(
             bytes_in_flight=128,
+            stretch=1,
             register_room=1024,
             register_cost=1,
             most_threads=256,
-            stretch=1,
             least_blocks=1,
-            register_cluster=8,
+            register_cluster=PORTABLE_CLUSTER,
             most_invariant_bytes=16,
         )._replace(**V["col"])
     return tuning

@@ -99,16 +99,17 @@ def _slab(
         if len(sizes) == 1 and min(steps) > 0 and reach <= pitch <= most:
             pitches[operand], reaches[operand] = pitch, reach
     slab_bytes = sum(pitch * it.itemsize for it, pitch in pitches.items())
-    if not 0 < slab_bytes <= tuning.long_slab_bytes or len(pitches) > tuning.most_staged:
+    if not 0 < slab_bytes <= tuning.most_slab_bytes or len(pitches) > tuning.most_staged:
         return None
     return Slab(size // rows.reduced[0], pitches, reaches)
 
 
-def slabs_in_a_block(slab: Slab, block_rows: int, room_bytes: int) -> int:
+def slabs_in_a_block(slab: Slab, block_rows: int, tuning: RowTuning) -> int:
     """As many as fill the block's rounds best, within its room if one round fits there."""
-    room = room_bytes // sum(pitch * it.itemsize for it, pitch in slab.pitches.items())
-    most_rounds = max(room * slab.rows // block_rows, divide_up(slab.rows, block_rows))
-    counts = (
-        rounds * block_rows // slab.rows for rounds in range(most_rounds, most_rounds // 2, -1)
-    )
+    slab_bytes = sum(pitch * operand.itemsize for operand, pitch in slab.pitches.items())
+    most_rounds = tuning.slab_bytes // slab_bytes * slab.rows // block_rows
+    if most_rounds < tuning.few_rounds:
+        most_rounds = tuning.most_slab_bytes // slab_bytes * slab.rows // block_rows
+    most_rounds = max(most_rounds, divide_up(slab.rows, block_rows))
+    counts = (n * block_rows // slab.rows for n in range(most_rounds, most_rounds // 2, -1))
     return max(counts, key=lambda count: count / (divide_up(count * slab.rows, block_rows) or 1))

@@ -51,12 +51,10 @@ class Tuning(NamedTuple):
 
     def for_tuples(self, *, is_inner: bool) -> "Tuning":
         """To merge two tuples costs several elements' work, so each thread gathers more first."""
+        if is_inner:
+            return self._replace(reduce_rounds=8, long_rounds=8, interleaves=True)
         return self._replace(
-            accumulator_bytes=128,
-            interleaves=is_inner,
-            reduce_bytes_in_flight=64 if is_inner else 128,
-            reduce_rounds=16,
-            long_rounds=16,
+            accumulator_bytes=128, reduce_bytes_in_flight=128, reduce_rounds=16, long_rounds=16
         )
 
     def unroll(self, width: int) -> int:

@@ -95,7 +95,8 @@ __device__ void reduce_into(Pack<Exponentials<T>, 1>& total, Pack<Exponentials<T
     T sum = 0;
     #pragma unroll
     for (int lane = 0; lane < N; ++lane) sum += values[lane].sum * term_of(values[lane].largest - scale);
-    total[0] = {largest, fma(total[0].sum, term_of(total[0].largest - scale), sum)};
+    if (largest != total[0].largest) total[0].sum *= term_of(total[0].largest - scale);
+    total[0] = {largest, total[0].sum + sum};
 }
 
 template <class T>
