@@ -131,7 +131,8 @@ FREE_ZERO_SIGN = {
 ELSEWHERE = set(
     """
         cast bitcast isclose rrelu dropout uniform gaussian linear eye index rand randn sum mean
-        var std prod amax amin any all
+        var std prod amax amin any all nansum nanmean nanmax nanmin nanvar nanstd argmax argmin
+        count_nonzero ptp logsumexp norm softmax log_softmax rms_norm layer_norm detach
     """.split()
 )
 

@@ -1,8 +1,12 @@
 """Random programs with reductions anywhere: values against NumPy, gradients against torch."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 
 import rtckern as rk
+from rtckern.schedule import resident
 from tests.helpers import host, on_device
 from tests.random_calls import Buffer
 
@@ -17,6 +21,8 @@ _POINTWISE = [
 _REDUCTIONS = [
     "m.sum({a}, {settings}) / {a}.shape[0]", "m.mean({a}, {settings})", "m.amax({a}, {settings})",
     "m.amin({a}, {settings})", "m.var({a}, {settings}, correction=0)",
+    "m.sum(m.exp({a} - m.amax({a}, {kept})), {settings})",
+    "{a} / m.sqrt(m.mean({a} * {a}, {kept}) + 1)", "{a} - m.mean({a}, {kept})",
     "m.prod(1 + 0.01 * m.tanh({a}), {settings})",
 ]  # fmt: skip
 
@@ -29,9 +35,11 @@ def _random_line(random, shapes):
         return random.choice(_POINTWISE).format(a=a, b=b)
     text = random.choice(_REDUCTIONS)
     axes = random.sample(range(rank), 1 if "prod" in text else random.randint(1, rank))
+    axes = [rank - 1] if random.random() < 0.4 else axes  # so that several share their rows
     axes = [axis - rank * (random.random() < 0.5) for axis in axes]
     axis = axes[0] if len(axes) == 1 else tuple(axes)
-    return text.format(a=a, settings=f"axis={axis}, keepdims={random.random() < 0.7}")
+    settings = f"axis={axis}, keepdims={random.random() < 0.7}"
+    return text.format(a=a, settings=settings, kept=f"axis={axis}, keepdims=True")
 
 
 def random_program(random):
@@ -72,11 +80,32 @@ def _assert_close(found, expected, source):
         np.testing.assert_allclose(host(result), wanted, 1e-9, slack, err_msg=source, strict=True)
 
 
+@contextmanager
+def small_chip(random):
+    """Thresholds so low that small arrays meet every way to keep a row."""
+    limits = random.choice(
+        [
+            {},
+            {"least_specialised": 0},
+            {"least_specialised": 0, "most_threads": 32, "block_threads": 32, "most_elements": 2},
+            {"most_threads": 0, "least_looping": 64, "looping_threads": 64},
+            {"most_threads": 0, "lone_share": 128, "cluster_share": 512, "looping_threads": 64},
+        ]
+    )
+    tuned = resident.tune_rows
+    with mock.patch.object(
+        resident, "tune_rows", lambda *a, **k: tuned(*a, **k)._replace(**limits)
+    ):
+        yield
+
+
 def check_random_program(random):
     source, buffers = random_program(random)
     program = _defined(source, np)
     expected = program(*(it.view(it.host) for it in buffers), 0.75)
-    _assert_close(rk.fuse(program)(*(it.view(it.device) for it in buffers), 0.75), expected, source)
+    with small_chip(random):
+        found = rk.fuse(program)(*(it.view(it.device) for it in buffers), 0.75)
+    _assert_close(found, expected, source)
 
 
 def check_random_gradients(random):
@@ -99,7 +128,8 @@ def check_random_gradients(random):
     upstream, first = backward(_defined(source, torch)(*inputs, 0.75), inputs)
     given = [*(it.view(it.device) for it in buffers), 0.75, *map(on_device, arrays(upstream))]
     gradient = rk.fuse(_defined(source, np)).grad(("x0", "x1"))
-    _assert_close(gradient(*given), arrays(first), source)
+    with small_chip(random):
+        _assert_close(gradient(*given), arrays(first), source)
     if random.random() < 0.5:
         more, second = backward(first, inputs)
         found = gradient.grad(("x0", "x1"))(*given, *map(on_device, arrays(more)))

@@ -72,7 +72,7 @@ _OF_COMPLEX_NUMBERS = """
     add sub mul div power float_power left equal not_equal where logical_and logical_or logical_xor
     logical_not isnan isinf isfinite identity negation abs sign square reciprocal zero one negone
     rint round real imag conj angle exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh
-    tanh arcsin arccos arctan arcsinh arccosh arctanh
+    tanh arcsin arccos arctan arcsinh arccosh arctanh detach
 """.split()
 
 

@@ -112,3 +112,16 @@ def test_worker_processes_share_one_cache(target, cache_dir):
     assert (infos[first].misses, infos[second].misses, infos[second].hits) == (1, 0, 1)
     for result in results:
         assert_same(result, kernel(X, 4))
+
+
+@pytest.mark.parametrize("chunks", [(7, 30), (7, 8)], ids=str)
+def test_row_programs_and_tuples(target, chunks):
+    x = sample((20, 30), "i4") // 8
+    lazy = da.from_array(x, chunks)
+    text = "x - amax(x, 1, keepdims=True), ptp(x, 1), argmax(x, 1), argmin(x), count_nonzero(x, 0)"
+    expected = x - x.max(1, keepdims=True), np.ptp(x, 1), x.argmax(1), x.argmin(), (x != 0).sum(0)
+    for result, wanted in zip(rk.apply(text, lazy), expected, strict=True):
+        assert_same(result.compute(), wanted)
+    np.testing.assert_allclose(rk.var(lazy, 1).compute(), x.var(1), rtol=1e-13)
+    tasks = [key for key in rk.softmax(lazy).dask.layers if key.startswith("rtckern")]
+    assert (len(tasks) == 1) == (chunks[1] == 30)

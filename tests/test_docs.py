@@ -57,4 +57,4 @@ def test_generated_files_are_current():
 
 def test_no_module_shares_a_name_with_a_function():
     modules = {path.stem for path in (ROOT / "rtckern").iterdir()}
-    assert modules & set(rk.__all__) == {"cache"}
+    assert modules & set(rk.__all__) == {"cache", "linalg"}

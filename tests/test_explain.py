@@ -17,17 +17,15 @@ def test_launches_and_their_bytes():
     assert compiles() == before
     assert explanation.splitlines() == [
         "rms_norm(x: float32[4096, 1024], w: float32[1024], eps) -> float32[4096, 1024]",
-        "1. rk_rms_norm_1_reduce: the reduce loop over (4096, 1024), reducing axis 1",
-        "   reads x 16 MiB",
-        "   writes tmp[0] 16 KiB",
-        "2. rk_rms_norm_2_flat: the flat loop over (4096, 1024)",
-        "   split because it needs the sum that an earlier launch finds",
-        "   reads x 16 MiB, w 4 KiB, tmp[0] 16 KiB",
+        "1. rk_rms_norm_resident: the resident loop over (4096, 1024), reducing axis 1",
+        "   reads x 16 MiB, w 4 KiB",
         "   writes out[0] 16 MiB",
-        "2 launches move 48.04 MiB, 1.50 times the least possible (32 MiB)",
+        "1 launch moves 32 MiB, 1.00 times the least possible (32 MiB)",
     ]
-    assert explanation.least_bytes == 2 * X.nbytes + W.nbytes
-    assert explanation.bytes_moved == 3 * X.nbytes + W.nbytes + 2 * 4 * 4096
+    assert explanation.least_bytes == explanation.bytes_moved == 2 * X.nbytes + W.nbytes
+    explanation = rk.explain("x - amax(x, 0) - amax(x, 1, keepdims=True)", X)
+    assert explanation.least_bytes == 2 * X.nbytes
+    assert 3 * X.nbytes < explanation.bytes_moved < 3.1 * X.nbytes
 
 
 def test_elementwise_work_moves_the_least():
@@ -45,7 +43,7 @@ def test_elementwise_work_moves_the_least():
         ("x + w, 2 * w", "it loops over another shape"),
         ("sum(x + w, 1), amax(x)", "it reduces other axes"),
         ("sum(x + w)", "it combines the partial results of the one before"),
-        ("x / (w + amin(x, 1, keepdims=True))", "it needs the amin that an earlier launch finds"),
+        ("x / amin(w)", "it needs the amin that an earlier launch finds"),
     ],
 )
 def test_why_a_graph_was_split(text, reason):

@@ -96,10 +96,20 @@ def test_reductions_in_the_middle_in_tiny_chunks(shape, monkeypatch):
     monkeypatch.setattr(host_chunks, "STAGING_BYTES", 24 << 10)
     check_layer_norm(rk.fuse(layer_norm), np.asarray, np.asarray, shape)
     x, row = sample(shape, "i4"), sample(shape[1], "i4")
+    for axis in (0, 1, None):
+        assert_same(rk.argmax(x, axis), x.argmax(axis))
+        np.testing.assert_allclose(rk.var(x, axis), x.var(axis), rtol=1e-13)
     kernel = rk.fuse(lambda x: (x - x.max(0) + row, x.sum() * 0.25))
     first, second = kernel(x, out_dtype=(None, "int32"))
     assert_same(first, x - x.max(0) + row)
     assert_same(second, (x.sum() * 0.25).astype("i4"))
+
+
+def test_whole_rows_cross_the_bus_once(monkeypatch):
+    launched = []
+    monkeypatch.setattr(host_chunks._Pipeline, "run", lambda self: launched.append(self))
+    rk.softmax(np.zeros((5000, 1000), "f4"))
+    assert len(launched) == 1
 
 
 def test_a_softmax_in_place_in_a_file(tmp_path):

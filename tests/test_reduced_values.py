@@ -130,8 +130,10 @@ def test_a_long_iteration_does_not_redo_its_start_in_every_launch(target):
 
 
 def test_more_reductions_than_a_launch_has_room_for(target):
-    x, text = sample((20, 30), "i8"), " + ".join(f"sum(x ^ {n}, 0)" for n in range(20))
-    assert_same(rk.apply(text, x), sum((x ^ n).sum(0) for n in range(20)))
+    x, text = sample((20, 30), "i8"), ", ".join(f"sum(x ^ {n}, 0)" for n in range(20))
+    for n, result in enumerate(rk.apply(text, x)):
+        assert_same(result, (x ^ n).sum(0))
+    assert_same(rk.apply(text.replace("),", ") +"), x), sum((x ^ n).sum(0) for n in range(20)))
     assert "room for 8 reductions" in rk.explain(text, x)
 
 

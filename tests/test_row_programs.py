@@ -2,6 +2,7 @@
 
 import math
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import special
@@ -10,10 +11,15 @@ import rtckern as rk
 from rtckern.chip import H100, Chip
 from rtckern.codegen.render import render
 from rtckern.inspection import describe_call
+from rtckern.ir.stage import Fusion
+from rtckern.runtime import planner
+from rtckern.schedule import layout as schedule_layout
+from rtckern.schedule.row_threads import RowSharer
 from tests.helpers import (
     BF16,
     assert_same,
     compiles,
+    edge_values,
     host,
     launches_of,
     on_device,
@@ -41,6 +47,8 @@ def traits(launches):
     constants = dict(layout.loop.constants)
     found = {name for name in ("IS_INNER", "IS_RAGGED", "IS_CLUSTERED") if constants[name]}
     found.add(layout.loop.variant)
+    if constants["IN_REGISTERS"] and layout.loop.variant == "shared":
+        found.add("IN_REGISTERS")
     return found | {"slab"} if layout.loop.staged else found
 
 
@@ -70,9 +78,15 @@ PATHS = {
     "odd rows in shared memory": ((9, 20_001), 1, {"shared", "IS_INNER", "IS_RAGGED"}),
     "a cluster": ((2, 140_000), 1, {"shared", "IS_INNER", "IS_CLUSTERED"}),
     "odd rows in a cluster": ((3, 300_001), 1, {"shared", "IS_INNER", "IS_CLUSTERED", "IS_RAGGED"}),
+    "registers beside shared memory": (
+        (2, 1_000_001),
+        1,
+        {"shared", "IS_INNER", "IS_CLUSTERED", "IS_RAGGED", "IN_REGISTERS"},
+    ),
     "a few channels": ((2, 3, 2048), 1, {"registers"}),
     "a middle axis": ((9, 100, 320), 1, {"registers"}),
     "a middle axis of odd rows": ((23, 40, 301), 1, {"registers"}),
+    "a long one, in a cluster's registers": ((6, 150, 301), 1, {"registers", "IS_CLUSTERED"}),
     "a middle axis of short rows": ((4300, 21, 3), 1, {"registers", "IS_INNER", "slab"}),
     "columns in shared memory": ((1000, 32), 0, {"shared"}),
     "columns in a cluster": ((5000, 136), 0, {"shared", "IS_CLUSTERED"}),
@@ -269,7 +283,7 @@ def test_each_card_gets_what_fits_it(capability, length):
     assert all(it.layout.shared_bytes <= chip.shared_bytes for it in launches)
     assert all(it.layout.cluster <= chip.most_cluster for it in launches)
     room = chip.shared_bytes * chip.most_cluster
-    assert (len(launches) == 1) == (2 * length < room * 7 / 8)
+    assert (len(launches) == 1) == (2 * length < room * 15 / 16)
     compiled = kernel.compile(x, arch=f"sm_{capability}")
     assert compiled.cubin
     assert compiled.source in kernel.source(x, arch=f"sm_{capability}")
@@ -294,3 +308,79 @@ def test_over_two_billion_elements(length):
         exact = special.softmax((row + np.arange(length)) % 7.0)
         assert ulp_distance(result[row], exact).max() <= 1
     assert rk.argmax(x[:, :3].T).item() == 6
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_division_by_a_value_of_the_row_has_numpys_bits(target, dtype):
+    bits = np.random.default_rng(0).integers(
+        1 << 8 * np.dtype(dtype).itemsize - 1, size=(2, 2000, 256)
+    )
+    anywhere = bits.astype(f"i{np.dtype(dtype).itemsize}").view(dtype)
+    ordinary = sample(anywhere.shape, dtype)
+    ordinary[1, :40, 0] = np.nextafter(2.0 ** np.arange(-20, 20, dtype=dtype), 0)
+    edges = np.array(np.meshgrid(*[edge_values(dtype)] * 2))
+    for a, b in (anywhere, ordinary, edges):
+        with np.errstate(all="ignore"):
+            expected = a / b[:, :1]
+        kernel = rk.fuse("a / amax(left(b, a), 1, keepdims=True)")
+        assert_same(kernel(*on_device(a, b[:, :1].copy())), expected)
+    assert "divide_by_shared" in kernel.source(a, b[:, :1])
+
+
+def test_the_exponential_in_float64_after_a_reduction(target):
+    x = np.append(np.random.default_rng(0).uniform(-750, 712, 3000), edge_values("f8"))
+    with mpmath.workdps(30):
+        exact = [
+            float(mpmath.exp(it)) if abs(it) < 1e3 else 0 if it < 0 else it * np.inf for it in x
+        ]
+    result = rk.apply("exp(x + sum(zero(x)))", on_device(x))
+    assert ulp_distance(result, exact).max() <= 1
+
+
+@pytest.mark.parametrize("scale", [1e-38, 1e-20, 1, 1e18, 1e34])
+def test_cheaper_math_holds_over_all_of_bfloat16s_range(target, scale):
+    x = (np.abs(sample((9, 64), "f8")) * scale).astype(BF16)
+    wide = x.astype("f8")
+    total = wide.sum(1, keepdims=True)
+    share, root = rk.apply("t = sum(x, 1, keepdims=True); x / t, x * 0 + sqrt(t)", on_device(x))
+    assert ulp_distance(share, wide / total).max() <= 1
+    assert ulp_distance(root, np.sqrt(total)).max() <= 1
+
+
+def test_cheaper_math_is_only_for_16_bits():
+    def is_cheap(text, dtype):
+        return "quick_" in rk.source(text, dtype)
+
+    assert is_cheap("x / sum(x)", "float16")
+    assert not is_cheap("x / sum(x)", "float32")
+    assert not is_cheap("x / amax(x)", "float16")  # NumPy's bits can be had
+    assert not is_cheap("x / sum(x) > 0.5", "float16")
+    assert not is_cheap("mean(exp(x) / 3)", "float16")
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_64_bit_indices(target, path, monkeypatch):
+    monkeypatch.setattr(schedule_layout, "_INDEX32_LIMIT", 0)
+    shape, axis, _ = PATHS[path]
+    x = sample(shape, "i2")
+    w, kernel = weights(shape, axis, "i2"), rk.fuse(invented)
+    assert_same(kernel(*on_device(x, w), axis)[0], invented(x, w, axis)[0])
+
+
+@pytest.mark.parametrize("shape", [(3, 1001), (70, 4096), (3, 70_000), (300, 5)], ids=str)
+def test_rows_that_cannot_stay_are_read_again(target, shape, monkeypatch):
+    """As a chunk's are, on a card with little room: it has no other fusion to fall back on."""
+    monkeypatch.setattr(RowSharer, "in_registers", lambda self: None)
+    monkeypatch.setattr(RowSharer, "in_shared_memory", lambda self: None)
+    x, w = sample(shape, "i2"), weights(shape, 1, "i2")
+    kernel = rk.fuse(invented)
+    plan = planner.make_plan
+
+    def only_rows(*args):
+        made = plan(*args)
+        return made._replace(staged=lambda fusion: made.staged(Fusion.ROWS))
+
+    monkeypatch.setattr(planner, "make_plan", only_rows)
+    assert "memory" in traits(launches_of(kernel, x, w, 1))
+    for result, wanted in zip(kernel(*on_device(x, w), 1), invented(x, w, 1), strict=True):
+        assert_same(result, wanted)

@@ -184,7 +184,85 @@ def test_gradcheck_and_gradgradcheck(tensor, text):
     assert torch.autograd.gradgradcheck(kernel, operands)
 
 
-def test_backward_saves_only_the_inputs(tensor):
+@pytest.mark.parametrize(
+    ("text", "needs", "expected"),
+    [
+        ("x + b + r", "xbr", ""),
+        ("dropout(x + b, 0.25, seed=7) + r", "xbr", ""),
+        ("x * b + r", "x", "b"),
+        ("x * b + r", "br", "x"),
+        ("layer_norm(x, b, r)", "xbr", "xb"),
+        ("mean(x, 1), cast(b, 'float64') + detach(r) * r", "xb", ""),
+    ],
+)
+def test_backward_saves_only_what_it_reads(tensor, text, needs, expected):
+    shapes, kernel = {"x": (8, 16), "b": (16,), "r": (8, 16)}, rk.fuse(text, args="x, b, r")
+    operands = {name: tensor(*shape, grad=name in needs) for name, shape in shapes.items()}
+    for _ in range(3):
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda it, saved=saved: saved.append(it.data_ptr()) or it, lambda it: it
+        ):
+            results = kernel(**operands)
+        assert saved == [operands[name].data_ptr() for name in expected]
+        results = results if isinstance(results, tuple) else (results,)
+        upstream = [torch.ones_like(it) for it in results]
+        found = torch.autograd.grad(results, [operands[name] for name in needs], upstream)
+        with torch.no_grad():
+            wanted = kernel.grad(list(needs))(*operands.values(), *upstream)
+        torch.testing.assert_close(found, wanted if len(needs) > 1 else (wanted,))
+
+
+def test_what_is_saved_follows_the_trace(tensor):
+    kernel = rk.fuse(lambda x, squares: x * x if squares else 3 * x)
+    for squares in (False, True, False, True):
+        x = tensor(5, grad=True)
+        kernel(x, squares).sum().backward()
+        assert_equal(x.grad, 2 * x.detach() if squares else torch.full_like(x, 3))
+
+
+def test_a_gradient_that_cannot_be_had_is_refused_only_when_asked_for(tensor):
+    result = rk.apply("abs(x * 1j)", tensor(5, grad=True))
+    with refused(TypeError, "complex"):
+        result.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("text", "theirs"),
+    [
+        ("softmax(x, 0)", lambda x: x.softmax(0)),
+        ("log_softmax(x)", lambda x: x.log_softmax(-1)),
+        ("logsumexp(x, 1)", lambda x: x.logsumexp(1)),
+        ("rms_norm(x, sum(x, 0))", lambda x: F.rms_norm(x, [7], x.sum(0), 1e-6)),
+        ("layer_norm(x)", lambda x: F.layer_norm(x, [7])),
+        ("x / std(x, 1, ddof=1, keepdims=True)", lambda x: x / x.std(1, keepdim=True)),
+        ("norm(x, axis=1) + norm(x, 3, 1)", lambda x: x.norm(dim=1) + x.norm(3, 1)),
+        ("ptp(x, 0)", lambda x: x.amax(0) - x.amin(0)),
+        ("x * x.detach() + x.argmax()", lambda x: x * x.detach() + x.argmax()),
+        ("nanmean(where(x > 1, nan, x) * 2)", lambda x: 2 * x[x <= 1].mean()),
+        ("nanmax(where(x > 1, nan, x))", lambda x: x[x <= 1].max()),
+        ("var(x, where=x > 0)", lambda x: x[x > 0].var(correction=0)),
+    ],
+)
+def test_gradients_of_statistics_to_second_order(tensor, text, theirs):
+    def derivatives(function):
+        result = function(x)
+        (first,) = torch.autograd.grad((result * result).sum(), x, create_graph=True)
+        return result, first, torch.autograd.grad(first.sin().sum(), x)[0]
+
+    x = tensor(5, 7, dtype=torch.float64, grad=True)
+    torch.testing.assert_close(
+        derivatives(rk.fuse(text)), derivatives(theirs), rtol=1e-9, atol=1e-9
+    )
+
+
+def test_a_length_of_zero_has_a_gradient_of_zero(tensor):
+    x = torch.zeros_like(tensor(3, 4)).requires_grad_()
+    rk.apply("norm(x, axis=1) + std(x, 1)", x).sum().backward()
+    assert_equal(x.grad, torch.zeros_like(x))
+
+
+def test_outputs_without_a_gradient(tensor):
     x, bias, saved = tensor(8, 16, grad=True), tensor(16), []
     with torch.autograd.graph.saved_tensors_hooks(lambda it: saved.append(it) or it, lambda it: it):
         y, positive, unused = rk.apply("silu(x + bias) * s, x > 0, sqrt(x)", x, bias, 2.0)

@@ -260,7 +260,7 @@ class _Reader:
             case ast.Name(name):
                 pass
             case ast.Attribute(ast.Attribute(ast.Name(), "linalg") | ast.Name("linalg"), "norm"):
-                name = "norm"
+                return BUILTIN["norm"], []
             case ast.Attribute(ast.Name(module), name) if self._is_module(module):
                 name = NUMPY_SPELLINGS.get(name, name) if module in _NUMPY_MODULES else name
             case ast.Attribute(value, name):

@@ -63,7 +63,7 @@ def _element(dtype: Any, device: Any) -> Any:
     return torch.empty((), dtype=dtype, device=device)
 
 
-def _kind(backward: Planner, operand: Any) -> Hashable:
+def _kind(backward: Planner, operand: Any) -> Any:
     if isinstance(operand, torch.Tensor):
         return operand.shape, operand.dtype, operand.device
     if as_scalar(operand) is not None:

@@ -75,7 +75,8 @@ class _Walk:
         self.loads = [it for it in self.order if self.is_loaded(it[0])]
 
     def is_loaded(self, node: Node) -> bool:
-        return node in self._sources and self._sources[node].buffer not in self._own
+        source = self._sources.get(node)
+        return source is not None and not (source.level and source.buffer in self._own)
 
     def is_per_row(self, job: Job) -> bool:
         if job.chain:

@@ -24,7 +24,7 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ir.types import Dims, Type
 from rtckern.ops.record import Kind
-from rtckern.shapes import Shape
+from rtckern.shapes import Shape, divide_up
 
 MOST_REDUCTIONS = 8  # in one stage, so that their accumulators fit in shared memory
 _ACCUMULATOR_BYTES = 16  # the room for each
@@ -102,12 +102,8 @@ class _Partitioner:
             is_output = job.buffer not in self.temporaries
             waiting[last[shape] if is_output else level, shape, axes].append(job)
         for level, shape, axes in sorted(waiting, key=lambda key: (key[0], not key[2])):
-            jobs = waiting[level, shape, axes]
-            widest = max(job.chain[0].type.dtype.itemsize if axes else 0 for job in jobs)
-            room = MOST_REDUCTIONS * _ACCUMULATOR_BYTES // max(widest, _ACCUMULATOR_BYTES)
-            most = room if axes else len(jobs)
-            for start in range(0, len(jobs), most):
-                yield Group(level, shape, axes, tuple(jobs[start : start + most]))
+            for jobs in _in_turns(waiting[level, shape, axes]):
+                yield Group(level, shape, axes, tuple(jobs))
 
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
@@ -189,6 +185,17 @@ class _Partitioner:
         self._jobs.append((level, Job(name, self.temporaries[name], value, chain)))
         self.sources[node] = Source(name, level + 1)
         return frozenset([self.sources[node]])
+
+
+def _in_turns(jobs: Sequence[Job]) -> list[list[Job]]:
+    turns, used = [list[Job]()], 0
+    for job in jobs:
+        places = divide_up(job.chain[0].type.dtype.itemsize, _ACCUMULATOR_BYTES) if job.chain else 0
+        if used + places > MOST_REDUCTIONS:
+            turns, used = [*turns, []], 0
+        turns[-1].append(job)
+        used += places
+    return turns
 
 
 def _shape_of(job: Job) -> Dims:

@@ -1,4 +1,4 @@
-"""The tuned numbers of every loop but the resident one. They were measured on an NVIDIA H100 80GB HBM3."""
+"""The tuned numbers of every loop but the resident one, measured on an NVIDIA H100 80GB HBM3."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
