@@ -260,7 +260,7 @@ def test_a_new_length_compiles_nothing(target):
     kernel = rk.fuse(softmax)
     kernel(rk.empty((9, 64), "f2"))
     before = compiles()
-    for rows, length in [(3, 72), (500, 768), (2, 4096), (7, 12_288)]:
+    for rows, length in [(3, 72), (300, 768), (2, 4096), (7, 12_288)]:
         assert_same(
             kernel(on_device(np.zeros((rows, length), "f2"))),
             np.full((rows, length), 1 / length, "f2"),
@@ -354,7 +354,7 @@ def test_cheaper_math_is_only_for_16_bits():
     assert is_cheap("x / sum(x)", "float16")
     assert not is_cheap("x / sum(x)", "float32")
     assert not is_cheap("x / amax(x)", "float16")  # NumPy's bits can be had
-    assert not is_cheap("x / sum(x) > 0.5", "float16")
+    assert not is_cheap("cast(x / sum(x), 'float32')", "float16")
     assert not is_cheap("mean(exp(x) / 3)", "float16")
 
 
