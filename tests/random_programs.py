@@ -89,7 +89,7 @@ def small_chip(random):
             {"least_specialised": 0},
             {"least_specialised": 0, "most_threads": 32, "block_threads": 32, "most_elements": 2},
             {"most_threads": 0, "least_looping": 64, "looping_threads": 64},
-            {"most_threads": 0, "lone_share": 128, "cluster_share": 512, "looping_threads": 64},
+            {"most_threads": 0, "lone_share": 128, "cluster_share": 512, "looping_threads": 256},
         ]
     )
     tuned = resident.tune_rows

@@ -135,7 +135,6 @@ class _Planner:
             width=width,
             results=self._results,
             unroll=sharing.unroll,
-            rounds_ahead=self._tuning.rounds_ahead,
             in_registers=sharing.in_registers,
             whole=(sharing.unroll - 1) * sharing.is_fitted,
             is_alone=int(sharing.is_fitted and group == 1),

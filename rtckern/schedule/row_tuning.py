@@ -52,7 +52,6 @@ class RowTuning(NamedTuple):
 
     # With sums down the columns, blocks stay and take rows in turn.
     least_rounds: int = 4
-    rounds_ahead: int = 2  # how far rows are prefetched
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
     waves: int = 4
 
