@@ -47,7 +47,7 @@ def explain_call(
     lines = [f"{name}({arrays}) -> {', '.join(_type(specs[it]) for it in executable.outputs)}"]
     for number, launch in enumerate(launches, start=1):
         lines += _lines(number, launch)
-    lines += ["The rows cannot stay on the chip: too long, or transposed."] * (
+    lines += ["The rows are too long to stay on the chip."] * (
         schedule.is_too_long and moved > least * 1.1
     )
     count = f"{len(launches)} launch{'es move' if len(launches) != 1 else ' moves'}"

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 import rtckern as rk
-from rtckern.schedule import resident
+from rtckern.schedule.resident import vectors
 from tests.helpers import host, on_device
 from tests.random_calls import Buffer
 
@@ -92,10 +92,8 @@ def small_chip(random):
             {"most_threads": 0, "lone_share": 128, "cluster_share": 512, "looping_threads": 256},
         ]
     )
-    tuned = resident.tune_rows
-    with mock.patch.object(
-        resident, "tune_rows", lambda *a, **k: tuned(*a, **k)._replace(**limits)
-    ):
+    tuned = vectors.tune_rows
+    with mock.patch.object(vectors, "tune_rows", lambda *a, **k: tuned(*a, **k)._replace(**limits)):
         yield
 
 

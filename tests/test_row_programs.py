@@ -14,7 +14,7 @@ from rtckern.inspection import describe_call
 from rtckern.ir.stage import Fusion
 from rtckern.runtime import planner
 from rtckern.schedule import layout as schedule_layout
-from rtckern.schedule.row_threads import RowSharer
+from rtckern.schedule.resident.sharing import Sharer
 from tests.helpers import (
     BF16,
     assert_same,
@@ -272,7 +272,7 @@ def test_a_new_length_compiles_nothing(target):
 def test_rows_beyond_the_chip_are_read_twice(function):
     explanation = rk.fuse(function).explain(np.zeros((2, 1 << 22), "f4"))
     assert explanation.bytes_moved / explanation.least_bytes == pytest.approx(1.5, abs=0.01)
-    assert "cannot stay on the chip" in explanation
+    assert "too long to stay on the chip" in explanation
 
 
 @pytest.mark.parametrize("capability", [75, 80, 86, 90, 120])
@@ -370,8 +370,8 @@ def test_64_bit_indices(target, path, monkeypatch):
 @pytest.mark.parametrize("shape", [(3, 1001), (70, 4096), (3, 70_000), (300, 5)], ids=str)
 def test_rows_that_cannot_stay_are_read_again(target, shape, monkeypatch):
     """As a chunk's are, on a card with little room: it has no other fusion to fall back on."""
-    monkeypatch.setattr(RowSharer, "in_registers", lambda self: None)
-    monkeypatch.setattr(RowSharer, "in_shared_memory", lambda self: None)
+    monkeypatch.setattr(Sharer, "_in_registers", lambda self: ())
+    monkeypatch.setattr(Sharer, "_in_shared_memory", lambda self: ())
     x, w = sample(shape, "i2"), weights(shape, 1, "i2")
     kernel = rk.fuse(invented)
     plan = planner.make_plan

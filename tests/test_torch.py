@@ -256,6 +256,12 @@ def test_gradients_of_statistics_to_second_order(tensor, text, theirs):
     )
 
 
+def test_a_detached_output_does_not_require_grad(tensor):
+    x = tensor(5, grad=True)
+    assert not rk.detach(x).requires_grad
+    assert [it.requires_grad for it in rk.apply("detach(2 * x), x * x", x)] == [False, True]
+
+
 def test_a_length_of_zero_has_a_gradient_of_zero(tensor):
     x = torch.zeros_like(tensor(3, 4)).requires_grad_()
     rk.apply("norm(x, axis=1) + std(x, 1)", x).sum().backward()

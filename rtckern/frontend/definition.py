@@ -20,6 +20,7 @@ from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import CONSTANT, FRAME, OPERAND, RESULT, VARIABLE, VJP
 from rtckern.ir.storage import dump_graph
+from rtckern.ops import BUILTIN
 
 Arg = Node | Static
 
@@ -42,6 +43,12 @@ class Definition(ABC):
     def output_count(self) -> int:
         """A guess of 1, if only a call can tell."""
         return len(self.graph.outputs) if self.graph else 1
+
+    @cached_property
+    def detached_outputs(self) -> tuple[int, ...]:
+        """The positions of those that are known to end in `detach`."""
+        outputs = self.graph.outputs if self.graph else ()
+        return tuple(n for n, node in enumerate(outputs) if node.op is BUILTIN["detach"])
 
     @abstractmethod
     def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:

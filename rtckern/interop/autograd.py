@@ -65,6 +65,8 @@ class FusedKernel(torch.autograd.Function):
         }
         context.set_materialize_grads(False)
         results = _as_tuple(kernel.call(operands, dict(keywords)))
+        if detached := kernel.definition.detached_outputs:
+            context.mark_non_differentiable(*(results[number] for number in detached))
         pairs = zip(kernel.definition.operands, context.needs_input_grad[2:], strict=True)
         context.wrt = tuple([name for name, is_needed in pairs if is_needed])
         try:

@@ -29,8 +29,9 @@ class Fusion(enum.Enum):
 # Those whose stages can run a chunk at a time. The last always can.
 CHUNKED_FUSIONS = (Fusion.ROWS, Fusion.NONE)
 
-# A chunk cannot fall back on another fusion, and a row beyond the chip has one block to itself.
+# A chunk has no other fusion to fall back on, so its row program must do well on any card.
 _LONGEST_CHUNKED_ROW = 1 << 16
+_MOST_CHUNKED_TOTALS = 16
 
 
 class Input(NamedTuple):
@@ -167,7 +168,9 @@ class Stage(NamedTuple):
         """Whether a row program can run on chunks of which this is the largest."""
         row = [self.shape[axis] for axis in self.axes]
         is_whole = row == [chunk[axis] for axis in self.axes]
-        return is_whole and 0 not in self.shape and math.prod(row) <= _LONGEST_CHUNKED_ROW
+        totals = sum(node.op.kind is Kind.REDUCTION for node in self.body.nodes)
+        is_small = math.prod(row) <= _LONGEST_CHUNKED_ROW and totals <= _MOST_CHUNKED_TOTALS
+        return is_whole and is_small and 0 not in self.shape
 
     def split(self, shape: Shape, axes: Shape, buffers: Sequence[str]) -> tuple["Stage", "Stage"]:
         """A stage that leaves partial results of `shape` in `buffers`, one for each reduction, and

@@ -45,7 +45,7 @@ def _rewritten(total: Node) -> Node | None:
     if rule is None or term.args[0].op is not _SUB or (is_masked and not rule.takes_mask):
         return None
     value, shift = term.args[0].args
-    if value.type.shape != total.args[0].type.shape or not _suits(rule, shift, value, total):
+    if value.type.shape != total.args[0].type.shape or not _suits(rule, shift, value, mask, total):
         return None
     dtype = total.type.dtype
     own = tuple_of(rule.struct, dtype)
@@ -54,13 +54,13 @@ def _rewritten(total: Node) -> Node | None:
     return _node(rule.finish, (reduced, shift), total.type)
 
 
-def _suits(rule: ShiftedSum, shift: Node, value: Node, total: Node) -> bool:
+def _suits(rule: ShiftedSum, shift: Node, value: Node, mask: Node, total: Node) -> bool:
     """Whether `shift` has one element for each total, and comes from the right reduction."""
     cone = toposort([shift], lambda it: () if it.op.kind is Kind.REDUCTION else it.args)
     return all(it.type.shape in ((), total.type.shape) for it in cone) and any(
         it.op.name in rule.shifts
         and it.attrs["axis"] == total.attrs["axis"]
-        and _unwrapped(it.args[0]) is _unwrapped(value)
+        and _unconverted(value) in (_unconverted(it.args[0]), _under(mask, it.args[0]))
         for it in cone
     )
 
@@ -78,8 +78,14 @@ def _is(node: Node, number: int) -> bool:
     return node.op is CONSTANT and node.attrs["value"] == number
 
 
-def _unwrapped(node: Node) -> Node:
-    """A value without its conversions and masks."""
-    while node.op is CONVERT or (node.op is _WHERE and _is(node.args[2], 0)):
-        node = node.args[node.op is _WHERE]
+def _unconverted(node: Node) -> Node:
+    while node.op is CONVERT:
+        (node,) = node.args
     return node
+
+
+def _under(mask: Node, node: Node) -> Node | None:
+    """The `v` of `where(mask, v, 0)`."""
+    node = _unconverted(node)
+    is_masked = node.op is _WHERE and node.args[0] is mask and _is(node.args[2], 0)
+    return _unconverted(node.args[1]) if is_masked else None

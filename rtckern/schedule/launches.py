@@ -11,8 +11,8 @@ from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Layout, Operand, merged, retraced
 from rtckern.schedule.reduce import plan_reduce
 from rtckern.schedule.reduction import Reduction
-from rtckern.schedule.resident import plan_resident
-from rtckern.schedule.row_tuning import LEAST_SAVING
+from rtckern.schedule.resident.plan import plan_resident
+from rtckern.schedule.resident.tuning import LEAST_SAVING
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.slabs import plan_slabs
 from rtckern.schedule.tiles import plan_tiles
@@ -71,7 +71,9 @@ def schedule(
             return found
         if _traffic(fused, specs) * LEAST_SAVING < _traffic(staged(Fusion.TUPLES), specs):
             return found
-    found = _Scheduler(staged(Fusion.TUPLES), specs, chip).schedule()
+    scheduler = _Scheduler(staged(Fusion.TUPLES), specs, chip)
+    found = scheduler.schedule()
+    assert scheduler.is_complete
     return found._replace(is_too_long=is_too_long)
 
 
@@ -84,6 +86,7 @@ def _traffic(staged: Staged, specs: Mapping[str, ArraySpec]) -> int:
 class _Scheduler:
     def __init__(self, staged: Staged, specs: Mapping[str, ArraySpec], chip: Chip) -> None:
         self.is_on_chip = self.is_simple = True  # of all its row programs
+        self.is_complete = True
         self._stages = staged.stages
         self._temporaries = dict(staged.temporaries)
         self._partials = itertools.count()
@@ -150,6 +153,7 @@ class _Scheduler:
         is_across_batches = not rows.is_inner and rows.fastest in batched
         self.is_on_chip &= bool(found and found.is_on_chip) and not is_across_batches
         if found is None:
+            self.is_complete = False
             return []
         self.is_simple &= found.is_simple
         if not columns:

@@ -63,7 +63,7 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
     reduced = (*reduction.reduced[:-1], divide_up(run, vectors.step_size))
     outputs, steps = math.prod(kept), math.prod(reduced)
 
-    is_small = outputs * steps <= tuning.small_reduce
+    is_small = outputs * steps <= tuning.small_reduce or not may_split
     if vectors.rows > 1:
         block_outputs, group = kept[-1], THREADS // kept[-1]
     else:
@@ -71,10 +71,6 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
             group = _inner_group(steps, unroll, is_small, tuning)
         else:
             group = _outer_group(steps, unroll, kept[-1], outputs, is_small, tuning)
-        if not (may_split or reduction.is_inner):  # the blocks that there are must fill the card
-            group = THREADS // min(
-                max(power_of_two_below(outputs // tuning.unsplit_blocks), 1), tuning.row_outputs
-            )
         block_outputs = THREADS // group
     block_results = block_outputs * vectors.results // vectors.rows
     blocks = divide_up(outputs, block_outputs)

@@ -36,7 +36,6 @@ class Tuning(NamedTuple):
     busy_rounds: int = 4  # the fewest that are worth a thread
     interleaves: bool = False  # whether parts take rounds in turn, and so end together
     reduce_blocks: int = 1024  # enough to fill the card, so that a reduction need not be split
-    unsplit_blocks: int = 128  # the same, for one that must not be
     small_reduce: int = 1 << 18  # vectors; with fewer, the card is far from full
     group_rounds: float = 2  # the fewest that each thread keeps, when an inner group grows
     line_group: int = 8  # threads that read a cache line between them

@@ -31,9 +31,10 @@ class RowTuning(NamedTuple):
     lone_share: int = 114 << 10  # the most bytes for a block that has a row to itself
     cluster_share: int = 76 << 10  # for a block of a cluster, if so few will do
     shared_cluster: int = PORTABLE_CLUSTER  # blocks; narrower lines come before more
-    looping_bytes: int = 96  # in flight, for each thread
+    looping_bytes: int = 192  # in flight for each thread, of all inputs
     looping_threads: int = 1024  # on one processor
     least_looping: int = 256  # in a block
+    looping_step: int = 32  # of which a block's are a multiple
     spare_bytes: int = 32  # that a thread keeps in registers, where that lets two blocks fit
 
     # Where vectors run across rows.
@@ -46,6 +47,7 @@ class RowTuning(NamedTuple):
     slab_bytes: int = 16 << 10  # for a block
     most_slab_bytes: int = 32 << 10  # where fewer would hold only a few rounds
     few_rounds: int = 4
+    slab_blocks: int = 0  # as least_blocks; 0 leaves it to the compiler
     most_staged: int = 8
     most_invariant: int = 2  # inputs that a thread keeps from row to row
     most_invariant_bytes: int = 4  # of their vectors
@@ -53,7 +55,9 @@ class RowTuning(NamedTuple):
     # With sums down the columns, blocks stay and take rows in turn.
     least_rounds: int = 4
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
-    waves: int = 4
+    many_rows: int = 8  # of a block; so short that their sums cost little
+    waves: int = 8  # of blocks, in either case
+    near: bool = False
 
 
 V: dict[str, dict] = {"all": {}, "col": {}, "wide": {}}
@@ -64,9 +68,11 @@ def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool)
     end within sectors."""
     tuning = RowTuning()._replace(**V["all"])
     if itemsize >= 8:  # double-precision functions take so many registers that one block would fit
-        tuning = tuning._replace(most_threads=256, least_blocks=2)
-    if itemsize <= 2 and is_outer:  # each thread has many totals to exchange
-        tuning = tuning._replace(shared_cluster=4)
+        tuning = tuning._replace(most_threads=256, least_blocks=2, slab_blocks=2, looping_bytes=96)
+    if itemsize <= 2:  # the exchange costs more, beside so few bytes
+        tuning = (
+            tuning._replace(shared_cluster=4) if is_outer else tuning._replace(looping_step=256)
+        )
     if is_outer and is_odd:  # a sector that two blocks write is read first, so have few of them
         cluster = 3 if itemsize < 8 else 1
         tuning = tuning._replace(

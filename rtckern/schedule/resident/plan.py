@@ -1,0 +1,199 @@
+"""From the choice of vectors and threads to a launch's numbers and its shared memory."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.chip import Chip
+from rtckern.ir.primitives import LOAD
+from rtckern.ir.stage import Body
+from rtckern.schedule.layout import WARP, WORD_BYTES, Layout, LayoutBuilder, Operand, access_pattern
+from rtckern.schedule.reduction import Reduction
+from rtckern.schedule.resident.sharing import Residence, Sharer, Sharing
+from rtckern.schedule.resident.vectors import RowAccess, choose_access, slabs_in_a_block
+from rtckern.shapes import VECTOR_BYTES, divide_up
+
+_BARRIER_BYTES = 16  # a cluster's two, at the start of shared memory
+
+
+class ResidentLayout(NamedTuple):
+    layout: Layout
+    parts: int  # of each sum down the columns
+    is_on_chip: bool
+    is_simple: bool  # whether it is the usual case, which no other loop does better
+
+
+def plan_resident(
+    body: Body, rows: Reduction, columns: Sequence[Operand], batches: int, chip: Chip
+) -> ResidentLayout | None:
+    """`columns` are those of the stores that take partial sums, each over the rows of one of the
+    `batches`. None if the chip has no room for those, or for the totals."""
+    access = choose_access(rows, columns, body.statement_count)
+    for sharing in Sharer(body, access, chip).choices():
+        layout, parts = _Planner(body, access, sharing, chip).layout(batches)
+        if layout.shared_bytes <= chip.shared_bytes:
+            is_simple = access.is_inner and len(rows.reduced) == 1 and sharing.cluster == 1
+            is_on_chip = sharing.residence is not Residence.MEMORY
+            return ResidentLayout(layout, parts, is_on_chip, is_simple)
+    return None
+
+
+class _Planner:
+    def __init__(self, body: Body, access: RowAccess, sharing: Sharing, chip: Chip) -> None:
+        self._body, self._access, self._sharing, self._chip = body, access, sharing, chip
+        self._rows = rows = access.rows
+        self._tuning = access.tuning
+        self._is_looping = sharing.residence is not Residence.REGISTERS
+        self._slab = None if self._is_looping else access.slab
+        self._results = 1 if access.is_inner else sharing.width
+        self._kept = (*rows.kept[:-1], rows.kept[-1] // self._results)
+        self._operands = [*rows.inputs, *rows.stores, *rows.totals]
+        staged = list(self._slab.pitches) if self._slab else []
+        self._builder = LayoutBuilder(rows.shape, self._operands, staged)
+        self._shared_bytes = _BARRIER_BYTES * (sharing.cluster > 1)
+
+    def layout(self, batches: int) -> tuple[Layout, int]:
+        """And the number of parts that a batch is dealt out to."""
+        rows, access, sharing, builder = self._rows, self._access, self._sharing, self._builder
+        length, width = access.length(sharing.width), sharing.width
+        builder.number(vectors=length, group=sharing.group, run=rows.reduced[-1])
+        parts = self._deal_rows(batches)
+        block = sharing.rows, sharing.members
+        builder.extents("threads", block if access.is_inner else block[::-1])
+        builder.extents("kept", self._kept)
+        builder.extents("reduced", (*rows.reduced[:-1], length // math.prod(rows.reduced[:-1])))
+        builder.strides(self._operands)
+        self._reserve_exchange()
+        if sharing.residence is Residence.SHARED:
+            slots = divide_up(length, sharing.group) - sharing.in_registers
+            sizes = (
+                slots * sharing.threads * width * it.itemsize for it in sharing.steps.buffer_dtypes
+            )
+            builder.array("buffers_at", [self._reserve(size) for size in sizes])
+        if access.columns:
+            widest = max(WORD_BYTES, *(it.itemsize for it in access.columns))
+            place = self._reserve(sharing.threads * width * widest * (sharing.rows > 1))
+            builder.number(columns_at=place, part_size=batches * math.prod(rows.reduced))
+        return self._finish(batches * parts), parts
+
+    def _finish(self, blocks: int) -> Layout:
+        rows, access, sharing, tuning = self._rows, self._access, self._sharing, self._tuning
+        axis = -1 if access.is_inner else len(rows.kept) - 1
+        patterns = {
+            it.name: access_pattern(it, sharing.width, axis, is_anywhere=access.is_ragged)
+            for it in (*rows.inputs, *rows.stores)
+        }
+        least_blocks = tuning.slab_blocks if self._slab else tuning.least_blocks
+        layout = self._builder.finish(
+            "resident",
+            blocks,
+            patterns,
+            sharing.residence.value,
+            threads=tuning.looping_threads if self._is_looping else tuning.most_threads,
+            least_blocks=1 if self._is_looping else least_blocks,
+            kept_rank=len(rows.kept),
+            reduced_rank=len(rows.reduced),
+            width=sharing.width,
+            results=self._results,
+            unroll=sharing.unroll,
+            in_registers=sharing.in_registers,
+            whole=(sharing.unroll - 1) * sharing.is_fitted,
+            is_alone=int(sharing.is_fitted and sharing.group == 1),
+            is_inner=int(access.is_inner),
+            is_ragged=int(access.is_ragged),
+            is_clustered=int(sharing.cluster > 1),
+            near=int(tuning.near),
+        )
+        loop = layout.loop._replace(
+            steps=sharing.steps,
+            streamed=tuple(it.name for it in access.streamed),
+            preloaded=self._preloaded() if sharing.residence is Residence.SHARED else (),
+            invariant=self._invariant() if self._slab or access.columns else (),
+        )
+        block = sharing.threads, sharing.cluster, self._shared_bytes
+        return Layout(loop, layout.values, blocks, *block)
+
+    def _preloaded(self) -> tuple[str, ...]:
+        """The inputs whose vectors are aligned, and so can go straight to shared memory."""
+        rows, access, width = self._rows, self._access, self._sharing.width
+
+        def phases(operand: Operand) -> list[int]:
+            return [n % width for n in (operand.misalignment // operand.itemsize, *operand.strides)]
+
+        def is_aligned(operand: Operand) -> bool:
+            if access.is_ragged:
+                return operand.strides[-1] == 1 and phases(operand) == phases(access.streamed[0])
+            return width == 1 or operand.allows_vectors(width, rows.lane_axis)
+
+        keeps = self._sharing.steps.steps[0].keeps
+        inputs = (rows.inputs[node.attrs["index"]] for node in keeps if node.op is LOAD)
+        whole_words = (it for it in inputs if width * it.itemsize >= WORD_BYTES)
+        return tuple(it.name for it in whole_words if is_aligned(it))
+
+    def _invariant(self) -> tuple[str, ...]:
+        """The inputs that are the same for every row, and worth their registers."""
+        access, most_bytes = self._access, self._tuning.most_invariant_bytes
+        names = [
+            it.name
+            for it, own in zip(self._rows.inputs, self._body.inputs, strict=True)
+            if 0 < it.itemsize * self._sharing.width <= most_bytes
+            and not (own.per_row or it in access.streamed or any(it.strides[: len(self._kept)]))
+        ]
+        return () if access.is_ragged else tuple(names[: self._tuning.most_invariant])
+
+    def _deal_rows(self, batches: int) -> int:
+        """Cuts a batch's rows into parts, each a block's work, and returns their number."""
+        count, block_rows = math.prod(self._kept) // batches, self._sharing.rows
+        part_rows = part_step = round_step = block_rows
+        if self._slab:
+            slabs = slabs_in_a_block(self._slab, block_rows, self._tuning)
+            part_rows = part_step = slabs * self._slab.rows
+            for operand, pitch in self._slab.pitches.items():
+                whole = (count // self._slab.rows - 1) * pitch + self._slab.reaches[operand]
+                place = self._reserve(slabs * pitch * operand.itemsize + VECTOR_BYTES)
+                self._builder.array(f"{operand.name}_slab", (place, slabs * pitch, whole))
+        parts = divide_up(count, part_step)
+        if self._access.columns:
+            turns, parts = parts, self._staying_blocks(parts, batches)
+            round_step = parts * block_rows
+            part_rows = divide_up(turns, parts) * round_step
+        self._builder.number(batch_rows=count, part_rows=part_rows)
+        self._builder.number(part_step=part_step, round_step=round_step)
+        self._builder.extents("blocks", (batches, parts))
+        return parts
+
+    def _staying_blocks(self, turns: int, batches: int) -> int:
+        """How many blocks take a batch's `turns`. Each leaves partial sums, so few are best."""
+        sharing, tuning, processors = self._sharing, self._tuning, self._chip.processors
+        threads = tuning.most_threads * tuning.least_blocks
+        at_once = processors * max(threads // sharing.threads, 1) // sharing.cluster
+        is_one_wave = batches * tuning.least_parts <= at_once and sharing.rows < tuning.many_rows
+        most = max((1 if is_one_wave else tuning.waves) * at_once // batches, 1)
+        rounds = max(divide_up(turns, most), min(tuning.least_rounds, turns // processors))
+        parts = divide_up(turns, rounds)
+        if self._access.is_ragged and rounds > 1:  # so that a block's rows are aligned alike
+            return max(parts - parts % sharing.width, min(sharing.width, turns))
+        return parts
+
+    def _reserve_exchange(self) -> None:
+        """Totals are combined within warps, then between a block's warps, then between blocks."""
+        sharing, builder = self._sharing, self._builder
+        if self._access.is_inner:
+            in_warp, lane_step = min(sharing.members, WARP), 1
+        else:
+            in_warp, lane_step = max(WARP // sharing.rows, 1), sharing.rows
+        warps = sharing.members // in_warp
+        entries = warps + sharing.cluster if sharing.cluster > 1 else warps * (warps > 1)
+        half = _aligned(entries * sharing.rows * self._results * sharing.steps.totals_bytes)
+        builder.number(shuffles=(in_warp - 1) * lane_step, warp_shift=in_warp.bit_length() - 1)
+        builder.number(warps=warps, cluster=sharing.cluster)
+        builder.number(exchange_at=self._reserve(2 * half), half_bytes=half)
+
+    def _reserve(self, nbytes: int) -> int:
+        place = self._shared_bytes
+        self._shared_bytes += _aligned(nbytes)
+        return place
+
+
+def _aligned(nbytes: int) -> int:
+    return divide_up(nbytes, VECTOR_BYTES) * VECTOR_BYTES

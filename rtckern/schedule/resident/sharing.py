@@ -1,0 +1,187 @@
+"""How a row program's threads share a row, and where they keep it."""
+
+import enum
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rtckern.chip import PORTABLE_CLUSTER, Chip
+from rtckern.ir.stage import Body
+from rtckern.schedule.layout import WARP, WORD_BYTES
+from rtckern.schedule.resident.vectors import RowAccess
+from rtckern.schedule.steps import Steps, steps_of
+from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of_two_below
+
+# What a block needs of shared memory beside its share of the row: as a rule, and at the least.
+_OTHER_BYTES, _LEAST_OTHER_BYTES = 4 << 10, 1536
+_MOST_BUFFERS = 64  # each has its place among the launch's parameters
+_MOST_ROWS_IN_MEMORY = 8  # so that their totals fit any card
+
+
+class Residence(enum.Enum):
+    REGISTERS = "registers"
+    SHARED = "shared"
+    MEMORY = "memory"  # each step reads the row again
+
+
+class Sharing(NamedTuple):
+    residence: Residence
+    steps: Steps
+    width: int
+    unroll: int  # vectors that a thread takes at a time
+    members: int  # a block's threads for one row
+    rows: int  # that a block works on at a time, in vectors if those run across rows
+    cluster: int = 1
+    in_registers: int = 0  # of a thread's vectors
+    is_fitted: bool = False  # whether every thread has all its vectors but the last
+
+    @property
+    def threads(self) -> int:
+        return self.members * self.rows
+
+    @property
+    def group(self) -> int:
+        return self.members * self.cluster
+
+
+class Sharer:
+    def __init__(self, body: Body, access: RowAccess, chip: Chip) -> None:
+        self._body, self._access, self._chip, self._tuning = body, access, chip, access.tuning
+        pairs = enumerate(zip(access.rows.inputs, body.inputs, strict=True))
+        self._along_rows = {number: it for number, (it, own) in pairs if not own.per_row}
+        self._held = frozenset(n for n, it in self._along_rows.items() if it in access.streamed)
+
+    def choices(self) -> Iterator[Sharing]:
+        """The best first. Sums down the columns need registers."""
+        yield from self._in_registers()
+        if not self._access.columns:
+            yield from self._in_shared_memory()
+            steps = steps_of(self._body, frozenset(), math.inf)
+            width = self._access.width if self._access.is_inner else 1
+            rows = min(self._rows_across(width)[0], _MOST_ROWS_IN_MEMORY)
+            yield self._looping(steps, width, rows, 1, 0)._replace(residence=Residence.MEMORY)
+
+    def _in_registers(self) -> Iterator[Sharing]:
+        tuning, access = self._tuning, self._access
+        steps = steps_of(self._body, self._held, tuning.register_cost)
+        width, unroll = self._in_one_thread(steps)
+        length = access.length(width)
+        # To ask whether a thread has each of many narrow vectors would cost as much as the work.
+        is_narrow = bool(access.slab) or width * access.itemsize < VECTOR_BYTES
+        is_fitted = (is_narrow or bool(access.columns)) and access.is_large and not access.is_ragged
+        most_cluster = 1 if access.slab else min(tuning.register_cluster, self._chip.most_cluster)
+        clusters = range(1, most_cluster + 1)
+        for least_rows, cluster in itertools.product(self._rows_across(width)[:2], clusters):
+            members, rows = self._block(divide_up(length, unroll * cluster), width, least_rows)
+            if members * rows <= tuning.most_threads:
+                own = divide_up(length, members * cluster) if is_fitted else unroll
+                block = members, rows, cluster
+                yield Sharing(Residence.REGISTERS, steps, width, own, *block, own, is_fitted)
+
+    def _in_one_thread(self, steps: Steps) -> tuple[int, int]:
+        """The width and the number of the vectors that a thread keeps in registers."""
+        tuning, access, width = self._tuning, self._access, self._access.width
+        loaded = sum(self._along_rows[number].itemsize for number in self._held)
+        summed = sum(max(it.itemsize, WORD_BYTES) for it in access.columns)
+        most = min(
+            max(tuning.bytes_in_flight // (loaded or 1), tuning.least_elements),
+            tuning.register_room // (steps.peak_bytes + summed or 1),
+            tuning.most_statements // steps.statement_count,
+            tuning.most_elements,
+        )
+        elements = power_of_two_below(max(most, 1))
+        if not access.is_inner:  # a thread has totals for each lane, so few lanes are best
+            whole_rows = power_of_two_below(elements // access.length(1))
+            width = min(width, max(whole_rows, tuning.outer_vector_bytes // access.itemsize, 1))
+        unroll = min(max(elements // width, 1), tuning.most_unroll)
+        if access.is_inner and access.is_large:
+            length, stretched = access.length(width), int(unroll * tuning.stretch)
+            fewer = power_of_two_above(divide_up(length, unroll)) // 2
+            unroll = stretched if fewer <= 2 * WARP and length <= fewer * stretched else unroll
+        return width, unroll
+
+    def _block(self, needed: int, width: int, least_rows: int) -> tuple[int, int]:
+        """The threads for a row, of which it needs at least so many, and the rows of a block."""
+        tuning, access = self._tuning, self._access
+        if not access.is_inner:
+            rows = max(least_rows, power_of_two_below(tuning.block_threads // needed))
+            return _whole(needed, max(WARP // rows, 1)), rows
+        if not access.slab:
+            line = tuning.line_bytes // (width * access.itemsize)
+            # While the card is far from full, all that counts is how long one thread takes.
+            idle = self._chip.processors * tuning.most_threads // math.prod(access.rows.kept)
+            wanted = line if access.columns else max(line, min(idle, tuning.most_threads))
+            needed = max(needed, power_of_two_below(min(wanted, access.length(width))))
+        must_divide = needed < WARP or access.columns  # a warp, or a processor's threads
+        members = power_of_two_above(needed) if must_divide else _whole(needed, WARP)
+        if access.columns and access.is_ragged:  # another row has other columns in its vectors
+            return max(members, WARP), 1
+        return members, max(tuning.block_threads // members, 1)
+
+    def _in_shared_memory(self) -> Iterator[Sharing]:
+        tuning, chip, width = self._tuning, self._chip, self._access.width
+        costs = tuning.register_cost, tuning.shared_cost
+        ways = (steps_of(self._body, self._held, cost) for cost in costs)
+        steps = min(ways, key=lambda it: it.buffer_bytes)
+        if len(steps.buffer_dtypes) > _MOST_BUFFERS:
+            return
+        row_bytes = self._access.length(width) * width * steps.buffer_bytes
+        portable, half = min(chip.most_cluster, PORTABLE_CLUSTER), chip.shared_bytes // 2
+        across, third = self._rows_across(width), min(tuning.cluster_share, half)
+        # Blocks that share a processor work while each other's loads are on their way.
+        for share, most_cluster, choices in (
+            (min(tuning.lone_share, half), 1, across[:1]),
+            (third, min(portable, tuning.shared_cluster), across[:2]),
+            (third, portable, across[1:]),
+            (half, chip.most_cluster, across),
+            (chip.shared_bytes, chip.most_cluster, across),
+        ):
+            for rows in choices:
+                cluster = power_of_two_above(divide_up(row_bytes * rows, share * 15 // 16))
+                if cluster <= most_cluster:
+                    found = self._looping(steps, width, rows, cluster, row_bytes * rows // cluster)
+                    yield from self._two_to_a_processor(found) if share > half else ()
+                    yield found
+
+    def _two_to_a_processor(self, alone: Sharing) -> Iterator[Sharing]:
+        """A block that would just fail to share a processor keeps a few vectors in registers."""
+        vector_bytes, cluster = alone.width * alone.steps.buffer_bytes, self._chip.most_cluster
+        held = self._tuning.spare_bytes // vector_bytes
+        members = _whole(alone.members // 2 or 1, max(WARP // alone.rows, 1))
+        slots = divide_up(self._access.length(alone.width), members * cluster) - held
+        room = self._chip.shared_bytes // 2 - _LEAST_OTHER_BYTES
+        if held and 0 < slots * members * alone.rows * vector_bytes <= room:
+            yield alone._replace(unroll=held, members=members, cluster=cluster, in_registers=held)
+
+    def _looping(
+        self, steps: Steps, width: int, rows: int, cluster: int, block_bytes: int
+    ) -> Sharing:
+        """The blocks that fit a processor share its threads."""
+        tuning, access = self._tuning, self._access
+        loaded = sum(it.itemsize for it in self._along_rows.values())
+        # Vectors that are cut out of aligned words take twice the registers.
+        loaded *= 2 if access.is_ragged and access.itemsize < WORD_BYTES else 1
+        most = min(
+            tuning.looping_bytes // (loaded or 1),
+            tuning.bytes_in_flight // access.itemsize,
+            tuning.most_statements // steps.statement_count,
+        )
+        unroll = min(power_of_two_below(max(most // width, 1)), tuning.most_unroll)
+        blocks = max(self._chip.shared_bytes // (block_bytes + _OTHER_BYTES), 1)
+        threads = max(tuning.looping_threads // blocks, tuning.least_looping, rows)
+        threads -= threads % max(rows, tuning.looping_step)
+        return Sharing(Residence.SHARED, steps, width, unroll, threads // rows, rows, cluster)
+
+    def _rows_across(self, width: int) -> list[int]:
+        """How many neighbouring vectors of rows a block may take, the best first."""
+        access = self._access
+        if access.is_inner:
+            return [1]
+        most = power_of_two_above(access.rows.kept[-1] // width)
+        lines = (line // (width * access.itemsize) for line in self._tuning.outer_line_bytes)
+        return [min(max(count, 1), most) for count in lines]
+
+
+def _whole(count: int, unit: int) -> int:
+    return divide_up(count, unit) * unit

@@ -1,0 +1,105 @@
+"""How a row program's threads reach memory: the vectors, and the copies that short rows need."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.schedule.layout import SECTOR_BYTES, WORD_BYTES, Operand, merged, widest_vectors
+from rtckern.schedule.reduction import Reduction
+from rtckern.schedule.resident.tuning import RowTuning, tune_rows
+from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_below
+
+
+class Slab(NamedTuple):
+    """All that belongs to one step along the outer kept axes: most often a row."""
+
+    rows: int
+    pitches: dict[Operand, int]  # in elements, of the operands that pass through shared memory
+    reaches: dict[Operand, int]
+
+
+class RowAccess(NamedTuple):
+    rows: Reduction
+    columns: Sequence[Operand]  # the stores that take partial sums
+    streamed: list[Operand]  # the other stores, and then the inputs, that are not broadcast
+    itemsize: int  # the largest of those
+    tuning: RowTuning
+    width: int
+    is_inner: bool  # whether a vector runs along a row, or else across neighbouring rows
+    is_ragged: bool = False  # whether each row's vectors are moved to where they are aligned
+    slab: Slab | None = None
+
+    @property
+    def is_large(self) -> bool:
+        return math.prod(self.rows.shape) >= self.tuning.least_specialised
+
+    def length(self, width: int) -> int:
+        """The most vectors that a row has."""
+        *outer, run = self.rows.reduced
+        if self.is_inner:
+            run = divide_up(run + (width - 1) * self.is_ragged, width)
+        return math.prod(outer) * run
+
+
+def choose_access(rows: Reduction, columns: Sequence[Operand], statements: int) -> RowAccess:
+    stores = [it for it in rows.stores if it not in columns]
+    streamed = [it for it in (*stores, *rows.inputs) if _is_streamed(it, rows)]
+    itemsize = max((it.itemsize for it in streamed), default=WORD_BYTES)
+    extent, is_inner = rows.shape[rows.lane_axis], rows.is_inner
+    ends_within_sector = extent * itemsize % SECTOR_BYTES > 0
+    tuning = tune_rows(
+        itemsize, is_outer=not is_inner, is_odd=ends_within_sector, has_columns=bool(columns)
+    )
+    most_copies = power_of_two_below(tuning.most_statements // (2 * statements))
+    full = max(min(VECTOR_BYTES // itemsize, most_copies), 1)
+    width = widest_vectors(full, extent, stores, rows.lane_axis)
+    access = RowAccess(rows, columns, streamed, itemsize, tuning, width, is_inner)
+    is_odd = width < full if is_inner else ends_within_sector
+    is_short = extent * itemsize <= (tuning.most_odd_slab_run if is_odd else tuning.most_slab_run)
+    is_one_run = len(rows.reduced) == 1
+
+    # A thread that sums columns must meet the same ones in each of its rows, one row at a time.
+    if columns and (is_short or not is_inner or len(rows.kept) > 1):
+        return access._replace(width=width if is_inner else 1)
+    if is_short and is_one_run and access.is_large and (slab := _slab(access, stores)):
+        return access._replace(width=width if is_inner else 1, is_inner=True, slab=slab)
+    is_adjacent = bool(streamed) and all(it.strides[-1] == 1 for it in (streamed[0], *stores))
+    if is_inner and is_odd and is_one_run and is_adjacent and extent >= 2 * full:
+        return access._replace(width=full, is_ragged=True)
+    return access if width == full or access.is_large else access._replace(width=1)
+
+
+def slabs_in_a_block(slab: Slab, block_rows: int, tuning: RowTuning) -> int:
+    """As many as fill the block's rounds best, within its room if one round fits there."""
+    slab_bytes = sum(pitch * operand.itemsize for operand, pitch in slab.pitches.items())
+    most_rounds = tuning.slab_bytes // slab_bytes * slab.rows // block_rows
+    if most_rounds < tuning.few_rounds:
+        most_rounds = tuning.most_slab_bytes // slab_bytes * slab.rows // block_rows
+    most_rounds = max(most_rounds, divide_up(slab.rows, block_rows))
+    counts = (n * block_rows // slab.rows for n in range(most_rounds, most_rounds // 2, -1))
+    return max(counts, key=lambda count: count / (divide_up(count * slab.rows, block_rows) or 1))
+
+
+def _is_streamed(operand: Operand, rows: Reduction) -> bool:
+    pairs = zip(operand.strides, rows.shape, strict=True)
+    return bool(operand.itemsize) and all(stride or size == 1 for stride, size in pairs)
+
+
+def _slab(access: RowAccess, stores: Sequence[Operand]) -> Slab | None:
+    """An input may have small gaps between its slabs, and an output none."""
+    rows, tuning = access.rows, access.tuning
+    outer = rows.kept if rows.is_inner else rows.kept[:-1]
+    inner = rows.shape[len(outer) :]
+    size, pitches, reaches = math.prod(inner), {}, {}
+    for operand in access.streamed:
+        sizes, (joined,) = merged(outer, [operand], range(len(outer)))
+        steps = operand.strides[len(outer) :]
+        reach = 1 + sum((n - 1) * step for n, step in zip(inner, steps, strict=True))
+        pitch = joined.strides[0] if math.prod(outer) > 1 else reach
+        most = size if operand in stores else 2 * size + VECTOR_BYTES // operand.itemsize
+        if len(sizes) == 1 and min(steps) > 0 and reach <= pitch <= most:
+            pitches[operand], reaches[operand] = pitch, reach
+    slab_bytes = sum(pitch * it.itemsize for it, pitch in pitches.items())
+    if not 0 < slab_bytes <= tuning.most_slab_bytes or len(pitches) > tuning.most_staged:
+        return None
+    return Slab(size // rows.reduced[0], pitches, reaches)
