@@ -7,7 +7,7 @@ import numpy as np
 
 import rtckern as rk
 from rtckern.schedule.resident import vectors
-from tests.helpers import host, on_device
+from tests.helpers import assert_same, host, on_device
 from tests.random_calls import Buffer
 
 _SIZES = [1, 2, 3, 3, 5, 8, 17, 64, 130]
@@ -88,8 +88,8 @@ def small_chip(random):
             {},
             {"least_specialised": 0},
             {"least_specialised": 0, "most_threads": 32, "block_threads": 32, "most_elements": 2},
-            {"most_threads": 0, "least_looping": 64, "looping_threads": 64},
-            {"most_threads": 0, "lone_share": 128, "cluster_share": 512, "looping_threads": 256},
+            {"most_threads": 0, "least_looping": 64, "looping_step": 32},
+            {"most_threads": 0, "lone_share": 128, "cluster_share": 512},
         ]
     )
     tuned = vectors.tune_rows
@@ -132,3 +132,37 @@ def check_random_gradients(random):
         more, second = backward(first, inputs)
         found = gradient.grad(("x0", "x1"))(*given, *map(on_device, arrays(more)))
         _assert_close(found, arrays(second), source)
+
+
+def check_random_rows(random):
+    """One row program on whole numbers, in any dtypes and layouts, with guards around out=."""
+    shape = [random.choice([*_SIZES, 40, 257, 1000, 4100]) for _ in range(random.randint(1, 4))]
+    while np.prod(shape) > 150_000:
+        shape.pop(0)
+    rank = len(shape)
+    axes = tuple(random.sample(range(rank), random.choice([1, 1, 1, random.randint(1, rank)])))
+    columns = tuple(random.sample(range(rank), random.randint(1, rank)))
+    other = [1 if random.random() < 0.5 else size for size in shape]
+    dtypes = random.choices(["i1", "u1", "i2", "i2", "i4", "i8"], k=2)
+    dtypes.append(random.choice([dtypes[0], "f2", "f4", "i8"]))
+    is_plain = random.random() < 0.5
+    x, w, out = (
+        Buffer(random, own, dtype, is_plain=is_plain)
+        for own, dtype in zip((shape, other, shape), dtypes, strict=True)
+    )
+    has_columns = random.random() < 0.4
+
+    def program(x, w):
+        d = x // 2 - (x ^ w).min(axes, keepdims=True) // 2
+        total = (d * w).sum(axes, keepdims=True, dtype="i8")
+        result = ((d + total) % 101).astype(dtypes[2])
+        return result, total + (d > 0).any(axes, keepdims=True), *[d.sum(columns)] * has_columns
+
+    expected = program(x.view(x.host), w.view(w.host))
+    outs = out.view(out.device), *[None] * (len(expected) - 1)
+    with small_chip(random):
+        found = rk.fuse(program)(x.view(x.device), w.view(w.device), out=outs)
+    out.view(out.host)[...] = expected[0]
+    what = f"{shape} {other} {dtypes} over {axes} and {columns * has_columns}"
+    for result, wanted in zip((out.device, *found[1:]), (out.host, *expected[1:]), strict=True):
+        assert_same(result, wanted, what=what)

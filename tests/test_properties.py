@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rtckern as rk
 from tests.random_calls import check_random_call, check_random_layout, check_random_reduction
-from tests.random_programs import check_random_gradients, check_random_program
+from tests.random_programs import check_random_gradients, check_random_program, check_random_rows
 
 SHARDS = 32
 
@@ -23,7 +23,7 @@ def test_random_calls_agree_with_numpy(target, check, shard, request):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("check", [check_random_program, check_random_gradients])
+@pytest.mark.parametrize("check", [check_random_program, check_random_gradients, check_random_rows])
 def test_random_programs_agree_with_numpy_and_torch(target, check, shard, request):
     if check is check_random_gradients:
         pytest.importorskip("torch")

@@ -10,7 +10,7 @@ LEAST_SAVING = 1.1
 
 class RowTuning(NamedTuple):
     least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels
-    most_statements: int = 4096  # with the copies that unrolling makes
+    most_statements: int = 2048  # with the copies that unrolling makes
     most_unroll: int = 16
 
     # In registers. The first six are for each thread.
