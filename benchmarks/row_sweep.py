@@ -73,7 +73,6 @@ def _verify(function, operands, result):
         allowed = float(ml_dtypes.finfo(result.dtype).eps) * (
             1 if result.dtype.itemsize < 4 else 64
         )
-        # Two nearly equal values are as uncertain as their mean, over their distance.
         is_near = np.abs(result[end].to_numpy() - expected) <= allowed * (
             np.abs(expected) + np.abs(expected).mean()
         )

@@ -10,7 +10,7 @@ import numpy as np
 import rtckern as rk
 from benchmarks import row_functions as plain
 from benchmarks.contenders import with_namespace
-from benchmarks.throughput import as_tuple
+from benchmarks.throughput import as_tuple, skipping_peers
 from benchmarks.timing import Row, microseconds
 
 _CHECKED_ELEMENTS = 1 << 25  # at a time, in float64
@@ -155,8 +155,11 @@ def rows(run):
         dtype = "" if case.dtype == "bfloat16" else ", f32"
         row = Row(f"{case.name}{dtype}, {' x '.join(map(str, case.shapes[0]))}")
         for name, call, wait in _contenders(run, torch, case, arrays):
-            results = as_tuple(call())
-            _verify(torch, results, expected, ulps=1 if name == "rtckern" else 16)
+            with skipping_peers(row, name):
+                results = as_tuple(call())
+                _verify(torch, results, expected, ulps=1 if name == "rtckern" else 16)
+            if name in row.skipped:
+                continue
             if name == "rtckern":
                 moved = sum(it.nbytes for it in (*arrays, *results))
                 row.floor = (moved + 2 * arrays[0].nbytes * case.has_backward) / run.rate

@@ -1,5 +1,7 @@
 """Large arrays: the time of each contender, beside the floor that the memory sets."""
 
+from contextlib import contextmanager
+
 import ml_dtypes
 import numpy as np
 from scipy import stats
@@ -51,22 +53,30 @@ class Check:
             )
 
 
+@contextmanager
+def skipping_peers(row, name):
+    """A peer that fails gets a note in place of a time."""
+    try:
+        yield
+    except Exception as error:
+        if name.startswith("rtckern"):
+            raise
+        reason = str(error).strip().partition("\n")[0][:80]
+        row.skipped[name] = f"{type(error).__name__}: {reason}"
+
+
 def measure(workload, contenders, rate, calls=30):
     arrays = [data.make(seed) for seed, data in enumerate(workload.data)]
     row, check = Row(workload.name), Check(workload, arrays)
     for contender in contenders:
-        try:
+        with skipping_peers(row, contender.name):
             call = contender.bind(workload, arrays)
             results = call()
             if contender.name.startswith("rtckern"):
                 check.verify(results, ulps=1)
             else:
                 check.verify(results, ulps=16, dtype=arrays[0].dtype)
-        except Exception as error:
-            if contender.name.startswith("rtckern"):
-                raise
-            reason = str(error).strip().partition("\n")[0][:80]
-            row.skipped[contender.name] = f"{type(error).__name__}: {reason}"
+        if contender.name in row.skipped:
             continue
         if contender is OURS and rate:
             row.floor = sum(array.nbytes for array in (*arrays, *as_tuple(results))) / rate

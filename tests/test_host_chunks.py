@@ -105,6 +105,16 @@ def test_reductions_in_the_middle_in_tiny_chunks(shape, monkeypatch):
     assert_same(second, (x.sum() * 0.25).astype("i4"))
 
 
+def test_the_chunks_of_a_dask_chunk_count_on_from_its_start():
+    da = pytest.importorskip("dask.array")
+    x = sample((20, 30), "i4")
+    lazy = da.from_array(x, (7, 8))
+    assert_same(
+        rk.apply("x + 30 * index(0) + index(1)", lazy).compute(), x + np.arange(600).reshape(20, 30)
+    )
+    assert_same(rk.argmax(lazy, 1).compute(), x.argmax(1))
+
+
 def test_whole_rows_cross_the_bus_once(monkeypatch):
     launched = []
     monkeypatch.setattr(host_chunks._Pipeline, "run", lambda self: launched.append(self))

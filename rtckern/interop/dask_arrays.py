@@ -57,7 +57,7 @@ class _Mapper:
             inputs = [
                 access.in_stage(arrays[access.buffer], rank)
                 if access.buffer in arrays
-                else executable.iota(access, rank)
+                else executable.iota(access, rank, self.values)
                 for access in stage.reads
             ]
             if stage.body.is_row_program:

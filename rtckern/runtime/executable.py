@@ -56,8 +56,8 @@ class Executable:
     def schedule(self, chip: Chip) -> Schedule:
         return schedule(self.staged, self.specs, chip)
 
-    def iota(self, access: Access, rank: int) -> "Iota":
-        return Iota(access.strides(self.specs[access.buffer], rank))
+    def iota(self, access: Access, rank: int, values: Mapping[str, Any]) -> "Iota":
+        return Iota(access.strides(self.specs[access.buffer], rank), values[access.buffer])
 
     def is_loaded(self, device: Device) -> bool:
         return device in self._loaded
@@ -86,13 +86,14 @@ class Iota(NamedTuple):
     """Positions over a whole stage, from which a chunk takes its own."""
 
     strides: Shape  # in bytes, as if it were an array
+    start: int  # not 0 if the stage is itself a chunk's
 
     def spec(self, shape: Shape) -> ArraySpec:
         return ArraySpec(shape, self.strides, INT64)
 
     def start_at(self, origin: Sequence[int]) -> int:
         offset = sum(n * stride for n, stride in zip(origin, self.strides, strict=True))
-        return offset // INT64.itemsize
+        return self.start + offset // INT64.itemsize
 
 
 def _function(launch: Launch, device: Device) -> Function:

@@ -69,7 +69,7 @@ def _plan(
         operands = [
             _without_repeats(access.in_stage(arrays[access.buffer], rank))
             if access.buffer in arrays
-            else executable.iota(access, rank)
+            else executable.iota(access, rank, values)
             for access in (*stage.reads, *stage.writes)
         ]
         if stage.body.is_row_program and not stage.runs_on(_chunk_shape(stage, operands)):

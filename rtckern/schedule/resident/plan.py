@@ -83,14 +83,13 @@ class _Planner:
             it.name: access_pattern(it, sharing.width, axis, is_anywhere=access.is_ragged)
             for it in (*rows.inputs, *rows.stores)
         }
-        least_blocks = tuning.slab_blocks if self._slab else tuning.least_blocks
         layout = self._builder.finish(
             "resident",
             blocks,
             patterns,
             sharing.residence.value,
             threads=tuning.looping_threads if self._is_looping else tuning.most_threads,
-            least_blocks=1 if self._is_looping else least_blocks,
+            least_blocks=1 if self._is_looping else tuning.least_blocks,
             kept_rank=len(rows.kept),
             reduced_rank=len(rows.reduced),
             width=sharing.width,
@@ -102,7 +101,6 @@ class _Planner:
             is_inner=int(access.is_inner),
             is_ragged=int(access.is_ragged),
             is_clustered=int(sharing.cluster > 1),
-            near=int(tuning.near),
         )
         loop = layout.loop._replace(
             steps=sharing.steps,

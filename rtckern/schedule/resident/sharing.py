@@ -95,10 +95,12 @@ class Sharer:
             whole_rows = power_of_two_below(elements // access.length(1))
             width = min(width, max(whole_rows, tuning.outer_vector_bytes // access.itemsize, 1))
         unroll = min(max(elements // width, 1), tuning.most_unroll)
-        if access.is_inner and access.is_large:
-            length, stretched = access.length(width), int(unroll * tuning.stretch)
-            fewer = power_of_two_above(divide_up(length, unroll)) // 2
-            unroll = stretched if fewer <= 2 * WARP and length <= fewer * stretched else unroll
+        length = access.length(width)
+        fewer = power_of_two_above(divide_up(length, unroll)) // 2
+        if access.is_inner and access.is_large and fewer <= 2 * WARP:
+            factors = tuning.ragged_stretches if access.is_ragged else tuning.stretches
+            stretched = (int(unroll * factor) for factor in factors)
+            unroll = next((it for it in stretched if length <= fewer * it), unroll)
         return width, unroll
 
     def _block(self, needed: int, width: int, least_rows: int) -> tuple[int, int]:

@@ -13,11 +13,12 @@ class RowTuning(NamedTuple):
     most_statements: int = 2048  # with the copies that unrolling makes
     most_unroll: int = 16
 
-    # In registers. The first six are for each thread.
+    # In registers. The first seven are for each thread.
     bytes_in_flight: int = 64
     least_elements: int = 16  # even if that is more bytes
     most_elements: int = 32
-    stretch: float = 1.5  # how many times more it may take, if half the threads then do
+    stretches: tuple[float, ...] = (1.5,)  # how many times more, if half the threads then do
+    ragged_stretches: tuple[float, ...] = (1.5,)
     register_room: int = 128  # bytes that it may carry
     register_cost: int = 4  # instructions that are worth less than a register
     block_threads: int = 128  # if a row needs fewer, a block takes several
@@ -47,7 +48,6 @@ class RowTuning(NamedTuple):
     slab_bytes: int = 16 << 10  # for a block
     most_slab_bytes: int = 32 << 10  # where fewer would hold only a few rounds
     few_rounds: int = 4
-    slab_blocks: int = 0  # as least_blocks; 0 leaves it to the compiler
     most_staged: int = 8
     most_invariant: int = 2  # inputs that a thread keeps from row to row
     most_invariant_bytes: int = 4  # of their vectors
@@ -55,23 +55,21 @@ class RowTuning(NamedTuple):
     # With sums down the columns, blocks stay and take rows in turn.
     least_rounds: int = 4
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
-    many_rows: int = 8  # of a block; so short that their sums cost little
+    many_rows: int = 64  # of a block; so short that their sums cost little
     waves: int = 8  # of blocks, in either case
-    near: bool = False
-
-
-V: dict[str, dict] = {"all": {}, "col": {}, "wide": {}}
 
 
 def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool) -> RowTuning:
     """`is_outer` says that vectors run across rows, and `is_odd` that the runs which they lie in
     end within sectors."""
-    tuning = RowTuning()._replace(**V["all"])
+    tuning = RowTuning()
     if itemsize >= 8:  # double-precision functions take so many registers that one block would fit
-        tuning = tuning._replace(most_threads=256, least_blocks=2, slab_blocks=2, looping_bytes=96)
+        tuning = tuning._replace(most_threads=256, least_blocks=2, looping_bytes=96)
     if itemsize <= 2:  # the exchange costs more, beside so few bytes
         tuning = (
-            tuning._replace(shared_cluster=4) if is_outer else tuning._replace(looping_step=256)
+            tuning._replace(shared_cluster=4)
+            if is_outer
+            else tuning._replace(looping_step=256, ragged_stretches=(1.5, 2))
         )
     if is_outer and is_odd:  # a sector that two blocks write is read first, so have few of them
         cluster = 3 if itemsize < 8 else 1
@@ -81,12 +79,13 @@ def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool)
     if has_columns:  # few threads, each with all the registers that one can have
         tuning = tuning._replace(
             bytes_in_flight=128,
-            stretch=1,
+            stretches=(),
+            ragged_stretches=(),
             register_room=1024,
             register_cost=1,
             most_threads=256,
             least_blocks=1,
             register_cluster=PORTABLE_CLUSTER,
             most_invariant_bytes=16,
-        )._replace(**V["col"])
+        )
     return tuning

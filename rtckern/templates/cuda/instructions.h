@@ -3,9 +3,6 @@
 //: prefetch_line
 __device__ inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
 
-//: prefetch_near
-__device__ inline void prefetch_near(const void* address) { asm volatile("prefetch.global.L1 [%0];" :: "l"(address)); }
-
 //: prefetch_sector
 __device__ inline void prefetch_sector(const void* address) {
 #if __CUDA_ARCH__ >= 900
