@@ -72,7 +72,9 @@ CASES = [
 
 def _torch_namespace(torch):
     names = ("exp", "sqrt", "amax", "sum", "mean", "var", "argmax", "where", "inf", "float32")
-    return SimpleNamespace(astype=torch.Tensor.to, **{it: getattr(torch, it) for it in names})
+    return SimpleNamespace(
+        astype=lambda x, dtype: x.to(dtype), **{it: getattr(torch, it) for it in names}
+    )
 
 
 def _arrays(torch, case):
@@ -126,7 +128,7 @@ def _contenders(run, torch, case, arrays):
         "rtckern": rk.fuse(with_namespace(case.function, np)),
         "torch": partial(case.own, torch),
         "torch.compile": torch.compile(
-            partial(case.function, _torch_namespace(torch)), dynamic=False
+            partial(case.function, _torch_namespace(torch)), dynamic=False, fullgraph=True
         ),
     }
     for name, function in functions.items():
