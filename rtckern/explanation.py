@@ -1,11 +1,13 @@
 """What a call would launch, and how its memory traffic compares with the least possible."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.codegen.render import entry_name
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.inspection import describe_call
+from rtckern.runtime.executable import Executable
 from rtckern.schedule.launches import Launch
 from rtckern.shapes import ArraySpec, Shape
 
@@ -39,12 +41,11 @@ def explain_call(
     specs = {**executable.specs, **schedule.temporaries}
     launches = tuple(_report(launch, specs) for launch in schedule.launches)
     moved = sum(sum(it.reads.values()) + sum(it.writes.values()) for it in launches)
-    given = (*call.operands, *executable.constants, *executable.outputs)
-    read = {buffer for launch in launches for buffer in launch.reads if buffer in given}
-    least = sum(specs[buffer].distinct_bytes for buffer in (*read, *executable.outputs))
+    least = _least_bytes(launches, executable)
 
     arrays = ", ".join(f"{it}: {_type(specs[it])}" if it in specs else it for it in call.operands)
-    lines = [f"{name}({arrays}) -> {', '.join(_type(specs[it]) for it in executable.outputs)}"]
+    results = ", ".join(_type(specs[it]) for it in executable.outputs)
+    lines = [f"{name}({arrays}) -> {results or None}"]
     for number, launch in enumerate(launches, start=1):
         lines += _lines(number, launch)
     lines += ["The rows are too long to stay on the chip."] * (
@@ -57,13 +58,19 @@ def explain_call(
     return explanation
 
 
+def _least_bytes(launches: Sequence[LaunchReport], executable: Executable) -> int:
+    """What is touched of the call's own arrays, each byte once."""
+    reads, writes, specs = Counter[str](), Counter[str](), executable.specs
+    for launch in launches:
+        reads.update(launch.reads)
+        writes.update(launch.writes)
+    pairs = (*reads.items(), *writes.items())
+    return sum(min(nbytes, specs[name].distinct_bytes) for name, nbytes in pairs if name in specs)
+
+
 def _report(launch: Launch, specs: Mapping[str, ArraySpec]) -> LaunchReport:
     stage, loop = launch.stage, launch.layout.loop
-    reads: dict[str, int] = {}
-    for access, operand in zip(stage.reads, stage.body.inputs, strict=True):
-        if not operand.is_iota:
-            reads[access.buffer] = reads.get(access.buffer, 0) + specs[access.buffer].distinct_bytes
-    writes = {access.buffer: specs[access.buffer].distinct_bytes for access in stage.writes}
+    reads, writes = stage.traffic(specs)
     name = entry_name(stage.body, loop)
     return LaunchReport(name, loop.template, stage.shape, stage.axes, reads, writes, stage.reason)
 

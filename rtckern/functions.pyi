@@ -40,6 +40,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bincount",
     "bitcast",
     "bitwise_and",
     "bitwise_count",
@@ -49,12 +50,14 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "broadcast_to",
     "cast",
     "cbrt",
     "ceil",
     "celu",
     "clamp",
     "clip",
+    "concatenate",
     "conj",
     "conjugate",
     "copy",
@@ -62,15 +65,19 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cross_entropy",
     "deg2rad",
     "degrees",
     "detach",
+    "diagonal",
+    "diff",
     "digamma",
     "div",
     "divide",
     "divmod",
     "dropout",
     "elu",
+    "empty_like",
     "entr",
     "equal",
     "erf",
@@ -81,11 +88,13 @@ __all__ = [
     "exp",
     "exp10",
     "exp2",
+    "expand_dims",
     "expit",
     "expm1",
     "eye",
     "fabs",
     "fix",
+    "flip",
     "float_power",
     "floor",
     "floor_divide",
@@ -108,12 +117,14 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "heaviside",
+    "histogram",
     "hypot",
     "i0",
     "i1",
     "identity",
     "imag",
     "index",
+    "interp",
     "invert",
     "is_nonzero",
     "isclose",
@@ -160,6 +171,7 @@ __all__ = [
     "mish",
     "mod",
     "modf",
+    "moveaxis",
     "mul",
     "multiply",
     "nan_to_num",
@@ -191,6 +203,7 @@ __all__ = [
     "np_not_equal",
     "one",
     "ones_like",
+    "pad",
     "positive",
     "pow",
     "power",
@@ -203,6 +216,7 @@ __all__ = [
     "rand",
     "randn",
     "rarctan2",
+    "ravel",
     "rbitwise_left_shift",
     "rbitwise_right_shift",
     "rcbrt",
@@ -213,6 +227,8 @@ __all__ = [
     "relu",
     "relu6",
     "remainder",
+    "repeat",
+    "reshape",
     "rfloor_divide",
     "rfmod",
     "right",
@@ -221,6 +237,7 @@ __all__ = [
     "rldexp",
     "rmod",
     "rms_norm",
+    "roll",
     "round",
     "round_away",
     "rpow",
@@ -228,6 +245,7 @@ __all__ = [
     "rrelu_backward",
     "rsqrt",
     "rsub",
+    "searchsorted",
     "selu",
     "sigmoid",
     "sign",
@@ -236,6 +254,7 @@ __all__ = [
     "sin",
     "sinc",
     "sinh",
+    "sliding_window_view",
     "smooth_l1",
     "softmax",
     "softplus",
@@ -243,19 +262,29 @@ __all__ = [
     "softshrink",
     "softsign",
     "spacing",
+    "split",
     "sqrt",
     "square",
+    "squeeze",
+    "stack",
     "std",
     "sub",
     "subtract",
     "sum",
+    "swapaxes",
     "swish",
+    "take",
+    "take_along_axis",
     "tan",
     "tanh",
     "tanhshrink",
     "threshold",
     "threshold_backward",
+    "tile",
+    "transpose",
     "trigamma",
+    "tril",
+    "triu",
     "true_divide",
     "trunc",
     "uniform",
@@ -321,6 +350,8 @@ def atan2(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The angle of the point x = b, y = a. Another name for arctan2."""
 def atanh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse hyperbolic tangent. Another name for arctanh."""
+def bincount(x: Any, weights: Any = None, minlength: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """How often each integer below minlength occurs in the vector x, or its weights' sum."""
 def bitcast(x: Any, dtype: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The same bits, read as another dtype of the same size."""
 def bitwise_and(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -339,6 +370,8 @@ def bitwise_right_shift(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a >> b, filling with the sign."""
 def bitwise_xor(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a ^ b, bit by bit."""
+def broadcast_to(array: Any, shape: Any, **keywords: Unpack[_FillKeywords]) -> Any:
+    """Repeated to fill a shape."""
 def cast(x: Any, dtype: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x converted to a dtype."""
 def cbrt(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -351,6 +384,8 @@ def clamp(x: Any, lo: Any = None, hi: Any = None, **keywords: Unpack[_Keywords])
     """x confined to [lo, hi]; hi wins if they cross. Another name for clip."""
 def clip(x: Any, lo: Any = None, hi: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """x confined to [lo, hi]; hi wins if they cross."""
+def concatenate(arrays: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """Arrays end to end along an axis; with None, flattened first."""
 def conj(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The complex conjugate."""
 def conjugate(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -365,12 +400,18 @@ def cosh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The hyperbolic cosine."""
 def count_nonzero(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """How many elements over axes are not 0."""
+def cross_entropy(x: Any, target: Any, *, axis: Any = -1, ignore_index: Any = -100, reduction: Any = 'mean', **keywords: Unpack[_Keywords]) -> Any:
+    """-log_softmax(x) at each row's target class: their mean, their sum, or none. A row whose target is ignore_index has a loss of 0, and does not count in the mean."""
 def deg2rad(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Degrees to radians. Another name for radians."""
 def degrees(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Radians to degrees."""
 def detach(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x itself, with no gradient through it."""
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, **keywords: Unpack[_Keywords]) -> Any:
+    """The diagonal of two axes, as the last axis."""
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The differences of neighbours along an axis, n times over."""
 def digamma(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The derivative of gammaln."""
 def div(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -383,6 +424,8 @@ def dropout(x: Any, p: Any = 0.5, training: Any = True, *, seed: Any = None, off
     """0 with probability p, else x / (1 - p)."""
 def elu(x: Any, alpha: Any = 1.0, **keywords: Unpack[_Keywords]) -> Any:
     """x where it is positive, else alpha * expm1(x)."""
+def empty_like(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """An array to assign to, in the shape and dtype of x."""
 def entr(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """-x * log(x); 0 at 0, and -inf below."""
 def equal(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -403,6 +446,8 @@ def exp10(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """10**x."""
 def exp2(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """2**x."""
+def expand_dims(a: Any, axis: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """With new axes of size 1."""
 def expit(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """1 / (1 + exp(-x)). Another name for sigmoid."""
 def expm1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -413,6 +458,8 @@ def fabs(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The magnitude, as a float."""
 def fix(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x rounded towards 0. Another name for trunc."""
+def flip(m: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Reversed along some axes, by default all."""
 def float_power(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a to the power b, in double precision."""
 def floor(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -457,6 +504,8 @@ def hardtanh(x: Any, min_val: Any = -1, max_val: Any = 1, **keywords: Unpack[_Ke
     """x confined to [min_val, max_val]."""
 def heaviside(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """0 where a < 0, 1 where a > 0, and b where a is 0."""
+def histogram(a: Any, bins: Any = 10, range: Any = None, *, density: Any = None, weights: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The counts and the edges of some bins: a number of equal ones within range, or their edges."""
 def hypot(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """sqrt(a**2 + b**2), without needless overflow."""
 def i0(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -469,6 +518,8 @@ def imag(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The imaginary part."""
 def index(axis: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The element's position along an axis, as int64."""
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Linear interpolation between the points (xp, fp), in float64; xp must increase."""
 def invert(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The complement; for bool, the opposite. Another name for bitwise_not."""
 def is_nonzero(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -561,6 +612,8 @@ def mod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The remainder, with the sign of b."""
 def modf(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The fractional and the whole part."""
+def moveaxis(a: Any, source: Any, destination: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """With some axes moved, and the others in their order."""
 def mul(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a * b."""
 def multiply(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -623,6 +676,8 @@ def one(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """1, in the shape and dtype of x."""
 def ones_like(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """1, in the shape and dtype of x. Another name for one."""
+def pad(array: Any, pad_width: Any, mode: Any = 'constant', *, constant_values: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """With margins, in the mode constant, edge, wrap, reflect or symmetric."""
 def positive(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x itself. Another name for identity."""
 def pow(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -647,6 +702,8 @@ def randn(seed: Any = None, offset: Any = 0, dtype: Any = 'float32', **keywords:
     """A standard normal random number."""
 def rarctan2(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """arctan2(b, a): the operands exchanged."""
+def ravel(a: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The elements in C order, in one dimension."""
 def rbitwise_left_shift(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """bitwise_left_shift(b, a): the operands exchanged."""
 def rbitwise_right_shift(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -667,6 +724,10 @@ def relu6(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x confined to [0, 6]."""
 def remainder(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The remainder, with the sign of b. Another name for mod."""
+def repeat(a: Any, repeats: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Each element several times along an axis; with None, flattened first."""
+def reshape(a: Any, shape: Any, **keywords: Unpack[_FillKeywords]) -> Any:
+    """The same elements, in C order, in another shape. One size may be -1."""
 def rfloor_divide(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """floor_divide(b, a): the operands exchanged."""
 def rfmod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -683,6 +744,8 @@ def rmod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """mod(b, a): the operands exchanged."""
 def rms_norm(x: Any, weight: Any = None, eps: Any = 1e-06, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
     """x / sqrt(mean(x * x) + eps) * weight, with the mean along axes."""
+def roll(a: Any, shift: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Shifted round some axes; with None, round the flattened array."""
 def round(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The nearest whole number, ties to even."""
 def round_away(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -697,6 +760,8 @@ def rsqrt(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """1 / sqrt(x)."""
 def rsub(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """sub(b, a): the operands exchanged."""
+def searchsorted(a: Any, v: Any, side: Any = 'left', **keywords: Unpack[_Keywords]) -> Any:
+    """Where each element of v would go in the sorted vector a."""
 def selu(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """elu with the constants that make it self-normalising."""
 def sigmoid(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -713,6 +778,8 @@ def sinc(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """sin(pi x) / (pi x), and 1 at 0."""
 def sinh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The hyperbolic sine."""
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Every window of a shape. The window's axes come last."""
 def smooth_l1(x: Any, sigma: Any = 1, **keywords: Unpack[_Keywords]) -> Any:
     """(sigma * x)**2 / 2 up to abs(x) = 1 / sigma**2, then linear."""
 def softmax(x: Any, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
@@ -727,10 +794,16 @@ def softsign(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x / (1 + abs(x))."""
 def spacing(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The step from x to the next float."""
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """Several results: a number of equal sections, or the parts between some indices."""
 def sqrt(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The square root."""
 def square(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * x."""
+def squeeze(a: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Without some axes of size 1, by default all."""
+def stack(arrays: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """Arrays of one shape along a new axis."""
 def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The square root of var."""
 def sub(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -739,8 +812,14 @@ def subtract(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a - b. Another name for sub."""
 def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The sum over axes."""
+def swapaxes(a: Any, axis1: Any, axis2: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """With two axes exchanged."""
 def swish(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * sigmoid(x). Another name for silu."""
+def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = 'raise', **keywords: Unpack[_Keywords]) -> Any:
+    """The entries at some indices along an axis; with None, of the flattened array. The modes wrap and clip bring an index into range."""
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
+    """From each row along an axis, the elements at that row of the indices."""
 def tan(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The tangent."""
 def tanh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -751,8 +830,16 @@ def threshold(x: Any, threshold: Any, value: Any, **keywords: Unpack[_Keywords])
     """value where x <= threshold, else x."""
 def threshold_backward(grad: Any, x: Any, threshold: Any, **keywords: Unpack[_Keywords]) -> Any:
     """0 where x <= threshold, else grad."""
+def tile(A: Any, reps: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The whole array several times along each axis."""
+def transpose(a: Any, axes: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """With the axes in another order, by default reversed."""
 def trigamma(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The derivative of digamma."""
+def tril(m: Any, k: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """With zeros above the kth diagonal of the last two axes."""
+def triu(m: Any, k: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """With zeros below the kth diagonal of the last two axes."""
 def true_divide(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a / b, as a float. Another name for div."""
 def trunc(x: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -74,6 +74,21 @@ def dense_strides(shape: Shape, step: int, order: Sequence[int] | None = None) -
     return tuple(strides)
 
 
+def iota_strides(shape: Any, axes: Shape | None) -> Shape:
+    """Of the positions along some axes, or in C order, as if they were an array of bytes."""
+    along = tuple(int(axis in (axes or ())) for axis in range(len(shape)))
+    return dense_strides(shape, 1) if axes is None else along
+
+
+def long_sizes(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([size for size in shape if size != 1])
+
+
+def element_count(shape: tuple[Any, ...]) -> Any:
+    """To compare. Of a shape with symbols, it is the sizes that are not 1."""
+    return math.prod(shape) if all(isinstance(it, int) for it in shape) else long_sizes(shape)
+
+
 def strides_within(spec: ArraySpec, rank: int | None = None) -> Shape:
     """The strides of an array that is broadcast to `rank` dimensions. An axis of size 1 gets 0."""
     pairs = zip(spec.shape, spec.strides, strict=True)

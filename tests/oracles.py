@@ -132,7 +132,10 @@ ELSEWHERE = set(
     """
         cast bitcast isclose rrelu dropout uniform gaussian linear eye index rand randn sum mean
         var std prod amax amin any all nansum nanmean nanmax nanmin nanvar nanstd argmax argmin
-        count_nonzero ptp logsumexp norm softmax log_softmax rms_norm layer_norm detach
+        count_nonzero ptp logsumexp norm softmax log_softmax rms_norm layer_norm detach empty_like
+        reshape ravel squeeze expand_dims transpose swapaxes moveaxis flip split broadcast_to
+        diagonal sliding_window_view concatenate stack roll pad repeat tile diff tril triu take
+        take_along_axis searchsorted interp cross_entropy bincount histogram
     """.split()
 )
 

@@ -125,3 +125,28 @@ def test_row_programs_and_tuples(target, chunks):
     np.testing.assert_allclose(rk.var(lazy, 1).compute(), x.var(1), rtol=1e-13)
     tasks = [key for key in rk.softmax(lazy).dask.layers if key.startswith("rtckern")]
     assert (len(tasks) == 1) == (chunks[1] == 30)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_chunked"),
+    [
+        ("x[2:, 1:-1] + x[:-2, 1:-1] - x[1:-1, 2:]", True),
+        ("x.T[::-3] * row[::3, None]", True),
+        ("amax(diff(x, axis=0), 0) + x[7]", True),
+        ("triu(x[5:], 3)", True),
+        ("roll(x, 1, 0) - pad(x, 1, 'edge')[2:, :-2]", False),
+        ("amax(x.reshape(30, 2, 50), 1)", True),
+        ("concatenate([x[:, 25:], x[:, :25]], 1)", False),
+        ("take(row, (x > 0) * 49)", False),
+    ],
+)
+def test_views_and_gathers(target, text, is_chunked):
+    x, row = da.from_array(X, chunks=(17, 20)), da.from_array(ROW, chunks=30)
+    result = rk.fuse(text, args="x, row")(x, row)
+    assert_same(result.compute(), eval(text, vars(np), {"x": X, "row": ROW}))
+    assert any("finalize" in str(key) for key in result.dask) != is_chunked
+
+
+def test_an_operand_cannot_be_assigned_to(target):
+    with refused(ValueError, "lazy"):
+        rk.fuse(lambda x: x.fill(0))(da.from_array(X))

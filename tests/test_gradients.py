@@ -172,3 +172,27 @@ def test_mistakes():
         kernel.grad("x")(x, x, np.ones((2, 3)), device="cpu")
     with refused(TypeError, "complex"):
         rk.fuse("imag(x * 1j)").grad()(x, x, device="cpu")
+
+
+def test_the_gradients_of_two_halves_land_in_one_pass(target):
+    x, g = sample((40, 128), "f8"), sample((40, 64), "f8", 1)
+    backward = rk.fuse("a, b = split(x, 2, -1); a * a * b").grad()
+    a, b = np.split(x, 2, -1)
+    np.testing.assert_allclose(
+        backward(x, g), np.concatenate([2 * a * b * g, a * a * g], -1), 1e-14
+    )
+    explanation = backward.explain(x, g)
+    assert (len(explanation.launches), explanation.bytes_moved) == (1, 2 * x.nbytes + g.nbytes)
+
+
+def test_a_branch_not_taken_adds_no_nan_through_a_view(target):
+    x = np.array([4.0, -1.0, 1.0])
+    backward = rk.fuse("where(x[::-1] > 0, sqrt(x)[::-1], 0)").grad()
+    np.testing.assert_array_equal(backward(x, 1.0), [0.25, 0, 0.5])
+
+
+def test_the_gradients_of_interp(target):
+    x, xp, fp = np.array([0.5, 1.0, 2.5, 9.0]), np.array([0.0, 1, 3]), np.array([1.0, 3, 2])
+    dx, dfp = rk.fuse("interp(x, xp, fp)").grad(("x", "fp"))(x, xp, fp, 1.0)
+    np.testing.assert_allclose(dx, [2, -0.5, -0.5, 0])
+    np.testing.assert_allclose(dfp, [np.interp(x, xp, unit).sum() for unit in np.eye(3)])

@@ -38,6 +38,35 @@ def _chunked(target, monkeypatch):
         )
 
 
+def test_slices_go_through_in_chunks(monkeypatch):
+    def step(u, v):
+        u[1:-1] += u[2:] - u[:-2]
+        v[::-1, ::2] = u.T[:-1, 1::2]
+        return np.diff(u, axis=1).max(0)
+
+    u, out = sample((3000, 2001), "i4"), np.zeros((2000, 3000), "i4")
+    arrays = u.copy(), out.copy()
+    with monkeypatch.context() as patch:
+        patch.setattr(execute, "upload", None)
+        assert_same(rk.apply("sum(u[2:, ::-1] - u[:-2], 0)", u), (u[2:, ::-1] - u[:-2]).sum(0))
+    assert_same(rk.fuse(step)(*arrays), step(u, out))
+    for found, wanted in zip(arrays, (u, out), strict=True):
+        assert_same(found, wanted)
+
+
+def test_what_cannot_be_chunked_goes_whole():
+    def function(x, i):
+        x[i] = 0
+        return np.roll(x, 1, 0), x.T[i] * 2
+
+    x, i = sample((300, 400), "i2"), np.array([5, -1])
+    given, out = x.copy(), np.zeros((300, 800), "i2")[:, ::2]
+    first, second = rk.fuse(function)(given, i, out=(out, None))
+    assert first is out
+    for found, wanted in zip((first, second, given), (*function(x, i), x), strict=True):
+        assert_same(found, wanted)
+
+
 def test_host_arrays_go_through_in_chunks(tmp_path):
     shape = (37, 500, 1001)
     x = np.memmap(tmp_path / "x.bin", "i4", "w+", shape=shape)

@@ -41,7 +41,7 @@ def test_the_printer_shows_types():
     graph = typed("x - sum(x, 0)", x=Type(FLOAT32, (N, D)))
     assert print_typed(graph.outputs) == [
         "t0: float32[1, 1024] = sum(x, axis=0, keepdims=True)",
-        "t1: float32[1024] = reshape(t0, shape=(1024,))",
+        "t1: float32[1024] = reshape_to(t0, shape=(1024,))",
         "t2: float32[4096, 1024] = x - t1",
         "t3: float32[4096, 1024] = store(t2, name='out[0]')",
     ]

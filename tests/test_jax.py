@@ -53,3 +53,8 @@ def test_jax_takes_a_device_array(place):
 
 def test_layer_norm_forward_and_backward(place):
     check_layer_norm(rk.fuse(layer_norm), place, np.asarray, dtype="f4")
+
+
+def test_an_array_cannot_be_assigned_to(target):
+    with refused(ValueError, "immutable"):
+        rk.fuse(lambda x: x.fill(1))(jax.numpy.zeros(3))

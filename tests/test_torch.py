@@ -372,3 +372,44 @@ def test_tensors_in_a_closure():
     assert_equal(rk.fuse(lambda x: plain * x + plain)(plain, device="cpu"), plain * plain + plain)
     with refused(TypeError, "tracked by autograd.*make it a parameter"):
         rk.fuse(lambda x: x * learnt)
+
+
+def test_autograd_through_views_and_gathers(tensor):
+    def function(m, x, table, tokens):
+        y = m.roll(x, 1, 0)[:, ::2] * table[tokens]
+        padded = m.zeros_like(x)
+        padded[1:, 1::2] = y[:-1] ** 2
+        return m.concatenate([padded, m.tanh(x.reshape(8, 5).T)], 0)
+
+    inputs = [tensor(*it, dtype=torch.float64, grad=True) for it in ((5, 8), (3, 4))]
+    tokens = torch.tensor([0, 2, 2, -1, 1], device=inputs[0].device)
+    kernel = rk.fuse(lambda x, table, tokens: function(np, x, table, tokens))
+    torch.testing.assert_close(kernel(*inputs, tokens), function(torch, *inputs, tokens))
+    assert torch.autograd.gradcheck(kernel, (*inputs, tokens), nondet_tol=1e-12)
+    assert torch.autograd.gradgradcheck(kernel, (*inputs, tokens), nondet_tol=1e-12)
+
+
+def test_cross_entropy_is_torchs(tensor):
+    x = tensor(6, 7, 3, grad=True)
+    labels = torch.arange(18, device=x.device).reshape(6, 3) % 7
+    found, wanted = (
+        rk.cross_entropy(x, labels, dim=1, ignore_index=2),
+        F.cross_entropy(x, labels, ignore_index=2),
+    )
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(torch.autograd.grad(found, x), torch.autograd.grad(wanted, x))
+
+
+def test_an_assignment_counts_as_a_write(tensor):
+    def halve(x):
+        x[1:] *= 0.5
+
+    kernel, x = rk.fuse(halve), tensor(5, grad=True)
+    expected = x.detach() * torch.tensor([1, *[1 / 16] * 4], device=x.device)
+    for version in range(1, 5):
+        with torch.no_grad():
+            kernel(x)
+        assert x._version == version
+    with refused(ValueError, "assignment to x"):
+        kernel(x)
+    torch.testing.assert_close(x.detach(), expected)

@@ -48,14 +48,14 @@ def stub():
     for name in functions.__all__:
         function = getattr(functions, name)
         parameters = list(inspect.signature(function).parameters.values())
-        is_fill = parameters[0].name == "shape"
+        has_shape = any(it.name == "shape" and it.kind is not it.KEYWORD_ONLY for it in parameters)
         own = [
             it.replace(annotation="Any")
             for it in parameters
-            if it.name not in CALL_KEYWORDS or it is parameters[0]
+            if it.name not in CALL_KEYWORDS or it.kind is not it.KEYWORD_ONLY
         ]
         listed = str(inspect.Signature(own))[1:-1].replace("'Any'", "Any")
-        keywords = f"**keywords: Unpack[{'_FillKeywords' if is_fill else '_Keywords'}]"
+        keywords = f"**keywords: Unpack[{'_FillKeywords' if has_shape else '_Keywords'}]"
         doc = " ".join(function.__doc__.split())
         lines.append(f'def {name}({listed}, {keywords}) -> Any:\n    """{doc}"""')
     return "\n".join(lines) + "\n"

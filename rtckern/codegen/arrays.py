@@ -17,6 +17,7 @@ class Array(NamedTuple):
     label: str = ""
     is_iota: bool = False
     per_row: bool = False
+    is_table: bool = False
     value: str = ""
     reducer: Reducer | None = None
     epilogue: tuple[str, ...] = ()  # the statements from a reduction's `total` to its `result`

@@ -9,13 +9,13 @@ from rtckern.codegen.c_text import conversion_text, literal_text, op_text
 from rtckern.codegen.library import identifiers
 from rtckern.dtypes import FLOAT64, DType
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, CONVERT, LOAD, RANDOM, TOTAL
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, CONVERT, LOAD, LOAD_AT, RANDOM, TOTAL
 from rtckern.ir.stage import Body
 from rtckern.ops.custom import custom_function
 
 # What the templates, the compilers and their macros have taken.
 _TAKEN_PATTERN = re.compile(
-    r"(t|x|in|out|stream|[iuf]|bf|c)\d+|(in_|_|cuda|CU|\d).*|[A-Z][A-Z\d_]+"
+    r"(t|x|in|out|stream|[iuf]|bf|c)\d+|(in_|at_|_|cuda|CU|\d).*|[A-Z][A-Z\d_]+"
 )
 _TAKEN = frozenset(
     """alignas alignof and and_eq args asm auto bitand bitor bool break case catch char char16_t
@@ -24,14 +24,17 @@ _TAKEN = frozenset(
     int Keys lane long memcpy mutable namespace new noexcept not not_eq nullptr operator or or_eq
     private protected public register reinterpret_cast restrict return short signed sizeof static
     static_assert static_cast struct switch template this thread_local throw true try typedef typeid
-    typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq""".split()
+    typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
+    positions Table""".split()
 )
 
 
 class Stream(NamedTuple):
+    """Random numbers, or a table's elements. A vector of adjacent ones is had at once."""
+
     type: str  # C, short of its last template argument
-    position: int  # the input that counts positions
-    keys: frozenset[int]  # the inputs that the seed and the offset come from
+    position: int | None  # the input that counts positions, if one does
+    keys: frozenset[int]  # the inputs that all else comes from, such as the seed
 
 
 class Statements:
@@ -92,16 +95,30 @@ class Statements:
             return conversion_text(attrs["operand"], dtype)
         if op is RANDOM:
             return self._draw(node)
+        if op is LOAD_AT:
+            return self._look_up(node)
         assert op is TOTAL
         return "total"
 
     def _draw(self, node: Node) -> str:
+        precision = "double" if node.type.dtype is FLOAT64 else "float"
+        stream = self._stream(
+            f"{node.attrs['distribution']}<{precision}, {node.attrs['draw']}", node
+        )
+        return f"{stream}.next(lane, {{0}}, {{1}} + {{2}})"
+
+    def _look_up(self, node: Node) -> str:
+        stream = self._stream(f"Table<{node.type.dtype.storage}", node)
+        position = self.streams[-1].position
+        is_run = "false" if position is None else f"is_run({self._body.inputs[position].name})"
+        return f"{stream}.next(lane, {{0}} + ({{1}} + {{2}}), {is_run})"
+
+    def _stream(self, type: str, node: Node) -> str:
         *keys, position = node.args
         sources = frozenset(it.attrs["index"] for it in toposort(keys) if it.op is LOAD)
-        precision = "double" if node.type.dtype is FLOAT64 else "float"
-        stream = f"{node.attrs['distribution']}<{precision}, {node.attrs['draw']}"
-        self.streams.append(Stream(stream, position.attrs["index"], sources))
-        return f"stream{len(self.streams) - 1}.next(lane, {{0}}, {{1}} + {{2}})"
+        is_input = position.op is LOAD and position not in self._given
+        self.streams.append(Stream(type, position.attrs["index"] if is_input else None, sources))
+        return f"stream{len(self.streams) - 1}"
 
     def _filled_in(self, node: Node, text: str) -> str:
         is_stored = "{stored" in text
@@ -111,7 +128,9 @@ class Statements:
     def _variable(self, field: str) -> str:
         """The operand's own name, where C allows it."""
         word = field.removeprefix("in_")
-        is_taken = word in _TAKEN or word in self._used or _TAKEN_PATTERN.fullmatch(word)
+        is_taken = (
+            word == field or word in _TAKEN or word in self._used or _TAKEN_PATTERN.fullmatch(word)
+        )
         return f"{field}_value" if is_taken else word
 
     def _declare(self, node: Node, name: str, value: str) -> None:

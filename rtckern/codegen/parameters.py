@@ -11,7 +11,8 @@ from rtckern.source_text import Grid
 
 def grid_for(body: Body, layout: Layout) -> Grid:
     bits, pointers = layout.loop.index_bits, len(body.inputs) + len(body.outputs)
-    packing = struct.Struct("Q" * pointers + "".join(it.dtype.packing for it in body.arguments))
+    arguments = ("Q" if it.is_table else it.dtype.packing for it in body.arguments)
+    packing = struct.Struct("Q" * pointers + "".join(arguments))
     values = [value % (1 << bits) for value in layout.values]
     constant = ("I" if bits == 32 else "Q") * len(values)
     fixed = struct.pack(f"{packing.size}x{constant}0Q", *values)[packing.size :]

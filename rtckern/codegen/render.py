@@ -7,7 +7,7 @@ from rtckern.codegen.arrays import Array
 from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.library import ENVIRONMENT, pieces_for
 from rtckern.codegen.row_steps import RowProgram
-from rtckern.dtypes import DType
+from rtckern.dtypes import INT64, DType
 from rtckern.ir.node import toposort
 from rtckern.ir.stage import Body, Output
 from rtckern.schedule.layout import THREADS, AccessPattern, Loop
@@ -21,6 +21,7 @@ _PHASES = {
     "tiles": ("fill_tile", "use_tile"),
     "slabs": ("stage", "accumulate", "finish"),
     "reduce": ("accumulate", "combine_partials", "finish"),
+    "scatter": ("clear", "run", "flush"),
     "resident": (),
 }
 
@@ -56,10 +57,14 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         for number, (_, node, reducer, *_) in enumerate(body.outputs):
             value = code.names[node] if reducer else code.stored(node, outputs[number].dtype)
             outputs[number] = outputs[number]._replace(value=value)
+        if position := body.outputs[0].position:
+            outputs.append(Array("positions", INT64, value=code.names[position]))
     helpers = code.helpers | helpers
 
     def is_one_run(stream: Stream) -> bool:
         """Whether a vector has adjacent positions, and one seed and offset."""
+        if stream.position is None:
+            return False
         wanted = {stream.position: AccessPattern.ADJACENT} | dict.fromkeys(
             stream.keys, AccessPattern.SAME
         )

@@ -10,7 +10,7 @@ from rtckern.dispatch.fast_path import PROBES, Entry, FastPath, is_repeatable, m
 from rtckern.errors import BadType
 from rtckern.frontend.definition import Definition, GradientDefinition
 from rtckern.frontend.trace import Static, current_trace, static_key
-from rtckern.frontend.tracer import Tracer, escaped, is_traced, node_of, tracers_of
+from rtckern.frontend.tracer import Tracer, assign, escaped, is_traced, node_of, tracers_of
 from rtckern.runtime.arguments import Signature
 from rtckern.runtime.call import Call, is_static, read_call
 from rtckern.runtime.context import Context, find_context
@@ -98,7 +98,8 @@ class Dispatcher:
 
     def _call_declined(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Operands that have left a fast path need no second look before autograd takes them."""
-        if self._autograd and not keywords and self._autograd.is_recording(operands):
+        is_plain = not (keywords or self.planner.may_write)
+        if self._autograd and is_plain and self._autograd.is_recording(operands):
             return _unwrapped(self._autograd.FusedKernel.apply(self, {}, *operands))
         return self._call_in_full(operands, keywords)
 
@@ -118,10 +119,11 @@ class Dispatcher:
             from rtckern.interop import autograd  # noqa: PLC0415 - it imports torch
 
             self._autograd = autograd
+            autograd.refuse_writes(self.planner, call)
             return _unwrapped(autograd.call_recorded(self, seeded, call.options, context))
 
-        results, repeated = execute(self.planner, call, context)
-        for out in filter(None, call.outs):
+        results, written, repeated = execute(self.planner, call, context)
+        for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
             out.library.note_write([out.array])
         is_seeded_as_given = all(a is b for a, b in zip(operands, seeded, strict=True))
         if repeated and is_seeded_as_given and is_repeatable(call, context):
@@ -145,7 +147,10 @@ class Dispatcher:
             else node_of(trace, it)
             for it in operands
         ]
-        return tracers_of(trace, definition.inline(trace, args))
+        outputs, writes = definition.inline(trace, args)
+        for number, value in writes.items():
+            assign(operands[number], value)
+        return tracers_of(trace, outputs)
 
     def _leave_fast_path(
         self,
@@ -179,7 +184,7 @@ class Dispatcher:
 
 
 def _unwrapped(results: Sequence[Any]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
 def _key_and_outs(

@@ -19,9 +19,10 @@ from rtckern.codegen.library import ENVIRONMENT
 from rtckern.dtypes import WEAK_DEFAULTS
 from rtckern.frontend.trace import Static, static_key
 from rtckern.runtime.call import Call, is_host_scalar
-from rtckern.runtime.context import Context
+from rtckern.runtime.context import CHECK_VARIABLE, Context
 from rtckern.runtime.execute import on_device
 from rtckern.runtime.planner import Planned
+from rtckern.schedule.launches import Parameter
 from rtckern.targets.cpu import CPU
 
 # Runs a call, given its positional arguments and its keywords.
@@ -85,6 +86,7 @@ def make_fast_path(
         "static_key": static_key,
         "environment": os.environ,
         "device_setting": os.environ.get("RTCKERN_DEVICE"),
+        "check_setting": os.environ.get(CHECK_VARIABLE),
         **guard.names,
     }
 
@@ -115,8 +117,12 @@ def make_fast_path(
         fixed |= zip(executable.arguments, scalars.arguments(()) or (), strict=True)
     bound |= {"constants": constants} | {f"v{slots[name]}": it for name, it in fixed.items()}
     # Launchers of its own: the full path may leave one set to another stream.
+    launches = []
     for n, launch in enumerate(loaded):
         bound |= {f"idle{n}": deque(), f"make{n}": launch.launchers.make}
+        bound |= {f"plus{n}_{k}": it.plus for k, it in enumerate(launch.parameters)}
+        texts = (_text(it, slots, f"plus{n}_{k}") for k, it in enumerate(launch.parameters))
+        launches.append((tuple(texts), launch.has_arguments))
     for n, check in enumerate(executable.alias_checks):
         bound |= {f"low{n}": check.low, f"high{n}": check.high}
 
@@ -125,6 +131,9 @@ def make_fast_path(
 
     # Where host arrays run can change between calls.
     is_still_on_cpu = 'environment.get("RTCKERN_DEVICE") == device_setting' * context.is_host
+    is_unchecked = (
+        f'environment.get("{CHECK_VARIABLE}") == check_setting' * executable.takes_indices
+    )
     code = _code(
         operands=len(operands),
         given=tuple(given),
@@ -134,10 +143,13 @@ def make_fast_path(
         alias_checks=tuple(
             (slots[it.out], slots[it.other], it.allows_in_place) for it in executable.alias_checks
         ),
-        launches=tuple(numbered(launch.parameters) for launch in loaded),
+        launches=tuple(launches),
+        written=numbered(executable.written),
         allocation=guard.allocation,
         address=guard.address,
-        precondition=" and ".join(filter(None, (guard.precondition, is_still_on_cpu))),
+        precondition=" and ".join(
+            filter(None, (guard.precondition, is_still_on_cpu, is_unchecked))
+        ),
         checks_address=not guard.covers_address,
         has_outs=bool(outs),
         has_scalars=scalars.reads_operands,
@@ -145,6 +157,14 @@ def make_fast_path(
     )
     # The interpreter specializes code to the globals that it meets, so each fast path has a copy.
     return FunctionType(code.replace(), bound, argdefs=(None, look_up))
+
+
+def _text(parameter: Parameter, slots: Mapping[str, int], plus: str) -> str:
+    return (
+        f"v{slots[parameter.name]}" + f" + {plus}" * bool(parameter.plus)
+        if parameter.name
+        else plus
+    )
 
 
 @functools.lru_cache(maxsize=256)

@@ -12,13 +12,16 @@ from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.errors import BadType
 from rtckern.frontend.definition import GraphDefinition
-from rtckern.frontend.parse import call_op
+from rtckern.frontend.parse import call_nested, call_op
 from rtckern.frontend.settings import read_setting_of
 from rtckern.frontend.source import SourceBuilder
+from rtckern.frontend.trace import current_trace
+from rtckern.frontend.tracer import call_traced, has_tracer
 from rtckern.limits import CALL_KEYWORDS, RESERVED_NAMES
 from rtckern.ops import BUILTIN
 from rtckern.ops.fills import FILLS
-from rtckern.ops.record import Op
+from rtckern.ops.indexing.forms import Form, flatten
+from rtckern.ops.record import Kind, Op
 from rtckern.runtime.arguments import is_sequence
 
 
@@ -32,6 +35,10 @@ class _WithSettings:
     def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if is_tracing():
             return untraced(self.call)(operands, keywords)
+        if self._op.kind is Kind.NESTED and current_trace.get():
+            bound = self._op.bind(operands, keywords)
+            if has_tracer(tuple(bound.values())):
+                return call_traced(self._op, bound)
         dispatcher, operands, keywords = resolve(self._op, self._own, operands, keywords)
         return dispatcher.call(operands, keywords)
 
@@ -54,8 +61,11 @@ def resolve(
     """The dispatcher for a call's settings, and the operands and keywords that are left for it."""
     if _has_one_graph(op):
         return _dispatcher(op, own, ()), args, keywords
-    given = {name: value for name, value in keywords.items() if name not in RESERVED_NAMES}
-    rest = {name: value for name, value in keywords.items() if name in RESERVED_NAMES}
+    reserved = RESERVED_NAMES.difference(op.signature.parameters)
+    given = {name: value for name, value in keywords.items() if name not in reserved}
+    rest = {name: value for name, value in keywords.items() if name in reserved}
+    if op.kind is Kind.NESTED:
+        return *_resolve_nested(op, own, op.bind(args, given)), rest
     if op in FILLS and given.get("dtype") is None:
         given["dtype"] = _dtype_of_output(rest)
     bound = op.bind(args, given)
@@ -63,6 +73,30 @@ def resolve(
     fixed |= {name: None for name in op.optional if bound[name] is None}
     operands = [value for name, value in bound.items() if name not in fixed]
     return _dispatcher(op, own, tuple(fixed.items())), operands, rest
+
+
+def _resolve_nested(op: Op, own: Library, bound: dict[str, Any]) -> tuple[Dispatcher, list[Any]]:
+    """Integers become operands, so that a new shape or shift has the same source."""
+    values: list[Any] = []
+    names, forms = list[str](), list[Form]()
+    for name, given in bound.items():
+        is_data = not (forms or op.takes_list)  # whatever it is, it is read as one operand
+        forms.append(("value", 0) if is_data else flatten(given, values, kept=()))
+        values += [given] * is_data
+        count = len(values) - len(names)
+        is_lone = count == 1 and name not in RESERVED_NAMES
+        names += [name] if is_lone else [f"{name}_{number}" for number in range(count)]
+    parts = op.count_parts(bound) if op.count_parts else 0
+    return _nested_dispatcher(op, own, ("tuple", *forms), tuple(names), parts), values
+
+
+@functools.lru_cache(maxsize=1024)
+def _nested_dispatcher(
+    op: Op, own: Library, form: Form, names: tuple[str, ...], parts: int
+) -> Dispatcher:
+    builder = SourceBuilder()
+    graph = builder.finish(call_nested(builder, op, form, list(map(builder.operand, names)), parts))
+    return Dispatcher(GraphDefinition(op.name, graph, has_own_frame=False), own)
 
 
 def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:
@@ -96,7 +130,7 @@ def _public_signature(op: Op) -> inspect.Signature:
     common = [
         parameter(name, parameter.KEYWORD_ONLY, default=False if name == "accumulate" else None)
         for name in CALL_KEYWORDS
-        if name != "shape" or op not in FILLS
+        if name not in (it.name for it in own)
     ]
     return inspect.Signature(own + common)
 
@@ -113,7 +147,7 @@ def _dispatcher(op: Op, own: Library, fixed: tuple[tuple[str, Any], ...]) -> Dis
 
 
 def _has_one_graph(op: Op) -> bool:
-    return not (op.settings or op.optional)
+    return not (op.settings or op.optional or op.kind is Kind.NESTED)
 
 
 def _dtype_of_output(keywords: dict[str, Any]) -> Any:

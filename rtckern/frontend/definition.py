@@ -4,13 +4,16 @@ import hashlib
 import inspect
 import itertools
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from rtckern.errors import BadType, Error
+from rtckern.frontend.aliasing import Cell
 from rtckern.frontend.derivatives import active_path, user_ops_on
 from rtckern.frontend.parse import missing_operand
 from rtckern.frontend.text import checked_names
@@ -23,6 +26,11 @@ from rtckern.ir.storage import dump_graph
 from rtckern.ops import BUILTIN
 
 Arg = Node | Static
+
+
+class Emitted(NamedTuple):
+    outputs: list[Node]
+    writes: Mapping[int, Node] = MappingProxyType({})  # what arguments hold afterwards, by position
 
 
 class Definition(ABC):
@@ -51,7 +59,7 @@ class Definition(ABC):
         return tuple(n for n, node in enumerate(outputs) if node.op is BUILTIN["detach"])
 
     @abstractmethod
-    def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         """Add its nodes to a trace, in the current frame."""
 
     def trace(self, call: Call | None = None, statics: Mapping[str, Static] | None = None) -> Graph:
@@ -64,10 +72,9 @@ class Definition(ABC):
             args.append((statics or {}).get(name, node))
         trace.frame.args = tuple(node for node in trace.frame.args if node in args)
         with trace.active():
-            outputs = self.emit(trace, args)
-        return trace.finish(outputs)
+            return trace.finish(*self.emit(trace, args))
 
-    def inline(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+    def inline(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         """A call from within the function that is being traced."""
         primals = args[: len(args) - self.upstream_count]
         nodes = [arg for arg in primals if isinstance(arg, Node)]
@@ -102,14 +109,14 @@ class GraphDefinition(Definition):
     def origin(self) -> str:
         return self._origin or _fingerprint(self.graph)
 
-    def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         """An operand that the outputs do not read may be None."""
         if any(isinstance(arg, Static) for arg in args):
             for node in toposort(self.graph.outputs, lambda it: () if it.op is FRAME else it.args):
                 if node.op is OPERAND and isinstance(args[node.attrs["index"]], Static):
                     raise missing_operand("the kernel", node.attrs["name"])
         nodes = [trace.constant(0) if isinstance(arg, Static) else arg for arg in args]
-        return trace.inline(self.graph, nodes)
+        return Emitted(trace.inline(self.graph, nodes))
 
 
 class FunctionDefinition(Definition):
@@ -129,20 +136,35 @@ class FunctionDefinition(Definition):
     def origin(self) -> Hashable:
         return _fingerprint(self.graph) if self.graph else id(self.function)
 
-    def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         nodes = [arg for arg in args if isinstance(arg, Node)]
         if self.graph and len(nodes) == len(args):
-            return trace.inline(self.graph, nodes)
+            return Emitted(trace.inline(self.graph, nodes))
         values = [_as_python(trace, arg) for arg in args]
         named = zip(self.operands[self._positional :], values[self._positional :], strict=True)
         result = self.function(*values[: self._positional], **dict(named))
         results = result if type(result) is list or isinstance(result, tuple) else [result]
-        outputs = [node_of(trace, value) for value in results]
-        if not outputs or None in outputs:
+        after = {n: node_of(trace, it) for n, it in enumerate(values) if type(it) is Tracer}
+        writes = {number: node for number, node in after.items() if node is not args[number]}
+        outputs = [] if result is None else [node_of(trace, value) for value in results]
+        if not (outputs or writes) or None in outputs:
             raise BadType(
-                "a fused function must return its results; to update arrays, call with out="
+                "a fused function must return its results, or assign to an argument's items, as "
+                "in x[...] += y; or return the new values and call with out="
             )
-        return outputs
+        self._warn_of_lost_updates(trace, args, [*outputs, *writes.values()])
+        return Emitted(outputs, writes)
+
+    def _warn_of_lost_updates(self, trace: Trace, args: Sequence[Arg], roots: list[Node]) -> None:
+        used = set(toposort(roots)) if trace.rebound else set()
+        for name, arg in zip(self.operands, args, strict=True):
+            if isinstance(arg, Node) and arg in trace.rebound:
+                value, symbol = trace.rebound.pop(arg)
+                if value not in used:
+                    message = f"in {self.name}, {name} {symbol}= ... does not write the argument"
+                    warnings.warn(
+                        f"{message}; for that, write {name}[...] {symbol}= ...", stacklevel=1
+                    )
 
     def _trace_without_call(self) -> Graph | None:
         """None if only a call can tell what the function does."""
@@ -150,7 +172,7 @@ class FunctionDefinition(Definition):
         args = [trace.operand(name) for name in self.operands]
         try:
             with trace.active():
-                outputs = self.emit(trace, args)
+                outputs, _ = self.emit(trace, args)  # a write needs the call
         except Exception as error:
             # Python's own complaint may be about an operand that is to be a Python object.
             is_pythons = isinstance(error, TypeError | AttributeError)
@@ -195,11 +217,15 @@ class GradientDefinition(Definition):
             raise BadType(f"{min(missing)!r} in wrt is none of {', '.join(primal.operands)}")
         return GradientDefinition(primal, wrt, primal.output_count)
 
-    def emit(self, trace: Trace, args: Sequence[Arg]) -> list[Node]:
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         primals = dict(zip(self.primal.operands, args, strict=False))
         upstream = args[len(primals) :]
         variables = {name: self._variable(trace, name, primals[name]) for name in self.wrt}
-        outputs = self.primal.emit(trace, list((primals | variables).values()))
+        outputs, _ = self.primal.emit(
+            trace, list((primals | variables).values())
+        )  # it writes nothing
+        if not outputs:
+            raise BadType(f"{self.primal.name} returns nothing, so it has no gradient")
         if len(outputs) != len(upstream):
             raise BadType(
                 f"{self.primal.name} has {len(outputs)} outputs, so its gradient takes as many "
@@ -212,7 +238,7 @@ class GradientDefinition(Definition):
         user_ops = user_ops_on(active_path(outputs, set(variables.values())))
         attrs = {"outputs": len(outputs), "user_ops": user_ops}
         vjp = trace.add(VJP, (*outputs, *seeds, *variables.values()), attrs)
-        return [trace.add(RESULT, (vjp,), {"index": index}) for index in range(len(variables))]
+        return Emitted([trace.add(RESULT, (vjp,), {"index": n}) for n in range(len(variables))])
 
     def _variable(self, trace: Trace, name: str, arg: Arg) -> Node:
         if isinstance(arg, Static) and self.takes_statics:
@@ -238,7 +264,11 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 def _as_python(trace: Trace, arg: Arg) -> Any:
     if isinstance(arg, Static):
         return arg.value
-    return arg.attrs["value"] if arg.op is CONSTANT else Tracer(trace, arg)
+    return (
+        arg.attrs["value"]
+        if arg.op is CONSTANT
+        else Tracer(trace, Cell(trace, arg, is_argument=True))
+    )
 
 
 def _fingerprint(graph: Graph) -> str:

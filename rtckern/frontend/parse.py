@@ -18,21 +18,22 @@ from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CHECK
 from rtckern.ops import BUILTIN, VISIBLE
-from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS
-from rtckern.ops.record import SETTING_ALIASES, Op
+from rtckern.ops.indexing.forms import Form, ShapeOf, flatten
+from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, VARIADIC_METHODS
+from rtckern.ops.record import SETTING_ALIASES, Kind, Op
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 _MODULE_CONSTANTS = {**CONSTANTS, "e": math.e}
 _NUMPY_MODULES = ("np", "numpy", "cp", "cupy", "jnp")
 _MODULES = (*_NUMPY_MODULES, "rk", "rtckern", "math")
 _BY_SYNTAX = {row.syntax: BUILTIN[row.op] for row in OPERATORS.values()}
+_OUTER = BUILTIN["before_axes_of"]
 
 _REFUSALS: dict[type[ast.AST], str] = {
     ast.IfExp: "write where(c, a, b) for 'a if c else b'",
     ast.BoolOp: "write (a) & (b) for 'a and b', and (a) | (b) for 'a or b'",
     ast.Not: "write ~a, or logical_not(a), for 'not a'",
     ast.Compare: "write (a < b) & (b < c) for a chain; & and | bind tighter than comparisons",
-    ast.Subscript: "an expression cannot index; pass the slice as an operand",
     ast.MatMult: "@ is not elementwise; write * to multiply",
 }
 
@@ -69,6 +70,16 @@ def formula(
 
 def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any:
     """Add a call of `op`. Returns a node, or a tuple of them if the op has several results."""
+    if op.kind is Kind.NESTED:
+        values: list[Any] = []
+        form, parts = (
+            flatten(tuple(bound.values()), values),
+            op.count_parts and op.count_parts(bound),
+        )
+        results = call_nested(
+            builder, op, form, [as_node(builder, it) for it in values], parts or 0
+        )
+        return results if parts else results[0]
     scope = {
         name: read_setting_of(op, name, value) if name in op.settings else as_node(builder, value)
         for name, value in bound.items()
@@ -90,6 +101,14 @@ def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: boo
     if as_operator:  # among Python scalars, operators follow Python's arithmetic
         attrs["as_operator"] = True
     return builder.call(op, [scope[name] for name in op.operands], **attrs)
+
+
+def call_nested(
+    builder: Builder, op: Op, form: Form, nodes: Sequence[Node], parts: int
+) -> tuple[Node, ...]:
+    """One result, unless the op has a number of `parts`."""
+    each = [{"part": part} for part in range(parts)] or [{}]
+    return tuple(builder.call(op, nodes, form=form, **attrs) for attrs in each)
 
 
 def missing_operand(owner: str, name: str) -> Error:
@@ -227,8 +246,15 @@ class _Reader:
                 return (yield from self._operate(tree, syntax, [left, right]))
             case ast.Call(ast.Name("len"), [value], []) if "len" not in self._ops:
                 return (yield from self._call(tree, BUILTIN["size"], [value, ast.Constant(0)], []))
+            case ast.Call(ast.Attribute(ufunc, "outer"), [a, b], []):
+                op, _ = self._callee(ufunc)
+                first, second = (yield a), (yield b)
+                first = call_op(self._builder, _OUTER, _OUTER.bind([first, second], {}))
+                return call_op(self._builder, op, op.bind([first, second], {}))
             case ast.Call(function, args, keywords):
                 op, receiver = self._callee(function)
+                if receiver and op.name in VARIADIC_METHODS and len(args) > 1:
+                    args = [ast.copy_location(ast.Tuple(args), args[0])]
                 return (yield from self._call(tree, op, [*receiver, *args], keywords))
             case ast.Attribute(ast.Name(module), name) if self._is_module(module):
                 if name not in _MODULE_CONSTANTS:
@@ -238,7 +264,43 @@ class _Reader:
                 return (yield from self._call(tree, BUILTIN[name], [value], []))
             case ast.Subscript(ast.Attribute(value, "shape"), axis):
                 return (yield from self._call(tree, BUILTIN["size"], [value, axis], []))
+            case ast.Attribute(value, "T"):
+                return (yield from self._call(tree, BUILTIN["transpose"], [value], []))
+            case ast.Subscript(value, key):
+                whole, index = (yield value), (yield from self._nested(key))
+                self._place = tree
+                if not isinstance(whole, tuple):
+                    return call_op(self._builder, BUILTIN["getitem"], {"x": whole, "key": index})
+                if type(index) is int and -len(whole) <= index < len(whole):
+                    return whole[index]
+                raise BadExpression(f"pick one of these {len(whole)} values by its number")
         raise self._refusal(tree)
+
+    def _nested(self, tree: ast.expr | None) -> Visit:
+        """An argument that may be a tuple, a list, a slice or text."""
+        match tree:
+            case None | ast.Attribute(ast.Name(), "newaxis"):
+                return None
+            case ast.Constant(value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
+                return -value
+            case ast.Attribute(value, "shape"):
+                return ShapeOf((yield value))
+            case ast.Tuple() | ast.List() | ast.Slice():
+                parts = []
+                for part in (
+                    tree.elts if hasattr(tree, "elts") else (tree.lower, tree.upper, tree.step)
+                ):
+                    parts.append((yield from self._nested(part)))  # noqa: PERF401
+                return (
+                    slice(*parts)
+                    if isinstance(tree, ast.Slice)
+                    else parts
+                    if isinstance(tree, ast.List)
+                    else tuple(parts)
+                )
+        return (yield tree)
 
     def _look_up(self, name: str) -> Any:
         if name in self._scope:
@@ -261,6 +323,8 @@ class _Reader:
                 pass
             case ast.Attribute(ast.Attribute(ast.Name(), "linalg") | ast.Name("linalg"), "norm"):
                 return BUILTIN["norm"], []
+            case ast.Attribute(ast.Attribute(_, "stride_tricks"), name):
+                pass
             case ast.Attribute(ast.Name(module), name) if self._is_module(module):
                 name = NUMPY_SPELLINGS.get(name, name) if module in _NUMPY_MODULES else name
             case ast.Attribute(value, name):
@@ -298,6 +362,8 @@ class _Reader:
         for name in (*list(bound)[: len(args)], *written):  # in the order written
             if name in op.settings:
                 bound[name] = self._setting(name, bound[name])
+            elif op.kind is Kind.NESTED:
+                bound[name] = yield from self._nested(bound[name])
             else:
                 bound[name] = yield bound[name]
         self._place = tree

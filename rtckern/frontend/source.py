@@ -83,5 +83,7 @@ class SourceBuilder(Builder):
         self.draws += start - first
         self._last_calls[call] = first, is_gradient and (earlier is None or is_unmatched)
 
-    def finish(self, outputs: Sequence[Node]) -> Graph:
-        return Graph(tuple(self.operands), tuple(outputs), tuple(self.assertions), self.frame)
+    def finish(self, outputs: Sequence[Node], writes: Mapping[int, Node] = NO_ATTRS) -> Graph:  # type: ignore[assignment]
+        names = tuple(self.operands)
+        named = tuple((names[number], value) for number, value in writes.items())
+        return Graph(names, tuple(outputs), tuple(self.assertions), self.frame, named)

@@ -11,6 +11,7 @@ from rtckern.ir.graph import bits_of
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import GUARD
 from rtckern.ir.types import Type
+from rtckern.ops.record import Kind, Op
 
 current_trace: ContextVar["Trace | None"] = ContextVar("rtckern_trace", default=None)
 
@@ -53,11 +54,18 @@ class Trace(SourceBuilder):
         super().__init__()
         self.needs_call = False  # kept apart from the exception, which the function may catch
         self.computed_with: list[Node] = []  # the scalars that Python has taken as numbers
+        self.write_count = 0
+        self.has_views = False
+        self.rebound: dict[Node, tuple[Node, str]] = {}  # an argument's value after a bare `x += y`
         self._call = call
 
     @property
     def has_call(self) -> bool:
         return self._call is not None
+
+    def add(self, op: Op, *more: Any, **named: Any) -> Node:
+        self.has_views |= op.kind is Kind.NESTED
+        return super().add(op, *more, **named)
 
     def type_of(self, node: Node) -> Type:
         return self.the_call().type_of(node)

@@ -2,20 +2,23 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from rtckern.dtypes import as_dtype, as_scalar
-from rtckern.errors import BadType
-from rtckern.frontend.parse import call_op
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.aliasing import Cell
+from rtckern.frontend.parse import call_nested, call_op
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import ARRAY, OPERAND, VARIABLE, HostArray
+from rtckern.ir.primitives import ARRAY, HostArray
 from rtckern.ir.printer import describe
 from rtckern.ops import BUILTIN
-from rtckern.ops.operators import NUMPY_SPELLINGS
+from rtckern.ops.indexing.forms import flatten
+from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, VARIADIC_METHODS
+from rtckern.ops.record import Kind, Op
 from rtckern.ops.syntax import ArraySyntax, op_method
 from rtckern.shapes import check_rank
 
@@ -29,7 +32,10 @@ _NO_NUMBER = (
     "is not a Python number; call rk.exp(x) or np.exp(x) in place of math.exp(x), "
     "and convert with x.astype(dtype)"
 )
-_NO_ARRAY = "has no data for NumPy to read; leave out np.asarray, and convert with x.astype(dtype)"
+_NO_ARRAY = (
+    "has no data for NumPy to read; leave out np.asarray, convert with x.astype(dtype), index a "
+    "constant with rk.take(table, x), and assign to np.zeros_like(x) in place of np.zeros(shape)"
+)
 
 
 def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,14 +46,30 @@ def _on_count(function: Callable[..., Any], refusal: str = _NO_NUMBER) -> Callab
     return lambda self, *args: function(self._pinned(refusal, is_count=True), *args)
 
 
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._update(name, other)
+
+
+def _nested_method(name: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **keywords: Any) -> Any:
+        is_spread = name in VARIADIC_METHODS and len(args) > 1
+        return self._call_numpy(None, name, (self, *([args] if is_spread else args)), keywords)
+
+    return method
+
+
 class Tracer(ArraySyntax):
     """A value in a trace. Sizes and the call's scalars give their values when Python needs them."""
 
-    __slots__ = ("_node", "_trace")
+    __slots__ = ("_cell", "_trace")
 
-    def __init__(self, trace: Trace, node: Node) -> None:
+    def __init__(self, trace: Trace, cell: Cell) -> None:
         self._trace = trace
-        self._node = node
+        self._cell = cell
+
+    @property
+    def _node(self) -> Node:
+        return self._cell.node
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -55,6 +77,8 @@ class Tracer(ArraySyntax):
 
     @property
     def ndim(self) -> int:
+        if self._trace.has_views:  # after a squeeze it depends on sizes
+            return operator.index(self._call("ndim", (self,), {}))
         return len(self._trace.type_of(self._node).shape)
 
     @property
@@ -83,6 +107,39 @@ class Tracer(ArraySyntax):
     var = op_method("var")
     std = op_method("std")
 
+    T = property(op_method("transpose"))
+    diagonal = _nested_method("diagonal")
+    ravel = _nested_method("ravel")
+    repeat = _nested_method("repeat")
+    reshape = _nested_method("reshape")
+    searchsorted = _nested_method("searchsorted")
+    squeeze = _nested_method("squeeze")
+    swapaxes = _nested_method("swapaxes")
+    take = _nested_method("take")
+    transpose = _nested_method("transpose")
+
+    def copy(self) -> Any:
+        return self._call("identity", (self,), {})
+
+    def flatten(self) -> Any:
+        return self.copy().ravel()
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("sub")
+    __imul__ = _in_place("mul")
+    __itruediv__ = _in_place("div")
+    __ifloordiv__ = _in_place("floor_divide")
+    __imod__ = _in_place("mod")
+    __ipow__ = _in_place("power")
+    __iand__ = _in_place("bitwise_and")
+    __ior__ = _in_place("bitwise_or")
+    __ixor__ = _in_place("bitwise_xor")
+    __ilshift__ = _in_place("bitwise_left_shift")
+    __irshift__ = _in_place("bitwise_right_shift")
+
     # torch's.
     detach = op_method("detach")
     log_softmax = op_method("log_softmax")
@@ -104,6 +161,11 @@ class Tracer(ArraySyntax):
         return np.asarray(self._pinned(_NO_ARRAY), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
+        if method == "outer" and not keywords:
+            return ufunc(self._call("before_axes_of", args, {}), args[1])
+        if method == "at" and ufunc in (np.add, np.subtract) and type(args[0]) is Tracer:
+            array, key, value = args
+            return array._write("add_at", key, value if ufunc is np.add else np.negative(value))
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return self._call_numpy(getattr(ufunc, method), name, args, keywords)
 
@@ -117,15 +179,14 @@ class Tracer(ArraySyntax):
         name = NUMPY_SPELLINGS.get(function.__name__, function.__name__)
         return self._call_numpy(function, name, args, keywords)
 
-    def __getitem__(self, key: Any) -> NoReturn:
-        self._defer_if_operand()
-        raise BadType(
-            "a traced value cannot be indexed; pass the slice as an operand, "
-            "or keep a reduced axis with keepdims=True"
-        )
+    def __iter__(self) -> Iterator[Any]:
+        return (self[number] for number in range(len(self)))
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise BadType("a traced value cannot be written; return the result and call with out=")
+    def __getitem__(self, key: Any) -> Any:
+        return self._call("getitem", (self, key), {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._write("setitem", key, value)
 
     def __repr__(self) -> str:
         return f"<traced {describe(self._node)}>"
@@ -137,6 +198,8 @@ class Tracer(ArraySyntax):
         self, name: str, args: tuple[Any, ...], keywords: dict[str, Any], as_operator: bool = False
     ) -> Any:
         op, trace = BUILTIN[name], self._trace
+        if op.kind is Kind.NESTED:
+            return call_traced(op, op.bind(args, keywords))
         bound = {
             key: value if key in op.settings else node_of(trace, value)
             for key, value in op.bind(args, keywords).items()
@@ -151,11 +214,9 @@ class Tracer(ArraySyntax):
             return NotImplemented
         return self._call(name, args, {}, as_operator=True)
 
-    def _call_numpy(
-        self, function: Callable[..., Any], name: str, args: Any, keywords: dict[str, Any]
-    ) -> Any:
+    def _call_numpy(self, function: Any, name: str, args: Any, keywords: dict[str, Any]) -> Any:
         if name in BUILTIN:
-            given = (item for item in keywords.items() if item[1] is not None)
+            given = (item for item in keywords.items() if not _is_default(BUILTIN[name], *item))
             return self._call(name, args, {_NUMPY_KEYWORDS.get(key, key): it for key, it in given})
         # NumPy can run it itself if it is a function of sizes and scalars, such as np.linspace.
         refusal = f"is given to {name}, which cannot be fused; rk.list_ops() names what can"
@@ -177,15 +238,50 @@ class Tracer(ArraySyntax):
         element = self._trace.type_of(self._node).element
         return element() if isinstance(element, type) else element.numpy
 
-    def _defer_if_operand(self) -> None:
-        """A call may pass a tuple for it, or some other Python object."""
-        if self._node.op in (OPERAND, VARIABLE):
-            self._trace.the_call()
+    def _write(self, name: str, *args: Any) -> None:
+        self._trace.the_call()  # what shares memory depends on ranks and dtypes
+        assign(self, self._call(name, (self, *args), {})._node)
+
+    def _update(self, name: str, other: Any) -> Any:
+        """`+=` and its kin. Where nothing else can see the array, a new value does as well."""
+        result, cell = self._operate(name, (self, other)), self._cell
+        if cell.is_argument:
+            self._trace.rebound[self._node] = result._node, OPERATORS[name].symbol
+        if cell.is_argument or not cell.is_shared or cell.is_scalar:
+            return result
+        self._write("in_place", result)
+        return self
 
 
 def tracers_of(trace: Trace, nodes: Sequence[Node]) -> Any:
-    tracers = tuple(Tracer(trace, node) for node in nodes)
-    return tracers[0] if len(tracers) == 1 else tracers
+    tracers = tuple(Tracer(trace, Cell(trace, node)) for node in nodes)
+    return tracers[0] if len(tracers) == 1 else tracers or None
+
+
+def call_traced(op: Op, bound: Mapping[str, Any]) -> Any:
+    """An op whose arguments nest."""
+    if (trace := current_trace.get()) is None:
+        raise escaped()
+    values: list[Any] = []
+    form, parts = flatten(tuple(bound.values()), values), op.count_parts and op.count_parts(bound)
+    nodes = call_nested(trace, op, form, [node_of(trace, it) for it in values], parts or 0)
+    first = next(iter(bound.values()))
+    base = first._cell if op.sharing and type(first) is Tracer else None
+    tracers = [Tracer(trace, Cell(trace, node, base)) for node in nodes]
+    return tracers if parts else tracers[0]
+
+
+def assign(array: Any, value: Node) -> None:
+    if type(array) is not Tracer:
+        raise BadValue("an array from the closure is a constant; make it a parameter to write it")
+    node_of(array._trace, array)
+    array._cell.write(value)
+
+
+def has_tracer(nested: Any) -> bool:
+    values: list[Any] = []
+    flatten(nested, values)
+    return any(type(it) is Tracer for it in values)
 
 
 def node_of(trace: Trace, value: Any) -> Any:
@@ -216,6 +312,13 @@ def is_traced(operands: Sequence[Any]) -> bool:
 
 def escaped() -> BadType:
     return BadType("a traced value was used outside the function that made it")
+
+
+def _is_default(op: Op, keyword: str, value: Any) -> bool:
+    """Whether it is what NumPy passes on for a keyword that was left out."""
+    if op.kind is Kind.NESTED and keyword in op.signature.parameters:
+        return False
+    return value is None or (keyword == "order" and value == "C")
 
 
 def _host_array(value: Any) -> np.ndarray[Any, Any]:

@@ -9,6 +9,7 @@ from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition
 from rtckern.interop.saving import stand_ins
 from rtckern.runtime.arguments import Options
+from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
 from rtckern.runtime.planner import Planner
 
@@ -44,6 +45,15 @@ def call_recorded(
     names = ("out_dtype", "shape", "stream", "device")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     return list(FusedKernel.apply(kernel, given, *operands))
+
+
+def refuse_writes(planner: Planner, call: Call) -> None:
+    values = call.values
+    if writes := planner.graph(call.request(values), values).writes:
+        raise BadValue(
+            f"autograd cannot follow an assignment to {writes[0][0]} among tensors that require "
+            "grad; assign to its .copy() and return that, or call under torch.no_grad()"
+        )
 
 
 def is_recording(operands: Sequence[Any]) -> bool:

@@ -9,11 +9,10 @@ from typing import Any
 
 import dask.array as da
 
-from rtckern.adapters.buffer import DeviceBuffer, upload
 from rtckern.adapters.lookup import view_of
-from rtckern.adapters.own_arrays import BUFFERS
 from rtckern.adapters.view import Library, View
 from rtckern.errors import BadValue
+from rtckern.interop.dask_whole import call_whole, in_one_place
 from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
@@ -31,13 +30,29 @@ def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
         raise BadValue("a call on Dask arrays is lazy, so it takes neither out= nor stream=")
     operands = call.values
     (executable, _), values = planner.plan(call.request(operands), operands)
+    if executable.written:
+        raise BadValue("a call on Dask arrays is lazy, so it cannot assign to its operands")
+    if not _is_chunkable(executable, Fusion.NONE):
+        return call_whole(planner, call, executable, own)
     pairs = zip(call.operands, operands, strict=True)
     arrays = {name: da.asarray(it.array) for name, it in pairs if isinstance(it, View)}
     lazy = [view.array for view in call.views if not view.has_data]
     mapper = _Mapper(lazy, values, call.options.device, own)
     arrays |= {name: da.asarray(it.values) for name, it in executable.constants.items()}
-    attempts = (mapper.outputs(executable, fusion, arrays) for fusion in CHUNKED_FUSIONS)
+    fusions = (it for it in CHUNKED_FUSIONS if _is_chunkable(executable, it))
+    attempts = (mapper.outputs(executable, fusion, arrays) for fusion in fusions)
     return next(it for it in attempts if it is not None)
+
+
+def _is_chunkable(executable: Executable, fusion: Fusion) -> bool:
+    """Whether each buffer can also be put together from the chunks of one write."""
+    staged = executable.staged(fusion)
+    specs = {**executable.specs, **staged.temporaries}
+    return staged.can_be_chunked and all(
+        write.is_whole(specs[write.buffer].shape, stage.shape)
+        for stage in staged.stages
+        for write in stage.writes
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +70,7 @@ class _Mapper:
         for stage in executable.staged(fusion).stages:
             rank = len(stage.shape)
             inputs = [
-                access.in_stage(arrays[access.buffer], rank)
+                access.in_stage(arrays[access.buffer], stage.shape)
                 if access.buffer in arrays
                 else executable.iota(access, rank, self.values)
                 for access in stage.reads
@@ -104,7 +119,7 @@ class _Mapper:
         task = _Task(
             pickle.dumps(stage.on_chunk(stage.shape)),
             tuple(it if isinstance(it, Iota) else None for it in inputs),
-            tuple((name, self.values[name]) for name in stage.arguments),
+            tuple((name, self.values[name]) for name in stage.scalars),
             self.device,
             self.own,
         )
@@ -157,7 +172,7 @@ class _Task:
         spans = block_info[None]["array-location"]
         shape = tuple(int(stop - start) for start, stop in spans)
         stage = _unpickled(self.stage)._replace(shape=shape)
-        views = _in_one_place([view_of(chunk) for chunk in chunks])
+        views = in_one_place([view_of(chunk) for chunk in chunks])
         call = Call(
             {f"chunk {n}": it for n, it in enumerate(views)}, (), Options(device=self.device)
         )
@@ -184,19 +199,6 @@ class _Task:
         run(_executable(stage, tuple(specs)), buffers, starts | dict(self.arguments), context)
         results = tuple(context.library.publish(buffers[it.buffer]) for it in stage.writes)
         return results[0] if _is_plain(stage) else results
-
-
-def _in_one_place(views: Sequence[View]) -> list[View]:
-    """Constants and models are NumPy's, also beside chunks that are on a device."""
-    lead = next((view for view in views if view.device), None)
-    if lead is None or lead.device is None:
-        return list(views)
-    moved = list(views)
-    for number, view in enumerate(views):
-        if view.device is None:
-            moved[number] = BUFFERS.view(upload(DeviceBuffer, view.as_numpy(), lead.device))
-            moved[number].library, moved[number].stream = lead.library, lead.stream
-    return moved
 
 
 _unpickled = functools.lru_cache(maxsize=64)(pickle.loads)

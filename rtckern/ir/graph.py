@@ -21,10 +21,20 @@ class Graph:
     outputs: tuple[Node, ...]
     assertions: tuple[Node, ...]  # checks and guards, in the order in which they are tested
     frame: Node
+    writes: tuple[tuple[str, Node], ...] = ()  # operands, and the values that they are left with
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*(value for _, value in self.writes), *self.outputs]
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return toposort([*self.assertions, *self.outputs])
+        return toposort([*self.assertions, *self.roots])
+
+    @cached_property
+    def needs_sizes(self) -> bool:
+        """Whether it moves elements, and so is planned for each set of sizes."""
+        return bool(self.writes) or any(node.op.kind is Kind.NESTED for node in self.nodes)
 
     @cached_property
     def fixed_sizes(self) -> frozenset[int]:

@@ -15,8 +15,8 @@ def _structural(name: str, parameters: str, doc: str, **more: Any) -> Op:
     return PRIMITIVES[name]
 
 
-def _pointwise(name: str, doc: str, code: dict[str, str]) -> Op:
-    PRIMITIVES[name] = Op(name, "x", doc, code=code, public=False)
+def _pointwise(name: str, doc: str, code: dict[str, str], parameters: str = "x") -> Op:
+    PRIMITIVES[name] = Op(name, parameters, doc, code=code, public=False)
     return PRIMITIVES[name]
 
 
@@ -55,13 +55,15 @@ BROADCAST = _structural(
     "broadcast", "x", "x in a larger `shape`.", derivatives=("1",), carries_error=True
 )
 RESHAPE = _structural(
-    "reshape",
+    "reshape_to",
     "x",
-    "x in a `shape` that differs by axes of size 1.",
+    "x's elements, in C order, in a `shape`.",
     derivatives=("1",),
     carries_error=True,
 )
-STORE = _structural("store", "x", "Writes x, broadcast and converted, to the output `name`.")
+STORE = _structural(
+    "store", "x", "Writes x, broadcast and converted, to the buffer `name`, or its `box`."
+)
 
 # From lowering on.
 ARGUMENT = _structural("argument", "", "The launch argument at `index`.")
@@ -72,6 +74,12 @@ KEYS = _pointwise("keys", "The Philox keys of the seed x.", {"u": "keys_of($x)"}
 
 # In a stage's body.
 LOAD = _structural("load", "", "An element of the input at `index`.")
+LOAD_AT = _structural(
+    "load_at", "table, offset, strided", "A table's element, at two offsets' sum."
+)
+QUOTIENT = _pointwise("quotient", "Of indices.", {"i": "$T($U($a) / $U($b))"}, "a, b")
+REMAINDER = _pointwise("rest", "Of indices.", {"i": "$T($U($a) % $U($b))"}, "a, b")
+WRAPPED = _pointwise("wrapped", "a % b, for a under 2 b.", {"i": "$a < $b ? $a : $a - $b"}, "a, b")
 TOTAL = _structural("total", "", "What a reduction has found.")
 
 

@@ -7,7 +7,9 @@ from itertools import count
 from rtckern.dtypes import DType, type_name
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARRAY, CONSTANT, FRAME, OPERAND, RESULT, SIZE, VARIABLE, VJP
+from rtckern.ops.indexing.forms import print_form
 from rtckern.ops.operators import OPERATORS
+from rtckern.ops.record import Kind
 
 _LONGEST_TERM = 72
 _ATOM = 10  # binds tighter than every operator
@@ -80,6 +82,8 @@ def _term(node: Node, args: list[Term]) -> Term:
     if op is VARIABLE:
         return args[0]
     words = [text for text, _ in args]
+    if op.kind is Kind.NESTED:
+        return _nested_text(node, args), _ATOM
     if op is RESULT:
         return f"{words[0]}[{node.attrs['index']}]", _ATOM
     if op is VJP:
@@ -87,6 +91,22 @@ def _term(node: Node, args: list[Term]) -> Term:
         outputs, upstream, wrt = map(", ".join, (words[:n], words[n : 2 * n], words[2 * n :]))
         return f"vjp([{outputs}], [{upstream}], wrt=[{wrt}])", _ATOM
     return f"{op.name}({', '.join(words + _settings(node))})", _ATOM
+
+
+def _nested_text(node: Node, args: list[Term]) -> str:
+    forms = node.attrs["form"][1:]
+    texts = [print_form(form, [text for text, _ in args]) for form in forms]
+    if node.op.name == "getitem":
+        key = texts[1][1:-1] if forms[1][0] == "tuple" and forms[1][1:] else texts[1]
+        return f"{_bound(args[0], _ATOM)}[{key}]"
+    words: list[str] = []
+    for number, (it, text) in enumerate(
+        zip(node.op.signature.parameters.values(), texts, strict=True)
+    ):
+        is_named = len(words) < number or it.kind is it.KEYWORD_ONLY
+        words += [f"{it.name}=" * is_named + text] * (text != repr(it.default))
+    part = f"[{node.attrs['part']}]" if "part" in node.attrs else ""
+    return f"{node.op.name}({', '.join(words)}){part}"
 
 
 def _operator_term(name: str, args: list[Term]) -> Term:
@@ -107,7 +127,7 @@ def _settings(node: Node) -> list[str]:
     words = []
     for name, value in node.attrs.items():
         if name not in _UNSHOWN and value is not None and value is not False:
-            is_one_axis = name == "axis" and len(value) == 1
+            is_one_axis = name == "axis" and isinstance(value, tuple) and len(value) == 1
             shown = value.name if isinstance(value, DType) else value[0] if is_one_axis else value
             words.append(f"{name}={shown!r}")
     return words

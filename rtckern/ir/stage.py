@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import DTYPES, DType
+from rtckern.ir.access import Access
+from rtckern.ir.affine import Affine, substituted
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
@@ -29,6 +31,8 @@ class Fusion(enum.Enum):
 # Those whose stages can run a chunk at a time. The last always can.
 CHUNKED_FUSIONS = (Fusion.ROWS, Fusion.NONE)
 
+POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own indices
+
 # A chunk has no other fusion to fall back on, so its row program must do well on any card.
 _LONGEST_CHUNKED_ROW = 1 << 16
 _MOST_CHUNKED_TOTALS = 16
@@ -40,6 +44,7 @@ class Input(NamedTuple):
     label: str
     is_iota: bool = False  # its value is its own offset, so it touches no memory
     per_row: bool = False  # in a row program: it is the same all along a row
+    is_table: bool = False  # an argument that is the address of elements of its dtype
 
 
 class Reducer(NamedTuple):
@@ -62,6 +67,8 @@ class Output(NamedTuple):
     reducer: Reducer | None = None
     epilogue: Node | None = None  # what is stored of a reduction, from its TOTAL
     per_row: bool = False
+    position: Node | None = None  # of a scatter: where the value goes, in C order
+    adds: bool = False
 
     @property
     def is_reduced(self) -> bool:
@@ -84,7 +91,7 @@ class Body:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return toposort(out.value for out in self.outputs)
+        return toposort(it for out in self.outputs for it in (out.value, out.position) if it)
 
     @cached_property
     def is_row_program(self) -> bool:
@@ -119,35 +126,23 @@ class Body:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Nodes go as rows, since pickle would recurse through them."""
-        roots = [node for out in self.outputs for node in (out.value, out.epilogue) if node]
-        rows, numbers = dump_nodes(roots)
+        rows, numbers = dump_nodes([it for out in self.outputs for it in out if type(it) is Node])
         outputs = [
-            (out._replace(value=None, epilogue=None), numbers[out.value], numbers.get(out.epilogue))  # type: ignore[arg-type]
-            for out in self.outputs
+            [[numbers[it]] if type(it) is Node else it for it in out] for out in self.outputs
         ]
         fields = self.name, self.comment, self.inputs, self.arguments
         return _load_body, (fields, rows, outputs, self.fast_math)
 
 
-class Access(NamedTuple):
+class Stride(NamedTuple):
+    """A buffer's stride along one of its axes, in elements."""
+
     buffer: str
-    axes: tuple[int | None, ...]  # the stage's axis that each of the buffer's runs along, if any
+    axis: int
 
-    def strides(self, spec: ArraySpec, rank: int) -> Shape:
-        """In bytes, along each of the stage's axes."""
-        strides = [0] * rank
-        for axis, size, stride in zip(self.axes, spec.shape, spec.strides, strict=True):
-            if axis is not None and size != 1:
-                strides[axis] = stride
-        return tuple(strides)
 
-    def in_stage(self, array: Any, rank: int) -> Any:
-        """A NumPy or Dask array of the buffer's shape, with the stage's axes."""
-        return _with_axes(array, self.axes, tuple(range(rank)))
-
-    def in_buffer(self, array: Any) -> Any:
-        """The other way round."""
-        return _with_axes(array, tuple(range(array.ndim)), self.axes)
+# A host scalar's name, or a buffer's for its address; or a number.
+Argument = str | Stride | int
 
 
 class Stage(NamedTuple):
@@ -156,13 +151,33 @@ class Stage(NamedTuple):
     axes: Shape  # those that its reductions run over
     reads: tuple[Access, ...]
     writes: tuple[Access, ...]
-    arguments: tuple[str, ...]
+    arguments: tuple[Argument, ...]
     reason: str = ""  # why it is not part of the stage before it
     column_axes: Shape = ()  # in a row program, those that its outputs are reduced over
 
     @property
     def has_results(self) -> bool:
         return all(size or axis in self.axes for axis, size in enumerate(self.shape))
+
+    @property
+    def scalars(self) -> list[str]:
+        """The names of the host scalars among its arguments."""
+        pairs = zip(self.arguments, self.body.arguments, strict=True)
+        return [name for name, it in pairs if isinstance(name, str) and not it.is_table]
+
+    def traffic(self, specs: Mapping[str, ArraySpec]) -> tuple[dict[str, int], dict[str, int]]:
+        """The bytes that it reads and writes, by buffer. No byte counts twice."""
+        pairs = zip(self.reads, self.body.inputs, strict=True)
+        reads = [access for access, it in pairs if access.is_indirect or not it.is_iota]
+        found: tuple[dict[str, int], dict[str, int]] = {}, {}
+        for sizes, accesses in zip(found, (reads, self.writes), strict=True):
+            for access in accesses:
+                spec = specs[access.buffer]
+                total = sizes.get(access.buffer, 0) + access.nbytes(spec, self.shape)
+                if access.buffer.startswith("partial["):  # its first axis is no axis of the loop
+                    total = spec.distinct_bytes
+                sizes[access.buffer] = min(total, spec.distinct_bytes)
+        return found
 
     def runs_on(self, chunk: Shape) -> bool:
         """Whether a row program can run on chunks of which this is the largest."""
@@ -180,10 +195,11 @@ class Stage(NamedTuple):
             None if axis in self.axes else axis for axis in range(len(self.shape))
         )
         pairs = list(zip(self.body.outputs, self.writes, strict=True))
-        writes = tuple(Access(next(names), kept) if out.reducer else it for out, it in pairs)
-        reads = tuple(Access(name, tuple(range(len(shape)))) for name in buffers)
+        writes = tuple(Access.along(next(names), kept) if out.reducer else it for out, it in pairs)
+        reads = tuple(Access.along(name, range(len(shape))) for name in buffers)
+        moved = [Affine.of(axis) for axis in range(added, len(shape))]
         final = tuple(
-            Access(write.buffer, tuple(None if it is None else it + added for it in write.axes))
+            Access(write.buffer, substituted(write.at, moved))
             for out, write in pairs
             if out.reducer
         )
@@ -196,7 +212,7 @@ class Stage(NamedTuple):
         """The stage over a part of its shape. Each access has a buffer of its own, with the
         stage's axes: "chunk[0]", "chunk[1]" and so on, the reads and then the writes."""
         count, axes = len(self.reads) + len(self.writes), tuple(range(len(shape)))
-        accesses = tuple(Access(f"chunk[{number}]", axes) for number in range(count))
+        accesses = tuple(Access.along(f"chunk[{number}]", axes) for number in range(count))
         reads, writes = accesses[: len(self.reads)], accesses[len(self.reads) :]
         return self._replace(shape=shape, reads=reads, writes=writes)
 
@@ -205,14 +221,14 @@ class Staged(NamedTuple):
     stages: Sequence[Stage]
     temporaries: Mapping[str, Any]  # the Type of each in a plan, and its spec in an executable
 
-
-def _with_axes(array: Any, given: Sequence[int | None], wanted: Sequence[int | None]) -> Any:
-    """Drops and adds axes of size 1. Those that are on both sides keep their order."""
-    shared = set(given).intersection(wanted) - {None}
-    if [it in shared for it in given] == [it in shared for it in wanted]:
-        return array
-    array = array[(*(slice(None) if it in shared else 0 for it in given), ...)]
-    return array[(*(slice(None) if it in shared else None for it in wanted), ...)]
+    @property
+    def can_be_chunked(self) -> bool:
+        """Whether a part of each stage's loop needs only a slice of each buffer."""
+        return all(
+            access.is_slicing or access.buffer.startswith("iota[")
+            for stage in self.stages
+            for access in (*stage.reads, *stage.writes)
+        )
 
 
 def _load_reducer(name: str, dtype: DType) -> Reducer:
@@ -222,8 +238,7 @@ def _load_reducer(name: str, dtype: DType) -> Reducer:
 def _load_body(fields: Any, rows: Any, stored: Any, fast_math: bool) -> Body:
     nodes = load_nodes(rows)
     outputs = tuple(
-        out._replace(value=nodes[value], epilogue=None if epilogue is None else nodes[epilogue])
-        for out, value, epilogue in stored
+        Output._make(nodes[it[0]] if type(it) is list else it for it in out) for out in stored
     )
     name, comment, inputs, arguments = fields
     return Body(name, comment, inputs, arguments, outputs, fast_math)

@@ -6,7 +6,7 @@ from rtckern.errors import BadValue
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import BROADCAST, CHECK, FRAME, RESHAPE, RESULT, STORE, VARIABLE, VJP
 from rtckern.ops.record import Kind
-from rtckern.shapes import broadcast, reduced_shape
+from rtckern.shapes import broadcast, element_count, reduced_shape
 
 
 def verify(nodes: Iterable[Node]) -> None:
@@ -29,6 +29,8 @@ def _fault_in_arguments(node: Node) -> str | None:
         if not args or args[-1].op is not FRAME:
             return "has no frame"
         args = args[:-1]
+    if op.kind is Kind.NESTED:
+        return None if "form" in node.attrs else "has no form"
     if op not in (FRAME, CHECK) and len(args) != len(op.operands):
         return f"has {len(args)} arguments for {len(op.operands)} operands"
     missing = op.attributes - set(node.attrs)
@@ -43,8 +45,8 @@ def _fault_in_type(node: Node) -> str | None:
     if op.kind is Kind.REDUCTION:
         is_valid = shape == reduced_shape(shapes[0], node.attrs["axis"], keepdims=True)
     elif op is RESHAPE:
-        is_valid = [dim for dim in shape if dim != 1] == [dim for dim in shapes[0] if dim != 1]
-    elif shapes.count(shape) == len(shapes):
+        is_valid = element_count(shape) == element_count(shapes[0])
+    elif op.kind is Kind.MOVEMENT or shapes.count(shape) == len(shapes):
         return None
     else:
         is_valid = all(broadcast(shape, own) == shape for own in shapes)

@@ -14,6 +14,7 @@ from rtckern.ops import (
     transcendental,
     tuples,
 )
+from rtckern.ops.indexing import arrangements, gathers, views, writes
 from rtckern.ops.record import Op
 
 FAMILIES: dict[str, tuple[Op, ...]] = {
@@ -26,6 +27,8 @@ FAMILIES: dict[str, tuple[Op, ...]] = {
     "Fills and random numbers": fills.OPS,
     "Reductions": (*reductions.OPS, *statistics.OPS, *tuples.OPS),
     "Softmax and norms": norms.OPS,
+    "Views": (*views.OPS, *arrangements.OPS),
+    "Gathers and scatters": (*gathers.OPS, *writes.OPS),
 }
 
 # Every built-in op under each of its names, the internal ones included.

@@ -56,6 +56,8 @@ OPS = (
        kind=Kind.STRUCTURAL, public=False),
     Op("zero", "x", "0, in the shape and dtype of x.", first,
        {"biufc": "$T(0)"}, ("0",), ("zeros_like",)),
+    Op("empty_like", "x", "An array to assign to, in the shape and dtype of x.",
+       definition="zero(x)", is_newer=True),
     Op("one", "x", "1, in the shape and dtype of x.", first,
        {"biufc": "$T(1)"}, ("0",), ("ones_like",)),
     Op("negone", "x", "-1, in the shape and dtype of x.", first, {"ifc": "$T(-1)"}, ("0",)),

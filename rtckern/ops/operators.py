@@ -42,4 +42,7 @@ OPERATORS = {
 }
 
 # NumPy's functions and methods whose names mean something else in the op table.
-NUMPY_SPELLINGS = {"max": "amax", "min": "amin", "around": "round"}
+NUMPY_SPELLINGS = {"max": "amax", "min": "amin", "around": "round", "flatten": "ravel"}
+
+# Methods that take a tuple's entries one by one, too.
+VARIADIC_METHODS = ("reshape", "transpose")

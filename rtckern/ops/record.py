@@ -31,7 +31,18 @@ class Kind(enum.Enum):
     POINTWISE = enum.auto()  # an element of the result needs one element of each operand
     REDUCTION = enum.auto()
     POSITIONAL = enum.auto()  # it depends on the element's position in a frame
-    STRUCTURAL = enum.auto()  # leaves, movement and the like: each pass knows them by name
+    STRUCTURAL = enum.auto()  # leaves and the like: each pass knows them by name
+    NESTED = enum.auto()  # its arguments nest as its `form` says, and it needs sizes as numbers
+    MOVEMENT = enum.auto()  # what those come to: it reads its arguments at other indices
+
+
+class Sharing(enum.Enum):
+    """Whether NumPy's result is a view of the first argument."""
+
+    VIEW = enum.auto()
+    READ_ONLY = enum.auto()
+    IF_CONTIGUOUS = enum.auto()
+    IF_BASIC = enum.auto()  # if its key has no arrays
 
 
 class Builder(Protocol):
@@ -83,7 +94,11 @@ class Op:
     identity: Mapping[str, str] = field(default_factory=dict)  # a reduction's starting value
     allows_empty: bool = True
     rounds: bool = False  # a reduction whose result on floats depends on its order
-    noun: str = ""  # what `explain` calls a reduction's result, if not by the op's name
+    pairwise: str = ""  # the op that does what a reduction does, to two elements
+    sharing: Sharing | None = None
+    takes_list: bool = False  # of arrays, as its first argument
+    count_parts: Callable[[Mapping[str, Any]], int] | None = None  # if it has a list of results
+    noun: str = ""  # what messages call it, or a reduction's result, if not by the op's name
     public: bool = True
     is_newer: bool = False  # than the first release, so a user's op may have had its name before
     custom: "Custom | None" = None
@@ -103,7 +118,8 @@ class Op:
 
     @cached_property
     def settings(self) -> frozenset[str]:
-        return frozenset() if self.custom else SETTINGS.intersection(self.signature.parameters)
+        has_none = self.custom or self.kind is Kind.NESTED
+        return frozenset() if has_none else SETTINGS.intersection(self.signature.parameters)
 
     @cached_property
     def attributes(self) -> frozenset[str]:
@@ -136,7 +152,7 @@ class Op:
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, with defaults filled in."""
-        if "axis" in self.settings:
+        if "axis" in self._defaults and not self.custom:
             keywords = self._without_aliases(keywords)
         outline = len(args), *keywords
         if outline not in self._valid_outlines:  # `inspect` would cost more than a launch

@@ -57,7 +57,8 @@ def _extremum(name: str, doc: str, function: str, combine: str, end: str, **name
     )
     op = _reducer(
         name, WITH_INITIAL, doc, promoted, {"biuf": f"{function}($a, $b)"}, (shared_among_ties,),
-        definition=_with_options(twin, "cast_like(initial, x)", combine), **named,
+        definition=_with_options(twin, "cast_like(initial, x)", combine), pairwise=combine,
+        **named,
     )  # fmt: skip
     own = (shared_among_ties.replace(name, twin),)
     return [
@@ -88,10 +89,11 @@ _GREATEST = {"bu": "$T(-1)", "i": "$T(($U(1) << (8 * sizeof($T) - 1)) - 1)", "f"
 # fmt: off
 OPS = (
     _reducer("sum", WITH_DTYPE, "The sum over axes.", summing, _ADD, ("1",), identity=_ZERO,
-             rounds=True, definition=_with_options("sum", "0", "add")),
+             rounds=True, pairwise="add", definition=_with_options("sum", "0", "add")),
     _reducer("prod", WITH_DTYPE, "The product over axes.", summing,
              {"iu": "$T($U($a) * $U($b))", "fc": "$a * $b"}, (_PROD_DERIVATIVE,),
-             identity={"iufc": "$T(1)"}, rounds=True, definition=_with_options("prod", "1", "mul")),
+             identity={"iufc": "$T(1)"}, rounds=True, pairwise="mul",
+             definition=_with_options("prod", "1", "mul")),
     *_extremum("amax", "The largest element over axes; NaN wins.", "larger", "max", "least",
                identity=_LEAST),
     *_extremum("amin", "The smallest element over axes; NaN wins.", "smaller", "min", "greatest",
@@ -101,10 +103,10 @@ OPS = (
     *_extremum("nanmin", "The smallest element over axes; NaN loses.", "smaller_number", "fmin",
                "nan", identity=_GREATEST | {"f": "not_a_number<$T>()"}, is_newer=True),
     _reducer("any", _WITH_WHERE, "Whether any element over axes is not 0.", logical,
-             {"b": "$a | $b"}, ("0",), identity={"b": "false"},
+             {"b": "$a | $b"}, ("0",), identity={"b": "false"}, pairwise="bitwise_or",
              definition=_with_options("any", "False")),
     _reducer("all", _WITH_WHERE, "Whether no element over axes is 0.", logical,
-             {"b": "$a & $b"}, ("0",), identity={"b": "true"},
+             {"b": "$a & $b"}, ("0",), identity={"b": "true"}, pairwise="bitwise_and",
              definition=_with_options("all", "True")),
     Op("selection", "x, mask", "The mask of where=, in the shape of x.", derivatives=("0", "0"),
        expansion=_selection, public=False),
@@ -113,6 +115,6 @@ OPS = (
     Op("ndim", "x", "How many axes x has.", derivatives=("0",), kind=Kind.STRUCTURAL, public=False),
     Op("gradient_sum", "x, axis, keepdims, dtype", "A sum in a float dtype, to undo a broadcast.",
        None, _ADD, ("1",), kind=Kind.REDUCTION, identity=_ZERO, carries_error=True,
-       rounds=True, noun="gradient's sum", public=False),
+       rounds=True, pairwise="add", noun="gradient's sum", public=False),
 )
 # fmt: on

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import FLOAT64, DType, type_name
+from rtckern.dtypes import FLOAT32, FLOAT64, DType, type_name
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.derivatives import active_path, derivative_text
 from rtckern.frontend.parse import formula
@@ -14,6 +14,9 @@ from rtckern.ir.primitives import BROADCAST, CONSTANT, RESHAPE
 from rtckern.ir.printer import describe
 from rtckern.ir.types import Dims
 from rtckern.ops import BUILTIN, PUBLIC
+from rtckern.ops.indexing.adjoints import ADJOINTS
+from rtckern.ops.indexing.array import Array
+from rtckern.ops.indexing.movement import GATHER, SCATTER
 from rtckern.ops.record import Kind, Op
 from rtckern.passes.factoring import factored_sum, is_constant_along
 from rtckern.shapes import broadcast, padded
@@ -92,6 +95,11 @@ class _Sweep:
         flows = list(self._flows.get(node, {}).values())
         if flows:
             refuse_complex(node)
+        if flows and node.op in ADJOINTS:
+            flow = reduce(self._added, (self._in_shape_of(node, it) for it in flows))
+            for number in numbers:
+                self._send(node.args[number], self._moved_back(node, number, flow))
+            return
         if flows and (node.op is RESHAPE or node.op.kind is Kind.REDUCTION):
             flows = [self._undo_movement(node, flows)]
         for number in numbers if flows else ():
@@ -112,6 +120,20 @@ class _Sweep:
             mask = self._builder.call(BROADCAST, [mask], shape=node.type.shape)
             mask = self._builder.call(RESHAPE, [mask], shape=shape)
         return _Flow(self._builder.call(move, [value], shape=shape), mask)
+
+    def _moved_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
+        """The mask moves too, unless that would take a scatter of its own."""
+        builder: Any = self._builder
+        args = [Array(builder, it) for it in node.args]
+
+        def moved(value: Node, dtype: DType) -> Array:
+            whole = Array(builder, value).as_dtype(dtype).broadcast_to(Array(builder, node).shape)
+            return ADJOINTS[node.op](whole, args, node.attrs, number)
+
+        value = moved(self._masked(flow), flow.value.type.dtype).node
+        if flow.mask is None or node.op in (GATHER, SCATTER):
+            return _Flow(value)
+        return _Flow(value, (moved(flow.mask, FLOAT32) != 0).node)
 
     def _in_shape_of(self, node: Node, flow: _Flow) -> _Flow:
         shape = flow.value.type.shape

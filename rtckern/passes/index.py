@@ -1,23 +1,40 @@
 """Turn a group of jobs into a stage, by pushing the loop's indices down to the loads.
 
-An index map gives, for each axis of a value, the loop's axis that it runs along. A value is built
-once for each map that it is needed at.
+A value is built once for each index that it is needed at. A load at a strided index is an input of
+the loop, with its vectors. At any other, the body computes the index and loads for itself.
 """
 
+import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
 
+from rtckern.dtypes import BOOL, INT32, INT64, DType
+from rtckern.ir.access import Access
+from rtckern.ir.affine import ZERO, Affine, Computed, IndexMap, combined, variables_of
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, BROADCAST, IOTA, LOAD, RESHAPE, TOTAL
-from rtckern.ir.stage import Access, Body, Input, Output, Reducer, Stage
-from rtckern.ir.types import Dims, Type
-from rtckern.ops.record import Kind
-from rtckern.passes.partition import Group, Job, Source
-
-IndexMap = tuple[int | None, ...]
-Indexed = tuple[Node, IndexMap]
+from rtckern.ir.primitives import (
+    ARGUMENT,
+    BROADCAST,
+    CONSTANT,
+    CONVERT,
+    IOTA,
+    LOAD,
+    LOAD_AT,
+    RESHAPE,
+    TOTAL,
+)
+from rtckern.ir.stage import POSITIONS, Argument, Body, Input, Output, Reducer, Stage, Stride
+from rtckern.ir.types import Type
+from rtckern.ops import BUILTIN
+from rtckern.ops.indexing.movement import UPDATE
+from rtckern.ops.record import Kind, Op
+from rtckern.passes.index_space import Indexed
+from rtckern.passes.jobs import Group, Job, Source, Walk
+from rtckern.shapes import iota_strides
 
 _LONGEST_NAME = 40
 _TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab", "_ahead")
@@ -27,6 +44,12 @@ _LABELS = {
     "array": "a constant",
     "iota": "position",
 }
+_MOST_TAPS = 32  # inputs from one buffer; more would fill the registers and the parameters
+_INT32_ELEMENTS = 1 << 29  # an index may lie a few sizes outside before it is brought back
+
+_ADD, _MUL, _OR, _EQUAL, _WHERE = (
+    BUILTIN[it] for it in ("add", "mul", "bitwise_or", "equal", "where")
+)
 
 
 class Heading(NamedTuple):
@@ -52,115 +75,169 @@ def build_stage(
     """`labels` describes each of the plan's launch arguments."""
     builder = _BodyBuilder(group, sources, labels)
     outputs, writes = zip(*map(builder.output, group.jobs), strict=True)
-    inputs, arguments = tuple(builder.inputs), tuple(builder.arguments.values())
+    given = builder.parameters
+    inputs, arguments = tuple(given.inputs), tuple(given.arguments)
     body = Body(heading.name, heading.comment, inputs, arguments, outputs, heading.fast_math)
-    names = tuple(map(argument_name, builder.arguments))
-    accesses = tuple(builder.reads), writes
-    return Stage(body, group.shape, group.axes, *accesses, names, group.reason, group.column_axes)
+    names = tuple(given.reads), writes, tuple(given.values)
+    return Stage(body, group.shape, group.axes, *names, group.reason, group.column_axes)
 
 
-def loads_of(group: Group, sources: Mapping[Node, Source]) -> list[Indexed]:
-    return _Walk(group, sources).loads
+class _Parameters:
+    """What a body is given. Each method returns the node that stands for one thing."""
 
-
-class _Walk:
-    """The values that a group needs, in order, each at the index that it is needed at."""
-
-    def __init__(self, group: Group, sources: Mapping[Node, Source]) -> None:
-        self.loop: IndexMap = tuple(None if it == 1 else n for n, it in enumerate(group.shape))
+    def __init__(self, group: Group) -> None:
+        self.inputs: list[Input] = []
+        self.reads: list[Access] = []
+        self.arguments: list[Input] = []
+        self.values: list[Argument] = []
         self._group = group
-        self._sources = sources
-        self._own = group.inner.union(job.buffer for job in group.jobs)
-        self.order = toposort(map(self.root, group.jobs), self.args)
-        self.loads = [it for it in self.order if self.is_loaded(it[0])]
+        self._nodes: dict[Any, Node] = {}
 
-    def is_loaded(self, node: Node) -> bool:
-        source = self._sources.get(node)
-        return source is not None and not (source.level and source.buffer in self._own)
+    def load(self, access: Access, dtype: DType, *, is_iota: bool = False) -> Node:
+        if access not in self._nodes:
+            kind, is_ours, _ = access.buffer.partition("[")
+            name = _unique(
+                "at_" if access.is_indirect else "in_", c_word(access.buffer), self.inputs
+            )
+            label = _LABELS[kind] if is_ours else access.buffer
+            group = self._group
+            per_row = bool(group.inner) and variables_of(access.at).isdisjoint(group.axes)
+            self._nodes[access] = Node(LOAD, (), {"index": len(self.reads)}, Type(dtype))
+            self.inputs.append(Input(dtype, name, label, is_iota, per_row))
+            self.reads.append(access)
+        return self._nodes[access]
 
-    def is_per_row(self, job: Job) -> bool:
-        if job.chain:
-            return bool(self._group.inner) and job.chain[0].attrs["axis"] == self._group.axes
-        return job.type.shape != self._group.shape
-
-    def written(self, job: Job) -> IndexMap:
-        axes = self._group.axes * self.is_per_row(job)
-        axes = job.chain[0].attrs["axis"] if job.chain else axes
-        return _reshaped(tuple(None if it in axes else it for it in self.loop), job.type.shape)
-
-    def root(self, job: Job) -> Indexed:
-        if not self.is_per_row(job):
-            return job.value, _broadcast(self.loop, job.value.type.shape)
-        value = job.chain[-1] if job.chain else job.value
-        return value, _broadcast(self.written(job), value.type.shape)
-
-    def args(self, user: Indexed) -> list[Indexed]:
-        node, index = user
-        if self.is_loaded(node):
-            return []
-        if node.op.kind is Kind.REDUCTION:
-            return [(node.args[0], self.loop)]
-        move, shape = _reshaped if node.op is RESHAPE else _broadcast, node.type.shape
-        return [
-            (it, index if it.type.shape == shape else move(index, it.type.shape))
-            for it in node.args
-        ]
+    def argument(
+        self, value: Argument, dtype: DType, label: str, *, is_table: bool = False
+    ) -> Node:
+        if (value, dtype) not in self._nodes:
+            word = c_word(label) if label.isidentifier() else ""
+            name = _unique("table_" if is_table else "scalar_", word, self.arguments)
+            self._nodes[value, dtype] = Node(ARGUMENT, (), {"index": len(self.values)}, Type(dtype))
+            self.arguments.append(Input(dtype, name, label, is_table=is_table))
+            self.values.append(value)
+        return self._nodes[value, dtype]
 
 
 class _BodyBuilder:
     def __init__(self, group: Group, sources: Mapping[Node, Source], labels: Sequence[str]) -> None:
-        self.inputs: list[Input] = []
-        self.reads: list[Access] = []
-        self.arguments: dict[int, Input] = {}  # by their index in the plan
-        self._group = group
+        self.parameters = _Parameters(group)
         self._labels = labels
-        self._walk = walk = _Walk(group, sources)
+        self._sources = sources
+        self._walk = walk = Walk(group, sources)
         self._built: dict[Indexed, Node] = {}
+        self._arithmetic: dict[Any, Node] = {}
+        self._taps = Counter[str]()
 
         ranks = {node: rank for rank, node in enumerate(sources)}
-        for node, index in sorted(walk.loads, key=lambda it: ranks[it[0]]):
-            self._built[node, index] = self._load(node, Access(sources[node].buffer, index))
-        for user in walk.order:
+        strided = (it for it in walk.loads if all(index.is_strided for index in it[1]))
+        for user in (*sorted(strided, key=lambda it: ranks[it[0]]), *walk.order):
             if user not in self._built:
-                args = [self._built[arg] for arg in walk.args(user)]
-                self._built[user] = self._copy(user[0], args)
+                self._built[user] = (
+                    self._load(*user) if walk.is_loaded(user[0]) else self._node(user)
+                )
 
     def output(self, job: Job) -> tuple[Output, Access]:
-        value, per_row = self._built[self._walk.root(job)], self._walk.is_per_row(job)
-        write = Access(job.buffer, self._walk.written(job))
-        if per_row or not job.chain:
-            return Output(job.type.dtype, value, per_row=per_row), write
+        value, *position = (self._built[it] for it in self._walk.roots(job))
+        write, dtype = Access(job.buffer, job.written, job.scatter is not None), job.type.dtype
+        if job.scatter:
+            return Output(dtype, value, position=position[0], adds=job.scatter.attrs["adds"]), write
+        if (per_row := self._walk.is_per_row(job)) or not job.chain:
+            return Output(dtype, value, per_row=per_row), write
         reduction, last = job.chain[0], job.chain[-1]
         copies = {reduction: Node(TOTAL, type=reduction.type)}
         for node in toposort([last], lambda it: () if it is reduction else it.args):
             if node is not reduction:
                 copies[node] = self._copy(node, [copies[arg] for arg in node.args])
         epilogue = None if copies[last].op is TOTAL else copies[last]
-        reducer = Reducer(reduction.op, reduction.type.dtype)
-        return Output(job.type.dtype, value, reducer, epilogue), write
+        return Output(dtype, value, Reducer(reduction.op, reduction.type.dtype), epilogue), write
+
+    def _node(self, user: Indexed) -> Node:
+        node, args = user[0], [self._built[arg] for arg in self._walk.args(user)]
+        if node.op is not UPDATE or len(args) == 1:
+            return self._copy(node, args)
+        _, tests = self._walk.space.within(*user) or ((), ())
+        apart = reduce(lambda a, b: self._op(_OR, a, b), map(self._integer, tests))
+        is_inside = self._op(_EQUAL, apart, self._integer(ZERO), dtype=BOOL)
+        return Node(_WHERE, (is_inside, *args), {"operand": node.type.dtype}, Type(node.type.dtype))
 
     def _copy(self, node: Node, args: Sequence[Node]) -> Node:
-        if node.op in (RESHAPE, BROADCAST):
-            return args[0]
+        if node.op in (RESHAPE, BROADCAST) or node.op.kind is Kind.MOVEMENT:
+            return args[-1]
         if node.op is not ARGUMENT:
             return Node(node.op, tuple(args), node.attrs, node.type)
         index = node.attrs["index"]
-        if index not in self.arguments:
-            label = self._labels[index]
-            word = c_word(label) if label.isidentifier() else ""
-            name = _unique("scalar_", word, [*self.arguments.values()])
-            self.arguments[index] = Input(node.type.dtype, name, label)
-        return Node(ARGUMENT, (), {"index": list(self.arguments).index(index)}, node.type)
+        return self.parameters.argument(argument_name(index), node.type.dtype, self._labels[index])
 
-    def _load(self, node: Node, access: Access) -> Node:
-        kind, is_ours, _ = access.buffer.partition("[")
-        dtype = node.type.dtype.widened if is_ours and kind == "tmp" else node.type.dtype
-        name, label = _unique("in_", c_word(access.buffer), self.inputs), access.buffer
-        per_row = bool(self._group.inner) and set(access.axes).isdisjoint(self._group.axes)
-        label = _LABELS[kind] if is_ours else label
-        self.inputs.append(Input(dtype, name, label, node.op is IOTA, per_row))
-        self.reads.append(access)
-        return Node(LOAD, (), {"index": len(self.reads) - 1}, Type(dtype))
+    def _load(self, node: Node, index: IndexMap) -> Node:
+        source, parameters = self._sources[node], self.parameters
+        buffer, dtype = source.buffer, node.type.dtype.widened if source.level else node.type.dtype
+        is_strided = all(it.is_strided for it in index)
+        self._taps[buffer] += is_strided
+        if is_strided and (
+            self._taps[buffer] <= _MOST_TAPS or not any(it.constant for it in index)
+        ):
+            return parameters.load(Access(buffer, index), dtype, is_iota=node.op is IOTA)
+        if node.op is IOTA:
+            steps = iota_strides(node.type.shape, node.attrs["axis"])
+            return self._as(INT64, self._integer(combined(zip(index, steps, strict=True))))
+        strided = tuple(Affine(0, it.terms) if it.is_strided else ZERO for it in index)
+        terms = []
+        for axis, rest in enumerate(map(Affine.minus, index, strided)):
+            if rest != ZERO:
+                stride = parameters.argument(Stride(buffer, axis), INT64, "a stride")
+                terms.append(self._op(_MUL, self._as(INT64, self._integer(rest)), stride))
+        table = parameters.argument(buffer, dtype, buffer, is_table=True)
+        start = parameters.load(Access(buffer, strided, is_indirect=True), INT64, is_iota=True)
+        return self._op(LOAD_AT, table, reduce(lambda a, b: self._op(_ADD, a, b), terms), start)
+
+    def _integer(self, index: Affine) -> Node:
+        """An index as a value."""
+        for variable in toposort(_computed_in([index]), self._unbuilt_under):
+            if variable not in self._arithmetic:
+                self._arithmetic[variable] = self._variable(variable)
+        terms = []
+        if along := tuple(it for it in index.terms if isinstance(it[0], int)):
+            iota = self.parameters.load(Access(POSITIONS, (Affine(0, along),)), INT64, is_iota=True)
+            terms.append(self._as(self._index_dtype, iota))
+        for it, factor in index.terms[len(along) :]:
+            value = self._arithmetic[it]
+            terms.append(value if factor == 1 else self._op(_MUL, value, self._number(factor)))
+        terms += [self._number(index.constant)] * bool(index.constant or not terms)
+        return reduce(lambda a, b: self._op(_ADD, a, b), terms)
+
+    def _unbuilt_under(self, variable: Computed) -> list[Computed]:
+        is_leaf = variable.op is None or variable in self._arithmetic
+        return [] if is_leaf else _computed_in(variable.args)
+
+    def _variable(self, variable: Computed) -> Node:
+        if variable.op is None:
+            return self._as(self._index_dtype, self._built[variable.args])
+        return self._op(variable.op, *map(self._integer, variable.args))
+
+    def _number(self, value: int) -> Node:
+        """Only the numbers that no size can change are compiled in."""
+        if abs(value) > 1:
+            return self.parameters.argument(value, self._index_dtype, "from the shapes")
+        literal = Node(CONSTANT, (), {"value": value}, Type(self._index_dtype))
+        return self._arithmetic.setdefault(value, literal)
+
+    def _as(self, dtype: DType, node: Node) -> Node:
+        return node if node.type.dtype is dtype else self._op(CONVERT, node, dtype=dtype)
+
+    def _op(self, op: Op, *args: Node, dtype: DType | None = None) -> Node:
+        operand = args[0].type.dtype
+        node = Node(op, args, {"operand": operand}, Type(dtype or operand))
+        return self._arithmetic.setdefault((op, args, dtype), node)
+
+    @cached_property
+    def _index_dtype(self) -> DType:
+        shapes: list[Any] = [self._walk.space.shape, *(it.type.shape for it, _ in self._walk.order)]
+        return INT32 if max(map(math.prod, shapes)) < _INT32_ELEMENTS else INT64
+
+
+def _computed_in(indices: Sequence[Affine]) -> list[Computed]:
+    return [it for index in indices for it, _ in index.terms if isinstance(it, Computed)]
 
 
 def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
@@ -168,13 +245,3 @@ def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
     name = prefix + word
     is_taken = any(it.name == name for it in earlier) or name.endswith(_TEMPLATE_SUFFIXES)
     return name if word and not is_taken else f"{prefix[:-1]}{len(earlier)}"
-
-
-def _broadcast(index: IndexMap, shape: Dims) -> IndexMap:
-    pairs = zip(shape, index[len(index) - len(shape) :], strict=True)
-    return tuple([None if size == 1 else axis for size, axis in pairs])
-
-
-def _reshaped(index: IndexMap, shape: Dims) -> IndexMap:
-    axes = (axis for axis in index if axis is not None)
-    return tuple([None if size == 1 else next(axes) for size in shape])

@@ -6,18 +6,24 @@ that are written in others are expanded here, and so are gradients, now that sha
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rtckern.dtypes import (
+    BOOL,
     FLOAT32,
     INT64,
     DType,
     as_dtype,
+    as_scalar,
     casts_within_kind,
     scalar_type,
 )
 from rtckern.errors import BadType, BadValue
-from rtckern.frontend.parse import formula
+from rtckern.frontend.parse import call_op, formula
 from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
@@ -36,10 +42,13 @@ from rtckern.ir.primitives import (
     STORE,
     VARIABLE,
     VJP,
+    HostArray,
 )
-from rtckern.ir.types import Dims, Size, Type
+from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
 from rtckern.ops.fills import DRAWS
+from rtckern.ops.indexing.array import Array
+from rtckern.ops.indexing.movement import UPDATE, in_box
 from rtckern.ops.record import Kind, Op
 from rtckern.passes import scalars
 from rtckern.passes.autodiff import check_target, differentiate
@@ -47,6 +56,8 @@ from rtckern.passes.promotion import resolve
 from rtckern.shapes import broadcast, reduced_shape, resolve_axes
 
 Attrs = Mapping[str, Any]
+
+_MOST_BOXES = 16
 
 
 class OutputType(NamedTuple):
@@ -62,6 +73,11 @@ class CallType(NamedTuple):
     operands: Mapping[str, Type]
     outputs: Sequence[OutputType] = ()
     shape: Dims | None = None  # from shape=
+    has_sizes: bool = False  # as numbers, with no symbol among them
+    checks_indices: bool = False
+
+
+INDICES_VALID = "valid[]"  # the buffer that says so, if a call checks them
 
 
 def output_name(number: int) -> str:
@@ -80,6 +96,9 @@ def infer(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Graph:
     for assertion in graph.assertions:
         inference.copy_assertion(assertion)
     stores = [inference.store(n, inference.typed(node)) for n, node in enumerate(graph.outputs)]
+    for name, value in graph.writes:
+        stores += inference.write(name, inference.typed(value))
+    stores += inference.index_checks()
     return Graph(graph.operands, tuple(stores), tuple(inference.assertions), inference.frame)
 
 
@@ -92,6 +111,8 @@ class Inference(Builder):
         self._values = values
         self._copies: dict[Node, Node] = {}
         self._reduced: set[Node] = set()  # the nodes that depend on a reduction
+        self._moved: set[Node] = set()  # and on a view or a gather
+        self._index_tests: list[Node] = []
 
     def typed(self, source: Node) -> Node:
         copies = self._copies
@@ -113,6 +134,44 @@ class Inference(Builder):
 
     def constant(self, value: Any) -> Node:
         return self.add(CONSTANT, (), {"value": value}, Type.of_scalar(scalar_type(value)))
+
+    def apply(self, name: str, args: Sequence[Any], keywords: Attrs) -> Node:
+        return call_op(self, BUILTIN[name], BUILTIN[name].bind(args, keywords))
+
+    def move(self, op: Op, args: Sequence[Node], shape: Dims, **attrs: Any) -> Node:
+        own = Type(args[0].type.dtype, shape, args[0].type.is_weak)
+        return self._noted(self.add(op, tuple(args), attrs, own))
+
+    def reshape(self, node: Node, shape: Dims) -> Node:
+        return self.call(RESHAPE, [node], shape=shape)
+
+    def broadcast(self, node: Node, shape: Dims) -> Node:
+        return self.call(BROADCAST, [node], shape=shape)
+
+    def data(self, values: Any) -> Node:
+        if isinstance(values, np.ndarray) and values.ndim:
+            as_dtype(values.dtype)
+            return self.call(ARRAY, [], array=HostArray(values))
+        if (number := as_scalar(values[()] if isinstance(values, np.ndarray) else values)) is None:
+            raise BadType(f"{values!r} is neither an array nor a number")
+        return self.constant(number)
+
+    def number(self, value: int) -> Node:
+        return self.add(SIZE, (), {"dims": (value,)}, Type.of_scalar(int))
+
+    def iota(self, shape: Dims, axis: tuple[int, ...] | None) -> Node:
+        return self.add(IOTA, (), {"axis": axis}, Type(INT64, shape))
+
+    def known(self, node: Node) -> Any:
+        if not node.type.is_host:
+            return node.attrs["array"].values if node.op is ARRAY else None
+        value = scalars.evaluate(node, self._values)
+        if node.op is not CONSTANT:
+            self.require(GUARD, [node], value=value)
+        return value
+
+    def check_indices(self, are_valid: Node) -> None:
+        self._index_tests.append(are_valid)
 
     def require(self, op: Op, args: Any, **attrs: Any) -> None:
         if all(arg.type.is_host for arg in args):  # arrays just follow the formula
@@ -154,18 +213,43 @@ class Inference(Builder):
             )
         return self.add(STORE, (value,), {"name": name}, Type(dtype, shape))
 
+    def write(self, name: str, value: Node) -> list[Node]:
+        """The stores that leave an operand with `value`: of the boxes that changed, if so few did.
+        Each takes the last value, so boxes that overlap agree and may be written in any order."""
+        boxes, base = dict[Any, None](), value
+        while base.op is UPDATE:
+            boxes[base.attrs["box"]], base = None, base.args[0]
+        if base.op is not OPERAND or base.attrs["name"] != name or len(boxes) > _MOST_BOXES:
+            return [self.add(STORE, (value,), {"name": name}, self._call.operands[name])]
+        parts = {box: in_box(Array(self, value), box).node for box in reversed(boxes)}
+        return [
+            self.add(STORE, (it,), {"name": name, "box": box}, it.type) for box, it in parts.items()
+        ]
+
+    def index_checks(self) -> list[Node]:
+        if not (self._call.checks_indices and self._index_tests):
+            return []
+        tests = (Array(self, it).all() for it in dict.fromkeys(self._index_tests))
+        return [self.add(STORE, (reduce(and_, tests).node,), {"name": INDICES_VALID}, Type(BOOL))]
+
     def _infer(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         if op.expansion is not None:
             return self._expand(op, args, attrs)
         rule = Inference._reduction if op.kind is Kind.REDUCTION else _RULES.get(op)
-        node = (rule or Inference._pointwise)(self, op, args, attrs)
-        if self._reduced and not self._reduced.isdisjoint(node.args):
-            self._reduced.add(node)
+        return self._noted((rule or Inference._pointwise)(self, op, args, attrs))
+
+    def _noted(self, node: Node) -> Node:
+        for dependents in (self._reduced, self._moved):
+            if dependents and not dependents.isdisjoint(node.args):
+                dependents.add(node)
         return node
 
     def _expand(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if op.kind is Kind.NESTED and not self._call.has_sizes:
+            raise BadType(f"a derivative cannot use {op.noun or op.name}; it must be elementwise")
         expansion = op.expansion(self, args, attrs) if callable(op.expansion) else op.expansion
         if isinstance(expansion, Node):
+            self._moved.update([expansion] * (op.kind is Kind.NESTED and expansion not in args))
             return expansion
         assert expansion is not None
         scope = {**attrs, **dict(zip(op.operands, args, strict=True))}
@@ -229,7 +313,7 @@ class Inference(Builder):
         if op.name == "ndim":
             return self.constant(len(shape))
         dims = tuple(shape[axis] for axis in resolve_axes(attrs["axis"], len(shape)))
-        if any(isinstance(dim, Size) for dim in dims):
+        if not {0, 1}.issuperset(dims):
             return self.add(SIZE, (), {"dims": dims}, Type.of_scalar(int))
         return self.constant(math.prod(dims))
 
@@ -241,19 +325,19 @@ class Inference(Builder):
             raise BadType("index takes one axis, as in index(0)")
         shape = self._frame_shape(args[0])
         is_absent = op.name == "matrix_index" and -attrs["axis"][0] > len(shape)
-        return self._iota(shape, () if is_absent else resolve_axes(attrs["axis"], len(shape)))
+        return self.iota(shape, () if is_absent else resolve_axes(attrs["axis"], len(shape)))
 
     def _positions(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         shape, axis = args[0].type.shape, attrs["axis"]
-        return self._iota(shape, axis and resolve_axes(axis, len(shape)))
+        return self.iota(shape, axis and resolve_axes(axis, len(shape)))
 
     def _draw(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         *like, seed, offset, frame = args
         wanted = like[0].type.dtype if op.name == "draw_like" else attrs.get("dtype", FLOAT32)
         _, dtype, _ = resolve(op, [seed, offset], wanted)
-        # What comes of a reduction need not broadcast with the operands.
-        is_reduced = like and like[0] in self._reduced
-        position = self._iota(like[0].type.shape if is_reduced else self._frame_shape(frame), None)
+        # What comes of a reduction or a view need not broadcast with the operands.
+        has_own = like and (like[0] in self._reduced or like[0] in self._moved)
+        position = self.iota(like[0].type.shape if has_own else self._frame_shape(frame), None)
         args = seed, offset, position
         shape = self._common_shape([arg.type.shape for arg in args], op)
         own = {"distribution": "Normal" if op.name == "randn" else "Uniform", "draw": attrs["draw"]}
@@ -281,9 +365,6 @@ class Inference(Builder):
         pairs, index = args[0].args, attrs["index"]
         check_target(pairs[index])
         return pairs[len(pairs) // 2 + index]
-
-    def _iota(self, shape: Dims, axis: tuple[int, ...] | None) -> Node:
-        return self.add(IOTA, (), {"axis": axis}, Type(INT64, shape))
 
     def _frame_shape(self, frame: Node) -> Dims:
         while not _has_arrays(frame) and frame.args and frame.args[-1].op is FRAME:

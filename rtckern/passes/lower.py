@@ -4,8 +4,11 @@ In the result an op's arguments are just the operands that its code reads, each 
 the code expects. The attribute `operand` is the dtype that picks the code.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
 
 from rtckern.dtypes import BOOL, INT32, INT64, PHILOX_KEYS, UINT64, DType
 from rtckern.ir.graph import Graph
@@ -26,11 +29,15 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
+from rtckern.ops.indexing.movement import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Strides
 from rtckern.ops.logic import COMPARISONS
 from rtckern.ops.record import Kind, Op
 from rtckern.passes import fitting
 from rtckern.passes.convert import Choice, Converter, Value
 from rtckern.passes.promotion import resolve
+from rtckern.shapes import Shape
+
+_MOST_UNROLLED = 9  # elements of a reduction
 
 # How a weak integer is fitted to an integer dtype, where NumPy does more than check its range.
 _INTEGER_FITS: dict[str | None, fitting.Fit] = {
@@ -45,8 +52,9 @@ class Lowered(NamedTuple):
     arguments: list[fitting.Argument]
 
 
-def lower(graph: Graph) -> Lowered:
-    lowering, values = _Lowering(), dict[Node, Value]()
+def lower(graph: Graph, *, unrolls: bool = False) -> Lowered:
+    """It `unrolls` tiny reductions if asked to, which needs sizes as numbers."""
+    lowering, values = _Lowering(unrolls), dict[Node, Value]()
     for node in toposort(graph.outputs, lambda it: () if _is_hoisted(it) else it.args):
         if _is_hoisted(node):
             values[node] = Value(node.type.dtype, host=node, is_weak=node.type.is_weak)
@@ -64,6 +72,10 @@ def _is_hoisted(node: Node) -> bool:
 
 
 class _Lowering(Converter):
+    def __init__(self, unrolls: bool) -> None:
+        super().__init__()
+        self.unrolls = unrolls
+
     def leaf(self, node: Node, args: Sequence[Value]) -> Value:
         return Value(node.type.dtype, self.add(node.op, (), node.attrs, node.type))
 
@@ -129,17 +141,25 @@ class _Lowering(Converter):
         dtype, shape = node.type.dtype, node.args[0].type.shape
         total = self.promoted(args[0], dtype)
         if axes := tuple(axis for axis in node.attrs["axis"] if shape[axis] != 1):
-            own = Type(dtype.widened, node.type.shape)
-            total = self.add(node.op, (self._in_shape(total, shape),), {"axis": axes}, own)
+            own, whole = Type(dtype.widened, node.type.shape), self._in_shape(total, shape)
+            if self.unrolls and node.op.pairwise and (terms := self._terms(whole, axes, own.shape)):
+                pairwise = BUILTIN[node.op.pairwise]
+                total = reduce(
+                    lambda a, b: self._emit(pairwise, own.dtype, own.dtype, [a, b]), terms
+                )
+            else:
+                total = self.add(node.op, (whole,), {"axis": axes}, own)
         return Value(dtype, total, is_rounded=False)
 
-    def reshape(self, node: Node, args: Sequence[Value]) -> Value:
-        (value,) = args
-        lowered = self.promoted(value, value.dtype)
-        if lowered.type.shape:
-            lowered = self._in_shape(lowered, node.args[0].type.shape)
-            lowered = self.add(RESHAPE, (lowered,), {}, Type(lowered.type.dtype, node.type.shape))
-        return Value(value.dtype, lowered, is_weak=value.is_weak, is_rounded=value.is_rounded)
+    def move(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, is_weak = node.type.dtype, node.type.is_weak
+        nodes = [self.promoted(it, it.dtype) for it in args]
+        is_rounded = all(it.is_rounded for it in args) and not node.attrs.get("adds")
+        if nodes[0].type.shape or node.op in (UPDATE, SCATTER):
+            pairs = zip(nodes, node.args, strict=True)
+            whole = tuple(self._in_shape(it, arg.type.shape) for it, arg in pairs)
+            nodes[0] = self.add(node.op, whole, node.attrs, Type(dtype, node.type.shape))
+        return Value(dtype, nodes[0], is_weak=is_weak, is_rounded=is_rounded)
 
     def store(self, node: Node, args: Sequence[Value]) -> Value:
         dtype = node.type.dtype
@@ -147,6 +167,19 @@ class _Lowering(Converter):
         if value.op is ROUND and value.type.dtype is dtype:  # the store rounds
             (value,) = value.args
         return Value(dtype, self.add(STORE, (value,), node.attrs, node.type))
+
+    def _terms(self, node: Node, axes: Shape, total: Dims) -> list[Node]:
+        """The elements of a tiny reduction, each as a view. A longer one has none."""
+        shape: Any = node.type.shape
+        if 0 in shape or math.prod(shape[axis] for axis in axes) > _MOST_UNROLLED:
+            return []
+        rank = len(shape)
+        steps = tuple(
+            tuple(int(m == n and total[n] != 1) for n in range(rank)) for m in range(rank)
+        )
+        origins = product(*(range(size if n in axes else 1) for n, size in enumerate(shape)))
+        own = Type(node.type.dtype, total)
+        return [self.add(VIEW, (node,), {"strides": Strides(it, steps)}, own) for it in origins]
 
     def _in_shape(self, node: Node, shape: Dims) -> Node:
         if node.type.shape == shape:
@@ -200,6 +233,6 @@ _RULES: dict[Op, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
     BUILTIN["cast"]: _Lowering.cast,
     BUILTIN["just_below"]: _Lowering.just_below,
     RANDOM: _Lowering.random,
-    RESHAPE: _Lowering.reshape,
+    **dict.fromkeys((RESHAPE, VIEW, EXTEND, UPDATE, GATHER, SCATTER), _Lowering.move),
     STORE: _Lowering.store,
 }

@@ -8,9 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
+from rtckern.ir.affine import broadcast_index, substituted
 from rtckern.ir.types import Dims
-from rtckern.passes.index import Indexed, loads_of
-from rtckern.passes.partition import MOST_REDUCTIONS, Group, Job, Partition
+from rtckern.passes.index_space import Indexed, IndexSpace
+from rtckern.passes.jobs import Group, Job, Walk
+from rtckern.passes.partition import MOST_REDUCTIONS, Partition
+from rtckern.shapes import element_count, reduced_shape
 
 _MOST_GROUPS = 128  # in one program, which bounds its compile time
 _MOST_SKIPPED = 16  # groups that are passed over in search of more, which keeps this pass linear
@@ -48,6 +51,8 @@ class _Merger:
         if jobs := [job for job in before.jobs if job.buffer in needed]:
             what = " and ".join(dict.fromkeys(map(_noun, jobs)))
             return f"it needs the {what} that an earlier launch finds"
+        if group.is_scatter or before.is_scatter:
+            return "a scatter has a launch to itself"
         if group.shape != before.shape:
             return "it loops over another shape"
         if group.axes != before.axes:
@@ -60,30 +65,40 @@ class _Merger:
         members, after = [groups[0]], list[Group]()
         for number, group in enumerate(groups[1:], start=1):
             is_over = len(members) == _MOST_GROUPS or len(before) + len(after) == _MOST_SKIPPED
-            if is_over or not members[0].axes:
+            if is_over or group.is_scatter or not members[0].axes:
                 return before, members, [*after, *groups[number:]]
             needed = self._read([group])
             if needed & _written(after):
                 after.append(group)
-            elif self._joins(group, members):
-                members.append(group)
+            elif joined := self._joined(group, members):
+                members.append(joined)
             else:
                 (after if needed & _written(members) else before).append(group)
         return before, members, after
+
+    def _joined(self, group: Group, members: Sequence[Group]) -> Group | None:
+        """The group as a part of the program, if it can be one."""
+        if group.shape != members[0].shape:
+            lifted = (
+                _for_each_row(group, members[0])
+                if self._read([group]) & _written(members)
+                else None
+            )
+            return lifted and self._joined(lifted, members)
+        return group if self._joins(group, members) else None
 
     def _joins(self, group: Group, members: Sequence[Group]) -> bool:
         shape, axes = members[0].shape, members[0].axes
         kept = tuple(n for n, size in enumerate(shape) if size != 1 and n not in axes)
         sums = [it for it in members if it.axes not in (axes, ())]
-        own = _written(members)
-        loads = [it for it in self._loads(group) if self._sources[it[0]].buffer in own]
         if self._read([group]) & _written(sums):
             return False
-        if group.shape != shape:  # one value for each row
-            is_row_shape = _long_sizes(group.shape) == tuple(shape[axis] for axis in kept)
-            return is_row_shape and bool(loads) and not group.axes
-        for node, index in loads:
-            if node.type.shape != shape and tuple(it for it in index if it is not None) != kept:
+        own, found = (
+            _written(members),
+            {(job.buffer, job.written) for it in members for job in it.jobs},
+        )
+        for node, index in self._loads(group):
+            if (buffer := self._sources[node].buffer) in own and (buffer, index) not in found:
                 return False
         if group.axes in (axes, ()):
             return True
@@ -94,14 +109,14 @@ class _Merger:
 
     def _program(self, members: Sequence[Group]) -> Group:
         first, needed = members[0], self._readers - self._count_readers(members)
-        inner = frozenset(_written(members) & self._read(members))
-        jobs = (job for it in members for job in it.jobs)
-        stored = tuple(job for job in jobs if job.buffer not in inner or job.buffer in needed)
+        jobs, read = [job for it in members for job in it.jobs], self._read(members)
+        inner = tuple(job for job in jobs if job.buffer in read)
+        stored = tuple(job for job in jobs if job.buffer not in read or job.buffer in needed)
         columns = next((it.axes for it in members if it.axes not in (first.axes, ())), ())
         return first._replace(jobs=stored, inner=inner, column_axes=columns)
 
     def _temporaries_loaded(self, group: Group) -> list[Indexed]:
-        loads = loads_of(group, self._sources) if self._temporaries else ()
+        loads = Walk(group, self._sources).loads if self._temporaries else ()
         return [it for it in loads if self._sources[it[0]].buffer in self._temporaries]
 
     def _count_readers(self, groups: Sequence[Group]) -> Counter[str]:
@@ -119,7 +134,7 @@ def _with_riders(groups: Iterable[Group]) -> list[Group]:
         key = group.level, group.shape
         if group.inner or (merged and merged[-1].level != group.level):
             hosts.clear()
-        if not group.axes and key in hosts:
+        if not (group.axes or group.is_scatter) and key in hosts:
             host = merged[hosts[key]]
             merged[hosts[key]] = host._replace(jobs=host.jobs + group.jobs)
             continue
@@ -133,8 +148,24 @@ def _written(groups: Sequence[Group]) -> set[str]:
     return {job.buffer for group in groups for job in group.jobs}
 
 
-def _long_sizes(shape: Dims) -> Dims:
-    return tuple(size for size in shape if size != 1)
+def _for_each_row(group: Group, program: Group) -> Group | None:
+    """A group with one element for each of a program's rows, in that program's loop."""
+    rows = reduced_shape(program.shape, program.axes, keepdims=True)
+    if group.axes or element_count(group.shape) != element_count(rows):
+        return None
+    space = IndexSpace(program.shape)
+    axes = space.reshaped(broadcast_index(space.loop, rows), rows, group.shape)
+    if not all(it.is_strided for it in axes):
+        return None
+    jobs = tuple(
+        it._replace(
+            at=substituted(it.at, axes),
+            written=substituted(it.written, axes),
+            axes=program.axes,
+        )
+        for it in group.jobs
+    )
+    return group._replace(shape=program.shape, axes=program.axes, jobs=jobs)
 
 
 def _noun(job: Job) -> str:

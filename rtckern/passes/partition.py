@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from rtckern.ir.affine import ZERO, broadcast_index, combined
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARGUMENT,
@@ -23,7 +24,11 @@ from rtckern.ir.primitives import (
     STORE,
 )
 from rtckern.ir.types import Dims, Type
+from rtckern.ops.indexing.movement import SCATTER
 from rtckern.ops.record import Kind
+from rtckern.passes.index_space import IndexSpace
+from rtckern.passes.jobs import Group, Job, Source
+from rtckern.passes.nests import Nest, Nests, is_unit_reshape
 from rtckern.shapes import Shape, divide_up
 
 MOST_REDUCTIONS = 8  # in one stage, so that their accumulators fit in shared memory
@@ -33,35 +38,7 @@ _LONGEST_EPILOGUE = 16  # nodes; the loops have several copies of one
 _MOST_TEMPORARIES_READ = 16
 
 
-class Source(NamedTuple):
-    """A value that stages read from a buffer, from `level` on."""
-
-    buffer: str
-    level: int = 0
-
-
 _NONE: frozenset[Source] = frozenset()
-
-
-class Job(NamedTuple):
-    """A buffer to fill: with `value`, or with what a reduction and its epilogue make of it."""
-
-    buffer: str
-    type: Type
-    value: Node
-    chain: tuple[Node, ...] = ()  # the reduction, and then its epilogue
-
-
-class Group(NamedTuple):
-    """The jobs of one stage."""
-
-    level: int
-    shape: Dims
-    axes: Shape
-    jobs: tuple[Job, ...]
-    inner: frozenset[str] = frozenset()  # the temporaries that a row program finds and uses itself
-    column_axes: Shape = ()
-    reason: str = ""
 
 
 class Partition(NamedTuple):
@@ -88,22 +65,24 @@ class _Partitioner:
     def __init__(self, order: Sequence[Node], leaves: Mapping[Node, Source]) -> None:
         self.sources = dict(leaves)
         self.temporaries: dict[str, Type] = {}
-        self._jobs: list[tuple[int, Job]] = []
+        self._jobs: list[tuple[int, Dims, Job]] = []
+        self._outputs: list[tuple[int, Dims, Job]] = []  # those that nothing waits for
         self._order = order
+        self._nests = Nests(order)
         self._place(order)
 
     def groups(self) -> Iterator[Group]:
-        """Within a level, reductions come first."""
-        last = {_shape_of(job): level for level, job in sorted(self._jobs, key=lambda it: it[0])}
-        waiting: dict[tuple[int, Dims, Shape], list[Job]] = defaultdict(list)
-        for level, job in self._jobs:
-            shape, axes = _shape_of(job), job.chain[0].attrs["axis"] if job.chain else ()
-            # Nothing waits for an output, so it can share the reads of the last stage of its shape.
-            is_output = job.buffer not in self.temporaries
-            waiting[last[shape] if is_output else level, shape, axes].append(job)
-        for level, shape, axes in sorted(waiting, key=lambda key: (key[0], not key[2])):
-            for jobs in _in_turns(waiting[level, shape, axes]):
-                yield Group(level, shape, axes, tuple(jobs))
+        """Within a level, reductions come first. A scatter has a group to itself."""
+        by_level = sorted([*self._jobs, *self._outputs], key=lambda it: it[0])
+        last = {shape: level for level, shape, _ in by_level}
+        # An output can share the reads of the last stage of its shape.
+        outputs = [(last[shape], shape, job) for _, shape, job in self._outputs]
+        waiting: dict[tuple[int, Dims, Shape, Node | None], list[Job]] = defaultdict(list)
+        for level, shape, job in (*self._jobs, *outputs):
+            waiting[level, shape, job.axes, job.scatter].append(job)
+        for key in sorted(waiting, key=lambda key: (key[0], not key[2])):
+            for jobs in _in_turns(waiting[key]):
+                yield Group(*key[:3], tuple(jobs))
 
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
@@ -114,29 +93,77 @@ class _Partitioner:
                 continue
             needed = _NONE.union(*[reads[arg] for arg in node.args if arg in reads])
             level = max(source.level for source in needed) if needed else 0
-            if node.op.kind is Kind.REDUCTION:
-                chain = self._with_epilogue(node)
+            if node.op.kind is Kind.REDUCTION or node.op is SCATTER:
+                chain = self._with_store(node) if node.op is SCATTER else self._with_epilogue(node)
                 done.update(chain)
-                if chain[-1].op is STORE:
-                    *chain, store = chain
-                    job = Job(store.attrs["name"], store.type, node.args[0], tuple(chain))
-                    self._jobs.append((level, job))
-                else:
-                    reads[chain[-1]] = self._keep(chain[-1], level, node.args[0], tuple(chain))
+                reads[chain[-1]] = (self._scatter if node.op is SCATTER else self._reduce)(
+                    chain, level
+                )
             elif node.op is STORE:
-                self._jobs.append((level, Job(node.attrs["name"], node.type, node.args[0])))
-            elif needed:
+                nest = self._nests.of_store(node.args[0], node.type.shape)
+                self._fill(node, level, node.args[0], nest)
+            elif needed or node in self._nests.stored:
                 if not (node.op.is_cheap and dear.isdisjoint(node.args)):
                     dear.add(node)
-                if len(needed) > _MOST_TEMPORARIES_READ or (node in dear and self._fans_out(node)):
+                is_shared = node in self._nests.stored or (node in dear and self._fans_out(node))
+                if is_shared or len(needed) > _MOST_TEMPORARIES_READ:
                     dear.discard(node)
-                    needed = self._keep(node, level, node)
+                    needed = self._fill(node, level, node, self._nests.of_temporary(node))
                 reads[node] = needed
+
+    def _reduce(self, chain: Sequence[Node], level: int) -> frozenset[Source]:
+        steps = tuple(it for it in chain if it.op is not STORE)
+        nest = self._nests.of_reduction(chain[0])
+        return self._fill(chain[-1], level, chain[0].args[0], nest, steps)
+
+    def _scatter(self, chain: Sequence[Node], level: int) -> frozenset[Source]:
+        """Its buffer first gets what the scatter starts from, unless it holds that already."""
+        node, target = chain[0], chain[-1]
+        (base, values, _), (buffer, type) = node.args, self._buffer(target, level + 2)
+        if self.sources.get(base) != Source(buffer):
+            nest = self._nests.of_store(base, type.shape)
+            for index in nest.indices:
+                job = Job(buffer, type, base, broadcast_index(index, base.type.shape), index)
+                self._jobs.append((level, nest.shape, job))
+        nest = self._nests.of_scatter(node)
+        job = Job(buffer, type, values, nest.indices[0], (ZERO,) * len(type.shape), scatter=node)
+        self._jobs.append((level + 1, nest.shape, job))
+        return frozenset([Source(buffer, level + 2)])
+
+    def _fill(
+        self, target: Node, level: int, value: Node, nest: Nest, chain: tuple[Node, ...] = ()
+    ) -> frozenset[Source]:
+        """`target` is a store, or else a value to keep in a temporary."""
+        buffer, type = self._buffer(target, level + 1)
+        for index in nest.indices:
+            written = index
+            if chain:
+                total = chain[0].type.shape
+                written = IndexSpace(nest.shape).reshaped(
+                    broadcast_index(index, total), total, type.shape
+                )
+            if "box" in target.attrs and target.op is STORE:
+                pairs = zip(written, target.attrs["box"], strict=True)
+                written = tuple(combined([(it, span.step)], span.start) for it, span in pairs)
+            own = broadcast_index(index, value.type.shape)
+            job = Job(buffer, type, value, own, written, nest.axes, chain)
+            (self._outputs if target.op is STORE else self._jobs).append((level, nest.shape, job))
+        return frozenset([Source(buffer, level + 1)])
+
+    def _buffer(self, target: Node, ready: int) -> tuple[str, Type]:
+        """A narrow float's temporary is float32, so that no bit depends on it."""
+        if target.op is STORE:
+            return target.attrs["name"], target.type
+        name = f"tmp[{len(self.temporaries)}]"
+        self.temporaries[name] = Type(target.type.dtype.widened, target.type.shape)
+        self.sources[target] = Source(name, ready)
+        return name, self.temporaries[name]
 
     def _fans_out(self, node: Node) -> bool:
         """Whether many elements need a value, on their way to outputs alone. To store it for a
         reduction would put that off until a later read."""
         users = [it for it in self._users[node] if it.op is not RESHAPE]
+        users = [it for it in users if it.op.kind is not Kind.MOVEMENT]
         is_broadcast = any(it.type.shape != node.type.shape for it in users)
         return is_broadcast and node not in self._reduced and node.op is not KEYS
 
@@ -171,20 +198,25 @@ class _Partitioner:
             is_pointwise = user.op.kind is Kind.POINTWISE or user.op in (CONVERT, STORE)
             is_alone = self._uniform.issuperset(arg for arg in user.args if arg is not node)
             is_in_shape = user.type.shape == node.type.shape and user.op is not KEYS
-            if not (user.op is RESHAPE or (is_pointwise and is_alone and is_in_shape)):
+            if not (is_unit_reshape(user) or (is_pointwise and is_alone and is_in_shape)):
                 break
             chain.append(user)
         return chain
 
-    def _keep(
-        self, node: Node, level: int, value: Node, chain: tuple[Node, ...] = ()
-    ) -> frozenset[Source]:
-        """Put a value in a temporary. A narrow float's is float32, so no bit depends on it."""
-        name = f"tmp[{len(self.temporaries)}]"
-        self.temporaries[name] = Type(node.type.dtype.widened, node.type.shape)
-        self._jobs.append((level, Job(name, self.temporaries[name], value, chain)))
-        self.sources[node] = Source(name, level + 1)
-        return frozenset([self.sources[node]])
+    def _with_store(self, scatter: Node) -> list[Node]:
+        """A scatter, and the store whose buffer it can work in, if there is one. An operand will do
+        only if the scatter starts from it, and nothing else reads it."""
+        store, *others = self._users[scatter]
+        is_plain = store.op is STORE and store.type == scatter.type and "box" not in store.attrs
+        if others or not is_plain or (scatter.attrs["adds"] and scatter.type.dtype.is_narrow):
+            return [scatter]
+        own = Source(store.attrs["name"])
+        readers = [self._users[it] for it, source in self.sources.items() if source == own]
+        is_safe = not readers or (readers == [{scatter}] and self._only_starts_from(scatter, own))
+        return [scatter, store] if is_safe else [scatter]
+
+    def _only_starts_from(self, scatter: Node, source: Source) -> bool:
+        return [self.sources.get(it) == source for it in scatter.args] == [True, False, False]
 
 
 def _in_turns(jobs: Sequence[Job]) -> list[list[Job]]:
@@ -196,7 +228,3 @@ def _in_turns(jobs: Sequence[Job]) -> list[list[Job]]:
         turns[-1].append(job)
         used += places
     return turns
-
-
-def _shape_of(job: Job) -> Dims:
-    return job.value.type.shape if job.chain else job.type.shape

@@ -12,12 +12,15 @@ from rtckern.ir.printer import describe, print_expression
 from rtckern.ir.stage import Fusion, Staged
 from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify
+from rtckern.ops.indexing.movement import GATHER, SCATTER
+from rtckern.passes.hazards import without_hazards
 from rtckern.passes.index import Heading, argument_name, build_stage, c_word
 from rtckern.passes.infer import CallType, infer
+from rtckern.passes.jobs import Group
 from rtckern.passes.lower import lower
 from rtckern.passes.merge import merge
 from rtckern.passes.one_read import with_tuple_reducers
-from rtckern.passes.partition import Group, Partition, name_leaves, partition
+from rtckern.passes.partition import Partition, name_leaves, partition
 from rtckern.passes.precision import with_cheaper_math
 from rtckern.passes.scalars import ScalarProgram
 
@@ -29,34 +32,46 @@ class Plan(NamedTuple):
 
     staged: Callable[[Fusion], Staged]  # each is made when it is first asked for
     outputs: dict[str, Type]
+    written: tuple[str, ...]  # operands
     constants: dict[str, Node]
     iotas: dict[str, Node]
     arguments: tuple[str, ...]
     scalars: ScalarProgram
+    takes_indices: bool  # from data, so that a call may ask for them to be checked
 
 
 def make_plan(
     graph: Graph, call: CallType, values: Sequence[Any], name: str, fast_math: bool
 ) -> Plan:
     typed = infer(graph, call, values)
-    nodes, arguments = lower(typed)
+    nodes, arguments = lower(typed, unrolls=call.has_sizes)
     verify(nodes)
     heading = Heading(_entry_stem(name, graph), _comment(graph, call, typed, fast_math), fast_math)
     labels = [describe(argument.node) for argument in arguments]
-    stager = _Stager(with_cheaper_math(nodes), labels, heading)
+    written = tuple(name for name, _ in graph.writes)
+    stager = _Stager(with_cheaper_math(nodes), labels, heading, written)
     leaves = stager.leaves
     return Plan(
         staged=cache(stager.staged),
-        outputs={store.attrs["name"]: store.type for store in typed.outputs},
+        outputs={
+            store.attrs["name"]: store.type
+            for store in typed.outputs
+            if store.attrs["name"] not in written
+        },
+        written=written,
         constants={it.buffer: node for node, it in leaves.items() if node.op is ARRAY},
         iotas={it.buffer: node for node, it in leaves.items() if node.op is IOTA},
         arguments=tuple(map(argument_name, range(len(arguments)))),
         scalars=ScalarProgram(typed.assertions, arguments),
+        takes_indices=any(node.op in (GATHER, SCATTER) for node in nodes),
     )
 
 
 class _Stager:
-    def __init__(self, nodes: Sequence[Node], labels: Sequence[str], heading: Heading) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], labels: Sequence[str], heading: Heading, written: Sequence[str]
+    ) -> None:
+        self._written = written
         self.leaves = name_leaves(nodes)
         self._nodes = nodes
         self._labels = labels
@@ -82,8 +97,9 @@ class _Stager:
             build_stage(group, parts.sources, self._labels, self._heading._replace(name=name))
             for group, name in zip(groups, names, strict=True)
         )
-        written = {job.buffer for group in groups for job in group.jobs}
-        return Staged(stages, {it: own for it, own in parts.temporaries.items() if it in written})
+        filled = {job.buffer for group in groups for job in group.jobs}
+        temporaries = {it: own for it, own in parts.temporaries.items() if it in filled}
+        return without_hazards(Staged(stages, temporaries), self._written, stem)
 
 
 def _entry_stem(name: str, graph: Graph) -> str:
@@ -91,7 +107,7 @@ def _entry_stem(name: str, graph: Graph) -> str:
     own, *gradients = name.split(".")
     word = c_word(own) if own.isidentifier() else ""
     if not word:
-        last = graph.outputs[-1]
+        last = graph.roots[-1]
         while last.op in (RESULT, VJP, VARIABLE):
             last = last.args[0]
         word = c_word(last.op.name) if last.args else "copy"
@@ -99,9 +115,9 @@ def _entry_stem(name: str, graph: Graph) -> str:
 
 
 def _comment(graph: Graph, call: CallType, typed: Graph, fast_math: bool) -> tuple[str, ...]:
-    lines = print_expression(graph.outputs)
+    lines = print_expression(graph.roots)
     if len(lines) > _MOST_COMMENT_LINES:
         lines[_MOST_COMMENT_LINES - 2 : -1] = ["..."]
     operands = ", ".join(f"{name}: {type_name(it.element)}" for name, it in call.operands.items())
-    results = ", ".join(store.type.dtype.name for store in typed.outputs)
+    results = ", ".join(it.type.dtype.name for it in typed.outputs[: len(graph.outputs)]) or "None"
     return *lines, f"({operands}) -> {results}" + ", with fast_math" * fast_math

@@ -30,6 +30,7 @@ class Request(NamedTuple):
     accumulate: bool
     shape: Shape | None
     keeps_memory_order: bool
+    checks_indices: bool
 
 
 class Call(NamedTuple):
@@ -49,7 +50,9 @@ class Call(NamedTuple):
             for it in self.operands.values()
         ]
 
-    def request(self, values: Sequence[Any], keeps_memory_order: bool = True) -> Request:
+    def request(
+        self, values: Sequence[Any], keeps_memory_order: bool = True, checks_indices: bool = False
+    ) -> Request:
         """An array that kernels cannot use in place counts as the copy that they get."""
         options = self.options
         outs = tuple([_spec_of(out) if out else None for out in self.outs])
@@ -60,6 +63,7 @@ class Call(NamedTuple):
             options.accumulate,
             options.shape,
             keeps_memory_order,
+            checks_indices,
         )
 
 
@@ -74,12 +78,13 @@ def read_call(definition: Definition, operands: Sequence[Any], keywords: Mapping
 
 
 def is_static(definition: Definition, value: Any) -> bool:
-    """Whether a function gets this operand as it is. To one with a graph, a tuple is an array."""
+    """Whether a function gets this operand as it is. To one with a graph, a tuple is an array,
+    unless the function may be indexing it."""
     if not definition.takes_statics:
         return False
     if isinstance(value, tuple):
         parts = (as_scalar(it) is not None or is_static(definition, it) for it in value)
-        return definition.graph is None and all(parts)
+        return (definition.graph is None or definition.graph.needs_sizes) and all(parts)
     is_setting = isinstance(value, str | enum.Enum) and not isinstance(value, int)
     return value is None or is_setting or is_dtype_object(value) or callable(value)
 

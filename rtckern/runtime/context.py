@@ -1,5 +1,6 @@
 """Where a call runs, and what kind of array it returns."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ from rtckern.targets.base import DEFAULT_STREAM, Device
 from rtckern.targets.cpu import CPU
 from rtckern.targets.devices import find_device, parse_device
 
+CHECK_VARIABLE = "RTCKERN_CHECK"
+
 
 @dataclass
 class Context:
@@ -22,6 +25,11 @@ class Context:
     stream: int
     library: Library
     is_host: bool  # whether the arrays, results included, are in host memory
+
+    @property
+    def checks_indices(self) -> bool:
+        """That makes a call wait for its kernels, as one on host arrays does anyway."""
+        return self.is_host or os.environ.get(CHECK_VARIABLE, "").strip() not in ("", "0")
 
     @property
     def memory(self) -> Device | None:

@@ -13,11 +13,12 @@ from rtckern.chip import Chip
 from rtckern.codegen.parameters import grid_for
 from rtckern.codegen.render import render
 from rtckern.dtypes import INT64, UINT8
+from rtckern.ir.access import Access
 from rtckern.ir.primitives import HostArray
-from rtckern.ir.stage import Access, Body, Fusion, Stage, Staged
+from rtckern.ir.stage import Body, Fusion, Stage, Staged
 from rtckern.runtime.binaries import function_for
 from rtckern.runtime.overlap import AliasCheck
-from rtckern.schedule.launches import Launch, Schedule, schedule
+from rtckern.schedule.launches import Launch, Parameter, Schedule, schedule
 from rtckern.schedule.layout import Loop
 from rtckern.shapes import ArraySpec, Shape, dense_spec
 from rtckern.targets.base import Device, Function, Launchers
@@ -28,7 +29,8 @@ _functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device], Function]] = WeakK
 
 class LoadedLaunch(NamedTuple):
     launchers: Launchers
-    parameters: tuple[str, ...]
+    parameters: list[Parameter]
+    has_arguments: bool  # beside the addresses of its reads and writes
 
 
 class Loaded(NamedTuple):
@@ -45,6 +47,8 @@ class Executable:
     iotas: Sequence[str] = ()  # the value of each is the position that it starts from
     arguments: Sequence[str] = ()
     alias_checks: Sequence[AliasCheck] = ()
+    written: Sequence[str] = ()  # operands
+    takes_indices: bool = False
     _loaded: dict[Device, Loaded] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -57,7 +61,9 @@ class Executable:
         return schedule(self.staged, self.specs, chip)
 
     def iota(self, access: Access, rank: int, values: Mapping[str, Any]) -> "Iota":
-        return Iota(access.strides(self.specs[access.buffer], rank), values[access.buffer])
+        spec = self.specs[access.buffer]
+        start = values[access.buffer] + access.offset(spec) // INT64.itemsize
+        return Iota(access.strides(spec, rank), start)
 
     def is_loaded(self, device: Device) -> bool:
         return device in self._loaded
@@ -67,9 +73,14 @@ class Executable:
         if device not in self._loaded:
             launches, temporaries, _ = self.schedule(device.chip)
             grids = [grid_for(launch.stage.body, launch.layout) for launch in launches]
+            specs = {**self.specs, **temporaries}
             self._loaded[device] = Loaded(
                 [
-                    LoadedLaunch(Launchers(_function(launch, device), grid), launch.parameters)
+                    LoadedLaunch(
+                        Launchers(_function(launch, device), grid),
+                        launch.parameters(specs),
+                        bool(launch.stage.arguments),
+                    )
                     for launch, grid in zip(launches, grids, strict=True)
                 ],
                 {name: dense_spec((it.nbytes,), UINT8) for name, it in temporaries.items()},
@@ -78,8 +89,8 @@ class Executable:
 
     def launch(self, device: Device, values: Mapping[str, Any], stream: int) -> None:
         """`values` also has an address for each part of the scratch."""
-        for launchers, parameters in self.load(device).launches:
-            launchers.launch(stream, [values[name] for name in parameters])
+        for launchers, parameters, _ in self.load(device).launches:
+            launchers.launch(stream, [it.value(values) for it in parameters])
 
 
 class Iota(NamedTuple):
@@ -93,7 +104,7 @@ class Iota(NamedTuple):
 
     def start_at(self, origin: Sequence[int]) -> int:
         offset = sum(n * stride for n, stride in zip(origin, self.strides, strict=True))
-        return self.start + offset // INT64.itemsize
+        return (self.start + offset // INT64.itemsize) % (1 << 64)
 
 
 def _function(launch: Launch, device: Device) -> Function:

@@ -2,20 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from rtckern.adapters.buffer import DeviceBuffer, upload
+from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.own_arrays import BUFFERS
-from rtckern.adapters.view import View
+from rtckern.adapters.view import Library, View
 from rtckern.dtypes import UINT8
-from rtckern.errors import BadValue
+from rtckern.errors import BadIndex, BadValue
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import parse
 from rtckern.ir.primitives import HostArray
+from rtckern.ir.stage import Fusion
+from rtckern.passes.infer import INDICES_VALID
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
@@ -23,8 +26,8 @@ from rtckern.runtime.executable import Executable
 from rtckern.runtime.host_chunks import run_through_gpu
 from rtckern.runtime.overlap import overlaps, refuse_self_overlap
 from rtckern.runtime.planner import Planned, Planner
-from rtckern.shapes import ArraySpec
-from rtckern.targets.base import Device
+from rtckern.shapes import ArraySpec, dense_spec
+from rtckern.targets.base import DEFAULT_STREAM, Device
 from rtckern.targets.cuda.gpu import Gpu
 
 _uploaded: WeakKeyDictionary[HostArray, dict[Device, View]] = WeakKeyDictionary()
@@ -32,33 +35,40 @@ _uploaded: WeakKeyDictionary[HostArray, dict[Device, View]] = WeakKeyDictionary(
 
 class Outcome(NamedTuple):
     results: list[View]
-    repeated: Planned | None  # what ran, if it has run before and used the arrays where they are
+    written: Sequence[str]  # the operands that were assigned to
+    repeated: Planned | None = None  # what ran, if it has run before and on the arrays themselves
 
 
-def execute(planner: Planner, call: Call, context: Context) -> Outcome:
-    """Nothing is written until nothing can be refused."""
+def execute(planner: Planner, call: Call, context: Context, *, checks: bool = False) -> Outcome:
+    """Nothing is written until nothing can be refused. Only indices are checked afterwards."""
     for out in filter(None, call.outs):
-        if out.read_only:
-            raise BadValue(f"out= is {out.read_only}")
-        if not out.is_plain:  # the planner sees only its stand-in
-            refuse_self_overlap(out.spec)
-    operands = call.values
-    request = call.request(operands, context.library.keeps_memory_order)
+        _refuse_unwritable(out, "out=")
+    operands, checks = call.values, checks or context.checks_indices
+    request = call.request(operands, context.library.keeps_memory_order, checks)
     planned, values = planner.plan(request, operands)
     executable = planned.executable
     given = zip((*call.operands, *executable.outputs), (*operands, *call.outs), strict=False)
     views = {name: it for name, it in given if isinstance(it, View)}
+    for name in executable.written:
+        _refuse_unwritable(views[name], f"{name}, which is assigned to,")
     awkward = [name for name, view in views.items() if not view.is_plain]
     if copied := _aliased_operands(executable, views) + awkward:
-        return Outcome(_execute_on_copies(planner, call, context, executable, copied), None)
+        return _execute_on_copies(planner, call, context, executable, copied)
+    if _goes_through_gpu(context) and not executable.staged(Fusion.NONE).can_be_chunked:
+        return _execute_uploaded(planner, call, context)
 
     for name in executable.outputs:
         if name not in views:
             spec = executable.specs[name]
             views[name] = context.library.empty(spec, context.memory, context.stream)
-    repeated = planned if executable.is_loaded(context.device) else None
+    if valid := executable.specs.get(INDICES_VALID):
+        library = NUMPY if context.is_host else BUFFERS
+        views[INDICES_VALID] = library.empty(valid, context.memory, context.stream)
+    repeated = planned if executable.is_loaded(context.device) and not valid else None
     run(executable, views, values, context)
-    return Outcome([views[name] for name in executable.outputs], repeated)
+    if valid and not _downloaded(views[INDICES_VALID], NUMPY).array:
+        raise BadIndex(f"an index is out of bounds in {planner.definition.name}")
+    return Outcome([views[name] for name in executable.outputs], executable.written, repeated)
 
 
 def run(
@@ -67,7 +77,8 @@ def run(
     """`views` has the operands and the outputs, and `values` the arguments and the iotas."""
     device = context.device
     constants = executable.constants
-    if context.is_host and isinstance(device, Gpu):
+    if _goes_through_gpu(context):
+        assert isinstance(device, Gpu)
         arrays = {name: view.as_numpy() for name, view in views.items()}
         arrays |= {name: constant.values for name, constant in constants.items()}
         run_through_gpu(executable, arrays, values, device)
@@ -102,6 +113,17 @@ def compact_copy(view: View, context: Context) -> View:
     return copy
 
 
+def _goes_through_gpu(context: Context) -> bool:
+    return context.is_host and isinstance(context.device, Gpu)
+
+
+def _refuse_unwritable(view: View, name: str) -> None:
+    if view.read_only:
+        raise BadValue(f"{name} is {view.read_only}")
+    if not view.is_plain:  # the planner sees only its stand-in
+        refuse_self_overlap(view.spec, name)
+
+
 def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list[str]:
     """The operands that a write could change before they are read."""
     aliased = []
@@ -110,7 +132,7 @@ def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list
         distance = other.pointer - out.pointer
         is_near = check.may_overlap(distance) or not (out.is_plain and other.is_plain)
         if is_near and overlaps(out.spec, other.spec, distance):
-            if check.other in executable.outputs:
+            if check.other in (*executable.outputs, *executable.written):
                 raise BadValue(f"{check.other} and {check.out} overlap; give each its own memory")
             aliased.append(check.other)
     return aliased
@@ -118,7 +140,7 @@ def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list
 
 def _execute_on_copies(
     planner: Planner, call: Call, context: Context, executable: Executable, copied: list[str]
-) -> list[View]:
+) -> Outcome:
     originals = dict(zip(executable.outputs, call.outs, strict=False))
     operands = {
         name: compact_copy(it, context) if name in copied else it
@@ -128,12 +150,50 @@ def _execute_on_copies(
         _stand_in(out, call, context) if out and name in copied else out
         for name, out in originals.items()
     ]
-    results, _ = execute(planner, Call(operands, outs, call.options), context)
+    results, written, _ = execute(planner, Call(operands, outs, call.options), context)
     for number, (name, out) in enumerate(originals.items()):
         if out and name in copied:
             _copy(results[number], out, context)
             results[number] = out
-    return results
+    for name in set(written).intersection(copied):
+        _copy(operands[name], call.operands[name], context)
+    return Outcome(results, written)
+
+
+def _execute_uploaded(planner: Planner, call: Call, context: Context) -> Outcome:
+    """Host arrays that cannot go through the GPU a chunk at a time go there whole."""
+
+    def uploaded(it: Any) -> Any:
+        is_array = isinstance(it, View)
+        return BUFFERS.view(upload(DeviceBuffer, it.as_numpy(), context.device)) if is_array else it
+
+    operands = dict(zip(call.operands, map(uploaded, call.values), strict=True))
+    there = Call(operands, list(map(uploaded, call.outs)), call.options)
+    on_gpu = Context(context.device, context.stream, BUFFERS, is_host=False)
+    found, written, _ = execute(planner, there, on_gpu, checks=True)
+    results = [_downloaded(it, context.library) for it in found]
+    for number, out in enumerate(call.outs):
+        if out:
+            _copy(results[number], out, context)
+            results[number] = out
+    for name in written:
+        _copy(_downloaded(operands[name], NUMPY), call.operands[name], context)
+    return Outcome(results, written)
+
+
+def _downloaded(view: View, library: Library) -> View:
+    """A dense array in host memory."""
+    if view.device is None:
+        return view
+    spec = view.spec if library.keeps_memory_order else dense_spec(view.spec.shape, view.spec.dtype)
+    copy = library.empty(spec, None, DEFAULT_STREAM)
+    landing = copy if spec == view.spec else NUMPY.empty(view.spec, None, DEFAULT_STREAM)
+    if spec.size:
+        assert view.block is not None
+        view.device.download(view.block, view.pointer, landing.pointer, spec.nbytes)
+    if landing is not copy:
+        np.copyto(copy.as_numpy(), landing.as_numpy())
+    return copy
 
 
 def _stand_in(out: View, call: Call, context: Context) -> View:

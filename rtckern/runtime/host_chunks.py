@@ -61,13 +61,15 @@ def _plan(
     device: Gpu,
 ) -> list["_Pipeline"] | None:
     """None if a chunk has no room for a row program's rows."""
-    stages, temporaries = executable.staged(fusion)
+    stages, temporaries = staged = executable.staged(fusion)
+    if not staged.can_be_chunked:
+        return None
     arrays = {**given, **{name: _empty(spec) for name, spec in temporaries.items()}}
     work = []
     for stage in stages:
         rank = len(stage.shape)
         operands = [
-            _without_repeats(access.in_stage(arrays[access.buffer], rank))
+            _without_repeats(access.in_stage(arrays[access.buffer], stage.shape))
             if access.buffer in arrays
             else executable.iota(access, rank, values)
             for access in (*stage.reads, *stage.writes)
@@ -119,7 +121,7 @@ class _Pipeline:
         self._operands = operands
         self._box = box
         self._grid = grid
-        self._arguments = {name: values[name] for name in stage.arguments}
+        self._arguments = {name: values[name] for name in stage.scalars}
         self._device = device
         outputs = enumerate(stage.body.outputs, start=len(stage.reads))
         self._totals = {number for number, out in outputs if out.is_reduced}

@@ -30,17 +30,19 @@ class AliasCheck(NamedTuple):
 def alias_checks(
     stages: Sequence[Stage], operands: Mapping[str, ArraySpec], outs: Mapping[str, ArraySpec]
 ) -> list[AliasCheck]:
-    """Each out= against those before it, and against what is read while or after it is written."""
+    """Each of `outs` against those before it, and against what is read while or after it is
+    written. They are out=, and the operands that are assigned to."""
     specs, checks = {**operands, **outs}, []
     last_reads = {it.buffer: number for number, stage in enumerate(stages) for it in stage.reads}
     earlier: list[str] = []
     for name, out in outs.items():
-        number = next(n for n, it in enumerate(stages) if name in (to.buffer for to in it.writes))
-        endangered = [other for other in operands if last_reads.get(other, -1) >= number]
+        writers = (n for n, it in enumerate(stages) if name in (to.buffer for to in it.writes))
+        number = next(writers, len(stages))
+        endangered = [it for it in operands if it not in outs and last_reads.get(it, -1) >= number]
         for other in (*endangered, *earlier):
             if out.size and specs[other].size:
                 (start, end), (other_start, other_end) = out.reach, specs[other].reach
-                is_last_read = other in operands and last_reads[other] == number
+                is_last_read = other not in outs and last_reads[other] == number
                 in_place = is_last_read and _coincide(stages[number], name, other, specs)
                 checks.append(
                     AliasCheck(name, other, start - other_end, end - other_start, in_place)
@@ -54,14 +56,14 @@ def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
     return _share(numpy_at(_ANYWHERE, first), numpy_at(_ANYWHERE + distance, second))
 
 
-def refuse_self_overlap(spec: ArraySpec) -> None:
+def refuse_self_overlap(spec: ArraySpec, name: str = "out=") -> None:
     if not spec.size or spec.is_dense:
         return
     # Two elements first differ along some axis; shifted back, one lies in that axis's first slice.
     array = numpy_at(_ANYWHERE, spec)
     for _ in spec.shape:
         if _share(array[:1], array[1:]):
-            raise BadValue("out= overlaps itself, as a broadcast view does; pass a plain array")
+            raise BadValue(f"{name} overlaps itself, as a broadcast view does; pass a plain array")
         array = array[0, ...]
 
 
@@ -70,9 +72,12 @@ def _coincide(stage: Stage, out: str, other: str, specs: Mapping[str, ArraySpec]
     pairs = zip(stage.writes, stage.body.outputs, strict=True)
     if any(output.is_reduced for write, output in pairs if write.buffer == out):
         return False
-    accesses = (it for it in (*stage.reads, *stage.writes) if it.buffer in (out, other))
-    strides = {it.strides(specs[it.buffer], len(stage.shape)) for it in accesses}
-    return len(strides) == 1 and specs[out].dtype.itemsize == specs[other].dtype.itemsize
+    accesses = [it for it in (*stage.reads, *stage.writes) if it.buffer in (out, other)]
+    if any(it.is_indirect for it in accesses):
+        return False
+    rank = len(stage.shape)
+    places = {(it.offset(specs[it.buffer]), it.strides(specs[it.buffer], rank)) for it in accesses}
+    return len(places) == 1 and specs[out].dtype.itemsize == specs[other].dtype.itemsize
 
 
 def _share(first: np.ndarray, second: np.ndarray) -> bool:

@@ -1,7 +1,8 @@
 """From a request to an executable, with each step's result kept for the calls that can share it.
 
 A graph serves all calls with the same ranks and dtypes. A plan serves those whose sizes are also
-equal in the same places. An executable serves one set of sizes and strides.
+equal in the same places or, if the graph has views, the same. An executable serves one set of sizes
+and strides.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -14,17 +15,17 @@ from rtckern.frontend.trace import Static
 from rtckern.ir.graph import Graph, bits_of
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import GUARD
-from rtckern.ir.stage import Fusion, Staged
+from rtckern.ir.stage import POSITIONS, Fusion, Staged
 from rtckern.ir.types import Dims, Size, Type, bind_dims
 from rtckern.notices import warn_once
-from rtckern.passes.infer import CallType, Inference, OutputType
+from rtckern.passes.infer import INDICES_VALID, CallType, Inference, OutputType
 from rtckern.passes.plan import Plan, make_plan
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.runtime.call import Request
 from rtckern.runtime.executable import Executable
 from rtckern.runtime.memo import remember_another
 from rtckern.runtime.overlap import alias_checks, refuse_self_overlap
-from rtckern.shapes import ArraySpec, Shape, dense_spec, dense_strides, order_like
+from rtckern.shapes import ArraySpec, Shape, dense_spec, iota_strides, order_like
 
 _MANY_TRACES = 16
 
@@ -38,6 +39,7 @@ class Planner:
     def __init__(self, definition: Definition, fast_math: bool) -> None:
         self.definition = definition
         self.fast_math = fast_math
+        self.may_write = False  # whether any graph so far assigns to an operand
         # Each key has several candidates, whose guards tell them apart.
         self._graphs: dict[Hashable, tuple[Graph, ...]] = {}
         self._plans: dict[Hashable, tuple[Plan, ...]] = {}
@@ -56,9 +58,13 @@ class Planner:
         return planned, named | dict.fromkeys(executable.iotas, 0)
 
     def _plan_anew(self, request: Request, values: Sequence[Any]) -> tuple[Planned, list[Any]]:
-        graph = self._graph(request, values)
+        graph = self.graph(request, values)
         symbols = _Symbols(graph.fixed_sizes)
-        call = self._call_type(request, symbols.of, len(graph.outputs))
+        call = self._call_type(
+            request, tuple if graph.needs_sizes else symbols.of, len(graph.outputs)
+        )
+        if graph.needs_sizes:
+            call = call._replace(has_sizes=True, checks_indices=request.checks_indices)
         key = graph, _outline(call, lambda dims: tuple(map(_size_key, dims)))
         for plan in self._plans.get(key, ()):
             scalars = plan.scalars.for_sizes(symbols.sizes)
@@ -72,13 +78,13 @@ class Planner:
         assert arguments is not None
         return Planned(self._executable(plan, request, symbols.sizes), scalars), arguments
 
-    def _graph(self, request: Request, values: Sequence[Any]) -> Graph:
+    def graph(self, request: Request, values: Sequence[Any]) -> Graph:
         definition = self.definition
         pairs = zip(definition.operands, request.operands, strict=True)
         statics = {name: it for name, it in pairs if isinstance(it, Static)}
         if definition.graph and not statics:
             return definition.graph
-        call_type = self._call_type(request, tuple)
+        call_type = self._call_type(request, tuple)._replace(has_sizes=True)
         key, call = (_outline(call_type, len), *statics.items()), Inference(call_type, values)
         known = self._graphs.get(key, ())
         for graph in known:
@@ -97,6 +103,7 @@ class Planner:
             raise BadType(
                 f"{definition.name} cannot be traced on these operands: {error}"
             ) from error
+        self.may_write |= bool(graph.writes)
         return remember_another(self._graphs, key, graph)
 
     def _call_type(
@@ -119,9 +126,11 @@ class Planner:
     def _executable(self, plan: Plan, request: Request, sizes: Sequence[int]) -> Executable:
         pairs = zip(self.definition.operands, request.operands, strict=True)
         operands = {name: it for name, it in pairs if isinstance(it, ArraySpec)}
-        outs = {name: it for name, it in zip(plan.outputs, request.outs or (), strict=False) if it}
-        for out in outs.values():
-            refuse_self_overlap(out)
+        outputs = [name for name in plan.outputs if name != INDICES_VALID]
+        outs = {name: operands[name] for name in plan.written}
+        outs |= {name: it for name, it in zip(outputs, request.outs or (), strict=False) if it}
+        for name, out in outs.items():
+            refuse_self_overlap(out, name if name in operands else "out=")
         models = list(operands.values()) if request.keeps_memory_order else []
         specs = operands | outs
 
@@ -141,17 +150,20 @@ class Planner:
             specs[name] = dense_spec(bind_dims(node.type.shape, sizes), node.type.dtype)
         for name, node in plan.iotas.items():
             specs[name] = _iota_spec(bind_dims(node.type.shape, sizes), node.attrs["axis"])
+        specs[POSITIONS] = _iota_spec((2,), None)  # it has no end
         # Which way a call is fused depends on its device, so out= must be safe in each.
         ways = {id(plan.staged(it)): it for it in Fusion}.values() if outs else ()
         checks = (it for way in ways for it in alias_checks(staged(way).stages, operands, outs))
         return Executable(
             staged,
             specs,
-            outputs=list(plan.outputs),
+            outputs=outputs,
             constants={name: node.attrs["array"] for name, node in plan.constants.items()},
-            iotas=list(plan.iotas),
+            iotas=[*plan.iotas, POSITIONS],
             arguments=plan.arguments,
             alias_checks=list(dict.fromkeys(checks)),
+            written=plan.written,
+            takes_indices=plan.takes_indices,
         )
 
 
@@ -182,7 +194,7 @@ def _outline(call: CallType, summary: Callable[[Dims], Hashable]) -> Hashable:
 
     operands = [(it.dtype, of(it.shape), it.is_weak, it.is_host) for it in call.operands.values()]
     outputs = [(it.dtype, of(it.shape), it.any_cast, it.accumulate) for it in call.outputs]
-    return *operands, *outputs, of(call.shape)
+    return *operands, *outputs, of(call.shape), call.checks_indices
 
 
 def _holds(guard: Node, call: Inference) -> bool:
@@ -212,6 +224,4 @@ def _output_types(
 
 
 def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:
-    step = INT64.itemsize
-    along = tuple(step * (axis in (axes or ())) for axis in range(len(shape)))
-    return ArraySpec(shape, dense_strides(shape, step) if axes is None else along, INT64)
+    return ArraySpec(shape, tuple(INT64.itemsize * it for it in iota_strides(shape, axes)), INT64)

@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rtckern.chip import Chip
-from rtckern.ir.stage import Access, Fusion, Stage, Staged
+from rtckern.ir.access import Access
+from rtckern.ir.stage import Fusion, Stage, Staged, Stride
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Layout, Operand, merged, retraced
 from rtckern.schedule.reduce import plan_reduce
@@ -14,10 +15,12 @@ from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident.plan import plan_resident
 from rtckern.schedule.resident.tuning import LEAST_SAVING
 from rtckern.schedule.rows import plan_rows
+from rtckern.schedule.scatter import plan_scatter
 from rtckern.schedule.slabs import plan_slabs
 from rtckern.schedule.tiles import plan_tiles
 from rtckern.schedule.tuning import Tuning, tune
 from rtckern.shapes import (
+    VECTOR_BYTES,
     ArraySpec,
     Shape,
     dense_spec,
@@ -28,15 +31,39 @@ from rtckern.shapes import (
 )
 
 
+class Parameter(NamedTuple):
+    """A named address or scalar, plus a number; or that number alone."""
+
+    name: str | None
+    plus: int = 0
+
+    def value(self, values: Mapping[str, Any]) -> Any:
+        base = values[self.name] if self.name else 0
+        return base + self.plus if self.plus else base
+
+
 class Launch(NamedTuple):
     stage: Stage
     layout: Layout
 
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        """The buffers and the scalars that it is given, in order."""
-        stage = self.stage
-        return *(access.buffer for access in (*stage.reads, *stage.writes)), *stage.arguments
+    def parameters(self, specs: Mapping[str, ArraySpec]) -> list[Parameter]:
+        """The addresses and the scalars that it is given, in order."""
+        stage, found = self.stage, []
+        are_iotas = [it.is_iota for it in stage.body.inputs] + [False] * len(stage.writes)
+        for access, is_iota in zip((*stage.reads, *stage.writes), are_iotas, strict=True):
+            offset = access.offset(spec := specs[access.buffer])
+            if is_iota:  # it counts elements, and those of a table from its address
+                offset = offset // spec.dtype.itemsize % (1 << 64)
+            found.append(
+                Parameter(None if is_iota and access.is_indirect else access.buffer, offset)
+            )
+        for it in stage.arguments:
+            if isinstance(it, Stride):
+                spec = specs[it.buffer]
+                found.append(Parameter(None, spec.strides[it.axis] // spec.dtype.itemsize))
+            else:
+                found.append(Parameter(it) if isinstance(it, str) else Parameter(None, it))
+        return found
 
 
 class Schedule(NamedTuple):
@@ -79,8 +106,7 @@ def schedule(
 
 def _traffic(staged: Staged, specs: Mapping[str, ArraySpec]) -> int:
     specs = {**specs, **staged.temporaries}
-    accesses = (access for stage in staged.stages for access in (*stage.reads, *stage.writes))
-    return sum(specs[it.buffer].distinct_bytes for it in accesses)
+    return sum(sum(it.values()) for stage in staged.stages for it in stage.traffic(specs))
 
 
 class _Scheduler:
@@ -102,6 +128,12 @@ class _Scheduler:
         if body.is_row_program:
             return self._row_program(stage)
         inputs, outputs = self._operands(stage)
+        if body.outputs[0].position:
+            target = self._spec(stage.writes[0])
+            scatter = plan_scatter(
+                stage.shape, inputs, body.outputs[0], target, body.statement_count
+            )
+            return [Launch(stage, scatter)]
         if any(out.reducer for out in body.outputs):
             return self._reduction(stage, inputs, outputs, may_split)
         order = memory_order(stage.shape, [outputs[0].strides])
@@ -125,10 +157,14 @@ class _Scheduler:
         return inputs, [self._operand(f"out{n}", it, rank) for n, it in enumerate(stage.writes)]
 
     def _operand(self, name: str, access: Access, rank: int, is_iota: bool = False) -> Operand:
-        spec = self._specs.get(access.buffer) or self._temporaries[access.buffer]
+        spec = self._spec(access)
         size = spec.dtype.itemsize
         strides = tuple([stride // size for stride in access.strides(spec, rank)])
-        return Operand(name, strides, size * (not is_iota), spec.misalignment)
+        misalignment = (spec.misalignment + access.offset(spec)) % VECTOR_BYTES
+        return Operand(name, strides, size * (not is_iota), misalignment)
+
+    def _spec(self, access: Access) -> ArraySpec:
+        return self._specs.get(access.buffer) or self._temporaries[access.buffer]
 
     def _row_program(self, stage: Stage) -> list[Launch]:
         """Its sums down the columns leave partial results, which a second launch combines."""

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from rtckern.dtypes import DType
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, RANDOM
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, RANDOM
 from rtckern.ir.stage import Body, Reducer
 from rtckern.ops.record import Kind
 
@@ -159,7 +159,7 @@ class _Planner:
 
 
 def _cost(node: Node) -> int:
-    if node.op in (LOAD, RANDOM):
+    if node.op in (LOAD, RANDOM, LOAD_AT):  # what is gathered is seldom still in a cache
         return _LOAD_COST if node.op is LOAD else _DRAW_COST
     is_cheaper = node.attrs.get("math") in ("quick", "relaxed")
     return 1 if node.op.is_cheap else _CHEAPER_MATH_COST if is_cheaper else _FUNCTION_COST

@@ -93,3 +93,12 @@ template <class T> bool isnan(T x) { return x != x; }
 template <class T> bool isinf(T x) { return __builtin_isinf(x); }
 template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
 template <class T> bool signbit(T x) { return __builtin_signbit(x); }
+
+//: atomicAdd
+template <class T>
+void atomicAdd(T* to, T value) {
+    T seen, sum;
+    __atomic_load(to, &seen, __ATOMIC_RELAXED);
+    do sum = seen + value;
+    while (!__atomic_compare_exchange(to, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+}

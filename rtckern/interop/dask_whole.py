@@ -1,0 +1,81 @@
+"""A call on Dask arrays that cannot be made a chunk at a time: one task on the whole arrays."""
+
+import dataclasses
+import functools
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+
+from rtckern.adapters.buffer import DeviceBuffer, upload
+from rtckern.adapters.lookup import view_of
+from rtckern.adapters.own_arrays import BUFFERS
+from rtckern.adapters.view import Library, View
+from rtckern.frontend.definition import GraphDefinition
+from rtckern.frontend.trace import Static
+from rtckern.ir.storage import dump_graph, load_graph
+from rtckern.runtime.arguments import Options
+from rtckern.runtime.call import Call
+from rtckern.runtime.context import find_context
+from rtckern.runtime.executable import Executable
+from rtckern.runtime.execute import execute
+from rtckern.runtime.planner import Planner
+
+
+def call_whole(planner: Planner, call: Call, executable: Executable, own: Library) -> list[Any]:
+    """A result is cut into the chunks of an operand of its shape, if there is one."""
+    values = call.values
+    graph = pickle.dumps(dump_graph(planner.graph(call.request(values), values)))
+    scalars = tuple(
+        None if isinstance(it, View) else 0 if isinstance(it, Static) else it for it in values
+    )
+    task = _Task(planner.definition.name, graph, planner.fast_math, scalars, call.options, own)
+    arrays = [da.asarray(it.array) for it in values if isinstance(it, View)]
+    lazy = [view.array for view in call.views if not view.has_data]
+    results, outputs = (
+        dask.delayed(task, name=f"rtckern-{dask.base.tokenize(task)}", pure=True)(*arrays),
+        [],
+    )
+    for number, spec in enumerate(executable.specs[name] for name in executable.outputs):
+        meta = da.utils.meta_from_array(lazy[0], len(spec.shape), spec.dtype.numpy)
+        chunks = next((it.chunks for it in lazy if it.shape == spec.shape), -1)
+        outputs.append(da.from_delayed(results[number], spec.shape, meta=meta).rechunk(chunks))
+    return outputs
+
+
+def in_one_place(views: Sequence[View]) -> list[View]:
+    """Constants and models are NumPy's, also beside chunks that are on a device."""
+    lead = next((view for view in views if view.device), None)
+    if lead is None or lead.device is None:
+        return list(views)
+    moved = list(views)
+    for number, view in enumerate(views):
+        if view.device is None:
+            moved[number] = BUFFERS.view(upload(DeviceBuffer, view.as_numpy(), lead.device))
+            moved[number].library, moved[number].stream = lead.library, lead.stream
+    return moved
+
+
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    name: str
+    graph: bytes
+    fast_math: bool
+    scalars: tuple[Any, ...]  # None where an array goes
+    options: Options
+    own: Library
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        planner = _planner(self.name, self.graph, self.fast_math)
+        views = iter(in_one_place([view_of(it) for it in arrays]))
+        operands = (next(views) if it is None else it for it in self.scalars)
+        call = Call(dict(zip(planner.definition.operands, operands, strict=True)), (), self.options)
+        context = find_context(call, self.own)
+        return [context.library.publish(it) for it in execute(planner, call, context).results]
+
+
+@functools.lru_cache(maxsize=64)
+def _planner(name: str, graph: bytes, fast_math: bool) -> Planner:
+    return Planner(GraphDefinition(name, load_graph(pickle.loads(graph))), fast_math)

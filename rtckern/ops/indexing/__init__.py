@@ -1,0 +1,5 @@
+"""Ops that move elements: views, gathers and writes.
+
+Each is a Python function of arrays whose sizes are known, written in the five primitives of
+`movement.py`. Its arguments may nest, as a key or a list of arrays does.
+"""

@@ -1,0 +1,128 @@
+"""The gradient of each primitive that moves elements, in those same primitives."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import add, and_
+from typing import Any
+
+import numpy as np
+
+from rtckern.ops.indexing.array import Array
+from rtckern.ops.indexing.movement import (
+    EXTEND,
+    GATHER,
+    SCATTER,
+    UPDATE,
+    VIEW,
+    Strides,
+    along,
+    box_at,
+    extended,
+    gathered,
+    in_box,
+    placed,
+    scattered,
+    strided,
+    updated,
+)
+from rtckern.ops.record import Op
+
+Attrs = Mapping[str, Any]
+
+
+def _view(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
+    (x,), (offsets, steps) = args, attrs["strides"]
+    steps = np.array(steps, int).reshape(x.ndim, g.ndim)
+    if (np.count_nonzero(steps, axis=0) > 1).any():  # a diagonal
+        positions = strided(x.positions(), g.shape, offsets, steps.tolist())
+        return scattered(g.full(x.shape), positions, g, adds=True)
+    g = _summed(g, np.flatnonzero(~steps.any(axis=0)).tolist())
+    for row in steps:
+        while len(axes := sorted(np.flatnonzero(row).tolist(), key=g.shape.__getitem__)) > 1:
+            g, row[axes[0]] = _windows_added(g, axes[-1], axes[0]), 0
+    return placed(g.full(x.shape), Strides(offsets, tuple(map(tuple, steps.tolist()))), g)
+
+
+def _windows_added(g: Array, axis: int, window: int) -> Array:
+    """Element i of the result is the sum of g[i - k, k] over the window's k."""
+    shape, reach = list(g.shape), g.shape[window] - 1
+    shape[axis] += 2 * reach
+    padded = updated(g.full(shape), box_at(g.shape, axis, reach), g)
+    shape[axis] -= reach
+    offsets, steps = [reach * (n == axis) for n in range(g.ndim)], np.eye(g.ndim, dtype=int)
+    steps[axis, window] = -1
+    return _summed(strided(padded, shape, offsets, steps.tolist()), [window])
+
+
+def _extend(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
+    (x,), axis, start, mode = args, attrs["axis"], attrs["start"], attrs["mode"]
+    size = x.shape[axis]
+    if mode == "wrap" and g.shape == x.shape:
+        return extended(g, axis, -start % size, size, mode)
+    pieces = (_edges if mode == "edge" else _periods)(g, axis, start, size, mode)
+    zeros = g.full(x.shape)
+    return reduce(add, (updated(zeros, box_at(it.shape, axis, at), it) for at, it in pieces))
+
+
+def _edges(g: Array, axis: int, start: int, size: int, mode: str) -> Iterator[tuple[int, Array]]:
+    yield 0, along(g, axis, -start, size - start)
+    for at, margin in (
+        (0, along(g, axis, 0, -start)),
+        (size - 1, along(g, axis, size - start, None)),
+    ):
+        if margin.size:
+            yield at, _summed(margin, [axis])
+
+
+def _periods(g: Array, axis: int, start: int, size: int, mode: str) -> Iterator[tuple[int, Array]]:
+    length, end = size - (mode == "reflect"), start + g.shape[axis]
+    for turn in range(start // length, (end - 1) // length + 1):
+        low, high = max(start, turn * length), min(end, (turn + 1) * length)
+        piece = along(g, axis, low - start, high - start)
+        if mode == "wrap" or turn % 2 == 0:
+            yield low - turn * length, piece
+        else:
+            yield size - (high - turn * length), along(piece, axis, None, None, -1)
+
+
+def _update(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
+    return in_box(g, attrs["box"]) if number else updated(g, attrs["box"], g.lift(0))
+
+
+def _gather(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
+    x, axes, given = args[0], attrs["axes"], iter(args[1:])
+    indices = [next(given) if it is None else it for it in axes]
+    if any(size > 1 and axes.count(axis) != 1 for axis, size in enumerate(g.shape)):
+        return scattered(g.full(x.shape), gathered(x.positions(), g.shape, indices), g, adds=True)
+
+    # Each row gives one element, so a comparison does what a scatter would.
+    steps = [[int(it == axis and n > 1) for it in axes] for axis, n in enumerate(g.shape)]
+
+    def spread(array: Array) -> Array:
+        return strided(array.broadcast_to(g.shape), x.shape, [0] * g.ndim, steps)
+
+    hits = [spread(it) == x.positions(n) for n, it in enumerate(indices) if isinstance(it, Array)]
+    return reduce(and_, hits, g.lift(True)).where(spread(g), 0)
+
+
+def _scatter(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
+    positions = args[2]
+    if not number:
+        return g if attrs["adds"] else scattered(g, positions, g.lift(0), adds=False)
+    taken = gathered(g.reshape([g.size]), positions.shape, [positions.op("max", 0)])
+    return (positions >= 0).where(taken, 0)
+
+
+def _summed(g: Array, axes: Sequence[int]) -> Array:
+    long = tuple(axis for axis in axes if g.shape[axis] > 1)
+    return g.op("gradient_sum", axis=long, keepdims=True, dtype=g.dtype) if long else g
+
+
+# From the result's gradient, the arguments and the attributes: the gradient of one argument.
+ADJOINTS: dict[Op, Callable[[Array, Sequence[Array], Attrs, int], Array]] = {
+    VIEW: _view,
+    EXTEND: _extend,
+    UPDATE: _update,
+    GATHER: _gather,
+    SCATTER: _scatter,
+}

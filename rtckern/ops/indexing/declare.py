@@ -1,0 +1,101 @@
+"""From a Python function to an op's record. Its annotations say how to read each argument."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+
+from rtckern.errors import BadIndex, BadType, BadValue, Error
+from rtckern.ops.indexing.array import Array, Typing
+from rtckern.ops.indexing.forms import unflatten
+from rtckern.ops.indexing.movement import joined
+from rtckern.ops.record import Kind, Op
+
+# An `Array` or a `list[Array]` is data. This one is passed as it was written, with an Array for
+# each value. Any other argument must be known on the host, and is passed as plain Python.
+AsWritten = Annotated[Any, "as written"]
+
+_OUR_ERRORS = ((IndexError, BadIndex), (TypeError, BadType), (Exception, BadValue))
+
+
+def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
+    """A decorator that adds the op to `family`. A function of several results also takes `part`."""
+
+    def declare(function: Callable[..., Array]) -> Callable[..., Array]:
+        signature = inspect.signature(function)
+        parameters = [it for it in signature.parameters.values() if it.name != "part"]
+
+        def expansion(builder: Any, nodes: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+            given = unflatten(attrs["form"], [Array(builder, node) for node in nodes])
+            named = {"part": attrs["part"]} if "part" in attrs else {}
+            try:
+                for parameter, value in zip(parameters, given, strict=True):
+                    named[parameter.name] = _read(builder, parameter, value)
+                return function(**named).node
+            except (IndexError, TypeError, ValueError, OverflowError) as error:  # NumPy's, too
+                kind = next(ours for builtin, ours in _OUR_ERRORS if isinstance(error, builtin))
+                raise (type(error) if isinstance(error, Error) else kind)(
+                    f"in {op.noun or op.name}: {error}"
+                ) from None
+
+        bare = [it.replace(annotation=it.empty) for it in parameters]
+        op = Op(
+            function.__name__,
+            str(inspect.Signature(bare))[1:-1],
+            " ".join((function.__doc__ or "").split()),
+            expansion=expansion,
+            kind=Kind.NESTED,
+            is_newer=True,
+            takes_list=parameters[0].annotation == list[Array],
+            **fields,
+        )
+        family.append(op)
+        return function
+
+    return declare
+
+
+def as_array(builder: Typing, value: Any) -> Array:
+    if isinstance(value, Array):
+        return value
+    if not _has_array(value):
+        return Array(builder, builder.data(np.array(value) if _is_sequence(value) else value))
+    parts = [as_array(builder, it) for it in value]
+    if len({it.shape for it in parts}) > 1:
+        raise BadValue(f"the shapes {', '.join(str(it.shape) for it in parts)} must be equal")
+    return joined([it.reshape((1, *it.shape)) for it in parts], 0)
+
+
+def as_plain(value: Any, what: str) -> Any:
+    if isinstance(value, slice):
+        return slice(*as_plain((value.start, value.stop, value.step), what))
+    if _is_sequence(value):
+        return type(value)(as_plain(it, what) for it in value)
+    if not isinstance(value, Array):
+        return value
+    known = value.builder.known(value.node)
+    if known is None:
+        raise BadType(f"{what} cannot depend on an array's values; make it a number")
+    return known
+
+
+def _read(builder: Typing, parameter: inspect.Parameter, value: Any) -> Any:
+    kind = parameter.annotation
+    if kind == AsWritten or (value is None and parameter.default is None):
+        return value
+    if kind in (Array, Array | None):
+        return as_array(builder, value)
+    if kind != list[Array]:
+        return as_plain(value, parameter.name)
+    if not (_is_sequence(value) and value):
+        raise BadValue(f"{parameter.name} must be a list or a tuple of at least one array")
+    return [as_array(builder, it) for it in value]
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def _has_array(value: Any) -> bool:
+    return any(map(_has_array, value)) if _is_sequence(value) else isinstance(value, Array)

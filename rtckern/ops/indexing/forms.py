@@ -1,0 +1,86 @@
+"""Nested arguments as a flat list of values, and a hashable *form* that says where each goes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.errors import BadType
+
+Form = tuple[Any, ...]  # a tag, and what belongs to it
+
+_MOST_DEPTH = 40
+
+
+class ShapeOf(NamedTuple):
+    """`x.shape` in text, where the rank is not yet known."""
+
+    value: Any
+
+
+def flatten(
+    nested: Any, values: list[Any], kept: tuple[type, ...] = (int,), depth: int = 0
+) -> Form:
+    """Appends to `values` all that the form does not hold itself. It holds the numbers in lists,
+    and any others whose class is `kept`."""
+    if depth > _MOST_DEPTH:
+        raise BadType(f"an argument is nested over {_MOST_DEPTH} deep")
+
+    def parts(items: Any, *, in_list: bool = False) -> list[Form]:
+        return [flatten(it, values, (int, float) if in_list else kept, depth + 1) for it in items]
+
+    kind = type(nested)  # a tracer may pass for a number with isinstance
+    if kind is ShapeOf:
+        return "shape", *parts(nested)
+    if kind is slice:
+        return "slice", *parts((nested.start, nested.stop, nested.step))
+    if issubclass(kind, tuple):
+        return "tuple", *parts(nested)
+    if kind in (list, range):
+        return "list", *parts(nested, in_list=True)
+    if nested is ...:
+        return ("...",)
+    if nested is None or kind in (str, bool, *kept):
+        return kind.__name__, repr(nested) if kind is float else nested  # 0.0 is not -0.0
+    values.append(nested)
+    return "value", len(values) - 1
+
+
+def unflatten(form: Form, values: Sequence[Any]) -> Any:
+    return _rebuilt(form, values.__getitem__, _PYTHON)
+
+
+def print_form(form: Form, words: Sequence[str]) -> str:
+    return _rebuilt(form, words.__getitem__, _TEXT)
+
+
+def has_tag(form: Form, *tags: str) -> bool:
+    return form[0] in tags or (form[0] in _PYTHON and any(has_tag(it, *tags) for it in form[1:]))
+
+
+def _rebuilt(form: Form, value_at: Callable[[int], Any], makers: dict[str, Any]) -> Any:
+    tag, *rest = form
+    if tag == "value":
+        return value_at(rest[0])
+    if tag in makers:
+        return makers[tag]([_rebuilt(it, value_at, makers) for it in rest])
+    plain = float(rest[0]) if tag == "float" else rest[0]
+    return repr(plain) if makers is _TEXT else plain
+
+
+def _slice_text(parts: Sequence[str]) -> str:
+    return ":".join("" if it == "None" else it for it in parts[: 3 - (parts[2] == "None")])
+
+
+_PYTHON: dict[str, Any] = {
+    "tuple": tuple,
+    "list": list,
+    "slice": lambda parts: slice(*parts),
+    "shape": lambda parts: parts[0].shape,
+    "...": lambda parts: ...,
+}
+_TEXT: dict[str, Any] = {
+    "tuple": lambda parts: f"({', '.join(parts)}{',' * (len(parts) == 1)})",
+    "list": lambda parts: f"[{', '.join(parts if len(parts) < 10 else [*parts[:8], '...'])}]",
+    "slice": _slice_text,
+    "shape": lambda parts: f"{parts[0]}.shape",
+    "...": lambda parts: "...",
+}

@@ -1,0 +1,148 @@
+"""Indexing by a key, as NumPy reads one: integers, slices, None, `...` and arrays."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtckern.dtypes import INT64, UINT64
+from rtckern.errors import BadIndex, BadType
+from rtckern.ops.indexing.array import Array, Typing
+from rtckern.ops.indexing.declare import as_array, as_plain
+from rtckern.ops.indexing.movement import gathered, sliced
+from rtckern.shapes import Shape, padded
+
+Index = Array | np.ndarray[Any, Any]
+
+_NOT_INTEGERS = "an index must be an integer, a slice, None, ... or an array of integers"
+_MASK_AS_VALUE = (
+    "x[mask] has a shape that depends on the data, so it cannot be fused; write "
+    "where(mask, x, fill), give a reduction where=mask, or assign a scalar with x[mask] = value"
+)
+
+
+class Selection(NamedTuple):
+    """What a key comes to: a basic key that keeps the axes that arrays index, and those arrays."""
+
+    basic: tuple[Any, ...]
+    arrays: dict[int, Index]  # by the axis, after `basic`, at which each begins
+    first: int  # the axis of the result at which the arrays' own axes begin
+
+    @property
+    def mask(self) -> tuple[int, Any] | None:
+        found = (it for it in self.arrays.items() if it[1].dtype.kind == "b")
+        return next(found, None)
+
+
+def read_key(x: Array, key: Any) -> Selection:
+    parts = [_read_part(x.builder, it) for it in (key if isinstance(key, tuple) else (key,))]
+    free = x.ndim - sum(map(_axes_taken, parts))
+    basic: list[Any] = []
+    arrays: dict[int, Index] = {}
+    places, axis = [], 0  # of the integers and the arrays: in the key, and in the view
+    for number, part in enumerate(parts):
+        places += [(number, axis)] * isinstance(part, int | Array | np.ndarray)
+        if isinstance(part, Array | np.ndarray):
+            arrays[axis] = part
+            basic += [slice(None)] * _axes_taken(part)
+            axis += _axes_taken(part)
+        else:
+            basic.append(part)
+            axis += free if part is ... else not isinstance(part, int)
+    shape = sliced(x, *basic).shape
+    for axis, part in list(arrays.items()):
+        if part.dtype.kind == "b" and part.shape != shape[axis : axis + part.ndim]:
+            own = shape[axis : axis + part.ndim]
+            raise BadIndex(f"a mask of shape {part.shape} does not match the axes of shape {own}")
+        if part.dtype.kind == "b" and isinstance(part, np.ndarray):
+            arrays |= dict(enumerate(part.nonzero(), start=axis))
+    are_adjacent = bool(places) and places[-1][0] - places[0][0] == len(places) - 1
+    return Selection(tuple(basic), arrays, places[0][1] if are_adjacent else 0)
+
+
+def selected(x: Array, selection: Selection, missing: Any = None) -> Array:
+    """An index that is out of range gives `missing`: by default NaN, or 0 if the dtype has none."""
+    view, arrays, first = sliced(x, *selection.basic), selection.arrays, selection.first
+    if not arrays:
+        return view
+    if selection.mask:
+        raise BadType(_MASK_AS_VALUE)
+    try:
+        common = np.broadcast_shapes(*(it.shape for it in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(str(it.shape) for it in arrays.values())
+        raise BadIndex(f"index arrays of the shapes {shapes} do not broadcast") from None
+    kept = [axis for axis in range(view.ndim) if axis not in arrays]
+    sizes = [view.shape[axis] for axis in kept]
+    shape, after = (*sizes[:first], *common, *sizes[first:]), (1,) * len(kept[first:])
+    indices: dict[int, Index | int] = {
+        a: n + len(common) * (n >= first) for n, a in enumerate(kept)
+    }
+    indices |= {axis: it.reshape(it.shape + after) for axis, it in arrays.items()}
+    return looked_up(view, shape, [indices[axis] for axis in range(view.ndim)], missing)
+
+
+def looked_up(x: Array, shape: Shape, indices: Sequence[Index | int], missing: Any = None) -> Array:
+    """As `gathered`, for indices that may be negative or out of range."""
+    safe: list[Array | int] = []
+    tests = []
+    for index, size in zip(indices, x.shape, strict=True):
+        if isinstance(index, np.ndarray):
+            index = _constant_index(x, index, size, shape)
+        elif isinstance(index, Array) and not _always_fits(index, size):
+            wide = index.as_dtype(INT64)
+            wide = (
+                wide if index.dtype.kind == "u" else (wide < 0).where(wide + x.number(size), wide)
+            )
+            tests.append(is_within(wide, size))
+            index = tests[-1].where(wide, 0)
+        safe.append(index)
+    result = gathered(x, shape, safe)
+    if not (tests and result.size):
+        return result
+    is_valid = reduce(operator.and_, tests)
+    x.builder.check_indices(is_valid.node)
+    default = math.nan if x.dtype.kind in "fc" else 0
+    return is_valid.where(result, x.full((), default if missing is None else missing))
+
+
+def is_within(index: Array, size: int) -> Array:
+    """Of int64. Without its sign, a negative number is larger than any size."""
+    return index.astype(UINT64) < index.number(size).astype(UINT64)
+
+
+def _constant_index(x: Array, index: np.ndarray[Any, Any], size: int, shape: Shape) -> Array | int:
+    """It is checked at once. One that just counts along an axis needs no memory."""
+    outside = index[(index < -size) | (index >= size)]
+    if outside.size and 0 not in shape:
+        raise BadIndex(f"index {outside[0]} is out of bounds for an axis of size {size}")
+    if size > 1 and size in index.shape and np.array_equal(index.ravel(), np.arange(size)):
+        return padded(index.shape, len(shape)).index(size)
+    return x.lift(index.astype(np.int64) % (size or 1))
+
+
+def _always_fits(index: Array, size: int) -> bool:
+    return index.dtype.kind == "u" and index.dtype.bounds[1] < size
+
+
+def _axes_taken(part: Any) -> int:
+    if isinstance(part, Array | np.ndarray) and part.dtype.kind == "b":
+        return part.ndim
+    return part is not None and part is not ...
+
+
+def _read_part(builder: Typing, part: Any) -> Any:
+    if part is None or part is ... or isinstance(part, slice):
+        return as_plain(part, "a slice")
+    if isinstance(part, list | tuple) and not part:
+        return np.zeros(0, np.int64)
+    if isinstance(part, str):
+        raise BadIndex(_NOT_INTEGERS)
+    array = as_array(builder, part)
+    if array.dtype.kind not in "biu" or (array.dtype.kind == "b" and array.node.type.is_host):
+        raise BadIndex(f"{_NOT_INTEGERS}, not {array.dtype}")
+    known = builder.known(array.node)
+    return array if known is None else known if np.ndim(known) else int(known)

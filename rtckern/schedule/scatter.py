@@ -1,0 +1,64 @@
+"""The loop of a scatter: each element goes to a position of its own, by an atomic if it adds."""
+
+import math
+from collections.abc import Sequence
+
+from rtckern.ir.primitives import CONSTANT
+from rtckern.ir.stage import Output
+from rtckern.schedule.layout import (
+    THREADS,
+    WARP,
+    Layout,
+    LayoutBuilder,
+    Operand,
+    access_pattern,
+    merged,
+)
+from rtckern.schedule.tuning import tune
+from rtckern.shapes import ArraySpec, Shape, divide_up, memory_order, power_of_two_below
+
+_COUNTER_BYTES = 32 << 10
+_LEAST_HITS = 8  # for each counter, of a block that keeps its own
+_COUNTING_BLOCKS = 1024
+_MOST_COUNTED = 1 << 40  # elements; a block's share of them must fit 32 bits
+
+
+def plan_scatter(
+    shape: Shape, inputs: Sequence[Operand], out: Output, target: ArraySpec, statements: int
+) -> Layout:
+    """Where a few counters are hit often, each block adds up its own in shared memory first, with
+    a copy for each lane if there is room. Otherwise neighbouring threads take neighbouring
+    elements, since those tend to have neighbouring positions."""
+    shape, inputs = merged(shape, inputs, memory_order(shape, [it.strides for it in inputs]))
+    count, row, itemsize = math.prod(shape), shape[-1], target.dtype.itemsize
+    counts = out.value.op is CONSTANT and out.value.attrs["value"] == 1 and count < _MOST_COUNTED
+    counts &= target.dtype.is_integer
+    places = _COUNTER_BYTES // (4 if counts else itemsize)
+    copies = min(power_of_two_below(places // target.size), WARP)
+    blocks = min(count // (_LEAST_HITS * target.size * copies or 1), _COUNTING_BLOCKS)
+    is_local = out.adds and copies > 0 and blocks > 0
+
+    tuning = tune(inputs, statements)
+    width = min(tuning.width, power_of_two_below(row)) if is_local else 1
+    unroll = 1 if tuning.has_long_body else tuning.most_unroll
+    grid = (*shape[:-1], divide_up(row, width))
+    needed = divide_up(math.prod(grid), THREADS * unroll)
+    blocks = max(min(blocks, needed) if is_local else needed, 1)
+
+    whole = Operand("target", tuple(it // itemsize for it in target.strides), itemsize, 0)
+    sizes, (whole,) = merged(target.shape, [whole], range(len(target.shape)))
+    builder = LayoutBuilder(shape, inputs)
+    builder.index_bits = max(builder.index_bits, LayoutBuilder(sizes, [whole]).index_bits)
+    builder.number(vectors=math.prod(grid), row=row, blocks=blocks, bins=target.size, copies=copies)
+    builder.extents("extents", grid)
+    builder.extents("target", sizes)
+    builder.strides([*inputs, whole])
+    patterns = {it.name: access_pattern(it, width, is_anywhere=row % width > 0) for it in inputs}
+    variant = ("counts" if counts else "sums") if is_local else ""
+    constants = {
+        "width": width,
+        "unroll": unroll,
+        "rank": len(shape),
+        "places": places if is_local else 1,
+    }
+    return builder.finish("scatter", blocks, patterns, variant, **constants)
