@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 import rtckern as rk
-from benchmarks import cpu, latency, report, row_sweep, rows, sweep, throughput
+from benchmarks import cpu, indexing, latency, report, row_sweep, rows, sweep, throughput
 from benchmarks.contenders import PEERS, is_installed
 from benchmarks.timing import copy_rate
 from rtckern.targets.cuda import nvrtc
@@ -23,6 +23,8 @@ GROUPS = {
     "training": ("Forward plus backward, in µs", throughput.training),
     "rows": ("Row programs, in µs", rows.rows),
     "one-row": ("One row from a graph, in µs", rows.one_row),
+    "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
+    "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),
     "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
     "call": ("One small call, in µs", latency.small_calls),
     "fused-call": ("One small fused call, in µs", latency.small_fused_calls),

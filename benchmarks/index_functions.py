@@ -66,7 +66,7 @@ def max_pool(m, x):
 
 
 def look_up(m, table, x):
-    return table[x]
+    return m.take(table, x)
 
 
 def embedding(m, table, tokens, positions):

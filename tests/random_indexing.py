@@ -4,9 +4,13 @@ They are polynomials, so integers give exact values, and a step along the imagin
 exact derivatives.
 """
 
+from unittest import mock
+
 import numpy as np
 
 import rtckern as rk
+from rtckern.schedule import stencil
+from rtckern.schedule.tuning import tune
 from tests.helpers import assert_same, host, on_device
 from tests.random_calls import Buffer
 
@@ -142,6 +146,11 @@ def _random_program(random, dtype):
     return scope["program"], source, buffers
 
 
+def stencils_of_any_size(is_wanted=True):
+    limits = {"least_stencil": 0, "least_edged_row": 1} if is_wanted else {}
+    return mock.patch.object(stencil, "tune", lambda *args: tune(*args)._replace(**limits))
+
+
 def _as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
@@ -150,12 +159,53 @@ def check_random_indexing(random):
     """The results, the operands afterwards, and the guards around them."""
     program, source, buffers = _random_program(random, random.choice(["i2", "i4", "i4", "i8"]))
     expected = program(*(it.view(it.host) for it in buffers), *_INDICES)
-    found = rk.fuse(program)(*(it.view(it.device) for it in buffers), *on_device(*_INDICES))
+    with stencils_of_any_size(random.random() < 0.7):
+        found = rk.fuse(program)(*(it.view(it.device) for it in buffers), *on_device(*_INDICES))
     what = f"{[it.view(it.host).shape for it in buffers]}\n{source}"
     for result, wanted in zip(_as_tuple(found), expected, strict=True):
         assert_same(result, wanted, what=what)
     for buffer in buffers:
         assert_same(buffer.device, buffer.host, what=what)
+
+
+def check_random_stencil(random):
+    """A few taps into a few channels, in any dtypes and layouts, with guards around y."""
+    shape = [random.choice([7, 16, 33, 64, 131]) for _ in range(random.choice([1, 2, 2]))]
+    channels, step = random.choice([1, 1, 1, 2, 3, 5]), random.choice([1, 1, 1, 2, 3])
+    shape[-1] *= random.choice([1, 2, 4])
+    dtypes, is_plain = random.choices(["u1", "i2", "i4", "i8"], k=2), random.random() < 0.7
+    x = Buffer(random, [*shape, step], dtypes[0], is_plain=is_plain)
+    y = Buffer(random, [*shape, channels], dtypes[1], is_plain=is_plain)
+    taps = [[random.randint(0, 2) for _ in shape] for _ in range(random.randint(2, 4) * channels)]
+    mode = random.choice([*_PAD_MODES, "valid", "valid", "roll"])
+
+    def program(x, y):
+        whole = (
+            x if mode in ("valid", "roll") else np.pad(x, [(1, 1)] * len(shape) + [(0, 0)], mode)
+        )
+        totals = [0] * channels
+        for number, tap in enumerate(taps):
+            plane, window = (
+                whole[..., number % step],
+                tuple(slice(it, it - 2 or None) for it in tap),
+            )
+            moved = (
+                np.roll(plane, [it - 1 for it in tap], range(len(tap)))
+                if mode == "roll"
+                else plane[window]
+            )
+            totals[number % channels] ^= moved + number
+        result = np.stack(totals, -1)
+        if is_assigned:
+            y[(slice(1, -1),) * len(shape) * (mode == "valid")] = result
+        return x[0] if is_assigned else result
+
+    is_assigned = random.random() < 0.4
+    with stencils_of_any_size():
+        found = rk.fuse(program)(x.view(x.device), y.view(y.device))
+    what = f"{shape} {dtypes} {mode} {taps} {step} {channels}"
+    assert_same(found, program(x.view(x.host), y.view(y.host)), what=what)
+    assert_same(y.device, y.host, what=what)
 
 
 def check_random_indexing_gradients(random):

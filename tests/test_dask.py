@@ -134,9 +134,11 @@ def test_row_programs_and_tuples(target, chunks):
         ("x.T[::-3] * row[::3, None]", True),
         ("amax(diff(x, axis=0), 0) + x[7]", True),
         ("triu(x[5:], 3)", True),
-        ("roll(x, 1, 0) - pad(x, 1, 'edge')[2:, :-2]", False),
+        ("roll(x, 1, 0) - pad(x, 1, 'edge')[2:, :-2]", True),
         ("amax(x.reshape(30, 2, 50), 1)", True),
-        ("concatenate([x[:, 25:], x[:, :25]], 1)", False),
+        ("concatenate([x[:, 25:], x[:, :25]], 1)", True),
+        ("stack([x, -x, pad(x[1:], ((0, 1), (0, 0)))], -1)", True),
+        ("x.reshape(50, 60)", False),
         ("take(row, (x > 0) * 49)", False),
     ],
 )

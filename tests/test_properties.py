@@ -9,7 +9,11 @@ from hypothesis import strategies as st
 
 import rtckern as rk
 from tests.random_calls import check_random_call, check_random_layout, check_random_reduction
-from tests.random_indexing import check_random_indexing, check_random_indexing_gradients
+from tests.random_indexing import (
+    check_random_indexing,
+    check_random_indexing_gradients,
+    check_random_stencil,
+)
 from tests.random_programs import check_random_gradients, check_random_program, check_random_rows
 
 SHARDS = 32
@@ -34,7 +38,9 @@ def test_random_programs_agree_with_numpy_and_torch(target, check, shard, reques
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("check", [check_random_indexing, check_random_indexing_gradients])
+@pytest.mark.parametrize(
+    "check", [check_random_indexing, check_random_indexing_gradients, check_random_stencil]
+)
 def test_random_indexing_agrees_with_numpy(target, check, shard, request):
     start, count = map(request.config.getoption, ("fuzz_start", "fuzz_cases"))
     for seed in range(start + shard, start + count // 3, SHARDS):

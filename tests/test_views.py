@@ -10,6 +10,7 @@ import rtckern as rk
 from benchmarks import index_functions as plain
 from benchmarks.contenders import with_namespace
 from tests.helpers import BF16, assert_same, compiles, host, launches_of, on_device, refused, sample
+from tests.random_indexing import stencils_of_any_size
 
 # Of x, which has the shape (4, 6, 10).
 TEXTS = """
@@ -106,18 +107,24 @@ def test_every_width_of_element(target, dtype):
         assert_same(result, wanted)
 
 
-# The function, its operands' shapes, and the loop that must do all of it.
+# The function, its operands' shapes, and the loop that must do all of it; then that for large
+# arrays, if it is another.
 ONE_KERNEL = {
-    "heat": (plain.heat, [(67, 130)], "flat"),
-    "sobel": (plain.sobel, [(50, 64)], "flat"),
-    "wave": (plain.wave, [(9, 20, 33)] * 2, "flat"),
+    "heat": (plain.heat, [(67, 130)], "flat", "stencil"),
+    "sobel": (plain.sobel, [(50, 64)], "flat", "stencil"),
+    "wave": (plain.wave, [(9, 20, 33)] * 2, "flat", "stencil"),
     "rope": (plain.rope, [(2, 7, 3, 64), (7, 1, 64), (7, 1, 64)], "rows"),
-    "yuv": (plain.yuv, [(31, 40, 3)], "rows"),
-    "pool": (plain.max_pool, [(5, 28, 28)], "flat"),
+    "yuv": (plain.yuv, [(31, 40, 3)], "rows", "stencil"),
+    "pool": (plain.max_pool, [(5, 28, 28)], "flat", "stencil"),
     "group norm": (plain.group_norm, [(3, 64, 12, 20), (64,), (64,)], "resident"),
-    "lattice": (plain.lattice_planes, [(9, 24, 40)], "flat"),
-    "interleaved lattice": (plain.lattice_cells, [(24, 40, 9)], "rows"),
-    "colours": (lambda m, x, c: (x[..., None, :] * c).sum(-1), [(31, 40, 3), (3, 3)], "flat"),
+    "lattice": (plain.lattice_planes, [(9, 24, 40)], "flat", "stencil"),
+    "interleaved lattice": (plain.lattice_cells, [(24, 40, 9)], "rows", "stencil"),
+    "colours": (
+        lambda m, x, c: (x[..., None, :] * c).sum(-1),
+        [(31, 40, 3), (3, 3)],
+        "rows",
+        "stencil",
+    ),
     "norm and rope": (
         lambda m, x, c: plain.rope(m, x / m.sqrt((x * x).mean(-1, keepdims=True)), c, c),
         [(50, 64), (64,)],
@@ -127,13 +134,15 @@ ONE_KERNEL = {
 
 
 @pytest.mark.parametrize("name", ONE_KERNEL)
-def test_whole_functions_are_one_kernel(target, name):
-    function, shapes, loop = ONE_KERNEL[name]
+@pytest.mark.parametrize("is_large", [False, True])
+def test_whole_functions_are_one_kernel(target, name, is_large):
+    function, shapes, *loops = ONE_KERNEL[name]
     arrays = [1 + 0.1 * sample(shape, "f8", n) for n, shape in enumerate(shapes)]
     kernel = rk.fuse(with_namespace(function, np))
-    result = host(kernel(*map(on_device, arrays)))
+    with stencils_of_any_size(is_large):
+        result = host(kernel(*map(on_device, arrays)))
+        assert [it.loop for it in kernel.explain(*arrays).launches] == [loops[-is_large]]
     np.testing.assert_allclose(result, function(np, *arrays), 1e-11, 1e-12, strict=True)
-    assert [it.loop for it in kernel.explain(*arrays).launches] == [loop]
 
 
 @pytest.mark.parametrize("rows", [lambda x: (len(x), -1, 128), lambda x: (-1, 128)])

@@ -1,14 +1,16 @@
 """Render a body and a loop as source for a target."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from rtckern.codegen.arrays import Array
 from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.library import ENVIRONMENT, pieces_for
 from rtckern.codegen.row_steps import RowProgram
 from rtckern.dtypes import INT64, DType
-from rtckern.ir.node import toposort
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import LOAD
 from rtckern.ir.stage import Body, Output
 from rtckern.schedule.layout import THREADS, AccessPattern, Loop
 from rtckern.source_text import SourceText
@@ -21,9 +23,18 @@ _PHASES = {
     "tiles": ("fill_tile", "use_tile"),
     "slabs": ("stage", "accumulate", "finish"),
     "reduce": ("accumulate", "combine_partials", "finish"),
+    "stencil": ("run", "flush"),
     "scatter": ("clear", "run", "flush"),
     "resident": (),
 }
+
+
+class _Part(NamedTuple):
+    """The code for some of a stencil's elements."""
+
+    code: Statements
+    inputs: list[Array]
+    outputs: list[Array]
 
 
 def entry_name(body: Body, loop: Loop) -> str:
@@ -61,6 +72,14 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
             outputs.append(Array("positions", INT64, value=code.names[position]))
     helpers = code.helpers | helpers
 
+    def part(nodes: Sequence[Node], values: Sequence[Node]) -> _Part:
+        own, used = Statements(body, nodes), {it.attrs["index"] for it in nodes if it.op is LOAD}
+        results = [
+            it._replace(value=own.stored(node, it.dtype))
+            for it, node in zip(outputs, values, strict=True)
+        ]
+        return _Part(own, [inputs[number] for number in sorted(used)], results)
+
     def is_one_run(stream: Stream) -> bool:
         """Whether a vector has adjacent positions, and one seed and offset."""
         if stream.position is None:
@@ -75,7 +94,7 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         )
 
     entry = entry_name(body, loop)
-    context = {
+    context: dict[str, Any] = {
         "body": body,
         "code": code,
         "helpers": list(helpers),
@@ -91,6 +110,10 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         "entry": entry,
         "phases": _PHASES[loop.template],
     }
+    if loop.template == "stencil":
+        values = [out.value for out in body.outputs]
+        context["edge"] = part(body.nodes, values)
+        context["interior"] = part(body.interior_nodes, body.interior or values)
     context["kernel"] = ENVIRONMENT.get_template(f"loops/{loop.template}.cu.jinja").render(context)
     context["pieces"] = pieces_for(f"{context['kernel']} {' '.join(helpers)}", target)
     text = ENVIRONMENT.get_template(f"{target}/file.cu.jinja").render(context)

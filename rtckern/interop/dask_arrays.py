@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.view import Library, View
@@ -32,27 +33,15 @@ def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
     (executable, _), values = planner.plan(call.request(operands), operands)
     if executable.written:
         raise BadValue("a call on Dask arrays is lazy, so it cannot assign to its operands")
-    if not _is_chunkable(executable, Fusion.NONE):
-        return call_whole(planner, call, executable, own)
     pairs = zip(call.operands, operands, strict=True)
     arrays = {name: da.asarray(it.array) for name, it in pairs if isinstance(it, View)}
     lazy = [view.array for view in call.views if not view.has_data]
     mapper = _Mapper(lazy, values, call.options.device, own)
     arrays |= {name: da.asarray(it.values) for name, it in executable.constants.items()}
-    fusions = (it for it in CHUNKED_FUSIONS if _is_chunkable(executable, it))
+    fusions = (it for it in CHUNKED_FUSIONS if executable.staged(it).can_be_chunked)
     attempts = (mapper.outputs(executable, fusion, arrays) for fusion in fusions)
-    return next(it for it in attempts if it is not None)
-
-
-def _is_chunkable(executable: Executable, fusion: Fusion) -> bool:
-    """Whether each buffer can also be put together from the chunks of one write."""
-    staged = executable.staged(fusion)
-    specs = {**executable.specs, **staged.temporaries}
-    return staged.can_be_chunked and all(
-        write.is_whole(specs[write.buffer].shape, stage.shape)
-        for stage in staged.stages
-        for write in stage.writes
-    )
+    found = next((it for it in attempts if it is not None), None)
+    return found or call_whole(planner, call, executable, own)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,9 +54,10 @@ class _Mapper:
     def outputs(
         self, executable: Executable, fusion: Fusion, given: Mapping[str, Any]
     ) -> list[Any] | None:
-        """None if the chunks cut a row program's rows."""
-        arrays = dict(given)
-        for stage in executable.staged(fusion).stages:
+        """None if the chunks cut a row program's rows, or cannot be put together from parts."""
+        arrays, (stages, temporaries) = dict(given), executable.staged(fusion)
+        specs = {**executable.specs, **temporaries}
+        for stage in stages:
             rank = len(stage.shape)
             inputs = [
                 access.in_stage(arrays[access.buffer], stage.shape)
@@ -80,7 +70,22 @@ class _Mapper:
                 if any(len(chunks[n]) > 1 for n in stage.axes) or not stage.runs_on(stage.shape):
                     return None
             for access, result in zip(stage.writes, self._results(stage, inputs), strict=True):
-                arrays[access.buffer] = access.in_buffer(result)
+                part, shape = access.in_buffer(result), specs[access.buffer].shape
+                if part.shape != shape and not isinstance(part._meta, np.ndarray):
+                    return None
+                if part.shape != shape:
+                    whole = arrays.get(access.buffer, self._model(shape))
+                    whole = (
+                        whole.copy()
+                        if access.buffer in arrays
+                        else da.empty_like(whole, part.dtype)
+                    )
+                    key = access.key(shape, stage.shape)
+                    whole[
+                        tuple(it if isinstance(it, slice) else slice(it, it + 1) for it in key)
+                    ] = part
+                    part = whole
+                arrays[access.buffer] = part
         return [arrays[name] for name in executable.outputs]
 
     def _chunked(self, stage: Stage, inputs: Sequence[Any]) -> tuple[Chunks, list[Any]]:

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from rtckern.ir.affine import ZERO, Affine, IndexMap, variables_of
-from rtckern.shapes import ArraySpec, Shape, long_sizes
+from rtckern.shapes import ArraySpec, Shape
 
 
 class Access(NamedTuple):
@@ -24,12 +24,6 @@ class Access(NamedTuple):
         is_one_to_one = sum(counts) == len(variables_of(self.at)) and max(counts, default=0) < 2
         return is_one_to_one and not self.is_indirect
 
-    def is_whole(self, own: Shape, shape: Shape) -> bool:
-        """Whether a loop over `shape` runs over all of a buffer's `own` shape, in its order."""
-        axes: list[Any] = sorted(variables_of(self.at))
-        is_in_order = [it for it in self.at if it != ZERO] == list(map(Affine.of, axes))
-        return is_in_order and long_sizes(own) == tuple(shape[axis] for axis in axes)
-
     def offset(self, spec: ArraySpec) -> int:
         """In bytes."""
         return sum(it.constant * step for it, step in zip(self.at, spec.strides, strict=True))
@@ -48,25 +42,30 @@ class Access(NamedTuple):
         sizes = (size for size, stride in pairs if stride or self.is_indirect)
         return min(spec.dtype.itemsize * math.prod(sizes), spec.distinct_bytes)
 
-    def in_stage(self, array: Any, shape: Shape) -> Any:
-        """Of a NumPy or Dask array: what a slicing access touches, with the loop's axes."""
+    def key(self, own: Shape, shape: Shape) -> tuple[int | slice, ...]:
+        """The slices that a slicing access takes of a buffer's `own` shape."""
         key: list[int | slice] = []
-        axes: list[Any] = []
-        for (start, terms), size in zip(self.at, array.shape, strict=True):
+        for (start, terms), size in zip(self.at, own, strict=True):
             if terms and size != 1:
                 [(axis, step)] = terms
                 stop = start + step * shape[axis]  # type: ignore[index]
                 key.append(slice(start, stop if stop >= 0 else None, step))
-                axes.append(axis)
             else:
                 key.append(start)
+        return tuple(key)
+
+    def in_stage(self, array: Any, shape: Shape) -> Any:
+        """Of a NumPy or Dask array: what a slicing access touches, with the loop's axes."""
+        key = self.key(array.shape, shape)
+        pairs = zip(self.at, key, strict=True)
+        axes: list[Any] = [index.terms[0][0] for index, it in pairs if isinstance(it, slice)]
         array = array[(*key, ...)]
         if axes != sorted(axes):
             array = array.transpose(sorted(range(len(axes)), key=axes.__getitem__))
         return array[(*(slice(None) if it in axes else None for it in range(len(shape))), ...)]
 
     def in_buffer(self, array: Any) -> Any:
-        """The other way round, for an access to a whole buffer with its axes in order."""
+        """The other way round, with the buffer's axes, if the loop takes them in order."""
         axes = variables_of(self.at)
         array = array[(*(slice(None) if it in axes else 0 for it in range(array.ndim)), ...)]
         return array[(*(slice(None) if it.terms else None for it in self.at), ...)]

@@ -15,6 +15,7 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
 from rtckern.ir.types import Type
+from rtckern.ops.indexing.movement import Box
 from rtckern.ops.record import Kind, Op
 from rtckern.shapes import ArraySpec, Shape
 
@@ -26,10 +27,11 @@ class Fusion(enum.Enum):
     ROWS = enum.auto()  # row programs
     TUPLES = enum.auto()  # every reduction ends a stage, but reducers over tuples spare some
     NONE = enum.auto()
+    REGIONS = enum.auto()  # the same, and each edge of a stencil has a stage of its own
 
 
-# Those whose stages can run a chunk at a time. The last always can.
-CHUNKED_FUSIONS = (Fusion.ROWS, Fusion.NONE)
+# Those whose stages can run a chunk at a time. Only the first asks for whole rows.
+CHUNKED_FUSIONS = (Fusion.ROWS, Fusion.NONE, Fusion.REGIONS)
 
 POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own indices
 
@@ -88,6 +90,7 @@ class Body:
     arguments: tuple[Input, ...]
     outputs: tuple[Output, ...]
     fast_math: bool
+    interior: tuple[Node, ...] = ()  # the outputs' values away from the edges
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -100,6 +103,10 @@ class Body:
     @cached_property
     def statement_count(self) -> int:
         return sum(node.op not in (ARGUMENT, CONSTANT) for node in self.nodes)
+
+    @cached_property
+    def interior_nodes(self) -> list[Node]:
+        return toposort(self.interior) if self.interior else self.nodes
 
     @cached_property
     def partial(self) -> "Body":
@@ -145,6 +152,15 @@ class Stride(NamedTuple):
 Argument = str | Stride | int
 
 
+class Interior(NamedTuple):
+    """What a stage has instead if it uses simpler code within a box of its loop."""
+
+    box: Box
+    body: Body
+    reads: tuple[Access, ...]
+    arguments: tuple[Argument, ...]
+
+
 class Stage(NamedTuple):
     body: Body
     shape: Any  # Dims in a plan, and a Shape in an executable
@@ -154,6 +170,7 @@ class Stage(NamedTuple):
     arguments: tuple[Argument, ...]
     reason: str = ""  # why it is not part of the stage before it
     column_axes: Shape = ()  # in a row program, those that its outputs are reduced over
+    interior: Interior | None = None
 
     @property
     def has_results(self) -> bool:
@@ -214,7 +231,7 @@ class Stage(NamedTuple):
         count, axes = len(self.reads) + len(self.writes), tuple(range(len(shape)))
         accesses = tuple(Access.along(f"chunk[{number}]", axes) for number in range(count))
         reads, writes = accesses[: len(self.reads)], accesses[len(self.reads) :]
-        return self._replace(shape=shape, reads=reads, writes=writes)
+        return self._replace(shape=shape, reads=reads, writes=writes, interior=None)
 
 
 class Staged(NamedTuple):

@@ -5,8 +5,6 @@ the loop, with its vectors. At any other, the body computes the index and loads 
 """
 
 import math
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
@@ -14,7 +12,7 @@ from typing import Any, NamedTuple
 
 from rtckern.dtypes import BOOL, INT32, INT64, DType
 from rtckern.ir.access import Access
-from rtckern.ir.affine import ZERO, Affine, Computed, IndexMap, combined, variables_of
+from rtckern.ir.affine import ZERO, Affine, Computed, IndexMap, combined
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARGUMENT,
@@ -22,28 +20,21 @@ from rtckern.ir.primitives import (
     CONSTANT,
     CONVERT,
     IOTA,
-    LOAD,
     LOAD_AT,
     RESHAPE,
     TOTAL,
 )
-from rtckern.ir.stage import POSITIONS, Argument, Body, Input, Output, Reducer, Stage, Stride
+from rtckern.ir.stage import POSITIONS, Body, Interior, Output, Reducer, Stage, Stride
 from rtckern.ir.types import Type
 from rtckern.ops import BUILTIN
 from rtckern.ops.indexing.movement import UPDATE
 from rtckern.ops.record import Kind, Op
 from rtckern.passes.index_space import Indexed
 from rtckern.passes.jobs import Group, Job, Source, Walk
+from rtckern.passes.parameters import Parameters
+from rtckern.passes.regions import interior
 from rtckern.shapes import iota_strides
 
-_LONGEST_NAME = 40
-_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab", "_ahead")
-_LABELS = {
-    "out": "out=, to add to",
-    "tmp": "from an earlier launch",
-    "array": "a constant",
-    "iota": "position",
-}
 _MOST_TAPS = 32  # inputs from one buffer; more would fill the registers and the parameters
 _INT32_ELEMENTS = 1 << 29  # an index may lie a few sizes outside before it is brought back
 
@@ -64,67 +55,43 @@ def argument_name(index: int) -> str:
     return f"arg[{index}]"
 
 
-def c_word(text: str) -> str:
-    """The ASCII letters, digits and underscores of a name. It may be empty."""
-    return re.sub(r"\W", "", unicodedata.normalize("NFKD", text), flags=re.ASCII)[:_LONGEST_NAME]
-
-
 def build_stage(
     group: Group, sources: Mapping[Node, Source], labels: Sequence[str], heading: Heading
 ) -> Stage:
     """`labels` describes each of the plan's launch arguments."""
-    builder = _BodyBuilder(group, sources, labels)
+    given = Parameters(group)
+    builder = _BodyBuilder(group, given, sources, labels)
     outputs, writes = zip(*map(builder.output, group.jobs), strict=True)
-    given = builder.parameters
-    inputs, arguments = tuple(given.inputs), tuple(given.arguments)
-    body = Body(heading.name, heading.comment, inputs, arguments, outputs, heading.fast_math)
+
+    def body(*interior: Node) -> Body:
+        parts = tuple(given.inputs), tuple(given.arguments), outputs
+        return Body(heading.name, heading.comment, *parts, heading.fast_math, interior)
+
     names = tuple(given.reads), writes, tuple(given.values)
-    return Stage(body, group.shape, group.axes, *names, group.reason, group.column_axes)
-
-
-class _Parameters:
-    """What a body is given. Each method returns the node that stands for one thing."""
-
-    def __init__(self, group: Group) -> None:
-        self.inputs: list[Input] = []
-        self.reads: list[Access] = []
-        self.arguments: list[Input] = []
-        self.values: list[Argument] = []
-        self._group = group
-        self._nodes: dict[Any, Node] = {}
-
-    def load(self, access: Access, dtype: DType, *, is_iota: bool = False) -> Node:
-        if access not in self._nodes:
-            kind, is_ours, _ = access.buffer.partition("[")
-            name = _unique(
-                "at_" if access.is_indirect else "in_", c_word(access.buffer), self.inputs
-            )
-            label = _LABELS[kind] if is_ours else access.buffer
-            group = self._group
-            per_row = bool(group.inner) and variables_of(access.at).isdisjoint(group.axes)
-            self._nodes[access] = Node(LOAD, (), {"index": len(self.reads)}, Type(dtype))
-            self.inputs.append(Input(dtype, name, label, is_iota, per_row))
-            self.reads.append(access)
-        return self._nodes[access]
-
-    def argument(
-        self, value: Argument, dtype: DType, label: str, *, is_table: bool = False
-    ) -> Node:
-        if (value, dtype) not in self._nodes:
-            word = c_word(label) if label.isidentifier() else ""
-            name = _unique("table_" if is_table else "scalar_", word, self.arguments)
-            self._nodes[value, dtype] = Node(ARGUMENT, (), {"index": len(self.values)}, Type(dtype))
-            self.arguments.append(Input(dtype, name, label, is_table=is_table))
-            self.values.append(value)
-        return self._nodes[value, dtype]
+    stage = Stage(body(), group.shape, group.axes, *names, group.reason, group.column_axes)
+    if not (builder.has_seams and (region := interior(group, sources))):
+        return stage
+    given.region = region
+    builder = _BodyBuilder(region.group, given, sources, labels)
+    both = body(*[builder.output(job)[0].value for job in region.group.jobs])
+    return stage._replace(
+        interior=Interior(region.box, both, tuple(given.reads), tuple(given.values))
+    )
 
 
 class _BodyBuilder:
-    def __init__(self, group: Group, sources: Mapping[Node, Source], labels: Sequence[str]) -> None:
-        self.parameters = _Parameters(group)
+    def __init__(
+        self,
+        group: Group,
+        parameters: Parameters,
+        sources: Mapping[Node, Source],
+        labels: Sequence[str],
+    ) -> None:
+        self._parameters = parameters
         self._labels = labels
         self._sources = sources
         self._walk = walk = Walk(group, sources)
+        self.has_seams = bool(walk.space.seams)
         self._built: dict[Indexed, Node] = {}
         self._arithmetic: dict[Any, Node] = {}
         self._taps = Counter[str]()
@@ -167,10 +134,10 @@ class _BodyBuilder:
         if node.op is not ARGUMENT:
             return Node(node.op, tuple(args), node.attrs, node.type)
         index = node.attrs["index"]
-        return self.parameters.argument(argument_name(index), node.type.dtype, self._labels[index])
+        return self._parameters.argument(argument_name(index), node.type.dtype, self._labels[index])
 
     def _load(self, node: Node, index: IndexMap) -> Node:
-        source, parameters = self._sources[node], self.parameters
+        source, parameters = self._sources[node], self._parameters
         buffer, dtype = source.buffer, node.type.dtype.widened if source.level else node.type.dtype
         is_strided = all(it.is_strided for it in index)
         self._taps[buffer] += is_strided
@@ -198,7 +165,9 @@ class _BodyBuilder:
                 self._arithmetic[variable] = self._variable(variable)
         terms = []
         if along := tuple(it for it in index.terms if isinstance(it[0], int)):
-            iota = self.parameters.load(Access(POSITIONS, (Affine(0, along),)), INT64, is_iota=True)
+            iota = self._parameters.load(
+                Access(POSITIONS, (Affine(0, along),)), INT64, is_iota=True
+            )
             terms.append(self._as(self._index_dtype, iota))
         for it, factor in index.terms[len(along) :]:
             value = self._arithmetic[it]
@@ -218,7 +187,7 @@ class _BodyBuilder:
     def _number(self, value: int) -> Node:
         """Only the numbers that no size can change are compiled in."""
         if abs(value) > 1:
-            return self.parameters.argument(value, self._index_dtype, "from the shapes")
+            return self._parameters.argument(value, self._index_dtype, "from the shapes")
         literal = Node(CONSTANT, (), {"value": value}, Type(self._index_dtype))
         return self._arithmetic.setdefault(value, literal)
 
@@ -238,10 +207,3 @@ class _BodyBuilder:
 
 def _computed_in(indices: Sequence[Affine]) -> list[Computed]:
     return [it for index in indices for it, _ in index.terms if isinstance(it, Computed)]
-
-
-def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
-    """The templates make other names from an input's, by adding a suffix."""
-    name = prefix + word
-    is_taken = any(it.name == name for it in earlier) or name.endswith(_TEMPLATE_SUFFIXES)
-    return name if word and not is_taken else f"{prefix[:-1]}{len(earlier)}"

@@ -43,6 +43,7 @@ class IndexSpace:
         self.loop = loop_index(shape)
         self.splits: list[Cut] = []  # each would spare a division, if it were two axes
         self.unrolls: list[Cut] = []  # each would spare a choice, if it were copies of the body
+        self.seams: list[tuple[int, int]] = []  # an axis, and where an index changes its form
         self._computed: dict[Any, Affine] = {}
 
     def args(self, user: Indexed) -> list[Indexed]:
@@ -79,6 +80,8 @@ class IndexSpace:
             if undecided := [it for it in (moved.minus(inside), rest) if it != ZERO]:
                 tests += undecided
                 self._suggest_unroll(moved, span)
+                self._note_seam(moved)
+                self._note_seam(moved.plus(span[0] - span[-1] - 1))
         return tuple(inner), tests
 
     def _view(self, node: Node, index: IndexMap) -> list[Indexed]:
@@ -143,6 +146,8 @@ class IndexSpace:
         rest, high = rest.plus(-turns * divisor), high - turns * divisor
         if high < divisor:
             return Affine(turns, whole), rest
+        if high < 3 * divisor:
+            self._note_seam(rest.plus(-divisor))
         args = rest, Affine(divisor)
         quotient = self._variable(QUOTIENT, args, 0, high // divisor)
         remainder = self._variable(
@@ -166,6 +171,7 @@ class IndexSpace:
         low, high = a.minus(b).bounds(self.shape)
         if low >= 0 or high <= 0:
             return a if (low >= 0) == (name == "max") else b
+        self._note_seam(a.minus(b).plus(-(name == "min")))
         ends = map(max if name == "max" else min, a.bounds(self.shape), b.bounds(self.shape))
         return self._variable(BUILTIN[name], (a, b), *(known or ends))
 
@@ -179,6 +185,13 @@ class IndexSpace:
         low, high = index.bounds(self.shape)
         common = math.gcd(span.step * (len(span) > 1), *(factor for _, factor in index.terms)) or 1
         return high < span[0] or low > span[-1] or (index.constant - span.start) % common != 0
+
+    def _note_seam(self, index: Affine) -> None:
+        """Where it changes from negative to not, or back."""
+        match index.terms:
+            case [(int() as axis, factor)]:
+                start = -(index.constant // factor) if factor > 0 else index.constant // -factor + 1
+                self.seams += [(axis, start)] * (0 < start < self.shape[axis])
 
     def _suggest_split(self, flat: Affine, step: int) -> None:
         for axis, factor in flat.terms:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rtckern.ir.affine import IndexMap, broadcast_index
+from rtckern.ir.affine import Affine, IndexMap, broadcast_index, substituted
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.types import Dims, Type
 from rtckern.ops.record import Kind
@@ -29,6 +29,10 @@ class Job(NamedTuple):
     axes: Shape = ()  # of the loop, that it is reduced over or the same along
     chain: tuple[Node, ...] = ()  # the reduction, and then its epilogue
     scatter: Node | None = None  # if the value goes to positions of its own
+
+    def moved(self, axes: Sequence[Affine]) -> "Job":
+        """In another loop, in which `axes` are those of its own."""
+        return self._replace(at=substituted(self.at, axes), written=substituted(self.written, axes))
 
 
 class Group(NamedTuple):

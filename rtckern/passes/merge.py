@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from rtckern.ir.affine import broadcast_index, substituted
+from rtckern.ir.affine import broadcast_index
 from rtckern.ir.types import Dims
 from rtckern.passes.index_space import Indexed, IndexSpace
 from rtckern.passes.jobs import Group, Job, Walk
@@ -157,14 +157,7 @@ def _for_each_row(group: Group, program: Group) -> Group | None:
     axes = space.reshaped(broadcast_index(space.loop, rows), rows, group.shape)
     if not all(it.is_strided for it in axes):
         return None
-    jobs = tuple(
-        it._replace(
-            at=substituted(it.at, axes),
-            written=substituted(it.written, axes),
-            axes=program.axes,
-        )
-        for it in group.jobs
-    )
+    jobs = tuple(it.moved(axes)._replace(axes=program.axes) for it in group.jobs)
     return group._replace(shape=program.shape, axes=program.axes, jobs=jobs)
 
 

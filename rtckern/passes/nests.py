@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.ir.affine import (
-    ZERO,
     Affine,
     IndexMap,
     broadcast_index,
@@ -27,6 +26,7 @@ from rtckern.passes.index_space import Cut, IndexSpace
 from rtckern.shapes import Shape, long_sizes
 
 _MOST_COPIES = 16  # of a loop's body
+_MOST_CHANNELS = 4
 # In nodes. To store a value and load it again costs about as much as the first. The second bounds
 # the size of a kernel.
 _MOST_REPEATED, _MOST_BUILT = 64, 2048
@@ -176,13 +176,15 @@ _FREE = (VIEW, RESHAPE, BROADCAST)
 
 
 def _picked_apart(node: Node, indices: Sequence[IndexMap], space: IndexSpace) -> Iterator[Cut]:
-    """The loop's axes along which a value is needed, that is also needed at each fixed place."""
+    """Where a value is needed at each place along a short axis, as in an unrolled reduction: the
+    loop's axes that run along that one too, and a last axis of a few channels."""
+    size: Any
     for size, own in zip(node.type.shape, zip(*indices, strict=True), strict=True):
-        if 1 < _size([size]) <= len(indices) and all(
-            ZERO.plus(n) in own for n in range(_size([size]))
-        ):
-            axes = (n for n, it in enumerate(space.shape) if it == size and Affine.of(n) in own)
-            yield from (Cut(axis, _size([size])) for axis in axes)
+        if 1 < size <= len(indices) and all(Affine(n) in own for n in range(size)):
+            for axis, extent in enumerate(space.shape):
+                are_channels = axis == len(space.shape) - 1 and 1 < extent <= _MOST_CHANNELS
+                if are_channels or (extent == size and Affine.of(axis) in own):
+                    yield Cut(axis, extent)
 
 
 def _regroups(node: Node) -> bool:

@@ -14,14 +14,16 @@ from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify
 from rtckern.ops.indexing.movement import GATHER, SCATTER
 from rtckern.passes.hazards import without_hazards
-from rtckern.passes.index import Heading, argument_name, build_stage, c_word
+from rtckern.passes.index import Heading, argument_name, build_stage
 from rtckern.passes.infer import CallType, infer
 from rtckern.passes.jobs import Group
 from rtckern.passes.lower import lower
 from rtckern.passes.merge import merge
 from rtckern.passes.one_read import with_tuple_reducers
+from rtckern.passes.parameters import c_word
 from rtckern.passes.partition import Partition, name_leaves, partition
 from rtckern.passes.precision import with_cheaper_math
+from rtckern.passes.regions import regions
 from rtckern.passes.scalars import ScalarProgram
 
 _MOST_COMMENT_LINES = 40
@@ -86,6 +88,8 @@ class _Stager:
             parts = parts if nodes is self._nodes else partition(nodes, self.leaves)
         has_rows = fusion in (Fusion.COLUMNS, Fusion.ROWS)
         groups = tuple(merge(parts, rows=has_rows, columns=fusion is Fusion.COLUMNS))
+        if fusion is Fusion.REGIONS:
+            groups = tuple(it for group in groups for it in regions(group, parts.sources))
         if groups not in self._built:
             self._built[groups] = self._build(groups, parts)
         return self._built[groups]

@@ -17,7 +17,7 @@ from rtckern.errors import BadIndex, BadValue
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import parse
 from rtckern.ir.primitives import HostArray
-from rtckern.ir.stage import Fusion
+from rtckern.ir.stage import CHUNKED_FUSIONS
 from rtckern.passes.infer import INDICES_VALID
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
@@ -54,7 +54,9 @@ def execute(planner: Planner, call: Call, context: Context, *, checks: bool = Fa
     awkward = [name for name, view in views.items() if not view.is_plain]
     if copied := _aliased_operands(executable, views) + awkward:
         return _execute_on_copies(planner, call, context, executable, copied)
-    if _goes_through_gpu(context) and not executable.staged(Fusion.NONE).can_be_chunked:
+    if _goes_through_gpu(context) and not any(
+        executable.staged(it).can_be_chunked for it in CHUNKED_FUSIONS[1:]
+    ):
         return _execute_uploaded(planner, call, context)
 
     for name in executable.outputs:

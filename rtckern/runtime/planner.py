@@ -152,7 +152,8 @@ class Planner:
             specs[name] = _iota_spec(bind_dims(node.type.shape, sizes), node.attrs["axis"])
         specs[POSITIONS] = _iota_spec((2,), None)  # it has no end
         # Which way a call is fused depends on its device, so out= must be safe in each.
-        ways = {id(plan.staged(it)): it for it in Fusion}.values() if outs else ()
+        fusions = (it for it in Fusion if it is not Fusion.REGIONS)  # whose reads are NONE's
+        ways = {id(plan.staged(it)): it for it in fusions}.values() if outs else ()
         checks = (it for way in ways for it in alias_checks(staged(way).stages, operands, outs))
         return Executable(
             staged,

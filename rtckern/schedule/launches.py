@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rtckern.chip import Chip
 from rtckern.ir.access import Access
+from rtckern.ir.primitives import LOAD
 from rtckern.ir.stage import Fusion, Stage, Staged, Stride
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Layout, Operand, merged, retraced
@@ -17,6 +18,7 @@ from rtckern.schedule.resident.tuning import LEAST_SAVING
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.scatter import plan_scatter
 from rtckern.schedule.slabs import plan_slabs
+from rtckern.schedule.stencil import Tap, plan_stencil
 from rtckern.schedule.tiles import plan_tiles
 from rtckern.schedule.tuning import Tuning, tune
 from rtckern.shapes import (
@@ -136,6 +138,8 @@ class _Scheduler:
             return [Launch(stage, scatter)]
         if any(out.reducer for out in body.outputs):
             return self._reduction(stage, inputs, outputs, may_split)
+        if launch := self._stencil(stage):
+            return [launch]
         order = memory_order(stage.shape, [outputs[0].strides])
         shape, operands = merged(stage.shape, [*inputs, *outputs], order)
         tuning = tune(operands, body.statement_count)
@@ -147,6 +151,30 @@ class _Scheduler:
             rows = math.prod(shape[:-1])
             layout = retraced(layout, rows if rows <= tuning.most_interleaved else 1)
         return [Launch(stage, layout)]
+
+    def _stencil(self, stage: Stage) -> Launch | None:
+        box = None
+        if stage.interior:
+            box, body, reads, arguments = stage.interior
+            stage = stage._replace(body=body, reads=reads, arguments=arguments)
+        elif len({it.buffer for it in (*stage.reads, *stage.writes)}) == len(
+            stage.reads + stage.writes
+        ):
+            return None
+        (inputs, outputs), nodes = self._operands(stage), stage.body.interior_nodes
+        taps, stores = (
+            [
+                Tap(own, it.buffer, it.offset(self._spec(it)) // self._spec(it).dtype.itemsize)
+                for own, it in zip(*pair, strict=True)
+            ]
+            for pair in ((inputs, stage.reads), (outputs, stage.writes))
+        )
+        used = {node.attrs["index"] for node in nodes if node.op is LOAD}
+        others = [it for number, it in enumerate(inputs) if number not in used]
+        layout = plan_stencil(
+            stage.shape, box, [taps[n] for n in sorted(used)], stores, others, len(nodes)
+        )
+        return layout and Launch(stage, layout)
 
     def _operands(self, stage: Stage) -> tuple[list[Operand], list[Operand]]:
         rank = len(stage.shape)

@@ -83,6 +83,15 @@ class Field(NamedTuple):
     length: int = 0  # 0 for a single value
 
 
+class Window(NamedTuple):
+    """Adjacent elements of one array, from which the vectors of several operands are cut."""
+
+    taps: tuple[tuple[str, int], ...]  # each operand, and where its first lane is
+    step: int  # between lanes
+    chunk: int  # elements in one access
+    lead: int  # how far its start lies after an aligned chunk's, or -1 if that varies
+
+
 class Loop(NamedTuple):
     """The part of a layout that is compiled in. Sizes and strides are not: they are `fields`."""
 
@@ -97,6 +106,7 @@ class Loop(NamedTuple):
     streamed: tuple[str, ...] = ()  # its operands that are not broadcast; outputs first
     preloaded: tuple[str, ...] = ()  # its inputs that are copied to shared memory all at once
     invariant: tuple[str, ...] = ()  # its inputs that a thread loads once for all its rows
+    windows: tuple[Window, ...] = ()  # of a stencil's inputs, and then of each output
 
 
 class Layout(NamedTuple):

@@ -28,6 +28,12 @@ class Tuning(NamedTuple):
     band_bytes: int = 12 << 20  # after a row of tiles this large, the L2 cache has forgotten it
     band_tiles: int = 32
 
+    least_stencil: int = 1 << 16  # elements; smaller calls share the general kernels
+    least_edged_row: int = 16  # vectors, if some elements are left over
+    most_window_step: int = 4  # elements; with more, a warp's loads lie in too many lines
+    most_window_reach: int = 12
+    most_tap_step: int = 16  # beyond this, an input is more likely transposed
+
     accumulator_bytes: int = 64  # a thread, in registers and in shared memory
     reduce_bytes_in_flight: int = 64
     most_reduce_unroll: int = 16

@@ -102,3 +102,7 @@ void atomicAdd(T* to, T value) {
     do sum = seen + value;
     while (!__atomic_compare_exchange(to, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
 }
+
+//: load_anywhere
+// Given a choice, GCC 12 takes the one branch's alignment for the other's too.
+template <int N, class T> Pack<T, N> load_anywhere(const T* at, int step) { return gather<N>(at, step); }

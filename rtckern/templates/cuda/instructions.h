@@ -120,3 +120,10 @@ __device__ inline float approximate_sqrt(float x) {
     asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+
+//: load_anywhere
+// With a step of 0 or 1; in one access where it can.
+template <int N, class T>
+__device__ __forceinline__ Pack<T, N> load_anywhere(const T* at, int step) {
+    return step && u64(at) % alignof(Pack<T, N>) == 0 ? load<N>(at) : gather<N>(at, step);
+}

@@ -11,7 +11,7 @@ struct Table {
     Pack<T, N> lanes;
     __device__ __forceinline__ T next(int lane, const T* at, bool is_whole) {
         if (N == 1) return *at;
-        if (lane == 0) lanes = is_whole && u64(at) % alignof(Pack<T, N>) == 0 ? load<N>(at) : gather<N>(at, is_whole);
+        if (lane == 0) lanes = load_anywhere<N>(at, is_whole);
         return lanes[lane];
     }
 };

@@ -216,3 +216,36 @@ __device__ Index offset(const Pack<Index, RANK>& coords, const Index* strides) {
     for (int axis = 0; axis < RANK; ++axis) sum += coords[axis] * strides[axis];
     return sum;
 }
+
+//: load_window cut_out
+// N adjacent elements, the first of which lies LEAD after an aligned CHUNK; or anywhere, at -1.
+template <int N, int CHUNK, int LEAD, class T>
+__device__ __forceinline__ Pack<T, N> load_window(const T* from) {
+    constexpr bool IS_SMALL = sizeof(T) < 4 && sizeof(T) * CHUNK >= 8;
+    Pack<T, N> window;
+    #pragma unroll
+    for (int start = LEAD < 0 ? 0 : -LEAD; start < N; start += CHUNK) {
+        Pack<T, CHUNK> chunk;
+        const bool is_whole = LEAD < 0 ? IS_SMALL && start + CHUNK <= N : start + CHUNK > 1 && start < N - 1;
+        if constexpr (LEAD < 0 && IS_SMALL) {
+            if (is_whole) chunk = load_shifted<CHUNK>(from + start).lanes();
+        } else if constexpr (IS_SMALL) {
+            if (is_whole) chunk = load_words<CHUNK>(from + start).lanes();
+        } else if (is_whole) {
+            chunk = load<CHUNK>(from + start);
+        }
+        #pragma unroll
+        for (int n = 0; n < CHUNK; ++n) {
+            if (u32(start + n) < N) window[start + n] = is_whole ? chunk[n] : from[start + n];
+        }
+    }
+    return window;
+}
+
+template <int N, int START, int STEP, class T, int LENGTH>
+__device__ __forceinline__ Pack<T, N> cut_out(const Pack<T, LENGTH>& window) {
+    Pack<T, N> pack;
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) pack[lane] = window[START + STEP * lane];
+    return pack;
+}

@@ -1,0 +1,168 @@
+"""Whole functions beside torch, `torch.compile` and `jax.jit`. The compilers get the same text."""
+
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+import rtckern as rk
+from benchmarks.contenders import with_namespace
+from benchmarks.throughput import as_tuple, skipping_peers
+from benchmarks.timing import Row, microseconds
+
+_CHECKED_ELEMENTS = 1 << 25  # at a time, in float64
+_SHORT_NAMES = {"bfloat16": "", "float32": ", f32", "float64": ", f64"}
+
+
+class Case(NamedTuple):
+    name: str
+    function: Callable
+    shapes: list
+    own: Callable | None = None  # the same in torch's own ops, given torch
+    dtype: str = "bfloat16"
+    has_backward: bool = False
+    kept_axis: int | None = 0  # along which it can be checked a piece at a time
+    prepare: Callable = lambda torch, *arrays: arrays  # from normal numbers to the operands
+
+
+def numpy_namespace(module=np):
+    names = {
+        it: getattr(module, it) for it in (*_SHARED, "astype", "pad", "take", "take_along_axis")
+    }
+    return SimpleNamespace(float8=ml_dtypes.float8_e4m3fn, **names)
+
+
+_SHARED = """
+    abs amax argmax bincount concatenate exp float32 inf log mean reshape roll sqrt stack sum var
+    where
+""".split()
+
+
+def _torch_namespace(torch):
+    return SimpleNamespace(
+        astype=lambda x, dtype: x.to(dtype),  # Dynamo in 2.11 cannot trace Tensor.to here
+        float8=torch.float8_e4m3fn,
+        pad=lambda x, width, mode: torch.nn.functional.pad(x[None], [width] * 4, "replicate")[0],
+        take=lambda table, x: table[x.long()],
+        take_along_axis=torch.take_along_dim,
+        **{it: getattr(torch, it) for it in _SHARED},
+    )
+
+
+def arrays_for(torch, case):
+    """The operands, and after them the upstream gradient if there is one."""
+    dtype = getattr(torch, case.dtype)
+    arrays = case.prepare(
+        torch, *(torch.randn(it, device="cuda", dtype=dtype) for it in case.shapes)
+    )
+    if not case.has_backward:
+        return list(arrays)
+    return [*arrays, torch.randn_like(_eager(torch, case)(*arrays))]
+
+
+def _eager(torch, case):
+    return partial(case.own, torch) if case.own else partial(case.function, _torch_namespace(torch))
+
+
+def _step(torch, case, function, arrays):
+    if not case.has_backward:
+        return partial(function, *arrays)
+    *operands, upstream = arrays
+    operands = [it.detach().requires_grad_(it.is_floating_point()) for it in operands]
+    inputs = [it for it in operands if it.requires_grad]
+    return lambda: torch.autograd.grad(function(*operands), inputs, upstream)
+
+
+def _results(call, arrays):
+    """A function that returns nothing has written its last operand."""
+    results = call()
+    return (arrays[-1],) if results is None else as_tuple(results)
+
+
+def expected_of(torch, case, arrays):
+    """From torch's own ops in float64, a piece at a time. The weights' gradients add up."""
+    x, axis = arrays[0], case.kept_axis or 0
+    count = 1 if case.kept_axis is None else x.numel() // _CHECKED_ELEMENTS + 1
+    are_cut = [it.ndim == x.ndim or it.shape == x.shape[:1] for it in arrays]
+    cut = [
+        it.chunk(count, axis) if own else [it] * count
+        for it, own in zip(arrays, are_cut, strict=True)
+    ]
+    pieces = []
+    for part in zip(*cut, strict=False):
+        wide = [it.to(torch.float64, copy=True) if it.is_floating_point() else it for it in part]
+        results = _results(_step(torch, case, _eager(torch, case), wide), wide)
+        pieces.append(
+            [it.float() if it.is_floating_point() and it.ndim > 1 else it for it in results]
+        )
+    return [
+        sum(it) if case.has_backward and number else torch.cat(it)
+        for number, it in enumerate(zip(*pieces, strict=True))
+    ]
+
+
+def verify(torch, results, expected, ulps):
+    for result, wanted in zip(as_tuple(results), expected, strict=True):
+        found = torch.from_dlpack(result)
+        if not found.is_floating_point():
+            assert torch.equal(found.long(), wanted)
+            continue
+        scale = ulps * max(torch.finfo(found.dtype).eps, 1e-5)
+        allowed = wanted.abs().add_(wanted.abs().mean()).mul_(scale)
+        assert ((found.to(wanted.dtype) - wanted).abs_() <= allowed).all()
+
+
+def contenders(run, torch, case, arrays):
+    """Each one's call, and how to wait for it."""
+    torch.compiler.reset()
+    functions = {
+        "rtckern": rk.fuse(with_namespace(case.function, numpy_namespace())),
+        "torch": _eager(torch, case),
+        "torch.compile": torch.compile(
+            partial(case.function, _torch_namespace(torch)), dynamic=False, fullgraph=True
+        ),
+    }
+    for name, function in functions.items():
+        if name == "rtckern" or any(peer.name == name for peer in run.peers):
+            yield name, _step(torch, case, function, arrays), lambda result: None
+    if run.has("jax") and not case.has_backward:  # it would drop a forward that nothing reads
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        jitted = jax.jit(partial(case.function, numpy_namespace(jax.numpy)))
+        yield (
+            "jax.jit",
+            partial(jitted, *map(jax.dlpack.from_dlpack, arrays)),
+            jax.block_until_ready,
+        )
+
+
+def measure(run, cases):
+    """With a backward, the floor also counts x a second time, and the forward's result."""
+    if not run.has("torch"):
+        return
+    import torch
+
+    for case in cases:
+        arrays = arrays_for(torch, case)
+        expected = expected_of(torch, case, arrays)
+        shape = " x ".join(map(str, max(arrays, key=torch.numel).shape))
+        row = Row(f"{case.name}{_SHORT_NAMES[case.dtype]}, {shape}")
+        for name, call, wait in contenders(run, torch, case, arrays):
+            with skipping_peers(row, name):
+                results = _results(call, arrays)
+                verify(torch, results, expected, ulps=1 if name == "rtckern" else 16)
+            if name in row.skipped:
+                continue
+            if name == "rtckern":
+                moved = sum(it.nbytes for it in {id(it): it for it in (*arrays, *results)}.values())
+                row.floor = (
+                    moved + (arrays[0].nbytes + arrays[-1].nbytes) * case.has_backward
+                ) / run.rate
+            del results
+            row.times[name] = microseconds(call, 10 if case.has_backward else 30, wait=wait)
+        yield row
+    torch.cuda.empty_cache()
