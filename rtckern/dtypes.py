@@ -1,12 +1,13 @@
 """The dtype table: how each dtype is stored, computed in, and passed to a kernel."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from rtckern.errors import BadType, suggestion
+from rtckern.forking import cached_property, imported
 
 # Of the floats that NumPy lacks. Their library is loaded only for the sake of host arrays.
 _GREATEST = {"bfloat16": 2.0**128 - 2.0**120, "float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
@@ -26,10 +27,8 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self.name in _GREATEST:
-            import ml_dtypes  # noqa: PLC0415 - it takes longer to load than all the rest
-
-            return np.dtype(getattr(ml_dtypes, self.name))
+        if self.name in _GREATEST:  # ml_dtypes takes longer to load than all the rest
+            return np.dtype(getattr(imported("ml_dtypes"), self.name))
         return np.dtype(self.name)
 
     @property

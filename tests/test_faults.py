@@ -132,6 +132,42 @@ def test_nothing_starts_before_it_is_needed(cache_dir):
     """)
 
 
+@pytest.mark.parametrize(
+    "pauses_at",
+    [
+        "function == '<module>' and file.endswith('unicode_escape.py')",
+        "function == '<module>' and 'ml_dtypes' in file",
+        "caller == '__get__' and 'rtckern' in file",
+    ],
+    ids=["codec", "import", "property"],
+)
+def test_a_fork_while_another_thread_is_under_a_lock(cache_dir, pauses_at):
+    run_python(
+        f"""
+        import os, signal, sys, threading, time
+        paused = threading.Event()
+
+        def pause(frame, event, _):
+            function, file = frame.f_code.co_name, frame.f_code.co_filename
+            caller = frame.f_back and frame.f_back.f_code.co_name
+            if event == "call" and not paused.is_set() and ({pauses_at}):
+                paused.set()
+                time.sleep(0.5)
+
+        work = lambda: rk.apply("x * 3", rk.empty((2,), "bfloat16", device="cpu").to_numpy())
+        threading.setprofile(pause)
+        threading.Thread(target=work).start()
+        assert paused.wait(60)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(len(work()) - 2)
+        assert os.waitpid(child, 0)[1] == 0
+        """,
+        PYTHONWARNINGS="ignore",
+        RTCKERN_DEVICE="cpu",
+    )
+
+
 def test_a_fork_while_another_thread_compiles(cache_dir):
     run_python(
         """
@@ -140,11 +176,11 @@ def test_a_fork_while_another_thread_compiles(cache_dir):
         (thread := threading.Thread(target=compile_all)).start()
         for n in range(4):
             time.sleep(0.03)
-            if not os.fork():
+            if not (child := os.fork()):
                 signal.alarm(30)
                 rk.compile(f"x * {n}", "float32")
                 os._exit(int(rk.add(np.ones(1 << 20), 1, device="cpu")[-1] != 2))
-            assert os.wait()[1] == 0
+            assert os.waitpid(child, 0)[1] == 0
         thread.join()
         """,
         PYTHONWARNINGS="ignore",

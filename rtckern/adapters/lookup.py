@@ -11,6 +11,13 @@ from rtckern.adapters.own_arrays import own_library
 from rtckern.adapters.protocols import view_cuda_interface, view_dlpack
 from rtckern.adapters.view import Library, View
 from rtckern.errors import BadType, BadValue
+from rtckern.forking import imported
+
+_ADAPTERS = (
+    ("torch", "Tensor", "rtckern.adapters.torch_tensors"),
+    ("cupy", "ndarray", "rtckern.adapters.cupy_arrays"),
+    ("jax", "Array", "rtckern.adapters.jax_arrays"),
+)
 
 
 def library_of(array: Any) -> Library | None:
@@ -18,18 +25,9 @@ def library_of(array: Any) -> Library | None:
         return own_library(type(array))
     if isinstance(array, np.ndarray):
         return NUMPY
-    if is_instance(array, "torch", "Tensor"):
-        from rtckern.adapters import torch_tensors  # noqa: PLC0415
-
-        return torch_tensors.LIBRARY
-    if is_instance(array, "cupy", "ndarray"):
-        from rtckern.adapters import cupy_arrays  # noqa: PLC0415
-
-        return cupy_arrays.LIBRARY
-    if is_instance(array, "jax", "Array"):
-        from rtckern.adapters import jax_arrays  # noqa: PLC0415
-
-        return jax_arrays.LIBRARY
+    for module, class_name, adapter in _ADAPTERS:
+        if is_instance(array, module, class_name):
+            return imported(adapter).LIBRARY
     return None
 
 

@@ -7,19 +7,8 @@ with a line `//: name name ...` that lists what it defines.
 import functools
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
-import jinja2
-
-TEMPLATES = Path(__file__).parent.parent / "templates"
-
-ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(TEMPLATES),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
+from rtckern.codegen.templates import TEMPLATES, render_template
 
 
 def pieces_for(code: str, target: str) -> list[str]:
@@ -49,7 +38,7 @@ def _library(target: str) -> dict[str, str]:
     for folder in ("functions", target):
         for path in sorted((TEMPLATES / folder).glob("*.h*")):
             if path.suffix == ".jinja":
-                text = ENVIRONMENT.get_template(f"{folder}/{path.name}").render()
+                text = render_template(f"{folder}/{path.name}", {})
             else:
                 text = path.read_text(encoding="utf-8")
             for section in re.split(r"^//: ", text, flags=re.MULTILINE)[1:]:

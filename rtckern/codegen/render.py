@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from rtckern.codegen.arrays import Array
 from rtckern.codegen.emit import Statements, Stream
-from rtckern.codegen.library import ENVIRONMENT, pieces_for
+from rtckern.codegen.library import pieces_for
 from rtckern.codegen.row_steps import RowProgram
+from rtckern.codegen.templates import render_template
 from rtckern.dtypes import INT64, DType
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import LOAD
@@ -114,9 +115,9 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         values = [out.value for out in body.outputs]
         context["edge"] = part(body.nodes, values)
         context["interior"] = part(body.interior_nodes, body.interior or values)
-    context["kernel"] = ENVIRONMENT.get_template(f"loops/{loop.template}.cu.jinja").render(context)
+    context["kernel"] = render_template(f"loops/{loop.template}.cu.jinja", context)
     context["pieces"] = pieces_for(f"{context['kernel']} {' '.join(helpers)}", target)
-    text = ENVIRONMENT.get_template(f"{target}/file.cu.jinja").render(context)
+    text = render_template(f"{target}/file.cu.jinja", context)
     return SourceText(_resume_line_numbers(text) + "\n", entry, body.fast_math)
 
 

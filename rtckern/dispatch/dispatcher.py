@@ -8,6 +8,7 @@ from rtckern.adapters.view import Library
 from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.dispatch.fast_path import PROBES, Entry, FastPath, is_repeatable, make_fast_path
 from rtckern.errors import BadType
+from rtckern.forking import imported
 from rtckern.frontend.definition import Definition, GradientDefinition
 from rtckern.frontend.trace import Static, current_trace, static_key
 from rtckern.frontend.tracer import Tracer, assign, escaped, is_traced, node_of, tracers_of
@@ -111,14 +112,11 @@ class Dispatcher:
         call = read_call(self.definition, seeded, keywords)
         views = call.views
         if not all(view.has_data for view in views):
-            from rtckern.interop.dask_arrays import call_lazily  # noqa: PLC0415 - it imports Dask
-
-            return _unwrapped(call_lazily(self.planner, call, self.own))
+            dask_arrays = imported("rtckern.interop.dask_arrays")
+            return _unwrapped(dask_arrays.call_lazily(self.planner, call, self.own))
         context = find_context(call, self.own)
         if any(view.needs_gradient for view in views):
-            from rtckern.interop import autograd  # noqa: PLC0415 - it imports torch
-
-            self._autograd = autograd
+            self._autograd = autograd = imported("rtckern.interop.autograd")
             autograd.refuse_writes(self.planner, call)
             return _unwrapped(autograd.call_recorded(self, seeded, call.options, context))
 

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rtckern.adapters.view import Probe, View
-from rtckern.codegen.library import ENVIRONMENT
+from rtckern.codegen.templates import render_template
 from rtckern.dtypes import WEAK_DEFAULTS
 from rtckern.frontend.trace import Static, static_key
 from rtckern.runtime.call import Call, is_host_scalar
@@ -170,7 +170,7 @@ def _text(parameter: Parameter, slots: Mapping[str, int], plus: str) -> str:
 @functools.lru_cache(maxsize=256)
 def _code(**outline: Any) -> CodeType:
     """Calls that differ only in numbers compile once."""
-    text = ENVIRONMENT.get_template("fast_path.py.jinja").render(outline)
+    text = render_template("fast_path.py.jinja", outline)
     scope: dict[str, FunctionType] = {}
     exec(compile(text, "<rtckern fast path>", "exec"), scope)
     return scope["fast_path"].__code__

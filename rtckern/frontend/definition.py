@@ -8,11 +8,11 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from rtckern.errors import BadType, Error
+from rtckern.forking import cached_property
 from rtckern.frontend.aliasing import Cell
 from rtckern.frontend.derivatives import active_path, user_ops_on
 from rtckern.frontend.parse import missing_operand

@@ -3,10 +3,10 @@
 import pickle
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from rtckern.errors import OutOfRange
+from rtckern.forking import cached_property
 from rtckern.ir.node import NO_ATTRS, Node, toposort
 from rtckern.ir.primitives import ARRAY, CONSTANT, FRAME, VARIABLE
 from rtckern.ir.types import Type

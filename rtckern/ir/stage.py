@@ -5,10 +5,10 @@ import enum
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import DTYPES, DType
+from rtckern.forking import cached_property
 from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine, substituted
 from rtckern.ir.node import Node, toposort

@@ -6,12 +6,13 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from string import Template
 from typing import Any, Protocol
 
 from rtckern.dtypes import DType, ElementType
 from rtckern.errors import BadType
+from rtckern.forking import cached_property
 
 # From the operands' types and the `dtype` setting: the dtypes that the operands are converted
 # to, and the result's. A rule raises TypeError for a combination that it refuses.

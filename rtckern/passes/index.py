@@ -7,10 +7,11 @@ the loop, with its vectors. At any other, the body computes the index and loads 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import BOOL, INT32, INT64, DType
+from rtckern.forking import cached_property
 from rtckern.ir.access import Access
 from rtckern.ir.affine import ZERO, Affine, Computed, IndexMap, combined
 from rtckern.ir.node import Node, toposort

@@ -7,9 +7,9 @@ can be had. Work of one level over one shape and the same axes shares a group.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
+from rtckern.forking import cached_property
 from rtckern.ir.affine import ZERO, broadcast_index, combined
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (

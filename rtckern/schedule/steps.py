@@ -6,11 +6,11 @@ is computed again if that is cheap, and else it is *carried*.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from rtckern.dtypes import DType
+from rtckern.forking import cached_property
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, RANDOM
 from rtckern.ir.stage import Body, Reducer

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rtckern.errors import CompileError, TargetError
+from rtckern.forking import no_fork
 from rtckern.source_text import Binary, SourceText
-from rtckern.targets.forking import no_fork
 
 _FLAGS = (
     "-std=c++17",

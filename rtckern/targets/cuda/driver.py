@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rtckern.errors import Error, OutOfMemory, TargetError
+from rtckern.forking import no_fork
 
 _OUT_OF_MEMORY, _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 2, 3, 34, 100
 _FATAL = range(700, 720)  # faults in a kernel, after which the context is lost
@@ -15,6 +16,7 @@ _LEGACY_STREAM_FLAG = 1  # asks for the variant in which stream 0 is the legacy 
 
 
 @functools.cache
+@no_fork()
 def bindings() -> Any:
     from cuda.bindings import driver  # noqa: PLC0415
 

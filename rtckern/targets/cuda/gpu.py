@@ -5,11 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from rtckern.chip import Chip
 from rtckern.errors import BadValue
+from rtckern.forking import cached_property
 from rtckern.source_text import Binary
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
 from rtckern.targets.cuda.context import Context
