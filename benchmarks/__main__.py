@@ -10,7 +10,17 @@ from pathlib import Path
 from rich.progress import Progress
 
 import rtckern as rk
-from benchmarks import cpu, indexing, latency, report, row_sweep, rows, sweep, throughput
+from benchmarks import (
+    cpu,
+    index_sweep,
+    indexing,
+    latency,
+    report,
+    row_sweep,
+    rows,
+    sweep,
+    throughput,
+)
 from benchmarks.contenders import PEERS, is_installed
 from benchmarks.timing import copy_rate
 from rtckern.targets.cuda import nvrtc
@@ -25,6 +35,7 @@ GROUPS = {
     "one-row": ("One row from a graph, in µs", rows.one_row),
     "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
     "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),
+    "small-step": ("One small stencil, in µs", indexing.small_step),
     "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
     "call": ("One small call, in µs", latency.small_calls),
     "fused-call": ("One small fused call, in µs", latency.small_fused_calls),
@@ -33,6 +44,10 @@ GROUPS = {
     "cpu": ("The CPU target, in ms", cpu.cpu_target),
     "sweep": ("Other layouts, as time over the floor", sweep.sweep),
     "row-sweep": ("Other rows, as time over the floor", row_sweep.row_sweep),
+    "index-sweep": (
+        "Other grids, as time over the floor",
+        index_sweep.index_sweep,
+    ),
 }
 
 

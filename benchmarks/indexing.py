@@ -2,7 +2,12 @@
 
 from functools import partial
 
+import numpy as np
+
+import rtckern as rk
 from benchmarks import index_functions as plain
+from benchmarks.contenders import to_torch, with_namespace
+from benchmarks.timing import Row, microseconds
 from benchmarks.whole_functions import Case, measure
 
 _Whole = partial(Case, kept_axis=None)
@@ -17,11 +22,11 @@ def _cross_entropy(torch, x, target):
     return torch.nn.functional.cross_entropy(x, target, reduction="none")
 
 
-def _with_targets(torch, x):
+def with_targets(torch, x):
     return x, torch.randint(x.shape[1], x.shape[:1], device=x.device)
 
 
-def _with_tokens(torch, table, positions):
+def with_tokens(torch, table, positions):
     tokens = torch.randperm(len(table), device=table.device).reshape(-1, len(positions))
     return table, tokens, positions
 
@@ -39,9 +44,9 @@ CASES = [
     Case("GroupNorm and SiLU", plain.group_norm, [(96, 320, 64, 64), (320,), (320,)], _group_norm),
     Case("float8 with a scale for each 128", plain.block_float8, [(24576, 7168)]),
     Case("cross-entropy", plain.cross_entropy, [(2048, _VOCABULARY)], _cross_entropy,
-         prepare=_with_targets),
+         prepare=with_targets),
     Case("cross-entropy and backward", plain.cross_entropy, [(8192, _VOCABULARY)], _cross_entropy,
-         has_backward=True, prepare=_with_targets),
+         has_backward=True, prepare=with_targets),
     _Whole("RoPE", plain.rope, [(16, 2048, 32, 128), (2048, 1, 128), (2048, 1, 128)]),
     _Whole("periodic heat step", plain.heat, [_GRID], dtype="float32"),
     _Whole("Jacobi step, assigned", plain.jacobi, [_GRID, _GRID], dtype="float32"),
@@ -52,7 +57,7 @@ CASES = [
     _Whole("table of 256 by bytes", plain.look_up, [(256,)], dtype="float32",
            prepare=lambda torch, table: (table, _bytes(torch, 1 << 27))),
     _Whole("embedding plus positions", plain.embedding, [(65536, 2048), (2048, 2048)],
-           prepare=_with_tokens),
+           prepare=with_tokens),
     _Whole("bincount of bytes", plain.byte_counts, [],
            prepare=lambda torch: (_bytes(torch, 1 << 29),)),
 ]
@@ -69,3 +74,18 @@ def indexing(run):
 
 def lattices(run):
     return measure(run, LATTICES)
+
+
+def small_step(run):
+    """A Jacobi step that the host bounds, beside the cheapest call that writes the same array."""
+    a, b = (rk.uniform((256, 256), seed=seed) for seed in (1, 2))
+    step, copy = rk.fuse(with_namespace(plain.jacobi, np)), rk.fuse("a + 0")
+    expected = b.to_numpy()
+    plain.jacobi(np, a.to_numpy(), expected)
+    step(a, b)
+    np.testing.assert_array_equal(b.to_numpy(), expected)
+    calls = {"rtckern": partial(step, a, b), "a copy to out=": partial(copy, a, out=b)}
+    if run.has("torch"):
+        calls["torch"] = partial(plain.jacobi, None, to_torch(a), to_torch(b))
+    times = {name: microseconds(call, 2000, rounds=9) for name, call in calls.items()}
+    yield Row("Jacobi step, f32, 256 x 256", times)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -140,7 +141,7 @@ def contenders(run, torch, case, arrays):
         )
 
 
-def measure(run, cases):
+def measure(run, cases, *, with_peers=True):
     """With a backward, the floor also counts x a second time, and the forward's result."""
     if not run.has("torch"):
         return
@@ -151,7 +152,9 @@ def measure(run, cases):
         expected = expected_of(torch, case, arrays)
         shape = " x ".join(map(str, max(arrays, key=torch.numel).shape))
         row = Row(f"{case.name}{_SHORT_NAMES[case.dtype]}, {shape}")
-        for name, call, wait in contenders(run, torch, case, arrays):
+        for name, call, wait in islice(
+            contenders(run, torch, case, arrays), None if with_peers else 1
+        ):
             with skipping_peers(row, name):
                 results = _results(call, arrays)
                 verify(torch, results, expected, ulps=1 if name == "rtckern" else 16)

@@ -182,7 +182,7 @@ def test_a_device_array_in_a_closure_is_refused(target):
         (lambda x: np.arange(9)[x.astype(int)], r"rk\.take"),
         (lambda x: x + "1", "neither an array nor a number"),
         (lambda x: x + np.ma.array(X), "masked array"),
-        (lambda x: x @ x, "cannot be traced.*@"),
+        (lambda x: x @ x, "matmul, which cannot be fused"),
         (lambda x: x.cumsum(), "cannot be traced.*cumsum"),
         (lambda x: None, "must return"),
         (lambda *xs: xs[0], r"\*args"),

@@ -316,6 +316,43 @@ def test_bad_input(text, kind, message):
         rk.explain(text, np.zeros((3, 4), "f4"))
 
 
+@pytest.mark.parametrize(
+    ("line", "nearest"),
+    [
+        ("np.nonzero(x)", "count_nonzero"),
+        ("x.nonzero()", "count_nonzero"),
+        ("np.unique(x)", "bincount"),
+        ("np.sort(x)", "argmax"),
+        ("x.argsort()", "argmax"),
+        ("np.median(x)", "sorts"),
+        ("x @ x.T", r"sum\(axis=-2\)"),
+        ("x.dot(x.T)", r"sum\(axis=-2\)"),
+    ],
+)
+def test_what_cannot_be_fused_names_the_nearest_that_can(line, nearest):
+    for source, kind in ((line, ValueError), (eval(f"lambda x: {line}"), TypeError)):
+        with refused(kind, nearest):
+            rk.fuse(source).explain(np.zeros((3, 4), "f4"))
+
+
+def test_the_advice_for_a_matrix_product_is_right(target):
+    a, b = sample((50, 3), "f8"), sample((3, 4), "f8", 1)
+    np.testing.assert_allclose(rk.apply("(a[..., None] * b).sum(axis=-2)", a, b), a @ b, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+@pytest.mark.parametrize("pixels", [2047, 2048, 4097, 4111])
+def test_channels_keep_their_vectors_at_any_length(target, dtype, pixels):
+    x = sample((pixels, 3), dtype)
+    kernel = rk.fuse(swapped := lambda x: np.stack([x[:, 2], x[:, 1], x[:, 0]], axis=-1))
+    whole = on_device(np.full((pixels + 20, 3), 7, dtype))
+    with stencils_of_any_size():
+        kernel(on_device(x), out=whole[:pixels])
+        (launch,) = launches_of(kernel, on_device(x), out=whole[:pixels])
+    assert dict(launch.layout.loop.constants)["WIDTH"] * x.itemsize == 16
+    np.testing.assert_array_equal(host(whole), [*swapped(x), *np.full((20, 3), 7)])
+
+
 @pytest.mark.gpu
 def test_over_two_billion_elements():
     x = rk.apply("cast(index(0) % 251, 'uint8')", shape=2_200_000_000, device="cuda")

@@ -20,8 +20,8 @@ from rtckern.dtypes import WEAK_DEFAULTS
 from rtckern.frontend.trace import Static, static_key
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.context import CHECK_VARIABLE, Context
-from rtckern.runtime.execute import on_device
 from rtckern.runtime.planner import Planned
+from rtckern.runtime.transfers import on_device
 from rtckern.schedule.launches import Parameter
 from rtckern.targets.cpu import CPU
 

@@ -17,10 +17,11 @@ from rtckern.frontend.text import Text, read_text
 from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CHECK
-from rtckern.ops import BUILTIN, VISIBLE
+from rtckern.ops import BUILTIN, VISIBLE, unknown_op
 from rtckern.ops.indexing.forms import Form, ShapeOf, flatten
 from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, VARIADIC_METHODS
 from rtckern.ops.record import SETTING_ALIASES, Kind, Op
+from rtckern.ops.unfusable import WHY_UNFUSABLE
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 _MODULE_CONSTANTS = {**CONSTANTS, "e": math.e}
@@ -34,7 +35,7 @@ _REFUSALS: dict[type[ast.AST], str] = {
     ast.BoolOp: "write (a) & (b) for 'a and b', and (a) | (b) for 'a or b'",
     ast.Not: "write ~a, or logical_not(a), for 'not a'",
     ast.Compare: "write (a < b) & (b < c) for a chain; & and | bind tighter than comparisons",
-    ast.MatMult: "@ is not elementwise; write * to multiply",
+    ast.MatMult: f"@ is not elementwise, as * is: {WHY_UNFUSABLE['matmul']}",
 }
 
 _read_formula = functools.lru_cache(maxsize=1024)(read_text)
@@ -72,13 +73,9 @@ def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: boo
     """Add a call of `op`. Returns a node, or a tuple of them if the op has several results."""
     if op.kind is Kind.NESTED:
         values: list[Any] = []
-        form, parts = (
-            flatten(tuple(bound.values()), values),
-            op.count_parts and op.count_parts(bound),
-        )
-        results = call_nested(
-            builder, op, form, [as_node(builder, it) for it in values], parts or 0
-        )
+        form = flatten(tuple(bound.values()), values)
+        parts = op.count_parts(bound) if op.count_parts else 0
+        results = call_nested(builder, op, form, [as_node(builder, it) for it in values], parts)
         return results if parts else results[0]
     scope = {
         name: read_setting_of(op, name, value) if name in op.settings else as_node(builder, value)
@@ -287,20 +284,19 @@ class _Reader:
                 return -value
             case ast.Attribute(value, "shape"):
                 return ShapeOf((yield value))
-            case ast.Tuple() | ast.List() | ast.Slice():
-                parts = []
-                for part in (
-                    tree.elts if hasattr(tree, "elts") else (tree.lower, tree.upper, tree.step)
-                ):
-                    parts.append((yield from self._nested(part)))  # noqa: PERF401
-                return (
-                    slice(*parts)
-                    if isinstance(tree, ast.Slice)
-                    else parts
-                    if isinstance(tree, ast.List)
-                    else tuple(parts)
-                )
+            case ast.Tuple(parts):
+                return tuple((yield from self._each_nested(parts)))
+            case ast.List(parts):
+                return (yield from self._each_nested(parts))
+            case ast.Slice(lower, upper, step):
+                return slice(*(yield from self._each_nested([lower, upper, step])))
         return (yield tree)
+
+    def _each_nested(self, trees: Sequence[ast.expr | None]) -> Visit:
+        values = []
+        for tree in trees:
+            values.append((yield from self._nested(tree)))  # noqa: PERF401
+        return values
 
     def _look_up(self, name: str) -> Any:
         if name in self._scope:
@@ -334,7 +330,7 @@ class _Reader:
         if name in DTYPES or name in ("float", "int"):
             raise BadExpression(f"to convert, write astype(x, {name!r})")
         if name not in self._ops:
-            raise BadExpression(f"there is no op {name[:100]!r}{suggestion(name, VISIBLE)}")
+            raise unknown_op(name)
         return self._ops[name], receiver
 
     def _operate(self, tree: ast.expr, syntax: ast.AST, operands: list[ast.expr]) -> Visit:

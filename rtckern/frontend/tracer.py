@@ -20,6 +20,7 @@ from rtckern.ops.indexing.forms import flatten
 from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, VARIADIC_METHODS
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.syntax import ArraySyntax, op_method
+from rtckern.ops.unfusable import WHY_UNFUSABLE
 from rtckern.shapes import check_rank
 
 _NUMPY_KEYWORDS = {"a_min": "lo", "a_max": "hi", "min": "lo", "max": "hi", "correction": "ddof"}
@@ -56,6 +57,10 @@ def _nested_method(name: str) -> Callable[..., Any]:
         return self._call_numpy(None, name, (self, *([args] if is_spread else args)), keywords)
 
     return method
+
+
+def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **keywords: function(*args, **keywords)
 
 
 class Tracer(ArraySyntax):
@@ -118,6 +123,13 @@ class Tracer(ArraySyntax):
     take = _nested_method("take")
     transpose = _nested_method("transpose")
 
+    # So that they are refused by name.
+    argsort = _as_function(np.argsort)
+    dot = _as_function(np.dot)
+    nonzero = _as_function(np.nonzero)
+    sort = _as_function(np.sort)
+    __matmul__ = __rmatmul__ = _as_function(np.matmul)
+
     def copy(self) -> Any:
         return self._call("identity", (self,), {})
 
@@ -176,6 +188,8 @@ class Tracer(ArraySyntax):
             return getattr(self, function.__name__)
         if function is np.result_type:
             return function(*(it._for_promotion() if type(it) is Tracer else it for it in args))
+        if function is np.where and len(args) == 1:
+            function = np.nonzero
         name = NUMPY_SPELLINGS.get(function.__name__, function.__name__)
         return self._call_numpy(function, name, args, keywords)
 
@@ -219,7 +233,8 @@ class Tracer(ArraySyntax):
             given = (item for item in keywords.items() if not _is_default(BUILTIN[name], *item))
             return self._call(name, args, {_NUMPY_KEYWORDS.get(key, key): it for key, it in given})
         # NumPy can run it itself if it is a function of sizes and scalars, such as np.linspace.
-        refusal = f"is given to {name}, which cannot be fused; rk.list_ops() names what can"
+        why = WHY_UNFUSABLE.get(name, "rk.list_ops() names what can")
+        refusal = f"is given to {name}, which cannot be fused: {why}"
 
         def plain(value: Any) -> Any:
             if type(value) in (list, tuple):
@@ -263,8 +278,9 @@ def call_traced(op: Op, bound: Mapping[str, Any]) -> Any:
     if (trace := current_trace.get()) is None:
         raise escaped()
     values: list[Any] = []
-    form, parts = flatten(tuple(bound.values()), values), op.count_parts and op.count_parts(bound)
-    nodes = call_nested(trace, op, form, [node_of(trace, it) for it in values], parts or 0)
+    form = flatten(tuple(bound.values()), values)
+    parts = op.count_parts(bound) if op.count_parts else 0
+    nodes = call_nested(trace, op, form, [node_of(trace, it) for it in values], parts)
     first = next(iter(bound.values()))
     base = first._cell if op.sharing and type(first) is Tracer else None
     tracers = [Tracer(trace, Cell(trace, node, base)) for node in nodes]

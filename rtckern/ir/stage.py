@@ -12,7 +12,7 @@ from rtckern.forking import cached_property
 from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine, substituted
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
 from rtckern.ir.types import Type
 from rtckern.ops.indexing.movement import Box
@@ -103,6 +103,12 @@ class Body:
     @cached_property
     def statement_count(self) -> int:
         return sum(node.op not in (ARGUMENT, CONSTANT) for node in self.nodes)
+
+    @cached_property
+    def indices(self) -> frozenset[str]:
+        """The inputs from which it computes where to load."""
+        needed = toposort(arg for node in self.nodes if node.op is LOAD_AT for arg in node.args)
+        return frozenset(self.inputs[it.attrs["index"]].name for it in needed if it.op is LOAD)
 
     @cached_property
     def interior_nodes(self) -> list[Node]:

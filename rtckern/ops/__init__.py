@@ -16,6 +16,7 @@ from rtckern.ops import (
 )
 from rtckern.ops.indexing import arrangements, gathers, views, writes
 from rtckern.ops.record import Op
+from rtckern.ops.unfusable import WHY_UNFUSABLE
 
 FAMILIES: dict[str, tuple[Op, ...]] = {
     "Arithmetic": arithmetic.OPS,
@@ -44,5 +45,10 @@ VISIBLE = dict(PUBLIC)
 
 def find_op(name: str) -> Op:
     if name not in VISIBLE:
-        raise BadExpression(f"there is no op {name[:100]!r}{suggestion(name, VISIBLE)}")
+        raise unknown_op(name)
     return VISIBLE[name]
+
+
+def unknown_op(name: str) -> BadExpression:
+    hint = f": {WHY_UNFUSABLE[name]}" if name in WHY_UNFUSABLE else suggestion(name, VISIBLE)
+    return BadExpression(f"there is no op {name[:100]!r}{hint}")

@@ -23,6 +23,7 @@ from rtckern.ir.primitives import (
     IOTA,
     LOAD_AT,
     RESHAPE,
+    ROUND,
     TOTAL,
 )
 from rtckern.ir.stage import POSITIONS, Body, Interior, Output, Reducer, Stage, Stride
@@ -111,6 +112,8 @@ class _BodyBuilder:
         if job.scatter:
             return Output(dtype, value, position=position[0], adds=job.scatter.attrs["adds"]), write
         if (per_row := self._walk.is_per_row(job)) or not job.chain:
+            if value.op is ROUND and value.type.dtype is dtype:  # behind a view; the store rounds
+                (value,) = value.args
             return Output(dtype, value, per_row=per_row), write
         reduction, last = job.chain[0], job.chain[-1]
         copies = {reduction: Node(TOTAL, type=reduction.type)}

@@ -4,19 +4,16 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rtckern.adapters.buffer import DeviceBuffer, upload
 from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.own_arrays import BUFFERS
-from rtckern.adapters.view import Library, View
+from rtckern.adapters.view import View
 from rtckern.dtypes import UINT8
 from rtckern.errors import BadIndex, BadValue
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import parse
-from rtckern.ir.primitives import HostArray
 from rtckern.ir.stage import CHUNKED_FUSIONS
 from rtckern.passes.infer import INDICES_VALID
 from rtckern.runtime.arguments import Options
@@ -26,11 +23,9 @@ from rtckern.runtime.executable import Executable
 from rtckern.runtime.host_chunks import run_through_gpu
 from rtckern.runtime.overlap import overlaps, refuse_self_overlap
 from rtckern.runtime.planner import Planned, Planner
-from rtckern.shapes import ArraySpec, dense_spec
-from rtckern.targets.base import DEFAULT_STREAM, Device
+from rtckern.runtime.transfers import downloaded, on_device, uploaded
+from rtckern.shapes import ArraySpec
 from rtckern.targets.cuda.gpu import Gpu
-
-_uploaded: WeakKeyDictionary[HostArray, dict[Device, View]] = WeakKeyDictionary()
 
 
 class Outcome(NamedTuple):
@@ -68,7 +63,7 @@ def execute(planner: Planner, call: Call, context: Context, *, checks: bool = Fa
         views[INDICES_VALID] = library.empty(valid, context.memory, context.stream)
     repeated = planned if executable.is_loaded(context.device) and not valid else None
     run(executable, views, values, context)
-    if valid and not _downloaded(views[INDICES_VALID], NUMPY).array:
+    if valid and not downloaded(views[INDICES_VALID], NUMPY).array:
         raise BadIndex(f"an index is out of bounds in {planner.definition.name}")
     return Outcome([views[name] for name in executable.outputs], executable.written, repeated)
 
@@ -96,17 +91,6 @@ def run(
     ):
         addresses = {name: view.pointer for name, view in views.items()}
         executable.launch(device, addresses | dict(values), context.stream)
-
-
-def on_device(constant: HostArray, device: Device) -> View:
-    """It is uploaded once. It counts as shared, since the fast path reads it on any stream."""
-    copies = _uploaded.setdefault(constant, {})
-    if device not in copies:
-        buffer = upload(DeviceBuffer, constant.values, device)
-        device.share(buffer._block, None)
-        device.synchronize()
-        copies[device] = BUFFERS.view(buffer)
-    return copies[device]
 
 
 def compact_copy(view: View, context: Context) -> View:
@@ -165,37 +149,21 @@ def _execute_on_copies(
 def _execute_uploaded(planner: Planner, call: Call, context: Context) -> Outcome:
     """Host arrays that cannot go through the GPU a chunk at a time go there whole."""
 
-    def uploaded(it: Any) -> Any:
-        is_array = isinstance(it, View)
-        return BUFFERS.view(upload(DeviceBuffer, it.as_numpy(), context.device)) if is_array else it
+    def moved(it: Any) -> Any:
+        return uploaded(it, context.device) if isinstance(it, View) else it
 
-    operands = dict(zip(call.operands, map(uploaded, call.values), strict=True))
-    there = Call(operands, list(map(uploaded, call.outs)), call.options)
+    operands = dict(zip(call.operands, map(moved, call.values), strict=True))
+    there = Call(operands, list(map(moved, call.outs)), call.options)
     on_gpu = Context(context.device, context.stream, BUFFERS, is_host=False)
     found, written, _ = execute(planner, there, on_gpu, checks=True)
-    results = [_downloaded(it, context.library) for it in found]
+    results = [downloaded(it, context.library) for it in found]
     for number, out in enumerate(call.outs):
         if out:
             _copy(results[number], out, context)
             results[number] = out
     for name in written:
-        _copy(_downloaded(operands[name], NUMPY), call.operands[name], context)
+        _copy(downloaded(operands[name], NUMPY), call.operands[name], context)
     return Outcome(results, written)
-
-
-def _downloaded(view: View, library: Library) -> View:
-    """A dense array in host memory."""
-    if view.device is None:
-        return view
-    spec = view.spec if library.keeps_memory_order else dense_spec(view.spec.shape, view.spec.dtype)
-    copy = library.empty(spec, None, DEFAULT_STREAM)
-    landing = copy if spec == view.spec else NUMPY.empty(view.spec, None, DEFAULT_STREAM)
-    if spec.size:
-        assert view.block is not None
-        view.device.download(view.block, view.pointer, landing.pointer, spec.nbytes)
-    if landing is not copy:
-        np.copyto(copy.as_numpy(), landing.as_numpy())
-    return copy
 
 
 def _stand_in(out: View, call: Call, context: Context) -> View:

@@ -1,7 +1,7 @@
 """The usual loop, for outputs without gaps: each thread stores one aligned vector of each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rtckern.schedule.layout import THREADS, Layout, LayoutBuilder, Operand, access_pattern
 from rtckern.schedule.tuning import Tuning
@@ -9,14 +9,18 @@ from rtckern.shapes import Shape, dense_strides, divide_up
 
 
 def plan_flat(
-    shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning
+    shape: Shape,
+    inputs: Sequence[Operand],
+    outputs: Sequence[Operand],
+    tuning: Tuning,
+    indices: Collection[str],
 ) -> Layout | None:
     """The layout, or None if the outputs have gaps, or no one head aligns them all. Also for
     very long rows with a value each, since lanes that may straddle rows cannot share its work.
 
     A flat input is indexed by the element's number alone. The others need its coordinates, which
     are found once a vector if vectors stay `within` rows, twice if they `straddle` two rows, and
-    for each element if rows are `short`.
+    for each element if rows are `short`. `indices` are the inputs that gathers wait for.
     """
     count, dense, width = math.prod(shape), dense_strides(shape, 1), tuning.width
     operands = [*inputs, *outputs]
@@ -51,6 +55,10 @@ def plan_flat(
     builder.strides(strided)
     blocks = max(divide_up(vectors + leftovers, THREADS), 1)
     rank = {"rank": len(shape)} if strided else {}
-    is_lone = [operand.name in flat for operand in inputs if operand.is_streamed] == [True]
-    ahead = tuning.blocks_ahead * THREADS * is_lone
-    return builder.finish("flat", blocks, patterns, variant, width=width, ahead=ahead, **rank)
+    streamed = [it.name for it in inputs if it.is_streamed]
+    lone = streamed if len(streamed) == 1 and streamed[0] in flat else []
+    by_row = (it.name for it in strided if it.itemsize and any(it.strides) and not it.strides[-1])
+    prefetched = (*lone, *(name for name in by_row if name in indices))
+    ahead = tuning.blocks_ahead * THREADS * bool(prefetched)
+    layout = builder.finish("flat", blocks, patterns, variant, width=width, ahead=ahead, **rank)
+    return layout._replace(loop=layout.loop._replace(prefetched=prefetched))

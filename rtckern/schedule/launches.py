@@ -132,10 +132,7 @@ class _Scheduler:
         inputs, outputs = self._operands(stage)
         if body.outputs[0].position:
             target = self._spec(stage.writes[0])
-            scatter = plan_scatter(
-                stage.shape, inputs, body.outputs[0], target, body.statement_count
-            )
-            return [Launch(stage, scatter)]
+            return [Launch(stage, plan_scatter(stage.shape, inputs, body, target, self._chip))]
         if any(out.reducer for out in body.outputs):
             return self._reduction(stage, inputs, outputs, may_split)
         if launch := self._stencil(stage):
@@ -146,7 +143,7 @@ class _Scheduler:
         given = shape, operands[: len(inputs)], operands[len(inputs) :], tuning
         if layout := plan_tiles(*given):
             return [Launch(stage, layout)]
-        layout = plan_flat(*given) or plan_rows(*given)
+        layout = plan_flat(*given, body.indices) or plan_rows(*given)
         if any(it.buffer in self._temporaries for it in stage.reads):
             rows = math.prod(shape[:-1])
             layout = retraced(layout, rows if rows <= tuning.most_interleaved else 1)

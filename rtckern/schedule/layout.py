@@ -106,6 +106,7 @@ class Loop(NamedTuple):
     streamed: tuple[str, ...] = ()  # its operands that are not broadcast; outputs first
     preloaded: tuple[str, ...] = ()  # its inputs that are copied to shared memory all at once
     invariant: tuple[str, ...] = ()  # its inputs that a thread loads once for all its rows
+    prefetched: tuple[str, ...] = ()  # the inputs that a flat loop requests for a later block
     windows: tuple[Window, ...] = ()  # of a stencil's inputs, and then of each output
 
 
@@ -169,8 +170,7 @@ def retraced(layout: Layout, rows: int) -> Layout:
     """An elementwise loop that reads again what a reduction has, with its blocks in another order:
     the rows side by side, as that took them, and from their ends, which the L2 cache still has."""
     loop, each = layout.loop, divide_up(layout.blocks, rows)
-    constants = tuple((name, value * (name != "AHEAD")) for name, value in loop.constants)
-    loop = loop._replace(fields=(*loop.fields, Field("retraced", length=2)), constants=constants)
+    loop = loop._replace(fields=(*loop.fields, Field("retraced", length=2)), prefetched=())
     return Layout(loop, (*layout.values, rows, each), rows * each)
 
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from rtckern.chip import Chip
 from rtckern.ir.primitives import CONSTANT
-from rtckern.ir.stage import Output
+from rtckern.ir.stage import Body
 from rtckern.schedule.layout import (
     THREADS,
     WARP,
@@ -19,26 +20,28 @@ from rtckern.shapes import ArraySpec, Shape, divide_up, memory_order, power_of_t
 
 _COUNTER_BYTES = 32 << 10
 _LEAST_HITS = 8  # for each counter, of a block that keeps its own
-_COUNTING_BLOCKS = 1024
-_MOST_COUNTED = 1 << 40  # elements; a block's share of them must fit 32 bits
+_COUNTING_BLOCKS = 4  # on each processor, so that all run at once
+_MOST_COUNTED = 1 << 31  # elements for one block, whose counters have 32 bits
 
 
 def plan_scatter(
-    shape: Shape, inputs: Sequence[Operand], out: Output, target: ArraySpec, statements: int
+    shape: Shape, inputs: Sequence[Operand], body: Body, target: ArraySpec, chip: Chip
 ) -> Layout:
     """Where a few counters are hit often, each block adds up its own in shared memory first, with
     a copy for each lane if there is room. Otherwise neighbouring threads take neighbouring
     elements, since those tend to have neighbouring positions."""
+    (out,) = body.outputs
     shape, inputs = merged(shape, inputs, memory_order(shape, [it.strides for it in inputs]))
     count, row, itemsize = math.prod(shape), shape[-1], target.dtype.itemsize
-    counts = out.value.op is CONSTANT and out.value.attrs["value"] == 1 and count < _MOST_COUNTED
-    counts &= target.dtype.is_integer
+    counts = out.value.op is CONSTANT and out.value.attrs["value"] == 1 and target.dtype.is_integer
     places = _COUNTER_BYTES // (4 if counts else itemsize)
     copies = min(power_of_two_below(places // target.size), WARP)
-    blocks = min(count // (_LEAST_HITS * target.size * copies or 1), _COUNTING_BLOCKS)
+    at_once = chip.processors * min(chip.shared_bytes // _COUNTER_BYTES, _COUNTING_BLOCKS)
+    most_blocks = at_once * divide_up(count, at_once * _MOST_COUNTED)
+    blocks = min(count // (_LEAST_HITS * target.size * copies or 1), most_blocks)
     is_local = out.adds and copies > 0 and blocks > 0
 
-    tuning = tune(inputs, statements)
+    tuning = tune(inputs, body.statement_count)
     width = min(tuning.width, power_of_two_below(row)) if is_local else 1
     unroll = 1 if tuning.has_long_body else tuning.most_unroll
     grid = (*shape[:-1], divide_up(row, width))
@@ -49,7 +52,7 @@ def plan_scatter(
     sizes, (whole,) = merged(target.shape, [whole], range(len(target.shape)))
     builder = LayoutBuilder(shape, inputs)
     builder.index_bits = max(builder.index_bits, LayoutBuilder(sizes, [whole]).index_bits)
-    builder.number(vectors=math.prod(grid), row=row, blocks=blocks, bins=target.size, copies=copies)
+    builder.number(vectors=math.prod(grid), row=row, blocks=blocks, bins=target.size)
     builder.extents("extents", grid)
     builder.extents("target", sizes)
     builder.strides([*inputs, whole])
@@ -60,5 +63,7 @@ def plan_scatter(
         "unroll": unroll,
         "rank": len(shape),
         "places": places if is_local else 1,
+        "copies": copies if is_local else 1,
+        "overlaps": int(row % width > 0),
     }
     return builder.finish("scatter", blocks, patterns, variant, **constants)

@@ -66,7 +66,8 @@ class _Planner:
         self._channels = self._count_channels()
         self._lead = lead = stores[0].operand
         width, lanes, row = tuning.width, inside[-1], shape[-1]
-        has_leftovers = len(lanes) < row or row % width
+        # Channels take whole vectors end to end, so only the very last one may be partial.
+        has_leftovers = len(lanes) < row or (row % width and len(shape) > 1)
         if self._channels > tuning.most_window_step or (self._channels and has_leftovers):
             width = 1
         self._width = width
@@ -85,7 +86,7 @@ class _Planner:
         lanes = self._inside[-1] if width > 1 else range(row)
         skipped = width - 1 if self._is_ragged else -(self._head + lanes.start) % width
         vectors = max((len(lanes) - skipped) // width, 0)
-        slots = row - vectors * (width - 1)
+        slots = divide_up(row, width) if self._channels else row - vectors * (width - 1)
         has_edges = has_interior or slots > vectors or self._is_ragged
         is_small = math.prod(shape) < tuning.least_stencil
         if is_small or (has_edges and len(lanes) < tuning.least_edged_row * width):
@@ -96,6 +97,7 @@ class _Planner:
         builder.number(
             slots=math.prod(grid), row=row, head=self._head, start=lanes.start, stop=lanes.stop
         )
+        builder.number(elements=math.prod(shape))
         builder.extents("extents", grid)
         builder.array("starts", [it.start for it in self._inside])
         builder.array("spans", list(map(len, self._inside)))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rtckern.dtypes import INT32, INT64
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.movement import (
     EXTEND,
@@ -101,8 +102,12 @@ def _gather(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array
     def spread(array: Array) -> Array:
         return strided(array.broadcast_to(g.shape), x.shape, [0] * g.ndim, steps)
 
-    hits = [spread(it) == x.positions(n) for n, it in enumerate(indices) if isinstance(it, Array)]
-    return reduce(and_, hits, g.lift(True)).where(spread(g), 0)
+    def hits(index: Array, axis: int) -> Array:
+        dtype = INT32 if x.shape[axis] < 1 << 31 else INT64
+        return spread(index.as_dtype(dtype)) == x.positions(axis).as_dtype(dtype)
+
+    found = [hits(it, n) for n, it in enumerate(indices) if isinstance(it, Array)]
+    return reduce(and_, found, g.lift(True)).where(spread(g), 0)
 
 
 def _scatter(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:

@@ -1,0 +1,24 @@
+"""NumPy's functions that no kernel can hold, each with the nearest thing that works."""
+
+_SELECTS = (
+    "the result's shape depends on the data; write where(mask, x, fill), count_nonzero(mask), or "
+    "argmax(mask) for the first position"
+)
+_COUNTS = "the result's shape depends on the data; bincount(x, minlength=n) counts small integers"
+_SORTS = (
+    "it sorts; do that before the call, or use amax, amin, argmax, argmin, or searchsorted on what "
+    "is sorted already"
+)
+_MULTIPLIES = (
+    "it is a matrix product; do that outside the function, or, for a small matrix, write "
+    "(a[..., None] * b).sum(axis=-2)"
+)
+
+_FAMILIES = {
+    "nonzero flatnonzero argwhere compress extract": _SELECTS,
+    "unique": _COUNTS,
+    "sort argsort lexsort partition argpartition median quantile percentile": _SORTS,
+    "matmul dot inner tensordot einsum": _MULTIPLIES,
+}
+
+WHY_UNFUSABLE = {name: why for names, why in _FAMILIES.items() for name in names.split()}
