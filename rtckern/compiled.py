@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rtckern.dispatch.dispatcher import Dispatcher
+from rtckern.errors import BadValue
 from rtckern.inspection import describe_call
 from rtckern.runtime.binaries import binary_for
 from rtckern.source_text import SourceText
@@ -41,7 +42,9 @@ def compile_for(
     described = describe_call(dispatcher, operands, keywords)
     gpu = described.gpu if arch is None else None
     compiler = gpu.compiler if gpu else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
-    first, *rest = described.sources(described.chip(None if gpu else compiler.name))
+    if not (sources := list(described.sources(described.chip(None if gpu else compiler.name)))):
+        raise BadValue("this call changes nothing and returns nothing, so it has no kernel")
+    first, *rest = sources
     return _compile(first, compiler, tuple(_compile(it, compiler, ()) for it in rest))
 
 

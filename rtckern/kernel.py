@@ -65,7 +65,9 @@ class Kernel:
 
     def __repr__(self) -> str:
         graph = self._dispatcher.definition.graph
-        lines = print_expression(graph.outputs) if graph else ["traced when called"]
+        lines = print_expression(graph.roots) if graph else ["traced when called"]
+        if graph and graph.writes:
+            lines.append(f"the first values go to {', '.join(dict(graph.writes))}")
         text = "; ".join(lines if len(lines) < 8 else [*lines[:3], "...", *lines[-3:]])
         return f"<Kernel {self.__name__}({', '.join(self.args)}): {text}>"
 

@@ -11,7 +11,7 @@ from rtckern.arrays.device_array import OWN
 from rtckern.dispatch.op_calls import function_for
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue, suggestion
-from rtckern.frontend.parse import formula
+from rtckern.frontend.reader import formula
 from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.text import checked_names
 from rtckern.limits import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES

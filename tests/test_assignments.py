@@ -1,4 +1,6 @@
-"""Assignments in traced functions, against the same functions on NumPy's arrays."""
+"""Assignments in traced functions and in text, against the same lines on NumPy's arrays."""
+
+import pickle
 
 import numpy as np
 import pytest
@@ -28,6 +30,7 @@ x[0] = 2.9; x[1] = y[None, None, 3]; x[2, :0] = 1; y[-1].fill(8)
 x[y[0] % 5] += 1; np.add.at(y, (x[0] % 3, x[1] % 4), x[2]); np.subtract.at(y, 0, 2)
 x[...] -= x.max(1, keepdims=True); y[0] = x.sum(0, dtype=y.dtype); y[:, 1] = y.min(1)
 s = x[0, 0]; s += x[0, 1]; return s
+x[...] = x; y[:0] = 1
 for n in range(20): x[n % 6, n % 5] = n + y[0, 0]
 """
 
@@ -38,8 +41,8 @@ def defined(line):
     return scope["program"]
 
 
-def check(function, arrays, move=on_device, calls=1):
-    kernel, moved = rk.fuse(function), [move(it.copy()) for it in arrays]
+def check(function, arrays, move=on_device, calls=1, kernel=None):
+    kernel, moved = kernel or rk.fuse(function), [move(it.copy()) for it in arrays]
     for _ in range(calls):
         found, expected = kernel(*moved), function(*arrays)
         assert (
@@ -57,6 +60,54 @@ def check(function, arrays, move=on_device, calls=1):
 def test_in_numpys_order(target, line):
     for size, move, calls in ((12, on_device, 4), (12, np.asarray, 1), (1500, on_device, 1)):
         check(defined(line), [sample((size, size), "i4", seed) for seed in (0, 1)], move, calls)
+
+
+TEXTS = """
+x[1:] += x[:-1]
+x[:-1] = x[1:]; y[::-1] = y + x
+x[x > y] = 0; y[1:, x[0] < 0] = -1; return x + y
+t = x[0, 0].copy(); x[0, 0] = x[1, 1]; x[1, 1] = t
+v = x[2:]; y[2:] = v; v = x[1]; return v
+a = np.zeros_like(x); b = np.zeros_like(x); a[1:] = x[:-1]; b[0] = 1; return a, b
+x[0] = 1; x = x + y; x[1] = 2; return x
+x[y[0] % 5] += 1; np.add.at(y, (x[0] % 3, x[1] % 4), x[2])
+"""
+
+
+@pytest.mark.parametrize("line", TEXTS.strip().splitlines())
+def test_in_text(target, line):
+    kernel = rk.fuse(line, args="x, y")
+    for each in (kernel, pickle.loads(pickle.dumps(kernel)), rk.fuse(lambda x, y: kernel(x, y))):
+        check(defined(line), list(sample((2, 12, 12), "i4")), calls=3, kernel=each)
+
+
+def test_operands_and_results_of_text(target):
+    a, b = np.arange(5.0), np.zeros(5)
+    assert rk.apply("b[1:-1] = a[2:] + a[:-2]", b, a) is None
+    assert_same(b, np.array([0.0, 2, 4, 6, 0]))
+    assert_same(rk.apply("t = zeros_like(a); t[1:] = a[:-1]", a), np.array([0.0, 0, 1, 2, 3]))
+    assert_same(rk.apply("t = a; t += 1; t", a), np.arange(1.0, 6))
+    assert_same(a, np.arange(5.0))
+    with refused(TypeError, "is a number"):
+        rk.apply("b[...] = a", 1.0, 2.0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "v = x[1:]; v[0] = 1",
+        "v = x; v[0] = 1",
+        "v = x.T; v += 1; x",
+        "v = x[1:]; x[...] = 0; v",
+        "v = x; w = v[1]; x[...] = 0; w",
+        "t = x * 2; v = t[1:]; t += 1; v",
+        "a, b = split(x, 2); x[0] = 1; a + b",
+        "a = b = zeros_like(x); a[0] = 1; b",
+    ],
+)
+def test_text_refuses_writes_that_a_view_would_show(text):
+    with refused(ValueError, "may be a view"):
+        rk.fuse(text)
 
 
 def relax(u, steps):
@@ -166,6 +217,13 @@ def test_a_refused_call_writes_nothing(target, line, kind, message):
     with refused(kind, message):
         rk.fuse(defined(line))(x, y)
     assert not x.any()
+
+
+def test_a_call_that_changes_nothing_has_no_kernel():
+    kernel, x = rk.fuse("x[...] = x"), np.ones(3)
+    assert kernel.explain(x).launches == ()
+    with refused(ValueError, "no kernel"):
+        kernel.compile(x)
 
 
 def test_a_broadcast_view_cannot_be_written(target):

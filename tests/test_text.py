@@ -60,7 +60,7 @@ def test_any_name_works(target):
         ("a if c else b", r"where\(c, a, b\)"),
         ("a and b", r"\(a\) & \(b\)"),
         ("0 < x < 1", "for a chain"),
-        ("x[0] = 1; x", "only names can be assigned to"),
+        ("x.real = 1; x", "only names can be assigned to"),
         ("2(x + 1)", r"is a \* missing"),
         ("float(x)", "astype"),
         ("x \N{MINUS SIGN} 1", "U\\+2212"),

@@ -12,7 +12,7 @@ from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.errors import BadType
 from rtckern.frontend.definition import GraphDefinition
-from rtckern.frontend.parse import call_nested, call_op
+from rtckern.frontend.reader import call_nested, call_op
 from rtckern.frontend.settings import read_setting_of
 from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.trace import current_trace

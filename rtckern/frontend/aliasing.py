@@ -7,7 +7,7 @@ is a write to the array under it.
 from typing import Any
 
 from rtckern.errors import BadType, BadValue
-from rtckern.frontend.parse import call_op
+from rtckern.frontend.reader import call_op
 from rtckern.frontend.trace import Trace
 from rtckern.ir.node import Node
 from rtckern.ir.printer import describe

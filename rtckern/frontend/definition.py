@@ -15,7 +15,7 @@ from rtckern.errors import BadType, Error
 from rtckern.forking import cached_property
 from rtckern.frontend.aliasing import Cell
 from rtckern.frontend.derivatives import active_path, user_ops_on
-from rtckern.frontend.parse import missing_operand
+from rtckern.frontend.reader import missing_operand
 from rtckern.frontend.text import checked_names
 from rtckern.frontend.trace import Call, Static, Trace
 from rtckern.frontend.tracer import Tracer, node_of
@@ -112,11 +112,13 @@ class GraphDefinition(Definition):
     def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         """An operand that the outputs do not read may be None."""
         if any(isinstance(arg, Static) for arg in args):
-            for node in toposort(self.graph.outputs, lambda it: () if it.op is FRAME else it.args):
+            for node in toposort(self.graph.roots, lambda it: () if it.op is FRAME else it.args):
                 if node.op is OPERAND and isinstance(args[node.attrs["index"]], Static):
                     raise missing_operand("the kernel", node.attrs["name"])
         nodes = [trace.constant(0) if isinstance(arg, Static) else arg for arg in args]
-        return Emitted(trace.inline(self.graph, nodes))
+        roots, written = trace.inline(self.graph, nodes), self.graph.writes
+        writes = {self.operands.index(name): roots[n] for n, (name, _) in enumerate(written)}
+        return Emitted(roots[len(written) :], writes)
 
 
 class FunctionDefinition(Definition):
@@ -221,9 +223,8 @@ class GradientDefinition(Definition):
         primals = dict(zip(self.primal.operands, args, strict=False))
         upstream = args[len(primals) :]
         variables = {name: self._variable(trace, name, primals[name]) for name in self.wrt}
-        outputs, _ = self.primal.emit(
-            trace, list((primals | variables).values())
-        )  # it writes nothing
+        # A gradient writes nothing.
+        outputs, _ = self.primal.emit(trace, list((primals | variables).values()))
         if not outputs:
             raise BadType(f"{self.primal.name} returns nothing, so it has no gradient")
         if len(outputs) != len(upstream):

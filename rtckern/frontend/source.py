@@ -46,7 +46,8 @@ class SourceBuilder(Builder):
         return self.operands[name]
 
     def inline(self, graph: Graph, operands: Sequence[Node]) -> list[Node]:
-        """Copy `graph` in, with `operands` for its own and in the current frame."""
+        """Copy `graph` in, with `operands` for its own and in the current frame. Gives
+        its roots: the values that it writes, and then its outputs."""
         first_draw = self.draws
         copies = {graph.frame: self.frame}
         for node in graph.nodes:
@@ -59,7 +60,7 @@ class SourceBuilder(Builder):
                     self.draws = max(self.draws, attrs["draw"] + 1)
                 copies[node] = self.add(node.op, tuple([copies[arg] for arg in node.args]), attrs)
         self.assertions |= dict.fromkeys(copies[node] for node in graph.assertions)
-        return [copies[output] for output in graph.outputs]
+        return [copies[root] for root in graph.roots]
 
     @contextmanager
     def framed(self, operands: Sequence[Node]) -> Iterator[None]:

@@ -10,7 +10,7 @@ import numpy as np
 from rtckern.dtypes import as_dtype, as_scalar
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.aliasing import Cell
-from rtckern.frontend.parse import call_nested, call_op
+from rtckern.frontend.reader import call_nested, call_op
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARRAY, HostArray

@@ -29,7 +29,7 @@ Row = tuple[Any, tuple[int, ...], dict[str, Any], str | None]  # op, args, attrs
 
 
 def dump_graph(graph: Graph) -> dict[str, Any]:
-    rows, numbers = dump_nodes([graph.frame, *graph.assertions, *graph.outputs])
+    rows, numbers = dump_nodes([graph.frame, *graph.assertions, *graph.roots])
     return {
         "version": VERSION,
         "operands": graph.operands,
@@ -37,6 +37,7 @@ def dump_graph(graph: Graph) -> dict[str, Any]:
         "outputs": [numbers[node] for node in graph.outputs],
         "assertions": [numbers[node] for node in graph.assertions],
         "frame": numbers[graph.frame],
+        "writes": [(name, numbers[node]) for name, node in graph.writes],
     }
 
 
@@ -44,7 +45,8 @@ def load_graph(data: dict[str, Any], ops: Mapping[str, Op] = OPS) -> Graph:
     nodes = load_nodes(data["nodes"], ops)
     verify(nodes)
     outputs, assertions = (tuple(nodes[n] for n in data[key]) for key in ("outputs", "assertions"))
-    return Graph(data["operands"], outputs, assertions, nodes[data["frame"]])
+    writes = tuple((name, nodes[number]) for name, number in data.get("writes", ()))
+    return Graph(data["operands"], outputs, assertions, nodes[data["frame"]], writes)
 
 
 def dump_nodes(roots: Sequence[Node]) -> tuple[list[Row], dict[Node, int]]:

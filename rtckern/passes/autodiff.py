@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rtckern.dtypes import FLOAT32, FLOAT64, DType, type_name
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.derivatives import active_path, derivative_text
-from rtckern.frontend.parse import formula
+from rtckern.frontend.reader import formula
 from rtckern.ir.graph import Builder
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import BROADCAST, CONSTANT, RESHAPE

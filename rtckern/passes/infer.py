@@ -23,7 +23,7 @@ from rtckern.dtypes import (
     scalar_type,
 )
 from rtckern.errors import BadType, BadValue
-from rtckern.frontend.parse import call_op, formula
+from rtckern.frontend.reader import call_op, formula
 from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (

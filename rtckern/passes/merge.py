@@ -24,7 +24,7 @@ def merge(partition: Partition, *, rows: bool, columns: bool) -> list[Group]:
     merger = _Merger(partition, columns)
     groups = _with_riders(merger.programs(partition.groups) if rows else partition.groups)
     reasons = ["", *map(merger.reason, groups, groups[1:])]
-    return [it._replace(reason=reason) for it, reason in zip(groups, reasons, strict=True)]
+    return [it._replace(reason=reason) for it, reason in zip(groups, reasons, strict=False)]
 
 
 class _Merger:

@@ -39,7 +39,8 @@ class Planner:
     def __init__(self, definition: Definition, fast_math: bool) -> None:
         self.definition = definition
         self.fast_math = fast_math
-        self.may_write = False  # whether any graph so far assigns to an operand
+        # Whether any graph so far assigns to an operand.
+        self.may_write = bool(definition.graph and definition.graph.writes)
         # Each key has several candidates, whose guards tell them apart.
         self._graphs: dict[Hashable, tuple[Graph, ...]] = {}
         self._plans: dict[Hashable, tuple[Plan, ...]] = {}

@@ -23,7 +23,7 @@ _assignment = array_op(OPS, public=False, noun="an assignment")
 @_assignment
 def setitem(x: Array, key: AsWritten, value: Array) -> Array:
     """x after x[key] = value."""
-    selection = read_key(x, key)
+    selection = _target(x, key)
     if selection.arrays and not selection.mask:
         positions = _positions(x, selection)
         return scattered(x, positions, _fitted(value, positions.shape), adds=False)
@@ -64,7 +64,7 @@ def add_at(x: Array, key: AsWritten, value: Array) -> Array:
         is_whole = value.dtype.is_integer and x.dtype.is_integer
         if not (is_whole or casts_within_kind(value.dtype, x.dtype)):
             raise BadType(f"{value.dtype} cannot be added to {x.dtype}; convert it with astype")
-    return scattered(x, _positions(x, read_key(x, key)), value, adds=True)
+    return scattered(x, _positions(x, _target(x, key)), value, adds=True)
 
 
 @array_op(OPS)
@@ -127,6 +127,12 @@ def _counted(bins: Array, count: int, weights: Array | None) -> Array:
         raise BadValue(f"the weights have shape {weights.shape}, and need {bins.shape}")
     values = bins.lift(np.int64(1)) if weights is None else weights
     return scattered(values.full([count]), bins, values, adds=True)
+
+
+def _target(x: Array, key: AsWritten) -> Selection:
+    if x.node.type.is_host:
+        raise BadType("the target is a number, so it cannot be written")
+    return read_key(x, key)
 
 
 def _positions(x: Array, selection: Selection) -> Array:

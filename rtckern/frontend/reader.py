@@ -1,0 +1,367 @@
+"""The language of expressions, as nodes. Its text is walked against an allow-list, and never run.
+
+Users write it, and so do the op table's definitions, checks and derivatives.
+"""
+
+import ast
+import functools
+import math
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any
+
+from rtckern.dtypes import DTYPES, as_scalar
+from rtckern.errors import BadExpression, BadType, Error, suggestion
+from rtckern.frontend.settings import read_setting_of
+from rtckern.frontend.source import SourceBuilder
+from rtckern.frontend.text import Text, read_text
+from rtckern.ir.graph import Builder
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import CHECK
+from rtckern.ops import BUILTIN, unknown_op
+from rtckern.ops.indexing.forms import Form, ShapeOf, flatten
+from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, VARIADIC_METHODS
+from rtckern.ops.record import SETTING_ALIASES, Kind, Op
+from rtckern.ops.unfusable import WHY_UNFUSABLE
+
+CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
+_MODULE_CONSTANTS = {**CONSTANTS, "e": math.e}
+_NUMPY_MODULES = ("np", "numpy", "cp", "cupy", "jnp")
+_MODULES = (*_NUMPY_MODULES, "rk", "rtckern", "math")
+_BY_SYNTAX = {row.syntax: BUILTIN[row.op] for row in OPERATORS.values()}
+_OUTER = BUILTIN["before_axes_of"]
+
+_REFUSALS: dict[type[ast.AST], str] = {
+    ast.IfExp: "write where(c, a, b) for 'a if c else b'",
+    ast.BoolOp: "write (a) & (b) for 'a and b', and (a) | (b) for 'a or b'",
+    ast.Not: "write ~a, or logical_not(a), for 'not a'",
+    ast.Compare: "write (a < b) & (b < c) for a chain; & and | bind tighter than comparisons",
+    ast.MatMult: f"@ is not elementwise, as * is: {WHY_UNFUSABLE['matmul']}",
+}
+
+_read_formula = functools.lru_cache(maxsize=1024)(read_text)
+
+Visit = Generator[ast.expr, Any, Any]
+
+
+def formula(
+    builder: Builder,
+    text: str,
+    scope: Mapping[str, Any],
+    *,
+    as_operator: bool = True,
+    ops: Mapping[str, Op] = BUILTIN,
+    point_at_errors: bool = False,
+) -> Any:
+    """Add one of the op table's formulas to `builder`, with its names bound by `scope`."""
+    reader = Reader(builder, _read_formula(text), dict(scope), ops, as_operator=as_operator)
+    return reader.run(point_at_errors=point_at_errors)
+
+
+def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any:
+    """Add a call of `op`. Returns a node, or a tuple of them if the op has several results."""
+    if op.kind is Kind.NESTED:
+        values: list[Any] = []
+        form = flatten(tuple(bound.values()), values)
+        parts = op.count_parts(bound) if op.count_parts else 0
+        results = call_nested(builder, op, form, [as_node(builder, it) for it in values], parts)
+        return results if parts else results[0]
+    scope = {
+        name: read_setting_of(op, name, value) if name in op.settings else as_node(builder, value)
+        for name, value in bound.items()
+    }
+    for check in op.checks(scope) if callable(op.checks) else op.checks:
+        words = check.split()
+        names = tuple(name for name in op.operands if name in words)
+        if all(scope[name] is not None for name in names):
+            nodes = [formula(builder, check, scope), *(scope[name] for name in names)]
+            builder.require(CHECK, nodes, text=f"{op.name} needs {check}", names=names)
+
+    definition = op.definition(scope) if callable(op.definition) else op.definition
+    if definition is not None:
+        return formula(builder, definition, scope)
+    for name in op.operands:
+        if scope[name] is None:
+            raise missing_operand(op.name, name)
+    attrs = {name: scope[name] for name in sorted(op.attributes)} if op.settings else {}
+    if as_operator:  # among Python scalars, operators follow Python's arithmetic
+        attrs["as_operator"] = True
+    return builder.call(op, [scope[name] for name in op.operands], **attrs)
+
+
+def call_nested(
+    builder: Builder, op: Op, form: Form, nodes: Sequence[Node], parts: int
+) -> tuple[Node, ...]:
+    """One result, unless the op has a number of `parts`."""
+    each = [{"part": part} for part in range(parts)] or [{}]
+    return tuple(builder.call(op, nodes, form=form, **attrs) for attrs in each)
+
+
+def missing_operand(owner: str, name: str) -> Error:
+    if name == "seed":
+        return BadType(
+            "random numbers inside an expression need a seed; "
+            "make it an operand, as in rand(seed), and pass None there for fresh entropy"
+        )
+    return BadType(f"{owner}: {name} must be a number or an array, not None")
+
+
+def as_node(builder: Builder, value: Any) -> Any:
+    if value is None or isinstance(value, Node):
+        return value
+    if isinstance(value, tuple):
+        raise BadType(
+            "several values stand where one is needed; unpack them: 'q, r = divmod(a, b)'"
+        )
+    if (number := as_scalar(value)) is None:
+        raise BadType(f"{value!r} is not a number")
+    return builder.constant(number)
+
+
+class Reader:
+    def __init__(
+        self,
+        builder: Builder,
+        text: Text,
+        scope: dict[str, Any],
+        ops: Mapping[str, Op],
+        *,
+        open: SourceBuilder | None = None,
+        as_operator: bool = True,
+    ) -> None:
+        self._builder = builder
+        self._text = text
+        self._scope = scope
+        self._ops = ops
+        self._open = open  # what makes operands of unknown names, if they may be
+        self._as_operator = as_operator
+        self._place: ast.expr | ast.stmt | ast.keyword  # what an error would be about
+
+    def run(self, *, point_at_errors: bool = True) -> Any:
+        statements = self._text.statements
+        if not statements:
+            raise BadExpression("the expression is empty")
+        try:
+            for statement in statements:
+                result = self._execute(statement, is_last=statement is statements[-1])
+        except Error as error:
+            if not point_at_errors:
+                raise
+            raise type(error)(f"{error}{self._text.point_at(self._place)}") from None
+        return result
+
+    def _execute(self, statement: ast.stmt, *, is_last: bool) -> Any:
+        self._place = statement
+        match statement:
+            case ast.Expr(value) | ast.Return(ast.expr() as value) if is_last:
+                return self._value(value)
+            case ast.Expr():
+                raise BadExpression(
+                    "this value is not used; separate several outputs with commas, not with ';'"
+                )
+            case ast.Assign(targets, value):
+                result = self._value(value)
+                for target in targets:
+                    self._assign(target, result)
+                return result
+            case ast.AugAssign(ast.Name() as name, syntax, value):
+                result = self._value(ast.copy_location(ast.BinOp(name, syntax, value), statement))
+                self._assign(name, result)
+                return result
+        raise BadExpression("only assignments and a final expression are allowed")
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        self._place = target
+        if isinstance(target, ast.Name):
+            self._scope[target.id] = value
+        elif not isinstance(target, ast.Tuple):
+            raise BadExpression("only names can be assigned to, or one name[index] a statement")
+        elif not isinstance(value, tuple) or len(value) != len(target.elts):
+            raise BadExpression(f"there are not {len(target.elts)} values to unpack")
+        else:
+            for name, part in zip(target.elts, value, strict=True):
+                self._assign(name, part)
+
+    def _value(self, tree: ast.expr) -> Any:
+        """A node or a tuple of them."""
+        value = self._finished(self._visit(tree))
+        parts = value if isinstance(value, tuple) else (value,)
+        if not parts or not all(isinstance(part, Node) for part in parts):
+            raise BadExpression("a value must be a number, an array, or a flat tuple of them")
+        return value
+
+    def _finished(self, visit: Visit) -> Any:
+        """Visits are generators, so depth costs no Python stack."""
+        visits, value = [visit], None
+        while visits:
+            try:
+                visits.append(self._visit(visits[-1].send(value)))
+                value = None
+            except StopIteration as done:
+                visits.pop()
+                value = done.value
+        return value
+
+    def _visit(self, tree: ast.expr) -> Visit:
+        self._place = tree
+        match tree:
+            case ast.Constant(value):
+                return as_node(self._builder, value)
+            case ast.Name(name):
+                return self._look_up(name)
+            case ast.Tuple(parts):
+                values = []
+                for part in parts:
+                    values.append((yield part))  # noqa: PERF401
+                return tuple(values)
+            case ast.UnaryOp(syntax, operand):
+                return (yield from self._operate(tree, syntax, [operand]))
+            case ast.BinOp(left, syntax, right) | ast.Compare(left, [syntax], [right]):
+                return (yield from self._operate(tree, syntax, [left, right]))
+            case ast.Call(ast.Name("len"), [value], []) if "len" not in self._ops:
+                return (yield from self._call(tree, BUILTIN["size"], [value, ast.Constant(0)], []))
+            case ast.Call(ast.Attribute(ufunc, "outer"), [a, b], []):
+                op, _ = self._callee(ufunc)
+                first, second = (yield a), (yield b)
+                first = call_op(self._builder, _OUTER, _OUTER.bind([first, second], {}))
+                return call_op(self._builder, op, op.bind([first, second], {}))
+            case ast.Call(function, args, keywords):
+                op, receiver = self._callee(function)
+                if receiver and op.name in VARIADIC_METHODS and len(args) > 1:
+                    args = [ast.copy_location(ast.Tuple(args), args[0])]
+                return (yield from self._call(tree, op, [*receiver, *args], keywords))
+            case ast.Attribute(ast.Name(module), name) if self._is_module(module):
+                if name not in _MODULE_CONSTANTS:
+                    raise BadExpression(f"{module}.{name} is not a constant")
+                return self._builder.constant(_MODULE_CONSTANTS[name])
+            case ast.Attribute(value, "real" | "imag" | "size" | "ndim" as name):
+                return (yield from self._call(tree, BUILTIN[name], [value], []))
+            case ast.Subscript(ast.Attribute(value, "shape"), axis):
+                return (yield from self._call(tree, BUILTIN["size"], [value, axis], []))
+            case ast.Attribute(value, "T"):
+                return (yield from self._call(tree, BUILTIN["transpose"], [value], []))
+            case ast.Subscript(value, key):
+                whole, index = (yield value), (yield from self._nested(key))
+                self._place = tree
+                if not isinstance(whole, tuple):
+                    return call_op(self._builder, BUILTIN["getitem"], {"x": whole, "key": index})
+                if type(index) is int and -len(whole) <= index < len(whole):
+                    return whole[index]
+                raise BadExpression(f"pick one of these {len(whole)} values by its number")
+        raise self._refusal(tree)
+
+    def _nested(self, tree: ast.expr | None) -> Visit:
+        """An argument that may be a tuple, a list, a slice or text."""
+        match tree:
+            case None | ast.Attribute(ast.Name(), "newaxis"):
+                return None
+            case ast.Constant(value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
+                return -value
+            case ast.Attribute(value, "shape"):
+                return ShapeOf((yield value))
+            case ast.Tuple(parts):
+                return tuple((yield from self._each_nested(parts)))
+            case ast.List(parts):
+                return (yield from self._each_nested(parts))
+            case ast.Slice(lower, upper, step):
+                return slice(*(yield from self._each_nested([lower, upper, step])))
+        return (yield tree)
+
+    def _each_nested(self, trees: Sequence[ast.expr | None]) -> Visit:
+        values = []
+        for tree in trees:
+            values.append((yield from self._nested(tree)))  # noqa: PERF401
+        return values
+
+    def _look_up(self, name: str) -> Any:
+        if name in self._scope:
+            return self._scope[name]
+        if name in CONSTANTS:
+            return self._builder.constant(CONSTANTS[name])
+        if self._open is None:
+            raise BadExpression(f"{name!r} is not an operand{suggestion(name, self._scope)}")
+        return self._open.operand(name)
+
+    def _is_module(self, name: str) -> bool:
+        operands = self._open.operands if self._open else ()
+        return name in _MODULES and name not in self._scope and name not in operands
+
+    def _callee(self, function: ast.expr) -> tuple[Op, list[ast.expr]]:
+        """The op that is called, and the value that it is a method of, if it is."""
+        receiver = []
+        match function:
+            case ast.Name(name):
+                pass
+            case ast.Attribute(ast.Attribute(ast.Name(), "linalg") | ast.Name("linalg"), "norm"):
+                return BUILTIN["norm"], []
+            case ast.Attribute(ast.Attribute(_, "stride_tricks"), name):
+                pass
+            case ast.Attribute(ast.Name(module), name) if self._is_module(module):
+                name = NUMPY_SPELLINGS.get(name, name) if module in _NUMPY_MODULES else name
+            case ast.Attribute(value, name):
+                name, receiver = NUMPY_SPELLINGS.get(name, name), [value]
+            case _:
+                raise BadExpression("only ops can be called; is a * missing?")
+        if name in DTYPES or name in ("float", "int"):
+            raise BadExpression(f"to convert, write astype(x, {name!r})")
+        if name not in self._ops:
+            raise unknown_op(name)
+        return self._ops[name], receiver
+
+    def _operate(self, tree: ast.expr, syntax: ast.AST, operands: list[ast.expr]) -> Visit:
+        op = self._operator(syntax)
+        return (yield from self._call(tree, op, operands, [], self._as_operator))
+
+    def _operator(self, syntax: ast.AST) -> Op:
+        if type(syntax) not in _BY_SYNTAX:
+            raise self._refusal(syntax)
+        return _BY_SYNTAX[type(syntax)]
+
+    def _call(
+        self,
+        tree: ast.expr,
+        op: Op,
+        args: list[ast.expr],
+        keywords: list[ast.keyword],
+        as_operator: bool = False,
+    ) -> Visit:
+        named = {keyword.arg or "**": keyword.value for keyword in keywords}
+        if len(named) < len(keywords):
+            raise BadExpression("a keyword is given twice")
+        bound = op.bind(args, named)
+        match bound.get("dtype"):
+            case ast.Attribute(like, "dtype") if op.name == "cast" and not op.custom:
+                return (yield from self._call(tree, BUILTIN["cast_like"], [bound["x"], like], []))
+        written = [name if name in bound else SETTING_ALIASES[name] for name in named]
+        for name in (*list(bound)[: len(args)], *written):  # in the order written
+            if name in op.settings:
+                bound[name] = self._setting(name, bound[name])
+            elif op.kind is Kind.NESTED:
+                bound[name] = yield from self._nested(bound[name])
+            else:
+                bound[name] = yield bound[name]
+        self._place = tree
+        return call_op(self._builder, op, bound, as_operator)
+
+    def _setting(self, name: str, tree: ast.expr) -> Any:
+        self._place = tree
+        match tree:
+            case ast.Name(word) if word in self._scope and not isinstance(self._scope[word], Node):
+                return self._scope[word]
+            case ast.Name(word) | ast.Attribute(ast.Name(), word) if name == "dtype":
+                return word
+            case ast.Name("inf") | ast.Attribute(ast.Name(), "inf") if name == "ord":
+                return math.inf
+            case ast.UnaryOp(ast.USub(), ast.Name("inf") | ast.Attribute(_, "inf")) if (
+                name == "ord"
+            ):
+                return -math.inf
+        try:
+            return ast.literal_eval(tree)
+        except (ValueError, TypeError, ArithmeticError, RecursionError):
+            raise BadExpression(f"{name} must be written out; it cannot be an operand") from None
+
+    def _refusal(self, syntax: ast.AST) -> Error:
+        fallback = "this is not allowed in an expression, which has numbers, names and calls of ops"
+        return BadExpression(_REFUSALS.get(type(syntax), fallback))
