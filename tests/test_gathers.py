@@ -171,6 +171,10 @@ def test_histogram(target, dtype, keywords):
         assert_same(result, wanted)
 
 
+def test_a_scatter_of_scalars_alone(target):
+    assert_same(rk.apply("bincount(ravel(n), minlength=3)", np.int32(1)), np.int64([0, 1, 0]))
+
+
 def test_a_histogram_with_weights(target):
     x, weights = sample((40, 50), "f8"), sample((40, 50), "i8")
     counts, _ = rk.histogram(x, 8, (-1, 1), weights=weights)

@@ -127,7 +127,7 @@ class LayoutBuilder:
             sum(abs(stride) * size for stride, size in zip(operand.strides, shape, strict=False))
             for operand in operands
         )
-        self.index_bits = 32 if max(math.prod(shape), *spans) < _INDEX32_LIMIT else 64
+        self.index_bits = 32 if max([math.prod(shape), *spans]) < _INDEX32_LIMIT else 64
         self._staged = tuple(operand.name for operand in staged)
         self._fields: list[Field] = []
         self._values: list[int] = []
