@@ -47,7 +47,7 @@ def test_slices_go_through_in_chunks(monkeypatch):
     u, out = sample((3000, 2001), "i4"), np.zeros((2000, 3000), "i4")
     arrays = u.copy(), out.copy()
     with monkeypatch.context() as patch:
-        patch.setattr(execute, "upload", None)
+        patch.setattr(execute, "uploaded", None)
         assert_same(rk.apply("sum(u[2:, ::-1] - u[:-2], 0)", u), (u[2:, ::-1] - u[:-2]).sum(0))
     assert_same(rk.fuse(step)(*arrays), step(u, out))
     for found, wanted in zip(arrays, (u, out), strict=True):
