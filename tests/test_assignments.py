@@ -30,7 +30,7 @@ x[0] = 2.9; x[1] = y[None, None, 3]; x[2, :0] = 1; y[-1].fill(8)
 x[y[0] % 5] += 1; np.add.at(y, (x[0] % 3, x[1] % 4), x[2]); np.subtract.at(y, 0, 2)
 x[...] -= x.max(1, keepdims=True); y[0] = x.sum(0, dtype=y.dtype); y[:, 1] = y.min(1)
 s = x[0, 0]; s += x[0, 1]; return s
-x[...] = x; y[:0] = 1
+x[...] = x; y[:0] = 1; y[:, :0][x[0] > 0] = 7
 for n in range(20): x[n % 6, n % 5] = n + y[0, 0]
 """
 
