@@ -1,5 +1,6 @@
 """Assignments, scatters and histograms. Each gives the array as it is afterwards."""
 
+import math
 import operator
 from typing import Any
 
@@ -31,7 +32,7 @@ def setitem(x: Array, key: AsWritten, value: Array) -> Array:
     if selection.mask:
         axis, mask = selection.mask
         rest = view.shape[axis + mask.ndim :]
-        if len(selection.arrays) > 1 or value.size > max(np.prod(rest), 1):
+        if len(selection.arrays) > 1 or value.size > max(math.prod(rest), 1):
             raise BadType("a mask takes no other index array, and one value for all that it picks")
         chosen = _fitted(value, rest).as_dtype(x.dtype)
         value = mask.reshape(mask.shape + (1,) * len(rest)).where(chosen, view)
