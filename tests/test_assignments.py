@@ -30,6 +30,10 @@ x[0] = 2.9; x[1] = y[None, None, 3]; x[2, :0] = 1; y[-1].fill(8)
 x[y[0] % 5] += 1; np.add.at(y, (x[0] % 3, x[1] % 4), x[2]); np.subtract.at(y, 0, 2)
 x[...] -= x.max(1, keepdims=True); y[0] = x.sum(0, dtype=y.dtype); y[:, 1] = y.min(1)
 s = x[0, 0]; s += x[0, 1]; return s
+t = x * 2; u = t; t += 1; t *= y; return u
+t = x * 2; u = t; t += 1; u -= y; v = u[1:]; t[2] = 0; return t, u, v
+t, u = x + y, x - y; [it.__imul__(3) for it in (t, u, t)]; return t * u
+s = x.sum(dtype=x.dtype); r = s; s += 1; r *= 2; return r, s
 x[...] = x; y[:0] = 1; y[:, :0][x[0] > 0] = 7
 for n in range(20): x[n % 6, n % 5] = n + y[0, 0]
 """
@@ -184,6 +188,27 @@ def test_a_bare_operator_rebinds_an_argument(target):
     with pytest.warns(UserWarning, match=r"write x\[\.\.\.\] \*="):
         rk.fuse(defined("x *= 3; return y"))(x, y)
     assert_same(x, y)
+
+
+def test_a_helper_updates_a_local_array_in_place(target):
+    def add_to(total, term):
+        total += term
+
+    def program(x, y):
+        total, scale = x * 0, y[0] * 1
+        for _ in range(3):
+            add_to(total, x * y)
+            add_to(scale, 1)  # a number, which stays as it is
+        return total * scale
+
+    check(program, list(sample((2, 7), "f8")))
+
+
+def test_an_update_that_numpy_would_refuse_gives_a_new_value(target):
+    x, y = sample((2, 4), "i4")
+    new, old = rk.fuse(defined("t = x + y; u = t; t /= 2; return t, u"))(x, y)
+    assert_same(new, (x + y) / 2)
+    assert_same(old, x + y)
 
 
 def test_a_gradient_writes_nothing(target):

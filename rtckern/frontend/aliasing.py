@@ -6,6 +6,7 @@ is a write to the array under it.
 
 from typing import Any
 
+from rtckern.dtypes import casts_within_kind
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.reader import call_op
 from rtckern.frontend.trace import Trace
@@ -19,19 +20,27 @@ from rtckern.ops.record import Sharing
 class Cell:
     """What a traced array holds now. With a `base`, its node is an op that may make a view."""
 
-    __slots__ = ("_base", "_node", "_seen", "_trace", "is_argument", "is_shared")
+    __slots__ = ("_base", "_node", "_seen", "_trace", "is_argument", "is_shared", "successor")
 
     def __init__(
         self, trace: Trace, node: Node, base: "Cell | None" = None, *, is_argument: bool = False
     ) -> None:
         self.is_argument = is_argument
         self.is_shared = base is not None  # whether `+=` must work in place
+        self.successor: Cell | None = None  # what a `+=` that was not in place gave
         self._trace = trace
         self._node = node
         self._base = base
         self._seen = trace.write_count
         if base:
             base.is_shared = True
+
+    def current(self) -> "Cell":
+        """After `y += 1`, another name for the same array sees the sum."""
+        cell = self
+        while cell.successor and cell._can_hold(cell.successor):
+            cell = cell.successor
+        return cell
 
     @property
     def node(self) -> Node:
@@ -60,6 +69,11 @@ class Cell:
 
     def apply(self, name: str, *args: Any) -> Node:
         return call_op(self._trace, BUILTIN[name], BUILTIN[name].bind(args, {}))
+
+    def _can_hold(self, other: "Cell") -> bool:
+        own, new = self._trace.type_of(self._node), self._trace.type_of(other._node)
+        fits = len(own.shape) == len(new.shape) and casts_within_kind(new.dtype, own.dtype)
+        return fits and not self.is_scalar
 
     def _is_view(self) -> bool:
         node, base = self._node, self._base

@@ -66,11 +66,16 @@ def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
 class Tracer(ArraySyntax):
     """A value in a trace. Sizes and the call's scalars give their values when Python needs them."""
 
-    __slots__ = ("_cell", "_trace")
+    __slots__ = ("_last_cell", "_trace")
 
     def __init__(self, trace: Trace, cell: Cell) -> None:
         self._trace = trace
-        self._cell = cell
+        self._last_cell = cell
+
+    @property
+    def _cell(self) -> Cell:
+        self._last_cell = self._last_cell.current()
+        return self._last_cell
 
     @property
     def _node(self) -> Node:
@@ -258,14 +263,16 @@ class Tracer(ArraySyntax):
         assign(self, self._call(name, (self, *args), {})._node)
 
     def _update(self, name: str, other: Any) -> Any:
-        """`+=` and its kin. Where nothing else can see the array, a new value does as well."""
+        """`+=` and its kin. Without views, a new value does as well, and needs no call."""
         result, cell = self._operate(name, (self, other)), self._cell
         if cell.is_argument:
             self._trace.rebound[self._node] = result._node, OPERATORS[name].symbol
-        if cell.is_argument or not cell.is_shared or cell.is_scalar:
-            return result
-        self._write("in_place", result)
-        return self
+        elif cell.is_shared and not cell.is_scalar:
+            self._write("in_place", result)
+            return self
+        else:
+            cell.successor = result._cell
+        return result
 
 
 def tracers_of(trace: Trace, nodes: Sequence[Node]) -> Any:
