@@ -134,7 +134,7 @@ class _Pipeline:
     def run(self) -> None:
         cells = itertools.product(*map(range, self._grid))
         threads = min(math.prod(self._grid), workers.core_count(), _MOST_THREADS)
-        workers.run_all([lambda: self._drain(cells)] * threads)
+        workers.run_together(lambda: self._drain(cells), threads)
 
     def _pack(self, shape: Shape) -> _Packing:
         specs = [self._chunk_spec(number, shape) for number in range(len(self._operands))]
@@ -159,10 +159,11 @@ class _Pipeline:
         own = reduced_shape(own, self._stage.axes, keepdims=True) if number in self._totals else own
         return dense_spec(own, as_dtype(operand.dtype), memory_order(own, [operand.strides]))
 
-    def _drain(self, cells: Iterator[Shape]) -> None:
+    def _drain(self, cells: Iterator[Shape]) -> workers.Steps:
         with self._device.staging.take() as staging:
             for cell in cells:  # shared between the threads; `product` hands each cell out once
                 self._run_chunk(staging, cell)
+                yield
 
     def _run_chunk(self, staging: StagingBuffer, cell: Shape) -> None:
         sizes = zip(cell, self._box, self._stage.shape, strict=True)

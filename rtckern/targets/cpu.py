@@ -3,20 +3,25 @@
 import _ctypes
 import ctypes
 import tempfile
+import threading
+import time
 import weakref
-from functools import partial
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from rtckern import workers
 from rtckern.errors import OutOfMemory, TargetError
+from rtckern.shapes import divide_up
 from rtckern.source_text import Binary, Compiler, Grid
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function, Launcher
 from rtckern.targets.cxx import Cxx
 
 _LEAST_BLOCKS_A_CORE = 32  # fewer are done before another thread would wake
 _BLOCK_BYTES = 16 << 10  # a block that holds more has the work of several
+_FIRST_BATCH = 4
+_BATCH_SECONDS = 0.01  # batches of blocks grow until one takes this; an interrupt waits for one
+_BATCHES_A_CORE = 8  # at least, so that the cores end together
 _ALIGNMENT = 64  # JAX takes a buffer without a copy only if it is this aligned
 
 
@@ -46,12 +51,28 @@ class _CpuLauncher(Launcher):
         weight = grid.cluster * max(grid.shared_bytes // _BLOCK_BYTES, 1)
         busy = min(grid.blocks * weight // _LEAST_BLOCKS_A_CORE, grid.blocks)
         cores = max(min(workers.core_count(), busy), 1)
-        shares = pairwise(grid.blocks * core // cores for core in range(cores + 1))
-        jobs = [
-            partial(function.entry, self.parameter, *share, grid.shared_bytes) for share in shares
-        ]
-        self.start, self.arguments = workers.run_all, (jobs,)
-        self._function = function  # whose library stays loaded while it lives
+        self.start, self.arguments = _run, (function, self.parameter, grid, cores)
+
+
+def _run(function: CpuFunction, parameter: Any, grid: Grid, cores: int) -> None:
+    most = grid.blocks if cores == 1 else divide_up(grid.blocks, cores * _BATCHES_A_CORE)
+    lock, taken = threading.Lock(), 0
+
+    def run_batches() -> workers.Steps:
+        nonlocal taken
+        batch = min(_FIRST_BATCH, most)
+        while True:
+            with lock:
+                first, taken = taken, taken + batch
+            if first >= grid.blocks:
+                return
+            began = time.perf_counter()
+            function.entry(parameter, first, min(first + batch, grid.blocks), grid.shared_bytes)
+            if time.perf_counter() - began < _BATCH_SECONDS:
+                batch = min(4 * batch, most)
+            yield
+
+    workers.run_together(run_batches, cores)
 
 
 class Cpu(Device):

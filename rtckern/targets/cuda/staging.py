@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from rtckern.targets.cuda.context import Context
-from rtckern.targets.cuda.driver import call
+from rtckern.targets.cuda.driver import bindings, call
 
 STAGING_BYTES = 8 << 20
 _NON_BLOCKING = 1
@@ -51,5 +51,8 @@ class StagingPool:
                 staging = StagingBuffer()
             try:
                 yield staging
+            except BaseException:  # a copy into its pinned memory may be under way
+                bindings().cuStreamSynchronize(staging.stream)
+                raise
             finally:
                 self._idle.append(staging)
