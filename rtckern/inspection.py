@@ -8,6 +8,7 @@ from rtckern.chip import H100, Chip
 from rtckern.codegen.parameters import grid_for
 from rtckern.codegen.render import render
 from rtckern.dispatch.dispatcher import Dispatcher
+from rtckern.dispatch.seeds import with_seed
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType
 from rtckern.frontend.definition import Definition
@@ -54,7 +55,7 @@ def describe_call(
     """A dtype stands for a contiguous 1-d array, as long as the others' last axis."""
     dispatcher = dispatcher.for_call(given, keywords)
     signature, definition = dispatcher.signature, dispatcher.definition
-    operands = signature.with_entropy(signature.bind(given, keywords))
+    operands = with_seed(definition, signature.bind(given, keywords), draws=False)
     signature.refuse_strays(keywords)
     stand_ins: list[View] = []
 

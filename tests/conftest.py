@@ -53,3 +53,22 @@ def target(request, monkeypatch):
 def cache_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("RTCKERN_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def tensor(target):
+    """Makes random tensors on the target."""
+    torch = pytest.importorskip("torch")
+    if target == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    generator = torch.Generator().manual_seed(0)
+
+    def make(*shape, dtype=torch.float32, grad=False):
+        values = torch.randn(
+            shape,
+            generator=generator,
+            dtype=torch.complex128 if dtype.is_complex else torch.float64,
+        )
+        return values.to(target, dtype).requires_grad_(grad)
+
+    return make

@@ -75,6 +75,13 @@ def assert_same(actual, expected, *, signed_zeros=True, what=""):
         np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]), what)
 
 
+def assert_equal(actual, expected):
+    """Of tensors."""
+    import torch
+
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
 def ulp_distance(actual, exact):
     """How many floats lie from `actual` to `exact`, once that is rounded to actual's dtype."""
     actual = host(actual)

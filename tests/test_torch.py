@@ -4,33 +4,11 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from tests.helpers import assert_same, on_device, refused, sample
+from tests.helpers import assert_equal, assert_same, on_device, refused, sample
 from tests.norms import NORMS
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
-
-
-@pytest.fixture
-def tensor(target):
-    """Makes random tensors on the target."""
-    if target == "cuda" and not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
-    generator = torch.Generator().manual_seed(0)
-
-    def make(*shape, dtype=torch.float32, grad=False):
-        values = torch.randn(
-            shape,
-            generator=generator,
-            dtype=torch.complex128 if dtype.is_complex else torch.float64,
-        )
-        return values.to(target, dtype).requires_grad_(grad)
-
-    return make
-
-
-def assert_equal(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(
@@ -71,10 +49,13 @@ def test_lazy_views_are_read_rightly_and_never_written(tensor):
             rk.mul(plain, 2, out=lazy)
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_exotic_tensors_are_refused_by_name(tensor):
     x = tensor(3, 3)
-    rk.exp(x)
-    for operand, match in [(x.to_sparse(), "sparse"), (x.to("meta"), "meta")]:
+    exotic = {"sparse": x.to_sparse(), "meta": x.to("meta")}
+    for match, operand in {**exotic, "nested": torch.nested.nested_tensor(list(x))}.items():
+        for _ in range(3):
+            rk.exp(x)
         with refused(TypeError, match):
             rk.exp(operand)
     with refused(ValueError, "overlaps itself"):
@@ -83,6 +64,33 @@ def test_exotic_tensors_are_refused_by_name(tensor):
         torch.vmap(rk.exp)(x)
     with torch.autograd.forward_ad.dual_level(), refused(TypeError, "dual"):
         rk.exp(torch.autograd.forward_ad.make_dual(x, x))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("calls", [0, 3])
+def test_tracers_that_would_miss_the_kernel_are_refused(tensor, calls):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    kernel, x = rk.fuse("x + 1"), tensor(5)
+    for trace in (
+        lambda function: torch.jit.trace(function, x),
+        lambda function: make_fx(function)(x),
+        lambda function: make_fx(function, pre_dispatch=True)(x),
+    ):
+        for function in (lambda it: kernel(it), lambda it: kernel(it, out=it)):
+            for _ in range(calls):
+                function(x)
+            with refused(TypeError, "cannot record"):
+                trace(function)
+
+
+def test_backward_sees_other_operands_as_they_were(tensor, target):
+    x = tensor(4, grad=True)
+    arrays = [on_device(np.full(4, 2, "f4"))] if target == "cuda" else [np.full(4, 2, "f4")]
+    for other in (np.array(2, "f4"), *arrays):
+        y = rk.mul(x, other)
+        other[...] = 5
+        assert_equal(torch.autograd.grad(y.sum(), x)[0], torch.full_like(x, 2))
 
 
 def test_dlpack_both_ways(tensor):

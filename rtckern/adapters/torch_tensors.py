@@ -1,5 +1,6 @@
 """PyTorch's tensors. This module is imported only once one has been seen."""
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -37,15 +38,18 @@ class TorchLibrary(Library):
     guard = Guard(
         probe=_probe,
         expected=_matcher,
-        test="{expected}({array})",
+        test="not {array}.is_nested and {expected}({array})",  # the latter would abort on one
         address="{array}.data_ptr()",
-        precondition="forward_ad._current_level < 0",
-        names={"forward_ad": torch.autograd.forward_ad},
+        precondition="forward_ad._current_level < 0 and not dispatch_modes()",
+        names={
+            "forward_ad": torch.autograd.forward_ad,
+            "dispatch_modes": torch._C._len_torch_dispatch_stack,  # such as make_fx's
+        },
         meets_dynamo=True,
     )
 
     def view(self, array: Any) -> View:
-        _refuse_exotic(array)
+        refuse_exotic(array)
         # These flags change a tensor's values without changing its memory.
         tensor = array.resolve_conj().resolve_neg()
         reason = "" if tensor is array else "a conjugated or negated view; pass its resolved copy"
@@ -76,7 +80,13 @@ class TorchLibrary(Library):
         torch.autograd.graph.increment_version(arrays)
 
 
-def _refuse_exotic(tensor: Any) -> None:
+def refuse_exotic(tensor: Any) -> None:
+    # They would record the result's allocation, and not the kernel that fills it.
+    make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if torch.jit.is_tracing() or (make_fx and make_fx.get_proxy_mode()):
+        raise BadType("torch.jit.trace and make_fx cannot record a kernel; call it outside them")
+    if tensor.is_cuda and torch.version.hip:
+        raise BadType("a ROCm tensor is not supported, since rtckern runs on NVIDIA's GPUs only")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         kind = (
             "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else tensor.layout

@@ -7,6 +7,7 @@ from rtckern.adapters.lookup import library_of
 from rtckern.adapters.view import Library
 from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.dispatch.fast_path import PROBES, Entry, FastPath, is_repeatable, make_fast_path
+from rtckern.dispatch.seeds import with_seed
 from rtckern.errors import BadType
 from rtckern.forking import imported
 from rtckern.frontend.definition import Definition, GradientDefinition
@@ -108,7 +109,7 @@ class Dispatcher:
         self.signature.refuse_strays(keywords)
         if is_traced(operands):
             return self._inline(operands, keywords)
-        seeded = self.signature.with_entropy(operands)
+        seeded = with_seed(self.definition, operands, _outs(keywords))
         call = read_call(self.definition, seeded, keywords)
         views = call.views
         if not all(view.has_data for view in views):
@@ -118,13 +119,12 @@ class Dispatcher:
         if any(view.needs_gradient for view in views):
             self._autograd = autograd = imported("rtckern.interop.autograd")
             autograd.refuse_writes(self.planner, call)
-            return _unwrapped(autograd.call_recorded(self, seeded, call.options, context))
+            return _unwrapped(autograd.call_recorded(self, seeded, call, context))
 
         results, written, repeated = execute(self.planner, call, context)
         for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
             out.library.note_write([out.array])
-        is_seeded_as_given = all(a is b for a, b in zip(operands, seeded, strict=True))
-        if repeated and is_seeded_as_given and is_repeatable(call, context):
+        if repeated and seeded is operands and is_repeatable(call, context):
             self._leave_fast_path(operands, keywords, call, repeated, context)
         outs = call.options.outs or (None,) * len(results)
         pairs = zip(outs, results, strict=True)
@@ -191,7 +191,7 @@ def _key_and_outs(
     outs = _outs(keywords)
     key = [PROBES[type(it)](it) for it in (*operands, *outs)]
     if len(keywords) > bool(outs):
-        key += [item for item in keywords.items() if item[0] != "out"]
+        key += [static_key(it) for it in keywords.items() if it[0] != "out" or not outs]
     return tuple(key), outs
 
 

@@ -21,7 +21,7 @@ from rtckern.frontend.trace import Call, Static, Trace
 from rtckern.frontend.tracer import Tracer, node_of
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import CONSTANT, FRAME, OPERAND, RESULT, VARIABLE, VJP
+from rtckern.ir.primitives import CONSTANT, RESULT, VARIABLE, VJP
 from rtckern.ir.storage import dump_graph
 from rtckern.ops import BUILTIN
 
@@ -111,10 +111,9 @@ class GraphDefinition(Definition):
 
     def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         """An operand that the outputs do not read may be None."""
-        if any(isinstance(arg, Static) for arg in args):
-            for node in toposort(self.graph.roots, lambda it: () if it.op is FRAME else it.args):
-                if node.op is OPERAND and isinstance(args[node.attrs["index"]], Static):
-                    raise missing_operand("the kernel", node.attrs["name"])
+        for name, arg in zip(self.operands, args, strict=True):
+            if isinstance(arg, Static) and name in self.graph.used_operands:
+                raise missing_operand("the kernel", name)
         nodes = [trace.constant(0) if isinstance(arg, Static) else arg for arg in args]
         roots, written = trace.inline(self.graph, nodes), self.graph.writes
         writes = {self.operands.index(name): roots[n] for n, (name, _) in enumerate(written)}

@@ -5,12 +5,14 @@ from typing import Any, Protocol
 
 import torch
 
+from rtckern.adapters.view import View
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition
+from rtckern.frontend.trace import Static
 from rtckern.interop.saving import stand_ins
-from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
+from rtckern.runtime.execute import compact_copy
 from rtckern.runtime.planner import Planner
 
 
@@ -30,8 +32,9 @@ class Differentiable(Protocol):
 
 
 def call_recorded(
-    kernel: Differentiable, operands: Sequence[Any], options: Options, context: Context
+    kernel: Differentiable, operands: Sequence[Any], call: Call, context: Context
 ) -> list[Any]:
+    options = call.options
     if options.has_outs:
         raise BadValue(
             "autograd cannot follow a write to out= among tensors that require grad; "
@@ -44,7 +47,15 @@ def call_recorded(
         )
     names = ("out_dtype", "shape", "stream", "device")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
-    return list(FusedKernel.apply(kernel, given, *operands))
+    pairs = zip(operands, call.values, strict=True)
+    return list(FusedKernel.apply(kernel, given, *(_frozen(*pair, context) for pair in pairs)))
+
+
+def _frozen(operand: Any, value: Any, context: Context) -> Any:
+    """Autograd notices a write before the backward pass only in a tensor, so others are copied."""
+    if isinstance(operand, torch.Tensor) or isinstance(value, Static):
+        return operand
+    return compact_copy(value, context).array if isinstance(value, View) else value
 
 
 def refuse_writes(planner: Planner, call: Call) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from rtckern.errors import OutOfRange
 from rtckern.forking import cached_property
 from rtckern.ir.node import NO_ATTRS, Node, toposort
-from rtckern.ir.primitives import ARRAY, CONSTANT, FRAME, VARIABLE
+from rtckern.ir.primitives import ARRAY, CONSTANT, FRAME, OPERAND, VARIABLE
 from rtckern.ir.types import Type
 from rtckern.limits import MAX_INTEGER_BITS
 from rtckern.ops.fills import DRAWS
@@ -30,6 +30,12 @@ class Graph:
     @cached_property
     def nodes(self) -> list[Node]:
         return toposort([*self.assertions, *self.roots])
+
+    @cached_property
+    def used_operands(self) -> list[str]:
+        """Those that the results depend on. Lending a shape to `index` or `rand` does not count."""
+        nodes = toposort(self.roots, lambda it: () if it.op is FRAME else it.args)
+        return [it.attrs["name"] for it in nodes if it.op is OPERAND]
 
     @cached_property
     def needs_sizes(self) -> bool:

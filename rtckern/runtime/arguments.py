@@ -1,6 +1,6 @@
 """A call's arguments: matching them to operands, and reading its keywords."""
 
-import secrets
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
@@ -36,6 +36,8 @@ class Signature:
 
     def bind(self, given: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
         """All the operands, in order. Those passed by name are taken out of `keywords`."""
+        for name in [it for it in keywords if not it.isascii()]:  # as Python reads a name
+            keywords[unicodedata.normalize("NFKC", name)] = keywords.pop(name)
         operands = list(given)
         for name in self.operands[len(given) :]:
             operands.append(keywords.pop(name, self.defaults.get(name, _MISSING)))
@@ -54,11 +56,6 @@ class Signature:
                 near = suggestion(name, (*self.operands, *CALL_KEYWORDS))
                 near = "; did you mean 'out_dtype'?" if name == "dtype" else near
                 raise BadType(f"{self._takes()}, and has no keyword {name!r}{near}")
-
-    def with_entropy(self, operands: Sequence[Any]) -> list[Any]:
-        """A seed of None becomes a fresh one."""
-        pairs = zip(self.operands, operands, strict=True)
-        return [secrets.randbits(64) if it is None and name == "seed" else it for name, it in pairs]
 
     def _takes(self) -> str:
         count = len(self.operands)

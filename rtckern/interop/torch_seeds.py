@@ -1,0 +1,41 @@
+"""Seeds from torch's generators, which `manual_seed`, checkpointing and CUDA graphs control."""
+
+import hashlib
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from rtckern.adapters.torch_tensors import refuse_exotic
+
+_OFFSET_STEP = 4  # torch takes only multiples of it
+
+_advancing = threading.Lock()
+
+
+def draw_seed(generator: Any, tensors: Sequence[Any]) -> Any:
+    """By default from the generator of the tensors' device. The host never waits for a GPU."""
+    for tensor in tensors:
+        refuse_exotic(tensor)
+    if generator is None:
+        ordinal = max(it.get_device() for it in tensors)
+        generator = (
+            torch.default_generator if ordinal < 0 else torch.cuda.default_generators[ordinal]
+        )
+    if generator.device.type != "cuda":
+        return _random_word(generator).item()
+    if torch.cuda.is_current_stream_capturing():  # each replay must draw again
+        return _random_word(generator)
+    with _advancing:
+        offset = generator.get_offset()
+        generator.set_offset(offset + _OFFSET_STEP)
+    # Hashed, since torch's own numbers come from the same Philox.
+    state = struct.pack("QQ", generator.initial_seed(), offset)
+    return int.from_bytes(hashlib.blake2b(state, digest_size=8).digest())
+
+
+def _random_word(generator: Any) -> Any:
+    word = torch.empty((), dtype=torch.int64, device=generator.device)
+    return word.random_(-(1 << 63), None, generator=generator).view(torch.uint64)
