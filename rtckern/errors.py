@@ -1,7 +1,10 @@
 """The exceptions. Each derives from `Error` and from the builtin that NumPy would raise."""
 
 import difflib
+import re
+import reprlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
@@ -53,9 +56,35 @@ class CompileError(Error, RuntimeError):
         self.source = source
 
     def __str__(self) -> str:
-        lines = enumerate(self.source.splitlines(), start=1)
-        numbered = "\n".join(f"{number:4} | {line}" for number, line in lines)
-        return f"the kernel did not compile:\n{self.log.strip()}\n\n{numbered}"
+        return f"the kernel did not compile:\n{self.log.strip()}\n\n{self._cited_lines()}".strip()
+
+    def _cited_lines(self) -> str:
+        """g++ names a line as `file:3:`, and NVRTC as `file(3):`."""
+        cited = set(re.findall(r"^([\w.]+)[:(](\d+)[:)].*error", self.log, re.MULTILINE))
+        file, number, lines = "kernel.cu", 1, []
+        for line in self.source.splitlines():
+            if directive := re.fullmatch(r'#line (\d+) "(.+)"', line):
+                file, number = directive[2], int(directive[1])
+                continue
+            if (file, str(number)) in cited:
+                lines.append(f"{file}, line {number} | {line}")
+            number += 1
+        return "\n".join(dict.fromkeys(lines))
+
+
+def shown(value: Any) -> str:
+    """A user's value for a message. Python refuses to print a very long integer."""
+    return _Brief().repr(value)
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxtuple = self.maxlist = 40
+        self.maxstring = self.maxother = 200
+
+    def repr_int(self, x: int, level: int) -> str:
+        return repr(x) if x.bit_length() <= 128 else f"an integer of {x.bit_length():,} bits"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from rtckern.api import forget_names
 from rtckern.arrays.device_array import OWN
 from rtckern.dispatch.op_calls import function_for
-from rtckern.dtypes import as_dtype
+from rtckern.dtypes import DTYPES, as_dtype
 from rtckern.errors import BadType, BadValue, suggestion
 from rtckern.frontend.reader import formula
 from rtckern.frontend.source import SourceBuilder
@@ -18,8 +18,11 @@ from rtckern.limits import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES
 from rtckern.ops import PUBLIC, VISIBLE
 from rtckern.ops.custom import NAMED_RULES, custom_op
 from rtckern.ops.record import Custom, Op
+from rtckern.runtime.arguments import is_sequence
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+_TYPE_WORDS = (*DTYPES, "T", "const", "float", "double", "int")
 
 
 def define(
@@ -46,6 +49,7 @@ def define(
     for what, text in (("name", name), ("code", code), ("helpers", helpers), ("doc", doc)):
         if not isinstance(text, str):
             raise BadType(f"{what} must be text, not a {type(text).__name__}")
+    _refuse_declarations(args)
     names = checked_names(args, "args")
     _check_names(name, names)
     if not code.strip() or len(code) + len(helpers) > MAX_TEXT_LENGTH:
@@ -67,6 +71,17 @@ def define(
     if builtin and builtin.is_newer:
         setattr(sys.modules["rtckern"], name, FUNCTIONS[name])
     return FUNCTIONS[name]
+
+
+def _refuse_declarations(args: Any) -> None:
+    """Names may be separated by spaces alone, so only a type's name shows a declaration."""
+    entries = args.split(",") if isinstance(args, str) else args if is_sequence(args) else ()
+    for words in (str(it).split() for it in entries):
+        if len(words) > 1 and words[0] in _TYPE_WORDS:
+            raise BadValue(
+                f"args takes names without types, so write {words[-1]!r} for {' '.join(words)!r}; "
+                "the code gets every operand as a T"
+            )
 
 
 def _check_names(name: str, args: Sequence[str]) -> None:

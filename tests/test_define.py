@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import special
 
 import rtckern as rk
 from rtckern import api, ops, user_ops
@@ -74,12 +75,57 @@ def test_bodies_helpers_and_type_rules(target):
     assert_same(third, np.minimum(n, 7) & 3)
 
 
+def test_a_path_without_a_return_has_a_value(target):
+    code = "if (x > 0) return x;"
+    assert_same(rk.define("some", "x", code)(X), np.where(X > 0, X, np.nan))
+    assert_same(rk.define("some", "x", code, dtype="promote")(np.int8([-3, 3])), np.int8([0, 3]))
+
+
+C_AND_NUMPY = {
+    "x * M_PI + M_E - M_SQRT1_2 * M_2_SQRTPI": lambda x: x * np.pi + np.e - np.sqrt(2 / np.pi),
+    "x > 1 ? INFINITY : x > 0 ? NAN : FLT_MAX": lambda x: np.select(
+        [x > 1, x > 0], [np.inf, np.nan], float(np.finfo("f4").max)
+    ),
+    "DBL_EPSILON * INT_MAX * uint8_t(259)": lambda x: 0 * x + 2.0**-52 * (2**31 - 1) * 3,
+    "jn(2, x) + yn(3, fabs(x) + 1)": lambda x: special.jv(2, x) + special.yn(3, abs(x) + 1),
+    "norm3d(x, 1., 2.) * rhypot(x, 3.)": lambda x: np.sqrt((x * x + 5) / (x * x + 9)),
+    "T whole, rest = modf(x, &whole); return scalbn(rest, 2) + lrint(x);": lambda x: (
+        4 * np.modf(x)[0] + np.rint(x)
+    ),
+    "table[x > 0] + others[1]": lambda x: np.where(x > 0, 6.0, 5),
+}
+
+
+@pytest.mark.parametrize("code", C_AND_NUMPY)
+def test_what_c_programmers_take_for_granted(target, code):
+    helpers = "__constant__ const T table[] = {1, 2}; __constant__ T others[] = {3, 4};"
+    x = X.astype("f8")
+    found = rk.define("usual", "x", code, helpers=helpers)(x)
+    np.testing.assert_allclose(found, C_AND_NUMPY[code](x), rtol=1e-10)
+    assert rk.compile("usual", x).cubin
+
+
+def test_a_users_own_definitions_win(target):
+    helpers = "#define M_PI 3\nconst float NAN = 1;\n__device__ double abs(T z) { return z.re; }"
+    z = sample(9, "c16")
+    assert_same(rk.define("own", "z", "abs(z) + (M_PI + NAN)", helpers=helpers)(z), z.real + 4 + 0j)
+    assert rk.compile("own", z).cubin
+
+
+def test_complex_operands(target):
+    z = sample(9, "c16")
+    found = rk.define("parts", "z", "T(abs(z), z.real() - z.imag())")(z)
+    np.testing.assert_allclose(found, abs(z) + 1j * (z.real - z.imag), rtol=1e-15)
+    assert rk.compile("parts", z).cubin
+
+
 def test_a_mistake_is_reported_at_the_users_line(target):
     broken = rk.define("broken", "x", "T y = x * 2;\nreturn y + nonsense;")
     for _ in range(3):
         with pytest.raises(rk.CompileError, match=r"broken[(:]2[):].*nonsense") as caught:
             broken(X)
-    assert "   1 | // broken(x)" in str(caught.value)
+    assert str(caught.value).endswith("\n\nbroken, line 2 | return y + nonsense;")
+    assert len(str(caught.value).splitlines()) < 15
     assert "return y + nonsense;" in caught.value.source
 
 
@@ -129,6 +175,8 @@ def test_a_pickle_carries_the_definition(target, tmp_path):
         ({"name": "my op"}, ValueError, "not a name"),
         ({"args": ("x", "x")}, ValueError, "twice"),
         ({"args": ("x", "out")}, ValueError, "rename"),
+        ({"args": "T x, T y"}, ValueError, "without types, so write 'x'"),
+        ({"args": ["float32 x"]}, ValueError, "without types"),
         ({"code": " "}, ValueError, "code must"),
         ({"dtype": "flaot"}, TypeError, "not a dtype"),
         ({"grads": {"z": "1"}}, ValueError, "'z' in grads"),

@@ -44,7 +44,13 @@ def custom_function(custom: Custom, operand: DType, result: DType) -> tuple[str,
         f"__device__ {result.compute} evaluate({parameters}) {{{'' if is_body else ' return'}",
         f'#line 1 "{custom.name}"',
         custom.code,
-        "}}" if is_body else ";}}",
+        f"return {_nothing(result)}; }}}}" if is_body else ";}}",
         "#line resume",
     ]
     return f"{space}::evaluate", "\n".join(lines)
+
+
+def _nothing(dtype: DType) -> str:
+    """What a path without a `return` gives. To C it is undefined, and may crash."""
+    value = f"not_a_number<{dtype.real.compute}>()" if dtype.kind in "fc" else "0"
+    return f"{dtype.compute}({value})"

@@ -81,6 +81,22 @@ inline float __uint_as_float(u32 bits) { return bit_cast<float>(bits); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 
+//: __log2f __log10f __exp10f __tanf __fsqrt_rn __frsqrt_rn __frcp_rn
+inline float __log2f(float x) { return __builtin_log2f(x); }
+inline float __log10f(float x) { return __builtin_log10f(x); }
+inline float __exp10f(float x) { return __builtin_powf(10, x); }
+inline float __tanf(float x) { return __builtin_tanf(x); }
+inline float __fsqrt_rn(float x) { return __builtin_sqrtf(x); }
+inline float __frsqrt_rn(float x) { return 1 / __builtin_sqrt(x); }
+inline float __frcp_rn(float x) { return 1 / x; }
+
+//: __fadd_rn __fsub_rn __fmul_rn __fdiv_rn __fmaf_rn
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fsub_rn(float a, float b) { return a - b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline float __fmaf_rn(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
 //: min max
 template <class A, class B> auto min(A a, B b) { return a < b || b != b ? a + B(0) : b + A(0); }
 template <class A, class B> auto max(A a, B b) { return a > b || b != b ? a + B(0) : b + A(0); }

@@ -7,6 +7,10 @@ struct alignas(8) Complex {
     T re, im;
     Complex() = default;
     __device__ Complex(T re, T im = 0) : re(re), im(im) {}
+    __device__ T real() const { return re; }
+    __device__ T imag() const { return im; }
+    template <int = 0>  // so that a user's own abs wins
+    friend __device__ T abs(Complex z) { return hypot(z.re, z.im); }
     __device__ Complex operator-() const { return {-re, -im}; }
     friend __device__ Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }
     friend __device__ Complex operator-(Complex a, Complex b) { return {a.re - b.re, a.im - b.im}; }
