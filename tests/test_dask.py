@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from tests.helpers import assert_same, refused, sample
+from tests.helpers import assert_same, refused, run_python, sample
 from tests.norms import check_layer_norm, layer_norm
 
 da = pytest.importorskip("dask.array")
@@ -146,9 +146,38 @@ def test_views_and_gathers(target, text, is_chunked):
     x, row = da.from_array(X, chunks=(17, 20)), da.from_array(ROW, chunks=30)
     result = rk.fuse(text, args="x, row")(x, row)
     assert_same(result.compute(), eval(text, vars(np), {"x": X, "row": ROW}))
-    assert any("finalize" in str(key) for key in result.dask) != is_chunked
+    is_one_task = [key[1:] for key in result.dask if key[0].startswith("rtckern")] == [()]
+    assert is_one_task != is_chunked
 
 
 def test_an_operand_cannot_be_assigned_to(target):
     with refused(ValueError, "lazy"):
         rk.fuse(lambda x: x.fill(0))(da.from_array(X))
+
+
+def test_device_arrays_beside_dask(target):
+    x = sample(8, "f8")
+    d = rk.to_device(x)
+    assert_same(np.concatenate([d, da.from_array(x, 2)]).compute(), np.concatenate([x, x]))
+    doubled = rk.mul(da.from_array(x, 2).map_blocks(rk.to_device, meta=d[:0]), 2)
+    for found in (doubled.sum() / 8, doubled.mean(), rk.mean(doubled)):
+        np.testing.assert_allclose(float(found.compute()), 2 * x.mean())
+
+
+def test_with_query_planning(target):
+    run_python(
+        """
+        import dask.array as da
+        x = np.arange(24.0).reshape(4, 6)
+        for function in (
+            lambda x: np.exp(x),
+            lambda x: x / x.sum(0) - x.mean(),
+            lambda x: np.roll(x, 1, 0) + x,
+            lambda x: np.take(x, [1, 22]),
+        ):
+            found = rk.fuse(function)(da.from_array(x, 2)).compute()
+            np.testing.assert_allclose(found, function(x), strict=True)
+        """,
+        DASK_ARRAY__QUERY_PLANNING="True",
+        PYTHONWARNINGS="error::FutureWarning",
+    )

@@ -71,9 +71,10 @@ class _Mapper:
                     return None
             for access, result in zip(stage.writes, self._results(stage, inputs), strict=True):
                 part, shape = access.in_buffer(result), specs[access.buffer].shape
-                if part.shape != shape and not isinstance(part._meta, np.ndarray):
-                    return None
                 if part.shape != shape:
+                    # With query planning, Dask's arrays cannot be assigned to.
+                    if not (isinstance(part._meta, np.ndarray) and hasattr(part, "__setitem__")):
+                        return None
                     whole = arrays.get(access.buffer, self._model(shape))
                     whole = (
                         whole.copy()
@@ -132,7 +133,7 @@ class _Mapper:
         metas = [
             da.utils.meta_from_array(arrays[0], rank, out.dtype.carrier.numpy) for out in outputs
         ]
-        mapped = da.map_blocks(task, *arrays, chunks=chunks, meta=metas[0], token="rtckern")
+        mapped = da.map_blocks(task, *arrays, chunks=chunks, meta=metas[0])
         if _is_plain(stage):
             return [mapped]
         reduced = tuple((1,) * len(it) if n in stage.axes else it for n, it in enumerate(chunks))
@@ -166,6 +167,8 @@ def _is_plain(stage: Stage) -> bool:
 @dataclasses.dataclass(frozen=True)
 class _Task:
     """Runs a stage on one chunk. It holds only plain data, so it pickles and tokenizes."""
+
+    __name__ = "rtckern"  # for Dask's keys
 
     stage: bytes
     iotas: tuple[Iota | None, ...]  # None where a chunk goes; a first chunk may be a model's

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
+import operator
 import pickle
 from collections.abc import Sequence
 from typing import Any
 
-import dask
 import dask.array as da
+import numpy as np
 
 from rtckern.adapters.buffer import DeviceBuffer, upload
 from rtckern.adapters.lookup import view_of
@@ -34,14 +36,22 @@ def call_whole(planner: Planner, call: Call, executable: Executable, own: Librar
     task = _Task(planner.definition.name, graph, planner.fast_math, scalars, call.options, own)
     arrays = [da.asarray(it.array) for it in values if isinstance(it, View)]
     lazy = [view.array for view in call.views if not view.has_data]
-    results, outputs = (
-        dask.delayed(task, name=f"rtckern-{dask.base.tokenize(task)}", pure=True)(*arrays),
-        [],
-    )
+    # Each axis has an index of its own. The results pass for a 0-d array until they are picked.
+    numbers = itertools.count()
+    indexed = [
+        part for it in arrays for part in (it.rechunk(-1), [next(numbers) for _ in it.shape])
+    ]
+    results = da.blockwise(task, (), *indexed, concatenate=True, meta=np.empty(()))
+    outputs = []
     for number, spec in enumerate(executable.specs[name] for name in executable.outputs):
         meta = da.utils.meta_from_array(lazy[0], len(spec.shape), spec.dtype.numpy)
-        chunks = next((it.chunks for it in lazy if it.shape == spec.shape), -1)
-        outputs.append(da.from_delayed(results[number], spec.shape, meta=meta).rechunk(chunks))
+        axes = dict(enumerate(spec.shape))
+        whole = da.blockwise(
+            operator.getitem, tuple(axes), results, (), number, None, new_axes=axes, meta=meta
+        )
+        outputs.append(
+            whole.rechunk(next((it.chunks for it in lazy if it.shape == spec.shape), -1))
+        )
     return outputs
 
 
@@ -60,6 +70,8 @@ def in_one_place(views: Sequence[View]) -> list[View]:
 
 @dataclasses.dataclass(frozen=True)
 class _Task:
+    __name__ = "rtckern"  # for Dask's keys
+
     name: str
     graph: bytes
     fast_math: bool
