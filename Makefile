@@ -17,7 +17,7 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# With these installed, `make test` also covers torch, JAX and Dask.
+# With these installed, `make test` also covers torch, JAX, Dask and labelled arrays.
 frameworks: .venv/has-frameworks
 
 bench: .venv/has-bench

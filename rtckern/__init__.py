@@ -5,7 +5,7 @@ The public names are those in `__all__`, with `linalg.norm`, `cache.info` and `c
 
 from typing import TYPE_CHECKING
 
-from rtckern import cache, errors, functions, linalg, user_ops
+from rtckern import cache, functions, linalg, ops, user_ops
 from rtckern.api import apply, compile, explain, list_ops, source
 from rtckern.arrays.creation import default_device, empty, from_pointer, synchronize, to_device
 from rtckern.arrays.device_array import DeviceArray
@@ -43,5 +43,5 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
     def __getattr__(name):
         """An op from `define`."""
         if name not in user_ops.FUNCTIONS:
-            raise AttributeError(f"rtckern has no {name!r}{errors.suggestion(name, __all__)}")
+            raise AttributeError(f"rtckern has no {name!r}{ops.hint_for(name, __all__)}")
         return user_ops.FUNCTIONS[name]

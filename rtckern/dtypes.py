@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.errors import BadType, suggestion
+from rtckern.errors import BadType, shown, suggestion
 from rtckern.forking import cached_property, imported
 
 # Of the floats that NumPy lacks. Their library is loaded only for the sake of host arrays.
@@ -140,7 +140,8 @@ def as_dtype(spec: Any) -> DType:
     try:
         numpy = np.dtype(spec)
     except (TypeError, ValueError, SyntaxError):
-        raise BadType(f"{spec!r} is not a dtype{suggestion(str(spec), DTYPES)}") from None
+        hint = suggestion(spec, DTYPES) if isinstance(spec, str) else ""
+        raise BadType(f"{shown(spec)} is not a dtype{hint}") from None
     return _from_numpy(numpy)
 
 

@@ -1,12 +1,13 @@
 """Shapes and strides."""
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from rtckern.dtypes import DType
-from rtckern.errors import BadIndex, BadType, BadValue
+from rtckern.errors import BadIndex, BadType, BadValue, shown
 from rtckern.limits import MAX_DIMENSIONS
 
 Shape = tuple[int, ...]
@@ -163,24 +164,31 @@ def resolve_axes(axis: Sequence[int] | None, rank: int) -> Shape:
     for number in axis:
         if not -rank <= number < rank:
             fix = f"use one from {-rank} to {rank - 1}" if rank else "a scalar has no axes"
-            raise BadIndex(f"axis {number} is out of bounds for {rank} dimensions; {fix}")
+            raise BadIndex(f"axis {shown(number)} is out of bounds for {rank} dimensions; {fix}")
     axes = tuple(sorted(number % rank for number in axis))
     if len(set(axes)) < len(axes):
         raise BadValue(f"axis={tuple(axis)} names an axis twice")
     return axes
 
 
+def reduced_axes(axis: Shape | None, rank: int) -> Shape:
+    """NumPy and torch let a 0-d array be reduced along its first or its last axis."""
+    return () if not rank and axis in ((0,), (-1,)) else resolve_axes(axis, rank)
+
+
 def read_shape(shape: Any) -> Shape:
     """A shape as users give it: an integer or a sequence of them."""
     try:
-        sizes = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
+        entries = shape if hasattr(shape, "__iter__") else [shape]  # perhaps without end
+        sizes = tuple(map(operator.index, itertools.islice(entries, MAX_DIMENSIONS + 1)))
     except TypeError:
-        raise BadType(f"a shape is an integer or a tuple of integers, not {shape!r}") from None
+        raise BadType(f"a shape is an integer or a tuple of integers, not {shown(shape)}") from None
+    if len(sizes) > MAX_DIMENSIONS:
+        raise BadValue(f"the shape {shown(shape)} has over {MAX_DIMENSIONS} dimensions")
     if any(size < 0 for size in sizes):
-        raise BadValue(f"the shape {sizes} has a negative size")
+        raise BadValue(f"the shape {shown(sizes)} has a negative size")
     if math.prod(max(size, 1) for size in sizes) >= 1 << 59:
-        raise BadValue(f"the shape {sizes} is too large to address")
-    check_rank(sizes)
+        raise BadValue(f"the shape {shown(sizes)} is too large to address")
     return sizes
 
 

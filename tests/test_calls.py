@@ -182,3 +182,32 @@ def test_a_kernel_shows_itself():
     assert "(x, scale): t0 = x * scale; where(t0 > 0, t0, expm1(t0))" in repr(kernel)
     assert "__global__" in kernel._repr_html_()
     assert "t0 &gt; 0" in kernel._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "call",
+    """
+    rk.uniform(3, seed=n); rk.uniform(3, offset=n); rk.sum(X, axis=n); rk.norm(X, ord=n)
+    rk.empty(n); rk.empty(3, n); rk.empty(3, device=n); rk.add(X, 1, stream=n); rk.split(X, n)
+    rk.from_pointer(n, 3, 'f4'); rk.from_pointer(8, 3, 'f4', [n]); rk.compile('exp', X, arch=n)
+    rk.fuse('x', args=n); rk.add(X, 1, accumulate=[n]); rk.empty(range(abs(n)))
+    rk.from_pointer(8, 3, 'f4', range(abs(n)))
+    """.strip()
+    .replace("\n    ", "; ")
+    .split("; "),
+)
+def test_an_absurd_integer_is_refused_in_few_words(call):
+    for n in (10**5000, -(10**5000)):
+        with pytest.raises(rk.Error) as caught:
+            eval(call, {"rk": rk, "X": X, "n": n})
+        assert len(str(caught.value)) < 400
+        assert "set_int_max_str_digits" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "amax", "argmax", "any", "ptp", "nansum"])
+def test_a_0d_array_takes_the_first_or_the_last_axis(target, name):
+    x = np.array(7.0)
+    for axis in (0, -1):
+        assert_same(getattr(rk, name)(x, axis=axis), getattr(np, name)(x, axis=axis))
+    with refused(IndexError, "axis 1 is out of bounds"):
+        getattr(rk, name)(x, axis=1)

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.adapters import dlpack
+from rtckern.notices import warn_once
 from tests.helpers import BF16, assert_same, on_device, refused, sample
 
 X = sample((6, 8), "f4")
@@ -163,3 +165,52 @@ def test_numpys_statistics_of_one_are_numpys_own(target):
     x = sample((4, 5), "f4")
     assert_same(np.std(rk.to_device(x), dtype="f8"), np.std(x, dtype="f8"))
     assert type(np.var(rk.to_device(x))) is np.float32
+
+
+def test_an_export_that_copies_is_flagged(target):
+    d = on_device(sample(6, "f4"))
+
+    def is_flagged(array, **keywords):
+        capsule = array.__dlpack__(max_version=(1, 0), **keywords)
+        return bool(dlpack._open(capsule)[1].flags & 2)  # DLPACK_FLAG_BITMASK_IS_COPIED
+
+    assert [is_flagged(d), is_flagged(d, copy=True), is_flagged(d[::-1])] == [False, True, True]
+    assert is_flagged(d, dl_device=(1, 0)) == (target == "cuda")
+    assert_same(np.from_dlpack(d[::-1], device="cpu"), d.to_numpy()[::-1])
+
+
+def test_operators_on_what_is_no_number(target):
+    class Own:
+        __array_ufunc__ = None
+
+        def __radd__(self, other):
+            return "added"
+
+        def __gt__(self, other):
+            return "compared"
+
+    x = sample((2, 3), "f4")
+    d = on_device(x)
+    assert (d + Own(), d < Own()) == (x + Own(), x < Own())
+    for other in (None, "text"):
+        assert_same(d == other, x == other)
+        assert_same(d != other, x != other)
+
+
+def test_numpys_functions_say_once_that_they_copy(target, caplog):
+    x = sample((2, 3), "f4")
+    d = on_device(x)
+    warn_once.cache_clear()
+    assert isinstance(np.sum(d), rk.DeviceArray)
+    assert np.shape(d) == np.asarray(d).shape == np.array(d).shape
+    assert not caplog.messages
+    for _ in range(2):
+        for function in (
+            lambda it: np.where(it > 0, it, x),
+            np.sort,
+            lambda it: np.stack([it, it]),
+        ):
+            assert type(function(d)) is np.ndarray
+            assert_same(function(d), function(x))
+    advice = [message.rpartition("; ")[2] for message in caplog.messages]
+    assert [it.split()[0] for it in advice] == ["rk.where", "call", "rk.stack"]

@@ -13,7 +13,7 @@ import rtckern as rk
 from rtckern.notices import warn_once
 from rtckern.runtime import binaries
 from rtckern.runtime.memo import remember
-from rtckern.targets.cuda import driver, gpu
+from rtckern.targets.cuda import driver, gpu, nvrtc
 from tests.fake_driver import FakeDriver, real
 from tests.helpers import ROOT, refused, run_command, run_python
 
@@ -206,3 +206,27 @@ def test_long_runs_leave_memory_flat(target):
     options = "--calls 20000 --kernels 900 --distinct 3 --shared-gpu".split()
     done = run_command([sys.executable, "-m", "benchmarks.endurance", *options], cwd=ROOT)
     assert "flat" in done.stdout
+
+
+@pytest.mark.parametrize("dtype", ["float8_e5m2", "float8_e4m3fn", "bfloat16", "float16"])
+def test_numpy_can_read_every_typestr(fake, dtype):
+    array = rk.empty(4, dtype)
+    assert np.dtype(array.__cuda_array_interface__["typestr"]).itemsize == array.dtype.itemsize
+
+
+def test_only_a_lost_context_is_called_fatal():
+    def is_fatal(status):
+        return "new process" in str(driver.failure(real.CUresult(status), "cuLaunchKernelEx"))
+
+    assert all(map(is_fatal, (214, 220, 226, 700, 702, 710, 714, 719, 721)))
+    assert not any(map(is_fatal, (1, 701, 704, 709, 712, 713, 720)))
+
+
+def test_advice_for_an_old_driver_or_gpu(monkeypatch):
+    found = nvrtc.library()._replace(version=(13, 0), architectures=(75, 80))
+    monkeypatch.setattr(nvrtc, "library", lambda: found)
+    for capability, version in ((80, 12_040), (70, 13_000)):
+        with refused(RuntimeError, "pip uninstall nvidia-cuda-nvrtc.*cu12"):
+            nvrtc.Nvrtc.for_gpu(capability, version)
+    with refused(RuntimeError, "sm_61.*sm_70 or later"):
+        nvrtc.Nvrtc.for_gpu(61, 12_040)

@@ -146,3 +146,50 @@ def test_a_long_expression_runs(target):
     for _ in range(150):
         expected = expected * 3 + x
     assert_same(rk.apply("t = x\n" + "t = t * 3 + x\n" * 150, x), expected)
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u2009", "\u3000", " \u200b", "\ufeff "])
+def test_pasted_spaces(target, space):
+    assert_same(rk.apply(f"{space}t ={space}x{space}+ 1\n{space}t * 2", np.ones(2)), [4.0, 4])
+
+
+def test_a_keyword_is_read_as_its_name_in_the_text_is(target):
+    for name in ("\u00b5", "\u03bc"):  # the micro sign, and mu
+        for _ in range(3):
+            assert_same(rk.apply("\u00b5 * 2", **{name: np.ones(2)}), [2.0, 2])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "torch.sin(x)",
+        "F.silu(x)",
+        "scipy.special.expit(x)",
+        "torch.nn.functional.leaky_relu(x)",
+        "torch.max(x)",
+        "x * torch.pi",
+    ],
+)
+def test_another_librarys_prefix_is_named(text):
+    with refused(ValueError, f"not those of {text.removeprefix('x * ').partition('.')[0]};"):
+        rk.fuse(text)
+
+
+def test_an_operand_may_have_a_librarys_name():
+    assert rk.fuse("F.clip(0, 1) + special.T.sum()").args == ("F", "special")
+
+
+@pytest.mark.parametrize(
+    ("call", "dtype"), [("x.float()", "float32"), ("x.long()", "int64"), ("float(x)", "float64")]
+)
+def test_advice_on_a_conversion_keeps_its_dtype(call, dtype):
+    with refused(ValueError, f"astype.x, '{dtype}'"):
+        rk.fuse(call)
+
+
+@pytest.mark.parametrize("name", ["cumsum", "cumprod", "argsort", "nancumsum", "exp1", "gammainc"])
+def test_no_other_function_is_suggested_for_a_missing_one(name):
+    for attempt in (lambda: rk.fuse(f"{name}(x)"), lambda: getattr(rk, name)):
+        with pytest.raises((ValueError, AttributeError), match=name) as caught:
+            attempt()
+        assert "did you mean" not in str(caught.value)

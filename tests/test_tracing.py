@@ -291,3 +291,18 @@ def test_a_kernel_and_its_gradient_draw_one_mask(target, inner, is_gradient_firs
     masks = [host(it) != 0 for it in rk.fuse(both)(X, 3)]
     for mask, draw in zip(masks, (0, 0, 2), strict=True):
         assert_same(mask, uniforms(3, 0, 60, draw=draw).reshape(X.shape) >= 0.5)
+
+
+@pytest.mark.parametrize(
+    ("module", "library"), [("torch", "torch"), ("jax.numpy", "JAX"), ("cupy", "CuPy")]
+)
+def test_another_librarys_function_is_named(module, library):
+    xp = pytest.importorskip(module)
+    for function in (lambda x: xp.sin(x), lambda x: xp.where(x > 0, x, 0)):
+        with refused(TypeError, f"a call of {library} failed.*NumPy's or rtckern's"):
+            rk.fuse(function)(X)
+
+
+def test_torchs_conversions_are_named():
+    with refused(TypeError, "astype.'float32'"):
+        rk.fuse(lambda x: x.float())(X)

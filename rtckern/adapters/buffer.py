@@ -53,12 +53,16 @@ class DeviceBuffer:
         dl_device: Any = None,
         copy: Any = None,
     ) -> Any:
+        return self._export(stream, max_version, is_copy=False)
+
+    def _export(self, stream: Any, max_version: Any, *, is_copy: bool) -> Any:
         """The buffer itself, where it is. No stride may be negative, but along a lone element."""
         spec = self._placement.spec
         spec = spec._replace(strides=tuple(map(abs, spec.strides)))
         consumer = None if stream == -1 else read_stream(stream or DEFAULT_STREAM)
         self._placement.device.share(self._block, consumer)
-        return dlpack.export_array(self._pointer, spec, self, self.__dlpack_device__(), max_version)
+        place = self.__dlpack_device__()
+        return dlpack.export_array(self._pointer, spec, self, place, max_version, is_copy)
 
 
 Buffer = TypeVar("Buffer", bound=DeviceBuffer)

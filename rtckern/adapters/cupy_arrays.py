@@ -6,9 +6,7 @@ from typing import Any
 
 import cupy
 
-from rtckern.adapters.view import Allocator, Guard, Library, View, spec_at
-from rtckern.dtypes import as_dtype
-from rtckern.errors import BadType
+from rtckern.adapters.view import Allocator, Guard, Library, View, native_dtype, spec_at
 from rtckern.shapes import VECTOR_BYTES, ArraySpec, dense_spec
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
@@ -30,10 +28,8 @@ class CupyLibrary(Library):
     )
 
     def view(self, array: Any) -> View:
-        if not array.dtype.isnative:
-            raise BadType("a big-endian device array is not supported; swap its bytes first")
         pointer, device = array.data.ptr, gpu(array.device.id)
-        spec = spec_at(pointer, array.shape, array.strides, as_dtype(array.dtype))
+        spec = spec_at(pointer, array.shape, array.strides, native_dtype(array.dtype))
         stream = read_stream(self.stream_getter(device)())
         return View(array, pointer, spec, device, self, stream=stream)
 

@@ -60,7 +60,7 @@ def import_array(array: Any, stream: int | None) -> Imported:
         capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # a producer from before DLPack 1.0
         capsule = array.__dlpack__(stream=stream)
-    tensor, flags = _open(capsule)
+    tensor, header = _open(capsule)
     dtype = _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
     if dtype is None:
         raise BadType(f"DLPack type {tensor.code} of {tensor.bits} bits is not supported")
@@ -70,11 +70,16 @@ def import_array(array: Any, stream: int | None) -> Imported:
     strides = [ctypes.c_int64(step * dtype.itemsize).value for step in steps]
     pointer = tensor.data + tensor.byte_offset
     spec = spec_at(pointer, shape, strides, dtype)
-    return Imported(pointer, spec, not flags & (_READ_ONLY | _COPIED), capsule)
+    return Imported(pointer, spec, not (header and header.flags & (_READ_ONLY | _COPIED)), capsule)
 
 
 def export_array(
-    pointer: int, spec: ArraySpec, owner: Any, device: tuple[int, int], max_version: Any
+    pointer: int,
+    spec: ArraySpec,
+    owner: Any,
+    device: tuple[int, int],
+    max_version: Any,
+    is_copy: bool,
 ) -> Any:
     """NumPy makes the capsule and we correct its description. That gives it a deleter written
     in C; one written in Python crashes when an array dies while an exception propagates."""
@@ -84,18 +89,20 @@ def export_array(
     stand_in = as_dtype("complex128" if size == 16 else f"uint{8 * size}")
     array = numpy_at(pointer, spec._replace(dtype=stand_in), owner)
     capsule = array.__dlpack__(max_version=max_version)
-    tensor, _ = _open(capsule)
+    tensor, header = _open(capsule)
+    if header and is_copy:
+        header.flags |= _COPIED
     tensor.device_type, tensor.device_id = device
     tensor.code = spec.dtype.dlpack_code
     return capsule
 
 
-def _open(capsule: Any) -> tuple[_Tensor, int]:
+def _open(capsule: Any) -> tuple[_Tensor, _Versioned | None]:
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
     if name == b"dltensor":
-        return _Tensor.from_address(address), 0
+        return _Tensor.from_address(address), None
     if name != b"dltensor_versioned" or _Versioned.from_address(address).major != 1:
         raise BadType("the DLPack capsule is used up, or of an unknown version")
     managed = _Versioned.from_address(address)
-    return managed.tensor, managed.flags
+    return managed.tensor, managed

@@ -1,6 +1,5 @@
 """Find the adapter for an operand. No library is imported that the user has not imported."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.own_arrays import own_library
 from rtckern.adapters.protocols import view_cuda_interface, view_dlpack
 from rtckern.adapters.view import Library, View
-from rtckern.errors import BadType, BadValue
+from rtckern.containers import host_array, is_instance, refuse_lossy
+from rtckern.errors import BadType
 from rtckern.forking import imported
 
 _ADAPTERS = (
@@ -31,24 +31,21 @@ def library_of(array: Any) -> Library | None:
     return None
 
 
-def is_instance(value: Any, module: str, class_name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
-
-
 def view_of(array: Any) -> View:
     if (library := library_of(array)) is not None:
         return library.view(array)
+    if not isinstance(array, list | tuple):
+        refuse_lossy(array)  # a wrapper may pass on the protocols of the array in it
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         return view_cuda_interface(array, interface)
     if hasattr(array, "__dlpack__"):
         return view_dlpack(array)
     if isinstance(array, str | bytes | dict | set) or array is None:
         raise BadType(f"a {type(array).__name__} is neither an array nor a number")
+    values = host_array(array)
     try:
-        view = NUMPY.view(np.asarray(array))
+        view = NUMPY.view(values)
     except BadType as error:
         raise BadType(f"a {type(array).__name__} does not convert to numbers: {error}") from None
-    except ValueError as error:
-        raise BadValue(f"it does not convert to an array: {error}") from None
     view.read_only = f"a {type(array).__name__}, which cannot be written in place"
     return view

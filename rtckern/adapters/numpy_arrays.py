@@ -1,13 +1,13 @@
 """NumPy's arrays."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from rtckern.adapters.view import Allocator, Library, View, spec_at
+from rtckern.containers import refuse_lossy
 from rtckern.dtypes import as_dtype
-from rtckern.errors import BadType, OutOfMemory
+from rtckern.errors import OutOfMemory
 from rtckern.shapes import ArraySpec
 from rtckern.targets.base import Device
 
@@ -16,8 +16,7 @@ class NumpyLibrary(Library):
     name = "NumPy"
 
     def view(self, array: Any) -> View:
-        if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
-            raise BadType("a masked array would lose its mask; pass its .filled() or .data")
+        refuse_lossy(array)
         pointer = array.ctypes.data
         spec = spec_at(pointer, array.shape, array.strides, as_dtype(array.dtype))
         return View(array, pointer, spec, None, self, "" if array.flags.writeable else "read-only")

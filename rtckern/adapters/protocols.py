@@ -5,8 +5,7 @@ from typing import Any
 from rtckern.adapters import dlpack
 from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.own_arrays import BUFFERS
-from rtckern.adapters.view import View, spec_at
-from rtckern.dtypes import as_dtype
+from rtckern.adapters.view import View, native_dtype, spec_at
 from rtckern.errors import BadType, BadValue
 from rtckern.shapes import dense_strides
 from rtckern.targets.base import DEFAULT_STREAM
@@ -19,11 +18,9 @@ _DLPACK_DEFAULT_STREAM = 1
 def view_cuda_interface(array: Any, interface: dict[str, Any]) -> View:
     if interface.get("mask") is not None:
         raise BadType("a masked array would lose its mask; pass the data alone")
-    if interface["typestr"].startswith(">"):
-        raise BadType("a big-endian device array is not supported; swap its bytes first")
     # The interface cannot name bfloat16 or float8, but the array's own dtype can.
-    is_opaque = interface["typestr"][1] == "V" and hasattr(array, "dtype")
-    dtype = as_dtype(array.dtype if is_opaque else interface["typestr"])
+    is_opaque = interface["typestr"][1:] in ("V1", "V2", "f1") and hasattr(array, "dtype")
+    dtype = native_dtype(array.dtype if is_opaque else interface["typestr"])
     shape, (pointer, is_read_only) = tuple(interface["shape"]), interface["data"]
     strides = interface.get("strides") or dense_strides(shape, dtype.itemsize)
     spec = spec_at(pointer or 0, shape, strides, dtype)

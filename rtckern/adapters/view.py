@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern.dtypes import DType
-from rtckern.errors import OutOfMemory
+from rtckern.dtypes import DType, as_dtype
+from rtckern.errors import BadType, OutOfMemory
 from rtckern.shapes import VECTOR_BYTES, ArraySpec, check_rank
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 
@@ -95,6 +95,14 @@ class Library(ABC):
 
     def note_write(self, arrays: Sequence[Any]) -> None:  # noqa: B027
         """Tell the library that its arrays have changed behind its back."""
+
+
+def native_dtype(dtype: Any) -> DType:
+    """Of device memory, which is read as it is."""
+    row, text = as_dtype(dtype), str(dtype).strip()
+    if text.startswith(">") and row.itemsize > 1:
+        raise BadType("a big-endian device array is not supported; swap its bytes first")
+    return row
 
 
 def spec_at(pointer: int, shape: Sequence[int], strides: Sequence[int], dtype: DType) -> ArraySpec:

@@ -1,14 +1,16 @@
 """The public ways to make a DeviceArray."""
 
+import itertools
 import operator
 from typing import Any
 
 from rtckern.adapters.buffer import array_at, empty_array, upload
 from rtckern.adapters.lookup import view_of
-from rtckern.adapters.view import spec_at
+from rtckern.adapters.view import native_dtype, spec_at
 from rtckern.arrays.device_array import DeviceArray
 from rtckern.dtypes import as_dtype
-from rtckern.errors import BadType, BadValue
+from rtckern.errors import BadType, BadValue, shown
+from rtckern.limits import MAX_DIMENSIONS
 from rtckern.shapes import dense_spec, read_shape
 from rtckern.targets.base import Block, Device
 from rtckern.targets.cpu import CPU
@@ -42,18 +44,21 @@ def from_pointer(
 
     The array and its views keep `owner` alive. On the CPU target the address is the host's.
     """
-    spec = dense_spec(read_shape(shape), as_dtype(dtype))
+    spec = dense_spec(read_shape(shape), native_dtype(dtype))
     try:
         address = (
             int(address) if type(address).__name__ == "CUdeviceptr" else operator.index(address)
         )
-        steps = spec.strides if strides is None else tuple(map(operator.index, strides))
+        given = spec.strides if strides is None else strides
+        steps = tuple(map(operator.index, itertools.islice(given, MAX_DIMENSIONS + 1)))
     except TypeError:
         raise BadType("the address is an integer, and strides a tuple of integers") from None
     if len(steps) != len(spec.shape):
-        raise BadValue(f"the strides {steps} do not match the shape {spec.shape}")
+        raise BadValue(f"the strides {shown(steps)} do not match the shape {spec.shape}")
+    if any(abs(step) >= 1 << 63 for step in steps):
+        raise BadValue(f"the strides {shown(steps)} are too large to address")
     if not bool(spec.size) <= address < 1 << 64:
-        raise BadValue(f"{address} is not an address")
+        raise BadValue(f"{shown(address)} is not an address")
     block = Block(address, owner=owner)
     block.is_shared = True
     device = _device_holding(address) if spec.size else find_device()

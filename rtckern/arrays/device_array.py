@@ -10,12 +10,15 @@ from rtckern.adapters import dlpack
 from rtckern.adapters.buffer import DeviceBuffer, array_at, empty_array, upload
 from rtckern.adapters.own_arrays import own_library
 from rtckern.adapters.view import numpy_at, spec_at
+from rtckern.arrays import numpy_functions
+from rtckern.containers import host_array
 from rtckern.dispatch.op_calls import builtin_caller
 from rtckern.errors import BadIndex, BadType, BadValue, NotExportable
 from rtckern.ops import BUILTIN
 from rtckern.ops.syntax import ArraySyntax
 from rtckern.shapes import Shape, dense_spec
 from rtckern.targets.base import DEFAULT_STREAM
+from rtckern.targets.cpu import CPU
 from rtckern.targets.devices import find_device
 
 
@@ -114,7 +117,7 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
         if isinstance(value, np.ndarray | list | tuple):
-            value = upload(DeviceArray, np.asarray(value), self._placement.device)
+            value = upload(DeviceArray, host_array(value), self._placement.device)
         is_itself = isinstance(value, DeviceArray) and value._pointer == target._pointer
         if not (is_itself and value._placement is target._placement):  # as after d[1:] += 1
             self._call("identity", (value,), {"out": target, "out_dtype": self.dtype})
@@ -165,7 +168,10 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise BadValue("a DeviceArray becomes a NumPy array only by a copy")
+        numpy_functions.note_copy()
         return np.asarray(self.to_numpy(), dtype)
+
+    __array_function__ = numpy_functions.ArrayFunction()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
         if method != "__call__" or ufunc.__name__ not in BUILTIN:
@@ -184,7 +190,7 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
             "version": 3,
             "shape": self.shape,
             "strides": None if is_c_order else self.strides,
-            "typestr": self.dtype.str,
+            "typestr": "<V1" if self.dtype.str == "<f1" else self.dtype.str,  # no float8 has one
             "data": (self._pointer if self.size else 0, False),
             "stream": 1,
         }
@@ -200,7 +206,8 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
                 raise NotExportable(f"the array is on {self.device}, and cannot be exported there")
-            return self.to_numpy().__dlpack__(max_version=max_version)
+            moved = upload(DeviceArray, self.to_numpy(), CPU)
+            return moved._export(None, max_version, is_copy=True)
         # torch aborts the process on a negative stride, and no consumer says which it is.
         is_reversed = any(
             stride < 0 < size - 1 for size, stride in zip(self.shape, self.strides, strict=True)
@@ -208,10 +215,20 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
         if is_reversed and copy is False:
             raise NotExportable("a view with negative strides is exported only as a copy")
         array = self.copy() if copy or is_reversed else self
-        return DeviceBuffer.__dlpack__(array, stream=stream, max_version=max_version)
+        return array._export(stream, max_version, is_copy=array is not self)
 
     def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         return builtin_caller(name, OWN).call(args, keywords)
+
+    def _operate(self, name: str, args: tuple[Any, ...]) -> Any:
+        other = args[-1]
+        if type(other) not in _USUAL_OPERANDS:
+            if getattr(type(other), "__array_ufunc__", True) is None:  # it asks to do the work
+                return NotImplemented
+            if name in ("equal", "not_equal") and (other is None or isinstance(other, str)):
+                differs = np.broadcast_to(name == "not_equal", self.shape)
+                return upload(DeviceArray, differs, self._placement.device)
+        return builtin_caller(name, OWN).call(args, {})
 
     def _viewed(self, change: Callable[[Any], Any]) -> Self:
         """The view that NumPy would make."""
@@ -227,6 +244,7 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
 
 
 OWN = own_library(DeviceArray)
+_USUAL_OPERANDS = frozenset((DeviceArray, int, float))
 
 
 def _restore(host: np.ndarray[Any, Any], device: str) -> DeviceArray:

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.adapters.lookup import is_instance
+from rtckern.containers import is_instance
 from rtckern.forking import imported
 from rtckern.frontend.definition import Definition
 

@@ -19,7 +19,7 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import CHECK
 from rtckern.ops import BUILTIN, unknown_op
 from rtckern.ops.indexing.forms import Form, ShapeOf, flatten
-from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, VARIADIC_METHODS
+from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, TORCH_CASTS, VARIADIC_METHODS
 from rtckern.ops.record import SETTING_ALIASES, Kind, Op
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 
@@ -27,6 +27,7 @@ CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 _MODULE_CONSTANTS = {**CONSTANTS, "e": math.e}
 _NUMPY_MODULES = ("np", "numpy", "cp", "cupy", "jnp")
 _MODULES = (*_NUMPY_MODULES, "rk", "rtckern", "math")
+_LIBRARIES = ("torch", "F", "nn", "scipy", "special", "sp", "jax", "lax", "tf", "ne")
 _BY_SYNTAX = {row.syntax: BUILTIN[row.op] for row in OPERATORS.values()}
 _OUTER = BUILTIN["before_axes_of"]
 
@@ -228,7 +229,11 @@ class Reader:
                 op, receiver = self._callee(function)
                 if receiver and op.name in VARIADIC_METHODS and len(args) > 1:
                     args = [ast.copy_location(ast.Tuple(args), args[0])]
-                return (yield from self._call(tree, op, [*receiver, *args], keywords))
+                try:
+                    return (yield from self._call(tree, op, [*receiver, *args], keywords))
+                except Error:
+                    self._refuse_library(function)
+                    raise
             case ast.Attribute(ast.Name(module), name) if self._is_module(module):
                 if name not in _MODULE_CONSTANTS:
                     raise BadExpression(f"{module}.{name} is not a constant")
@@ -247,6 +252,7 @@ class Reader:
                 if type(index) is int and -len(whole) <= index < len(whole):
                     return whole[index]
                 raise BadExpression(f"pick one of these {len(whole)} values by its number")
+        self._refuse_library(tree)
         raise self._refusal(tree)
 
     def _nested(self, tree: ast.expr | None) -> Visit:
@@ -299,15 +305,31 @@ class Reader:
                 pass
             case ast.Attribute(ast.Name(module), name) if self._is_module(module):
                 name = NUMPY_SPELLINGS.get(name, name) if module in _NUMPY_MODULES else name
+            case ast.Attribute(value, name) if name in TORCH_CASTS and name not in self._ops:
+                raise BadExpression(f"to convert, write astype(x, {TORCH_CASTS[name]!r})")
             case ast.Attribute(value, name):
                 name, receiver = NUMPY_SPELLINGS.get(name, name), [value]
             case _:
                 raise BadExpression("only ops can be called; is a * missing?")
         if name in DTYPES or name in ("float", "int"):
-            raise BadExpression(f"to convert, write astype(x, {name!r})")
+            dtype = name if name in DTYPES else f"{name}64"
+            raise BadExpression(f"to convert, write astype(x, {dtype!r})")
         if name not in self._ops:
             raise unknown_op(name)
         return self._ops[name], receiver
+
+    def _refuse_library(self, tree: ast.expr) -> None:
+        """`F.relu(x)` is read as a method of an operand F. Where that fails, F is a library."""
+        root = tree
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        name = root.id if isinstance(root, ast.Name) and root is not tree else ""
+        if name in _LIBRARIES and name not in self._scope:
+            self._place = tree
+            raise BadExpression(
+                f"text calls rtckern's ops, which follow NumPy, and not those of {name}; "
+                "leave out the prefix"
+            ) from None
 
     def _operate(self, tree: ast.expr, syntax: ast.AST, operands: list[ast.expr]) -> Visit:
         op = self._operator(syntax)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.dtypes import as_dtype, as_scalar
-from rtckern.errors import BadType
+from rtckern.errors import BadType, OutOfRange, shown
 from rtckern.ops.record import Op
 
 
@@ -25,7 +25,7 @@ def read_setting(name: str, value: Any) -> Any:
     try:
         return bool(value if isinstance(value, np.bool_) else operator.index(value))
     except TypeError:
-        raise BadType(f"{name} must be True or False, not {value!r}") from None
+        raise BadType(f"{name} must be True or False, not {shown(value)}") from None
 
 
 def _read_order(value: Any) -> float | str | None:
@@ -36,12 +36,17 @@ def _read_order(value: Any) -> float | str | None:
         or np.iscomplexobj(as_scalar(value))
         or not hasattr(value, "__float__")
     ):
-        raise BadType(f"ord must be a real number, 'fro' or None, not {value!r}")
-    return float(value)
+        raise BadType(f"ord must be a real number, 'fro' or None, not {shown(value)}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise OutOfRange(f"ord is {shown(value)}, which no float holds") from None
 
 
 def _read_axes(value: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, value if isinstance(value, tuple | list) else [value]))
     except TypeError:
-        raise BadType(f"axis must be an integer or a tuple of integers, not {value!r}") from None
+        raise BadType(
+            f"axis must be an integer or a tuple of integers, not {shown(value)}"
+        ) from None

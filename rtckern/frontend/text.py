@@ -8,10 +8,16 @@ from dataclasses import dataclass
 from keyword import iskeyword
 from typing import Any
 
-from rtckern.errors import BadExpression, BadType, BadValue
+from rtckern.errors import BadExpression, BadType, BadValue, shown
 from rtckern.limits import MAX_NODES, MAX_TEXT_LENGTH, MAX_WORDS
 
 _CONTEXT = 60  # characters shown on either side of a caret
+
+# What comes along with text from a page or a word processor: odd spaces, and invisible marks.
+_PASTED = {
+    **dict.fromkeys((0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000), " "),
+    **dict.fromkeys((0xAD, *range(0x200B, 0x2010), 0x2060, 0xFEFF), ""),
+}
 
 _FOREIGN_SPELLINGS = (
     (r"&&", "write (a) & (b), or logical_and(a, b), for a && b"),
@@ -61,7 +67,7 @@ def checked_names(names: Any, what: str) -> tuple[str, ...]:
     if isinstance(names, str):
         names = names.replace(",", " ").split()
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise BadType(f"{what} must be a tuple of names, not {names!r}")
+        raise BadType(f"{what} must be a tuple of names, not {shown(names)}")
     names = tuple(unicodedata.normalize("NFKC", name) for name in names)
     for name in names:
         if not name.isidentifier() or iskeyword(name):
@@ -73,7 +79,8 @@ def checked_names(names: Any, what: str) -> tuple[str, ...]:
 
 def _tidy(text: str) -> list[str]:
     """Drop comments, indentation and blank lines, and join an expression broken across lines."""
-    stripped = (line.partition("#")[0].strip() for line in text.lstrip("\ufeff").splitlines())
+    text = text.translate(_PASTED)
+    stripped = (line.partition("#")[0].strip() for line in text.splitlines())
     lines = [line for line in stripped if line]
     if len(lines) + len(re.findall(r"[\w.]+|[([{]", " ".join(lines))) > MAX_WORDS:
         raise BadExpression(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rtckern.containers import host_array
 from rtckern.dtypes import as_dtype, as_scalar
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.aliasing import Cell
@@ -318,7 +319,7 @@ def node_of(trace: Trace, value: Any) -> Any:
     number = as_scalar(value)
     if number is not None:
         return trace.constant(number)
-    values = _host_array(value)
+    values = _constant_array(value)
     if not values.ndim:
         return trace.constant(values[()])
     return trace.add(ARRAY, (), {"array": HostArray(values)})
@@ -344,7 +345,7 @@ def _is_default(op: Op, keyword: str, value: Any) -> bool:
     return value is None or (keyword == "order" and value == "C")
 
 
-def _host_array(value: Any) -> np.ndarray[Any, Any]:
+def _constant_array(value: Any) -> np.ndarray[Any, Any]:
     kind = type(value).__name__
     is_plain_tensor = getattr(value, "is_cpu", False) and not value.requires_grad
     if not (is_plain_tensor or isinstance(value, np.ndarray | list | tuple | range)):
@@ -354,14 +355,7 @@ def _host_array(value: Any) -> np.ndarray[Any, Any]:
             f"a fused function met a {kind} that is not one of its operands, and is {what}; "
             "only numbers and NumPy's arrays can be constants, so make it a parameter"
         )
-    if hasattr(value, "mask"):
-        raise BadType("a masked array would lose its mask; use its .filled() or .data")
-    try:
-        values = np.asarray(value)
-    except BadType:
-        raise
-    except (TypeError, ValueError) as error:
-        raise BadType(f"a {kind} in a fused function is not an array of numbers: {error}") from None
+    values = host_array(value)
     as_dtype(values.dtype)
     check_rank(values.shape)
     return values

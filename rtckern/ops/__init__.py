@@ -1,5 +1,10 @@
 """The op table. Functions, parser names, docs and the listing all derive from it."""
 
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
 from rtckern.errors import BadExpression, suggestion
 from rtckern.ops import (
     activations,
@@ -50,5 +55,21 @@ def find_op(name: str) -> Op:
 
 
 def unknown_op(name: str) -> BadExpression:
-    hint = f": {WHY_UNFUSABLE[name]}" if name in WHY_UNFUSABLE else suggestion(name, VISIBLE)
-    return BadExpression(f"there is no op {name[:100]!r}{hint}")
+    return BadExpression(f"there is no op {name[:100]!r}{hint_for(name, VISIBLE)}")
+
+
+def hint_for(name: str, known: Iterable[str]) -> str:
+    """Only a slip of the keys gets a suggestion: a like name seldom means the same."""
+    if name in WHY_UNFUSABLE:
+        return f": {WHY_UNFUSABLE[name]}"
+    if name in np.__all__:
+        return "; NumPy has one, but rtckern does not"
+    return suggestion(name, [it for it in known if _is_slip(name[:100].lower(), it.lower())])
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Whether a letter was added, dropped, changed or moved. Digits tell functions apart."""
+    letters, wanted = Counter(typed), Counter(name)
+    extra, missing = letters - wanted, wanted - letters
+    most = 0 if any(map(str.isdigit, typed + name)) else 1
+    return extra.total() <= most and missing.total() <= most

@@ -46,3 +46,14 @@ NUMPY_SPELLINGS = {"max": "amax", "min": "amin", "around": "round", "flatten": "
 
 # Methods that take a tuple's entries one by one, too.
 VARIADIC_METHODS = ("reshape", "transpose")
+
+# Methods that rtckern lacks, and the dtype that each converts to.
+TORCH_CASTS = {
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "byte": "uint8",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+}

@@ -53,7 +53,7 @@ from rtckern.ops.record import Kind, Op
 from rtckern.passes import scalars
 from rtckern.passes.autodiff import check_target, differentiate
 from rtckern.passes.promotion import resolve
-from rtckern.shapes import broadcast, reduced_shape, resolve_axes
+from rtckern.shapes import broadcast, reduced_axes, reduced_shape, resolve_axes
 
 Attrs = Mapping[str, Any]
 
@@ -291,7 +291,7 @@ class Inference(Builder):
     def _reduction(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         """It keeps its axes, and a reshape drops them."""
         shape = args[0].type.shape
-        axes = resolve_axes(attrs["axis"], len(shape))
+        axes = reduced_axes(attrs["axis"], len(shape))
         if not op.allows_empty and any(shape[axis] == 0 for axis in axes):
             raise BadValue(f"{op.name} of no elements has no value")
         _, dtype, _ = resolve(op, args, attrs.get("dtype"))
@@ -329,7 +329,7 @@ class Inference(Builder):
 
     def _positions(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         shape, axis = args[0].type.shape, attrs["axis"]
-        return self.iota(shape, axis and resolve_axes(axis, len(shape)))
+        return self.iota(shape, axis and reduced_axes(axis, len(shape)))
 
     def _draw(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         *like, seed, offset, frame = args

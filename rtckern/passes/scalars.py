@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rtckern.errors import BadType, BadValue, DivisionByZero, Error, OutOfRange
+from rtckern.errors import BadType, BadValue, DivisionByZero, Error, OutOfRange, shown
 from rtckern.ir.graph import bits_of
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import CHECK, CONSTANT, GUARD, OPERAND, SIZE, VARIABLE
@@ -140,7 +140,7 @@ def _function_of(node: Node) -> Function:
 def _check(attrs: Mapping[str, Any], holds: Any, *named: Any) -> None:
     if not holds:
         pairs = zip(attrs["names"], named, strict=True)
-        given = " and ".join(f"{name} is {value!r}" for name, value in pairs)
+        given = " and ".join(f"{name} is {shown(value)}" for name, value in pairs)
         raise BadValue(f"{attrs['text']}, but {given}")
 
 

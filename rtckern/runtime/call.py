@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern.adapters.lookup import is_instance, view_of
+from rtckern.adapters.labels import refuse_misaligned
+from rtckern.adapters.lookup import view_of
 from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.view import View
+from rtckern.containers import is_instance
 from rtckern.dtypes import DType, ElementType, as_dtype, as_scalar, scalar_type
 from rtckern.errors import BadValue, Error
 from rtckern.frontend.definition import Definition
@@ -73,6 +75,12 @@ def read_call(definition: Definition, operands: Sequence[Any], keywords: Mapping
         name: Static(it) if is_static(definition, it) else _read(f"operand {name}", it)
         for name, it in zip(definition.operands, operands, strict=True)
     }
+    converted = (
+        (name, given)
+        for (name, it), given in zip(read.items(), operands, strict=True)
+        if isinstance(it, View) and it.array is not given
+    )
+    refuse_misaligned(converted)
     outs = [None if out is None else _read("out=", out, is_out=True) for out in options.outs or ()]
     return Call(read, outs, options)
 

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from rtckern.errors import BadValue
+from rtckern.errors import BadValue, shown
 from rtckern.notices import warn_once
 from rtckern.targets.base import Device
 from rtckern.targets.cpu import CPU
@@ -27,7 +27,8 @@ def find_device(name: Any = None) -> Device:
 
 
 def parse_device(name: Any, source: str = "device=") -> tuple[str, int | None]:
-    found = re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", str(name).strip().lower())
+    text = "" if isinstance(name, int) else str(name).strip().lower()
+    found = re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", text)
     if found is None:
-        raise BadValue(f"{source} must be 'cuda', 'cuda:N' or 'cpu', not {name!r}")
+        raise BadValue(f"{source} must be 'cuda', 'cuda:N' or 'cpu', not {shown(name)}")
     return found[0].partition(":")[0], int(found[1]) if found[1] else None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from rtckern.errors import BadType, BadValue
+from rtckern.errors import BadType, BadValue, shown
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
 from rtckern.ops.indexing.gathers import take
@@ -120,7 +120,7 @@ def diff(
 ) -> Array:
     """The differences of neighbours along an axis, n times over."""
     if n < 0:
-        raise BadValue(f"n must not be negative, but is {n}")
+        raise BadValue(f"n must not be negative, but is {shown(n)}")
     if not n:
         return a
     axis = normalize_axis_index(axis, a.ndim)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_index
 
-from rtckern.errors import BadType, BadValue
+from rtckern.errors import BadType, BadValue, shown
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import array_op
 from rtckern.ops.indexing.movement import along, viewed
@@ -82,7 +82,7 @@ def _count_parts(bound: Mapping[str, Any]) -> int:
             "split takes a number of sections, written out, or a list of indices"
         ) from None
     if not 0 < count <= _MOST_PARTS:
-        raise BadValue(f"split makes between 1 and {_MOST_PARTS} sections, not {count}")
+        raise BadValue(f"split makes between 1 and {_MOST_PARTS} sections, not {shown(count)}")
     return count
 
 

@@ -10,7 +10,8 @@ from rtckern.errors import Error, OutOfMemory, TargetError
 from rtckern.forking import no_fork
 
 _OUT_OF_MEMORY, _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 2, 3, 34, 100
-_FATAL = range(700, 720)  # faults in a kernel, after which the context is lost
+# After these the context is lost: faults in a kernel, and in the hardware.
+_FATAL = frozenset((214, 220, 226, 700, 702, 710, *range(714, 720), 721, 810))
 _LEAST_VERSION = 12000
 _LEGACY_STREAM_FLAG = 1  # asks for the variant in which stream 0 is the legacy one
 
@@ -82,7 +83,7 @@ def failure(status: Any, function: str) -> Error:
             "use multiprocessing's 'spawn' or 'forkserver' start method"
         )
     elif status in _FATAL:
-        message += ": a kernel in this process has faulted, and only a new process can recover"
+        message += ": CUDA has faulted in this process, and only a new process can recover"
     return TargetError(message)
 
 

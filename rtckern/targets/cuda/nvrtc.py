@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rtckern.errors import BadValue, CompileError, TargetError
+from rtckern.errors import BadValue, CompileError, TargetError, shown
 from rtckern.forking import no_fork
 from rtckern.source_text import Binary, SourceText
 
 INSTALL_ADVICE = "install rtckern's cu13 extra, or cu12 for a CUDA 12 driver"
+
+# Where both are installed, the newer one is loaded.
+_TO_CUDA_12 = "run `pip uninstall nvidia-cuda-nvrtc`, and then install rtckern's cu12 extra"
+_LEAST_CAPABILITY = 70  # for __grid_constant__
 
 
 class Library(NamedTuple):
@@ -53,22 +57,25 @@ class Nvrtc:
         known = library().architectures
         if found is None or capability_of(arch) not in known:
             names = ", ".join(f"sm_{number}" for number in known)
-            raise BadValue(f"arch must be one of {names}, not {arch!r}")
+            raise BadValue(f"arch must be one of {names}, not {shown(arch)}")
         return cls(f"sm_{found[2]}{found[3]}{found[4]}")
 
     @classmethod
     def for_gpu(cls, capability: int, driver_version: int) -> "Nvrtc":
+        if capability < _LEAST_CAPABILITY:
+            raise TargetError(
+                f"the GPU is sm_{capability}, and rtckern needs sm_{_LEAST_CAPABILITY} or later; "
+                "set RTCKERN_DEVICE=cpu to run without it"
+            )
         found = library()
         if found.version[0] > driver_version // 1000:
             raise TargetError(
                 f"{found.path} is from CUDA {found.version[0]}, but the driver supports only CUDA "
-                f"{driver_version // 1000}; update the driver, or replace the cu13 extra with cu12"
+                f"{driver_version // 1000}; update the driver, or {_TO_CUDA_12}"
             )
         older = [number for number in found.architectures if number <= capability]
         if not older:
-            raise TargetError(
-                f"{found.path} no longer supports sm_{capability}; use the cu12 extra"
-            )
+            raise TargetError(f"{found.path} no longer supports sm_{capability}; {_TO_CUDA_12}")
         return cls(f"sm_{capability}" if capability in older else f"compute_{max(older)}")
 
     def identity(self, source: SourceText) -> str:
@@ -110,7 +117,8 @@ def capability_of(arch: Any) -> int | None:
 
 
 def _match_arch(arch: Any) -> re.Match[str] | None:
-    return re.fullmatch(r"(sm_?)?([0-9]{1,2})\.?([0-9])([af]?)", str(arch).strip().lower())
+    text = shown(arch) if isinstance(arch, int) else str(arch).strip().lower()
+    return re.fullmatch(r"(sm_?)?([0-9]{1,2})\.?([0-9])([af]?)", text)
 
 
 def _fetch(api: Any, program: Any, part: str) -> bytes:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.errors import BadType
+from rtckern.errors import BadType, shown
 from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.targets.cuda.driver import bindings, call
 
@@ -23,7 +23,7 @@ def read_stream(stream: Any) -> int:
     if type(handle).__name__ in ("CUstream", "cudaStream_t"):
         handle = int(handle)
     if isinstance(handle, bool) or not hasattr(handle, "__index__") or not 0 <= handle < 1 << 64:
-        raise BadType(f"stream= must be a stream or its integer handle, not {stream!r}")
+        raise BadType(f"stream= must be a stream or its integer handle, not {shown(stream)}")
     return DEFAULT_STREAM if handle == _LEGACY_STREAM else operator.index(handle)
 
 
