@@ -7,6 +7,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+import rtckern as rk
 from rtckern.targets.cuda import driver
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -72,3 +73,18 @@ def tensor(target):
         return values.to(target, dtype).requires_grad_(grad)
 
     return make
+
+
+@pytest.fixture(params=["DeviceArray", "torch", "cupy"])
+def place(request, target):
+    """Copies a NumPy array into each library that has a fast path."""
+    if request.param == "DeviceArray":
+        return rk.to_device
+    if request.param == "cupy" and target != "cuda":
+        pytest.skip("needs a GPU")
+    module = pytest.importorskip(request.param)
+    if request.param == "cupy":
+        return module.asarray
+    if target == "cuda" and not module.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    return lambda array: module.tensor(array, device=target)

@@ -5,7 +5,7 @@ import pytest
 
 import rtckern as rk
 from rtckern.dispatch import dispatcher
-from tests.helpers import assert_same, host, on_device, refused, sample
+from tests.helpers import assert_same, host, refused, sample
 from tests.norms import softmax
 
 X, ROW = sample((20, 30), "i4"), sample(30, "i4", 1)
@@ -17,20 +17,6 @@ def full_calls(monkeypatch):
     calls, read_call = [], dispatcher.read_call
     monkeypatch.setattr(dispatcher, "read_call", lambda *it: calls.append(1) or read_call(*it))
     return calls
-
-
-@pytest.fixture(params=["DeviceArray", "torch", "cupy"])
-def place(request, target):
-    if request.param == "DeviceArray":
-        return on_device
-    if request.param == "cupy" and target != "cuda":
-        pytest.skip("needs a GPU")
-    module = pytest.importorskip(request.param)
-    if request.param == "cupy":
-        return module.asarray
-    if target == "cuda" and not module.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
-    return lambda array: module.tensor(array, device=target)
 
 
 def fetch(array):
@@ -90,3 +76,18 @@ def test_host_tensors_follow_the_device_setting(monkeypatch):
     monkeypatch.setenv("RTCKERN_DEVICE", "tpu")
     with refused(ValueError, "RTCKERN_DEVICE must be"):
         kernel(x)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_outputs_that_overlap_each_other(place, full_calls, count):
+    kernel, x = rk.fuse(", ".join(f"x + {n}" for n in range(count))), place(ROW[:8])
+    memory = place(np.zeros(8 * count, "i4"))
+    outs = [memory[8 * n : 8 * n + 8] for n in np.random.default_rng(0).permutation(count).tolist()]
+    for _ in range(4):
+        kernel(x, out=outs)
+    assert len(full_calls) == 2
+    for wrong in (outs[0], memory[4:12]):
+        with refused(ValueError, "overlap; give each its own memory"):
+            kernel(x, out=[*outs[:-1], wrong])
+    kernel(x, out=[memory[n::count] for n in range(count)])
+    assert_same(fetch(memory).reshape(8, count), ROW[:8, None] + np.arange(count, dtype="i4"))

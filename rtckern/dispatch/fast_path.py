@@ -6,6 +6,7 @@ path is straight-line code, rendered from a template just as the kernels are.
 
 import builtins
 import functools
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -20,10 +21,13 @@ from rtckern.dtypes import WEAK_DEFAULTS
 from rtckern.frontend.trace import Static, static_key
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.context import CHECK_VARIABLE, Context
+from rtckern.runtime.overlap import AliasCheck, near_pairs
 from rtckern.runtime.planner import Planned
 from rtckern.runtime.transfers import on_device
 from rtckern.schedule.launches import Parameter
 from rtckern.targets.cpu import CPU
+
+_MOST_COMPARED = 16  # outputs, pair by pair; sorting more of them is quicker
 
 # Runs a call, given its positional arguments and its keywords.
 Entry = Callable[[Sequence[Any], dict[str, Any]], Any]
@@ -123,7 +127,12 @@ def make_fast_path(
         bound |= {f"plus{n}_{k}": it.plus for k, it in enumerate(launch.parameters)}
         texts = (_text(it, slots, f"plus{n}_{k}") for k, it in enumerate(launch.parameters))
         launches.append((tuple(texts), launch.has_arguments))
-    for n, check in enumerate(executable.alias_checks):
+    alias_checks, exclusive = list(executable.alias_checks), executable.exclusive
+    is_sorted = len(exclusive) > _MOST_COMPARED
+    for first, second in itertools.combinations(() if is_sorted else exclusive.items(), 2):
+        alias_checks.append(AliasCheck.of(*first, *second))
+    bound["near_pairs"] = functools.partial(near_pairs, list(exclusive.values()))
+    for n, check in enumerate(alias_checks):
         bound |= {f"low{n}": check.low, f"high{n}": check.high}
 
     def numbered(names: Sequence[str]) -> tuple[int, ...]:
@@ -141,8 +150,9 @@ def make_fast_path(
         arguments=numbered(executable.arguments),
         allocated=numbered(allocated),
         alias_checks=tuple(
-            (slots[it.out], slots[it.other], it.allows_in_place) for it in executable.alias_checks
+            (slots[it.out], slots[it.other], it.allows_in_place) for it in alias_checks
         ),
+        exclusive=numbered(list(exclusive)) if is_sorted else (),
         launches=tuple(launches),
         written=numbered(executable.written),
         allocation=guard.allocation,

@@ -17,7 +17,7 @@ from rtckern.ir.access import Access
 from rtckern.ir.primitives import HostArray
 from rtckern.ir.stage import Body, Fusion, Stage, Staged
 from rtckern.runtime.binaries import function_for
-from rtckern.runtime.overlap import AliasCheck
+from rtckern.runtime.overlap import AliasCheck, Reach
 from rtckern.schedule.launches import Launch, Parameter, Schedule, schedule
 from rtckern.schedule.layout import Loop
 from rtckern.shapes import ArraySpec, Shape, dense_spec
@@ -47,6 +47,7 @@ class Executable:
     iotas: Sequence[str] = ()  # the value of each is the position that it starts from
     arguments: Sequence[str] = ()
     alias_checks: Sequence[AliasCheck] = ()
+    exclusive: Mapping[str, Reach] = field(default_factory=dict)  # written, so none may overlap
     written: Sequence[str] = ()  # operands
     takes_indices: bool = False
     _loaded: dict[Device, Loaded] = field(default_factory=dict, init=False)

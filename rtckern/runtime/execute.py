@@ -21,7 +21,7 @@ from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
 from rtckern.runtime.executable import Executable
 from rtckern.runtime.host_chunks import run_through_gpu
-from rtckern.runtime.overlap import overlaps, refuse_self_overlap
+from rtckern.runtime.overlap import near_pairs, overlaps, refuse_self_overlap
 from rtckern.runtime.planner import Planned, Planner
 from rtckern.runtime.transfers import downloaded, on_device, uploaded
 from rtckern.shapes import ArraySpec
@@ -46,6 +46,7 @@ def execute(planner: Planner, call: Call, context: Context, *, checks: bool = Fa
     views = {name: it for name, it in given if isinstance(it, View)}
     for name in executable.written:
         _refuse_unwritable(views[name], f"{name}, which is assigned to,")
+    _refuse_overlapping_writes({name: views[name] for name in executable.exclusive})
     awkward = [name for name, view in views.items() if not view.is_plain]
     if copied := _aliased_operands(executable, views) + awkward:
         return _execute_on_copies(planner, call, context, executable, copied)
@@ -110,6 +111,15 @@ def _refuse_unwritable(view: View, name: str) -> None:
         refuse_self_overlap(view.spec, name)
 
 
+def _refuse_overlapping_writes(written: Mapping[str, View]) -> None:
+    if len(written) < 2:
+        return
+    names, views = list(written), list(written.values())
+    for m, n in near_pairs((it.spec.reach for it in views), (it.pointer for it in views)):
+        if overlaps(views[m].spec, views[n].spec, views[n].pointer - views[m].pointer):
+            raise BadValue(f"{names[m]} and {names[n]} overlap; give each its own memory")
+
+
 def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list[str]:
     """The operands that a write could change before they are read."""
     aliased = []
@@ -118,8 +128,6 @@ def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list
         distance = other.pointer - out.pointer
         is_near = check.may_overlap(distance) or not (out.is_plain and other.is_plain)
         if is_near and overlaps(out.spec, other.spec, distance):
-            if check.other in (*executable.outputs, *executable.written):
-                raise BadValue(f"{check.other} and {check.out} overlap; give each its own memory")
             aliased.append(check.other)
     return aliased
 

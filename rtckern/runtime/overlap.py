@@ -1,17 +1,21 @@
 """Whether an output shares memory with anything else in its call."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from rtckern.adapters.view import numpy_at
 from rtckern.errors import BadValue
+from rtckern.ir.access import Access
 from rtckern.ir.stage import Stage
 from rtckern.shapes import ArraySpec
 
 _MOST_WORK = 100_000  # for NumPy's exact test, which is exponential at worst
 _ANYWHERE = 1 << 60
+
+Reach = tuple[int, int]  # as in ArraySpec
 
 
 class AliasCheck(NamedTuple):
@@ -23,6 +27,10 @@ class AliasCheck(NamedTuple):
     high: int
     allows_in_place: bool  # whether equal addresses are safe: each thread reads what it writes
 
+    @classmethod
+    def of(cls, out: str, own: Reach, other: str, others: Reach, in_place: bool = False) -> Self:
+        return cls(out, other, own[0] - others[1], own[1] - others[0], in_place)
+
     def may_overlap(self, distance: int) -> bool:
         return self.low < distance < self.high and not (self.allows_in_place and distance == 0)
 
@@ -30,25 +38,31 @@ class AliasCheck(NamedTuple):
 def alias_checks(
     stages: Sequence[Stage], operands: Mapping[str, ArraySpec], outs: Mapping[str, ArraySpec]
 ) -> list[AliasCheck]:
-    """Each of `outs` against those before it, and against what is read while or after it is
-    written. They are out=, and the operands that are assigned to."""
+    """Each of `outs` against the other operands that are read while or after it is written. They
+    are out=, and the operands that are assigned to."""
     specs, checks = {**operands, **outs}, []
     last_reads = {it.buffer: number for number, stage in enumerate(stages) for it in stage.reads}
-    earlier: list[str] = []
+    first_writes = {it.buffer: n for n, stage in [*enumerate(stages)][::-1] for it in stage.writes}
+    places = functools.cache(lambda number: _places(stages[number], specs))
     for name, out in outs.items():
-        writers = (n for n, it in enumerate(stages) if name in (to.buffer for to in it.writes))
-        number = next(writers, len(stages))
-        endangered = [it for it in operands if it not in outs and last_reads.get(it, -1) >= number]
-        for other in (*endangered, *earlier):
-            if out.size and specs[other].size:
-                (start, end), (other_start, other_end) = out.reach, specs[other].reach
-                is_last_read = other not in outs and last_reads[other] == number
-                in_place = is_last_read and _coincide(stages[number], name, other, specs)
-                checks.append(
-                    AliasCheck(name, other, start - other_end, end - other_start, in_place)
-                )
-        earlier.append(name)
+        number = first_writes.get(name, len(stages))
+        for other, spec in operands.items():
+            if other not in outs and last_reads.get(other, -1) >= number and out.size and spec.size:
+                is_last_read = last_reads[other] == number
+                place = places(number)[name] if is_last_read else None
+                in_place = place is not None and place == places(number)[other]
+                checks.append(AliasCheck.of(name, out.reach, other, spec.reach, in_place))
     return checks
+
+
+def near_pairs(reaches: Iterable[Reach], addresses: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """The positions of the arrays whose ranges of addresses meet, found by sorting."""
+    pairs = enumerate(zip(reaches, addresses, strict=True))
+    active: list[tuple[int, int]] = []  # the end and the position of each that may reach this far
+    for start, end, number in sorted((at + low, at + high, n) for n, ((low, high), at) in pairs):
+        active = [it for it in active if it[0] > start]
+        yield from ((min(other, number), max(other, number)) for _, other in active)
+        active.append((end, number))
 
 
 def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
@@ -67,17 +81,20 @@ def refuse_self_overlap(spec: ArraySpec, name: str = "out=") -> None:
         array = array[0, ...]
 
 
-def _coincide(stage: Stage, out: str, other: str, specs: Mapping[str, ArraySpec]) -> bool:
-    """Whether, at equal addresses, each step of the loop reads only the element that it writes."""
+def _places(stage: Stage, specs: Mapping[str, ArraySpec]) -> dict[str, Hashable]:
+    """Where a step of the loop accesses each buffer, or None if that is more than one element.
+    Two buffers at one address with equal places are read only where they are then written."""
     pairs = zip(stage.writes, stage.body.outputs, strict=True)
-    if any(output.is_reduced for write, output in pairs if write.buffer == out):
-        return False
-    accesses = [it for it in (*stage.reads, *stage.writes) if it.buffer in (out, other)]
-    if any(it.is_indirect for it in accesses):
-        return False
-    rank = len(stage.shape)
-    places = {(it.offset(specs[it.buffer]), it.strides(specs[it.buffer], rank)) for it in accesses}
-    return len(places) == 1 and specs[out].dtype.itemsize == specs[other].dtype.itemsize
+    places: dict[str, Hashable] = {write.buffer: None for write, out in pairs if out.is_reduced}
+    for access in (*stage.reads, *stage.writes):
+        if spec := specs.get(access.buffer):
+            place = None if access.is_indirect else _place(access, spec, len(stage.shape))
+            places[access.buffer] = place if places.get(access.buffer, place) == place else None
+    return places
+
+
+def _place(access: Access, spec: ArraySpec, rank: int) -> Hashable:
+    return access.offset(spec), access.strides(spec, rank), spec.dtype.itemsize
 
 
 def _share(first: np.ndarray, second: np.ndarray) -> bool:

@@ -164,6 +164,7 @@ class Planner:
             iotas=[*plan.iotas, POSITIONS],
             arguments=plan.arguments,
             alias_checks=list(dict.fromkeys(checks)),
+            exclusive={name: it.reach for name, it in outs.items() if it.size},
             written=plan.written,
             takes_indices=plan.takes_indices,
         )
