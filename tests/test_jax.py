@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from tests.helpers import BF16, assert_same, on_device, refused, sample
+from tests.helpers import BF16, assert_same, on_device, refused, run_python, sample
 from tests.norms import check_layer_norm, layer_norm
 
 jax = pytest.importorskip("jax")
@@ -58,3 +58,26 @@ def test_layer_norm_forward_and_backward(place):
 def test_an_array_cannot_be_assigned_to(target):
     with refused(ValueError, "immutable"):
         rk.fuse(lambda x: x.fill(1))(jax.numpy.zeros(3))
+
+
+def test_a_host_result_lies_where_its_operand_does(target):
+    run_python(
+        """
+        import jax
+        second = jax.devices()[1]
+        pinned = jax.sharding.SingleDeviceSharding(second, memory_kind="pinned_host")
+        for place in (None, second, pinned):
+            x = jax.device_put(np.ones(4, "f4"), place)
+            result = rk.exp(x)
+            assert (result.sharding, result.committed) == (x.sharding, place is not None)
+        """,
+        JAX_PLATFORMS="cpu",
+        XLA_FLAGS="--xla_force_host_platform_device_count=2",
+    )
+
+
+def test_an_old_jax_is_named(monkeypatch):
+    x = jax.numpy.ones(3)
+    monkeypatch.setattr(jax, "__version_info__", (0, 7, 2))
+    with refused(RuntimeError, "needs 0.8 or later"):
+        rk.exp(x)

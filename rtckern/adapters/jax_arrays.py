@@ -10,7 +10,7 @@ from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.protocols import view_dlpack
 from rtckern.adapters.view import Allocator, Library, View
 from rtckern.dtypes import as_dtype
-from rtckern.errors import BadType, BadValue
+from rtckern.errors import BadType, BadValue, TargetError
 from rtckern.shapes import ArraySpec
 from rtckern.targets.base import Block, Device
 
@@ -22,7 +22,13 @@ class JaxLibrary(Library):
     name = "JAX"
     keeps_memory_order = False  # XLA's own arrays are all in C order
 
+    def __init__(self, like: Any = None) -> None:
+        """Host results go where the array `like` is, and are committed there if it is."""
+        self._like = like
+
     def view(self, array: Any) -> View:
+        if jax.__version_info__ < (0, 8):
+            raise TargetError(f"JAX is at {jax.__version__}, and rtckern needs 0.8 or later")
         if isinstance(array, jax.core.Tracer):
             raise BadType("a JAX tracer has no data; call the kernel outside jit, grad and vmap")
         if array.is_deleted():
@@ -32,7 +38,7 @@ class JaxLibrary(Library):
         as_dtype(array.dtype)
         is_on_host = next(iter(array.devices())).platform == "cpu"
         view = NUMPY.view(np.asarray(array)) if is_on_host else view_dlpack(array)
-        view.library, view.read_only = self, "a JAX array, which is immutable"
+        view.library, view.read_only = JaxLibrary(array), "a JAX array, which is immutable"
         return view
 
     def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
@@ -51,7 +57,10 @@ class JaxLibrary(Library):
     def publish(self, view: View) -> Any:
         with jax.enable_x64(True):  # or JAX would quietly narrow a 64-bit result
             if view.device is None:
-                return jax.device_put(view.array, jax.local_devices(backend="cpu")[0])
+                with jax.default_device(self._like.device):
+                    return jax.device_put(
+                        view.array, self._like.sharding if self._like.committed else None
+                    )
             if not view.spec.size:
                 return jax.numpy.zeros(
                     view.spec.shape, view.spec.dtype.numpy, device=view.array.device

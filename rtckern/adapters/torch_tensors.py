@@ -1,6 +1,5 @@
 """PyTorch's tensors. This module is imported only once one has been seen."""
 
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +14,11 @@ from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
 
 _is_grad_enabled = torch.is_grad_enabled
+_MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
+_MODE_FINDERS = torch._C._get_dispatch_mode, torch._ops._get_dispatch_mode_pre_dispatch
+_TOO_OLD_TO_WRITE = (
+    "" if torch.__version__ >= (2, 5) else "a tensor, and writing one needs torch 2.5 or later"
+)
 
 
 def _probe(tensor: Any) -> Hashable:
@@ -52,7 +56,9 @@ class TorchLibrary(Library):
         refuse_exotic(array)
         # These flags change a tensor's values without changing its memory.
         tensor = array.resolve_conj().resolve_neg()
-        reason = "" if tensor is array else "a conjugated or negated view; pass its resolved copy"
+        reason = _TOO_OLD_TO_WRITE
+        if tensor is not array:
+            reason = "a conjugated or negated view; pass its resolved copy"
         pointer, dtype = tensor.data_ptr(), as_dtype(tensor.dtype)
         spec = spec_at(pointer, tensor.shape, [n * dtype.itemsize for n in tensor.stride()], dtype)
         if spec.size and not pointer:
@@ -82,8 +88,7 @@ class TorchLibrary(Library):
 
 def refuse_exotic(tensor: Any) -> None:
     # They would record the result's allocation, and not the kernel that fills it.
-    make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    if torch.jit.is_tracing() or (make_fx and make_fx.get_proxy_mode()):
+    if torch.jit.is_tracing() or any(find(_MAKE_FX) for find in _MODE_FINDERS):
         raise BadType("torch.jit.trace and make_fx cannot record a kernel; call it outside them")
     if tensor.is_cuda and torch.version.hip:
         raise BadType("a ROCm tensor is not supported, since rtckern runs on NVIDIA's GPUs only")

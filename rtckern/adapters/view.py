@@ -117,7 +117,8 @@ def numpy_at(pointer: int, spec: ArraySpec, owner: Any = None) -> np.ndarray[Any
         "data": (pointer or VECTOR_BYTES, False),  # NumPy refuses the null of an empty array
         "shape": spec.shape,
         "strides": spec.strides,
-        "typestr": f"|V{spec.dtype.itemsize}",
+        "typestr": (typestr := f"|V{spec.dtype.itemsize}"),
+        "descr": [("", typestr)],  # NumPy 2.1.0 crashes without it
     }
     holder = SimpleNamespace(__array_interface__=interface, owner=owner)
     return np.asarray(holder).view(spec.dtype.numpy)
