@@ -181,3 +181,12 @@ def test_with_query_planning(target):
         DASK_ARRAY__QUERY_PLANNING="True",
         PYTHONWARNINGS="error::FutureWarning",
     )
+
+
+@pytest.mark.parametrize("text", ["x * k", "take(x * k, [3, 1])"])
+def test_calls_that_differ_share_no_task(target, text):
+    x = da.from_array(X, chunks=20)
+    cases = [(it, k) for it in (text, text.replace("*", "+")) for k in (2, 3)]
+    found = da.compute(*(rk.apply(it, x, k) for it, k in cases))
+    for result, (it, k) in zip(found, cases, strict=True):
+        assert_same(result, eval(it, vars(np), {"x": X, "k": k}))

@@ -230,3 +230,8 @@ def test_advice_for_an_old_driver_or_gpu(monkeypatch):
             nvrtc.Nvrtc.for_gpu(capability, version)
     with refused(RuntimeError, "sm_61.*sm_70 or later"):
         nvrtc.Nvrtc.for_gpu(61, 12_040)
+
+
+def test_an_export_from_a_gpu_to_the_host_is_a_host_array(fake):
+    copy = np.from_dlpack(rk.empty((2, 3), "int16").T, device="cpu")
+    assert (copy.shape, copy.dtype) == ((3, 2), np.int16)

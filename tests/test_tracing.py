@@ -294,11 +294,12 @@ def test_a_kernel_and_its_gradient_draw_one_mask(target, inner, is_gradient_firs
 
 
 @pytest.mark.parametrize(
-    ("module", "library"), [("torch", "torch"), ("jax.numpy", "JAX"), ("cupy", "CuPy")]
+    ("module", "library"),
+    [("torch", "torch"), ("jax.numpy", "JAX"), pytest.param("cupy", "CuPy", marks=pytest.mark.gpu)],
 )
 def test_another_librarys_function_is_named(module, library):
     xp = pytest.importorskip(module)
-    for function in (lambda x: xp.sin(x), lambda x: xp.where(x > 0, x, 0)):
+    for function in (lambda x: xp.sin(x), lambda x: xp.sum(x), lambda x: xp.where(x > 0, x, 0)):
         with refused(TypeError, f"a call of {library} failed.*NumPy's or rtckern's"):
             rk.fuse(function)(X)
 
