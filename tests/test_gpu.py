@@ -321,7 +321,7 @@ def test_dask_arrays_of_cupy_chunks(cupy):
 def test_other_libraries_device_arrays_are_no_constants(torch, cupy):
     for array in (torch.ones(4, device="cuda"), cupy.ones(4)):
         for function in (lambda x: x * array, lambda x: array * x):  # noqa: B023
-            with refused(TypeError, "is a device array.*make it a parameter"):
+            with refused(TypeError, "^a fused function met.*device array.*make it a parameter"):
                 rk.fuse(function)
 
 

@@ -17,8 +17,10 @@ def refuse_foreign(error: Exception) -> None:
         and error.name in TORCH_CASTS
     ):
         raise BadType(f"to convert, write x.astype({TORCH_CASTS[error.name]!r})") from error
-    frames = traceback.walk_tb(error.__traceback__)
-    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if any(frame.f_code is Tracer.__array_ufunc__.__code__ for frame in frames):
+        return  # the library handed the call over, so the error is the right one
+    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
     if "Tracer" in str(error) and not isinstance(error, Error):  # these two leave no frame
         packages += [it for it, word in (("torch", "Tensor"), ("jax", "JAX")) if word in str(error)]
     if library := next((_LIBRARIES[it] for it in packages if it in _LIBRARIES), None):
