@@ -63,6 +63,7 @@ def _value(random, a, b, array):
     axis, other = random.randrange(rank), random.randrange(rank)
     size = shape[axis]
     widths = [(random.choice([0, 1, 1, 2, 11]), random.choice([0, 1, 3])) for _ in shape]
+    modes = ["wrap" if size else "clip", "clip"]  # NumPy never ends wrapping round an empty axis
     row = [n if it == axis else 1 for it, n in enumerate([random.choice([1, 1, 4])] * rank)]
     return random.choice(
         [
@@ -82,7 +83,7 @@ def _value(random, a, b, array):
             f"np.tril({a}, {random.randint(-2, 2)})",
             f"np.diagonal({a}, {random.randint(-1, 1)}, {axis}, {other})",
             f"np.lib.stride_tricks.sliding_window_view({a}, {random.randint(1, 4)}, {axis})",
-            f"np.take({a}, i[:2, :2], {axis}, mode={random.choice(['wrap', 'clip'])!r})",
+            f"np.take({a}, i[:2, :2], {axis}, mode={random.choice(modes)!r})",
             f"np.take_along_axis({a}, i[1, :{max(row)}].reshape({row}) % {size or 1}, {axis})",
             *[f"{a}.sum({axis}, keepdims={random.random() < 0.5}, dtype={a}.dtype)"] * 2,
             f"{a} - {a}.sum({axis}, keepdims=True, dtype={a}.dtype)",
