@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 
 from rtckern import cache, functions, linalg, ops, user_ops
 from rtckern.api import apply, compile, explain, list_ops, source
-from rtckern.arrays.creation import default_device, empty, from_pointer, synchronize, to_device
+from rtckern.arrays.creation import (
+    default_device,
+    empty,
+    from_pointer,
+    release_memory,
+    synchronize,
+    to_device,
+)
 from rtckern.arrays.device_array import DeviceArray
 from rtckern.errors import CompileError, Error
 from rtckern.functions import *  # noqa: F403
@@ -32,6 +39,7 @@ __all__ = [
     "fuse",
     "linalg",
     "list_ops",
+    "release_memory",
     "source",
     "synchronize",
     "to_device",

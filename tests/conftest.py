@@ -4,11 +4,14 @@ import os
 import shutil
 import tempfile
 
+import cuda.bindings
 import pytest
 from hypothesis import HealthCheck, settings
 
 import rtckern as rk
-from rtckern.targets.cuda import driver
+from rtckern.notices import warn_once
+from rtckern.targets.cuda import driver, gpu
+from tests.fake_driver import FakeDriver
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 settings.register_profile(
@@ -88,3 +91,19 @@ def place(request, target):
     if target == "cuda" and not module.cuda.is_available():
         pytest.skip("this torch has no CUDA")
     return lambda array: module.tensor(array, device=target)
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    def forget():
+        for cached in (driver.bindings, driver.absence, driver.bare, warn_once):
+            cached.cache_clear()
+
+    fake = FakeDriver()
+    monkeypatch.setattr(cuda.bindings, "driver", fake)
+    monkeypatch.setattr(gpu, "_gpus", {})
+    monkeypatch.setattr(driver, "_has_gpu_hardware", lambda: False)
+    monkeypatch.delenv("RTCKERN_DEVICE", raising=False)
+    forget()
+    yield fake
+    forget()

@@ -1,20 +1,85 @@
-"""A driver with two GPUs that run nothing. It is for injected faults, never for results."""
+"""A driver with two GPUs that run nothing. It is for injected faults, and for the order in which
+work is queued, never for results."""
 
 import ctypes
 import itertools
 import threading
+from collections import defaultdict
 
 from cuda.bindings import driver as real
 
 OK, OUT_OF_MEMORY, WRONG_HANDLE = (real.CUresult(code) for code in (0, 2, 400))
+NOT_READY, UNSUPPORTED, ISOLATION, IMPLICIT = (real.CUresult(code) for code in (600, 900, 905, 906))
 _LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
 
 
-class FakeDriver:
+class FakeStreams:
+    """Each launch is a number, and a stream or an event is the set of those that come before it.
+    Work ends only when the host waits for it. Whatever would destroy a capture fails."""
+
+    def __init__(self):
+        self.before = []  # for each launch
+        self.finished, self.captures, self.is_blocking = set(), {}, False
+        self._queued, self._events = defaultdict(set), {}
+        self._numbers = itertools.count(1)
+
+    def launch(self, stream):
+        self.before.append(self._queued[stream] | self.finished)
+        self._queued[stream].add(number := len(self.before) - 1)
+        return number
+
+    def begin_capture(self, *streams, is_blocking=False):
+        self.captures |= dict.fromkeys(streams, next(self._numbers))
+        self.is_blocking = is_blocking
+
+    def end_capture(self):
+        self.captures, self.is_blocking = {}, False
+
+    def _is_barred(self, stream):
+        return self.is_blocking and not stream
+
+    def cuStreamIsCapturing(self, stream):
+        return IMPLICIT if self._is_barred(stream) else OK, int(stream in self.captures)
+
+    def cuStreamGetCaptureInfo(self, stream):
+        return *self.cuStreamIsCapturing(stream), self.captures.get(stream), None
+
+    def cuEventCreate(self, flags):
+        return OK, next(self._numbers)
+
+    def cuEventRecord(self, event, stream):
+        self._events[event] = set(self._queued[stream]), self.captures.get(stream)
+        return (IMPLICIT if self._is_barred(stream) else OK,)
+
+    def cuEventQuery(self, event):
+        work, capture = self._events[event]
+        return (UNSUPPORTED if capture else OK if work <= self.finished else NOT_READY,)
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        work, capture = self._events[event]
+        if stream and capture in self.captures.values():
+            self.captures.setdefault(stream, capture)
+        if self.captures.get(stream) != capture:
+            return (ISOLATION,)
+        self._queued[stream] |= work
+        return (IMPLICIT if self._is_barred(stream) else OK,)
+
+    def cuStreamSynchronize(self, stream):
+        if stream in self.captures or self._is_barred(stream):
+            return (UNSUPPORTED,)
+        self.finished |= self._queued[stream]
+        return (OK,)
+
+    def cuCtxSynchronize(self):
+        self.finished.update(*self._queued.values())
+        return (UNSUPPORTED if self.captures else OK,)
+
+
+class FakeDriver(FakeStreams):
     def __init__(self, memory=1 << 30):
+        super().__init__()
         self.memory, self.allocations, self.launches, self.modules = memory, {}, [], set()
         self.init_status = OK
-        self._numbers = itertools.count(1)
         self._launch = _LAUNCH(lambda *args: int(self.cuLaunchKernelEx(*args)))
         self._local = threading.local()
 
@@ -81,7 +146,12 @@ class FakeDriver:
     def cuMemGetInfo(self):
         return OK, self.memory - sum(self.allocations.values()), self.memory
 
+    def cuPointerGetAttribute(self, name, address):
+        return OK, 0
+
     def cuModuleLoadData(self, image):
+        if sum(self.allocations.values()) >= self.memory:
+            return OUT_OF_MEMORY, None
         self.modules.add(module := next(self._numbers))
         return OK, module
 
@@ -100,4 +170,5 @@ class FakeDriver:
         if function != self.stack[-1]:
             return WRONG_HANDLE
         self.launches.append(function - 100)
+        self.launch(int(real.CUlaunchConfig(config).hStream))
         return OK

@@ -5,33 +5,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import cuda.bindings
 import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.notices import warn_once
 from rtckern.runtime import binaries
 from rtckern.runtime.memo import remember
 from rtckern.targets.cuda import driver, gpu, nvrtc
-from tests.fake_driver import FakeDriver, real
+from tests.fake_driver import real
 from tests.helpers import ROOT, refused, run_command, run_python
-
-
-@pytest.fixture
-def fake(monkeypatch):
-    def forget():
-        for cached in (driver.bindings, driver.absence, driver.bare, warn_once):
-            cached.cache_clear()
-
-    fake = FakeDriver()
-    monkeypatch.setattr(cuda.bindings, "driver", fake)
-    monkeypatch.setattr(gpu, "_gpus", {})
-    monkeypatch.setattr(driver, "_has_gpu_hardware", lambda: False)
-    monkeypatch.delenv("RTCKERN_DEVICE", raising=False)
-    forget()
-    yield fake
-    forget()
 
 
 def test_a_call_runs_on_its_datas_device_and_restores_the_context(fake):

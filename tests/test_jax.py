@@ -46,6 +46,14 @@ def test_what_is_refused(place):
         rk.exp(x)
 
 
+def test_a_concrete_array_inside_jit(place):
+    values = np.arange(4, dtype="f4")
+    x = place(values)
+    # The second call needs the data of the first one's result.
+    function = jax.jit(lambda it: it + rk.add(rk.mul(x, 2), 1))
+    assert_same(function(x), 3 * values + 1)
+
+
 def test_jax_takes_a_device_array(place):
     x = sample((4, 6), BF16)
     assert_same(jax.dlpack.from_dlpack(on_device(x)), x)

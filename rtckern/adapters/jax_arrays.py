@@ -50,12 +50,13 @@ class JaxLibrary(Library):
         place = next(
             it for it in jax.local_devices(backend="cuda") if it.local_hardware_id == device.ordinal
         )
-        view = view_dlpack(jax.numpy.zeros(max(spec.nbytes, 1), "uint8", device=place))
+        view = self._with_room(lambda: _bytes_on(place, max(spec.nbytes, 1)), device)
         view.spec = spec
         return view
 
     def publish(self, view: View) -> Any:
-        with jax.enable_x64(True):  # or JAX would quietly narrow a 64-bit result
+        # Or JAX would quietly narrow a 64-bit result, and inside `jit` return a tracer.
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
             if view.device is None:
                 with jax.default_device(self._like.device):
                     return jax.device_put(
@@ -68,6 +69,16 @@ class JaxLibrary(Library):
             block = Block(view.pointer, owner=(view.array, view.borrowed))
             buffer = array_at(DeviceBuffer, view.pointer, view.spec, view.device, block)
             return jax.dlpack.from_dlpack(buffer)
+
+
+def _bytes_on(place: Any, count: int) -> View:
+    try:
+        with jax.ensure_compile_time_eval():  # real memory, even while `jit` traces
+            return view_dlpack(jax.numpy.zeros(count, "uint8", device=place))
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            raise MemoryError(str(error)) from None
+        raise
 
 
 LIBRARY = JaxLibrary()

@@ -7,8 +7,8 @@ import numpy as np
 from rtckern.adapters.buffer import DeviceBuffer
 from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.own_arrays import own_library
-from rtckern.adapters.protocols import view_cuda_interface, view_dlpack
-from rtckern.adapters.view import Library, View
+from rtckern.adapters.protocols import view_cuda_interface, view_dlpack, view_unified
+from rtckern.adapters.view import Library, View, launch_stream
 from rtckern.containers import host_array, is_instance, refuse_lossy
 from rtckern.errors import BadType
 from rtckern.forking import imported
@@ -32,6 +32,9 @@ def library_of(array: Any) -> Library | None:
 
 
 def view_of(array: Any) -> View:
+    """Managed and mapped memory counts as the host's, once the GPU has finished with it."""
+    if (unified := view_unified(array)) and unified.device:
+        unified.device.wait_for(launch_stream(unified))
     if (library := library_of(array)) is not None:
         return library.view(array)
     if not isinstance(array, list | tuple):

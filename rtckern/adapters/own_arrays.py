@@ -40,9 +40,8 @@ class OwnLibrary(Library):
         return own_library, (self._array_class,)
 
     def view(self, array: DeviceBuffer) -> View:
-        placement, block = array._placement, array._block
-        spec, device = placement.spec, placement.device
-        return View(array, array._pointer, spec, device, self, block=block, borrowed=block.owner)
+        spec, device = array._placement.spec, array._placement.device
+        return View(array, array._pointer, spec, device, self, block=array._block)
 
     def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
         assert device is not None

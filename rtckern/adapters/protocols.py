@@ -1,6 +1,9 @@
 """Any producer of `__cuda_array_interface__` or DLPack. Numba's arrays are among them."""
 
+import dataclasses
 from typing import Any
+
+import numpy as np
 
 from rtckern.adapters import dlpack
 from rtckern.adapters.numpy_arrays import NUMPY
@@ -27,10 +30,27 @@ def view_cuda_interface(array: Any, interface: dict[str, Any]) -> View:
     device = gpu_holding(pointer) if spec.size else gpu(0)
     if device is None:
         raise BadValue(f"its __cuda_array_interface__ gives {pointer:#x}, which is on no GPU")
-    # Numba names no stream while work is pending on the default one, so none means that one.
-    stream = read_stream(interface.get("stream") or DEFAULT_STREAM)
-    reason = "read-only" * is_read_only
+    reason, stream = "read-only" * is_read_only, _stream_of(interface)
     return View(array, pointer or 0, spec, device, BUFFERS, reason, stream, borrowed=array)
+
+
+def view_unified(array: Any) -> View | None:
+    """A NumPy array in managed or mapped memory, as the GPU sees it. None for anything else."""
+    holder = array
+    while type(holder) is not np.ndarray and isinstance(holder, np.ndarray):
+        interface = getattr(holder, "__cuda_array_interface__", None)
+        if interface and (start := interface["data"][0]) and (device := gpu_holding(start)):
+            view = NUMPY.view(array)
+            return dataclasses.replace(
+                view,
+                pointer=start + view.pointer - holder.ctypes.data,
+                device=device,
+                library=BUFFERS,
+                stream=_stream_of(interface),
+                borrowed=array,
+            )
+        holder = holder.base  # Numba's slices have no interface of their own
+    return None
 
 
 def view_dlpack(array: Any) -> View:
@@ -44,3 +64,8 @@ def view_dlpack(array: Any) -> View:
     if is_on_gpu:
         view.device, view.library, view.stream = gpu(ordinal), BUFFERS, DEFAULT_STREAM
     return view
+
+
+def _stream_of(interface: dict[str, Any]) -> int:
+    """Numba names no stream while work is pending on the default one, so none means that one."""
+    return read_stream(interface.get("stream") or DEFAULT_STREAM)

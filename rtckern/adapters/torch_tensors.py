@@ -8,7 +8,7 @@ import torch
 
 from rtckern.adapters.view import Allocator, Guard, Library, View, spec_at
 from rtckern.dtypes import as_dtype
-from rtckern.errors import BadType
+from rtckern.errors import BadType, OutOfMemory
 from rtckern.shapes import VECTOR_BYTES, ArraySpec
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
@@ -36,9 +36,15 @@ def _matcher(tensor: Any) -> Callable[[Any], bool]:
     return matches
 
 
+class TorchOutOfMemory(OutOfMemory, torch.OutOfMemoryError):
+    """Code that tries a smaller batch catches torch's error."""
+
+
 class TorchLibrary(Library):
     name = "torch"
+    reserves_for_graphs = True
     memory_error = torch.OutOfMemoryError
+    out_of_memory = TorchOutOfMemory
     guard = Guard(
         probe=_probe,
         expected=_matcher,

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -67,7 +68,9 @@ class Library(ABC):
     name: str
     guard: Guard | None = None  # without one, every call takes the full path
     keeps_memory_order = True
-    memory_error: type[Exception] = MemoryError
+    reserves_for_graphs = False  # whether what it allocates in a capture stays with the graph
+    memory_error: type[Exception] = MemoryError  # what its allocator raises
+    out_of_memory: type[OutOfMemory] = OutOfMemory  # and what we raise for that
 
     @abstractmethod
     def view(self, array: Any) -> View: ...
@@ -76,10 +79,18 @@ class Library(ABC):
     def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator: ...
 
     def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
+        return self.view(self._with_room(self.allocator(spec, device), device))
+
+    def _with_room(self, allocate: Allocator, device: Device | None) -> Any:
+        """The room that another allocator lacks may lie idle in our pool."""
+        if device is not None:
+            with suppress(self.memory_error):
+                return allocate()
+            device.release_memory()
         try:
-            return self.view(self.allocator(spec, device)())
+            return allocate()
         except self.memory_error as error:
-            raise OutOfMemory(str(error)) from None
+            raise self.out_of_memory(str(error)) from None
 
     def allocator_state(self, spec: ArraySpec, device: Device | None) -> dict[str, Any]:
         """What the guard's `allocation` makes arrays from."""

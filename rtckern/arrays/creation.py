@@ -12,7 +12,7 @@ from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue, shown
 from rtckern.limits import MAX_DIMENSIONS
 from rtckern.shapes import dense_spec, read_shape
-from rtckern.targets.base import Block, Device
+from rtckern.targets.base import Device
 from rtckern.targets.cpu import CPU
 from rtckern.targets.cuda import driver
 from rtckern.targets.cuda.gpu import gpu_holding, gpus_in_use
@@ -59,9 +59,8 @@ def from_pointer(
         raise BadValue(f"the strides {shown(steps)} are too large to address")
     if not bool(spec.size) <= address < 1 << 64:
         raise BadValue(f"{shown(address)} is not an address")
-    block = Block(address, owner=owner)
-    block.is_shared = True
     device = _device_holding(address) if spec.size else find_device()
+    block = device.borrow(address, owner)
     return array_at(
         DeviceArray, address, spec_at(address, spec.shape, steps, spec.dtype), device, block
     )
@@ -76,6 +75,13 @@ def synchronize(device: str | None = None) -> None:
     """Wait for all work on `device`, or on every GPU that rtckern has used."""
     for each in gpus_in_use() if device is None else [find_device(device)]:
         each.synchronize()
+
+
+def release_memory(device: str | None = None) -> None:
+    """Give the idle memory of `device`, or of every GPU that rtckern has used, back to the driver,
+    so that other libraries and processes can have it."""
+    for each in gpus_in_use() if device is None else [find_device(device)]:
+        each.release_memory()
 
 
 def _device_holding(address: int) -> Device:

@@ -8,10 +8,10 @@ import numpy as np
 
 from rtckern.adapters import dlpack
 from rtckern.adapters.buffer import DeviceBuffer, array_at, empty_array, upload
+from rtckern.adapters.lookup import view_of
 from rtckern.adapters.own_arrays import own_library
 from rtckern.adapters.view import numpy_at, spec_at
 from rtckern.arrays import numpy_functions
-from rtckern.containers import host_array
 from rtckern.dispatch.op_calls import builtin_caller
 from rtckern.errors import BadIndex, BadType, BadValue, NotExportable
 from rtckern.ops import BUILTIN
@@ -117,7 +117,7 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
         if isinstance(value, np.ndarray | list | tuple):
-            value = upload(DeviceArray, host_array(value), self._placement.device)
+            value = upload(DeviceArray, view_of(value).as_numpy(), self._placement.device)
         is_itself = isinstance(value, DeviceArray) and value._pointer == target._pointer
         if not (is_itself and value._placement is target._placement):  # as after d[1:] += 1
             self._call("identity", (value,), {"out": target, "out_dtype": self.dtype})

@@ -86,6 +86,7 @@ def make_fast_path(
         "__builtins__": vars(builtins),  # Dynamo expects it, should it look in
         "launch_arguments": scalars.arguments,
         "current_stream": current_stream,
+        "may_be_capturing": device.may_be_capturing,
         "note_write": library.note_write,
         "static_key": static_key,
         "environment": os.environ,
@@ -143,6 +144,8 @@ def make_fast_path(
     is_unchecked = (
         f'environment.get("{CHECK_VARIABLE}") == check_setting' * executable.takes_indices
     )
+    would_lose_scratch = bool(scratch and current_stream and not library.reserves_for_graphs)
+    is_not_captured = "not may_be_capturing(current_stream())" * would_lose_scratch
     code = _code(
         operands=len(operands),
         given=tuple(given),
@@ -158,7 +161,7 @@ def make_fast_path(
         allocation=guard.allocation,
         address=guard.address,
         precondition=" and ".join(
-            filter(None, (guard.precondition, is_still_on_cpu, is_unchecked))
+            filter(None, (guard.precondition, is_still_on_cpu, is_unchecked, is_not_captured))
         ),
         checks_address=not guard.covers_address,
         has_outs=bool(outs),

@@ -13,6 +13,7 @@ import numpy as np
 from rtckern.adapters.labels import refuse_misaligned
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.numpy_arrays import NUMPY
+from rtckern.adapters.protocols import view_unified
 from rtckern.adapters.view import View
 from rtckern.containers import is_instance
 from rtckern.dtypes import DType, ElementType, as_dtype, as_scalar, scalar_type
@@ -82,7 +83,7 @@ def read_call(definition: Definition, operands: Sequence[Any], keywords: Mapping
     )
     refuse_misaligned(converted)
     outs = [None if out is None else _read("out=", out, is_out=True) for out in options.outs or ()]
-    return Call(read, outs, options)
+    return _with_unified_placed(Call(read, outs, options))
 
 
 def is_static(definition: Definition, value: Any) -> bool:
@@ -118,10 +119,25 @@ def _read(name: str, operand: Any, *, is_out: bool = False) -> Any:
             if any(math.isnan(size) for size in operand.shape):
                 raise BadValue("it has unknown chunk sizes; call compute_chunk_sizes() first")
             return without_data(operand, tuple(map(int, operand.shape)), operand.dtype)
+        if (unified := view_unified(operand)) and unified.is_plain:
+            return unified
         scalar = None if is_out else as_scalar(operand)
         return view_of(operand) if scalar is None else scalar
     except Error as error:
         raise type(error)(f"{name}: {error}") from None
+
+
+def _with_unified_placed(call: Call) -> Call:
+    """Managed and mapped arrays are device arrays beside one, and else the host's."""
+    on_device = [it for it in call.views if it.device is not None]
+    if not on_device or not all(isinstance(it.array, np.ndarray) for it in on_device):
+        return call
+
+    def on_host(it: Any) -> Any:
+        return view_of(it.array) if isinstance(it, View) and it.device else it
+
+    operands = dict(zip(call.operands, map(on_host, call.operands.values()), strict=True))
+    return Call(operands, list(map(on_host, call.outs)), call.options)
 
 
 def _kind_of(value: Any) -> ArraySpec | ElementType | Static:

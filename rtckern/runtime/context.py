@@ -36,9 +36,17 @@ class Context:
         return None if self.is_host else self.device
 
     def temporary(self, spec: ArraySpec) -> View:
-        """A library that has streams also keeps it safe on them, and within graphs."""
-        library = NUMPY if self.is_host else self.library if self.library.guard else BUFFERS
+        library = NUMPY if self.is_host else self.library if self._lends_scratch() else BUFFERS
         return library.empty(spec, self.memory, self.stream)
+
+    def _lends_scratch(self) -> bool:
+        """A library with streams keeps scratch safe on them, but a graph needs it for ever."""
+        current_stream = self.library.stream_getter(self.device)
+        if current_stream is None:
+            return False
+        if self.device.may_be_capturing(current_stream()):
+            return self.library.reserves_for_graphs
+        return not self.device.may_be_capturing(self.stream)
 
 
 def find_context(call: Call, own: Library) -> Context:

@@ -21,7 +21,7 @@ def on_device(constant: HostArray, device: Device) -> View:
     if device not in copies:
         buffer = upload(DeviceBuffer, constant.values, device)
         device.share(buffer._block, None)
-        device.synchronize()
+        device.wait_for(DEFAULT_STREAM)
         copies[device] = BUFFERS.view(buffer)
     return copies[device]
 

@@ -21,7 +21,7 @@ class Block:
     happens: a finalizer may run during a graph capture or after a fault, when CUDA must not be
     called."""
 
-    __slots__ = ("address", "event", "free_list", "is_shared", "nbytes", "owner")
+    __slots__ = ("address", "captured_event", "event", "free_list", "is_shared", "nbytes", "owner")
 
     def __init__(self, address: int, nbytes: int = 0, owner: Any = None) -> None:
         self.address = address
@@ -29,6 +29,7 @@ class Block:
         self.owner = owner
         self.free_list = _NOWHERE
         self.event: Any = None  # its last use, unless that was on the default stream
+        self.captured_event: Any = None  # its last use in a graph capture
         self.is_shared = False  # whether another library or a graph may use it unseen
 
 
@@ -109,6 +110,18 @@ class Device(ABC):
         """Blocks of this size that are ready for the default stream. Take one with `pop`."""
         return _NOWHERE
 
+    def borrow(self, address: int, owner: Any) -> Block:
+        """Another's memory. `owner` is kept alive for as long as a kernel may use it."""
+        block = Block(address, owner=owner)
+        block.is_shared = True
+        return block
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Give back what is idle."""
+
+    def may_be_capturing(self, stream: int) -> bool:
+        return False
+
     def ordered(
         self, stream: int, blocks: Sequence[Block], others: Sequence[int], borrowed: Sequence[Any]
     ) -> AbstractContextManager[None]:
@@ -119,6 +132,9 @@ class Device(ABC):
     def share(self, block: Block, stream: int | None) -> None:
         """Hand a block to another library, whose `stream` will see what has been written."""
         block.is_shared = True
+
+    def wait_for(self, stream: int) -> None:  # noqa: B027
+        pass
 
     def synchronize(self) -> None:  # noqa: B027
         pass

@@ -18,7 +18,12 @@ from rtckern.targets.cuda.function import CudaFunction
 from rtckern.targets.cuda.memory import Pool
 from rtckern.targets.cuda.nvrtc import Nvrtc
 from rtckern.targets.cuda.staging import StagingPool
-from rtckern.targets.cuda.streams import Streams, is_capturing
+from rtckern.targets.cuda.streams import (
+    capture_of,
+    event_recorder,
+    is_default_barred,
+    refuse_if_barred,
+)
 
 _MOST_RETIRED_MODULES = 64
 
@@ -32,9 +37,9 @@ class Gpu(Device):
         self.context = Context(ordinal)
         self.capability, self.model, self.total_bytes = describe(ordinal)
         self.chip = Chip.of(self.capability, _attribute(ordinal, "MULTIPROCESSOR_COUNT"))
-        self.pool = Pool(self.total_bytes)
-        self.staging = StagingPool(self.context)
-        self._streams = Streams()
+        self._record = event_recorder()
+        self.pool = Pool(self.total_bytes, self._record)
+        self.staging = StagingPool(self.context, self.pool)
         self._retired: list[Any] = []
         self._lock = threading.RLock()  # for the events on blocks
 
@@ -44,7 +49,9 @@ class Gpu(Device):
 
     def load(self, binary: Binary, entry: str) -> Function:
         with self.context.current():
-            return CudaFunction(self.context, self.chip, binary, entry, self._retired)
+            return self.pool.with_room(
+                lambda: CudaFunction(self.context, self.chip, binary, entry, self._retired)
+            )
 
     def allocate(self, nbytes: int, stream: int = DEFAULT_STREAM) -> Block:
         with self.context.current():
@@ -56,59 +63,114 @@ class Gpu(Device):
     def free_list(self, nbytes: int) -> deque[Block]:
         return self.pool.free_list(nbytes)
 
+    def borrow(self, address: int, owner: Any) -> Block:
+        block = super().borrow(address, owner)
+        if owner is not None:
+            with self.context.current(), self._lock:
+                self.pool.drop_finished()
+            self.pool.adopt(block)
+        return block
+
+    def release_memory(self) -> None:
+        with self.context.current(), self._lock:
+            self.pool.drop_finished()
+            self.staging.release()
+            self.pool.release()
+
     def upload(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
         with self.context.current():
+            refuse_if_barred(DEFAULT_STREAM)
             self._settle(block)
             call("cuMemcpyHtoD", address, host_address, nbytes)
 
     def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
         with self.context.current():
+            refuse_if_barred(DEFAULT_STREAM)
             self._settle(block)
             if block.is_shared:  # it may be written on streams that we never saw
                 call("cuCtxSynchronize")
             call("cuMemcpyDtoH", host_address, address, nbytes)
+
+    def may_be_capturing(self, stream: int) -> bool:
+        """A failure counts as yes, which spares the fast path a switch of context."""
+        return stream != DEFAULT_STREAM and any(bindings().cuStreamIsCapturing(stream))
 
     @contextmanager
     def ordered(
         self, stream: int, blocks: Sequence[Block], others: Sequence[int], borrowed: Sequence[Any]
     ) -> Iterator[None]:
         with self.context.current(), self._lock:
-            if is_capturing(stream):  # a graph cannot depend on work outside it
-                for block in blocks:
-                    self.pool.note_capture(block)
-                yield
-                return
-            self._tidy()
-            foreign = {other for other in others if other != stream}
-            earlier = {DEFAULT_STREAM for block in blocks if block.event is None} - {stream}
-            events = {block.event for block in blocks} - {None}
-            for event in (*events, *map(self._streams.record, foreign | earlier)):
-                event.enqueue_wait(stream)
-            yield
-            done = self._streams.record(stream) if stream or foreign or borrowed else None
-            for block in blocks:
-                self.pool.note_use(block, done if stream else None)
-            if done is not None:
-                for other in foreign:
-                    done.enqueue_wait(other)
-                if borrowed:
-                    self._streams.keep_until(done, borrowed)
+            captures = {it: capture_of(it) for it in (stream, *others)}
+            # A stream that is in none joins the capture of one that it waits for.
+            capture = next((it for it in captures.values() if it is not None), None)
+            foreign = {it for it in captures if it != stream and captures[it] == capture}
+            if capture is None:
+                yield from self._outside_capture(stream, blocks, foreign, borrowed)
+            else:
+                yield from self._within_capture(stream, blocks, foreign, capture)
 
     def share(self, block: Block, stream: int | None) -> None:
         self.pool.note_sharing(block)
         if stream is None:
             return
         with self.context.current():
-            if not is_capturing(stream):
+            if (capture := capture_of(stream)) is None:
                 self._settle(block)
                 if stream != DEFAULT_STREAM:
-                    self._streams.record(DEFAULT_STREAM).enqueue_wait(stream)
+                    self._record(DEFAULT_STREAM).enqueue_wait(stream)
+            elif block.captured_event and block.captured_event.capture == capture:
+                block.captured_event.enqueue_wait(stream)
+
+    def wait_for(self, stream: int) -> None:
+        with self.context.current():
+            refuse_if_barred(stream)
+            call("cuStreamSynchronize", stream)
 
     def synchronize(self) -> None:
         with self.context.current():
+            with self._lock:
+                self.pool.drop_finished()  # so that the wait covers what it records
             call("cuCtxSynchronize")
             with self._lock:
                 self._tidy()
+
+    def _outside_capture(
+        self, stream: int, blocks: Sequence[Block], foreign: set[int], borrowed: Sequence[Any]
+    ) -> Iterator[None]:
+        self._tidy()
+        earlier = {DEFAULT_STREAM for block in blocks if block.event is None} - {stream}
+        events = {block.event for block in blocks} - {None}
+        for event in (*events, *map(self._record, foreign | earlier)):
+            event.enqueue_wait(stream)
+        yield
+        done = self._record(stream) if stream or foreign or borrowed else None
+        for block in blocks:
+            self.pool.note_use(block, done if stream else None)
+        if done is not None:
+            for other in foreign:
+                done.enqueue_wait(other)
+            if borrowed:
+                self.pool.keep_until(done, borrowed)
+
+    def _within_capture(
+        self, stream: int, blocks: Sequence[Block], foreign: set[int], capture: int
+    ) -> Iterator[None]:
+        """A graph cannot depend on work outside it, so only the capture's own events count."""
+        if stream == DEFAULT_STREAM:
+            raise BadValue(
+                "an operand's stream is being captured, but the call would run on the default "
+                "stream, which cannot be; pass the capturing stream as stream="
+            )
+        events = {block.captured_event for block in blocks} - {None}
+        for event in (*(self._record(it, capture) for it in foreign), *events):
+            if event.capture == capture:
+                event.enqueue_wait(stream)
+        yield
+        done = self._record(stream, capture)
+        for block in blocks:
+            self.pool.note_capture(block, done)
+        for other in foreign:
+            done.enqueue_wait(other)
 
     def _settle(self, block: Block) -> None:
         """Move a block to the default stream."""
@@ -118,12 +180,11 @@ class Gpu(Device):
                 self.pool.note_use(block, None)
 
     def _tidy(self) -> None:
-        self._streams.drop_finished()
-        if len(self._retired) > _MOST_RETIRED_MODULES:
-            modules = [self._retired.pop() for _ in range(len(self._retired))]
-            call("cuCtxSynchronize")
-            for module in modules:
-                call("cuModuleUnload", module)
+        self.pool.drop_finished()
+        if len(self._retired) > _MOST_RETIRED_MODULES and not is_default_barred():
+            call("cuStreamSynchronize", DEFAULT_STREAM)
+            for _ in range(len(self._retired)):
+                call("cuModuleUnload", self._retired.pop())
 
 
 _gpus: dict[int, Gpu] = {}

@@ -1,14 +1,22 @@
-"""The pool of device memory. The context must be current."""
+"""The one owner of a GPU's memory, which decides how long it lives. The context must be current.
+
+Nothing here synchronises the context, since that destroys any thread's graph capture. A block that
+another library has had is never reused. It goes back to the driver after all the work that we know
+of; for work on that library's other streams we rely on `cuMemFree`, as torch's allocator does.
+"""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from rtckern.errors import OutOfMemory
 from rtckern.shapes import divide_up
 from rtckern.targets.base import DEFAULT_STREAM, Block
 from rtckern.targets.cuda.driver import call
-from rtckern.targets.cuda.streams import Event, is_capturing
+from rtckern.targets.cuda.streams import Event, is_capturing, is_default_barred
+
+Made = TypeVar("Made")
 
 _LEAST_BLOCK = 512
 _COARSEST_STEP = 32 << 20
@@ -25,32 +33,37 @@ def size_class(nbytes: int) -> int:
 class Pool:
     """A free block is in the list that its last use chose, which says what reuse waits for."""
 
-    def __init__(self, total_bytes: int) -> None:
+    def __init__(self, total_bytes: int, record: Callable[[int], Event]) -> None:
         self._most_idle = total_bytes // _IDLE_SHARE
+        self._record = record
         self._ready: defaultdict[int, deque[Block]] = defaultdict(deque)  # the default stream
         self._pending: defaultdict[int, deque[Block]] = defaultdict(deque)  # the block's event
-        self._shared: deque[Block] = deque()  # the whole device: another library may be at work
+        self._shared: deque[Block] = deque()  # never: it goes back to the driver
         self._captured: deque[Block] = deque()  # for ever: a graph may be replayed at any time
+        self._returned: deque[Block] = deque()  # not ours: its owner waits for the last use
+        self._owners: deque[tuple[Event, Any]] = deque()
 
     def free_list(self, nbytes: int) -> deque[Block]:
         return self._ready[size_class(nbytes)]
 
     def allocate(self, nbytes: int, stream: int) -> Block:
         size = size_class(nbytes)
-        if is_capturing(stream):  # a replay does not wait for earlier work, so nothing is reused
-            return self._fresh(size)
-        if self._too_much_is_shared():
-            self._reclaim_shared()
-        free_lists = self._ready[size], self._pending[size]
-        for free_list in free_lists if stream == DEFAULT_STREAM else free_lists[::-1]:
-            with suppress(IndexError):
-                return free_list.pop()
-        if self.idle_bytes > self._most_idle:
-            self.release()
+        if not is_capturing(stream):  # a replay does not wait for earlier work, so reuses nothing
+            if self._too_much_is_shared():
+                _free(self._shared)
+            for free_list in self._reusable(size, stream):
+                with suppress(IndexError):
+                    return free_list.pop()
+            if self.idle_bytes > self._most_idle:
+                self.release()
+        return self.with_room(lambda: self._fresh(size))
+
+    def with_room(self, make: Callable[[], Made]) -> Made:
+        """For all that takes memory from the driver."""
         with suppress(OutOfMemory):
-            return self._fresh(size)
+            return make()
         self.release()
-        return self._fresh(size)
+        return make()
 
     @property
     def idle_bytes(self) -> int:
@@ -58,11 +71,23 @@ class Pool:
 
     def release(self) -> None:
         """Give every idle block back to the driver."""
-        self._reclaim_shared()
-        idle = [block for _, free_list in self._free_lists() for block in _drain(free_list)]
-        call("cuCtxSynchronize")
-        for block in idle:
-            call("cuMemFree", block.address)
+        _free(self._shared, *(it for _, it in self._free_lists()))
+
+    def adopt(self, block: Block) -> None:
+        """Keep its owner past the block's last use, which a fast path does not report."""
+        block.free_list = self._returned
+
+    def keep_until(self, event: Event, owner: Any) -> None:
+        self._owners.append((event, owner))
+
+    def drop_finished(self) -> None:
+        """Let go of the owners whose memory no kernel needs any more. One thread at a time."""
+        if self._returned and not is_default_barred():
+            blocks = list(_drain(self._returned))
+            now = self._record(DEFAULT_STREAM)
+            self._owners.extend((block.event or now, block.owner) for block in blocks)
+        while self._owners and self._owners[0][0].is_reached:
+            self._owners.popleft()
 
     def note_use(self, block: Block, event: Event | None) -> None:
         block.event = event
@@ -74,8 +99,14 @@ class Pool:
             block.free_list = self._shared
         block.is_shared = True
 
-    def note_capture(self, block: Block) -> None:
-        block.free_list, block.is_shared = self._captured, True
+    def note_capture(self, block: Block, event: Event) -> None:
+        block.free_list, block.is_shared, block.captured_event = self._captured, True, event
+
+    def _reusable(self, size: int, stream: int) -> tuple[deque[Block], ...]:
+        ready, pending = self._ready[size], self._pending[size]
+        if stream != DEFAULT_STREAM:
+            return (pending,) if is_default_barred() else (pending, ready)
+        return (ready,) if is_default_barred() else (ready, pending)
 
     def _fresh(self, size: int) -> Block:
         try:
@@ -92,16 +123,19 @@ class Pool:
             return True
         return sum(block.nbytes for block in self._shared.copy()) > _MOST_SHARED_BYTES
 
-    def _reclaim_shared(self) -> None:
-        blocks = list(_drain(self._shared))
-        call("cuCtxSynchronize")
-        for block in blocks:
-            block.is_shared = False
-            self.note_use(block, None)
-            block.free_list.append(block)
-
     def _free_lists(self) -> list[tuple[int, deque[Block]]]:
         return [*self._ready.copy().items(), *self._pending.copy().items()]
+
+
+def _free(*free_lists: deque[Block]) -> None:
+    if is_default_barred() or not any(free_lists):
+        return
+    blocks = [block for free_list in free_lists for block in _drain(free_list)]
+    for event in {block.event for block in blocks} - {None}:
+        event.enqueue_wait(DEFAULT_STREAM)
+    call("cuStreamSynchronize", DEFAULT_STREAM)
+    for block in blocks:
+        call("cuMemFree", block.address)
 
 
 def _drain(free_list: deque[Block]) -> Iterator[Block]:

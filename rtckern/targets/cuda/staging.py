@@ -2,12 +2,13 @@
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call
+from rtckern.targets.cuda.memory import Pool
 
 STAGING_BYTES = 8 << 20
 _NON_BLOCKING = 1
@@ -25,6 +26,11 @@ class StagingBuffer:
         )
         self.stream = int(call("cuStreamCreate", _NON_BLOCKING))
 
+    def free(self) -> None:
+        call("cuStreamDestroy", self.stream)
+        call("cuMemFreeHost", self._pinned)
+        call("cuMemFree", self.address)
+
     def send(self, start: int, end: int) -> None:
         if end > start:
             there, here = self.address + start, self._pinned + start
@@ -38,8 +44,9 @@ class StagingBuffer:
 
 
 class StagingPool:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, pool: Pool) -> None:
         self._context = context
+        self._pool = pool
         self._idle: list[StagingBuffer] = []
 
     @contextmanager
@@ -48,7 +55,7 @@ class StagingPool:
             try:
                 staging = self._idle.pop()
             except IndexError:
-                staging = StagingBuffer()
+                staging = self._pool.with_room(StagingBuffer)
             try:
                 yield staging
             except BaseException:  # a copy into its pinned memory may be under way
@@ -56,3 +63,8 @@ class StagingPool:
                 raise
             finally:
                 self._idle.append(staging)
+
+    def release(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().free()

@@ -1,16 +1,16 @@
 """Order between streams, without ever making the host wait. The context must be current."""
 
 import operator
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
-from rtckern.errors import BadType, shown
+from rtckern.errors import BadType, TargetError, shown
 from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.targets.cuda.driver import bindings, call
 
 _LEGACY_STREAM = 1
 _DISABLE_TIMING = 2
+_CAPTURE_IMPLICIT = 906
 
 
 def read_stream(stream: Any) -> int:
@@ -31,19 +31,40 @@ def is_capturing(stream: int) -> bool:
     return stream != DEFAULT_STREAM and bool(call("cuStreamIsCapturing", stream))
 
 
-class Event:
-    """A point in a stream. It stays valid after the stream is destroyed."""
+def capture_of(stream: int) -> int | None:
+    """The number of the capture that the stream is in. No two in a process have the same."""
+    return int(call("cuStreamGetCaptureInfo", stream)[1]) if is_capturing(stream) else None
 
-    def __init__(self, stream: int, spare_events: list[Any]) -> None:
+
+def is_default_barred() -> bool:
+    """While a blocking stream is captured, any use of the default one destroys the capture."""
+    return bindings().cuStreamIsCapturing(DEFAULT_STREAM)[0] == _CAPTURE_IMPLICIT
+
+
+def refuse_if_barred(stream: int) -> None:
+    if stream == DEFAULT_STREAM and is_default_barred():
+        raise TargetError(
+            "this needs the default stream, which CUDA bars while a blocking stream is captured; "
+            "wait until the capture has ended, or capture on a non-blocking stream"
+        )
+
+
+class Event:
+    """A point in a stream. It stays valid after the stream is destroyed, but one that was
+    recorded in a capture means nothing outside it."""
+
+    def __init__(self, stream: int, spare_events: list[Any], capture: int | None = None) -> None:
+        refuse_if_barred(stream)
         try:
             event = spare_events.pop()
         except IndexError:
             event = call("cuEventCreate", _DISABLE_TIMING)
-        self._event, self._spare_events = event, spare_events
+        self._event, self._spare_events, self.capture = event, spare_events, capture
         call("cuEventRecord", event, stream)
 
     def enqueue_wait(self, stream: int) -> None:
         """Keep `stream` from going on until this point is reached."""
+        refuse_if_barred(stream)
         call("cuStreamWaitEvent", stream, self._event, 0)
 
     @property
@@ -55,17 +76,7 @@ class Event:
             self._spare_events.append(self._event)
 
 
-class Streams:
-    def __init__(self) -> None:
-        self._spare_events: list[Any] = []
-        self._borrowed: deque[tuple[Event, Sequence[Any]]] = deque()
-
-    def record(self, stream: int) -> Event:
-        return Event(stream, self._spare_events)
-
-    def keep_until(self, event: Event, objects: Sequence[Any]) -> None:
-        self._borrowed.append((event, objects))
-
-    def drop_finished(self) -> None:
-        while self._borrowed and self._borrowed[0][0].is_reached:
-            self._borrowed.popleft()
+def event_recorder() -> Callable[..., Event]:
+    """Takes a stream and, if it is in one, its capture. Its events share their spare handles."""
+    spare_events: list[Any] = []
+    return lambda stream, capture=None: Event(stream, spare_events, capture)
