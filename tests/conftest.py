@@ -13,6 +13,8 @@ from rtckern.notices import warn_once
 from rtckern.targets.cuda import driver, gpu
 from tests.fake_driver import FakeDriver
 
+pytest_plugins = ["tests.gpu_fixtures"]
+
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 settings.register_profile(
     "seeded",
