@@ -114,6 +114,16 @@ def test_housekeeping_leaves_a_capture_alone(fake, monkeypatch, is_blocking):
     assert len(fake.allocations) == 1
 
 
+def test_a_module_retired_during_the_wait_is_kept_for_the_next(fake, monkeypatch):
+    monkeypatch.setattr(gpu, "_MOST_RETIRED_MODULES", 0)
+    retired, wait = gpu.gpu(0)._retired, fake.cuStreamSynchronize
+    early, late = (fake.cuModuleLoadData(b"")[1] for _ in range(2))
+    retired.append(early)
+    monkeypatch.setattr(fake, "cuStreamSynchronize", lambda it: retired.append(late) or wait(it))
+    rk.synchronize()
+    assert fake.modules == {late}
+
+
 def test_a_copy_is_refused_where_it_would_destroy_a_capture(fake):
     x = rk.empty(8)
     fake.begin_capture(MAIN, is_blocking=True)

@@ -182,9 +182,10 @@ class Gpu(Device):
     def _tidy(self) -> None:
         self.pool.drop_finished()
         if len(self._retired) > _MOST_RETIRED_MODULES and not is_default_barred():
+            modules = [self._retired.pop() for _ in range(len(self._retired))]
             call("cuStreamSynchronize", DEFAULT_STREAM)
-            for _ in range(len(self._retired)):
-                call("cuModuleUnload", self._retired.pop())
+            for module in modules:
+                call("cuModuleUnload", module)
 
 
 _gpus: dict[int, Gpu] = {}
