@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from rtckern.adapters.buffer import array_at, empty_array, upload
@@ -73,15 +74,19 @@ def default_device() -> str:
 
 def synchronize(device: str | None = None) -> None:
     """Wait for all work on `device`, or on every GPU that rtckern has used."""
-    for each in gpus_in_use() if device is None else [find_device(device)]:
+    for each in _named_or_in_use(device):
         each.synchronize()
 
 
 def release_memory(device: str | None = None) -> None:
     """Give the idle memory of `device`, or of every GPU that rtckern has used, back to the driver,
     so that other libraries and processes can have it."""
-    for each in gpus_in_use() if device is None else [find_device(device)]:
+    for each in _named_or_in_use(device):
         each.release_memory()
+
+
+def _named_or_in_use(device: str | None) -> Sequence[Device]:
+    return gpus_in_use() if device is None else [find_device(device)]
 
 
 def _device_holding(address: int) -> Device:

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from rtckern.chip import Chip
@@ -18,12 +19,7 @@ from rtckern.targets.cuda.function import CudaFunction
 from rtckern.targets.cuda.memory import Pool
 from rtckern.targets.cuda.nvrtc import Nvrtc
 from rtckern.targets.cuda.staging import StagingPool
-from rtckern.targets.cuda.streams import (
-    capture_of,
-    event_recorder,
-    is_default_barred,
-    refuse_if_barred,
-)
+from rtckern.targets.cuda.streams import Event, capture_of, is_default_barred, refuse_if_barred
 
 _MOST_RETIRED_MODULES = 64
 
@@ -37,7 +33,7 @@ class Gpu(Device):
         self.context = Context(ordinal)
         self.capability, self.model, self.total_bytes = describe(ordinal)
         self.chip = Chip.of(self.capability, _attribute(ordinal, "MULTIPROCESSOR_COUNT"))
-        self._record = event_recorder()
+        self._record = partial(Event, [])  # its events share their spare handles
         self.pool = Pool(self.total_bytes, self._record)
         self.staging = StagingPool(self.context, self.pool)
         self._retired: list[Any] = []

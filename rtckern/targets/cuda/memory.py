@@ -16,7 +16,7 @@ from rtckern.targets.base import DEFAULT_STREAM, Block
 from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.streams import Event, is_capturing, is_default_barred
 
-Made = TypeVar("Made")
+Item = TypeVar("Item")
 
 _LEAST_BLOCK = 512
 _COARSEST_STEP = 32 << 20
@@ -58,7 +58,7 @@ class Pool:
                 self.release()
         return self.with_room(lambda: self._fresh(size))
 
-    def with_room(self, make: Callable[[], Made]) -> Made:
+    def with_room(self, make: Callable[[], Item]) -> Item:
         """For all that takes memory from the driver."""
         with suppress(OutOfMemory):
             return make()
@@ -83,7 +83,7 @@ class Pool:
     def drop_finished(self) -> None:
         """Let go of the owners whose memory no kernel needs any more. One thread at a time."""
         if self._returned and not is_default_barred():
-            blocks = list(_drain(self._returned))
+            blocks = list(drain(self._returned))
             now = self._record(DEFAULT_STREAM)
             self._owners.extend((block.event or now, block.owner) for block in blocks)
         while self._owners and self._owners[0][0].is_reached:
@@ -130,7 +130,7 @@ class Pool:
 def _free(*free_lists: deque[Block]) -> None:
     if is_default_barred() or not any(free_lists):
         return
-    blocks = [block for free_list in free_lists for block in _drain(free_list)]
+    blocks = [block for free_list in free_lists for block in drain(free_list)]
     for event in {block.event for block in blocks} - {None}:
         event.enqueue_wait(DEFAULT_STREAM)
     call("cuStreamSynchronize", DEFAULT_STREAM)
@@ -138,7 +138,7 @@ def _free(*free_lists: deque[Block]) -> None:
         call("cuMemFree", block.address)
 
 
-def _drain(free_list: deque[Block]) -> Iterator[Block]:
+def drain(free_list: deque[Item]) -> Iterator[Item]:
     """Pops, because other threads take from the list and add to it without a lock."""
     with suppress(IndexError):
         while True:

@@ -1,14 +1,15 @@
 """Staging buffers for host data, each with a stream and pinned memory, so that copies overlap."""
 
 import ctypes
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call
-from rtckern.targets.cuda.memory import Pool
+from rtckern.targets.cuda.memory import Pool, drain
 
 STAGING_BYTES = 8 << 20
 _NON_BLOCKING = 1
@@ -47,7 +48,7 @@ class StagingPool:
     def __init__(self, context: Context, pool: Pool) -> None:
         self._context = context
         self._pool = pool
-        self._idle: list[StagingBuffer] = []
+        self._idle: deque[StagingBuffer] = deque()
 
     @contextmanager
     def take(self) -> Iterator[StagingBuffer]:
@@ -65,6 +66,5 @@ class StagingPool:
                 self._idle.append(staging)
 
     def release(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().free()
+        for staging in drain(self._idle):
+            staging.free()

@@ -1,7 +1,6 @@
 """Order between streams, without ever making the host wait. The context must be current."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from rtckern.errors import BadType, TargetError, shown
@@ -53,7 +52,7 @@ class Event:
     """A point in a stream. It stays valid after the stream is destroyed, but one that was
     recorded in a capture means nothing outside it."""
 
-    def __init__(self, stream: int, spare_events: list[Any], capture: int | None = None) -> None:
+    def __init__(self, spare_events: list[Any], stream: int, capture: int | None = None) -> None:
         refuse_if_barred(stream)
         try:
             event = spare_events.pop()
@@ -74,9 +73,3 @@ class Event:
     def __del__(self) -> None:
         if hasattr(self, "_event"):
             self._spare_events.append(self._event)
-
-
-def event_recorder() -> Callable[..., Event]:
-    """Takes a stream and, if it is in one, its capture. Its events share their spare handles."""
-    spare_events: list[Any] = []
-    return lambda stream, capture=None: Event(stream, spare_events, capture)
