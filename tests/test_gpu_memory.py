@@ -34,6 +34,14 @@ def test_a_buffer_is_not_reused_while_a_kernel_may_read_it(cupy, slow_fill, expe
     expect(scenario, 2)
 
 
+def test_an_exported_buffer_is_not_reused_at_once(torch):
+    x = on_device(np.ones(777, "f4"))
+    address = torch.from_dlpack(x).data_ptr()
+    del x
+    gc.collect()
+    assert address not in [it._pointer for it in [rk.empty(777) for _ in range(8)]]
+
+
 def test_a_jax_input_outlives_the_kernel_and_its_result_waits(slow_fill, cupy):
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
