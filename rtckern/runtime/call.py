@@ -136,7 +136,7 @@ def _with_unified_placed(call: Call) -> Call:
     def on_host(it: Any) -> Any:
         return view_of(it.array) if isinstance(it, View) and it.device else it
 
-    operands = dict(zip(call.operands, map(on_host, call.operands.values()), strict=True))
+    operands = {name: on_host(it) for name, it in call.operands.items()}
     return Call(operands, list(map(on_host, call.outs)), call.options)
 
 
