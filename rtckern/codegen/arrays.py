@@ -12,7 +12,7 @@ class Array(NamedTuple):
     name: str
     dtype: DType
     pattern: str = AccessPattern.SAME.value
-    has_strides: bool = False  # or else it is indexed by the element's number
+    strides: str = ""  # their field; with none, it is indexed by the element's number
     is_staged: bool = False
     label: str = ""
     is_iota: bool = False
@@ -27,6 +27,15 @@ class Array(NamedTuple):
     def type(self) -> str:
         """That of the elements in its packs."""
         return self.reducer.accumulator.compute if self.reducer else self.dtype.storage
+
+    @property
+    def has_strides(self) -> bool:
+        return bool(self.strides)
+
+    @property
+    def unrounded(self) -> "Array":
+        """Narrow floats are best rounded as they are stored, in pairs."""
+        return self._replace(dtype=self.dtype.widened)
 
     @property
     def is_reduced(self) -> bool:

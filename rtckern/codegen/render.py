@@ -24,7 +24,7 @@ _PHASES = {
     "tiles": ("fill_tile", "use_tile"),
     "slabs": ("stage", "accumulate", "finish"),
     "reduce": ("accumulate", "combine_partials", "finish"),
-    "stencil": ("run", "flush"),
+    "stencil": ("run",),
     "scatter": ("clear", "run", "flush"),
     "resident": (),
 }
@@ -45,11 +45,13 @@ def entry_name(body: Body, loop: Loop) -> str:
 def render(body: Body, loop: Loop, target: str) -> SourceText:
     """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it."""
     patterns, fields = dict(loop.patterns), {field.name for field in loop.fields}
+    owners = dict(loop.shared_strides)
     helpers: dict[str, None] = {}
 
     def array(name: str, dtype: DType, **more: Any) -> Array:
-        mode, has_strides = patterns.get(name, AccessPattern.SAME), f"{name}_strides" in fields
-        return Array(name, dtype, mode.value, has_strides, name in loop.staged, **more)
+        mode, strides = patterns.get(name, AccessPattern.SAME), f"{owners.get(name, name)}_strides"
+        strides *= strides in fields
+        return Array(name, dtype, mode.value, strides, name in loop.staged, **more)
 
     def output(name: str, out: Output) -> Array:
         plain = array(name, out.dtype, reducer=out.reducer, per_row=out.per_row)
@@ -79,6 +81,8 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
             it._replace(value=own.stored(node, it.dtype))
             for it, node in zip(outputs, values, strict=True)
         ]
+        pairs = zip(results, values, strict=True)
+        results = [it if node.op is LOAD else it.unrounded for it, node in pairs]
         return _Part(own, [inputs[number] for number in sorted(used)], results)
 
     def is_one_run(stream: Stream) -> bool:
@@ -94,13 +98,13 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
             for n, mode in wanted.items()
         )
 
-    entry = entry_name(body, loop)
+    entry, constants = entry_name(body, loop), {"THREADS": THREADS, **dict(loop.constants)}
     context: dict[str, Any] = {
         "body": body,
         "code": code,
         "helpers": list(helpers),
         "layout": loop,
-        "constants": {"THREADS": THREADS, **dict(loop.constants)},
+        "constants": constants,
         "inputs": inputs,
         "staged": [it for it in inputs if it.is_staged],
         "direct": [it for it in inputs if not it.is_staged],
@@ -109,7 +113,7 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         "totals": [out for out in outputs if out.reducer],
         "is_one_run": is_one_run,
         "entry": entry,
-        "phases": _PHASES[loop.template],
+        "phases": _PHASES[loop.template] + ("flush",) * bool(constants.get("CHANNELS")),
     }
     if loop.template == "stencil":
         values = [out.value for out in body.outputs]

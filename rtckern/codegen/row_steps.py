@@ -67,7 +67,7 @@ class RowProgram:
         totals = [self._value(total) for total in step.totals]
         results = [(it, total.args[0]) for it, total in zip(totals, step.totals, strict=True)]
         results += [(self._value(node), node) for node in step.keeps if node.op is not LOAD]
-        results += [(_unrounded(it), out.value) for it, out in pairs if not out.per_row]
+        results += [(it.unrounded, out.value) for it, out in pairs if not out.per_row]
         per_row = self._steps.per_row
         divisors = {it for it in per_row if it.op is not CONSTANT}  # the compiler knows those
         each = self._function(step.nodes, results, per_row, step.reads, shared=divisors)
@@ -111,8 +111,3 @@ class RowProgram:
     def _carried(self, node: Node) -> Carried:
         array = self._inputs[node.attrs["index"]] if node.op is LOAD else self._value(node)
         return Carried(array, self._steps.buffers[node])
-
-
-def _unrounded(output: Array) -> Array:
-    """Narrow floats are rounded as they are stored, in pairs."""
-    return output._replace(dtype=output.dtype.widened)

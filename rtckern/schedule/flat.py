@@ -59,6 +59,6 @@ def plan_flat(
     lone = streamed if len(streamed) == 1 and streamed[0] in flat else []
     by_row = (it.name for it in strided if it.itemsize and any(it.strides) and not it.strides[-1])
     prefetched = (*lone, *(name for name in by_row if name in indices))
-    ahead = tuning.blocks_ahead * THREADS * bool(prefetched)
+    ahead = tuning.blocks_ahead * bool(prefetched)
     layout = builder.finish("flat", blocks, patterns, variant, width=width, ahead=ahead, **rank)
     return layout._replace(loop=layout.loop._replace(prefetched=prefetched))

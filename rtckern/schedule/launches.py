@@ -9,8 +9,9 @@ from rtckern.chip import Chip
 from rtckern.ir.access import Access
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.stage import Fusion, Stage, Staged, Stride
+from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.flat import plan_flat
-from rtckern.schedule.layout import Layout, Operand, merged, retraced
+from rtckern.schedule.layout import Layout, Operand, merged
 from rtckern.schedule.reduce import plan_reduce
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident.plan import plan_resident
@@ -145,9 +146,8 @@ class _Scheduler:
             return [Launch(stage, layout)]
         layout = plan_flat(*given, body.indices) or plan_rows(*given)
         if any(it.buffer in self._temporaries for it in stage.reads):
-            rows = math.prod(shape[:-1])
-            layout = retraced(layout, rows if rows <= tuning.most_interleaved else 1)
-        return [Launch(stage, layout)]
+            return [Launch(stage, retraced(layout, shape, tuning))]
+        return [Launch(stage, banded(layout, shape, operands[: len(inputs)], tuning))]
 
     def _stencil(self, stage: Stage) -> Launch | None:
         box = None

@@ -2,11 +2,11 @@
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rtckern.schedule.steps import Steps
-from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_below
+from rtckern.shapes import VECTOR_BYTES, Shape, power_of_two_below
 
 THREADS = 256
 WARP = 32
@@ -106,7 +106,8 @@ class Loop(NamedTuple):
     streamed: tuple[str, ...] = ()  # its operands that are not broadcast; outputs first
     preloaded: tuple[str, ...] = ()  # its inputs that are copied to shared memory all at once
     invariant: tuple[str, ...] = ()  # its inputs that a thread loads once for all its rows
-    prefetched: tuple[str, ...] = ()  # the inputs that a flat loop requests for a later block
+    prefetched: tuple[str, ...] = ()  # the inputs that a block requests for a later one
+    shared_strides: tuple[tuple[str, str], ...] = ()  # operands, and whose strides they use
     windows: tuple[Window, ...] = ()  # of a stencil's inputs, and then of each output
 
 
@@ -146,11 +147,8 @@ class LayoutBuilder:
             self.array(f"{operand.name}_strides", operand.strides)
 
     def extents(self, name: str, sizes: Sequence[int]) -> None:
-        """Sizes, each with the multiplier and the shift that divide by it."""
         self._fields.append(Field(name, "Extent", len(sizes)))
-        for size in (max(size, 1) for size in sizes):
-            shift = (size - 1).bit_length()
-            self._values += size, (((1 << shift) - size) << self.index_bits) // size + 1, shift
+        self._values += extent_values(sizes, self.index_bits)
 
     def finish(
         self,
@@ -166,12 +164,11 @@ class LayoutBuilder:
         return Layout(loop, tuple(self._values), blocks)
 
 
-def retraced(layout: Layout, rows: int) -> Layout:
-    """An elementwise loop that reads again what a reduction has, with its blocks in another order:
-    the rows side by side, as that took them, and from their ends, which the L2 cache still has."""
-    loop, each = layout.loop, divide_up(layout.blocks, rows)
-    loop = loop._replace(fields=(*loop.fields, Field("retraced", length=2)), prefetched=())
-    return Layout(loop, (*layout.values, rows, each), rows * each)
+def extent_values(sizes: Sequence[int], index_bits: int) -> Iterator[int]:
+    """Sizes, each with the multiplier and the shift that divide by it."""
+    for size in (max(size, 1) for size in sizes):
+        shift = (size - 1).bit_length()
+        yield from (size, (((1 << shift) - size) << index_bits) // size + 1, shift)
 
 
 def merged(

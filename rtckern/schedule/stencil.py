@@ -49,7 +49,7 @@ def plan_stencil(
         inside[marker.strides.index(1)] = span
     both = [it._replace(operand=own) for it, own in zip((*taps, *stores), found, strict=False)]
     planner = _Planner(shape, inside, both[: len(taps)], both[len(taps) :], statements)
-    return planner.layout(found[: len(found) - len(spans)], has_interior=box is not None)
+    return planner.layout(found[len(both) : len(found) - len(spans)], has_interior=box is not None)
 
 
 class _Planner:
@@ -76,7 +76,7 @@ class _Planner:
         self._head = lead.misalignment // lead.itemsize % width * self._aligns
         self._is_ragged = self._aligns and any(it % width for it in lead.strides[:-1])
 
-    def layout(self, operands: Sequence[Operand], *, has_interior: bool) -> Layout | None:
+    def layout(self, others: Sequence[Operand], *, has_interior: bool) -> Layout | None:
         shape, width, tuning, row = self._shape, self._width, self._tuning, self._shape[-1]
         windows = list(self._windows())
         is_shared = self._channels or any(len(it.taps) > 1 for it in windows)
@@ -84,32 +84,77 @@ class _Planner:
         if not (has_interior or is_shared) or max(steps, default=0) > tuning.most_tap_step:
             return None
         lanes = self._inside[-1] if width > 1 else range(row)
-        skipped = width - 1 if self._is_ragged else -(self._head + lanes.start) % width
-        vectors = max((len(lanes) - skipped) // width, 0)
-        slots = divide_up(row, width) if self._channels else row - vectors * (width - 1)
-        has_edges = has_interior or slots > vectors or self._is_ragged
+        skipped = (0, width - 1) if self._is_ragged else (-(self._head + lanes.start) % width,)
+        counts = [max((len(lanes) - it) // width, 0) for it in skipped]
+        vectors, singles = counts[0], row - counts[-1] * width
+        has_edges = has_interior or singles > 0
         is_small = math.prod(shape) < tuning.least_stencil
         if is_small or (has_edges and len(lanes) < tuning.least_edged_row * width):
             return None
 
-        grid = (*shape[:-1], slots)
+        taps, owners = [*self._taps, *self._stores], self._stride_owners()
+        operands = [*(it.operand for it in taps), *others]
         builder = LayoutBuilder(shape, operands)
-        builder.number(
-            slots=math.prod(grid), row=row, head=self._head, start=lanes.start, stop=lanes.stop
-        )
-        builder.number(elements=math.prod(shape))
-        builder.extents("extents", grid)
+        if self._channels or not has_edges:
+            slots = math.prod(shape[:-1]) * divide_up(row, width)
+            builder.extents("extents", (*shape[:-1], divide_up(row, width)))
+        else:
+            slots = self._group_rows(builder, vectors, singles)
+        builder.number(slots=slots, elements=math.prod(shape), row=row, head=self._head)
+        builder.number(start=lanes.start, stop=lanes.stop)
         builder.array("starts", [it.start for it in self._inside])
         builder.array("spans", list(map(len, self._inside)))
-        builder.strides(operands)
-        patterns = {it.name: access_pattern(it._replace(itemsize=0), width) for it in operands}
-        constants = {"width": width, "rank": len(shape), "channels": self._channels}
-        constants |= {"has_edges": int(has_edges), "aligns": int(self._aligns)}
+        builder.strides([it for it in operands if it.name not in owners])
+        axis, prefetched = self._prefetch(builder)
         layout = builder.finish(
-            "stencil", divide_up(math.prod(grid), THREADS), patterns, "", **constants
+            "stencil",
+            divide_up(slots, THREADS),
+            {it.name: access_pattern(it._replace(itemsize=0), width) for it in operands},
+            width=width,
+            rank=len(shape),
+            channels=self._channels,
+            has_edges=int(has_edges),
+            has_interior=int(has_interior),
+            aligns=int(self._aligns),
+            ahead_axis=axis,
         )
-        stores = [self._window([it]) for it in self._stores]
-        return layout._replace(loop=layout.loop._replace(windows=(*windows, *stores)))
+        windows += [self._window([it]) for it in self._stores]
+        loop = layout.loop._replace(
+            windows=tuple(windows), prefetched=prefetched, shared_strides=tuple(owners.items())
+        )
+        return layout._replace(loop=loop)
+
+    def _group_rows(self, builder: LayoutBuilder, vectors: int, singles: int) -> int:
+        """A group of rows has slots for all its vectors and then for its single elements, so that
+        few warps have both. The result is the number of slots."""
+        rows, each = math.prod(self._shape[:-1]), vectors + singles
+        group = min(max(self._tuning.group_slots // each, 1), rows)
+        builder.extents("extents", (*self._shape[:-1], 1))
+        builder.extents("slots_of", (group * each, vectors, singles))
+        builder.number(rows=rows, group_rows=group, group_vectors=group * vectors)
+        return divide_up(rows, group) * group * each
+
+    def _stride_owners(self) -> dict[str, str]:
+        """Operands that step through an array as an earlier one does share its offset."""
+        firsts: dict[tuple[str, Shape], str] = {}
+        owners = {
+            it.operand.name: firsts.setdefault((it.buffer, it.operand.strides), it.operand.name)
+            for it in (*self._taps, *self._stores)
+        }
+        return {name: owner for name, owner in owners.items() if name != owner}
+
+    def _prefetch(self, builder: LayoutBuilder) -> tuple[int, tuple[str, ...]]:
+        """Taps share most of what they read, so a thread has few new bytes in flight. Each array's
+        last tap is therefore requested some steps ahead. The result is their axis, and the taps."""
+        streamed = (it for it in self._taps if it.operand.is_streamed)
+        lasts = {it.buffer: it.operand for it in sorted(streamed, key=lambda it: it.offset)}
+        if 0 < len(lasts) <= self._tuning.most_prefetched:
+            lead = next(iter(lasts.values()))
+            for axis, stride in enumerate(lead.strides):
+                if stride and (steps := self._tuning.bytes_ahead // abs(stride * lead.itemsize)):
+                    builder.number(ahead=steps)
+                    return axis, tuple(it.name for it in lasts.values())
+        return 0, ()
 
     def _count_channels(self) -> int:
         """How many outputs take turns to fill one run of memory, or 0. A block joins them in shared

@@ -115,8 +115,23 @@ class _Planner:
 
     def steps(self) -> Steps:
         last = max(self._levels.values())
+        self._delay_row_nodes(last)
         steps = [self._step(number, is_last=number == last) for number in range(last + 1)]
         return Steps(steps, frozenset(self._per_row))
+
+    def _delay_row_nodes(self, last: int) -> None:
+        """A row's value is computed when it is needed, and a load a step before. So no thread waits
+        for an index, or for what it gathers, with its own loads yet to start."""
+        needed_by: dict[Node, int] = {}
+        for node in reversed(self._body.nodes):
+            step = needed_by.get(node, last)
+            if node.op.kind is Kind.REDUCTION:
+                step = self._levels[node] - 1
+            elif node in self._per_row:
+                step = max(step - (node.op in (LOAD, LOAD_AT)), self._levels[node])
+                self._levels[node] = step
+            for arg in node.args:
+                needed_by[arg] = min(needed_by.get(arg, step), step)
 
     def _step(self, number: int, *, is_last: bool) -> Step:
         row_nodes, totals = [], []

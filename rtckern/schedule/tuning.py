@@ -17,6 +17,8 @@ class Tuning(NamedTuple):
     blocks_ahead: int = 512  # how far a lone input is prefetched; it matters on an H200
     most_unroll: int = 4  # of narrower vectors
     most_interleaved: int = 64  # rows, where a launch reads again what an earlier one has
+    most_reread_bytes: int = 2 << 20  # of broadcast inputs; more would leave the L2 cache
+    band_blocks: int = 128
     most_straddled_row: int = 1 << 16
     least_ragged_row: int = 18  # vectors; on shorter rows, partial ones cost more than they save
     most_crowded_pitch: int = 64  # bytes between rows, at which most sectors hold a row's end
@@ -30,6 +32,9 @@ class Tuning(NamedTuple):
 
     least_stencil: int = 1 << 16  # elements; smaller calls share the general kernels
     least_edged_row: int = 16  # vectors, if some elements are left over
+    group_slots: int = 2048  # of rows whose vectors come before their single elements
+    bytes_ahead: int = 2 << 20  # how far its inputs are prefetched
+    most_prefetched: int = 1  # arrays; more keep enough in flight by themselves
     most_window_step: int = 4  # elements; with more, a warp's loads lie in too many lines
     most_window_reach: int = 12
     most_tap_step: int = 16  # beyond this, an input is more likely transposed

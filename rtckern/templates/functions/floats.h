@@ -152,3 +152,19 @@ __device__ int binary_exponent(T x) {
     if (is_finite(x)) frexp(x, &exponent);
     return exponent;
 }
+
+//: narrowed
+template <class T, int N>
+__device__ Pack<T, N> narrowed(const Pack<float, N>& values) {
+    if constexpr (sizeof(T) == 2 && N > 1) {
+        Pack<u32, N / 2> pairs;
+        #pragma unroll
+        for (int n = 0; n < N / 2; ++n) pairs[n] = rounded_pair(values[2 * n], values[2 * n + 1], T());
+        return bit_cast<Pack<T, N>>(pairs);
+    } else {
+        Pack<T, N> results;
+        #pragma unroll
+        for (int lane = 0; lane < N; ++lane) results[lane] = T(values[lane]);
+        return results;
+    }
+}

@@ -194,12 +194,12 @@ struct Extent {
 };
 
 //: unravel
-// The coordinates of element number i.
-template <int RANK>
+// The coordinates of element number i; or of the start of row number i, at a SKIPPED of 1.
+template <int SKIPPED = 0, int RANK>
 __device__ Pack<Index, RANK> unravel(Index i, const Extent<Index> (&extents)[RANK]) {
-    Pack<Index, RANK> coords;
+    Pack<Index, RANK> coords = {};
     #pragma unroll
-    for (int axis = RANK - 1; axis > 0; --axis) {
+    for (int axis = RANK - 1 - SKIPPED; axis > 0; --axis) {
         const Index outer = extents[axis].quotient(i);
         coords[axis] = i - outer * extents[axis].size;
         i = outer;

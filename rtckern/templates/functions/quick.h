@@ -9,9 +9,10 @@ __device__ inline float quick_exp(float x) {
 }
 
 //: quick_divide
-// A row shares the reciprocal. Scaling keeps it from overflowing, and from being flushed.
+// A row shares the reciprocal. A power of two brings b to just under 1, so that nothing overflows
+// or is flushed on the way.
 __device__ inline float quick_divide(float a, float b) {
-    const float scale = fabs(b) < 0x1p-64f ? 0x1p32f : fabs(b) > 0x1p64f ? 0x1p-32f : 1;
+    const float scale = bit_cast<float>(max(0x7e800000 - (bit_cast<i32>(b) & 0x7f800000), 0x00800000));
     return a * scale * approximate_reciprocal(b * scale);
 }
 

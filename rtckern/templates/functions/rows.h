@@ -11,28 +11,14 @@ struct Held {
 template <class T, int N>
 struct Held<T, N, true> : Words<T, N> {
     using Words<T, N>::hold;
+    // As one access: word by word, a warp would meet each bank of shared memory four times.
+    __device__ Pack<T, N> lanes() const { return load_words<N>((const T*)this).lanes(); }
     template <class Loaded>
     __device__ auto hold(const Loaded& vector) -> decltype(void(vector.word(0))) {
         #pragma unroll
         for (int n = 0; n < sizeof(T) * N / 4; ++n) this->words[n] = vector.word(n);
     }
 };
-
-//: narrowed
-template <class T, int N>
-__device__ Pack<T, N> narrowed(const Pack<float, N>& values) {
-    if constexpr (sizeof(T) == 2 && N > 1) {
-        Pack<u32, N / 2> pairs;
-        #pragma unroll
-        for (int n = 0; n < N / 2; ++n) pairs[n] = rounded_pair(values[2 * n], values[2 * n + 1], T());
-        return bit_cast<Pack<T, N>>(pairs);
-    } else {
-        Pack<T, N> results;
-        #pragma unroll
-        for (int lane = 0; lane < N; ++lane) results[lane] = T(values[lane]);
-        return results;
-    }
-}
 
 //: all_reduce
 // Gives each thread of a row's group the whole group's TOTALS, combined in a fixed order: within
