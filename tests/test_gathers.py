@@ -255,3 +255,22 @@ def test_picking_from_each_row_needs_no_scatter_in_backward():
 def test_bad_input(text, kind, message):
     with refused(kind, message):
         rk.fuse(text, args="x, i").explain(X, INDICES)
+
+
+@pytest.mark.parametrize(("tokens", "width"), [(700, 1024), (523, 1031)])
+def test_a_large_broadcast_operand_is_taken_in_bands(target, tokens, width):
+    table, positions = sample((50, width), "f4"), sample((tokens, width), "f4", 1)
+    indices = sample((3, tokens), "u1") % 50
+    kernel = rk.fuse("table[indices] + positions")
+    assert_same(kernel(*on_device(table, indices, positions)), table[indices] + positions)
+    [(_, layout)] = launches_of(kernel, table, indices, positions)
+    assert "order" in [it.name for it in layout.loop.fields]
+
+
+@pytest.mark.parametrize(("dtype", "loop"), [("f4", "reduce"), ("f8", "resident")])
+def test_cross_entropy_on_long_odd_rows(target, dtype, loop):
+    x, labels = 5 * sample((67, 4099), dtype), np.arange(67) * 61
+    kernel = rk.fuse("cross_entropy(x, labels, reduction='none')")
+    expected = -special.log_softmax(x.astype("f8"), 1)[np.arange(67), labels]
+    np.testing.assert_allclose(host(kernel(*on_device(x, labels))), expected, 1e-5, 1e-6)
+    assert kernel.explain(x, labels).launches[0].loop == loop

@@ -129,6 +129,7 @@ def test_another_thread_leaves_a_capture_alone(torch, monkeypatch):
         for _ in range(1100):
             rk.empty(8).__dlpack__(stream=-1)
         rk.release_memory()
+        own.__dlpack__(stream=-1)  # so that a download has to wait for every stream
         return own.to_numpy(), rk.add(np.ones(9), 1)
 
     graph = torch.cuda.CUDAGraph()

@@ -88,6 +88,14 @@ def test_exported_memory_outlives_work_on_a_stream_that_we_never_saw(torch, slow
         assert_same(litter[0], ZEROS + 9)
 
 
+def test_a_download_of_exported_memory_waits_for_a_stream_that_we_never_saw(torch, slow_fill):
+    x, side = on_device(ZEROS), torch.cuda.Stream()
+    address = torch.from_dlpack(x).data_ptr()
+    for value in (1, 2):
+        slow_fill(address, value, side.cuda_stream)
+        assert_same(x.to_numpy(), ZEROS + value)
+
+
 def test_a_dropped_kernel_still_runs_on_its_stream(torch, slow_fill, monkeypatch):
     monkeypatch.setattr(binaries, "_functions", {})
     monkeypatch.setattr(gpu, "_MOST_RETIRED_MODULES", 0)

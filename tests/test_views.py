@@ -353,6 +353,18 @@ def test_channels_keep_their_vectors_at_any_length(target, dtype, pixels):
     np.testing.assert_array_equal(host(whole), [*swapped(x), *np.full((20, 3), 7)])
 
 
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
+def test_a_stencil_whose_rows_fill_several_groups(target, dtype):
+    def step(x):
+        return np.roll(x, 1, 0) + np.roll(x, -1, 1) - np.roll(x, 2, 1)
+
+    x, kernel = sample((331, 517), dtype), rk.fuse(step)
+    assert_same(kernel(on_device(x)), step(x))
+    [(_, layout)] = launches_of(kernel, x)
+    assert bool(layout.loop.prefetched) == (x.itemsize == 2)
+    assert "group_rows" in [it.name for it in layout.loop.fields]
+
+
 @pytest.mark.gpu
 def test_over_two_billion_elements():
     x = rk.apply("cast(index(0) % 251, 'uint8')", shape=2_200_000_000, device="cuda")

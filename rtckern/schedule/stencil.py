@@ -144,16 +144,14 @@ class _Planner:
         return {name: owner for name, owner in owners.items() if name != owner}
 
     def _prefetch(self, builder: LayoutBuilder) -> tuple[int, tuple[str, ...]]:
-        """Taps share most of what they read, so a thread has few new bytes in flight. Each array's
-        last tap is therefore requested some steps ahead. The result is their axis, and the taps."""
+        """Each array's last tap is requested some steps ahead. The result is the axis of those
+        steps, and the taps."""
         streamed = (it for it in self._taps if it.operand.is_streamed)
         lasts = {it.buffer: it.operand for it in sorted(streamed, key=lambda it: it.offset)}
-        if 0 < len(lasts) <= self._tuning.most_prefetched:
-            lead = next(iter(lasts.values()))
-            for axis, stride in enumerate(lead.strides):
-                if stride and (steps := self._tuning.bytes_ahead // abs(stride * lead.itemsize)):
-                    builder.number(ahead=steps)
-                    return axis, tuple(it.name for it in lasts.values())
+        for axis, stride in enumerate(self._lead.strides if lasts else ()):
+            if stride and (steps := self._tuning.bytes_ahead // abs(stride * self._lead.itemsize)):
+                builder.number(ahead=steps)
+                return axis, tuple(it.name for it in lasts.values())
         return 0, ()
 
     def _count_channels(self) -> int:

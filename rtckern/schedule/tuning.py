@@ -18,7 +18,7 @@ class Tuning(NamedTuple):
     most_unroll: int = 4  # of narrower vectors
     most_interleaved: int = 64  # rows, where a launch reads again what an earlier one has
     most_reread_bytes: int = 2 << 20  # of broadcast inputs; more would leave the L2 cache
-    band_blocks: int = 128
+    band_blocks: int = 512
     most_straddled_row: int = 1 << 16
     least_ragged_row: int = 18  # vectors; on shorter rows, partial ones cost more than they save
     most_crowded_pitch: int = 64  # bytes between rows, at which most sectors hold a row's end
@@ -32,9 +32,8 @@ class Tuning(NamedTuple):
 
     least_stencil: int = 1 << 16  # elements; smaller calls share the general kernels
     least_edged_row: int = 16  # vectors, if some elements are left over
-    group_slots: int = 2048  # of rows whose vectors come before their single elements
-    bytes_ahead: int = 2 << 20  # how far its inputs are prefetched
-    most_prefetched: int = 1  # arrays; more keep enough in flight by themselves
+    group_slots: int = 8192  # of rows whose vectors come before their single elements
+    bytes_ahead: int = 0  # how far its inputs are prefetched
     most_window_step: int = 4  # elements; with more, a warp's loads lie in too many lines
     most_window_reach: int = 12
     most_tap_step: int = 16  # beyond this, an input is more likely transposed
@@ -90,6 +89,8 @@ def tune(operands: Sequence[Operand], statements: int) -> Tuning:
     widest = max((operand.itemsize for operand in operands if operand.is_streamed), default=4)
     if widest == 1:  # 16 lanes take registers, so fewer blocks fit, and short ones do better
         return Tuning(width=VECTOR_BYTES, reduce_rounds=2, group_rounds=2.5, most_slab_run=480)
-    if widest == 2:  # as for bytes, a third round that is nearly empty would show
-        return Tuning(width=VECTOR_BYTES // 2, group_rounds=2.5)
+    if widest == 2:
+        # As for bytes, a third round that is nearly empty would show. A stencil's threads compute
+        # for so long that too few loads are in flight.
+        return Tuning(width=VECTOR_BYTES // 2, group_rounds=2.5, bytes_ahead=2 << 20)
     return Tuning(width=VECTOR_BYTES // widest or 1)

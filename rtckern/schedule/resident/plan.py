@@ -33,9 +33,16 @@ def plan_resident(
         layout, parts = _Planner(body, access, sharing, chip).layout(batches)
         if layout.shared_bytes <= chip.shared_bytes:
             is_simple = access.is_inner and len(rows.reduced) == 1 and sharing.cluster == 1
+            is_simple &= not _streams_better(access)
             is_on_chip = sharing.residence is not Residence.MEMORY
             return ResidentLayout(layout, parts, is_on_chip, is_simple)
     return None
+
+
+def _streams_better(access: RowAccess) -> bool:
+    """With nothing to store, a long odd row's exchanges have only its read to hide behind."""
+    is_long = access.rows.reduced[-1] >= access.tuning.least_streamed_row
+    return access.is_ragged and access.is_large and is_long and not access.rows.stores
 
 
 class _Planner:

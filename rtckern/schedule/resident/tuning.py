@@ -1,5 +1,6 @@
 """The tuned numbers of row programs. They were measured on an NVIDIA H100 80GB HBM3."""
 
+import math
 from typing import NamedTuple
 
 from rtckern.chip import PORTABLE_CLUSTER
@@ -12,6 +13,7 @@ class RowTuning(NamedTuple):
     least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels
     most_statements: int = 2048  # with the copies that unrolling makes
     most_unroll: int = 16
+    least_streamed_row: float = 2048  # elements
 
     # In registers. The first seven are for each thread.
     bytes_in_flight: int = 64
@@ -64,7 +66,9 @@ def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool)
     end within sectors."""
     tuning = RowTuning()
     if itemsize >= 8:  # double-precision functions take so many registers that one block would fit
-        tuning = tuning._replace(most_threads=256, least_blocks=2, looping_bytes=96)
+        tuning = tuning._replace(
+            most_threads=256, least_blocks=2, looping_bytes=96, least_streamed_row=math.inf
+        )
     if itemsize <= 2:  # the exchange costs more, beside so few bytes
         tuning = (
             tuning._replace(shared_cluster=4)

@@ -84,7 +84,7 @@ class Gpu(Device):
             refuse_if_barred(DEFAULT_STREAM)
             self._settle(block)
             if block.is_shared:  # it may be written on streams that we never saw
-                call("cuCtxSynchronize")
+                self.pool.wait_for_every_stream()
             call("cuMemcpyDtoH", host_address, address, nbytes)
 
     def may_be_capturing(self, stream: int) -> bool:

@@ -73,6 +73,10 @@ class Pool:
         """Give every idle block back to the driver."""
         _free(self._shared, *(it for _, it in self._free_lists()))
 
+    def wait_for_every_stream(self) -> None:
+        """A free does that, and leaves out the streams that are being captured."""
+        call("cuMemFree", self.with_room(lambda: call("cuMemAlloc", _LEAST_BLOCK)))
+
     def adopt(self, block: Block) -> None:
         """Keep its owner past the block's last use, which a fast path does not report."""
         block.free_list = self._returned
