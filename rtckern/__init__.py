@@ -17,6 +17,7 @@ from rtckern.arrays.creation import (
 )
 from rtckern.arrays.device_array import DeviceArray
 from rtckern.errors import CompileError, Error
+from rtckern.frameworks import export_hook as _export_hook
 from rtckern.functions import *  # noqa: F403
 from rtckern.kernel import Kernel, fuse
 from rtckern.user_ops import define
@@ -45,6 +46,8 @@ __all__ = [
     "to_device",
 ]
 __all__ += functions.__all__
+
+_export_hook.install()
 
 if not TYPE_CHECKING:  # or type checkers would accept any name
 

@@ -8,7 +8,8 @@ from rtckern.arrays.device_array import OWN
 from rtckern.compiled import Compiled, compile_for, source_of
 from rtckern.dispatch import op_calls
 from rtckern.dispatch.dispatcher import Dispatcher
-from rtckern.dispatch.dynamo import is_tracing, untraced
+from rtckern.dispatch.dynamo import is_tracing, torch_compile
+from rtckern.dispatch.entries import TEXT_READERS, register_text_readers
 from rtckern.errors import BadType
 from rtckern.explanation import Explanation, explain_call
 from rtckern.frontend.text import is_lone_name
@@ -28,10 +29,14 @@ def apply(op: str | Kernel, operands: Any = (), /, *more: Any, **keywords: Any) 
     """
     if more or type(operands) not in _LISTS:
         operands = (operands,) + more  # noqa: RUF005  # unpacking is slower
+    if is_tracing():
+        if isinstance(op, Kernel):
+            return op(*operands, **keywords)
+        return torch_compile().call(TEXT_READERS["apply"], (op, operands), keywords)
     try:
         caller = _callers[op] if type(op) is str else op._dispatcher  # type: ignore[union-attr]
     except (KeyError, AttributeError):
-        caller = (untraced(_caller) if is_tracing() else _caller)(op)
+        caller = _caller(op)
     return caller.call(operands, keywords)
 
 
@@ -70,6 +75,7 @@ def forget_names() -> None:
     """An op has been defined, so names and text may now mean something else."""
     _callers.clear()
     _kernel_of_text.cache_clear()
+    register_text_readers(apply=apply, fuse=fuse)
 
 
 def _caller(op: Any) -> op_calls.Caller:
@@ -100,3 +106,4 @@ def _kernel(op: Any) -> Kernel:
 
 
 _kernel_of_text = functools.lru_cache(maxsize=256)(fuse)
+register_text_readers(apply=apply, fuse=fuse)

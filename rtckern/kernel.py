@@ -2,13 +2,16 @@
 
 import html
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, overload
+from weakref import WeakValueDictionary
 
 from rtckern.arrays.device_array import OWN
 from rtckern.compiled import Compiled, compile_for, source_of
 from rtckern.dispatch.dispatcher import Dispatcher
+from rtckern.dispatch.dynamo import is_tracing, torch_compile
+from rtckern.dispatch.entries import TEXT_READERS, register
 from rtckern.errors import BadType, BadValue, Error, suggestion
 from rtckern.explanation import Explanation, explain_call
 from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
@@ -16,6 +19,9 @@ from rtckern.frontend.parse import parse
 from rtckern.frontend.text import checked_names
 from rtckern.ir.printer import print_expression
 from rtckern.pickling import dump_definition, load_definition
+
+# Equal kernels share an entry, so that layers which each have their own are compiled once by torch.
+_firsts: WeakValueDictionary[Hashable, "Kernel"] = WeakValueDictionary()
 
 
 class Kernel:
@@ -28,8 +34,14 @@ class Kernel:
             raise BadType("make a Kernel with fuse")
         self._dispatcher = dispatcher
         self.__name__ = dispatcher.signature.name
+        key = dispatcher.definition.key, dispatcher.planner.fast_math
+        self._first = _firsts.get(key)  # which the entry needs alive
+        self._entry: str = self._first._entry if self._first else register(self)
+        _firsts.setdefault(key, self)
 
     def __call__(self, /, *operands: Any, **keywords: Any) -> Any:
+        if is_tracing():
+            return torch_compile().call(self._entry, operands, keywords)
         return self._dispatcher.call(operands, keywords)
 
     @property
@@ -115,6 +127,10 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
     """
     if expression is None:
         return partial(fuse, args=args, fast_math=fast_math)
+    if is_tracing():
+        return torch_compile().made(
+            TEXT_READERS["fuse"], expression, args=args, fast_math=fast_math
+        )
     if isinstance(expression, str):
         graph = parse(expression, None if args is None else checked_names(args, "args"))
         return _kernel(GraphDefinition("the expression", graph), fast_math)

@@ -27,10 +27,9 @@ class JaxLibrary(Library):
         self._like = like
 
     def view(self, array: Any) -> View:
-        if jax.__version_info__ < (0, 8):
-            raise TargetError(f"JAX is at {jax.__version__}, and rtckern needs 0.8 or later")
+        refuse_old_jax()
         if isinstance(array, jax.core.Tracer):
-            raise BadType("a JAX tracer has no data; call the kernel outside jit, grad and vmap")
+            raise BadType("a JAX tracer has no data; do this outside jit, grad and vmap")
         if array.is_deleted():
             raise BadValue("the JAX array has been deleted or donated")
         if len(array.devices()) > 1:
@@ -69,6 +68,11 @@ class JaxLibrary(Library):
             block = Block(view.pointer, owner=(view.array, view.borrowed))
             buffer = array_at(DeviceBuffer, view.pointer, view.spec, view.device, block)
             return jax.dlpack.from_dlpack(buffer)
+
+
+def refuse_old_jax() -> None:
+    if jax.__version_info__ < (0, 8):
+        raise TargetError(f"JAX is at {jax.__version__}, and rtckern needs 0.8 or later")
 
 
 def _bytes_on(place: Any, count: int) -> View:

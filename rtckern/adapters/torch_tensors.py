@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from rtckern.adapters.view import Allocator, Guard, Library, View, spec_at
 from rtckern.dtypes import as_dtype
@@ -14,7 +16,8 @@ from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
 
 _is_grad_enabled = torch.is_grad_enabled
-_MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
+_MAKE_FX, _FAKE = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
+_TRACED = FakeTensor, FunctionalTensor
 _MODE_FINDERS = torch._C._get_dispatch_mode, torch._ops._get_dispatch_mode_pre_dispatch
 _TOO_OLD_TO_WRITE = (
     "" if torch.__version__ >= (2, 5) else "a tensor, and writing one needs torch 2.5 or later"
@@ -55,11 +58,12 @@ class TorchLibrary(Library):
             "forward_ad": torch.autograd.forward_ad,
             "dispatch_modes": torch._C._len_torch_dispatch_stack,  # such as make_fx's
         },
-        meets_dynamo=True,
     )
 
     def view(self, array: Any) -> View:
         refuse_exotic(array)
+        if are_recorded([array]):
+            raise BadType("torch traces or transforms this tensor, so only a kernel can take it")
         # These flags change a tensor's values without changing its memory.
         tensor = array.resolve_conj().resolve_neg()
         reason = _TOO_OLD_TO_WRITE
@@ -92,10 +96,33 @@ class TorchLibrary(Library):
         torch.autograd.graph.increment_version(arrays)
 
 
+def _is_transforming() -> bool:
+    """Whether `make_fx`, a fake mode or a `torch.func` transform is at work."""
+    is_faking = torch._C._get_dispatch_mode(_FAKE)
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or is_faking
+        or any(find(_MAKE_FX) for find in _MODE_FINDERS)
+    )
+
+
+def are_recorded(tensors: Sequence[Any]) -> bool:
+    """Whether torch must see a call on these as an op."""
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+    return _is_transforming() or any(
+        isinstance(it, _TRACED) or it.is_meta or is_wrapped(it) for it in tensors
+    )
+
+
+def device_of(values: Sequence[Any]) -> Any:
+    """A 0-d CPU tensor goes with any device."""
+    devices = [it.device for it in values if isinstance(it, torch.Tensor)]
+    return next((it for it in devices if it.type != "cpu"), devices[0])
+
+
 def refuse_exotic(tensor: Any) -> None:
-    # They would record the result's allocation, and not the kernel that fills it.
-    if torch.jit.is_tracing() or any(find(_MAKE_FX) for find in _MODE_FINDERS):
-        raise BadType("torch.jit.trace and make_fx cannot record a kernel; call it outside them")
+    if torch.jit.is_tracing():  # it would record the result's allocation, and not the kernel
+        raise BadType("torch.jit.trace cannot record a kernel; use torch.export")
     if tensor.is_cuda and torch.version.hip:
         raise BadType("a ROCm tensor is not supported, since rtckern runs on NVIDIA's GPUs only")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
@@ -103,12 +130,11 @@ def refuse_exotic(tensor: Any) -> None:
             "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else tensor.layout
         )
         raise BadType(f"a {kind} tensor is not supported; make it dense first")
-    if not (tensor.is_cuda or tensor.is_cpu):
+    if not (tensor.is_cuda or tensor.is_cpu or tensor.is_meta):
         raise BadType(f"a tensor on {tensor.device} is not supported; move it to cuda or cpu")
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if is_wrapper and not isinstance(tensor, _TRACED):
         raise BadType(f"a {type(tensor).__name__} wraps other tensors; pass the plain one")
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        raise BadType("a tensor inside a torch.func transform is not supported")
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise BadType("a dual tensor would lose its tangent; only reverse mode is supported")
 

@@ -34,7 +34,6 @@ class Guard(NamedTuple):
     covers_address: bool = False  # whether `test` also vouches for the address's alignment
     precondition: str = ""
     names: Mapping[str, Any] = MappingProxyType({})
-    meets_dynamo: bool = False  # whether torch.compile may be tracing calls on these arrays
 
 
 @dataclass(slots=True)

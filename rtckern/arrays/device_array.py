@@ -12,6 +12,7 @@ from rtckern.adapters.lookup import view_of
 from rtckern.adapters.own_arrays import own_library
 from rtckern.adapters.view import numpy_at, spec_at
 from rtckern.arrays import numpy_functions
+from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.dispatch.op_calls import builtin_caller
 from rtckern.errors import BadIndex, BadType, BadValue, NotExportable
 from rtckern.ops import BUILTIN
@@ -218,9 +219,13 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
         return array._export(stream, max_version, is_copy=array is not self)
 
     def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if is_tracing():
+            return untraced(self._call)(name, args, keywords)
         return builtin_caller(name, OWN).call(args, keywords)
 
     def _operate(self, name: str, args: tuple[Any, ...]) -> Any:
+        if is_tracing():
+            return untraced(self._operate)(name, args)
         other = args[-1]
         if type(other) not in _USUAL_OPERANDS:
             if getattr(type(other), "__array_ufunc__", True) is None:  # it asks to do the work

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from rtckern.adapters.lookup import library_of
 from rtckern.adapters.view import Library
-from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.dispatch.fast_path import PROBES, Entry, FastPath, is_repeatable, make_fast_path
+from rtckern.dispatch.recording import recording_framework
 from rtckern.dispatch.seeds import with_seed
 from rtckern.errors import BadType
 from rtckern.forking import imported
@@ -25,7 +25,6 @@ class _Repeat(NamedTuple):
     """What a call leaves for those like it."""
 
     fast_path: FastPath
-    entry: Entry
     planned: Planned
 
 
@@ -41,9 +40,8 @@ class Dispatcher:
         self._repeats: dict[Hashable, tuple[_Repeat, ...]] = {}
         self._relatives: dict[Hashable, Dispatcher] = {}
         self._autograd: Any = None  # the module, once a call has needed it
-        self._latest: Entry = self._look_up  # or the last fast path taken without keywords
-        # The way in. It changes, so read it anew for each call.
-        self.call: Entry = self._call_latest
+        # The way in: this, or the last fast path taken without keywords. Read it for each call.
+        self.call: Entry = self._look_up
 
     def gradient(
         self, wrt: tuple[str, ...], outputs: int, unused: tuple[int, ...] = ()
@@ -70,16 +68,8 @@ class Dispatcher:
         relative = Dispatcher(definition, self.own, self.planner.fast_math)
         return remember(self._relatives, key, relative)
 
-    def _call_latest(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Stands before a fast path for tensors: Dynamo would recompile for each that it saw."""
-        if is_tracing():
-            return untraced(self._call_latest)(operands, keywords)
-        return self._latest(operands, keywords)
-
     def _look_up(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Takes the fast path that an equal call has left, if there is one."""
-        if is_tracing():
-            return untraced(self._look_up)(operands, keywords)
         if len(operands) != self._arity:
             if (other := self.for_call(operands, keywords)) is not self:
                 return other.call(operands, keywords)
@@ -93,9 +83,9 @@ class Dispatcher:
             repeats = tuple(it for it in repeats if it.planned.scalars.guards_hold(operands))
         if not repeats:
             return self._call_in_full(operands, keywords)
-        fast_path, entry, _ = repeats[0]
+        fast_path = repeats[0].fast_path
         if not keywords:
-            self._latest, self.call = fast_path, entry
+            self.call = fast_path
         return fast_path(operands, keywords, outs, self._call_declined)
 
     def _call_declined(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -109,6 +99,8 @@ class Dispatcher:
         self.signature.refuse_strays(keywords)
         if is_traced(operands):
             return self._inline(operands, keywords)
+        if framework := recording_framework([*operands, *_outs(keywords)]):
+            return _unwrapped(framework.record(self, operands, keywords))
         seeded = with_seed(self.definition, operands, _outs(keywords))
         call = read_call(self.definition, seeded, keywords)
         views = call.views
@@ -173,12 +165,11 @@ class Dispatcher:
             return
         given = dict(zip(call.operands, operands, strict=True))
         fast_path = make_fast_path(planned, context, call, given, outs, look_up=self._look_up)
-        entry = self._call_latest if guard.meets_dynamo else fast_path
         # An earlier one whose guards hold too has just declined these operands.
         self._repeats[key] = tuple(
             it for it in known if not it.planned.scalars.guards_hold(operands)
         )
-        remember_another(self._repeats, key, _Repeat(fast_path, entry, planned))
+        remember_another(self._repeats, key, _Repeat(fast_path, planned))
 
 
 def _unwrapped(results: Sequence[Any]) -> Any:

@@ -1,7 +1,6 @@
-"""Keeping torch.compile out: it cannot follow raw pointers, and has no need to follow a parser.
+"""The test with which each public callable hands itself over to torch.compile.
 
-The two functions cannot be one. Dynamo does not trace a frame that holds no tensor, so the test
-has to stand in a frame that has the operands.
+It has to stand in the frame that has the operands, since Dynamo traces no frame without a tensor.
 """
 
 import sys
@@ -11,6 +10,13 @@ from typing import Any
 
 def is_tracing() -> bool:
     return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def torch_compile() -> Any:
+    """Dynamo carries out an import statement, where it would try to trace `imported`."""
+    from rtckern.dispatch import torch_compile  # noqa: PLC0415
+
+    return torch_compile
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -83,7 +83,7 @@ def make_fast_path(
         dict.fromkeys((*operands, *executable.outputs, *executable.arguments, *specs))
     )}  # fmt: skip
     bound: dict[str, Any] = {
-        "__builtins__": vars(builtins),  # Dynamo expects it, should it look in
+        "__builtins__": vars(builtins),  # Dynamo expects it of every frame
         "launch_arguments": scalars.arguments,
         "current_stream": current_stream,
         "may_be_capturing": device.may_be_capturing,

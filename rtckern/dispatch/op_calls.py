@@ -9,7 +9,8 @@ from typing import Any
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.view import Library
 from rtckern.dispatch.dispatcher import Dispatcher
-from rtckern.dispatch.dynamo import is_tracing, untraced
+from rtckern.dispatch.dynamo import is_tracing, torch_compile
+from rtckern.dispatch.entries import register
 from rtckern.errors import BadType
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.reader import call_nested, call_op
@@ -33,8 +34,6 @@ class _WithSettings:
         self._own = own
 
     def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if is_tracing():
-            return untraced(self.call)(operands, keywords)
         if self._op.kind is Kind.NESTED and current_trace.get():
             bound = self._op.bind(operands, keywords)
             if has_tracer(tuple(bound.values())):
@@ -105,9 +104,13 @@ def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:
 
     def function(*operands: Any, **keywords: Any) -> Any:
         nonlocal caller
+        if is_tracing():
+            return torch_compile().call(entry, operands, keywords)
         if caller is None:
-            caller = (untraced(caller_for) if is_tracing() else caller_for)(op, own)
+            caller = caller_for(op, own)
         return caller.call(operands, keywords)
+
+    entry = register(function)
 
     def fill(shape: Any = None, *operands: Any, **keywords: Any) -> Any:
         if op.name == "eye" and isinstance(shape, Integral):  # as in NumPy

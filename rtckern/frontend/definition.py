@@ -49,6 +49,13 @@ class Definition(ABC):
         """What it has in common with its gradients, and with nothing else."""
 
     @property
+    def key(self) -> Hashable:
+        """It is equal only for definitions that do the same."""
+        if self.graph is None or self.takes_statics or self.defaults:
+            return id(self)
+        return self.name, self.graph.key
+
+    @property
     def output_count(self) -> int:
         """A guess of 1, if only a call can tell."""
         return len(self.graph.outputs) if self.graph else 1
@@ -97,6 +104,7 @@ class GraphDefinition(Definition):
         *,
         has_own_frame: bool = True,
         origin: str | None = None,
+        upstream_count: int | None = None,
     ) -> None:
         self.name = name
         self.operands = graph.operands
@@ -104,7 +112,8 @@ class GraphDefinition(Definition):
         self.graph = graph
         self.has_own_frame = has_own_frame
         self._origin = origin  # a gradient's, out of a pickle
-        self.upstream_count = len(graph.operands) - len(graph.frame.args)
+        outside_frame = len(graph.operands) - len(graph.frame.args)
+        self.upstream_count = outside_frame if upstream_count is None else upstream_count
 
     @cached_property
     def origin(self) -> str:

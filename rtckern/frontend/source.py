@@ -63,10 +63,11 @@ class SourceBuilder(Builder):
         return [copies[root] for root in graph.roots]
 
     @contextmanager
-    def framed(self, operands: Sequence[Node]) -> Iterator[None]:
-        """Within this, positions count as they would in a call on `operands` alone."""
+    def framed(self, operands: Sequence[Node], *, is_closed: bool = False) -> Iterator[None]:
+        """Within this, positions count as they would in a call on `operands` alone. If they are all
+        scalars, positions count as outside, unless the frame `is_closed`."""
         outer = self.frame
-        self.frame = Builder.add(self, FRAME, (*operands, outer))
+        self.frame = Builder.add(self, FRAME, (*operands, *[outer] * (not is_closed)))
         try:
             yield
         finally:

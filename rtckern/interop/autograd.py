@@ -15,6 +15,10 @@ from rtckern.runtime.context import Context
 from rtckern.runtime.execute import compact_copy
 from rtckern.runtime.planner import Planner
 
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_transforms = torch._C._are_functorch_transforms_active
+_is_dynamo_tracing = torch.compiler.is_dynamo_compiling
+
 
 class Differentiable(Protocol):
     @property
@@ -36,10 +40,7 @@ def call_recorded(
 ) -> list[Any]:
     options = call.options
     if options.has_outs:
-        raise BadValue(
-            "autograd cannot follow a write to out= among tensors that require grad; "
-            "use the returned result, or call under torch.no_grad()"
-        )
+        raise unfollowed_write(None)
     if context.library.name != "torch":
         raise BadType(
             f"a tensor requires grad, but the result would be {context.library.name}'s, as the "
@@ -61,16 +62,28 @@ def _frozen(operand: Any, value: Any, context: Context) -> Any:
 def refuse_writes(planner: Planner, call: Call) -> None:
     values = call.values
     if writes := planner.graph(call.request(values), values).writes:
-        raise BadValue(
-            f"autograd cannot follow an assignment to {writes[0][0]} among tensors that require "
-            "grad; assign to its .copy() and return that, or call under torch.no_grad()"
-        )
+        raise unfollowed_write(writes[0][0])
+
+
+def unfollowed_write(operand: str | None) -> Error:
+    """None stands for out=."""
+    what = f"an assignment to {operand}" if operand else "a write to out="
+    fix = "assign to its .copy() and return that" if operand else "use the returned result"
+    return BadValue(
+        f"autograd cannot follow {what} among tensors that require grad; {fix}, or call under "
+        "torch.no_grad()"
+    )
 
 
 def is_recording(operands: Sequence[Any]) -> bool:
-    """Whether reverse mode, and no other, follows a call on these."""
+    """Whether reverse mode, and nothing else, follows a call on these."""
     is_on = torch.is_grad_enabled() and torch.autograd.forward_ad._current_level < 0
-    return is_on and any(isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
+    is_alone = not (_dispatch_modes() or _has_transforms())
+    return (
+        is_on
+        and is_alone
+        and any(isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
+    )
 
 
 class FusedKernel(torch.autograd.Function):
@@ -106,6 +119,8 @@ class FusedKernel(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *upstream: Any) -> Any:
+        if _is_dynamo_tracing():  # a backward() within a compiled function
+            return torch.compiler.disable(FusedKernel.backward)(context, *upstream)
         needs = context.needs_input_grad[2:]
         pairs = zip(context.saved_tensors, context.others, strict=True)
         operands = [other if tensor is None else tensor for tensor, other in pairs]

@@ -11,7 +11,6 @@ import torch
 from rtckern.dtypes import as_scalar
 from rtckern.errors import Error
 from rtckern.frontend.trace import static_key
-from rtckern.ir.stage import Fusion
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.runtime.call import is_static, read_call
 from rtckern.runtime.memo import remember_another
@@ -49,7 +48,7 @@ def _find(backward: Planner, operands: Sequence[Any], keywords: Mapping[str, Any
         (executable, scalars), _ = backward.plan(call.request(values), values)
     except Error:  # to be raised by the backward pass, if that is ever asked for
         return _Known({})
-    read = {it.buffer for stage in executable.staged(Fusion.ROWS).stages for it in stage.reads}
+    read = executable.read_buffers()
     unread = {
         number: _element(it.dtype, it.device).expand(it.shape)
         for number, (name, it) in enumerate(zip(definition.operands, operands, strict=True))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rtckern.adapters.torch_tensors import refuse_exotic
+from rtckern.adapters.torch_tensors import are_recorded, device_of, refuse_exotic
 
 _OFFSET_STEP = 4  # torch takes only multiples of it
 
@@ -19,6 +19,11 @@ def draw_seed(generator: Any, tensors: Sequence[Any]) -> Any:
     """By default from the generator of the tensors' device. The host never waits for a GPU."""
     for tensor in tensors:
         refuse_exotic(tensor)
+    if tensors and are_recorded(tensors):
+        device = generator.device if generator else device_of(tensors)
+        return torch.randint(
+            (1 << 63) - 1, (), device=device, **({"generator": generator} if generator else {})
+        )
     if generator is None:
         ordinal = max(it.get_device() for it in tensors)
         generator = (

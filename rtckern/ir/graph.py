@@ -31,6 +31,15 @@ class Graph:
     def nodes(self) -> list[Node]:
         return toposort([*self.assertions, *self.roots])
 
+    @property
+    def key(self) -> Hashable:
+        """It is equal for graphs that were built alike."""
+        numbers = {
+            it: n for n, it in enumerate(toposort([self.frame, *self.assertions, *self.roots]))
+        }
+        nodes = [(it.op, *map(numbers.get, it.args), *_attribute_key(it.attrs)) for it in numbers]
+        return self.operands, *nodes, *map(numbers.get, self.roots), *dict(self.writes)
+
     @cached_property
     def used_operands(self) -> list[str]:
         """Those that the results depend on. Lending a shape to `index` or `rand` does not count."""
@@ -69,8 +78,7 @@ class Builder:
     ) -> Node:
         if op is VARIABLE:
             return Node(op, args, attrs, type)
-        values = [bits_of(attrs["value"])] if "value" in attrs else attrs.values()
-        key = op, type, *values
+        key = op, type, *_attribute_key(attrs)
         attrs, type, by_args = self._like.get(key) or self._like.setdefault(key, (attrs, type, {}))
         node = by_args.get(args)
         if node is None:
@@ -95,6 +103,10 @@ class Builder:
     def require(self, op: Op, args: Iterable[Node], **attrs: Any) -> None:
         """Add a check or a guard."""
         self.assertions[self.add(op, tuple(args), attrs)] = None
+
+
+def _attribute_key(attrs: Mapping[str, Any]) -> Iterable[Hashable]:
+    return [bits_of(attrs["value"])] if "value" in attrs else attrs.values()
 
 
 def bits_of(scalar: Any) -> Any:

@@ -29,6 +29,9 @@ GUARD = _structural("guard", "x", "The graph is valid only while the host scalar
 VARIABLE = _structural(
     "variable", "x", "x, as a thing to differentiate by. No two are merged.", derivatives=("1",)
 )
+WEAKEN = _structural(
+    "weaken", "x", "x, promoted as a Python scalar is.", derivatives=("1",), carries_error=True
+)
 
 # Until types are inferred.
 FRAME = _structural(
@@ -41,6 +44,10 @@ VJP = _structural(
     "vjp", "", "Gradients. It takes `outputs` outputs, as many upstream gradients, and variables."
 )
 RESULT = _structural("result", "x", "The gradient at `index` of a vjp.")
+EXAMPLE = _structural("example", "x", "Any one entry along x's first axis.", derivatives=("1",))
+BATCH = _structural(
+    "batch", "x", "x for every choice of the examples that follow it, stacked.", derivatives=("1",)
+)
 
 # From then on.
 SIZE = _structural("size_of", "", "The product of `dims`, as a Python integer.")

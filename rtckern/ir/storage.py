@@ -56,7 +56,7 @@ def dump_nodes(roots: Sequence[Node]) -> tuple[list[Row], dict[Node, int]]:
         (
             dump_op(node.op),
             tuple(numbers[arg] for arg in node.args),
-            {name: _dump_attr(value) for name, value in node.attrs.items()},
+            {name: dump_attribute(value) for name, value in node.attrs.items()},
             node.type.dtype.name if node.type else None,
         )
         for node in numbers
@@ -67,7 +67,7 @@ def dump_nodes(roots: Sequence[Node]) -> tuple[list[Row], dict[Node, int]]:
 def load_nodes(rows: Sequence[Row], ops: Mapping[str, Op] = OPS) -> list[Node]:
     nodes: list[Node] = []
     for op, args, stored, dtype in rows:
-        attrs = {name: _load_attr(value) for name, value in stored.items()}
+        attrs = {name: load_attribute(value) for name, value in stored.items()}
         type = Type(_DTYPES[dtype]) if dtype else None
         nodes.append(Node(load_op(op, ops), tuple(nodes[arg] for arg in args), attrs, type))
     return nodes
@@ -85,7 +85,7 @@ def load_op(stored: str | dict[str, Any], ops: Mapping[str, Op] = OPS) -> Op:
     return ops[stored]
 
 
-def _dump_attr(value: Any) -> Any:
+def dump_attribute(value: Any) -> Any:
     """What is not plain data becomes a list that begins with its kind."""
     match value:
         case DType():
@@ -99,7 +99,7 @@ def _dump_attr(value: Any) -> Any:
     return value
 
 
-def _load_attr(stored: Any) -> Any:
+def load_attribute(stored: Any) -> Any:
     match stored:
         case list(["dtype", name]):
             return _DTYPES[name]

@@ -4,7 +4,17 @@ from collections.abc import Iterable
 
 from rtckern.errors import BadValue
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import BROADCAST, CHECK, FRAME, RESHAPE, RESULT, STORE, VARIABLE, VJP
+from rtckern.ir.primitives import (
+    BATCH,
+    BROADCAST,
+    CHECK,
+    FRAME,
+    RESHAPE,
+    RESULT,
+    STORE,
+    VARIABLE,
+    VJP,
+)
 from rtckern.ops.record import Kind
 from rtckern.shapes import broadcast, element_count, reduced_shape
 
@@ -31,7 +41,7 @@ def _fault_in_arguments(node: Node) -> str | None:
         args = args[:-1]
     if op.kind is Kind.NESTED:
         return None if "form" in node.attrs else "has no form"
-    if op not in (FRAME, CHECK) and len(args) != len(op.operands):
+    if op not in (FRAME, CHECK, BATCH) and len(args) != len(op.operands):
         return f"has {len(args)} arguments for {len(op.operands)} operands"
     missing = op.attributes - set(node.attrs)
     return f"has no {min(missing)}" if missing else None

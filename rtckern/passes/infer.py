@@ -28,9 +28,11 @@ from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARRAY,
+    BATCH,
     BROADCAST,
     CHECK,
     CONSTANT,
+    EXAMPLE,
     FRAME,
     GUARD,
     IOTA,
@@ -42,6 +44,7 @@ from rtckern.ir.primitives import (
     STORE,
     VARIABLE,
     VJP,
+    WEAKEN,
     HostArray,
 )
 from rtckern.ir.types import Dims, Type
@@ -52,6 +55,7 @@ from rtckern.ops.indexing.movement import UPDATE, in_box
 from rtckern.ops.record import Kind, Op
 from rtckern.passes import scalars
 from rtckern.passes.autodiff import check_target, differentiate
+from rtckern.passes.batching import Batcher
 from rtckern.passes.promotion import resolve
 from rtckern.shapes import broadcast, reduced_axes, reduced_shape, resolve_axes
 
@@ -107,12 +111,13 @@ class Inference(Builder):
 
     def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
         super().__init__()
-        self._call = call
+        self.call_type = call
         self._values = values
         self._copies: dict[Node, Node] = {}
         self._reduced: set[Node] = set()  # the nodes that depend on a reduction
         self._moved: set[Node] = set()  # and on a view or a gather
         self._index_tests: list[Node] = []
+        self._batchers: dict[tuple[Node, ...], Batcher] = {}
 
     def typed(self, source: Node) -> Node:
         copies = self._copies
@@ -141,6 +146,10 @@ class Inference(Builder):
     def move(self, op: Op, args: Sequence[Node], shape: Dims, **attrs: Any) -> Node:
         own = Type(args[0].type.dtype, shape, args[0].type.is_weak)
         return self._noted(self.add(op, tuple(args), attrs, own))
+
+    def remade(self, node: Node, args: Sequence[Node], shape: Dims) -> Node:
+        own = node.type._replace(shape=shape)
+        return self._noted(self.add(node.op, tuple(args), node.attrs, own))
 
     def reshape(self, node: Node, shape: Dims) -> Node:
         return self.call(RESHAPE, [node], shape=shape)
@@ -183,24 +192,28 @@ class Inference(Builder):
             self.require(node.op, [self.typed(arg) for arg in node.args], **node.attrs)
 
     def check_requested_shape(self) -> None:
-        asked = self._call.shape
+        asked = self.call_type.shape
         if asked is not None and _has_arrays(self.frame) and asked != self._frame_shape(self.frame):
             raise BadValue(f"shape={asked} is for kernels without arrays; {self._operand_shapes()}")
 
     def filled(self, output: Node) -> Node:
         """In a call without arrays, an output of scalars alone takes the shape asked for."""
         is_scalar = not (output.type.shape or output in self._reduced or _has_arrays(self.frame))
-        asked = self._call.shape
+        asked = self.call_type.shape
         return self.call(BROADCAST, [output], shape=asked) if asked and is_scalar else output
 
+    def has_own_positions(self, like: Sequence[Node]) -> bool:
+        """For a draw: what comes of a reduction or a view need not broadcast with the operands."""
+        return any(it in self._reduced or it in self._moved for it in like)
+
     def store(self, number: int, value: Node) -> Node:
-        request, name = self._call.outputs[number], output_name(number)
+        request, name = self.call_type.outputs[number], output_name(number)
         own, dtype = self.filled(value).type.shape, request.dtype or value.type.dtype
         shape = own if request.shape is None else request.shape
         if broadcast(shape, own) != shape:
             raise BadValue(f"the result has shape {own}, which does not fit out= of shape {shape}")
         if request.accumulate:
-            attrs = {"name": name, "index": len(self._call.operands) + number}
+            attrs = {"name": name, "index": len(self.call_type.operands) + number}
             value = self.call(
                 BUILTIN["add"], [self.add(OPERAND, (), attrs, Type(dtype, shape)), value]
             )
@@ -220,14 +233,14 @@ class Inference(Builder):
         while base.op is UPDATE:
             boxes[base.attrs["box"]], base = None, base.args[0]
         if base.op is not OPERAND or base.attrs["name"] != name or len(boxes) > _MOST_BOXES:
-            return [self.add(STORE, (value,), {"name": name}, self._call.operands[name])]
+            return [self.add(STORE, (value,), {"name": name}, self.call_type.operands[name])]
         parts = {box: in_box(Array(self, value), box).node for box in reversed(boxes)}
         return [
             self.add(STORE, (it,), {"name": name, "box": box}, it.type) for box, it in parts.items()
         ]
 
     def index_checks(self) -> list[Node]:
-        if not (self._call.checks_indices and self._index_tests):
+        if not (self.call_type.checks_indices and self._index_tests):
             return []
         tests = (Array(self, it).all() for it in dict.fromkeys(self._index_tests))
         return [self.add(STORE, (reduce(and_, tests).node,), {"name": INDICES_VALID}, Type(BOOL))]
@@ -245,7 +258,7 @@ class Inference(Builder):
         return node
 
     def _expand(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        if op.kind is Kind.NESTED and not self._call.has_sizes:
+        if op.kind is Kind.NESTED and not self.call_type.has_sizes:
             raise BadType(f"a derivative cannot use {op.noun or op.name}; it must be elementwise")
         expansion = op.expansion(self, args, attrs) if callable(op.expansion) else op.expansion
         if isinstance(expansion, Node):
@@ -259,7 +272,7 @@ class Inference(Builder):
         if op is CONSTANT:
             return self.constant(attrs["value"])
         if op is OPERAND:
-            return self.add(op, (), attrs, self._call.operands[attrs["name"]])
+            return self.add(op, (), attrs, self.call_type.operands[attrs["name"]])
         values = attrs["array"].values
         return self.add(op, (), attrs, Type(as_dtype(values.dtype), values.shape))
 
@@ -335,8 +348,7 @@ class Inference(Builder):
         *like, seed, offset, frame = args
         wanted = like[0].type.dtype if op.name == "draw_like" else attrs.get("dtype", FLOAT32)
         _, dtype, _ = resolve(op, [seed, offset], wanted)
-        # What comes of a reduction or a view need not broadcast with the operands.
-        has_own = like and (like[0] in self._reduced or like[0] in self._moved)
+        has_own = self.has_own_positions(like)
         position = self.iota(like[0].type.shape if has_own else self._frame_shape(frame), None)
         args = seed, offset, position
         shape = self._common_shape([arg.type.shape for arg in args], op)
@@ -348,6 +360,18 @@ class Inference(Builder):
 
     def _variable(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         return self.add(op, tuple(args), attrs, args[0].type)
+
+    def _weaken(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.add(op, tuple(args), attrs, args[0].type._replace(is_weak=True, is_host=False))
+
+    def _example(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.add(op, tuple(args), attrs, args[0].type._replace(shape=args[0].type.shape[1:]))
+
+    def _batch(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        examples = tuple(args[1:])
+        batcher = self._batchers.setdefault(examples, Batcher(self, examples))
+        self._index_tests = list(map(batcher.rewritten, self._index_tests))
+        return batcher.stacked(args[0])
 
     def _frame(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         """It has no type: its arguments need to broadcast only if something counts in it."""
@@ -372,7 +396,7 @@ class Inference(Builder):
         if _has_arrays(frame):
             shapes = [arg.type.shape for arg in frame.args if arg.op is not FRAME]
             return self._common_shape(shapes, FRAME)
-        asked = [self._call.shape, *(output.shape for output in self._call.outputs)]
+        asked = [self.call_type.shape, *(output.shape for output in self.call_type.outputs)]
         return next((shape for shape in asked if shape is not None), ())
 
     def _common_shape(self, shapes: Sequence[Dims], op: Op) -> Dims:
@@ -392,8 +416,8 @@ class Inference(Builder):
         return common
 
     def _operand_shapes(self) -> str:
-        pairs = [(name, it.shape) for name, it in self._call.operands.items()]
-        pairs += [("out=", output.shape or ()) for output in self._call.outputs]
+        pairs = [(name, it.shape) for name, it in self.call_type.operands.items()]
+        pairs += [("out=", output.shape or ()) for output in self.call_type.outputs]
         return ", ".join(f"{name} is {shape}" for name, shape in pairs if shape)
 
 
@@ -416,6 +440,9 @@ _RULES: dict[Op, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] = {
     BUILTIN["cast_like"]: Inference._cast_like,
     BUILTIN["positions"]: Inference._positions,
     VARIABLE: Inference._variable,
+    WEAKEN: Inference._weaken,
+    EXAMPLE: Inference._example,
+    BATCH: Inference._batch,
     FRAME: Inference._frame,
     VJP: Inference._vjp,
     RESULT: Inference._result,

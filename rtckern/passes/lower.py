@@ -26,6 +26,7 @@ from rtckern.ir.primitives import (
     SIDE,
     STORE,
     VARIABLE,
+    WEAKEN,
 )
 from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
@@ -81,6 +82,9 @@ class _Lowering(Converter):
 
     def same(self, node: Node, args: Sequence[Value]) -> Value:
         return args[0]
+
+    def weaken(self, node: Node, args: Sequence[Value]) -> Value:
+        return Value(node.type.dtype, self.promoted(args[0], node.type.dtype), is_weak=True)
 
     def apply(self, node: Node, args: Sequence[Value]) -> Value:
         op = node.op
@@ -233,6 +237,7 @@ _RULES: dict[Op, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
     BUILTIN["cast"]: _Lowering.cast,
     BUILTIN["just_below"]: _Lowering.just_below,
     RANDOM: _Lowering.random,
+    WEAKEN: _Lowering.weaken,
     **dict.fromkeys((RESHAPE, VIEW, EXTEND, UPDATE, GATHER, SCATTER), _Lowering.move),
     STORE: _Lowering.store,
 }

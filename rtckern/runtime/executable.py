@@ -61,6 +61,9 @@ class Executable:
     def schedule(self, chip: Chip) -> Schedule:
         return schedule(self.staged, self.specs, chip)
 
+    def read_buffers(self) -> set[str]:
+        return {it.buffer for stage in self.staged(Fusion.ROWS).stages for it in stage.reads}
+
     def iota(self, access: Access, rank: int, values: Mapping[str, Any]) -> "Iota":
         spec = self.specs[access.buffer]
         start = values[access.buffer] + access.offset(spec) // INT64.itemsize

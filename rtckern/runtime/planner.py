@@ -76,7 +76,8 @@ class Planner:
             remember_another(self._plans, key, plan)
             scalars = plan.scalars.for_sizes(symbols.sizes)
             arguments = scalars.arguments(values)
-        assert arguments is not None
+        if arguments is None:  # a graph that was traced elsewhere, such as in an exported program
+            raise BadValue(f"{self.definition.name} was traced for other sizes or scalars")
         return Planned(self._executable(plan, request, symbols.sizes), scalars), arguments
 
     def graph(self, request: Request, values: Sequence[Any]) -> Graph:
@@ -85,8 +86,8 @@ class Planner:
         statics = {name: it for name, it in pairs if isinstance(it, Static)}
         if definition.graph and not statics:
             return definition.graph
-        call_type = self._call_type(request, tuple)._replace(has_sizes=True)
-        key, call = (_outline(call_type, len), *statics.items()), Inference(call_type, values)
+        call = self.inference(request, values)
+        key = _outline(call.call_type, len), *statics.items()
         known = self._graphs.get(key, ())
         for graph in known:
             if all(_holds(it, call) for it in graph.assertions if it.op is GUARD):
@@ -106,6 +107,10 @@ class Planner:
             ) from error
         self.may_write |= bool(graph.writes)
         return remember_another(self._graphs, key, graph)
+
+    def inference(self, request: Request, values: Sequence[Any]) -> Inference:
+        """One that has the call's sizes as numbers."""
+        return Inference(self._call_type(request, tuple)._replace(has_sizes=True), values)
 
     def _call_type(
         self, request: Request, dims_of: Callable[[Shape], Dims], outputs: int | None = None

@@ -1,0 +1,26 @@
+"""The public callables by name, since torch.compile's graphs can hold text but no object.
+
+It compiles again when a name changes. So a name never changes its meaning.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+ENTRIES: WeakValueDictionary[str, Callable[..., Any]] = WeakValueDictionary()
+
+# The names of those that read text, which may name users' ops.
+TEXT_READERS: dict[str, str] = {}
+
+_numbers = itertools.count()
+
+
+def register(entry: Callable[..., Any]) -> str:
+    name = f"entry {next(_numbers)}"
+    ENTRIES[name] = entry
+    return name
+
+
+def register_text_readers(**entries: Callable[..., Any]) -> None:
+    TEXT_READERS.update({key: register(entry) for key, entry in entries.items()})

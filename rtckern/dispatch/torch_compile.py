@@ -1,0 +1,89 @@
+"""What Dynamo traces in the place of a call. It puts one node in its graph, and runs that on fake
+tensors, where the ordinary call records an op."""
+
+import enum
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils._pytree import tree_leaves, tree_map
+
+from rtckern.dispatch.entries import ENTRIES
+from rtckern.errors import Error
+
+_LITERALS = bool, int, float, complex, str, slice, torch.dtype, type(None), type(...)
+_NAMED = (
+    type,
+    enum.Enum,
+    np.dtype,
+    types.FunctionType,
+)  # a graph cannot hold these, so it names them
+
+_named: dict[str, Any] = {}
+
+
+def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Any call that is not on tensors alone breaks the graph, and runs as it does outside."""
+    kinds: set[str] = set()
+    given = _for_graph(tuple(operands), kinds)
+    named = {name: _for_graph(it, kinds) for name, it in keywords.items()}
+    if "tensor" in kinds and "other" not in kinds and keywords.get("stream") is None:
+        return _call_in_graph(entry, given, named)
+    return _call_outside(entry, operands, keywords)
+
+
+def made(entry: str, expression: Any, **settings: Any) -> Any:
+    """A kernel of text is made once, while Dynamo traces. That of a function breaks the graph."""
+    if isinstance(expression, str):
+        return _constant(entry, expression, **settings)
+    return _call_outside(entry, [expression], settings)
+
+
+@torch.compiler.assume_constant_result
+def _constant(entry: str, text: str, **settings: Any) -> Any:
+    return ENTRIES[entry](text, **settings)
+
+
+@torch.compiler.disable
+def _call_outside(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    return ENTRIES[entry](*operands, **keywords)
+
+
+@torch.compiler.allow_in_graph
+def _call_in_graph(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    return _call_by_names(entry, operands, keywords)
+
+
+@torch.compiler.disable
+def _call_by_names(entry: str, *given: Any) -> Any:
+    operands, keywords = tree_map(lambda it: _named.get(it, it) if type(it) is str else it, given)
+    try:
+        return ENTRIES[entry](*operands, **keywords)
+    except Error as error:
+        if not any(map(is_fake, tree_leaves(given))):
+            raise
+        # Dynamo breaks its graph for this error, and the call on real tensors has the last word.
+        raise NotImplementedError(str(error)) from error
+
+
+def _for_graph(value: Any, kinds: set[str]) -> Any:
+    if isinstance(value, (tuple, list)):
+        parts = [_for_graph(it, kinds) for it in value]
+        return parts if isinstance(value, list) else tuple(parts)
+    if isinstance(value, _NAMED):
+        return _name_of(value)
+    if isinstance(value, torch.Tensor):
+        kinds.add("tensor")
+    elif not isinstance(value, _LITERALS):
+        kinds.add("other")
+    return value
+
+
+@torch.compiler.assume_constant_result
+def _name_of(value: Any) -> str:
+    name = f"<rtckern object {id(value)}>"
+    _named[name] = value
+    return name

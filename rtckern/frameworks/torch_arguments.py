@@ -1,0 +1,49 @@
+"""A call's operands and keywords in the terms of an op's schema: text, tensors and sizes."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from rtckern.ir.json_form import from_json, to_json
+from rtckern.ir.storage import dump_attribute, load_attribute
+
+_parsed = functools.lru_cache(maxsize=1024)(from_json)
+
+
+class Packed(NamedTuple):
+    text: str
+    tensors: Sequence[Any]
+    sizes: Sequence[Any]
+
+    def unpack(self, written: Sequence[Any] = ()) -> tuple[list[Any], dict[str, Any]]:
+        lists = {"tensor": self.tensors, "size": self.sizes, "written": written}
+
+        def value(kind: str, entry: Any) -> Any:
+            return load_attribute(entry) if kind == "value" else lists[kind][entry]
+
+        operands, outs, keywords = _parsed(self.text)
+        outs = {"out": [value(*it) for it in outs]} if outs else {}
+        return [value(*it) for it in operands], keywords | outs
+
+
+def pack(
+    operands: Sequence[Any], keywords: Mapping[str, Any], written: Sequence[Any] = ()
+) -> Packed:
+    """The `written` tensors go to the op apart, and only there, even if they are also read."""
+    lists: dict[str, list[Any]] = {"tensor": [], "size": []}
+    places = {id(it): number for number, it in enumerate(written)}
+
+    def entry(value: Any) -> tuple[str, Any]:
+        if id(value) in places:
+            return "written", places[id(value)]
+        if not isinstance(value, torch.Tensor | torch.SymInt):
+            return "value", dump_attribute(value)
+        kind = "tensor" if isinstance(value, torch.Tensor) else "size"
+        lists[kind].append(value)
+        return kind, len(lists[kind]) - 1
+
+    entries = (tuple(map(entry, it)) for it in (operands, keywords.get("out", ())))
+    others = {name: value for name, value in keywords.items() if name != "out"}
+    return Packed(to_json((*entries, others)), lists["tensor"], lists["size"])

@@ -1,0 +1,84 @@
+"""Tensors without data: describing them, and making a call's results in their symbolic shapes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from rtckern.adapters.torch_tensors import device_of
+from rtckern.adapters.view import spec_at
+from rtckern.dtypes import as_dtype
+from rtckern.frameworks.portable import Described, Portable
+from rtckern.ops.indexing.shape_rules import Shaped
+from rtckern.passes.symbolic_shapes import symbolic_shapes
+from rtckern.runtime.call import without_data
+from rtckern.shapes import memory_order
+
+SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
+
+_UNKNOWN_SIZE = 64  # the example for a symbol that comes from data
+
+
+class _Symbols:
+    @staticmethod
+    def example(value: Any) -> Any:
+        if not isinstance(value, SYMBOLS):
+            return value
+        node = value.node
+        if node.hint is not None:
+            return node.pytype(node.hint)
+        known = node.expr.xreplace(node.shape_env.backed_var_to_val)
+        return node.pytype(known.subs(dict.fromkeys(known.free_symbols, _UNKNOWN_SIZE)))
+
+    @staticmethod
+    def require_equal(first: Any, second: Any) -> None:
+        if isinstance(first, SYMBOLS) or isinstance(second, SYMBOLS):
+            torch._check(first == second)
+
+
+def example_of(value: Any) -> Any:
+    """An operand, or `out=`, with numbers for its symbols and without its data."""
+    if isinstance(value, list):
+        return list(map(example_of, value))
+    if not isinstance(value, torch.Tensor):
+        return _Symbols.example(value)
+    view, dtype = without_data(None, (), value.dtype), as_dtype(value.dtype)
+    strides = [_Symbols.example(it) * dtype.itemsize for it in value.stride()]
+    view.spec = spec_at(0, list(map(_Symbols.example, value.shape)), strides, dtype)
+    return view
+
+
+def describe(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Described:
+    given = {name: example_of(it) for name, it in keywords.items()}
+    return kernel.describe(list(map(example_of, operands)), given)
+
+
+def empty_results(
+    kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]
+) -> list[Any]:
+    """Those in `out=`, and new ones for the rest."""
+    request, values, executable, _ = describe(kernel, operands, keywords)
+    specs = [executable.specs[name] for name in executable.outputs]
+    shapes: Sequence[Any] = [spec.shape for spec in specs]
+    named = {
+        name: Shaped(tuple(it.shape)) if isinstance(it, torch.Tensor) else it
+        for name, it in zip(kernel.graph.operands, operands, strict=True)
+    }
+    if any(
+        isinstance(n, SYMBOLS) for it in named.values() for n in getattr(it, "shape", ()) or [it]
+    ):
+        example = kernel.dispatcher.planner.inference(request, values)
+        shapes = symbolic_shapes(kernel.graph, example, named, _Symbols)
+    outs = keywords.get("out") or [None] * len(specs)
+    device = device_of([*outs, *operands])
+    return [
+        torch.empty_permuted(
+            shape,
+            memory_order(spec.shape, [spec.strides]),
+            dtype=getattr(torch, spec.dtype.name),
+            device=device,
+        )
+        if out is None
+        else out
+        for out, shape, spec in zip(outs, shapes, specs, strict=True)
+    ]

@@ -1,0 +1,43 @@
+"""The same graph on other kinds of operand: batches of them, or arrays that stand for scalars."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from rtckern.frontend.definition import Arg, Definition, Emitted
+from rtckern.frontend.trace import Trace
+from rtckern.ir.primitives import BATCH, EXAMPLE, WEAKEN
+
+
+class _Transformed(Definition):
+    """`primal` has a graph, and `chosen` says which of its operands the transform is about."""
+
+    def __init__(self, primal: Definition, chosen: Sequence[bool]) -> None:
+        self._primal, self._chosen = primal, chosen
+        self.name, self.operands, self.defaults = primal.name, primal.operands, primal.defaults
+        self.upstream_count = primal.upstream_count
+        self.graph = self.trace()
+
+    @property
+    def origin(self) -> Hashable:
+        return self._primal.origin
+
+
+class BatchedDefinition(_Transformed):
+    """The chosen operands and all outputs have one more axis, in front. Nothing may be written."""
+
+    def emit(self, trace: Trace, args: Sequence[Any]) -> Emitted:
+        pairs = list(zip(args, self._chosen, strict=True))
+        each = [trace.add(EXAMPLE, (arg,)) if is_chosen else arg for arg, is_chosen in pairs]
+        examples = [it for it in each if it.op is EXAMPLE]
+        with trace.framed(each[: len(each) - self.upstream_count], is_closed=True):
+            outputs, _ = self._primal.emit(trace, each)
+        return Emitted([trace.add(BATCH, (it, *examples)) for it in outputs])
+
+
+class WeakenedDefinition(_Transformed):
+    """The chosen operands take the dtype of what they meet."""
+
+    def emit(self, trace: Trace, args: Sequence[Any]) -> Emitted:
+        pairs = zip(args, self._chosen, strict=True)
+        weak: list[Arg] = [trace.add(WEAKEN, (arg,)) if is_weak else arg for arg, is_weak in pairs]
+        return self._primal.emit(trace, weak)
