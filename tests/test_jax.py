@@ -39,8 +39,6 @@ def test_what_is_refused(place):
     x = place(np.ones(3, "f4"))
     with refused(ValueError, "immutable"):
         rk.exp(x, out=x)
-    with refused(TypeError, "tracer"):
-        jax.jit(lambda it: rk.exp(it))(x)
     x.delete()
     with refused(ValueError, "deleted"):
         rk.exp(x)

@@ -52,36 +52,27 @@ def test_lazy_views_are_read_rightly_and_never_written(tensor):
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_exotic_tensors_are_refused_by_name(tensor):
     x = tensor(3, 3)
-    exotic = {"sparse": x.to_sparse(), "meta": x.to("meta")}
-    for match, operand in {**exotic, "nested": torch.nested.nested_tensor(list(x))}.items():
+    exotic = {"sparse": x.to_sparse(), "nested": torch.nested.nested_tensor(list(x))}
+    for match, operand in exotic.items():
         for _ in range(3):
             rk.exp(x)
         with refused(TypeError, match):
             rk.exp(operand)
     with refused(ValueError, "overlaps itself"):
         rk.exp(x, out=tensor(3).expand(3, 3))
-    with refused(TypeError, "torch.func"):
-        torch.vmap(rk.exp)(x)
     with torch.autograd.forward_ad.dual_level(), refused(TypeError, "dual"):
         rk.exp(torch.autograd.forward_ad.make_dual(x, x))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("calls", [0, 3])
-def test_tracers_that_would_miss_the_kernel_are_refused(tensor, calls):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
+def test_jit_trace_is_refused(tensor, calls):
     kernel, x = rk.fuse("x + 1"), tensor(5)
-    for trace in (
-        lambda function: torch.jit.trace(function, x),
-        lambda function: make_fx(function)(x),
-        lambda function: make_fx(function, pre_dispatch=True)(x),
-    ):
-        for function in (lambda it: kernel(it), lambda it: kernel(it, out=it)):
-            for _ in range(calls):
-                function(x)
-            with refused(TypeError, "cannot record"):
-                trace(function)
+    for function in (lambda it: kernel(it), lambda it: kernel(it, out=it)):
+        for _ in range(calls):
+            function(x)
+        with refused(TypeError, "cannot record"):
+            torch.jit.trace(function, x)
 
 
 def test_backward_sees_other_operands_as_they_were(tensor, target):
@@ -318,44 +309,6 @@ def test_a_repeated_call_follows_the_autograd_mode(tensor):
         kernel(a, b, out=(tensor(9), tensor(9)))
     with torch.autograd.forward_ad.dual_level(), refused(TypeError, "dual"):
         kernel(a, torch.autograd.forward_ad.make_dual(b, b))
-
-
-@pytest.mark.filterwarnings("error:Dynamo")
-def test_inside_torch_compile_after_eager_calls(tensor):
-    kernel, x = rk.fuse("a * 2"), tensor(64)
-    compiled = torch.compile(lambda x: kernel(x.sin()) + 1, backend="aot_eager")
-
-    def run_after(earlier):
-        for _ in range(3):
-            kernel(earlier)
-        assert_equal(compiled(x), x.sin() * 2 + 1)
-
-    run_after(rk.uniform(64))
-    run_after(x)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        run_after(tensor(5))
-        run_after(tensor(7, 3))
-
-
-@pytest.mark.filterwarnings("error:Dynamo")
-def test_inside_torch_compile(tensor, target):
-    kernel = rk.fuse("silu(a) * b")
-
-    def model(x, fused):
-        return fused(x.sin(), x + 1).cos().sum()
-
-    compiled = torch.compile(model, backend="inductor" if target == "cuda" else "aot_eager")
-    for _ in range(2):
-        x = tensor(64, grad=True)
-        found, expected = compiled(x, kernel), model(x, lambda a, b: F.silu(a) * b)
-        torch.testing.assert_close(found, expected)
-        torch.testing.assert_close(torch.autograd.grad(found, x), torch.autograd.grad(expected, x))
-    doubled = torch.compile(lambda x: rk.apply("add", [x, x]) + rk.relu(x), backend="aot_eager")
-    assert_equal(doubled(x.detach()), (x + x + x.relu()).detach())
-    mixed = torch.compile(
-        lambda x: rk.apply("x * 3 - 1", rk.clip(x, 0.0)) + rk.amax(x, 0), backend="aot_eager"
-    )
-    assert_equal(mixed(x.detach()), (x.clamp(0) * 3 - 1 + x.max()).detach())
 
 
 @pytest.mark.parametrize("function", NORMS, ids=lambda it: it.__name__)

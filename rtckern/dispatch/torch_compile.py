@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch._subclasses.fake_tensor import is_fake
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves
 
 from rtckern.dispatch.entries import ENTRIES
 from rtckern.errors import Error
@@ -22,7 +22,10 @@ _NAMED = (
     types.FunctionType,
 )  # a graph cannot hold these, so it names them
 
-_named: dict[str, Any] = {}
+_PREFIX = "rtckern_object_"
+
+# By name. Dynamo would not see a dictionary grow while it traces.
+_objects = types.ModuleType("objects")
 
 
 def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -38,13 +41,8 @@ def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
 def made(entry: str, expression: Any, **settings: Any) -> Any:
     """A kernel of text is made once, while Dynamo traces. That of a function breaks the graph."""
     if isinstance(expression, str):
-        return _constant(entry, expression, **settings)
+        return getattr(_objects, _name_of_made(entry, expression, **settings))
     return _call_outside(entry, [expression], settings)
-
-
-@torch.compiler.assume_constant_result
-def _constant(entry: str, text: str, **settings: Any) -> Any:
-    return ENTRIES[entry](text, **settings)
 
 
 @torch.compiler.disable
@@ -59,7 +57,7 @@ def _call_in_graph(entry: str, operands: Sequence[Any], keywords: dict[str, Any]
 
 @torch.compiler.disable
 def _call_by_names(entry: str, *given: Any) -> Any:
-    operands, keywords = tree_map(lambda it: _named.get(it, it) if type(it) is str else it, given)
+    operands, keywords = _from_graph(given)
     try:
         return ENTRIES[entry](*operands, **keywords)
     except Error as error:
@@ -67,6 +65,15 @@ def _call_by_names(entry: str, *given: Any) -> Any:
             raise
         # Dynamo breaks its graph for this error, and the call on real tensors has the last word.
         raise NotImplementedError(str(error)) from error
+
+
+def _from_graph(value: Any) -> Any:
+    """A graph also has lists of its own class."""
+    if isinstance(value, dict):
+        return {name: _from_graph(it) for name, it in value.items()}
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(_from_graph, value))
+    return getattr(_objects, value) if type(value) is str and value.startswith(_PREFIX) else value
 
 
 def _for_graph(value: Any, kinds: set[str]) -> Any:
@@ -84,6 +91,11 @@ def _for_graph(value: Any, kinds: set[str]) -> Any:
 
 @torch.compiler.assume_constant_result
 def _name_of(value: Any) -> str:
-    name = f"<rtckern object {id(value)}>"
-    _named[name] = value
+    name = f"{_PREFIX}{id(value)}"
+    setattr(_objects, name, value)
     return name
+
+
+@torch.compiler.assume_constant_result
+def _name_of_made(entry: str, text: str, **settings: Any) -> str:
+    return _name_of(ENTRIES[entry](text, **settings))

@@ -101,7 +101,8 @@ def _differentiable(
 
     @jax.custom_vjp
     def call(*arrays: Any) -> list[Any]:
-        return _batchable(kernel, joined(arrays), keywords)
+        results = _batchable(kernel, joined(arrays), keywords)
+        return _varying_alike([*arrays, *results])[len(arrays) :]
 
     def forward(*primals: Any) -> Any:
         values = [it.value for it in primals]

@@ -12,7 +12,7 @@ from rtckern.dtypes import as_scalar
 from rtckern.errors import BadType
 from rtckern.frameworks import torch_ops
 from rtckern.frameworks.portable import Portable, plain_keywords, traced
-from rtckern.frameworks.torch_shapes import SYMBOLS, empty_results, example_of
+from rtckern.frameworks.torch_shapes import SYMBOLS, Symbols, empty_results, example_of
 from rtckern.interop.autograd import unfollowed_write
 from rtckern.ir.node import toposort
 from rtckern.ir.primitives import GUARD, OPERAND
@@ -57,7 +57,7 @@ def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, 
 def _with_fixed_parts(operand: Any) -> Any:
     """A function gets a tuple as it is, so the graph holds only for its values."""
     if isinstance(operand, tuple) and any(isinstance(it, SYMBOLS) for it in operand):
-        return tuple(it.node.pytype(it) if isinstance(it, SYMBOLS) else it for it in operand)
+        return tuple(map(Symbols.pinned, operand))
     return bool(operand) if isinstance(operand, torch.SymBool) else operand
 
 

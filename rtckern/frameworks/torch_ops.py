@@ -100,8 +100,11 @@ class _Call(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *upstream: Any) -> Any:
+        like = next((it for it in upstream if it is not None), None)
+        if like is None:
+            return (None,) * (3 + len(context.types))
         tensors = [
-            torch.empty((), dtype=dtype, device=device).expand(shape) if it is None else it
+            like.new_empty((), dtype=dtype, device=device).expand(shape) if it is None else it
             for it, (shape, dtype, device) in zip(context.saved_tensors, context.types, strict=True)
         ]
         operands, keywords = context.packed._replace(tensors=tensors).unpack()

@@ -19,7 +19,7 @@ SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 _UNKNOWN_SIZE = 64  # the example for a symbol that comes from data
 
 
-class _Symbols:
+class Symbols:
     @staticmethod
     def example(value: Any) -> Any:
         if not isinstance(value, SYMBOLS):
@@ -35,16 +35,20 @@ class _Symbols:
         if isinstance(first, SYMBOLS) or isinstance(second, SYMBOLS):
             torch._check(first == second)
 
+    @staticmethod
+    def pinned(value: Any) -> Any:
+        return value.node.pytype(value) if isinstance(value, SYMBOLS) else value
+
 
 def example_of(value: Any) -> Any:
     """An operand, or `out=`, with numbers for its symbols and without its data."""
     if isinstance(value, list):
         return list(map(example_of, value))
     if not isinstance(value, torch.Tensor):
-        return _Symbols.example(value)
+        return Symbols.example(value)
     view, dtype = without_data(None, (), value.dtype), as_dtype(value.dtype)
-    strides = [_Symbols.example(it) * dtype.itemsize for it in value.stride()]
-    view.spec = spec_at(0, list(map(_Symbols.example, value.shape)), strides, dtype)
+    strides = [Symbols.example(it) * dtype.itemsize for it in value.stride()]
+    view.spec = spec_at(0, list(map(Symbols.example, value.shape)), strides, dtype)
     return view
 
 
@@ -68,7 +72,7 @@ def empty_results(
         isinstance(n, SYMBOLS) for it in named.values() for n in getattr(it, "shape", ()) or [it]
     ):
         example = kernel.dispatcher.planner.inference(request, values)
-        shapes = symbolic_shapes(kernel.graph, example, named, _Symbols)
+        shapes = symbolic_shapes(kernel.graph, example, named, Symbols)
     outs = keywords.get("out") or [None] * len(specs)
     device = device_of([*outs, *operands])
     return [

@@ -38,6 +38,9 @@ class Symbols(Protocol):
     def example(self, value: Any) -> Any:
         """Its value in this call. That leaves no guard."""
 
+    def pinned(self, value: Any) -> Any:
+        """The same, but the framework's graph then holds only for that value."""
+
     def require_equal(self, first: Any, second: Any) -> None: ...
 
 
@@ -60,8 +63,7 @@ class _Shapes:
 
     def visit(self, node: Node) -> None:
         if node.op is GUARD:
-            if self._example.type_of(node.args[0]).is_host:
-                self._symbols.require_equal(self._value(node.args[0]), node.attrs["value"])
+            self._pin(node.args[0])
         elif node.op not in (FRAME, VJP, CHECK):
             self._shapes[node] = self._checked(node, self._shape(node))
 
@@ -131,20 +133,15 @@ class _Shapes:
                 self._pin(arg)
             return expected
         return tuple(
-            self._pinned(it) if n in (0, 1) else it for it, n in zip(shape, expected, strict=True)
+            self._symbols.pinned(it) if n in (0, 1) else it
+            for it, n in zip(shape, expected, strict=True)
         )
 
     def _pin(self, node: Node) -> None:
         if node in self._shapes:
             is_host = self._example.type_of(node).is_host
             for value in [self._value(node)] if is_host else self._shapes[node]:
-                self._pinned(value)
-
-    def _pinned(self, value: Any) -> Any:
-        example = self._symbols.example(value)
-        if example is not value:
-            self._symbols.require_equal(value, example)
-        return example
+                self._symbols.pinned(value)
 
     def _value(self, root: Node) -> Any:
         """Of a host scalar. It is found only when a shape needs it, since that may pin sizes."""
@@ -171,5 +168,5 @@ class _Shapes:
         if are_integers and node.attrs.get("as_operator") and node.op.name in _ON_SYMBOLS:
             return OPERATORS[node.op.name].function(*args)
         for value in args:
-            self._pinned(value)
+            self._symbols.pinned(value)
         return self._example.value_of(node)
