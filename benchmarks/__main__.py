@@ -12,6 +12,7 @@ from rich.progress import Progress
 import rtckern as rk
 from benchmarks import (
     cpu,
+    frameworks,
     index_sweep,
     indexing,
     latency,
@@ -36,6 +37,8 @@ GROUPS = {
     "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
     "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),
     "small-step": ("One small stencil, in µs", indexing.small_step),
+    "llama": ("A Llama block, forward and backward, in µs", frameworks.llama_block),
+    "jit": ("The same kernel inside jax.jit and on tensors, in µs", frameworks.inside_jit),
     "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
     "call": ("One small call, in µs", latency.small_calls),
     "fused-call": ("One small fused call, in µs", latency.small_fused_calls),

@@ -42,18 +42,27 @@ def test_an_exported_buffer_is_not_reused_at_once(torch):
     assert address not in [it._pointer for it in [rk.empty(777) for _ in range(8)]]
 
 
-def test_a_jax_input_outlives_the_kernel_and_its_result_waits(slow_fill, cupy):
+@pytest.mark.parametrize("is_donated", [False, True])
+@pytest.mark.parametrize("has_stream", [False, True])
+def test_a_jax_input_outlives_the_kernel_and_its_result_waits(
+    slow_fill, cupy, is_donated, has_stream
+):
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no CUDA")
-    other = cupy.asarray(ZEROS)
-    for _ in range(2):
-        x = jax.numpy.ones(4096)
-        slow_fill(other.data.ptr, 0)
-        result = rk.add(x, 1)
+    other, side = cupy.asarray(ZEROS), cupy.cuda.Stream(non_blocking=True)
+    overwrite = jax.jit(lambda it: it * 50, donate_argnums=0)
+    for _ in range(3):
+        x = jax.numpy.ones(4096) * 1
+        slow_fill(other.data.ptr, 0, side.ptr)
+        result = rk.add(x, 1, stream=side.ptr if has_stream else None)
+        if is_donated:
+            overwrite(x)
+            assert x.is_deleted()
         del x
         litter = [jax.numpy.full(4096, 50.0) for _ in range(8)]
         assert_same(result * 1, ZEROS + 2)
+    side.synchronize()
     assert len(litter) == 8
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from rtckern.adapters.buffer import DeviceBuffer, array_at
 from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.protocols import view_dlpack
-from rtckern.adapters.view import Allocator, Library, View
+from rtckern.adapters.view import Allocator, Library, View, launch_stream
+from rtckern.adapters.xla_ffi import compute_stream
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue, TargetError
 from rtckern.shapes import ArraySpec
-from rtckern.targets.base import Block, Device
+from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 
 
 class JaxLibrary(Library):
@@ -36,7 +37,7 @@ class JaxLibrary(Library):
             raise BadType("a sharded JAX array is not supported; pass each addressable shard")
         as_dtype(array.dtype)
         is_on_host = next(iter(array.devices())).platform == "cpu"
-        view = NUMPY.view(np.asarray(array)) if is_on_host else view_dlpack(array)
+        view = NUMPY.view(np.asarray(array)) if is_on_host else _view_on_gpu(array)
         view.library, view.read_only = JaxLibrary(array), "a JAX array, which is immutable"
         return view
 
@@ -65,7 +66,9 @@ class JaxLibrary(Library):
                 return jax.numpy.zeros(
                     view.spec.shape, view.spec.dtype.numpy, device=view.array.device
                 )
-            block = Block(view.pointer, owner=(view.array, view.borrowed))
+            # An export waits for the default stream.
+            with view.device.ordered(DEFAULT_STREAM, [], [launch_stream(view)], []):
+                block = Block(view.pointer, owner=view.array)
             buffer = array_at(DeviceBuffer, view.pointer, view.spec, view.device, block)
             return jax.dlpack.from_dlpack(buffer)
 
@@ -75,10 +78,17 @@ def refuse_old_jax() -> None:
         raise TargetError(f"JAX is at {jax.__version__}, and rtckern needs 0.8 or later")
 
 
+def _view_on_gpu(array: Any) -> View:
+    """XLA's stream will wait for the kernel, so the capsule can go. It would bar a donation."""
+    view = view_dlpack(array, compute_stream(*array.devices()))
+    view.borrowed = None
+    return view
+
+
 def _bytes_on(place: Any, count: int) -> View:
     try:
         with jax.ensure_compile_time_eval():  # real memory, even while `jit` traces
-            return view_dlpack(jax.numpy.zeros(count, "uint8", device=place))
+            return _view_on_gpu(jax.numpy.zeros(count, "uint8", device=place))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" in str(error):
             raise MemoryError(str(error)) from None

@@ -53,16 +53,17 @@ def view_unified(array: Any) -> View | None:
     return None
 
 
-def view_dlpack(array: Any) -> View:
+def view_dlpack(array: Any, stream: int = DEFAULT_STREAM) -> View:
+    """On a GPU, the producer makes `stream` wait for the array."""
     kind, ordinal = array.__dlpack_device__()
     is_on_gpu = kind in (dlpack.CUDA, dlpack.CUDA_MANAGED)
     if not is_on_gpu and kind not in (dlpack.CPU, dlpack.CUDA_HOST):
         raise BadType(f"it is on DLPack device type {int(kind)}, which is neither host nor CUDA")
-    found = dlpack.import_array(array, _DLPACK_DEFAULT_STREAM if is_on_gpu else None)
+    found = dlpack.import_array(array, (stream or _DLPACK_DEFAULT_STREAM) if is_on_gpu else None)
     reason = "" if found.is_writable else "read-only"
     view = View(array, found.pointer, found.spec, None, NUMPY, reason, borrowed=found.capsule)
     if is_on_gpu:
-        view.device, view.library, view.stream = gpu(ordinal), BUFFERS, DEFAULT_STREAM
+        view.device, view.library, view.stream = gpu(ordinal), BUFFERS, stream
     return view
 
 

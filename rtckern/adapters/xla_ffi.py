@@ -1,6 +1,7 @@
 """XLA's custom calls, answered through ctypes. The structs are those of xla/ffi/api/c_api.h."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from typing import Any
@@ -60,6 +61,21 @@ def custom_call(key: str, callback: Callback, result_types: Any, *arrays: Any) -
     callback may only launch kernels: XLA may capture it in a graph."""
     _callbacks.setdefault(key.encode(), callback)
     return jax.ffi.ffi_call(_TARGET, result_types)(*arrays, key=key)
+
+
+@functools.cache
+def compute_stream(device: Any) -> int:
+    """The stream on which XLA runs its programs on a GPU, and in whose order it reuses memory."""
+    streams: list[Any] = []
+
+    def ask() -> Any:
+        result = jax.ShapeDtypeStruct((1,), "uint8")
+        return custom_call(f"query {id(streams)}", lambda it, _: streams.append(it), result)
+
+    program = jax.jit(ask, out_shardings=jax.sharding.SingleDeviceSharding(device)).lower()
+    uncaptured = {"xla_gpu_enable_command_buffer": ""}  # a capture has a stream of its own
+    program.compile(uncaptured)().block_until_ready()
+    return streams[0]
 
 
 def _answer(frame: Any, has_stream: bool) -> int | None:
