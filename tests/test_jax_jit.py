@@ -190,7 +190,7 @@ def test_several_devices():
 
         def gradients(softmax):
             each = jax.shard_map(
-                lambda x, w: softmax(x, w), mesh=mesh, in_specs=(P("rows"), P()), out_specs=P("rows")
+                softmax, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P("rows")
             )
             return jax.jit(jax.value_and_grad(lambda *it: jnp.sin(each(*it)).sum(), (0, 1)))(x, w)
 
