@@ -9,7 +9,13 @@ from benchmarks.contenders import with_namespace
 from benchmarks.timing import Row, microseconds
 from benchmarks.whole_functions import numpy_namespace
 
-_TURNS = 7  # matmuls warm the card and so slow its clock; contenders take turns to share that
+_TURNS = 7
+
+
+def _in_turns(timers):
+    """The card's clock drifts as it warms, so the contenders take turns to share that."""
+    turns = [{name: timer() for name, timer in timers.items()} for _ in range(_TURNS)]
+    return {name: statistics.median(it[name] for it in turns) for name in timers}
 
 
 def llama_block(run):
@@ -33,11 +39,8 @@ def llama_block(run):
     for call in steps.values():
         for found, wanted in zip(call(), steps["torch"](), strict=True):
             assert (found - wanted).float().norm() < 0.02 * wanted.float().norm()
-    turns = [{name: microseconds(it, 10, 1) for name, it in steps.items()} for _ in range(_TURNS)]
-    yield Row(
-        "width 2,048, 8,192 tokens, bf16",
-        {name: statistics.median(it[name] for it in turns) for name in steps},
-    )
+    timers = {name: partial(microseconds, it, 10, 1) for name, it in steps.items()}
+    yield Row("width 2,048, 8,192 tokens, bf16", _in_turns(timers))
 
 
 def inside_jit(run):
@@ -47,13 +50,21 @@ def inside_jit(run):
     import torch
 
     softmax = with_namespace(row_functions.softmax, numpy_namespace())
-    for name, kernel, shapes in (
-        ("SwiGLU, 8192 x 11008", rk.fuse("silu(a) * b"), [(8192, 11008)] * 2),
-        ("softmax, 32768 x 4096", rk.fuse(softmax), [(32768, 4096)]),
+    for name, kernel, own, shapes in (
+        ("SwiGLU", rk.fuse("silu(a) * b"), lambda a, b: jax.nn.silu(a) * b, [(8192, 11008)] * 2),
+        ("softmax", rk.fuse(softmax), jax.nn.softmax, [(32768, 4096)]),
     ):
         tensors = [torch.randn(it, device="cuda", dtype=torch.bfloat16) for it in shapes]
-        on_tensors = partial(kernel, *tensors)
-        jitted = partial(jax.jit(kernel), *map(jax.dlpack.from_dlpack, tensors))
+        arrays = list(map(jax.dlpack.from_dlpack, tensors))
+        on_tensors, jitted = partial(kernel, *tensors), partial(jax.jit(kernel), *arrays)
         assert torch.equal(torch.from_dlpack(jitted()), on_tensors())
-        times = microseconds(jitted, wait=jax.block_until_ready), microseconds(on_tensors)
-        yield Row(name, dict(zip(("in jax.jit", "on tensors"), times, strict=True)))
+        # JAX takes long to start a round and to end it, whatever it runs, so there are two lengths.
+        for calls in (30, 300):
+            timer = partial(microseconds, calls=calls, rounds=1)
+            jax_timer = partial(timer, wait=jax.block_until_ready)
+            timers = {
+                "on tensors": partial(timer, on_tensors),
+                "in jax.jit": partial(jax_timer, jitted),
+                "JAX's own code": partial(jax_timer, partial(jax.jit(own), *arrays)),
+            }
+            yield Row(f"{name}, {shapes[0][0]} x {shapes[0][1]}, {calls} calls", _in_turns(timers))

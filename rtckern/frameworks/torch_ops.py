@@ -72,6 +72,11 @@ def _vmap_write(*ignored: Any) -> Any:
     raise BadType("vmap cannot follow out= or an assignment to an operand; return the new values")
 
 
+def _stand_in(like: Any, shape: Sequence[Any], dtype: Any, device: Any) -> Any:
+    """For a tensor that is not read. Inductor would launch a kernel to fill a 0-d one."""
+    return like.new_empty([1] * len(shape), dtype=dtype, device=device).expand(shape)
+
+
 class _Call(torch.autograd.Function):
     @staticmethod
     def forward(kernel: str, text: str, sizes: Sequence[Any], *tensors: Any) -> Any:
@@ -103,10 +108,8 @@ class _Call(torch.autograd.Function):
         like = next((it for it in upstream if it is not None), None)
         if like is None:
             return (None,) * (3 + len(context.types))
-        tensors = [
-            like.new_empty((), dtype=dtype, device=device).expand(shape) if it is None else it
-            for it, (shape, dtype, device) in zip(context.saved_tensors, context.types, strict=True)
-        ]
+        pairs = zip(context.saved_tensors, context.types, strict=True)
+        tensors = [_stand_in(like, *own) if it is None else it for it, own in pairs]
         operands, keywords = context.packed._replace(tensors=tensors).unpack()
         unused = [number for number, it in enumerate(upstream) if it is None]
         operands += [0.0 if it is None else it for it in upstream]
