@@ -1,5 +1,6 @@
 """What users have stored must keep opening. Never rewrite the files in stored/; add new ones."""
 
+import json
 import pickle
 import re
 import shutil
@@ -116,6 +117,24 @@ def test_version_2_kernels(target):
     y = special.softmax(x / 50, 0)
     expected = y * (x - (x * y).sum(0))
     np.testing.assert_allclose(kernels["softmax.grad"](x / 50, 0, x), expected, atol=1e-12)
+
+
+def test_version_1_of_torchs_ops(tensor):
+    import torch
+
+    from rtckern.frameworks import torch_ops  # noqa: F401
+
+    texts, ops = json.loads((STORED / "torch-ops-v1.json").read_text()), torch.ops.rtckern
+    x, y = tensor(7, 4), tensor(7, 4)
+    mixed = (x**3).flip(0) * x.new_tensor([1, 2, 3, 4]) * 0.5 + 7, x.sum(0)
+    torch.testing.assert_close(ops.call(*texts["mixed"], [x], [7]), [it.float() for it in mixed])
+    torch.testing.assert_close(ops.call(*texts["vmap of grad"], [x, y], []), [2 * x * y])
+    expected = y + x * x
+    ops.write(*texts["write"], [x], [], [y])
+    torch.testing.assert_close(y, expected)
+    kernel, arguments = texts["write"]
+    with refused(ValueError, "newer rtckern"):
+        ops.write(kernel.replace('"version":1', '"version":99'), arguments, [x], [], [y])
 
 
 _RELEASED_PAGES = re.findall(

@@ -10,6 +10,7 @@ import torch
 
 from rtckern.adapters.torch_tensors import are_recorded, device_of, refuse_exotic
 
+_SEEDS = (1 << 63) - 1
 _OFFSET_STEP = 4  # torch takes only multiples of it
 
 _advancing = threading.Lock()
@@ -20,10 +21,9 @@ def draw_seed(generator: Any, tensors: Sequence[Any]) -> Any:
     for tensor in tensors:
         refuse_exotic(tensor)
     if tensors and are_recorded(tensors):
-        device = generator.device if generator else device_of(tensors)
-        return torch.randint(
-            (1 << 63) - 1, (), device=device, **({"generator": generator} if generator else {})
-        )
+        if generator is None:  # even None would pick the overload that takes one
+            return torch.randint(_SEEDS, (), device=device_of(tensors))
+        return torch.randint(_SEEDS, (), device=generator.device, generator=generator)
     if generator is None:
         ordinal = max(it.get_device() for it in tensors)
         generator = (
