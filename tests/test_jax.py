@@ -87,3 +87,6 @@ def test_an_old_jax_is_named(monkeypatch):
     monkeypatch.setattr(jax, "__version_info__", (0, 7, 2))
     with refused(RuntimeError, "needs 0.8 or later"):
         rk.exp(x)
+    monkeypatch.setattr(jax, "__version_info__", (0, 9, 2))
+    with refused(RuntimeError, "needs JAX 0.10 or later"):
+        jax.jit(rk.exp)(x)

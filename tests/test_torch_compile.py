@@ -313,3 +313,13 @@ def test_bad_input_is_our_error(tensor, compiled):
         model(tensor(3), tensor(4))
     with pytest.raises(torch._dynamo.exc.Unsupported, match="autograd cannot follow"):
         compiled(lambda a: rk.exp(a, out=a))(tensor(3, grad=True))
+
+
+def test_an_older_torch_breaks_the_graph(tensor, compiled, monkeypatch):
+    monkeypatch.setattr("rtckern.adapters.torch_tensors.CAN_RECORD", False)
+    monkeypatch.setattr("rtckern.dispatch.torch_compile.CAN_RECORD", False)
+    x = tensor(5)
+    model = compiled(lambda x: rk.fuse("x * x")(rk.relu(x + 1)) - 1, fullgraph=False)
+    assert_close(model(x), (x + 1).relu() ** 2 - 1)
+    with refused(RuntimeError, "needs torch 2.8 or later"):
+        torch.vmap(rk.relu)(x)

@@ -28,7 +28,8 @@ class JaxLibrary(Library):
         self._like = like
 
     def view(self, array: Any) -> View:
-        refuse_old_jax()
+        if jax.__version_info__ < (0, 8):
+            raise TargetError(f"JAX is at {jax.__version__}, and rtckern needs 0.8 or later")
         if isinstance(array, jax.core.Tracer):
             raise BadType("a JAX tracer has no data; do this outside jit, grad and vmap")
         if array.is_deleted():
@@ -71,11 +72,6 @@ class JaxLibrary(Library):
                 block = Block(view.pointer, owner=view.array)
             buffer = array_at(DeviceBuffer, view.pointer, view.spec, view.device, block)
             return jax.dlpack.from_dlpack(buffer)
-
-
-def refuse_old_jax() -> None:
-    if jax.__version_info__ < (0, 8):
-        raise TargetError(f"JAX is at {jax.__version__}, and rtckern needs 0.8 or later")
 
 
 def _view_on_gpu(array: Any) -> View:

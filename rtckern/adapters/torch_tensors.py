@@ -15,6 +15,8 @@ from rtckern.shapes import VECTOR_BYTES, ArraySpec
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
 
+CAN_RECORD = torch.__version__ >= (2, 8)  # a call as an op in its graphs
+
 _is_grad_enabled = torch.is_grad_enabled
 _MAKE_FX, _FAKE = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
 _TRACED = FakeTensor, FunctionalTensor

@@ -28,6 +28,7 @@ class _Text(Structure):
 
 
 _Version = _struct(extension=c_void_p, major=c_int, minor=c_int)
+_UNTOLD_VERSION = _Version(major=0, minor=1)  # JAX 0.8 asks for ours without giving its own
 _Metadata = _struct(version=_Version, traits=c_uint32)
 _Extension = _struct(type=c_int, next=c_void_p, metadata=POINTER(_Metadata))
 _NewError = _struct(extension=c_void_p, message=c_char_p, code=c_int)
@@ -60,7 +61,7 @@ def custom_call(key: str, callback: Callback, result_types: Any, *arrays: Any) -
     """Equal keys must mean equal callbacks in every process, since XLA caches programs on disk. A
     callback may only launch kernels: XLA may capture it in a graph."""
     _callbacks.setdefault(key.encode(), callback)
-    return jax.ffi.ffi_call(_TARGET, result_types)(*arrays, key=key)
+    return jax.ffi.ffi_call(_target(), result_types)(*arrays, key=key)
 
 
 @functools.cache
@@ -81,7 +82,8 @@ def compute_stream(device: Any) -> int:
 def _answer(frame: Any, has_stream: bool) -> int | None:
     """None, or the address of an error."""
     if frame.extension and frame.extension[0].type == _METADATA:
-        metadata, version = frame.extension[0].metadata[0], frame.api[0].version
+        metadata = frame.extension[0].metadata[0]
+        version = frame.api[0].version if frame.api else _UNTOLD_VERSION
         metadata.version.major, metadata.version.minor = version.major, version.minor
         metadata.traits = _COMMAND_BUFFER_COMPATIBLE * has_stream
         return None
@@ -109,5 +111,10 @@ _HANDLERS = {
     "cpu": _Handler(lambda frame: _answer(frame[0], has_stream=False)),
     "CUDA": _Handler(lambda frame: _answer(frame[0], has_stream=True)),
 }
-for _platform, _handler in _HANDLERS.items():
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform=_platform)
+
+
+@functools.cache
+def _target() -> str:
+    for platform, handler in _HANDLERS.items():
+        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handler), platform=platform)
+    return _TARGET

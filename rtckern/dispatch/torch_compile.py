@@ -11,16 +11,13 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_leaves
 
+from rtckern.adapters.torch_tensors import CAN_RECORD
 from rtckern.dispatch.entries import ENTRIES
 from rtckern.errors import Error
 
 _LITERALS = bool, int, float, complex, str, slice, torch.dtype, type(None), type(...)
-_NAMED = (
-    type,
-    enum.Enum,
-    np.dtype,
-    types.FunctionType,
-)  # a graph cannot hold these, so it names them
+# A graph cannot hold these, so it names them.
+_NAMED = type, enum.Enum, np.dtype, types.FunctionType
 
 _PREFIX = "rtckern_object_"
 
@@ -30,6 +27,8 @@ _objects = types.ModuleType("objects")
 
 def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Any call that is not on tensors alone breaks the graph, and runs as it does outside."""
+    if not CAN_RECORD:
+        return _call_outside(entry, operands, keywords)
     kinds: set[str] = set()
     given = _for_graph(tuple(operands), kinds)
     named = {name: _for_graph(it, kinds) for name, it in keywords.items()}
@@ -40,7 +39,7 @@ def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
 
 def made(entry: str, expression: Any, **settings: Any) -> Any:
     """A kernel of text is made once, while Dynamo traces. That of a function breaks the graph."""
-    if isinstance(expression, str):
+    if CAN_RECORD and isinstance(expression, str):
         return getattr(_objects, _name_of_made(entry, expression, **settings))
     return _call_outside(entry, [expression], settings)
 

@@ -6,7 +6,11 @@ from typing import Any
 from rtckern.forking import imported
 
 _LOADER = "torch._export.serde.serialize"
-_OPS = "rtckern.frameworks.torch_ops"
+
+
+def _define_ops() -> None:
+    if imported("rtckern.adapters.torch_tensors").CAN_RECORD:
+        imported("rtckern.frameworks.torch_ops")
 
 
 class _Watcher:
@@ -15,11 +19,11 @@ class _Watcher:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
         if name == _LOADER:
-            imported(_OPS)
+            _define_ops()
 
 
 def install() -> None:
     if _LOADER in sys.modules:
-        imported(_OPS)
+        _define_ops()
     else:
         sys.meta_path.insert(0, _Watcher)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from rtckern.adapters.jax_arrays import refuse_old_jax
 from rtckern.containers import host_array, is_instance
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dtypes import as_scalar
@@ -21,7 +20,6 @@ _IMMUTABLE = "JAX's arrays are immutable, so return the new values"
 
 
 def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-    refuse_old_jax()
     definition, options = dispatcher.definition, read_options(keywords)
     if options.has_outs:
         raise BadValue(f"out= cannot be traced: {_IMMUTABLE}")
