@@ -18,6 +18,7 @@ from rtckern.arrays.creation import (
 from rtckern.arrays.device_array import DeviceArray
 from rtckern.errors import CompileError, Error
 from rtckern.frameworks import export_hook as _export_hook
+from rtckern.frontend.loops import fori_loop, while_loop
 from rtckern.functions import *  # noqa: F403
 from rtckern.kernel import Kernel, fuse
 from rtckern.user_ops import define
@@ -36,6 +37,7 @@ __all__ = [
     "define",
     "empty",
     "explain",
+    "fori_loop",
     "from_pointer",
     "fuse",
     "linalg",
@@ -44,6 +46,7 @@ __all__ = [
     "source",
     "synchronize",
     "to_device",
+    "while_loop",
 ]
 __all__ += functions.__all__
 

@@ -268,6 +268,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stochastic_round",
     "sub",
     "subtract",
     "sum",
@@ -806,6 +807,8 @@ def stack(arrays: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """Arrays of one shape along a new axis."""
 def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The square root of var."""
+def stochastic_round(x: Any, dtype: Any, seed: Any = None, offset: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """x in a narrower float, rounded away from 0 with the probability that makes it unbiased."""
 def sub(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a - b."""
 def subtract(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -192,6 +192,6 @@ def read_shape(shape: Any) -> Shape:
     return sizes
 
 
-def check_rank(shape: Shape) -> None:
+def check_rank(shape: tuple[Dim, ...]) -> None:
     if len(shape) > MAX_DIMENSIONS:
         raise BadValue(f"an array has {len(shape)} dimensions; the most is {MAX_DIMENSIONS}")

@@ -1,5 +1,6 @@
 """Nodes as C statements, over one lane of a vector."""
 
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
@@ -8,8 +9,21 @@ from typing import NamedTuple
 from rtckern.codegen.c_text import conversion_text, literal_text, op_text
 from rtckern.codegen.library import identifiers
 from rtckern.dtypes import FLOAT64, DType
+from rtckern.ir.loops import Parts, free_carries
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, CONVERT, LOAD, LOAD_AT, RANDOM, TOTAL
+from rtckern.ir.primitives import (
+    ARGUMENT,
+    CARRY,
+    CONSTANT,
+    CONVERT,
+    FINAL,
+    LOAD,
+    LOAD_AT,
+    LOOP,
+    RANDOM,
+    SEQUENCE,
+    TOTAL,
+)
 from rtckern.ir.stage import Body
 from rtckern.ops.custom import custom_function
 
@@ -56,18 +70,57 @@ class Statements:
         self._body = body
         self._given = given
         self._shared = shared
-        texts = {node: given.get(node) or self._text(node) for node in nodes}
-        self._used = identifiers(" ".join([*set(texts.values()), *self.helpers, *results]))
-        temporaries = 0
-        for node, text in texts.items():
+        self._free = free_carries(nodes)
+        self._loops = [Parts.of(it) for it in nodes if it.op is LOOP]
+        self._finals: dict[Node, list[str]] = {}  # each loop's variables
+        self._numbers = itertools.count()
+        self._indent = ""
+        self._texts = {node: given.get(node) or self._text(node) for node in nodes}
+        self._used = identifiers(" ".join([*set(self._texts.values()), *self.helpers, *results]))
+        self._emit(nodes, frozenset())
+
+    def _emit(self, nodes: Sequence[Node], open_carries: frozenset[Node]) -> None:
+        """All but the nodes of further loops, which those emit themselves."""
+        for node in nodes:
+            text = self._texts[node]
+            if not open_carries.issuperset(self._free.get(node, ())):
+                continue
             if node.op is LOAD:
-                self._declare(node, self._variable(body.inputs[node.attrs["index"]].name), text)
+                name = self._body.inputs[node.attrs["index"]].name
+                self._declare(node, self._variable(name), text)
             elif node.op in (ARGUMENT, CONSTANT, TOTAL):
                 self.names[node] = text
+            elif node.op is LOOP:
+                self._loop(node, open_carries)
+            elif node.op is FINAL:
+                self.names[node] = self._finals[node.args[0]][node.attrs["index"]]
             else:
-                value = text if node in given else self._filled_in(node, text)
-                self._declare(node, f"t{temporaries}", value)
-                temporaries += 1
+                value = text if node in self._given else self._filled_in(node, text)
+                self._declare(node, f"t{next(self._numbers)}", value)
+
+    def _loop(self, loop: Node, outer: frozenset[Node]) -> None:
+        condition, carries, nexts = Parts.of(loop)
+        variables = self._finals[loop] = [f"c{next(self._numbers)}" for _ in carries]
+        for carry, name in zip(carries, variables, strict=True):
+            self._line(f"{carry.type.dtype.compute} {name} = {self.names[carry.args[0]]};")
+        self._line("for (;;) {")
+        before = self.names.copy(), self._indent
+        self._indent += "    "
+        for carry, name in zip(carries, variables, strict=True):
+            self._declare(carry, f"t{next(self._numbers)}", name)
+
+        def emit(roots: Sequence[Node]) -> None:
+            order = toposort(roots, lambda it: () if it in self.names else it.args)
+            self._emit([it for it in order if it not in self.names], outer.union(carries))
+
+        emit([condition])
+        self._line(f"if (!{self.names[condition]}) break;")
+        emit(nexts)
+        for name, following in zip(variables, nexts, strict=True):
+            self._line(f"{name} = {self.names[following]};")
+        self.names, self._indent = before
+        self.names[loop] = ""
+        self._line("}")
 
     def stored(self, node: Node, dtype: DType) -> str:
         """A value that is about to be put in a storage type. Widening may rewrite a NaN, so an
@@ -95,6 +148,10 @@ class Statements:
             return conversion_text(attrs["operand"], dtype)
         if op is RANDOM:
             return self._draw(node)
+        if op is SEQUENCE:
+            return self._draw_in_loop(node)
+        if op in (CARRY, LOOP, FINAL):
+            return ""
         if op is LOAD_AT:
             return self._look_up(node)
         assert op is TOTAL
@@ -107,6 +164,15 @@ class Statements:
         )
         return f"{stream}.next(lane, {{0}}, {{1}} + {{2}})"
 
+    def _draw_in_loop(self, node: Node) -> str:
+        *keys, step = node.args
+        own = next(it.carries for it in self._loops if step in it.carries)
+        is_steady = all(self._free.get(it, frozenset()).isdisjoint(own) for it in keys)
+        precision = "double" if node.type.dtype is FLOAT64 else "float"
+        numbers = f"{node.attrs['distribution']}<{precision}, {node.attrs['draw']}, 1>"
+        self.streams.append(Stream(f"Sequence<{numbers}, {int(is_steady)}", None, frozenset()))
+        return f"stream{len(self.streams) - 1}.next({{0}}, {{1}} + {{2}}, {{3}})"
+
     def _look_up(self, node: Node) -> str:
         stream = self._stream(f"Table<{node.type.dtype.storage}", node)
         position = self.streams[-1].position
@@ -116,7 +182,7 @@ class Statements:
     def _stream(self, type: str, node: Node) -> str:
         *keys, position = node.args
         sources = frozenset(it.attrs["index"] for it in toposort(keys) if it.op is LOAD)
-        is_input = position.op is LOAD and position not in self._given
+        is_input = position.op is LOAD and position not in self._given and node not in self._free
         self.streams.append(Stream(type, position.attrs["index"] if is_input else None, sources))
         return f"stream{len(self.streams) - 1}"
 
@@ -135,4 +201,7 @@ class Statements:
 
     def _declare(self, node: Node, name: str, value: str) -> None:
         self.names[node] = name
-        self.lines.append(f"const {node.type.dtype.compute} {name} = {value};")
+        self._line(f"const {node.type.dtype.compute} {name} = {value};")
+
+    def _line(self, text: str) -> None:
+        self.lines.append(self._indent + text)

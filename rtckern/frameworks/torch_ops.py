@@ -93,9 +93,11 @@ class _Call(torch.autograd.Function):
         places = [n for n, it in enumerate(operands) if isinstance(it, torch.Tensor)]
         needs = zip(places, context.needs_input_grad[-len(tensors) :], strict=True)
         context.wrt = [place for place, is_needed in needs if is_needed]
+        read = set[str]()
         try:
-            backward, keywords = kernel.gradient(context.wrt), backward_keywords(keywords)
-            read = describe(backward, [*operands, *results], keywords).executable.read_buffers()
+            if context.wrt:  # it is empty at a level of torch.func that tracks none of them
+                backward, keywords = kernel.gradient(context.wrt), backward_keywords(keywords)
+                read = describe(backward, [*operands, *results], keywords).executable.read_buffers()
         except Error:  # to be raised by the backward pass, if that is ever asked for
             read = set(kernel.graph.operands)
         context.types = [(it.shape, it.dtype, it.device) for it in tensors]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from rtckern.errors import BadType
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import FRAME
+from rtckern.ir.primitives import FRAME, LOOP
 from rtckern.ops import BUILTIN, VISIBLE
 from rtckern.ops.record import Op
 
@@ -14,6 +14,8 @@ def differentiable_args(node: Node) -> list[int]:
     """The positions of the arguments through which a gradient passes, or would if it could."""
     if node.op is BUILTIN["cast"] and node.attrs["dtype"].kind in "biu":
         return []
+    if node.op is LOOP:  # all but its condition
+        return list(range(1, len(node.args)))
     derivatives = node.op.derivatives or [None] * len(node.args)
     pairs = enumerate(zip(node.args, derivatives, strict=False))
     return [number for number, (arg, text) in pairs if text != "0" and arg.op is not FRAME]
@@ -50,6 +52,9 @@ def user_ops_on(path: dict[Node, list[int]]) -> tuple[Op, ...]:
         derivative_text(node.op, n) for node, numbers in path.items() if node.op.custom
         for n in numbers
     ]  # fmt: skip
+    # In a loop, a node may be reached by way of a later step.
+    in_loops = toposort(it for it in path if it.op is LOOP)
+    waiting += [text for it in in_loops if it.op.custom for text in it.op.derivatives if text]
     found: dict[Op, None] = {}
     while waiting:
         for op in map(VISIBLE.get, re.findall(r"\w+", waiting.pop())):

@@ -1,7 +1,7 @@
 """The builder of users' graphs: operands, limits, and one kernel's graph inside another's."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from rtckern.errors import BadExpression, BadValue
@@ -62,12 +62,24 @@ class SourceBuilder(Builder):
         self.assertions |= dict.fromkeys(copies[node] for node in graph.assertions)
         return [copies[root] for root in graph.roots]
 
-    @contextmanager
-    def framed(self, operands: Sequence[Node], *, is_closed: bool = False) -> Iterator[None]:
+    def framed(
+        self, operands: Sequence[Node], *, is_closed: bool = False
+    ) -> AbstractContextManager[None]:
         """Within this, positions count as they would in a call on `operands` alone. If they are all
         scalars, positions count as outside, unless the frame `is_closed`."""
-        outer = self.frame
-        self.frame = Builder.add(self, FRAME, (*operands, *[outer] * (not is_closed)))
+        return self._within(Builder.add(self, FRAME, (*operands, *[self.frame] * (not is_closed))))
+
+    def in_loop(self, step: Node) -> AbstractContextManager[None]:
+        """Within this, a draw gives another number at each `step`."""
+        return self._within(Builder.add(self, FRAME, (step, self.frame), {"role": "step"}))
+
+    def starting_at(self, position: Node) -> AbstractContextManager[None]:
+        """Within this, draws count their positions from `position`."""
+        return self._within(Builder.add(self, FRAME, (position, self.frame), {"role": "start"}))
+
+    @contextmanager
+    def _within(self, frame: Node) -> Iterator[None]:
+        outer, self.frame = self.frame, frame
         try:
             yield
         finally:

@@ -8,7 +8,7 @@ from typing import Any
 from rtckern.errors import OutOfRange
 from rtckern.forking import cached_property
 from rtckern.ir.node import NO_ATTRS, Node, toposort
-from rtckern.ir.primitives import ARRAY, CONSTANT, FRAME, OPERAND, VARIABLE
+from rtckern.ir.primitives import ARRAY, CARRY, CONSTANT, FRAME, OPERAND, VARIABLE
 from rtckern.ir.types import Type
 from rtckern.limits import MAX_INTEGER_BITS
 from rtckern.ops.fills import DRAWS
@@ -76,7 +76,7 @@ class Builder:
         attrs: Mapping[str, Any] = NO_ATTRS,
         type: Type | None = None,
     ) -> Node:
-        if op is VARIABLE:
+        if op is VARIABLE or op is CARRY:
             return Node(op, args, attrs, type)
         key = op, type, *_attribute_key(attrs)
         attrs, type, by_args = self._like.get(key) or self._like.setdefault(key, (attrs, type, {}))

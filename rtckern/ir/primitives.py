@@ -32,13 +32,22 @@ VARIABLE = _structural(
 WEAKEN = _structural(
     "weaken", "x", "x, promoted as a Python scalar is.", derivatives=("1",), carries_error=True
 )
+CARRY = _structural(
+    "carry", "x", "x at first, and then what its loop makes of it. No two are merged.",
+    derivatives=("1",),
+)  # fmt: skip
+LOOP = _structural(
+    "loop", "", "Runs while its first argument holds. Each carry that follows has its next value."
+)
+FINAL = _structural("final", "loop", "The carry at `index`, once the loop has ended.")
 
 # Until types are inferred.
 FRAME = _structural(
     "frame",
     "",
     "The shape that positions count in: the one that its arguments broadcast to. If they are all "
-    "scalars, that of the frame that follows them, or else the one that the call asks for.",
+    "scalars, that of the frame that follows them, or else the one that the call asks for. One "
+    "with a `role` only tells draws a loop's step, or the position that they start from.",
 )
 VJP = _structural(
     "vjp", "", "Gradients. It takes `outputs` outputs, as many upstream gradients, and variables."
@@ -57,6 +66,12 @@ RANDOM = _structural(
     "seed, offset, position",
     "A number of the stream `draw`, from the C class `distribution`.",
     derivatives=("0", "0", "0"),
+)
+SEQUENCE = _structural(
+    "sequence",
+    "seed, offset, position, step",
+    "As random, in a loop: each position has a sequence of numbers.",
+    derivatives=("0", "0", "0", "0"),
 )
 BROADCAST = _structural(
     "broadcast", "x", "x in a larger `shape`.", derivatives=("1",), carries_error=True

@@ -6,7 +6,17 @@ from itertools import count
 
 from rtckern.dtypes import DType, type_name
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARRAY, CONSTANT, FRAME, OPERAND, RESULT, SIZE, VARIABLE, VJP
+from rtckern.ir.primitives import (
+    ARRAY,
+    CARRY,
+    CONSTANT,
+    FRAME,
+    OPERAND,
+    RESULT,
+    SIZE,
+    VARIABLE,
+    VJP,
+)
 from rtckern.ops.indexing.forms import print_form
 from rtckern.ops.operators import OPERATORS
 from rtckern.ops.record import Kind
@@ -29,7 +39,7 @@ def print_expression(roots: Sequence[Node]) -> list[str]:
     for node in order:
         args = _shown_args(node)
         text, binding = _term(node, [terms[arg] for arg in args])
-        is_number = len(args) == 1 and args[0].op is CONSTANT
+        is_number = len(args) == 1 and args[0].op is CONSTANT and node.op is not CARRY
         is_plain = not args or is_number or (node.op is VARIABLE and not args[0].args)
         if (uses[node] > 1 and not is_plain) or (len(text) > _LONGEST_TERM and node not in roots):
             name = next(names)

@@ -12,7 +12,7 @@ from rtckern.forking import cached_property
 from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine, substituted
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
 from rtckern.ir.types import Type
 from rtckern.ops.indexing.movement import Box
@@ -38,6 +38,8 @@ POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own
 # A chunk has no other fusion to fall back on, so its row program must do well on any card.
 _LONGEST_CHUNKED_ROW = 1 << 16
 _MOST_CHUNKED_TOTALS = 16
+
+_LOOP_STATEMENTS = 1000
 
 
 class Input(NamedTuple):
@@ -102,7 +104,7 @@ class Body:
 
     @cached_property
     def statement_count(self) -> int:
-        return sum(node.op not in (ARGUMENT, CONSTANT) for node in self.nodes)
+        return statement_count(self.nodes)
 
     @cached_property
     def indices(self) -> frozenset[str]:
@@ -252,6 +254,12 @@ class Staged(NamedTuple):
             for stage in self.stages
             for access in (*stage.reads, *stage.writes)
         )
+
+
+def statement_count(nodes: Sequence[Node]) -> int:
+    """About how many are run for an element."""
+    counted = [it for it in nodes if it.op not in (ARGUMENT, CONSTANT)]
+    return sum(_LOOP_STATEMENTS if it.op is LOOP else 1 for it in counted)
 
 
 def _load_reducer(name: str, dtype: DType) -> Reducer:

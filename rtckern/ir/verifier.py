@@ -7,8 +7,10 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import (
     BATCH,
     BROADCAST,
+    CARRY,
     CHECK,
     FRAME,
+    LOOP,
     RESHAPE,
     RESULT,
     STORE,
@@ -41,7 +43,7 @@ def _fault_in_arguments(node: Node) -> str | None:
         args = args[:-1]
     if op.kind is Kind.NESTED:
         return None if "form" in node.attrs else "has no form"
-    if op not in (FRAME, CHECK, BATCH) and len(args) != len(op.operands):
+    if op not in (FRAME, CHECK, BATCH, LOOP) and len(args) != len(op.operands):
         return f"has {len(args)} arguments for {len(op.operands)} operands"
     missing = op.attributes - set(node.attrs)
     return f"has no {min(missing)}" if missing else None
@@ -60,6 +62,6 @@ def _fault_in_type(node: Node) -> str | None:
         return None
     else:
         is_valid = all(broadcast(shape, own) == shape for own in shapes)
-        if shapes and op not in (BROADCAST, STORE) and shape not in shapes:
+        if shapes and op not in (BROADCAST, STORE, CARRY) and shape not in shapes:
             is_valid &= all(any(dim in own for own in shapes) for dim in shape)
     return None if is_valid else f"cannot have the shape {shape}, from {shapes}"

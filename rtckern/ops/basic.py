@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from rtckern.ops.record import Kind, Op
-from rtckern.ops.rules import Like, first, float_to_int32, floating, phase, promoted, real_part
+from rtckern.ops.rules import (
+    Like,
+    counting,
+    first,
+    float_to_int32,
+    floating,
+    phase,
+    promoted,
+    real_part,
+)
 
 
 def _clip(bound: Mapping[str, Any]) -> str | None:
@@ -102,6 +111,10 @@ OPS = (
         "where(isneginf(x), 1, 0)"), nominal=True, public=False),
     Op("largest", "x", "The greatest finite float of the dtype of x.", floating,
        {"f": "step_towards<$S>(infinity<$T>(), $T(0))"}, ("0",), public=False),
+    Op("loop_bound", "x", "x, if it is an integer.", counting, {"iu": "$x"}, ("0",),
+       noun="a bound of fori_loop", public=False),
+    Op("scaled_tangent", "t, d", "t * d, and 0 where t is, even if d is infinite.", promoted,
+       {"f": "$t == 0 ? $t : $t * $d"}, ("d", "t"), public=False),
     Op("as_float", "x", "x as the smallest float that holds it.", floating,
        {"fc": "$x"}, ("1",), carries_error=True, public=False),
     Op("real", "x", "The real part.", real_part, {"biuf": "$x", "c": "$x.re"}, ("1",)),

@@ -7,16 +7,16 @@ from typing import Any
 from rtckern.dtypes import DType, as_dtype
 from rtckern.errors import BadType
 from rtckern.ops.record import Kind, Op
-from rtckern.ops.rules import drawing, first
+from rtckern.ops.rules import drawing, first, rounding
 
 
 def _positional(*fields: Any, **named: Any) -> Op:
     return replace(Op(*fields, **named), kind=Kind.POSITIONAL)
 
 
-def _draw(name: str, parameters: str, doc: str, *, public: bool = True) -> Op:
-    flat = ("0",) * (2 if public else 3)
-    return _positional(name, parameters, doc, drawing, {}, flat, checks=_SEED_CHECKS, public=public)
+def _draw(name: str, parameters: str, doc: str, **named: Any) -> Op:
+    flat = ("0",) * (2 if named.get("public", True) else 3)
+    return _positional(name, parameters, doc, drawing, {}, flat, checks=_SEED_CHECKS, **named)
 
 
 def _working_float(dtype: DType) -> str:
@@ -88,7 +88,7 @@ DRAWS = (
     _draw("randn", "seed=None, offset=0, dtype='float32'", "A standard normal random number."),
     _draw("draw_for", "x, seed, offset", "A float32 rand for each element of x.", public=False),
     _draw("draw_like", "x, seed, offset", "draw_for, in float64 if x is, and typed as x.",
-          public=False),
+          noun="stochastic_round", public=False),
 )
 
 OPS = (
@@ -97,6 +97,12 @@ OPS = (
     _positional("matrix_index", "axis", "index, and 0 along an axis that the shape lacks.",
                 public=False),
     *DRAWS,
+    Op("stochastic_round", "x, dtype, seed=None, offset=0",
+       "x in a narrower float, rounded away from 0 with the probability that makes it unbiased.",
+       definition="v = as_float(x); cast(round_by(v, draw_like(v, seed, offset), dtype), dtype)",
+       is_newer=True),
+    Op("round_by", "x, u, dtype", "x rounded away from 0 if it is past the fraction u of a step.",
+       rounding, {"f": "round_by<$R>($x, $u)"}, ("1", "0"), noun="stochastic_round", public=False),
     Op("just_below", "x, dtype", "The float of a dtype that comes before x, once that is rounded.",
        None, {"f": "step_towards<$S>($x, -infinity<$T>())"}, ("1",), public=False),
     Op("below_one", "x", "x, kept from rounding up to 1.", first,

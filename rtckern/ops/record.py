@@ -31,6 +31,7 @@ _CHEAP_CALLS = frozenset(("T", "U", "larger", "smaller", "fabs", "fma"))
 class Kind(enum.Enum):
     POINTWISE = enum.auto()  # an element of the result needs one element of each operand
     REDUCTION = enum.auto()
+    SCAN = enum.auto()  # an element of the result needs all that come before it along some axes
     POSITIONAL = enum.auto()  # it depends on the element's position in a frame
     STRUCTURAL = enum.auto()  # leaves and the like: each pass knows them by name
     NESTED = enum.auto()  # its arguments nest as its `form` says, and it needs sizes as numbers

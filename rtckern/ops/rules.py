@@ -131,6 +131,18 @@ def averaging(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     return [common], common
 
 
+def rounding(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
+    if dtype is None or dtype.kind != "f" or dtype is FLOAT64:
+        raise TypeError(f"it rounds to float32 or a narrower float, not to {dtype}")
+    return floating(types, None)[0], dtype
+
+
+def counting(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
+    if promote(*types).kind not in "iu":
+        raise TypeError("it must be an integer")
+    return promoted(types, None)
+
+
 def drawing(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     if any(promote(of).kind not in "iu" for of in types):
         raise TypeError("the seed and the offset are integers")

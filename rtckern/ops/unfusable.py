@@ -14,7 +14,10 @@ _MULTIPLIES = (
     "(a[..., None] * b).sum(axis=-2)"
 )
 
+_LOOPS = "it takes functions, so call it from a Python function that is given to rk.fuse"
+
 _FAMILIES = {
+    "while_loop fori_loop": _LOOPS,
     "nonzero flatnonzero argwhere compress extract": _SELECTS,
     "unique": _COUNTS,
     "sort argsort lexsort partition argpartition median quantile percentile": _SORTS,

@@ -10,7 +10,7 @@ from rtckern.frontend.derivatives import active_path, derivative_text
 from rtckern.frontend.reader import formula
 from rtckern.ir.graph import Builder
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import BROADCAST, CONSTANT, RESHAPE
+from rtckern.ir.primitives import BROADCAST, CONSTANT, FINAL, LOOP, RESHAPE
 from rtckern.ir.printer import describe
 from rtckern.ir.types import Dims
 from rtckern.ops import BUILTIN, PUBLIC
@@ -19,6 +19,8 @@ from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.movement import GATHER, SCATTER
 from rtckern.ops.record import Kind, Op
 from rtckern.passes.factoring import factored_sum, is_constant_along
+from rtckern.passes.loop_types import check_loops
+from rtckern.passes.tangents import Forward, TableEntry, Tangents
 from rtckern.shapes import broadcast, padded
 
 
@@ -45,7 +47,10 @@ def differentiate(
         sweep.seed(output, gradient)
     path = active_path(outputs, {target for target in targets if _has_gradient(target)})
     for node, numbers in reversed(path.items()):
-        sweep.visit(node, numbers)
+        if node.op is LOOP:
+            sweep.visit_loop(node, path)
+        elif node.op is not FINAL:
+            sweep.visit(node, numbers)
     return [sweep.gradient(target) for target in targets]
 
 
@@ -107,6 +112,44 @@ class _Sweep:
             for flow in flows:
                 self._send(node.args[number], self._through(flow, derivative))
 
+    def visit_loop(self, loop: Node, active: Collection[Node]) -> None:
+        """What has reached its results goes straight to what it reads, times their tangents."""
+        check_loops([loop])
+        results = (it for it in self._flows if it.op is FINAL and it.args[0] is loop)
+        flows = {it.attrs["index"]: list(self._flows[it].values()) for it in results}
+        builder: Any = self._builder
+        forward = Forward(builder, loop, flows, self._chained)
+
+        def times(finals: Sequence[Tangents], direction: Node) -> list[_Flow]:
+            pairs = ((flow, finals[n].get(direction)) for n, own in flows.items() for flow in own)
+            return [self._through(flow, tangent) for flow, tangent in pairs if tangent]
+
+        def summed(found: Sequence[_Flow], node: Node, shape: Dims) -> Node:
+            like = builder.broadcast(Array(builder, node).full(()).node, shape)
+            terms = (sum_to(builder, self._masked(it), like) for it in found)
+            return reduce(partial(self._op, "add"), terms)
+
+        inputs, one = [it for it in forward.inputs if it in active], builder.constant(1.0)
+        finals = forward.finals(loop, {it: {it: one} for it in inputs})
+        for node in inputs:
+            for flow in times(finals, node):
+                shape = forward.shape_in_loop(node)
+                if shape == padded(node.type.shape, len(shape)):
+                    self._send(node, flow)
+                else:
+                    total = summed([flow], node, shape)
+                    self._send(node, _Flow(builder.reshape(total, node.type.shape)))
+        for gather in (it for it in forward.gathers if it.args[0] in active):
+            entry = TableEntry(builder, gather)
+            if found := times(forward.finals(loop, {gather: {gather: entry.tangent}}), gather):
+                total = summed(found, gather, forward.shape_in_loop(gather, gather.attrs["axes"]))
+                self._send(gather.args[0], _Flow(entry.gradient_of_table(total)))
+
+    def _chained(self, tangent: Node, node: Node, number: int) -> Node:
+        refuse_complex(node)
+        derivative = self._derivative(node, number)
+        return self._masked(self._through(_Flow(tangent), derivative, "scaled_tangent"))
+
     def gradient(self, target: Node) -> Node:
         flows = self._flows.get(target, {}).values() or [_Flow(self._op("zero", target))]
         terms = [sum_to(self._builder, self._masked(flow), target) for flow in flows]
@@ -163,14 +206,14 @@ class _Sweep:
             self._builder, derivative_text(op, number), scope, as_operator=False, ops=ops
         )
 
-    def _through(self, flow: _Flow, derivative: Node) -> _Flow:
+    def _through(self, flow: _Flow, derivative: Node, times: str = "mul") -> _Flow:
         value, mask = flow
         if derivative.op is BUILTIN["where"] and any(_is(arg, 0) for arg in derivative.args[1:]):
             condition, derivative, otherwise = derivative.args
             if not _is(otherwise, 0):
                 condition, derivative = self._op("logical_not", condition), otherwise
             mask = condition if mask is None else self._op("logical_and", mask, condition)
-        return _Flow(value if _is(derivative, 1) else self._op("mul", value, derivative), mask)
+        return _Flow(value if _is(derivative, 1) else self._op(times, value, derivative), mask)
 
     def _send(self, node: Node, flow: _Flow) -> None:
         flows, shape = self._flows.setdefault(node, {}), flow.value.type.shape

@@ -5,7 +5,7 @@ that are written in others are expanded here, and so are gradients, now that sha
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import reduce
 from operator import and_
 from typing import Any, NamedTuple
@@ -25,21 +25,26 @@ from rtckern.dtypes import (
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.reader import call_op, formula
 from rtckern.ir.graph import Builder, Graph
+from rtckern.ir.loops import Parts, free_carries
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARRAY,
     BATCH,
     BROADCAST,
+    CARRY,
     CHECK,
     CONSTANT,
     EXAMPLE,
+    FINAL,
     FRAME,
     GUARD,
     IOTA,
+    LOOP,
     OPERAND,
     RANDOM,
     RESHAPE,
     RESULT,
+    SEQUENCE,
     SIZE,
     STORE,
     VARIABLE,
@@ -56,6 +61,8 @@ from rtckern.ops.record import Kind, Op
 from rtckern.passes import scalars
 from rtckern.passes.autodiff import check_target, differentiate
 from rtckern.passes.batching import Batcher
+from rtckern.passes.draws import draw_arguments
+from rtckern.passes.loop_types import LoopInference, check_loops
 from rtckern.passes.promotion import resolve
 from rtckern.shapes import broadcast, reduced_axes, reduced_shape, resolve_axes
 
@@ -103,6 +110,7 @@ def infer(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Graph:
     for name, value in graph.writes:
         stores += inference.write(name, inference.typed(value))
     stores += inference.index_checks()
+    check_loops(stores if inference.has_loops else ())
     return Graph(graph.operands, tuple(stores), tuple(inference.assertions), inference.frame)
 
 
@@ -112,18 +120,20 @@ class Inference(Builder):
     def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
         super().__init__()
         self.call_type = call
+        self.has_loops = False
         self._values = values
         self._copies: dict[Node, Node] = {}
         self._reduced: set[Node] = set()  # the nodes that depend on a reduction
         self._moved: set[Node] = set()  # and on a view or a gather
         self._index_tests: list[Node] = []
+        self._loops = LoopInference(self, self._index_tests)
         self._batchers: dict[tuple[Node, ...], Batcher] = {}
 
     def typed(self, source: Node) -> Node:
         copies = self._copies
         if source not in copies:
             for node in toposort([source], lambda it: [a for a in it.args if a not in copies]):
-                copies[node] = self._infer(node.op, [copies[arg] for arg in node.args], node.attrs)
+                copies[node] = self.copy(node, copies)
         return copies[source]
 
     def type_of(self, node: Node) -> Type:
@@ -145,11 +155,15 @@ class Inference(Builder):
 
     def move(self, op: Op, args: Sequence[Node], shape: Dims, **attrs: Any) -> Node:
         own = Type(args[0].type.dtype, shape, args[0].type.is_weak)
-        return self._noted(self.add(op, tuple(args), attrs, own))
+        return self.noted(self.add(op, tuple(args), attrs, own))
 
     def remade(self, node: Node, args: Sequence[Node], shape: Dims) -> Node:
         own = node.type._replace(shape=shape)
-        return self._noted(self.add(node.op, tuple(args), node.attrs, own))
+        return self.noted(self.add(node.op, tuple(args), node.attrs, own))
+
+    def carry(self, init: Node, type: Type) -> Node:
+        self.has_loops = True
+        return self.noted(self.add(CARRY, (init,), {}, type))
 
     def reshape(self, node: Node, shape: Dims) -> Node:
         return self.call(RESHAPE, [node], shape=shape)
@@ -242,16 +256,24 @@ class Inference(Builder):
     def index_checks(self) -> list[Node]:
         if not (self.call_type.checks_indices and self._index_tests):
             return []
-        tests = (Array(self, it).all() for it in dict.fromkeys(self._index_tests))
+        inside = free_carries(toposort(self._index_tests))  # their loops have tests of their own
+        outside = (it for it in dict.fromkeys(self._index_tests) if it not in inside)
+        tests = [Array(self, it).all() for it in outside]
         return [self.add(STORE, (reduce(and_, tests).node,), {"name": INDICES_VALID}, Type(BOOL))]
+
+    def copy(self, node: Node, copies: MutableMapping[Node, Node]) -> Node:
+        """`copies` has those of its arguments."""
+        if node.op is LOOP:
+            return self._loops.infer(node, copies)
+        return self._infer(node.op, [copies[arg] for arg in node.args], node.attrs)
 
     def _infer(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         if op.expansion is not None:
             return self._expand(op, args, attrs)
         rule = Inference._reduction if op.kind is Kind.REDUCTION else _RULES.get(op)
-        return self._noted((rule or Inference._pointwise)(self, op, args, attrs))
+        return self.noted((rule or Inference._pointwise)(self, op, args, attrs))
 
-    def _noted(self, node: Node) -> Node:
+    def noted(self, node: Node) -> Node:
         for dependents in (self._reduced, self._moved):
             if dependents and not dependents.isdisjoint(node.args):
                 dependents.add(node)
@@ -350,13 +372,20 @@ class Inference(Builder):
         _, dtype, _ = resolve(op, [seed, offset], wanted)
         has_own = self.has_own_positions(like)
         position = self.iota(like[0].type.shape if has_own else self._frame_shape(frame), None)
-        args = seed, offset, position
+        args = draw_arguments(self, frame, seed, offset, position)
         shape = self._common_shape([arg.type.shape for arg in args], op)
         own = {"distribution": "Normal" if op.name == "randn" else "Uniform", "draw": attrs["draw"]}
         self.draws = max(self.draws, attrs["draw"] + 1)
-        node = self.add(RANDOM, args, own, Type(dtype, shape))
+        node = self.add(RANDOM if len(args) == 3 else SEQUENCE, args, own, Type(dtype, shape))
         may_round_to_one = op.name == "rand" and dtype.is_narrow
         return self.call(BUILTIN["below_one"], [node]) if may_round_to_one else node
+
+    def _carry(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.carry(args[0], args[0].type._replace(is_host=False))
+
+    def _final(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        own = Parts.of(args[0]).carries[attrs["index"]].type
+        return self.add(op, tuple(args), attrs, own._replace(shape=args[0].type.shape))
 
     def _variable(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         return self.add(op, tuple(args), attrs, args[0].type)
@@ -370,12 +399,12 @@ class Inference(Builder):
     def _batch(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         examples = tuple(args[1:])
         batcher = self._batchers.setdefault(examples, Batcher(self, examples))
-        self._index_tests = list(map(batcher.rewritten, self._index_tests))
+        self._index_tests[:] = list(map(batcher.rewritten, self._index_tests))
         return batcher.stacked(args[0])
 
     def _frame(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         """It has no type: its arguments need to broadcast only if something counts in it."""
-        return self.add(op, tuple(args))
+        return self.add(op, tuple(args), attrs)
 
     def _vjp(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         """The node holds the targets and then their gradients, for `_result` to pick from."""
@@ -441,6 +470,8 @@ _RULES: dict[Op, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] = {
     BUILTIN["positions"]: Inference._positions,
     VARIABLE: Inference._variable,
     WEAKEN: Inference._weaken,
+    CARRY: Inference._carry,
+    FINAL: Inference._final,
     EXAMPLE: Inference._example,
     BATCH: Inference._batch,
     FRAME: Inference._frame,

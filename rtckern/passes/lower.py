@@ -12,17 +12,22 @@ from typing import Any, NamedTuple
 
 from rtckern.dtypes import BOOL, INT32, INT64, PHILOX_KEYS, UINT64, DType
 from rtckern.ir.graph import Graph
+from rtckern.ir.loops import free_carries
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARRAY,
     BROADCAST,
+    CARRY,
     CONSTANT,
+    FINAL,
     IOTA,
     KEYS,
+    LOOP,
     OPERAND,
     RANDOM,
     RESHAPE,
     ROUND,
+    SEQUENCE,
     SIDE,
     STORE,
     VARIABLE,
@@ -56,16 +61,35 @@ class Lowered(NamedTuple):
 def lower(graph: Graph, *, unrolls: bool = False) -> Lowered:
     """It `unrolls` tiny reductions if asked to, which needs sizes as numbers."""
     lowering, values = _Lowering(unrolls), dict[Node, Value]()
-    for node in toposort(graph.outputs, lambda it: () if _is_hoisted(it) else it.args):
+    longest = _longest_loops(graph)
+
+    def args_of(node: Node) -> Sequence[Node]:
+        if node.op is FINAL:
+            return [longest.get(node.args[0], node.args[0])]
+        return () if _is_hoisted(node) else node.args
+
+    for node in toposort(graph.outputs, args_of):
         if _is_hoisted(node):
             values[node] = Value(node.type.dtype, host=node, is_weak=node.type.is_weak)
         else:
             rule = _Lowering.reduce if node.op.kind is Kind.REDUCTION else _RULES.get(node.op)
-            values[node] = (rule or _Lowering.apply)(
-                lowering, node, [values[it] for it in node.args]
-            )
+            args = [values[it] for it in args_of(node)]
+            values[node] = (rule or _Lowering.apply)(lowering, node, args)
     stores = [lowering.promoted(values[store], store.type.dtype) for store in graph.outputs]
     return Lowered(toposort(stores), list(lowering.arguments))
+
+
+def _longest_loops(graph: Graph) -> dict[Node, Node]:
+    """A loop with tangents does the work of the one that it came from."""
+    order = toposort(graph.outputs)
+    inside = free_carries(order)
+    loops = [it for it in order if it.op is LOOP and it not in inside]
+    return {
+        loop: other
+        for other in sorted(loops, key=lambda it: len(it.args))
+        for loop in loops
+        if other.args[: len(loop.args)] == loop.args and other.type == loop.type
+    }
 
 
 def _is_hoisted(node: Node) -> bool:
@@ -132,14 +156,30 @@ class _Lowering(Converter):
         return Value(dtype, self._emit(node.op, dtype, dtype, [rounded]))
 
     def random(self, node: Node, args: Sequence[Value]) -> Value:
-        seed, offset, position = args
+        seed, offset, position, *step = args
         if seed.host is None or seed.host.op is CONSTANT:
             keys = self._emit(KEYS, UINT64, PHILOX_KEYS, [self.promoted(seed, UINT64)])
         else:
             keys = self.from_host(seed.host, PHILOX_KEYS, fitting.as_philox_keys, UINT64)
         nodes = keys, self.promoted(offset, UINT64), self.promoted(position, INT64)
-        dtype = node.type.dtype
-        return Value(dtype, self.compute(RANDOM, dtype, *nodes, **node.attrs), is_rounded=False)
+        dtype, steps = node.type.dtype, (self.promoted(it, it.dtype) for it in step)
+        drawn = self.compute(node.op, dtype, *nodes, *steps, **node.attrs)
+        return Value(dtype, drawn, is_rounded=False)
+
+    def carry(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, shape, is_weak, _ = node.type
+        carry = self.add(CARRY, (self.promoted(args[0], dtype),), {}, Type(dtype, shape))
+        return Value(dtype, carry, is_weak=is_weak, is_rounded=False)
+
+    def loop(self, node: Node, args: Sequence[Value]) -> Value:
+        dtypes = [BOOL, *(it.dtype for it in args[1::2] for _ in range(2))]
+        nodes = tuple(map(self.promoted, args, dtypes))
+        return Value(BOOL, self.add(LOOP, nodes, {}, node.type))
+
+    def final(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, shape, is_weak, _ = node.type
+        final = self.add(FINAL, (self.promoted(args[0], BOOL),), node.attrs, Type(dtype, shape))
+        return Value(dtype, final, is_weak=is_weak, is_rounded=False)
 
     def reduce(self, node: Node, args: Sequence[Value]) -> Value:
         dtype, shape = node.type.dtype, node.args[0].type.shape
@@ -236,7 +276,10 @@ _RULES: dict[Op, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
     BUILTIN["where"]: _Lowering.where,
     BUILTIN["cast"]: _Lowering.cast,
     BUILTIN["just_below"]: _Lowering.just_below,
-    RANDOM: _Lowering.random,
+    **dict.fromkeys((RANDOM, SEQUENCE), _Lowering.random),
+    CARRY: _Lowering.carry,
+    LOOP: _Lowering.loop,
+    FINAL: _Lowering.final,
     WEAKEN: _Lowering.weaken,
     **dict.fromkeys((RESHAPE, VIEW, EXTEND, UPDATE, GATHER, SCATTER), _Lowering.move),
     STORE: _Lowering.store,

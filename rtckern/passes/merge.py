@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from rtckern.ir.affine import broadcast_index
+from rtckern.ir.primitives import LOOP
 from rtckern.ir.types import Dims
 from rtckern.passes.index_space import Indexed, IndexSpace
 from rtckern.passes.jobs import Group, Job, Walk
@@ -33,6 +34,7 @@ class _Merger:
         self._temporaries = partition.temporaries
         self._takes_columns = takes_columns
         self._loads = cache(self._temporaries_loaded)
+        self._has_loop = cache(self._runs_a_loop)
         self._readers = self._count_readers(partition.groups)
 
     def programs(self, groups: Sequence[Group]) -> Iterator[Group]:
@@ -65,12 +67,12 @@ class _Merger:
         members, after = [groups[0]], list[Group]()
         for number, group in enumerate(groups[1:], start=1):
             is_over = len(members) == _MOST_GROUPS or len(before) + len(after) == _MOST_SKIPPED
-            if is_over or group.is_scatter or not members[0].axes:
+            if is_over or group.is_scatter or not members[0].axes or self._has_loop(members[0]):
                 return before, members, [*after, *groups[number:]]
             needed = self._read([group])
             if needed & _written(after):
                 after.append(group)
-            elif joined := self._joined(group, members):
+            elif not self._has_loop(group) and (joined := self._joined(group, members)):
                 members.append(joined)
             else:
                 (after if needed & _written(members) else before).append(group)
@@ -118,6 +120,10 @@ class _Merger:
     def _temporaries_loaded(self, group: Group) -> list[Indexed]:
         loads = Walk(group, self._sources).loads if self._temporaries else ()
         return [it for it in loads if self._sources[it[0]].buffer in self._temporaries]
+
+    def _runs_a_loop(self, group: Group) -> bool:
+        """A row program's steps cannot hold one."""
+        return any(node.op is LOOP for node, _ in Walk(group, self._sources).order)
 
     def _count_readers(self, groups: Sequence[Group]) -> Counter[str]:
         return Counter(buffer for group in groups for buffer in self._read([group]))

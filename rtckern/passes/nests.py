@@ -17,8 +17,9 @@ from rtckern.ir.affine import (
     loop_index,
     substituted,
 )
+from rtckern.ir.loops import free_carries
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import BROADCAST, RESHAPE, STORE
+from rtckern.ir.primitives import BROADCAST, FINAL, LOOP, RESHAPE, STORE
 from rtckern.ir.types import Dims
 from rtckern.ops.indexing.movement import SCATTER, UPDATE, VIEW
 from rtckern.ops.record import Kind
@@ -71,10 +72,12 @@ class Nests:
         if not self._moves:
             return
         self._order = order
+        self._inside = free_carries(order)
         self._places = {node: place for place, node in enumerate(order)}
         self._costs: dict[Node, int] = {}
         for place, node in enumerate(order):
-            self._costs[node] = min(self._cost(node), place + 1)
+            cost = min(self._cost(node), place + 1)
+            self._costs[node] = _MOST_BUILT if node.op is FINAL else cost
         self._is_open = True
         for node in reversed(order):
             self._nest_all_of(node)
@@ -158,7 +161,7 @@ class Nests:
         return stored, any(it.op.kind is Kind.REDUCTION for it in needed)
 
     def _is_worth_storing(self, node: Node, copies: int, loop: Dims) -> bool:
-        if copies == 1 or not node.args or node.op in _FREE:
+        if copies == 1 or not node.args or node.op in (*_FREE, LOOP) or node in self._inside:
             return False
         times = min(copies, copies * _size(loop) / max(_size(node.type.shape), 1))
         cost = self._costs[node]

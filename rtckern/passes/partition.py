@@ -11,14 +11,17 @@ from typing import NamedTuple
 
 from rtckern.forking import cached_property
 from rtckern.ir.affine import ZERO, broadcast_index, combined
+from rtckern.ir.loops import free_carries
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARGUMENT,
     ARRAY,
     CONSTANT,
     CONVERT,
+    FINAL,
     IOTA,
     KEYS,
+    LOOP,
     OPERAND,
     RESHAPE,
     STORE,
@@ -87,6 +90,7 @@ class _Partitioner:
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
         done: set[Node] = set()
+        inside = free_carries(order)
         dear: set[Node] = set()  # those of them that take more than a few instructions
         for node in order:
             if node in done:
@@ -102,6 +106,10 @@ class _Partitioner:
             elif node.op is STORE:
                 nest = self._nests.of_store(node.args[0], node.type.shape)
                 self._fill(node, level, node.args[0], nest)
+            elif node in inside or node.op is LOOP:
+                reads[node] = needed
+            elif node.op is FINAL and (self._fans_out(node) or node in self._awaited):
+                reads[node] = self._fill(node, level, node, self._nests.of_temporary(node))
             elif needed or node in self._nests.stored:
                 if not (node.op.is_cheap and dear.isdisjoint(node.args)):
                     dear.add(node)
@@ -171,6 +179,12 @@ class _Partitioner:
     def _reduced(self) -> set[Node]:
         """The values that a reduction needs."""
         return set(toposort(it for it in self._order if it.op.kind is Kind.REDUCTION))
+
+    @cached_property
+    def _awaited(self) -> set[Node]:
+        """The values of the reductions that a later stage waits for, and may compute again."""
+        reductions = (it for it in self._order if it.op.kind is Kind.REDUCTION)
+        return set(toposort(it for it in reductions if self._with_epilogue(it)[-1].op is not STORE))
 
     @cached_property
     def _users(self) -> dict[Node, set[Node]]:

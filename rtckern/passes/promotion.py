@@ -35,7 +35,7 @@ def resolve(op: Op, args: Sequence[Node], dtype: DType | None) -> Promotion:
         given = ", ".join(f"{describe(arg)} ({type_name(arg.type.element)})" for arg in args)
         advice = "" if "ufunc" in str(error) else str(error)
         advice = advice or _ADVICE.get(op.name, "convert with astype")
-        raise BadType(f"{op.name} cannot take {given}: {advice}") from None
+        raise BadType(f"{op.noun or op.name} cannot take {given}: {advice}") from None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -16,6 +16,7 @@ from rtckern.ir.primitives import (
     EXAMPLE,
     FRAME,
     GUARD,
+    LOOP,
     OPERAND,
     RESULT,
     VARIABLE,
@@ -91,7 +92,7 @@ class _Shapes:
         if "keepdims" in attrs:
             axes = reduced_axes(attrs["axis"], len(shapes[0]))
             shapes[0] = reduced_shape(shapes[0], axes, attrs["keepdims"])
-        return self._common(shapes[:1] if op.kind is Kind.STRUCTURAL else shapes)
+        return self._common(shapes[:1] if op.kind is Kind.STRUCTURAL and op is not LOOP else shapes)
 
     def _nested(self, node: Node) -> Sizes | None:
         def given(arg: Node) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rtckern.chip import Chip
 from rtckern.ir.access import Access
 from rtckern.ir.primitives import LOAD
-from rtckern.ir.stage import Fusion, Stage, Staged, Stride
+from rtckern.ir.stage import Fusion, Stage, Staged, Stride, statement_count
 from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Layout, Operand, merged
@@ -168,8 +168,9 @@ class _Scheduler:
         )
         used = {node.attrs["index"] for node in nodes if node.op is LOAD}
         others = [it for number, it in enumerate(inputs) if number not in used]
+        count = max(len(nodes), statement_count(nodes))
         layout = plan_stencil(
-            stage.shape, box, [taps[n] for n in sorted(used)], stores, others, len(nodes)
+            stage.shape, box, [taps[n] for n in sorted(used)], stores, others, count
         )
         return layout and Launch(stage, layout)
 

@@ -119,6 +119,28 @@ __device__ inline float round_to_odd(double x) {
     return bit_cast<float>((bit_cast<u32>(near) - (fabs(double(near)) > fabs(x))) | 1);
 }
 
+//: round_by
+// The bits after the point, and the exponent of the least normal number.
+template <class S> struct Format { enum { FRACTION = 23, LEAST = -126 }; };
+template <> struct Format<bf16> { enum { FRACTION = 7, LEAST = -126 }; };
+template <> struct Format<f16> { enum { FRACTION = 10, LEAST = -14 }; };
+template <> struct Format<e4m3> { enum { FRACTION = 3, LEAST = -6 }; };
+template <> struct Format<e5m2> { enum { FRACTION = 2, LEAST = -14 }; };
+
+// To a neighbour among the values of S: the one away from 0, if x is past the fraction u of the way.
+template <class S, class T>
+__device__ float round_by(T x, T u) {
+    constexpr int OWN = sizeof(T) == 4 ? 23 : 52, BIAS = sizeof(T) == 4 ? 127 : 1023, DROPPED = OWN - Format<S>::FRACTION;
+    if constexpr (BIAS + Format<S>::LEAST == 1) {  // S is the upper bits of T
+        constexpr u32 LOW = (1 << DROPPED) - 1;
+        return x != x ? x : bit_cast<float>((bit_cast<u32>(x) + LOW - u32(u * (LOW + 1))) & ~LOW);
+    } else {
+        const int step = max(int(bit_cast<Bits<T>>(fabs(x)) >> OWN), BIAS + Format<S>::LEAST) - Format<S>::FRACTION;
+        const T steps = fabs(x) * bit_cast<T>(Bits<T>(2 * BIAS - step) << OWN), whole = floor(steps);
+        return copysign((whole + (u < steps - whole)) * bit_cast<T>(Bits<T>(step) << OWN), x);
+    }
+}
+
 //: saturate
 template <class I, class T>
 __device__ I saturate(T x) {

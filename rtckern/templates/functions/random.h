@@ -12,8 +12,8 @@ __device__ __forceinline__ Keys keys_of(u64 seed) {
 
 //: philox
 // Philox4x32-10.
-__device__ __forceinline__ Pack<u32, 4> philox(const Keys& keys, u64 counter, u32 draw) {
-    Pack<u32, 4> c = {{u32(counter), u32(counter >> 32), draw, 0}};
+__device__ __forceinline__ Pack<u32, 4> philox(const Keys& keys, u64 counter, u32 draw, u32 turn) {
+    Pack<u32, 4> c = {{u32(counter), u32(counter >> 32), draw, turn}};
     #pragma unroll
     for (int n = 0; n < 10; ++n) {
         const u64 p = u64(0xd2511f53u) * c[0], q = u64(0xcd9e8d57u) * c[2];
@@ -64,15 +64,34 @@ struct Stream {
         for (int n = 0; n < COUNT; ++n) ready[block * COUNT + n] = values[n];
     }
 
-    static __device__ __forceinline__ Pack<T, COUNT> numbers(const Keys& keys, u64 counter) {
+    static __device__ __forceinline__ Pack<T, COUNT> numbers(const Keys& keys, u64 counter, u32 turn = 0) {
         Pack<T, COUNT> values;
-        uniforms(philox(keys, counter, DRAW), values);
+        uniforms(philox(keys, counter, DRAW, turn), values);
         Shape::apply(values);
         return values;
     }
 
     // One copy serves all the uncommon cases, which keeps the kernel quick to compile.
     static __device__ __noinline__ Pack<T, COUNT> rarely(u64 seed, u64 counter) { return numbers(keys_of(seed), counter); }
+};
+
+//: Sequence
+// In a loop, one counter gives a position the numbers for several steps. They are kept if the seed
+// and the position are STEADY.
+template <class Numbers, bool STEADY, int>
+struct Sequence {
+    decltype(Numbers::numbers(Keys(), 0)) ready;
+
+    __device__ __forceinline__ auto next(const Keys& keys, u64 position, u32 step) {
+        if (!STEADY || step % Numbers::COUNT == 0) ready = Numbers::numbers(keys, position, 1 + step / Numbers::COUNT);
+        auto number = ready[0];
+        #pragma unroll
+        for (int n = 1; n < Numbers::COUNT; ++n) {
+            if (STEADY) ready[n - 1] = ready[n];
+            else number = step % Numbers::COUNT == n ? ready[n] : number;
+        }
+        return number;
+    }
 };
 
 //: Uniform

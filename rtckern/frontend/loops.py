@@ -1,0 +1,110 @@
+"""`while_loop` and `fori_loop`, as a traced function calls them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.reader import formula
+from rtckern.frontend.trace import Trace, current_trace
+from rtckern.frontend.tracer import node_of, tracers_of
+from rtckern.ir.loops import Parts
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import CARRY, CHECK, FINAL, LOOP
+
+_STEP_LIMITS = "max_steps >= 0", "max_steps < 2**32"
+
+
+def while_loop(
+    cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, *, max_steps: Any = None
+) -> Any:
+    """For each element: `value = init`, and then `value = body(value)` while `cond(value)`.
+
+    `init` is a value or a tuple of them. An element also leaves after `max_steps` steps. Without
+    that, a loop that never ends hangs the GPU. It works inside a fused function.
+    """
+    loop = _Loop("while_loop", init)
+    trace, limit = loop.trace, node_of(loop.trace, max_steps)
+    with trace.in_loop(loop.step):
+        condition = loop.node("the condition", cond(loop.value()))
+        nexts = loop.nexts(body(loop.value()))
+    if limit is not None:
+        scope = {"max_steps": limit, "step": loop.step, "condition": condition}
+        for text in _STEP_LIMITS:
+            nodes = formula(trace, text, scope), limit
+            trace.require(CHECK, nodes, text=f"while_loop needs {text}", names=("max_steps",))
+        within = "step < cast(clip(max_steps, 0, 2**32 - 1), 'uint32')"
+        condition = formula(trace, f"logical_and(condition, {within})", scope)
+    return loop.finish(Parts(condition, loop.carries, nexts))
+
+
+def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
+    """For each element: `value = init`, and then `value = body(i, value)` for i in
+    `range(lower, upper)`.
+
+    The bounds may be arrays, and `init` is a value or a tuple. It works inside a fused function.
+    """
+    loop = _Loop("fori_loop", init)
+    trace = loop.trace
+    first, end = (
+        formula(trace, "loop_bound(x)", {"x": loop.node(name, it)})
+        for name, it in (("lower", lower), ("upper", upper))
+    )
+    index = trace.add(CARRY, (first,))
+    with trace.in_loop(loop.step):
+        nexts = loop.nexts(body(tracers_of(trace, [index]), loop.value()))
+    condition, following = formula(trace, "i < end, i + 1", {"i": index, "end": end})
+    return loop.finish(Parts(condition, loop.carries, nexts).extended([index], [following]))
+
+
+class _Loop:
+    def __init__(self, name: str, init: Any) -> None:
+        if (trace := current_trace.get()) is None:
+            raise BadType(f"{name} works inside a function that is given to rk.fuse")
+        self.trace: Trace = trace
+        self._name, self._init, self._writes = name, init, trace.write_count
+        self.carries = [trace.add(CARRY, (it,)) for it in self._nodes(self._listed(init))]
+        self.step = trace.add(CARRY, (trace.constant(np.uint32(0)),))
+
+    def value(self) -> Any:
+        return self._like_init(self.carries)
+
+    def nexts(self, returned: Any) -> list[Node]:
+        if self.trace.write_count != self._writes:
+            raise BadValue(f"{self._name}'s body cannot assign to items; return the new values")
+        values, count = self._listed(returned), len(self.carries)
+        if len(values) != count:
+            fault = "is missing" if len(values) < count else "has no initial value"
+            raise BadValue(
+                f"{self._name}'s body must return {count} value{'s' * (count != 1)}, as init has, "
+                f"not {len(values)}: carry {min(count, len(values))} {fault}"
+            )
+        return self._nodes(values)
+
+    def finish(self, parts: Parts) -> Any:
+        trace, counted = self.trace, formula(self.trace, "step + 1", {"step": self.step})
+        loop = trace.add(LOOP, parts.extended([self.step], [counted]).args)
+        return self._like_init(
+            [trace.add(FINAL, (loop,), {"index": n}) for n in range(len(self.carries))]
+        )
+
+    def node(self, what: str, value: Any) -> Node:
+        if value is None or _is_tuple(value):
+            kind = "None" if value is None else f"a {type(value).__name__}"
+            raise BadType(f"in {self._name}, {what} must be a number or an array, not {kind}")
+        return node_of(self.trace, value)
+
+    def _nodes(self, values: Sequence[Any]) -> list[Node]:
+        return [self.node(f"carry {number}", it) for number, it in enumerate(values)]
+
+    def _listed(self, value: Any) -> Sequence[Any]:
+        return value if _is_tuple(value) else [value]
+
+    def _like_init(self, nodes: Sequence[Node]) -> Any:
+        values, kind = [tracers_of(self.trace, [it]) for it in nodes], type(self._init)
+        return getattr(kind, "_make", kind)(values) if _is_tuple(self._init) else values[0]
+
+
+def _is_tuple(value: Any) -> bool:
+    return isinstance(value, tuple | list)
