@@ -114,6 +114,7 @@ STRUCTS = {
         PHILOX_KEYS,
         *(_tuple("Indexed", it) for it in DTYPES.values() if it.kind != "c"),
         *(_tuple("Moments", it, 4 * it.itemsize) for it in (FLOAT32, FLOAT64)),
+        *(_tuple("AffineMap", it, 2 * it.itemsize) for it in (FLOAT32, FLOAT64)),
         *(_tuple("Exponentials", it) for it in (FLOAT32, FLOAT64)),
     )
 }

@@ -16,7 +16,7 @@ class LaunchReport(NamedTuple):
     name: str  # as a profiler shows it
     loop: str
     shape: Shape
-    axes: Shape  # those that it reduces
+    axes: Shape  # those that it reduces or scans
     reads: dict[str, int]  # bytes, by buffer
     writes: dict[str, int]
     reason: str  # why it is not part of the launch before it
@@ -76,7 +76,8 @@ def _report(launch: Launch, specs: Mapping[str, ArraySpec]) -> LaunchReport:
 
 
 def _lines(number: int, launch: LaunchReport) -> list[str]:
-    axes = f", reducing ax{'i' if len(launch.axes) == 1 else 'e'}s " * bool(launch.axes)
+    verb = "along" if launch.loop == "scan" else "reducing"
+    axes = f", {verb} ax{'i' if len(launch.axes) == 1 else 'e'}s " * bool(launch.axes)
     axes += ", ".join(map(str, launch.axes))
     lines = [f"{number}. {launch.name}: the {launch.loop} loop over {launch.shape}{axes}"]
     if launch.reason:

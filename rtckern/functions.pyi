@@ -66,6 +66,8 @@ __all__ = [
     "cosh",
     "count_nonzero",
     "cross_entropy",
+    "cumprod",
+    "cumsum",
     "deg2rad",
     "degrees",
     "detach",
@@ -403,6 +405,10 @@ def count_nonzero(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords
     """How many elements over axes are not 0."""
 def cross_entropy(x: Any, target: Any, *, axis: Any = -1, ignore_index: Any = -100, reduction: Any = 'mean', **keywords: Unpack[_Keywords]) -> Any:
     """-log_softmax(x) at each row's target class: their mean, their sum, or none. A row whose target is ignore_index has a loss of 0, and does not count in the mean."""
+def cumprod(x: Any, axis: Any = None, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The running product along an axis."""
+def cumsum(x: Any, axis: Any = None, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The running sum along an axis."""
 def deg2rad(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Degrees to radians. Another name for radians."""
 def degrees(x: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -157,3 +157,9 @@ def test_a_softmax_in_place_in_a_file(tmp_path):
     expected = softmax(x.astype("f8"), 0)
     rk.fuse(softmax)(x, 0, out=x)
     np.testing.assert_allclose(x, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((900, 3001), 1), ((900, 3001), 0), ((3_000_001,), 0)])
+def test_scans_are_never_cut(shape, axis):
+    x = sample(shape, "i4")
+    assert_same(rk.cumsum(x, axis), np.cumsum(x, axis))

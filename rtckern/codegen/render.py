@@ -8,6 +8,7 @@ from rtckern.codegen.arrays import Array
 from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.library import pieces_for
 from rtckern.codegen.row_steps import RowProgram
+from rtckern.codegen.scan_steps import ScanSteps
 from rtckern.codegen.templates import render_template
 from rtckern.dtypes import INT64, DType
 from rtckern.ir.node import Node, toposort
@@ -16,8 +17,8 @@ from rtckern.ir.stage import Body, Output
 from rtckern.schedule.layout import THREADS, AccessPattern, Loop
 from rtckern.source_text import SourceText
 
-# The functions of each loop. Barriers separate them; they pass on shared memory. The resident loop
-# has its threads' registers to pass on too, so it runs them itself.
+# The functions of each loop. Barriers separate them; they pass on shared memory. Those that have
+# their threads' registers to pass on too run them themselves.
 _PHASES = {
     "flat": ("run",),
     "rows": ("run",),
@@ -27,6 +28,7 @@ _PHASES = {
     "stencil": ("run",),
     "scatter": ("clear", "run", "flush"),
     "resident": (),
+    "scan": (),
 }
 
 
@@ -64,16 +66,17 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
     inputs = [array(**it._asdict()) for it in body.inputs]
     outputs = [output(f"out{n}", out) for n, out in enumerate(body.outputs)]
     code: RowProgram | Statements
+    scan = ScanSteps(body, inputs) if body.scan else None
     if loop.steps:
         code = RowProgram(body, loop.steps, inputs, outputs)
     else:
-        code = Statements(body, body.nodes)
+        code = scan.after if scan else Statements(body, body.nodes)
         for number, (_, node, reducer, *_) in enumerate(body.outputs):
             value = code.names[node] if reducer else code.stored(node, outputs[number].dtype)
             outputs[number] = outputs[number]._replace(value=value)
         if position := body.outputs[0].position:
             outputs.append(Array("positions", INT64, value=code.names[position]))
-    helpers = code.helpers | helpers
+    helpers = (scan.before.helpers if scan else {}) | code.helpers | helpers
 
     def part(nodes: Sequence[Node], values: Sequence[Node]) -> _Part:
         own, used = Statements(body, nodes), {it.attrs["index"] for it in nodes if it.op is LOAD}
@@ -102,6 +105,7 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
     context: dict[str, Any] = {
         "body": body,
         "code": code,
+        "scan": scan,
         "helpers": list(helpers),
         "layout": loop,
         "constants": constants,

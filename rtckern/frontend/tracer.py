@@ -115,6 +115,8 @@ class Tracer(ArraySyntax):
     # A DeviceArray has none of these, so that np.var and its kin keep giving NumPy's own results.
     argmax = op_method("argmax")
     argmin = op_method("argmin")
+    cumsum = op_method("cumsum")
+    cumprod = op_method("cumprod")
     var = op_method("var")
     std = op_method("std")
 

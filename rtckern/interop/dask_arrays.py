@@ -54,7 +54,7 @@ class _Mapper:
     def outputs(
         self, executable: Executable, fusion: Fusion, given: Mapping[str, Any]
     ) -> list[Any] | None:
-        """None if the chunks cut a row program's rows, or cannot be put together from parts."""
+        """None if the chunks cut rows that must be whole, or cannot be put together from parts."""
         arrays, (stages, temporaries) = dict(given), executable.staged(fusion)
         specs = {**executable.specs, **temporaries}
         for stage in stages:
@@ -65,7 +65,7 @@ class _Mapper:
                 else executable.iota(access, rank, self.values)
                 for access in stage.reads
             ]
-            if stage.body.is_row_program:
+            if stage.body.needs_whole_rows:
                 chunks, _ = self._chunked(stage, inputs)
                 if any(len(chunks[n]) > 1 for n in stage.axes) or not stage.runs_on(stage.shape):
                     return None

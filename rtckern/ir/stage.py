@@ -103,6 +103,14 @@ class Body:
         return any(node.op.kind is Kind.REDUCTION for node in self.nodes)
 
     @cached_property
+    def scan(self) -> Node | None:
+        return next((node for node in self.nodes if node.op.kind is Kind.SCAN), None)
+
+    @property
+    def needs_whole_rows(self) -> bool:
+        return self.is_row_program or self.scan is not None
+
+    @cached_property
     def statement_count(self) -> int:
         return statement_count(self.nodes)
 
@@ -172,7 +180,7 @@ class Interior(NamedTuple):
 class Stage(NamedTuple):
     body: Body
     shape: Any  # Dims in a plan, and a Shape in an executable
-    axes: Shape  # those that its reductions run over
+    axes: Shape  # those that its reductions or its scan run over
     reads: tuple[Access, ...]
     writes: tuple[Access, ...]
     arguments: tuple[Argument, ...]
@@ -182,7 +190,8 @@ class Stage(NamedTuple):
 
     @property
     def has_results(self) -> bool:
-        return all(size or axis in self.axes for axis, size in enumerate(self.shape))
+        reduced = () if self.body.scan else self.axes
+        return all(size or axis in reduced for axis, size in enumerate(self.shape))
 
     @property
     def scalars(self) -> list[str]:
@@ -205,12 +214,12 @@ class Stage(NamedTuple):
         return found
 
     def runs_on(self, chunk: Shape) -> bool:
-        """Whether a row program can run on chunks of which this is the largest."""
+        """Whether a row program or a scan can run on chunks of which this is the largest."""
         row = [self.shape[axis] for axis in self.axes]
         is_whole = row == [chunk[axis] for axis in self.axes]
         totals = sum(node.op.kind is Kind.REDUCTION for node in self.body.nodes)
         is_small = math.prod(row) <= _LONGEST_CHUNKED_ROW and totals <= _MOST_CHUNKED_TOTALS
-        return is_whole and is_small and 0 not in self.shape
+        return is_whole and (self.body.scan is not None or (is_small and 0 not in self.shape))
 
     def split(self, shape: Shape, axes: Shape, buffers: Sequence[str]) -> tuple["Stage", "Stage"]:
         """A stage that leaves partial results of `shape` in `buffers`, one for each reduction, and

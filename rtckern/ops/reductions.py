@@ -16,7 +16,8 @@ WITH_DTYPE = "x, axis=None, dtype=None, *, keepdims=False, initial=None, where=N
 WITH_INITIAL = "x, axis=None, *, keepdims=False, initial=None, where=None"
 _WITH_WHERE = "x, axis=None, *, keepdims=False, where=None"
 
-_ADD = {"iu": "$T($U($a) + $U($b))", "fc": "$a + $b"}
+ADDITION = {"iu": "$T($U($a) + $U($b))", "fc": "$a + $b"}
+MULTIPLICATION = {"iu": "$T($U($a) * $U($b))", "fc": "$a * $b"}
 _ZERO = {"iufc": "$T(0)"}
 
 
@@ -88,10 +89,10 @@ _GREATEST = {"bu": "$T(-1)", "i": "$T(($U(1) << (8 * sizeof($T) - 1)) - 1)", "f"
 
 # fmt: off
 OPS = (
-    _reducer("sum", WITH_DTYPE, "The sum over axes.", summing, _ADD, ("1",), identity=_ZERO,
+    _reducer("sum", WITH_DTYPE, "The sum over axes.", summing, ADDITION, ("1",), identity=_ZERO,
              rounds=True, pairwise="add", definition=_with_options("sum", "0", "add")),
     _reducer("prod", WITH_DTYPE, "The product over axes.", summing,
-             {"iu": "$T($U($a) * $U($b))", "fc": "$a * $b"}, (_PROD_DERIVATIVE,),
+             MULTIPLICATION, (_PROD_DERIVATIVE,),
              identity={"iufc": "$T(1)"}, rounds=True, pairwise="mul",
              definition=_with_options("prod", "1", "mul")),
     *_extremum("amax", "The largest element over axes; NaN wins.", "larger", "max", "least",
@@ -114,7 +115,7 @@ OPS = (
        derivatives=("0",), kind=Kind.STRUCTURAL, public=False),
     Op("ndim", "x", "How many axes x has.", derivatives=("0",), kind=Kind.STRUCTURAL, public=False),
     Op("gradient_sum", "x, axis, keepdims, dtype", "A sum in a float dtype, to undo a broadcast.",
-       None, _ADD, ("1",), kind=Kind.REDUCTION, identity=_ZERO, carries_error=True,
+       None, ADDITION, ("1",), kind=Kind.REDUCTION, identity=_ZERO, carries_error=True,
        rounds=True, pairwise="add", noun="gradient's sum", public=False),
 )
 # fmt: on

@@ -18,6 +18,7 @@ from rtckern.ops.indexing.adjoints import ADJOINTS
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.movement import GATHER, SCATTER
 from rtckern.ops.record import Kind, Op
+from rtckern.ops.scans import RUNNING_SUM
 from rtckern.passes.factoring import factored_sum, is_constant_along
 from rtckern.passes.loop_types import check_loops
 from rtckern.passes.tangents import Forward, TableEntry, Tangents
@@ -100,10 +101,11 @@ class _Sweep:
         flows = list(self._flows.get(node, {}).values())
         if flows:
             refuse_complex(node)
-        if flows and node.op in ADJOINTS:
+        if flows and (node.op in ADJOINTS or node.op.kind is Kind.SCAN):
             flow = reduce(self._added, (self._in_shape_of(node, it) for it in flows))
+            back = self._moved_back if node.op in ADJOINTS else self._scanned_back
             for number in numbers:
-                self._send(node.args[number], self._moved_back(node, number, flow))
+                self._send(node.args[number], back(node, number, flow))
             return
         if flows and (node.op is RESHAPE or node.op.kind is Kind.REDUCTION):
             flows = [self._undo_movement(node, flows)]
@@ -177,6 +179,20 @@ class _Sweep:
         if flow.mask is None or node.op in (GATHER, SCATTER):
             return _Flow(value)
         return _Flow(value, (moved(flow.mask, FLOAT32) != 0).node)
+
+    def _scanned_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
+        """A scan the other way. Nothing is divided, so a product may have zeros."""
+        given, x = self._masked(flow), node.args[0]
+        back = {"axis": node.attrs["axis"], "reversed": not node.attrs.get("reversed")}
+        if node.op is RUNNING_SUM:
+            return _Flow(self._op("running_sum", given, **back))
+        if node.attrs.get("exclusive"):
+            later = self._op("recurrence", x, given, **back, exclusive=True)
+            return _Flow(later if number else self._op("mul", later, node))
+        shifts = self._masked(_Flow(self._op("mul", x, given), flow.mask))
+        later = self._op("add", given, self._op("recurrence", x, shifts, **back, exclusive=True))
+        earlier = self._op("running_product", x, **node.attrs, exclusive=True)
+        return _Flow(self._op("mul", later, earlier))
 
     def _in_shape_of(self, node: Node, flow: _Flow) -> _Flow:
         shape = flow.value.type.shape

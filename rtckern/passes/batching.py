@@ -50,9 +50,11 @@ class Batcher:
             return self._batched[node.args[0]]
         if op is RESHAPE:
             return builder.reshape(first, shape)
-        if op.kind is Kind.REDUCTION:
+        if op.kind in (Kind.REDUCTION, Kind.SCAN):
             axes = tuple(axis + 1 for axis in node.attrs["axis"])
-            return builder.call(op, [first], **{**node.attrs, "axis": axes})
+            return builder.call(
+                op, list(map(self.stacked, node.args)), **{**node.attrs, "axis": axes}
+            )
         if op in _MOVEMENTS:
             return _MOVEMENTS[op](self, node).node
         args = [self._aligned(arg, node) for arg in node.args]

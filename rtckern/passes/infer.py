@@ -270,7 +270,7 @@ class Inference(Builder):
     def _infer(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         if op.expansion is not None:
             return self._expand(op, args, attrs)
-        rule = Inference._reduction if op.kind is Kind.REDUCTION else _RULES.get(op)
+        rule = _RULES.get(op) or _RULES.get(op.kind)
         return self.noted((rule or Inference._pointwise)(self, op, args, attrs))
 
     def noted(self, node: Node) -> Node:
@@ -334,6 +334,15 @@ class Inference(Builder):
         node = self.add(op, tuple(args), own, Type(dtype, reduced_shape(shape, axes, True)))
         self._reduced.add(node)
         return self.call(RESHAPE, [node], shape=reduced_shape(shape, axes, attrs["keepdims"]))
+
+    def _scan(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """As in NumPy, a scalar counts as one element along an axis."""
+        shape = self._common_shape([arg.type.shape for arg in args], op) or (1,)
+        _, dtype, _ = resolve(op, args, None)
+        own = {**attrs, "axis": resolve_axes(attrs["axis"], len(shape))}
+        return self.add(
+            op, tuple(self.broadcast(it, shape) for it in args), own, Type(dtype, shape)
+        )
 
     def _movement(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         (value,), shape = args, attrs["shape"]
@@ -460,7 +469,9 @@ def _one(weak: Node) -> Any:
     return element(1)
 
 
-_RULES: dict[Op, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] = {
+_RULES: dict[Op | Kind, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] = {
+    Kind.REDUCTION: Inference._reduction,
+    Kind.SCAN: Inference._scan,
     **dict.fromkeys((OPERAND, CONSTANT, ARRAY), Inference._leaf),
     **dict.fromkeys((BROADCAST, RESHAPE), Inference._movement),
     **dict.fromkeys((BUILTIN["size"], BUILTIN["ndim"]), Inference._size),

@@ -26,9 +26,10 @@ class Job(NamedTuple):
     value: Node
     at: IndexMap  # where the value is needed
     written: IndexMap
-    axes: Shape = ()  # of the loop, that it is reduced over or the same along
+    axes: Shape = ()  # of the loop, that it is reduced over, scanned or the same along
     chain: tuple[Node, ...] = ()  # the reduction, and then its epilogue
     scatter: Node | None = None  # if the value goes to positions of its own
+    scan: Node | None = None  # if the value is one, which this job is to find
 
     def moved(self, axes: Sequence[Affine]) -> "Job":
         """In another loop, in which `axes` are those of its own."""
@@ -42,13 +43,17 @@ class Group(NamedTuple):
     shape: Dims
     axes: Shape
     jobs: tuple[Job, ...]
-    inner: tuple[Job, ...] = ()  # those whose results a row program uses itself
+    inner: tuple[Job, ...] = ()  # those whose results a row program or a scan uses itself
     column_axes: Shape = ()
     reason: str = ""
 
     @property
     def is_scatter(self) -> bool:
         return self.jobs[0].scatter is not None
+
+    @property
+    def is_scan(self) -> bool:
+        return any(job.scan for job in (*self.inner, *self.jobs))
 
 
 class Walk:
@@ -69,7 +74,7 @@ class Walk:
         return source is not None and not (source.level and source.buffer in self._own)
 
     def is_per_row(self, job: Job) -> bool:
-        return bool(self._group.inner) and job.axes == self._group.axes
+        return bool(self._group.inner) and job.axes == self._group.axes and not job.scan
 
     def roots(self, job: Job) -> Sequence[Indexed]:
         """Its value and, for a scatter, its position."""

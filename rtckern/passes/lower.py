@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import BOOL, INT32, INT64, PHILOX_KEYS, UINT64, DType
+from rtckern.dtypes import BOOL, INT32, INT64, PHILOX_KEYS, UINT64, DType, tuple_of
 from rtckern.ir.graph import Graph
 from rtckern.ir.loops import free_carries
 from rtckern.ir.node import Node, toposort
@@ -38,6 +38,7 @@ from rtckern.ops import BUILTIN
 from rtckern.ops.indexing.movement import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Strides
 from rtckern.ops.logic import COMPARISONS
 from rtckern.ops.record import Kind, Op
+from rtckern.ops.scans import AFFINE_MAP, COMPOSITION, IMAGE_OF_ZERO, RECURRENCE, RUNNING_PRODUCT
 from rtckern.passes import fitting
 from rtckern.passes.convert import Choice, Converter, Value
 from rtckern.passes.promotion import resolve
@@ -72,7 +73,7 @@ def lower(graph: Graph, *, unrolls: bool = False) -> Lowered:
         if _is_hoisted(node):
             values[node] = Value(node.type.dtype, host=node, is_weak=node.type.is_weak)
         else:
-            rule = _Lowering.reduce if node.op.kind is Kind.REDUCTION else _RULES.get(node.op)
+            rule = _RULES.get(node.op) or _RULES.get(node.op.kind)
             args = [values[it] for it in args_of(node)]
             values[node] = (rule or _Lowering.apply)(lowering, node, args)
     stores = [lowering.promoted(values[store], store.type.dtype) for store in graph.outputs]
@@ -195,6 +196,26 @@ class _Lowering(Converter):
                 total = self.add(node.op, (whole,), {"axis": axes}, own)
         return Value(dtype, total, is_rounded=False)
 
+    def scan(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, shape, op = node.type.dtype, node.type.shape, node.op
+        terms, wide = [self.promoted(it, dtype) for it in args], dtype.widened
+        axes = tuple(axis for axis in node.attrs["axis"] if shape[axis] != 1)
+        if not axes or 0 in shape:
+            first = self.literal(wide.numpy.type(op is RUNNING_PRODUCT).item(), wide)
+            return Value(
+                dtype, first if node.attrs.get("exclusive") else terms[0], is_rounded=False
+            )
+        if op is RECURRENCE:
+            op, terms = (
+                COMPOSITION,
+                [self._emit(AFFINE_MAP, wide, tuple_of("AffineMap", wide), terms)],
+            )
+        own = Type(terms[0].type.dtype if op is COMPOSITION else wide, shape)
+        total = self.add(op, (self._in_shape(terms[0], shape),), {**node.attrs, "axis": axes}, own)
+        if op is COMPOSITION:
+            total = self._emit(IMAGE_OF_ZERO, own.dtype, wide, [total])
+        return Value(dtype, total, is_rounded=False)
+
     def move(self, node: Node, args: Sequence[Value]) -> Value:
         dtype, is_weak = node.type.dtype, node.type.is_weak
         nodes = [self.promoted(it, it.dtype) for it in args]
@@ -269,7 +290,9 @@ class _Lowering(Converter):
         return None
 
 
-_RULES: dict[Op, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
+_RULES: dict[Op | Kind, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
+    Kind.REDUCTION: _Lowering.reduce,
+    Kind.SCAN: _Lowering.scan,
     **dict.fromkeys((OPERAND, ARRAY, IOTA), _Lowering.leaf),
     **dict.fromkeys((VARIABLE, BROADCAST), _Lowering.same),
     **dict.fromkeys(COMPARISONS, _Lowering.compare),

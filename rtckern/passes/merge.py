@@ -14,6 +14,7 @@ from rtckern.ir.types import Dims
 from rtckern.passes.index_space import Indexed, IndexSpace
 from rtckern.passes.jobs import Group, Job, Walk
 from rtckern.passes.partition import MOST_REDUCTIONS, Partition
+from rtckern.passes.scan_readers import with_scans_in_readers
 from rtckern.shapes import element_count, reduced_shape
 
 _MOST_GROUPS = 128  # in one program, which bounds its compile time
@@ -22,6 +23,7 @@ _MOST_COLUMN_SUMS = 4
 
 
 def merge(partition: Partition, *, rows: bool, columns: bool) -> list[Group]:
+    partition = with_scans_in_readers(partition)
     merger = _Merger(partition, columns)
     groups = _with_riders(merger.programs(partition.groups) if rows else partition.groups)
     reasons = ["", *map(merger.reason, groups, groups[1:])]
@@ -34,7 +36,7 @@ class _Merger:
         self._temporaries = partition.temporaries
         self._takes_columns = takes_columns
         self._loads = cache(self._temporaries_loaded)
-        self._has_loop = cache(self._runs_a_loop)
+        self._is_apart = cache(self._has_scan_or_loop)
         self._readers = self._count_readers(partition.groups)
 
     def programs(self, groups: Sequence[Group]) -> Iterator[Group]:
@@ -55,6 +57,8 @@ class _Merger:
             return f"it needs the {what} that an earlier launch finds"
         if group.is_scatter or before.is_scatter:
             return "a scatter has a launch to itself"
+        if group.is_scan or before.is_scan:
+            return "a launch has one scan, and no reduction beside it"
         if group.shape != before.shape:
             return "it loops over another shape"
         if group.axes != before.axes:
@@ -67,12 +71,12 @@ class _Merger:
         members, after = [groups[0]], list[Group]()
         for number, group in enumerate(groups[1:], start=1):
             is_over = len(members) == _MOST_GROUPS or len(before) + len(after) == _MOST_SKIPPED
-            if is_over or group.is_scatter or not members[0].axes or self._has_loop(members[0]):
+            if is_over or group.is_scatter or not members[0].axes or self._is_apart(members[0]):
                 return before, members, [*after, *groups[number:]]
             needed = self._read([group])
             if needed & _written(after):
                 after.append(group)
-            elif not self._has_loop(group) and (joined := self._joined(group, members)):
+            elif not self._is_apart(group) and (joined := self._joined(group, members)):
                 members.append(joined)
             else:
                 (after if needed & _written(members) else before).append(group)
@@ -121,9 +125,9 @@ class _Merger:
         loads = Walk(group, self._sources).loads if self._temporaries else ()
         return [it for it in loads if self._sources[it[0]].buffer in self._temporaries]
 
-    def _runs_a_loop(self, group: Group) -> bool:
-        """A row program's steps cannot hold one."""
-        return any(node.op is LOOP for node, _ in Walk(group, self._sources).order)
+    def _has_scan_or_loop(self, group: Group) -> bool:
+        """A row program's steps can hold neither."""
+        return group.is_scan or any(it.op is LOOP for it, _ in Walk(group, self._sources).order)
 
     def _count_readers(self, groups: Sequence[Group]) -> Counter[str]:
         return Counter(buffer for group in groups for buffer in self._read([group]))
@@ -144,7 +148,7 @@ def _with_riders(groups: Iterable[Group]) -> list[Group]:
             host = merged[hosts[key]]
             merged[hosts[key]] = host._replace(jobs=host.jobs + group.jobs)
             continue
-        if group.axes and not group.inner:
+        if group.axes and not (group.inner or group.is_scan):
             hosts.setdefault(key, len(merged))
         merged.append(group)
     return merged
@@ -168,5 +172,5 @@ def _for_each_row(group: Group, program: Group) -> Group | None:
 
 
 def _noun(job: Job) -> str:
-    reduction = job.chain[0] if job.chain else None
-    return (reduction.op.noun or reduction.op.name) if reduction else "value"
+    node = job.chain[0] if job.chain else job.scan
+    return (node.op.noun or node.op.name) if node else "value"

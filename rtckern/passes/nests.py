@@ -89,7 +89,8 @@ class Nests:
     def of_temporary(self, value: Node) -> Nest:
         return self._nest((value,), value.type.shape, (), may_unroll=True, computes=value)
 
-    def of_reduction(self, node: Node) -> Nest:
+    def of_rows(self, node: Node) -> Nest:
+        """Those of a reduction or a scan."""
         return self._nest(node.args, node.args[0].type.shape, node.attrs["axis"])
 
     def of_scatter(self, node: Node) -> Nest:
@@ -100,8 +101,8 @@ class Nests:
             self.of_store(node.args[0], node.type.shape)
         if node.op is SCATTER:
             self.of_scatter(node)
-        elif node.op.kind is Kind.REDUCTION:
-            self.of_reduction(node)
+        elif node.op.kind in _ALONG_ROWS:
+            self.of_rows(node)
         elif node in self.stored:
             self.of_temporary(node)
 
@@ -158,7 +159,7 @@ class Nests:
             for index in indices:
                 for arg in space.args((node, index)):
                     need(*arg)
-        return stored, any(it.op.kind is Kind.REDUCTION for it in needed)
+        return stored, any(it.op.kind in _ALONG_ROWS for it in needed)
 
     def _is_worth_storing(self, node: Node, copies: int, loop: Dims) -> bool:
         if copies == 1 or not node.args or node.op in (*_FREE, LOOP) or node in self._inside:
@@ -176,6 +177,7 @@ class Nests:
 
 
 _FREE = (VIEW, RESHAPE, BROADCAST)
+_ALONG_ROWS = (Kind.REDUCTION, Kind.SCAN)
 
 
 def _picked_apart(node: Node, indices: Sequence[IndexMap], space: IndexSpace) -> Iterator[Cut]:
@@ -200,7 +202,7 @@ def is_unit_reshape(node: Node) -> bool:
 
 
 def _ends_stage(node: Node) -> bool:
-    return node.op is SCATTER or node.op.kind is Kind.REDUCTION
+    return node.op is SCATTER or node.op.kind in _ALONG_ROWS
 
 
 def _size(shape: Any) -> int:

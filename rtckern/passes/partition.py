@@ -75,14 +75,14 @@ class _Partitioner:
         self._place(order)
 
     def groups(self) -> Iterator[Group]:
-        """Within a level, reductions come first. A scatter has a group to itself."""
+        """Within a level, reductions come first. A scatter or a scan has a group to itself."""
         by_level = sorted([*self._jobs, *self._outputs], key=lambda it: it[0])
         last = {shape: level for level, shape, _ in by_level}
         # An output can share the reads of the last stage of its shape.
         outputs = [(last[shape], shape, job) for _, shape, job in self._outputs]
         waiting: dict[tuple[int, Dims, Shape, Node | None], list[Job]] = defaultdict(list)
         for level, shape, job in (*self._jobs, *outputs):
-            waiting[level, shape, job.axes, job.scatter].append(job)
+            waiting[level, shape, job.axes, job.scatter or job.scan].append(job)
         for key in sorted(waiting, key=lambda key: (key[0], not key[2])):
             for jobs in _in_turns(waiting[key]):
                 yield Group(*key[:3], tuple(jobs))
@@ -103,6 +103,8 @@ class _Partitioner:
                 reads[chain[-1]] = (self._scatter if node.op is SCATTER else self._reduce)(
                     chain, level
                 )
+            elif node.op.kind is Kind.SCAN:
+                reads[node] = self._fill(node, level, node, self._nests.of_rows(node))
             elif node.op is STORE:
                 nest = self._nests.of_store(node.args[0], node.type.shape)
                 self._fill(node, level, node.args[0], nest)
@@ -121,7 +123,7 @@ class _Partitioner:
 
     def _reduce(self, chain: Sequence[Node], level: int) -> frozenset[Source]:
         steps = tuple(it for it in chain if it.op is not STORE)
-        nest = self._nests.of_reduction(chain[0])
+        nest = self._nests.of_rows(chain[0])
         return self._fill(chain[-1], level, chain[0].args[0], nest, steps)
 
     def _scatter(self, chain: Sequence[Node], level: int) -> frozenset[Source]:
@@ -155,6 +157,7 @@ class _Partitioner:
                 written = tuple(combined([(it, span.step)], span.start) for it, span in pairs)
             own = broadcast_index(index, value.type.shape)
             job = Job(buffer, type, value, own, written, nest.axes, chain)
+            job = job._replace(scan=target) if target.op.kind is Kind.SCAN else job
             (self._outputs if target.op is STORE else self._jobs).append((level, nest.shape, job))
         return frozenset([Source(buffer, level + 1)])
 

@@ -14,13 +14,12 @@ from rtckern.dtypes import UINT8
 from rtckern.errors import BadIndex, BadValue
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import parse
-from rtckern.ir.stage import CHUNKED_FUSIONS
 from rtckern.passes.infer import INDICES_VALID
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
 from rtckern.runtime.executable import Executable
-from rtckern.runtime.host_chunks import run_through_gpu
+from rtckern.runtime.host_chunks import run_through_gpu, runs_in_chunks
 from rtckern.runtime.overlap import near_pairs, overlaps, refuse_self_overlap
 from rtckern.runtime.planner import Planned, Planner
 from rtckern.runtime.transfers import downloaded, on_device, uploaded
@@ -50,9 +49,7 @@ def execute(planner: Planner, call: Call, context: Context, *, checks: bool = Fa
     awkward = [name for name, view in views.items() if not view.is_plain]
     if copied := _aliased_operands(executable, views) + awkward:
         return _execute_on_copies(planner, call, context, executable, copied)
-    if _goes_through_gpu(context) and not any(
-        executable.staged(it).can_be_chunked for it in CHUNKED_FUSIONS[1:]
-    ):
+    if _goes_through_gpu(context) and not runs_in_chunks(executable):
         return _execute_uploaded(planner, call, context)
 
     for name in executable.outputs:

@@ -13,7 +13,7 @@ import numpy as np
 
 from rtckern import workers
 from rtckern.adapters.numpy_arrays import NUMPY
-from rtckern.dtypes import as_dtype
+from rtckern.dtypes import COMPLEX128, as_dtype
 from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage
 from rtckern.runtime.executable import Executable, Iota
 from rtckern.shapes import (
@@ -44,6 +44,21 @@ class _Packing(NamedTuple):
     end_of_outputs: int
 
 
+def runs_in_chunks(executable: Executable) -> bool:
+    staged = map(executable.staged, CHUNKED_FUSIONS[1:])
+    return any(it.can_be_chunked and all(map(_has_room_for_scan, it.stages)) for it in staged)
+
+
+def _has_room_for_scan(stage: Stage) -> bool:
+    count, row = len(stage.reads + stage.writes), (stage.shape[axis] for axis in stage.axes)
+    return not stage.body.scan or math.prod(row) <= _room(count, count * COMPLEX128.itemsize)
+
+
+def _room(arrays: int, element_bytes: int) -> int:
+    """How many elements a chunk may have."""
+    return power_of_two_below((STAGING_BYTES - _ALIGNMENT * arrays) // element_bytes)
+
+
 def run_through_gpu(
     executable: Executable, arrays: Mapping[str, Array], values: Mapping[str, Any], device: Gpu
 ) -> None:
@@ -60,7 +75,7 @@ def _plan(
     values: Mapping[str, Any],
     device: Gpu,
 ) -> list["_Pipeline"] | None:
-    """None if a chunk has no room for a row program's rows."""
+    """None if a chunk has no room for rows that must be whole."""
     stages, temporaries = staged = executable.staged(fusion)
     if not staged.can_be_chunked:
         return None
@@ -74,7 +89,7 @@ def _plan(
             else executable.iota(access, rank, values)
             for access in (*stage.reads, *stage.writes)
         ]
-        if stage.body.is_row_program and not stage.runs_on(_chunk_shape(stage, operands)):
+        if stage.body.needs_whole_rows and not stage.runs_on(_chunk_shape(stage, operands)):
             return None
         work += [(stage, operands)] * stage.has_results
     return [it for stage, operands in work for it in _pipelines(stage, operands, values, device)]
@@ -202,12 +217,12 @@ def _chunk_shape(stage: Stage, operands: Sequence[Array | Iota]) -> Shape:
     element_bytes = sum(it.itemsize for it in arrays) + sum(
         out.reducer.dtype.itemsize for out in stage.body.outputs if out.reducer
     )
-    room = power_of_two_below((STAGING_BYTES - _ALIGNMENT * len(arrays)) // element_bytes)
+    room = _room(len(arrays), element_bytes)
     lead = max(arrays, key=lambda it: it.size)
     fastest_first = memory_order(lead.shape, [lead.strides])[::-1]
     box = [1] * len(stage.shape)
     reduced = [axis for axis in fastest_first if axis in stage.axes]
-    least_reduced = room if stage.body.is_row_program else _LEAST_REDUCED
+    least_reduced = room if stage.body.needs_whole_rows else _LEAST_REDUCED
     for axes, limit in ((reduced, least_reduced), (fastest_first, room)):
         for axis in axes:
             others = math.prod(box) // box[axis]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rtckern.chip import Chip
 from rtckern.ir.access import Access
 from rtckern.ir.primitives import LOAD
+from rtckern.ir.scans import in_parts
 from rtckern.ir.stage import Fusion, Stage, Staged, Stride, statement_count
 from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.flat import plan_flat
@@ -17,6 +18,7 @@ from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident.plan import plan_resident
 from rtckern.schedule.resident.tuning import LEAST_SAVING
 from rtckern.schedule.rows import plan_rows
+from rtckern.schedule.scan import plan_scan, scan_layout
 from rtckern.schedule.scatter import plan_scatter
 from rtckern.schedule.slabs import plan_slabs
 from rtckern.schedule.stencil import Tap, plan_stencil
@@ -134,6 +136,8 @@ class _Scheduler:
         if body.outputs[0].position:
             target = self._spec(stage.writes[0])
             return [Launch(stage, plan_scatter(stage.shape, inputs, body, target, self._chip))]
+        if body.scan:
+            return self._scan(stage, inputs, outputs, may_split)
         if any(out.reducer for out in body.outputs):
             return self._reduction(stage, inputs, outputs, may_split)
         if launch := self._stencil(stage):
@@ -257,6 +261,31 @@ class _Scheduler:
         between = (parts, *reduced_shape(shape, axes, keepdims=True))
         first, second = self._split(stage, between, (0,), order)
         return [Launch(first, layout), *self._launches(second)]
+
+    def _scan(
+        self, stage: Stage, inputs: list[Operand], outputs: list[Operand], may_split: bool
+    ) -> list[Launch]:
+        shape, axes, node = stage.shape, stage.axes, stage.body.scan
+        assert node is not None
+        inputs, outputs = (_without_unit_axes(shape, operands) for operands in (inputs, outputs))
+        rows = Reduction.of(shape, axes, inputs, outputs, (), in_order=True)
+        tuning, size = (
+            tune([*inputs, *outputs], stage.body.statement_count),
+            node.type.dtype.itemsize,
+        )
+        scan = plan_scan(rows, size, tuning, self._chip)
+        if scan.parts == 1 or not may_split:
+            return [Launch(stage, scan_layout(scan._replace(parts=1), size))]
+        name = f"partial[{next(self._partials)}]"
+        between = (scan.parts, *reduced_shape(shape, axes, keepdims=True))
+        order = [0, *(axis + 1 for axis in rows.order)]
+        self._temporaries[name] = dense_spec(between, node.type.dtype, order)
+        totals, starts, last = in_parts(stage, between, name)
+        return [
+            Launch(totals, scan_layout(scan, size, stores=False)),
+            *self._launches(starts, may_split=False),
+            Launch(last, scan_layout(scan, size)),
+        ]
 
     def _split(
         self, stage: Stage, shape: Shape, axes: Shape, order: Sequence[int]

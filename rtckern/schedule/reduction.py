@@ -29,8 +29,11 @@ class Reduction(NamedTuple):
         stores: Sequence[Operand],
         totals: Sequence[Operand],
         outermost: Shape = (),
+        *,
+        in_order: bool = False,
     ) -> "Reduction":
-        """The kept axes in `outermost` come first, whatever their order in memory."""
+        """Whatever their order in memory, the kept axes in `outermost` come first, and the reduced
+        ones are `in_order` if that is asked for."""
         lead = max(
             [*stores, *inputs], key=lambda operand: _bytes_touched(shape, operand), default=None
         )
@@ -40,7 +43,9 @@ class Reduction(NamedTuple):
         streams = [*inputs, *stores]
         others = sorted((a for a in order if a not in axes), key=lambda it: it not in outermost)
         kept, outer = _merged(shape, [*streams, *totals], others)
-        reduced, inner = _merged(shape, streams, [a for a in order if a in axes])
+        reduced, inner = _merged(
+            shape, streams, axes if in_order else [a for a in order if a in axes]
+        )
         pairs = zip(outer, inner, strict=False)
         operands = [
             first._replace(strides=first.strides + second.strides) for first, second in pairs

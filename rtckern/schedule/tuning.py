@@ -59,6 +59,18 @@ class Tuning(NamedTuple):
     most_slab_run: int = 1280  # bytes, if the fastest axis is reduced
     most_slab_row: int = 256  # bytes, if it is kept
 
+    scan_total_bytes: int = 32  # that a thread exchanges in a round
+    most_scan_elements: int = 32  # a thread, in a round
+    most_scan_unroll: int = 8
+    least_ragged_scan: int = 6  # vectors
+    least_scan_use: float = 0.8  # of the threads, over all rounds
+    least_scan_columns: int = 8  # full vectors side by side, where the scanned axis is slower
+    scan_threads: int = 1024  # for each processor, which an outer scan aims at
+    few_scan_rows: int = 4  # for each processor; so few get larger blocks
+    least_scan_share: float = 0.45  # of the processors; with fewer blocks, rows are cut into parts
+    scan_rounds: int = 8  # but not if they take so few
+    scan_parts: int = 64  # blocks for each processor
+
     def for_tuples(self, *, is_inner: bool) -> "Tuning":
         """To merge two tuples costs several elements' work, so each thread gathers more first."""
         if is_inner:

@@ -30,6 +30,11 @@ struct Threads {
         }
     }
 
+    template <auto FROM, auto TO>
+    void exchange(int mask) {
+        for (int n = 0; n < count; ++n) all[n].*TO = all[n ^ mask].*FROM;
+    }
+
     void join_cluster() {}
     void expect(const Thread&, u32) {}
     void receive(const Thread&) {}

@@ -15,15 +15,17 @@ struct Threads {
     template <class Work> __device__ __forceinline__ void each(Work work) { work(own); }
     __device__ __forceinline__ void sync() { __syncthreads(); }
 
-    // Adds the TOTALS of the lane whose number differs by `mask`.
-    template <auto TOTALS>
-    __device__ __forceinline__ void add_across(int mask) {
-        auto totals = own.*TOTALS;
-        auto words = bit_cast<Pack<u32, sizeof(totals) / 4>>(totals);
+    // That of the lane whose number differs by `mask`.
+    template <class T>
+    static __device__ __forceinline__ T across(T value, int mask) {
+        auto words = bit_cast<Pack<u32, sizeof(T) / 4>>(value);
         #pragma unroll
         for (u32& word : words.lanes) word = __shfl_xor_sync(~0u, word, mask);
-        (own.*TOTALS).add(bit_cast<decltype(totals)>(words));
+        return bit_cast<T>(words);
     }
+
+    template <auto TOTALS> __device__ __forceinline__ void add_across(int mask) { (own.*TOTALS).add(across(own.*TOTALS, mask)); }
+    template <auto FROM, auto TO> __device__ __forceinline__ void exchange(int mask) { own.*TO = across(own.*FROM, mask); }
 
     // Blocks send each other totals, and count the bytes that arrive in one of two barriers, which
     // lie at the start of shared memory. No block ends before all that is sent to it has come.

@@ -104,3 +104,14 @@ __device__ Exponentials<T> merged(Exponentials<T> a, Exponentials<T> b) {
     const T ratio = a.largest == b.largest ? 1 : term_of(-fabs(a.largest - b.largest));
     return {larger(a.largest, b.largest), a.largest > b.largest ? fma(b.sum, ratio, a.sum) : fma(a.sum, ratio, b.sum)};
 }
+
+//: AffineMap
+// From h to scale * h + shift.
+template <class T>
+struct alignas(2 * sizeof(T)) AffineMap {
+    T scale, shift;
+    static __device__ AffineMap identity() { return {1, 0}; }
+    static __device__ AffineMap of(T scale, T shift) { return {scale, shift}; }
+    // A long stretch's scale may overflow, which must not matter while h is 0.
+    __device__ AffineMap then(AffineMap next) const { return {scale * next.scale, shift == 0 ? next.shift : next.scale * shift + next.shift}; }
+};

@@ -1,0 +1,26 @@
+"""The C of a stage with a scan: what comes before the scan, and what comes after it."""
+
+from collections.abc import Sequence
+
+from rtckern.codegen.arrays import Array
+from rtckern.codegen.emit import Statements
+from rtckern.ir.node import toposort
+from rtckern.ir.scans import START
+from rtckern.ir.stage import Body, Reducer
+
+
+class ScanSteps:
+    def __init__(self, body: Body, inputs: Sequence[Array]) -> None:
+        node = body.scan
+        assert node is not None
+        self.is_reversed = node.attrs.get("reversed", False)
+        self.is_exclusive = node.attrs.get("exclusive", False)
+        self.inputs = [it for it in inputs if it.name != START]
+        self.start = next((it for it in inputs if it.name == START), None)
+        self.before = Statements(body, toposort(node.args))
+        value, dtype = self.before.names[node.args[0]], node.type.dtype
+        self.terms = Array("terms", dtype, value=value, reducer=Reducer(node.op, dtype))
+        self.running = self.terms._replace(name="running")
+        values = (out.value for out in body.outputs)
+        later = toposort(values, lambda it: () if it is node else it.args)
+        self.after = Statements(body, later, {node: "running[lane]"})

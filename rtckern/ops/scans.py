@@ -1,0 +1,54 @@
+"""Running totals. The code of one combines an earlier total `a` with a later one, `b`.
+
+Once it has a type, a scan may be `reversed`, and `exclusive`: without the element itself.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rtckern.errors import BadType
+from rtckern.ops.record import Kind, Op
+from rtckern.ops.reductions import ADDITION, MULTIPLICATION, in_dtype
+from rtckern.ops.rules import promoted, summing
+
+
+def _public(name: str, scan: str, doc: str) -> Op:
+    def definition(bound: Mapping[str, Any]) -> str:
+        if bound["axis"] is not None and len(bound["axis"]) != 1:
+            raise BadType(f"{name} takes one axis, or None for all elements in C order")
+        text = in_dtype(bound, f"{scan}({in_dtype(bound, 'x')}, axis)")
+        return f"ravel({text})" if bound["axis"] is None else text
+
+    parameters = "x, axis=None, dtype=None"
+    return Op(name, parameters, doc, definition=definition, options=("dtype",), is_newer=True)
+
+
+# fmt: off
+RUNNING_SUM = Op(
+    "running_sum", "x, axis", "cumsum over axes, in C order.", summing, ADDITION, kind=Kind.SCAN,
+    identity={"iu": "$T(0)", "fc": "-$T(0)"}, noun="cumsum", public=False,
+)
+RUNNING_PRODUCT = Op(
+    "running_product", "x, axis", "cumprod over axes, in C order.", summing, MULTIPLICATION,
+    kind=Kind.SCAN, identity={"iufc": "$T(1)"}, noun="cumprod", public=False,
+)
+RECURRENCE = Op(
+    "recurrence", "scale, shift, axis", "The h that each step of h = scale * h + shift starts "
+    "from, the first being 0.", promoted, kind=Kind.SCAN, noun="cumprod's gradient", public=False,
+)
+
+# A recurrence is lowered to these three.
+AFFINE_MAP = Op("affine_map", "scale, shift", "A step of a recurrence.", None,
+                {"f": "$R::of($scale, $shift)"}, public=False)
+COMPOSITION = Op("composition", "x, axis", "Steps, one after another.", None, {"V": "$a.then($b)"},
+                 kind=Kind.SCAN, identity={"V": "$T::identity()"}, noun=RECURRENCE.noun,
+                 public=False)
+IMAGE_OF_ZERO = Op("image_of_zero", "x", "What steps make of 0.", None, {"V": "$x.shift"},
+                   public=False)
+
+OPS = (
+    _public("cumsum", RUNNING_SUM.name, "The running sum along an axis."),
+    _public("cumprod", RUNNING_PRODUCT.name, "The running product along an axis."),
+    RUNNING_SUM, RUNNING_PRODUCT, RECURRENCE, AFFINE_MAP, COMPOSITION, IMAGE_OF_ZERO,
+)
+# fmt: on

@@ -1,0 +1,166 @@
+"""The loop for scans.
+
+A group of threads goes along each row in rounds, and carries the total so far from one to the next.
+In an `inner` scan vectors run along the row; in a `short` one too, but a thread's vectors are of
+several rows; in an `outer` one each lane has a row of its own.
+
+A few long rows are cut into parts. One launch finds the parts' totals, a second scans those, and a
+third starts each part from there. No block waits for another, so every run agrees.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtckern.chip import Chip
+from rtckern.schedule.layout import (
+    THREADS,
+    WARP,
+    Layout,
+    LayoutBuilder,
+    Operand,
+    access_pattern,
+    overlapping_width,
+    widest_vectors,
+)
+from rtckern.schedule.reduction import Reduction
+from rtckern.schedule.tuning import Tuning
+from rtckern.shapes import Shape, divide_up, power_of_two_above, power_of_two_below
+
+_MOST_THREADS = 512
+
+
+class Scan(NamedTuple):
+    rows: Reduction
+    variant: str
+    width: int
+    unroll: int
+    is_ragged: bool  # whether vectors begin where the first output is aligned
+    columns: int  # neighbouring threads that have other rows
+    group: int  # threads that share a row
+    parts: int = 1
+
+    @property
+    def kept(self) -> Shape:
+        *others, row = self.rows.kept
+        return *others, row // self.width if self.variant == "outer" else row
+
+    @property
+    def scanned(self) -> Shape:
+        *others, run = self.rows.reduced
+        width = 1 if self.variant == "outer" else self.width
+        return *others, divide_up(run + (width - 1) * self.is_ragged, width)
+
+    @property
+    def threads(self) -> int:
+        return max(self.columns * self.group, THREADS)
+
+    @property
+    def blocks(self) -> int:
+        """For each part."""
+        rows = self.threads // self.group * (self.unroll if self.variant == "short" else 1)
+        return divide_up(math.prod(self.kept), rows)
+
+    @property
+    def rounds(self) -> int:
+        return divide_up(math.prod(self.scanned), self.group * self.unroll)
+
+
+def plan_scan(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
+    """`total_bytes` is the size of a running total."""
+    most = max(tuning.scan_total_bytes // total_bytes, 1)  # totals that a thread exchanges
+    scan = (_inner if rows.is_inner else _outer)(rows, most, tuning, chip)
+    if (
+        scan.blocks >= chip.processors * tuning.least_scan_share
+        or scan.rounds <= tuning.scan_rounds
+    ):
+        return scan
+    scan = scan._replace(group=min(scan.group, THREADS // scan.columns))
+    wanted = divide_up(chip.processors * tuning.scan_parts, scan.blocks)
+    return scan._replace(parts=divide_up(scan.rounds, divide_up(scan.rounds, wanted)))
+
+
+def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
+    """Parts' totals lie densely, by part and then by row."""
+    rows, axis, first = scan.rows, scan.rows.lane_axis, scan.rows.stores[0]
+    operands = [*rows.inputs, *rows.stores * stores]
+    builder = LayoutBuilder(rows.shape, [*rows.inputs, *rows.stores])
+    builder.number(rows=math.prod(scan.kept), steps=math.prod(scan.scanned), run=rows.reduced[-1])
+    builder.number(rounds=divide_up(scan.rounds, scan.parts), cluster=1)
+    builder.number(columns=scan.columns, group=scan.group)
+    builder.number(
+        column_bits=scan.columns.bit_length() - 1, group_bits=scan.group.bit_length() - 1
+    )
+    builder.extents("blocks", (scan.parts, scan.blocks))
+    builder.extents("kept", scan.kept)
+    builder.extents("scanned", scan.scanned)
+    builder.strides(operands)
+    if scan.is_ragged:
+        builder.number(lead=first.misalignment // first.itemsize)
+        builder.array("lead_strides", first.strides)
+    layout = builder.finish(
+        "scan",
+        scan.parts * scan.blocks,
+        {p.name: access_pattern(p, scan.width, axis, is_anywhere=scan.is_ragged) for p in operands},
+        scan.variant,
+        threads=scan.threads,
+        least_blocks=1024 // scan.threads,
+        kept_rank=len(rows.kept),
+        scanned_rank=len(rows.reduced),
+        width=scan.width,
+        unroll=scan.unroll,
+        is_ragged=int(scan.is_ragged),
+    )
+    totals = scan.width if scan.variant == "outer" else scan.unroll
+    shared = 2 * scan.threads // WARP * scan.columns * totals * total_bytes
+    streamed = (it.name for it in rows.inputs if it.is_streamed and scan.rounds > scan.parts)
+    loop = layout.loop._replace(prefetched=tuple(streamed))
+    return layout._replace(loop=loop, threads=scan.threads, shared_bytes=divide_up(shared, 16) * 16)
+
+
+def _inner(rows: Reduction, most_totals: int, tuning: Tuning, chip: Chip) -> Scan:
+    run = rows.reduced[-1]
+    width = widest_vectors(tuning.width, run, _adjacent(rows.stores, -1))
+    is_long = run >= tuning.least_ragged_scan * tuning.width
+    is_ragged = width < tuning.width and is_long and rows.stores[0].strides[-1] == 1
+    if is_ragged:
+        width = overlapping_width(tuning.width, run)
+    unroll = min(_unroll(rows, width, tuning), most_totals)
+    scan = Scan(rows, "inner", width, unroll, is_ragged, columns=1, group=1)
+    if (steps := math.prod(scan.scanned)) <= WARP:
+        return scan._replace(variant="short", group=power_of_two_above(steps))
+    # A smaller group makes more rounds, but leaves fewer threads idle in the last.
+    group = min(power_of_two_above(divide_up(steps, unroll)), THREADS)
+    least = max(WARP // unroll, group // 4)
+    while group > least and steps < tuning.least_scan_use * _rounded_up(steps, group * unroll):
+        group //= 2
+    is_few = math.prod(rows.kept) < chip.processors * tuning.few_scan_rows
+    return scan._replace(group=_MOST_THREADS if is_few and steps > group * unroll * 4 else group)
+
+
+def _outer(rows: Reduction, most_totals: int, tuning: Tuning, chip: Chip) -> Scan:
+    """As few threads to a row as fill the card."""
+    axis, steps = rows.lane_axis, math.prod(rows.reduced)
+    most = min(tuning.width, power_of_two_below(most_totals))
+    width = widest_vectors(most, rows.kept[-1], _adjacent(rows.stores, axis), axis)
+    unroll = min(_unroll(rows, width, tuning), power_of_two_above(steps))
+    vectors = math.prod(rows.kept) // width
+    columns = min(power_of_two_above(vectors), WARP)
+    wanted = divide_up(chip.processors * tuning.scan_threads, vectors)
+    group = power_of_two_above(min(wanted, divide_up(steps, unroll)))
+    while columns * group > _MOST_THREADS and columns * width > tuning.least_scan_columns * most:
+        columns //= 2
+    return Scan(rows, "outer", width, unroll, False, columns, min(group, _MOST_THREADS // columns))
+
+
+def _unroll(rows: Reduction, width: int, tuning: Tuning) -> int:
+    unroll = tuning.reduce_unroll(width, rows.loaded_bytes)
+    return max(min(unroll, tuning.most_scan_elements // width, tuning.most_scan_unroll), 1)
+
+
+def _adjacent(stores: Sequence[Operand], axis: int) -> list[Operand]:
+    return [it for it in stores if it.strides[axis] == 1]
+
+
+def _rounded_up(number: int, unit: int) -> int:
+    return divide_up(number, unit) * unit
