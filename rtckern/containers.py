@@ -28,7 +28,7 @@ def host_array(value: Any) -> np.ndarray[Any, Any]:
         if isinstance(value, list | tuple) and any(hasattr(it, "__dlpack__") for it in value):
             message = (
                 f"a {type(value).__name__} of arrays is read as one host array, and this one "
-                f"cannot be ({error}); stack them, or make a call for each"
+                f"cannot be ({error}); stack them, or use the kernel's foreach"
             )
         raise (BadValue if isinstance(error, ValueError) else BadType)(message) from None
 

@@ -12,6 +12,7 @@ from rtckern.compiled import Compiled, compile_for, source_of
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.dynamo import is_tracing, torch_compile
 from rtckern.dispatch.entries import TEXT_READERS, register
+from rtckern.dispatch.foreach import foreach_of
 from rtckern.errors import BadType, BadValue, Error, suggestion
 from rtckern.explanation import Explanation, explain_call
 from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
@@ -43,6 +44,16 @@ class Kernel:
         if is_tracing():
             return torch_compile().call(self._entry, operands, keywords)
         return self._dispatcher.call(operands, keywords)
+
+    def foreach(self, /, *operands: Any, **keywords: Any) -> Any:
+        """What a call for each position in lists of arrays would give, from a few launches.
+
+        An operand that is no list or tuple is shared by all. Each output is a list, and so is each
+        entry of `out=`; but one that reduces everything is a single 1-d array.
+        """
+        if is_tracing():
+            return torch_compile().call(self._entry + ".foreach", operands, keywords)
+        return foreach_of(self._dispatcher.for_call(operands, keywords)).call(operands, keywords)
 
     @property
     def args(self) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.runtime import execute, host_chunks
+from rtckern.runtime import context, execute, host_chunks
 from rtckern.targets.cpu import CPU, Cpu
 from rtckern.targets.cuda.staging import STAGING_BYTES
 from tests.helpers import assert_same, sample, ulp_distance
@@ -32,7 +32,7 @@ class HostStagingBuffer:
 @pytest.fixture(autouse=True)
 def _chunked(target, monkeypatch):
     if target == "cpu":
-        monkeypatch.setattr(execute, "Gpu", Cpu)
+        monkeypatch.setattr(context, "Gpu", Cpu)
         monkeypatch.setattr(
             CPU, "staging", SimpleNamespace(take=lambda: nullcontext(HostStagingBuffer())), False
         )

@@ -39,7 +39,7 @@ _TAKEN = frozenset(
     private protected public register reinterpret_cast restrict return short signed sizeof static
     static_assert static_cast struct switch template this thread_local throw true try typedef typeid
     typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
-    positions running terms Table""".split()
+    Entries positions running terms Table""".split()
 )
 
 

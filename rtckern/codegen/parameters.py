@@ -9,10 +9,19 @@ from rtckern.schedule.layout import Layout
 from rtckern.source_text import Grid
 
 
-def grid_for(body: Body, layout: Layout) -> Grid:
-    bits, pointers = layout.loop.index_bits, len(body.inputs) + len(body.outputs)
+def formats_of(body: Body) -> tuple[str, ...]:
+    """Those of the fields that a call fills in."""
     arguments = ("Q" if it.is_table else it.dtype.packing for it in body.arguments)
-    packing = struct.Struct("Q" * pointers + "".join(arguments))
+    return *"Q" * (len(body.inputs) + len(body.outputs)), *arguments
+
+
+def table_capacity(table_bytes: int, parameter_bytes: int) -> int:
+    """As `struct Entries` declares."""
+    return (table_bytes - 4) // (parameter_bytes + 4)
+
+
+def grid_for(body: Body, layout: Layout) -> Grid:
+    bits, packing = layout.loop.index_bits, struct.Struct("".join(formats_of(body)))
     values = [value % (1 << bits) for value in layout.values]
     constant = ("I" if bits == 32 else "Q") * len(values)
     fixed = struct.pack(f"{packing.size}x{constant}0Q", *values)[packing.size :]

@@ -44,8 +44,9 @@ def entry_name(body: Body, loop: Loop) -> str:
     return f"rk_{body.name}_{loop.template}"
 
 
-def render(body: Body, loop: Loop, target: str) -> SourceText:
-    """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it."""
+def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceText:
+    """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it. With
+    `table_bytes`, the entry takes the arguments of as many calls as fit in that."""
     patterns, fields = dict(loop.patterns), {field.name for field in loop.fields}
     owners = dict(loop.shared_strides)
     helpers: dict[str, None] = {}
@@ -101,7 +102,8 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
             for n, mode in wanted.items()
         )
 
-    entry, constants = entry_name(body, loop), {"THREADS": THREADS, **dict(loop.constants)}
+    entry = entry_name(body, loop) + "_each" * bool(table_bytes)
+    constants = {"THREADS": THREADS, **dict(loop.constants)}
     context: dict[str, Any] = {
         "body": body,
         "code": code,
@@ -117,6 +119,7 @@ def render(body: Body, loop: Loop, target: str) -> SourceText:
         "totals": [out for out in outputs if out.reducer],
         "is_one_run": is_one_run,
         "entry": entry,
+        "table_bytes": table_bytes,
         "phases": _PHASES[loop.template] + ("flush",) * bool(constants.get("CHANNELS")),
     }
     if loop.template == "stencil":

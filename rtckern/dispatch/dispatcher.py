@@ -36,6 +36,7 @@ class Dispatcher:
         self.own = own
         self.signature = Signature(definition.name, definition.operands, definition.defaults)
         self.planner = Planner(definition, fast_math)
+        self.foreach: Any = None  # its way in, once a call has needed it
         self._arity = len(definition.operands)
         self._repeats: dict[Hashable, tuple[_Repeat, ...]] = {}
         self._relatives: dict[Hashable, Dispatcher] = {}
@@ -92,7 +93,7 @@ class Dispatcher:
         """Operands that have left a fast path need no second look before autograd takes them."""
         is_plain = not (keywords or self.planner.may_write)
         if self._autograd and is_plain and self._autograd.is_recording(operands):
-            return _unwrapped(self._autograd.FusedKernel.apply(self, {}, *operands))
+            return unwrapped(self._autograd.FusedKernel.apply(self, {}, *operands))
         return self._call_in_full(operands, keywords)
 
     def _call_in_full(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -100,18 +101,18 @@ class Dispatcher:
         if is_traced(operands):
             return self._inline(operands, keywords)
         if framework := recording_framework([*operands, *_outs(keywords)]):
-            return _unwrapped(framework.record(self, operands, keywords))
+            return unwrapped(framework.record(self, operands, keywords))
         seeded = with_seed(self.definition, operands, _outs(keywords))
         call = read_call(self.definition, seeded, keywords)
         views = call.views
         if not all(view.has_data for view in views):
             dask_arrays = imported("rtckern.interop.dask_arrays")
-            return _unwrapped(dask_arrays.call_lazily(self.planner, call, self.own))
+            return unwrapped(dask_arrays.call_lazily(self.planner, call, self.own))
         context = find_context(call, self.own)
         if any(view.needs_gradient for view in views):
             self._autograd = autograd = imported("rtckern.interop.autograd")
             autograd.refuse_writes(self.planner, call)
-            return _unwrapped(autograd.call_recorded(self, seeded, call, context))
+            return unwrapped(autograd.call_recorded(self, seeded, call, context))
 
         results, written, repeated = execute(self.planner, call, context)
         for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
@@ -120,9 +121,7 @@ class Dispatcher:
             self._leave_fast_path(operands, keywords, call, repeated, context)
         outs = call.options.outs or (None,) * len(results)
         pairs = zip(outs, results, strict=True)
-        return _unwrapped(
-            [context.library.publish(it) if out is None else out for out, it in pairs]
-        )
+        return unwrapped([context.library.publish(it) if out is None else out for out, it in pairs])
 
     def _inline(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """A call from the function that is being traced."""
@@ -172,7 +171,7 @@ class Dispatcher:
         remember_another(self._repeats, key, _Repeat(fast_path, planned))
 
 
-def _unwrapped(results: Sequence[Any]) -> Any:
+def unwrapped(results: Sequence[Any]) -> Any:
     return results[0] if len(results) == 1 else tuple(results) or None
 
 

@@ -22,5 +22,11 @@ def register(entry: Callable[..., Any]) -> str:
     return name
 
 
+def find_entry(name: str) -> Callable[..., Any]:
+    """The name of a method may follow a dot."""
+    own, _, method = name.partition(".")
+    return getattr(ENTRIES[own], method) if method else ENTRIES[own]
+
+
 def register_text_readers(**entries: Callable[..., Any]) -> None:
     TEXT_READERS.update({key: register(entry) for key, entry in entries.items()})

@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_leaves
 
 from rtckern.adapters.torch_tensors import CAN_RECORD
-from rtckern.dispatch.entries import ENTRIES
+from rtckern.dispatch.entries import find_entry
 from rtckern.errors import Error
 
 _LITERALS = bool, int, float, complex, str, slice, torch.dtype, type(None), type(...)
@@ -46,7 +46,7 @@ def made(entry: str, expression: Any, **settings: Any) -> Any:
 
 @torch.compiler.disable
 def _call_outside(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    return ENTRIES[entry](*operands, **keywords)
+    return find_entry(entry)(*operands, **keywords)
 
 
 @torch.compiler.allow_in_graph
@@ -58,7 +58,7 @@ def _call_in_graph(entry: str, operands: Sequence[Any], keywords: dict[str, Any]
 def _call_by_names(entry: str, *given: Any) -> Any:
     operands, keywords = _from_graph(given)
     try:
-        return ENTRIES[entry](*operands, **keywords)
+        return find_entry(entry)(*operands, **keywords)
     except Error as error:
         if not any(map(is_fake, tree_leaves(given))):
             raise
@@ -97,4 +97,4 @@ def _name_of(value: Any) -> str:
 
 @torch.compiler.assume_constant_result
 def _name_of_made(entry: str, text: str, **settings: Any) -> str:
-    return _name_of(ENTRIES[entry](text, **settings))
+    return _name_of(find_entry(entry)(text, **settings))

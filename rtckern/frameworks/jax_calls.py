@@ -48,6 +48,10 @@ def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, 
     return _differentiable(kernel, _varying_alike(operands), keywords)
 
 
+def record_list(*ignored: Any) -> None:
+    """XLA gets a call for each entry."""
+
+
 def _read(name: str, operand: Any) -> Any:
     if isinstance(operand, jax.Array):
         return operand

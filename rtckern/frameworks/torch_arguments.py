@@ -21,6 +21,8 @@ class Packed(NamedTuple):
         lists = {"tensor": self.tensors, "size": self.sizes, "written": written}
 
         def value(kind: str, entry: Any) -> Any:
+            if kind == "list":
+                return [value(*it) for it in entry]
             return load_attribute(entry) if kind == "value" else lists[kind][entry]
 
         operands, outs, keywords = _parsed(self.text)
@@ -36,6 +38,8 @@ def pack(
     places = {id(it): number for number, it in enumerate(written)}
 
     def entry(value: Any) -> tuple[str, Any]:
+        if type(value) is list:
+            return "list", tuple(map(entry, value))
         if id(value) in places:
             return "written", places[id(value)]
         if not isinstance(value, torch.Tensor | torch.SymInt):

@@ -1,12 +1,14 @@
 """A call on tensors that torch traces or transforms, as a call of one of its ops."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 
 from rtckern.adapters.torch_tensors import device_of, refuse_exotic
 from rtckern.dispatch.dispatcher import Dispatcher
+from rtckern.dispatch.foreach import Foreach
 from rtckern.dispatch.seeds import with_seed
 from rtckern.dtypes import as_scalar
 from rtckern.errors import BadType
@@ -16,14 +18,87 @@ from rtckern.frameworks.torch_shapes import SYMBOLS, Symbols, empty_results, exa
 from rtckern.interop.autograd import unfollowed_write
 from rtckern.ir.node import toposort
 from rtckern.ir.primitives import GUARD, OPERAND
-from rtckern.runtime.arguments import read_options
+from rtckern.runtime.arguments import Options, read_options
 from rtckern.runtime.call import is_static
+from rtckern.runtime.lists import Lists, at_position
 
 
 def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-    definition, options = dispatcher.definition, read_options(keywords)
+    options = read_options(keywords)
     outs, keywords = list(options.outs or ()), plain_keywords(options)
-    operands = list(map(_with_fixed_parts, with_seed(definition, given, outs)))
+    given = with_seed(dispatcher.definition, given, outs)
+    kernel, operands = _traced(dispatcher, given, outs, options)
+    tensors = [it for it in (*outs, *operands) if isinstance(it, torch.Tensor)]
+    kernel, operands = _without_symbolic_floats(kernel, operands, device_of(tensors))
+    assigned = _assigned(kernel, operands)
+    if not (assigned or options.has_outs):
+        return torch_ops.call(kernel, operands, keywords)
+    if _needs_gradient(tensors):
+        raise unfollowed_write(kernel.graph.writes[0][0] if assigned else None)
+    outs = empty_results(kernel, operands, {**keywords, "out": outs or None})
+    torch_ops.write(kernel, operands, {**keywords, "out": outs}, _distinct([*assigned, *outs]))
+    return outs
+
+
+def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> list[Any] | None:
+    """As one op. None if that would hide a gradient or a transform, or takes several kernels."""
+    tensors = [it for it in lists.items() if isinstance(it, torch.Tensor)]
+    varying = (item for it in lists.operands if type(it) is list for item in it)
+    if (
+        _needs_gradient(tensors)
+        or torch._C._are_functorch_transforms_active()
+        or any(isinstance(it, torch.SymFloat) for it in varying)
+    ):
+        return None
+    options = read_options(keywords)
+    keywords, entries = plain_keywords(options), []
+    for number in range(lists.length):
+        with at_position(number):
+            outs = lists.outs_of(number)
+            entries.append(_traced(foreach.dispatcher, lists.entry(number), outs, options))
+    kernels, rows = zip(*entries, strict=True)
+    if len(set(kernels)) > 1:
+        return None
+    columns = zip(lists.operands, zip(*rows, strict=True), strict=True)
+    operands = [list(own) if type(it) is list else own[0] for it, own in columns]
+    kernel, operands = _without_symbolic_floats(kernels[0], operands, device_of(tensors))
+    lists, each = lists._replace(operands=operands), []
+    for number in range(lists.length):
+        with at_position(number):
+            own = {**keywords, "out": lists.outs_of(number) or None}
+            each.append(empty_results(kernel, lists.entry(number), own))
+    results: list[Any] = [list(it) for it in zip(*each, strict=True)]
+    for number, result in enumerate(results):
+        if (given := lists.outs[number] if lists.outs else None) is not None:
+            results[number] = result if type(given) is list else given
+        elif not any(it.ndim for it in result) and foreach.is_total(lists, keywords, number):
+            dtype = reduce(torch.promote_types, (it.dtype for it in result))
+            results[number] = result[0].new_empty(lists.length, dtype=dtype)
+    written = _distinct(Lists(_assigned(kernel, operands), results, lists.length).items())
+    torch_ops.write(
+        kernel, operands, {**keywords, "out": results, torch_ops.FOREACH: True}, written
+    )
+    return results
+
+
+def _assigned(kernel: Portable, operands: Sequence[Any]) -> list[Any]:
+    return [operands[kernel.graph.operands.index(name)] for name, _ in kernel.graph.writes]
+
+
+def _needs_gradient(tensors: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(it.requires_grad for it in tensors)
+
+
+def _distinct(tensors: Iterable[Any]) -> list[Any]:
+    return list({id(it): it for it in tensors}.values())
+
+
+def _traced(
+    dispatcher: Dispatcher, given: Sequence[Any], outs: list[Any], options: Options
+) -> tuple[Portable, list[Any]]:
+    """The kernel of a call, and its operands with 0 for each static."""
+    definition, keywords = dispatcher.definition, plain_keywords(options)
+    operands = list(map(_with_fixed_parts, given))
     tensors = [it for it in (*outs, *operands) if isinstance(it, torch.Tensor)]
     for tensor in tensors:
         refuse_exotic(tensor)
@@ -41,17 +116,7 @@ def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, 
 
     examples = list(map(example_of, operands))
     kernel, are_static = traced(dispatcher, examples, {**keywords, "out": example_of(outs) or None})
-    operands = [0 if is_set else it for it, is_set in zip(operands, are_static, strict=True)]
-    kernel, operands = _without_symbolic_floats(kernel, operands, device_of(tensors))
-    assigned = [operands[definition.operands.index(name)] for name, _ in kernel.graph.writes]
-    if not (assigned or options.has_outs):
-        return torch_ops.call(kernel, operands, keywords)
-    if torch.is_grad_enabled() and any(it.requires_grad for it in tensors):
-        raise unfollowed_write(kernel.graph.writes[0][0] if assigned else None)
-    outs = empty_results(kernel, operands, {**keywords, "out": outs or None})
-    written = list({id(it): it for it in (*assigned, *outs)}.values())
-    torch_ops.write(kernel, operands, {**keywords, "out": outs}, written)
-    return outs
+    return kernel, [0 if is_set else it for it, is_set in zip(operands, are_static, strict=True)]
 
 
 def _with_fixed_parts(operand: Any) -> Any:

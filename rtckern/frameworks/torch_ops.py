@@ -8,10 +8,13 @@ from typing import Any
 
 import torch
 
+from rtckern.dispatch.foreach import foreach_of
 from rtckern.errors import BadType, Error
 from rtckern.frameworks.portable import Portable, backward_keywords, load
 from rtckern.frameworks.torch_arguments import Packed, pack
 from rtckern.frameworks.torch_shapes import describe, empty_results
+
+FOREACH = "foreach"  # among the keywords of a write: it is over lists, and has been checked
 
 _COMMON = "str kernel, str arguments, Tensor[] tensors, SymInt[] sizes"
 # A result's memory order follows the operands', so Inductor must keep those.
@@ -37,12 +40,16 @@ def write(
 
 
 def _run(kernel: str, text: str, tensors: Any, sizes: Any, written: Sequence[Any] = ()) -> Any:
-    results = load(kernel).dispatcher.call(*Packed(text, tensors, sizes).unpack(written))
+    operands, keywords = Packed(text, tensors, sizes).unpack(written)
+    dispatcher = load(kernel).dispatcher
+    way_in = foreach_of(dispatcher) if keywords.pop(FOREACH, False) else dispatcher
+    results = way_in.call(operands, keywords)
     return None if written else list(results) if isinstance(results, tuple) else [results]
 
 
 def _fake(kernel: str, text: str, tensors: Any, sizes: Any, written: Sequence[Any] = ()) -> Any:
-    results = empty_results(load(kernel), *Packed(text, tensors, sizes).unpack(written))
+    operands, keywords = Packed(text, tensors, sizes).unpack(written)
+    results = None if FOREACH in keywords else empty_results(load(kernel), operands, keywords)
     return None if written else results
 
 

@@ -209,7 +209,7 @@ class GradientDefinition(Definition):
     ) -> None:
         self.primal, self.wrt, self.outputs, self._unused = primal, tuple(wrt), outputs, unused
         self.name = f"{primal.name}.grad"
-        self.operands = (*primal.operands, *_upstream_names(primal.operands, outputs))
+        self.operands = (*primal.operands, *unused_names(primal.operands, "grad", outputs))
         self.defaults = primal.defaults
         self.upstream_count = primal.upstream_count + outputs
         self.takes_statics = primal.takes_statics
@@ -290,9 +290,9 @@ def _fingerprint(graph: Graph) -> str:
     return hashlib.sha256(repr(dump_graph(graph)).encode()).hexdigest()
 
 
-def _upstream_names(operands: Sequence[str], outputs: int) -> list[str]:
-    for stem in ("grad" + "_" * tries for tries in itertools.count()):
-        names = [stem] if outputs == 1 else [f"{stem}{number}" for number in range(outputs)]
+def unused_names(operands: Sequence[str], word: str, count: int) -> list[str]:
+    for stem in (word + "_" * tries for tries in itertools.count()):
+        names = [stem] if count == 1 else [f"{stem}{number}" for number in range(count)]
         if set(names).isdisjoint(operands):
             break
     return names

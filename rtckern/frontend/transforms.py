@@ -1,9 +1,9 @@
-"""The same graph on other kinds of operand: batches of them, or arrays that stand for scalars."""
+"""The same graph on other kinds of operand: batches, lists, or arrays that stand for scalars."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from rtckern.frontend.definition import Arg, Definition, Emitted
+from rtckern.frontend.definition import Arg, Definition, Emitted, unused_names
 from rtckern.frontend.trace import Trace
 from rtckern.ir.primitives import BATCH, EXAMPLE, WEAKEN
 
@@ -41,3 +41,22 @@ class WeakenedDefinition(_Transformed):
         pairs = zip(args, self._chosen, strict=True)
         weak: list[Arg] = [trace.add(WEAKEN, (arg,)) if is_weak else arg for arg, is_weak in pairs]
         return self._primal.emit(trace, weak)
+
+
+class ContinuedDefinition(Definition):
+    """One entry of a list. It takes one more operand: the position that its draws count from."""
+
+    def __init__(self, primal: Definition) -> None:
+        self._primal = primal
+        self.name, self.defaults, self.takes_statics = primal.name, {}, primal.takes_statics
+        self.operands = *primal.operands, *unused_names(primal.operands, "first_position", 1)
+        self.upstream_count = primal.upstream_count + 1  # so that it is no part of the frame
+        self.graph = self.trace() if primal.graph else None
+
+    @property
+    def origin(self) -> Hashable:
+        return self._primal.origin
+
+    def emit(self, trace: Trace, args: Sequence[Any]) -> Emitted:
+        with trace.starting_at(args[-1]):
+            return self._primal.emit(trace, args[:-1])

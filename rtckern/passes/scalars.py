@@ -46,12 +46,20 @@ class ScalarProgram:
             if node.args
         ]
         self._arguments = [(slots[it.node], it, it.dtype.packing[-1] == "s") for it in arguments]
+        self.formats = tuple(it.dtype.packing for it in arguments)
 
     @property
     def reads_operands(self) -> bool:
         return bool(self._operands)
 
+    def copies_of(self, position: int) -> list[int]:
+        """The arguments that are just one of the operands."""
+        slots = [slot for slot, own in self._operands if own == position]
+        return [number for number, (slot, _, _) in enumerate(self._arguments) if slot in slots]
+
     def for_sizes(self, sizes: Sequence[int]) -> Self:
+        if not self._sizes:
+            return self
         bound = copy.copy(self)
         bound._initial = self._initial.copy()
         for slot, dims in self._sizes:

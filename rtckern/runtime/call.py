@@ -53,6 +53,15 @@ class Call(NamedTuple):
             for it in self.operands.values()
         ]
 
+    def checked(self, given: Sequence[Any]) -> "Call":
+        """Once its operands have been read from those `given`, for what they mean together."""
+        refuse_misaligned(
+            (name, own)
+            for (name, it), own in zip(self.operands.items(), given, strict=False)
+            if isinstance(it, View) and it.array is not own
+        )
+        return _with_unified_placed(self)
+
     def request(
         self, values: Sequence[Any], keeps_memory_order: bool = True, checks_indices: bool = False
     ) -> Request:
@@ -72,18 +81,17 @@ class Call(NamedTuple):
 
 def read_call(definition: Definition, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
     options = read_options(keywords)
-    read = {
-        name: Static(it) if is_static(definition, it) else _read(f"operand {name}", it)
-        for name, it in zip(definition.operands, operands, strict=True)
-    }
-    converted = (
-        (name, given)
-        for (name, it), given in zip(read.items(), operands, strict=True)
-        if isinstance(it, View) and it.array is not given
-    )
-    refuse_misaligned(converted)
-    outs = [None if out is None else _read("out=", out, is_out=True) for out in options.outs or ()]
-    return _with_unified_placed(Call(read, outs, options))
+    pairs = zip(definition.operands, operands, strict=True)
+    read = {name: read_operand(definition, name, it) for name, it in pairs}
+    return Call(read, list(map(read_out, options.outs or ())), options).checked(operands)
+
+
+def read_operand(definition: Definition, name: str, value: Any) -> Any:
+    return Static(value) if is_static(definition, value) else _read(f"operand {name}", value)
+
+
+def read_out(value: Any) -> View | None:
+    return None if value is None else _read("out=", value, is_out=True)
 
 
 def is_static(definition: Definition, value: Any) -> bool:

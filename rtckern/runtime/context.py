@@ -14,6 +14,7 @@ from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.shapes import ArraySpec
 from rtckern.targets.base import DEFAULT_STREAM, Device
 from rtckern.targets.cpu import CPU
+from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.devices import find_device, parse_device
 
 CHECK_VARIABLE = "RTCKERN_CHECK"
@@ -30,6 +31,10 @@ class Context:
     def checks_indices(self) -> bool:
         """That makes a call wait for its kernels, as one on host arrays does anyway."""
         return self.is_host or os.environ.get(CHECK_VARIABLE, "").strip() not in ("", "0")
+
+    @property
+    def goes_through_gpu(self) -> bool:
+        return self.is_host and isinstance(self.device, Gpu)
 
     @property
     def memory(self) -> Device | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from rtckern.chip import Chip
-from rtckern.codegen.parameters import grid_for
+from rtckern.codegen.parameters import formats_of, grid_for
 from rtckern.codegen.render import render
 from rtckern.dtypes import INT64, UINT8
 from rtckern.ir.access import Access
@@ -24,13 +24,14 @@ from rtckern.shapes import ArraySpec, Shape, dense_spec
 from rtckern.targets.base import Device, Function, Launchers
 
 # So that a new shape renders nothing.
-_functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device], Function]] = WeakKeyDictionary()
+_functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device, bool], Function]] = WeakKeyDictionary()
 
 
 class LoadedLaunch(NamedTuple):
     launchers: Launchers
     parameters: list[Parameter]
     has_arguments: bool  # beside the addresses of its reads and writes
+    formats: tuple[str, ...]  # of the parameters, for `struct`
 
 
 class Loaded(NamedTuple):
@@ -50,7 +51,7 @@ class Executable:
     exclusive: Mapping[str, Reach] = field(default_factory=dict)  # written, so none may overlap
     written: Sequence[str] = ()  # operands
     takes_indices: bool = False
-    _loaded: dict[Device, Loaded] = field(default_factory=dict, init=False)
+    _loaded: dict[tuple[Device, bool], Loaded] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_stage(cls, stage: Stage, specs: Sequence[ArraySpec]) -> "Executable":
@@ -70,30 +71,31 @@ class Executable:
         return Iota(access.strides(spec, rank), start)
 
     def is_loaded(self, device: Device) -> bool:
-        return device in self._loaded
+        return (device, False) in self._loaded
 
-    def load(self, device: Device) -> Loaded:
+    def load(self, device: Device, *, in_tables: bool = False) -> Loaded:
         """Compiles what is missing. After this, nothing can be refused."""
-        if device not in self._loaded:
+        if (device, in_tables) not in self._loaded:
             launches, temporaries, _ = self.schedule(device.chip)
             grids = [grid_for(launch.stage.body, launch.layout) for launch in launches]
             specs = {**self.specs, **temporaries}
-            self._loaded[device] = Loaded(
+            self._loaded[device, in_tables] = Loaded(
                 [
                     LoadedLaunch(
-                        Launchers(_function(launch, device), grid),
+                        Launchers(_function(launch, device, in_tables), grid),
                         launch.parameters(specs),
                         bool(launch.stage.arguments),
+                        formats_of(launch.stage.body),
                     )
                     for launch, grid in zip(launches, grids, strict=True)
                 ],
                 {name: dense_spec((it.nbytes,), UINT8) for name, it in temporaries.items()},
             )
-        return self._loaded[device]
+        return self._loaded[device, in_tables]
 
     def launch(self, device: Device, values: Mapping[str, Any], stream: int) -> None:
         """`values` also has an address for each part of the scratch."""
-        for launchers, parameters, _ in self.load(device).launches:
+        for launchers, parameters, *_ in self.load(device).launches:
             launchers.launch(stream, [it.value(values) for it in parameters])
 
 
@@ -111,10 +113,11 @@ class Iota(NamedTuple):
         return (self.start + offset // INT64.itemsize) % (1 << 64)
 
 
-def _function(launch: Launch, device: Device) -> Function:
+def _function(launch: Launch, device: Device, in_tables: bool) -> Function:
     body, loop = launch.stage.body, launch.layout.loop
-    known = _functions.setdefault(body, {})
-    if (loop, device) not in known:
-        source = render(body, loop, "cpu" if device.ordinal is None else "cuda")
-        known[loop, device] = function_for(source, device)
-    return known[loop, device]
+    known, key = _functions.setdefault(body, {}), (loop, device, in_tables)
+    if key not in known:
+        target = "cpu" if device.ordinal is None else "cuda"
+        source = render(body, loop, target, device.table_bytes if in_tables else 0)
+        known[key] = function_for(source, device)
+    return known[key]

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -33,8 +34,15 @@ class Outcome(NamedTuple):
     repeated: Planned | None = None  # what ran, if it has run before and on the arrays themselves
 
 
-def execute(planner: Planner, call: Call, context: Context, *, checks: bool = False) -> Outcome:
-    """Nothing is written until nothing can be refused. Only indices are checked afterwards."""
+class Prepared(NamedTuple):
+    planned: Planned
+    values: dict[str, Any]  # of its arguments and iotas
+    views: dict[str, View]  # the operands and out=
+    copied: list[str]  # those that kernels cannot use where they are
+
+
+def prepare(planner: Planner, call: Call, context: Context, *, checks: bool = False) -> Prepared:
+    """Raises for all that can be known before a kernel runs."""
     for out in filter(None, call.outs):
         _refuse_unwritable(out, "out=")
     operands, checks = call.values, checks or context.checks_indices
@@ -47,9 +55,16 @@ def execute(planner: Planner, call: Call, context: Context, *, checks: bool = Fa
         _refuse_unwritable(views[name], f"{name}, which is assigned to,")
     _refuse_overlapping_writes({name: views[name] for name in executable.exclusive})
     awkward = [name for name, view in views.items() if not view.is_plain]
-    if copied := _aliased_operands(executable, views) + awkward:
+    return Prepared(planned, values, views, _aliased_operands(executable, views) + awkward)
+
+
+def execute(planner: Planner, call: Call, context: Context, *, checks: bool = False) -> Outcome:
+    """Nothing is written until nothing can be refused. Only indices are checked afterwards."""
+    planned, values, views, copied = prepare(planner, call, context, checks=checks)
+    executable = planned.executable
+    if copied:
         return _execute_on_copies(planner, call, context, executable, copied)
-    if _goes_through_gpu(context) and not runs_in_chunks(executable):
+    if context.goes_through_gpu and not runs_in_chunks(executable):
         return _execute_uploaded(planner, call, context)
 
     for name in executable.outputs:
@@ -72,33 +87,33 @@ def run(
     """`views` has the operands and the outputs, and `values` the arguments and the iotas."""
     device = context.device
     constants = executable.constants
-    if _goes_through_gpu(context):
-        assert isinstance(device, Gpu)
+    if context.goes_through_gpu:
         arrays = {name: view.as_numpy() for name, view in views.items()}
         arrays |= {name: constant.values for name, constant in constants.items()}
-        run_through_gpu(executable, arrays, values, device)
+        run_through_gpu(executable, arrays, values, cast(Gpu, device))
         return
     scratch = executable.load(device).scratch
     views = {**views, **{name: context.temporary(spec) for name, spec in scratch.items()}}
     views |= {name: on_device(constant, device) for name, constant in constants.items()}
-    with device.ordered(
-        context.stream,
-        [view.block for view in views.values() if view.block is not None],
-        [view.stream for view in views.values() if view.stream is not None],
-        [view.borrowed for view in views.values() if view.borrowed is not None],
-    ):
+    with in_order(views.values(), context):
         addresses = {name: view.pointer for name, view in views.items()}
         executable.launch(device, addresses | dict(values), context.stream)
+
+
+def in_order(views: Collection[View], context: Context) -> AbstractContextManager[None]:
+    """Launches within this take their turn with all other work on the arrays."""
+    return context.device.ordered(
+        context.stream,
+        [view.block for view in views if view.block is not None],
+        [view.stream for view in views if view.stream is not None],
+        [view.borrowed for view in views if view.borrowed is not None],
+    )
 
 
 def compact_copy(view: View, context: Context) -> View:
     copy = context.temporary(view.spec.compacted())
     _copy(view, copy, context)
     return copy
-
-
-def _goes_through_gpu(context: Context) -> bool:
-    return context.is_host and isinstance(context.device, Gpu)
 
 
 def _refuse_unwritable(view: View, name: str) -> None:

@@ -1,8 +1,9 @@
 """Whether an output shares memory with anything else in its call."""
 
 import functools
+import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -55,14 +56,27 @@ def alias_checks(
     return checks
 
 
-def near_pairs(reaches: Iterable[Reach], addresses: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """The positions of the arrays whose ranges of addresses meet, found by sorting."""
+def near_pairs(
+    reaches: Iterable[Reach], addresses: Iterable[int], written: float = math.inf
+) -> Iterator[tuple[int, int]]:
+    """The positions of the arrays whose ranges of addresses meet, found by sorting. One of each
+    pair is among the first so many, which are `written`."""
     pairs = enumerate(zip(reaches, addresses, strict=True))
-    active: list[tuple[int, int]] = []  # the end and the position of each that may reach this far
+    # The end and the position of each that may reach this far.
+    writes, reads = list[tuple[int, int]](), list[tuple[int, int]]()
     for start, end, number in sorted((at + low, at + high, n) for n, ((low, high), at) in pairs):
-        active = [it for it in active if it[0] > start]
-        yield from ((min(other, number), max(other, number)) for _, other in active)
-        active.append((end, number))
+        for active in (writes, reads) if number < written else (writes,):
+            active[:] = [it for it in active if it[0] > start]
+            yield from ((min(other, number), max(other, number)) for _, other in active)
+        (writes if number < written else reads).append((end, number))
+
+
+def writes_are_apart(starts: Any, ends: Any, is_written: Any) -> bool:
+    """Whether `near_pairs` would find none. These are arrays."""
+    order = np.argsort(starts)
+    starts, ends, is_written = starts[order], ends[order], is_written[order]
+    of_all, of_writes = (np.maximum.accumulate(it)[:-1] for it in (ends, ends * is_written))
+    return bool((starts[1:] >= np.where(is_written[1:], of_all, of_writes)).all())
 
 
 def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:

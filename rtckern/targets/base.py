@@ -68,6 +68,7 @@ class Launchers:
     """As many launchers of a function as threads need at once."""
 
     def __init__(self, function: Function, grid: Grid) -> None:
+        self.function, self.grid = function, grid
         self.make = partial(function.launcher, grid)
         self._idle: list[Launcher] = []
 
@@ -93,6 +94,11 @@ class Device(ABC):
     @property
     @abstractmethod
     def compiler(self) -> Compiler: ...
+
+    @property
+    def table_bytes(self) -> int:
+        """The largest parameter of a launch, in whole words."""
+        return 32760
 
     @abstractmethod
     def load(self, binary: Binary, entry: str) -> Function: ...

@@ -11,13 +11,14 @@ from typing import Any
 from rtckern.chip import Chip
 from rtckern.errors import BadValue
 from rtckern.forking import cached_property
+from rtckern.limits import MAX_PARAMETER_BYTES
 from rtckern.source_text import Binary
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call, require_gpu
 from rtckern.targets.cuda.function import CudaFunction
 from rtckern.targets.cuda.memory import Pool
-from rtckern.targets.cuda.nvrtc import Nvrtc
+from rtckern.targets.cuda.nvrtc import Nvrtc, library
 from rtckern.targets.cuda.staging import StagingPool
 from rtckern.targets.cuda.streams import Event, capture_of, is_default_barred, refuse_if_barred
 
@@ -42,6 +43,11 @@ class Gpu(Device):
     @cached_property
     def compiler(self) -> Nvrtc:
         return Nvrtc.for_gpu(self.capability, call("cuDriverGetVersion"))
+
+    @property
+    def table_bytes(self) -> int:
+        is_recent = library().version >= (12, 1) and call("cuDriverGetVersion") >= 12010
+        return super().table_bytes if is_recent else MAX_PARAMETER_BYTES
 
     def load(self, binary: Binary, entry: str) -> Function:
         with self.context.current():

@@ -1,0 +1,150 @@
+"""The fast path of `foreach`: guards for each array, and the rest at once for all of them."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rtckern.adapters.view import View
+from rtckern.dtypes import UINT8
+from rtckern.frontend.trace import Static, static_key
+from rtckern.runtime.context import CHECK_VARIABLE, Context
+from rtckern.runtime.list_execute import Joined, ListOutcome
+from rtckern.runtime.lists import Lists
+from rtckern.runtime.overlap import writes_are_apart
+from rtckern.shapes import VECTOR_BYTES, dense_spec
+
+
+class ListFastPath:
+    """`given` is an earlier call as the user made it, and `read` is what was read of it."""
+
+    def __init__(
+        self, given: Lists, read: Lists, outcome: ListOutcome, joined: Joined, context: Context
+    ) -> None:
+        library, guard = context.library, context.library.guard
+        assert guard is not None
+        self._library, self._device, self._tables = library, context.device, joined.tables
+        self._matches, self._addresses_of = _guard_functions(
+            guard.test, guard.address, guard.precondition, tuple(guard.names.items())
+        )
+        self._settings = _settings()
+        self._current_stream = None if context.is_host else library.stream_getter(context.device)
+
+        items, kinds = list(given.items()), list(read.items())
+        self._types = list(map(type, items))
+        self._statics = {n: it.key for n, it in enumerate(kinds) if isinstance(it, Static)}
+        self._positions = [n for n, it in enumerate(kinds) if isinstance(it, View)]
+        views, count = joined.slots[: len(self._positions)], len(self._positions)
+        slots = {id(it): number for number, it in enumerate(joined.slots)}
+        # An array that is passed twice, as for an update in place, is looked at once.
+        firsts: dict[int, int] = {}
+        same = [firsts.setdefault(id(items[it]), n) for n, it in enumerate(self._positions)]
+        self._repeated = [(n, first) for n, first in enumerate(same) if n != first]
+        self._distinct = list(firsts.values())
+        self._expected = [guard.expected(items[self._positions[n]]) for n in self._distinct]
+        self._spread = np.searchsorted(self._distinct, same)
+
+        self._written = [slots[id(it)] for it in outcome.written]
+        specs = [it.spec for it in views]
+        self._misalignments = np.array([it.misalignment for it in specs])
+        self._is_empty = np.array([not it.size for it in specs])
+        self._twins, self._compared = _twins_and_rest(views, joined, self._written)
+        self._reaches = (
+            np.array([specs[n].reach for n in self._compared], np.int64).reshape(-1, 2).T
+        )
+        self._is_written = np.isin(self._compared, self._written)
+
+        self._results = [
+            [slots[id(view)] for view in it] if isinstance(it, list) else slots[id(it)]
+            for it in outcome.results
+        ]
+        outputs = {n for it in self._results for n in (it if isinstance(it, list) else [it])}
+        others = range(count, len(joined.slots))
+        self._constants = {n: joined.slots[n] for n in others if n not in outputs}
+        self._fresh = [n for n in others if n in outputs]
+        allocated = [joined.slots[n].spec for n in self._fresh]
+        if scratch := joined.tables.scratch_bytes:
+            self._fresh.append(len(joined.slots))
+            allocated.append(dense_spec((scratch,), UINT8))
+        allocators = {it: library.allocator(it, context.memory) for it in set(allocated)}
+        self._allocators = [allocators[it] for it in allocated]
+        self._would_lose_scratch = bool(scratch) and not library.reserves_for_graphs
+        self._known = np.zeros(len(joined.slots) + 1, np.int64)
+        self._known[list(self._constants)] = [it.pointer for it in self._constants.values()]
+
+    def __call__(self, lists: Lists) -> list[Any] | None:
+        """The results, or None if this call differs."""
+        items = list(lists.items())
+        if list(map(type, items)) != self._types or _settings() != self._settings:
+            return None
+        if any(static_key(items[n]) != key for n, key in self._statics.items()):
+            return None
+        arrays = [items[n] for n in self._positions]
+        distinct = [arrays[n] for n in self._distinct]
+        if any(arrays[n] is not arrays[first] for n, first in self._repeated):
+            return None
+        if not self._matches(distinct, self._expected):
+            return None
+        given = np.array(self._addresses_of(distinct), np.int64)[self._spread]
+        stream = self._current_stream() if self._current_stream else 0
+        if not self.allows(given) or (
+            self._would_lose_scratch and self._device.may_be_capturing(stream)
+        ):
+            return None
+        if (scalars := self._tables.packed_scalars(lists.operands)) is None:
+            return None
+        try:
+            fresh = [allocate() for allocate in self._allocators]
+        except Exception:  # the full path tries again, and says what is wrong
+            return None
+        addresses = self._known.copy()
+        addresses[: len(given)], addresses[self._fresh] = given, self._addresses_of(fresh)
+        self._tables.launch(addresses, scalars, stream)
+        if self._written:
+            self._library.note_write([arrays[n] for n in self._written])
+        found = dict(enumerate(arrays)) | dict(zip(self._fresh, fresh, strict=True))
+        return [
+            [found[n] for n in it] if isinstance(it, list) else found[it] for it in self._results
+        ]
+
+    def allows(self, addresses: np.ndarray[Any, Any]) -> bool:
+        is_aligned = (addresses % VECTOR_BYTES == self._misalignments) & (addresses != 0)
+        starts, ends = addresses[self._compared] + self._reaches
+        return bool(
+            (is_aligned | self._is_empty).all()
+            and (addresses[self._twins[0]] == addresses[self._twins[1]]).all()
+            and (not self._written or writes_are_apart(starts, ends, self._is_written))
+        )
+
+
+def _twins_and_rest(
+    views: Sequence[View], joined: Joined, written: Sequence[int]
+) -> tuple[Any, Any]:
+    """The pairs of an operand and the output that is in its place; and all other arrays."""
+    slots, twins, outs = {id(it): n for n, it in enumerate(views)}, [], set(written)
+    for prepared in joined.prepared:
+        own = [slots[id(it)] for it in prepared.views.values() if id(it) in slots]
+        places = {(views[n].pointer, views[n].spec): n for n in own if n in outs}
+        found = ((n, places.get((views[n].pointer, views[n].spec))) for n in own if n not in outs)
+        twins += [(n, out) for n, out in found if out is not None]
+    covered = {n for n, _ in twins}
+    rest = [n for n, it in enumerate(views) if it.spec.size and n not in covered]
+    return np.array(twins, np.intp).reshape(-1, 2).T, np.array(rest, np.intp)
+
+
+def _settings() -> tuple[str | None, ...]:
+    return os.environ.get("RTCKERN_DEVICE"), os.environ.get(CHECK_VARIABLE)
+
+
+@functools.cache
+def _guard_functions(
+    test: str, address: str, precondition: str, names: Any
+) -> tuple[Callable[..., bool], Callable[..., list[int]]]:
+    """A library's guard, over lists. Only rtckern's own text goes in here."""
+    test, address = test.format(array="x", expected="e"), address.format(array="x")
+    every = f"({precondition or True}) and all([{test} for x, e in zip(arrays, expected)])"
+    return eval(
+        f"lambda arrays, expected: {every}, lambda arrays: [{address} for x in arrays]", dict(names)
+    )
