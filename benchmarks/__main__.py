@@ -16,9 +16,12 @@ from benchmarks import (
     index_sweep,
     indexing,
     latency,
+    lists,
+    loops,
     report,
     row_sweep,
     rows,
+    scans,
     sweep,
     throughput,
 )
@@ -37,6 +40,9 @@ GROUPS = {
     "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
     "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),
     "small-step": ("One small stencil, in µs", indexing.small_step),
+    "scans": ("Scans, in µs", scans.scans),
+    "lists": ("Lists of arrays, in µs", lists.lists),
+    "loops": ("Loops for each element, in µs", loops.loops),
     "llama": ("A Llama block, forward and backward, in µs", frameworks.llama_block),
     "jit": ("The same kernel inside jax.jit and on tensors, in µs", frameworks.inside_jit),
     "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
@@ -51,6 +57,7 @@ GROUPS = {
         "Other grids, as time over the floor",
         index_sweep.index_sweep,
     ),
+    "scan-sweep": ("Other scans, as time over the floor", scans.scan_sweep),
 }
 
 

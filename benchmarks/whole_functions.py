@@ -37,8 +37,8 @@ def numpy_namespace(module=np):
 
 
 _SHARED = """
-    abs amax argmax bincount concatenate exp float32 inf log mean reshape roll sqrt stack sum var
-    where
+    abs amax argmax bincount concatenate cumsum exp float32 inf log mean reshape roll sqrt stack sum
+    var where
 """.split()
 
 
