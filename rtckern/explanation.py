@@ -76,7 +76,7 @@ def _report(launch: Launch, specs: Mapping[str, ArraySpec]) -> LaunchReport:
 
 
 def _lines(number: int, launch: LaunchReport) -> list[str]:
-    verb = "along" if launch.loop == "scan" else "reducing"
+    verb = "along" if launch.loop.startswith("scan") else "reducing"
     axes = f", {verb} ax{'i' if len(launch.axes) == 1 else 'e'}s " * bool(launch.axes)
     axes += ", ".join(map(str, launch.axes))
     lines = [f"{number}. {launch.name}: the {launch.loop} loop over {launch.shape}{axes}"]

@@ -9,24 +9,26 @@ import rtckern as rk
 from rtckern.targets.cuda import nvrtc
 from tests.helpers import BF16, assert_same, host, launches_of, on_device, refused, sample
 
-# A shape, an axis, and the loop's variant in each launch.
+# A shape, an axis, and the loop's variant in the first launch, with the number of launches.
 WAYS = [
-    ((301, 2), 1, ["short"]),
-    ((50, 7), 1, ["short"]),
-    ((9, 64), 1, ["short"]),
-    ((33, 45), 1, ["short"]),
-    ((7, 300), 1, ["inner"]),
-    ((5, 1001), 1, ["inner"]),
-    ((3, 4096), 1, ["inner"]),
-    ((70, 20_011), 1, ["inner"]),
-    ((300_001,), 0, ["inner", "inner", "inner"]),
-    ((3, 150_003), 1, ["inner", "outer", "inner"]),
-    ((3, 1000), 0, ["outer"]),
-    ((257, 36), 0, ["outer"]),
-    ((5, 130, 7), 1, ["outer"]),
-    ((40_000, 3), 0, ["outer", "outer", "outer"]),
-    ((9001, 8), 0, ["outer", "outer", "outer"]),
-    ((13, 17, 5), None, ["inner"]),
+    ((301, 2), 1, "short", 1),
+    ((50, 7), 1, "short", 1),
+    ((9, 64), 1, "short", 1),
+    ((13, 45), 1, "short", 1),
+    ((7, 300), 1, "inner", 1),
+    ((5, 1001), 1, "inner", 1),
+    ((3, 4096), 1, "inner", 1),
+    ((70, 20_011), 1, "inner", 1),
+    ((300_001,), 0, "inner", 3),
+    ((3, 150_003), 1, "inner", 3),
+    ((3, 1000), 0, "outer", 1),
+    ((257, 36), 0, "outer", 1),
+    ((5, 130, 77), 1, "outer", 1),
+    ((40_000, 3), 0, "outer", 3),
+    ((2001, 7), 1, "scan_slabs", 1),
+    ((47, 51, 5), 1, "scan_slabs", 1),
+    ((29_001, 8), 0, "outer", 3),
+    ((13, 17, 5), None, "inner", 1),
 ]
 
 
@@ -36,14 +38,13 @@ def whole(shape, dtype, seed=0):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i1"])
-@pytest.mark.parametrize(("shape", "axis", "variants"), WAYS)
-def test_each_way(target, shape, axis, variants, dtype):
+@pytest.mark.parametrize(("shape", "axis", "variant", "count"), WAYS)
+def test_each_way(target, shape, axis, variant, count, dtype):
     x, kernel = whole(shape, dtype), rk.fuse(lambda x: np.cumsum(x, axis))
     assert_same(kernel(on_device(x)), np.cumsum(x, axis))
     if dtype == "f4":
         launches = [it.layout.loop for it in launches_of(kernel, x)]
-        assert [it.variant for it in launches][::2] == variants[::2]
-        assert [it.template for it in launches] == ["scan"] * len(variants)
+        assert (launches[0].variant or launches[0].template, len(launches)) == (variant, count)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [way[:2] for way in WAYS])
@@ -72,7 +73,21 @@ def test_random_layouts_touch_only_their_own_bytes(target, seed):
     assert_same(out, guarded, signed_zeros=False)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((6, 1001), 1), ((130, 9), 0), ((200_003,), 0)])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(1171, 7), (2341, 7), (190, 13, 3), (5, 255, 9)])
+def test_slabs_at_odd_addresses(target, shape, dtype):
+    kernel, count = rk.fuse("cumsum(x * x, 1) - x"), np.prod(shape)
+    x, guarded = whole(count + 3, dtype), np.full(count + 20, 77, dtype)
+    source, out = on_device(x, guarded)
+    kernel(source[3:].reshape(shape), out=out[9:-11].reshape(shape))
+    x = x[3:].reshape(shape)
+    guarded[9:-11] = (np.cumsum(x * x, 1, "f8") - x).ravel()
+    assert_same(out, guarded, signed_zeros=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((6, 1001), 1), ((130, 9), 0), ((200_003,), 0), ((3001, 7), 1)]
+)
 def test_in_place(target, shape, axis):
     x = whole(shape, "f4")
     array = on_device(x)
@@ -191,7 +206,7 @@ def test_gradients_to_second_order(tensor, name, shape, axis):
     assert torch.autograd.gradgradcheck(kernel, x)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [way[:2] for way in WAYS[1:-1:2]])
+@pytest.mark.parametrize(("shape", "axis"), [way[:2] for way in WAYS[1:-1:2] + WAYS[14:15]])
 def test_the_gradient_of_long_products(tensor, shape, axis):
     import torch
 
@@ -238,7 +253,7 @@ def test_bad_axes(target):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
-@pytest.mark.parametrize(("shape", "axis"), [WAYS[n][:2] for n in (1, 9, 11)])
+@pytest.mark.parametrize(("shape", "axis"), [WAYS[n][:2] for n in (1, 9, 11, 14)])
 def test_nvrtc_compiles_each_variant(shape, axis, arch):
     if int(arch[3:]) not in nvrtc.library().architectures:
         pytest.skip("this NVRTC is too old")

@@ -29,6 +29,7 @@ _PHASES = {
     "scatter": ("clear", "run", "flush"),
     "resident": (),
     "scan": (),
+    "scan_slabs": ("stage", "accumulate", "finish"),
 }
 
 

@@ -19,6 +19,7 @@ from rtckern.schedule.resident.plan import plan_resident
 from rtckern.schedule.resident.tuning import LEAST_SAVING
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.scan import plan_scan, scan_layout
+from rtckern.schedule.scan_slabs import plan_scan_slabs
 from rtckern.schedule.scatter import plan_scatter
 from rtckern.schedule.slabs import plan_slabs
 from rtckern.schedule.stencil import Tap, plan_stencil
@@ -273,6 +274,8 @@ class _Scheduler:
             tune([*inputs, *outputs], stage.body.statement_count),
             node.type.dtype.itemsize,
         )
+        if layout := plan_scan_slabs(rows, size, tuning):
+            return [Launch(stage, layout)]
         scan = plan_scan(rows, size, tuning, self._chip)
         if scan.parts == 1 or not may_split:
             return [Launch(stage, scan_layout(scan._replace(parts=1), size))]

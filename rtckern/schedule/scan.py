@@ -25,9 +25,7 @@ from rtckern.schedule.layout import (
 )
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import Shape, divide_up, power_of_two_above, power_of_two_below
-
-_MOST_THREADS = 512
+from rtckern.shapes import Shape, divide_up, power_of_two_above
 
 
 class Scan(NamedTuple):
@@ -38,6 +36,8 @@ class Scan(NamedTuple):
     is_ragged: bool  # whether vectors begin where the first output is aligned
     columns: int  # neighbouring threads that have other rows
     group: int  # threads that share a row
+    ahead: int  # rounds, which are prefetched
+    resident_threads: int  # that a processor must have registers for
     parts: int = 1
 
     @property
@@ -68,14 +68,15 @@ class Scan(NamedTuple):
 
 def plan_scan(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
     """`total_bytes` is the size of a running total."""
-    most = max(tuning.scan_total_bytes // total_bytes, 1)  # totals that a thread exchanges
-    scan = (_inner if rows.is_inner else _outer)(rows, most, tuning, chip)
+    scan = (_inner if rows.is_inner else _outer)(rows, total_bytes, tuning, chip)
     if (
         scan.blocks >= chip.processors * tuning.least_scan_share
         or scan.rounds <= tuning.scan_rounds
     ):
         return scan
-    scan = scan._replace(group=min(scan.group, THREADS // scan.columns))
+    scan = scan._replace(
+        group=min(scan.group, THREADS // scan.columns), resident_threads=3 * THREADS
+    )
     wanted = divide_up(chip.processors * tuning.scan_parts, scan.blocks)
     return scan._replace(parts=divide_up(scan.rounds, divide_up(scan.rounds, wanted)))
 
@@ -104,7 +105,8 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
         {p.name: access_pattern(p, scan.width, axis, is_anywhere=scan.is_ragged) for p in operands},
         scan.variant,
         threads=scan.threads,
-        least_blocks=1024 // scan.threads,
+        least_blocks=max(scan.resident_threads // scan.threads, 1),
+        ahead=scan.ahead,
         kept_rank=len(rows.kept),
         scanned_rank=len(rows.reduced),
         width=scan.width,
@@ -113,20 +115,30 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
     )
     totals = scan.width if scan.variant == "outer" else scan.unroll
     shared = 2 * scan.threads // WARP * scan.columns * totals * total_bytes
-    streamed = (it.name for it in rows.inputs if it.is_streamed and scan.rounds > scan.parts)
+    streamed = (
+        it.name
+        for it in rows.inputs
+        if it.is_streamed and 0 < scan.ahead < scan.rounds / scan.parts
+    )
     loop = layout.loop._replace(prefetched=tuple(streamed))
     return layout._replace(loop=loop, threads=scan.threads, shared_bytes=divide_up(shared, 16) * 16)
 
 
-def _inner(rows: Reduction, most_totals: int, tuning: Tuning, chip: Chip) -> Scan:
+def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
     run = rows.reduced[-1]
     width = widest_vectors(tuning.width, run, _adjacent(rows.stores, -1))
     is_long = run >= tuning.least_ragged_scan * tuning.width
     is_ragged = width < tuning.width and is_long and rows.stores[0].strides[-1] == 1
     if is_ragged:
         width = overlapping_width(tuning.width, run)
-    unroll = min(_unroll(rows, width, tuning), most_totals)
-    scan = Scan(rows, "inner", width, unroll, is_ragged, columns=1, group=1)
+    is_few = math.prod(rows.kept) < chip.processors * tuning.few_scan_rows
+    is_few &= math.prod(rows.reduced) > tuning.most_scan_threads * tuning.most_scan_elements * 2
+    most = max(tuning.scan_total_bytes // total_bytes, 1)
+    unroll = min(_unroll(rows, width, tuning, times=1 + is_few), most)
+    if is_few:
+        group = tuning.most_scan_threads
+        return Scan(rows, "inner", width, unroll, is_ragged, 1, group, tuning.scan_ahead, group)
+    scan = Scan(rows, "inner", width, unroll, is_ragged, 1, 1, tuning.scan_ahead, 4 * THREADS)
     if (steps := math.prod(scan.scanned)) <= WARP:
         return scan._replace(variant="short", group=power_of_two_above(steps))
     # A smaller group makes more rounds, but leaves fewer threads idle in the last.
@@ -134,28 +146,29 @@ def _inner(rows: Reduction, most_totals: int, tuning: Tuning, chip: Chip) -> Sca
     least = max(WARP // unroll, group // 4)
     while group > least and steps < tuning.least_scan_use * _rounded_up(steps, group * unroll):
         group //= 2
-    is_few = math.prod(rows.kept) < chip.processors * tuning.few_scan_rows
-    return scan._replace(group=_MOST_THREADS if is_few and steps > group * unroll * 4 else group)
+    return scan._replace(group=group)
 
 
-def _outer(rows: Reduction, most_totals: int, tuning: Tuning, chip: Chip) -> Scan:
+def _outer(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
     """As few threads to a row as fill the card."""
-    axis, steps = rows.lane_axis, math.prod(rows.reduced)
-    most = min(tuning.width, power_of_two_below(most_totals))
+    axis, steps, threads = rows.lane_axis, math.prod(rows.reduced), tuning.most_scan_threads
+    most = min(tuning.width, tuning.outer_total_bytes // total_bytes or 1)
     width = widest_vectors(most, rows.kept[-1], _adjacent(rows.stores, axis), axis)
-    unroll = min(_unroll(rows, width, tuning), power_of_two_above(steps))
+    unroll = min(_unroll(rows, width, tuning, times=2), power_of_two_above(steps))
     vectors = math.prod(rows.kept) // width
     columns = min(power_of_two_above(vectors), WARP)
     wanted = divide_up(chip.processors * tuning.scan_threads, vectors)
     group = power_of_two_above(min(wanted, divide_up(steps, unroll)))
-    while columns * group > _MOST_THREADS and columns * width > tuning.least_scan_columns * most:
+    while columns * group > threads and columns * width > tuning.least_scan_columns * most:
         columns //= 2
-    return Scan(rows, "outer", width, unroll, False, columns, min(group, _MOST_THREADS // columns))
+    group, ahead = min(group, threads // columns), tuning.outer_scan_ahead
+    return Scan(rows, "outer", width, unroll, False, columns, group, ahead, 2 * THREADS)
 
 
-def _unroll(rows: Reduction, width: int, tuning: Tuning) -> int:
-    unroll = tuning.reduce_unroll(width, rows.loaded_bytes)
-    return max(min(unroll, tuning.most_scan_elements // width, tuning.most_scan_unroll), 1)
+def _unroll(rows: Reduction, width: int, tuning: Tuning, times: int) -> int:
+    needed = divide_up(tuning.scan_bytes_in_flight * times, width * rows.loaded_bytes or 16)
+    most = min(tuning.most_scan_elements // width, tuning.most_scan_unroll) * times
+    return 1 if tuning.has_long_body else max(min(power_of_two_above(needed), most), 1)
 
 
 def _adjacent(stores: Sequence[Operand], axis: int) -> list[Operand]:

@@ -60,8 +60,16 @@ class Tuning(NamedTuple):
     most_slab_row: int = 256  # bytes, if it is kept
 
     scan_total_bytes: int = 32  # that a thread exchanges in a round
-    most_scan_elements: int = 32  # a thread, in a round
-    most_scan_unroll: int = 8
+    outer_total_bytes: int = 16  # the same, where each lane has a total
+    scan_bytes_in_flight: int = 32  # a thread; twice as many where few threads must fill the card
+    most_scan_elements: int = 16  # likewise
+    most_scan_unroll: int = 4  # likewise
+    scan_ahead: int = 1  # rounds that are prefetched
+    outer_scan_ahead: int = 1
+    most_scan_threads: int = 512
+    scan_slab_bytes: int = 36 << 10
+    scan_slab_vectors: int = 4  # a thread
+    most_slab_steps: int = 160  # of a row that one thread scans; more if there are rows beside it
     least_ragged_scan: int = 6  # vectors
     least_scan_use: float = 0.8  # of the threads, over all rounds
     least_scan_columns: int = 8  # full vectors side by side, where the scanned axis is slower

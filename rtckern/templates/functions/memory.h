@@ -43,6 +43,15 @@ __device__ void store_part(T* to, Index step, const Pack<T, N>& pack, int shift)
     }
 }
 
+//: store_lanes
+template <int N, class T>
+__device__ void store_lanes(T* to, const Pack<T, N>& pack, int first, int end) {
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+        if (lane >= first && lane < end) to[lane] = pack[lane];
+    }
+}
+
 //: align
 // Moves a vector back to where its address is aligned, in a row that may start anywhere. One that
 // then sticks out of the row is pulled in; the result is the `shift` that stores its own lanes only.
