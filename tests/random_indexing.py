@@ -1,4 +1,4 @@
-"""Random programs with views, gathers and writes, against NumPy.
+"""Random programs with views, gathers, scans and writes, against NumPy.
 
 They are polynomials, so integers give exact values, and a step along the imaginary axis gives
 exact derivatives.
@@ -87,6 +87,8 @@ def _value(random, a, b, array):
             f"np.take_along_axis({a}, i[1, :{max(row)}].reshape({row}) % {size or 1}, {axis})",
             *[f"{a}.sum({axis}, keepdims={random.random() < 0.5}, dtype={a}.dtype)"] * 2,
             f"{a} - {a}.sum({axis}, keepdims=True, dtype={a}.dtype)",
+            *[f"np.cumsum({a}, {random.choice([axis, axis, axis, None])}, {a}.dtype)"] * 3,
+            f"np.cumprod({a}[..., :3], -1, {a}.dtype)",
         ]
     )
 
