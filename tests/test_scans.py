@@ -154,6 +154,7 @@ PROGRAMS = {
     "backwards": (2, lambda x, w: x[:, ::-1].cumsum(1)[:, ::-1]),
     "of a stencil": (1, lambda x, w: (np.roll(x, 1, 1) - x * w).cumsum(1)),
     "in blocks": (1, lambda x, w: x.reshape(6, 8, 5).cumsum(-1).reshape(6, 40) * w),
+    "left out": (1, lambda x, w: np.concatenate([x.cumsum(1), x * w])[6:]),
     "flat": (1, lambda x, w: np.cumsum(x * w) + 1),
     "where": (1, lambda x, w: np.where(x > 0, np.cumprod(1 + x / 9, 0), w)),
 }

@@ -10,7 +10,11 @@ def with_scans_in_readers(partition: Partition) -> Partition:
     loads = {it: Walk(it, sources).loads for it in groups} if scans else {}
     for scan in scans:
         (job,) = scan.jobs
-        reader, *others = (it for it in groups if any(node is job.scan for node, _ in loads[it]))
+        readers = [it for it in groups if any(node is job.scan for node, _ in loads[it])]
+        if not readers:  # a view has left all of it out
+            groups.remove(scan)
+            continue
+        reader, *others = readers
         indices = {index for node, index in loads[reader] if node is job.scan}
         if _is_elementwise(reader) and reader.shape == scan.shape and indices == {job.written}:
             jobs = reader.jobs + scan.jobs * bool(others)
