@@ -1,6 +1,7 @@
 """Running totals. The code of one combines an earlier total `a` with a later one, `b`.
 
-Once it has a type, a scan may be `reversed`, and `exclusive`: without the element itself.
+Once it has a type, a scan may be `reversed`, and `exclusive`: without the element itself. Its
+gradient is another scan, so it has no derivative of its own.
 """
 
 from collections.abc import Mapping
@@ -25,12 +26,12 @@ def _public(name: str, scan: str, doc: str) -> Op:
 
 # fmt: off
 RUNNING_SUM = Op(
-    "running_sum", "x, axis", "cumsum over axes, in C order.", summing, ADDITION, kind=Kind.SCAN,
-    identity={"iu": "$T(0)", "fc": "-$T(0)"}, noun="cumsum", public=False,
+    "running_sum", "x, axis", "cumsum over axes, in C order.", summing, ADDITION, (None,),
+    kind=Kind.SCAN, identity={"iu": "$T(0)", "fc": "-$T(0)"}, noun="cumsum", public=False,
 )
 RUNNING_PRODUCT = Op(
     "running_product", "x, axis", "cumprod over axes, in C order.", summing, MULTIPLICATION,
-    kind=Kind.SCAN, identity={"iufc": "$T(1)"}, noun="cumprod", public=False,
+    (None,), kind=Kind.SCAN, identity={"iufc": "$T(1)"}, noun="cumprod", public=False,
 )
 RECURRENCE = Op(
     "recurrence", "scale, shift, axis", "The h that each step of h = scale * h + shift starts "
@@ -39,12 +40,12 @@ RECURRENCE = Op(
 
 # A recurrence is lowered to these three.
 AFFINE_MAP = Op("affine_map", "scale, shift", "A step of a recurrence.", None,
-                {"f": "$R::of($scale, $shift)"}, public=False)
+                {"f": "$R::of($scale, $shift)"}, ("0", "0"), public=False)
 COMPOSITION = Op("composition", "x, axis", "Steps, one after another.", None, {"V": "$a.then($b)"},
-                 kind=Kind.SCAN, identity={"V": "$T::identity()"}, noun=RECURRENCE.noun,
+                 ("0",), kind=Kind.SCAN, identity={"V": "$T::identity()"}, noun=RECURRENCE.noun,
                  public=False)
 IMAGE_OF_ZERO = Op("image_of_zero", "x", "What steps make of 0.", None, {"V": "$x.shift"},
-                   public=False)
+                   ("0",), public=False)
 
 OPS = (
     _public("cumsum", RUNNING_SUM.name, "The running sum along an axis."),
