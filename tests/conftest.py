@@ -1,5 +1,6 @@
 """Tests that take `target` run on every target present, or on the one in RTCKERN_DEVICE."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -59,6 +60,14 @@ def target(request, monkeypatch):
 def cache_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("RTCKERN_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def without_collector():
+    """So that a reference cycle shows."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

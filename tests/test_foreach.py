@@ -1,6 +1,5 @@
 """Kernel.foreach, against NumPy on each entry."""
 
-import gc
 import weakref
 
 import numpy as np
@@ -79,12 +78,17 @@ def test_new_results_and_totals_take_the_fast_path(place, full_calls):
 
 def test_thousands_of_arrays_take_a_few_launches(target, launches):
     sizes = np.random.default_rng(0).choice([1, 7, 64, 100, 1000, 5000], 3000)
-    x = [np.full(size, n, "f4") for n, size in enumerate(sizes)]
-    arrays = on_device(*x)
-    assert_each(rk.fuse("x + 1").foreach(arrays), [it + 1 for it in x])
+    spans = [slice(5000 * n, 5000 * n + size) for n, size in enumerate(sizes)]
+    x, expected = np.arange(5000 * 3000, dtype="f4"), np.zeros(5000 * 3000, "f4")
+    source, out = on_device(x, expected)
+    arrays = [source[it] for it in spans]
+    rk.fuse("x + 1").foreach(arrays, out=[out[it] for it in spans])
+    for span in spans:
+        expected[span] = x[span] + 1
+    assert_same(out, expected)
     assert len(launches) <= 6
     launches.clear()
-    assert_same(rk.fuse("sum(x > 0)").foreach(arrays), sizes * (np.arange(3000) > 0))
+    assert_same(rk.fuse("sum(x > 0)").foreach(arrays), sizes - (np.arange(3000) == 0))
     assert len(launches) <= 24
 
 
@@ -221,11 +225,11 @@ def test_bad_input_names_its_position_and_writes_nothing(place):
     assert not any(plain(it).any() for it in outs)
 
 
+@pytest.mark.usefixtures("without_collector")
 def test_no_array_is_kept_alive(target):
-    kernel, x = rk.fuse("x + 1"), on_device(*samples())
+    kernel, x = rk.fuse(lambda x: x + x.ndim), on_device(*samples())
     references = list(map(weakref.ref, x + kernel.foreach(x, out=x) + kernel.foreach(x)))
     del x
-    gc.collect()
     assert not any(it() is not None for it in references)
 
 
@@ -303,15 +307,16 @@ def test_in_a_cuda_graph(tensor):
     import torch
 
     step, squares = rk.fuse("x + g"), rk.fuse("sum(x * x)")
-    x, g = ([tensor(1000 * n + 1).round() for n in range(400)] for _ in range(2))
-    expected = [a + 4 * b for a, b in zip(x, g, strict=True)]
+    sizes = [100 * n + 1 for n in range(400)]
+    whole, gradients = (tensor(sum(sizes)).round() for _ in range(2))
+    x, g, expected = whole.split(sizes), gradients.split(sizes), whole + 4 * gradients
     squares.foreach(step.foreach(x, g, out=x))
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         totals = squares.foreach(step.foreach(x, g, out=x))
     for _ in range(3):
         graph.replay()
-    torch.testing.assert_close(x, expected)
-    torch.testing.assert_close(totals, torch.stack([it.square().sum() for it in expected]))
+    torch.testing.assert_close(whole, expected)
+    torch.testing.assert_close(totals, torch.stack([it.square().sum() for it in x]))
 
 
 @pytest.mark.parametrize("table_bytes", [4096, 32760])

@@ -18,7 +18,8 @@ WAYS = [
     ((7, 300), 1, "inner", 1),
     ((5, 1001), 1, "inner", 1),
     ((3, 4096), 1, "inner", 1),
-    ((70, 20_011), 1, "inner", 1),
+    ((90, 20_011), 1, "inner", 1),
+    ((140, 17_000), 1, "inner", 1),
     ((300_001,), 0, "inner", 3),
     ((3, 150_003), 1, "inner", 3),
     ((3, 1000), 0, "outer", 1),
@@ -207,7 +208,7 @@ def test_gradients_to_second_order(tensor, name, shape, axis):
     assert torch.autograd.gradgradcheck(kernel, x)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [way[:2] for way in WAYS[1:-1:2] + WAYS[14:15]])
+@pytest.mark.parametrize(("shape", "axis"), [way[:2] for way in WAYS[1:-1:2] + WAYS[16:17]])
 def test_the_gradient_of_long_products(tensor, shape, axis):
     import torch
 
@@ -254,7 +255,7 @@ def test_bad_axes(target):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
-@pytest.mark.parametrize(("shape", "axis"), [WAYS[n][:2] for n in (1, 9, 11, 14)])
+@pytest.mark.parametrize(("shape", "axis"), [WAYS[n][:2] for n in (1, 10, 12, 15)])
 def test_nvrtc_compiles_each_variant(shape, axis, arch):
     if int(arch[3:]) not in nvrtc.library().architectures:
         pytest.skip("this NVRTC is too old")

@@ -155,6 +155,7 @@ def test_what_is_alive_or_in_a_graph_is_not_released(fake):
 
 @pytest.mark.parametrize("earlier_calls", [0, 3])
 @pytest.mark.parametrize("stream", [None, SIDE])
+@pytest.mark.usefixtures("without_collector")
 def test_an_owner_outlives_the_last_kernel(fake, earlier_calls, stream):
     kernel, keywords = rk.fuse("x + 1"), {"stream": stream} if stream else {}
     for _ in range(earlier_calls):

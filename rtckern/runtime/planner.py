@@ -59,7 +59,7 @@ class Planner:
         return planned, named | dict.fromkeys(executable.iotas, 0)
 
     def _plan_anew(self, request: Request, values: Sequence[Any]) -> tuple[Planned, list[Any]]:
-        graph = self.graph(request, values)
+        graph, values = self.graph(request, values), _scalars_of(request, values)
         symbols = _Symbols(graph.fixed_sizes)
         call = self._call_type(
             request, tuple if graph.needs_sizes else symbols.of, len(graph.outputs)
@@ -110,7 +110,8 @@ class Planner:
 
     def inference(self, request: Request, values: Sequence[Any]) -> Inference:
         """One that has the call's sizes as numbers."""
-        return Inference(self._call_type(request, tuple)._replace(has_sizes=True), values)
+        call = self._call_type(request, tuple)._replace(has_sizes=True)
+        return Inference(call, _scalars_of(request, values))
 
     def _call_type(
         self, request: Request, dims_of: Callable[[Shape], Dims], outputs: int | None = None
@@ -188,6 +189,12 @@ class _Symbols:
                 self._dims[size] = Size(len(self.sizes), size)
                 self.sizes.append(size)
         return tuple([self._dims[size] for size in shape])
+
+
+def _scalars_of(request: Request, values: Sequence[Any]) -> list[Any]:
+    """Passes have reference cycles, which must not keep arrays alive until they are collected."""
+    pairs = zip(request.operands, values, strict=True)
+    return [None if isinstance(kind, ArraySpec) else it for kind, it in pairs]
 
 
 def _size_key(dim: int | Size) -> int:

@@ -36,7 +36,6 @@ class Scan(NamedTuple):
     is_ragged: bool  # whether vectors begin where the first output is aligned
     columns: int  # neighbouring threads that have other rows
     group: int  # threads that share a row
-    ahead: int  # rounds, which are prefetched
     resident_threads: int  # that a processor must have registers for
     parts: int = 1
 
@@ -106,7 +105,6 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
         scan.variant,
         threads=scan.threads,
         least_blocks=max(scan.resident_threads // scan.threads, 1),
-        ahead=scan.ahead,
         kept_rank=len(rows.kept),
         scanned_rank=len(rows.reduced),
         width=scan.width,
@@ -115,11 +113,7 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
     )
     totals = scan.width if scan.variant == "outer" else scan.unroll
     shared = 2 * scan.threads // WARP * scan.columns * totals * total_bytes
-    streamed = (
-        it.name
-        for it in rows.inputs
-        if it.is_streamed and 0 < scan.ahead < scan.rounds / scan.parts
-    )
+    streamed = (it.name for it in rows.inputs if it.is_streamed and scan.rounds > scan.parts)
     loop = layout.loop._replace(prefetched=tuple(streamed))
     return layout._replace(loop=loop, threads=scan.threads, shared_bytes=divide_up(shared, 16) * 16)
 
@@ -131,14 +125,16 @@ def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
     is_ragged = width < tuning.width and is_long and rows.stores[0].strides[-1] == 1
     if is_ragged:
         width = overlapping_width(tuning.width, run)
-    is_few = math.prod(rows.kept) < chip.processors * tuning.few_scan_rows
+    waves = divide_up(math.prod(rows.kept), chip.processors)
+    is_few = waves <= tuning.few_scan_rows
     is_few &= math.prod(rows.reduced) > tuning.most_scan_threads * tuning.most_scan_elements * 2
     most = max(tuning.scan_total_bytes // total_bytes, 1)
     unroll = min(_unroll(rows, width, tuning, times=1 + is_few), most)
+    scan = Scan(rows, "inner", width, unroll, is_ragged, 1, THREADS, resident_threads=4 * THREADS)
+    if is_few and waves <= tuning.lone_scan_rows:
+        return scan._replace(group=tuning.most_scan_threads, resident_threads=2 * THREADS)
     if is_few:
-        group = tuning.most_scan_threads
-        return Scan(rows, "inner", width, unroll, is_ragged, 1, group, tuning.scan_ahead, group)
-    scan = Scan(rows, "inner", width, unroll, is_ragged, 1, 1, tuning.scan_ahead, 4 * THREADS)
+        return scan._replace(resident_threads=(2 if waves == 2 else 3) * THREADS)
     if (steps := math.prod(scan.scanned)) <= WARP:
         return scan._replace(variant="short", group=power_of_two_above(steps))
     # A smaller group makes more rounds, but leaves fewer threads idle in the last.
@@ -152,7 +148,7 @@ def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
 def _outer(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
     """As few threads to a row as fill the card."""
     axis, steps, threads = rows.lane_axis, math.prod(rows.reduced), tuning.most_scan_threads
-    most = min(tuning.width, tuning.outer_total_bytes // total_bytes or 1)
+    most = min(tuning.width, tuning.scan_total_bytes // total_bytes or 1)
     width = widest_vectors(most, rows.kept[-1], _adjacent(rows.stores, axis), axis)
     unroll = min(_unroll(rows, width, tuning, times=2), power_of_two_above(steps))
     vectors = math.prod(rows.kept) // width
@@ -161,8 +157,8 @@ def _outer(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
     group = power_of_two_above(min(wanted, divide_up(steps, unroll)))
     while columns * group > threads and columns * width > tuning.least_scan_columns * most:
         columns //= 2
-    group, ahead = min(group, threads // columns), tuning.outer_scan_ahead
-    return Scan(rows, "outer", width, unroll, False, columns, group, ahead, 2 * THREADS)
+    group = min(group, threads // columns)
+    return Scan(rows, "outer", width, unroll, False, columns, group, resident_threads=2 * THREADS)
 
 
 def _unroll(rows: Reduction, width: int, tuning: Tuning, times: int) -> int:

@@ -60,24 +60,22 @@ class Tuning(NamedTuple):
     most_slab_row: int = 256  # bytes, if it is kept
 
     scan_total_bytes: int = 32  # that a thread exchanges in a round
-    outer_total_bytes: int = 16  # the same, where each lane has a total
     scan_bytes_in_flight: int = 32  # a thread; twice as many where few threads must fill the card
     most_scan_elements: int = 16  # likewise
     most_scan_unroll: int = 4  # likewise
-    scan_ahead: int = 1  # rounds that are prefetched
-    outer_scan_ahead: int = 1
     most_scan_threads: int = 512
+    least_ragged_scan: int = 6  # vectors
+    least_scan_use: float = 0.8  # of the threads, over all rounds
+    least_scan_columns: int = 4  # full vectors side by side, where the scanned axis is slower
+    scan_threads: int = 256  # for each processor, which such a scan aims at
+    few_scan_rows: int = 8  # for each processor
+    lone_scan_rows: int = 1  # likewise; so few get the largest blocks
+    least_scan_share: float = 0.6  # of the processors; with fewer blocks, rows are cut into parts
+    scan_rounds: int = 8  # but not if they take so few
+    scan_parts: int = 64  # blocks for each processor
     scan_slab_bytes: int = 36 << 10
     scan_slab_vectors: int = 4  # a thread
     most_slab_steps: int = 160  # of a row that one thread scans; more if there are rows beside it
-    least_ragged_scan: int = 6  # vectors
-    least_scan_use: float = 0.8  # of the threads, over all rounds
-    least_scan_columns: int = 8  # full vectors side by side, where the scanned axis is slower
-    scan_threads: int = 1024  # for each processor, which an outer scan aims at
-    few_scan_rows: int = 4  # for each processor; so few get larger blocks
-    least_scan_share: float = 0.45  # of the processors; with fewer blocks, rows are cut into parts
-    scan_rounds: int = 8  # but not if they take so few
-    scan_parts: int = 64  # blocks for each processor
 
     def for_tuples(self, *, is_inner: bool) -> "Tuning":
         """To merge two tuples costs several elements' work, so each thread gathers more first."""
