@@ -233,6 +233,29 @@ def test_no_array_is_kept_alive(target):
     assert not any(it() is not None for it in references)
 
 
+def test_a_repeated_call_names_the_position_too(place):
+    kernel, x = rk.fuse("x + y"), [place(np.ones(2, "i1")) for _ in range(2)]
+    kernel.foreach(x, [1, 2], out=x)
+    with refused(OverflowError, "position 1 of the lists: the scalar y is 300"):
+        kernel.foreach(x, [1, 300], out=x)
+    assert_each(x, np.int8([[2, 2], [3, 3]]))
+
+
+def test_parameters_as_torch_hands_them_out(tensor):
+    import torch
+
+    kernel, params = rk.fuse("x + 1"), torch.nn.ParameterList([tensor(2), tensor(3)])
+    expected, frozen = [it.detach() + 1 for it in params], tensor(4)
+    with refused(ValueError, "position 1 of the lists: autograd cannot follow"):
+        kernel.foreach([frozen, *params], out=[before := frozen.clone(), *params])
+    torch.testing.assert_close(before, frozen)
+    with torch.no_grad():
+        for given in (params, params.parameters(), dict(params.named_parameters()).values()):
+            torch.testing.assert_close(kernel.foreach(given), expected)
+        kernel.foreach(params.parameters(), out=params.parameters())
+    torch.testing.assert_close([it.detach() for it in params], expected)
+
+
 def test_autograd_follows_each_entry(tensor):
     import torch
 

@@ -68,7 +68,7 @@ class Foreach:
             return self._call_each(lists, keywords) if found is None else found
         read, options = self._read(lists), read_options(keywords)
         views = [it for it in read.items() if isinstance(it, View)]
-        if any(it.needs_gradient or not it.has_data for it in views):
+        if not all(it.has_data for it in views):
             return self._call_each(lists, keywords)
         calls, contexts = [], []
         for number, start in enumerate(first_positions(read, keywords)):
@@ -80,6 +80,9 @@ class Foreach:
                 call = Call(dict(operands), outs, options._replace(outs=tuple(outs) or None))
                 calls.append(call.checked(lists.entry(number)))
                 contexts.append(find_context(calls[-1], self.dispatcher.own))
+        if any(it.needs_gradient for it in views):
+            self._refuse_unfollowed_writes(calls)
+            return self._call_each(lists, keywords)
         is_total = partial(self.is_total, lists, keywords)
         outcome = execute_list(self._each.planner, read, calls, contexts, is_total)
         for library in {it.library for it in outcome.written}:
@@ -102,6 +105,15 @@ class Foreach:
                 outcome.results, lists.outs or [None] * len(outcome.results), strict=True
             )
         ]
+
+    def _refuse_unfollowed_writes(self, calls: Sequence[Call]) -> None:
+        autograd = imported("rtckern.interop.autograd")
+        for number, call in enumerate(calls):
+            if any(it.needs_gradient for it in call.views):
+                with at_position(number):
+                    autograd.refuse_writes(self._each.planner, call)
+                    if call.options.has_outs:
+                        raise autograd.unfollowed_write(None)
 
     def _read(self, lists: Lists) -> Lists:
         def each(read: Any, value: Any) -> Any:

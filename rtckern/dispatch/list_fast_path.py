@@ -93,9 +93,9 @@ class ListFastPath:
             self._would_lose_scratch and self._device.may_be_capturing(stream)
         ):
             return None
-        if (scalars := self._tables.packed_scalars(lists.operands)) is None:
-            return None
         try:
+            if (scalars := self._tables.packed_scalars(lists.operands)) is None:
+                return None
             fresh = [allocate() for allocate in self._allocators]
         except Exception:  # the full path tries again, and says what is wrong
             return None

@@ -1,13 +1,14 @@
 """The arguments of `foreach`: which of them vary down the list, and what each entry gets."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import contextmanager
 from itertools import accumulate
 from operator import getitem
 from typing import Any, NamedTuple
 
 from rtckern.adapters.view import View
+from rtckern.containers import is_instance
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition
 from rtckern.ops.indexing.shape_rules import common_shape
@@ -40,23 +41,24 @@ class Lists(NamedTuple):
 def read_lists(
     definition: Definition, operands: Sequence[Any], out: Any, count_outputs: Callable[[Lists], int]
 ) -> Lists:
-    given = [
-        list(it) if is_sequence(it) and not (it and is_static(definition, it)) else it
-        for it in operands
-    ]
+    def is_setting(value: Any) -> bool:
+        return isinstance(value, tuple) and bool(value) and is_static(definition, value)
+
+    given = [list(it) if _varies(it) and not is_setting(it) else it for it in operands]
+    out = list(out) if _varies(out) else out
     lengths = {
         name: len(it)
         for name, it in zip(definition.operands, given, strict=True)
         if type(it) is list
     }
-    if not is_sequence(out):
+    if type(out) is not list:
         outs = [] if out is None else [out]
-    elif any(map(is_sequence, out)) or (
+    elif any(map(_varies, out)) or (
         _may_be_totals(out, lengths) and count_outputs(Lists(given, [], 0)) == len(out)
     ):
-        outs = [list(it) if is_sequence(it) else it for it in out]
+        outs = [list(it) if _varies(it) else it for it in out]
     else:
-        outs = [list(out)]
+        outs = [out]
     lengths |= {out_name(n, outs): len(it) for n, it in enumerate(outs) if type(it) is list}
     if not lengths:
         raise BadType("foreach needs a list or a tuple of arrays among its operands")
@@ -105,6 +107,12 @@ def at_position(number: int) -> Iterator[None]:
     except Error as error:
         error.args = (f"at position {number} of the lists: {error}",)
         raise
+
+
+def _varies(value: Any) -> bool:
+    """`model.parameters()` is an iterator."""
+    kinds = list | tuple | Iterator | ValuesView
+    return isinstance(value, kinds) or is_instance(value, "torch.nn", "ParameterList")
 
 
 def _may_be_totals(out: Sequence[Any], lengths: Mapping[str, int]) -> bool:
