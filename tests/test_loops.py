@@ -374,6 +374,7 @@ def writing(x):
             lambda x: rk.fori_loop(0, 2, lambda i, v: (v[0], v[1] / v[1].sum()), (x, x))[1],
         ),
         (ValueError, "amax.*carry 0", lambda x: rk.while_loop(lambda v: v.max() < 9, np.exp, x)),
+        (ValueError, "cumsum.*carry 0", lambda x: rk.fori_loop(0, 2, lambda i, v: v.cumsum(0), x)),
         (ValueError, "moves.*carry 0", lambda x: rk.fori_loop(0, 2, lambda i, v: v[::-1], x)),
         (ValueError, "moves.*carry 0", lambda x: rk.fori_loop(0, 2, lambda i, v: v[i], x)),
         (

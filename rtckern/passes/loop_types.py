@@ -97,9 +97,8 @@ def check_loops(roots: Sequence[Node]) -> None:
     numbers = {it: n for loop in loops for n, it in enumerate(Parts.of(loop).carries)}
     for node, carries in free.items():
         is_reduced = node.op.kind is Kind.REDUCTION and node.type.shape != node.args[0].type.shape
-        is_moved = node.op.kind in (Kind.MOVEMENT, Kind.SCAN) and (
-            node.op is not GATHER or node.args[0] in free
-        )
+        is_reduced |= node.op.kind is Kind.SCAN
+        is_moved = node.op.kind is Kind.MOVEMENT and (node.op is not GATHER or node.args[0] in free)
         if (is_reduced or is_moved) and (known := carries.intersection(numbers)):
             what = f"takes a {node.op.noun or node.op.name} over" if is_reduced else "moves"
             raise _not_elementwise(what, min(map(numbers.__getitem__, known)))
