@@ -12,9 +12,9 @@ from rtckern.compiled import Compiled, compile_for, source_of
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.dynamo import is_tracing, torch_compile
 from rtckern.dispatch.entries import TEXT_READERS, register
-from rtckern.dispatch.foreach import foreach_of
 from rtckern.errors import BadType, BadValue, Error, suggestion
 from rtckern.explanation import Explanation, explain_call
+from rtckern.forking import imported
 from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
 from rtckern.frontend.parse import parse
 from rtckern.frontend.text import checked_names
@@ -53,7 +53,8 @@ class Kernel:
         """
         if is_tracing():
             return torch_compile().call(self._entry + ".foreach", operands, keywords)
-        return foreach_of(self._dispatcher.for_call(operands, keywords)).call(operands, keywords)
+        dispatcher = self._dispatcher.for_call(operands, keywords)
+        return imported("rtckern.dispatch.foreach").foreach_of(dispatcher).call(operands, keywords)
 
     @property
     def args(self) -> tuple[str, ...]:

@@ -138,6 +138,10 @@ def divide_up(total: int, each: int) -> int:
     return -(-total // each)
 
 
+def round_up(number: int, unit: int) -> int:
+    return divide_up(number, unit) * unit
+
+
 def power_of_two_below(limit: int) -> int:
     """The largest that is at most `limit`."""
     return 1 << limit.bit_length() >> 1

@@ -264,6 +264,8 @@ def test_autograd_follows_each_entry(tensor):
     (sum(it.sum() for it in squares) + totals @ torch.arange(3.0).to(totals)).backward()
     for n, it in enumerate(x):
         torch.testing.assert_close(it.grad, 2 * it + 3 * n)
+    doubled = rk.fuse("x * 2").foreach([x[0], tensor(2)], out=[None, out := tensor(2)])
+    torch.testing.assert_close(doubled, [x[0] * 2, out])
     versions = [it._version for it in x]
     with torch.no_grad():
         kernel = rk.fuse("x + 1")

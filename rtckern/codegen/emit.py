@@ -158,18 +158,14 @@ class Statements:
         return "total"
 
     def _draw(self, node: Node) -> str:
-        precision = "double" if node.type.dtype is FLOAT64 else "float"
-        stream = self._stream(
-            f"{node.attrs['distribution']}<{precision}, {node.attrs['draw']}", node
-        )
+        stream = self._stream(_generator(node), node)
         return f"{stream}.next(lane, {{0}}, {{1}} + {{2}})"
 
     def _draw_in_loop(self, node: Node) -> str:
         *keys, step = node.args
         own = next(it.carries for it in self._loops if step in it.carries)
         is_steady = all(self._free.get(it, frozenset()).isdisjoint(own) for it in keys)
-        precision = "double" if node.type.dtype is FLOAT64 else "float"
-        numbers = f"{node.attrs['distribution']}<{precision}, {node.attrs['draw']}, 1>"
+        numbers = f"{_generator(node)}, 1>"
         self.streams.append(Stream(f"Sequence<{numbers}, {int(is_steady)}", None, frozenset()))
         return f"stream{len(self.streams) - 1}.next({{0}}, {{1}} + {{2}}, {{3}})"
 
@@ -205,3 +201,9 @@ class Statements:
 
     def _line(self, text: str) -> None:
         self.lines.append(self._indent + text)
+
+
+def _generator(draw: Node) -> str:
+    """Its C type, short of the last template argument."""
+    precision = "double" if draw.type.dtype is FLOAT64 else "float"
+    return f"{draw.attrs['distribution']}<{precision}, {draw.attrs['draw']}"

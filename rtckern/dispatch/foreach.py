@@ -1,6 +1,6 @@
 """The way in for `Kernel.foreach`."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -56,7 +56,23 @@ class Foreach:
                 return unwrapped(results)
         return unwrapped(self._call_in_full(lists, keywords, key))
 
-    def is_total(self, lists: Lists, keywords: Mapping[str, Any], output: int) -> bool:
+    def by_output(
+        self,
+        lists: Lists,
+        keywords: Mapping[str, Any],
+        each: Sequence[Sequence[Any]],
+        stack: Callable[[Sequence[Any]], Any],
+    ) -> list[Any]:
+        """From a framework's results for `each` entry. `stack` makes one array of totals."""
+        results: list[Any] = [list(it) for it in zip(*each, strict=True)]
+        for number, result in enumerate(results):
+            if (given := lists.outs[number] if lists.outs else None) is not None:
+                results[number] = result if type(given) is list else given
+            elif not any(it.ndim for it in result) and self._is_total(lists, keywords, number):
+                results[number] = stack(result)
+        return results
+
+    def _is_total(self, lists: Lists, keywords: Mapping[str, Any], output: int) -> bool:
         """Of an output without axes: whether it has lost some, or would if there were any."""
         if has_dimensions(lists, keywords):
             return True
@@ -83,7 +99,7 @@ class Foreach:
         if any(it.needs_gradient for it in views):
             self._refuse_unfollowed_writes(calls)
             return self._call_each(lists, keywords)
-        is_total = partial(self.is_total, lists, keywords)
+        is_total = partial(self._is_total, lists, keywords)
         outcome = execute_list(self._each.planner, read, calls, contexts, is_total)
         for library in {it.library for it in outcome.written}:
             library.note_write([it.array for it in outcome.written if it.library is library])
@@ -112,8 +128,6 @@ class Foreach:
             if any(it.needs_gradient for it in call.views):
                 with at_position(number):
                     autograd.refuse_writes(self._each.planner, call)
-                    if call.options.has_outs:
-                        raise autograd.unfollowed_write(None)
 
     def _read(self, lists: Lists) -> Lists:
         def each(read: Any, value: Any) -> Any:
@@ -141,13 +155,7 @@ class Foreach:
                     {**keywords, "out": outs} if outs else {**keywords},
                 )
             each.append(found if isinstance(found, tuple) else () if found is None else (found,))
-        results: list[Any] = [list(it) for it in zip(*each, strict=True)]
-        for number, result in enumerate(results):
-            if lists.outs and (given := lists.outs[number]) is not None:
-                results[number] = given
-            elif not any(it.ndim for it in result) and self.is_total(lists, keywords, number):
-                results[number] = _stacked(result)
-        return results
+        return self.by_output(lists, keywords, each, _stacked)
 
     def _graph(self, lists: Lists) -> Graph:
         """That of the first entry."""

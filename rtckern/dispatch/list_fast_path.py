@@ -15,6 +15,7 @@ from rtckern.runtime.list_execute import Joined, ListOutcome
 from rtckern.runtime.lists import Lists
 from rtckern.runtime.overlap import writes_are_apart
 from rtckern.shapes import VECTOR_BYTES, dense_spec
+from rtckern.targets.base import DEFAULT_STREAM
 
 
 class ListFastPath:
@@ -88,7 +89,7 @@ class ListFastPath:
         if not self._matches(distinct, self._expected):
             return None
         given = np.array(self._addresses_of(distinct), np.int64)[self._spread]
-        stream = self._current_stream() if self._current_stream else 0
+        stream = self._current_stream() if self._current_stream else DEFAULT_STREAM
         if not self.allows(given) or (
             self._would_lose_scratch and self._device.may_be_capturing(stream)
         ):

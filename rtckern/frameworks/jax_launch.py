@@ -11,7 +11,7 @@ from rtckern.adapters.xla_ffi import custom_call
 from rtckern.errors import BadValue
 from rtckern.frameworks.portable import Described, Portable
 from rtckern.runtime.call import without_data
-from rtckern.shapes import VECTOR_BYTES, divide_up
+from rtckern.shapes import VECTOR_BYTES, round_up
 from rtckern.targets.base import DEFAULT_STREAM, Device
 from rtckern.targets.cpu import CPU
 from rtckern.targets.cuda.gpu import gpu, gpu_holding
@@ -48,7 +48,7 @@ def launch(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any
         offsets, end = {}, 0
         for name, spec in executable.schedule(device.chip).temporaries.items():
             offsets[name] = end
-            end += divide_up(spec.nbytes, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+            end += round_up(spec.nbytes, _SCRATCH_ALIGNMENT)
         return offsets, end
 
     gpus = _gpus()

@@ -67,18 +67,17 @@ def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> 
         with at_position(number):
             own = {**keywords, "out": lists.outs_of(number) or None}
             each.append(empty_results(kernel, lists.entry(number), own))
-    results: list[Any] = [list(it) for it in zip(*each, strict=True)]
-    for number, result in enumerate(results):
-        if (given := lists.outs[number] if lists.outs else None) is not None:
-            results[number] = result if type(given) is list else given
-        elif not any(it.ndim for it in result) and foreach.is_total(lists, keywords, number):
-            dtype = reduce(torch.promote_types, (it.dtype for it in result))
-            results[number] = result[0].new_empty(lists.length, dtype=dtype)
+    results = foreach.by_output(lists, keywords, each, _empty_totals)
     written = _distinct(Lists(_assigned(kernel, operands), results, lists.length).items())
     torch_ops.write(
         kernel, operands, {**keywords, "out": results, torch_ops.FOREACH: True}, written
     )
     return results
+
+
+def _empty_totals(totals: Sequence[Any]) -> Any:
+    dtype = reduce(torch.promote_types, (it.dtype for it in totals))
+    return totals[0].new_empty(len(totals), dtype=dtype)
 
 
 def _assigned(kernel: Portable, operands: Sequence[Any]) -> list[Any]:

@@ -39,8 +39,6 @@ def call_recorded(
     kernel: Differentiable, operands: Sequence[Any], call: Call, context: Context
 ) -> list[Any]:
     options = call.options
-    if options.has_outs:
-        raise unfollowed_write(None)
     if context.library.name != "torch":
         raise BadType(
             f"a tensor requires grad, but the result would be {context.library.name}'s, as the "
@@ -63,6 +61,8 @@ def refuse_writes(planner: Planner, call: Call) -> None:
     values = call.values
     if writes := planner.graph(call.request(values), values).writes:
         raise unfollowed_write(writes[0][0])
+    if call.options.has_outs:
+        raise unfollowed_write(None)
 
 
 def unfollowed_write(operand: str | None) -> Error:

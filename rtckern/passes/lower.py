@@ -6,7 +6,7 @@ the code expects. The attribute `operand` is the dtype that picks the code.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -62,11 +62,11 @@ class Lowered(NamedTuple):
 def lower(graph: Graph, *, unrolls: bool = False) -> Lowered:
     """It `unrolls` tiny reductions if asked to, which needs sizes as numbers."""
     lowering, values = _Lowering(unrolls), dict[Node, Value]()
-    longest = _longest_loops(graph)
+    longest = cache(lambda: _longest_loops(graph))  # most graphs have no loop
 
     def args_of(node: Node) -> Sequence[Node]:
         if node.op is FINAL:
-            return [longest.get(node.args[0], node.args[0])]
+            return [longest().get(node.args[0], node.args[0])]
         return () if _is_hoisted(node) else node.args
 
     for node in toposort(graph.outputs, args_of):

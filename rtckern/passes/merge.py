@@ -14,7 +14,6 @@ from rtckern.ir.types import Dims
 from rtckern.passes.index_space import Indexed, IndexSpace
 from rtckern.passes.jobs import Group, Job, Walk
 from rtckern.passes.partition import MOST_REDUCTIONS, Partition
-from rtckern.passes.scan_readers import with_scans_in_readers
 from rtckern.shapes import element_count, reduced_shape
 
 _MOST_GROUPS = 128  # in one program, which bounds its compile time
@@ -23,7 +22,6 @@ _MOST_COLUMN_SUMS = 4
 
 
 def merge(partition: Partition, *, rows: bool, columns: bool) -> list[Group]:
-    partition = with_scans_in_readers(partition)
     merger = _Merger(partition, columns)
     groups = _with_riders(merger.programs(partition.groups) if rows else partition.groups)
     reasons = ["", *map(merger.reason, groups, groups[1:])]
@@ -35,6 +33,7 @@ class _Merger:
         self._sources = partition.sources
         self._temporaries = partition.temporaries
         self._takes_columns = takes_columns
+        self._walk = cache(lambda group: Walk(group, self._sources))
         self._loads = cache(self._temporaries_loaded)
         self._is_apart = cache(self._has_scan_or_loop)
         self._readers = self._count_readers(partition.groups)
@@ -122,12 +121,12 @@ class _Merger:
         return first._replace(jobs=stored, inner=inner, column_axes=columns)
 
     def _temporaries_loaded(self, group: Group) -> list[Indexed]:
-        loads = Walk(group, self._sources).loads if self._temporaries else ()
+        loads = self._walk(group).loads if self._temporaries else ()
         return [it for it in loads if self._sources[it[0]].buffer in self._temporaries]
 
     def _has_scan_or_loop(self, group: Group) -> bool:
         """A row program's steps can hold neither."""
-        return group.is_scan or any(it.op is LOOP for it, _ in Walk(group, self._sources).order)
+        return group.is_scan or any(it.op is LOOP for it, _ in self._walk(group).order)
 
     def _count_readers(self, groups: Sequence[Group]) -> Counter[str]:
         return Counter(buffer for group in groups for buffer in self._read([group]))

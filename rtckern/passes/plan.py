@@ -25,6 +25,7 @@ from rtckern.passes.partition import Partition, name_leaves, partition
 from rtckern.passes.precision import with_cheaper_math
 from rtckern.passes.regions import regions
 from rtckern.passes.scalars import ScalarProgram
+from rtckern.passes.scan_readers import with_scans_in_readers
 
 _MOST_COMMENT_LINES = 40
 
@@ -78,14 +79,14 @@ class _Stager:
         self._nodes = nodes
         self._labels = labels
         self._heading = heading
-        self._plain = partition(nodes, self.leaves)
+        self._plain = self._partition(nodes)
         self._built: dict[tuple[Group, ...], Staged] = {}  # fusions often come to the same
 
     def staged(self, fusion: Fusion) -> Staged:
         parts = self._plain
         if fusion is Fusion.TUPLES and parts.temporaries:
             nodes = with_tuple_reducers(self._nodes)
-            parts = parts if nodes is self._nodes else partition(nodes, self.leaves)
+            parts = parts if nodes is self._nodes else self._partition(nodes)
         has_rows = fusion in (Fusion.COLUMNS, Fusion.ROWS)
         groups = tuple(merge(parts, rows=has_rows, columns=fusion is Fusion.COLUMNS))
         if fusion is Fusion.REGIONS:
@@ -93,6 +94,9 @@ class _Stager:
         if groups not in self._built:
             self._built[groups] = self._build(groups, parts)
         return self._built[groups]
+
+    def _partition(self, nodes: Sequence[Node]) -> Partition:
+        return with_scans_in_readers(partition(nodes, self.leaves))
 
     def _build(self, groups: Sequence[Group], parts: Partition) -> Staged:
         stem = self._heading.name

@@ -24,6 +24,7 @@ from rtckern.shapes import (
     memory_order,
     power_of_two_below,
     reduced_shape,
+    round_up,
 )
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.staging import STAGING_BYTES, StagingBuffer
@@ -237,4 +238,4 @@ def _without_repeats(array: Array) -> Array:
 
 
 def _aligned(nbytes: int) -> int:
-    return divide_up(nbytes, _ALIGNMENT) * _ALIGNMENT
+    return round_up(nbytes, _ALIGNMENT)

@@ -18,7 +18,7 @@ from rtckern.ir.graph import bits_of
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.runtime.executable import LoadedLaunch
 from rtckern.runtime.planner import Planned
-from rtckern.shapes import divide_up
+from rtckern.shapes import round_up
 from rtckern.targets.base import Device, Launchers
 
 _MOST_BLOCKS = (1 << 31) - 1
@@ -107,7 +107,7 @@ class Tables:
 
     def _reserve(self, nbytes: int) -> Place:
         start = self.scratch_bytes
-        self.scratch_bytes += divide_up(nbytes, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        self.scratch_bytes += round_up(nbytes, _SCRATCH_ALIGNMENT)
         return -1, start
 
     def _place_scalars(self, program: ScalarProgram, number: int) -> int:

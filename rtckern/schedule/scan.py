@@ -25,7 +25,7 @@ from rtckern.schedule.layout import (
 )
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import Shape, divide_up, power_of_two_above
+from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_above, round_up
 
 
 class Scan(NamedTuple):
@@ -115,7 +115,9 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
     shared = 2 * scan.threads // WARP * scan.columns * totals * total_bytes
     streamed = (it.name for it in rows.inputs if it.is_streamed and scan.rounds > scan.parts)
     loop = layout.loop._replace(prefetched=tuple(streamed))
-    return layout._replace(loop=loop, threads=scan.threads, shared_bytes=divide_up(shared, 16) * 16)
+    return layout._replace(
+        loop=loop, threads=scan.threads, shared_bytes=round_up(shared, VECTOR_BYTES)
+    )
 
 
 def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
@@ -140,7 +142,7 @@ def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
     # A smaller group makes more rounds, but leaves fewer threads idle in the last.
     group = min(power_of_two_above(divide_up(steps, unroll)), THREADS)
     least = max(WARP // unroll, group // 4)
-    while group > least and steps < tuning.least_scan_use * _rounded_up(steps, group * unroll):
+    while group > least and steps < tuning.least_scan_use * round_up(steps, group * unroll):
         group //= 2
     return scan._replace(group=group)
 
@@ -162,14 +164,12 @@ def _outer(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
 
 
 def _unroll(rows: Reduction, width: int, tuning: Tuning, times: int) -> int:
-    needed = divide_up(tuning.scan_bytes_in_flight * times, width * rows.loaded_bytes or 16)
+    needed = divide_up(
+        tuning.scan_bytes_in_flight * times, width * rows.loaded_bytes or VECTOR_BYTES
+    )
     most = min(tuning.most_scan_elements // width, tuning.most_scan_unroll) * times
     return 1 if tuning.has_long_body else max(min(power_of_two_above(needed), most), 1)
 
 
 def _adjacent(stores: Sequence[Operand], axis: int) -> list[Operand]:
     return [it for it in stores if it.strides[axis] == 1]
-
-
-def _rounded_up(number: int, unit: int) -> int:
-    return divide_up(number, unit) * unit

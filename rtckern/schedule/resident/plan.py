@@ -11,7 +11,7 @@ from rtckern.schedule.layout import WARP, WORD_BYTES, Layout, LayoutBuilder, Ope
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident.sharing import Residence, Sharer, Sharing
 from rtckern.schedule.resident.vectors import RowAccess, choose_access, slabs_in_a_block
-from rtckern.shapes import VECTOR_BYTES, divide_up
+from rtckern.shapes import VECTOR_BYTES, divide_up, round_up
 
 _BARRIER_BYTES = 16  # a cluster's two, at the start of shared memory
 
@@ -201,4 +201,4 @@ class _Planner:
 
 
 def _aligned(nbytes: int) -> int:
-    return divide_up(nbytes, VECTOR_BYTES) * VECTOR_BYTES
+    return round_up(nbytes, VECTOR_BYTES)

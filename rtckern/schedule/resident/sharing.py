@@ -11,7 +11,7 @@ from rtckern.ir.stage import Body
 from rtckern.schedule.layout import WARP, WORD_BYTES
 from rtckern.schedule.resident.vectors import RowAccess
 from rtckern.schedule.steps import Steps, steps_of
-from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of_two_below
+from rtckern.shapes import VECTOR_BYTES, divide_up, power_of_two_above, power_of_two_below, round_up
 
 # What a block needs of shared memory beside its share of the row: as a rule, and at the least.
 _OTHER_BYTES, _LEAST_OTHER_BYTES = 4 << 10, 1536
@@ -108,7 +108,7 @@ class Sharer:
         tuning, access = self._tuning, self._access
         if not access.is_inner:
             rows = max(least_rows, power_of_two_below(tuning.block_threads // needed))
-            return _whole(needed, max(WARP // rows, 1)), rows
+            return round_up(needed, max(WARP // rows, 1)), rows
         if not access.slab:
             line = tuning.line_bytes // (width * access.itemsize)
             # While the card is far from full, all that counts is how long one thread takes.
@@ -116,7 +116,7 @@ class Sharer:
             wanted = line if access.columns else max(line, min(idle, tuning.most_threads))
             needed = max(needed, power_of_two_below(min(wanted, access.length(width))))
         must_divide = needed < WARP or access.columns  # a warp, or a processor's threads
-        members = power_of_two_above(needed) if must_divide else _whole(needed, WARP)
+        members = power_of_two_above(needed) if must_divide else round_up(needed, WARP)
         if access.columns and access.is_ragged:  # another row has other columns in its vectors
             return max(members, WARP), 1
         return members, max(tuning.block_threads // members, 1)
@@ -150,7 +150,7 @@ class Sharer:
         """A block that would just fail to share a processor keeps a few vectors in registers."""
         vector_bytes, cluster = alone.width * alone.steps.buffer_bytes, self._chip.most_cluster
         held = self._tuning.spare_bytes // vector_bytes
-        members = _whole(alone.members // 2 or 1, max(WARP // alone.rows, 1))
+        members = round_up(alone.members // 2 or 1, max(WARP // alone.rows, 1))
         slots = divide_up(self._access.length(alone.width), members * cluster) - held
         room = self._chip.shared_bytes // 2 - _LEAST_OTHER_BYTES
         if held and 0 < slots * members * alone.rows * vector_bytes <= room:
@@ -183,7 +183,3 @@ class Sharer:
         most = power_of_two_above(access.rows.kept[-1] // width)
         lines = (line // (width * access.itemsize) for line in self._tuning.outer_line_bytes)
         return [min(max(count, 1), most) for count in lines]
-
-
-def _whole(count: int, unit: int) -> int:
-    return divide_up(count, unit) * unit
