@@ -40,6 +40,13 @@ class Operand(NamedTuple):
         offsets = [self.misalignment + head * self.itemsize, *(n * self.itemsize for n in others)]
         return not any(offset % min(width * self.itemsize, VECTOR_BYTES) for offset in offsets)
 
+    def is_in_phase(self, other: "Operand", width: int) -> bool:
+        """Whether its vectors of `width`, along the last axis, are aligned where the other's are."""
+        if not self.itemsize or self.strides[-1] != 1:
+            return False
+        own, others = ((it.misalignment // it.itemsize, *it.strides) for it in (self, other))
+        return not any((a - b) % width for a, b in zip(own, others, strict=True))
+
 
 class AccessPattern(enum.Enum):
     """How the elements of one vector lie in an operand's memory."""
@@ -47,6 +54,7 @@ class AccessPattern(enum.Enum):
     VECTOR = "vector"  # adjacent and aligned: one access
     WORDS = "words"  # the same, and small: held as words
     SHIFTED = "shifted"  # adjacent and small: cut out of aligned words
+    RAGGED = "ragged"  # adjacent, and aligned but for the ends of a row
     ADJACENT = "adjacent"
     SAME = "same"
     STRIDED = "strided"
@@ -54,7 +62,7 @@ class AccessPattern(enum.Enum):
 
     @property
     def is_in_words(self) -> bool:
-        return self in (AccessPattern.WORDS, AccessPattern.SHIFTED)
+        return self in (AccessPattern.WORDS, AccessPattern.SHIFTED, AccessPattern.RAGGED)
 
 
 def access_pattern(

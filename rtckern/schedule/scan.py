@@ -16,6 +16,7 @@ from rtckern.chip import Chip
 from rtckern.schedule.layout import (
     THREADS,
     WARP,
+    AccessPattern,
     Layout,
     LayoutBuilder,
     Operand,
@@ -82,7 +83,7 @@ def plan_scan(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> 
 
 def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
     """Parts' totals lie densely, by part and then by row."""
-    rows, axis, first = scan.rows, scan.rows.lane_axis, scan.rows.stores[0]
+    rows, first = scan.rows, scan.rows.stores[0]
     operands = [*rows.inputs, *rows.stores * stores]
     builder = LayoutBuilder(rows.shape, [*rows.inputs, *rows.stores])
     builder.number(rows=math.prod(scan.kept), steps=math.prod(scan.scanned), run=rows.reduced[-1])
@@ -101,7 +102,7 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
     layout = builder.finish(
         "scan",
         scan.parts * scan.blocks,
-        {p.name: access_pattern(p, scan.width, axis, is_anywhere=scan.is_ragged) for p in operands},
+        {it.name: _pattern(scan, it) for it in operands},
         scan.variant,
         threads=scan.threads,
         least_blocks=max(scan.resident_threads // scan.threads, 1),
@@ -111,13 +112,20 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
         unroll=scan.unroll,
         is_ragged=int(scan.is_ragged),
     )
-    totals = scan.width if scan.variant == "outer" else scan.unroll
+    totals = scan.width if scan.variant == "outer" else 1
     shared = 2 * scan.threads // WARP * scan.columns * totals * total_bytes
     streamed = (it.name for it in rows.inputs if it.is_streamed and scan.rounds > scan.parts)
     loop = layout.loop._replace(prefetched=tuple(streamed))
     return layout._replace(
         loop=loop, threads=scan.threads, shared_bytes=round_up(shared, VECTOR_BYTES)
     )
+
+
+def _pattern(scan: Scan, operand: Operand) -> AccessPattern:
+    rows, width = scan.rows, scan.width
+    if scan.is_ragged and operand.is_in_phase(rows.stores[0], width):
+        return AccessPattern.RAGGED
+    return access_pattern(operand, width, rows.lane_axis, is_anywhere=scan.is_ragged)
 
 
 def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:

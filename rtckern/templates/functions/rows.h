@@ -20,6 +20,16 @@ struct Held<T, N, true> : Words<T, N> {
     }
 };
 
+//: load_ragged
+// A vector that is aligned, unless it was pulled into its row.
+template <int N, class T>
+__device__ __forceinline__ Held<T, N> load_ragged(const T* from) {
+    Held<T, N> vector;
+    if (u64(from) % alignof(Pack<T, N>) == 0) vector = *(const Held<T, N>*)from;
+    else vector.hold(gather<N>(from, 1));
+    return vector;
+}
+
 //: all_reduce
 // Gives each thread of a row's group the whole group's TOTALS, combined in a fixed order: within
 // warps, then between a block's warps, then between a cluster's blocks. Two halves of the exchange
