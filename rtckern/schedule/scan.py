@@ -136,12 +136,12 @@ def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
     if is_ragged:
         width = overlapping_width(tuning.width, run)
     waves = divide_up(math.prod(rows.kept), chip.processors)
-    is_few = waves <= tuning.few_scan_rows
-    is_few &= math.prod(rows.reduced) > tuning.most_scan_threads * tuning.most_scan_elements * 2
+    is_lone, length = waves <= tuning.lone_scan_rows, math.prod(rows.reduced)
+    is_few = waves <= tuning.few_scan_rows and length > tuning.long_scan // (8 if is_lone else 1)
     most = max(tuning.scan_total_bytes // total_bytes, 1)
     unroll = min(_unroll(rows, width, tuning, times=1 + is_few), most)
     scan = Scan(rows, "inner", width, unroll, is_ragged, 1, THREADS, resident_threads=4 * THREADS)
-    if is_few and waves <= tuning.lone_scan_rows:
+    if is_few and is_lone:
         return scan._replace(group=tuning.most_scan_threads, resident_threads=2 * THREADS)
     if is_few:
         return scan._replace(resident_threads=(2 if waves == 2 else 3) * THREADS)

@@ -68,6 +68,7 @@ class Tuning(NamedTuple):
     least_scan_use: float = 0.8  # of the threads, over all rounds
     least_scan_columns: int = 4  # full vectors side by side, where the scanned axis is slower
     scan_threads: int = 256  # for each processor, which such a scan aims at
+    long_scan: int = 16384  # elements, at which few rows get larger rounds; fewer for lone ones
     few_scan_rows: int = 8  # for each processor
     lone_scan_rows: int = 1  # likewise; so few get the largest blocks
     least_scan_share: float = 0.6  # of the processors; with fewer blocks, rows are cut into parts
