@@ -26,9 +26,10 @@ bench: .venv/has-bench
 accuracy: .venv/has-bench
 	$(BIN)/python -m benchmarks.accuracy
 
-# The op reference and the type stub, from the op table.
+# The op reference and the type stub, from the op table; and the special functions' coefficients.
 generated: .venv/has-dev
 	$(BIN)/python tools/generate.py
+	$(BIN)/python tools/fit.py
 
 packaging: .venv/has-dev
 	tools/check_packaging.sh

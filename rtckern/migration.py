@@ -1,6 +1,6 @@
 """Version 1 of pickled kernels, as today's graphs.
 
-Its gradients were taken without shapes, in two ops that nothing else uses. They live on here, as
+Its gradients were taken without shapes, and in ops that nothing else uses. They live on here, as
 expansions into today's.
 """
 
@@ -44,10 +44,12 @@ def _sum_to(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Nod
 _OLD_OPS = (
     Op("spread", "x, like, axis, keepdims", "", derivatives=("1", "0"), expansion=_spread),
     Op("sum_to", "x, like", "", derivatives=("1", "0"), expansion=_sum_to),
+    Op("polygamma_of", "x, n", "", derivatives=("1", "0"), expansion="polygamma(n, x)"),
 )
 # A migrated kernel that is pickled again still has the old ops.
 STORED_OPS = OPS | {op.name: op for op in _OLD_OPS}
 _VERSION_1_OPS = STORED_OPS | {
+    "polygamma": STORED_OPS["polygamma_of"],
     "count": BUILTIN["size"],
     "gelu_slope": BUILTIN["gelu_derivative"],
     "erfcx_slope": BUILTIN["erfcx_derivative"],

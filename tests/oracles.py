@@ -136,7 +136,7 @@ ELSEWHERE = set(
         reshape ravel squeeze expand_dims transpose swapaxes moveaxis flip split broadcast_to
         diagonal sliding_window_view concatenate stack roll pad repeat tile diff tril triu take
         take_along_axis searchsorted interp cross_entropy bincount histogram stochastic_round cumsum
-        cumprod
+        cumprod beta betaln gammainc gammaincc betainc polygamma zeta jn yn boxcox boxcox1p
     """.split()
 )
 
@@ -259,6 +259,47 @@ def _wide_modified_bessel(scaled):
     return lambda x: scaled(np.clip(x, -1e5, 1e5)) * np.exp(np.abs(x))
 
 
+def _scaled_bessel(order):
+    def exact(x):
+        if abs(x) > 1e20:
+            return mp.sign(x) ** order / mp.sqrt(2 * mp.pi * abs(x))
+        return mp.besseli(order, x) * mp.exp(-abs(x))
+
+    return exact
+
+
+def _on_positives(function):
+    return lambda x: function(min(x, mp.mpf(1e4))) if x > 0 else mp.nan
+
+
+def _wide_expi(x):
+    """SciPy's cancels beside the root."""
+    result, is_near = sp.expi(x), np.abs(x - 0.3725074107813666) < 1e-6
+    result[is_near] = [mp.ei(it) for it in x[is_near]]
+    return result
+
+
+def _dawsn(x):
+    return 1 / (2 * x) if abs(x) > 1e20 else x * mp.hyp1f1(1, 1.5, -x * x)
+
+
+def _ellipe(m):
+    return mp.nan if m > 1 else mp.sqrt(-m) if m < -1e30 else mp.ellipe(m)
+
+
+def _entropy(linear):
+    return lambda x, y: x * mp.log(x / y) + linear * (y - x) if x > 0 and y > 0 else mp.inf
+
+
+def _wide_kl_div(x, y):
+    """SciPy's cancels where they are close."""
+    return np.where((x > 0) & (y > 0), sp.rel_entr(x, y) + (y - x), sp.kl_div(x, y))
+
+
+def _huber(delta, r):
+    return mp.inf if delta < 0 else r * r / 2 if abs(r) <= delta else delta * (abs(r) - delta / 2)
+
+
 def _wide_gelu_tanh(x):
     near = np.clip(x, -100, 100)
     return _finite(x) * sp.expit(math.sqrt(8 / math.pi) * (near + 0.044715 * near**3))
@@ -379,6 +420,19 @@ APPROXIMATE = {
         (6, 6),
         focus=(90, 712),
     ),
+    "i0e": Oracle(sp.i0e, _scaled_bessel(0), focus=(2, 4, 8)),
+    "i1e": Oracle(sp.i1e, _scaled_bessel(1), focus=(1, 2, 4, 8)),
+    "k0": Oracle(sp.k0, _on_positives(lambda x: mp.besselk(0, x)), focus=(1, 2, 4, 100, 740)),
+    "k1": Oracle(sp.k1, _on_positives(lambda x: mp.besselk(1, x)), focus=(1, 2, 4, 100, 740)),
+    "exp1": Oracle(sp.exp1, _on_positives(mp.e1), focus=(1, 2, 8, 97, 735)),
+    "expi": Oracle(_wide_expi, _limited(mp.ei, 1e4), focus=(0.3725074107813666, 4, 40, 93, 716)),
+    "exprel": Oracle(sp.exprel, lambda x: _expm1(x) / x, focus=(80, 93, 716)),
+    "dawsn": Oracle(sp.dawsn, _dawsn, focus=(1, 3, 6, 8)),
+    "ellipk": Oracle(sp.ellipk, lambda m: mp.ellipk(m) if m <= 1 else mp.nan, focus=(1,)),
+    "ellipe": Oracle(sp.ellipe, _ellipe, focus=(1,)),
+    "rel_entr": Oracle(sp.rel_entr, _entropy(0), arity=2, focus=(1, 7)),
+    "kl_div": Oracle(_wide_kl_div, _entropy(1), arity=2, focus=(1, 7)),
+    "huber": Oracle(sp.huber, _huber, arity=2),
     "j0": _bessel("j0", mp.j0, 2.404825557695773),
     "j1": _bessel("j1", mp.j1, 3.8317059702075125),
     "y0": _bessel("y0", lambda x: mp.bessely(0, x), 0.8935769662791675),

@@ -40,8 +40,9 @@ def active_path(outputs: Sequence[Node], targets: Collection[Node]) -> dict[Node
 def derivative_text(op: Op, number: int) -> str:
     text = op.derivatives[number] if op.derivatives else None
     if text is None:
-        fix = "; give one in grads=" if op.custom else ""
-        raise BadType(f"{op.name} has no derivative with respect to {op.operands[number]}{fix}")
+        fix = "; give one in grads=" if op.custom else "; leave that out of wrt=, or detach it"
+        name, operand = op.noun or op.name, op.operands[number]
+        raise BadType(f"{name} has no derivative with respect to {operand}{fix}")
     return text
 
 

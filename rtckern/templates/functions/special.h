@@ -1,4 +1,4 @@
-// The special functions that CUDA lacks.
+// The special functions that CUDA lacks, besides the gamma and Bessel families.
 
 //: log_normcdf
 template <class T>
@@ -17,85 +17,123 @@ __device__ T erfcx_derivative(T x) {
     return -2 * rest * erfcx(x);
 }
 
-//: digamma
+//: dawson
 template <class T>
-__device__ T digamma(T x) {
-    if (x == 0) return -1 / x;
+__device__ T dawson(T x) {
+    const T r = 1 / (x * x);
+    return fabs(x) < 8 ? x * dawsn_near(fabs(x)) : fma(r, dawsn_far(r), T(1)) / 2 / x;
+}
+
+//: dawson_derivative
+template <class T>
+__device__ T dawson_derivative(T x) {
+    const T r = 1 / (x * x);
+    return fabs(x) < 8 ? 1 - 2 * x * dawson(x) : -r * dawsn_far(r);
+}
+
+//: exponential_e1
+template <class T>
+__device__ T exponential_e1(T x) {
+    return x <= 1 ? fma(x, exp1_near(x), T(-0.5772156649015329)) - log(x) : exp(-x) * (exp1_far(1 / x) / x);
+}
+
+//: exp_over
+// exp(x) / y, where exp(x) alone may overflow.
+template <class T>
+__device__ T exp_over(T x, T y) {
+    const T half = exp(x / 2);
+    return is_inf(half) ? half * copysign(T(1), y) : half / y * half;
+}
+
+//: exponential_ei
+// Both terms vanish at the root, so it keeps its relative accuracy there.
+template <class T>
+__device__ T exponential_ei(T x) {
+    if (x <= 0) return -exponential_e1(-x);
+    if (!(x < 4)) return exp_over(x, x / expi_far(1 / x));
+    constexpr T root = T(EXPI_ROOT), root_low = T(EXPI_ROOT - root + EXPI_ROOT_LOW);
+    const T past = x - root - root_low;
+    return fma(past, expi_near(x), x > T(0.125) ? log1p(past / root) : log(x) + T(0.9874983466453419));
+}
+
+//: relative_exp
+template <class T>
+__device__ T relative_exp(T x) { return x == 0 ? 1 : x > 80 ? exp_over(x, x) : expm1(x) / x; }
+
+//: relative_exp_derivative
+template <class T>
+__device__ T relative_exp_derivative(T x) {
+    if (!(fabs(x) < 1)) return x > 80 ? relative_exp(x) * (1 - 1 / x) : (exp(x) - relative_exp(x)) / x;
+    T sum = 1;
+    for (int n = sizeof(T) * 2 + 3; n > 0; --n) sum = 1 + sum * x * T((n + 1.0) / (n * (n + 2)));
+    return sum / 2;
+}
+
+//: box_cox
+// In double, since the exponential magnifies the logarithm's error.
+__device__ inline double box_cox(double logarithm, double power) {
+    const double product = logarithm * power;
+    if (power == 0 || fabs(product) < 1e-17) return logarithm;
+    return product > 700 ? exp_over(product, power) : expm1(product) / power;
+}
+
+//: log_quotient
+// log(x / y) of positive numbers, whose quotient may be near 1 or out of range.
+template <class T>
+__device__ T log_quotient(T x, T y) {
+    const T ratio = x / y;
+    if (ratio > T(0.5) && ratio < 2) return log1p((x - y) / y);
+    return ratio > by_type<T>(0x1p-126, 0x1p-1022) && is_finite(ratio) ? log(ratio) : log(x) - log(y);
+}
+
+//: relative_entropy
+template <class T>
+__device__ T relative_entropy(T x, T y) {
+    if (x > 0 && y > 0) return x * log_quotient(x, y);
+    return x != x || y != y ? x + y : x == 0 && y >= 0 ? 0 : infinity<T>();
+}
+
+//: atanh_excess
+// atanh(r) - r, for abs(r) up to 1/3.
+template <class T>
+__device__ T atanh_excess(T r) {
     T sum = 0;
-    if (x <= -1) {
-        if (x == floor(x)) return not_a_number<T>();
-        sum = -T(PI) * cospi(x) / sinpi(x);
-        x = 1 - x;
-    }
-    if (!(x < 10)) {
-        const T r = 1 / (x * x);
-        const T series = polynomial(r, 1 / 12., -1 / 120., 1 / 252., -1 / 240., 1 / 132., -691 / 32760., 1 / 12.);
-        return sum + (log(x) - (T(0.5) / x + r * series));
-    }
-    for (; x < 1; x += 1) sum -= 1 / x;
-    for (; x > 2; x -= 1) sum += 1 / (x - 1);
-    // With its root factored out, digamma keeps its relative accuracy there.
-    // The polynomial is a Chebyshev fit of x digamma(x) / (x - root) on [1, 2].
-    constexpr double ROOT = 1.4616321449683622;
-    constexpr T root = T(ROOT), root_low = T(ROOT - root + 9.549995429965697e-17);
-    const T fit = polynomial(x - T(1.5), 1.4265838140477494, 0.315614744109642, -0.06281369492028008,
-        0.017935099659936202, -0.005921836374555441, 0.002105524543932196, -0.0007808823636548008,
-        0.0002971387135965835, -0.00011492419795785276, 4.4924967963555466e-05, -1.7687223169837115e-05,
-        7.00085274570018e-06, -2.778815077217573e-06, 1.0900440594791301e-06, -4.343344704424389e-07,
-        2.086174950945902e-07, -8.330017764155427e-08);
-    return sum + (x - root - root_low) * fit / x;
+    #pragma unroll
+    for (int n = sizeof(T) * 4 + 3; n > 1; n -= 2) sum = (sum + T(1.0 / n)) * (r * r);
+    return sum * r;
 }
 
-//: trigamma
+//: deviance
+// x log(x / y) - x + y, of positive numbers. `excess` is x - y, which the caller may know better.
 template <class T>
-__device__ T positive_trigamma(T x) {
-    const int steps = x < 12 ? int(13 - x) : 0;
-    const T r = 1 / (x + steps), series = polynomial(r * r, 1 / 6., -1 / 30., 1 / 42., -1 / 30., 5 / 66., -691 / 2730., 7 / 6.);
-    T sum = fma(r * r, fma(r, series, T(0.5)), r);
-    for (int n = steps - 1; n >= 0; --n) sum += 1 / (x + n) / (x + n);  // smallest first
-    return sum;
-}
-template <class T>
-__device__ T trigamma(T x) {
-    if (!(x <= -1)) return x < 0 ? positive_trigamma(x + 1) + 1 / x / x : positive_trigamma(x);
-    const T ratio = T(PI) / sinpi(x);
-    return ratio * ratio - positive_trigamma(1 - x);
+__device__ T deviance(T x, T y, T excess) {
+    const T r = excess / (x > 1 ? x / 2 + y / 2 : x + y) * T(x > 1 ? 0.5 : 1);
+    return fabs(r) < T(1 / 3.) ? fma(excess, r, x * (2 * atanh_excess(r))) : fma(x, log_quotient(x, y), -excess);
 }
 
-//: polygamma
-// The higher derivatives of digamma, through Hurwitz's zeta function.
+//: kullback_leibler
 template <class T>
-__device__ T hurwitz(T s, T q) {
-    T sum = 0;
-    for (; q < 12 + s; q += 1) sum += pow(q, -s);
-    const T bernoulli[] = {T(1 / 6.), T(-1 / 30.), T(1 / 42.), T(-1 / 30.), T(5 / 66.), T(-691 / 2730.), T(7 / 6.)};
-    T series = q / (s - 1) + T(0.5), factor = s / (2 * q);
-    for (int k = 1; k <= 7; ++k) {
-        series += bernoulli[k - 1] * factor;
-        factor *= (s + 2 * k - 1) * (s + 2 * k) / ((2 * k + 1) * (2 * k + 2) * q * q);
-    }
-    return is_inf(q) ? 0 : sum + series * pow(q, -s);
-}
-template <class T>
-__device__ T polygamma(T x, T order) {
-    const T s = order + 1, sign = int(s) % 2 ? -1 : 1, part = x - floor(x);
-    const T zeta = x < 0 ? hurwitz(s, part) + sign * (hurwitz(s, 1 - part) - hurwitz(s, 1 - x)) : hurwitz(s, x);
-    return sign * tgamma(s) * zeta;
+__device__ T kullback_leibler(T x, T y) {
+    return x > 0 && y > 0 ? deviance(x, y, x - y) : x == 0 && y >= 0 ? y : relative_entropy(x, y);
 }
 
-//: narrow_bessel
-// For 16-bit results. CUDA bounds only the absolute error of Bessel functions beyond 8, which is
-// too coarse beside their roots, so these use double, and Hankel's expansion far out.
-template <int ORDER, bool SECOND_KIND>
-__device__ __noinline__ float narrow_bessel(float argument) {
-    const double x = argument, size = fabs(x);
-    if (!(size > 256) || is_inf(x) || (SECOND_KIND && x < 0)) return SECOND_KIND ? (ORDER ? y1(x) : y0(x)) : ORDER ? j1(x) : j0(x);
-    const double mu = 4 * ORDER, r = 1 / (8 * size);
-    const double p = 1 - (mu - 1) * (mu - 9) / 2 * r * r, q = (mu - 1) * r * (1 - (mu - 9) * (mu - 25) / 6 * r * r);
-    double cosine = sin(size) + cos(size), sine = sin(size) - cos(size);  // of size - pi / 4, times sqrt(2)
-    for (int quarter = 0; quarter < ORDER + SECOND_KIND; ++quarter) {
-        const double turned = sine;
-        sine = -cosine, cosine = turned;
+//: complete_elliptic
+// The integral of (a cos^2 + b sin^2) / sqrt(1 - m sin^2) over a quarter turn, by Bulirsch's form
+// of the arithmetic-geometric mean. No term is negative, so nothing cancels.
+__device__ inline double complete_elliptic(double m, double a, double b) {
+    double low = sqrt(1 - m), high = 1;
+    if (low == 0 && b == 0) return a;
+    if (low == 0 || is_inf(low)) return low == 0 || is_inf(b) ? infinity<double>() : 0;
+    if (low > 1) {
+        const double first = a;
+        a = b / low, b = first / low, low = 1 / low;
     }
-    return (p * cosine - q * sine) * rsqrt(PI * size) * (ORDER && x < 0 ? -1 : 1);
+    for (int n = 0; n < 16; ++n) {
+        const double mean = (high + low) / 2, next = (a + b) / 2;
+        const bool is_last = !(high - low > high * 0x1p-27);
+        b = (a * low + b * high) / (2 * mean), a = next;
+        low = sqrt(high * low), high = mean;
+        if (is_last) break;
+    }
+    return PI / 4 * (a + b) / high;
 }
