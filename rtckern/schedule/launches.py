@@ -281,7 +281,8 @@ class _Scheduler:
             return [Launch(stage, scan_layout(scan._replace(parts=1), size))]
         name = f"partial[{next(self._partials)}]"
         between = (scan.parts, *reduced_shape(shape, axes, keepdims=True))
-        order = [0, *(axis + 1 for axis in rows.order)]
+        order = [axis + 1 for axis in rows.order]
+        order.insert(len(order) if rows.is_inner else 0, 0)
         self._temporaries[name] = dense_spec(between, node.type.dtype, order)
         totals, starts, last = in_parts(stage, between, name)
         return [

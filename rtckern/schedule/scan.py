@@ -2,7 +2,8 @@
 
 A group of threads goes along each row in rounds, and carries the total so far from one to the next.
 In an `inner` scan vectors run along the row; in a `short` one too, but a thread's vectors are of
-several rows; in an `outer` one each lane has a row of its own.
+several rows; in an `outer` one each lane has a row of its own. Where no vector across those is
+aligned, a thread's lanes lie a warp's width apart, so that the warp still takes one long stretch.
 
 A few long rows are cut into parts. One launch finds the parts' totals, a second scans those, and a
 third starts each part from there. No block waits for another, so every run agrees.
@@ -26,7 +27,7 @@ from rtckern.schedule.layout import (
 )
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import VECTOR_BYTES, Shape, divide_up, power_of_two_above, round_up
+from rtckern.shapes import VECTOR_BYTES, Shape, dense_strides, divide_up, power_of_two_above, round_up
 
 
 class Scan(NamedTuple):
@@ -38,12 +39,15 @@ class Scan(NamedTuple):
     columns: int  # neighbouring threads that have other rows
     group: int  # threads that share a row
     resident_threads: int  # that a processor must have registers for
+    spacing: int = 1  # between a thread's lanes
+    prefetches: bool = True
     parts: int = 1
 
     @property
     def kept(self) -> Shape:
         *others, row = self.rows.kept
-        return *others, row // self.width if self.variant == "outer" else row
+        width = self.width if self.variant == "outer" else 1
+        return *others, divide_up(row, width * self.spacing) * self.spacing
 
     @property
     def scanned(self) -> Shape:
@@ -82,11 +86,12 @@ def plan_scan(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> 
 
 
 def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
-    """Parts' totals lie densely, by part and then by row."""
+    """Parts' totals lie densely, with the axis of the parts as fast as the scanned one is."""
     rows, first = scan.rows, scan.rows.stores[0]
     operands = [*rows.inputs, *rows.stores * stores]
     builder = LayoutBuilder(rows.shape, [*rows.inputs, *rows.stores])
-    builder.number(rows=math.prod(scan.kept), steps=math.prod(scan.scanned), run=rows.reduced[-1])
+    builder.number(rows=math.prod(scan.kept), steps=math.prod(scan.scanned))
+    builder.number(run=rows.shape[rows.lane_axis])
     builder.number(rounds=divide_up(scan.rounds, scan.parts), cluster=1)
     builder.number(columns=scan.columns, group=scan.group)
     builder.number(
@@ -96,6 +101,10 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
     builder.extents("kept", scan.kept)
     builder.extents("scanned", scan.scanned)
     builder.strides(operands)
+    if scan.parts > 1:
+        builder.number(part_stride=1 if rows.is_inner else math.prod(rows.kept))
+        strides = dense_strides(rows.kept, scan.parts if rows.is_inner else 1)
+        builder.array("total_strides", (*strides, *[0] * len(rows.reduced)))
     if scan.is_ragged:
         builder.number(lead=first.misalignment // first.itemsize)
         builder.array("lead_strides", first.strides)
@@ -110,11 +119,13 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
         scanned_rank=len(rows.reduced),
         width=scan.width,
         unroll=scan.unroll,
+        spacing=scan.spacing,
         is_ragged=int(scan.is_ragged),
     )
     totals = scan.width if scan.variant == "outer" else 1
     shared = 2 * scan.threads // WARP * scan.columns * totals * total_bytes
-    streamed = (it.name for it in rows.inputs if it.is_streamed and scan.rounds > scan.parts)
+    prefetches = scan.prefetches and scan.rounds > scan.parts
+    streamed = (it.name for it in rows.inputs if it.is_streamed and prefetches)
     loop = layout.loop._replace(prefetched=tuple(streamed))
     return layout._replace(
         loop=loop, threads=scan.threads, shared_bytes=round_up(shared, VECTOR_BYTES)
@@ -125,6 +136,8 @@ def _pattern(scan: Scan, operand: Operand) -> AccessPattern:
     rows, width = scan.rows, scan.width
     if scan.is_ragged and operand.is_in_phase(rows.stores[0], width):
         return AccessPattern.RAGGED
+    if scan.spacing > 1:
+        return AccessPattern.STRIDED if operand.strides[rows.lane_axis] else AccessPattern.SAME
     return access_pattern(operand, width, rows.lane_axis, is_anywhere=scan.is_ragged)
 
 
@@ -144,7 +157,7 @@ def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
     if is_few and is_lone:
         return scan._replace(group=tuning.most_scan_threads, resident_threads=2 * THREADS)
     if is_few:
-        return scan._replace(resident_threads=(2 if waves == 2 else 3) * THREADS)
+        return scan._replace(resident_threads=min(waves, 3) * THREADS, prefetches=waves < 3)
     if (steps := math.prod(scan.scanned)) <= WARP:
         return scan._replace(variant="short", group=power_of_two_above(steps))
     # A smaller group makes more rounds, but leaves fewer threads idle in the last.
@@ -160,15 +173,23 @@ def _outer(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
     axis, steps, threads = rows.lane_axis, math.prod(rows.reduced), tuning.most_scan_threads
     most = min(tuning.width, tuning.scan_total_bytes // total_bytes or 1)
     width = widest_vectors(most, rows.kept[-1], _adjacent(rows.stores, axis), axis)
+    spaced, row, spacing = most, rows.kept[-1], 1
+    while spaced > 1 and (
+        row < spaced * WARP or row < tuning.least_spaced_use * round_up(row, spaced * WARP)
+    ):
+        spaced //= 2
+    if spaced > width and width * 2 <= max(most // 2, 2):
+        width, spacing = spaced, WARP
     unroll = min(_unroll(rows, width, tuning, times=2), power_of_two_above(steps))
     vectors = math.prod(rows.kept) // width
     columns = min(power_of_two_above(vectors), WARP)
     wanted = divide_up(chip.processors * tuning.scan_threads, vectors)
     group = power_of_two_above(min(wanted, divide_up(steps, unroll)))
-    while columns * group > threads and columns * width > tuning.least_scan_columns * most:
+    least = max(tuning.least_scan_columns * most // width, spacing)
+    while columns * group > threads and columns > least:
         columns //= 2
     group = min(group, threads // columns)
-    return Scan(rows, "outer", width, unroll, False, columns, group, resident_threads=2 * THREADS)
+    return Scan(rows, "outer", width, unroll, False, columns, group, 2 * THREADS, spacing)
 
 
 def _unroll(rows: Reduction, width: int, tuning: Tuning, times: int) -> int:

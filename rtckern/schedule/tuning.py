@@ -66,6 +66,7 @@ class Tuning(NamedTuple):
     most_scan_threads: int = 512
     least_ragged_scan: int = 6  # vectors
     least_scan_use: float = 0.8  # of the threads, over all rounds
+    least_spaced_use: float = 0.75  # of the lanes, where they lie a warp's width apart
     least_scan_columns: int = 4  # full vectors side by side, where the scanned axis is slower
     scan_threads: int = 256  # for each processor, which such a scan aims at
     long_scan: int = 16384  # elements, at which few rows get larger rounds; fewer for lone ones
