@@ -45,7 +45,9 @@ class Special(NamedTuple):
 
 
 def _beta_points(s):
-    return [s.mixed(s.shapes(12), s.powers(-300, 300), s.uniform(-200, 0), s.shapes(3)) for _ in "ab"]
+    return [
+        s.mixed(s.shapes(12), s.powers(-300, 300), s.uniform(-200, 0), s.shapes(3)) for _ in "ab"
+    ]
 
 
 def _log_beta(a, b):

@@ -89,13 +89,21 @@ def test_slabs_at_odd_addresses(target, shape, dtype):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((6, 1001), 1), ((130, 9), 0), ((200_003,), 0), ((3001, 7), 1)]
+    ("shape", "axis"),
+    [((6, 1001), 1), ((130, 9), 0), ((99, 201), 0), ((200_003,), 0), ((3001, 7), 1)],
 )
 def test_in_place(target, shape, axis):
     x = whole(shape, "f4")
     array = on_device(x)
     rk.cumsum(array, axis, out=array)
     assert_same(array, np.cumsum(x, axis))
+
+
+def test_draws_across_odd_rows(target):
+    x = whole((3, 40, 365), "f4")
+    found = rk.apply("cumsum(x * (rand(seed) < 0.5), 1)", x=x, seed=3)
+    kept = host(rk.uniform(x.shape, seed=3)) < 0.5
+    assert_same(found, np.cumsum(x * kept, 1), signed_zeros=False)
 
 
 @pytest.mark.parametrize("name", ["cumsum", "cumprod"])

@@ -27,7 +27,15 @@ from rtckern.schedule.layout import (
 )
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import VECTOR_BYTES, Shape, dense_strides, divide_up, power_of_two_above, round_up
+from rtckern.shapes import (
+    VECTOR_BYTES,
+    Shape,
+    dense_strides,
+    divide_up,
+    power_of_two_above,
+    power_of_two_below,
+    round_up,
+)
 
 
 class Scan(NamedTuple):
@@ -41,6 +49,7 @@ class Scan(NamedTuple):
     resident_threads: int  # that a processor must have registers for
     spacing: int = 1  # between a thread's lanes
     prefetches: bool = True
+    loads_ahead: bool = False  # by a round, where a processor has no other block to turn to
     parts: int = 1
 
     @property
@@ -79,7 +88,10 @@ def plan_scan(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> 
     ):
         return scan
     scan = scan._replace(
-        group=min(scan.group, THREADS // scan.columns), resident_threads=3 * THREADS
+        group=min(scan.group, THREADS // scan.columns),
+        resident_threads=3 * THREADS,
+        prefetches=True,
+        loads_ahead=False,
     )
     wanted = divide_up(chip.processors * tuning.scan_parts, scan.blocks)
     return scan._replace(parts=divide_up(scan.rounds, divide_up(scan.rounds, wanted)))
@@ -119,6 +131,7 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
         scanned_rank=len(rows.reduced),
         width=scan.width,
         unroll=scan.unroll,
+        loads_ahead=int(scan.loads_ahead),
         spacing=scan.spacing,
         is_ragged=int(scan.is_ragged),
     )
@@ -136,8 +149,9 @@ def _pattern(scan: Scan, operand: Operand) -> AccessPattern:
     rows, width = scan.rows, scan.width
     if scan.is_ragged and operand.is_in_phase(rows.stores[0], width):
         return AccessPattern.RAGGED
-    if scan.spacing > 1:
-        return AccessPattern.STRIDED if operand.strides[rows.lane_axis] else AccessPattern.SAME
+    if scan.spacing > 1 and (stride := operand.strides[rows.lane_axis]):
+        is_dense = stride == 1 and operand.itemsize  # a draw takes adjacent positions for a run
+        return AccessPattern.ADJACENT if is_dense else AccessPattern.STRIDED
     return access_pattern(operand, width, rows.lane_axis, is_anywhere=scan.is_ragged)
 
 
@@ -149,15 +163,13 @@ def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
     if is_ragged:
         width = overlapping_width(tuning.width, run)
     waves = divide_up(math.prod(rows.kept), chip.processors)
-    is_lone, length = waves <= tuning.lone_scan_rows, math.prod(rows.reduced)
-    is_few = waves <= tuning.few_scan_rows and length > tuning.long_scan // (8 if is_lone else 1)
+    least = tuning.long_lone_scan if waves <= tuning.lone_scan_rows else tuning.long_scan
+    is_few = waves <= tuning.few_scan_rows and math.prod(rows.reduced) > least
     most = max(tuning.scan_total_bytes // total_bytes, 1)
     unroll = min(_unroll(rows, width, tuning, times=1 + is_few), most)
     scan = Scan(rows, "inner", width, unroll, is_ragged, 1, THREADS, resident_threads=4 * THREADS)
-    if is_few and is_lone:
-        return scan._replace(group=tuning.most_scan_threads, resident_threads=2 * THREADS)
     if is_few:
-        return scan._replace(resident_threads=min(waves, 3) * THREADS, prefetches=waves < 3)
+        return _for_few_rows(scan, waves, total_bytes, tuning)
     if (steps := math.prod(scan.scanned)) <= WARP:
         return scan._replace(variant="short", group=power_of_two_above(steps))
     # A smaller group makes more rounds, but leaves fewer threads idle in the last.
@@ -168,28 +180,47 @@ def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
     return scan._replace(group=group)
 
 
+def _for_few_rows(scan: Scan, waves: int, total_bytes: int, tuning: Tuning) -> Scan:
+    """A block for each, and all resident at once if their registers allow."""
+    if waves <= tuning.lone_scan_rows:
+        return scan._replace(
+            group=tuning.most_scan_threads,
+            resident_threads=tuning.most_scan_threads,
+            prefetches=not scan.is_ragged,
+            loads_ahead=scan.is_ragged or total_bytes > 4,
+        )
+    blocks = waves if waves <= 3 + (total_bytes <= 4) else 3
+    return scan._replace(resident_threads=blocks * THREADS, prefetches=waves < 3)
+
+
 def _outer(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
-    """As few threads to a row as fill the card."""
-    axis, steps, threads = rows.lane_axis, math.prod(rows.reduced), tuning.most_scan_threads
+    """Enough threads to a row to fill the card, and to keep a block short-lived: blocks that run
+    for long drift apart, and then visit the memory's pages one at a time."""
+    steps, threads = math.prod(rows.reduced), tuning.most_scan_threads
     most = min(tuning.width, tuning.scan_total_bytes // total_bytes or 1)
-    width = widest_vectors(most, rows.kept[-1], _adjacent(rows.stores, axis), axis)
-    spaced, row, spacing = most, rows.kept[-1], 1
-    while spaced > 1 and (
-        row < spaced * WARP or row < tuning.least_spaced_use * round_up(row, spaced * WARP)
-    ):
-        spaced //= 2
-    if spaced > width and width * 2 <= max(most // 2, 2):
-        width, spacing = spaced, WARP
+    width, spacing = _lanes_across(rows, most, tuning)
     unroll = min(_unroll(rows, width, tuning, times=2), power_of_two_above(steps))
     vectors = math.prod(rows.kept) // width
     columns = min(power_of_two_above(vectors), WARP)
     wanted = divide_up(chip.processors * tuning.scan_threads, vectors)
+    short_lived = power_of_two_below(steps // (unroll * tuning.outer_scan_rounds) or 1)
     group = power_of_two_above(min(wanted, divide_up(steps, unroll)))
+    group = max(group, min(short_lived, THREADS // columns))
     least = max(tuning.least_scan_columns * most // width, spacing)
     while columns * group > threads and columns > least:
         columns //= 2
     group = min(group, threads // columns)
     return Scan(rows, "outer", width, unroll, False, columns, group, 2 * THREADS, spacing)
+
+
+def _lanes_across(rows: Reduction, most: int, tuning: Tuning) -> tuple[int, int]:
+    """How many lanes a thread has, and how far apart they lie."""
+    axis, row = rows.lane_axis, rows.kept[-1]
+    aligned = widest_vectors(most, row, _adjacent(rows.stores, axis), axis)
+    spaced = min(most, tuning.most_spaced_lanes, power_of_two_below(row // WARP or 1))
+    while spaced > 1 and row < tuning.least_spaced_use * round_up(row, spaced * WARP):
+        spaced //= 2
+    return (spaced, WARP) if spaced > aligned and aligned <= max(most // 4, 1) else (aligned, 1)
 
 
 def _unroll(rows: Reduction, width: int, tuning: Tuning, times: int) -> int:

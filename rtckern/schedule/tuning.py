@@ -66,12 +66,15 @@ class Tuning(NamedTuple):
     most_scan_threads: int = 512
     least_ragged_scan: int = 6  # vectors
     least_scan_use: float = 0.8  # of the threads, over all rounds
-    least_spaced_use: float = 0.75  # of the lanes, where they lie a warp's width apart
+    most_spaced_lanes: int = 4  # where they lie a warp's width apart
+    least_spaced_use: float = 0.5  # of such lanes
     least_scan_columns: int = 4  # full vectors side by side, where the scanned axis is slower
     scan_threads: int = 256  # for each processor, which such a scan aims at
-    long_scan: int = 16384  # elements, at which few rows get larger rounds; fewer for lone ones
+    outer_scan_rounds: int = 3  # the fewest that its threads keep when more share a row
     few_scan_rows: int = 8  # for each processor
     lone_scan_rows: int = 1  # likewise; so few get the largest blocks
+    long_scan: int = 16384  # elements, from which few rows get larger rounds
+    long_lone_scan: int = 2048
     least_scan_share: float = 0.6  # of the processors; with fewer blocks, rows are cut into parts
     scan_rounds: int = 8  # but not if they take so few
     scan_parts: int = 64  # blocks for each processor
@@ -112,5 +115,7 @@ def tune(operands: Sequence[Operand], statements: int) -> Tuning:
     if widest == 2:
         # As for bytes, a third round that is nearly empty would show. A stencil's threads compute
         # for so long that too few loads are in flight.
-        return Tuning(width=VECTOR_BYTES // 2, group_rounds=2.5, bytes_ahead=2 << 20)
+        return Tuning(
+            width=VECTOR_BYTES // 2, group_rounds=2.5, bytes_ahead=2 << 20, outer_scan_rounds=6
+        )
     return Tuning(width=VECTOR_BYTES // widest or 1)
