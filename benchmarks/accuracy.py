@@ -1,11 +1,12 @@
-"""Measure every approximate op's worst error in ULP, per dtype and target, as a Markdown table."""
+"""Measure every approximate op's worst error, per dtype and target, as Markdown tables."""
 
 import argparse
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from rtckern.targets.cuda import driver
-from tests import ulps
+from tests import special_oracles, ulps
 from tests.helpers import BF16, FLOATS
 from tests.oracles import APPROXIMATE
 
@@ -54,6 +55,11 @@ def main():
         jobs = {name: pool.submit(_measure, name, devices, options.points) for name in APPROXIMATE}
         for name, job in jobs.items():
             print(_row(name, job.result()), flush=True)
+        print(f"\n| Function | {' | '.join(devices)} | SciPy |\n|---|{'--:|' * (len(devices) + 1)}")
+        measure = partial(special_oracles.measure, count=options.points[1], devices=devices)
+        calls = special_oracles.SPECIAL
+        for call, errors in zip(calls, pool.map(measure, calls), strict=True):
+            print(f"| `{call}` | {' | '.join(f'{it:.0e}' for it, _ in errors)} |", flush=True)
 
 
 if __name__ == "__main__":

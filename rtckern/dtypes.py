@@ -126,6 +126,14 @@ WEAK_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, comp
 ElementType = DType | type
 
 
+def is_dtype_object(value: Any) -> bool:
+    kind = type(value)
+    return issubclass(kind, np.dtype | type) or (kind.__module__, kind.__name__) == (
+        "torch",
+        "dtype",
+    )
+
+
 def as_dtype(spec: Any) -> DType:
     """The row for a name, a NumPy dtype or scalar class, or a torch dtype."""
     if isinstance(spec, DType):

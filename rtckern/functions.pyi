@@ -25,6 +25,7 @@ __all__ = [
     "amin",
     "angle",
     "any",
+    "arange",
     "arccos",
     "arccosh",
     "arcsin",
@@ -40,6 +41,10 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "average",
+    "beta",
+    "betainc",
+    "betaln",
     "bincount",
     "bitcast",
     "bitwise_and",
@@ -50,6 +55,8 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "boxcox",
+    "boxcox1p",
     "broadcast_to",
     "cast",
     "cbrt",
@@ -65,9 +72,11 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cross",
     "cross_entropy",
     "cumprod",
     "cumsum",
+    "dawsn",
     "deg2rad",
     "degrees",
     "detach",
@@ -78,6 +87,8 @@ __all__ = [
     "divide",
     "divmod",
     "dropout",
+    "ellipe",
+    "ellipk",
     "elu",
     "empty_like",
     "entr",
@@ -88,11 +99,14 @@ __all__ = [
     "erfcx",
     "erfinv",
     "exp",
+    "exp1",
     "exp10",
     "exp2",
     "expand_dims",
+    "expi",
     "expit",
     "expm1",
+    "exprel",
     "eye",
     "fabs",
     "fix",
@@ -105,13 +119,18 @@ __all__ = [
     "fmin",
     "fmod",
     "frexp",
+    "full",
+    "full_like",
     "gamma",
+    "gammainc",
+    "gammaincc",
     "gammaln",
     "gaussian",
     "gcd",
     "gelu",
     "gelu_erf",
     "gelu_tanh",
+    "gradient",
     "greater",
     "greater_equal",
     "hardshrink",
@@ -120,9 +139,12 @@ __all__ = [
     "hardtanh",
     "heaviside",
     "histogram",
+    "huber",
     "hypot",
     "i0",
+    "i0e",
     "i1",
+    "i1e",
     "identity",
     "imag",
     "index",
@@ -137,16 +159,23 @@ __all__ = [
     "isposinf",
     "j0",
     "j1",
+    "jn",
+    "jv",
+    "k0",
+    "k1",
+    "kl_div",
     "layer_norm",
     "lcm",
     "ldexp",
     "leaky_relu",
     "left",
     "left_shift",
+    "lerp",
     "less",
     "less_equal",
     "lgamma",
     "linear",
+    "linspace",
     "log",
     "log10",
     "log1p",
@@ -204,8 +233,12 @@ __all__ = [
     "np_logical_xor",
     "np_not_equal",
     "one",
+    "ones",
     "ones_like",
     "pad",
+    "piecewise",
+    "polygamma",
+    "polyval",
     "positive",
     "pow",
     "power",
@@ -226,6 +259,7 @@ __all__ = [
     "rdiv",
     "real",
     "reciprocal",
+    "rel_entr",
     "relu",
     "relu6",
     "remainder",
@@ -248,6 +282,7 @@ __all__ = [
     "rsqrt",
     "rsub",
     "searchsorted",
+    "select",
     "selu",
     "sigmoid",
     "sign",
@@ -285,6 +320,7 @@ __all__ = [
     "threshold_backward",
     "tile",
     "transpose",
+    "trapezoid",
     "trigamma",
     "tril",
     "triu",
@@ -292,13 +328,17 @@ __all__ = [
     "trunc",
     "uniform",
     "var",
+    "vecdot",
     "where",
     "xlog1py",
     "xlogy",
     "y0",
     "y1",
+    "yn",
     "zero",
+    "zeros",
     "zeros_like",
+    "zeta",
 ]
 
 def NonZero(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -323,6 +363,8 @@ def angle(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The argument, in [-pi, pi]."""
 def any(x: Any, axis: Any = None, *, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """Whether any element over axes is not 0."""
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The numbers from start, or from 0, in steps up to but without stop."""
 def arccos(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse cosine."""
 def arccosh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -353,6 +395,14 @@ def atan2(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The angle of the point x = b, y = a. Another name for arctan2."""
 def atanh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse hyperbolic tangent. Another name for arctanh."""
+def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """The weighted mean over axes and, if returned, the weights' sum."""
+def beta(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """gamma(a) * gamma(b) / gamma(a + b)."""
+def betainc(a: Any, b: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The regularized incomplete beta function."""
+def betaln(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """log(abs(beta(a, b)))."""
 def bincount(x: Any, weights: Any = None, minlength: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """How often each integer below minlength occurs in the vector x, or its weights' sum."""
 def bitcast(x: Any, dtype: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -373,6 +423,10 @@ def bitwise_right_shift(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a >> b, filling with the sign."""
 def bitwise_xor(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a ^ b, bit by bit."""
+def boxcox(x: Any, lmbda: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """(x**lmbda - 1) / lmbda, and log(x) where lmbda is 0."""
+def boxcox1p(x: Any, lmbda: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """((1 + x)**lmbda - 1) / lmbda, and log1p(x) where lmbda is 0."""
 def broadcast_to(array: Any, shape: Any, **keywords: Unpack[_FillKeywords]) -> Any:
     """Repeated to fill a shape."""
 def cast(x: Any, dtype: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -387,6 +441,8 @@ def clamp(x: Any, lo: Any = None, hi: Any = None, **keywords: Unpack[_Keywords])
     """x confined to [lo, hi]; hi wins if they cross. Another name for clip."""
 def clip(x: Any, lo: Any = None, hi: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """x confined to [lo, hi]; hi wins if they cross."""
+def complex(x: Any, y: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """x + y * 1j, of real parts."""
 def concatenate(arrays: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """Arrays end to end along an axis; with None, flattened first."""
 def conj(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -403,12 +459,16 @@ def cosh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The hyperbolic cosine."""
 def count_nonzero(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """How many elements over axes are not 0."""
+def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The cross product of vectors of 3 elements along an axis."""
 def cross_entropy(x: Any, target: Any, *, axis: Any = -1, ignore_index: Any = -100, reduction: Any = 'mean', **keywords: Unpack[_Keywords]) -> Any:
     """-log_softmax(x) at each row's target class: their mean, their sum, or none. A row whose target is ignore_index has a loss of 0, and does not count in the mean."""
 def cumprod(x: Any, axis: Any = None, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The running product along an axis."""
 def cumsum(x: Any, axis: Any = None, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The running sum along an axis."""
+def dawsn(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """Dawson's integral."""
 def deg2rad(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Degrees to radians. Another name for radians."""
 def degrees(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -429,9 +489,13 @@ def divmod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The pair a // b, a % b."""
 def dropout(x: Any, p: Any = 0.5, training: Any = True, *, seed: Any = None, offset: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """0 with probability p, else x / (1 - p)."""
+def ellipe(m: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The complete elliptic integral of the second kind."""
+def ellipk(m: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The complete elliptic integral of the first kind."""
 def elu(x: Any, alpha: Any = 1.0, **keywords: Unpack[_Keywords]) -> Any:
     """x where it is positive, else alpha * expm1(x)."""
-def empty_like(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+def empty_like(x: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """An array to assign to, in the shape and dtype of x."""
 def entr(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """-x * log(x); 0 at 0, and -inf below."""
@@ -449,16 +513,22 @@ def erfinv(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse of erf."""
 def exp(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """e**x."""
+def exp1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The exponential integral E1."""
 def exp10(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """10**x."""
 def exp2(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """2**x."""
 def expand_dims(a: Any, axis: Any, **keywords: Unpack[_Keywords]) -> Any:
     """With new axes of size 1."""
+def expi(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The exponential integral Ei."""
 def expit(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """1 / (1 + exp(-x)). Another name for sigmoid."""
 def expm1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """e**x - 1, accurate near 0."""
+def exprel(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """expm1(x) / x, and 1 at 0."""
 def eye(shape: Any = None, *, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
     """1 where the last two indices are equal, else 0. As a function, eye(n) is n by n."""
 def fabs(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -483,8 +553,16 @@ def fmod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The remainder, with the sign of a."""
 def frexp(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The mantissa in [0.5, 1) and the exponent of 2."""
+def full(shape: Any, fill_value: Any, dtype: Any = None, **keywords: Unpack[_FillKeywords]) -> Any:
+    """An array of one value, by default in that value's dtype."""
+def full_like(x: Any, fill_value: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """A value, in the shape and dtype of x."""
 def gamma(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The gamma function."""
+def gammainc(a: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The regularized lower incomplete gamma function."""
+def gammaincc(a: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """1 - gammainc(a, x), accurate in the tail."""
 def gammaln(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(abs(gamma(x)))."""
 def gaussian(shape: Any = None, mean: Any = 0, stddev: Any = 1, *, seed: Any = None, offset: Any = 0, int_scale: Any = None, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
@@ -497,6 +575,8 @@ def gelu_erf(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * ndtr(x)."""
 def gelu_tanh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """gelu with the usual tanh approximation of ndtr."""
+def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1, **keywords: Unpack[_Keywords]) -> Any:
+    """Central differences along each axis, one-sided at the ends. The spacing is a number or the coordinates, for all axes or for each."""
 def greater(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a > b."""
 def greater_equal(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -513,12 +593,18 @@ def heaviside(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """0 where a < 0, 1 where a > 0, and b where a is 0."""
 def histogram(a: Any, bins: Any = 10, range: Any = None, *, density: Any = None, weights: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The counts and the edges of some bins: a number of equal ones within range, or their edges."""
+def huber(delta: Any, r: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """r**2 / 2 up to abs(r) = delta, and a straight line beyond."""
 def hypot(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """sqrt(a**2 + b**2), without needless overflow."""
 def i0(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The modified Bessel function of order 0."""
+def i0e(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """exp(-abs(x)) * i0(x)."""
 def i1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The modified Bessel function of order 1."""
+def i1e(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """exp(-abs(x)) * i1(x)."""
 def identity(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x itself."""
 def imag(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -547,6 +633,16 @@ def j0(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The Bessel function of the first kind, order 0."""
 def j1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The Bessel function of the first kind, order 1."""
+def jn(n: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The Bessel function of the first kind, of any real order."""
+def jv(n: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The Bessel function of the first kind, of any real order. Another name for jn."""
+def k0(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The modified Bessel function of the second kind, order 0."""
+def k1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The modified Bessel function of the second kind, order 1."""
+def kl_div(x: Any, y: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """rel_entr(x, y) - x + y."""
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-05, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
     """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, with mean and var along axes."""
 def lcm(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -559,6 +655,8 @@ def left(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a, broadcast against b."""
 def left_shift(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a << b; 0 if b is negative or at least the width. Another name for bitwise_left_shift."""
+def lerp(start: Any, end: Any, weight: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """start + weight * (end - start), exact at both ends."""
 def less(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a < b."""
 def less_equal(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -567,6 +665,8 @@ def lgamma(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(abs(gamma(x))). Another name for gammaln."""
 def linear(shape: Any = None, start: Any = 0, delta_row: Any = 0, delta_column: Any = 0, *, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
     """start + delta_row * c + delta_column * s, where c is the last index and s the one before (the names are CUTLASS's, whose matrices are column-major)."""
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """num evenly spaced numbers from start to stop, which may be arrays."""
 def log(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The natural logarithm."""
 def log10(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -679,12 +779,20 @@ def np_logical_xor(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a xor b, where anything but 0 is true. Another name for logical_xor."""
 def np_not_equal(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a != b. Another name for not_equal."""
-def one(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+def one(x: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """1, in the shape and dtype of x."""
-def ones_like(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+def ones(shape: Any, dtype: Any = None, **keywords: Unpack[_FillKeywords]) -> Any:
+    """An array of ones, by default in float64."""
+def ones_like(x: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """1, in the shape and dtype of x. Another name for one."""
 def pad(array: Any, pad_width: Any, mode: Any = 'constant', *, constant_values: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """With margins, in the mode constant, edge, wrap, reflect or symmetric."""
+def piecewise(x: Any, condlist: Any, funclist: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The value, or elementwise function of x, for the last condition that holds, in x's dtype. One more than there are conditions is for where none does."""
+def polygamma(n: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The nth derivative of digamma."""
+def polyval(p: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The polynomial with the coefficients p, highest power first, at x."""
 def positive(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x itself. Another name for identity."""
 def pow(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -725,6 +833,8 @@ def real(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The real part."""
 def reciprocal(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """1 / x, in the dtype of x."""
+def rel_entr(x: Any, y: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """x * log(x / y); 0 where x is 0, and inf outside the domain."""
 def relu(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x where it is positive, else 0."""
 def relu6(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -753,8 +863,8 @@ def rms_norm(x: Any, weight: Any = None, eps: Any = 1e-06, axis: Any = -1, **key
     """x / sqrt(mean(x * x) + eps) * weight, with the mean along axes."""
 def roll(a: Any, shift: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """Shifted round some axes; with None, round the flattened array."""
-def round(x: Any, **keywords: Unpack[_Keywords]) -> Any:
-    """The nearest whole number, ties to even."""
+def round(x: Any, decimals: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The nearest whole number, or decimal; ties to even."""
 def round_away(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The nearest whole number, ties away from 0."""
 def rpow(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -769,6 +879,8 @@ def rsub(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """sub(b, a): the operands exchanged."""
 def searchsorted(a: Any, v: Any, side: Any = 'left', **keywords: Unpack[_Keywords]) -> Any:
     """Where each element of v would go in the sorted vector a."""
+def select(condlist: Any, choicelist: Any, default: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
+    """The choice for the first condition that holds, and else default."""
 def selu(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """elu with the constants that make it self-normalising."""
 def sigmoid(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -843,6 +955,8 @@ def tile(A: Any, reps: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The whole array several times along each axis."""
 def transpose(a: Any, axes: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """With the axes in another order, by default reversed."""
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
+    """The integral along an axis by the trapezoidal rule, at the coordinates x or a spacing dx."""
 def trigamma(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The derivative of digamma."""
 def tril(m: Any, k: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
@@ -857,6 +971,8 @@ def uniform(shape: Any = None, low: Any = 0, high: Any = 1, *, seed: Any = None,
     """Uniform random numbers in [low, high)."""
 def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The variance over axes, divided by their size less ddof."""
+def vecdot(x1: Any, x2: Any, *, axis: Any = -1, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """The sum of conj(x1) * x2 along an axis."""
 def where(condition: Any, a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a where the condition holds, else b."""
 def xlog1py(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -867,7 +983,13 @@ def y0(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The Bessel function of the second kind, order 0."""
 def y1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The Bessel function of the second kind, order 1."""
-def zero(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+def yn(n: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The Bessel function of the second kind, of a whole order."""
+def zero(x: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """0, in the shape and dtype of x."""
-def zeros_like(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+def zeros(shape: Any, dtype: Any = None, **keywords: Unpack[_FillKeywords]) -> Any:
+    """An array of zeros, by default in float64."""
+def zeros_like(x: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """0, in the shape and dtype of x. Another name for zero."""
+def zeta(x: Any, q: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Riemann's zeta function or, with q, Hurwitz's."""

@@ -9,11 +9,11 @@ from rtckern.codegen.parameters import grid_for
 from rtckern.codegen.render import render
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.seeds import with_seed
-from rtckern.dtypes import as_dtype
+from rtckern.dtypes import as_dtype, is_dtype_object
 from rtckern.errors import BadType
 from rtckern.frontend.definition import Definition
 from rtckern.runtime.arguments import is_sequence
-from rtckern.runtime.call import Call, is_dtype_object, read_call, without_data
+from rtckern.runtime.call import Call, read_call, without_data
 from rtckern.runtime.executable import Executable
 from rtckern.schedule.launches import schedule
 from rtckern.shapes import dense_spec

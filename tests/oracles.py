@@ -137,6 +137,8 @@ ELSEWHERE = set(
         diagonal sliding_window_view concatenate stack roll pad repeat tile diff tril triu take
         take_along_axis searchsorted interp cross_entropy bincount histogram stochastic_round cumsum
         cumprod beta betaln gammainc gammaincc betainc polygamma zeta jn yn boxcox boxcox1p
+        lerp complex full_like full zeros ones arange linspace select piecewise polyval average
+        vecdot cross gradient trapezoid
     """.split()
 )
 

@@ -119,3 +119,27 @@ def test_cache_clear_removes_only_our_entries(cache_dir, capsys):
     assert "1 entries" in before
     assert after.startswith("Removed 1 entries")
     assert [path.name for path in cache_dir.iterdir()] == ["thesis.tex"]
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"rtckern {rk.__version__}\n"
+
+
+def test_precompiling_for_shapes(tmp_path, target):
+    arch = "sm_90" if target == "cpu" else rk.compile("exp", rk.empty(1)).arch
+    texts = ["softmax", "x[1:, 1:] - x[:-1, :-1]", "sum(x, 0)"]
+    words = [*COMMAND, "precompile", "--arch", arch, "--cache-dir", tmp_path]
+    run_command([*words, *texts, "--shape", "512x1024", "40,30000"])
+    run_command([*words, "rms_norm(x, w)", "--shape", "512x768", "768", "--shape", "9x40", "40"])
+    code = f"""
+        use = rk.apply if {target == "cuda"} else lambda *call: rk.compile(*call, arch={arch!r})
+        for text in {texts}:
+            use(text, rk.empty((512, 1024)))
+            use(text, rk.empty((40, 30000)))
+        use("rms_norm(x, w)", rk.empty((512, 768)), rk.empty(768))
+        use("rms_norm(x, w)", rk.empty((9, 40)), rk.empty(40))
+        print(rk.cache.info().misses)
+    """
+    assert run_python(code, RTCKERN_CACHE_DIR=tmp_path).stdout == "0\n"

@@ -187,3 +187,60 @@ def test_bad_definitions(changes, builtin, match):
     with refused(builtin, match):
         rk.define(**{"name": "mine", "args": ("x",), "code": "x", **changes})
     assert "mine" not in rk.list_ops()
+
+
+def test_each_operand_may_have_its_dtype(target):
+    odd = rk.define("signed_by", "int32 count, x", "count % 2 ? x * T(sizeof(T)) : -x")
+    count, x = np.int32([16_777_217, 16_777_216]), np.float32([1.5, 1.5])
+    assert_same(odd(count, x), np.float32([6, -1.5]))
+    assert_same(odd(3, x.astype("f8")), np.float64([12, 12]))
+    same = rk.define("as_double", ["const uint8_t n", "double x"], "n + x", dtype="float32")
+    assert_same(same(np.uint8([200]), np.float16([0.5])), np.float32([200.5]))
+    with refused(TypeError, "count is declared int32"):
+        odd(x, x)
+    with refused(OverflowError, "int32"):
+        odd(2**40, x)
+    with refused(ValueError, "a dtype and a name"):
+        rk.define("spaced", "int n x", "x")
+
+
+def test_several_outputs(target):
+    polar = rk.define(
+        "polar",
+        "x, y",
+        "r = hypot(x, y); if (r == 0) return; turn = atan2(y, x); is_left = x < 0",
+        outputs="r, turn, bool is_left",
+        grads={"r": {"x": "x / r", "y": "y / result"}, "turn": {"x": "-y / r**2", "y": "x / r**2"}},
+    )
+    x, y = np.float32([3, -1, 0]), np.float32([4, 0, 0])
+    r, turn, is_left = polar(x, y)
+    assert_same(r, np.float32([5, 1, 0]))
+    np.testing.assert_allclose(turn, [np.arctan2(4, 3), np.pi, np.nan], 1e-6)
+    assert_same(is_left, x < 0)
+    kernel = rk.fuse("r, turn, left = polar(x, y); where(left, r * turn, r)")
+    assert kernel.source(x, y).count("::evaluate(") == 1
+    found = pickle.loads(pickle.dumps(kernel)).grad()(x[:2], y[:2], 1.0)
+    np.testing.assert_allclose(found, [[0.6, -np.pi], [0.8, -1]], 1e-6)
+    spiral = rk.fuse(lambda x, y: rk.fori_loop(0, 2, lambda i, it: polar(*it)[:2], (x, y)))
+    np.testing.assert_allclose(spiral(x, y)[0][:2], np.hypot(r, turn)[:2], 1e-6)
+    with refused(ValueError, "rename the output"):
+        rk.define("clash", "x", "x = 1", outputs="x")
+    with refused(ValueError, "'x' in grads is not an output"):
+        rk.define("flat", "x", "y = x", outputs="y", grads={"x": "1"})
+
+
+def test_the_complex_type(target):
+    z = np.complex64([1 + 2j, -0.5 + 0.1j])
+    code = """
+        T w = exp(z) / conj(z) + 2 / z + pow(z, 2) + pow(z, z);
+        w += sqrt(z) * norm(z); w *= 2; w /= T(z.im, z.re);
+        return w + log(z) + sin(z) * cosh(z) - T(arg(z), abs(z)) + real(z) * z.imag();
+    """
+    w = np.exp(z) / z.conj() + 2 / z + z**2 + z**z + np.sqrt(z) * abs(z) ** 2
+    expected = 2 * w / (z.imag + 1j * z.real) + np.log(z) + np.sin(z) * np.cosh(z)
+    expected += z.real * z.imag - (np.angle(z) + 1j * abs(z))
+    np.testing.assert_allclose(rk.define("tour", "z", code)(z), expected, 1e-5)
+    phasor = rk.define("phasor", "x", "exp(Complex<T>(0, x))", dtype="complex64")
+    np.testing.assert_allclose(phasor(z.real), np.exp(1j * z.real), 1e-6)
+    own = "__device__ T conj(T z) { return z; }"
+    assert_same(rk.define("shadowed", "z", "conj(z)", helpers=own)(z), z)

@@ -10,8 +10,9 @@ import pytest
 
 import rtckern as rk
 from rtckern.adapters import dlpack
+from rtckern.frontend.tracer import Tracer
 from rtckern.notices import warn_once
-from tests.helpers import BF16, assert_same, on_device, refused, sample
+from tests.helpers import BF16, assert_same, host, on_device, refused, sample
 
 X = sample((6, 8), "f4")
 
@@ -214,3 +215,93 @@ def test_numpys_functions_say_once_that_they_copy(target, caplog):
             assert_same(function(d), function(x))
     advice = [message.rpartition("; ")[2] for message in caplog.messages]
     assert [it.split()[0] for it in advice] == ["rk.where", "call", "rk.stack"]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8", "?", "c16", BF16], ids=str)
+@pytest.mark.parametrize("shape", [(), (0,), (0, 3), (5,), (3, 4), (2000,), (7, 8, 30), (6,) * 4])
+def test_it_prints_as_numpy_does(target, shape, dtype):
+    x = sample(shape, dtype)
+    for own, expected in ((on_device(x), x), (on_device(x).T, x.T)):
+        assert str(own) == f"{own}" == str(expected)
+        values = np.array2string(expected, separator=", ", prefix="DeviceArray(")
+        assert repr(own).startswith(f"DeviceArray({values},")
+        assert repr(own).endswith(f"dtype={x.dtype}, device={own.device!r})")
+        assert (f"shape={own.shape}" in repr(own)) == (x.size > 1000 or shape == (0, 3))
+
+
+def test_printing_copies_only_what_is_shown(target):
+    one = on_device(np.float32([1.5]))
+    endless = one._viewed(lambda it: np.broadcast_to(it, (10**6, 10**6, 2)))
+    with np.printoptions(edgeitems=2, precision=1):
+        assert str(endless) == str(np.broadcast_to(np.float32(1.5), endless.shape))
+
+
+def test_a_scalar_formats_as_a_number(target):
+    total = on_device(np.float32([1, 2.5])).sum()
+    assert f"{total:6.2f} {total} {(total > 0).astype(int):03d}" == "  3.50 3.5 001"
+    with refused(TypeError, "0-d"):
+        format(rk.zeros(2), ".2f")
+
+
+def test_it_has_the_methods_of_traced_values(target):
+    x = sample((4, 1, 4), "f8")
+    d = on_device(x)
+    calls = {
+        **dict.fromkeys("argmax argmin cumsum cumprod round squeeze std var".split(), (1,)),
+        **dict.fromkeys("flatten ravel".split(), ()),
+        "diagonal": (0, 0, 2),
+        "repeat": (2, 0),
+        "swapaxes": (0, 1),
+        "take": ([3, 0], 2),
+    }
+    for name, args in calls.items():
+        found, expected = getattr(d.T, name)(*args), getattr(x.T, name)(*args)
+        assert isinstance(found, rk.DeviceArray)
+        np.testing.assert_allclose(host(found), expected, 1e-12, strict=True)
+        if hasattr(np, name):  # programs count on NumPy's own results from these
+            assert type(getattr(np, name)(d, *args)) is np.ndarray
+    assert int(rk.arange(5).searchsorted(2.5)) == 3
+    np.testing.assert_allclose(host(d.softmax(0)), np.exp(x) / np.exp(x).sum(0))
+    d.flatten().fill(0)
+    d.squeeze().swapaxes(0, 1)[0].fill(7)
+    d.ravel()[1] = 8
+    x[:, 0, 0], x[0, 0, 1] = 7, 8
+    assert_same(d, x)
+    missing = {it for it in dir(Tracer) if not it.startswith("_")} - set(dir(d))
+    assert missing == {"argsort", "dot", "nonzero", "sort"}  # which a tracer has to refuse them
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        [2, 0, -1],
+        [],
+        np.uint8([[1], [3]]),
+        (slice(1, None), [0, 4]),
+        ([0, 1], np.array([[4], [2]])),
+        (..., None, range(2)),
+    ],
+)
+def test_integer_arrays_as_indices(target, key):
+    x = sample((4, 5), "f4")
+    d = on_device(x)
+    assert_same(d[key], x[key])
+    d[key] = x[key] = x[key] * 2
+    d[key] += 1
+    x[key] += 1
+    assert_same(d, x)
+
+
+def test_masks_and_indices_on_the_device(target):
+    x = sample((4, 5), "f4")
+    d = on_device(x)
+    assert_same(d[d[:, 0].argmax()], x[x[:, 0].argmax()])
+    d[d < 0], x[x < 0] = 0.5, 0.5
+    d.T[1:][np.arange(4) > 1], x.T[1:][np.arange(4) > 1] = -1, -1
+    d[rk.arange(2), 3], x[np.arange(2), 3] = d[3, :2], x[3, :2]
+    assert_same(d, x)
+    with refused(IndexError, "index 4 is out of bounds"):
+        d[[0, 4]] = 1
+    with pytest.raises(rk.Error, match=r"where\(mask"):
+        d[d > 0]
+    assert_same(d, x)

@@ -1,12 +1,18 @@
 """Write the files that derive from the op table: the type stub and the op reference."""
 
 import inspect
+import textwrap
 from pathlib import Path
+
+import numpy as np
 
 from rtckern import functions
 from rtckern.limits import CALL_KEYWORDS
-from rtckern.ops import FAMILIES
+from rtckern.ops import FAMILIES, PUBLIC
+from rtckern.ops.operators import NUMPY_SPELLINGS, SUBMODULE_FUNCTIONS
 from rtckern.ops.record import for_kind
+from rtckern.ops.ufuncs import METHODS
+from rtckern.ops.unfusable import WHY_UNFUSABLE
 
 ROOT = Path(__file__).parent.parent
 KINDS = {"b": "bool", "i": "int", "u": "uint", "f": "float", "c": "complex"}
@@ -42,10 +48,26 @@ The other float ops give the smallest float that holds their array operands: flo
 without it is defined in terms of other ops. As functions, the four fills take the shape first.
 """
 
+NUMPY_SECTION = """
+## NumPy's functions
+
+These fuse when a traced function calls them on its values, as do a scalar type such as
+`np.float32`, `outer` of any binary ufunc, and SciPy's ufuncs that have an op's name:
+
+{}
+
+These never can, and their errors name the nearest thing that does:
+
+{}
+
+Any other is refused by name, unless it gets only numbers, sizes and constants. NumPy then computes
+it while the function is traced.
+"""
+
 
 def stub():
     lines = [STUB_HEAD, "__all__ = [", *(f'    "{name}",' for name in functions.__all__), "]\n"]
-    for name in functions.__all__:
+    for name in sorted(PUBLIC):
         function = getattr(functions, name)
         parameters = list(inspect.signature(function).parameters.values())
         has_shape = any(it.name == "shape" and it.kind is not it.KEYWORD_ONLY for it in parameters)
@@ -77,7 +99,16 @@ def reference():
             lines.append(
                 f"| `{op.name}({op.parameters})` | {doc} | {aliases} | {', '.join(kinds)} |"
             )
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, numpy_section()])
+
+
+def numpy_section():
+    def listed(names):
+        return textwrap.fill(", ".join(f"`{it}`" for it in names) + ".", 100)
+
+    same = {*PUBLIC, *NUMPY_SPELLINGS, "ndim", "result_type", "shape", "size"} - {"eye", "identity"}
+    fused = [*sorted(same.intersection(np.__all__)), *SUBMODULE_FUNCTIONS, "add.at", *METHODS]
+    return NUMPY_SECTION.format(listed(fused), listed(sorted(WHY_UNFUSABLE.keys() & {*np.__all__})))
 
 
 FILES = {ROOT / "rtckern" / "functions.pyi": stub, ROOT / "docs" / "ops.md": reference}

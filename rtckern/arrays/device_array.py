@@ -1,6 +1,5 @@
 """rtckern's own array."""
 
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
 
@@ -11,12 +10,13 @@ from rtckern.adapters.buffer import DeviceBuffer, array_at, empty_array, upload
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.own_arrays import own_library
 from rtckern.adapters.view import numpy_at, spec_at
-from rtckern.arrays import numpy_functions
+from rtckern.arrays import numpy_functions, printing
 from rtckern.dispatch.dynamo import is_tracing, untraced
-from rtckern.dispatch.op_calls import builtin_caller
+from rtckern.dispatch.op_calls import assign_items, builtin_caller
 from rtckern.errors import BadIndex, BadType, BadValue, NotExportable
 from rtckern.ops import BUILTIN
-from rtckern.ops.syntax import ArraySyntax
+from rtckern.ops.syntax import MoreMethods
+from rtckern.ops.ufuncs import read_ufunc
 from rtckern.shapes import Shape, dense_spec
 from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.targets.cpu import CPU
@@ -27,7 +27,8 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: self._call(name, (self, other), {"out": self})
 
 
-class DeviceArray(DeviceBuffer, ArraySyntax):
+@numpy_functions.hiding(MoreMethods)
+class DeviceArray(DeviceBuffer, MoreMethods):
     """An array in a GPU's memory or, on the CPU target, in the host's.
 
     It comes from `to_device`, `empty`, `from_pointer`, a fill or a call. Slices and transposes
@@ -84,11 +85,26 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
         except BadValue as error:
             if "copy" not in str(error):
                 raise
-        copy = empty_array(
-            type(self), dense_spec(self.shape, self._placement.spec.dtype), self._placement.device
-        )
-        copy[...] = self
-        return copy.reshape(wanted)
+        return self._flattened().reshape(wanted)
+
+    def ravel(self) -> Self:
+        """A view if the array is in C order, else a copy."""
+        return (self if self._is_in_c_order else self.flatten()).reshape(-1)
+
+    def flatten(self) -> Self:
+        return self._flattened()
+
+    def _flattened(self) -> Self:
+        spec, device = self._placement.spec, self._placement.device
+        flat = empty_array(type(self), dense_spec((self.size,), spec.dtype), device)
+        flat.reshape(self.shape)[...] = self
+        return flat
+
+    def squeeze(self, axis: Any = None) -> Self:
+        return self._viewed(lambda array: array.squeeze(axis))
+
+    def swapaxes(self, axis1: int, axis2: int) -> Self:
+        return self._viewed(lambda array: array.swapaxes(axis1, axis2))
 
     def copy(self) -> Self:
         return self._call("identity", (self,), {})
@@ -111,14 +127,21 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
         return self.to_numpy().item()
 
     def __getitem__(self, key: Any) -> Self:
-        parts = tuple(map(_basic_index, key if isinstance(key, tuple) else (key,)))
+        parts = key if isinstance(key, tuple) else (key,)
+        if not all(map(_is_basic, parts)):
+            return self._call("getitem", (self, self._uploaded_key(parts)), {})
         # The ellipsis keeps NumPy from reading an element at what may be a GPU's address.
         return self._viewed(lambda array: array[parts if ... in parts else (*parts, ...)])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
+        parts = key if isinstance(key, tuple) else (key,)
         if isinstance(value, np.ndarray | list | tuple):
             value = upload(DeviceArray, view_of(value).as_numpy(), self._placement.device)
+        if not all(map(_is_basic, parts)):
+            assign = untraced(assign_items) if is_tracing() else assign_items
+            assign(OWN, self, self._uploaded_key(parts), value)
+            return
+        target = self[key]
         is_itself = isinstance(value, DeviceArray) and value._pointer == target._pointer
         if not (is_itself and value._placement is target._placement):  # as after d[1:] += 1
             self._call("identity", (value,), {"out": target, "out_dtype": self.dtype})
@@ -144,7 +167,15 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
         return complex(self.item())
 
     def __repr__(self) -> str:
-        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+        return printing.as_expression(self, type(self).__name__)
+
+    def __str__(self) -> str:
+        return printing.as_text(self)
+
+    def __format__(self, spec: str) -> str:
+        if spec and self.ndim:
+            raise BadType(f"only a 0-d array takes the format {spec!r}; this one is {self.shape}")
+        return format(self.item(), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.to_numpy(), self.device)
@@ -175,10 +206,14 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
     __array_function__ = numpy_functions.ArrayFunction()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        if method != "__call__" or ufunc.__name__ not in BUILTIN:
-            name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        name, given = read_ufunc(ufunc, method, keywords)
+        if name not in BUILTIN:
             raise BadType(f"rtckern has no kernel for {name}; call it on to_numpy()")
-        return self._call(ufunc.__name__, args, keywords)
+        return self._call(name, args, given)
+
+    @property
+    def _is_in_c_order(self) -> bool:
+        return self.strides == dense_spec(self.shape, self._placement.spec.dtype).strides
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -186,11 +221,10 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
         if device.ordinal is None:
             raise AttributeError("an array on the CPU target has no __cuda_array_interface__")
         device.share(self._block, DEFAULT_STREAM)
-        is_c_order = self.strides == dense_spec(self.shape, self._placement.spec.dtype).strides
         return {
             "version": 3,
             "shape": self.shape,
-            "strides": None if is_c_order else self.strides,
+            "strides": None if self._is_in_c_order else self.strides,
             "typestr": "<V1" if self.dtype.str == "<f1" else self.dtype.str,  # no float8 has one
             "data": (self._pointer if self.size else 0, False),
             "stream": 1,
@@ -235,6 +269,21 @@ class DeviceArray(DeviceBuffer, ArraySyntax):
                 return upload(DeviceArray, differs, self._placement.device)
         return builtin_caller(name, OWN).call(args, {})
 
+    def _uploaded_key(self, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Indices from the host are checked there, as NumPy would."""
+        parts = tuple(np.asarray(it) if isinstance(it, list | range) else it for it in parts)
+        parts = tuple(it.astype(int) if _is_empty_list(it) else it for it in parts)
+        if all(_is_basic(it) or isinstance(it, np.ndarray) or np.isscalar(it) for it in parts):
+            narrowed = tuple(slice(1) if isinstance(it, slice) else it for it in parts)
+            try:
+                np.broadcast_to(False, self.shape)[narrowed]
+            except IndexError as error:
+                _reraise(error)
+        device = self._placement.device
+        return tuple(
+            upload(DeviceArray, it, device) if isinstance(it, np.ndarray) else it for it in parts
+        )
+
     def _viewed(self, change: Callable[[Any], Any]) -> Self:
         """The view that NumPy would make."""
         spec, device = self._placement.spec, self._placement.device
@@ -256,14 +305,14 @@ def _restore(host: np.ndarray[Any, Any], device: str) -> DeviceArray:
     return upload(DeviceArray, host, find_device(device))
 
 
-def _basic_index(part: Any) -> Any:
-    if part is None or part is ... or isinstance(part, slice):
-        return part
-    if isinstance(part, int | np.integer) and not isinstance(part, bool):
-        return operator.index(part)
-    raise BadIndex(
-        f"a DeviceArray takes integers, slices, None and ..., not a {type(part).__name__}"
-    )
+def _is_basic(part: Any) -> bool:
+    is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
+    return is_integer or part is None or part is ... or isinstance(part, slice)
+
+
+def _is_empty_list(part: Any) -> bool:
+    """NumPy makes floats of one."""
+    return isinstance(part, np.ndarray) and not part.size and part.dtype.kind == "f"
 
 
 def _reraise(error: Exception) -> NoReturn:

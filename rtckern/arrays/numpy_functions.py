@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rtckern.notices import warn_once
 from rtckern.ops import PUBLIC
-from rtckern.ops.operators import NUMPY_SPELLINGS
+from rtckern.ops.operators import numpy_name
 
+_Class = TypeVar("_Class", bound=type)
 _running: ContextVar[Callable[..., Any] | None] = ContextVar("rtckern_numpy", default=None)
 
 
@@ -23,9 +24,32 @@ class ArrayFunction:
         return _run
 
 
+class _Hidden:
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if _running.get():
+            raise AttributeError(self._method.__name__)
+        return self._method.__get__(instance, owner)
+
+
+def hiding(methods: type) -> Callable[[_Class], _Class]:
+    """Keeps those methods from NumPy's functions. np.var would call `var`, and programs count on
+    NumPy's own result from it."""
+
+    def decorate(cls: _Class) -> _Class:
+        for name in vars(methods):
+            if not name.startswith("_"):
+                setattr(cls, name, _Hidden(getattr(cls, name)))
+        return cls
+
+    return decorate
+
+
 def note_copy() -> None:
     if function := _running.get():
-        name = NUMPY_SPELLINGS.get(function.__name__, function.__name__)
+        name = numpy_name(function)
         advice = f"rk.{name} stays on the device" if name in PUBLIC else "call to_numpy() first"
         warn_once(
             f"np.{function.__name__} copies a DeviceArray to the host and works there; {advice}"

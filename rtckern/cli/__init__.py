@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from rtckern.cli import commands
 from rtckern.errors import Error
+from rtckern.version import VERSION
 
 _DTYPE_HELP = "one dtype for all arrays, or a list like float16,2.0 with a number for a scalar"
-_SHAPE_HELP = "one shape like 4096x1024 for all arrays, or one for each (default: 1024)"
+_SHAPE_HELP = "one shape like 4096x1024 for all arrays, or one for each"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rtckern", description="Array math on a GPU.")
+    parser.add_argument("--version", action="version", version=f"rtckern {VERSION}")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
 
     info = choices.add_parser("info", help="what is installed, and what to do about what is not")
@@ -58,6 +60,9 @@ def _parser() -> argparse.ArgumentParser:
         "--all", action="store_true", help="every op, in each dtype that it takes"
     )
     precompile.add_argument("--dtype", nargs="+", action="extend", help=f"each is {_DTYPE_HELP}")
+    precompile.add_argument(
+        "--shape", nargs="+", action="append", help=f"{_SHAPE_HELP}; repeat it for another call"
+    )
     precompile.add_argument("--arch", nargs="+", action="extend", help="default: sm_80")
     precompile.add_argument("--jobs", type=int, help="default: one a core")
     precompile.add_argument("--cache-dir", help="default: the usual cache folder")
@@ -74,4 +79,6 @@ def _add_call_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--dtype", nargs="+", action="extend", help=f"{_DTYPE_HELP} (default: float32)"
     )
-    command.add_argument("--shape", nargs="+", action="extend", help=_SHAPE_HELP)
+    command.add_argument(
+        "--shape", nargs="+", action="extend", help=f"{_SHAPE_HELP} (default: 1024)"
+    )

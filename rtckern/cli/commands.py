@@ -1,10 +1,12 @@
 """What each command does."""
 
 import itertools
+import operator
 import os
 import sys
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from rich.console import Console
@@ -14,13 +16,11 @@ from rich.syntax import Syntax
 from rtckern import api, workers
 from rtckern.cache import store
 from rtckern.cli import machine
-from rtckern.cli.operands import call_for, read_dtypes, shaped_call
+from rtckern.cli.operands import calls_to_precompile, read_dtypes, shaped_call
 from rtckern.errors import BadType, BadValue, TargetError
 from rtckern.ops import FAMILIES
 from rtckern.targets.cuda.nvrtc import Nvrtc
 
-# Between them, these lengths need every kernel that a contiguous elementwise call can.
-_LENGTHS = (1024, 1023, 1 << 20, 1 << 31)
 _PUBLIC_OPS = [(family, op) for family, ops in FAMILIES.items() for op in ops if op.public]
 
 
@@ -78,30 +78,29 @@ def precompile(options: Namespace) -> None:
     names = [*options.expressions, *(op.name for _, op in _PUBLIC_OPS if options.all)]
 
     calls = {}  # one for each distinct source; a mistake shows before anything is compiled
-    for name, dtypes in itertools.product(names, options.dtype or ["float32"]):
+    for name, dtypes, arch in itertools.product(names, options.dtype or ["float32"], archs):
         read_dtypes(dtypes)
         try:
-            operands, keywords = call_for(name, dtypes)
-            for call in (keywords | {"shape": length} for length in _LENGTHS):
-                calls[api.source(name, operands, **call)] = name, operands, call
+            for operands, keywords in calls_to_precompile(name, dtypes, options.shape):
+                text = api.source(name, operands, arch=arch, **keywords)
+                calls[text, arch] = partial(api.compile, name, operands, arch=arch, **keywords)
         except (BadType, BadValue):
             if name in options.expressions:
                 raise
 
-    jobs = list(itertools.product(calls.values(), archs))
     pool, console = ThreadPoolExecutor(options.jobs or workers.core_count()), Console(stderr=True)
     try:
-        done = pool.map(lambda job: api.compile(*job[0][:2], arch=job[1], **job[0][2]), jobs)
-        for _ in track(
-            done, "Compiling", len(jobs), console=console, disable=not console.is_terminal
-        ):
-            pass
+        done = pool.map(operator.call, calls.values())
+        shown = track(
+            done, "Compiling", len(calls), console=console, disable=not console.is_terminal
+        )
+        kernels = {(it.source, it.arch) for first in shown for it in (first, *first.rest)}
     finally:
         pool.shutdown(cancel_futures=True)
     found = store.info()
-    if found.entries < len(jobs):
+    if found.entries < len(kernels):
         raise TargetError(
-            f"{found.directory} kept {found.entries} of {len(jobs)} kernels; "
+            f"{found.directory} kept {found.entries} of {len(kernels)} kernels; "
             "it must be writable, and RTCKERN_CACHE_MAX_BYTES large enough"
         )
     print(f"Compiled {found.misses} kernels, and found {found.hits} ready, in {found.directory}")
@@ -121,5 +120,5 @@ def cache(options: Namespace) -> None:
 
 
 def _call_in(options: Namespace) -> tuple[list[Any], dict[str, Any]]:
-    dtypes, shapes = options.dtype or ["float32"], options.shape or [str(_LENGTHS[0])]
+    dtypes, shapes = options.dtype or ["float32"], options.shape or ["1024"]
     return shaped_call(options.expression, dtypes, shapes)

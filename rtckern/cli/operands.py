@@ -13,6 +13,21 @@ from rtckern.ops.fills import FILLS
 from rtckern.runtime.call import without_data
 from rtckern.shapes import Shape, read_shape
 
+# Between them, these lengths need every kernel that a contiguous elementwise call can.
+_LENGTHS = (1024, 1023, 1 << 20, 1 << 31)
+
+
+def calls_to_precompile(
+    expression: str, dtypes: str, shapes: Sequence[Sequence[str]] | None
+) -> list[tuple[list[Any], dict[str, Any]]]:
+    """A call for each --shape; for each of its shapes, if there is only one array."""
+    operands, keywords = call_for(expression, dtypes)
+    if shapes is None:
+        return [(operands, keywords | {"shape": length}) for length in _LENGTHS]
+    if sum(isinstance(it, str) for it in operands) <= 1:
+        shapes = [[it] for given in shapes for it in given]
+    return [shaped_call(expression, [dtypes], given) for given in shapes]
+
 
 def shaped_call(
     expression: str, dtypes: Sequence[str], shapes: Sequence[str]

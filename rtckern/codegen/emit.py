@@ -25,7 +25,7 @@ from rtckern.ir.primitives import (
     TOTAL,
 )
 from rtckern.ir.stage import Body
-from rtckern.ops.custom import custom_function
+from rtckern.ops.custom import complex_overloads, custom_function
 
 # What the templates, the compilers and their macros have taken.
 _TAKEN_PATTERN = re.compile(
@@ -73,6 +73,7 @@ class Statements:
         self._free = free_carries(nodes)
         self._loops = [Parts.of(it) for it in nodes if it.op is LOOP]
         self._finals: dict[Node, list[str]] = {}  # each loop's variables
+        self._calls: dict[str, str] = {}
         self._numbers = itertools.count()
         self._indent = ""
         self._texts = {node: given.get(node) or self._text(node) for node in nodes}
@@ -96,7 +97,16 @@ class Statements:
                 self.names[node] = self._finals[node.args[0]][node.attrs["index"]]
             else:
                 value = text if node in self._given else self._filled_in(node, text)
+                if node.op.custom and node.op.custom.output and node not in self._given:
+                    value = f"{self._outputs_of(value)}.{node.op.custom.output}"
                 self._declare(node, f"t{next(self._numbers)}", value)
+
+    def _outputs_of(self, call: str) -> str:
+        """The variable with all the outputs of a user's op, which is called once for them."""
+        if call not in self._calls:
+            self._calls[call] = f"t{next(self._numbers)}"
+            self._line(f"const auto {self._calls[call]} = {call};")
+        return self._calls[call]
 
     def _loop(self, loop: Node, outer: frozenset[Node]) -> None:
         condition, carries, nexts = Parts.of(loop)
@@ -104,7 +114,7 @@ class Statements:
         for carry, name in zip(carries, variables, strict=True):
             self._line(f"{carry.type.dtype.compute} {name} = {self.names[carry.args[0]]};")
         self._line("for (;;) {")
-        before = self.names.copy(), self._indent
+        before = self.names.copy(), self._calls.copy(), self._indent
         self._indent += "    "
         for carry, name in zip(carries, variables, strict=True):
             self._declare(carry, f"t{next(self._numbers)}", name)
@@ -118,7 +128,7 @@ class Statements:
         emit(nexts)
         for name, following in zip(variables, nexts, strict=True):
             self._line(f"{name} = {self.names[following]};")
-        self.names, self._indent = before
+        self.names, self._calls, self._indent = before
         self.names[loop] = ""
         self._line("}")
 
@@ -131,8 +141,9 @@ class Statements:
     def _text(self, node: Node) -> str:
         op, attrs, dtype = node.op, node.attrs, node.type.dtype
         if op.custom:
-            function, helper = custom_function(op.custom, attrs["operand"], dtype)
-            self.helpers[helper] = None
+            function, helper = custom_function(op.custom, attrs["operand"])
+            dtypes = [it.type.dtype for it in (node, *node.args)]
+            self.helpers |= dict.fromkeys([*complex_overloads(op.custom, dtypes), helper])
             return f"{function}({', '.join(f'{{{n}}}' for n in range(len(node.args)))})"
         if op.code:
             is_shared = op.by_row and dtype.kind == "f" and node.args[-1] in self._shared

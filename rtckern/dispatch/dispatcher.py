@@ -12,7 +12,15 @@ from rtckern.errors import BadType
 from rtckern.forking import imported
 from rtckern.frontend.definition import Definition, GradientDefinition
 from rtckern.frontend.trace import Static, current_trace, static_key
-from rtckern.frontend.tracer import Tracer, assign, escaped, is_traced, node_of, tracers_of
+from rtckern.frontend.tracer import (
+    Tracer,
+    assign,
+    escaped,
+    is_traced,
+    node_of,
+    tracers_of,
+    written_to,
+)
 from rtckern.runtime.arguments import Signature
 from rtckern.runtime.call import Call, is_static, read_call
 from rtckern.runtime.context import Context, find_context
@@ -128,18 +136,19 @@ class Dispatcher:
         trace, definition = current_trace.get(), self.definition
         if trace is None:
             raise escaped()
-        if keywords:
-            raise BadType(f"{next(iter(keywords))}= belongs on the call of the outer kernel")
+        if others := [it for it in keywords if it != "out"]:
+            raise BadType(f"{others[0]}= belongs on the call of the outer kernel")
         args = [
             Static(it)
-            if it is None or (type(it) is not Tracer and is_static(definition, it))
+            if it is None or (not isinstance(it, Tracer) and is_static(definition, it))
             else node_of(trace, it)
             for it in operands
         ]
         outputs, writes = definition.inline(trace, args)
         for number, value in writes.items():
             assign(operands[number], value)
-        return tracers_of(trace, outputs)
+        result, out = tracers_of(trace, outputs), keywords.get("out")
+        return result if out is None else written_to(out, result)
 
     def _leave_fast_path(
         self,

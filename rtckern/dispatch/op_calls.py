@@ -23,6 +23,7 @@ from rtckern.ops import BUILTIN
 from rtckern.ops.fills import FILLS
 from rtckern.ops.indexing.forms import Form, flatten
 from rtckern.ops.record import Kind, Op
+from rtckern.ops.ufuncs import UFUNC_KEYWORDS, for_keywords, is_ufunc
 from rtckern.runtime.arguments import is_sequence
 
 
@@ -42,6 +43,19 @@ class _WithSettings:
         return dispatcher.call(operands, keywords)
 
 
+class _Ufunc(Dispatcher):
+    """Only a call that has left the fast path is asked for `dtype=` and `where=`."""
+
+    def __init__(self, op: Op, definition: GraphDefinition, own: Library) -> None:
+        super().__init__(definition, own)
+        self._op = op
+
+    def _look_up(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if UFUNC_KEYWORDS.isdisjoint(keywords):
+            return super()._look_up(operands, keywords)
+        return _WithSettings(self._op, self.own).call(operands, keywords)
+
+
 Caller = Dispatcher | _WithSettings
 
 
@@ -58,6 +72,7 @@ def resolve(
     op: Op, own: Library, args: Sequence[Any], keywords: dict[str, Any]
 ) -> tuple[Dispatcher, Sequence[Any], dict[str, Any]]:
     """The dispatcher for a call's settings, and the operands and keywords that are left for it."""
+    op, keywords = for_keywords(op, keywords)
     if _has_one_graph(op):
         return _dispatcher(op, own, ()), args, keywords
     reserved = RESERVED_NAMES.difference(op.signature.parameters)
@@ -74,12 +89,18 @@ def resolve(
     return _dispatcher(op, own, tuple(fixed.items())), operands, rest
 
 
+def assign_items(own: Library, array: Any, key: Any, value: Any) -> None:
+    op = BUILTIN["setitem"]
+    dispatcher, operands = _resolve_nested(op, own, op.bind((array, key, value), {}))
+    dispatcher.call(operands, {})
+
+
 def _resolve_nested(op: Op, own: Library, bound: dict[str, Any]) -> tuple[Dispatcher, list[Any]]:
     """Integers become operands, so that a new shape or shift has the same source."""
     values: list[Any] = []
     names, forms = list[str](), list[Form]()
     for name, given in bound.items():
-        is_data = not (forms or op.takes_list)  # whatever it is, it is read as one operand
+        is_data = op.is_array_first and not forms  # whatever it is, it is read as one operand
         forms.append(("value", 0) if is_data else flatten(given, values, kept=()))
         values += [given] * is_data
         count = len(values) - len(names)
@@ -94,7 +115,9 @@ def _nested_dispatcher(
     op: Op, own: Library, form: Form, names: tuple[str, ...], parts: int
 ) -> Dispatcher:
     builder = SourceBuilder()
-    graph = builder.finish(call_nested(builder, op, form, list(map(builder.operand, names)), parts))
+    results = call_nested(builder, op, form, list(map(builder.operand, names)), parts)
+    writes = op is BUILTIN["setitem"]
+    graph = builder.finish([], {0: results[0]}) if writes else builder.finish(results)
     return Dispatcher(GraphDefinition(op.name, graph, has_own_frame=False), own)
 
 
@@ -146,7 +169,8 @@ def _dispatcher(op: Op, own: Library, fixed: tuple[tuple[str, Any], ...]) -> Dis
     result = call_op(builder, op, bound)
     graph = builder.finish(result if isinstance(result, tuple) else [result])
     defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
-    return Dispatcher(GraphDefinition(op.name, graph, defaults, has_own_frame=False), own)
+    definition = GraphDefinition(op.name, graph, defaults, has_own_frame=False)
+    return _Ufunc(op, definition, own) if is_ufunc(op) else Dispatcher(definition, own)
 
 
 def _has_one_graph(op: Op) -> bool:

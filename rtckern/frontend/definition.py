@@ -15,7 +15,7 @@ from rtckern.errors import BadType, Error
 from rtckern.forking import cached_property
 from rtckern.frontend.aliasing import Cell
 from rtckern.frontend.derivatives import active_path, user_ops_on
-from rtckern.frontend.foreign import refuse_foreign
+from rtckern.frontend.foreign import refusing_foreign
 from rtckern.frontend.reader import missing_operand
 from rtckern.frontend.text import checked_names
 from rtckern.frontend.trace import Call, Static, Trace
@@ -153,16 +153,12 @@ class FunctionDefinition(Definition):
             return Emitted(trace.inline(self.graph, nodes))
         values = [_as_python(trace, arg) for arg in args]
         named = zip(self.operands[self._positional :], values[self._positional :], strict=True)
-        try:
+        with refusing_foreign(trace):
             result = self.function(*values[: self._positional], **dict(named))
-        except (TypeError, AttributeError, ValueError) as error:
-            if trace.has_call or (isinstance(error, Error) and not trace.needs_call):
-                refuse_foreign(error)
-            raise
-        results = result if type(result) is list or isinstance(result, tuple) else [result]
-        after = {n: node_of(trace, it) for n, it in enumerate(values) if type(it) is Tracer}
+            results = result if type(result) is list or isinstance(result, tuple) else [result]
+            outputs = [] if result is None else [node_of(trace, value) for value in results]
+        after = {n: node_of(trace, it) for n, it in enumerate(values) if isinstance(it, Tracer)}
         writes = {number: node for number, node in after.items() if node is not args[number]}
-        outputs = [] if result is None else [node_of(trace, value) for value in results]
         if not (outputs or writes) or None in outputs:
             raise BadType(
                 "a fused function must return its results, or assign to an argument's items, as "

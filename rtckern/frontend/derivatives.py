@@ -61,5 +61,5 @@ def user_ops_on(path: dict[Node, list[int]]) -> tuple[Op, ...]:
         for op in map(VISIBLE.get, re.findall(r"\w+", waiting.pop())):
             if op and op.custom and op not in found:
                 found[op] = None
-                waiting += filter(None, op.derivatives)
+                waiting += (text for _, text in op.custom.grads)
     return tuple(found)

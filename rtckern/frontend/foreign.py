@@ -1,19 +1,46 @@
 """Other libraries' spellings in a traced function, which fail in words of their own."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rtckern.errors import BadType, Error
-from rtckern.frontend.tracer import Tracer
+from rtckern.frontend.trace import Trace
+from rtckern.frontend.tracer import NO_ARRAY, Tracer
+from rtckern.ir.printer import describe
+from rtckern.ops import PUBLIC
 from rtckern.ops.operators import TORCH_CASTS
 
 _LIBRARIES = {"cupy": "CuPy", "cupyx": "CuPy", "torch": "torch", "jax": "JAX"}
 
 
-def refuse_foreign(error: Exception) -> None:
+@contextmanager
+def refusing_foreign(trace: Trace) -> Iterator[None]:
+    """Around the call of a user's function."""
+    outer, trace.unused_casts = trace.unused_casts, {}
+    try:
+        yield
+    except (TypeError, AttributeError, ValueError, IndexError) as error:
+        _refuse_lost_cast(trace, f" (the function then failed with: {error})")
+        if trace.has_call or (isinstance(error, Error) and not trace.needs_call):
+            _refuse_foreign(error)
+        raise
+    else:
+        _refuse_lost_cast(trace)
+    finally:
+        trace.unused_casts = outer
+
+
+def _refuse_lost_cast(trace: Trace, more: str = "") -> None:
+    if casts := list(trace.unused_casts.values()):
+        raise BadType(f"the traced value {describe(casts[0]._node.args[0])} {NO_ARRAY}{more}")
+
+
+def _refuse_foreign(error: Exception) -> None:
     """Raises a clearer error, if that is where this one comes from."""
     if (
         isinstance(error, AttributeError)
-        and type(error.obj) is Tracer
+        and isinstance(error.obj, Tracer)
         and error.name in TORCH_CASTS
     ):
         raise BadType(f"to convert, write x.astype({TORCH_CASTS[error.name]!r})") from error
@@ -21,6 +48,10 @@ def refuse_foreign(error: Exception) -> None:
     if any(frame.f_code is Tracer.__array_ufunc__.__code__ for frame in frames):
         return  # the library handed the call over, so the error is the right one
     packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
+    if "scipy" in packages and (name := frames[packages.index("scipy")].f_code.co_name) in PUBLIC:
+        raise BadType(
+            f"SciPy's {name} is no ufunc, so it cannot be traced; call rk.{name}"
+        ) from error
     if "Tracer" in str(error) and not isinstance(error, Error):  # these two leave no frame
         packages += [it for it, word in (("torch", "Tensor"), ("jax", "JAX")) if word in str(error)]
     if library := next((_LIBRARIES[it] for it in packages if it in _LIBRARIES), None):

@@ -20,7 +20,8 @@ from rtckern.ir.primitives import CHECK
 from rtckern.ops import BUILTIN, unknown_op
 from rtckern.ops.indexing.forms import Form, ShapeOf, flatten
 from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, TORCH_CASTS, VARIADIC_METHODS
-from rtckern.ops.record import SETTING_ALIASES, Kind, Op
+from rtckern.ops.record import Kind, Op
+from rtckern.ops.ufuncs import METHODS, UFUNC_KEYWORDS, is_ufunc, with_keywords
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
@@ -77,6 +78,9 @@ def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: boo
             nodes = [formula(builder, check, scope), *(scope[name] for name in names)]
             builder.require(CHECK, nodes, text=f"{op.name} needs {check}", names=names)
 
+    if op.parts:
+        results = tuple(call_op(builder, part, scope) for part in op.parts)
+        return results if len(results) > 1 else results[0]
     definition = op.definition(scope) if callable(op.definition) else op.definition
     if definition is not None:
         return formula(builder, definition, scope)
@@ -225,6 +229,10 @@ class Reader:
                 first, second = (yield a), (yield b)
                 first = call_op(self._builder, _OUTER, _OUTER.bind([first, second], {}))
                 return call_op(self._builder, op, op.bind([first, second], {}))
+            case ast.Call(ast.Attribute(ufunc, "reduce" | "accumulate" as method), args, keywords):
+                return (yield from self._along_axis(tree, ufunc, method, args, keywords))
+            case ast.Call(function, [value], []) if self._names_dtype(function):
+                return (yield from self._call(tree, BUILTIN["cast"], [value, function], []))
             case ast.Call(function, args, keywords):
                 op, receiver = self._callee(function)
                 if receiver and op.name in VARIADIC_METHODS and len(args) > 1:
@@ -255,7 +263,29 @@ class Reader:
         self._refuse_library(tree)
         raise self._refusal(tree)
 
-    def _nested(self, tree: ast.expr | None) -> Visit:
+    def _along_axis(
+        self,
+        tree: ast.expr,
+        ufunc: ast.expr,
+        method: str,
+        args: list[ast.expr],
+        keywords: list[ast.keyword],
+    ) -> Visit:
+        op, _ = self._callee(ufunc)
+        names = (METHODS.get(f"{it}.{method}") for it in (op.name, *op.aliases) if not op.custom)
+        if not (name := next(filter(None, names), None)):
+            raise BadExpression(f"{op.name}.{method} cannot be fused; {', '.join(METHODS)} can")
+        if len(args) == 1 and all(it.arg != "axis" for it in keywords):
+            args = [*args, ast.copy_location(ast.Constant(0), tree)]
+        return (yield from self._call(tree, BUILTIN[name], args, keywords))
+
+    def _names_dtype(self, function: ast.expr) -> bool:
+        match function:
+            case ast.Attribute(ast.Name(module), name):
+                return name in DTYPES and self._is_module(module)
+        return isinstance(function, ast.Name) and function.id in DTYPES.keys() - self._ops.keys()
+
+    def _nested(self, tree: ast.expr | tuple[ast.expr, ...] | None) -> Visit:
         """An argument that may be a tuple, a list, a slice or text."""
         match tree:
             case None | ast.Attribute(ast.Name(), "newaxis"):
@@ -266,7 +296,7 @@ class Reader:
                 return -value
             case ast.Attribute(value, "shape"):
                 return ShapeOf((yield value))
-            case ast.Tuple(parts):
+            case ast.Tuple(parts) | tuple(parts):
                 return tuple((yield from self._each_nested(parts)))
             case ast.List(parts):
                 return (yield from self._each_nested(parts))
@@ -311,7 +341,7 @@ class Reader:
                 name, receiver = NUMPY_SPELLINGS.get(name, name), [value]
             case _:
                 raise BadExpression("only ops can be called; is a * missing?")
-        if name in DTYPES or name in ("float", "int"):
+        if name not in self._ops and (name in DTYPES or name in ("float", "int")):
             dtype = name if name in DTYPES else f"{name}64"
             raise BadExpression(f"to convert, write astype(x, {dtype!r})")
         if name not in self._ops:
@@ -351,20 +381,39 @@ class Reader:
         named = {keyword.arg or "**": keyword.value for keyword in keywords}
         if len(named) < len(keywords):
             raise BadExpression("a keyword is given twice")
+        if is_ufunc(op) and not UFUNC_KEYWORDS.union(["out"]).isdisjoint(named):
+            op, named = with_keywords(op), self._with_previous(named)
         bound = op.bind(args, named)
         match bound.get("dtype"):
             case ast.Attribute(like, "dtype") if op.name == "cast" and not op.custom:
                 return (yield from self._call(tree, BUILTIN["cast_like"], [bound["x"], like], []))
-        written = [name if name in bound else SETTING_ALIASES[name] for name in named]
-        for name in (*list(bound)[: len(args)], *written):  # in the order written
+        written = [op.keywords.get(name, name) for name in named]
+        positional = [name for name in list(bound)[: len(args)] if name not in written]
+        for name in (*positional, *written):  # in the order written
             if name in op.settings:
                 bound[name] = self._setting(name, bound[name])
-            elif op.kind is Kind.NESTED:
-                bound[name] = yield from self._nested(bound[name])
-            else:
+            elif op.kind is not Kind.NESTED:
                 bound[name] = yield bound[name]
+            elif name == "dtype":
+                bound[name] = yield from self._dtype(bound[name])
+            elif isinstance(bound[name], ast.AST | tuple):
+                bound[name] = yield from self._nested(bound[name])
         self._place = tree
         return call_op(self._builder, op, bound, as_operator)
+
+    def _with_previous(self, named: dict[str, ast.expr]) -> dict[str, ast.expr]:
+        if isinstance(named.get("out"), ast.Name | ast.Subscript | ast.Attribute):
+            raise BadExpression(
+                "in text, out= takes a new array, such as zeros_like(x); to write y, assign to "
+                "y[...], with where(condition, value, y) for a part of it"
+            )
+        return {"previous" if name == "out" else name: it for name, it in named.items()}
+
+    def _dtype(self, tree: ast.expr) -> Visit:
+        """Its name, or the value that has it."""
+        if isinstance(tree, ast.Attribute) and tree.attr == "dtype":
+            return (yield tree.value)
+        return self._setting("dtype", tree)
 
     def _setting(self, name: str, tree: ast.expr) -> Any:
         self._place = tree

@@ -56,6 +56,7 @@ class Trace(SourceBuilder):
         self.computed_with: list[Node] = []  # the scalars that Python has taken as numbers
         self.write_count = 0
         self.has_views = False
+        self.unused_casts: dict[int, Any] = {}  # that NumPy has asked for, by id
         self.rebound: dict[Node, tuple[Node, str]] = {}  # an argument's value after a bare `x += y`
         self._call = call
 

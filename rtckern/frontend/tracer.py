@@ -11,6 +11,7 @@ from rtckern.containers import host_array
 from rtckern.dtypes import as_dtype, as_scalar
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.aliasing import Cell
+from rtckern.frontend.numpy_casts import CastByNumpy
 from rtckern.frontend.reader import call_nested, call_op
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.ir.node import Node
@@ -18,13 +19,14 @@ from rtckern.ir.primitives import ARRAY, HostArray
 from rtckern.ir.printer import describe
 from rtckern.ops import BUILTIN
 from rtckern.ops.indexing.forms import flatten
-from rtckern.ops.operators import NUMPY_SPELLINGS, OPERATORS, VARIADIC_METHODS
+from rtckern.ops.operators import OPERATORS, numpy_name
 from rtckern.ops.record import Kind, Op
-from rtckern.ops.syntax import ArraySyntax, op_method
+from rtckern.ops.syntax import MoreMethods, is_default, op_method
+from rtckern.ops.ufuncs import for_keywords, read_ufunc
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 from rtckern.shapes import check_rank
 
-_NUMPY_KEYWORDS = {"a_min": "lo", "a_max": "hi", "min": "lo", "max": "hi", "correction": "ddof"}
+_LIKES = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
 
 _NO_TRUTH = (
     "has no truth value, so `if`, `and`, `or`, max() and min() cannot see it; "
@@ -34,9 +36,9 @@ _NO_NUMBER = (
     "is not a Python number; call rk.exp(x) or np.exp(x) in place of math.exp(x), "
     "and convert with x.astype(dtype)"
 )
-_NO_ARRAY = (
+NO_ARRAY = (
     "has no data for NumPy to read; leave out np.asarray, convert with x.astype(dtype), index a "
-    "constant with rk.take(table, x), and assign to np.zeros_like(x) in place of np.zeros(shape)"
+    "constant with rk.take(table, x), and assign to rk.zeros(shape) in place of np.zeros(shape)"
 )
 
 
@@ -52,22 +54,12 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: self._update(name, other)
 
 
-def _nested_method(name: str) -> Callable[..., Any]:
-    def method(self: Any, *args: Any, **keywords: Any) -> Any:
-        is_spread = name in VARIADIC_METHODS and len(args) > 1
-        return self._call_numpy(None, name, (self, *([args] if is_spread else args)), keywords)
-
-    return method
-
-
 def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **keywords: function(*args, **keywords)
 
 
-class Tracer(ArraySyntax):
+class Tracer(MoreMethods):
     """A value in a trace. Sizes and the call's scalars give their values when Python needs them."""
-
-    __slots__ = ("_last_cell", "_trace")
 
     def __init__(self, trace: Trace, cell: Cell) -> None:
         self._trace = trace
@@ -112,24 +104,9 @@ class Tracer(ArraySyntax):
             raise BadType(f"{describe(self._node)} is a scalar, so it has no length")
         return operator.index(self.shape[0])
 
-    # A DeviceArray has none of these, so that np.var and its kin keep giving NumPy's own results.
-    argmax = op_method("argmax")
-    argmin = op_method("argmin")
-    cumsum = op_method("cumsum")
-    cumprod = op_method("cumprod")
-    var = op_method("var")
-    std = op_method("std")
-
     T = property(op_method("transpose"))
-    diagonal = _nested_method("diagonal")
-    ravel = _nested_method("ravel")
-    repeat = _nested_method("repeat")
-    reshape = _nested_method("reshape")
-    searchsorted = _nested_method("searchsorted")
-    squeeze = _nested_method("squeeze")
-    swapaxes = _nested_method("swapaxes")
-    take = _nested_method("take")
-    transpose = _nested_method("transpose")
+    reshape = op_method("reshape")
+    transpose = op_method("transpose")
 
     # So that they are refused by name.
     argsort = _as_function(np.argsort)
@@ -140,12 +117,6 @@ class Tracer(ArraySyntax):
 
     def copy(self) -> Any:
         return self._call("identity", (self,), {})
-
-    def flatten(self) -> Any:
-        return self.copy().ravel()
-
-    def fill(self, value: Any) -> None:
-        self[...] = value
 
     __iadd__ = _in_place("add")
     __isub__ = _in_place("sub")
@@ -160,12 +131,6 @@ class Tracer(ArraySyntax):
     __ilshift__ = _in_place("bitwise_left_shift")
     __irshift__ = _in_place("bitwise_right_shift")
 
-    # torch's.
-    detach = op_method("detach")
-    log_softmax = op_method("log_softmax")
-    logsumexp = op_method("logsumexp")
-    softmax = op_method("softmax")
-
     __bool__ = _on_count(bool, _NO_TRUTH)
     __index__ = _on_count(operator.index)
     __int__ = _on_count(int)
@@ -178,16 +143,18 @@ class Tracer(ArraySyntax):
     __ceil__ = _on_count(math.ceil)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.asarray(self._pinned(_NO_ARRAY), dtype)
+        if dtype is not None and not self._trace.type_of(self._node).is_host:
+            return _CastTracer.of(self, dtype)
+        return np.asarray(self._pinned(NO_ARRAY), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
         if method == "outer" and not keywords:
             return ufunc(self._call("before_axes_of", args, {}), args[1])
-        if method == "at" and ufunc in (np.add, np.subtract) and type(args[0]) is Tracer:
+        if method == "at" and ufunc in (np.add, np.subtract) and isinstance(args[0], Tracer):
             array, key, value = args
             return array._write("add_at", key, value if ufunc is np.add else np.negative(value))
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return self._call_numpy(getattr(ufunc, method), name, args, keywords)
+        name, given = read_ufunc(ufunc, method, keywords)
+        return self._call_numpy(getattr(ufunc, method), name, args, given)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, keywords: dict[str, Any]
@@ -195,11 +162,14 @@ class Tracer(ArraySyntax):
         if function in (np.shape, np.ndim):
             return getattr(self, function.__name__)
         if function is np.result_type:
-            return function(*(it._for_promotion() if type(it) is Tracer else it for it in args))
+            return function(*(it._for_promotion() if isinstance(it, Tracer) else it for it in args))
         if function is np.where and len(args) == 1:
             function = np.nonzero
-        name = NUMPY_SPELLINGS.get(function.__name__, function.__name__)
-        return self._call_numpy(function, name, args, keywords)
+        if function in _LIKES and keywords.get("shape") is not None:
+            value = args[1] if function is np.full_like else int(function is np.ones_like)
+            dtype = keywords.get("dtype") or self.dtype
+            return self._call("full", (keywords["shape"], value, dtype), {})
+        return self._call_numpy(function, numpy_name(function), args, keywords)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[number] for number in range(len(self)))
@@ -219,7 +189,15 @@ class Tracer(ArraySyntax):
     def _call(
         self, name: str, args: tuple[Any, ...], keywords: dict[str, Any], as_operator: bool = False
     ) -> Any:
-        op, trace = BUILTIN[name], self._trace
+        op, keywords = for_keywords(BUILTIN[name], keywords)
+        out = keywords.pop("out", None)
+        result = self._call_op(op, args, keywords, as_operator)
+        return result if out is None else written_to(out, result)
+
+    def _call_op(
+        self, op: Op, args: tuple[Any, ...], keywords: dict[str, Any], as_operator: bool = False
+    ) -> Any:
+        trace = self._trace
         if op.kind is Kind.NESTED:
             return call_traced(op, op.bind(args, keywords))
         bound = {
@@ -238,16 +216,20 @@ class Tracer(ArraySyntax):
 
     def _call_numpy(self, function: Any, name: str, args: Any, keywords: dict[str, Any]) -> Any:
         if name in BUILTIN:
-            given = (item for item in keywords.items() if not _is_default(BUILTIN[name], *item))
-            return self._call(name, args, {_NUMPY_KEYWORDS.get(key, key): it for key, it in given})
-        # NumPy can run it itself if it is a function of sizes and scalars, such as np.linspace.
-        why = WHY_UNFUSABLE.get(name, "rk.list_ops() names what can")
+            op = BUILTIN[name]
+            own = op.signature.parameters if op.kind is Kind.NESTED else ()
+            given = {
+                key: it for key, it in keywords.items() if key in own or not is_default(key, it)
+            }
+            return self._call(name, args, given)
+        # NumPy can run it itself if it is a function of sizes and scalars, such as np.logspace.
+        why = WHY_UNFUSABLE.get(name, "rtckern has no such op; rk.list_ops() names those it has")
         refusal = f"is given to {name}, which cannot be fused: {why}"
 
         def plain(value: Any) -> Any:
             if type(value) in (list, tuple):
                 return type(value)(map(plain, value))
-            return value._pinned(refusal) if type(value) is Tracer else value
+            return value._pinned(refusal) if isinstance(value, Tracer) else value
 
         return function(*plain(args), **{key: plain(it) for key, it in keywords.items()})
 
@@ -278,6 +260,25 @@ class Tracer(ArraySyntax):
         return result
 
 
+class _CastTracer(Tracer, CastByNumpy):  # type: ignore[misc]
+    pass
+
+
+def written_to(out: Any, result: Any) -> Any:
+    """For out=, which is an array or a tuple with one for each result."""
+    outs, results = (it if type(it) in (tuple, list) else (it,) for it in (out, result))
+    if len(outs) != len(results):
+        raise BadValue(f"out= has {len(outs)} arrays for {len(results)} results")
+    for array, value in zip(outs, results, strict=True):
+        if isinstance(array, Tracer):
+            array._write("in_place", value)
+        elif array is not None:
+            raise BadType(f"out= cannot be a {type(array).__name__}, which is a constant here; "
+                          "make it a parameter, or make it with rk.zeros(shape)")  # fmt: skip
+    written = tuple(value if it is None else it for it, value in zip(outs, results, strict=True))
+    return written[0] if len(written) == 1 else written
+
+
 def tracers_of(trace: Trace, nodes: Sequence[Node]) -> Any:
     tracers = tuple(Tracer(trace, Cell(trace, node)) for node in nodes)
     return tracers[0] if len(tracers) == 1 else tracers or None
@@ -292,13 +293,13 @@ def call_traced(op: Op, bound: Mapping[str, Any]) -> Any:
     parts = op.count_parts(bound) if op.count_parts else 0
     nodes = call_nested(trace, op, form, [node_of(trace, it) for it in values], parts)
     first = next(iter(bound.values()))
-    base = first._cell if op.sharing and type(first) is Tracer else None
+    base = first._cell if op.sharing and isinstance(first, Tracer) else None
     tracers = [Tracer(trace, Cell(trace, node, base)) for node in nodes]
     return tracers if parts else tracers[0]
 
 
 def assign(array: Any, value: Node) -> None:
-    if type(array) is not Tracer:
+    if not isinstance(array, Tracer):
         raise BadValue("an array from the closure is a constant; make it a parameter to write it")
     node_of(array._trace, array)
     array._cell.write(value)
@@ -307,12 +308,12 @@ def assign(array: Any, value: Node) -> None:
 def has_tracer(nested: Any) -> bool:
     values: list[Any] = []
     flatten(nested, values)
-    return any(type(it) is Tracer for it in values)
+    return any(isinstance(it, Tracer) for it in values)
 
 
 def node_of(trace: Trace, value: Any) -> Any:
     """The node of a traced value, a number or a host array. None stays None."""
-    if type(value) is Tracer:
+    if isinstance(value, Tracer):
         if value._trace is not trace or current_trace.get() is not trace:
             raise escaped()
         return value._node
@@ -329,7 +330,7 @@ def node_of(trace: Trace, value: Any) -> Any:
 
 def is_traced(operands: Sequence[Any]) -> bool:
     """Whether a call on `operands` belongs to the function that is being traced."""
-    if any(type(operand) is Tracer for operand in operands):
+    if any(isinstance(operand, Tracer) for operand in operands):
         return True
     return current_trace.get() is not None and all(
         operand is None or as_scalar(operand) is not None for operand in operands
@@ -338,13 +339,6 @@ def is_traced(operands: Sequence[Any]) -> bool:
 
 def escaped() -> BadType:
     return BadType("a traced value was used outside the function that made it")
-
-
-def _is_default(op: Op, keyword: str, value: Any) -> bool:
-    """Whether it is what NumPy passes on for a keyword that was left out."""
-    if op.kind is Kind.NESTED and keyword in op.signature.parameters:
-        return False
-    return value is None or (keyword == "order" and value == "C")
 
 
 def _constant_array(value: Any) -> np.ndarray[Any, Any]:

@@ -121,4 +121,5 @@ class HostArray:
         return hash(self._key)
 
     def __repr__(self) -> str:
-        return f"<{self.values.dtype.name} array of shape {self.values.shape}>"
+        # Without sizes, or each would have a source of its own.
+        return f"<{self.values.ndim}-d {self.values.dtype} array>"

@@ -1,7 +1,8 @@
 """The op table. Functions, parser names, docs and the listing all derive from it."""
 
-from collections import Counter
+import operator
 from collections.abc import Iterable
+from itertools import takewhile
 
 import numpy as np
 
@@ -19,24 +20,35 @@ from rtckern.ops import (
     statistics,
     transcendental,
     tuples,
+    ufuncs,
 )
-from rtckern.ops.indexing import arrangements, gathers, views, writes
+from rtckern.ops.indexing import (
+    arrangements,
+    calculus,
+    composites,
+    creation,
+    gathers,
+    views,
+    writes,
+)
 from rtckern.ops.record import Op
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 
 FAMILIES: dict[str, tuple[Op, ...]] = {
     "Arithmetic": arithmetic.OPS,
     "Comparisons, logic and bits": logic.OPS,
-    "Signs, rounding and conversion": basic.OPS,
+    "Signs, rounding and conversion": (*basic.OPS, *ufuncs.OPS),
     "Transcendental functions": transcendental.OPS,
     "Special functions": special.OPS,
     "Activations": activations.OPS,
     "Fills and random numbers": fills.OPS,
+    "New arrays": tuple(creation.OPS),
     "Reductions": (*reductions.OPS, *statistics.OPS, *tuples.OPS),
     "Scans": scans.OPS,
     "Softmax and norms": norms.OPS,
     "Views": (*views.OPS, *arrangements.OPS),
     "Gathers and scatters": (*gathers.OPS, *writes.OPS),
+    "Choices, vectors and calculus": (*composites.OPS, *calculus.OPS),
 }
 
 # Every built-in op under each of its names, the internal ones included.
@@ -70,8 +82,16 @@ def hint_for(name: str, known: Iterable[str]) -> str:
 
 
 def _is_slip(typed: str, name: str) -> bool:
-    """Whether a letter was added, dropped, changed or moved. Digits tell functions apart."""
-    letters, wanted = Counter(typed), Counter(name)
-    extra, missing = letters - wanted, wanted - letters
-    most = 0 if any(map(str.isdigit, typed + name)) else 1
-    return extra.total() <= most and missing.total() <= most
+    """Whether two letters were exchanged, or one inside a long name was added, dropped or changed.
+    A digit, or a letter at either end, tells functions apart: rgamma is not gamma."""
+    start = _common_length(typed, name)
+    end = _common_length(typed[start:][::-1], name[start:][::-1])
+    given, wanted = typed[start : len(typed) - end], name[start : len(name) - end]
+    if len(given) <= 2 and given == wanted[::-1]:
+        return True
+    is_inside = start and end and len(name) >= 5 + len(given)
+    return bool(is_inside) and max(len(given), len(wanted)) == 1 and (given + wanted).isalpha()
+
+
+def _common_length(a: str, b: str) -> int:
+    return len([*takewhile(bool, map(operator.eq, a, b))])

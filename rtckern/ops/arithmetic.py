@@ -87,6 +87,9 @@ OPS = (
     Op("fma", "a, b, c", "a * b + c, rounded once.", promoted,
        {"b": "($a && $b) || $c", "iu": "$T($U($a) * $U($b) + $U($c))", "f": "fma($a, $b, $c)"},
        ("b", "a", "1")),
+    Op("lerp", "start, end, weight", "start + weight * (end - start), exact at both ends.",
+       definition="d = end - start; where(abs(weight) < 0.5, start + weight * d,"
+                  "                       end - d * (1 - weight))", is_newer=True),
     Op("left", "a, b", "a, broadcast against b.", first,
        {"biufc": "$a"}, ("1", "0"), carries_error=True),
     Op("right", "a, b", "b, broadcast against a.", definition="left(b, a)"),

@@ -1,18 +1,21 @@
 """Signs, rounding, conversion and the parts of a number."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rtckern.ops.record import Kind, Op
+from rtckern.errors import BadType
+from rtckern.ops.record import Builder, Kind, Op
 from rtckern.ops.rules import (
     Like,
     counting,
+    dividing,
     first,
     float_to_int32,
     floating,
     phase,
+    promote,
     promoted,
     real_part,
 )
@@ -28,6 +31,36 @@ def _nan_to_num(bound: Mapping[str, Any]) -> str:
     top = "largest(x)" if bound["posinf"] is None else "posinf"
     bottom = "-largest(x)" if bound["neginf"] is None else "neginf"
     return f"replace_nonfinite(x, nan, {top}, {bottom})"
+
+
+def _round_to(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
+    """NumPy scales, rounds and scales back. One of the two factors is 1."""
+    kind, places = args[0].type.dtype.kind, args[1].type.dtype
+    if not places.is_integer or kind == "b":
+        raise BadType(f"round takes numbers and whole decimals, not {args[0].type.dtype}, {places}")
+    if kind == "c":
+        return "complex(round(real(x), decimals), round(imag(x), decimals))"
+    up, down = "10.0 ** max(decimals, 0)", "10.0 ** max(-1 * decimals, 0)"
+    if kind != "f":
+        return f"down = {down}; where(decimals < 0, cast_like(rint(x / down) * down, x), x)"
+    if not args[1].type.is_weak:
+        up, down = (f"cast_like({it}, x)" for it in (up, down))
+    return f"up = {up}; down = {down}; rint(x * up / down) / up * down"
+
+
+def _filled_like(value: str, *, is_own: bool = False) -> Callable[[Mapping[str, Any]], str | None]:
+    def definition(bound: Mapping[str, Any]) -> str | None:
+        if bound["dtype"] is not None:
+            return f"left(cast({value}, dtype), x)"
+        return None if is_own else f"left(cast_like({value}, x), x)"
+
+    return definition
+
+
+def _pairing(types: Any, dtype: Any) -> Any:
+    parts, _ = dividing(types, dtype)
+    whole = promote(parts[0], complex)
+    return [parts[0] if parts[0].kind == "c" else whole.real] * 2, whole
 
 
 def _replacing(types: Any, dtype: Any) -> Any:
@@ -63,18 +96,21 @@ OPS = (
     Op("cast", "x, dtype", "x converted to a dtype.", derivatives=("1",), aliases=("astype",)),
     Op("cast_like", "x, like", "x converted to the dtype of like.", derivatives=("1", "0"),
        kind=Kind.STRUCTURAL, public=False),
-    Op("zero", "x", "0, in the shape and dtype of x.", first,
-       {"biufc": "$T(0)"}, ("0",), ("zeros_like",)),
-    Op("empty_like", "x", "An array to assign to, in the shape and dtype of x.",
-       definition="zero(x)", is_newer=True),
-    Op("one", "x", "1, in the shape and dtype of x.", first,
-       {"biufc": "$T(1)"}, ("0",), ("ones_like",)),
+    Op("zero", "x, dtype=None", "0, in the shape and dtype of x.", first, {"biufc": "$T(0)"},
+       ("0",), ("zeros_like",), _filled_like("0", is_own=True), options=("dtype",)),
+    Op("one", "x, dtype=None", "1, in the shape and dtype of x.", first, {"biufc": "$T(1)"},
+       ("0",), ("ones_like",), _filled_like("1", is_own=True), options=("dtype",)),
+    Op("empty_like", "x, dtype=None", "An array to assign to, in the shape and dtype of x.",
+       definition="zero(x, dtype)", options=("dtype",), is_newer=True),
+    Op("full_like", "x, fill_value, dtype=None", "A value, in the shape and dtype of x.",
+       definition=_filled_like("fill_value"), options=("dtype",), is_newer=True),
     Op("negone", "x", "-1, in the shape and dtype of x.", first, {"ifc": "$T(-1)"}, ("0",)),
     Op("clip", "x, lo=None, hi=None", "x confined to [lo, hi]; hi wins if they cross.", promoted,
        {"biuf": "smaller(larger($x, $lo), $hi)"},
        ("where((x >= lo) & (x <= hi), 1, 0)", "where((x < lo) & (lo < hi), 1, 0)",
         "where((x > hi) | (hi < lo), 1, 0)"), ("clamp",), definition=_clip,
-       roles={"lo": "lower", "hi": "upper"}),
+       roles={"lo": "lower", "hi": "upper"},
+       synonyms={"min": "lo", "a_min": "lo", "max": "hi", "a_max": "hi"}),
     Op("clip_below", "x, lo", "clip without an upper bound.", promoted, {"biuf": "larger($x, $lo)"},
        ("where(x >= lo, 1, 0)", "where(x < lo, 1, 0)"), roles={"lo": "lower"}, public=False),
     Op("clip_above", "x, hi", "clip without a lower bound.", promoted, {"biuf": "smaller($x, $hi)"},
@@ -85,8 +121,12 @@ OPS = (
        {"biu": "$x", "f": "trunc($x)"}, ("0",), ("fix",)),
     Op("rint", "x", "The nearest whole number, ties to even, as a float.", Like(np.rint),
        {"f": "rint($x)", "c": "$T(rint($x.re), rint($x.im))"}, ("0",)),
-    Op("round", "x", "The nearest whole number, ties to even.", promoted,
-       {"iu": "$x", "f": "rint($x)", "c": "$T(rint($x.re), rint($x.im))"}, ("0",)),
+    Op("round", "x, decimals=None", "The nearest whole number, or decimal; ties to even.", promoted,
+       {"iu": "$x", "f": "rint($x)", "c": "$T(rint($x.re), rint($x.im))"}, ("0",),
+       definition=lambda bound: bound["decimals"] and "round_to(x, decimals)",
+       options=("decimals",)),
+    Op("round_to", "x, decimals", "round, with its decimals.", derivatives=("0", "0"),
+       expansion=_round_to, public=False),
     Op("round_away", "x", "The nearest whole number, ties away from 0.", promoted,
        {"iu": "$x", "f": "round($x)"}, ("0",)),
     Op("spacing", "x", "The step from x to the next float.", Like(np.spacing),
@@ -117,6 +157,8 @@ OPS = (
        {"f": "$t == 0 ? $t : $t * $d"}, ("d", "t"), public=False),
     Op("as_float", "x", "x as the smallest float that holds it.", floating,
        {"fc": "$x"}, ("1",), carries_error=True, public=False),
+    Op("complex", "x, y", "x + y * 1j, of real parts.", _pairing, {"f": "$R($x, $y)"}, ("1", "1"),
+       is_newer=True),
     Op("real", "x", "The real part.", real_part, {"biuf": "$x", "c": "$x.re"}, ("1",)),
     Op("imag", "x", "The imaginary part.", real_part, {"biuf": "$T(0)", "c": "$x.im"},
        _FLAT_IF_REAL),

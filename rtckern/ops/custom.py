@@ -1,56 +1,159 @@
-"""Turn what a user gave to `define` into an op record."""
+"""Turn what a user gave to `define` into op records, and into C."""
 
+import dataclasses
 import functools
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from rtckern.dtypes import DType, ElementType, as_dtype
+from rtckern.dtypes import DType, ElementType, as_dtype, casts_within_kind
 from rtckern.ops.record import Custom, Op
-from rtckern.ops.rules import Resolved, floating, promoted
+from rtckern.ops.rules import Resolved, floating, promote, promoted
 
 NAMED_RULES = {"float": floating, "promote": promoted}
 
 
 @functools.lru_cache(maxsize=256)  # equal definitions are one op, also after a pickle
 def custom_op(custom: Custom) -> Op:
-    def rule(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
-        if custom.dtype in NAMED_RULES:
-            return NAMED_RULES[custom.dtype](types, None)
-        return promoted(types, None)[0], as_dtype(custom.dtype)
-
-    grads = dict(custom.grads)
+    """One with several outputs stands for a call of an op for each."""
+    parameters, grads = ", ".join(custom.args), dict(custom.grads)
+    if custom.outputs and custom.output is None:
+        parts = [dataclasses.replace(custom, output=name) for name, _ in custom.outputs]
+        return Op(
+            custom.name, parameters, custom.doc, custom=custom, parts=[*map(custom_op, parts)]
+        )
+    texts = [grads.get(f"{custom.output}.{it}" if custom.output else it) for it in custom.args]
     return Op(
         custom.name,
-        ", ".join(custom.args),
+        parameters,
         custom.doc,
-        rule,
-        derivatives=[grads.get(name) for name in custom.args],
+        functools.partial(_rule, custom),
+        derivatives=texts,
         custom=custom,
     )
 
 
-def custom_function(custom: Custom, operand: DType, result: DType) -> tuple[str, str]:
-    """The op's C function for these dtypes, as its qualified name and its text."""
-    digest = hashlib.sha256(repr((custom.args, custom.code, custom.helpers)).encode()).hexdigest()
-    space = f"{custom.name}_{operand.compute}_{result.compute}_{digest[:6]}"
-    parameters = ", ".join(f"T {name}" for name in custom.args)
-    uncommented = re.sub(r"//[^\n]*|/\*.*?\*/", "", custom.code, flags=re.DOTALL)
-    is_body = re.search(r"\breturn\b", uncommented)
+def whole_op(op: Op) -> Op:
+    """The op that an output belongs to."""
+    assert op.custom is not None
+    return custom_op(dataclasses.replace(op.custom, output=None))
+
+
+def _rule(custom: Custom, types: Sequence[ElementType], dtype: DType | None) -> Resolved:
+    declared = _declared(custom)
+    for name, own in zip(custom.args, types, strict=True):
+        wanted = declared.get(name)
+        is_weak_integer = own is int and wanted and wanted.is_integer
+        if wanted and not (is_weak_integer or casts_within_kind(promote(own), wanted)):
+            raise TypeError(f"{name} is declared {wanted}; convert it with astype")
+    free = [own for name, own in zip(custom.args, types, strict=True) if name not in declared]
+    if all(isinstance(it, type) for it in free):  # Python's numbers alone do not make T
+        free += declared.values()
+    _, common = NAMED_RULES.get(custom.dtype, promoted)(free, None)
+    operands = [declared.get(name, common) for name in custom.args]
+    return operands, _output_dtype(custom, dict(custom.outputs).get(custom.output or ""), common)
+
+
+def common_dtype(custom: Custom, operands: Sequence[DType]) -> DType:
+    """What the code knows as `T`, from the dtypes that the operands have been given."""
+    declared = _declared(custom)
+    free = [it for name, it in zip(custom.args, operands, strict=True) if name not in declared]
+    return free[0] if free else NAMED_RULES.get(custom.dtype, promoted)(operands, None)[1]
+
+
+def _declared(custom: Custom) -> dict[str, DType]:
+    return {name: as_dtype(dtype) for name, dtype in custom.types}
+
+
+def _output_dtype(custom: Custom, declared: str | None, common: DType) -> DType:
+    name = declared or custom.dtype
+    return common if name in NAMED_RULES else as_dtype(name)
+
+
+def custom_function(custom: Custom, common: DType) -> tuple[str, str]:
+    """The op's C function where `T` is that dtype, as its qualified name and its text."""
+    result = _output_dtype(custom, None, common)
+    meaning: tuple[Any, ...] = custom.args, custom.code, custom.helpers
+    digest = hashlib.sha256(repr(meaning + custom.types + custom.outputs).encode()).hexdigest()
+    space = f"{custom.name}_{common.compute}_{result.compute}_{digest[:6]}"
+    declared = _declared(custom)
+    parameters = ", ".join(
+        f"{declared[name].compute if name in declared else 'T'} {name}" for name in custom.args
+    )
+    outputs = {name: _output_dtype(custom, own, common) for name, own in custom.outputs}
+    head, tail = (
+        _of_outputs(parameters, outputs) if outputs else _of_result(custom, parameters, result)
+    )
     lines = [
         f"namespace {space} {{",
-        f"typedef {operand.compute} T;",
+        f"typedef {common.compute} T;",
         *([f'#line 1 "{custom.name}.helpers"', custom.helpers] if custom.helpers else []),
-        f"__device__ {result.compute} evaluate({parameters}) {{{'' if is_body else ' return'}",
+        head,
         f'#line 1 "{custom.name}"',
         custom.code,
-        f"return {_nothing(result)}; }}}}" if is_body else ";}}",
+        tail + "}",
         "#line resume",
     ]
     return f"{space}::evaluate", "\n".join(lines)
 
 
+def complex_overloads(custom: Custom, dtypes: Sequence[DType]) -> list[str]:
+    """The device functions that give the code's calls a meaning on complex numbers."""
+    dtypes = [*dtypes, *(as_dtype(it) for _, it in custom.outputs if it)]
+    names = re.findall(r"\w+", f"{custom.helpers} {custom.code}")
+    if not (any(it.kind == "c" for it in dtypes) or {"Complex", "c64", "c128"}.intersection(names)):
+        return []
+    return [
+        f"template <class R> __device__ auto {text}"
+        for name, texts in _COMPLEX_FUNCTIONS.items()
+        if name in names or name.startswith("operator")
+        for text in texts
+    ]
+
+
+def _of_result(custom: Custom, parameters: str, result: DType) -> tuple[str, str]:
+    head = f"__device__ {result.compute} evaluate({parameters}) {{"
+    uncommented = re.sub(r"//[^\n]*|/\*.*?\*/", "", custom.code, flags=re.DOTALL)
+    if re.search(r"\breturn\b", uncommented):
+        return head, f"return {_nothing(result)}; }}"
+    return f"{head} return", ";}"
+
+
+def _of_outputs(parameters: str, outputs: Mapping[str, DType]) -> tuple[str, str]:
+    """The body is a lambda, so that it may return early."""
+    fields = " ".join(f"{dtype.compute} {name};" for name, dtype in outputs.items())
+    variables = " ".join(f"{it.compute} {name} = {_nothing(it)};" for name, it in outputs.items())
+    head = f"struct Outputs {{ {fields} }};\n__device__ Outputs evaluate({parameters}) {{"
+    return f"{head} {variables} [&]() -> void {{", f";}}(); return {{{', '.join(outputs)}}}; }}"
+
+
 def _nothing(dtype: DType) -> str:
-    """What a path without a `return` gives. To C it is undefined, and may crash."""
+    """What a path that gives no value gives. To C it is undefined, and may crash."""
     value = f"not_a_number<{dtype.real.compute}>()" if dtype.kind in "fc" else "0"
     return f"{dtype.compute}({value})"
+
+
+_COMPLEX_FUNCTIONS = {
+    **{
+        name: [f"{name}(Complex<R> z) {{ return complex_{name}(z); }}"]
+        for name in "exp log sqrt sin cos tan sinh cosh tanh".split()
+    },
+    "conj": ["conj(Complex<R> z) { return Complex<R>(z.re, -z.im); }"],
+    "arg": ["arg(Complex<R> z) { return atan2(z.im, z.re); }"],
+    "norm": ["norm(Complex<R> z) { return z.re * z.re + z.im * z.im; }"],
+    "real": ["real(Complex<R> z) { return z.re; }"],
+    "imag": ["imag(Complex<R> z) { return z.im; }"],
+    "pow": [
+        f"pow(Complex<R> a, {it} b) {{ return complex_power(a, Complex<R>(b)); }}"
+        for it in ("Complex<R>", "double")
+    ],
+    "operator/": [
+        f"operator/({it} a, Complex<R> b) {{ return complex_divide(Complex<R>(a), b); }}"
+        for it in ("Complex<R>", "double")
+    ],
+    "operator=": [
+        f"operator{it}=(Complex<R>& a, decltype(Complex<R>()) b) {{ return a = a {it} b; }}"
+        for it in "+-*/"
+    ],
+}

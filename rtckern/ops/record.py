@@ -22,7 +22,7 @@ Rule = Callable[[Sequence[ElementType], DType | None], tuple[Sequence[DType], DT
 SETTINGS = frozenset(("dtype", "axis", "keepdims", "ord", "training", "return_noise"))
 
 # torch's words for two of them.
-SETTING_ALIASES = {"dim": "axis", "keepdim": "keepdims"}
+_AXIS_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 
 # What C may call and still be an instruction or two.
 _CHEAP_CALLS = frozenset(("T", "U", "larger", "smaller", "fabs", "fma"))
@@ -98,19 +98,26 @@ class Op:
     rounds: bool = False  # a reduction whose result on floats depends on its order
     pairwise: str = ""  # the op that does what a reduction does, to two elements
     sharing: Sharing | None = None
-    takes_list: bool = False  # of arrays, as its first argument
+    is_array_first: bool = True  # false if its first argument is a list of arrays, or a shape
+    synonyms: Mapping[str, str] = field(default_factory=dict)  # other keywords for its parameters
+    prepare: Callable[..., Any] | None = None  # rewrites a call's arguments and keywords
     count_parts: Callable[[Mapping[str, Any]], int] | None = None  # if it has a list of results
     noun: str = ""  # what messages call it, or a reduction's result, if not by the op's name
     public: bool = True
     is_newer: bool = False  # than the first release, so a user's op may have had its name before
     custom: "Custom | None" = None
+    parts: Sequence["Op"] = ()  # of a user's op with several outputs: an op for each
 
     @cached_property
     def signature(self) -> inspect.Signature:
         parameters = []
         kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
         for entry in filter(None, self.parameters.split(", ")):
-            if entry == "*":
+            if entry.startswith("*"):
+                if entry[1:]:
+                    parameters.append(
+                        inspect.Parameter(entry[1:], inspect.Parameter.VAR_POSITIONAL)
+                    )
                 kind = inspect.Parameter.KEYWORD_ONLY
                 continue
             name, _, text = entry.partition("=")
@@ -154,8 +161,10 @@ class Op:
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, with defaults filled in."""
-        if "axis" in self._defaults and not self.custom:
-            keywords = self._without_aliases(keywords)
+        if self.prepare:
+            args, keywords = self.prepare(args, keywords)
+        if not self.keywords.keys().isdisjoint(keywords):
+            keywords = self._without_synonyms(keywords)
         outline = len(args), *keywords
         if outline not in self._valid_outlines:  # `inspect` would cost more than a launch
             try:
@@ -164,13 +173,29 @@ class Op:
                 hint = arity_hint(self.name) if len(args) == 1 else ""
                 raise BadType(f"{self.name}({self.parameters}): {error}{hint}") from None
             self._valid_outlines.add(outline)
+        if (first := self._variadic) is not None:
+            args = [*args[:first], tuple(args[first:])]
         return {**self._defaults, **dict(zip(self._defaults, args, strict=False)), **keywords}
 
-    def _without_aliases(self, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
-        for alias, name in SETTING_ALIASES.items():
-            if alias in keywords and name in keywords:
-                raise BadType(f"{self.name}: {alias}= is another name for {name}=; give only one")
-        return {SETTING_ALIASES.get(name, name): value for name, value in keywords.items()}
+    @cached_property
+    def keywords(self) -> Mapping[str, str]:
+        """The parameter that each synonym stands for."""
+        has_axis = "axis" in self._defaults and not self.custom
+        return {**self.synonyms, **(_AXIS_SYNONYMS if has_axis else {})}
+
+    def _without_synonyms(self, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+        words: dict[str, str] = {}
+        for word in keywords:
+            if (other := words.setdefault(self.keywords.get(word, word), word)) != word:
+                synonym, name = (word, other) if word in self.keywords else (other, word)
+                raise BadType(f"{self.name}: {synonym}= is another name for {name}=; give only one")
+        return {name: keywords[word] for name, word in words.items()}
+
+    @cached_property
+    def _variadic(self) -> int | None:
+        """The position of the parameter that takes any further arguments."""
+        parameters = enumerate(self.signature.parameters.values())
+        return next((n for n, it in parameters if it.kind is it.VAR_POSITIONAL), None)
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:
@@ -193,8 +218,11 @@ class Custom:
     code: str
     helpers: str
     dtype: str
-    grads: tuple[tuple[str, str], ...]
+    grads: tuple[tuple[str, str], ...]  # by operand or, with outputs, by "output.operand"
     doc: str
+    types: tuple[tuple[str, str], ...] = ()  # of the operands that have a dtype of their own
+    outputs: tuple[tuple[str, str | None], ...] = ()  # if it names them, each with any such dtype
+    output: str | None = None  # the one that this op gives
 
 
 def for_kind(by_kind: Mapping[str, str], kind: str) -> str | None:

@@ -31,7 +31,8 @@ _LOGSUMEXP = """
 
 
 def _newer(*fields: Any, **named: Any) -> Op:
-    return replace(Op(*fields, **named), is_newer=True)
+    op = replace(Op(*fields, **named), is_newer=True)
+    return replace(op, synonyms={"correction": "ddof"}) if op.parameters == _SPREAD else op
 
 
 def _mean(bound: Bound) -> str | None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+from rtckern.ops.operators import VARIADIC_METHODS
+
 
 def _unary(name: str) -> Callable[[Any], Any]:
     return lambda self: self._operate(name, (self,))
@@ -16,11 +18,16 @@ def _both_ways(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any
     return _binary(name), lambda self, other: self._operate(name, (other, self))
 
 
+def is_default(keyword: str, value: Any) -> bool:
+    """Whether it is what NumPy passes on for a keyword that was left out."""
+    return value is None or (keyword == "order" and value in ("C", "K"))
+
+
 def op_method(name: str) -> Callable[..., Any]:
-    # np.sum(x) and its kin call these methods with out=None and dtype=None.
     def method(self: Any, *args: Any, **keywords: Any) -> Any:
-        given = {key: value for key, value in keywords.items() if value is not None}
-        return self._call(name, (self, *args), given)
+        given = {key: it for key, it in keywords.items() if not is_default(key, it)}
+        is_spread = name in VARIADIC_METHODS and len(args) > 1
+        return self._call(name, (self, *([args] if is_spread else args)), given)
 
     return method
 
@@ -76,3 +83,35 @@ class ArraySyntax:
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Self:
         return self._call("clip", (self, min, max), {} if out is None else {"out": out})
+
+
+class MoreMethods(ArraySyntax):
+    """NumPy's other methods, and some of torch's."""
+
+    __slots__ = ()
+
+    argmax = op_method("argmax")
+    argmin = op_method("argmin")
+    cumprod = op_method("cumprod")
+    cumsum = op_method("cumsum")
+    diagonal = op_method("diagonal")
+    ravel = op_method("ravel")
+    repeat = op_method("repeat")
+    round = op_method("round")
+    searchsorted = op_method("searchsorted")
+    squeeze = op_method("squeeze")
+    std = op_method("std")
+    swapaxes = op_method("swapaxes")
+    take = op_method("take")
+    var = op_method("var")
+
+    detach = op_method("detach")
+    log_softmax = op_method("log_softmax")
+    logsumexp = op_method("logsumexp")
+    softmax = op_method("softmax")
+
+    def flatten(self: Any) -> Any:
+        return self.copy().ravel()
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = value

@@ -14,6 +14,7 @@ from rtckern.ir.primitives import BROADCAST, CONSTANT, FINAL, LOOP, RESHAPE
 from rtckern.ir.printer import describe
 from rtckern.ir.types import Dims
 from rtckern.ops import BUILTIN, PUBLIC
+from rtckern.ops.custom import whole_op
 from rtckern.ops.indexing.adjoints import ADJOINTS
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.movement import GATHER, SCATTER
@@ -217,7 +218,12 @@ class _Sweep:
         op = node.op
         scope = {"result": node, "axis": node.attrs.get("axis")}
         scope |= zip(op.operands, node.args, strict=False)
-        ops = {**PUBLIC, **self._user_ops, op.name: op} if op.custom else BUILTIN
+        ops = BUILTIN
+        if op.custom:
+            whole = whole_op(op)
+            ops = {**PUBLIC, **self._user_ops, op.name: whole}
+            outputs = zip(op.custom.outputs, whole.parts, strict=True)
+            scope |= {name: self._builder.call(it, node.args) for (name, _), it in outputs}
         return formula(
             self._builder, derivative_text(op, number), scope, as_operator=False, ops=ops
         )

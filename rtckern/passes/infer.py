@@ -56,6 +56,7 @@ from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
 from rtckern.ops.fills import DRAWS
 from rtckern.ops.indexing.array import Array
+from rtckern.ops.indexing.creation import as_progression
 from rtckern.ops.indexing.movement import UPDATE, in_box
 from rtckern.ops.record import Kind, Op
 from rtckern.passes import scalars
@@ -125,6 +126,8 @@ class Inference(Builder):
         self._copies: dict[Node, Node] = {}
         self._reduced: set[Node] = set()  # the nodes that depend on a reduction
         self._moved: set[Node] = set()  # and on a view or a gather
+        self._gradients: set[Node] = set()
+        self._constants: dict[Node, np.ndarray[Any, Any]] = {}
         self._index_tests: list[Node] = []
         self._loops = LoopInference(self, self._index_tests)
         self._batchers: dict[tuple[Node, ...], Batcher] = {}
@@ -187,7 +190,7 @@ class Inference(Builder):
 
     def known(self, node: Node) -> Any:
         if not node.type.is_host:
-            return node.attrs["array"].values if node.op is ARRAY else None
+            return self._constants.get(node)
         value = scalars.evaluate(node, self._values)
         if node.op is not CONSTANT:
             self.require(GUARD, [node], value=value)
@@ -207,14 +210,18 @@ class Inference(Builder):
 
     def check_requested_shape(self) -> None:
         asked = self.call_type.shape
-        if asked is not None and _has_arrays(self.frame) and asked != self._frame_shape(self.frame):
-            raise BadValue(f"shape={asked} is for kernels without arrays; {self._operand_shapes()}")
+        if asked is not None and broadcast(asked, self._arrays_shape(self.frame)) != asked:
+            raise BadValue(
+                f"the arrays do not broadcast to shape={asked}; {self._operand_shapes()}"
+            )
 
     def filled(self, output: Node) -> Node:
-        """In a call without arrays, an output of scalars alone takes the shape asked for."""
-        is_scalar = not (output.type.shape or output in self._reduced or _has_arrays(self.frame))
+        """An output that has the shape of the operands together takes the one asked for."""
         asked = self.call_type.shape
-        return self.call(BROADCAST, [output], shape=asked) if asked and is_scalar else output
+        if not asked or output in self._reduced or output in self._gradients:
+            return output
+        is_whole = output.type.shape == self._arrays_shape(self.frame)
+        return self.call(BROADCAST, [output], shape=asked) if is_whole else output
 
     def has_own_positions(self, like: Sequence[Node]) -> bool:
         """For a draw: what comes of a reduction or a view need not broadcast with the operands."""
@@ -296,7 +303,10 @@ class Inference(Builder):
         if op is OPERAND:
             return self.add(op, (), attrs, self.call_type.operands[attrs["name"]])
         values = attrs["array"].values
-        return self.add(op, (), attrs, Type(as_dtype(values.dtype), values.shape))
+        own, computed = Type(as_dtype(values.dtype), values.shape), as_progression(self, values)
+        node = self.add(op, (), attrs, own) if computed is None else computed.node
+        self._constants[node] = values
+        return node
 
     def _pointwise(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         types = [arg.type for arg in args]
@@ -426,16 +436,20 @@ class Inference(Builder):
     def _result(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         pairs, index = args[0].args, attrs["index"]
         check_target(pairs[index])
-        return pairs[len(pairs) // 2 + index]
+        self._gradients.add(gradient := pairs[len(pairs) // 2 + index])
+        return gradient
 
     def _frame_shape(self, frame: Node) -> Dims:
         while not _has_arrays(frame) and frame.args and frame.args[-1].op is FRAME:
             frame = frame.args[-1]
-        if _has_arrays(frame):
-            shapes = [arg.type.shape for arg in frame.args if arg.op is not FRAME]
-            return self._common_shape(shapes, FRAME)
+        if _has_arrays(frame) and (frame.args[-1].op is FRAME or self.call_type.shape is None):
+            return self._arrays_shape(frame)
         asked = [self.call_type.shape, *(output.shape for output in self.call_type.outputs)]
         return next((shape for shape in asked if shape is not None), ())
+
+    def _arrays_shape(self, frame: Node) -> Dims:
+        shapes = [arg.type.shape for arg in frame.args if arg.op is not FRAME]
+        return self._common_shape([(), *shapes], FRAME)
 
     def _common_shape(self, shapes: Sequence[Dims], op: Op) -> Dims:
         common = shapes[0]

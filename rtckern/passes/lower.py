@@ -35,6 +35,7 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
+from rtckern.ops.custom import common_dtype
 from rtckern.ops.indexing.movement import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Strides
 from rtckern.ops.logic import COMPARISONS
 from rtckern.ops.record import Kind, Op
@@ -119,7 +120,8 @@ class _Lowering(Converter):
             for name, value, dtype in zip(op.operands, args, dtypes, strict=True)
         ]
         is_rounded = op.nominal and op is not BUILTIN["replace_nonfinite"]
-        lowered = self._emit(op, dtypes[0], result, operands)
+        common = common_dtype(op.custom, dtypes) if op.custom else dtypes[0]
+        lowered = self._emit(op, common, result, operands)
         return Value(result, lowered, is_weak=is_weak, is_rounded=is_rounded)
 
     def compare(self, node: Node, args: Sequence[Value]) -> Value:

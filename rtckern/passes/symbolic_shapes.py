@@ -69,7 +69,8 @@ class _Shapes:
             self._shapes[node] = self._checked(node, self._shape(node))
 
     def of_output(self, node: Node) -> Sizes:
-        return self._shapes[node] or self._example.filled(self._example.typed(node)).type.shape
+        filled = self._example.filled(typed := self._example.typed(node))
+        return self._shapes[node] if filled is typed else filled.type.shape
 
     def _shape(self, node: Node) -> Sizes | None:
         op, attrs = node.op, node.attrs

@@ -16,7 +16,7 @@ from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.protocols import view_unified
 from rtckern.adapters.view import View
 from rtckern.containers import is_instance
-from rtckern.dtypes import DType, ElementType, as_dtype, as_scalar, scalar_type
+from rtckern.dtypes import DType, ElementType, as_dtype, as_scalar, is_dtype_object, scalar_type
 from rtckern.errors import BadValue, Error
 from rtckern.frontend.definition import Definition
 from rtckern.frontend.trace import Static
@@ -104,10 +104,6 @@ def is_static(definition: Definition, value: Any) -> bool:
         return (definition.graph is None or definition.graph.needs_sizes) and all(parts)
     is_setting = isinstance(value, str | enum.Enum) and not isinstance(value, int)
     return value is None or is_setting or is_dtype_object(value) or callable(value)
-
-
-def is_dtype_object(value: Any) -> bool:
-    return isinstance(value, np.dtype | type) or is_instance(value, "torch", "dtype")
 
 
 def is_host_scalar(operand: Any) -> bool:

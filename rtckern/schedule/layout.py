@@ -41,7 +41,7 @@ class Operand(NamedTuple):
         return not any(offset % min(width * self.itemsize, VECTOR_BYTES) for offset in offsets)
 
     def is_in_phase(self, other: "Operand", width: int) -> bool:
-        """Whether its vectors of `width`, along the last axis, are aligned where the other's are."""
+        """Whether its vectors along the last axis are aligned where the other's are."""
         if not self.itemsize or self.strides[-1] != 1:
             return False
         own, others = ((it.misalignment // it.itemsize, *it.strides) for it in (self, other))

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from rtckern.dtypes import DType, as_dtype
 from rtckern.errors import BadIndex, BadType, BadValue, Error
 from rtckern.ops.indexing.array import Array, Typing
 from rtckern.ops.indexing.forms import unflatten
@@ -13,26 +14,33 @@ from rtckern.ops.indexing.movement import joined
 from rtckern.ops.record import Kind, Op
 
 # An `Array` or a `list[Array]` is data. This one is passed as it was written, with an Array for
-# each value. Any other argument must be known on the host, and is passed as plain Python.
+# each value. A dtype may be given as an array that has it. Any other argument must be known on the
+# host, and is passed as plain Python.
 AsWritten = Annotated[Any, "as written"]
 
 _OUR_ERRORS = ((IndexError, BadIndex), (TypeError, BadType), (Exception, BadValue))
 
 
 def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
-    """A decorator that adds the op to `family`. A function of several results also takes `part`."""
+    """A decorator that adds the op to `family`. A function of several results also takes `part`,
+    and one that has no array takes `builder`."""
 
     def declare(function: Callable[..., Array]) -> Callable[..., Array]:
-        signature = inspect.signature(function)
-        parameters = [it for it in signature.parameters.values() if it.name != "part"]
+        declared = inspect.signature(function).parameters
+        parameters = [it for it in declared.values() if it.name not in ("part", "builder")]
 
         def expansion(builder: Any, nodes: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
             given = unflatten(attrs["form"], [Array(builder, node) for node in nodes])
-            named = {"part": attrs["part"]} if "part" in attrs else {}
+            args, named = list[Any](), {"part": attrs["part"]} if "part" in attrs else {}
+            named |= {"builder": builder} if "builder" in declared else {}
             try:
-                for parameter, value in zip(parameters, given, strict=True):
-                    named[parameter.name] = _read(builder, parameter, value)
-                return function(**named).node
+                for parameter, written in zip(parameters, given, strict=True):
+                    value = _read(builder, parameter, written)
+                    if parameter.kind is parameter.KEYWORD_ONLY:
+                        named[parameter.name] = value
+                    else:
+                        args += value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+                return function(*args, **named).node
             except (IndexError, TypeError, ValueError, OverflowError) as error:  # NumPy's, too
                 kind = next(ours for builtin, ours in _OUR_ERRORS if isinstance(error, builtin))
                 raise (type(error) if isinstance(error, Error) else kind)(
@@ -47,7 +55,7 @@ def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
             expansion=expansion,
             kind=Kind.NESTED,
             is_newer=True,
-            takes_list=parameters[0].annotation == list[Array],
+            is_array_first=parameters[0].annotation is Array,
             **fields,
         )
         family.append(op)
@@ -86,6 +94,8 @@ def _read(builder: Typing, parameter: inspect.Parameter, value: Any) -> Any:
         return value
     if kind in (Array, Array | None):
         return as_array(builder, value)
+    if kind == DType | None:
+        return value.dtype if isinstance(value, Array) else as_dtype(value)
     if kind != list[Array]:
         return as_plain(value, parameter.name)
     if not (_is_sequence(value) and value):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from rtckern.dtypes import as_dtype, is_dtype_object
 from rtckern.errors import BadType
 
 Form = tuple[Any, ...]  # a tag, and what belongs to it
@@ -40,6 +41,8 @@ def flatten(
         return ("...",)
     if nested is None or kind in (str, bool, *kept):
         return kind.__name__, repr(nested) if kind is float else nested  # 0.0 is not -0.0
+    if is_dtype_object(nested):
+        return "str", as_dtype(nested).name
     values.append(nested)
     return "value", len(values) - 1
 

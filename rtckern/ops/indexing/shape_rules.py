@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.shapes import padded
+from rtckern.shapes import padded, reduced_shape
 
 Sizes = tuple[Any, ...]
 
@@ -175,10 +175,50 @@ def _cross_entropy(x: Any, target: Any, axis: Any, ignore_index: Any, reduction:
     return shape_of(target) if reduction == "none" else ()
 
 
+def _broadcast(*arrays: Any) -> Sizes:
+    return common_shape([shape_of(it) for it in arrays])
+
+
+def _reduced(shape: Sizes, axis: Any, keepdims: bool = False) -> Sizes:
+    axes = range(len(shape)) if axis is None else [it % len(shape) for it in _listed(axis)]
+    return reduced_shape(shape, tuple(axes), keepdims)
+
+
+def _vecdot(a: Any, b: Any, axis: Any, keepdims: bool) -> Sizes:
+    shape = common_shape([_reduced(shape_of(it), axis) for it in (a, b)])
+    return _with_new_axes(shape, axis) if keepdims else shape
+
+
+def _cross(a: Any, b: Any, *axes: Any) -> Sizes:
+    first, second, own = axes[:3] if axes[3] is None else axes[3:] * 3
+    shape = common_shape([_reduced(shape_of(a), first), _reduced(shape_of(b), second)])
+    return _with_new_axes(shape, own, 3)
+
+
+def _arange(start: Any, stop: Any, step: Any, dtype: Any) -> Sizes | None:
+    start, stop = (0, start) if stop is None else (start, stop)
+    return (stop - start,) if step is None else None
+
+
+def _linspace(start: Any, stop: Any, num: Any, *rest: Any) -> Sizes:
+    shape, (_, _, _, axis, *part) = _broadcast(start, stop), rest
+    return shape if part == [1] else _with_new_axes(shape, axis, num)
+
+
 SHAPE_RULES: dict[str, Callable[..., Sizes | None]] = {
     **dict.fromkeys("flip roll interp setitem with_view in_place add_at".split(), _same),
     **dict.fromkeys(("tril", "triu"), lambda m, k: shape_of(m) * (1 + (len(shape_of(m)) == 1))),
     **{it: _reordered(getattr(np, it)) for it in ("transpose", "swapaxes", "moveaxis")},
+    **dict.fromkeys(("gradient", "piecewise"), _same),
+    **dict.fromkeys(("full", "ones", "zeros"), lambda shape, *rest: tuple(_listed(shape))),
+    "arange": _arange,
+    "linspace": _linspace,
+    "select": lambda conditions, choices, default: _broadcast(*conditions, *choices, default),
+    "polyval": lambda p, x: common_shape([shape_of(p)[1:], shape_of(x)]),
+    "average": lambda a, axis, w, returned, keepdims, *part: _reduced(shape_of(a), axis, keepdims),
+    "trapezoid": lambda y, x, dx, axis: _reduced(shape_of(y), axis),
+    "vecdot": _vecdot,
+    "cross": _cross,
     "reshape": _reshape,
     "ravel": lambda a: _along(a, None)[0],
     "squeeze": _squeeze,

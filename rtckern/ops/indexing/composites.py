@@ -1,0 +1,135 @@
+"""NumPy's choices among many arrays, polynomials, and products of vectors."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from rtckern.dtypes import BOOL, FLOAT64
+from rtckern.errors import BadType, BadValue
+from rtckern.ops.indexing.arrangements import stack
+from rtckern.ops.indexing.array import Array
+from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
+from rtckern.ops.indexing.movement import sliced
+from rtckern.ops.indexing.views import moveaxis, transpose
+from rtckern.ops.record import Op
+from rtckern.ops.rules import promote
+
+OPS: list[Op] = []
+
+
+@array_op(OPS)
+def select(condlist: list[Array], choicelist: list[Array], default: Array = 0) -> Array:  # type: ignore[assignment]
+    """The choice for the first condition that holds, and else default."""
+    if len(condlist) != len(choicelist):
+        raise BadValue(f"there are {len(condlist)} conditions, but {len(choicelist)} choices")
+    if any(it.dtype is not BOOL for it in condlist):
+        raise BadType("each condition must be a boolean array")
+    dtype = promote(*(it.node.type.element for it in (*choicelist, default)))
+    result = default.as_dtype(dtype)
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        result = condition.where(choice.as_dtype(dtype), result)
+    return result
+
+
+def _with_functions_called(
+    args: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Each gets all of x, and the arguments that follow the list."""
+    named = dict(zip(("x", "condlist", "funclist"), args, strict=False), **keywords)
+    pieces = named.get("funclist")
+    if not (isinstance(pieces, list | tuple) and "x" in named and any(map(callable, pieces))):
+        return args, keywords
+    own: dict[str, Any] = {
+        name: named.pop(name) for name in ("x", "condlist", "funclist") if name in named
+    }
+    own["funclist"] = [it(own["x"], *args[3:], **named) if callable(it) else it for it in pieces]
+    return (), own
+
+
+@array_op(OPS, prepare=_with_functions_called)
+def piecewise(x: Array, condlist: AsWritten, funclist: list[Array]) -> Array:
+    """The value, or elementwise function of x, for the last condition that holds, in x's dtype.
+    One more than there are conditions is for where none does."""
+    conditions = condlist if isinstance(condlist, list | tuple) else [condlist]
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise BadValue(f"there are {len(conditions)} conditions, but {len(funclist)} functions")
+    result = x.full(x.shape, funclist[-1] if len(funclist) > len(conditions) else 0)
+    for condition, piece in zip(conditions, funclist, strict=False):
+        result = as_array(x.builder, condition).where(piece.as_dtype(x.dtype), result)
+    return result.broadcast_to(x.shape)
+
+
+@array_op(OPS)
+def polyval(p: AsWritten, x: Array) -> Array:
+    """The polynomial with the coefficients p, highest power first, at x."""
+    if isinstance(p, list | tuple):
+        coefficients = [as_array(x.builder, it) for it in p]
+    elif not (p := as_array(x.builder, p)).ndim:
+        raise BadType("p must be a sequence of coefficients")
+    else:
+        coefficients = [sliced(p, power) for power in range(p.shape[0])]
+    result = x.full(x.shape)
+    dtype = promote(*(it.dtype for it in coefficients or [x]))  # as an array of them would have
+    for coefficient in coefficients:
+        result = result * x + coefficient.as_dtype(dtype)
+    return result
+
+
+@array_op(OPS, count_parts=lambda bound: 2 * (bound["returned"] is True))
+def average(
+    a: Array,
+    axis: Any = None,
+    weights: Array | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+    part: int = 0,
+) -> Array:
+    """The weighted mean over axes and, if returned, the weights' sum."""
+    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+    sizes = tuple(a.shape[it] for it in axes)
+    if weights is None:
+        mean = a.mean(axes, keepdims=keepdims)
+        return mean.full(mean.shape, a.number(math.prod(sizes))) if part else mean
+    if weights.shape != a.shape:
+        if axis is None or weights.shape != sizes:
+            raise BadValue(f"weights of shape {weights.shape} fit neither {a.shape} nor its axis")
+        shape = [size if n in axes else 1 for n, size in enumerate(a.shape)]
+        weights = transpose(weights, np.argsort(axes)).reshape(shape)
+    dtype = promote(a.dtype, weights.dtype, *[FLOAT64] * (a.dtype.kind in "biu"))
+    weights = weights.as_dtype(dtype)
+    terms = weights if part else a.as_dtype(dtype) * weights
+    total = terms.broadcast_to(a.shape).sum(axes, keepdims=keepdims)
+    return total if part else total / weights.sum(axes, keepdims=keepdims)
+
+
+@array_op(OPS)
+def vecdot(x1: Array, x2: Array, *, axis: int = -1, keepdims: bool = False) -> Array:
+    """The sum of conj(x1) * x2 along an axis."""
+    a, b = (moveaxis(it, axis, -1) for it in (x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise BadValue(f"the vectors have {a.shape[-1]} and {b.shape[-1]} elements")
+    terms = (a.conj() if a.dtype.kind == "c" else a) * b
+    total = terms.sum(-1, keepdims=keepdims).as_dtype(terms.dtype)
+    return moveaxis(total, -1, axis) if keepdims else total
+
+
+@array_op(OPS)
+def cross(
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    """The cross product of vectors of 3 elements along an axis."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = _components(a, axisa), _components(b, axisb)
+    return stack([u[n - 2] * v[n - 1] - u[n - 1] * v[n - 2] for n in range(3)], axisc)
+
+
+def _components(vectors: Array, axis: int) -> list[Array]:
+    axis = normalize_axis_index(axis, vectors.ndim)
+    if vectors.shape[axis] != 3:
+        raise BadValue(f"the vectors must have 3 elements, not {vectors.shape[axis]}")
+    return [sliced(vectors, *[slice(None)] * axis, n) for n in range(3)]

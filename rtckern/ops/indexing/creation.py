@@ -1,0 +1,107 @@
+"""New arrays. Their values follow from positions, so within an expression they take no memory."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from rtckern.dtypes import FLOAT64, INT64, DType, as_dtype
+from rtckern.errors import BadType, BadValue
+from rtckern.ops.indexing.array import Array, Typing
+from rtckern.ops.indexing.declare import array_op, as_plain
+from rtckern.ops.indexing.views import moveaxis
+from rtckern.ops.record import Op
+from rtckern.ops.rules import promote
+from rtckern.shapes import read_shape
+
+OPS: list[Op] = []
+
+_LEAST_PROGRESSION = 32  # elements; a smaller constant costs nothing to keep
+
+
+@array_op(OPS)
+def full(shape: Any, fill_value: Array, dtype: DType | None = None) -> Array:
+    """An array of one value, by default in that value's dtype."""
+    return fill_value.as_dtype(dtype or fill_value.dtype).broadcast_to(read_shape(shape))
+
+
+@array_op(OPS)
+def zeros(shape: Any, dtype: DType | None = None, *, builder: Typing) -> Array:
+    """An array of zeros, by default in float64."""
+    return full(shape, Array(builder, builder.data(0)), dtype or FLOAT64)
+
+
+@array_op(OPS)
+def ones(shape: Any, dtype: DType | None = None, *, builder: Typing) -> Array:
+    """An array of ones, by default in float64."""
+    return full(shape, Array(builder, builder.data(1)), dtype or FLOAT64)
+
+
+@array_op(OPS)
+def arange(
+    start: Array, stop: Array | None = None, step: Array | None = None, dtype: DType | None = None
+) -> Array:
+    """The numbers from start, or from 0, in steps up to but without stop."""
+    start, stop = (start.lift(0), start) if stop is None else (start, stop)
+    ends = start, stop, start.lift(1) if step is None else step
+    if any(it.ndim or it.dtype.kind == "c" for it in ends):
+        raise BadType("start, stop and step must be real numbers")
+    low, high, stride = (np.asarray(as_plain(it, "the length")).item() for it in ends)
+    if not stride or not math.isfinite(high - low + stride):
+        raise BadValue("the step must not be 0, and all three must be finite")
+    is_whole = all(isinstance(it, int) for it in (low, high, stride))
+    count = -((low - high) // stride) if is_whole else math.ceil((high - low) / stride)
+    dtype = dtype or promote(INT64, *(it.dtype for it in ends))
+    # As in NumPy, the step is the difference of the first two elements.
+    first, second = (it.astype(dtype).astype(dtype.widened) for it in (start, start + ends[2]))
+    positions = start.full([max(count, 0)]).positions().astype(dtype.widened)
+    return (first + positions * (second - first)).astype(dtype)
+
+
+@array_op(OPS, count_parts=lambda bound: 2 * (bound["retstep"] is True))
+def linspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DType | None = None,
+    axis: int = 0,
+    *,
+    part: int = 0,
+) -> Array:
+    """num evenly spaced numbers from start to stop, which may be arrays."""
+    if (num := operator.index(num)) < 0:
+        raise BadValue(f"num must not be negative, but is {num}")
+    working = promote(start.node.type.element, stop.node.type.element, float)
+    start, stop = start.as_dtype(working), stop.as_dtype(working)
+    span, steps = stop - start, num - bool(endpoint)
+    step = span / span.number(steps) if steps > 0 else span.full((), math.nan)
+    if part:
+        return step
+    positions = span.full((num, *[1] * span.ndim)).positions(0)
+    values = positions.astype(working.widened.real) * (step if steps > 0 else span) + start
+    if endpoint and num > 1:
+        values = (positions == span.number(steps)).where(stop, values)
+    values = values.op("floor") if dtype and dtype.is_integer else values
+    return moveaxis(values, 0, axis).as_dtype(dtype or working)
+
+
+def as_progression(builder: Typing, values: np.ndarray[Any, Any]) -> Array | None:
+    """A constant of whole numbers in equal steps, as from np.zeros or np.arange, by formula."""
+    if values.size < _LEAST_PROGRESSION or values.dtype.kind == "c":
+        return None
+    first, second, last = (float(values.flat[it]) for it in (0, 1, -1))
+    step = second - first
+    is_whole = first.is_integer() and step.is_integer() and max(abs(first), abs(last)) < 2**53
+    if not is_whole or last != first + step * (values.size - 1):
+        return None
+    expected = np.arange(values.size) * int(step) + int(first) if step else np.array(int(first))
+    bits = f"u{values.itemsize}"
+    if (values.view(bits).ravel() != expected.astype(values.dtype).view(bits)).any():
+        return None
+    start = Array(builder, builder.number(int(first)))
+    if step:
+        start += start.full(values.shape).positions() * start.number(int(step))
+    return start.astype(as_dtype(values.dtype)).broadcast_to(values.shape)
