@@ -1,6 +1,7 @@
 """Array math on a GPU: NumPy's answers at the memory's speed, on any library's arrays.
 
-The public names are those in `__all__`, with `linalg.norm`, `cache.info` and `cache.clear`.
+The public names are those in `__all__`, with `complex`, `linalg.norm`, `cache.info` and
+`cache.clear`.
 """
 
 from typing import TYPE_CHECKING

@@ -233,7 +233,7 @@ def test_a_gradient_writes_nothing(target):
         ("np.diagonal(x)[0] = 1", ValueError, "read-only"),
         ("x.T.reshape(-1)[0] = 1", ValueError, "view or a copy"),
         ("x.sum()[...] = 1", TypeError, "is a number"),
-        ("np.zeros((4, 4))[:] = x", TypeError, "zeros_like"),
+        ("np.zeros((4, 4))[:] = x", TypeError, r"assign to rk\.zeros"),
     ],
 )
 def test_a_refused_call_writes_nothing(target, line, kind, message):

@@ -125,7 +125,7 @@ def test_accumulate_adds_before_rounding(target):
         ([X, X], {"accumulate": X}, TypeError, "True or False"),
         ([X, X], {"device": "gpu"}, ValueError, "'cuda', 'cuda:N' or 'cpu'"),
         ([X, X], {"stream": "fast"}, TypeError, "stream="),
-        ([X, X], {"shape": (3, 3)}, ValueError, "without arrays"),
+        ([X, X], {"shape": (3, 3)}, ValueError, "do not broadcast to shape="),
     ],
 )
 def test_bad_calls(target, operands, keywords, builtin, match):

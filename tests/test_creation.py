@@ -9,6 +9,8 @@ from tests.helpers import BF16, assert_same, compiles, host, on_device, refused,
 CALLS = [
     ("zeros", ((2, 3),), {}),
     ("zeros", (0,), {}),
+    ("zeros", ((np.int64(2), 3),), {}),
+    ("linspace", (np.float32(0), 1, 3), {}),
     ("zeros", ((),), {"dtype": bool}),
     ("ones", ([4, 1], np.int8), {}),
     ("ones", (), {"shape": 5, "dtype": BF16}),

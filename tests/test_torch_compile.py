@@ -323,3 +323,21 @@ def test_an_older_torch_breaks_the_graph(tensor, compiled, monkeypatch):
     assert_close(model(x), (x + 1).relu() ** 2 - 1)
     with refused(RuntimeError, "needs torch 2.8 or later"):
         torch.vmap(rk.relu)(x)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x * arange(x.shape[1], dtype=x.dtype) + linspace(0, 1, x.shape[1]) * ones(x.shape)",
+        "select([x > 0.5], [polyval(x[0], x)]) + gradient(x, axis=1)",
+        "average(x, 1, x) + vecdot(x, x) + trapezoid(x) + cross(x[:, :3], x[:, 1:4])[:, 0]",
+    ],
+)
+def test_numpys_composites_keep_sizes_dynamic(compiled, target, text):
+    kernel = rk.fuse(text)
+    function = compiled(lambda x: kernel(x), dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for shape in ((4, 6), (7, 9)):
+            x = torch.rand(shape, dtype=torch.float64, device=target)
+            expected = eval(text, {**vars(np), "x": x.cpu().numpy()})
+            np.testing.assert_allclose(function(x).cpu(), expected, 1e-9, 1e-12)

@@ -187,7 +187,7 @@ def test_a_device_array_in_a_closure_is_refused(target):
         (lambda x: None, "must return"),
         (lambda *xs: xs[0], r"\*args"),
         (lambda x: np.nancumsum(x), "nancumsum, which cannot be fused"),
-        (lambda x: rk.exp(x, out=x), "outer kernel"),
+        (lambda x: rk.exp(x, out_dtype="f4"), "outer kernel"),
         (lambda x: rk.dropout(x), "need a seed"),
     ],
 )
@@ -230,7 +230,7 @@ def test_python_may_compute_with_sizes_and_counts_under_a_gradient(target):
 
 
 def test_no_gradient_is_lost_in_python():
-    for function in (lambda x, p: x * math.exp(p), lambda x, p: x * np.linspace(0, p, 10)):
+    for function in (lambda x, p: x * math.exp(p), lambda x, p: x * np.logspace(0, p, 10)):
         with refused(TypeError, "turns p into a Python number"):
             rk.fuse(function).grad().explain(X, 2, X)
     with refused(TypeError, "turns p into a Python number"):

@@ -135,8 +135,8 @@ def table(name, meaning, numbers):
 
 
 def root(name, value):
-    parts = f"{name} = {float(value)!r}, {name}_LOW = {float(value - float(value))!r}"
-    return f"//: {name}\nconstexpr double {parts};"
+    high, low = float(value), float(value - float(value))
+    return f"//: {name}\n#define {name} {high!r}\n#define {name}_LOW {low!r}"
 
 
 def debye_coefficients():

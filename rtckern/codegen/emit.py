@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rtckern.codegen.c_text import conversion_text, literal_text, op_text
+from rtckern.codegen.complex_overloads import complex_overloads
 from rtckern.codegen.library import identifiers
 from rtckern.dtypes import FLOAT64, DType
 from rtckern.ir.loops import Parts, free_carries
@@ -25,7 +26,7 @@ from rtckern.ir.primitives import (
     TOTAL,
 )
 from rtckern.ir.stage import Body
-from rtckern.ops.custom import complex_overloads, custom_function
+from rtckern.ops.custom import custom_function
 
 # What the templates, the compilers and their macros have taken.
 _TAKEN_PATTERN = re.compile(

@@ -116,7 +116,7 @@ class Dispatcher:
         if not all(view.has_data for view in views):
             dask_arrays = imported("rtckern.interop.dask_arrays")
             return unwrapped(dask_arrays.call_lazily(self.planner, call, self.own))
-        context = find_context(call, self.own)
+        context = find_context(call, self.own, makes_arrays=self.definition.makes_arrays)
         if any(view.needs_gradient for view in views):
             self._autograd = autograd = imported("rtckern.interop.autograd")
             autograd.refuse_writes(self.planner, call)

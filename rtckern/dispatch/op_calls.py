@@ -21,6 +21,7 @@ from rtckern.frontend.tracer import call_traced, has_tracer
 from rtckern.limits import CALL_KEYWORDS, RESERVED_NAMES
 from rtckern.ops import BUILTIN
 from rtckern.ops.fills import FILLS
+from rtckern.ops.indexing import creation
 from rtckern.ops.indexing.forms import Form, flatten
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.ufuncs import UFUNC_KEYWORDS, for_keywords, is_ufunc
@@ -118,7 +119,9 @@ def _nested_dispatcher(
     results = call_nested(builder, op, form, list(map(builder.operand, names)), parts)
     writes = op is BUILTIN["setitem"]
     graph = builder.finish([], {0: results[0]}) if writes else builder.finish(results)
-    return Dispatcher(GraphDefinition(op.name, graph, has_own_frame=False), own)
+    definition = GraphDefinition(op.name, graph, has_own_frame=False)
+    definition.makes_arrays = op in creation.OPS
+    return Dispatcher(definition, own)
 
 
 def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:

@@ -41,6 +41,7 @@ class Definition(ABC):
     upstream_count = 0  # how many of the last operands are upstream gradients
     graph: Graph | None  # the one that serves every call without a Static, if there is one
     takes_statics = False
+    makes_arrays = False  # from numbers alone, as a fill does
     has_own_frame = True  # false for an op, which counts positions as its caller does
 
     @property

@@ -98,20 +98,6 @@ def custom_function(custom: Custom, common: DType) -> tuple[str, str]:
     return f"{space}::evaluate", "\n".join(lines)
 
 
-def complex_overloads(custom: Custom, dtypes: Sequence[DType]) -> list[str]:
-    """The device functions that give the code's calls a meaning on complex numbers."""
-    dtypes = [*dtypes, *(as_dtype(it) for _, it in custom.outputs if it)]
-    names = re.findall(r"\w+", f"{custom.helpers} {custom.code}")
-    if not (any(it.kind == "c" for it in dtypes) or {"Complex", "c64", "c128"}.intersection(names)):
-        return []
-    return [
-        f"template <class R> __device__ auto {text}"
-        for name, texts in _COMPLEX_FUNCTIONS.items()
-        if name in names or name.startswith("operator")
-        for text in texts
-    ]
-
-
 def _of_result(custom: Custom, parameters: str, result: DType) -> tuple[str, str]:
     head = f"__device__ {result.compute} evaluate({parameters}) {{"
     uncommented = re.sub(r"//[^\n]*|/\*.*?\*/", "", custom.code, flags=re.DOTALL)
@@ -132,28 +118,3 @@ def _nothing(dtype: DType) -> str:
     """What a path that gives no value gives. To C it is undefined, and may crash."""
     value = f"not_a_number<{dtype.real.compute}>()" if dtype.kind in "fc" else "0"
     return f"{dtype.compute}({value})"
-
-
-_COMPLEX_FUNCTIONS = {
-    **{
-        name: [f"{name}(Complex<R> z) {{ return complex_{name}(z); }}"]
-        for name in "exp log sqrt sin cos tan sinh cosh tanh".split()
-    },
-    "conj": ["conj(Complex<R> z) { return Complex<R>(z.re, -z.im); }"],
-    "arg": ["arg(Complex<R> z) { return atan2(z.im, z.re); }"],
-    "norm": ["norm(Complex<R> z) { return z.re * z.re + z.im * z.im; }"],
-    "real": ["real(Complex<R> z) { return z.re; }"],
-    "imag": ["imag(Complex<R> z) { return z.im; }"],
-    "pow": [
-        f"pow(Complex<R> a, {it} b) {{ return complex_power(a, Complex<R>(b)); }}"
-        for it in ("Complex<R>", "double")
-    ],
-    "operator/": [
-        f"operator/({it} a, Complex<R> b) {{ return complex_divide(Complex<R>(a), b); }}"
-        for it in ("Complex<R>", "double")
-    ],
-    "operator=": [
-        f"operator{it}=(Complex<R>& a, decltype(Complex<R>()) b) {{ return a = a {it} b; }}"
-        for it in "+-*/"
-    ],
-}

@@ -71,7 +71,7 @@ OPS = (
            "result * log_beta_derivative(a, b)", "result * log_beta_derivative(b, a)"),
     _newer("betaln", "a, b", "log(abs(beta(a, b))).", "log_beta($a, $b)",
            "log_beta_derivative(a, b)", "log_beta_derivative(b, a)"),
-    _inner("log_beta_derivative", "a, b", "digamma(double($a)) - digamma(double($a) + $b)",
+    _inner("log_beta_derivative", "a, b", "-digamma_gap($a, $b)",
            "trigamma(a + zero(result)) - trigamma(a + b)", "-trigamma(a + b)"),
     _newer("gammainc", "a, x", "The regularized lower incomplete gamma function.",
            "incomplete_gamma($a, $x, false)", None, "gamma_density(a, x)"),

@@ -54,14 +54,15 @@ class Context:
         return not self.device.may_be_capturing(self.stream)
 
 
-def find_context(call: Call, own: Library) -> Context:
+def find_context(call: Call, own: Library, *, makes_arrays: bool = False) -> Context:
     """`own` makes the results where no other library has a claim to them."""
     options = call.options
     arrays = [("out=", out) for out in call.outs if out]
     pairs = call.operands.items()
     arrays += [(name, it) for name, it in pairs if isinstance(it, View) and not is_host_scalar(it)]
     if not arrays:
-        library = own if options.shape is not None else _library_of_scalars(call) or own
+        is_fill = makes_arrays or options.shape is not None
+        library = own if is_fill else _library_of_scalars(call) or own
         stream = DEFAULT_STREAM if options.stream is None else options.stream
         return Context(find_device(options.device), stream, library, is_host=library is not own)
 

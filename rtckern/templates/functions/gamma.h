@@ -109,6 +109,18 @@ __device__ __noinline__ double log_rising(double a, double b) {
     return sum + b * (log(a + b) - 1) + (b < a * 1e-17 ? b : (a - 0.5) * growth);
 }
 
+//: digamma_gap
+// digamma(a + b) - digamma(a), likewise.
+__device__ __noinline__ double digamma_gap(double a, double b) {
+    if (!(a > 0 && b > 0 && b < a)) return digamma(a + b) - digamma(a);
+    double sum = 0;
+    for (; a < 12; a += 1) sum += b / (a + b) / a;
+    const double growth = log1p(b / a), twice = expm1(-2 * growth);
+    double power = 1 / (a * a), change = twice;
+    for (int k = 0; k < 7; ++k, power /= a * a, change += twice + change * twice) sum -= (2 * k + 1) * STIRLING[k] * power * change;
+    return sum + growth + b / (a + b) / a / 2;
+}
+
 //: positive_log_beta
 __device__ __noinline__ double positive_log_beta(double first, double second) {
     const double a = fmax(first, second), b = fmin(first, second);
