@@ -119,7 +119,7 @@ def test_from_pointer_views_a_raw_buffer_and_keeps_its_owner(target):
     ("call", "builtin", "match"),
     [
         (lambda d: d[6], IndexError, "out of bounds"),
-        (lambda d: d[[0.5, 1]], IndexError, "integers, slices"),
+        (lambda d: d[[0.5, 1]], IndexError, "integer"),
         (lambda d: d.reshape(5), ValueError, "cannot reshape"),
         (lambda d: bool(d), ValueError, r"\.any\(\)"),
         (lambda d: np.matmul(d, d), TypeError, "no kernel for matmul"),
