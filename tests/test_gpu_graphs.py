@@ -132,6 +132,7 @@ def test_another_thread_leaves_a_capture_alone(torch, monkeypatch):
         own.__dlpack__(stream=-1)  # so that a download has to wait for every stream
         return own.to_numpy(), rk.add(np.ones(9), 1)
 
+    gc.collect()  # what other tests have left of other libraries would be freed in the capture
     graph = torch.cuda.CUDAGraph()
     with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph):
         x += 1

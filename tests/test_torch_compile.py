@@ -316,8 +316,9 @@ def test_bad_input_is_our_error(tensor, compiled):
 
 
 def test_an_older_torch_breaks_the_graph(tensor, compiled, monkeypatch):
-    monkeypatch.setattr("rtckern.adapters.torch_tensors.CAN_RECORD", False)
+    # In this order, or a first import would copy the patched value for good.
     monkeypatch.setattr("rtckern.dispatch.torch_compile.CAN_RECORD", False)
+    monkeypatch.setattr("rtckern.adapters.torch_tensors.CAN_RECORD", False)
     x = tensor(5)
     model = compiled(lambda x: rk.fuse("x * x")(rk.relu(x + 1)) - 1, fullgraph=False)
     assert_close(model(x), (x + 1).relu() ** 2 - 1)
