@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rtckern.adapters.view import View
 from rtckern.chip import H100, Chip
-from rtckern.codegen.parameters import grid_for
+from rtckern.codegen.parameters import packing_for
 from rtckern.codegen.render import render
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.seeds import with_seed
@@ -44,7 +44,7 @@ class Described(NamedTuple):
             self.executable.staged, self.executable.specs, chip, skips=False
         ).launches
         for stage, layout in launches:
-            grid_for(stage.body, layout)  # refuses what could not be launched
+            packing_for(stage.body, layout)  # refuses what could not be launched
         sources = (render(stage.body, layout.loop, "cuda") for stage, layout in launches)
         return list(dict.fromkeys(sources))
 

@@ -1,6 +1,5 @@
 """What the code generator hands to a target, and what a compiler hands back."""
 
-import struct
 from typing import NamedTuple, Protocol
 
 
@@ -11,14 +10,10 @@ class SourceText(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """How to launch a kernel. Its one parameter is a call's values, packed, and then `fixed`."""
-
     blocks: int  # or clusters of them
     threads: int
     cluster: int
     shared_bytes: int  # dynamic
-    packing: struct.Struct
-    fixed: bytes
 
 
 class Binary(NamedTuple):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import rtckern as rk
+from rtckern.dispatch.fast_path import table, twin
 from rtckern.notices import warn_once
 from rtckern.targets.cuda import driver, gpu
 from tests.fake_driver import FakeDriver
@@ -31,6 +32,7 @@ TARGETS = [_ASKED] if _ASKED else ["cpu"] + ["cuda"] * (driver.absence() is None
 
 
 def pytest_addoption(parser):
+    parser.addoption("--twin", action="store_true", help="run the fast path in Python, not in C")
     parser.addoption("--fuzz-start", type=int, default=0, help="the first seed")
     parser.addoption(
         "--fuzz-cases", type=int, default=96, help="random calls checked against NumPy"
@@ -40,6 +42,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if _ASKED == "cuda":
         driver.require_gpu()
+    if config.getoption("--twin"):
+        table.runner = twin
     if not hasattr(config, "workerinput"):  # the workers inherit it
         folder = os.environ["RTCKERN_CACHE_DIR"] = tempfile.mkdtemp(prefix="rtckern-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -37,7 +37,7 @@ def test_keywords_shapes_and_python_arguments_take_turns(place, full_calls):
     x, row, out = place(values), place(values[0]), place(values)
     for _ in range(5):
         results = kernel(x, 0), kernel(x, axis=1), kernel(row), kernel(x, None, out=out)
-    assert len(full_calls) == 2 * 4
+    assert len(full_calls) == 2 * 4 - 1  # the second axis finds that its kind has been seen
     expected = softmax(values, 0), softmax(values), softmax(values[0]), softmax(values, None)
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(fetch(result), wanted, rtol=1e-13)

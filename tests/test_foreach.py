@@ -8,8 +8,9 @@ import pytest
 import rtckern as rk
 from rtckern.codegen.render import render
 from rtckern.dispatch.foreach import Foreach
-from rtckern.targets.base import Launchers
+from rtckern.targets.cpu import CpuFunction
 from rtckern.targets.cuda import nvrtc
+from rtckern.targets.cuda.function import CudaFunction
 from tests.helpers import BF16, assert_same, host, launches_of, on_device, refused, sample
 
 SHAPES = [(5,), (0,), (3, 700), (1, 1), (4096,), (2, 0), (33, 5, 7), (1,), (70_001,)]
@@ -34,8 +35,9 @@ def assert_each(found, expected):
 
 @pytest.fixture
 def launches(monkeypatch):
-    made, launch = [], Launchers.launch
-    monkeypatch.setattr(Launchers, "launch", lambda *it: made.append(launch(*it)))
+    made = []
+    for kind in (CpuFunction, CudaFunction):
+        monkeypatch.setattr(kind, "launch", lambda *it, run=kind.launch: made.append(run(*it)))
     return made
 
 

@@ -62,10 +62,9 @@ def test_the_argument_block_has_the_kernels_size():
     [(planned,)] = kernel._dispatcher.planner._planned.values()
     launches = planned.executable.load(gpu(0)).launches
     assert len(launches) >= 2
-    for launchers, *_ in launches:
-        launcher = launchers.make()
-        _, size = call("cuFuncGetParamInfo", launcher._function.handle, 0)
-        assert size == len(launcher.parameter)
+    for launch in launches:
+        _, size = call("cuFuncGetParamInfo", launch.function.handle, 0)
+        assert size == launch.packing.size
 
 
 def test_cupy_arrays(cupy):

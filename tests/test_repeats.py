@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.dispatch import dispatcher
+from rtckern.dispatch.fast_path.pattern import Pattern
 from tests.helpers import assert_same, host
 
 
@@ -79,11 +79,9 @@ def _bare(keyword):
 def test_warm_calls_agree_with_first_ones(place, monkeypatch, name):
     chance, count = random.Random(name), 1 + (name == "two outputs")
     warm, cold, made = rk.fuse(SOURCES[name]), rk.fuse(SOURCES[name]), []
-    make = dispatcher.make_fast_path
-    monkeypatch.setattr(
-        dispatcher, "make_fast_path", lambda *it, **k: made.append(1) or make(*it, **k)
-    )
-    monkeypatch.setattr(cold._dispatcher, "_leave_fast_path", lambda *args: None)
+    make = Pattern._repeat
+    monkeypatch.setattr(Pattern, "_repeat", lambda *it: made.append(1) or make(*it))
+    monkeypatch.setattr(cold._dispatcher._table, "learn", lambda *args, **keywords: None)
     for _ in range(150):
         usual = chance.choice(USUAL)
         for text in [usual] * 3 + [variation(usual, chance)] * 3:

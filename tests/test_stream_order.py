@@ -186,11 +186,9 @@ class PoolingLibrary(OwnLibrary):
     """Like CuPy, it has a current stream, and an allocator that knows nothing of graphs."""
 
     empty = Library.empty
-    allocator_state = Library.allocator_state
 
     def __init__(self, fake):
         super().__init__(Pooled)
-        self.guard = self.guard._replace(allocation="{array} = allocate{n}()")
         self.fake, self.shapes = fake, []
 
     def view(self, array):

@@ -1,30 +1,34 @@
 """CuPy's arrays. This module is imported only once one has been seen."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import cupy
 
-from rtckern.adapters.view import Allocator, Guard, Library, View, native_dtype, spec_at
-from rtckern.shapes import VECTOR_BYTES, ArraySpec, dense_spec
+from rtckern.adapters.view import Allocator, Check, Guard, Library, View, native_dtype, spec_at
+from rtckern.shapes import ArraySpec, dense_spec
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
 from rtckern.targets.cuda.streams import read_stream
 
+_layout = attrgetter("shape", "strides", "dtype", "data.device_id")
+_kind = attrgetter("dtype", "data.device_id")
 
-def _expected(array: Any) -> Hashable:
-    return array.shape, array.strides, array.dtype, array.data.device_id
+
+def _checks(array: Any, any_sizes: bool) -> list[Check]:
+    getter = _kind if any_sizes else _layout
+    return [(getter, getter(array))]
 
 
 class CupyLibrary(Library):
     name = "CuPy"
     guard = Guard(
-        probe=lambda array: (_expected(array), array.data.ptr % VECTOR_BYTES),
-        expected=_expected,
-        test="{array}.shape == {expected}[0] and {array}.strides == {expected}[1]"
-        " and {array}.dtype == {expected}[2] and {array}.data.device_id == {expected}[3]",
-        address="{array}.data.ptr",
+        probe=attrgetter("shape", "dtype"),
+        checks=_checks,
+        address=attrgetter("data.ptr"),
+        geometry=lambda array: array.shape + array.strides,
     )
 
     def view(self, array: Any) -> View:

@@ -1,40 +1,34 @@
 """The adapter for rtckern's own arrays."""
 
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from rtckern.adapters.buffer import DeviceBuffer, Placement, empty_array
-from rtckern.adapters.view import Allocator, Guard, Library, View
-from rtckern.shapes import ArraySpec
+from rtckern.adapters.view import Allocator, Check, Guard, Library, View
+from rtckern.shapes import ArraySpec, Shape
 from rtckern.targets.base import Device
 
-_placement = attrgetter("_placement")
+_placement_and_event = attrgetter("_placement", "_block.event")
+_kind_and_event = attrgetter("_placement.spec.dtype", "_placement.device", "_block.event")
 
-# `empty_array`, less all that can be done beforehand.
-_ALLOCATION = """\
-block = free_list{n}.pop() if free_list{n} else refill{n}()
-{array} = new(array_class)
-{array}._base = None
-{array}._block = block
-{array}._placement = placement{n}
-{array}._pointer = block.address"""
+
+def _checks(array: DeviceBuffer, any_sizes: bool) -> list[Check]:
+    """A block without an event was last used on the default stream."""
+    getter = _kind_and_event if any_sizes else _placement_and_event
+    return [(getter, (*getter(array)[:-1], None))]
+
+
+def _geometry(array: DeviceBuffer) -> Shape:
+    spec = array._placement.spec
+    return spec.shape + spec.strides
 
 
 class OwnLibrary(Library):
     name = "DeviceArray"
+    guard = Guard(attrgetter("_placement"), _checks, attrgetter("_pointer"), _geometry)
 
     def __init__(self, array_class: type[DeviceBuffer]) -> None:
         self._array_class = array_class
-        self.guard = Guard(
-            probe=_placement,
-            expected=_placement,
-            test="{array}._placement is {expected} and {array}._block.event is None",
-            address="{array}._pointer",
-            allocation=_ALLOCATION,
-            covers_address=True,
-            names={"new": object.__new__, "array_class": array_class},
-        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return own_library, (self._array_class,)
@@ -49,15 +43,18 @@ class OwnLibrary(Library):
 
     def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
         assert device is not None
-        return partial(empty_array, self._array_class, spec, device)
+        array_class, new, nbytes = self._array_class, object.__new__, spec.nbytes
+        free_list, placement = device.free_list(nbytes), Placement.of(spec, device)
 
-    def allocator_state(self, spec: ArraySpec, device: Device | None) -> dict[str, Any]:
-        assert device is not None
-        return {
-            "free_list": device.free_list(spec.nbytes),
-            "refill": partial(device.allocate, spec.nbytes),
-            "placement": Placement.of(spec, device),
-        }
+        def allocate() -> DeviceBuffer:
+            """`empty_array`, less all that can be done beforehand."""
+            block = free_list.pop() if free_list else device.allocate(nbytes)
+            array = new(array_class)
+            array._base, array._block = None, block
+            array._placement, array._pointer = placement, block.address
+            return array
+
+        return allocate
 
 
 _libraries: dict[type[DeviceBuffer], OwnLibrary] = {}

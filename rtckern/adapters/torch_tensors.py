@@ -1,23 +1,26 @@
 """PyTorch's tensors. This module is imported only once one has been seen."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from rtckern.adapters.view import Allocator, Guard, Library, View, spec_at
+from rtckern.adapters.view import Allocator, Check, Guard, Library, View, spec_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, OutOfMemory
-from rtckern.shapes import VECTOR_BYTES, ArraySpec
+from rtckern.shapes import ArraySpec
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
 
 CAN_RECORD = torch.__version__ >= (2, 8)  # a call as an op in its graphs
 
 _is_grad_enabled = torch.is_grad_enabled
+_is_nested = attrgetter("is_nested")
+_TensorGuards = torch._C._dynamo.guards.TensorGuards
 _MAKE_FX, _FAKE = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
 _TRACED = FakeTensor, FunctionalTensor
 _MODE_FINDERS = torch._C._get_dispatch_mode, torch._ops._get_dispatch_mode_pre_dispatch
@@ -26,19 +29,13 @@ _TOO_OLD_TO_WRITE = (
 )
 
 
-def _probe(tensor: Any) -> Hashable:
-    kind: Hashable = tensor.__class__, tensor.dtype, tensor.get_device(), tensor.requires_grad
-    return kind, tensor.shape, tensor.stride(), tensor.data_ptr() % VECTOR_BYTES
-
-
-def _matcher(tensor: Any) -> Callable[[Any], bool]:
+def _checks(tensor: Any, any_sizes: bool) -> list[Check]:
     """Dynamo's guard compares, in one native call, the type, dtype, device, sizes, strides,
     requires_grad, and the dispatch keys, which tell of lazy views and of exotic layouts."""
-    sizes = {"dynamic_dims_sizes": [[*tensor.shape]], "dynamic_dims_strides": [[*tensor.stride()]]}
-    matches = torch._C._dynamo.guards.TensorGuards(tensor, **sizes).check
-    if tensor.requires_grad:  # this call runs under no_grad, and so must its repeats
-        return lambda other: not _is_grad_enabled() and matches(other)
-    return matches
+    sizes = [None] * tensor.ndim if any_sizes else [*tensor.shape]
+    strides = sizes if any_sizes else [*tensor.stride()]
+    guard = _TensorGuards(tensor, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides])
+    return [(_is_nested, False), (guard.check, True)]  # the latter would abort on a nested one
 
 
 class TorchOutOfMemory(OutOfMemory, torch.OutOfMemoryError):
@@ -51,15 +48,15 @@ class TorchLibrary(Library):
     memory_error = torch.OutOfMemoryError
     out_of_memory = TorchOutOfMemory
     guard = Guard(
-        probe=_probe,
-        expected=_matcher,
-        test="not {array}.is_nested and {expected}({array})",  # the latter would abort on one
-        address="{array}.data_ptr()",
-        precondition="forward_ad._current_level < 0 and not dispatch_modes()",
-        names={
-            "forward_ad": torch.autograd.forward_ad,
-            "dispatch_modes": torch._C._len_torch_dispatch_stack,  # such as make_fx's
-        },
+        probe=attrgetter("shape", "dtype"),
+        checks=_checks,
+        address=torch._C.TensorBase.data_ptr,
+        geometry=lambda tensor: (*tensor.shape, *tensor.stride()),
+        strides_count_elements=True,
+        conditions=(
+            (partial(getattr, torch.autograd.forward_ad, "_current_level"), -1),
+            (torch._C._len_torch_dispatch_stack, 0),  # such as make_fx's mode
+        ),
     )
 
     def view(self, array: Any) -> View:
@@ -83,8 +80,8 @@ class TorchLibrary(Library):
         return view
 
     def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
-        shape, dtype = spec.shape, getattr(torch, spec.dtype.name)
-        strides = tuple(stride // spec.dtype.itemsize for stride in spec.strides)
+        shape, dtype, itemsize = spec.shape, getattr(torch, spec.dtype.name), spec.dtype.itemsize
+        strides = tuple([stride // itemsize for stride in spec.strides])
         if device is not None and torch.cuda.device_count() == 1:
             # Inductor's own allocation, which skips the dispatcher but takes no device.
             return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, dtype)
@@ -93,6 +90,10 @@ class TorchLibrary(Library):
 
     def stream_getter(self, device: Device) -> Callable[[], int]:
         return partial(torch._C._cuda_getCurrentRawStream, device.ordinal)
+
+    def recording_test(self, operands: Sequence[Any]) -> Callable[[], bool] | None:
+        needs = (isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
+        return _is_grad_enabled if any(needs) else None
 
     def note_write(self, arrays: Sequence[Any]) -> None:
         torch.autograd.graph.increment_version(arrays)

@@ -1,10 +1,10 @@
 """Any library's array as an address and a spec, and what an adapter for a library must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import MappingProxyType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,20 +20,20 @@ Allocator = Callable[[], Any]
 # A key under which to look for an earlier call on a like operand. It is a hint: guards decide.
 Probe = Callable[[Any], Hashable]
 
+Check = tuple[Callable[[Any], Any], Any]  # a getter, and what it must give for an array
+Condition = tuple[Callable[[], Any], Any]  # likewise, for the state of the process
+
 
 class Guard(NamedTuple):
-    """How a repeated call makes sure that an array is like the first call's, and makes a result.
-    The texts are Python, over `{array}`, its `{expected}`, `names`, and the names in the
-    allocator's state, each followed by `{n}`."""
+    """How a repeated call makes sure that an array is like the first call's. Functions in C are
+    best, since a frame of Python's takes a tenth of a launch's time."""
 
     probe: Probe
-    expected: Callable[[Any], Any]
-    test: str
-    address: str
-    allocation: str = "{array} = allocate{n}()"
-    covers_address: bool = False  # whether `test` also vouches for the address's alignment
-    precondition: str = ""
-    names: Mapping[str, Any] = MappingProxyType({})
+    checks: Callable[[Any, bool], Sequence[Check]]  # from an array, and whether sizes are free
+    address: Callable[[Any], int]
+    geometry: Callable[[Any], Sequence[int]]  # the sizes, and then the strides
+    strides_count_elements: bool = False
+    conditions: tuple[Condition, ...] = ()
 
 
 @dataclass(slots=True)
@@ -91,12 +91,12 @@ class Library(ABC):
         except self.memory_error as error:
             raise self.out_of_memory(str(error)) from None
 
-    def allocator_state(self, spec: ArraySpec, device: Device | None) -> dict[str, Any]:
-        """What the guard's `allocation` makes arrays from."""
-        return {"allocate": self.allocator(spec, device)}
-
     def stream_getter(self, device: Device) -> Callable[[], int] | None:
         """Gives the library's current stream; None if that is always the default one."""
+        return None
+
+    def recording_test(self, operands: Sequence[Any]) -> Callable[[], bool] | None:
+        """Says whether autograd follows a call on operands like these; None if it never does."""
         return None
 
     def publish(self, view: View) -> Any:

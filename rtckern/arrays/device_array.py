@@ -11,6 +11,7 @@ from rtckern.adapters.lookup import view_of
 from rtckern.adapters.own_arrays import own_library
 from rtckern.adapters.view import numpy_at, spec_at
 from rtckern.arrays import numpy_functions, printing
+from rtckern.arrays.slicing import sliced
 from rtckern.dispatch.dynamo import is_tracing, untraced
 from rtckern.dispatch.op_calls import assign_items, builtin_caller
 from rtckern.errors import BadIndex, BadType, BadValue, NotExportable
@@ -128,10 +129,12 @@ class DeviceArray(DeviceBuffer, MoreMethods):
 
     def __getitem__(self, key: Any) -> Self:
         parts = key if isinstance(key, tuple) else (key,)
-        if not all(map(_is_basic, parts)):
-            return self._call("getitem", (self, self._uploaded_key(parts)), {})
-        # The ellipsis keeps NumPy from reading an element at what may be a GPU's address.
-        return self._viewed(lambda array: array[parts if ... in parts else (*parts, ...)])
+        try:
+            return sliced(self, parts)
+        except (IndexError, TypeError, ValueError) as error:
+            if all(map(_is_basic, parts)):
+                _reraise(error)
+        return self._call("getitem", (self, self._uploaded_key(parts)), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
         parts = key if isinstance(key, tuple) else (key,)

@@ -1,17 +1,18 @@
 """The one way in for every call of a kernel."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
-from rtckern.adapters.lookup import library_of
 from rtckern.adapters.view import Library
-from rtckern.dispatch.fast_path import PROBES, Entry, FastPath, is_repeatable, make_fast_path
+from rtckern.dispatch.fast_path.pattern import Recording, is_repeatable
+from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, Entry
+from rtckern.dispatch.fast_path.table import Table, outs_in
 from rtckern.dispatch.recording import recording_framework
 from rtckern.dispatch.seeds import with_seed
 from rtckern.errors import BadType
 from rtckern.forking import imported
 from rtckern.frontend.definition import Definition, GradientDefinition
-from rtckern.frontend.trace import Static, current_trace, static_key
+from rtckern.frontend.trace import Static, current_trace
 from rtckern.frontend.tracer import (
     Tracer,
     assign,
@@ -22,18 +23,11 @@ from rtckern.frontend.tracer import (
     written_to,
 )
 from rtckern.runtime.arguments import Signature
-from rtckern.runtime.call import Call, is_static, read_call
-from rtckern.runtime.context import Context, find_context
+from rtckern.runtime.call import is_static, read_call
+from rtckern.runtime.context import find_context
 from rtckern.runtime.execute import execute
-from rtckern.runtime.memo import remember, remember_another
-from rtckern.runtime.planner import Planned, Planner
-
-
-class _Repeat(NamedTuple):
-    """What a call leaves for those like it."""
-
-    fast_path: FastPath
-    planned: Planned
+from rtckern.runtime.memo import remember
+from rtckern.runtime.planner import Planner
 
 
 class Dispatcher:
@@ -46,10 +40,9 @@ class Dispatcher:
         self.planner = Planner(definition, fast_math)
         self.foreach: Any = None  # its way in, once a call has needed it
         self._arity = len(definition.operands)
-        self._repeats: dict[Hashable, tuple[_Repeat, ...]] = {}
+        self._table = Table(self.planner, self, self._look_up)
         self._relatives: dict[Hashable, Dispatcher] = {}
-        self._autograd: Any = None  # the module, once a call has needed it
-        # The way in: this, or the last fast path taken without keywords. Read it for each call.
+        # The way in: this, or the last repeat that ran. Read it for each call.
         self.call: Entry = self._look_up
 
     def gradient(
@@ -78,39 +71,22 @@ class Dispatcher:
         return remember(self._relatives, key, relative)
 
     def _look_up(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Takes the fast path that an equal call has left, if there is one."""
         if len(operands) != self._arity:
-            if (other := self.for_call(operands, keywords)) is not self:
-                return other.call(operands, keywords)
-            operands = self.signature.bind(operands, keywords)
-        try:
-            key, outs = _key_and_outs(operands, keywords)
-            repeats = self._repeats[key]
-        except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without strides
-            repeats = ()
-        if len(repeats) > 1:  # the scalars' values decide
-            repeats = tuple(it for it in repeats if it.planned.scalars.guards_hold(operands))
-        if not repeats:
-            return self._call_in_full(operands, keywords)
-        fast_path = repeats[0].fast_path
-        if not keywords:
-            self.call = fast_path
-        return fast_path(operands, keywords, outs, self._call_declined)
+            if not self.definition.graph and (it := self.for_call(operands, keywords)) is not self:
+                return it.call(operands, keywords)
+            return self.call(self.signature.bind(operands, keywords), keywords)
+        results = self._table.attempt(operands, keywords)
+        if results is UNLIKE or results is DECLINED:
+            return self._call_in_full(operands, keywords, is_new=results is UNLIKE)
+        return results
 
-    def _call_declined(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Operands that have left a fast path need no second look before autograd takes them."""
-        is_plain = not (keywords or self.planner.may_write)
-        if self._autograd and is_plain and self._autograd.is_recording(operands):
-            return unwrapped(self._autograd.FusedKernel.apply(self, {}, *operands))
-        return self._call_in_full(operands, keywords)
-
-    def _call_in_full(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def _call_in_full(self, operands: Sequence[Any], keywords: dict[str, Any], is_new: bool) -> Any:
         self.signature.refuse_strays(keywords)
         if is_traced(operands):
             return self._inline(operands, keywords)
-        if framework := recording_framework([*operands, *_outs(keywords)]):
+        if framework := recording_framework([*operands, *outs_in(keywords)]):
             return unwrapped(framework.record(self, operands, keywords))
-        seeded = with_seed(self.definition, operands, _outs(keywords))
+        seeded = with_seed(self.definition, operands, outs_in(keywords))
         call = read_call(self.definition, seeded, keywords)
         views = call.views
         if not all(view.has_data for view in views):
@@ -118,15 +94,19 @@ class Dispatcher:
             return unwrapped(dask_arrays.call_lazily(self.planner, call, self.own))
         context = find_context(call, self.own, makes_arrays=self.definition.makes_arrays)
         if any(view.needs_gradient for view in views):
-            self._autograd = autograd = imported("rtckern.interop.autograd")
+            autograd = imported("rtckern.interop.autograd")
             autograd.refuse_writes(self.planner, call)
-            return unwrapped(autograd.call_recorded(self, seeded, call, context))
+            return autograd.call_recorded(self, seeded, call, context)
 
-        results, written, repeated = execute(self.planner, call, context)
+        results, written, planned, is_repeated = execute(self.planner, call, context)
         for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
             out.library.note_write([out.array])
-        if repeated and seeded is operands and is_repeatable(call, context):
-            self._leave_fast_path(operands, keywords, call, repeated, context)
+        if planned and is_new and seeded is operands and is_repeatable(call, context):
+            test = context.library.recording_test([*operands, *outs_in(keywords)])
+            recording = self._recording(test, is_plain=not (keywords or written))
+            self._table.learn(
+                operands, keywords, call, context, planned, recording, is_repeated=is_repeated
+            )
         outs = call.options.outs or (None,) * len(results)
         pairs = zip(outs, results, strict=True)
         return unwrapped([context.library.publish(it) if out is None else out for out, it in pairs])
@@ -150,50 +130,15 @@ class Dispatcher:
         result, out = tracers_of(trace, outputs), keywords.get("out")
         return result if out is None else written_to(out, result)
 
-    def _leave_fast_path(
-        self,
-        operands: Sequence[Any],
-        keywords: dict[str, Any],
-        call: Call,
-        planned: Planned,
-        context: Context,
-    ) -> None:
-        guard = context.library.guard
-        assert guard is not None
-        for array in (*operands, *_outs(keywords)):
-            if library_of(array) is context.library:
-                PROBES[type(array)] = guard.probe
-        for value in call.operands.values():
-            if isinstance(value, Static):
-                PROBES[type(value.value)] = static_key
-        try:
-            key, outs = _key_and_outs(operands, keywords)
-            known = self._repeats.get(key, ())
-        except (KeyError, TypeError):  # such as a list for a keyword
-            return
-        given = dict(zip(call.operands, operands, strict=True))
-        fast_path = make_fast_path(planned, context, call, given, outs, look_up=self._look_up)
-        # An earlier one whose guards hold too has just declined these operands.
-        self._repeats[key] = tuple(
-            it for it in known if not it.planned.scalars.guards_hold(operands)
-        )
-        remember_another(self._repeats, key, _Repeat(fast_path, planned))
+    def _recording(self, test: Callable[[], bool] | None, *, is_plain: bool) -> Recording:
+        """Operands that a repeat's guards have passed need no second look before autograd."""
+        if test is None:
+            return lambda: None
+        if not is_plain:
+            return lambda: (test, lambda *given: DECLINED)
+        recorded = imported("rtckern.interop.autograd").repeated_call
+        return lambda: (test, recorded(self))
 
 
 def unwrapped(results: Sequence[Any]) -> Any:
     return results[0] if len(results) == 1 else tuple(results) or None
-
-
-def _key_and_outs(
-    operands: Sequence[Any], keywords: dict[str, Any]
-) -> tuple[Hashable, Sequence[Any]]:
-    outs = _outs(keywords)
-    key = [PROBES[type(it)](it) for it in (*operands, *outs)]
-    if len(keywords) > bool(outs):
-        key += [static_key(it) for it in keywords.items() if it[0] != "out" or not outs]
-    return tuple(key), outs
-
-
-def _outs(keywords: dict[str, Any]) -> Sequence[Any]:
-    out = keywords.get("out")
-    return () if out is None else out if isinstance(out, tuple | list) else (out,)

@@ -9,8 +9,8 @@ import numpy as np
 from rtckern.adapters.view import View
 from rtckern.containers import is_instance
 from rtckern.dispatch.dispatcher import Dispatcher, unwrapped
-from rtckern.dispatch.fast_path import is_repeatable
-from rtckern.dispatch.list_fast_path import ListFastPath
+from rtckern.dispatch.fast_path.lists import ListFastPath
+from rtckern.dispatch.fast_path.pattern import is_repeatable
 from rtckern.dispatch.recording import recording_framework
 from rtckern.dispatch.seeds import with_seed
 from rtckern.errors import BadType

@@ -2,15 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.view import Library
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.dynamo import is_tracing, torch_compile
 from rtckern.dispatch.entries import register
+from rtckern.dtypes import is_dtype_object
 from rtckern.errors import BadType
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.reader import call_nested, call_op
@@ -25,7 +26,20 @@ from rtckern.ops.indexing import creation
 from rtckern.ops.indexing.forms import Form, flatten
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.ufuncs import UFUNC_KEYWORDS, for_keywords, is_ufunc
+from rtckern.picking import picker
 from rtckern.runtime.arguments import is_sequence
+from rtckern.runtime.memo import remember
+
+_PLAIN_SETTINGS = int, float, str, type(None)
+
+
+class _Binding(NamedTuple):
+    """Where an op finds its arguments among a call's, which its defaults follow."""
+
+    defaults: tuple[Any, ...]
+    pick_settings: Callable[[Sequence[Any]], Any]
+    positions: dict[str, int]
+    resolved: dict[Hashable, tuple[Dispatcher, Callable[[Sequence[Any]], Any], list[str]]]
 
 
 class _WithSettings:
@@ -34,14 +48,50 @@ class _WithSettings:
     def __init__(self, op: Op, own: Library) -> None:
         self._op = op
         self._own = own
+        self._bindings: dict[Hashable, _Binding] = {}  # by count and keywords
 
     def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        outline = len(operands), *keywords
+        if binding := self._bindings.get(outline):
+            values = (*operands, *keywords.values(), *binding.defaults)
+            try:
+                known = binding.resolved.get((*map(type, values), *binding.pick_settings(values)))
+            except TypeError:  # such as a list of axes
+                known = None
+            if known:
+                dispatcher, pick_operands, names = known
+                rest = {name: keywords[name] for name in names} if names else {}
+                return dispatcher.call(pick_operands(values), rest)
         if self._op.kind is Kind.NESTED and current_trace.get():
             bound = self._op.bind(operands, keywords)
             if has_tracer(tuple(bound.values())):
                 return call_traced(self._op, bound)
-        dispatcher, operands, keywords = resolve(self._op, self._own, operands, keywords)
-        return dispatcher.call(operands, keywords)
+        dispatcher, resolved, rest = resolve(self._op, self._own, operands, keywords)
+        if self._op.kind is not Kind.NESTED and self._op not in FILLS and not is_ufunc(self._op):
+            self._note(operands, keywords, dispatcher, list(rest))
+        return dispatcher.call(resolved, rest)
+
+    def _note(
+        self, args: Sequence[Any], keywords: dict[str, Any], found: Dispatcher, rest: list[str]
+    ) -> None:
+        """Only settings whose types and values tell them apart: (1.0,) equals (1,)."""
+        op, outline = self._op, (len(args), *keywords)
+        if not (binding := self._bindings.get(outline)):
+            named = {it: n for n, it in enumerate(keywords, len(args)) if it not in rest}
+            given = {op.keywords.get(it, it) for it in named} | {
+                *[*op.signature.parameters][: len(args)]
+            }
+            bound = op.bind(range(len(args)), named)
+            defaults = {name: it for name, it in bound.items() if name not in given}
+            positions = bound | {it: n for n, it in enumerate(defaults, len(args) + len(keywords))}
+            pick = picker([positions[name] for name in op.settings])
+            binding = _Binding(tuple(defaults.values()), pick, positions, {})
+            remember(self._bindings, outline, binding)
+        values = (*args, *keywords.values(), *binding.defaults)
+        settings = binding.pick_settings(values)
+        if all(isinstance(it, _PLAIN_SETTINGS) or is_dtype_object(it) for it in settings):
+            pick = picker([binding.positions[name] for name in found.definition.operands])
+            remember(binding.resolved, (*map(type, values), *settings), (found, pick, rest))
 
 
 class _Ufunc(Dispatcher):

@@ -1,7 +1,9 @@
 """Calls on tensors that require grad."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -10,13 +12,13 @@ from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition
 from rtckern.frontend.trace import Static
 from rtckern.interop.saving import stand_ins
+from rtckern.picking import picker
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
 from rtckern.runtime.execute import compact_copy
 from rtckern.runtime.planner import Planner
 
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_has_transforms = torch._C._are_functorch_transforms_active
+_FOR_BACKWARD: tuple[str, ...] = "shape", "device"  # of a call's keywords
 _is_dynamo_tracing = torch.compiler.is_dynamo_compiling
 
 
@@ -37,7 +39,7 @@ class Differentiable(Protocol):
 
 def call_recorded(
     kernel: Differentiable, operands: Sequence[Any], call: Call, context: Context
-) -> list[Any]:
+) -> Any:
     options = call.options
     if context.library.name != "torch":
         raise BadType(
@@ -47,7 +49,12 @@ def call_recorded(
     names = ("out_dtype", "shape", "stream", "device")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     pairs = zip(operands, call.values, strict=True)
-    return list(FusedKernel.apply(kernel, given, *(_frozen(*pair, context) for pair in pairs)))
+    return FusedKernel.apply(_Recorded(kernel, given), *(_frozen(*it, context) for it in pairs))
+
+
+def repeated_call(kernel: Differentiable) -> Callable[..., Any]:
+    """For operands of one set of sizes, which no transform of torch's has wrapped."""
+    return partial(_apply, _Recorded(kernel, {}))
 
 
 def _frozen(operand: Any, value: Any, context: Context) -> Any:
@@ -75,60 +82,76 @@ def unfollowed_write(operand: str | None) -> Error:
     )
 
 
-def is_recording(operands: Sequence[Any]) -> bool:
-    """Whether reverse mode, and nothing else, follows a call on these."""
-    is_on = torch.is_grad_enabled() and torch.autograd.forward_ad._current_level < 0
-    is_alone = not (_dispatch_modes() or _has_transforms())
-    return (
-        is_on
-        and is_alone
-        and any(isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
-    )
+class _Saving(NamedTuple):
+    wrt: tuple[str, ...]
+    pick_saved: Callable[[Sequence[Any]], Any]
+    saved: list[int]  # the positions of the operands that autograd keeps
+    stand_ins: Mapping[int, Any]
+    scalars: list[int]  # the positions of the others
+
+
+class _Recorded:
+    """A call without its operands. The first forward pass finds what each one saves."""
+
+    def __init__(self, kernel: Differentiable, keywords: dict[str, Any]) -> None:
+        self.kernel, self.keywords = kernel, keywords
+        self.backward_keywords = {it: keywords[it] for it in _FOR_BACKWARD if it in keywords}
+        self.saving: _Saving | None = None
+
+    def find_saving(
+        self, operands: Sequence[Any], results: Sequence[Any], needs: Sequence[bool]
+    ) -> _Saving:
+        wrt = tuple(itertools.compress(self.kernel.definition.operands, needs))
+        try:
+            backward = self.kernel.gradient(wrt, len(results))
+        except Error:  # to be raised by the backward pass, if that is ever asked for
+            unread: Mapping[int, Any] = {}
+        else:
+            unread = stand_ins(backward.planner, (*operands, *results), self.backward_keywords)
+        are_tensors = {n: isinstance(it, torch.Tensor) for n, it in enumerate(operands)}
+        saved = [n for n, is_tensor in are_tensors.items() if is_tensor and n not in unread]
+        scalars = [n for n, is_tensor in are_tensors.items() if not is_tensor]
+        self.saving = _Saving(wrt, picker(saved), saved, unread, scalars)
+        return self.saving
 
 
 class FusedKernel(torch.autograd.Function):
     """Its backward is a call like any other, so it has a backward too."""
 
     @staticmethod
-    def forward(
-        context: Any, kernel: Differentiable, keywords: dict[str, Any], *operands: Any
-    ) -> Any:
-        context.kernel = kernel
-        context.keywords = {
-            name: keywords[name] for name in ("shape", "device") if name in keywords
-        }
+    def forward(context: Any, call: _Recorded, *operands: Any) -> Any:
+        kernel = call.kernel
+        results = kernel.call(operands, call.keywords.copy())
+        saving = call.saving or call.find_saving(
+            operands, _as_tuple(results), context.needs_input_grad[1:]
+        )
         context.set_materialize_grads(False)
-        results = _as_tuple(kernel.call(operands, dict(keywords)))
         if detached := kernel.definition.detached_outputs:
-            context.mark_non_differentiable(*(results[number] for number in detached))
-        pairs = zip(kernel.definition.operands, context.needs_input_grad[2:], strict=True)
-        context.wrt = tuple([name for name, is_needed in pairs if is_needed])
-        try:
-            backward = kernel.gradient(context.wrt, len(results))
-        except Error:  # to be raised by the backward pass, if that is ever asked for
-            unread: Mapping[int, Any] = {}
-        else:
-            unread = stand_ins(backward.planner, (*operands, *results), context.keywords)
-        saved, context.others = [], []
-        for number, operand in enumerate(operands):
-            is_saved = isinstance(operand, torch.Tensor) and number not in unread
-            saved.append(operand if is_saved else None)
-            context.others.append(None if is_saved else unread.get(number, operand))
-        context.save_for_backward(*saved)
+            context.mark_non_differentiable(*(_as_tuple(results)[number] for number in detached))
+        context.call = call, saving.scalars and [operands[n] for n in saving.scalars]
+        context.save_for_backward(*saving.pick_saved(operands))
         return results
 
     @staticmethod
     def backward(context: Any, *upstream: Any) -> Any:
         if _is_dynamo_tracing():  # a backward() within a compiled function
             return torch.compiler.disable(FusedKernel.backward)(context, *upstream)
-        needs = context.needs_input_grad[2:]
-        pairs = zip(context.saved_tensors, context.others, strict=True)
-        operands = [other if tensor is None else tensor for tensor, other in pairs]
+        call, scalars = context.call
+        saving, needs = call.saving, context.needs_input_grad[1:]
+        kept = dict(
+            zip(saving.saved + saving.scalars, (*context.saved_tensors, *scalars), strict=True)
+        )
+        kept |= saving.stand_ins
+        operands = [kept[number] for number in range(len(needs))]
         unused = tuple(number for number, gradient in enumerate(upstream) if gradient is None)
         operands += [0.0 if gradient is None else gradient for gradient in upstream]
-        backward = context.kernel.gradient(context.wrt, len(upstream), unused)
-        gradients = iter(_as_tuple(backward.call(operands, dict(context.keywords))))
-        return None, None, *(next(gradients) if is_needed else None for is_needed in needs)
+        backward = call.kernel.gradient(saving.wrt, len(upstream), unused)
+        gradients = iter(_as_tuple(backward.call(operands, call.backward_keywords.copy())))
+        return None, *(next(gradients) if is_needed else None for is_needed in needs)
+
+
+# Beneath the wrapper in Python, which only looks for transforms.
+_apply = super(torch.autograd.Function, FusedKernel).apply
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

@@ -18,7 +18,7 @@ from rtckern.runtime.planner import Planner
 
 
 class _Known(NamedTuple):
-    stand_ins: Mapping[int, Any]
+    unread: Sequence[int]
     scalars: ScalarProgram | None = None  # whose guards must hold, if the function has any
 
 
@@ -33,11 +33,19 @@ def stand_ins(
     `operands` are the forward's, and then its results in place of the upstream gradients.
     """
     known = _known.get(backward) or _known.setdefault(backward, {})
-    key = *[_kind(backward, it) for it in operands], *keywords.items()
+    # Where the graph takes sizes as symbols, it only matters which of them are equal.
+    graph = backward.definition.graph
+    are_own = all(isinstance(it, torch.Tensor) or np.isscalar(it) for it in operands)
+    has_symbols = graph and not graph.needs_sizes and are_own and not keywords
+    symbols = {size: size for size in graph.fixed_sizes} if graph and has_symbols else None
+    key = *[_kind(backward, it, symbols) for it in operands], *keywords.items()
     for found in known.get(key, ()):
         if found.scalars is None or found.scalars.guards_hold(operands):
-            return found.stand_ins
-    return remember_another(known, key, _find(backward, operands, keywords)).stand_ins
+            break
+    else:
+        found = remember_another(known, key, _find(backward, operands, keywords))
+    unread = ((number, operands[number]) for number in found.unread)
+    return {number: _element(it.dtype, it.device).expand(it.shape) for number, it in unread}
 
 
 def _find(backward: Planner, operands: Sequence[Any], keywords: Mapping[str, Any]) -> _Known:
@@ -47,13 +55,13 @@ def _find(backward: Planner, operands: Sequence[Any], keywords: Mapping[str, Any
         values = call.values
         (executable, scalars), _ = backward.plan(call.request(values), values)
     except Error:  # to be raised by the backward pass, if that is ever asked for
-        return _Known({})
+        return _Known(())
     read = executable.read_buffers()
-    unread = {
-        number: _element(it.dtype, it.device).expand(it.shape)
+    unread = [
+        number
         for number, (name, it) in enumerate(zip(definition.operands, operands, strict=True))
         if isinstance(it, torch.Tensor) and name not in read and (it.ndim or it.is_cuda)
-    }
+    ]
     return _Known(unread, None if definition.graph else scalars)
 
 
@@ -62,9 +70,12 @@ def _element(dtype: Any, device: Any) -> Any:
     return torch.empty((), dtype=dtype, device=device)
 
 
-def _kind(backward: Planner, operand: Any) -> Any:
+def _kind(backward: Planner, operand: Any, symbols: dict[int, int] | None) -> Any:
     if isinstance(operand, torch.Tensor):
-        return operand.shape, operand.dtype, operand.device
+        shape = operand.shape
+        if symbols is not None:
+            shape = tuple([symbols.setdefault(size, -len(symbols)) for size in shape])
+        return shape, operand.dtype, operand.device
     if as_scalar(operand) is not None:
         return type(operand)
     if is_static(backward.definition, operand):

@@ -4,7 +4,6 @@ Weak scalars are computed here in double precision, once a call, so that they ne
 nor cost it time. Typed scalars are computed here only for the sake of checks and guards.
 """
 
-import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -23,6 +22,7 @@ from rtckern.ops.operators import OPERATORS
 from rtckern.ops.record import Op
 from rtckern.ops.rules import Like
 from rtckern.passes.fitting import Argument, fitted
+from rtckern.picking import picker
 
 Function = Callable[..., Any]
 
@@ -39,6 +39,7 @@ class ScalarProgram:
         slots = {node: slot for slot, node in enumerate(nodes)}
         self._initial = [node.attrs["value"] if node.op is CONSTANT else None for node in nodes]
         self._operands = [(slots[it], it.attrs["index"]) for it in nodes if it.op is OPERAND]
+        self.pick_operands = picker([position for _, position in self._operands])
         self._sizes = [(slots[it], it.attrs["dims"]) for it in nodes if it.op is SIZE]
         self._steps = [
             (slots[node], node, _function_of(node), [slots[arg] for arg in node.args])
@@ -60,8 +61,8 @@ class ScalarProgram:
     def for_sizes(self, sizes: Sequence[int]) -> Self:
         if not self._sizes:
             return self
-        bound = copy.copy(self)
-        bound._initial = self._initial.copy()
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self), _initial=self._initial.copy())
         for slot, dims in self._sizes:
             bound._initial[slot] = math.prod(bind_dims(dims, sizes))
         return bound

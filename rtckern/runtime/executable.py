@@ -4,13 +4,14 @@ Every way of calling runs one: the full path, the fast path, host chunks and Das
 buffers have names, and whoever runs it gives an address or a value for each.
 """
 
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from rtckern.chip import Chip
-from rtckern.codegen.parameters import formats_of, grid_for
+from rtckern.codegen.parameters import formats_of, numbers_of, packing_for
 from rtckern.codegen.render import render
 from rtckern.dtypes import INT64, UINT8
 from rtckern.ir.access import Access
@@ -21,17 +22,21 @@ from rtckern.runtime.overlap import AliasCheck, Reach
 from rtckern.schedule.launches import Launch, Parameter, Schedule, schedule
 from rtckern.schedule.layout import Loop
 from rtckern.shapes import ArraySpec, Shape, dense_spec
-from rtckern.targets.base import Device, Function, Launchers
+from rtckern.source_text import Grid
+from rtckern.targets.base import Device, Function
 
 # So that a new shape renders nothing.
 _functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device, bool], Function]] = WeakKeyDictionary()
 
 
 class LoadedLaunch(NamedTuple):
-    launchers: Launchers
+    function: Function
+    loop: Loop
+    grid: Grid
     parameters: list[Parameter]
-    has_arguments: bool  # beside the addresses of its reads and writes
     formats: tuple[str, ...]  # of the parameters, for `struct`
+    numbers: tuple[int, ...]  # which follow them
+    packing: struct.Struct  # of both
 
 
 class Loaded(NamedTuple):
@@ -51,6 +56,7 @@ class Executable:
     exclusive: Mapping[str, Reach] = field(default_factory=dict)  # written, so none may overlap
     written: Sequence[str] = ()  # operands
     takes_indices: bool = False
+    is_resizable: bool = False  # whether its plan serves other sizes too
     _loaded: dict[tuple[Device, bool], Loaded] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -77,17 +83,20 @@ class Executable:
         """Compiles what is missing. After this, nothing can be refused."""
         if (device, in_tables) not in self._loaded:
             launches, temporaries, _ = self.schedule(device.chip)
-            grids = [grid_for(launch.stage.body, launch.layout) for launch in launches]
+            packings = [packing_for(launch.stage.body, launch.layout) for launch in launches]
             specs = {**self.specs, **temporaries}
             self._loaded[device, in_tables] = Loaded(
                 [
                     LoadedLaunch(
-                        Launchers(_function(launch, device, in_tables), grid),
+                        _function(launch, device, in_tables),
+                        launch.layout.loop,
+                        launch.layout.grid,
                         launch.parameters(specs),
-                        bool(launch.stage.arguments),
                         formats_of(launch.stage.body),
+                        numbers_of(launch.layout),
+                        packing,
                     )
-                    for launch, grid in zip(launches, grids, strict=True)
+                    for launch, packing in zip(launches, packings, strict=True)
                 ],
                 {name: dense_spec((it.nbytes,), UINT8) for name, it in temporaries.items()},
             )
@@ -95,8 +104,10 @@ class Executable:
 
     def launch(self, device: Device, values: Mapping[str, Any], stream: int) -> None:
         """`values` also has an address for each part of the scratch."""
-        for launchers, parameters, *_ in self.load(device).launches:
-            launchers.launch(stream, [it.value(values) for it in parameters])
+        for launch in self.load(device).launches:
+            given = [it.value(values) for it in launch.parameters]
+            parameter = launch.packing.pack(*given, *launch.numbers)
+            launch.function.launch(launch.grid, parameter, stream)
 
 
 class Iota(NamedTuple):

@@ -31,7 +31,8 @@ from rtckern.targets.cuda.gpu import Gpu
 class Outcome(NamedTuple):
     results: list[View]
     written: Sequence[str]  # the operands that were assigned to
-    repeated: Planned | None = None  # what ran, if it has run before and on the arrays themselves
+    planned: Planned | None = None  # what ran, if that was on the arrays themselves and unchecked
+    is_repeated: bool = False  # whether it had run before
 
 
 class Prepared(NamedTuple):
@@ -74,11 +75,12 @@ def execute(planner: Planner, call: Call, context: Context, *, checks: bool = Fa
     if valid := executable.specs.get(INDICES_VALID):
         library = NUMPY if context.is_host else BUFFERS
         views[INDICES_VALID] = library.empty(valid, context.memory, context.stream)
-    repeated = planned if executable.is_loaded(context.device) and not valid else None
+    is_repeated = executable.is_loaded(context.device)
     run(executable, views, values, context)
     if valid and not downloaded(views[INDICES_VALID], NUMPY).array:
         raise BadIndex(f"an index is out of bounds in {planner.definition.name}")
-    return Outcome([views[name] for name in executable.outputs], executable.written, repeated)
+    results = [views[name] for name in executable.outputs]
+    return Outcome(results, executable.written, None if valid else planned, is_repeated)
 
 
 def run(
@@ -156,7 +158,7 @@ def _execute_on_copies(
         _stand_in(out, call, context) if out and name in copied else out
         for name, out in originals.items()
     ]
-    results, written, _ = execute(planner, Call(operands, outs, call.options), context)
+    results, written, *_ = execute(planner, Call(operands, outs, call.options), context)
     for number, (name, out) in enumerate(originals.items()):
         if out and name in copied:
             _copy(results[number], out, context)
@@ -175,7 +177,7 @@ def _execute_uploaded(planner: Planner, call: Call, context: Context) -> Outcome
     operands = dict(zip(call.operands, map(moved, call.values), strict=True))
     there = Call(operands, list(map(moved, call.outs)), call.options)
     on_gpu = Context(context.device, context.stream, BUFFERS, is_host=False)
-    found, written, _ = execute(planner, there, on_gpu, checks=True)
+    found, written, *_ = execute(planner, there, on_gpu, checks=True)
     results = [downloaded(it, context.library) for it in found]
     for number, out in enumerate(call.outs):
         if out:

@@ -32,6 +32,11 @@ class AliasCheck(NamedTuple):
     def of(cls, out: str, own: Reach, other: str, others: Reach, in_place: bool = False) -> Self:
         return cls(out, other, own[0] - others[1], own[1] - others[0], in_place)
 
+    @property
+    def kind(self) -> Hashable:
+        """The bounds follow from this."""
+        return self.out, self.other, self.allows_in_place
+
     def may_overlap(self, distance: int) -> bool:
         return self.low < distance < self.high and not (self.allows_in_place and distance == 0)
 
@@ -85,7 +90,7 @@ def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
 
 
 def refuse_self_overlap(spec: ArraySpec, name: str = "out=") -> None:
-    if not spec.size or spec.is_dense:
+    if not spec.size or _has_nested_axes(spec):
         return
     # Two elements first differ along some axis; shifted back, one lies in that axis's first slice.
     array = numpy_at(_ANYWHERE, spec)
@@ -93,6 +98,17 @@ def refuse_self_overlap(spec: ArraySpec, name: str = "out=") -> None:
         if _share(array[:1], array[1:]):
             raise BadValue(f"{name} overlaps itself, as a broadcast view does; pass a plain array")
         array = array[0, ...]
+
+
+def _has_nested_axes(spec: ArraySpec) -> bool:
+    """Whether each axis steps over all that the faster ones cover, as in slices of an array."""
+    covered = spec.dtype.itemsize
+    pairs = zip(spec.strides, spec.shape, strict=True)
+    for stride, size in sorted((abs(stride), size) for stride, size in pairs if size > 1):
+        if stride < covered:
+            return False
+        covered += stride * (size - 1)
+    return True
 
 
 def _places(stage: Stage, specs: Mapping[str, ArraySpec]) -> dict[str, Hashable]:

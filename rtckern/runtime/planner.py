@@ -39,8 +39,6 @@ class Planner:
     def __init__(self, definition: Definition, fast_math: bool) -> None:
         self.definition = definition
         self.fast_math = fast_math
-        # Whether any graph so far assigns to an operand.
-        self.may_write = bool(definition.graph and definition.graph.writes)
         # Each key has several candidates, whose guards tell them apart.
         self._graphs: dict[Hashable, tuple[Graph, ...]] = {}
         self._plans: dict[Hashable, tuple[Plan, ...]] = {}
@@ -58,7 +56,26 @@ class Planner:
         named = dict(zip(executable.arguments, arguments, strict=True))
         return planned, named | dict.fromkeys(executable.iotas, 0)
 
+    def resize(
+        self, request: Request, values: Sequence[Any], resized: Request
+    ) -> tuple[Executable, list[int]]:
+        """The executable of a request's plan for `resized`, whose sizes are equal in the same
+        places, and the sizes of its symbols."""
+        graph, plan, _, _ = self._find_plan(request, values)
+        symbols = _Symbols(graph.fixed_sizes)
+        self._call_type(resized, symbols.of, len(graph.outputs))
+        return self._executable(plan, resized, symbols.sizes), symbols.sizes
+
     def _plan_anew(self, request: Request, values: Sequence[Any]) -> tuple[Planned, list[Any]]:
+        graph, plan, sizes, arguments = self._find_plan(request, values)
+        executable = self._executable(plan, request, sizes)
+        executable.is_resizable = not graph.needs_sizes
+        return Planned(executable, plan.scalars.for_sizes(sizes)), arguments
+
+    def _find_plan(
+        self, request: Request, values: Sequence[Any]
+    ) -> tuple[Graph, Plan, list[int], list[Any]]:
+        """With the sizes of its symbols, and the values of its arguments."""
         graph, values = self.graph(request, values), _scalars_of(request, values)
         symbols = _Symbols(graph.fixed_sizes)
         call = self._call_type(
@@ -68,17 +85,15 @@ class Planner:
             call = call._replace(has_sizes=True, checks_indices=request.checks_indices)
         key = graph, _outline(call, lambda dims: tuple(map(_size_key, dims)))
         for plan in self._plans.get(key, ()):
-            scalars = plan.scalars.for_sizes(symbols.sizes)
-            if (arguments := scalars.arguments(values)) is not None:
+            if (arguments := plan.scalars.for_sizes(symbols.sizes).arguments(values)) is not None:
                 break
         else:
             plan = make_plan(graph, call, values, self.definition.name, self.fast_math)
             remember_another(self._plans, key, plan)
-            scalars = plan.scalars.for_sizes(symbols.sizes)
-            arguments = scalars.arguments(values)
+            arguments = plan.scalars.for_sizes(symbols.sizes).arguments(values)
         if arguments is None:  # a graph that was traced elsewhere, such as in an exported program
             raise BadValue(f"{self.definition.name} was traced for other sizes or scalars")
-        return Planned(self._executable(plan, request, symbols.sizes), scalars), arguments
+        return graph, plan, symbols.sizes, arguments
 
     def graph(self, request: Request, values: Sequence[Any]) -> Graph:
         definition = self.definition
@@ -105,7 +120,6 @@ class Planner:
             raise BadType(
                 f"{definition.name} cannot be traced on these operands: {error}"
             ) from error
-        self.may_write |= bool(graph.writes)
         return remember_another(self._graphs, key, graph)
 
     def inference(self, request: Request, values: Sequence[Any]) -> Inference:
@@ -169,7 +183,7 @@ class Planner:
             constants={name: node.attrs["array"] for name, node in plan.constants.items()},
             iotas=[*plan.iotas, POSITIONS],
             arguments=plan.arguments,
-            alias_checks=list(dict.fromkeys(checks)),
+            alias_checks=list({it.kind: it for it in checks}.values()),
             exclusive={name: it.reach for name, it in outs.items() if it.size},
             written=plan.written,
             takes_indices=plan.takes_indices,
@@ -181,14 +195,17 @@ class _Symbols:
 
     def __init__(self, fixed: frozenset[int]) -> None:
         self.sizes: list[int] = []
-        self._dims: dict[int, int | Size] = {size: size for size in fixed}
+        # Lists, since to hash a traced size would tie the trace to its value.
+        self._values: list[int] = list(fixed)
+        self._dims: list[int | Size] = list(fixed)
 
     def of(self, shape: Shape) -> Dims:
         for size in shape:
-            if size not in self._dims:
-                self._dims[size] = Size(len(self.sizes), size)
+            if size not in self._values:
+                self._dims.append(Size(len(self.sizes), size))
+                self._values.append(size)
                 self.sizes.append(size)
-        return tuple([self._dims[size] for size in shape])
+        return tuple([self._dims[self._values.index(size)] for size in shape])
 
 
 def _scalars_of(request: Request, values: Sequence[Any]) -> list[Any]:

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern.codegen.parameters import table_capacity
+from rtckern.codegen.parameters import spans_of, table_capacity
 from rtckern.ir.graph import bits_of
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.runtime.executable import LoadedLaunch
 from rtckern.runtime.planner import Planned
 from rtckern.shapes import round_up
-from rtckern.targets.base import Device, Launchers
+from rtckern.source_text import Grid
+from rtckern.targets.base import Device, Function
 
 _MOST_BLOCKS = (1 << 31) - 1
 _SCRATCH_ALIGNMENT = 256
@@ -52,18 +53,16 @@ class Tables:
         self._programs: list[tuple[ScalarProgram, int]] = []  # to run, each on an entry's scalars
         self._packed_at: dict[Hashable, int] = {}
         self._packed_bytes = 0
-        whole = struct.Struct(f"{self._size}s")
         groups: dict[tuple[Any, ...], list[_Row]] = defaultdict(list)
         for number, entry in enumerate(entries):
             launches, scratch = entry.planned.executable.load(device, in_tables=True)
             places = {**entry.places, **{it: self._reserve(scratch[it].nbytes) for it in scratch}}
             packed_at = self._place_scalars(entry.planned.scalars, number)
             for step, launch in enumerate(launches):
-                kind = launch.launchers.grid._replace(blocks=0, packing=whole, fixed=b"")
                 row = _row(launch, entry._replace(places=places), packed_at)
-                groups[step, launch.launchers.function, kind].append(row)
+                groups[step, launch.function, launch.grid._replace(blocks=0)].append(row)
 
-        self._launchers: list[Launchers] = []
+        self._launches: list[tuple[Function, Grid]] = []
         tables, placed = list[bytes](), list[tuple[int, _Row]]()
         for key in sorted(groups, key=lambda it: it[0]):
             _, function, kind = key
@@ -74,7 +73,7 @@ class Tables:
                 ]
                 tables.append(self._table(rows))
                 grid = kind._replace(blocks=sum(it.blocks for it in rows))
-                self._launchers.append(Launchers(function, grid))
+                self._launches.append((function, grid))
         self._constant = np.frombuffer(b"".join(tables), np.uint8)
         addresses = [((at + to) // 8, *place) for at, row in placed for to, *place in row.addresses]
         scalars = [(at + to, source) for at, row in placed for to, source in row.scalars]
@@ -102,8 +101,9 @@ class Tables:
         words, slots, distances = self._addresses
         tables.view(np.int64)[words] = addresses[slots] + distances
         tables[self._scalars[0]] = np.frombuffer(scalars, np.uint8)[self._scalars[1]]
-        for launchers, table in zip(self._launchers, tables.reshape(-1, self._size), strict=True):
-            launchers.launch(stream, [table.tobytes()])
+        pairs = zip(self._launches, tables.reshape(-1, self._size), strict=True)
+        for (function, grid), table in pairs:
+            function.launch(grid, table.tobytes(), stream)
 
     def _reserve(self, nbytes: int) -> Place:
         start = self.scratch_bytes
@@ -139,10 +139,11 @@ class Tables:
 
 
 def _row(launch: LoadedLaunch, entry: Entry, packed_at: int) -> _Row:
-    (executable, program), grid = entry.planned, launch.launchers.grid
-    row = _Row(b"", grid.blocks, [], [])
-    constant = bytearray(grid.packing.size)
-    fields = zip(launch.parameters, launch.formats, _spans(launch.formats), strict=True)
+    executable, program = entry.planned
+    row = _Row(b"", launch.grid.blocks, [], [])
+    blank = (b"" if it.endswith("s") else 0 for it in launch.formats)
+    constant = bytearray(launch.packing.pack(*blank, *launch.numbers))
+    fields = zip(launch.parameters, launch.formats, spans_of(launch.formats), strict=True)
     for (name, plus), format, span in fields:
         if name and name in entry.places:
             slot, distance = entry.places[name]
@@ -152,18 +153,11 @@ def _row(launch: LoadedLaunch, entry: Entry, packed_at: int) -> _Row:
         elif (index := executable.arguments.index(name)) in entry.fixed:
             struct.pack_into(format, constant, span.start, entry.fixed[index])
         else:
-            sources = (packed_at + it for it in _spans(program.formats)[index])
+            sources = (packed_at + it for it in spans_of(program.formats)[index])
             row.scalars.extend(zip(span, sources, strict=True))
-    return row._replace(constant=bytes(constant) + grid.fixed)
+    return row._replace(constant=bytes(constant))
 
 
 @functools.lru_cache(maxsize=256)
 def _packing(formats: tuple[str, ...]) -> struct.Struct:
     return struct.Struct("".join(formats))
-
-
-@functools.lru_cache(maxsize=256)
-def _spans(formats: tuple[str, ...]) -> list[range]:
-    """The bytes of each field."""
-    ends = map(struct.calcsize, itertools.accumulate(formats))
-    return [range(end - struct.calcsize(it), end) for it, end in zip(formats, ends, strict=True)]

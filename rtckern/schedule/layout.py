@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rtckern.schedule.steps import Steps
 from rtckern.shapes import VECTOR_BYTES, Shape, power_of_two_below
+from rtckern.source_text import Grid
 
 THREADS = 256
 WARP = 32
@@ -26,6 +27,9 @@ class Operand(NamedTuple):
     strides: Shape  # in elements
     itemsize: int  # 0 for an iota
     misalignment: int
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # to hash a traced stride would tie the trace to its value
 
     @property
     def is_streamed(self) -> bool:
@@ -126,6 +130,10 @@ class Layout(NamedTuple):
     threads: int = THREADS
     cluster: int = 1
     shared_bytes: int = 0  # beyond what the source declares
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.blocks, self.threads, self.cluster, self.shared_bytes)
 
 
 class LayoutBuilder:

@@ -151,7 +151,7 @@ def _stores_matter(reduction: Reduction, width: int, tuning: Tuning) -> bool:
 def _rows_end_to_end(reduction: Reduction, width: int, tuning: Tuning) -> _Vectors | None:
     """Short rows that follow each other in memory are read as longer ones of whole vectors."""
     axis, row, run = reduction.lane_axis, reduction.kept[-1], reduction.reduced[-1]
-    rows = width // math.gcd(row, width)
+    rows = width // math.gcd(row % width, width)
     if row * rows > tuning.most_joined_outputs * width or row * run < THREADS * width:
         return None
     patterns = {}
@@ -174,7 +174,7 @@ def _inner_group(steps: int, unroll: int, is_small: bool, tuning: Tuning) -> int
         return min(in_one_round, THREADS)
     is_filled = 2 * steps > 3 * tuning.line_group * unroll  # or its second round would be half idle
     least = tuning.line_group if is_filled else tuning.line_group // 2
-    kept_busy = int(steps / (tuning.group_rounds * unroll))
+    kept_busy = math.floor(steps / (tuning.group_rounds * unroll))
     return min(max(power_of_two_below(kept_busy), least), THREADS)
 
 

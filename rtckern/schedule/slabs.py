@@ -45,7 +45,7 @@ def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
     width = 1
     if slab_results == 1:
         # A thread takes rows that make whole words, so that a warp's threads read different banks.
-        width = WORD_BYTES // math.gcd(WORD_BYTES, pitch * lead.itemsize)
+        width = WORD_BYTES // math.gcd(WORD_BYTES, pitch * lead.itemsize % WORD_BYTES)
         in_one_store = VECTOR_BYTES // max(operand.itemsize for operand in reduction.totals) or 1
         width = min(width, in_one_store, reduction.most_results, power_of_two_below(block_slabs))
         block_slabs -= block_slabs % (WARP if block_slabs > 4 * WARP else width)
@@ -81,7 +81,7 @@ def _suits(reduction: Reduction, lead: Operand, tuning: Tuning) -> bool:
         is_awkward = row_bytes < tuning.most_slab_row and row_bytes % SECTOR_BYTES > 0
         return is_awkward and len(reduction.kept) > 1
     # Threads that are a multiple of several words apart take turns at the same banks.
-    turns = math.gcd(pitch_bytes, _ALL_BANKS_BYTES) // WORD_BYTES
+    turns = math.gcd(pitch_bytes % _ALL_BANKS_BYTES, _ALL_BANKS_BYTES) // WORD_BYTES
     return pitch_bytes <= tuning.most_slab_run and turns <= 2 * lead.itemsize
 
 

@@ -1,11 +1,9 @@
 """What every target offers."""
 
-import ctypes
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 from rtckern.chip import H100, Chip
@@ -33,55 +31,13 @@ class Block:
         self.is_shared = False  # whether another library or a graph may use it unseen
 
 
-class Launcher(ABC):
-    """The memory of one launch at a time. A launch releases the GIL, so threads cannot share it.
-
-    The fast path takes the steps of `Launchers.launch` itself, which saves it a frame.
-    """
-
-    __slots__ = ("addresses", "arguments", "fill", "parameter", "start", "stream")
-
-    start: Callable[..., int | None]  # takes `arguments`, and gives a status if the launch failed
-    arguments: tuple[Any, ...]
-
-    def __init__(self, grid: Grid) -> None:
-        self.parameter = (ctypes.c_char * (grid.packing.size + len(grid.fixed)))()
-        self.parameter.raw = bytes(grid.packing.size) + grid.fixed
-        self.fill = partial(grid.packing.pack_into, self.parameter, 0)
-        self.addresses = memoryview(self.parameter).cast("B").cast("Q")  # quicker, if that is all
-        self.stream = DEFAULT_STREAM
-
-    def set_stream(self, stream: int) -> None:
-        """To be called before a launch on another stream than the default, and after one."""
-        self.stream = stream
-
-    def recover(self, status: int) -> None:  # noqa: B027
-        """Launch again or raise, after a launch has failed."""
-
-
 class Function(ABC):
     @abstractmethod
-    def launcher(self, grid: Grid) -> Launcher: ...
+    def launch(self, grid: Grid, parameter: bytes, stream: int) -> None: ...
 
-
-class Launchers:
-    """As many launchers of a function as threads need at once."""
-
-    def __init__(self, function: Function, grid: Grid) -> None:
-        self.function, self.grid = function, grid
-        self.make = partial(function.launcher, grid)
-        self._idle: list[Launcher] = []
-
-    def launch(self, stream: int, values: Sequence[Any]) -> None:
-        try:
-            launcher = self._idle.pop()
-        except IndexError:
-            launcher = self.make()
-        launcher.set_stream(stream)
-        launcher.fill(*values)
-        if status := launcher.start(*launcher.arguments):
-            launcher.recover(status)
-        self._idle.append(launcher)
+    def driver_call(self, grid: Grid) -> bytes | None:
+        """What the fast path needs to launch it directly, outside a capture, if it can."""
+        return None
 
 
 class Device(ABC):

@@ -6,7 +6,6 @@ import tempfile
 import threading
 import time
 import weakref
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from rtckern import workers
 from rtckern.errors import OutOfMemory, TargetError
 from rtckern.shapes import divide_up
 from rtckern.source_text import Binary, Compiler, Grid
-from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function, Launcher
+from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
 from rtckern.targets.cxx import Cxx
 
 _LEAST_BLOCKS_A_CORE = 32  # fewer are done before another thread would wake
@@ -36,43 +35,33 @@ class CpuFunction(Function):
             except OSError as error:
                 advice = "set TMPDIR to a folder from which programs may run"
                 raise TargetError(f"a CPU kernel cannot be loaded ({error}); {advice}") from None
-        self.entry = library[entry]
-        self.entry.argtypes = ctypes.c_char_p, *[ctypes.c_longlong] * 3
-        self.entry.restype = None
+        self._entry = library[entry]
+        self._entry.argtypes = ctypes.c_char_p, *[ctypes.c_longlong] * 3
+        self._entry.restype = None
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
 
-    def launcher(self, grid: Grid) -> Launcher:
-        return _CpuLauncher(self, grid)
-
-
-class _CpuLauncher(Launcher):
-    def __init__(self, function: CpuFunction, grid: Grid) -> None:
-        super().__init__(grid)
+    def launch(self, grid: Grid, parameter: bytes, stream: int) -> None:
         weight = grid.cluster * max(grid.shared_bytes // _BLOCK_BYTES, 1)
         busy = min(grid.blocks * weight // _LEAST_BLOCKS_A_CORE, grid.blocks)
         cores = max(min(workers.core_count(), busy), 1)
-        self.start, self.arguments = _run, (function, self.parameter, grid, cores)
+        most = grid.blocks if cores == 1 else divide_up(grid.blocks, cores * _BATCHES_A_CORE)
+        lock, taken = threading.Lock(), 0
 
+        def run_batches() -> workers.Steps:
+            nonlocal taken
+            batch = min(_FIRST_BATCH, most)
+            while True:
+                with lock:
+                    first, taken = taken, taken + batch
+                if first >= grid.blocks:
+                    return
+                began = time.perf_counter()
+                self._entry(parameter, first, min(first + batch, grid.blocks), grid.shared_bytes)
+                if time.perf_counter() - began < _BATCH_SECONDS:
+                    batch = min(4 * batch, most)
+                yield
 
-def _run(function: CpuFunction, parameter: Any, grid: Grid, cores: int) -> None:
-    most = grid.blocks if cores == 1 else divide_up(grid.blocks, cores * _BATCHES_A_CORE)
-    lock, taken = threading.Lock(), 0
-
-    def run_batches() -> workers.Steps:
-        nonlocal taken
-        batch = min(_FIRST_BATCH, most)
-        while True:
-            with lock:
-                first, taken = taken, taken + batch
-            if first >= grid.blocks:
-                return
-            began = time.perf_counter()
-            function.entry(parameter, first, min(first + batch, grid.blocks), grid.shared_bytes)
-            if time.perf_counter() - began < _BATCH_SECONDS:
-                batch = min(4 * batch, most)
-            yield
-
-    workers.run_together(run_batches, cores)
+        workers.run_together(run_batches, cores)
 
 
 class Cpu(Device):

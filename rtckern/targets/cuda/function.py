@@ -1,16 +1,24 @@
 """A loaded kernel, and its launch."""
 
 import ctypes
+import functools
+import struct
 from typing import Any
 
 from rtckern.chip import PORTABLE_CLUSTER, Chip
 from rtckern.source_text import Binary, Grid
-from rtckern.targets.base import Function, Launcher
+from rtckern.targets.base import DEFAULT_STREAM, Function
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bare, bindings, call, failure
 from rtckern.targets.cuda.streams import is_capturing
 
 _WRONG_CONTEXT = (201, 400)  # none is current, or another than the function's
+
+# The driver's structs are packed here, since the bindings take microseconds to fill one in.
+_CONFIG = struct.Struct("7IPPI0P")  # CUlaunchConfig
+_ATTRIBUTE = struct.Struct("I4x3I52x")  # CUlaunchAttribute
+_CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6
+_kept_attributes: dict[tuple[bool, int], tuple[Any, int]] = {}  # for ever: configs point to them
 
 
 class CudaFunction(Function):
@@ -19,13 +27,17 @@ class CudaFunction(Function):
     def __init__(
         self, context: Context, chip: Chip, binary: Binary, entry: str, retired: list[Any]
     ) -> None:
-        self.context = context
+        self._context = context
         self._retired = retired
         self.is_in_a_graph = False
         # Only a kernel that waits for its predecessor itself may be launched before that has ended.
-        self.waits = b"griddepcontrol.wait" in binary.ptx
+        self._waits = b"griddepcontrol.wait" in binary.ptx
         self._module = call("cuModuleLoadData", binary.image or binary.ptx + b"\0")
         self.handle = call("cuModuleGetFunction", self._module, entry.encode())
+        self._start = bare("cuLaunchKernelEx")
+        self._argument = ctypes.c_void_p.from_param(int(self.handle))
+        start = ctypes.cast(self._start, ctypes.c_void_p).value
+        self._driver_call = struct.pack("PP", start, int(self.handle))
         if b".extern .shared" in binary.ptx:
             self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", chip.shared_bytes)
         if chip.most_cluster > PORTABLE_CLUSTER and b"barrier.cluster" in binary.ptx:
@@ -35,57 +47,41 @@ class CudaFunction(Function):
         if hasattr(self, "_module") and not self.is_in_a_graph:
             self._retired.append(self._module)
 
-    def launcher(self, grid: Grid) -> Launcher:
-        return _CudaLauncher(self, grid)
+    def launch(self, grid: Grid, parameter: bytes, stream: int) -> None:
+        config = _config(grid, self._waits, stream)
+        parameters = ctypes.byref(ctypes.c_char_p(parameter))
+        if stream and not self.is_in_a_graph:
+            status, capture = bindings().cuStreamIsCapturing(stream)
+            self.is_in_a_graph |= not status and bool(capture)
+        status = self._start(config, self._argument, parameters, None)
+        if status in _WRONG_CONTEXT:  # to ask first would cost more
+            with self._context.current():
+                self.is_in_a_graph |= is_capturing(stream)
+                status = self._start(config, self._argument, parameters, None)
+        if status:
+            raise failure(bindings().CUresult(status), "cuLaunchKernelEx")
+
+    def driver_call(self, grid: Grid) -> bytes:
+        """The addresses of cuLaunchKernelEx and of the function, and a CUlaunchConfig."""
+        return self._driver_call + _config(grid, self._waits, DEFAULT_STREAM)
 
     def _allow(self, name: str, value: int) -> None:
         attribute = getattr(bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         call("cuFuncSetAttribute", self.handle, attribute, value)
 
 
-class _CudaLauncher(Launcher):
-    __slots__ = ("_config", "_function", "_pointers")
-
-    def __init__(self, function: CudaFunction, grid: Grid) -> None:
-        super().__init__(grid)
-        self._function = function
-        self._pointers = ctypes.c_void_p(ctypes.addressof(self.parameter))
-        config = self._config = bindings().CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = grid.blocks * grid.cluster, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = grid.threads, 1, 1
-        config.sharedMemBytes = grid.shared_bytes
-        attributes = []
-        if function.waits:
-            attributes.append(_launch_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
-            attributes[-1].value.programmaticStreamSerializationAllowed = 1
-        if grid.cluster > 1:
-            attributes.append(_launch_attribute("CLUSTER_DIMENSION"))
-            size = attributes[-1].value.clusterDim
-            size.x, size.y, size.z = grid.cluster, 1, 1
-        if attributes:
-            config.attrs, config.numAttrs = attributes, len(attributes)
-        addresses = config.getPtr(), int(function.handle), ctypes.addressof(self._pointers), None
-        self.start = bare("cuLaunchKernelEx")
-        self.arguments = tuple(map(ctypes.c_void_p.from_param, addresses))
-
-    def set_stream(self, stream: int) -> None:
-        if stream != self.stream:
-            self._config.hStream = self.stream = stream
-        if stream and not self._function.is_in_a_graph:
-            status, capture = bindings().cuStreamIsCapturing(stream)
-            self._function.is_in_a_graph |= not status and bool(capture)
-
-    def recover(self, status: int) -> None:
-        """The driver refuses a function in the wrong context; asking first would cost more."""
-        if status in _WRONG_CONTEXT:
-            with self._function.context.current():
-                self._function.is_in_a_graph |= is_capturing(self.stream)
-                status = self.start(*self.arguments) or 0
-        if status:
-            raise failure(bindings().CUresult(status), "cuLaunchKernelEx")
+@functools.lru_cache(maxsize=256)
+def _config(grid: Grid, waits: bool, stream: int) -> bytes:
+    blocks, threads, cluster, shared_bytes = grid
+    attributes, count = _attributes(waits, cluster)
+    sizes = blocks * cluster, 1, 1, threads, 1, 1, shared_bytes
+    return _CONFIG.pack(*sizes, stream, ctypes.addressof(attributes), count)
 
 
-def _launch_attribute(name: str) -> Any:
-    attribute = bindings().CUlaunchAttribute()
-    attribute.id = getattr(bindings().CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
-    return attribute
+def _attributes(waits: bool, cluster: int) -> tuple[Any, int]:
+    if (waits, cluster) not in _kept_attributes:
+        packed = [_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * waits
+        packed += [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
+        made = ctypes.create_string_buffer(b"".join(packed)), len(packed)
+        _kept_attributes.setdefault((waits, cluster), made)
+    return _kept_attributes[waits, cluster]

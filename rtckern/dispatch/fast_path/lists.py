@@ -1,8 +1,8 @@
 """The fast path of `foreach`: guards for each array, and the rest at once for all of them."""
 
-import functools
+import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from rtckern.adapters.view import View
 from rtckern.dtypes import UINT8
 from rtckern.frontend.trace import Static, static_key
+from rtckern.picking import picker
 from rtckern.runtime.context import CHECK_VARIABLE, Context
 from rtckern.runtime.list_execute import Joined, ListOutcome
 from rtckern.runtime.lists import Lists
@@ -27,10 +28,9 @@ class ListFastPath:
         library, guard = context.library, context.library.guard
         assert guard is not None
         self._library, self._device, self._tables = library, context.device, joined.tables
-        self._matches, self._addresses_of = _guard_functions(
-            guard.test, guard.address, guard.precondition, tuple(guard.names.items())
-        )
+        self._conditions, self._address_of = guard.conditions, guard.address
         self._settings = _settings()
+        self._is_recording = library.recording_test(list(given.items())) or bool
         self._current_stream = None if context.is_host else library.stream_getter(context.device)
 
         items, kinds = list(given.items()), list(read.items())
@@ -44,7 +44,13 @@ class ListFastPath:
         same = [firsts.setdefault(id(items[it]), n) for n, it in enumerate(self._positions)]
         self._repeated = [(n, first) for n, first in enumerate(same) if n != first]
         self._distinct = list(firsts.values())
-        self._expected = [guard.expected(items[self._positions[n]]) for n in self._distinct]
+        checks = [
+            (number, *check)
+            for number, n in enumerate(self._distinct)
+            for check in guard.checks(items[self._positions[n]], False)
+        ]
+        checked, self._getters, self._expected = zip(*checks, strict=True)
+        self._pick_checked = picker(checked)
         self._spread = np.searchsorted(self._distinct, same)
 
         self._written = [slots[id(it)] for it in outcome.written]
@@ -86,9 +92,12 @@ class ListFastPath:
         distinct = [arrays[n] for n in self._distinct]
         if any(arrays[n] is not arrays[first] for n, first in self._repeated):
             return None
-        if not self._matches(distinct, self._expected):
+        if any(setting() != expected for setting, expected in self._conditions):
             return None
-        given = np.array(self._addresses_of(distinct), np.int64)[self._spread]
+        found = map(operator.call, self._getters, self._pick_checked(distinct))
+        if self._is_recording() or not all(map(operator.eq, found, self._expected)):
+            return None
+        given = np.array([*map(self._address_of, distinct)], np.int64)[self._spread]
         stream = self._current_stream() if self._current_stream else DEFAULT_STREAM
         if not self.allows(given) or (
             self._would_lose_scratch and self._device.may_be_capturing(stream)
@@ -101,13 +110,13 @@ class ListFastPath:
         except Exception:  # the full path tries again, and says what is wrong
             return None
         addresses = self._known.copy()
-        addresses[: len(given)], addresses[self._fresh] = given, self._addresses_of(fresh)
+        addresses[: len(given)], addresses[self._fresh] = given, [*map(self._address_of, fresh)]
         self._tables.launch(addresses, scalars, stream)
         if self._written:
             self._library.note_write([arrays[n] for n in self._written])
-        found = dict(enumerate(arrays)) | dict(zip(self._fresh, fresh, strict=True))
+        slots = dict(enumerate(arrays)) | dict(zip(self._fresh, fresh, strict=True))
         return [
-            [found[n] for n in it] if isinstance(it, list) else found[it] for it in self._results
+            [slots[n] for n in it] if isinstance(it, list) else slots[it] for it in self._results
         ]
 
     def allows(self, addresses: np.ndarray[Any, Any]) -> bool:
@@ -137,15 +146,3 @@ def _twins_and_rest(
 
 def _settings() -> tuple[str | None, ...]:
     return os.environ.get("RTCKERN_DEVICE"), os.environ.get(CHECK_VARIABLE)
-
-
-@functools.cache
-def _guard_functions(
-    test: str, address: str, precondition: str, names: Any
-) -> tuple[Callable[..., bool], Callable[..., list[int]]]:
-    """A library's guard, over lists. Only rtckern's own text goes in here."""
-    test, address = test.format(array="x", expected="e"), address.format(array="x")
-    every = f"({precondition or True}) and all([{test} for x, e in zip(arrays, expected)])"
-    return eval(
-        f"lambda arrays, expected: {every}, lambda arrays: [{address} for x in arrays]", dict(names)
-    )

@@ -1,0 +1,78 @@
+"""Basic indexing of a DeviceArray. NumPy could work out the view, but takes three times as long."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rtckern.adapters.buffer import Buffer, Placement
+from rtckern.shapes import VECTOR_BYTES, ArraySpec, Shape, check_rank
+
+
+def sliced(array: Buffer, parts: Sequence[Any]) -> Buffer:
+    """Raises IndexError for anything but integers, slices, None and one ellipsis."""
+    placement, pointer = array._placement, array._pointer
+    sizes, steps = placement.spec.shape, placement.spec.strides
+    shape: list[int] = []
+    strides: list[int] = []
+    axis = 0
+    for part in parts:
+        if part is None:
+            shape.append(1)
+            strides.append(0)
+        elif part is ...:
+            end = axis + _skipped_axes(parts, len(sizes))
+            shape += sizes[axis:end]
+            strides += steps[axis:end]
+            axis = end
+        elif axis == len(sizes):
+            raise _too_many(parts, len(sizes))
+        elif type(part) is slice:
+            taken = range(sizes[axis])[part]
+            shape.append(len(taken))
+            strides.append(steps[axis] * taken.step if len(taken) > 1 else steps[axis])
+            pointer += steps[axis] * taken.start if taken else 0
+            axis += 1
+        else:
+            pointer += steps[axis] * _position(part, axis, sizes[axis])
+            axis += 1
+    view = object.__new__(type(array))
+    view._base, view._block = array if array._base is None else array._base, array._block
+    view._pointer, view._placement = pointer, _placement(
+        (*shape, *sizes[axis:]), (*strides, *steps[axis:]), pointer % VECTOR_BYTES, placement
+    )  # fmt: skip
+    return view
+
+
+@functools.lru_cache(maxsize=1024)
+def _placement(shape: Shape, strides: Shape, misalignment: int, whole: Placement) -> Placement:
+    check_rank(shape)
+    return Placement.of(ArraySpec(shape, strides, whole.spec.dtype, misalignment), whole.device)
+
+
+def _position(index: Any, axis: int, size: int) -> int:
+    if not isinstance(index, int | np.integer) or type(index) is bool:
+        raise IndexError("this is no basic index")
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+    return int(index) % size
+
+
+def _skipped_axes(parts: Sequence[Any], rank: int) -> int:
+    if sum(it is ... for it in parts) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if _indexed_axes(parts) > rank:
+        raise _too_many(parts, rank)
+    return rank - _indexed_axes(parts)
+
+
+def _indexed_axes(parts: Sequence[Any]) -> int:
+    return sum(it is not None and it is not ... for it in parts)
+
+
+def _too_many(parts: Sequence[Any], rank: int) -> IndexError:
+    return IndexError(
+        f"too many indices for array: array is {rank}-dimensional, "
+        f"but {_indexed_axes(parts)} were indexed"
+    )

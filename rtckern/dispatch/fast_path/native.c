@@ -1,0 +1,257 @@
+// Runs a Repeat (repeat.py), step for step as twin.py does. It links no framework and no driver,
+// and keeps no state: all that it needs is in that tuple, which only rtckern builds.
+
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    OPERAND_COUNT, TYPES, CONDITIONS, CHECKS, ADDRESS, ARRAYS, PARAMETERS, RECORDING, ALIAS_CHECKS,
+    CURRENT_STREAM, MAY_BE_CAPTURING, ALLOCATORS, LAUNCHES, WRITTEN, NOTE_WRITE, RESULTS, LOOK_UP,
+    CONSTANTS, FIELD_COUNT
+};
+enum { MOST_SLOTS = 512, MOST_PARAMETER_BYTES = 4096 };  // as in limits.py
+
+typedef struct {
+    int (*launch)(const void *config, void *function, void **parameters, void **extra);
+    void *function;
+    struct {
+        unsigned sizes[7];
+        void *stream, *attributes;
+        unsigned attribute_count;
+    } config;
+} DriverCall;
+
+typedef struct {
+    PyObject *repeat, *given, *parameters;
+    Py_ssize_t given_count, count;  // of the slots; those after the given ones are ours to release
+    PyObject *slots[MOST_SLOTS];
+    int64_t addresses[MOST_SLOTS];
+    uintptr_t stream;
+} Call;
+
+typedef enum { FAILED = -1, GOES_ON, UNLIKE, DECLINED } Status;
+
+#define ITEM PyTuple_GetItem
+#define NUMBER(tuple, position) PyLong_AsLongLong(ITEM(tuple, position))
+#define FOR_EACH(entry, tuple) \
+    for (Py_ssize_t n = 0, size = PyTuple_Size(tuple); n < size && (entry = ITEM(tuple, n)); ++n)
+
+static PyObject *call_on(PyObject *function, PyObject *argument) {
+    return PyObject_CallFunctionObjArgs(function, argument, NULL);
+}
+
+// These three take over a result, which is NULL after an error.
+
+static Status expect(PyObject *found, PyObject *expected) {
+    const int is_equal = found ? PyObject_RichCompareBool(found, expected, Py_EQ) : -1;
+    Py_XDECREF(found);
+    return is_equal < 0 ? FAILED : is_equal ? GOES_ON : UNLIKE;
+}
+
+static int truth_of(PyObject *found) {
+    const int truth = found ? PyObject_IsTrue(found) : -1;
+    Py_XDECREF(found);
+    return truth;
+}
+
+static int read_address(PyObject *found, int64_t *address) {
+    *address = found ? (int64_t)PyLong_AsUnsignedLongLongMask(found) : -1;
+    Py_XDECREF(found);
+    return *address == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+static Status decline_if(PyObject *test, int64_t number) {
+    const int truth = truth_of(PyObject_CallFunction(test, "L", (long long)number));
+    return truth < 0 ? FAILED : truth ? DECLINED : GOES_ON;
+}
+
+static Status check_guards(Call *call) {
+    PyObject *repeat = call->repeat, *types = ITEM(repeat, TYPES), *entry;
+    Status status;
+    if (call->given_count != PyTuple_Size(types)) return UNLIKE;
+    FOR_EACH(entry, types) {
+        call->slots[n] = ITEM(call->given, n);
+        if ((PyObject *)Py_TYPE(call->slots[n]) != ITEM(entry, 1)) return UNLIKE;
+    }
+    FOR_EACH(entry, ITEM(repeat, CONDITIONS)) {
+        if ((status = expect(PyObject_CallNoArgs(ITEM(entry, 0)), ITEM(entry, 1)))) return status;
+    }
+    FOR_EACH(entry, ITEM(repeat, CHECKS)) {
+        PyObject *found = call_on(ITEM(entry, 1), call->slots[NUMBER(entry, 0)]);
+        if ((status = expect(found, ITEM(entry, 2)))) return status;
+    }
+    FOR_EACH(entry, ITEM(repeat, ARRAYS)) {
+        const long long slot = NUMBER(entry, 0);
+        int64_t *address = &call->addresses[slot];
+        if (read_address(call_on(ITEM(repeat, ADDRESS), call->slots[slot]), address)) return FAILED;
+        if ((*address & 15) != NUMBER(entry, 1)) return UNLIKE;
+        if (!*address) return DECLINED;
+    }
+    entry = ITEM(repeat, PARAMETERS);
+    call->parameters = PyTuple_CheckExact(entry) ? Py_NewRef(entry) : call_on(entry, call->given);
+    return !call->parameters ? FAILED : call->parameters == Py_None ? UNLIKE : GOES_ON;
+}
+
+static Status check_aliases(Call *call) {
+    PyObject *entry;
+    FOR_EACH(entry, ITEM(call->repeat, ALIAS_CHECKS)) {
+        const int64_t distance = call->addresses[NUMBER(entry, 1)] - call->addresses[NUMBER(entry, 0)];
+        const int is_near = NUMBER(entry, 2) < distance && distance < NUMBER(entry, 3);
+        if (is_near && (distance || ITEM(entry, 4) != Py_True)) {
+            const Status status = decline_if(ITEM(entry, 5), distance);
+            if (status) return status;
+        }
+    }
+    return GOES_ON;
+}
+
+static Status find_stream(Call *call) {
+    PyObject *current_stream = ITEM(call->repeat, CURRENT_STREAM);
+    int64_t stream = 0;
+    if (current_stream != Py_None && read_address(PyObject_CallNoArgs(current_stream), &stream)) {
+        return FAILED;
+    }
+    call->stream = (uintptr_t)stream;
+    return stream ? decline_if(ITEM(call->repeat, MAY_BE_CAPTURING), stream) : GOES_ON;
+}
+
+static Status allocate(Call *call) {
+    PyObject *address_of = ITEM(call->repeat, ADDRESS), *entry;
+    FOR_EACH(entry, ITEM(call->repeat, ALLOCATORS)) {
+        PyObject *fresh = PyObject_CallNoArgs(entry);
+        if (fresh) call->slots[call->count++] = fresh;
+        if (!fresh || read_address(call_on(address_of, fresh), &call->addresses[call->count - 1])) {
+            if (!PyErr_ExceptionMatches(PyExc_Exception)) return FAILED;
+            PyErr_Clear();  // the full path tries again, and says what is wrong
+            return DECLINED;
+        }
+    }
+    return GOES_ON;
+}
+
+static Status launch(Call *call, PyObject *repeated, PyObject *parameter) {
+    int64_t words[MOST_PARAMETER_BYTES / sizeof(int64_t)];
+    PyObject *packed_call = ITEM(repeated, 2), *entry;
+    const Py_ssize_t bytes = PyBytes_Size(parameter);
+    if (bytes < 0) return FAILED;
+    memcpy(words, PyBytes_AsString(parameter), bytes);
+    FOR_EACH(entry, ITEM(repeated, 3)) words[NUMBER(entry, 0)] += call->addresses[NUMBER(entry, 1)];
+
+    if (packed_call != Py_None) {
+        DriverCall driver;
+        void *parameters[] = {words};
+        int error;
+        memcpy(&driver, PyBytes_AsString(packed_call), sizeof driver);
+        driver.config.stream = (void *)call->stream;
+        Py_BEGIN_ALLOW_THREADS  // it blocks while the GPU's queue is full
+        error = driver.launch(&driver.config, driver.function, parameters, NULL);
+        Py_END_ALLOW_THREADS
+        if (!error) return GOES_ON;
+    }
+    // The CPU target; or Python tries again in the right context, and raises if that fails too.
+    PyObject *filled = PyBytes_FromStringAndSize((const char *)words, bytes);
+    PyObject *done = PyObject_CallFunction(ITEM(repeated, 1), "NK", filled, (unsigned long long)call->stream);
+    return truth_of(done) < 0 ? FAILED : GOES_ON;
+}
+
+static PyObject *pick(Call *call, PyObject *slots) {
+    PyObject *picked = PyTuple_New(PyTuple_Size(slots)), *entry;
+    if (!picked) return NULL;
+    FOR_EACH(entry, slots) PyTuple_SetItem(picked, n, Py_NewRef(call->slots[PyLong_AsLong(entry)]));
+    return picked;
+}
+
+static Status run(Call *call, PyObject **results) {
+    PyObject *repeat = call->repeat, *entry;
+    Status status;
+    if ((status = check_guards(call))) return status;
+    if ((entry = ITEM(repeat, RECORDING)) != Py_None) {
+        const int is_recording = truth_of(PyObject_CallNoArgs(ITEM(entry, 0)));
+        if (is_recording > 0) *results = PyObject_CallObject(ITEM(entry, 1), call->given);
+        if (is_recording) return *results ? GOES_ON : FAILED;
+    }
+    if ((status = check_aliases(call)) || (status = find_stream(call))) return status;
+    if ((status = allocate(call))) return status;
+    FOR_EACH(entry, ITEM(repeat, LAUNCHES)) {
+        if ((status = launch(call, entry, ITEM(call->parameters, n)))) return status;
+    }
+    if (PyTuple_Size(ITEM(repeat, WRITTEN))) {
+        PyObject *written = pick(call, ITEM(repeat, WRITTEN));
+        const int truth = truth_of(written ? call_on(ITEM(repeat, NOTE_WRITE), written) : NULL);
+        Py_XDECREF(written);
+        if (truth < 0) return FAILED;
+    }
+    entry = ITEM(repeat, RESULTS);
+    switch (PyTuple_Size(entry)) {
+        case 0: *results = Py_NewRef(Py_None); break;
+        case 1: *results = Py_NewRef(call->slots[NUMBER(entry, 0)]); break;
+        default: *results = pick(call, entry);
+    }
+    return *results ? GOES_ON : FAILED;
+}
+
+// Takes over `given`, a tuple or NULL.
+static PyObject *attempt_on(PyObject *repeat, PyObject *given) {
+    PyObject *results = NULL;
+    Call call;
+    if (!given) return NULL;
+    call.repeat = repeat, call.given = given, call.parameters = NULL;
+    call.count = call.given_count = PyTuple_Size(given);
+    const int has_room = call.count + PyTuple_Size(ITEM(repeat, ALLOCATORS)) <= MOST_SLOTS;
+    const Status status = has_room ? run(&call, &results) : DECLINED;
+    while (call.count > call.given_count) Py_DECREF(call.slots[--call.count]);
+    Py_XDECREF(call.parameters);
+    Py_DECREF(given);
+    if (status == UNLIKE) return Py_NewRef(Py_NotImplemented);
+    return status == DECLINED ? Py_NewRef(Py_Ellipsis) : results;
+}
+
+static int has_repeat(PyObject *const *args, Py_ssize_t count, Py_ssize_t wanted) {
+    if (count == wanted && PyTuple_Check(args[0]) && PyTuple_Size(args[0]) == FIELD_COUNT) return 1;
+    PyErr_SetString(PyExc_TypeError, "rtckern's C module does not match its Python; install it again");
+    return 0;
+}
+
+static PyObject *attempt(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    return has_repeat(args, count, 2) ? attempt_on(args[0], PySequence_Tuple(args[1])) : NULL;
+}
+
+// The operands and then out=; or no operands at all, which is unlike any repeat, for other keywords.
+static PyObject *given_in(PyObject *operands, PyObject *keywords) {
+    if (!PyDict_Size(keywords)) return PySequence_Tuple(operands);
+    PyObject *name, *out;
+    Py_ssize_t position = 0;
+    PyDict_Next(keywords, &position, &name, &out);
+    const int is_out = PyDict_Size(keywords) == 1 && !PyUnicode_CompareWithASCIIString(name, "out");
+    const int are_several = PyTuple_CheckExact(out) || PyList_CheckExact(out);
+    if (!is_out || (are_several && !PySequence_Size(out))) return PyTuple_New(0);
+    PyObject *outs = are_several ? PySequence_Tuple(out) : PyTuple_Pack(1, out);
+    PyObject *firsts = outs ? PySequence_Tuple(operands) : NULL;
+    PyObject *given = firsts ? PySequence_Concat(firsts, outs) : NULL;
+    Py_XDECREF(firsts);
+    Py_XDECREF(outs);
+    return given;
+}
+
+static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (!has_repeat(args, count, 3)) return NULL;
+    PyObject *repeat = args[0], *operands = args[1], *keywords = args[2];
+    if (PySequence_Size(operands) == NUMBER(repeat, OPERAND_COUNT)) {
+        PyObject *results = attempt_on(repeat, given_in(operands, keywords));
+        if (results != Py_NotImplemented && results != Py_Ellipsis) return results;
+        Py_DECREF(results);
+    }
+    return PyObject_CallFunctionObjArgs(ITEM(repeat, LOOK_UP), operands, keywords, NULL);
+}
+
+static PyMethodDef functions[] = {
+    {"attempt", (PyCFunction)(void (*)(void))attempt, METH_FASTCALL, NULL},
+    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "native", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit_native(void) { return PyModuleDef_Init(&definition); }

@@ -1,0 +1,286 @@
+"""What calls that differ only in their sizes and strides have in common, and a Repeat from that."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from operator import is_
+from typing import Any, NamedTuple
+
+from rtckern.adapters.view import Condition, View
+from rtckern.codegen.parameters import numbers_of, spans_of
+from rtckern.dispatch.fast_path.repeat import Entry, Repeat, RepeatedLaunch
+from rtckern.dtypes import UINT8
+from rtckern.frontend.trace import Static, static_key
+from rtckern.passes.scalars import ScalarProgram
+from rtckern.runtime.call import Call, Request, is_host_scalar
+from rtckern.runtime.context import CHECK_VARIABLE, Context
+from rtckern.runtime.executable import Executable, LoadedLaunch
+from rtckern.runtime.overlap import AliasCheck, overlaps
+from rtckern.runtime.planner import Planned, Planner
+from rtckern.runtime.size_trace import SizeProgram, SizeTrace
+from rtckern.runtime.transfers import on_device
+from rtckern.shapes import ArraySpec
+from rtckern.source_text import Grid
+from rtckern.targets.cpu import CPU
+
+_MOST_WRITTEN = 64  # arrays, which are compared pair by pair
+
+# All of a call that follows from its sizes and strides, as lists in the order of `_numbers`.
+Numbers = Sequence[tuple[Any, ...]]
+Recording = Callable[[], Any]  # makes a Repeat's field of that name
+
+_overlaps = functools.lru_cache(maxsize=256)(overlaps)
+
+
+def is_repeatable(call: Call, context: Context) -> bool:
+    """Whether the kernels ran on the user's own arrays, and a guard can tell others like them."""
+    views, library = call.views, context.library
+    return (
+        library.guard is not None
+        and call.options.stream is None
+        and (context.device is CPU or not context.is_host)
+        and bool(views)
+        and all(call.outs)
+        and all(it.library is library and it.is_direct and not is_host_scalar(it) for it in views)
+    )
+
+
+def has_few_writes(executable: Executable) -> bool:
+    return len(executable.exclusive) <= _MOST_WRITTEN
+
+
+class Pattern:
+    """`given` are a call's operands and then its outs, and `call` is what was read of them."""
+
+    def __init__(
+        self,
+        planned: Planned,
+        context: Context,
+        call: Call,
+        given: Sequence[Any],
+        look_up: Entry,
+        recording: Recording,
+    ) -> None:
+        (executable, self._scalars), library, device = planned, context.library, context.device
+        assert library.guard is not None
+        self._context, self._guard, self._recording = context, library.guard, recording
+        self._program: SizeProgram | None = None
+        loaded, scratch = executable.load(device)
+        names = [*call.operands, *executable.outputs, *scratch]
+        slots = {name: slot for slot, name in enumerate(names)}
+        read = [*call.operands.values(), *call.outs]
+        self._views = {slot: it.spec for slot, it in enumerate(read) if isinstance(it, View)}
+        self._alias_checks = [
+            (slots[it.out], slots[it.other], it.allows_in_place) for it in _alias_checks(executable)
+        ]
+        self._results = [executable.specs[it].dtype for it in executable.outputs[len(call.outs) :]]
+        constants = {name: on_device(it, device) for name, it in executable.constants.items()}
+        fixed = dict.fromkeys(executable.iotas, 0) | {n: it.pointer for n, it in constants.items()}
+        arguments = {name: number for number, name in enumerate(executable.arguments)}
+        self._launches = [_Launch.of(it, slots, fixed, arguments) for it in loaded]
+        self._static_checks: list[tuple[Any, ...]] = [
+            (slot, static_key, it.key) for slot, it in enumerate(read) if isinstance(it, Static)
+        ]
+        self._kind_checks = self._checks(given, any_sizes=True)
+        results = tuple([slots[name] for name in executable.outputs])
+        self._blank = Repeat(
+            operand_count=len(call.operands),
+            types=tuple(enumerate(map(type, given))),
+            conditions=(*self._guard.conditions, *_settings(context, executable)),
+            checks=(),
+            address=self._guard.address,
+            arrays=tuple([(slot, it.misalignment) for slot, it in self._views.items()]),
+            parameters=(),
+            recording=None,
+            alias_checks=(),
+            current_stream=None if context.is_host else library.stream_getter(device),
+            may_be_capturing=device.may_be_capturing,
+            allocators=(),
+            launches=(),
+            written=(*results[: len(call.outs)], *(slots[name] for name in executable.written)),
+            note_write=library.note_write,
+            results=results,
+            look_up=look_up,
+            constants=constants,
+        )
+
+    def repeat_of(self, planned: Planned, given: Sequence[Any]) -> Repeat:
+        """Of the call that it was made from."""
+        executable = planned.executable
+        loaded, scratch = executable.load(self._context.device)
+        launches = [(it.grid, it.parameters, it.numbers) for it in loaded]
+        numbers = self._numbers(executable, [*self._views.values()], scratch, launches)
+        return self._repeat(given, numbers, planned.scalars)
+
+    def trace(self, planner: Planner, call: Call, given: Sequence[Any]) -> None:
+        """Finds how its numbers follow from sizes and strides."""
+        trace = SizeTrace(self._geometry(given))
+        inputs, specs = iter(trace.inputs), dict[int, ArraySpec]()
+        for slot, spec in self._views.items():
+            unit = spec.dtype.itemsize if self._guard.strides_count_elements else 1
+            shape = tuple([next(inputs) for _ in spec.shape])
+            strides = tuple([next(inputs) * unit for _ in spec.shape])
+            specs[slot] = spec._replace(shape=shape, strides=strides)  # type: ignore[arg-type]
+        context, values = self._context, call.values
+        request = call.request(values, context.library.keeps_memory_order, context.checks_indices)
+        executable, sizes = planner.resize(request, values, _with_specs(request, specs))
+        scheduled, temporaries, _ = executable.schedule(context.device.chip)
+        # These comparisons leave guards, on all that is compiled in and on what needs no copy.
+        is_same = [it.layout.loop for it in scheduled] == [it.loaded.loop for it in self._launches]
+        are_plain = all(it.has_aligned_elements for it in specs.values())
+        assert is_same
+        assert are_plain
+        every = {**executable.specs, **temporaries}
+        launches = [
+            (it.layout.grid, it.parameters(every), numbers_of(it.layout)) for it in scheduled
+        ]
+        numbers = self._numbers(executable, [*specs.values()], temporaries, launches)
+        self._program = trace.program([sizes, *numbers])
+
+    def resized(self, given: Sequence[Any]) -> Repeat | None:
+        """After `trace`: the repeat for these arrays, if they take the same way through it."""
+        for slot, getter, expected in self._kind_checks:
+            if getter(given[slot]) != expected:
+                return None
+        assert self._program is not None
+        if (found := self._program.run(self._geometry(given))) is None:
+            return None
+        return self._repeat(given, found[1:], self._scalars.for_sizes(found[0]))
+
+    def _numbers(
+        self,
+        executable: Executable,
+        arrays: Sequence[ArraySpec],
+        temporaries: Mapping[str, ArraySpec],
+        launches: Sequence[tuple[Any, ...]],
+    ) -> Numbers:
+        checks = _alias_checks(executable)
+        assert len(checks) == len(self._alias_checks)
+        fresh = executable.outputs[len(executable.outputs) - len(self._results) :]
+        specs = [*(executable.specs[name] for name in fresh), *(arrays if checks else ())]
+        numbers = [tuple([bound for it in checks for bound in (it.low, it.high)])]
+        numbers.append(tuple([it.nbytes for it in temporaries.values()]))
+        for grid, parameters, layout in launches:
+            pluses = (it.plus % (1 << 64) if it.name else it.plus for it in parameters)
+            numbers += grid, (*pluses, *layout)
+        return numbers + [sizes for spec in specs for sizes in (spec.shape, spec.strides)]
+
+    def _repeat(self, given: Sequence[Any], numbers: Numbers, scalars: ScalarProgram) -> Repeat:
+        take, context = iter(numbers).__next__, self._context
+        bounds, scratch = iter(take()), take()
+        launches, fields = [], []
+        for number, launch in enumerate(self._launches):
+            launches.append(launch.on(number, Grid(*take())))
+            fields.append(take())
+        allocated = [ArraySpec(take(), take(), dtype) for dtype in self._results]
+        allocated += [ArraySpec((nbytes,), (1,), UINT8) for nbytes in scratch]
+        views = self._views.items() if self._alias_checks else ()
+        specs = {slot: ArraySpec(take(), take(), it.dtype) for slot, it in views}
+        parameters = _Parameters(self._launches, fields, scalars)
+        return self._blank._replace(
+            checks=self._checks(given, any_sizes=False),
+            parameters=parameters.of if scalars.reads_operands else parameters.of(()) or _none,
+            recording=self._recording(),
+            alias_checks=tuple([
+                (out, other, next(bounds), next(bounds), in_place,
+                 functools.partial(_overlaps, specs[out], specs[other]))
+                for out, other, in_place in self._alias_checks
+            ]),
+            allocators=tuple([context.library.allocator(it, context.memory) for it in allocated]),
+            launches=tuple(launches),
+        )  # fmt: skip
+
+    def _checks(self, given: Sequence[Any], *, any_sizes: bool) -> tuple[Any, ...]:
+        checks, checks_of = self._static_checks.copy(), self._guard.checks
+        for slot in self._views:
+            for getter, expected in checks_of(given[slot], any_sizes):
+                checks.append((slot, getter, expected))
+        return tuple(checks)
+
+    def _geometry(self, given: Sequence[Any]) -> list[int]:
+        found: list[int] = []
+        for slot in self._views:
+            found += self._guard.geometry(given[slot])
+        return found
+
+
+class _Launch(NamedTuple):
+    """Where the fields of its parameter come from."""
+
+    loaded: LoadedLaunch
+    addresses: tuple[tuple[int, int], ...]
+    fixed: list[tuple[int, int]]  # a field, and the address that is added to it in every call
+    arguments: list[tuple[int, int]]  # a field, and which of the scalar program's results it is
+
+    @classmethod
+    def of(
+        cls,
+        loaded: LoadedLaunch,
+        slots: Mapping[str, int],
+        fixed: Mapping[str, int],
+        arguments: Mapping[str, int],
+    ) -> "_Launch":
+        named = [(n, it.name) for n, it in enumerate(loaded.parameters) if it.name]
+        words = [span.start // 8 for span in spans_of(loaded.formats)]
+        return cls(
+            loaded,
+            tuple([(words[n], slots[name]) for n, name in named if name in slots]),
+            [(n, fixed[name]) for n, name in named if fixed.get(name)],
+            [(n, arguments[name]) for n, name in named if name in arguments],
+        )
+
+    def on(self, number: int, grid: Grid) -> RepeatedLaunch:
+        function = self.loaded.function
+        launch = functools.partial(function.launch, grid)
+        return RepeatedLaunch(number, launch, function.driver_call(grid), self.addresses, [])
+
+
+class _Parameters:
+    """Scalars are immutable, so the same objects as last time give the same parameters."""
+
+    def __init__(
+        self, launches: Sequence[_Launch], fields: Numbers, scalars: ScalarProgram
+    ) -> None:
+        self._launches, self._fields, self._scalars = launches, fields, scalars
+        self._pick = scalars.pick_operands
+        self._last: tuple[Any, Any] = (), None
+
+    def of(self, given: Sequence[Any]) -> tuple[bytes, ...] | None:
+        own, (known, parameters) = self._pick(given), self._last
+        if known and all(map(is_, own, known)):
+            return parameters
+        if (arguments := self._scalars.arguments(given)) is None:
+            return None
+        packed = []
+        for launch, fields in zip(self._launches, self._fields, strict=True):
+            values = [*fields]
+            for field, address in launch.fixed:
+                values[field] = (values[field] + address) % (1 << 64)
+            for field, number in launch.arguments:
+                values[field] = arguments[number]
+            packed.append(launch.loaded.packing.pack(*values))
+        self._last = own, (parameters := tuple(packed))
+        return parameters
+
+
+def _none(given: Sequence[Any]) -> None:
+    """The parameters, for sizes whose guards fail."""
+
+
+def _alias_checks(executable: Executable) -> list[AliasCheck]:
+    pairs = itertools.combinations(executable.exclusive.items(), 2)
+    return [*executable.alias_checks, *(AliasCheck.of(*first, *second) for first, second in pairs)]
+
+
+def _settings(context: Context, executable: Executable) -> list[Condition]:
+    """Where host arrays run, and whether indices are checked, can change between calls."""
+    names = ["RTCKERN_DEVICE"] * context.is_host + [CHECK_VARIABLE] * executable.takes_indices
+    return [(functools.partial(os.environ.get, name), os.environ.get(name)) for name in names]
+
+
+def _with_specs(request: Request, specs: Mapping[int, ArraySpec]) -> Request:
+    kinds = [specs.get(n, it) for n, it in enumerate((*request.operands, *(request.outs or ())))]
+    count = len(request.operands)
+    outs: Any = request.outs and tuple(kinds[count:])
+    return request._replace(operands=tuple(kinds[:count]), outs=outs)  # type: ignore[arg-type]

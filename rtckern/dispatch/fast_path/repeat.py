@@ -1,0 +1,51 @@
+"""A repeated call as data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.adapters.view import Allocator, Condition
+
+# Runs a call, given its positional arguments and its keywords.
+Entry = Callable[[Sequence[Any], dict[str, Any]], Any]
+
+# What an attempt gives in the place of results: the call is unlike this one; or it is alike, but
+# this time only the full path can run it.
+UNLIKE, DECLINED = NotImplemented, Ellipsis
+
+
+class RepeatedLaunch(NamedTuple):
+    number: int
+    launch: Callable[[bytes, int], None]  # takes the parameter and the stream
+    driver_call: bytes | None  # with which it can be launched directly
+    addresses: tuple[tuple[int, int], ...]  # words of the parameter, and the slot to add to each
+    idle: list[Any]  # the twin's memory for it
+
+
+class Repeat(NamedTuple):
+    """One call's sizes and strides, ready to launch. `native.c` reads these fields by position.
+
+    The slots are the operands, then the arrays in out=, and then those that it allocates.
+    """
+
+    operand_count: int
+    types: tuple[tuple[int, type], ...]  # each given slot, and its type
+    conditions: tuple[Condition, ...]
+    checks: tuple[tuple[int, Callable[[Any], Any], Any], ...]  # a slot, a getter, what it must give
+    address: Callable[[Any], int]
+    arrays: tuple[tuple[int, int], ...]  # their slots, and their addresses modulo 16
+    # Each launch's parameter without the addresses; or what makes them from the scalars, and gives
+    # None if those need another graph.
+    parameters: tuple[bytes, ...] | Callable[[Sequence[Any]], tuple[bytes, ...] | None]
+    # Whether autograd is following, and what takes the operands if so.
+    recording: tuple[Callable[[], bool], Callable[..., Any]] | None
+    # Two slots, the bounds and the exception of an AliasCheck, and an exact test of a distance.
+    alias_checks: tuple[tuple[int, int, int, int, bool, Callable[[int], bool]], ...]
+    current_stream: Callable[[], int] | None
+    may_be_capturing: Callable[[int], bool]
+    allocators: tuple[Allocator, ...]
+    launches: tuple[RepeatedLaunch, ...]
+    written: tuple[int, ...]
+    note_write: Callable[[Sequence[Any]], None]
+    results: tuple[int, ...]
+    look_up: Entry  # for the calls that it does not run
+    constants: Any  # kept alive

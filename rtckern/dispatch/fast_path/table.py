@@ -1,0 +1,133 @@
+"""A kernel's repeats, by their sizes; and its patterns, which make repeats for new sizes."""
+
+from collections.abc import Hashable, Sequence
+from operator import attrgetter
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from rtckern.adapters.view import Probe, View
+from rtckern.dispatch.fast_path.pattern import Pattern, Recording, has_few_writes
+from rtckern.dispatch.fast_path.repeat import UNLIKE, Entry, Repeat
+from rtckern.dtypes import WEAK_DEFAULTS
+from rtckern.frontend.trace import Static, static_key
+from rtckern.runtime.call import Call
+from rtckern.runtime.context import Context
+from rtckern.runtime.memo import remember, remember_another
+from rtckern.runtime.planner import Planned, Planner
+from rtckern.shapes import VECTOR_BYTES
+
+try:
+    from rtckern.dispatch.fast_path import native as runner
+except ImportError:
+    from rtckern.dispatch.fast_path import twin as runner  # type: ignore[no-redef]
+
+_MOST_SIZES = 4096
+_MOST_PATTERNS = 256  # for the same dtypes and ranks
+
+# By exact type, what an operand is looked up under. The class of an array or a static is added when
+# a call on it first succeeds.
+_SCALARS: dict[type, Probe] = dict.fromkeys((*WEAK_DEFAULTS, *np.sctypeDict.values()), type)
+_PROBES, _KINDS = _SCALARS.copy(), _SCALARS.copy()
+_dtype_and_rank = attrgetter("__class__", "dtype", "ndim")
+
+
+class Table:
+    """`caller.call` is the way in. It is set to the last repeat that ran, which sends other calls
+    to `look_up`."""
+
+    def __init__(self, planner: Planner, caller: Any, look_up: Entry) -> None:
+        self._planner, self._caller, self._look_up = planner, caller, look_up
+        self._repeats: dict[Hashable, tuple[Repeat, ...]] = {}
+        self._patterns: dict[Hashable, tuple[Pattern, ...]] = {}
+
+    def attempt(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """The call's results, UNLIKE or DECLINED."""
+        try:
+            given, others = _split(operands, keywords) if keywords else (operands, ())
+            key = others, *[_PROBES[type(it)](it) for it in given]
+            repeats = self._repeats.get(key, ())
+        except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without sizes
+            return UNLIKE
+        for repeat in repeats:
+            if (results := runner.attempt(repeat, given)) is not UNLIKE:
+                if not others:
+                    self._caller.call = MethodType(runner.call, repeat)
+                return results
+        return self._attempt_resized(given, others, key)
+
+    def learn(
+        self,
+        operands: Sequence[Any],
+        keywords: dict[str, Any],
+        call: Call,
+        context: Context,
+        planned: Planned,
+        recording: Recording,
+        *,
+        is_repeated: bool,
+    ) -> None:
+        """From a call that took the full path. The first of its kind leaves only a mark, so that
+        it waits no longer than it must."""
+        given, others = _split(operands, keywords)
+        _add_probes(given, call, context)
+        try:
+            key = others, *[_PROBES[type(it)](it) for it in given]
+            kind = _kind_of(given, others)
+            is_first = kind not in self._patterns
+        except (KeyError, TypeError):  # such as a list for a keyword
+            return
+        if is_first:
+            remember(self._patterns, kind, ())
+        if (is_first and not is_repeated) or not has_few_writes(planned.executable):
+            return
+        if not is_repeated and not planned.executable.is_resizable:
+            return
+        pattern = Pattern(planned, context, call, given, self._look_up, recording)
+        remember_another(self._repeats, key, pattern.repeat_of(planned, given), keys=_MOST_SIZES)
+        if not is_repeated:
+            pattern.trace(self._planner, call, given)
+            remember_another(self._patterns, kind, pattern, _MOST_PATTERNS)
+
+    def _attempt_resized(self, given: Sequence[Any], others: Hashable, key: Hashable) -> Any:
+        try:
+            kind = _kind_of(given, others)
+        except RuntimeError:  # a tensor without memory
+            return UNLIKE
+        patterns = self._patterns.get(kind, ())
+        for number, pattern in enumerate(patterns):
+            repeat = pattern.resized(given)
+            if repeat and (results := runner.attempt(repeat, given)) is not UNLIKE:
+                remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
+                if number:  # the next size is most likely near this one
+                    self._patterns[kind] = pattern, *patterns[:number], *patterns[number + 1 :]
+                return results
+        return UNLIKE
+
+
+def outs_in(keywords: dict[str, Any]) -> Sequence[Any]:
+    out = keywords.get("out")
+    return () if out is None else out if isinstance(out, tuple | list) else (out,)
+
+
+def _split(operands: Sequence[Any], keywords: dict[str, Any]) -> tuple[Sequence[Any], Hashable]:
+    """The operands and then the outs; and a key for the other keywords."""
+    outs = outs_in(keywords)
+    others = [static_key(it) for it in keywords.items() if it[0] != "out" or not outs]
+    return (*operands, *outs), tuple(others)
+
+
+def _kind_of(given: Sequence[Any], others: Hashable) -> Hashable:
+    return others, *[_KINDS[type(it)](it) for it in given]
+
+
+def _add_probes(given: Sequence[Any], call: Call, context: Context) -> None:
+    guard = context.library.guard
+    assert guard is not None
+    for own, read in zip(given, (*call.operands.values(), *call.outs), strict=True):
+        if isinstance(read, Static):
+            _KINDS[type(own)] = _PROBES[type(own)] = static_key
+        elif isinstance(read, View) and type(own) not in _PROBES and read.array is own:
+            _KINDS[type(own)] = lambda it: (_dtype_and_rank(it), guard.address(it) % VECTOR_BYTES)
+            _PROBES[type(own)] = guard.probe
