@@ -2,20 +2,25 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rtckern.arrays.device_array import OWN
-from rtckern.compiled import Compiled, compile_for, source_of
 from rtckern.dispatch import op_calls
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.dynamo import is_tracing, torch_compile
 from rtckern.dispatch.entries import TEXT_READERS, register_text_readers
 from rtckern.errors import BadType
-from rtckern.explanation import Explanation, explain_call
+from rtckern.forking import LazyModule
 from rtckern.frontend.text import is_lone_name
 from rtckern.kernel import Kernel, fuse
 from rtckern.ops import VISIBLE, find_op
 from rtckern.runtime.memo import remember
+
+if TYPE_CHECKING:
+    from rtckern import compiled, explanation
+else:
+    compiled = LazyModule("rtckern.compiled")
+    explanation = LazyModule("rtckern.explanation")
 
 _LISTS = (list, tuple)
 _callers: dict[str, op_calls.Caller] = {}
@@ -40,12 +45,12 @@ def apply(op: str | Kernel, operands: Any = (), /, *more: Any, **keywords: Any) 
     return caller.call(operands, keywords)
 
 
-def explain(op: str | Kernel, /, *operands: Any, **keywords: Any) -> Explanation:
+def explain(op: str | Kernel, /, *operands: Any, **keywords: Any) -> "explanation.Explanation":
     """What `apply` would launch, the bytes that each launch moves, and why there are several.
 
     It runs nothing and needs no GPU. An operand may be a dtype's name, as in `source`.
     """
-    return explain_call(*_resolve(op, operands, keywords))
+    return explanation.explain_call(*_resolve(op, operands, keywords))
 
 
 def source(op: str | Kernel, /, *operands: Any, **keywords: Any) -> str:
@@ -53,17 +58,17 @@ def source(op: str | Kernel, /, *operands: Any, **keywords: Any) -> str:
 
     An operand may be a dtype's name, which stands for an aligned, contiguous 1-d array.
     """
-    return source_of(*_resolve(op, operands, keywords))
+    return compiled.source_of(*_resolve(op, operands, keywords))
 
 
 def compile(
     op: str | Kernel, /, *operands: Any, arch: str | None = None, **keywords: Any
-) -> Compiled:
+) -> "compiled.Compiled":
     """Compile what `apply` would run, for `arch`: by default the operands' GPU, else sm_80.
 
     It needs no GPU. The result has `.source`, `.ptx`, `.cubin`, `.log` and `.registers`.
     """
-    return compile_for(*_resolve(op, operands, {"arch": arch, **keywords}))
+    return compiled.compile_for(*_resolve(op, operands, {"arch": arch, **keywords}))
 
 
 def list_ops() -> list[str]:

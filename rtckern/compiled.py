@@ -1,16 +1,18 @@
 """Source and binaries for a call that is described, and not made."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rtckern.codegen.recipe import Recipe
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.errors import BadValue
 from rtckern.inspection import describe_call
-from rtckern.runtime.binaries import binary_for
+from rtckern.runtime.binaries import binary_for, leave_link
 from rtckern.source_text import SourceText
-from rtckern.targets.cuda.nvrtc import Nvrtc
+from rtckern.targets.cuda.nvrtc import Nvrtc, label_of
 
 _DEFAULT_ARCH = "sm_80"
 
@@ -42,16 +44,15 @@ def compile_for(
     described = describe_call(dispatcher, operands, keywords)
     gpu = described.gpu if arch is None else None
     compiler = gpu.compiler if gpu else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
-    if not (sources := list(described.sources(described.chip(None if gpu else compiler.name)))):
+    if not (sources := described.sources(described.chip(None if gpu else compiler.name))):
         raise BadValue("this call changes nothing and returns nothing, so it has no kernel")
-    first, *rest = sources
-    return _compile(first, compiler, tuple(_compile(it, compiler, ()) for it in rest))
+    first, *rest = (_compile(*it, compiler) for it in sources.items())
+    return dataclasses.replace(first, rest=tuple(rest))
 
 
-def _compile(source: SourceText, compiler: Nvrtc, rest: tuple[Compiled, ...]) -> Compiled:
+def _compile(source: SourceText, recipe: Recipe, compiler: Nvrtc) -> Compiled:
     cubin, ptx, log = binary_for(source, compiler)
+    leave_link(recipe.describe(), label_of(compiler.name), source, compiler)
     registers = int(found[1]) if (found := re.search(rb"Used (\d+) registers", log)) else 0
     text = log.decode(errors="replace")
-    return Compiled(
-        source.text, ptx.decode(), cubin, text, source.entry, compiler.name, registers, rest
-    )
+    return Compiled(source.text, ptx.decode(), cubin, text, source.entry, compiler.name, registers)

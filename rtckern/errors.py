@@ -1,6 +1,5 @@
 """The exceptions. Each derives from `Error` and from the builtin that NumPy would raise."""
 
-import difflib
 import re
 import reprlib
 from collections.abc import Iterable
@@ -90,6 +89,8 @@ class _Brief(reprlib.Repr):
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message that proposes the known name nearest to a misspelt one, if any is."""
     typed = name[:100].lower()
+    import difflib  # noqa: PLC0415
+
     near = difflib.get_close_matches(typed, list(known), n=5)
     near.sort(key=lambda candidate: sorted(candidate) != sorted(typed))  # swapped letters first
     return f"; did you mean {near[0]!r}?" if near else ""

@@ -51,6 +51,18 @@ def imported(module: str) -> Any:
     return importlib.import_module(module)
 
 
+class LazyModule:
+    """Stands for a module until one of its names is used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # a tool that looks through globals must not load it
+            raise AttributeError(name)
+        return getattr(imported(self._name), name)
+
+
 class cached_property(Generic[T]):
     """As in `functools`, but without the lock that it holds up to Python 3.11."""
 

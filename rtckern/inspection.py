@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rtckern.adapters.view import View
 from rtckern.chip import H100, Chip
 from rtckern.codegen.parameters import packing_for
-from rtckern.codegen.render import render
+from rtckern.codegen.recipe import Recipe
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.seeds import with_seed
 from rtckern.dtypes import as_dtype, is_dtype_object
@@ -38,15 +38,15 @@ class Described(NamedTuple):
             return Chip.of(capability)
         return self.gpu.chip if self.gpu else H100
 
-    def sources(self, chip: Chip) -> list[SourceText]:
+    def sources(self, chip: Chip) -> dict[SourceText, Recipe]:
         """The CUDA source of each kernel, even if the arrays are empty."""
         launches = schedule(
             self.executable.staged, self.executable.specs, chip, skips=False
         ).launches
         for stage, layout in launches:
             packing_for(stage.body, layout)  # refuses what could not be launched
-        sources = (render(stage.body, layout.loop, "cuda") for stage, layout in launches)
-        return list(dict.fromkeys(sources))
+        recipes = (Recipe(stage.body, layout.loop, "cuda") for stage, layout in launches)
+        return {it.render(): it for it in recipes}
 
 
 def describe_call(

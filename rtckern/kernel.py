@@ -1,25 +1,28 @@
 """Kernel, and `fuse`, which makes one."""
 
-import html
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 from weakref import WeakValueDictionary
 
 from rtckern.arrays.device_array import OWN
-from rtckern.compiled import Compiled, compile_for, source_of
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.dynamo import is_tracing, torch_compile
 from rtckern.dispatch.entries import TEXT_READERS, register
 from rtckern.errors import BadType, BadValue, Error, suggestion
-from rtckern.explanation import Explanation, explain_call
-from rtckern.forking import imported
+from rtckern.forking import LazyModule, imported
 from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
 from rtckern.frontend.parse import parse
 from rtckern.frontend.text import checked_names
 from rtckern.ir.printer import print_expression
-from rtckern.pickling import dump_definition, load_definition
+
+if TYPE_CHECKING:
+    from rtckern import compiled, explanation, pickling
+else:
+    compiled = LazyModule("rtckern.compiled")
+    explanation = LazyModule("rtckern.explanation")
+    pickling = LazyModule("rtckern.pickling")
 
 # Equal kernels share an entry, so that layers which each have their own are compiled once by torch.
 _firsts: WeakValueDictionary[Hashable, "Kernel"] = WeakValueDictionary()
@@ -61,17 +64,19 @@ class Kernel:
         """The operands' names, in order."""
         return self._dispatcher.definition.operands
 
-    def explain(self, /, *operands: Any, **keywords: Any) -> Explanation:
+    def explain(self, /, *operands: Any, **keywords: Any) -> "explanation.Explanation":
         """What a call would launch, the bytes that each launch moves, and why there are several."""
-        return explain_call(self._dispatcher, operands, keywords)
+        return explanation.explain_call(self._dispatcher, operands, keywords)
 
     def source(self, /, *operands: Any, **keywords: Any) -> str:
         """The CUDA source of a call. A dtype's name stands for a contiguous 1-d array."""
-        return source_of(self._dispatcher, operands, keywords)
+        return compiled.source_of(self._dispatcher, operands, keywords)
 
-    def compile(self, /, *operands: Any, arch: str | None = None, **keywords: Any) -> Compiled:
+    def compile(
+        self, /, *operands: Any, arch: str | None = None, **keywords: Any
+    ) -> "compiled.Compiled":
         """Compile a call for `arch` (by default the operands' GPU, else sm_80). Needs no GPU."""
-        return compile_for(self._dispatcher, operands, {"arch": arch, **keywords})
+        return compiled.compile_for(self._dispatcher, operands, {"arch": arch, **keywords})
 
     def grad(self, wrt: str | Sequence[str] | None = None) -> "Kernel":
         """The kernel of the gradients with respect to the operands in `wrt`, by default all.
@@ -107,14 +112,15 @@ class Kernel:
                 break
             except Error:
                 text = "Its source depends on its operands; see .source(...)."
-        return f"<p><code>{html.escape(repr(self))}</code></p><pre>{html.escape(text)}</pre>"
+        escape = imported("html").escape
+        return f"<p><code>{escape(repr(self))}</code></p><pre>{escape(text)}</pre>"
 
     def __getstate__(self) -> dict[str, Any]:
         planner = self._dispatcher.planner
-        return dump_definition(planner.definition) | {"fast_math": planner.fast_math}
+        return pickling.dump_definition(planner.definition) | {"fast_math": planner.fast_math}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Kernel.__init__(self, Dispatcher(load_definition(state), OWN, state["fast_math"]))
+        Kernel.__init__(self, Dispatcher(pickling.load_definition(state), OWN, state["fast_math"]))
 
 
 Kernel.__module__ = "rtckern"  # what pickles name, so that this file is free to move

@@ -101,7 +101,7 @@ def test_sixteen_processes_race_for_one_key(cache_dir):
         assert found == {rk.compile("add", ["float32"] * 2).cubin}
         assert rk.cache.info().misses == 0
     """)
-    assert len(list(cache_dir.iterdir())) == 1
+    assert sorted(it.suffix for it in cache_dir.iterdir()) == [".kernel", ".link"]
 
 
 FILE_CALLS = [

@@ -1,4 +1,4 @@
-"""The bytes of one cache entry.
+"""The bytes of one cache entry, and of a link to one.
 
     magic (8) | SHA-256 of the key and the rest (32) | sizes of the three parts (3 x 8) | parts
 
@@ -7,12 +7,20 @@ The checksum covers the key, so an entry under another's name fails it too.
 
 import hashlib
 import struct
+from typing import NamedTuple
 
 from rtckern.source_text import Binary
 
 _MAGIC = b"rtckern\x01"  # the last byte is the format's version
 _SIZES = struct.Struct("<3Q")
 _HEAD = len(_MAGIC) + hashlib.sha256().digest_size
+
+
+class Link(NamedTuple):
+    """It is stored as an entry is, with these as its first two parts."""
+
+    key: str
+    entry: str  # the function's name
 
 
 def key_of(identity: str, text: str) -> str:

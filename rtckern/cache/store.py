@@ -6,7 +6,6 @@ reads, and two processes that compile the same kernel write the same bytes.
 
 import os
 import re
-import secrets
 import stat
 import threading
 import time
@@ -19,7 +18,8 @@ from rtckern.cache import entry, settings
 from rtckern.notices import logger
 from rtckern.source_text import Binary
 
-_OURS = re.compile(r"[0-9a-f]{64}\.(kernel|[0-9a-f]{16}\.tmp)")
+_OURS = re.compile(r"[0-9a-f]{64}\.(kernel|link|[0-9a-f]{16}\.tmp)")
+_LINK_BYTES = 4096  # what a small file takes of a disk
 _ABANDONED_AFTER_SECONDS = 600
 _SCANS_PER_FILL = 16  # how often a process looks for other processes' writes
 
@@ -41,6 +41,10 @@ class _File(NamedTuple):
     @property
     def is_entry(self) -> bool:
         return self.path.suffix == ".kernel"
+
+    @property
+    def is_draft(self) -> bool:
+        return self.path.suffix == ".tmp"
 
 
 class _Process:
@@ -70,42 +74,62 @@ def clear() -> None:
         _remove(file.path)
 
 
-def fetch(key: str, *, is_executable: bool) -> Binary | None:
+def fetch(key: str, *, is_executable: bool, counts_miss: bool = True) -> Binary | None:
     """Executable entries run on the host, so they are read only where nobody can plant one."""
+    binary = _read(key, "kernel", is_executable)
+    with _process.lock:
+        _process.hits += binary is not None
+        _process.misses += binary is None and counts_miss
+    return binary
+
+
+def follow(key: str, is_executable: bool) -> entry.Link | None:
+    parts = _read(key, "link", is_executable)
+    link = parts and entry.Link(*(it.decode(errors="replace") for it in parts[:2]))
+    return link if link and _OURS.fullmatch(f"{link.key}.kernel") else None
+
+
+def publish(key: str, binary: Binary) -> None:
+    data = entry.encode(key, binary)
+    _publish(key, "kernel", data, len(data))
+
+
+def publish_link(key: str, link: entry.Link) -> None:
+    _publish(key, "link", entry.encode(key, Binary(*map(str.encode, link))), _LINK_BYTES)
+
+
+def _read(key: str, kind: str, is_executable: bool) -> Binary | None:
     folder, binary = settings.directory(), None
     if folder is not None:
-        path = folder / f"{key}.kernel"
+        path = folder / f"{key}.{kind}"
         with suppress(OSError):
             with path.open("rb") as file:
                 if not is_executable or _is_trusted(folder, os.fstat(file.fileno())):
                     binary = entry.decode(key, file.read())
             os.utime(path)  # eviction goes by this time
-    with _process.lock:
-        _process.hits += binary is not None
-        _process.misses += binary is None
     return binary
 
 
-def publish(key: str, binary: Binary) -> None:
+def _publish(key: str, kind: str, data: bytes, size: int) -> None:
     folder, limit = settings.directory(), settings.max_bytes()
-    data = entry.encode(key, binary)
     if folder is None:
         _warn(folder, "there is no home folder for the kernel cache")
-    elif len(data) <= limit:
+    elif size <= limit:
         try:
-            _write(folder, key, data)
+            _write(folder, key, kind, data)
         except OSError as error:
-            _warn(folder, f"the kernel cache in {folder} cannot be written ({error.strerror})")
-        _keep_within(folder, limit, len(data))
+            if kind == "kernel":  # a read-only folder that has its kernels is as it should be
+                _warn(folder, f"the kernel cache in {folder} cannot be written ({error.strerror})")
+        _keep_within(folder, limit, size)
 
 
-def _write(folder: Path, key: str, data: bytes) -> None:
+def _write(folder: Path, key: str, kind: str, data: bytes) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = folder / f"{key}.{secrets.token_hex(8)}.tmp"
+    draft = folder / f"{key}.{os.urandom(8).hex()}.tmp"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
             file.write(data)
-        draft.replace(folder / f"{key}.kernel")
+        draft.replace(folder / f"{key}.{kind}")
     finally:
         _remove(draft)
 
@@ -118,11 +142,12 @@ def _keep_within(folder: Path, limit: int, written: int) -> None:
         return
     files = sorted(_files(folder))
     for file in files:
-        if not file.is_entry and time.time() - file.used > _ABANDONED_AFTER_SECONDS:
+        if file.is_draft and time.time() - file.used > _ABANDONED_AFTER_SECONDS:
             _remove(file.path)
-    entries = [file for file in files if file.is_entry]
+    entries = [file for file in files if not file.is_draft]
     total, margin = sum(file.size for file in entries), limit // _SCANS_PER_FILL
-    for file in entries[:-1] if total > limit else ():
+    newest = next((file for file in reversed(entries) if file.is_entry), None)
+    for file in [it for it in entries if it is not newest] if total > limit else ():
         _remove(file.path)
         total -= file.size
         if total <= limit - margin:
@@ -138,7 +163,8 @@ def _files(folder: Path | None) -> list[_File]:
     for path in (folder / name for name in names if folder and _OURS.fullmatch(name)):
         with suppress(OSError):
             status = path.stat()
-            files.append(_File(status.st_mtime, status.st_size, path))
+            size = _LINK_BYTES if path.suffix == ".link" else status.st_size
+            files.append(_File(status.st_mtime, size, path))
     return files
 
 

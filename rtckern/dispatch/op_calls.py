@@ -78,9 +78,8 @@ class _WithSettings:
         op, outline = self._op, (len(args), *keywords)
         if not (binding := self._bindings.get(outline)):
             named = {it: n for n, it in enumerate(keywords, len(args)) if it not in rest}
-            given = {op.keywords.get(it, it) for it in named} | {
-                *[*op.signature.parameters][: len(args)]
-            }
+            given = list(op.signature.parameters)[: len(args)]
+            given += [op.keywords.get(it, it) for it in named]
             bound = op.bind(range(len(args)), named)
             defaults = {name: it for name, it in bound.items() if name not in given}
             positions = bound | {it: n for n, it in enumerate(defaults, len(args) + len(keywords))}

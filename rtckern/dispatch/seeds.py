@@ -1,6 +1,6 @@
 """The operand named `seed` may be a generator, or None for a fresh one."""
 
-import secrets
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,5 +28,5 @@ def with_seed(
     elif tensors or given is not None:
         seed = imported("rtckern.interop.torch_seeds").draw_seed(given, tensors)
     else:
-        seed = secrets.randbits(64)
+        seed = int.from_bytes(os.urandom(8))
     return [*operands[:position], seed, *operands[position + 1 :]]

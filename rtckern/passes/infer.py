@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import reduce
 from operator import and_
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from rtckern.dtypes import (
     scalar_type,
 )
 from rtckern.errors import BadType, BadValue
+from rtckern.forking import LazyModule
 from rtckern.frontend.reader import call_op, formula
 from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.loops import Parts, free_carries
@@ -60,12 +61,16 @@ from rtckern.ops.indexing.creation import as_progression
 from rtckern.ops.indexing.movement import UPDATE, in_box
 from rtckern.ops.record import Kind, Op
 from rtckern.passes import scalars
-from rtckern.passes.autodiff import check_target, differentiate
-from rtckern.passes.batching import Batcher
 from rtckern.passes.draws import draw_arguments
 from rtckern.passes.loop_types import LoopInference, check_loops
 from rtckern.passes.promotion import resolve
 from rtckern.shapes import broadcast, reduced_axes, reduced_shape, resolve_axes
+
+if TYPE_CHECKING:
+    from rtckern.passes import autodiff, batching
+else:
+    autodiff = LazyModule("rtckern.passes.autodiff")
+    batching = LazyModule("rtckern.passes.batching")
 
 Attrs = Mapping[str, Any]
 
@@ -130,7 +135,7 @@ class Inference(Builder):
         self._constants: dict[Node, np.ndarray[Any, Any]] = {}
         self._index_tests: list[Node] = []
         self._loops = LoopInference(self, self._index_tests)
-        self._batchers: dict[tuple[Node, ...], Batcher] = {}
+        self._batchers: dict[tuple[Node, ...], batching.Batcher] = {}
 
     def typed(self, source: Node) -> Node:
         copies = self._copies
@@ -417,7 +422,7 @@ class Inference(Builder):
 
     def _batch(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         examples = tuple(args[1:])
-        batcher = self._batchers.setdefault(examples, Batcher(self, examples))
+        batcher = self._batchers.setdefault(examples, batching.Batcher(self, examples))
         self._index_tests[:] = list(map(batcher.rewritten, self._index_tests))
         return batcher.stacked(args[0])
 
@@ -430,12 +435,12 @@ class Inference(Builder):
         count = attrs["outputs"]
         outputs, targets = [self.filled(it) for it in args[:count]], args[2 * count :]
         upstream, user_ops = args[count : 2 * count], attrs["user_ops"]
-        found = differentiate(self, outputs, upstream, targets, user_ops, self._reduced)
+        found = autodiff.differentiate(self, outputs, upstream, targets, user_ops, self._reduced)
         return Node(op, (*targets, *found))
 
     def _result(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         pairs, index = args[0].args, attrs["index"]
-        check_target(pairs[index])
+        autodiff.check_target(pairs[index])
         self._gradients.add(gradient := pairs[len(pairs) // 2 + index])
         return gradient
 

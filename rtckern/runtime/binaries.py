@@ -1,16 +1,22 @@
-"""From source to a loaded function, through the caches in memory and on disk."""
+"""From a recipe to a loaded function, through the caches in memory and on disk.
+
+An entry's key comes from its source. A *link* leads to it from the recipe, so that a hit renders
+nothing and loads no compiler.
+"""
 
 import os
 import threading
 import time
 
 from rtckern.cache import entry, store
+from rtckern.cache.entry import Link
+from rtckern.codegen.recipe import Recipe, are_files_as_imported
 from rtckern.notices import logger
 from rtckern.runtime.memo import remember
 from rtckern.source_text import Binary, Compiler, SourceText
 from rtckern.targets.base import Device, Function
 
-_functions: dict[tuple[Device, SourceText], Function] = {}
+_functions: dict[tuple[Device, str], Function] = {}  # by the key of the entry
 
 # Threads that want the same kernel take turns, so that it is compiled once.
 _turns = [threading.Lock() for _ in range(64)]
@@ -24,7 +30,7 @@ os.register_at_fork(after_in_child=_forget_turns)
 
 
 def binary_for(source: SourceText, compiler: Compiler) -> Binary:
-    key = entry.key_of(compiler.identity(source), source.text)
+    key = _key_of(source, compiler)
     started = time.perf_counter()
     binary = store.fetch(key, is_executable=compiler.target == "cpu")
     if binary is None:
@@ -40,10 +46,36 @@ def binary_for(source: SourceText, compiler: Compiler) -> Binary:
     return binary
 
 
-def function_for(source: SourceText, device: Device) -> Function:
-    with _turns[hash(source) % len(_turns)]:
-        function = _functions.get((device, source))
-        if function is None:
-            function = device.load(binary_for(source, device.compiler), source.entry)
-            remember(_functions, (device, source), function)
+def function_for(recipe: Recipe, device: Device) -> Function:
+    description, is_executable = recipe.describe(), recipe.target == "cpu"
+    link = store.follow(entry.key_of(device.compiler_label, description), is_executable)
+    if link and (function := _linked_function(link, device, is_executable)):
         return function
+    source, compiler = recipe.render(), device.compiler
+    key = _key_of(source, compiler)
+    with _turns[hash(key) % len(_turns)]:
+        if not (function := _functions.get((device, key))):
+            function = device.load(binary_for(source, compiler), source.entry)
+            remember(_functions, (device, key), function)
+    leave_link(description, device.compiler_label, source, compiler)
+    return function
+
+
+def leave_link(description: str, label: str, source: SourceText, compiler: Compiler) -> None:
+    if are_files_as_imported():
+        link = Link(_key_of(source, compiler), source.entry)
+        store.publish_link(entry.key_of(label, description), link)
+
+
+def _linked_function(link: Link, device: Device, is_executable: bool) -> Function | None:
+    with _turns[hash(link.key) % len(_turns)]:
+        if function := _functions.get((device, link.key)):
+            return function
+        if not (binary := store.fetch(link.key, is_executable=is_executable, counts_miss=False)):
+            return None
+        logger.debug("read %s for %s: it was in the disk cache", link.entry, device.name)
+        return remember(_functions, (device, link.key), device.load(binary, link.entry))
+
+
+def _key_of(source: SourceText, compiler: Compiler) -> str:
+    return entry.key_of(compiler.identity(source), source.text)

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from rtckern.chip import Chip
 from rtckern.codegen.parameters import formats_of, numbers_of, packing_for
-from rtckern.codegen.render import render
+from rtckern.codegen.recipe import Recipe
 from rtckern.dtypes import INT64, UINT8
 from rtckern.ir.access import Access
 from rtckern.ir.primitives import HostArray
@@ -129,6 +129,6 @@ def _function(launch: Launch, device: Device, in_tables: bool) -> Function:
     known, key = _functions.setdefault(body, {}), (loop, device, in_tables)
     if key not in known:
         target = "cpu" if device.ordinal is None else "cuda"
-        source = render(body, loop, target, device.table_bytes if in_tables else 0)
-        known[key] = function_for(source, device)
+        recipe = Recipe(body, loop, target, device.table_bytes if in_tables else 0)
+        known[key] = function_for(recipe, device)
     return known[key]

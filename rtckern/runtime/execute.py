@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from rtckern.adapters.own_arrays import BUFFERS
 from rtckern.adapters.view import View
 from rtckern.dtypes import UINT8
 from rtckern.errors import BadIndex, BadValue
+from rtckern.forking import LazyModule
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import parse
 from rtckern.passes.infer import INDICES_VALID
@@ -20,12 +21,16 @@ from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
 from rtckern.runtime.executable import Executable
-from rtckern.runtime.host_chunks import run_through_gpu, runs_in_chunks
 from rtckern.runtime.overlap import near_pairs, overlaps, refuse_self_overlap
 from rtckern.runtime.planner import Planned, Planner
 from rtckern.runtime.transfers import downloaded, on_device, uploaded
 from rtckern.shapes import ArraySpec
 from rtckern.targets.cuda.gpu import Gpu
+
+if TYPE_CHECKING:
+    from rtckern.runtime import host_chunks
+else:
+    host_chunks = LazyModule("rtckern.runtime.host_chunks")
 
 
 class Outcome(NamedTuple):
@@ -65,7 +70,7 @@ def execute(planner: Planner, call: Call, context: Context, *, checks: bool = Fa
     executable = planned.executable
     if copied:
         return _execute_on_copies(planner, call, context, executable, copied)
-    if context.goes_through_gpu and not runs_in_chunks(executable):
+    if context.goes_through_gpu and not host_chunks.runs_in_chunks(executable):
         return _execute_uploaded(planner, call, context)
 
     for name in executable.outputs:
@@ -92,7 +97,7 @@ def run(
     if context.goes_through_gpu:
         arrays = {name: view.as_numpy() for name, view in views.items()}
         arrays |= {name: constant.values for name, constant in constants.items()}
-        run_through_gpu(executable, arrays, values, cast(Gpu, device))
+        host_chunks.run_through_gpu(executable, arrays, values, cast(Gpu, device))
         return
     scratch = executable.load(device).scratch
     views = {**views, **{name: context.temporary(spec) for name, spec in scratch.items()}}

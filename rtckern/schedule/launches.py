@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtckern.chip import Chip
+from rtckern.forking import LazyModule
 from rtckern.ir.access import Access
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.scans import in_parts
@@ -13,16 +14,9 @@ from rtckern.ir.stage import Fusion, Stage, Staged, Stride, statement_count
 from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Layout, Operand, merged
-from rtckern.schedule.reduce import plan_reduce
 from rtckern.schedule.reduction import Reduction
-from rtckern.schedule.resident.plan import plan_resident
 from rtckern.schedule.resident.tuning import LEAST_SAVING
 from rtckern.schedule.rows import plan_rows
-from rtckern.schedule.scan import plan_scan, scan_layout
-from rtckern.schedule.scan_slabs import plan_scan_slabs
-from rtckern.schedule.scatter import plan_scatter
-from rtckern.schedule.slabs import plan_slabs
-from rtckern.schedule.stencil import Tap, plan_stencil
 from rtckern.schedule.tiles import plan_tiles
 from rtckern.schedule.tuning import Tuning, tune
 from rtckern.shapes import (
@@ -35,6 +29,18 @@ from rtckern.shapes import (
     power_of_two_below,
     reduced_shape,
 )
+
+if TYPE_CHECKING:
+    from rtckern.schedule import reduce, scan, scan_slabs, scatter, slabs, stencil
+    from rtckern.schedule.resident import plan as resident
+else:
+    reduce = LazyModule("rtckern.schedule.reduce")
+    resident = LazyModule("rtckern.schedule.resident.plan")
+    scan = LazyModule("rtckern.schedule.scan")
+    scan_slabs = LazyModule("rtckern.schedule.scan_slabs")
+    scatter = LazyModule("rtckern.schedule.scatter")
+    slabs = LazyModule("rtckern.schedule.slabs")
+    stencil = LazyModule("rtckern.schedule.stencil")
 
 
 class Parameter(NamedTuple):
@@ -136,7 +142,9 @@ class _Scheduler:
         inputs, outputs = self._operands(stage)
         if body.outputs[0].position:
             target = self._spec(stage.writes[0])
-            return [Launch(stage, plan_scatter(stage.shape, inputs, body, target, self._chip))]
+            return [
+                Launch(stage, scatter.plan_scatter(stage.shape, inputs, body, target, self._chip))
+            ]
         if body.scan:
             return self._scan(stage, inputs, outputs, may_split)
         if any(out.reducer for out in body.outputs):
@@ -166,7 +174,9 @@ class _Scheduler:
         (inputs, outputs), nodes = self._operands(stage), stage.body.interior_nodes
         taps, stores = (
             [
-                Tap(own, it.buffer, it.offset(self._spec(it)) // self._spec(it).dtype.itemsize)
+                stencil.Tap(
+                    own, it.buffer, it.offset(self._spec(it)) // self._spec(it).dtype.itemsize
+                )
                 for own, it in zip(*pair, strict=True)
             ]
             for pair in ((inputs, stage.reads), (outputs, stage.writes))
@@ -174,7 +184,7 @@ class _Scheduler:
         used = {node.attrs["index"] for node in nodes if node.op is LOAD}
         others = [it for number, it in enumerate(inputs) if number not in used]
         count = max(len(nodes), statement_count(nodes))
-        layout = plan_stencil(
+        layout = stencil.plan_stencil(
             stage.shape, box, [taps[n] for n in sorted(used)], stores, others, count
         )
         return layout and Launch(stage, layout)
@@ -216,7 +226,7 @@ class _Scheduler:
         names = [f"out{n}" for n, out in enumerate(body.outputs) if out.reducer]
         columns = [it for it in rows.stores if it.name in names]
         batches = math.prod(shape[axis] for axis in batched)
-        found = plan_resident(body, rows, columns, batches, self._chip)
+        found = resident.plan_resident(body, rows, columns, batches, self._chip)
         is_across_batches = not rows.is_inner and rows.fastest in batched
         self.is_on_chip &= bool(found and found.is_on_chip) and not is_across_batches
         if found is None:
@@ -252,9 +262,9 @@ class _Scheduler:
             between = reduced_shape(shape, outer, keepdims=True)
             first, second = self._split(stage._replace(axes=outer), between, inner, reduction.order)
             return [*self._launches(first), *self._launches(second)]
-        if layout := plan_slabs(reduction, tuning):
+        if layout := slabs.plan_slabs(reduction, tuning):
             return [Launch(stage, layout)]
-        layout, parts, is_part_fastest = plan_reduce(reduction, tuning, may_split=may_split)
+        layout, parts, is_part_fastest = reduce.plan_reduce(reduction, tuning, may_split=may_split)
         if parts == 1:
             return [Launch(stage, layout)]
         order = [axis + 1 for axis in reduction.order]
@@ -274,21 +284,21 @@ class _Scheduler:
             tune([*inputs, *outputs], stage.body.statement_count),
             node.type.dtype.itemsize,
         )
-        if layout := plan_scan_slabs(rows, size, tuning):
+        if layout := scan_slabs.plan_scan_slabs(rows, size, tuning):
             return [Launch(stage, layout)]
-        scan = plan_scan(rows, size, tuning, self._chip)
-        if scan.parts == 1 or not may_split:
-            return [Launch(stage, scan_layout(scan._replace(parts=1), size))]
+        plan = scan.plan_scan(rows, size, tuning, self._chip)
+        if plan.parts == 1 or not may_split:
+            return [Launch(stage, scan.scan_layout(plan._replace(parts=1), size))]
         name = f"partial[{next(self._partials)}]"
-        between = (scan.parts, *reduced_shape(shape, axes, keepdims=True))
+        between = (plan.parts, *reduced_shape(shape, axes, keepdims=True))
         order = [axis + 1 for axis in rows.order]
         order.insert(len(order) if rows.is_inner else 0, 0)
         self._temporaries[name] = dense_spec(between, node.type.dtype, order)
         totals, starts, last = in_parts(stage, between, name)
         return [
-            Launch(totals, scan_layout(scan, size, stores=False)),
+            Launch(totals, scan.scan_layout(plan, size, stores=False)),
             *self._launches(starts, may_split=False),
-            Launch(last, scan_layout(scan, size)),
+            Launch(last, scan.scan_layout(plan, size)),
         ]
 
     def _split(

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rtckern.chip import H100, Chip
-from rtckern.source_text import Binary, Compiler, Grid
+from rtckern.source_text import Binary, Compiler, Grid, SourceText
 
 DEFAULT_STREAM = 0  # CUDA's legacy stream
 
@@ -50,6 +50,11 @@ class Device(ABC):
     @property
     @abstractmethod
     def compiler(self) -> Compiler: ...
+
+    @property
+    def compiler_label(self) -> str:
+        """Tells compilers apart, if can be without loading one."""
+        return self.compiler.identity(SourceText("", "", fast_math=False))
 
     @property
     def table_bytes(self) -> int:

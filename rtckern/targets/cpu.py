@@ -2,7 +2,6 @@
 
 import _ctypes
 import ctypes
-import tempfile
 import threading
 import time
 import weakref
@@ -11,10 +10,10 @@ import numpy as np
 
 from rtckern import workers
 from rtckern.errors import OutOfMemory, TargetError
+from rtckern.forking import imported
 from rtckern.shapes import divide_up
 from rtckern.source_text import Binary, Compiler, Grid
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
-from rtckern.targets.cxx import Cxx
 
 _LEAST_BLOCKS_A_CORE = 32  # fewer are done before another thread would wake
 _BLOCK_BYTES = 16 << 10  # a block that holds more has the work of several
@@ -27,7 +26,7 @@ _ALIGNMENT = 64  # JAX takes a buffer without a copy only if it is this aligned
 class CpuFunction(Function):
     def __init__(self, binary: Binary, entry: str) -> None:
         # A private copy of the checked bytes is loaded, never the cache's own file.
-        with tempfile.NamedTemporaryFile(prefix="rtckern-", suffix=".so") as file:
+        with imported("tempfile").NamedTemporaryFile(prefix="rtckern-", suffix=".so") as file:
             file.write(binary.image)
             file.flush()
             try:
@@ -69,7 +68,7 @@ class Cpu(Device):
 
     @property
     def compiler(self) -> Compiler:
-        return Cxx.from_environment()
+        return imported("rtckern.targets.cxx").Cxx.from_environment()
 
     def load(self, binary: Binary, entry: str) -> Function:
         return CpuFunction(binary, entry)

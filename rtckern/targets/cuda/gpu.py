@@ -18,7 +18,7 @@ from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call, require_gpu
 from rtckern.targets.cuda.function import CudaFunction
 from rtckern.targets.cuda.memory import Pool
-from rtckern.targets.cuda.nvrtc import Nvrtc, library
+from rtckern.targets.cuda.nvrtc import Nvrtc, installed_file, label_of, library
 from rtckern.targets.cuda.staging import StagingPool
 from rtckern.targets.cuda.streams import Event, capture_of, is_default_barred, refuse_if_barred
 
@@ -43,6 +43,12 @@ class Gpu(Device):
     @cached_property
     def compiler(self) -> Nvrtc:
         return Nvrtc.for_gpu(self.capability, call("cuDriverGetVersion"))
+
+    @property
+    def compiler_label(self) -> str:
+        """What a newer CUDA has compiled may not load, so then `compiler` gets to say so."""
+        is_too_new = ".so.13" in installed_file()[0] and call("cuDriverGetVersion") < 13000
+        return label_of(self.compiler.name if is_too_new else f"sm_{self.capability}")
 
     @property
     def table_bytes(self) -> int:

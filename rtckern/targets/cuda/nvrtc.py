@@ -2,7 +2,10 @@
 
 import ctypes
 import functools
+import itertools
 import re
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +18,7 @@ INSTALL_ADVICE = "install rtckern's cu13 extra, or cu12 for a CUDA 12 driver"
 
 # Where both are installed, the newer one is loaded.
 _TO_CUDA_12 = "run `pip uninstall nvidia-cuda-nvrtc`, and then install rtckern's cu12 extra"
+_WHEELS = "nvidia/cu13/lib/libnvrtc.so.13", "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
 _LEAST_CAPABILITY = 70  # for __grid_constant__
 
 
@@ -43,6 +47,19 @@ def library() -> Library:
         ctypes.CDLL(str(builtins))
     architectures = tuple(nvrtc.nvrtcGetSupportedArchs()[1])
     return Library(nvrtc, (major, minor), path, architectures, path.stat().st_size)
+
+
+def installed_file() -> tuple[str, int]:
+    """The library's name and size. It is loaded for that only if it comes from no wheel."""
+    if "cuda.bindings.nvrtc" not in sys.modules:
+        for place, folder in itertools.product(_WHEELS, sys.path):
+            with suppress(OSError):
+                return Path(place).name, Path(folder, place).stat().st_size
+    return library().path.name, library().size
+
+
+def label_of(arch: str) -> str:
+    return "{} {} {}".format(*installed_file(), arch)
 
 
 @dataclass(frozen=True)
