@@ -7,6 +7,7 @@ class SourceText(NamedTuple):
     text: str
     entry: str
     fast_math: bool
+    bulk: str = ""  # what there is much of, should it be slow to compile
 
 
 class Grid(NamedTuple):

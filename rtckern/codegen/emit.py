@@ -1,14 +1,18 @@
 """Nodes as C statements, over one lane of a vector."""
 
 import itertools
+import math
 import re
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 from rtckern.codegen.c_text import conversion_text, literal_text, op_text
 from rtckern.codegen.complex_overloads import complex_overloads
+from rtckern.codegen.inlining import cost_of
 from rtckern.codegen.library import identifiers
+from rtckern.codegen.segments import LONGEST_WHOLE, Statement, in_segments
 from rtckern.dtypes import FLOAT64, DType
 from rtckern.ir.loops import Parts, free_carries
 from rtckern.ir.node import Node, toposort
@@ -30,7 +34,7 @@ from rtckern.ops.custom import custom_function
 
 # What the templates, the compilers and their macros have taken.
 _TAKEN_PATTERN = re.compile(
-    r"(t|x|in|out|stream|[iuf]|bf|c)\d+|(in_|at_|_|cuda|CU|\d).*|[A-Z][A-Z\d_]+"
+    r"(t|x|in|out|kept|stream|[iuf]|bf|c)\d+|(in_|at_|_|cuda|CU|\d).*|[A-Z][A-Z\d_]+"
 )
 _TAKEN = frozenset(
     """alignas alignof and and_eq args asm auto bitand bitor bool break case catch char char16_t
@@ -40,7 +44,7 @@ _TAKEN = frozenset(
     private protected public register reinterpret_cast restrict return short signed sizeof static
     static_assert static_cast struct switch template this thread_local throw true try typedef typeid
     typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
-    Entries positions running terms Table""".split()
+    called Entries positions running terms Table""".split()
 )
 
 
@@ -77,9 +81,17 @@ class Statements:
         self._calls: dict[str, str] = {}
         self._numbers = itertools.count()
         self._indent = ""
-        self._texts = {node: given.get(node) or self._text(node) for node in nodes}
+        self._statements: list[Statement] = []
+        self._texts = {node: given.get(node) or self._called(node) for node in nodes}
         self._used = identifiers(" ".join([*set(self._texts.values()), *self.helpers, *results]))
         self._emit(nodes, frozenset())
+
+    def cut_if_long(self, results: Sequence[Node]) -> None:
+        """Afterwards only the `results` have variables."""
+        if len(self._statements) > LONGEST_WHOLE:
+            self.lines = in_segments(
+                self.lines, self._statements, {self.names[it] for it in results}
+            )
 
     def _emit(self, nodes: Sequence[Node], open_carries: frozenset[Node]) -> None:
         """All but the nodes of further loops, which those emit themselves."""
@@ -99,19 +111,21 @@ class Statements:
             else:
                 value = text if node in self._given else self._filled_in(node, text)
                 if node.op.custom and node.op.custom.output and node not in self._given:
-                    value = f"{self._outputs_of(value)}.{node.op.custom.output}"
+                    value = f"{self._outputs_of(value, node)}.{node.op.custom.output}"
                 self._declare(node, f"t{next(self._numbers)}", value)
 
-    def _outputs_of(self, call: str) -> str:
+    def _outputs_of(self, call: str, node: Node) -> str:
         """The variable with all the outputs of a user's op, which is called once for them."""
         if call not in self._calls:
             self._calls[call] = f"t{next(self._numbers)}"
+            self._note((f"{self._text(node).partition('::')[0]}::Outputs", self._calls[call]))
             self._line(f"const auto {self._calls[call]} = {call};")
         return self._calls[call]
 
     def _loop(self, loop: Node, outer: frozenset[Node]) -> None:
         condition, carries, nexts = Parts.of(loop)
         variables = self._finals[loop] = [f"c{next(self._numbers)}" for _ in carries]
+        self._note(*zip((it.type.dtype.compute for it in carries), variables, strict=True))
         for carry, name in zip(carries, variables, strict=True):
             self._line(f"{carry.type.dtype.compute} {name} = {self.names[carry.args[0]]};")
         self._line("for (;;) {")
@@ -138,6 +152,20 @@ class Statements:
         input that is already of that type is taken as it was loaded."""
         is_loaded = node.op is LOAD and node.type.dtype is dtype and dtype.is_narrow
         return self._text(node) if is_loaded and node not in self._given else self.names[node]
+
+    def _called(self, node: Node) -> str:
+        """Its text, or if that must not be inlined, a call of a function that has it."""
+        text, most = self._text(node), self._body.most_inlined
+        if most == math.inf or cost_of(node) <= most or "{stored" in text:
+            return text
+        numbers = range(len(node.args))
+        value = text.format(*(f"x{n}" for n in numbers))
+        name = f"call_{node.op.name}_{zlib.crc32(value.encode()):08x}"
+        types = ", ".join(f"class X{n}" for n in numbers)
+        parameters = ", ".join(f"X{n} x{n}" for n in numbers)
+        head = f"template <{types}> __device__ __attribute__((noinline)) auto {name}({parameters})"
+        self.helpers[f"{head} {{ return {value}; }}"] = None
+        return f"{name}({', '.join(f'{{{n}}}' for n in numbers)})"
 
     def _text(self, node: Node) -> str:
         op, attrs, dtype = node.op, node.attrs, node.type.dtype
@@ -209,7 +237,12 @@ class Statements:
 
     def _declare(self, node: Node, name: str, value: str) -> None:
         self.names[node] = name
+        self._note((node.type.dtype.compute, name))
         self._line(f"const {node.type.dtype.compute} {name} = {value};")
+
+    def _note(self, *variables: tuple[str, str]) -> None:
+        if not self._indent:
+            self._statements.append(Statement(len(self.lines), [*variables]))
 
     def _line(self, text: str) -> None:
         self.lines.append(self._indent + text)

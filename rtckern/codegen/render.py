@@ -1,18 +1,20 @@
 """Render a body and a loop as source for a target."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rtckern.codegen.arrays import Array
 from rtckern.codegen.emit import Statements, Stream
+from rtckern.codegen.inlining import describe_bulk, most_inlined
 from rtckern.codegen.library import pieces_for
 from rtckern.codegen.row_steps import RowProgram
 from rtckern.codegen.scan_steps import ScanSteps
 from rtckern.codegen.templates import render_template
 from rtckern.dtypes import INT64, DType
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import LOAD
+from rtckern.ir.primitives import ARGUMENT, LOAD
 from rtckern.ir.stage import Body, Output
 from rtckern.schedule.layout import THREADS, AccessPattern, Loop
 from rtckern.source_text import SourceText
@@ -32,6 +34,8 @@ _PHASES = {
     "scan_slabs": ("stage", "accumulate", "finish"),
 }
 
+_LEAST_SHARING_LANES = 8
+
 
 class _Part(NamedTuple):
     """The code for some of a stencil's elements."""
@@ -48,6 +52,8 @@ def entry_name(body: Body, loop: Loop) -> str:
 def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceText:
     """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it. With
     `table_bytes`, the entry takes the arguments of as many calls as fit in that."""
+    if (most := most_inlined(body, loop)) < body.most_inlined:
+        body = dataclasses.replace(body, most_inlined=most)
     patterns, fields = dict(loop.patterns), {field.name for field in loop.fields}
     owners = dict(loop.shared_strides)
     helpers: dict[str, None] = {}
@@ -67,12 +73,16 @@ def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceT
 
     inputs = [array(**it._asdict()) for it in body.inputs]
     outputs = [output(f"out{n}", out) for n, out in enumerate(body.outputs)]
+    # A vector's lanes share the reciprocal of a scalar, if there are enough of them for that to pay.
+    is_wide = dict(loop.constants).get("WIDTH", 1) >= _LEAST_SHARING_LANES
+    divisors = {it for it in body.nodes if is_wide and it.op is ARGUMENT}
     code: RowProgram | Statements
     scan = ScanSteps(body, inputs) if body.scan else None
     if loop.steps:
         code = RowProgram(body, loop.steps, inputs, outputs)
     else:
-        code = scan.after if scan else Statements(body, body.nodes)
+        code = scan.after if scan else Statements(body, body.nodes, shared=divisors)
+        code.cut_if_long([it for out in body.outputs for it in (out.value, out.position) if it])
         for number, (_, node, reducer, *_) in enumerate(body.outputs):
             value = code.names[node] if reducer else code.stored(node, outputs[number].dtype)
             outputs[number] = outputs[number]._replace(value=value)
@@ -82,6 +92,7 @@ def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceT
 
     def part(nodes: Sequence[Node], values: Sequence[Node]) -> _Part:
         own, used = Statements(body, nodes), {it.attrs["index"] for it in nodes if it.op is LOAD}
+        own.cut_if_long(values)
         results = [
             it._replace(value=own.stored(node, it.dtype))
             for it, node in zip(outputs, values, strict=True)
@@ -130,7 +141,9 @@ def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceT
     context["kernel"] = render_template(f"loops/{loop.template}.cu.jinja", context)
     context["pieces"] = pieces_for(f"{context['kernel']} {' '.join(helpers)}", target)
     text = render_template(f"{target}/file.cu.jinja", context)
-    return SourceText(_resume_line_numbers(text) + "\n", entry, body.fast_math)
+    return SourceText(
+        _resume_line_numbers(text) + "\n", entry, body.fast_math, describe_bulk(body, loop)
+    )
 
 
 def _resume_line_numbers(text: str) -> str:

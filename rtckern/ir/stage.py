@@ -93,6 +93,7 @@ class Body:
     outputs: tuple[Output, ...]
     fast_math: bool
     interior: tuple[Node, ...] = ()  # the outputs' values away from the edges
+    most_inlined: float = math.inf  # set for rendering: ops that cost more are called
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -43,7 +43,7 @@ OPS = (
         "f": "float_power($a, $b)", "c": "complex_power($a, $b)"},
        ("where(b == 0, 0, b * a ** (b - 1))",
         "where((a == 0) & (b >= 0), 0, result * log(a + zero(result)))"), ("pow",),
-       roles={"b": "exponent"}),
+       roles={"b": "exponent"}, quick="quick_power($a, $b)"),
     Op("float_power", "a, b", "a to the power b, in double precision.", Like(np.float_power),
        {"f": "float_power($a, $b)", "c": "complex_power($a, $b)"},
        ("where(b == 0, 0, b * float_power(a, b - 1))",

@@ -8,9 +8,9 @@ from rtckern.ops.record import Op
 from rtckern.ops.rules import Like, dividing, floating
 
 
-def _libm(name: str, c_name: str, doc: str, derivative: str) -> Op:
-    """A NumPy ufunc that is one C function on reals, and has a complex twin in the templates."""
-    code = {"f": f"{c_name}($x)", "c": f"complex_{c_name}($x)"}
+def _libm(name: str, c_name: str, doc: str, derivative: str, own: str = "") -> Op:
+    """A NumPy ufunc that is one C function on reals, or our `own`, and has a complex twin."""
+    code = {"f": f"{own or c_name}($x)", "c": f"complex_{c_name}($x)"}
     aliases = () if c_name == name else (c_name,)
     return Op(name, "x", doc, Like(getattr(np, name)), code, (derivative,), aliases)
 
@@ -25,20 +25,20 @@ OPS = (
     _libm("log", "log", "The natural logarithm.", "1 / x"),
     _libm("log2", "log2", "The logarithm to base 2.", "(1 / log(2)) / x"),
     _libm("log10", "log10", "The logarithm to base 10.", "(1 / log(10)) / x"),
-    _libm("log1p", "log1p", "log(1 + x), accurate near 0.", "1 / (1 + x)"),
+    _libm("log1p", "log1p", "log(1 + x), accurate near 0.", "1 / (1 + x)", "log_one_plus"),
     replace(_libm("sqrt", "sqrt", "The square root.", "0.5 / result"), relaxed="quick_sqrt($x)",
             is_exact=True),
     Op("cbrt", "x", "The real cube root.", Like(np.cbrt),
        {"f": "cbrt($x)"}, ("1 / (3 * result * result)",)),
     Op("rsqrt", "x", "1 / sqrt(x).", floating, {"f": "rsqrt($x)"}, ("-0.5 * result / x",)),
     Op("rcbrt", "x", "1 / cbrt(x).", floating, {"f": "rcbrt($x)"}, ("-result / (3 * x)",)),
-    _libm("sin", "sin", "The sine.", "cos(x)"),
-    _libm("cos", "cos", "The cosine.", "-sin(x)"),
+    _libm("sin", "sin", "The sine.", "cos(x)", "sine"),
+    _libm("cos", "cos", "The cosine.", "-sin(x)", "cosine"),
     _libm("tan", "tan", "The tangent.", "1 + result * result"),
     _libm("sinh", "sinh", "The hyperbolic sine.", "cosh(x)"),
     _libm("cosh", "cosh", "The hyperbolic cosine.", "sinh(x)"),
     _libm("tanh", "tanh", "The hyperbolic tangent.", "4 * sigmoid(2 * x) * sigmoid(-2 * x)"),
-    _libm("arcsin", "asin", "The inverse sine.", "rsqrt((1 - x) * (1 + x))"),
+    _libm("arcsin", "asin", "The inverse sine.", "rsqrt((1 - x) * (1 + x))", "arcsine"),
     _libm("arccos", "acos", "The inverse cosine.", "-rsqrt((1 - x) * (1 + x))"),
     _libm("arctan", "atan", "The inverse tangent.", "1 / (1 + x * x)"),
     _libm("arcsinh", "asinh", "The inverse hyperbolic sine.", "1 / hypot(x, 1)"),

@@ -11,10 +11,12 @@ import time
 from rtckern.cache import entry, store
 from rtckern.cache.entry import Link
 from rtckern.codegen.recipe import Recipe, are_files_as_imported
-from rtckern.notices import logger
+from rtckern.notices import logger, warn_once
 from rtckern.runtime.memo import remember
 from rtckern.source_text import Binary, Compiler, SourceText
 from rtckern.targets.base import Device, Function
+
+_SLOW_MILLISECONDS = 2000
 
 _functions: dict[tuple[Device, str], Function] = {}  # by the key of the entry
 
@@ -43,6 +45,8 @@ def binary_for(source: SourceText, compiler: Compiler) -> Binary:
     what = f"{source.entry} ({'; '.join(comment[-4:])})"
     milliseconds = 1000 * (time.perf_counter() - started)
     log("%s %s for %s in %.1f ms: %s", verb, what, compiler.name, milliseconds, reason)
+    if verb == "compiled" and milliseconds > _SLOW_MILLISECONDS:
+        warn_once(f"{source.entry} took over 2 s to compile for {compiler.name}: {source.bulk}")
     return binary
 
 

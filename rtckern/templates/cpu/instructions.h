@@ -38,6 +38,13 @@ inline float min_with_nan(float a, float b) { return a < b || a != a ? a : b; }
 //: approximate_exp2
 inline float approximate_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 
+//: approximate_log2
+inline float approximate_log2(float x) { return __builtin_log2f(x); }
+
+//: rough_reciprocal
+// To 20 bits, as on a GPU.
+inline double rough_reciprocal(double x) { return bit_cast<double>(bit_cast<u64>(1 / x) >> 32 << 32); }
+
 //: approximate_reciprocal
 inline float approximate_reciprocal(float x) { return 1 / x; }
 

@@ -109,6 +109,19 @@ __device__ inline float approximate_exp2(float x) {
     return x;
 }
 
+//: approximate_log2
+__device__ inline float approximate_log2(float x) {
+    asm("lg2.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+//: rough_reciprocal
+// To about 20 bits.
+__device__ inline double rough_reciprocal(double x) {
+    asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x));
+    return x;
+}
+
 //: approximate_reciprocal
 __device__ inline float approximate_reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));

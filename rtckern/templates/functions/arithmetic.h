@@ -58,24 +58,6 @@ __device__ inline float leading_bits(double x) { return bit_cast<float>(u32(bit_
 //: divide_rarely
 template <class T> __device__ __noinline__ T divide_rarely(T a, T b) { return a / b; }
 
-//: straight_exp
-// Within 1 ULP. It has no branch and reads its coefficients from a table, which halves the
-// library's instructions. The polynomial is a Chebyshev fit of (exp(r) - 1 - r) / r^2.
-__constant__ double EXP_COEFFICIENTS[] = {
-    2.510038549551032e-08, 2.7620088445409746e-07, 2.7557268459997064e-06, 2.4801521295954376e-05, 0.00019841269863053618,
-    0.0013888888917213717, 0.008333333333330062, 0.04166666666662413, 0.16666666666666669, 0.5000000000000001,
-    1 / LN2, -LN2, -2.3190468138462996e-17};
-__device__ __forceinline__ double straight_exp(double x) {
-    const double* const c = EXP_COEFFICIENTS;
-    x = fabs(x) > 768 ? copysign(768.0, x) : x;
-    const double shifted = fma(x, c[10], 0x1.8p52), twos = shifted - 0x1.8p52, r = fma(twos, c[12], fma(twos, c[11], x));
-    double sum = c[0];
-    #pragma unroll
-    for (int n = 1; n < 10; ++n) sum = fma(sum, r, c[n]);
-    const u32 power = bit_cast<u64>(shifted), half = int(power) >> 1;  // in two steps, to reach subnormals
-    return fma(fma(sum, r, 1.0), r, 1.0) * bit_cast<double>(u64(half + 1023) << 52) * bit_cast<double>(u64(power - half + 1023) << 52);
-}
-
 //: wrapping_power
 template <class U>
 __device__ U wrapping_power(U base, U exponent) {
@@ -93,17 +75,19 @@ __device__ T signed_power(T a, T b) {
     return sizeof(T) == 8 ? T(wrapping_power<u64>(a, b)) : T(wrapping_power<u32>(a, b));
 }
 
-//: float_power
+//: has_short_cut short_power
 // The usual exponents take short cuts, which are all that is left when b is a constant.
+template <class T> __device__ bool has_short_cut(T b) { return b == 2 || b == 1 || b == 3 || b == -1 || b == T(0.5); }
 template <class T>
-__device__ T float_power(T a, T b) {
+__device__ T short_power(T a, T b) {
     if (b == 2) return a * a;
     if (b == 1) return a;
     if (b == 3) return a * a * a;
-    if (b == -1) return 1 / a;
-    if (b == T(0.5)) return is_inf(a) ? fabs(a) : fabs(sqrt(a));
-    return pow(a, b);
+    return b == -1 ? 1 / a : is_inf(a) ? fabs(a) : fabs(sqrt(a));
 }
+
+//: float_power
+template <class T> __device__ T float_power(T a, T b) { return has_short_cut(b) ? short_power(a, b) : pow(a, b); }
 
 //: magnitude
 template <class U, class T> __device__ U magnitude(T x) { return x > 0 ? U(x) : U(0) - U(x); }

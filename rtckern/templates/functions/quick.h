@@ -23,6 +23,17 @@ __device__ inline float quick_sqrt(float x) {
     return approximate_sqrt(is_small ? x * 0x1p32f : x) * (is_small ? 0x1p-16f : 1);
 }
 
+//: quick_power
+// A large exponent would amplify the logarithm's error. The short cuts stay exact.
+__device__ __noinline__ float power_rarely(float a, float b) { return pow(a, b); }
+__device__ inline float quick_power(float a, float b) {
+    if (has_short_cut(b)) return short_power(a, b);
+    if (!(fabs(b) <= 32) || b == 0) return power_rarely(a, b);
+    const float root = approximate_exp2(0.5f * b * approximate_log2(fabs(a))), size = root * root;
+    if (b == rint(b)) return i32(b) & 1 ? copysign(size, a) : size;
+    return a < 0 && !is_inf(a) ? not_a_number<float>() : size;
+}
+
 //: quick_sigmoid
 __device__ inline float quick_sigmoid(float x) {
     const float e = quick_exp(-fabs(x)), share = approximate_reciprocal(1 + e);

@@ -28,3 +28,11 @@ constexpr unsigned long long ULLONG_MAX = ~0ull;
 //: int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t
 typedef i8 int8_t; typedef i16 int16_t; typedef i32 int32_t; typedef i64 int64_t;
 typedef u8 uint8_t; typedef u16 uint16_t; typedef u32 uint32_t; typedef u64 uint64_t;
+
+//: called
+// Through a pointer, or the assembler would take all such functions together, in far more time.
+template <class Body, class... Kept> __device__ __noinline__ void call_body(const Body& body, Kept*... kept) { body(kept...); }
+template <class Body, class... Kept> __device__ void called(const Body& body, Kept*... kept) {
+    void (*volatile function)(const Body&, Kept*...) = call_body<Body, Kept...>;
+    function(body, kept...);
+}

@@ -1,0 +1,77 @@
+"""Which device functions are called, and not inlined.
+
+A compiler's time grows faster than the code that it has in one function, and each lane of a vector
+has its own copy of an inlined one. So past a budget the longest are compiled once, and called.
+"""
+
+import functools
+import math
+import re
+from collections import Counter
+
+from rtckern.codegen.c_text import op_text
+from rtckern.dtypes import FLOAT64
+from rtckern.ir.node import Node
+from rtckern.ir.stage import Body
+from rtckern.schedule.layout import Loop
+
+# In units of an exponential's length, roughly.
+_BUDGET = 300
+_USUAL_COST = 3
+_CALLS_BY_COST = {
+    0: """bool ceil copysign double fabs float floor fma fmax fmin i8 i16 i32 i64 infinity is_finite
+        is_inf is_nan larger not_a_number rint sign_bit smaller trunc u8 u16 u32 u64""",
+    1: """exp exp2 exp10 quick_divide quick_exp quick_gelu quick_sigmoid quick_silu quick_sqrt rsqrt
+        sigmoid sqrt straight_exp tanh""",
+    2: "silu",
+    8: """bessel_k0 bessel_k1 box_cox complex_exp cosine dawson exponential_e1 float_mod float_power
+        fmod j0 j1 lgamma log_beta relative_entropy scaled_i0 scaled_i1 sine tan""",
+    16: "digamma float_floor_divide kullback_leibler tgamma",
+    32: "exponential_ei log_normcdf y0 y1",
+    100: "complete_elliptic trigamma",
+}
+_COSTS = {name: cost for cost, names in _CALLS_BY_COST.items() for name in names.split()}
+
+_MANY = 20  # of one op
+
+
+def most_inlined(body: Body, loop: Loop) -> float:
+    """The greatest cost of an op that stays inline."""
+    lanes, per_row = _lanes(loop), loop.steps.per_row if loop.steps else ()
+    costs = [(cost, 1 if it in per_row else lanes) for it in body.nodes if (cost := cost_of(it))]
+    for most in (math.inf, *sorted({cost for cost, _ in costs}, reverse=True)):
+        if sum(cost * copies for cost, copies in costs if cost <= most) <= _BUDGET:
+            return most
+    return 0
+
+
+def describe_bulk(body: Body, loop: Loop) -> str:
+    counts, costs = Counter[str](), Counter[str]()
+    for node in body.nodes:
+        counts[node.op.name] += 1
+        costs[node.op.name] += cost_of(node)
+    named = ", ".join(f"{counts[name]} of {name}" for name, cost in costs.most_common(3) if cost)
+    text = f"it has {len(body.nodes):,} nodes{f' ({named})' if named else ''}"
+    text += f", each for {_lanes(loop)} elements of a thread" * (_lanes(loop) > 1)
+    return text + "; fori_loop compiles a repeated step once" * (max(counts.values()) > _MANY)
+
+
+def cost_of(node: Node) -> int:
+    op, attrs = node.op, node.attrs
+    if op.custom:
+        return _cost_of_code(op.custom.code)
+    if not op.code or "operand" not in attrs or op.is_cheap:
+        return 0
+    code = op_text(op, attrs["operand"], node.type.dtype, attrs.get("math", ""))
+    return _cost_of_code(code) * (2 if attrs["operand"].real is FLOAT64 else 1)
+
+
+def _lanes(loop: Loop) -> int:
+    constants = dict(loop.constants)
+    return constants.get("WIDTH", 1) * constants.get("UNROLL", 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def _cost_of_code(code: str) -> int:
+    calls = re.findall(r"(\w+)(?:<\w+>)?\(", code)
+    return sum(_COSTS.get(name, _USUAL_COST) for name in calls) + code.count("/")
