@@ -9,7 +9,7 @@ demo: .venv/has-$(CUDA)
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

@@ -11,6 +11,7 @@ from rich.progress import Progress
 
 import rtckern as rk
 from benchmarks import (
+    calls,
     cpu,
     frameworks,
     index_sweep,
@@ -22,6 +23,7 @@ from benchmarks import (
     row_sweep,
     rows,
     scans,
+    start_up,
     sweep,
     throughput,
 )
@@ -33,6 +35,7 @@ from rtckern.targets.cuda.gpu import gpu
 GROUPS = {
     "large": ("Large arrays, in µs", throughput.large),
     "random": ("Random numbers, in µs", throughput.random_numbers),
+    "arithmetic": ("Where arithmetic shows, in µs", throughput.arithmetic),
     "reductions": ("Reductions, in µs", throughput.reductions),
     "training": ("Forward plus backward, in µs", throughput.training),
     "rows": ("Row programs, in µs", rows.rows),
@@ -46,9 +49,11 @@ GROUPS = {
     "llama": ("A Llama block, forward and backward, in µs", frameworks.llama_block),
     "jit": ("The same kernel inside jax.jit and on tensors, in µs", frameworks.inside_jit),
     "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
-    "call": ("One small call, in µs", latency.small_calls),
+    "call": ("One small call, in µs", calls.calls),
     "fused-call": ("One small fused call, in µs", latency.small_fused_calls),
     "first-call": ("First calls, in ms", latency.first_calls),
+    "new-function": ("A new function's first call, in ms", start_up.new_functions),
+    "start-up": ("From import to the first result, in ms", start_up.first_results),
     "host": ("Host arrays through the GPU, in ms", latency.host_round_trip),
     "cpu": ("The CPU target, in ms", cpu.cpu_target),
     "sweep": ("Other layouts, as time over the floor", sweep.sweep),

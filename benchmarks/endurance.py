@@ -3,8 +3,10 @@
 import argparse
 import gc
 import multiprocessing
+import os
 import random
 import sys
+import tempfile
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
@@ -18,7 +20,7 @@ from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.gpu import gpus_in_use
 
 _SLACK_MIB = 24  # of growth over the second half of a run
-_DISTINCT_SHAPES = 3000  # several times what a kernel remembers
+_DISTINCT_SHAPES = 20_000  # several times what a kernel remembers
 
 
 def _memory(options):
@@ -68,6 +70,18 @@ def _scaling():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(f"{nodes:,} nodes, text to source: {1000 * seconds:.1f} ms, {peak / 2**20:.2f} MiB")
+
+    def chain(step, count):
+        return rk.fuse("t = x\n" + f"t = {step}\n" * count + "t")
+
+    kernels = {"100 nodes of sin(t) ** y": (chain("sin(t) ** y", 50), 2)}
+    for steps in (50, 500, 4990):
+        kernels[f"the gradient of {2 * steps:,} nodes"] = chain("t * y + x", steps).grad(), 3
+    with tempfile.TemporaryDirectory() as os.environ["RTCKERN_CACHE_DIR"]:
+        for name, (kernel, count) in kernels.items():
+            start = time.perf_counter()
+            kernel.compile(*["float32"] * count, arch="sm_90")
+            print(f"{name}, compiled in {time.perf_counter() - start:.2f} s")
 
     for text in ("t = t + x\n" * 17_000, "t = t + x\n" * 100_000, "x" * (2 << 20)):
         start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The waits: one small call, the first call of a new kernel, and host arrays through the GPU."""
+"""The waits: a small fused call, a new kernel's first call, and host arrays through the GPU."""
 
 import json
 import os
@@ -26,29 +26,6 @@ _NEW_KERNELS = [
     and isinstance(it.data[0].shape, int)
     and "[" not in it.name
 ]
-
-
-def small_calls(run):
-    """Each way to add two arrays. The ways take turns, so that a drifting clock hits all alike."""
-    arrays = [data.make(seed) for seed, data in enumerate(workloads.SMALL[0].data)]
-    kinds = {"DeviceArray": arrays}
-    kinds |= {"tensor": [*map(to_torch, arrays)]} if run.has("torch") else {}
-    kinds |= {"CuPy array": [*map(to_cupy, arrays)]} if run.has("cupy") else {}
-    kernel, check, calls = rk.fuse("a + b"), Check(workloads.SMALL[0], arrays), {}
-    for kind, (a, b) in kinds.items():
-        calls[kind, "Kernel"] = lambda a=a, b=b: kernel(a, b)
-        calls[kind, "apply"] = lambda a=a, b=b: rk.apply("add", [a, b])
-        calls[kind, "a + b"] = lambda a=a, b=b: a + b
-    times = {key: [] for key in calls}
-    for _ in range(9):
-        for key, call in calls.items():
-            check.verify(call(), ulps=1)
-            times[key].append(microseconds(call, _CALLS, rounds=1))
-    for kind in kinds:
-        yield Row(
-            f"add, 1,024 f32, {kind}",
-            {way: statistics.median(it) for (k, way), it in times.items() if k == kind},
-        )
 
 
 def small_fused_calls(run):

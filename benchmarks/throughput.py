@@ -98,6 +98,23 @@ def other_dtypes(run):
     return (measure(it, [OURS, *run.peers], run.rate) for it in workloads.OTHER_DTYPES)
 
 
+def arithmetic(run):
+    yield from (measure(it, [OURS, *run.peers], run.rate) for it in workloads.ARITHMETIC)
+    x = rk.uniform(2**27, 1, 2, seed=0, dtype="bfloat16")
+    values, dropped = (it[:_SAMPLES].to_numpy() for it in (x, rk.dropout(x, 0.1, seed=1)))
+    kept = dropped != 0
+    expected = (values.astype("f4") / np.float32(0.9)).astype(x.dtype)
+    assert (dropped[kept] == expected[kept]).all()
+    assert stats.binomtest(kept.sum(), len(kept), 0.9).pvalue > 1e-3
+    times = {"rtckern": microseconds(lambda: rk.dropout(x, 0.1, seed=1))}
+    if run.has("torch"):
+        import torch
+
+        tensor = to_torch(x.copy())
+        times["torch"] = microseconds(lambda: torch.nn.functional.dropout(tensor, 0.1))
+    yield Row("dropout, bf16", times, 2 * x.nbytes / run.rate)
+
+
 def random_numbers(run):
     count = 2**26
     x = rk.gaussian(count, seed=0)

@@ -136,6 +136,15 @@ OTHER_DTYPES = [
     ),
 ]
 
+ARITHMETIC = [
+    Workload("abs(x) ** 2.2, f16", lambda m, x: abs(x) ** 2.2, [Data(2**27, "float16")]),
+    Workload(
+        "exp(x) * log1p(abs(x)), f64",
+        lambda m, x: m.exp(x) * m.log1p(abs(x)),
+        [Data(2**25, "float64")],
+    ),
+]
+
 SMALL = [
     Workload("add, 1,024 f32", add, [Data(1024)] * 2),
     Workload("Adam, 1,024 f32", adam, adam_data(1024)),

@@ -20,6 +20,8 @@ from rtckern.arrays.device_array import DeviceArray
 from rtckern.errors import CompileError, Error
 from rtckern.frameworks import export_hook as _export_hook
 from rtckern.frontend.loops import fori_loop, while_loop
+from rtckern.functions import *  # noqa: F403
+from rtckern.functions import complex as complex
 from rtckern.kernel import Kernel, fuse
 from rtckern.user_ops import define
 from rtckern.version import VERSION as __version__
@@ -52,18 +54,10 @@ __all__ += functions.__all__
 
 _export_hook.install()
 
-if TYPE_CHECKING:  # with a __getattr__, type checkers would accept any name
-    from rtckern.functions import *  # noqa: F403
-    from rtckern.functions import complex as complex
-else:
-
-    def __dir__():
-        return sorted({*globals(), *ops.PUBLIC})
+if not TYPE_CHECKING:  # or type checkers would accept any name
 
     def __getattr__(name):
-        """A built-in op that has not been named yet, or one from `define`."""
-        if name in ops.PUBLIC:
-            return globals().setdefault(name, getattr(functions, name))
+        """An op from `define`."""
         if name not in user_ops.FUNCTIONS:
             raise AttributeError(f"rtckern has no {name!r}{ops.hint_for(name, __all__)}")
         return user_ops.FUNCTIONS[name]

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import rtckern as rk
+from rtckern.dispatch import dispatcher
 from rtckern.dispatch.fast_path import table, twin
 from rtckern.notices import warn_once
 from rtckern.targets.cuda import driver, gpu
@@ -32,7 +33,10 @@ TARGETS = [_ASKED] if _ASKED else ["cpu"] + ["cuda"] * (driver.absence() is None
 
 
 def pytest_addoption(parser):
-    parser.addoption("--twin", action="store_true", help="run the fast path in Python, not in C")
+    parser.addoption(
+        "--fast-path", choices=("c", "python"), help="fail without the C module, or do without it"
+    )
+    parser.addoption("--kernels", help="a cache folder to keep, so that a second run compiles less")
     parser.addoption("--fuzz-start", type=int, default=0, help="the first seed")
     parser.addoption(
         "--fuzz-cases", type=int, default=96, help="random calls checked against NumPy"
@@ -42,9 +46,13 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if _ASKED == "cuda":
         driver.require_gpu()
-    if config.getoption("--twin"):
+    if config.getoption("--fast-path") == "c" and table.runner is twin:
+        raise pytest.UsageError("the fast path's C module has not been built")
+    if config.getoption("--fast-path") == "python":
         table.runner = twin
-    if not hasattr(config, "workerinput"):  # the workers inherit it
+    if kept := config.getoption("--kernels"):
+        os.environ["RTCKERN_CACHE_DIR"] = os.path.abspath(kept)
+    elif not hasattr(config, "workerinput"):  # the workers inherit it
         folder = os.environ["RTCKERN_CACHE_DIR"] = tempfile.mkdtemp(prefix="rtckern-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
@@ -64,6 +72,14 @@ def target(request, monkeypatch):
 def cache_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("RTCKERN_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def full_calls(monkeypatch):
+    """Grows with each call that takes the full path."""
+    calls, read_call = [], dispatcher.read_call
+    monkeypatch.setattr(dispatcher, "read_call", lambda *it: calls.append(1) or read_call(*it))
+    return calls
 
 
 @pytest.fixture

@@ -91,6 +91,10 @@ class FakeDriver(FakeStreams):
     def stack(self):
         return self._local.__dict__.setdefault("stack", [0])
 
+    def forget_launches(self):
+        for noted in (self.launches, self.before, self._queued):
+            noted.clear()
+
     def cuInit(self, flags):
         return (self.init_status,)
 

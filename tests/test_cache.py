@@ -14,12 +14,13 @@ import pytest
 
 import rtckern as rk
 from rtckern.cache import entry, store
-from rtckern.codegen import library
+from rtckern.codegen import library, recipe
+from rtckern.runtime import binaries
 from rtckern.runtime.binaries import binary_for
 from rtckern.source_text import Binary, SourceText
 from rtckern.targets import cxx
 from rtckern.targets.cuda import nvrtc
-from tests.helpers import refused, run_python
+from tests.helpers import ROOT, refused, run_python
 
 pytestmark = pytest.mark.usefixtures("cache_dir")
 
@@ -299,3 +300,66 @@ def test_the_logger_says_what_was_compiled_why_and_how_long_it_took(caplog):
     )
     assert caplog.messages[0].endswith(" ms: it was not in the disk cache")
     assert store.info().entries == 1
+
+
+def test_a_hit_loads_neither_jinja_nor_nvrtc():
+    run_python("rk.compile('x * y', ['float32'] * 2)")
+    code = """
+        import sys, cuda.bindings
+        from tests.fake_driver import FakeDriver
+        cuda.bindings.driver = fake = FakeDriver()
+        rk.apply("x * y", rk.empty(1024), rk.empty(1024))
+        heavy = "jinja2", "cuda.bindings.nvrtc", "rtckern.passes.autodiff", "rtckern.schedule.scan"
+        print(len(fake.launches), rk.cache.info().hits, [it for it in heavy if it in sys.modules])
+    """
+    assert run_python(code, RTCKERN_DEVICE=None).stdout == "1 1 []\n"
+
+
+def test_an_edited_template_or_another_compiler_misses(tmp_path):
+    shutil.copytree(ROOT / "rtckern", tmp_path / "rtckern")
+    wheel = tmp_path / "other" / "nvidia" / "cu13" / "lib"
+    code = """
+        import sys, cuda.bindings
+        from tests.fake_driver import FakeDriver
+        cuda.bindings.driver = FakeDriver()
+        sys.path.insert(0, "other")
+        rk.exp(rk.empty(8))
+        print(rk.cache.info().misses, "jinja2" in sys.modules)
+    """
+
+    def outcome():
+        return run_python(code, cwd=tmp_path, RTCKERN_DEVICE=None).stdout.split()
+
+    assert [outcome(), outcome()] == [["1", "True"], ["0", "False"]]
+    with (tmp_path / "rtckern" / "templates" / "cuda" / "file.cu.jinja").open("a") as template:
+        template.write("// edited\n")
+    assert [outcome(), outcome()] == [["1", "True"], ["0", "False"]]
+    wheel.mkdir(parents=True)
+    (wheel / "libnvrtc.so.13").write_bytes(b"of another size")
+    assert outcome()[1] == "True"
+
+
+def test_a_link_that_leads_nowhere_is_a_miss(target, cache_dir):
+    code = "print(rk.add(np.ones(2), 1), rk.cache.info().misses)"
+    for suffix, content, misses in (("none", b"", 1), ("kernel", b"", 1), ("link", b"junk", 0)):
+        for path in cache_dir.glob(f"*.{suffix}"):
+            path.write_bytes(content)
+        assert run_python(code).stdout == f"[2. 2.] {misses}\n"
+    rk.cache.clear()
+    assert not list(cache_dir.iterdir())
+
+
+def test_no_link_is_left_once_the_files_have_changed(cache_dir, monkeypatch):
+    monkeypatch.setattr(recipe, "_IMPORTED_AT", 0)
+    rk.compile("x + 1", "int8")
+    assert [it.suffix for it in cache_dir.iterdir()] == [".kernel"]
+
+
+def test_a_slow_compile_says_so_once_with_its_cause(monkeypatch, caplog):
+    monkeypatch.setattr(binaries, "_SLOW_MILLISECONDS", 0)
+    for _ in range(2):
+        rk.compile("t = x\n" + "t = tan(t) + x\n" * 30, "float32")
+        rk.cache.clear()
+    [message] = caplog.messages
+    assert "took over 2 s to compile for sm_80: it has 61 nodes (30 of tan)" in message
+    assert "fori_loop" in message

@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import random
 import weakref
 
 import numpy as np
@@ -305,3 +306,28 @@ def test_masks_and_indices_on_the_device(target):
     with pytest.raises(rk.Error, match=r"where\(mask"):
         d[d > 0]
     assert_same(d, x)
+
+
+def test_basic_indices_give_numpys_views(target):
+    values, chance = sample((4, 5, 6), "i2"), random.Random(0)
+    moved = rk.to_device(values)
+    bounds, steps = [None, -9, -2, 0, 1, 3, 9, np.int8(2)], [None, 1, 2, -1, -3, 10**30, 0, 1.0]
+
+    def part():
+        cut = slice(*chance.choices(bounds, k=2), *chance.choices(steps, [9, 2, 2, 2, 2, 1, 1, 1]))
+        return chance.choice([cut, cut, cut, None, ..., chance.randint(-6, 6), np.uint8(1)])
+
+    for _ in range(1500):
+        key = tuple(part() for _ in range(chance.randrange(5)))
+        try:
+            expected = values[::-1][key]
+        except (IndexError, TypeError, ValueError):
+            with pytest.raises(rk.Error):
+                moved[::-1][key]
+            continue
+        found = moved[::-1][key]
+        assert found.shape == expected.shape, key
+        if expected.size and expected.ndim:
+            assert found._pointer - moved._pointer == expected.ctypes.data - values.ctypes.data
+            pairs = zip(found.strides, expected.strides, found.shape, strict=True)
+            assert all(own == wanted for own, wanted, size in pairs if size > 1), key

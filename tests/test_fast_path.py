@@ -4,19 +4,11 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.dispatch import dispatcher
+from rtckern.runtime.memo import remember
 from tests.helpers import assert_same, host, refused, sample
 from tests.norms import softmax
 
 X, ROW = sample((20, 30), "i4"), sample(30, "i4", 1)
-
-
-@pytest.fixture
-def full_calls(monkeypatch):
-    """Grows with each call that takes the full path."""
-    calls, read_call = [], dispatcher.read_call
-    monkeypatch.setattr(dispatcher, "read_call", lambda *it: calls.append(1) or read_call(*it))
-    return calls
 
 
 def fetch(array):
@@ -91,3 +83,62 @@ def test_outputs_that_overlap_each_other(place, full_calls, count):
             kernel(x, out=[*outs[:-1], wrong])
     kernel(x, out=[memory[n::count] for n in range(count)])
     assert_same(fetch(memory).reshape(8, count), ROW[:8, None] + np.arange(count, dtype="i4"))
+
+
+def test_views_that_interleave_stay_on_the_fast_path(place, full_calls):
+    kernel, memory = rk.fuse("x + 1, x - 1"), place(np.zeros((20, 90), "i4"))
+    memory[:, :30] = place(X)
+    for _ in range(5):
+        kernel(memory[:, :30], out=(memory[:, 30:60], memory[:, 60:]))
+    assert len(full_calls) <= 2 + isinstance(memory, rk.DeviceArray)  # which assigns by a call
+    assert_same(fetch(memory), np.hstack([X, X + 1, X - 1]))
+    with refused(ValueError, "overlap; give each its own memory"):
+        kernel(memory[:, :30], out=(memory[:, 32:62], memory[:, 60:]))
+
+
+def test_new_sizes_take_the_fast_path(place, full_calls):
+    kernel = rk.fuse(lambda x, w: x * w - x.sum(0) / x.shape[0])
+    values, w = sample((300, 32), "f8"), sample(32, "f8", 1)
+    x, moved = place(values), place(w)
+    for count in range(130, 256):
+        part = values[:count]
+        expected = part * w - part.mean(0)
+        np.testing.assert_allclose(fetch(kernel(x[:count], moved)), expected, atol=1e-14)
+    assert len(full_calls) < 12
+    with refused(ValueError, "broadcast"):
+        kernel(x[:140], moved[:16])
+
+
+def test_new_sizes_under_autograd(tensor, full_calls):
+    import torch
+
+    kernel, w = rk.fuse("x * w + y"), tensor(8, grad=True)
+    for count in range(10, 60):
+        x, y = tensor(count, 8, grad=True), tensor(count, 8, grad=True)
+        found, expected = (
+            torch.autograd.grad(it, (x, w, y), x.detach()) for it in (kernel(x, w, y), x * w + y)
+        )
+        torch.testing.assert_close(found, expected)
+    assert len(full_calls) < 20
+
+
+def test_settings_are_told_apart_by_value_and_type(place):
+    x = place(X)
+    for _ in range(4):
+        for axis in (0, 1, -1, None, (0, 1), [1]):
+            wanted = tuple(axis) if isinstance(axis, list) else axis
+            assert_same(fetch(rk.sum(x, axis)), X.sum(wanted))
+            assert_same(fetch(rk.amax(x, dim=axis, keepdim=True)), X.max(wanted, keepdims=True))
+        assert_same(fetch(rk.clip(x, None, 5)), X.clip(None, 5))
+        assert_same(fetch(rk.clip(x, 5, None)), X.clip(5, None))
+        for wrong in (1.0, (0, 1.0)):
+            with refused(TypeError, "axis must be an integer"):
+                rk.sum(x, wrong)
+
+
+def test_a_cycle_longer_than_a_memo_still_mostly_hits():
+    memo, hits = {}, 0
+    for key in [*range(280)] * 20:
+        hits += key in memo or remember(memo, key, 0, limit=256)
+    assert len(memo) <= 256
+    assert hits > 0.6 * 280 * 20

@@ -212,3 +212,7 @@ def test_isclose(target, dtype):
     with np.errstate(all="ignore"):
         assert_same(rk.isclose(a, b), np.isclose(a, b))
         assert_same(rk.isclose(a, b, 0.25, 0.5, True), np.isclose(a, b, 0.25, 0.5, True))
+
+
+def test_every_op_is_in_the_modules_dictionary():
+    assert eval("mish(relu(x))", {**vars(rk), "x": np.zeros(1)}) == 0

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Callable, Iterator
 
 from rtckern.cache import settings, store
+from rtckern.dispatch.fast_path import table, twin
 from rtckern.errors import Error
 from rtckern.targets.cuda import driver, nvrtc
 from rtckern.targets.cuda.gpu import describe as describe_gpu
@@ -19,6 +20,7 @@ def describe() -> Iterator[tuple[str, str]]:
         "GPUs": _gpus,
         "NVRTC": _nvrtc,
         "C++ compiler": lambda: Cxx.from_environment().version,
+        "Fast path": _fast_path,
         "Cache": describe_cache,
         "Runs on": lambda: find_device().name,
     }
@@ -35,6 +37,12 @@ def describe_cache() -> str:
         return "none, as there is no home folder; set RTCKERN_CACHE_DIR"
     size = f"{found.bytes:,} of {settings.max_bytes():,} bytes"
     return f"{found.directory}: {found.entries} entries, {size}"
+
+
+def _fast_path() -> str:
+    if table.runner is not twin:
+        return "in C"
+    return "in Python; install rtckern again with a C compiler and Python's headers at hand"
 
 
 def _driver() -> str:

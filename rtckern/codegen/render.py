@@ -73,7 +73,7 @@ def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceT
 
     inputs = [array(**it._asdict()) for it in body.inputs]
     outputs = [output(f"out{n}", out) for n, out in enumerate(body.outputs)]
-    # A vector's lanes share the reciprocal of a scalar, if there are enough of them for that to pay.
+    # A vector's lanes share a scalar's reciprocal, if there are enough of them for that to pay.
     is_wide = dict(loop.constants).get("WIDTH", 1) >= _LEAST_SHARING_LANES
     divisors = {it for it in body.nodes if is_wide and it.op is ARGUMENT}
     code: RowProgram | Statements

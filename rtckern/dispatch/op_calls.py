@@ -32,6 +32,14 @@ from rtckern.runtime.memo import remember
 
 _PLAIN_SETTINGS = int, float, str, type(None)
 
+_SHAPE_FIRST = inspect.Parameter("shape", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
+_CALL_PARAMETERS = [
+    inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=False if name == "accumulate" else None
+    )
+    for name in CALL_KEYWORDS
+]
+
 
 class _Binding(NamedTuple):
     """Where an op finds its arguments among a call's, which its defaults follow."""
@@ -201,16 +209,9 @@ def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:
 
 
 def _public_signature(op: Op) -> inspect.Signature:
-    parameter = inspect.Parameter
-    own = list(op.signature.parameters.values())
-    if op in FILLS:
-        own.insert(0, parameter("shape", parameter.POSITIONAL_OR_KEYWORD, default=None))
-    common = [
-        parameter(name, parameter.KEYWORD_ONLY, default=False if name == "accumulate" else None)
-        for name in CALL_KEYWORDS
-        if name not in (it.name for it in own)
-    ]
-    return inspect.Signature(own + common)
+    own = ({"shape": _SHAPE_FIRST} if op in FILLS else {}) | op.signature.parameters.copy()
+    common = [it for it in _CALL_PARAMETERS if it.name not in own]
+    return inspect.Signature([*own.values(), *common], __validate_parameters__=False)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -113,8 +113,9 @@ class Pattern:
         numbers = self._numbers(executable, [*self._views.values()], scratch, launches)
         return self._repeat(given, numbers, planned.scalars)
 
-    def trace(self, planner: Planner, call: Call, given: Sequence[Any]) -> None:
-        """Finds how its numbers follow from sizes and strides."""
+    def trace(self, planner: Planner, call: Call, given: Sequence[Any]) -> bool:
+        """Finds how its numbers follow from sizes and strides. That fails if another thread has
+        made an equal plan meanwhile, whose steps are other objects."""
         trace = SizeTrace(self._geometry(given))
         inputs, specs = iter(trace.inputs), dict[int, ArraySpec]()
         for slot, spec in self._views.items():
@@ -128,15 +129,15 @@ class Pattern:
         scheduled, temporaries, _ = executable.schedule(context.device.chip)
         # These comparisons leave guards, on all that is compiled in and on what needs no copy.
         is_same = [it.layout.loop for it in scheduled] == [it.loaded.loop for it in self._launches]
-        are_plain = all(it.has_aligned_elements for it in specs.values())
-        assert is_same
-        assert are_plain
+        if not (is_same and all(it.has_aligned_elements for it in specs.values())):
+            return False
         every = {**executable.specs, **temporaries}
         launches = [
             (it.layout.grid, it.parameters(every), numbers_of(it.layout)) for it in scheduled
         ]
         numbers = self._numbers(executable, [*specs.values()], temporaries, launches)
         self._program = trace.program([sizes, *numbers])
+        return True
 
     def resized(self, given: Sequence[Any]) -> Repeat | None:
         """After `trace`: the repeat for these arrays, if they take the same way through it."""

@@ -23,6 +23,8 @@ try:
 except ImportError:
     from rtckern.dispatch.fast_path import twin as runner  # type: ignore[no-redef]
 
+__all__ = ["Table", "outs_in", "runner"]
+
 _MOST_SIZES = 4096
 _MOST_PATTERNS = 256  # for the same dtypes and ranks
 
@@ -86,8 +88,7 @@ class Table:
             return
         pattern = Pattern(planned, context, call, given, self._look_up, recording)
         remember_another(self._repeats, key, pattern.repeat_of(planned, given), keys=_MOST_SIZES)
-        if not is_repeated:
-            pattern.trace(self._planner, call, given)
+        if not is_repeated and pattern.trace(self._planner, call, given):
             remember_another(self._patterns, kind, pattern, _MOST_PATTERNS)
 
     def _attempt_resized(self, given: Sequence[Any], others: Hashable, key: Hashable) -> Any:

@@ -1,0 +1,176 @@
+"""The fast path's C module and its twin: references, threads, the driver's structs, and memory."""
+
+import ctypes
+import gc
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from cuda.bindings import driver as real
+
+import rtckern as rk
+from rtckern.dispatch.fast_path import table, twin
+from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE
+from rtckern.source_text import Grid
+from rtckern.targets.cuda import function
+from tests.helpers import ROOT, assert_same, host, run_command
+
+
+@pytest.fixture(params=["native", "twin"])
+def runner(request, monkeypatch):
+    module = pytest.importorskip(f"rtckern.dispatch.fast_path.{request.param}")
+    monkeypatch.setattr(table, "runner", module)
+    return module
+
+
+def _fail(*args):
+    raise KeyError("injected")
+
+
+def _warm_repeat(kernel, *operands, **keywords):
+    for _ in range(3):
+        kernel(*operands, **keywords)
+    return kernel._dispatcher.call.__self__
+
+
+def test_no_way_out_leaks_a_reference(runner, fake):
+    kernel, scalar = rk.fuse("x * s, x - sum(x)"), 12345.678
+    x, y, z = (rk.empty(1 << 20) for _ in range(3))
+    fresh, into = _warm_repeat(kernel, x, scalar), _warm_repeat(kernel, x, scalar, out=(y, z))
+    assert fresh.allocators
+    assert into.allocators  # for its scratch
+    ways = [
+        (fresh, {}),
+        (into, {"out": [y, z]}),
+        (into, {"out": (y, y)}),
+        (into, {"out": ()}),
+        (into, {"out": y}),
+        (fresh, {"stream": 0}),
+        (fresh._replace(allocators=(fresh.allocators[0], _fail)), {}),
+        (fresh._replace(recording=(lambda: True, lambda *given: given)), {}),
+        (fresh._replace(recording=(_fail, _fail)), {}),
+        (fresh._replace(parameters=lambda given: None), {}),
+        (fresh._replace(parameters=_fail), {}),
+        (fresh._replace(checks=((0, _fail, 0),)), {}),
+        (fresh._replace(conditions=((int, 1),)), {}),
+        (fresh._replace(current_stream=lambda: 1 << 40, may_be_capturing=bool), {}),
+        (
+            fresh._replace(launches=(fresh.launches[0]._replace(launch=_fail, driver_call=None),)),
+            {},
+        ),
+        (into._replace(note_write=_fail), {"out": (y, z)}),
+    ]
+    ways = [(it._replace(look_up=lambda *args: None), keywords) for it, keywords in ways]
+    watched = [x, y, z, scalar, UNLIKE, DECLINED, fresh.parameters, *fresh.parameters((x, scalar))]
+
+    def counts():
+        for _ in range(100):
+            for repeat, keywords in ways:
+                with suppress(KeyError):
+                    runner.call(repeat, [x, scalar], keywords)
+            fake.forget_launches()
+        gc.collect()
+        return [sys.getrefcount(it) for it in watched], tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        (before, used), (after, used_after) = counts(), counts()
+    finally:
+        tracemalloc.stop()
+    assert after == before
+    assert used_after - used < 100 * 24  # less than the smallest object for each round
+
+
+def test_many_threads_share_repeats_and_patterns(runner, place):
+    kernel, values = rk.fuse("x * s + amax(x)"), np.arange(600, dtype="i4")
+    x = place(values)
+
+    def work(number):
+        for turn in range(60):
+            size, scale = 300 + 4 * ((number * turn) % 23), number + turn % 2
+            expected = values[:size] * scale + size - 1
+            assert_same(host(rk.to_device(kernel(x[:size], scale))), expected)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(12) as pool:
+            list(pool.map(work, range(12)))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_the_driver_gets_the_same_from_both_paths(runner, fake, full_calls, monkeypatch):
+    seen, kernel, x = [], rk.fuse("x * s"), rk.empty(5000)
+
+    def launch(config, handle, parameters, extra):
+        address = ctypes.c_void_p.from_address(parameters).value
+        seen.append((ctypes.string_at(config, 52), handle, ctypes.string_at(address, 32), extra))
+        return 0
+
+    monkeypatch.setattr(fake, "cuLaunchKernelEx", launch)
+    for _ in range(4):
+        kernel(x[1:], 1.5, out=x[1:])
+    assert len(full_calls) == 2
+    assert seen == seen[:1] * 4
+
+
+def test_a_packed_config_is_the_drivers():
+    packed = ctypes.create_string_buffer(function._config(Grid(5, 96, 4, 1234), True, 77))
+    config = real.CUlaunchConfig(ctypes.addressof(packed))
+    sizes = config.gridDimX, config.gridDimZ, config.blockDimX, config.sharedMemBytes
+    assert (*sizes, int(config.hStream), config.numAttrs) == (20, 1, 96, 1234, 77, 2)
+    first = ctypes.c_void_p.from_buffer(packed, 40).value
+    mine = [real.CUlaunchAttribute(), real.CUlaunchAttribute()]
+    theirs = real.CUlaunchConfig()
+    theirs.attrs = mine
+    assert ctypes.c_void_p.from_address(theirs.getPtr() + 40).value  # where the bindings put them
+    pitch = theirs.attrs[1].getPtr() - theirs.attrs[0].getPtr()
+    overlap, cluster = (real.CUlaunchAttribute(first + n * pitch) for n in range(2))
+    assert overlap.id.name.endswith("PROGRAMMATIC_STREAM_SERIALIZATION")
+    assert overlap.value.programmaticStreamSerializationAllowed == 1
+    assert cluster.id.name.endswith("ATTRIBUTE_CLUSTER_DIMENSION")
+    assert [getattr(cluster.value.clusterDim, axis) for axis in "xyz"] == [4, 1, 1]
+
+
+def test_more_arrays_than_c_has_room_for(runner, fake):
+    kernel, x = rk.fuse(", ".join(["x"] * 40)), rk.empty(8)
+    repeat = _warm_repeat(kernel, x)
+    crowded = repeat._replace(allocators=repeat.allocators * 20)
+    assert runner is twin or runner.attempt(crowded, [x]) is DECLINED
+    assert len(runner.attempt(repeat, [x])) == 40
+
+
+def test_under_the_address_sanitizer(tmp_path):
+    if table.runner is twin or not shutil.which("gcc"):
+        pytest.skip("needs the C module and gcc")
+    skipped = shutil.ignore_patterns("*.so", "__pycache__", "stored")
+    for folder in ("rtckern", "tests"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=skipped)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    source = tmp_path / "rtckern" / "dispatch" / "fast_path" / "native.c"
+    flags = "-shared -fPIC -O1 -Wall -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
+    include = f"-I{sysconfig.get_path('include')}"
+    run_command(["gcc", *flags.split(), include, source, "-o", source.with_suffix(".abi3.so")])
+    libraries = (
+        subprocess.check_output(["gcc", f"-print-file-name={it}"], text=True).strip()
+        for it in ("libasan.so", "libstdc++.so")
+    )
+    chosen = "(native or test_fast_path) and not (torch or autograd or tensors or cupy)"
+    files = "tests/test_runners.py", "tests/test_fast_path.py"
+    done = run_command(
+        [sys.executable, "-m", "pytest", "--fast-path=c", "-k", chosen, *files],
+        cwd=tmp_path,
+        timeout=600,
+        LD_PRELOAD=" ".join(libraries),
+        ASAN_OPTIONS="detect_leaks=0",
+        PYTHONMALLOC="malloc",
+        RTCKERN_DEVICE="cpu",
+    )
+    assert " passed" in done.stdout
