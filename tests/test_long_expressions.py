@@ -35,7 +35,8 @@ def test_many_functions_are_each_compiled_once(target, result):
 def test_everyday_formulas_stay_inline():
     for workload in workloads.LARGE + workloads.ARITHMETIC:
         kernel = rk.fuse(with_namespace(workload.function, RTCKERN))
-        assert "auto call_" not in kernel.source(*(it.dtype for it in workload.data))
+        dtypes = [it.dtype for it in workload.data]
+        assert "auto call_" not in kernel.source(*(dtypes * 2)[: len(kernel.args)])
     softmax = rk.fuse(with_namespace(row_functions.softmax, numpy_namespace()))
     for dtype, row in zip(["f2", "f4", "f8"] * 2, [100, 4099, 50257, 3000, 768, 2], strict=True):
         x = np.empty(((1 << 22) // row, row), dtype)

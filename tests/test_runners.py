@@ -122,21 +122,29 @@ def test_the_driver_gets_the_same_from_both_paths(runner, fake, full_calls, monk
 
 
 def test_a_packed_config_is_the_drivers():
-    packed = ctypes.create_string_buffer(function._config(Grid(5, 96, 4, 1234), True, 77))
-    config = real.CUlaunchConfig(ctypes.addressof(packed))
-    sizes = config.gridDimX, config.gridDimZ, config.blockDimX, config.sharedMemBytes
-    assert (*sizes, int(config.hStream), config.numAttrs) == (20, 1, 96, 1234, 77, 2)
-    first = ctypes.c_void_p.from_buffer(packed, 40).value
-    mine = [real.CUlaunchAttribute(), real.CUlaunchAttribute()]
-    theirs = real.CUlaunchConfig()
-    theirs.attrs = mine
-    assert ctypes.c_void_p.from_address(theirs.getPtr() + 40).value  # where the bindings put them
-    pitch = theirs.attrs[1].getPtr() - theirs.attrs[0].getPtr()
-    overlap, cluster = (real.CUlaunchAttribute(first + n * pitch) for n in range(2))
-    assert overlap.id.name.endswith("PROGRAMMATIC_STREAM_SERIALIZATION")
-    assert overlap.value.programmaticStreamSerializationAllowed == 1
-    assert cluster.id.name.endswith("ATTRIBUTE_CLUSTER_DIMENSION")
-    assert [getattr(cluster.value.clusterDim, axis) for axis in "xyz"] == [4, 1, 1]
+    overlap, cluster, config = (
+        real.CUlaunchAttribute(),
+        real.CUlaunchAttribute(),
+        real.CUlaunchConfig(),
+    )
+    overlap.id = real.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    overlap.value.programmaticStreamSerializationAllowed = 1
+    cluster.id, size = (
+        real.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+        cluster.value.clusterDim,
+    )
+    size.x, size.y, size.z = 4, 1, 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = 20, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = 96, 1, 1
+    config.sharedMemBytes, config.hStream = 1234, 77
+    config.attrs, config.numAttrs = [overlap, cluster], 2
+
+    def contents(packed):
+        attributes = ctypes.string_at(int.from_bytes(packed[40:48], "little"), 2 * 72)
+        return packed[:40], attributes, packed[48:]
+
+    ours = function._config(Grid(5, 96, 4, 1234), True, 77)
+    assert contents(ours) == contents(ctypes.string_at(config.getPtr(), len(ours)))
 
 
 def test_more_arrays_than_c_has_room_for(runner, fake):

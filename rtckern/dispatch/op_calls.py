@@ -32,14 +32,6 @@ from rtckern.runtime.memo import remember
 
 _PLAIN_SETTINGS = int, float, str, type(None)
 
-_SHAPE_FIRST = inspect.Parameter("shape", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
-_CALL_PARAMETERS = [
-    inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=False if name == "accumulate" else None
-    )
-    for name in CALL_KEYWORDS
-]
-
 
 class _Binding(NamedTuple):
     """Where an op finds its arguments among a call's, which its defaults follow."""
@@ -204,14 +196,31 @@ def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:
     made.__name__ = made.__qualname__ = name
     made.__module__ = "rtckern"
     made.__doc__ = op.doc + (f"\n\nAnother name for {op.name}." if name != op.name else "")
-    made.__signature__ = _public_signature(op)
+    made.__wrapped__ = _Described(op, made)
     return made
 
 
-def _public_signature(op: Op) -> inspect.Signature:
-    own = ({"shape": _SHAPE_FIRST} if op in FILLS else {}) | op.signature.parameters.copy()
-    common = [it for it in _CALL_PARAMETERS if it.name not in own]
-    return inspect.Signature([*own.values(), *common], __validate_parameters__=False)
+class _Described:
+    """Where `inspect` finds an op's signature. To make them all would slow the import down."""
+
+    def __init__(self, op: Op, function: Callable[..., Any]) -> None:
+        self.op, self._function = op, function
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._function(*args, **keywords)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        parameter = inspect.Parameter
+        own = list(self.op.signature.parameters.values())
+        if self.op in FILLS:
+            own.insert(0, parameter("shape", parameter.POSITIONAL_OR_KEYWORD, default=None))
+        common = [
+            parameter(name, parameter.KEYWORD_ONLY, default=False if name == "accumulate" else None)
+            for name in CALL_KEYWORDS
+            if name not in (it.name for it in own)
+        ]
+        return inspect.Signature(own + common)
 
 
 @functools.lru_cache(maxsize=1024)
