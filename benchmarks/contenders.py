@@ -16,7 +16,7 @@ from scipy import special
 import rtckern as rk
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-_COMMON = "sqrt log log1p exp sin cos arcsin conj clip sum tanh".split()
+_COMMON = "abs sqrt log log1p exp sin cos arcsin conj clip sum tanh".split()
 
 
 class Contender(NamedTuple):

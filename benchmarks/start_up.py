@@ -49,20 +49,23 @@ _FUNCTIONS = [
 ]
 
 
-def _python(*words, folder):
+def _python(*words, folder, **variables):
     caches = {name: f"{folder}/{name}" for name in ("RTCKERN_CACHE_DIR", "CUPY_CACHE_DIR")}
-    environment = os.environ | caches | {"PYTHONDONTWRITEBYTECODE": ""}
+    environment = os.environ | caches | variables
     return subprocess.check_output([sys.executable, *words], env=environment, text=True)
 
 
 def first_results(run):
-    """With the disk caches filled by a run before."""
+    """With the kernels and Python's bytecode cached by a run before."""
     row = Row("x + 2, from a NumPy array and back")
     with tempfile.TemporaryDirectory() as folder:
+        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
         for name, code in _FIRST_RESULTS.items():
             if name != "CuPy" or run.has("cupy"):
                 words = "-c", _TIMED.format(code)
-                _, *times = (float(_python(*words, folder=folder)) for _ in range(_RUNS + 1))
+                _, *times = (
+                    float(_python(*words, folder=folder, **bytecode)) for _ in range(_RUNS + 1)
+                )
                 row.times[name] = statistics.median(times)
     yield row
 
@@ -86,7 +89,7 @@ def _time_new_functions(name):
 
         module, fuse, place, wait = jax.numpy, jax.jit, jax.device_put, jax.block_until_ready
     random, times = np.random.default_rng(0), []
-    for function, shapes in [(row_functions.invented, [_ROWS]), *_FUNCTIONS]:
+    for function, shapes in [(row_functions.rms_norm, [_ROWS, _ROWS[1:]]), *_FUNCTIONS]:
         arrays = [random.standard_normal(shape, "f4") for shape in shapes]
         operands = [place(it) for it in arrays]
         wait(operands)

@@ -137,10 +137,10 @@ OTHER_DTYPES = [
 ]
 
 ARITHMETIC = [
-    Workload("abs(x) ** 2.2, f16", lambda m, x: abs(x) ** 2.2, [Data(2**27, "float16")]),
+    Workload("abs(x) ** 2.2, f16", lambda m, x: m.abs(x) ** 2.2, [Data(2**27, "float16")]),
     Workload(
         "exp(x) * log1p(abs(x)), f64",
-        lambda m, x: m.exp(x) * m.log1p(abs(x)),
+        lambda m, x: m.exp(x) * m.log1p(m.abs(x)),
         [Data(2**25, "float64")],
     ),
 ]

@@ -100,11 +100,11 @@ def test_new_sizes_take_the_fast_path(place, full_calls):
     kernel = rk.fuse(lambda x, w: x * w - x.sum(0) / x.shape[0])
     values, w = sample((300, 32), "f8"), sample(32, "f8", 1)
     x, moved = place(values), place(w)
-    for count in range(130, 256):
-        part = values[:count]
-        expected = part * w - part.mean(0)
-        np.testing.assert_allclose(fetch(kernel(x[:count], moved)), expected, atol=1e-14)
+    results = {count: kernel(x[:count], moved) for count in range(130, 256)}
     assert len(full_calls) < 12
+    for count, result in results.items():
+        part = values[:count]
+        np.testing.assert_allclose(fetch(result), part * w - part.mean(0), atol=1e-14)
     with refused(ValueError, "broadcast"):
         kernel(x[:140], moved[:16])
 
@@ -142,3 +142,20 @@ def test_a_cycle_longer_than_a_memo_still_mostly_hits():
         hits += key in memo or remember(memo, key, 0, limit=256)
     assert len(memo) <= 256
     assert hits > 0.6 * 280 * 20
+
+
+def test_operands_by_name_and_by_default(place, full_calls):
+    kernel, x, out = rk.fuse(lambda x, a=2, b=3: x * a + b), place(X), place(X)
+    calls = [{}, {"b": 5}, {"b": 5, "a": 7}, {"a": 7, "out": out}, {"a": 7.5}, {"out": None}]
+    for keywords in calls * 2:
+        results = [kernel(x, **keywords) for _ in range(3)]
+        before = len(full_calls)
+        results.append(kernel(**keywords, x=x))
+        assert len(full_calls) == before
+        assert_same(fetch(results[-1]), X * keywords.get("a", 2) + keywords.get("b", 3))
+        with refused(TypeError, "got a twice"):
+            kernel(x, 2, **(keywords | {"a": 2}))
+        with refused(TypeError, "no keyword 'c'"):
+            kernel(x, **keywords, c=1)
+        with refused(TypeError, "x is missing"):
+            kernel(**keywords)

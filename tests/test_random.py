@@ -227,3 +227,13 @@ def test_bad_parameters_write_nothing(target, call, builtin, match):
     with refused(builtin, match):
         call(out)
     assert_same(out, np.full(8, -1, "f4"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_dropout_scales_narrow_floats_as_a_division_does(target, dtype):
+    x = np.arange(1 << 16, dtype="u2").view(dtype)
+    for p in (0, 0.1, 0.2, 0.3, 0.6, 0.9):
+        kept = uniforms(5, 0, x.size) >= np.float32(p)
+        with np.errstate(all="ignore"):
+            expected = np.where(kept, x.astype("f4") / np.float32(1 - p), 0).astype(dtype)
+        assert_same(rk.dropout(x, p, seed=5), expected)

@@ -52,6 +52,8 @@ def test_no_way_out_leaks_a_reference(runner, fake):
         (into, {"out": ()}),
         (into, {"out": y}),
         (fresh, {"stream": 0}),
+        (fresh._replace(joint_check=(tuple, lambda *arrays: False)), {}),
+        (fresh._replace(joint_check=(tuple, _fail)), {}),
         (fresh._replace(allocators=(fresh.allocators[0], _fail)), {}),
         (fresh._replace(recording=(lambda: True, lambda *given: given)), {}),
         (fresh._replace(recording=(_fail, _fail)), {}),
@@ -61,7 +63,7 @@ def test_no_way_out_leaks_a_reference(runner, fake):
         (fresh._replace(conditions=((int, 1),)), {}),
         (fresh._replace(current_stream=lambda: 1 << 40, may_be_capturing=bool), {}),
         (
-            fresh._replace(launches=(fresh.launches[0]._replace(launch=_fail, driver_call=None),)),
+            fresh._replace(launches=((0, _fail, None, (), []),)),
             {},
         ),
         (into._replace(note_write=_fail), {"out": (y, z)}),
@@ -74,6 +76,8 @@ def test_no_way_out_leaks_a_reference(runner, fake):
             for repeat, keywords in ways:
                 with suppress(KeyError):
                     runner.call(repeat, [x, scalar], keywords)
+                    runner.call(repeat, (x,), {"s": scalar, **keywords})
+                    runner.call(repeat, (), {"x": x, **keywords})
             fake.forget_launches()
         gc.collect()
         return [sys.getrefcount(it) for it in watched], tracemalloc.get_traced_memory()[0]

@@ -9,7 +9,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from rtckern.adapters.view import Allocator, Check, Guard, Library, View, spec_at
+from rtckern.adapters.view import Allocator, Guard, Library, View, spec_at
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, OutOfMemory
 from rtckern.shapes import ArraySpec
@@ -19,7 +19,7 @@ from rtckern.targets.cuda.gpu import gpu
 CAN_RECORD = torch.__version__ >= (2, 8)  # a call as an op in its graphs
 
 _is_grad_enabled = torch.is_grad_enabled
-_is_nested = attrgetter("is_nested")
+_NOT_NESTED = ((attrgetter("is_nested"), False),)  # Dynamo's guard would abort on one
 _TensorGuards = torch._C._dynamo.guards.TensorGuards
 _MAKE_FX, _FAKE = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
 _TRACED = FakeTensor, FunctionalTensor
@@ -29,13 +29,12 @@ _TOO_OLD_TO_WRITE = (
 )
 
 
-def _checks(tensor: Any, any_sizes: bool) -> list[Check]:
-    """Dynamo's guard compares, in one native call, the type, dtype, device, sizes, strides,
+def _joint_check(tensors: Sequence[Any], any_sizes: bool) -> Callable[..., bool]:
+    """Dynamo's guard compares, in one native call, the types, dtypes, devices, sizes, strides,
     requires_grad, and the dispatch keys, which tell of lazy views and of exotic layouts."""
-    sizes = [None] * tensor.ndim if any_sizes else [*tensor.shape]
-    strides = sizes if any_sizes else [*tensor.stride()]
-    guard = _TensorGuards(tensor, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides])
-    return [(_is_nested, False), (guard.check, True)]  # the latter would abort on a nested one
+    sizes = [[None] * it.ndim if any_sizes else [*it.shape] for it in tensors]
+    strides = sizes if any_sizes else [[*it.stride()] for it in tensors]
+    return _TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
 
 
 class TorchOutOfMemory(OutOfMemory, torch.OutOfMemoryError):
@@ -49,8 +48,9 @@ class TorchLibrary(Library):
     out_of_memory = TorchOutOfMemory
     guard = Guard(
         probe=attrgetter("shape", "dtype"),
-        checks=_checks,
-        address=torch._C.TensorBase.data_ptr,
+        checks=lambda tensor, any_sizes: _NOT_NESTED,
+        joint_check=_joint_check,
+        address=torch.Tensor.data_ptr,
         geometry=lambda tensor: (*tensor.shape, *tensor.stride()),
         strides_count_elements=True,
         conditions=(
@@ -95,8 +95,8 @@ class TorchLibrary(Library):
         needs = (isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
         return _is_grad_enabled if any(needs) else None
 
-    def note_write(self, arrays: Sequence[Any]) -> None:
-        torch.autograd.graph.increment_version(arrays)
+    # What `torch.autograd.graph.increment_version` calls.
+    note_write = staticmethod(torch._C._increment_version)
 
 
 def _is_transforming() -> bool:

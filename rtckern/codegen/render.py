@@ -14,7 +14,7 @@ from rtckern.codegen.scan_steps import ScanSteps
 from rtckern.codegen.templates import render_template
 from rtckern.dtypes import INT64, DType
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, LOAD
+from rtckern.ir.primitives import LOAD
 from rtckern.ir.stage import Body, Output
 from rtckern.schedule.layout import THREADS, AccessPattern, Loop
 from rtckern.source_text import SourceText
@@ -33,8 +33,6 @@ _PHASES = {
     "scan": (),
     "scan_slabs": ("stage", "accumulate", "finish"),
 }
-
-_LEAST_SHARING_LANES = 8
 
 
 class _Part(NamedTuple):
@@ -73,15 +71,12 @@ def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceT
 
     inputs = [array(**it._asdict()) for it in body.inputs]
     outputs = [output(f"out{n}", out) for n, out in enumerate(body.outputs)]
-    # A vector's lanes share a scalar's reciprocal, if there are enough of them for that to pay.
-    is_wide = dict(loop.constants).get("WIDTH", 1) >= _LEAST_SHARING_LANES
-    divisors = {it for it in body.nodes if is_wide and it.op is ARGUMENT}
     code: RowProgram | Statements
     scan = ScanSteps(body, inputs) if body.scan else None
     if loop.steps:
         code = RowProgram(body, loop.steps, inputs, outputs)
     else:
-        code = scan.after if scan else Statements(body, body.nodes, shared=divisors)
+        code = scan.after if scan else Statements(body, body.nodes)
         code.cut_if_long([it for out in body.outputs for it in (out.value, out.position) if it])
         for number, (_, node, reducer, *_) in enumerate(body.outputs):
             value = code.names[node] if reducer else code.stored(node, outputs[number].dtype)

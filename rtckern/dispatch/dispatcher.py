@@ -1,10 +1,10 @@
 """The one way in for every call of a kernel."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from rtckern.adapters.view import Library
-from rtckern.dispatch.fast_path.pattern import Recording, is_repeatable
+from rtckern.dispatch.fast_path.pattern import is_repeatable
 from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, Entry
 from rtckern.dispatch.fast_path.table import Table, outs_in
 from rtckern.dispatch.recording import recording_framework
@@ -102,11 +102,7 @@ class Dispatcher:
         for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
             out.library.note_write([out.array])
         if planned and is_new and seeded is operands and is_repeatable(call, context):
-            test = context.library.recording_test([*operands, *outs_in(keywords)])
-            recording = self._recording(test, is_plain=not (keywords or written))
-            self._table.learn(
-                operands, keywords, call, context, planned, recording, is_repeated=is_repeated
-            )
+            self._table.learn(operands, keywords, call, context, planned, is_repeated=is_repeated)
         outs = call.options.outs or (None,) * len(results)
         pairs = zip(outs, results, strict=True)
         return unwrapped([context.library.publish(it) if out is None else out for out, it in pairs])
@@ -129,15 +125,6 @@ class Dispatcher:
             assign(operands[number], value)
         result, out = tracers_of(trace, outputs), keywords.get("out")
         return result if out is None else written_to(out, result)
-
-    def _recording(self, test: Callable[[], bool] | None, *, is_plain: bool) -> Recording:
-        """Operands that a repeat's guards have passed need no second look before autograd."""
-        if test is None:
-            return lambda: None
-        if not is_plain:
-            return lambda: (test, lambda *given: DECLINED)
-        recorded = imported("rtckern.interop.autograd").repeated_call
-        return lambda: (test, recorded(self))
 
 
 def unwrapped(results: Sequence[Any]) -> Any:

@@ -49,12 +49,14 @@ def call_recorded(
     names = ("out_dtype", "shape", "stream", "device")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     pairs = zip(operands, call.values, strict=True)
-    return FusedKernel.apply(_Recorded(kernel, given), *(_frozen(*it, context) for it in pairs))
+    return FusedKernel.apply(
+        _Recorded(kernel, given, kernel.call), *(_frozen(*it, context) for it in pairs)
+    )
 
 
-def repeated_call(kernel: Differentiable) -> Callable[..., Any]:
+def repeated_call(kernel: Differentiable, forward: Any) -> Callable[..., Any]:
     """For operands of one set of sizes, which no transform of torch's has wrapped."""
-    return partial(_apply, _Recorded(kernel, {}))
+    return partial(_apply, _Recorded(kernel, {}, forward))
 
 
 def _frozen(operand: Any, value: Any, context: Context) -> Any:
@@ -88,13 +90,14 @@ class _Saving(NamedTuple):
     saved: list[int]  # the positions of the operands that autograd keeps
     stand_ins: Mapping[int, Any]
     scalars: list[int]  # the positions of the others
+    detached: Sequence[int]  # outputs
 
 
 class _Recorded:
     """A call without its operands. The first forward pass finds what each one saves."""
 
-    def __init__(self, kernel: Differentiable, keywords: dict[str, Any]) -> None:
-        self.kernel, self.keywords = kernel, keywords
+    def __init__(self, kernel: Differentiable, keywords: dict[str, Any], forward: Any) -> None:
+        self.kernel, self.keywords, self.forward = kernel, keywords, forward
         self.backward_keywords = {it: keywords[it] for it in _FOR_BACKWARD if it in keywords}
         self.saving: _Saving | None = None
 
@@ -111,7 +114,8 @@ class _Recorded:
         are_tensors = {n: isinstance(it, torch.Tensor) for n, it in enumerate(operands)}
         saved = [n for n, is_tensor in are_tensors.items() if is_tensor and n not in unread]
         scalars = [n for n, is_tensor in are_tensors.items() if not is_tensor]
-        self.saving = _Saving(wrt, picker(saved), saved, unread, scalars)
+        detached = self.kernel.definition.detached_outputs
+        self.saving = _Saving(wrt, picker(saved), saved, unread, scalars, detached)
         return self.saving
 
 
@@ -120,16 +124,15 @@ class FusedKernel(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, call: _Recorded, *operands: Any) -> Any:
-        kernel = call.kernel
-        results = kernel.call(operands, call.keywords.copy())
-        saving = call.saving or call.find_saving(
+        results = call.forward(operands, {**call.keywords})
+        _, pick_saved, _, _, scalars, detached = call.saving or call.find_saving(
             operands, _as_tuple(results), context.needs_input_grad[1:]
         )
         context.set_materialize_grads(False)
-        if detached := kernel.definition.detached_outputs:
-            context.mark_non_differentiable(*(_as_tuple(results)[number] for number in detached))
-        context.call = call, saving.scalars and [operands[n] for n in saving.scalars]
-        context.save_for_backward(*saving.pick_saved(operands))
+        if detached:
+            context.mark_non_differentiable(*map(_as_tuple(results).__getitem__, detached))
+        context.call = call, scalars and [*map(operands.__getitem__, scalars)]
+        context.save_for_backward(*pick_saved(operands))
         return results
 
     @staticmethod

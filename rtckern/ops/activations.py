@@ -19,7 +19,7 @@ def _rrelu(bound: Mapping[str, Any]) -> str:
 def _dropout(bound: Mapping[str, Any]) -> str:
     if not bound["training"]:
         return "as_float(x)"
-    return "where(draw_for(x, seed, offset) >= p, div(as_float(x), 1 - p), 0)"
+    return "where(draw_for(x, seed, offset) >= p, div_by_share(as_float(x), 1 - p), 0)"
 
 
 # The derivatives clip x where they have long been flat, so that no infinity meets a zero.

@@ -51,6 +51,8 @@ class ListFastPath:
         ]
         checked, self._getters, self._expected = zip(*checks, strict=True)
         self._pick_checked = picker(checked)
+        distinct = [items[self._positions[n]] for n in self._distinct]
+        self._joint_check = guard.joint_check and guard.joint_check(distinct, False)
         self._spread = np.searchsorted(self._distinct, same)
 
         self._written = [slots[id(it)] for it in outcome.written]
@@ -96,6 +98,8 @@ class ListFastPath:
             return None
         found = map(operator.call, self._getters, self._pick_checked(distinct))
         if self._is_recording() or not all(map(operator.eq, found, self._expected)):
+            return None
+        if self._joint_check and not self._joint_check(*distinct):
             return None
         given = np.array([*map(self._address_of, distinct)], np.int64)[self._spread]
         stream = self._current_stream() if self._current_stream else DEFAULT_STREAM

@@ -1,5 +1,5 @@
 // Runs a Repeat (repeat.py), step for step as twin.py does. It links no framework and no driver,
-// and keeps no state: all that it needs is in that tuple, which only rtckern builds.
+// and all that it needs is in that tuple, which only rtckern builds.
 
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
@@ -7,9 +7,9 @@
 #include <string.h>
 
 enum {
-    OPERAND_COUNT, TYPES, CONDITIONS, CHECKS, ADDRESS, ARRAYS, PARAMETERS, RECORDING, ALIAS_CHECKS,
-    CURRENT_STREAM, MAY_BE_CAPTURING, ALLOCATORS, LAUNCHES, WRITTEN, NOTE_WRITE, RESULTS, LOOK_UP,
-    CONSTANTS, FIELD_COUNT
+    OPERANDS, TYPES, CONDITIONS, CHECKS, JOINT_CHECK, ADDRESS, ARRAYS, PARAMETERS, RECORDING,
+    ALIAS_CHECKS, CURRENT_STREAM, MAY_BE_CAPTURING, ALLOCATORS, LAUNCHES, WRITTEN, NOTE_WRITE,
+    RESULTS, LOOK_UP, CONSTANTS, FIELD_COUNT
 };
 enum { MOST_SLOTS = 512, MOST_PARAMETER_BYTES = 4096 };  // as in limits.py
 
@@ -32,6 +32,8 @@ typedef struct {
 } Call;
 
 typedef enum { FAILED = -1, GOES_ON, UNLIKE, DECLINED } Status;
+
+static PyObject *out_name;
 
 #define ITEM PyTuple_GetItem
 #define NUMBER(tuple, position) PyLong_AsLongLong(ITEM(tuple, position))
@@ -81,6 +83,12 @@ static Status check_guards(Call *call) {
     FOR_EACH(entry, ITEM(repeat, CHECKS)) {
         PyObject *found = call_on(ITEM(entry, 1), call->slots[NUMBER(entry, 0)]);
         if ((status = expect(found, ITEM(entry, 2)))) return status;
+    }
+    if ((entry = ITEM(repeat, JOINT_CHECK)) != Py_None) {
+        PyObject *arrays = call_on(ITEM(entry, 0), call->given);
+        status = expect(arrays ? PyObject_CallObject(ITEM(entry, 1), arrays) : NULL, Py_True);
+        Py_XDECREF(arrays);
+        if (status) return status;
     }
     FOR_EACH(entry, ITEM(repeat, ARRAYS)) {
         const long long slot = NUMBER(entry, 0);
@@ -218,32 +226,38 @@ static PyObject *attempt(PyObject *module, PyObject *const *args, Py_ssize_t cou
     return has_repeat(args, count, 2) ? attempt_on(args[0], PySequence_Tuple(args[1])) : NULL;
 }
 
-// The operands and then out=; or no operands at all, which is unlike any repeat, for other keywords.
-static PyObject *given_in(PyObject *operands, PyObject *keywords) {
-    if (!PyDict_Size(keywords)) return PySequence_Tuple(operands);
-    PyObject *name, *out;
-    Py_ssize_t position = 0;
-    PyDict_Next(keywords, &position, &name, &out);
-    const int is_out = PyDict_Size(keywords) == 1 && !PyUnicode_CompareWithASCIIString(name, "out");
-    const int are_several = PyTuple_CheckExact(out) || PyList_CheckExact(out);
-    if (!is_out || (are_several && !PySequence_Size(out))) return PyTuple_New(0);
-    PyObject *outs = are_several ? PySequence_Tuple(out) : PyTuple_Pack(1, out);
-    PyObject *firsts = outs ? PySequence_Tuple(operands) : NULL;
-    PyObject *given = firsts ? PySequence_Concat(firsts, outs) : NULL;
-    Py_XDECREF(firsts);
-    Py_XDECREF(outs);
-    return given;
+// The operands, by position, name or default, and then out=. If there is any other argument it gives
+// an empty tuple, which is unlike every repeat.
+static PyObject *given_in(PyObject *repeat, PyObject *operands, PyObject *keywords) {
+    PyObject *names = ITEM(repeat, OPERANDS), *entry;
+    const Py_ssize_t positional = PySequence_Size(operands), wanted = PyTuple_Size(names);
+    const Py_ssize_t outs = PyTuple_Size(ITEM(repeat, TYPES)) - wanted;
+    Py_ssize_t unused = PyDict_Size(keywords);
+    if (positional == wanted && !unused && !outs) return PySequence_Tuple(operands);
+
+    PyObject *out = outs ? PyDict_GetItem(keywords, out_name) : NULL;
+    const int are_several = out && (PyTuple_CheckExact(out) || PyList_CheckExact(out));
+    if (positional > wanted || outs != (are_several ? PySequence_Size(out) : !!out)) return PyTuple_New(0);
+    PyObject *given = PyTuple_New(wanted + outs);
+    if (!given) return NULL;
+    FOR_EACH(entry, ITEM(repeat, TYPES)) {
+        PyObject *value;
+        if (n < positional) value = PySequence_GetItem(operands, n);
+        else if (n >= wanted) value = are_several ? PySequence_GetItem(out, n - wanted) : Py_NewRef(out);
+        else if ((value = Py_XNewRef(PyDict_GetItem(keywords, ITEM(ITEM(names, n), 0))))) --unused;
+        else value = Py_NewRef(ITEM(ITEM(names, n), 1));
+        if (!value) return Py_DecRef(given), NULL;
+        PyTuple_SetItem(given, n, value);
+    }
+    return unused == !!out ? given : (Py_DecRef(given), PyTuple_New(0));
 }
 
 static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (!has_repeat(args, count, 3)) return NULL;
-    PyObject *repeat = args[0], *operands = args[1], *keywords = args[2];
-    if (PySequence_Size(operands) == NUMBER(repeat, OPERAND_COUNT)) {
-        PyObject *results = attempt_on(repeat, given_in(operands, keywords));
-        if (results != Py_NotImplemented && results != Py_Ellipsis) return results;
-        Py_DECREF(results);
-    }
-    return PyObject_CallFunctionObjArgs(ITEM(repeat, LOOK_UP), operands, keywords, NULL);
+    PyObject *results = attempt_on(args[0], given_in(args[0], args[1], args[2]));
+    if (results != Py_NotImplemented && results != Py_Ellipsis) return results;
+    Py_DECREF(results);
+    return PyObject_CallFunctionObjArgs(ITEM(args[0], LOOK_UP), args[1], args[2], NULL);
 }
 
 static PyMethodDef functions[] = {
@@ -254,4 +268,7 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "native", .m_methods = functions};
 
-PyMODINIT_FUNC PyInit_native(void) { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit_native(void) {
+    out_name = PyUnicode_InternFromString("out");
+    return out_name ? PyModuleDef_Init(&definition) : NULL;
+}

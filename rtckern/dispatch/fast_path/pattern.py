@@ -3,16 +3,17 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import is_
 from typing import Any, NamedTuple
 
 from rtckern.adapters.view import Condition, View
 from rtckern.codegen.parameters import numbers_of, spans_of
-from rtckern.dispatch.fast_path.repeat import Entry, Repeat, RepeatedLaunch
+from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, Entry, Launch, Repeat
 from rtckern.dtypes import UINT8
 from rtckern.frontend.trace import Static, static_key
 from rtckern.passes.scalars import ScalarProgram
+from rtckern.picking import picker
 from rtckern.runtime.call import Call, Request, is_host_scalar
 from rtckern.runtime.context import CHECK_VARIABLE, Context
 from rtckern.runtime.executable import Executable, LoadedLaunch
@@ -28,7 +29,6 @@ _MOST_WRITTEN = 64  # arrays, which are compared pair by pair
 
 # All of a call that follows from its sizes and strides, as lists in the order of `_numbers`.
 Numbers = Sequence[tuple[Any, ...]]
-Recording = Callable[[], Any]  # makes a Repeat's field of that name
 
 _overlaps = functools.lru_cache(maxsize=256)(overlaps)
 
@@ -59,12 +59,12 @@ class Pattern:
         context: Context,
         call: Call,
         given: Sequence[Any],
+        defaults: Mapping[str, Any],
         look_up: Entry,
-        recording: Recording,
     ) -> None:
         (executable, self._scalars), library, device = planned, context.library, context.device
         assert library.guard is not None
-        self._context, self._guard, self._recording = context, library.guard, recording
+        self._context, self._guard = context, library.guard
         self._program: SizeProgram | None = None
         loaded, scratch = executable.load(device)
         names = [*call.operands, *executable.outputs, *scratch]
@@ -83,16 +83,20 @@ class Pattern:
             (slot, static_key, it.key) for slot, it in enumerate(read) if isinstance(it, Static)
         ]
         self._kind_checks = self._checks(given, any_sizes=True)
+        self._pick_arrays, joint = picker([*self._views]), self._guard.joint_check
+        self._joint_kind_check = joint and joint(self._pick_arrays(given), True)
         results = tuple([slots[name] for name in executable.outputs])
+        test = library.recording_test(given)
         self._blank = Repeat(
-            operand_count=len(call.operands),
+            operands=tuple([(name, defaults.get(name, UNLIKE)) for name in call.operands]),
             types=tuple(enumerate(map(type, given))),
             conditions=(*self._guard.conditions, *_settings(context, executable)),
             checks=(),
+            joint_check=None,
             address=self._guard.address,
             arrays=tuple([(slot, it.misalignment) for slot, it in self._views.items()]),
             parameters=(),
-            recording=None,
+            recording=test and (test, _decline),
             alias_checks=(),
             current_stream=None if context.is_host else library.stream_getter(device),
             may_be_capturing=device.may_be_capturing,
@@ -144,6 +148,8 @@ class Pattern:
         for slot, getter, expected in self._kind_checks:
             if getter(given[slot]) != expected:
                 return None
+        if self._joint_kind_check and not self._joint_kind_check(*self._pick_arrays(given)):
+            return None
         assert self._program is not None
         if (found := self._program.run(self._geometry(given))) is None:
             return None
@@ -179,10 +185,11 @@ class Pattern:
         views = self._views.items() if self._alias_checks else ()
         specs = {slot: ArraySpec(take(), take(), it.dtype) for slot, it in views}
         parameters = _Parameters(self._launches, fields, scalars)
+        joint = self._guard.joint_check
         return self._blank._replace(
             checks=self._checks(given, any_sizes=False),
+            joint_check=joint and (self._pick_arrays, joint(self._pick_arrays(given), False)),
             parameters=parameters.of if scalars.reads_operands else parameters.of(()) or _none,
-            recording=self._recording(),
             alias_checks=tuple([
                 (out, other, next(bounds), next(bounds), in_place,
                  functools.partial(_overlaps, specs[out], specs[other]))
@@ -231,10 +238,10 @@ class _Launch(NamedTuple):
             [(n, arguments[name]) for n, name in named if name in arguments],
         )
 
-    def on(self, number: int, grid: Grid) -> RepeatedLaunch:
+    def on(self, number: int, grid: Grid) -> Launch:
         function = self.loaded.function
         launch = functools.partial(function.launch, grid)
-        return RepeatedLaunch(number, launch, function.driver_call(grid), self.addresses, [])
+        return number, launch, function.driver_call(grid), self.addresses, []
 
 
 class _Parameters:
@@ -263,6 +270,10 @@ class _Parameters:
             packed.append(launch.loaded.packing.pack(*values))
         self._last = own, (parameters := tuple(packed))
         return parameters
+
+
+def _decline(*given: Any) -> Any:
+    return DECLINED
 
 
 def _none(given: Sequence[Any]) -> None:

@@ -12,13 +12,10 @@ Entry = Callable[[Sequence[Any], dict[str, Any]], Any]
 # this time only the full path can run it.
 UNLIKE, DECLINED = NotImplemented, Ellipsis
 
-
-class RepeatedLaunch(NamedTuple):
-    number: int
-    launch: Callable[[bytes, int], None]  # takes the parameter and the stream
-    driver_call: bytes | None  # with which it can be launched directly
-    addresses: tuple[tuple[int, int], ...]  # words of the parameter, and the slot to add to each
-    idle: list[Any]  # the twin's memory for it
+# Its number; what launches it, given the parameter and the stream; the bytes with which the driver
+# can be called directly; words of the parameter, each with the slot whose address is added to it;
+# and the twin's idle memory for it.
+Launch = tuple[int, Callable[[bytes, int], None], bytes | None, tuple[Any, ...], list[Any]]
 
 
 class Repeat(NamedTuple):
@@ -27,10 +24,11 @@ class Repeat(NamedTuple):
     The slots are the operands, then the arrays in out=, and then those that it allocates.
     """
 
-    operand_count: int
+    operands: tuple[tuple[str, Any], ...]  # each one's name, and its default or else UNLIKE
     types: tuple[tuple[int, type], ...]  # each given slot, and its type
     conditions: tuple[Condition, ...]
     checks: tuple[tuple[int, Callable[[Any], Any], Any], ...]  # a slot, a getter, what it must give
+    joint_check: tuple[Callable[[Any], Any], Callable[..., bool]] | None  # picks arrays; tests them
     address: Callable[[Any], int]
     arrays: tuple[tuple[int, int], ...]  # their slots, and their addresses modulo 16
     # Each launch's parameter without the addresses; or what makes them from the scalars, and gives
@@ -43,7 +41,7 @@ class Repeat(NamedTuple):
     current_stream: Callable[[], int] | None
     may_be_capturing: Callable[[int], bool]
     allocators: tuple[Allocator, ...]
-    launches: tuple[RepeatedLaunch, ...]
+    launches: tuple[Launch, ...]
     written: tuple[int, ...]
     note_write: Callable[[Sequence[Any]], None]
     results: tuple[int, ...]

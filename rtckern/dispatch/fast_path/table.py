@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from rtckern.adapters.view import Probe, View
-from rtckern.dispatch.fast_path.pattern import Pattern, Recording, has_few_writes
+from rtckern.dispatch.fast_path.pattern import Pattern, has_few_writes
 from rtckern.dispatch.fast_path.repeat import UNLIKE, Entry, Repeat
 from rtckern.dtypes import WEAK_DEFAULTS
+from rtckern.forking import imported
 from rtckern.frontend.trace import Static, static_key
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
@@ -66,7 +67,6 @@ class Table:
         call: Call,
         context: Context,
         planned: Planned,
-        recording: Recording,
         *,
         is_repeated: bool,
     ) -> None:
@@ -86,8 +86,10 @@ class Table:
             return
         if not is_repeated and not planned.executable.is_resizable:
             return
-        pattern = Pattern(planned, context, call, given, self._look_up, recording)
-        remember_another(self._repeats, key, pattern.repeat_of(planned, given), keys=_MOST_SIZES)
+        defaults = self._planner.definition.defaults
+        pattern = Pattern(planned, context, call, given, defaults, self._look_up)
+        repeat = self._with_autograd(pattern.repeat_of(planned, given), others)
+        remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
         if not is_repeated and pattern.trace(self._planner, call, given):
             remember_another(self._patterns, kind, pattern, _MOST_PATTERNS)
 
@@ -98,13 +100,24 @@ class Table:
             return UNLIKE
         patterns = self._patterns.get(kind, ())
         for number, pattern in enumerate(patterns):
-            repeat = pattern.resized(given)
-            if repeat and (results := runner.attempt(repeat, given)) is not UNLIKE:
+            if not (repeat := pattern.resized(given)):
+                continue
+            repeat = self._with_autograd(repeat, others)
+            if (results := runner.attempt(repeat, given)) is not UNLIKE:
                 remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
                 if number:  # the next size is most likely near this one
                     self._patterns[kind] = pattern, *patterns[:number], *patterns[number + 1 :]
                 return results
         return UNLIKE
+
+    def _with_autograd(self, repeat: Repeat, others: Hashable) -> Repeat:
+        """A plain call goes straight to autograd, whose forward pass needs no guards again."""
+        if not repeat.recording or others or repeat.written:
+            return repeat
+        bare = repeat._replace(conditions=(), checks=(), joint_check=None, recording=None)
+        forward = MethodType(runner.call, bare)
+        apply = imported("rtckern.interop.autograd").repeated_call(self._caller, forward)
+        return repeat._replace(recording=(repeat.recording[0], apply))
 
 
 def outs_in(keywords: dict[str, Any]) -> Sequence[Any]:

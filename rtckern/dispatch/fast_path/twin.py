@@ -12,13 +12,14 @@ _STREAM_WORD = 4  # in that
 
 
 def call(repeat: Repeat, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """Any call but a like one, with no keyword but out=, goes to the repeat's `look_up`."""
+    """Any call but a like one, with no keyword but out=, goes to the repeat's `look_up`. So do
+    operands by name or by default, which only C is quicker to bind itself."""
     given = operands
     if keywords:
         out = keywords.get("out") if len(keywords) == 1 else ()
         outs = out if type(out) in (tuple, list) else (out,)
         given = (*operands, *outs) if outs else ()
-    if len(operands) == repeat.operand_count:
+    if len(operands) == len(repeat.operands):
         results = attempt(repeat, given)
         if results is not UNLIKE and results is not DECLINED:
             return results
@@ -28,9 +29,10 @@ def call(repeat: Repeat, operands: Sequence[Any], keywords: dict[str, Any]) -> A
 def attempt(repeat: Repeat, given: Sequence[Any]) -> Any:
     """`given` are the operands, and then the arrays in out=."""
     (
-        _, types, conditions, checks, address_of, arrays, parameters, recording, alias_checks,
-        current_stream, may_be_capturing, allocators, launches, written, note_write, results, _, _,
-    ) = repeat  # fmt: skip
+        _, types, conditions, checks, joint_check, address_of, arrays, parameters, recording,
+        alias_checks, current_stream, may_be_capturing, allocators, launches, written, note_write,
+        results, _, _,
+    ) = repeat[:]  # fmt: skip  # a plain tuple unpacks sooner
     if len(given) != len(types):
         return UNLIKE
     for slot, kind in types:
@@ -42,6 +44,8 @@ def attempt(repeat: Repeat, given: Sequence[Any]) -> Any:
     for slot, getter, expected in checks:
         if getter(given[slot]) != expected:
             return UNLIKE
+    if joint_check and not joint_check[1](*joint_check[0](given)):
+        return UNLIKE
     slots, addresses = [*given], [*given]
     for slot, misalignment in arrays:
         address = addresses[slot] = address_of(given[slot])
@@ -82,10 +86,10 @@ def attempt(repeat: Repeat, given: Sequence[Any]) -> Any:
             launch(words.tobytes(), stream)
         idle.append(memory)
     if written:
-        note_write([slots[slot] for slot in written])
+        note_write([*map(slots.__getitem__, written)])
     if len(results) == 1:
         return slots[results[0]]
-    return tuple([slots[slot] for slot in results]) or None
+    return tuple(map(slots.__getitem__, results)) or None
 
 
 class _Memory:

@@ -16,6 +16,13 @@ __device__ inline float quick_divide(float a, float b) {
     return a * scale * approximate_reciprocal(b * scale);
 }
 
+//: quick_share
+// With one correction it has the bits of a / b, unless that is all but subnormal.
+__device__ inline float quick_share(float a, float b) {
+    const float reciprocal = 1 / b, near = a * reciprocal, corrected = fma(fma(-b, near, a), reciprocal, near);
+    return fabs(corrected) > 0 ? corrected : near;  // which keeps infinities, and the sign of 0
+}
+
 //: quick_sqrt
 // Scaled, because the instruction flushes subnormals.
 __device__ inline float quick_sqrt(float x) {
