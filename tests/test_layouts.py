@@ -9,7 +9,7 @@ import rtckern as rk
 from rtckern.schedule import launches
 from rtckern.schedule import layout as schedule_layout
 from rtckern.schedule.tuning import tune
-from tests.helpers import assert_same, compiles, on_device, refused, sample
+from tests.helpers import assert_same, compiles, launches_of, on_device, refused, sample
 
 s = np.s_
 
@@ -322,3 +322,29 @@ def test_over_2_to_the_32_elements(target):
         [next(v for _, end, v in runs if n < end) for n in range(total - 1, -1, -(2**12))]
     )
     assert_same(rk.mul(sparse, 2), (2 * expected).astype("i1"))
+
+
+@pytest.mark.parametrize("dtypes", ["u1 f4", "f2 f2", "u1 u1", "f8 i2"])
+@pytest.mark.parametrize("row", [3, 24, 1001, 4096])
+def test_layouts_of_a_row_broadcast_down_a_large_array(target, row, dtypes):
+    count = ((1 << 22) // row // 16 + 3) * 16
+    x, w = (sample(*it) for it in zip([(count, row), 2 * row], dtypes.split(), strict=True))
+    kernel, column = rk.fuse("x * w + c"), sample((count, 1), x.dtype, 2)
+    canvas = np.zeros((count + 32, row), np.result_type(x, w))
+    for cut, c in ((s[:row], 2), (s[::-2], column if row % 16 == 0 else w[1 : row + 1])):
+        moved, weights, added, memory = on_device(x, w, c, canvas)
+        operands = moved, weights[cut], added
+        [(_, layout)] = launches_of(kernel, *operands, out=memory[16:-16])
+        assert layout.loop.template == "broadcast"
+        kernel(*operands, out=memory[16:-16])
+        exact = x.astype("f4") * w[cut] + c if x.dtype == "f2" else x * w[cut] + c
+        assert_same(memory, np.pad(exact.astype(canvas.dtype), [(16, 16), (0, 0)]))
+
+
+def test_a_broadcast_row_with_positions_in_place(target):
+    x, w = sample((4100, 1024), "f4"), sample(1024, "f4", 1)
+    moved, kernel = on_device(x), rk.fuse("x * w + rand(3) + astype(index(0), 'float32')")
+    assert "broadcast loop" in kernel.explain(moved, on_device(w), out=moved)
+    kernel(moved, on_device(w), out=moved)
+    rows = np.arange(len(x), dtype="f4")[:, None]
+    assert_same(moved, x * w + rk.uniform(x.shape, seed=3).to_numpy() + rows)

@@ -23,6 +23,7 @@ from rtckern.source_text import SourceText
 # their threads' registers to pass on too run them themselves.
 _PHASES = {
     "flat": ("run",),
+    "broadcast": ("run",),
     "rows": ("run",),
     "tiles": ("fill_tile", "use_tile"),
     "slabs": ("stage", "accumulate", "finish"),

@@ -12,6 +12,7 @@ from rtckern.ir.primitives import LOAD
 from rtckern.ir.scans import in_parts
 from rtckern.ir.stage import Fusion, Stage, Staged, Stride, statement_count
 from rtckern.schedule.block_order import banded, retraced
+from rtckern.schedule.broadcast import plan_broadcast
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Layout, Operand, merged
 from rtckern.schedule.reduction import Reduction
@@ -157,8 +158,14 @@ class _Scheduler:
         given = shape, operands[: len(inputs)], operands[len(inputs) :], tuning
         if layout := plan_tiles(*given):
             return [Launch(stage, layout)]
+        reads_again = any(it.buffer in self._temporaries for it in stage.reads)
+        is_plain = (
+            not (reads_again or body.indices) and body.statement_count <= tuning.most_broadcast_body
+        )
+        if is_plain and (layout := plan_broadcast(*given)):
+            return [Launch(stage, layout)]
         layout = plan_flat(*given, body.indices) or plan_rows(*given)
-        if any(it.buffer in self._temporaries for it in stage.reads):
+        if reads_again:
             return [Launch(stage, retraced(layout, shape, tuning))]
         return [Launch(stage, banded(layout, shape, operands[: len(inputs)], tuning))]
 

@@ -23,6 +23,12 @@ class Tuning(NamedTuple):
     least_ragged_row: int = 18  # vectors; on shorter rows, partial ones cost more than they save
     most_crowded_pitch: int = 64  # bytes between rows, at which most sectors hold a row's end
 
+    least_broadcast: int = 1 << 22  # elements; with fewer, the card needs every thread
+    most_broadcast_row: int = 1 << 16
+    least_broadcast_bands: int = 8  # so that the last, which may be part empty, counts for little
+    most_broadcast_body: int = 24  # statements; a longer one gains less, and is slower to compile
+    broadcast_unroll: int = 4
+
     tile_side: int = 64
     tile_bytes: int = 16 << 10  # more would leave the L1 cache no room for the loads in flight
     least_tiled_area: int = 1024  # smaller matrices transpose within the L1 cache

@@ -1,0 +1,52 @@
+"""The loop for a large array and a row that is broadcast down it, such as a bias.
+
+A thread takes several vectors that lie a whole number of rows apart, a `pitch`, so it finds and
+loads its share of that row once.
+"""
+
+import math
+from collections.abc import Sequence
+
+from rtckern.schedule.layout import THREADS, WARP, Layout, LayoutBuilder, Operand, access_pattern
+from rtckern.schedule.tuning import Tuning
+from rtckern.shapes import Shape, divide_up, round_up
+
+
+def plan_broadcast(
+    shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning
+) -> Layout | None:
+    count, width, row = math.prod(shape), tuning.width, shape[-1]
+    if len(shape) != 2 or count < tuning.least_broadcast or row > tuning.most_broadcast_row:
+        return None
+    operands = [*inputs, *outputs]
+    flat = {it.name: it._replace(strides=(1,)) for it in operands if it.strides == (row, 1)}
+    strided = [it for it in operands if it.name not in flat]
+    invariant = [it for it in strided if not it.strides[0]]
+    stays_in_row = not row % width
+    if (
+        count % width
+        or not any(it.strides[1] for it in invariant)
+        or not all(it.name in flat and flat[it.name].allows_vectors(width) for it in outputs)
+        or (len(invariant) < len(strided) and not stays_in_row)
+    ):
+        return None
+    # Whole rows, whole vectors and, if the rows are short, whole warps.
+    period = row // math.gcd(row % width, width)
+    period *= WARP // math.gcd(period % WARP, WARP) if period < THREADS else 1
+    pitch, unroll = round_up(THREADS, period), tuning.broadcast_unroll
+    vectors = count // width
+    if vectors < tuning.least_broadcast_bands * pitch * unroll:
+        return None
+
+    patterns = {it.name: access_pattern(flat.get(it.name, it), width) for it in operands}
+    if not stays_in_row:  # element by element, whatever their size
+        patterns |= {it.name: access_pattern(it._replace(itemsize=0), width) for it in strided}
+    builder = LayoutBuilder(shape, operands)
+    builder.number(vectors=vectors)
+    builder.extents("pitch", (pitch,))
+    builder.extents("extents", shape)
+    builder.strides(strided)
+    blocks = divide_up(divide_up(vectors, pitch * unroll) * pitch, THREADS)
+    variant = "within" if stays_in_row else "across"
+    layout = builder.finish("broadcast", blocks, patterns, variant, width=width, unroll=unroll)
+    return layout._replace(loop=layout.loop._replace(invariant=tuple(it.name for it in invariant)))
