@@ -329,7 +329,7 @@ def test_over_2_to_the_32_elements(target):
 def test_layouts_of_a_row_broadcast_down_a_large_array(target, row, dtypes):
     count = ((1 << 22) // row // 16 + 3) * 16
     x, w = (sample(*it) for it in zip([(count, row), 2 * row], dtypes.split(), strict=True))
-    kernel, column = rk.fuse("x * w + c"), sample((count, 1), x.dtype, 2)
+    kernel, column = rk.fuse("fmax(x * w + c, c)"), sample((count, 1), x.dtype, 2)
     canvas = np.zeros((count + 32, row), np.result_type(x, w))
     for cut, c in ((s[:row], 2), (s[::-2], column if row % 16 == 0 else w[1 : row + 1])):
         moved, weights, added, memory = on_device(x, w, c, canvas)
@@ -338,13 +338,14 @@ def test_layouts_of_a_row_broadcast_down_a_large_array(target, row, dtypes):
         assert layout.loop.template == "broadcast"
         kernel(*operands, out=memory[16:-16])
         exact = x.astype("f4") * w[cut] + c if x.dtype == "f2" else x * w[cut] + c
-        assert_same(memory, np.pad(exact.astype(canvas.dtype), [(16, 16), (0, 0)]))
+        expected = np.pad(np.fmax(exact, c).astype(canvas.dtype), [(16, 16), (0, 0)])
+        assert_same(memory, expected, signed_zeros=False)
 
 
 def test_a_broadcast_row_with_positions_in_place(target):
     x, w = sample((4100, 1024), "f4"), sample(1024, "f4", 1)
-    moved, kernel = on_device(x), rk.fuse("x * w + rand(3) + astype(index(0), 'float32')")
+    moved, kernel = on_device(x), rk.fuse("x / w + rand(3) + astype(index(0), 'float32')")
     assert "broadcast loop" in kernel.explain(moved, on_device(w), out=moved)
     kernel(moved, on_device(w), out=moved)
     rows = np.arange(len(x), dtype="f4")[:, None]
-    assert_same(moved, x * w + rk.uniform(x.shape, seed=3).to_numpy() + rows)
+    assert_same(moved, x / w + rk.uniform(x.shape, seed=3).to_numpy() + rows)

@@ -24,9 +24,9 @@ _CALLS_BY_COST = {
     1: """exp exp2 exp10 quick_divide quick_exp quick_gelu quick_share quick_sigmoid quick_silu
         quick_sqrt rsqrt sigmoid sqrt straight_exp tanh""",
     2: "silu",
-    8: """bessel_j bessel_k0 bessel_k1 bessel_y box_cox complex_exp cosine dawson erfcinv
+    8: """bessel_j bessel_k0 bessel_k1 bessel_y box_cox complex_exp cos dawson erfcinv
         exponential_e1 float_mod float_power fmod j0 j1 lgamma log_beta normcdfinv relative_entropy
-        scaled_i0 scaled_i1 sine tan""",
+        scaled_i0 scaled_i1 sin tan""",
     16: "digamma float_floor_divide kullback_leibler tgamma",
     32: "exponential_ei log_normcdf y0 y1",
     100: "complete_elliptic trigamma",

@@ -116,6 +116,10 @@ class Body:
         return statement_count(self.nodes)
 
     @cached_property
+    def calls_functions(self) -> bool:
+        return any((it.op.code or it.op.custom) and not it.op.is_cheap for it in self.nodes)
+
+    @cached_property
     def indices(self) -> frozenset[str]:
         """The inputs from which it computes where to load."""
         needed = toposort(arg for node in self.nodes if node.op is LOAD_AT for arg in node.args)

@@ -1,22 +1,26 @@
 """The loop for a large array and a row that is broadcast down it, such as a bias.
 
 A thread takes several vectors that lie a whole number of rows apart, a `pitch`, so it finds and
-loads its share of that row once.
+loads its share of that row once. That pays where instructions are short, and not the memory.
 """
 
 import math
 from collections.abc import Sequence
 
+from rtckern.ir.stage import Body
 from rtckern.schedule.layout import THREADS, WARP, Layout, LayoutBuilder, Operand, access_pattern
 from rtckern.schedule.tuning import Tuning
 from rtckern.shapes import Shape, divide_up, round_up
 
 
 def plan_broadcast(
-    shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning
+    shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning, body: Body
 ) -> Layout | None:
     count, width, row = math.prod(shape), tuning.width, shape[-1]
     if len(shape) != 2 or count < tuning.least_broadcast or row > tuning.most_broadcast_row:
+        return None
+    is_busy = row < width or body.calls_functions or not any(it.is_streamed for it in inputs)
+    if not is_busy or body.indices or body.statement_count > tuning.most_broadcast_body:
         return None
     operands = [*inputs, *outputs]
     flat = {it.name: it._replace(strides=(1,)) for it in operands if it.strides == (row, 1)}

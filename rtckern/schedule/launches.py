@@ -159,10 +159,7 @@ class _Scheduler:
         if layout := plan_tiles(*given):
             return [Launch(stage, layout)]
         reads_again = any(it.buffer in self._temporaries for it in stage.reads)
-        is_plain = (
-            not (reads_again or body.indices) and body.statement_count <= tuning.most_broadcast_body
-        )
-        if is_plain and (layout := plan_broadcast(*given)):
+        if not reads_again and (layout := plan_broadcast(*given, body)):
             return [Launch(stage, layout)]
         layout = plan_flat(*given, body.indices) or plan_rows(*given)
         if reads_again:

@@ -27,7 +27,7 @@ class Tuning(NamedTuple):
     most_broadcast_row: int = 1 << 16
     least_broadcast_bands: int = 8  # so that the last, which may be part empty, counts for little
     most_broadcast_body: int = 24  # statements; a longer one gains less, and is slower to compile
-    broadcast_unroll: int = 4
+    broadcast_unroll: int = 2  # measured on an H200, where it matters
 
     tile_side: int = 64
     tile_bytes: int = 16 << 10  # more would leave the L1 cache no room for the loads in flight

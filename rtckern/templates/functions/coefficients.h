@@ -415,29 +415,15 @@ __device__ T hankel_q1(T u) {
 }
 
 //: QUARTER_TURN
-// 2 / pi, and the parts of -pi / 2
+// The parts of pi / 2
 __constant__ double QUARTER_TURN[] = {
-    0.6366197723675814, -1.5707963267948966, -6.123233995736766e-17, 1.4973849048591698e-33,
+    1.5707963267948966, 6.123233995736766e-17,
 };
 
 //: LOG_OF_TWO
 // Its parts; the first is short
 __constant__ double LOG_OF_TWO[] = {
     0.6931471805601177, -1.7239444525614835e-13,
-};
-
-//: SINE_TERMS
-// (sin(x) - x) / x^3, in powers of x^2, the highest first
-__constant__ double SINE_TERMS[] = {
-    1.5918092905114907e-10, -2.5051131339848143e-08, 2.7557316100128336e-06, -0.000198412698367539,
-    0.008333333333330946, -0.16666666666666666,
-};
-
-//: COSINE_TERMS
-// (cos(x) - 1) / x^2, in powers of x^2, the highest first
-__constant__ double COSINE_TERMS[] = {
-    -1.1367972121509096e-11, 2.087588628788687e-09, -2.755731556350145e-07, 2.480158729368528e-05,
-    -0.0013888888888880764, 0.04166666666666664, -0.5,
 };
 
 //: ARCSINE_TERMS

@@ -1,5 +1,5 @@
 // Functions in double precision, as accurate as the library's. That has branches which a warp must
-// take in turn, and loads its coefficients from memory; these run straight through.
+// take in turn; these run straight through.
 
 //: high_word
 __device__ inline i32 high_word(double x) { return i32(bit_cast<u64>(x) >> 32); }
@@ -13,25 +13,6 @@ __device__ __forceinline__ double horner(double x, const double (&highest_first)
     return sum;
 }
 
-//: sine cosine
-template <int QUARTERS> __device__ __noinline__ double turned_sine_rarely(double x) { return QUARTERS ? cos(x) : sin(x); }
-
-// sin(x + QUARTERS pi / 2). Three parts of pi / 2 reduce x up to 2^30; 0 would lose its sign.
-template <int QUARTERS>
-__device__ __forceinline__ double turned_sine(double x) {
-    const double shifted = fma(x, QUARTER_TURN[0], 0x1.8p52), turns = shifted - 0x1.8p52;
-    const double r = fma(turns, QUARTER_TURN[3], fma(turns, QUARTER_TURN[2], fma(turns, QUARTER_TURN[1], x))), z = r * r;
-    const u32 quarter = u32(bit_cast<u64>(shifted)) + QUARTERS;
-    const double even = fma(horner(z, SINE_TERMS), z * r, r), odd = fma(horner(z, COSINE_TERMS), z, 1.0);
-    double result = bit_cast<double>(bit_cast<u64>(quarter & 1 ? odd : even) ^ u64(quarter & 2) << 62);
-    if (u32((high_word(x) & 0x7fffffff) - 1) >= 0x41cfffff) result = turned_sine_rarely<QUARTERS>(x);
-    return result;
-}
-__device__ __forceinline__ float sine(float x) { return sin(x); }
-__device__ __forceinline__ float cosine(float x) { return cos(x); }
-template <class T> __device__ __forceinline__ T sine(T x) { return turned_sine<0>(x); }
-template <class T> __device__ __forceinline__ T cosine(T x) { return turned_sine<1>(x); }
-
 //: arcsine
 __device__ __forceinline__ float arcsine(float x) { return asin(x); }
 
@@ -41,7 +22,7 @@ __device__ __forceinline__ T arcsine(T x) {
     const double size = fabs(x), rest = fma(size, -0.5, 0.5), root = sqrt(rest);
     const bool is_small = size <= 0.5;
     const double z = is_small ? x * x : rest, terms = z * horner(z, ARCSINE_TERMS);
-    const double large = fma(root, -2.0, -QUARTER_TURN[1]) + fma(-2 * root, terms, -QUARTER_TURN[2]);
+    const double large = fma(root, -2.0, QUARTER_TURN[0]) + fma(-2 * root, terms, QUARTER_TURN[1]);
     return copysign(is_small ? fma(size, terms, size) : large, x);
 }
 
