@@ -4,19 +4,19 @@ import functools
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from operator import is_
-from typing import Any, NamedTuple
+from typing import Any
 
 from rtckern.adapters.view import Condition, View
-from rtckern.codegen.parameters import numbers_of, spans_of
-from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, Entry, Launch, Repeat
+from rtckern.codegen.parameters import numbers_of
+from rtckern.dispatch.fast_path.parameters import LaunchFields, Parameters
+from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, Entry, Repeat
 from rtckern.dtypes import UINT8
 from rtckern.frontend.trace import Static, static_key
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.picking import picker
 from rtckern.runtime.call import Call, Request, is_host_scalar
 from rtckern.runtime.context import CHECK_VARIABLE, Context
-from rtckern.runtime.executable import Executable, LoadedLaunch
+from rtckern.runtime.executable import Executable
 from rtckern.runtime.overlap import AliasCheck, overlaps
 from rtckern.runtime.planner import Planned, Planner
 from rtckern.runtime.size_trace import SizeProgram, SizeTrace
@@ -38,6 +38,7 @@ def is_repeatable(call: Call, context: Context) -> bool:
     views, library = call.views, context.library
     return (
         library.guard is not None
+        and all(setting() == expected for setting, expected in library.guard.conditions)
         and call.options.stream is None
         and (context.device is CPU or not context.is_host)
         and bool(views)
@@ -78,7 +79,7 @@ class Pattern:
         constants = {name: on_device(it, device) for name, it in executable.constants.items()}
         fixed = dict.fromkeys(executable.iotas, 0) | {n: it.pointer for n, it in constants.items()}
         arguments = {name: number for number, name in enumerate(executable.arguments)}
-        self._launches = [_Launch.of(it, slots, fixed, arguments) for it in loaded]
+        self._launches = [LaunchFields.of(it, slots, fixed, arguments) for it in loaded]
         self._static_checks: list[tuple[Any, ...]] = [
             (slot, static_key, it.key) for slot, it in enumerate(read) if isinstance(it, Static)
         ]
@@ -184,7 +185,7 @@ class Pattern:
         allocated += [ArraySpec((nbytes,), (1,), UINT8) for nbytes in scratch]
         views = self._views.items() if self._alias_checks else ()
         specs = {slot: ArraySpec(take(), take(), it.dtype) for slot, it in views}
-        parameters = _Parameters(self._launches, fields, scalars)
+        parameters = Parameters(self._launches, fields, scalars)
         joint = self._guard.joint_check
         return self._blank._replace(
             checks=self._checks(given, any_sizes=False),
@@ -211,65 +212,6 @@ class Pattern:
         for slot in self._views:
             found += self._guard.geometry(given[slot])
         return found
-
-
-class _Launch(NamedTuple):
-    """Where the fields of its parameter come from."""
-
-    loaded: LoadedLaunch
-    addresses: tuple[tuple[int, int], ...]
-    fixed: list[tuple[int, int]]  # a field, and the address that is added to it in every call
-    arguments: list[tuple[int, int]]  # a field, and which of the scalar program's results it is
-
-    @classmethod
-    def of(
-        cls,
-        loaded: LoadedLaunch,
-        slots: Mapping[str, int],
-        fixed: Mapping[str, int],
-        arguments: Mapping[str, int],
-    ) -> "_Launch":
-        named = [(n, it.name) for n, it in enumerate(loaded.parameters) if it.name]
-        words = [span.start // 8 for span in spans_of(loaded.formats)]
-        return cls(
-            loaded,
-            tuple([(words[n], slots[name]) for n, name in named if name in slots]),
-            [(n, fixed[name]) for n, name in named if fixed.get(name)],
-            [(n, arguments[name]) for n, name in named if name in arguments],
-        )
-
-    def on(self, number: int, grid: Grid) -> Launch:
-        function = self.loaded.function
-        launch = functools.partial(function.launch, grid)
-        return number, launch, function.driver_call(grid), self.addresses, []
-
-
-class _Parameters:
-    """Scalars are immutable, so the same objects as last time give the same parameters."""
-
-    def __init__(
-        self, launches: Sequence[_Launch], fields: Numbers, scalars: ScalarProgram
-    ) -> None:
-        self._launches, self._fields, self._scalars = launches, fields, scalars
-        self._pick = scalars.pick_operands
-        self._last: tuple[Any, Any] = (), None
-
-    def of(self, given: Sequence[Any]) -> tuple[bytes, ...] | None:
-        own, (known, parameters) = self._pick(given), self._last
-        if known and all(map(is_, own, known)):
-            return parameters
-        if (arguments := self._scalars.arguments(given)) is None:
-            return None
-        packed = []
-        for launch, fields in zip(self._launches, self._fields, strict=True):
-            values = [*fields]
-            for field, address in launch.fixed:
-                values[field] = (values[field] + address) % (1 << 64)
-            for field, number in launch.arguments:
-                values[field] = arguments[number]
-            packed.append(launch.loaded.packing.pack(*values))
-        self._last = own, (parameters := tuple(packed))
-        return parameters
 
 
 def _decline(*given: Any) -> Any:

@@ -82,9 +82,8 @@ class Table:
             return
         if is_first:
             remember(self._patterns, kind, ())
-        if (is_first and not is_repeated) or not has_few_writes(planned.executable):
-            return
-        if not is_repeated and not planned.executable.is_resizable:
+        is_worth_it = is_repeated or (planned.executable.is_resizable and not is_first)
+        if not (is_worth_it and has_few_writes(planned.executable)):
             return
         defaults = self._planner.definition.defaults
         pattern = Pattern(planned, context, call, given, defaults, self._look_up)
