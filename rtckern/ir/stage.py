@@ -12,7 +12,7 @@ from rtckern.forking import cached_property
 from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine, substituted
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
 from rtckern.ir.types import Type
 from rtckern.ops.indexing.movement import Box
@@ -40,6 +40,7 @@ _LONGEST_CHUNKED_ROW = 1 << 16
 _MOST_CHUNKED_TOTALS = 16
 
 _LOOP_STATEMENTS = 1000
+_FEW_CALLS, _CALL_STATEMENTS, _CALLS_IN_A_DRAW = 24, 8, 2
 
 
 class Input(NamedTuple):
@@ -117,7 +118,7 @@ class Body:
 
     @cached_property
     def calls_functions(self) -> bool:
-        return any((it.op.code or it.op.custom) and not it.op.is_cheap for it in self.nodes)
+        return any(map(_is_call, self.nodes))
 
     @cached_property
     def indices(self) -> frozenset[str]:
@@ -271,9 +272,16 @@ class Staged(NamedTuple):
 
 
 def statement_count(nodes: Sequence[Node]) -> int:
-    """About how many are run for an element."""
+    """About how many are run for an element. A few functions are short beside the wait for memory;
+    many count for what they are."""
     counted = [it for it in nodes if it.op not in (ARGUMENT, CONSTANT)]
-    return sum(_LOOP_STATEMENTS if it.op is LOOP else 1 for it in counted)
+    calls = sum(_CALLS_IN_A_DRAW if it.op is RANDOM else _is_call(it) for it in counted)
+    extra = _CALL_STATEMENTS * calls * (calls > _FEW_CALLS)
+    return sum(_LOOP_STATEMENTS if it.op is LOOP else 1 for it in counted) + extra
+
+
+def _is_call(node: Node) -> bool:
+    return bool(node.op.code or node.op.custom) and not node.op.is_cheap
 
 
 def _load_reducer(name: str, dtype: DType) -> Reducer:

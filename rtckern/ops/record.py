@@ -25,7 +25,9 @@ SETTINGS = frozenset(("dtype", "axis", "keepdims", "ord", "training", "return_no
 _AXIS_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 
 # What C may call and still be an instruction or two.
-_CHEAP_CALLS = frozenset(("T", "U", "larger", "smaller", "fabs", "fma"))
+_CHEAP_CALLS = frozenset(
+    "T U larger smaller fabs fma bit_cast infinity largest not_a_number".split()
+)
 
 
 class Kind(enum.Enum):
@@ -151,7 +153,7 @@ class Op:
     def is_cheap(self) -> bool:
         """Whether it takes no more than a few instructions on floats."""
         code = for_kind(self.code, "f") or " ".join(self.code.values())
-        calls = re.findall(r"(\w+)\(", code)
+        calls = re.findall(r"(\w+)(?:<\$\w>)?\(", code)
         return not self.custom and "/" not in code and _CHEAP_CALLS.issuperset(calls)
 
     def reads(self, kind: str) -> tuple[tuple[int, ...], bool]:
