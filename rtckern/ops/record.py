@@ -25,9 +25,7 @@ SETTINGS = frozenset(("dtype", "axis", "keepdims", "ord", "training", "return_no
 _AXIS_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 
 # What C may call and still be an instruction or two.
-_CHEAP_CALLS = frozenset(
-    "T U larger smaller fabs fma bit_cast infinity largest not_a_number".split()
-)
+_CHEAP_CALLS = frozenset("T U larger smaller fabs fma bit_cast infinity not_a_number".split())
 
 
 class Kind(enum.Enum):
