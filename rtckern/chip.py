@@ -13,14 +13,15 @@ class Chip(NamedTuple):
     processors: int
     shared_bytes: int  # the most for one block
     most_cluster: int  # blocks
+    bandwidth: int = 0  # of its memory at the peak, in GB/s; 0 if that is not known
 
     @classmethod
-    def of(cls, capability: int, processors: int = 132) -> "Chip":
+    def of(cls, capability: int, processors: int = 132, bandwidth: int = 0) -> "Chip":
         shared_kib = _SHARED_KIB.get(capability, _DEFAULT_SHARED_KIB if capability >= 80 else 48)
         # A cluster lies within one of up to 8 groups of processors, so a large card has one of 16.
         is_large = capability in (90, 100, 103) and processors >= 128
         cluster = 1 if capability < 90 else PORTABLE_CLUSTER * (2 if is_large else 1)
-        return cls(max(processors, 1), shared_kib << 10, cluster)
+        return cls(max(processors, 1), shared_kib << 10, cluster, bandwidth)
 
 
 # What the CPU target schedules for, and so does a call that is described without a GPU.

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.chip import H100
 from rtckern.schedule import launches
 from rtckern.schedule import layout as schedule_layout
 from rtckern.schedule.tuning import tune
@@ -324,9 +325,32 @@ def test_over_2_to_the_32_elements(target):
     assert_same(rk.mul(sparse, 2), (2 * expected).astype("i1"))
 
 
+@pytest.fixture
+def with_fast_memory(monkeypatch):
+    plan = launches.plan_broadcast
+    fast = H100._replace(bandwidth=4800)
+    monkeypatch.setattr(launches, "plan_broadcast", lambda *given: plan(*given[:-1], fast))
+
+
+@pytest.mark.parametrize(
+    ("kilohertz", "bits", "loop"), [(2619000, 5120, "flat"), (3201000, 6016, "broadcast")]
+)
+def test_a_cards_bandwidth_picks_the_loop_for_a_bias(fake, monkeypatch, kilohertz, bits, loop):
+    known = {"MAJOR": 9, "PROCESSOR_COUNT": 132, "CLOCK_RATE": kilohertz, "BUS_WIDTH": bits}
+
+    def attribute(name, device):
+        return 0, next((value for key, value in known.items() if name.name.endswith(key)), 0)
+
+    monkeypatch.setattr(fake, "cuDeviceGetAttribute", attribute)
+    x, bias = rk.empty((4096, 4096)), rk.empty(4096)
+    assert rk.explain("gelu(x + b)", x, bias).launches[0].loop == loop
+    assert rk.explain("x + b", x, bias).launches[0].loop == "flat"
+    assert rk.explain("a * b", bias[:, None], bias).launches[0].loop == "broadcast"
+
+
 @pytest.mark.parametrize("dtypes", ["u1 f4", "f2 f2", "u1 u1", "f8 i2"])
 @pytest.mark.parametrize("row", [3, 24, 1001, 4096])
-def test_layouts_of_a_row_broadcast_down_a_large_array(target, row, dtypes):
+def test_layouts_of_a_row_broadcast_down_a_large_array(target, with_fast_memory, row, dtypes):
     count = ((1 << 22) // row // 16 + 3) * 16
     x, w = (sample(*it) for it in zip([(count, row), 2 * row], dtypes.split(), strict=True))
     kernel, column = rk.fuse("fmax(x * w + c, c)"), sample((count, 1), x.dtype, 2)
@@ -342,7 +366,7 @@ def test_layouts_of_a_row_broadcast_down_a_large_array(target, row, dtypes):
         assert_same(memory, expected, signed_zeros=False)
 
 
-def test_a_broadcast_row_with_positions_in_place(target):
+def test_a_broadcast_row_with_positions_in_place(target, with_fast_memory):
     x, w = sample((4100, 1024), "f4"), sample(1024, "f4", 1)
     moved, kernel = on_device(x), rk.fuse("x / w + rand(3) + astype(index(0), 'float32')")
     assert "broadcast loop" in kernel.explain(moved, on_device(w), out=moved)

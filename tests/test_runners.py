@@ -21,6 +21,8 @@ from rtckern.source_text import Grid
 from rtckern.targets.cuda import function
 from tests.helpers import ROOT, assert_same, host, run_command
 
+_ROUNDS = 600
+
 
 @pytest.fixture(params=["native", "twin"])
 def runner(request, monkeypatch):
@@ -72,7 +74,7 @@ def test_no_way_out_leaks_a_reference(runner, fake):
     watched = [x, y, z, scalar, UNLIKE, DECLINED, fresh.parameters, *fresh.parameters((x, scalar))]
 
     def counts():
-        for _ in range(100):
+        for _ in range(_ROUNDS):
             for repeat, keywords in ways:
                 with suppress(KeyError):
                     runner.call(repeat, [x, scalar], keywords)
@@ -88,7 +90,7 @@ def test_no_way_out_leaks_a_reference(runner, fake):
     finally:
         tracemalloc.stop()
     assert after == before
-    assert used_after - used < 100 * 24  # less than the smallest object for each round
+    assert used_after - used < _ROUNDS * 16  # less than the smallest object for each round
 
 
 def test_many_threads_share_repeats_and_patterns(runner, place):

@@ -66,7 +66,7 @@ def layer_norm(x, w):
 # Each has a kernel, and its call from `at`, which makes arrays, and three sizes.
 CASES = {
     "flat": ("x * y + 2.5", lambda at, m, n, k: (at(m, n), at(n))),
-    "broadcast": ("x / y", lambda at, m, n, k: (at(m << 12, n), at(n))),
+    "broadcast": ("x / y", lambda at, m, n, k: (at(m << 12, 1), at(8 * n))),
     "columns": ("x + y", lambda at, m, n, k: (at(k, m, n), at(m, 1))),
     "tiles": ("x + y", lambda at, m, n, k: (at(m, n), at(n, m).T)),
     "rows": ("x + 1", lambda at, m, n, k: (at(m, n)[::-1], {"out": at(m, n + k)[:, :n]})),

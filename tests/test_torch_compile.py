@@ -342,3 +342,18 @@ def test_numpys_composites_keep_sizes_dynamic(compiled, target, text):
             x = torch.rand(shape, dtype=torch.float64, device=target)
             expected = eval(text, {**vars(np), "x": x.cpu().numpy()})
             np.testing.assert_allclose(function(x).cpu(), expected, 1e-9, 1e-12)
+
+
+def test_a_compiled_step_leaves_no_tensor_to_the_collector(tensor, compiled, without_collector):
+    """torch's CUDA graphs take such a tensor for one that has escaped their pool."""
+    kernel = rk.fuse("a * b")
+    model = compiled(lambda x, w: ours(x, w).sum() + kernel.foreach([x, w], 2.0)[0].sum())
+    for is_watched in (False, True):
+        gc.collect()
+        with_gradients(model, tensor(6, 8, grad=True), tensor(8, grad=True))
+        gc.set_debug(gc.DEBUG_SAVEALL * is_watched)
+        gc.collect()
+        gc.set_debug(0)
+    found = [it for it in gc.garbage if type(it) is torch.Tensor]
+    gc.garbage.clear()
+    assert not found

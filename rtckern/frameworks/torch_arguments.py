@@ -19,15 +19,9 @@ class Packed(NamedTuple):
 
     def unpack(self, written: Sequence[Any] = ()) -> tuple[list[Any], dict[str, Any]]:
         lists = {"tensor": self.tensors, "size": self.sizes, "written": written}
-
-        def value(kind: str, entry: Any) -> Any:
-            if kind == "list":
-                return [value(*it) for it in entry]
-            return load_attribute(entry) if kind == "value" else lists[kind][entry]
-
         operands, outs, keywords = _parsed(self.text)
-        outs = {"out": [value(*it) for it in outs]} if outs else {}
-        return [value(*it) for it in operands], keywords | outs
+        outs = {"out": [_value(lists, *it) for it in outs]} if outs else {}
+        return [_value(lists, *it) for it in operands], keywords | outs
 
 
 def pack(
@@ -36,18 +30,28 @@ def pack(
     """The `written` tensors go to the op apart, and only there, even if they are also read."""
     lists: dict[str, list[Any]] = {"tensor": [], "size": []}
     places = {id(it): number for number, it in enumerate(written)}
-
-    def entry(value: Any) -> tuple[str, Any]:
-        if type(value) is list:
-            return "list", tuple(map(entry, value))
-        if id(value) in places:
-            return "written", places[id(value)]
-        if not isinstance(value, torch.Tensor | torch.SymInt):
-            return "value", dump_attribute(value)
-        kind = "tensor" if isinstance(value, torch.Tensor) else "size"
-        lists[kind].append(value)
-        return kind, len(lists[kind]) - 1
-
+    entry = functools.partial(_entry, lists, places)
     entries = (tuple(map(entry, it)) for it in (operands, keywords.get("out", ())))
     others = {name: value for name, value in keywords.items() if name != "out"}
     return Packed(to_json((*entries, others)), lists["tensor"], lists["size"])
+
+
+# These two are no closures: one that calls itself is a cycle, which would keep the tensors alive.
+def _entry(
+    lists: Mapping[str, list[Any]], places: Mapping[int, int], value: Any
+) -> tuple[str, Any]:
+    if type(value) is list:
+        return "list", tuple([_entry(lists, places, it) for it in value])
+    if id(value) in places:
+        return "written", places[id(value)]
+    if not isinstance(value, torch.Tensor | torch.SymInt):
+        return "value", dump_attribute(value)
+    kind = "tensor" if isinstance(value, torch.Tensor) else "size"
+    lists[kind].append(value)
+    return kind, len(lists[kind]) - 1
+
+
+def _value(lists: Mapping[str, Sequence[Any]], kind: str, entry: Any) -> Any:
+    if kind == "list":
+        return [_value(lists, *it) for it in entry]
+    return load_attribute(entry) if kind == "value" else lists[kind][entry]

@@ -1,12 +1,14 @@
 """The loop for a large array and a row that is broadcast down it, such as a bias.
 
 A thread takes several vectors that lie a whole number of rows apart, a `pitch`, so it finds and
-loads its share of that row once. That pays where instructions are short, and not the memory.
+loads its share of that row once. That pays where a card runs short of instructions before it does
+of bandwidth, and elsewhere costs about 2%.
 """
 
 import math
 from collections.abc import Sequence
 
+from rtckern.chip import Chip
 from rtckern.ir.stage import Body
 from rtckern.schedule.layout import THREADS, WARP, Layout, LayoutBuilder, Operand, access_pattern
 from rtckern.schedule.tuning import Tuning
@@ -14,12 +16,19 @@ from rtckern.shapes import Shape, divide_up, round_up
 
 
 def plan_broadcast(
-    shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning, body: Body
+    shape: Shape,
+    inputs: Sequence[Operand],
+    outputs: Sequence[Operand],
+    tuning: Tuning,
+    body: Body,
+    chip: Chip,
 ) -> Layout | None:
     count, width, row = math.prod(shape), tuning.width, shape[-1]
     if len(shape) != 2 or count < tuning.least_broadcast or row > tuning.most_broadcast_row:
         return None
-    is_busy = row < width or body.calls_functions or not any(it.is_streamed for it in inputs)
+    has_fast_memory = chip.bandwidth >= tuning.least_broadcast_rate * chip.processors
+    is_busy = has_fast_memory and (row < width or body.calls_functions)
+    is_busy |= not any(it.is_streamed for it in inputs)
     if not is_busy or body.indices or body.statement_count > tuning.most_broadcast_body:
         return None
     operands = [*inputs, *outputs]

@@ -159,7 +159,7 @@ class _Scheduler:
         if layout := plan_tiles(*given):
             return [Launch(stage, layout)]
         reads_again = any(it.buffer in self._temporaries for it in stage.reads)
-        if not reads_again and (layout := plan_broadcast(*given, body)):
+        if not reads_again and (layout := plan_broadcast(*given, body, self._chip)):
             return [Launch(stage, layout)]
         layout = plan_flat(*given, body.indices) or plan_rows(*given)
         if reads_again:

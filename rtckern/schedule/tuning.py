@@ -27,6 +27,7 @@ class Tuning(NamedTuple):
     most_broadcast_row: int = 1 << 16
     least_broadcast_bands: int = 8  # so that the last, which may be part empty, counts for little
     most_broadcast_body: int = 24  # statements; a longer one gains less, and is slower to compile
+    least_broadcast_rate: int = 30  # GB/s for each processor; an H100 has 25, and an H200 36
     broadcast_unroll: int = 2  # measured on an H200, where it matters
 
     tile_side: int = 64

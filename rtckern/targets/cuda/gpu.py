@@ -33,7 +33,8 @@ class Gpu(Device):
         self.ordinal = ordinal
         self.context = Context(ordinal)
         self.capability, self.model, self.total_bytes = describe(ordinal)
-        self.chip = Chip.of(self.capability, _attribute(ordinal, "MULTIPROCESSOR_COUNT"))
+        processors = _attribute(ordinal, "MULTIPROCESSOR_COUNT")
+        self.chip = Chip.of(self.capability, processors, _bandwidth(ordinal))
         self._record = partial(Event, [])  # its events share their spare handles
         self.pool = Pool(self.total_bytes, self._record)
         self.staging = StagingPool(self.context, self.pool)
@@ -230,6 +231,12 @@ def describe(ordinal: int) -> tuple[int, str, int]:
     major, minor = (_attribute(ordinal, f"COMPUTE_CAPABILITY_{it}") for it in ("MAJOR", "MINOR"))
     model = call("cuDeviceGetName", 128, device).partition(b"\0")[0].decode()
     return 10 * major + minor, model, call("cuDeviceTotalMem", device)
+
+
+def _bandwidth(ordinal: int) -> int:
+    """In GB/s. The memory makes two transfers in a cycle."""
+    kilohertz = _attribute(ordinal, "MEMORY_CLOCK_RATE")
+    return 2 * kilohertz * _attribute(ordinal, "GLOBAL_MEMORY_BUS_WIDTH") // 8_000_000
 
 
 def _attribute(ordinal: int, name: str) -> int:
