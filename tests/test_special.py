@@ -127,3 +127,13 @@ def test_a_derivative_without_a_closed_form_is_refused():
 def test_the_coefficients_are_the_scripts():
     script = runpy.run_path(str(ROOT / "tools" / "fit.py"))
     assert script["PATH"].read_text() == script["header"](), "run `make generated`"
+
+
+@pytest.mark.parametrize(
+    ("call", "point"),
+    [("betainc(a, b, x)", (9e8, 2e-10, 1 - 1e-11)), ("zeta(x, q)", (1 + 4e-10, 1e-20))],
+)
+def test_small_corrections_at_extreme_ratios_are_kept(target, call, point):
+    with mp.workprec(160):
+        expected = float(SPECIAL[call].exact(*map(mp.mpf, point)))
+    np.testing.assert_allclose(rk.apply(call, *map(np.array, point)), expected, rtol=1e-14)

@@ -43,12 +43,12 @@ __device__ T trigamma(T x) {
 // `factor` times the sum of (q + n)^-s, for q > 0, by Euler and Maclaurin's formula. It is summed
 // in units of its first term, so that only a result out of range overflows.
 __device__ __noinline__ double hurwitz_sum(double s, double q, double factor = 1) {
-    const double root = pow(q, -s / 2);
+    const double root = pow(q, -s / 2), least = 0x1p-60 * fmin(s - 1, 1.0);  // the tail grows as s nears 1
     if (root == 0 || is_inf(root)) return root * factor;
     double sum = 0, term = 1;
     int n = 0;
-    for (; n < 200 && q + n < 12 + 2 * s && term > 0x1p-60; term = exp(-s * log1p(++n / q))) sum += term;
-    if (term > 0x1p-60) {
+    for (; n < 200 && q + n < 12 + 2 * s && term > least; term = exp(-s * log1p(++n / q))) sum += term;
+    if (term > least) {
         const double bernoulli[] = {1 / 6., -1 / 30., 1 / 42., -1 / 30., 5 / 66., -691 / 2730., 7 / 6.};
         const double far = q + n;
         double series = 0.5, rising = s / far / 2;
@@ -106,7 +106,7 @@ __device__ __noinline__ double log_rising(double a, double b) {
     const double growth = log1p(b / a), twice = expm1(-2 * growth);
     double power = 1 / a, change = expm1(-growth);
     for (int k = 0; k < 7; ++k, power /= a * a, change += twice + change * twice) sum += STIRLING[k] * power * change;
-    return sum + b * (log(a + b) - 1) + (b < a * 1e-17 ? b : (a - 0.5) * growth);
+    return sum + b * (log(a + b) - 1) + (b < a * 1e-17 ? b - 0.5 * growth : (a - 0.5) * growth);
 }
 
 //: digamma_gap
