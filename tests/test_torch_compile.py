@@ -357,3 +357,10 @@ def test_a_compiled_step_leaves_no_tensor_to_the_collector(tensor, compiled, wit
     found = [it for it in gc.garbage if type(it) is torch.Tensor]
     gc.garbage.clear()
     assert not found
+
+
+def test_slicing_a_device_array_breaks_the_graph(tensor, compiled):
+    values = np.arange(12.0).reshape(3, 4)
+    moved = on_device(values)
+    _, found = compiled(lambda x: (x + 1, moved[1:, 2] + 1), fullgraph=False)(tensor(2))
+    assert_same(found, values[1:, 2] + 1)

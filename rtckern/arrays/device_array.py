@@ -128,6 +128,8 @@ class DeviceArray(DeviceBuffer, MoreMethods):
         return self.to_numpy().item()
 
     def __getitem__(self, key: Any) -> Self:
+        if is_tracing():
+            return untraced(self.__getitem__)(key)
         parts = key if isinstance(key, tuple) else (key,)
         try:
             return sliced(self, parts)
