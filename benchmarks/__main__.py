@@ -19,6 +19,7 @@ from benchmarks import (
     latency,
     lists,
     loops,
+    new_sizes,
     report,
     row_sweep,
     rows,
@@ -50,6 +51,7 @@ GROUPS = {
     "jit": ("The same kernel inside jax.jit and on tensors, in µs", frameworks.inside_jit),
     "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
     "call": ("One small call, in µs", calls.calls),
+    "new-size": ("What a new size adds to a call, in µs", new_sizes.new_sizes),
     "fused-call": ("One small fused call, in µs", latency.small_fused_calls),
     "first-call": ("First calls, in ms", latency.first_calls),
     "new-function": ("A new function's first call, in ms", start_up.new_functions),
@@ -64,6 +66,7 @@ GROUPS = {
     ),
     "scan-sweep": ("Other scans, as time over the floor", scans.scan_sweep),
 }
+_WITHOUT_GPU = "cpu", "new-size"
 
 
 @dataclasses.dataclass
@@ -106,10 +109,11 @@ def main():
         if is_installed(it.module) and (options.peers is None or it.name in options.peers)
     ]
     run = Run(peers if has_gpu else [], copy_rate() if has_gpu else None, options.seed)
+    groups = [it for it in options.only if has_gpu or it in _WITHOUT_GPU]
     results, sections = {}, [_machine(run) + "."]
     options.out.mkdir(parents=True, exist_ok=True)
     with Progress(transient=True) as progress:
-        for name in progress.track(options.only if has_gpu else ["cpu"], description="Groups"):
+        for name in progress.track(groups, description="Groups"):
             title, measure = GROUPS[name]
             results[name] = list(progress.track(measure(run), description=title))
             if results[name]:

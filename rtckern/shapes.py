@@ -2,13 +2,13 @@
 
 import itertools
 import math
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from rtckern.dtypes import DType
 from rtckern.errors import BadIndex, BadType, BadValue, shown
 from rtckern.limits import MAX_DIMENSIONS
+from rtckern.size_trace import as_integer
 
 Shape = tuple[int, ...]
 
@@ -138,6 +138,15 @@ def divide_up(total: int, each: int) -> int:
     return -(-total // each)
 
 
+def common_divisor(numbers: Iterable[int]) -> int:
+    """The greatest, or 1 if all are 0. Unlike `math.gcd`, it can be traced."""
+    found = 0
+    for number in numbers:
+        while number:
+            found, number = number, found % number
+    return abs(found) or 1
+
+
 def round_up(number: int, unit: int) -> int:
     return divide_up(number, unit) * unit
 
@@ -180,15 +189,21 @@ def reduced_axes(axis: Shape | None, rank: int) -> Shape:
     return () if not rank and axis in ((0,), (-1,)) else resolve_axes(axis, rank)
 
 
-def read_shape(shape: Any) -> Shape:
+def read_integers(shape: Any) -> Shape:
     """A shape as users give it: an integer or a sequence of them."""
     try:
-        entries = shape if hasattr(shape, "__iter__") else [shape]  # perhaps without end
-        sizes = tuple(map(operator.index, itertools.islice(entries, MAX_DIMENSIONS + 1)))
+        is_sequence = hasattr(shape, "__iter__") and getattr(shape, "ndim", None) != 0
+        entries = shape if is_sequence else [shape]  # perhaps without end
+        sizes = tuple(map(as_integer, itertools.islice(entries, MAX_DIMENSIONS + 1)))
     except TypeError:
         raise BadType(f"a shape is an integer or a tuple of integers, not {shown(shape)}") from None
     if len(sizes) > MAX_DIMENSIONS:
         raise BadValue(f"the shape {shown(shape)} has over {MAX_DIMENSIONS} dimensions")
+    return sizes
+
+
+def read_shape(shape: Any) -> Shape:
+    sizes = read_integers(shape)
     if any(size < 0 for size in sizes):
         raise BadValue(f"the shape {shown(sizes)} has a negative size")
     if math.prod(max(size, 1) for size in sizes) >= 1 << 59:

@@ -11,7 +11,7 @@ import numpy as np
 import rtckern as rk
 from rtckern.schedule import stencil
 from rtckern.schedule.tuning import tune
-from tests.helpers import assert_same, host, on_device
+from tests.helpers import assert_same, host, on_device, sample
 from tests.random_calls import Buffer
 
 _SIZES = [1, 2, 3, 4, 6, 8, 9, 16, 33, 48]
@@ -169,6 +169,24 @@ def check_random_indexing(random):
         assert_same(result, wanted, what=what)
     for buffer in buffers:
         assert_same(buffer.device, buffer.host, what=what)
+
+
+def check_random_resizing(random):
+    """One kernel at many sizes, so that most calls replay the trace of another's plan."""
+    program, source, buffers = _random_program(random, "i4")
+    first, second = (it.view(it.host).shape for it in buffers)
+    kernel, axis, step = rk.fuse(program), random.randrange(len(first)), random.choice([1, 2, 4])
+    for turn in (0, 8, 12, 10, 1, -1):
+        shape = [max(size + turn * step * (n == axis), 1) for n, size in enumerate(first)]
+        arrays = [sample(it, "i4", len(it)) for it in (shape, shape[-len(second) :])]
+        given = on_device(*arrays)
+        try:
+            expected = program(*arrays, *_INDICES)
+        except (ValueError, IndexError):
+            continue
+        found = _as_tuple(kernel(*given, *on_device(*_INDICES)))
+        for result, wanted in zip((*found, *given), (*expected, *arrays), strict=True):
+            assert_same(result, wanted, what=f"{shape}\n{source}")
 
 
 def check_random_stencil(random):

@@ -12,6 +12,7 @@ from tests.random_calls import check_random_call, check_random_layout, check_ran
 from tests.random_indexing import (
     check_random_indexing,
     check_random_indexing_gradients,
+    check_random_resizing,
     check_random_stencil,
 )
 from tests.random_programs import check_random_gradients, check_random_program, check_random_rows
@@ -39,7 +40,13 @@ def test_random_programs_agree_with_numpy_and_torch(target, check, shard, reques
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize(
-    "check", [check_random_indexing, check_random_indexing_gradients, check_random_stencil]
+    "check",
+    [
+        check_random_indexing,
+        check_random_indexing_gradients,
+        check_random_resizing,
+        check_random_stencil,
+    ],
 )
 def test_random_indexing_agrees_with_numpy(target, check, shard, request):
     start, count = map(request.config.getoption, ("fuzz_start", "fuzz_cases"))

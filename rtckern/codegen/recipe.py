@@ -40,6 +40,11 @@ class Recipe(NamedTuple):
         return f"{_digest_of_files()} {_Describer().plain(self)!r}"
 
 
+def are_alike(first: Any, second: Any) -> bool:
+    """Of parts of recipes, whose nodes may be other objects."""
+    return first == second or _Describer().plain(first) == _Describer().plain(second)
+
+
 def are_files_as_imported() -> bool:
     """If not, what this process renders may be neither the old files' source nor the new ones'."""
     try:

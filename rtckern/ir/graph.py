@@ -111,4 +111,4 @@ def _attribute_key(attrs: Mapping[str, Any]) -> Iterable[Hashable]:
 
 def bits_of(scalar: Any) -> Any:
     """A key that tells 0.0 from -0.0, and 1 from 1.0 and True."""
-    return (type(scalar), scalar) if isinstance(scalar, int) else pickle.dumps(scalar)
+    return (scalar.__class__, scalar) if isinstance(scalar, int) else pickle.dumps(scalar)

@@ -15,7 +15,7 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
 from rtckern.ir.types import Type
-from rtckern.ops.indexing.movement import Box
+from rtckern.ops.indexing.geometry import Box
 from rtckern.ops.record import Kind, Op
 from rtckern.shapes import ArraySpec, Shape
 

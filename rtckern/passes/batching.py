@@ -6,6 +6,7 @@ from typing import Any
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import BROADCAST, RESHAPE, VARIABLE
 from rtckern.ops.indexing.array import Array
+from rtckern.ops.indexing.geometry import Span
 from rtckern.ops.indexing.movement import (
     EXTEND,
     GATHER,
@@ -87,7 +88,7 @@ class Batcher:
 
     def _update(self, node: Node) -> Array:
         x, value = map(self._whole, node.args)
-        return updated(x, (range(self._size), *node.attrs["box"]), value)
+        return updated(x, (Span(0, self._size), *node.attrs["box"]), value)
 
     def _gather(self, node: Node) -> Array:
         x, *given = node.args

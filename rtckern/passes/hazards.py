@@ -3,7 +3,6 @@
 Such a write goes to a temporary instead, and a last stage copies that into place.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.stage import Body, Input, Output, Stage, Staged
 from rtckern.ir.types import Dims, Type
+from rtckern.shapes import common_divisor
 
 _Copy = tuple[Access, Access, DType]
 
@@ -50,7 +50,7 @@ def _endangers(write: Access, out: Output, stages: Sequence[Stage]) -> bool:
 def _may_meet(write: Access, written: Any, read: Access, shape: Any) -> bool:
     for first, second in () if read.is_indirect else zip(write.at, read.at, strict=True):
         (low, high), (other_low, other_high) = first.bounds(written), second.bounds(shape)
-        step = math.gcd(*(factor for _, factor in first.terms + second.terms)) or 1
+        step = common_divisor(factor for _, factor in first.terms + second.terms)
         if high < other_low or other_high < low or (first.constant - second.constant) % step:
             return False
     return True

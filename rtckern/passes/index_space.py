@@ -20,9 +20,10 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import QUOTIENT, REMAINDER, RESHAPE, WRAPPED
 from rtckern.ir.types import Dims
 from rtckern.ops import BUILTIN
+from rtckern.ops.indexing.geometry import Span
 from rtckern.ops.indexing.movement import EXTEND, GATHER, UPDATE, VIEW
 from rtckern.ops.record import Kind, Op
-from rtckern.shapes import Shape, dense_strides, long_sizes
+from rtckern.shapes import Shape, common_divisor, dense_strides, long_sizes
 
 Indexed = tuple[Node, IndexMap]
 
@@ -74,14 +75,14 @@ class IndexSpace:
         inner, tests = [], []
         for own, span in pairs:
             moved = own.plus(-span.start)
-            inside = self._clamped(moved, span[-1] - span[0])
+            inside = self._clamped(moved, span.last - span.start)
             position, rest = self._divided(inside, span.step)
             inner.append(position)
             if undecided := [it for it in (moved.minus(inside), rest) if it != ZERO]:
                 tests += undecided
                 self._suggest_unroll(moved, span)
                 self._note_seam(moved)
-                self._note_seam(moved.plus(span[0] - span[-1] - 1))
+                self._note_seam(moved.plus(span.start - span.last - 1))
         return tuple(inner), tests
 
     def _view(self, node: Node, index: IndexMap) -> list[Indexed]:
@@ -181,10 +182,10 @@ class IndexSpace:
             self._computed[key] = Affine.of(Computed(*key, _FIRST_RANK + len(self._computed)))
         return self._computed[key]
 
-    def _misses(self, index: Affine, span: range) -> bool:
+    def _misses(self, index: Affine, span: Span) -> bool:
         low, high = index.bounds(self.shape)
-        common = math.gcd(span.step * (len(span) > 1), *(factor for _, factor in index.terms)) or 1
-        return high < span[0] or low > span[-1] or (index.constant - span.start) % common != 0
+        common = common_divisor([span.step * (span.size > 1), *(n for _, n in index.terms)])
+        return high < span.start or low > span.last or (index.constant - span.start) % common != 0
 
     def _note_seam(self, index: Affine) -> None:
         """Where it changes from negative to not, or back."""
@@ -200,13 +201,13 @@ class IndexSpace:
                 parts, rest = divmod(self.shape[axis], inner)
                 self.splits += [Cut(axis, parts)] * (parts > 1 and not rest)
 
-    def _suggest_unroll(self, moved: Affine, span: range) -> None:
+    def _suggest_unroll(self, moved: Affine, span: Span) -> None:
         match moved.terms:
             case [(int() as axis, 1)] if span.step > 1:
                 self.unrolls += [Cut(axis, span.step, True)] * (self.shape[axis] % span.step == 0)
             case [(int() as axis, 1)]:
-                parts, rest = divmod(self.shape[axis], len(span))
-                is_aligned = not (rest or moved.constant % len(span))
+                parts, rest = divmod(self.shape[axis], span.size)
+                is_aligned = not (rest or moved.constant % span.size)
                 self.unrolls += [Cut(axis, parts)] * (is_aligned and parts > 1)
 
 

@@ -65,6 +65,7 @@ from rtckern.passes.draws import draw_arguments
 from rtckern.passes.loop_types import LoopInference, check_loops
 from rtckern.passes.promotion import resolve
 from rtckern.shapes import broadcast, reduced_axes, reduced_shape, resolve_axes
+from rtckern.size_trace import untraced
 
 if TYPE_CHECKING:
     from rtckern.passes import autodiff, batching
@@ -156,6 +157,7 @@ class Inference(Builder):
         return self._infer(op, args, attrs)
 
     def constant(self, value: Any) -> Node:
+        value = untraced(value)
         return self.add(CONSTANT, (), {"value": value}, Type.of_scalar(scalar_type(value)))
 
     def apply(self, name: str, args: Sequence[Any], keywords: Attrs) -> Node:

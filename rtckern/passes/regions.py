@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rtckern.ir.affine import Affine, IndexMap, loop_index, substituted
 from rtckern.ir.node import Node
-from rtckern.ops.indexing.movement import Box
+from rtckern.ops.indexing.geometry import Box, Span, box_shape, whole_box
 from rtckern.passes.jobs import Group, Source, Walk
 
 _LEAST_INTERIOR = 0.75  # of the elements
@@ -46,7 +46,7 @@ def regions(group: Group, sources: Mapping[Node, Source]) -> list[Group]:
 
 def _whole(group: Group) -> Region:
     shape: Any = group.shape
-    return Region(tuple(map(range, shape)), group)
+    return Region(whole_box(shape), group)
 
 
 def _halves(region: Region, sources: Mapping[Node, Source]) -> list[Region]:
@@ -54,17 +54,17 @@ def _halves(region: Region, sources: Mapping[Node, Source]) -> list[Region]:
     if group.axes or group.is_scatter or not (seams := Walk(group, sources).space.seams):
         return []
     axis, start = seams[0]
-    return [_part(region, axis, it) for it in (range(start), range(start, len(box[axis])))]
+    return [_part(region, axis, it) for it in (Span(0, start), Span(start, box[axis].size - start))]
 
 
-def _part(region: Region, axis: int, span: range) -> Region:
+def _part(region: Region, axis: int, span: Span) -> Region:
     box = list(region.box)
-    box[axis] = box[axis][span.start : span.stop]
-    shape = tuple(map(len, box))
+    box[axis] = Span(box[axis].start + span.start, span.size)
+    shape = box_shape(box)
     axes = [it.plus(span.start * (n == axis)) for n, it in enumerate(loop_index(shape))]
     jobs = tuple(it.moved(axes) for it in region.group.jobs)
     return Region(tuple(box), region.group._replace(shape=shape, jobs=jobs))
 
 
 def _size(region: Region) -> int:
-    return math.prod(map(len, region.box))
+    return math.prod(box_shape(region.box))

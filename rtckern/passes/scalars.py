@@ -23,6 +23,7 @@ from rtckern.ops.record import Op
 from rtckern.ops.rules import Like
 from rtckern.passes.fitting import Argument, fitted
 from rtckern.picking import picker
+from rtckern.size_trace import untraced
 
 Function = Callable[..., Any]
 
@@ -37,12 +38,12 @@ class ScalarProgram:
     def __init__(self, assertions: Sequence[Node], arguments: Sequence[Argument]) -> None:
         nodes = toposort([*assertions, *(argument.node for argument in arguments)])
         slots = {node: slot for slot, node in enumerate(nodes)}
-        self._initial = [node.attrs["value"] if node.op is CONSTANT else None for node in nodes]
+        self._initial = [node.attrs.get("value") for node in nodes]
         self._operands = [(slots[it], it.attrs["index"]) for it in nodes if it.op is OPERAND]
         self.pick_operands = picker([position for _, position in self._operands])
-        self._sizes = [(slots[it], it.attrs["dims"]) for it in nodes if it.op is SIZE]
+        self._sized = [(slots[it], it) for it in nodes if _may_follow_sizes(it)]
         self._steps = [
-            (slots[node], node, _function_of(node), [slots[arg] for arg in node.args])
+            (slots[node], node, _function_of(node), [slots[arg] for arg in _args_of(node)])
             for node in nodes
             if node.args
         ]
@@ -59,12 +60,22 @@ class ScalarProgram:
         return [number for number, (slot, _, _) in enumerate(self._arguments) if slot in slots]
 
     def for_sizes(self, sizes: Sequence[int]) -> Self:
-        if not self._sizes:
+        return self.with_numbers(self.numbers(sizes))
+
+    def numbers(self, sizes: Sequence[int]) -> list[int]:
+        """All in it that may follow from sizes: their products, and what guards expect."""
+        return [
+            math.prod(bind_dims(it.attrs["dims"], sizes)) if it.op is SIZE else it.attrs["value"]
+            for _, it in self._sized
+        ]
+
+    def with_numbers(self, numbers: Sequence[int]) -> Self:
+        if not self._sized:
             return self
         bound = object.__new__(type(self))
         vars(bound).update(vars(self), _initial=self._initial.copy())
-        for slot, dims in self._sizes:
-            bound._initial[slot] = math.prod(bind_dims(dims, sizes))
+        for (slot, _), number in zip(self._sized, numbers, strict=True):
+            bound._initial[slot] = number
         return bound
 
     def guards_hold(self, operands: Sequence[Any]) -> bool:
@@ -100,7 +111,7 @@ def evaluate(root: Node, operands: Sequence[Any]) -> Any:
             values[node] = math.prod(it.example if isinstance(it, Size) else it for it in dims)
         else:
             values[node] = compute(node, _function_of(node), [values[arg] for arg in node.args])
-    return values[root]
+    return values[root] if isinstance(values[root], int) else untraced(values[root])
 
 
 def host_function(op: Op, attrs: Mapping[str, Any]) -> Function | None:
@@ -134,11 +145,20 @@ _OUR_ERRORS = (
 )
 
 
+def _may_follow_sizes(node: Node) -> bool:
+    return node.op is SIZE or (node.op is GUARD and node.attrs["value"].__class__ is int)
+
+
+def _args_of(node: Node) -> Sequence[Node]:
+    """A guard's own slot starts with the value that it expects."""
+    return (node, *node.args) if node.op is GUARD else node.args
+
+
 def _function_of(node: Node) -> Function:
     if node.op is CHECK:
         return partial(_check, node.attrs)
     if node.op is GUARD:
-        return partial(_guard, bits_of(node.attrs["value"]))
+        return _guard
     if node.op is VARIABLE:
         return lambda value: value
     function = host_function(node.op, node.attrs)
@@ -154,13 +174,13 @@ def _check(attrs: Mapping[str, Any], holds: Any, *named: Any) -> None:
 
 
 def _guard(expected: Any, value: Any) -> None:
-    if bits_of(value) != expected:
+    if bits_of(value) != bits_of(expected):
         raise _GuardFailed
 
 
 def _call_ufunc(ufunc: np.ufunc, *args: Any) -> Any:
     with np.errstate(all="ignore"):
-        result = ufunc(*args)
+        result = ufunc(*map(untraced, args))
     return result.item() if isinstance(result, np.generic) else result
 
 

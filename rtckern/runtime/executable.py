@@ -31,6 +31,7 @@ _functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device, bool], Function]] =
 
 class LoadedLaunch(NamedTuple):
     function: Function
+    body: Body
     loop: Loop
     grid: Grid
     parameters: list[Parameter]
@@ -56,7 +57,6 @@ class Executable:
     exclusive: Mapping[str, Reach] = field(default_factory=dict)  # written, so none may overlap
     written: Sequence[str] = ()  # operands
     takes_indices: bool = False
-    is_resizable: bool = False  # whether its plan serves other sizes too
     _loaded: dict[tuple[Device, bool], Loaded] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -89,6 +89,7 @@ class Executable:
                 [
                     LoadedLaunch(
                         _function(launch, device, in_tables),
+                        launch.stage.body,
                         launch.layout.loop,
                         launch.layout.grid,
                         launch.parameters(specs),

@@ -2,7 +2,7 @@
 
 A graph serves all calls with the same ranks and dtypes. A plan serves those whose sizes are also
 equal in the same places or, if the graph has views, the same. An executable serves one set of sizes
-and strides.
+and strides. The fast path does without a new plan or executable, by tracing `resize`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -59,17 +59,17 @@ class Planner:
     def resize(
         self, request: Request, values: Sequence[Any], resized: Request
     ) -> tuple[Executable, list[int]]:
-        """The executable of a request's plan for `resized`, whose sizes are equal in the same
-        places, and the sizes of its symbols."""
+        """The executable of a request for `resized`, which has the same sizes, traced; and the
+        numbers of its scalar program. Nothing of it is remembered."""
         graph, plan, _, _ = self._find_plan(request, values)
-        symbols = _Symbols(graph.fixed_sizes)
-        self._call_type(resized, symbols.of, len(graph.outputs))
-        return self._executable(plan, resized, symbols.sizes), symbols.sizes
+        call, sizes = self._plan_type(graph, resized)
+        if graph.needs_sizes:
+            plan = self._make_plan(graph, call, _scalars_of(request, values))
+        return self._executable(plan, resized, sizes), plan.scalars.numbers(sizes)
 
     def _plan_anew(self, request: Request, values: Sequence[Any]) -> tuple[Planned, list[Any]]:
-        graph, plan, sizes, arguments = self._find_plan(request, values)
+        _, plan, sizes, arguments = self._find_plan(request, values)
         executable = self._executable(plan, request, sizes)
-        executable.is_resizable = not graph.needs_sizes
         return Planned(executable, plan.scalars.for_sizes(sizes)), arguments
 
     def _find_plan(
@@ -77,23 +77,29 @@ class Planner:
     ) -> tuple[Graph, Plan, list[int], list[Any]]:
         """With the sizes of its symbols, and the values of its arguments."""
         graph, values = self.graph(request, values), _scalars_of(request, values)
-        symbols = _Symbols(graph.fixed_sizes)
-        call = self._call_type(
-            request, tuple if graph.needs_sizes else symbols.of, len(graph.outputs)
-        )
-        if graph.needs_sizes:
-            call = call._replace(has_sizes=True, checks_indices=request.checks_indices)
+        call, sizes = self._plan_type(graph, request)
         key = graph, _outline(call, lambda dims: tuple(map(_size_key, dims)))
         for plan in self._plans.get(key, ()):
-            if (arguments := plan.scalars.for_sizes(symbols.sizes).arguments(values)) is not None:
+            if (arguments := plan.scalars.for_sizes(sizes).arguments(values)) is not None:
                 break
         else:
-            plan = make_plan(graph, call, values, self.definition.name, self.fast_math)
+            plan = self._make_plan(graph, call, values)
             remember_another(self._plans, key, plan)
-            arguments = plan.scalars.for_sizes(symbols.sizes).arguments(values)
+            arguments = plan.scalars.for_sizes(sizes).arguments(values)
         if arguments is None:  # a graph that was traced elsewhere, such as in an exported program
             raise BadValue(f"{self.definition.name} was traced for other sizes or scalars")
-        return graph, plan, symbols.sizes, arguments
+        return graph, plan, sizes, arguments
+
+    def _plan_type(self, graph: Graph, request: Request) -> tuple[CallType, list[int]]:
+        """And the sizes of its symbols."""
+        if graph.needs_sizes:
+            call = self._call_type(request, tuple, len(graph.outputs))
+            return call._replace(has_sizes=True, checks_indices=request.checks_indices), []
+        symbols = _Symbols(graph.fixed_sizes)
+        return self._call_type(request, symbols.of, len(graph.outputs)), symbols.sizes
+
+    def _make_plan(self, graph: Graph, call: CallType, values: Sequence[Any]) -> Plan:
+        return make_plan(graph, call, values, self.definition.name, self.fast_math)
 
     def graph(self, request: Request, values: Sequence[Any]) -> Graph:
         definition = self.definition
@@ -195,7 +201,7 @@ class _Symbols:
 
     def __init__(self, fixed: frozenset[int]) -> None:
         self.sizes: list[int] = []
-        # Lists, since to hash a traced size would tie the trace to its value.
+        # Lists, since a trace must also hold that sizes differ, and a dict never compares those.
         self._values: list[int] = list(fixed)
         self._dims: list[int | Size] = list(fixed)
 

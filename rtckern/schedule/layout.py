@@ -28,9 +28,6 @@ class Operand(NamedTuple):
     itemsize: int  # 0 for an iota
     misalignment: int
 
-    def __hash__(self) -> int:
-        return hash(self.name)  # to hash a traced stride would tie the trace to its value
-
     @property
     def is_streamed(self) -> bool:
         """Whether each step of the loop takes fresh memory, unlike a broadcast."""

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rtckern.ops.indexing.movement import Box
+from rtckern.ops.indexing.geometry import Box, Span, box_shape, whole_box
 from rtckern.schedule.layout import (
     THREADS,
     Layout,
@@ -40,11 +40,11 @@ def plan_stencil(
     rest. None if another loop does as well."""
     operands = [it.operand for it in (*taps, *stores)]
     # An axis with edges must stay apart from the others, as it does for an iota along it.
-    spans = {n: it for n, it in enumerate(box or ()) if len(it) < shape[n]}
+    spans = {n: it for n, it in enumerate(box or ()) if it.size < shape[n]}
     markers = [Operand("", tuple(int(n == it) for n in range(len(shape))), 0, 0) for it in spans]
     order = memory_order(shape, [stores[0].operand.strides])
     shape, found = merged(shape, [*operands, *others, *markers], order)
-    inside = list(map(range, shape))
+    inside = list(whole_box(shape))
     for marker, span in zip(found[len(found) - len(spans) :], spans.values(), strict=True):
         inside[marker.strides.index(1)] = span
     both = [it._replace(operand=own) for it, own in zip((*taps, *stores), found, strict=False)]
@@ -56,7 +56,7 @@ class _Planner:
     def __init__(
         self,
         shape: Shape,
-        inside: Sequence[range],
+        inside: Sequence[Span],
         taps: Sequence[Tap],
         stores: Sequence[Tap],
         statements: int,
@@ -67,7 +67,7 @@ class _Planner:
         self._lead = lead = stores[0].operand
         width, lanes, row = tuning.width, inside[-1], shape[-1]
         # Channels take whole vectors end to end, so only the very last one may be partial.
-        has_leftovers = len(lanes) < row or (row % width and len(shape) > 1)
+        has_leftovers = lanes.size < row or (row % width and len(shape) > 1)
         if self._channels > tuning.most_window_step or (self._channels and has_leftovers):
             width = 1
         self._width = width
@@ -83,13 +83,13 @@ class _Planner:
         steps = [abs(it.operand.strides[-1]) for it in self._taps if it.operand.is_streamed]
         if not (has_interior or is_shared) or max(steps, default=0) > tuning.most_tap_step:
             return None
-        lanes = self._inside[-1] if width > 1 else range(row)
+        lanes = self._inside[-1] if width > 1 else Span(0, row)
         skipped = (0, width - 1) if self._is_ragged else (-(self._head + lanes.start) % width,)
-        counts = [max((len(lanes) - it) // width, 0) for it in skipped]
+        counts = [max((lanes.size - it) // width, 0) for it in skipped]
         vectors, singles = counts[0], row - counts[-1] * width
         has_edges = has_interior or singles > 0
         is_small = math.prod(shape) < tuning.least_stencil
-        if is_small or (has_edges and len(lanes) < tuning.least_edged_row * width):
+        if is_small or (has_edges and lanes.size < tuning.least_edged_row * width):
             return None
 
         taps, owners = [*self._taps, *self._stores], self._stride_owners()
@@ -101,9 +101,9 @@ class _Planner:
         else:
             slots = self._group_rows(builder, vectors, singles)
         builder.number(slots=slots, elements=math.prod(shape), row=row, head=self._head)
-        builder.number(start=lanes.start, stop=lanes.stop)
+        builder.number(start=lanes.start, stop=lanes.start + lanes.size)
         builder.array("starts", [it.start for it in self._inside])
-        builder.array("spans", list(map(len, self._inside)))
+        builder.array("spans", box_shape(self._inside))
         builder.strides([it for it in operands if it.name not in owners])
         axis, prefetched = self._prefetch(builder)
         layout = builder.finish(

@@ -8,10 +8,12 @@ from typing import Any
 
 from rtckern.adapters.view import Condition, View
 from rtckern.codegen.parameters import numbers_of
+from rtckern.codegen.recipe import are_alike
 from rtckern.dispatch.fast_path.parameters import LaunchFields, Parameters
 from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, Entry, Repeat
 from rtckern.dtypes import UINT8
 from rtckern.frontend.trace import Static, static_key
+from rtckern.notices import logger
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.picking import picker
 from rtckern.runtime.call import Call, Request, is_host_scalar
@@ -19,9 +21,9 @@ from rtckern.runtime.context import CHECK_VARIABLE, Context
 from rtckern.runtime.executable import Executable
 from rtckern.runtime.overlap import AliasCheck, overlaps
 from rtckern.runtime.planner import Planned, Planner
-from rtckern.runtime.size_trace import SizeProgram, SizeTrace
 from rtckern.runtime.transfers import on_device
 from rtckern.shapes import ArraySpec
+from rtckern.size_trace import SizeProgram, SizeTrace
 from rtckern.source_text import Grid
 from rtckern.targets.cpu import CPU
 
@@ -119,8 +121,14 @@ class Pattern:
         return self._repeat(given, numbers, planned.scalars)
 
     def trace(self, planner: Planner, call: Call, given: Sequence[Any]) -> bool:
-        """Finds how its numbers follow from sizes and strides. That fails if another thread has
-        made an equal plan meanwhile, whose steps are other objects."""
+        """Finds how its numbers follow from sizes and strides, if it can."""
+        try:
+            self._program = self._traced(planner, call, given)
+        except Exception:  # the call has run, so only a number's being traced can be at fault
+            logger.debug("%s is planned for each size", planner.definition.name, exc_info=True)
+        return self._program is not None
+
+    def _traced(self, planner: Planner, call: Call, given: Sequence[Any]) -> SizeProgram | None:
         trace = SizeTrace(self._geometry(given))
         inputs, specs = iter(trace.inputs), dict[int, ArraySpec]()
         for slot, spec in self._views.items():
@@ -130,19 +138,21 @@ class Pattern:
             specs[slot] = spec._replace(shape=shape, strides=strides)  # type: ignore[arg-type]
         context, values = self._context, call.values
         request = call.request(values, context.library.keeps_memory_order, context.checks_indices)
-        executable, sizes = planner.resize(request, values, _with_specs(request, specs))
+        executable, scalars = planner.resize(request, values, _with_specs(request, specs))
         scheduled, temporaries, _ = executable.schedule(context.device.chip)
         # These comparisons leave guards, on all that is compiled in and on what needs no copy.
-        is_same = [it.layout.loop for it in scheduled] == [it.loaded.loop for it in self._launches]
+        is_same = are_alike(
+            [(it.stage.body, it.layout.loop) for it in scheduled],
+            [(it.loaded.body, it.loaded.loop) for it in self._launches],
+        )
         if not (is_same and all(it.has_aligned_elements for it in specs.values())):
-            return False
+            return None
         every = {**executable.specs, **temporaries}
         launches = [
             (it.layout.grid, it.parameters(every), numbers_of(it.layout)) for it in scheduled
         ]
         numbers = self._numbers(executable, [*specs.values()], temporaries, launches)
-        self._program = trace.program([sizes, *numbers])
-        return True
+        return trace.program([scalars, *numbers])
 
     def resized(self, given: Sequence[Any]) -> Repeat | None:
         """After `trace`: the repeat for these arrays, if they take the same way through it."""
@@ -154,7 +164,7 @@ class Pattern:
         assert self._program is not None
         if (found := self._program.run(self._geometry(given))) is None:
             return None
-        return self._repeat(given, found[1:], self._scalars.for_sizes(found[0]))
+        return self._repeat(given, found[1:], self._scalars.with_numbers(found[0]))
 
     def _numbers(
         self,

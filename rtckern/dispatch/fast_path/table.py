@@ -28,6 +28,7 @@ __all__ = ["Table", "outs_in", "runner"]
 
 _MOST_SIZES = 4096
 _MOST_PATTERNS = 256  # for the same dtypes and ranks
+_FREE_TRACES = 8  # with no pattern serving a new size meanwhile; after that they get ever rarer
 
 # By exact type, what an operand is looked up under. The class of an array or a static is added when
 # a call on it first succeeds.
@@ -44,6 +45,7 @@ class Table:
         self._planner, self._caller, self._look_up = planner, caller, look_up
         self._repeats: dict[Hashable, tuple[Repeat, ...]] = {}
         self._patterns: dict[Hashable, tuple[Pattern, ...]] = {}
+        self._unserved = 0  # new sizes since a pattern last served one
 
     def attempt(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The call's results, UNLIKE or DECLINED."""
@@ -82,15 +84,20 @@ class Table:
             return
         if is_first:
             remember(self._patterns, kind, ())
-        is_worth_it = is_repeated or (planned.executable.is_resizable and not is_first)
-        if not (is_worth_it and has_few_writes(planned.executable)):
+        traces = not (is_first or is_repeated) and self._is_trace_due()
+        if not ((is_repeated or traces) and has_few_writes(planned.executable)):
             return
         defaults = self._planner.definition.defaults
         pattern = Pattern(planned, context, call, given, defaults, self._look_up)
         repeat = self._with_autograd(pattern.repeat_of(planned, given), others)
         remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
-        if not is_repeated and pattern.trace(self._planner, call, given):
+        if traces and pattern.trace(self._planner, call, given):
             remember_another(self._patterns, kind, pattern, _MOST_PATTERNS)
+
+    def _is_trace_due(self) -> bool:
+        """A trace costs about two plans, and is wasted on a function that is tied to its sizes."""
+        self._unserved += 1
+        return self._unserved <= _FREE_TRACES or self._unserved.bit_count() == 1
 
     def _attempt_resized(self, given: Sequence[Any], others: Hashable, key: Hashable) -> Any:
         try:
@@ -104,6 +111,7 @@ class Table:
             repeat = self._with_autograd(repeat, others)
             if (results := runner.attempt(repeat, given)) is not UNLIKE:
                 remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
+                self._unserved = 0
                 if number:  # the next size is most likely near this one
                     self._patterns[kind] = pattern, *patterns[:number], *patterns[number + 1 :]
                 return results

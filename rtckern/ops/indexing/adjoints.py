@@ -9,6 +9,7 @@ import numpy as np
 
 from rtckern.dtypes import INT32, INT64
 from rtckern.ops.indexing.array import Array
+from rtckern.ops.indexing.geometry import box_at
 from rtckern.ops.indexing.movement import (
     EXTEND,
     GATHER,
@@ -17,7 +18,6 @@ from rtckern.ops.indexing.movement import (
     VIEW,
     Strides,
     along,
-    box_at,
     extended,
     gathered,
     in_box,

@@ -1,6 +1,5 @@
 """Arrays joined, padded, shifted and repeated."""
 
-import operator
 from collections import Counter
 from typing import Any
 
@@ -11,9 +10,12 @@ from rtckern.errors import BadType, BadValue, shown
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
 from rtckern.ops.indexing.gathers import take
-from rtckern.ops.indexing.movement import along, box_at, extended, joined, sliced, updated
+from rtckern.ops.indexing.geometry import box_at
+from rtckern.ops.indexing.movement import along, extended, joined, sliced, updated
+from rtckern.ops.indexing.views import expand_dims
 from rtckern.ops.record import Op
-from rtckern.shapes import padded
+from rtckern.shapes import padded, read_integers
+from rtckern.size_trace import as_integer
 
 OPS: list[Op] = []
 
@@ -37,8 +39,8 @@ def stack(arrays: list[Array], axis: int = 0) -> Array:
     """Arrays of one shape along a new axis."""
     if len({it.shape for it in arrays}) > 1:
         raise BadValue(f"the shapes {', '.join(str(it.shape) for it in arrays)} must be equal")
-    shape = np.expand_dims(arrays[0].stand_in(), operator.index(axis)).shape
-    return joined([it.reshape(shape) for it in arrays], axis % len(shape))
+    axis = normalize_axis_index(axis, arrays[0].ndim + 1)
+    return joined([expand_dims(it, axis) for it in arrays], axis)
 
 
 @array_op(OPS)
@@ -46,10 +48,10 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     """Shifted round some axes; with None, round the flattened array."""
     if axis is None:
         return roll(a.reshape([a.size]), shift, 0).reshape(a.shape)
-    pairs = np.broadcast(shift, normalize_axis_tuple(axis, a.ndim, allow_duplicate=True))
+    axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
     shifts = Counter[int]()
-    for step, number in pairs:
-        shifts[int(number)] += operator.index(step)
+    for step, number in np.broadcast(np.array(shift, object), axes):
+        shifts[int(number)] += as_integer(step)
     for number, step in shifts.items():
         a = extended(a, number, -step % (a.shape[number] or 1), a.shape[number], "wrap")
     return a
@@ -62,13 +64,14 @@ def pad(
     """With margins, in the mode constant, edge, wrap, reflect or symmetric."""
     if mode not in _PAD_MODES:
         raise BadValue(f"the mode {mode!r} is none of {', '.join(_PAD_MODES)}")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2))
-    if widths.dtype.kind not in "iu":
+    widths = np.broadcast_to(np.array(pad_width, object), (array.ndim, 2))
+    if not all(isinstance(it, int | np.integer) for it in widths.flat):
         raise BadType("pad_width must be made of integers")
-    if (widths < 0).any():
+    if any(it < 0 for it in widths.flat):
         raise BadValue("pad_width cannot be negative")
     values = as_array(array.builder, constant_values)
-    for axis, (before, after) in enumerate(widths.tolist()):
+    for axis, pair in enumerate(widths):
+        before, after = map(as_integer, pair)
         size = before + array.shape[axis] + after
         if mode == "constant":
             array = _between(array, axis, before, size, values)
@@ -96,17 +99,17 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     if axis is None or not a.ndim:
         a, axis = a.reshape([a.size]), 0 if axis is None else axis
     axis = normalize_axis_index(axis, a.ndim)
-    if np.ndim(repeats):
+    if not isinstance(repeats, int) and np.ndim(repeats):
         return take(a, a.lift(np.arange(a.shape[axis]).repeat(repeats)), axis)
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     copies = a.reshape((*before, size, 1, *after)).broadcast_to((*before, size, repeats, *after))
-    return copies.reshape((*before, size * int(repeats), *after))
+    return copies.reshape((*before, size * as_integer(repeats), *after))
 
 
 @array_op(OPS)
 def tile(A: Array, reps: Any) -> Array:
     """The whole array several times along each axis."""
-    counts = tuple(map(operator.index, reps if np.ndim(reps) else [reps]))
+    counts = read_integers(reps)
     rank = max(len(counts), A.ndim)
     pairs = list(zip(padded(counts, rank), padded(A.shape, rank), strict=True))
     copies = A.reshape([it for _, size in pairs for it in (1, size)])
@@ -136,13 +139,13 @@ def diff(
 @array_op(OPS)
 def tril(m: Array, k: int = 0) -> Array:
     """With zeros above the kth diagonal of the last two axes."""
-    return (_diagonal_numbers(m) <= m.number(operator.index(k))).where(m, m.full(()))
+    return (_diagonal_numbers(m) <= m.number(k)).where(m, m.full(()))
 
 
 @array_op(OPS)
 def triu(m: Array, k: int = 0) -> Array:
     """With zeros below the kth diagonal of the last two axes."""
-    return (_diagonal_numbers(m) >= m.number(operator.index(k))).where(m, m.full(()))
+    return (_diagonal_numbers(m) >= m.number(k)).where(m, m.full(()))
 
 
 def _diagonal_numbers(m: Array) -> Array:

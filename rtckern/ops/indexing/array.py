@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
 from rtckern.dtypes import DType
 from rtckern.errors import BadValue
 from rtckern.ops.record import Op
 from rtckern.ops.syntax import ArraySyntax
 from rtckern.shapes import Shape, broadcast, read_shape
+from rtckern.size_trace import as_integer
 
 
 class Typing(Protocol):
@@ -91,7 +90,7 @@ class Array(ArraySyntax):
         return value if isinstance(value, Array) else self.wrap(self.builder.data(value))
 
     def number(self, value: int) -> "Array":
-        return self.wrap(self.builder.number(int(value)))
+        return self.wrap(self.builder.number(as_integer(value)))
 
     def positions(self, axis: int | None = None) -> "Array":
         """Each element's position along an axis, or in C order."""
@@ -99,10 +98,6 @@ class Array(ArraySyntax):
 
     def wrap(self, node: Any) -> "Array":
         return Array(self.builder, node)
-
-    def stand_in(self) -> np.ndarray[Any, Any]:
-        """A NumPy array of this shape and no memory, on which NumPy can check and infer shapes."""
-        return np.broadcast_to(np.uint8(0), self.shape)
 
     def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> "Array":
         nodes = [it.node if isinstance(it, Array) else it for it in args]

@@ -1,7 +1,6 @@
 """New arrays. Their values follow from positions, so within an expression they take no memory."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from rtckern.ops.indexing.views import moveaxis
 from rtckern.ops.record import Op
 from rtckern.ops.rules import promote
 from rtckern.shapes import read_shape
+from rtckern.size_trace import as_integer
 
 OPS: list[Op] = []
 
@@ -47,10 +47,11 @@ def arange(
     ends = start, stop, start.lift(1) if step is None else step
     if any(it.ndim or it.dtype.kind == "c" for it in ends):
         raise BadType("start, stop and step must be real numbers")
-    low, high, stride = (np.asarray(as_plain(it, "the length")).item() for it in ends)
-    if not stride or not math.isfinite(high - low + stride):
-        raise BadValue("the step must not be 0, and all three must be finite")
+    plain = (as_plain(it, "the length") for it in ends)
+    low, high, stride = (it.item() if isinstance(it, np.generic) else it for it in plain)
     is_whole = all(isinstance(it, int) for it in (low, high, stride))
+    if not stride or not (is_whole or math.isfinite(high - low + stride)):
+        raise BadValue("the step must not be 0, and all three must be finite")
     count = -((low - high) // stride) if is_whole else math.ceil((high - low) / stride)
     dtype = dtype or promote(INT64, *(it.dtype for it in ends))
     # As in NumPy, the step is the difference of the first two elements.
@@ -72,7 +73,7 @@ def linspace(
     part: int = 0,
 ) -> Array:
     """num evenly spaced numbers from start to stop, which may be arrays."""
-    if (num := operator.index(num)) < 0:
+    if (num := as_integer(num)) < 0:
         raise BadValue(f"num must not be negative, but is {num}")
     working = promote(start.node.type.element, stop.node.type.element, float)
     start, stop = start.as_dtype(working), stop.as_dtype(working)

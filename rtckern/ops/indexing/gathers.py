@@ -13,6 +13,7 @@ from rtckern.ops.indexing.keys import looked_up, read_key, selected
 from rtckern.ops.indexing.movement import gathered, sliced
 from rtckern.ops.record import Op, Sharing
 from rtckern.ops.rules import promote
+from rtckern.shapes import broadcast
 
 OPS: list[Op] = []
 
@@ -56,10 +57,9 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
         raise BadIndex(f"indices must be integers, not {indices.dtype}")
     if indices.ndim != arr.ndim:
         raise BadValue(f"indices has {indices.ndim} dimensions, and needs arr's {arr.ndim}")
-    try:
-        shape = np.broadcast_shapes((*arr.shape[:axis], 1, *arr.shape[axis + 1 :]), indices.shape)
-    except ValueError:
-        raise BadIndex(f"indices of shape {indices.shape} do not fit {arr.shape}") from None
+    shape = broadcast((*arr.shape[:axis], 1, *arr.shape[axis + 1 :]), indices.shape)
+    if shape is None:
+        raise BadIndex(f"indices of shape {indices.shape} do not fit {arr.shape}")
     whole = arr.broadcast_to((*shape[:axis], arr.shape[axis], *shape[axis + 1 :]))
     return looked_up(whole, shape, [indices if n == axis else n for n in range(arr.ndim)])
 

@@ -13,7 +13,8 @@ from rtckern.errors import BadIndex, BadType
 from rtckern.ops.indexing.array import Array, Typing
 from rtckern.ops.indexing.declare import as_array, as_plain
 from rtckern.ops.indexing.movement import gathered, sliced
-from rtckern.shapes import Shape, padded
+from rtckern.shapes import Shape, broadcast, padded
+from rtckern.size_trace import as_integer, untraced
 
 Index = Array | np.ndarray[Any, Any]
 
@@ -70,11 +71,11 @@ def selected(x: Array, selection: Selection, missing: Any = None) -> Array:
         return view
     if selection.mask:
         raise BadType(_MASK_AS_VALUE)
-    try:
-        common = np.broadcast_shapes(*(it.shape for it in arrays.values()))
-    except ValueError:
-        shapes = ", ".join(str(it.shape) for it in arrays.values())
-        raise BadIndex(f"index arrays of the shapes {shapes} do not broadcast") from None
+    common: Any = ()
+    for array in arrays.values():
+        if (common := broadcast(common, array.shape)) is None:
+            shapes = ", ".join(str(it.shape) for it in arrays.values())
+            raise BadIndex(f"index arrays of the shapes {shapes} do not broadcast")
     kept = [axis for axis in range(view.ndim) if axis not in arrays]
     sizes = [view.shape[axis] for axis in kept]
     shape, after = (*sizes[:first], *common, *sizes[first:]), (1,) * len(kept[first:])
@@ -116,12 +117,18 @@ def is_within(index: Array, size: int) -> Array:
 
 def _constant_index(x: Array, index: np.ndarray[Any, Any], size: int, shape: Shape) -> Array | int:
     """It is checked at once. One that just counts along an axis needs no memory."""
-    outside = index[(index < -size) | (index >= size)]
-    if outside.size and 0 not in shape:
+    low, high = (int(index.min()), int(index.max())) if index.size else (0, 0)
+    if (low < -size or high >= size) and 0 not in shape:
+        outside = index[(index < -size) | (index >= size)]
         raise BadIndex(f"index {outside[0]} is out of bounds for an axis of size {size}")
-    if size > 1 and size in index.shape and np.array_equal(index.ravel(), np.arange(size)):
+    if (
+        size > 1
+        and size in index.shape
+        and np.array_equal(index.ravel(), np.arange(untraced(size)))
+    ):
         return padded(index.shape, len(shape)).index(size)
-    return x.lift(index.astype(np.int64) % (size or 1))
+    wide = index.astype(np.int64)
+    return x.lift(wide % (untraced(size) or 1) if low < 0 else wide)
 
 
 def _always_fits(index: Array, size: int) -> bool:
@@ -145,4 +152,4 @@ def _read_part(builder: Typing, part: Any) -> Any:
     if array.dtype.kind not in "biu" or (array.dtype.kind == "b" and array.node.type.is_host):
         raise BadIndex(f"{_NOT_INTEGERS}, not {array.dtype}")
     known = builder.known(array.node)
-    return array if known is None else known if np.ndim(known) else int(known)
+    return array if known is None else known if array.ndim else as_integer(known)

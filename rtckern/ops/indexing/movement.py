@@ -1,15 +1,16 @@
 """The primitives that move elements. Each reads its argument only at indices that exist."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rtckern.dtypes import INT32, INT64
+from rtckern.errors import BadIndex, BadType
 from rtckern.ops.indexing.array import Array
+from rtckern.ops.indexing.geometry import Box, Span, box_at, box_shape
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.rules import promote
 from rtckern.shapes import Shape, read_shape
+from rtckern.size_trace import as_integer
 
 
 def _primitive(name: str, parameters: str, doc: str, derivatives: Sequence[str]) -> Op:
@@ -27,8 +28,6 @@ SCATTER = _primitive("scatter", "x, values, positions", "x, with values put, or 
                      "at positions in C order. Negative ones are dropped.", ["1", "1", "0"])
 # fmt: on
 
-Box = tuple[range, ...]  # with positive steps
-
 
 class Strides(NamedTuple):
     """For each axis of an array: its index at a view's origin, and its step along each of the
@@ -38,18 +37,21 @@ class Strides(NamedTuple):
     steps: tuple[Shape, ...]
 
 
-def viewed(x: Array, function: Callable[[Any], Any]) -> Array:
-    """What `function` makes of a NumPy array. NumPy itself finds the strides: an array whose only
-    stride is along one axis shows in a view's strides what becomes of that axis."""
-    shape, origin = function(x.stand_in()).shape, np.zeros(1, np.uint8)
+class ViewAxis(NamedTuple):
+    size: int
+    steps: dict[int, int]  # along those of the array's axes that it moves on
+
+
+def viewed(x: Array, axes: Sequence[ViewAxis], offsets: Sequence[int] | None = None) -> Array:
+    shape = [it.size for it in axes]
     if 0 in shape:
         return x.full(shape)
-    offsets, steps = [], []
-    for unit in np.eye(x.ndim, dtype=int).tolist():
-        view = function(np.lib.stride_tricks.as_strided(origin, x.shape, unit))
-        offsets.append(view.ctypes.data - origin.ctypes.data)
-        steps.append(view.strides)
-    return strided(x, shape, offsets, steps)
+    steps = [[it.steps.get(own, 0) for it in axes] for own in range(x.ndim)]
+    return strided(x, shape, offsets or [0] * x.ndim, steps)
+
+
+def own_axes(x: Array) -> list[ViewAxis]:
+    return [ViewAxis(size, {axis: 1}) for axis, size in enumerate(x.shape)]
 
 
 def strided(
@@ -66,9 +68,42 @@ def strided(
 
 
 def sliced(x: Array, *key: Any) -> Array:
-    """Basic indexing. The ellipsis keeps NumPy from reading an element."""
-    key = key if any(it is ... for it in key) else (*key, ...)
-    return viewed(x, lambda it: it[key])
+    """Basic indexing."""
+    offsets, axes = list[int](), list[ViewAxis]()
+    for part in _for_each_axis(key, x.ndim):
+        axis = len(offsets)
+        if part is None:
+            axes.append(ViewAxis(1, {}))
+        elif isinstance(part, slice):
+            span = Span.of(_of_integers(part), x.shape[axis])
+            offsets.append(span.start)
+            axes.append(ViewAxis(span.size, {axis: span.step}))
+        elif -(size := x.shape[axis]) <= part < size:
+            offsets.append(part + size if part < 0 else part)
+        else:
+            raise BadIndex(f"index {part} is out of bounds for axis {axis} with size {size}")
+    return viewed(x, axes, offsets)
+
+
+def _for_each_axis(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
+    """With whole slices for the ellipsis, or at the end."""
+    at, *others = [n for n, it in enumerate(key) if it is ...] or [len(key)]
+    if others:
+        raise BadIndex("an index can only have a single ellipsis ('...')")
+    if (count := sum(it is not None and it is not ... for it in key)) > rank:
+        raise BadIndex(
+            f"too many indices for array: array is {rank}-dimensional, but {count} were indexed"
+        )
+    return *key[:at], *[slice(None)] * (rank - count), *key[at + 1 :]
+
+
+def _of_integers(key: slice) -> slice:
+    try:
+        return slice(
+            *(it if it is None else as_integer(it) for it in (key.start, key.stop, key.step))
+        )
+    except TypeError:
+        raise BadType("slice indices must be integers or None") from None
 
 
 def along(x: Array, axis: int, start: int | None, stop: int | None, step: int = 1) -> Array:
@@ -76,22 +111,18 @@ def along(x: Array, axis: int, start: int | None, stop: int | None, step: int = 
 
 
 def in_box(x: Array, box: Box) -> Array:
-    return sliced(x, *(slice(it.start, it.stop, it.step) for it in box))
-
-
-def box_at(shape: Shape, axis: int, start: int) -> Box:
-    """Where an array of `shape` lies if it begins at `start` along one axis."""
-    return tuple(range(start * (n == axis), start * (n == axis) + it) for n, it in enumerate(shape))
+    axes = [ViewAxis(span.size, {axis: span.step}) for axis, span in enumerate(box)]
+    return viewed(x, axes, [span.start for span in box])
 
 
 def updated(x: Array, box: Box, value: Array) -> Array:
-    shape = tuple(map(len, box))
+    shape = box_shape(box)
     value = value.as_dtype(x.dtype).broadcast_to(shape)
     if 0 in shape:
         return x
     if shape == x.shape:
         return value
-    box = tuple(range(it[0], it[-1] + 1, it.step if len(it) > 1 else 1) for it in box)
+    box = tuple(it if it.size > 1 else Span(it.start, 1) for it in box)
     return x.wrap(x.builder.move(UPDATE, [x.node, value.node], x.shape, box=box))
 
 
@@ -99,13 +130,13 @@ def placed(x: Array, strides: Strides, value: Array) -> Array:
     """x, with `value` in the place of a view that only slices, drops, adds and reorders axes."""
     box, offsets, steps = [], [0] * value.ndim, [[0] * x.ndim for _ in value.shape]
     for axis, (start, row) in enumerate(zip(*strides, strict=True)):
-        indices = range(start, start + 1)
+        span = Span(start, 1)
         for own, step in enumerate(row):
             if step:
-                indices = range(start, start + step * value.shape[own], step)
-                offsets[own], steps[own][axis] = (0, 1) if step > 0 else (len(indices) - 1, -1)
-        box.append(indices if indices.step > 0 else indices[::-1])
-    return updated(x, tuple(box), strided(value, list(map(len, box)), offsets, steps))
+                span = Span(start, value.shape[own], step)
+                offsets[own], steps[own][axis] = (0, 1) if step > 0 else (span.size - 1, -1)
+        box.append(span if span.step > 0 else Span(span.last, span.size, -span.step))
+    return updated(x, tuple(box), strided(value, box_shape(box), offsets, steps))
 
 
 def extended(x: Array, axis: int, start: int, size: int, mode: str) -> Array:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from rtckern.ops.indexing.geometry import Span, axis_order
 from rtckern.shapes import padded, reduced_shape
 
 Sizes = tuple[Any, ...]
@@ -65,8 +66,7 @@ def _same(array: Any, *rest: Any) -> Sizes:
 def _reordered(function: Callable[..., Any]) -> Callable[..., Sizes]:
     def rule(array: Any, *axes: Any) -> Sizes:
         shape = shape_of(array)
-        numbered = np.lib.stride_tricks.as_strided(0, (1,) * len(shape), range(len(shape)))
-        return tuple(shape[axis] for axis in function(numbered, *axes).strides)
+        return tuple(shape[axis] for axis in axis_order(len(shape), function, *axes))
 
     return rule
 
@@ -89,20 +89,6 @@ def _with_new_axes(shape: Sizes, axis: Any, size: int = 1) -> Sizes:
     return tuple(size if n in axes else next(old) for n in range(rank))
 
 
-def _sliced(size: Any, key: slice) -> Any:
-    step = 1 if key.step is None else operator.index(key.step)
-    low, high = (0, size) if step > 0 else (-1, size - 1)
-
-    def bound(given: Any, default: Any) -> Any:
-        if given is None:
-            return default
-        return max(given + size, low) if given < 0 else min(given, high)
-
-    start, stop = (low, high) if step > 0 else (high, low)
-    span = (bound(key.stop, stop) - bound(key.start, start)) * (1 if step > 0 else -1)
-    return (span + abs(step) - 1) // abs(step) if span > 0 else 0
-
-
 def _getitem(array: Any, key: Any) -> Sizes | None:
     shape, parts = shape_of(array), list(key) if isinstance(key, tuple) else [key]
     if any(getattr(it, "is_mask", False) for it in parts):
@@ -114,7 +100,7 @@ def _getitem(array: Any, key: Any) -> Sizes | None:
         if part is None or part is ...:
             result += [1] if part is None else [next(sizes) for _ in range(free)]
         elif isinstance(part, slice):
-            result.append(_sliced(next(sizes), part))
+            result.append(Span.of(part, next(sizes)).size)
         else:
             indices[place] = len(result), shape_of(part)
             next(sizes)
@@ -129,7 +115,7 @@ def _split(array: Any, cuts: Any, axis: Any, part: int) -> Sizes | None:
     if not isinstance(cuts, list | tuple):
         return None if shape_of(cuts) else _with_axis(shape, axis, shape[axis] // cuts)
     ends = [0, *cuts, None]
-    return _with_axis(shape, axis, _sliced(shape[axis], slice(*ends[part : part + 2])))
+    return _with_axis(shape, axis, Span.of(slice(*ends[part : part + 2]), shape[axis]).size)
 
 
 def _concatenate(arrays: Sequence[Any], axis: Any) -> Sizes:

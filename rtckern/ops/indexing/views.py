@@ -1,18 +1,21 @@
-"""What NumPy does by changing strides. It checks the arguments too, so its errors are kept."""
+"""What NumPy does by changing strides."""
 
+import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.lib import stride_tricks
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from rtckern.errors import BadType, BadValue, shown
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import array_op
-from rtckern.ops.indexing.movement import along, viewed
+from rtckern.ops.indexing.geometry import axis_order
+from rtckern.ops.indexing.movement import ViewAxis, along, own_axes, sliced, viewed
 from rtckern.ops.record import Op, Sharing
+from rtckern.shapes import long_sizes, read_integers
+from rtckern.size_trace import as_integer
 
 OPS: list[Op] = []
 
@@ -26,7 +29,14 @@ _read_only = array_op(OPS, sharing=Sharing.READ_ONLY)
 @_reshaping
 def reshape(a: Array, shape: Any) -> Array:
     """The same elements, in C order, in another shape. One size may be -1."""
-    return a.reshape(a.stand_in().reshape(shape).shape)
+    given = a.shape if shape is None else read_integers(shape)
+    known = [size for size in given if size >= 0]
+    if len(given) - len(known) > 1:
+        raise BadValue("can only specify one unknown dimension")
+    count, has_unknown = math.prod(known), len(known) < len(given)
+    if not (count and a.size % count == 0 if has_unknown else count == a.size):
+        raise BadValue(f"cannot reshape array of size {a.size} into shape {given}")
+    return a.reshape([size if size >= 0 else a.size // count for size in given])
 
 
 @_reshaping
@@ -38,37 +48,50 @@ def ravel(a: Array) -> Array:
 @_view
 def squeeze(a: Array, axis: Any = None) -> Array:
     """Without some axes of size 1, by default all."""
-    return a.reshape(a.stand_in().squeeze(axis).shape)
+    if axis is None or (not a.ndim and axis in (0, -1)):
+        return a.reshape(long_sizes(a.shape))
+    axes = normalize_axis_tuple(axis, a.ndim)
+    if any(a.shape[it] != 1 for it in axes):
+        raise BadValue("cannot select an axis to squeeze out which has size not equal to one")
+    return a.reshape([size for n, size in enumerate(a.shape) if n not in axes])
 
 
 @_view
 def expand_dims(a: Array, axis: Any) -> Array:
     """With new axes of size 1."""
-    return a.reshape(np.expand_dims(a.stand_in(), axis).shape)
+    rank, sizes = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1), iter(a.shape)
+    axes = normalize_axis_tuple(axis, rank)
+    return a.reshape([1 if n in axes else next(sizes) for n in range(rank)])
+
+
+def _reordered(a: Array, reorder: Callable[..., Any], *axes: Any) -> Array:
+    own = own_axes(a)
+    return viewed(a, [own[axis] for axis in axis_order(a.ndim, reorder, *axes)])
 
 
 @_view
 def transpose(a: Array, axes: Any = None) -> Array:
     """With the axes in another order, by default reversed."""
-    return viewed(a, lambda it: it.transpose(axes))
+    return _reordered(a, np.transpose, axes)
 
 
 @_view
 def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     """With two axes exchanged."""
-    return viewed(a, lambda it: it.swapaxes(axis1, axis2))
+    return _reordered(a, np.swapaxes, axis1, axis2)
 
 
 @_view
 def moveaxis(a: Array, source: Any, destination: Any) -> Array:
     """With some axes moved, and the others in their order."""
-    return viewed(a, lambda it: np.moveaxis(it, source, destination))
+    return _reordered(a, np.moveaxis, source, destination)
 
 
 @_view
 def flip(m: Array, axis: Any = None) -> Array:
     """Reversed along some axes, by default all."""
-    return viewed(m, lambda it: np.flip(it, axis))
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return sliced(m, *(slice(None, None, -1 if n in axes else 1) for n in range(m.ndim)))
 
 
 def _count_parts(bound: Mapping[str, Any]) -> int:
@@ -90,7 +113,7 @@ def _count_parts(bound: Mapping[str, Any]) -> int:
 def split(ary: Array, indices_or_sections: Any, axis: int = 0, *, part: int) -> Array:
     """Several results: a number of equal sections, or the parts between some indices."""
     axis, cuts = normalize_axis_index(axis, ary.ndim), indices_or_sections
-    if np.ndim(cuts):
+    if isinstance(cuts, list | tuple) or np.ndim(cuts):
         ends = [0, *cuts, None]
         return along(ary, axis, ends[part], ends[part + 1])
     each, rest = divmod(ary.shape[axis], cuts)
@@ -108,13 +131,33 @@ def broadcast_to(array: Array, shape: Any) -> Array:
 @_read_only
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The diagonal of two axes, as the last axis."""
-    return viewed(a, lambda it: it.diagonal(offset, axis1, axis2))
+    if a.ndim < 2:
+        raise BadValue("a diagonal needs an array of at least two dimensions")
+    first, second = (normalize_axis_index(it, a.ndim) for it in (axis1, axis2))
+    if first == second:
+        raise BadValue("axis1 and axis2 cannot be the same")
+    offsets, offset = [0] * a.ndim, as_integer(offset)
+    offsets[second if offset >= 0 else first] = abs(offset)
+    size = max(min(a.shape[it] - offsets[it] for it in (first, second)), 0)
+    others = [it for n, it in enumerate(own_axes(a)) if n not in (first, second)]
+    return viewed(a, [*others, ViewAxis(size, {first: 1, second: 1})], offsets)
 
 
 @_read_only
 def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     """Every window of a shape. The window's axes come last."""
-    return viewed(x, lambda it: stride_tricks.sliding_window_view(it, window_shape, axis))
+    window, own = read_integers(window_shape), own_axes(x)
+    axes = (
+        range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    )
+    if len(window) != len(axes):
+        raise BadValue(f"window_shape has {len(window)} sizes for {len(axes)} axes")
+    for number, size in zip(axes, window, strict=True):
+        if not 0 <= size <= own[number].size:
+            raise BadValue("a window cannot be larger than the array, or negative")
+        own[number] = ViewAxis(own[number].size - size + 1, {number: 1})
+        own.append(ViewAxis(size, {number: 1}))
+    return viewed(x, own)
 
 
 @array_op(OPS, public=False, noun="outer")

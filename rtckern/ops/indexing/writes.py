@@ -1,7 +1,6 @@
 """Assignments, scatters and histograms. Each gives the array as it is afterwards."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -79,7 +78,7 @@ def bincount(x: Array, weights: Array | None = None, minlength: int | None = Non
         raise BadValue(f"x must have one dimension, not {x.ndim}")
     bins = x.as_dtype(INT64)
     if x.dtype.kind != "u" or x.dtype.bounds[1] >= minlength:
-        is_valid = is_within(bins, operator.index(minlength))
+        is_valid = is_within(bins, minlength)
         x.builder.check_indices(is_valid.node)
         bins = is_valid.where(bins, -1)
     return _counted(bins, minlength, None if weights is None else weights.as_dtype(FLOAT64))

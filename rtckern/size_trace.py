@@ -1,9 +1,12 @@
-"""Sizes as data: what the scheduler does with them is traced once, and replayed for other sizes.
+"""Sizes as data: what planning does with them is traced once, and replayed for other sizes.
 
 The traced code is ordinary Python, which gets `TracedNumber`s in the place of integers. Its
 arithmetic becomes steps, and each comparison a guard. A number that leaves the trace, as an index
-or in a hash, is guarded to its value. So where all the guards hold, the code would take the same
+or as text, is guarded to its value. So where all the guards hold, the code would take the same
 way, and the steps give what it would return.
+
+A hash leaves no guard. A look-up that hits has compared its key, but one that misses is taken to
+miss at all sizes. So traced code may use a dict or a set to share work, but a miss must be safe.
 """
 
 import math
@@ -141,6 +144,11 @@ class TracedNumber:
         self.trace, self.value, self.function, self.args = trace, value, function, args
         self.equal: Any = None  # what a guard has shown that it equals
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance`."""
+        return type(self.value)
+
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)
     __mul__, __rmul__ = _arithmetic(operator.mul)
@@ -150,10 +158,19 @@ class TracedNumber:
     __pow__, __rpow__ = _arithmetic(operator.pow)
     __lshift__, __rlshift__ = _arithmetic(operator.lshift)
     __rshift__, __rrshift__ = _arithmetic(operator.rshift)
+    __and__, __rand__ = _arithmetic(operator.and_)
+    __or__, __ror__ = _arithmetic(operator.or_)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.eq, is_negated=True)
     __lt__, __ge__ = _comparison(operator.lt), _comparison(operator.lt, is_negated=True)
     __gt__, __le__ = _comparison(operator.gt), _comparison(operator.gt, is_negated=True)
-    __floor__, bit_length = _unary(math.floor), _unary(int.bit_length)
+    __floor__, __ceil__ = _unary(math.floor), _unary(math.ceil)
+    bit_length = _unary(int.bit_length)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __neg__(self) -> Any:
         return 0 - self
@@ -171,7 +188,10 @@ class TracedNumber:
         return int(self._guarded_value())
 
     def __hash__(self) -> int:
-        return hash(self._guarded_value())
+        return hash(self.value)
+
+    def __float__(self) -> float:
+        return float(self._guarded_value())
 
     def __repr__(self) -> str:
         return repr(self._guarded_value())
@@ -190,6 +210,16 @@ _IDENTITIES: dict[Function, int] = {
     operator.floordiv: 1,
 }
 _GIVING_ZERO = (operator.mul, 0), (operator.mod, 1)
+
+
+def as_integer(value: Any) -> int:
+    """As `operator.index`, but a traced integer stays traced."""
+    return value if value.__class__ is int else operator.index(value)
+
+
+def untraced(number: Any) -> Any:
+    """Its value, to which the trace is then tied."""
+    return number._guarded_value() if type(number) is TracedNumber else number
 
 
 def value_of(number: Any) -> Any:

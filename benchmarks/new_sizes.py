@@ -1,0 +1,45 @@
+"""What a size's first call costs the host, for functions that index. It needs no GPU."""
+
+import statistics
+import time
+
+import numpy as np
+
+import rtckern as rk
+from benchmarks import index_functions as plain
+from benchmarks.contenders import with_namespace
+from benchmarks.timing import Row
+
+_ROW_COUNTS = range(100, 300)
+
+# Each has the shapes of its operands, after the row count. They are small, so that kernels are too.
+_CASES = {
+    "RoPE": (plain.rope, [(4, 16), (1, 16), (1, 16)]),
+    "Jacobi step": (plain.jacobi, [(32,), (32,)]),
+    "Sobel after pad": (plain.sobel, [(32,)]),
+    "2 x 2 max pool": (plain.max_pool, [(8, 8)]),
+    "lattice-Boltzmann step": (plain.lattice_cells, [(8, 9)]),
+}
+
+
+def _microseconds(kernel, arrays):
+    start = time.perf_counter()
+    kernel(*arrays)
+    return 1e6 * (time.perf_counter() - start)
+
+
+def _extra(kernel, shapes):
+    """The median of how much longer a size's first call takes than its third."""
+    extras = []
+    for count in _ROW_COUNTS:
+        arrays = [rk.to_device(np.ones((count, *shape), "f4")) for shape in shapes]
+        first, _, third = (_microseconds(kernel, arrays) for _ in range(3))
+        extras.append(first - third)
+    return statistics.median(extras)
+
+
+def new_sizes(run):
+    for name, (function, shapes) in _CASES.items():
+        fast, full = (rk.fuse(with_namespace(function, np)) for _ in range(2))
+        full._dispatcher._table.learn = lambda *args, **keywords: None
+        yield Row(name, {"fast path": _extra(fast, shapes), "full path": _extra(full, shapes)})

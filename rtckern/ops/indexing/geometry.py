@@ -1,0 +1,61 @@
+"""What slices and moved axes make of sizes. A size may be traced, or a framework's symbol, so this
+is plain arithmetic: `range` and NumPy would need its value."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Indices in equal steps."""
+
+    start: int
+    size: int
+    step: int = 1
+
+    @classmethod
+    def of(cls, key: slice, size: Any) -> "Span":
+        """Those that a slice takes of an axis."""
+        step = 1 if key.step is None else operator.index(key.step)
+        if not step:
+            raise ValueError("slice step cannot be zero")
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+
+        def bound(given: Any, default: Any) -> Any:
+            if given is None:
+                return default
+            return max(given + size, low) if given < 0 else min(given, high)
+
+        start, stop = (low, high) if step > 0 else (high, low)
+        start, stop = bound(key.start, start), bound(key.stop, stop)
+        distance = stop - start if step > 0 else start - stop
+        return cls(start, (distance + abs(step) - 1) // abs(step) if distance > 0 else 0, step)
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.size - 1) * self.step
+
+
+Box = tuple[Span, ...]  # with positive steps
+
+
+def whole_box(shape: Sequence[int]) -> Box:
+    return tuple([Span(0, size) for size in shape])
+
+
+def box_at(shape: Sequence[int], axis: int, start: int) -> Box:
+    """Where an array of `shape` lies if it begins at `start` along one axis."""
+    return tuple([Span(start * (n == axis), size) for n, size in enumerate(shape)])
+
+
+def box_shape(box: Sequence[Span]) -> tuple[int, ...]:
+    return tuple([span.size for span in box])
+
+
+def axis_order(rank: int, reorder: Callable[..., Any], *axes: Any) -> tuple[int, ...]:
+    """Which axis a function such as `np.moveaxis` puts in each place. It checks `axes`, too."""
+    return reorder(np.lib.stride_tricks.as_strided(0, (1,) * rank, range(rank)), *axes).strides
