@@ -264,6 +264,32 @@ def test_a_bound_may_come_from_a_size_and_a_scalar(target, full_calls):
     assert len(full_calls) < len(calls) / 2
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: x[:k].sum(0, dtype=x.dtype) + k,
+        lambda x, k: x[k] - x[-k],
+        lambda x, k: np.roll(x, 3 * k, 0)[k % 7 :],
+        lambda x, k: x[:k] if k > 30 else -x[k:],
+    ],
+)
+def test_a_new_index_bound_or_shift_is_not_planned_again(target, full_calls, function):
+    kernel, x, values = rk.fuse(function), sample((90, 8), "i4"), [*range(10, 90), 0, 1, -5, 40]
+    given = on_device(x)
+    for k in values:
+        assert_same(kernel(given, k), function(x, k), what=k)
+    assert len(full_calls) < len(values) / 3
+
+
+def test_a_new_index_is_still_checked(target):
+    kernel, x = rk.fuse("x[k]"), on_device(sample((20, 8), "i4"))
+    for k in range(20):
+        kernel(x, k)
+    for k in (20, -21, 1 << 80):
+        with refused(IndexError, "out of bounds"):
+            kernel(x, k)
+
+
 def test_a_function_that_is_tied_to_its_size_is_seldom_traced(launches, monkeypatch):
     kernel, traces, trace = rk.fuse("x[[0, -1]]"), [], Pattern.trace
     monkeypatch.setattr(Pattern, "trace", lambda *args: traces.append(1) or trace(*args))

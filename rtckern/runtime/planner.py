@@ -57,14 +57,14 @@ class Planner:
         return planned, named | dict.fromkeys(executable.iotas, 0)
 
     def resize(
-        self, request: Request, values: Sequence[Any], resized: Request
+        self, request: Request, values: Sequence[Any], resized: Request, traced: Sequence[Any]
     ) -> tuple[Executable, list[int]]:
-        """The executable of a request for `resized`, which has the same sizes, traced; and the
-        numbers of its scalar program. Nothing of it is remembered."""
+        """`resized` and `traced` are the request and its values, with traced integers. This gives
+        their executable and the numbers of its scalar program, and remembers neither."""
         graph, plan, _, _ = self._find_plan(request, values)
         call, sizes = self._plan_type(graph, resized)
         if graph.needs_sizes:
-            plan = self._make_plan(graph, call, _scalars_of(request, values))
+            plan = self._make_plan(graph, call, _scalars_of(request, traced))
         return self._executable(plan, resized, sizes), plan.scalars.numbers(sizes)
 
     def _plan_anew(self, request: Request, values: Sequence[Any]) -> tuple[Planned, list[Any]]:

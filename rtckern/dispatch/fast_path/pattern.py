@@ -85,6 +85,9 @@ class Pattern:
         self._static_checks: list[tuple[Any, ...]] = [
             (slot, static_key, it.key) for slot, it in enumerate(read) if isinstance(it, Static)
         ]
+        # Any of these may be an index, a bound or a shift.
+        self._integers = [slot for slot, it in enumerate(given) if type(it) is int]
+        self._pick_integers = picker(self._integers)
         self._kind_checks = self._checks(given, any_sizes=True)
         self._pick_arrays, joint = picker([*self._views]), self._guard.joint_check
         self._joint_kind_check = joint and joint(self._pick_arrays(given), True)
@@ -129,7 +132,7 @@ class Pattern:
         return self._program is not None
 
     def _traced(self, planner: Planner, call: Call, given: Sequence[Any]) -> SizeProgram | None:
-        trace = SizeTrace(self._geometry(given))
+        trace = SizeTrace(self._inputs(given))
         inputs, specs = iter(trace.inputs), dict[int, ArraySpec]()
         for slot, spec in self._views.items():
             unit = spec.dtype.itemsize if self._guard.strides_count_elements else 1
@@ -138,7 +141,8 @@ class Pattern:
             specs[slot] = spec._replace(shape=shape, strides=strides)  # type: ignore[arg-type]
         context, values = self._context, call.values
         request = call.request(values, context.library.keeps_memory_order, context.checks_indices)
-        executable, scalars = planner.resize(request, values, _with_specs(request, specs))
+        traced = [next(inputs) if n in self._integers else it for n, it in enumerate(values)]
+        executable, scalars = planner.resize(request, values, _with_specs(request, specs), traced)
         scheduled, temporaries, _ = executable.schedule(context.device.chip)
         # These comparisons leave guards, on all that is compiled in and on what needs no copy.
         is_same = are_alike(
@@ -162,7 +166,7 @@ class Pattern:
         if self._joint_kind_check and not self._joint_kind_check(*self._pick_arrays(given)):
             return None
         assert self._program is not None
-        if (found := self._program.run(self._geometry(given))) is None:
+        if (found := self._program.run(self._inputs(given))) is None:
             return None
         return self._repeat(given, found[1:], self._scalars.with_numbers(found[0]))
 
@@ -217,10 +221,11 @@ class Pattern:
                 checks.append((slot, getter, expected))
         return tuple(checks)
 
-    def _geometry(self, given: Sequence[Any]) -> list[int]:
+    def _inputs(self, given: Sequence[Any]) -> list[int]:
         found: list[int] = []
         for slot in self._views:
             found += self._guard.geometry(given[slot])
+        found += self._pick_integers(given)
         return found
 
 
