@@ -11,9 +11,11 @@ miss at all sizes. So traced code may use a dict or a set to share work, but a m
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from rtckern.notices import logger
 from rtckern.picking import picker
 
 Function = Callable[[Any, Any], Any]
@@ -210,6 +212,15 @@ _IDENTITIES: dict[Function, int] = {
     operator.floordiv: 1,
 }
 _GIVING_ZERO = (operator.mul, 0), (operator.mod, 1)
+
+
+@contextmanager
+def if_traceable(name: str) -> Iterator[None]:
+    """Around code that has just run on plain numbers, so that only the trace can be at fault."""
+    try:
+        yield
+    except Exception:
+        logger.debug("%s is planned for each size", name, exc_info=True)
 
 
 def as_integer(value: Any) -> int:

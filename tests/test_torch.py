@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.runtime import planner
 from tests.helpers import assert_equal, assert_same, on_device, refused, sample
 from tests.norms import NORMS
 
@@ -218,6 +219,32 @@ def test_what_is_saved_follows_the_trace(tensor):
         x = tensor(5, grad=True)
         kernel(x, squares).sum().backward()
         assert_equal(x.grad, 2 * x.detach() if squares else torch.full_like(x, 3))
+
+
+def test_what_is_saved_follows_bounds_and_sizes(tensor):
+    kernel = rk.fuse("sum(g[:k] * concatenate([x, y])[:k])", args="g, x, y, k")
+    for size, k in [(12, 0), (12, 8), (13, 8), (14, 8), (14, 9), (5, 8), (14, 16), (14, 0)] * 3:
+        g, x, y = tensor(16, grad=True), tensor(size), tensor(20)
+        kernel(g, x, y, k).backward()
+        assert_equal(g.grad, torch.cat([torch.cat([x, y])[:k], g.new_zeros(16 - k)]))
+
+
+def test_a_scalar_may_be_a_tensor_beside_a_bound(tensor):
+    kernel = rk.fuse("sum(x[:k] * x[:k]) * s", args="x, k, s")
+    for k, scale in [(3, 2.0), (3, 5.0), (0, 5.0), (4, 7.0)] * 2:
+        x = tensor(6, grad=True)
+        kernel(x, torch.tensor(k), torch.tensor(scale)).backward()
+        torch.testing.assert_close(x.grad, 2 * scale * x.detach() * (torch.arange(6) < k).to(x))
+
+
+def test_training_at_new_sizes_plans_nothing(tensor, monkeypatch):
+    kernel, plans, make_plan = rk.fuse("roll(x, 1, 0) * w"), [], planner.make_plan
+    monkeypatch.setattr(planner, "make_plan", lambda *args: plans.append(1) or make_plan(*args))
+    for size in range(100, 140):
+        x, w, upstream = tensor(size, 16, grad=True), tensor(16), tensor(size, 16)
+        kernel(x, w).backward(upstream)
+        assert_equal(x.grad, (upstream * w).roll(-1, 0))
+    assert len(plans) < 12
 
 
 def test_a_gradient_that_cannot_be_had_is_refused_only_when_asked_for(tensor):

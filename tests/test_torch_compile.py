@@ -87,6 +87,15 @@ def test_new_sizes_compile_nothing(tensor, compiled):
             assert_close(with_gradients(model, *inputs), with_gradients(theirs, *inputs))
 
 
+def test_backward_has_an_operand_that_a_view_reaches_only_at_other_sizes(tensor, compiled):
+    kernel = rk.fuse("g * concatenate([x, y])[:8]")
+    model = compiled(lambda g, x, y: kernel(g, x, y), dynamic=True)
+    for size in (12, 5):
+        g, x, y = tensor(8, grad=True), tensor(size), tensor(20)
+        model(g, x, y).sum().backward()
+        assert_equal(g.grad, torch.cat([x, y])[:8])
+
+
 def test_a_size_that_python_needs_is_guarded(tensor, compiled):
     kernel = rk.fuse(lambda x: x * len(x) if x.shape[1] > 4 else -x)
     model = compiled(lambda x: kernel(x), dynamic=True)

@@ -12,7 +12,7 @@ from rtckern.dispatch.foreach import foreach_of
 from rtckern.errors import BadType, Error
 from rtckern.frameworks.portable import Portable, backward_keywords, load
 from rtckern.frameworks.torch_arguments import Packed, pack
-from rtckern.frameworks.torch_shapes import describe, empty_results
+from rtckern.frameworks.torch_shapes import describe, empty_results, has_symbols
 
 FOREACH = "foreach"  # among the keywords of a write: it is over lists, and has been checked
 
@@ -102,7 +102,9 @@ class _Call(torch.autograd.Function):
         context.wrt = [place for place, is_needed in needs if is_needed]
         read = set[str]()
         try:
-            if context.wrt:  # it is empty at a level of torch.func that tracks none of them
+            if kernel.graph.needs_sizes and has_symbols(operands):
+                read = set(kernel.graph.operands)  # a view may reach more at other sizes
+            elif context.wrt:  # it is empty at a level of torch.func that tracks none of them
                 backward, keywords = kernel.gradient(context.wrt), backward_keywords(keywords)
                 read = describe(backward, [*operands, *results], keywords).executable.read_buffers()
         except Error:  # to be raised by the backward pass, if that is ever asked for

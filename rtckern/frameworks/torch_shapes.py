@@ -52,6 +52,10 @@ def example_of(value: Any) -> Any:
     return view
 
 
+def has_symbols(operands: Sequence[Any]) -> bool:
+    return any(isinstance(n, SYMBOLS) for it in operands for n in getattr(it, "shape", ()) or [it])
+
+
 def describe(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Described:
     given = {name: example_of(it) for name, it in keywords.items()}
     return kernel.describe(list(map(example_of, operands)), given)
@@ -68,9 +72,7 @@ def empty_results(
         name: Shaped(tuple(it.shape)) if isinstance(it, torch.Tensor) else it
         for name, it in zip(kernel.graph.operands, operands, strict=True)
     }
-    if any(
-        isinstance(n, SYMBOLS) for it in named.values() for n in getattr(it, "shape", ()) or [it]
-    ):
+    if has_symbols(operands):
         example = kernel.dispatcher.planner.inference(request, values)
         shapes = symbolic_shapes(kernel.graph, example, named, Symbols)
     outs = keywords.get("out") or [None] * len(specs)

@@ -12,17 +12,26 @@ from rtckern.dtypes import as_scalar
 from rtckern.errors import Error
 from rtckern.frontend.trace import static_key
 from rtckern.passes.scalars import ScalarProgram
-from rtckern.runtime.call import is_static, read_call
+from rtckern.runtime.call import Request, is_static, read_call
 from rtckern.runtime.memo import remember_another
 from rtckern.runtime.planner import Planner
+from rtckern.shapes import ArraySpec
+from rtckern.size_trace import SizeProgram, SizeTrace, if_traceable
 
 
-class _Known(NamedTuple):
-    unread: Sequence[int]
-    scalars: ScalarProgram | None = None  # whose guards must hold, if the function has any
+class _Unread(NamedTuple):
+    """A view may leave out an operand at some sizes or bounds, and read it at others."""
+
+    positions: Sequence[int]
+    scalars: ScalarProgram  # whose guards must hold
 
 
-_known: WeakKeyDictionary[Planner, dict[Hashable, tuple[_Known, ...]]] = WeakKeyDictionary()
+class _Memo(NamedTuple):
+    by_sizes: dict[Hashable, tuple[_Unread, ...]]
+    by_ranks: dict[Hashable, tuple[tuple[_Unread, SizeProgram], ...]]  # for where its guards hold
+
+
+_memos: WeakKeyDictionary[Planner, _Memo] = WeakKeyDictionary()
 
 
 def stand_ins(
@@ -32,37 +41,62 @@ def stand_ins(
 
     `operands` are the forward's, and then its results in place of the upstream gradients.
     """
-    known = _known.get(backward) or _known.setdefault(backward, {})
-    # Where the graph takes sizes as symbols, it only matters which of them are equal.
-    graph = backward.definition.graph
-    are_own = all(isinstance(it, torch.Tensor) or np.isscalar(it) for it in operands)
-    has_symbols = graph and not graph.needs_sizes and are_own and not keywords
-    symbols = {size: size for size in graph.fixed_sizes} if graph and has_symbols else None
-    key = *[_kind(backward, it, symbols) for it in operands], *keywords.items()
-    for found in known.get(key, ()):
-        if found.scalars is None or found.scalars.guards_hold(operands):
-            break
-    else:
-        found = remember_another(known, key, _find(backward, operands, keywords))
-    unread = ((number, operands[number]) for number in found.unread)
-    return {number: _element(it.dtype, it.device).expand(it.shape) for number, it in unread}
-
-
-def _find(backward: Planner, operands: Sequence[Any], keywords: Mapping[str, Any]) -> _Known:
-    definition = backward.definition
+    memo = _memos.get(backward) or _memos.setdefault(backward, _Memo({}, {}))
+    key = *[_kind(backward, it) for it in operands], *keywords.items()
     try:
-        call = read_call(definition, operands, keywords)
-        values = call.values
-        (executable, scalars), _ = backward.plan(call.request(values), values)
+        known = (it for it in memo.by_sizes.get(key, ()) if it.scalars.guards_hold(operands))
+        found = next(known, None) or remember_another(
+            memo.by_sizes, key, _find(backward, operands, keywords, memo)
+        )
     except Error:  # to be raised by the backward pass, if that is ever asked for
-        return _Known(())
+        return {}
+    unread = ((number, operands[number]) for number in found.positions)
+    return {
+        number: _element(it.dtype, it.device).expand(it.shape)
+        for number, it in unread
+        if isinstance(it, torch.Tensor) and (it.ndim or it.is_cuda)
+    }
+
+
+def _find(
+    backward: Planner, operands: Sequence[Any], keywords: Mapping[str, Any], memo: _Memo
+) -> _Unread:
+    call = read_call(backward.definition, operands, keywords)
+    request = call.request(values := call.values)
+    kinds = [(it.dtype, len(it.shape)) if type(it) is ArraySpec else it for it in request.operands]
+    key, integers = (*kinds, request.shape), _integers(request, values)
+    for (positions, general), program in memo.by_ranks.get(key, ()):
+        numbers = program.run(integers)
+        if numbers and (scalars := general.with_numbers(numbers[0])).guards_hold(values):
+            return _Unread(positions, scalars)
+
+    (executable, scalars), _ = backward.plan(request, values)
     read = executable.read_buffers()
-    unread = [
-        number
-        for number, (name, it) in enumerate(zip(definition.operands, operands, strict=True))
-        if isinstance(it, torch.Tensor) and name not in read and (it.ndim or it.is_cuda)
+    names = enumerate(backward.definition.operands)
+    found = _Unread([number for number, name in names if name not in read], scalars)
+    with if_traceable(backward.definition.name):
+        remember_another(memo.by_ranks, key, (found, _traced(backward, request, values)))
+    return found
+
+
+def _integers(request: Request, values: Sequence[Any]) -> list[int]:
+    sizes = [size for it in request.operands if type(it) is ArraySpec for size in it.shape]
+    return sizes + [it for it in values if type(it) is int]
+
+
+def _traced(backward: Planner, request: Request, values: Sequence[Any]) -> SizeProgram:
+    """From `_integers` to the scalar program's numbers, wherever the same operands are read."""
+    trace = SizeTrace(_integers(request, values))
+    inputs: Any = iter(trace.inputs)
+    operands = [
+        it._replace(shape=tuple([next(inputs) for _ in it.shape])) if type(it) is ArraySpec else it
+        for it in request.operands
     ]
-    return _Known(unread, None if definition.graph else scalars)
+    traced = [next(inputs) if type(it) is int else it for it in values]
+    resized = request._replace(operands=tuple(operands))
+    executable, numbers = backward.resize(request, values, resized, traced)
+    executable.read_buffers()  # for the guards that it leaves
+    return trace.program([numbers])
 
 
 @functools.cache
@@ -70,12 +104,9 @@ def _element(dtype: Any, device: Any) -> Any:
     return torch.empty((), dtype=dtype, device=device)
 
 
-def _kind(backward: Planner, operand: Any, symbols: dict[int, int] | None) -> Any:
+def _kind(backward: Planner, operand: Any) -> Any:
     if isinstance(operand, torch.Tensor):
-        shape = operand.shape
-        if symbols is not None:
-            shape = tuple([symbols.setdefault(size, -len(symbols)) for size in shape])
-        return shape, operand.dtype, operand.device
+        return operand.shape, operand.dtype, operand.device
     if as_scalar(operand) is not None:
         return type(operand)
     if is_static(backward.definition, operand):

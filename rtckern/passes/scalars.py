@@ -42,6 +42,7 @@ class ScalarProgram:
         self._operands = [(slots[it], it.attrs["index"]) for it in nodes if it.op is OPERAND]
         self.pick_operands = picker([position for _, position in self._operands])
         self._sized = [(slots[it], it) for it in nodes if _may_follow_sizes(it)]
+        self._has_guards = any(it.op is GUARD for it in nodes)
         self._steps = [
             (slots[node], node, _function_of(node), [slots[arg] for arg in _args_of(node)])
             for node in nodes
@@ -79,10 +80,19 @@ class ScalarProgram:
         return bound
 
     def guards_hold(self, operands: Sequence[Any]) -> bool:
-        return self.arguments(operands) is not None
+        return not self._has_guards or self._values(operands) is not None
 
     def arguments(self, operands: Sequence[Any]) -> list[Any] | None:
         """In the form that `struct` takes; or None if these scalars need another graph."""
+        if (values := self._values(operands)) is None:
+            return None
+        packed = []
+        for slot, argument, is_bytes in self._arguments:
+            value = fitted(argument, values[slot])
+            packed.append(value.tobytes() if is_bytes else value)
+        return packed
+
+    def _values(self, operands: Sequence[Any]) -> list[Any] | None:
         values = self._initial.copy()
         for slot, position in self._operands:
             values[slot] = operands[position]
@@ -91,11 +101,7 @@ class ScalarProgram:
                 values[slot] = compute(node, function, [values[arg] for arg in args])
         except _GuardFailed:
             return None
-        packed = []
-        for slot, argument, is_bytes in self._arguments:
-            value = fitted(argument, values[slot])
-            packed.append(value.tobytes() if is_bytes else value)
-        return packed
+        return values
 
 
 def evaluate(root: Node, operands: Sequence[Any]) -> Any:

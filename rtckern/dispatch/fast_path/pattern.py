@@ -13,7 +13,6 @@ from rtckern.dispatch.fast_path.parameters import LaunchFields, Parameters
 from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, Entry, Repeat
 from rtckern.dtypes import UINT8
 from rtckern.frontend.trace import Static, static_key
-from rtckern.notices import logger
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.picking import picker
 from rtckern.runtime.call import Call, Request, is_host_scalar
@@ -23,7 +22,7 @@ from rtckern.runtime.overlap import AliasCheck, overlaps
 from rtckern.runtime.planner import Planned, Planner
 from rtckern.runtime.transfers import on_device
 from rtckern.shapes import ArraySpec
-from rtckern.size_trace import SizeProgram, SizeTrace
+from rtckern.size_trace import SizeProgram, SizeTrace, if_traceable
 from rtckern.source_text import Grid
 from rtckern.targets.cpu import CPU
 
@@ -125,10 +124,8 @@ class Pattern:
 
     def trace(self, planner: Planner, call: Call, given: Sequence[Any]) -> bool:
         """Finds how its numbers follow from sizes and strides, if it can."""
-        try:
+        with if_traceable(planner.definition.name):
             self._program = self._traced(planner, call, given)
-        except Exception:  # the call has run, so only a number's being traced can be at fault
-            logger.debug("%s is planned for each size", planner.definition.name, exc_info=True)
         return self._program is not None
 
     def _traced(self, planner: Planner, call: Call, given: Sequence[Any]) -> SizeProgram | None:
