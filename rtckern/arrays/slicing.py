@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.adapters.buffer import Buffer, Placement
+from rtckern.ops.indexing.geometry import skipped_axes, too_many_indices
 from rtckern.shapes import VECTOR_BYTES, ArraySpec, Shape, check_rank
 
 
@@ -22,12 +23,12 @@ def sliced(array: Buffer, parts: Sequence[Any]) -> Buffer:
             shape.append(1)
             strides.append(0)
         elif part is ...:
-            end = axis + _skipped_axes(parts, len(sizes))
+            end = axis + skipped_axes(parts, len(sizes))
             shape += sizes[axis:end]
             strides += steps[axis:end]
             axis = end
         elif axis == len(sizes):
-            raise _too_many(parts, len(sizes))
+            raise too_many_indices(parts, len(sizes))
         elif type(part) is slice:
             taken = range(sizes[axis])[part]
             shape.append(len(taken))
@@ -57,22 +58,3 @@ def _position(index: Any, axis: int, size: int) -> int:
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
     return int(index) % size
-
-
-def _skipped_axes(parts: Sequence[Any], rank: int) -> int:
-    if sum(it is ... for it in parts) > 1:
-        raise IndexError("an index can only have a single ellipsis ('...')")
-    if _indexed_axes(parts) > rank:
-        raise _too_many(parts, rank)
-    return rank - _indexed_axes(parts)
-
-
-def _indexed_axes(parts: Sequence[Any]) -> int:
-    return sum(it is not None and it is not ... for it in parts)
-
-
-def _too_many(parts: Sequence[Any], rank: int) -> IndexError:
-    return IndexError(
-        f"too many indices for array: array is {rank}-dimensional, "
-        f"but {_indexed_axes(parts)} were indexed"
-    )

@@ -99,7 +99,7 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     if axis is None or not a.ndim:
         a, axis = a.reshape([a.size]), 0 if axis is None else axis
     axis = normalize_axis_index(axis, a.ndim)
-    if not isinstance(repeats, int) and np.ndim(repeats):
+    if np.ndim(repeats):
         return take(a, a.lift(np.arange(a.shape[axis]).repeat(repeats)), axis)
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     copies = a.reshape((*before, size, 1, *after)).broadcast_to((*before, size, repeats, *after))

@@ -59,3 +59,30 @@ def box_shape(box: Sequence[Span]) -> tuple[int, ...]:
 def axis_order(rank: int, reorder: Callable[..., Any], *axes: Any) -> tuple[int, ...]:
     """Which axis a function such as `np.moveaxis` puts in each place. It checks `axes`, too."""
     return reorder(np.lib.stride_tricks.as_strided(0, (1,) * rank, range(rank)), *axes).strides
+
+
+def with_new_axes(shape: Sequence[Any], axes: Sequence[int], size: Any = 1) -> tuple[Any, ...]:
+    """`axes` are those of the result."""
+    rank, old = len(shape) + len(axes), iter(shape)
+    axes = [it % rank for it in axes]
+    return tuple(size if n in axes else next(old) for n in range(rank))
+
+
+def skipped_axes(key: Sequence[Any], rank: int) -> int:
+    """How many a basic key leaves to its ellipsis, or at its end."""
+    if sum(it is ... for it in key) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if _indexed_axes(key) > rank:
+        raise too_many_indices(key, rank)
+    return rank - _indexed_axes(key)
+
+
+def too_many_indices(key: Sequence[Any], rank: int) -> IndexError:
+    return IndexError(
+        f"too many indices for array: array is {rank}-dimensional, "
+        f"but {_indexed_axes(key)} were indexed"
+    )
+
+
+def _indexed_axes(key: Sequence[Any]) -> int:
+    return sum(it is not None and it is not ... for it in key)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rtckern.dtypes import INT32, INT64
 from rtckern.errors import BadIndex, BadType
 from rtckern.ops.indexing.array import Array
-from rtckern.ops.indexing.geometry import Box, Span, box_at, box_shape
+from rtckern.ops.indexing.geometry import Box, Span, box_at, box_shape, skipped_axes
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.rules import promote
 from rtckern.shapes import Shape, read_shape
@@ -87,14 +87,8 @@ def sliced(x: Array, *key: Any) -> Array:
 
 def _for_each_axis(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
     """With whole slices for the ellipsis, or at the end."""
-    at, *others = [n for n, it in enumerate(key) if it is ...] or [len(key)]
-    if others:
-        raise BadIndex("an index can only have a single ellipsis ('...')")
-    if (count := sum(it is not None and it is not ... for it in key)) > rank:
-        raise BadIndex(
-            f"too many indices for array: array is {rank}-dimensional, but {count} were indexed"
-        )
-    return *key[:at], *[slice(None)] * (rank - count), *key[at + 1 :]
+    at = next((n for n, it in enumerate(key) if it is ...), len(key))
+    return *key[:at], *[slice(None)] * skipped_axes(key, rank), *key[at + 1 :]
 
 
 def _of_integers(key: slice) -> slice:

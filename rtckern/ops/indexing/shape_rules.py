@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.ops.indexing.geometry import Span, axis_order
+from rtckern.ops.indexing.geometry import Span, axis_order, skipped_axes, with_new_axes
 from rtckern.shapes import padded, reduced_shape
 
 Sizes = tuple[Any, ...]
@@ -83,17 +83,11 @@ def _squeeze(array: Any, axis: Any) -> Sizes:
     return tuple(it for n, it in enumerate(shape) if not (n in axes and is_one(it)))
 
 
-def _with_new_axes(shape: Sizes, axis: Any, size: int = 1) -> Sizes:
-    rank, old = len(shape) + len(_listed(axis)), iter(shape)
-    axes = [it % rank for it in _listed(axis)]
-    return tuple(size if n in axes else next(old) for n in range(rank))
-
-
 def _getitem(array: Any, key: Any) -> Sizes | None:
     shape, parts = shape_of(array), list(key) if isinstance(key, tuple) else [key]
     if any(getattr(it, "is_mask", False) for it in parts):
         return None
-    free = len(shape) - sum(it is not None and it is not ... for it in parts)
+    free = skipped_axes(parts, len(shape))
     sizes, result = iter(shape), list[Any]()
     indices: dict[int, tuple[int, Sizes]] = {}  # by place in the key: that in the result, a shape
     for place, part in enumerate(parts):
@@ -172,13 +166,13 @@ def _reduced(shape: Sizes, axis: Any, keepdims: bool = False) -> Sizes:
 
 def _vecdot(a: Any, b: Any, axis: Any, keepdims: bool) -> Sizes:
     shape = common_shape([_reduced(shape_of(it), axis) for it in (a, b)])
-    return _with_new_axes(shape, axis) if keepdims else shape
+    return with_new_axes(shape, [axis]) if keepdims else shape
 
 
 def _cross(a: Any, b: Any, *axes: Any) -> Sizes:
     first, second, own = axes[:3] if axes[3] is None else axes[3:] * 3
     shape = common_shape([_reduced(shape_of(a), first), _reduced(shape_of(b), second)])
-    return _with_new_axes(shape, own, 3)
+    return with_new_axes(shape, [own], 3)
 
 
 def _arange(start: Any, stop: Any, step: Any, dtype: Any) -> Sizes | None:
@@ -188,7 +182,7 @@ def _arange(start: Any, stop: Any, step: Any, dtype: Any) -> Sizes | None:
 
 def _linspace(start: Any, stop: Any, num: Any, *rest: Any) -> Sizes:
     shape, (_, _, _, axis, *part) = _broadcast(start, stop), rest
-    return shape if part == [1] else _with_new_axes(shape, axis, num)
+    return shape if part == [1] else with_new_axes(shape, [axis], num)
 
 
 SHAPE_RULES: dict[str, Callable[..., Sizes | None]] = {
@@ -208,13 +202,13 @@ SHAPE_RULES: dict[str, Callable[..., Sizes | None]] = {
     "reshape": _reshape,
     "ravel": lambda a: _along(a, None)[0],
     "squeeze": _squeeze,
-    "expand_dims": lambda a, axis: _with_new_axes(shape_of(a), axis),
+    "expand_dims": lambda a, axis: with_new_axes(shape_of(a), _listed(axis)),
     "before_axes_of": lambda a, b: shape_of(a) + (1,) * len(shape_of(b)),
     "broadcast_to": lambda a, shape: tuple(_listed(shape)),
     "getitem": _getitem,
     "split": _split,
     "concatenate": _concatenate,
-    "stack": lambda arrays, axis: _with_new_axes(shape_of(arrays[0]), axis, len(arrays)),
+    "stack": lambda arrays, axis: with_new_axes(shape_of(arrays[0]), [axis], len(arrays)),
     "pad": _pad,
     "repeat": _repeat,
     "tile": _tile,

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from rtckern.errors import BadType, BadValue, shown
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import array_op
-from rtckern.ops.indexing.geometry import axis_order
+from rtckern.ops.indexing.geometry import axis_order, with_new_axes
 from rtckern.ops.indexing.movement import ViewAxis, along, own_axes, sliced, viewed
 from rtckern.ops.record import Op, Sharing
 from rtckern.shapes import long_sizes, read_integers
@@ -59,9 +59,8 @@ def squeeze(a: Array, axis: Any = None) -> Array:
 @_view
 def expand_dims(a: Array, axis: Any) -> Array:
     """With new axes of size 1."""
-    rank, sizes = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1), iter(a.shape)
-    axes = normalize_axis_tuple(axis, rank)
-    return a.reshape([1 if n in axes else next(sizes) for n in range(rank)])
+    rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    return a.reshape(with_new_axes(a.shape, normalize_axis_tuple(axis, rank)))
 
 
 def _reordered(a: Array, reorder: Callable[..., Any], *axes: Any) -> Array:
@@ -113,7 +112,7 @@ def _count_parts(bound: Mapping[str, Any]) -> int:
 def split(ary: Array, indices_or_sections: Any, axis: int = 0, *, part: int) -> Array:
     """Several results: a number of equal sections, or the parts between some indices."""
     axis, cuts = normalize_axis_index(axis, ary.ndim), indices_or_sections
-    if isinstance(cuts, list | tuple) or np.ndim(cuts):
+    if np.ndim(cuts):
         ends = [0, *cuts, None]
         return along(ary, axis, ends[part], ends[part + 1])
     each, rest = divmod(ary.shape[axis], cuts)
