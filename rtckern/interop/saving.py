@@ -49,7 +49,7 @@ def stand_ins(
             memo.by_sizes, key, _find(backward, operands, keywords, memo)
         )
     except Error:  # to be raised by the backward pass, if that is ever asked for
-        return {}
+        found = remember_another(memo.by_sizes, key, _Unread((), ScalarProgram((), ())))
     unread = ((number, operands[number]) for number in found.positions)
     return {
         number: _element(it.dtype, it.device).expand(it.shape)

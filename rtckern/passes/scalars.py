@@ -38,7 +38,7 @@ class ScalarProgram:
     def __init__(self, assertions: Sequence[Node], arguments: Sequence[Argument]) -> None:
         nodes = toposort([*assertions, *(argument.node for argument in arguments)])
         slots = {node: slot for slot, node in enumerate(nodes)}
-        self._initial = [node.attrs.get("value") for node in nodes]
+        self._initial = [_initial(node, node.attrs.get("value")) for node in nodes]
         self._operands = [(slots[it], it.attrs["index"]) for it in nodes if it.op is OPERAND]
         self.pick_operands = picker([position for _, position in self._operands])
         self._sized = [(slots[it], it) for it in nodes if _may_follow_sizes(it)]
@@ -75,8 +75,8 @@ class ScalarProgram:
             return self
         bound = object.__new__(type(self))
         vars(bound).update(vars(self), _initial=self._initial.copy())
-        for (slot, _), number in zip(self._sized, numbers, strict=True):
-            bound._initial[slot] = number
+        for (slot, node), number in zip(self._sized, numbers, strict=True):
+            bound._initial[slot] = _initial(node, number)
         return bound
 
     def guards_hold(self, operands: Sequence[Any]) -> bool:
@@ -155,8 +155,12 @@ def _may_follow_sizes(node: Node) -> bool:
     return node.op is SIZE or (node.op is GUARD and node.attrs["value"].__class__ is int)
 
 
+def _initial(node: Node, value: Any) -> Any:
+    return bits_of(value) if node.op is GUARD else value
+
+
 def _args_of(node: Node) -> Sequence[Node]:
-    """A guard's own slot starts with the value that it expects."""
+    """A guard's own slot starts with the bits that it expects."""
     return (node, *node.args) if node.op is GUARD else node.args
 
 
@@ -180,7 +184,7 @@ def _check(attrs: Mapping[str, Any], holds: Any, *named: Any) -> None:
 
 
 def _guard(expected: Any, value: Any) -> None:
-    if bits_of(value) != bits_of(expected):
+    if bits_of(value) != expected:
         raise _GuardFailed
 
 
