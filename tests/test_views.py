@@ -309,6 +309,7 @@ def test_out_may_be_the_array_that_is_viewed(target):
         ("repeat(x, -1)", ValueError, "negative"),
         ("tile(x, 10**18)", ValueError, "too large"),
         ("sliding_window_view(x, (4, 1))", ValueError, "cannot be larger"),
+        ("pad(x, True)", TypeError, "made of integers"),
     ],
 )
 def test_bad_input(text, kind, message):

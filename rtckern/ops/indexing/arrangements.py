@@ -65,7 +65,8 @@ def pad(
     if mode not in _PAD_MODES:
         raise BadValue(f"the mode {mode!r} is none of {', '.join(_PAD_MODES)}")
     widths = np.broadcast_to(np.array(pad_width, object), (array.ndim, 2))
-    if not all(isinstance(it, int | np.integer) for it in widths.flat):
+    are_flags = {type(it) for it in widths.flat} == {bool}
+    if are_flags or not all(isinstance(it, int | np.integer) for it in widths.flat):
         raise BadType("pad_width must be made of integers")
     if any(it < 0 for it in widths.flat):
         raise BadValue("pad_width cannot be negative")
