@@ -317,6 +317,18 @@ def test_bad_input(text, kind, message):
         rk.explain(text, np.zeros((3, 4), "f4"))
 
 
+@pytest.mark.parametrize("axes", [np.array([-1, -2]), np.array([0])])
+def test_new_axes_in_an_array_are_refused_as_numpy_does(axes):
+    def expand(x):
+        return np.expand_dims(x, axes)
+
+    x = np.zeros((3, 4), "f4")
+    with pytest.raises(TypeError) as numpys:
+        expand(x)
+    with refused(TypeError, str(numpys.value)):
+        rk.explain(expand, x)
+
+
 @pytest.mark.parametrize(
     ("line", "nearest"),
     [

@@ -59,8 +59,8 @@ def squeeze(a: Array, axis: Any = None) -> Array:
 @_view
 def expand_dims(a: Array, axis: Any) -> Array:
     """With new axes of size 1."""
-    rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
-    return a.reshape(with_new_axes(a.shape, normalize_axis_tuple(axis, rank)))
+    axes = axis if isinstance(axis, tuple | list) else [axis]
+    return a.reshape(with_new_axes(a.shape, normalize_axis_tuple(axes, a.ndim + len(axes))))
 
 
 def _reordered(a: Array, reorder: Callable[..., Any], *axes: Any) -> Array:
