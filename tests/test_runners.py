@@ -86,11 +86,12 @@ def test_no_way_out_leaks_a_reference(runner, fake):
 
     tracemalloc.start()
     try:
-        (before, used), (after, used_after) = counts(), counts()
+        references, used = zip(*(counts() for _ in range(4)), strict=True)
     finally:
         tracemalloc.stop()
-    assert after == before
-    assert used_after - used < _ROUNDS * 16  # less than the smallest object for each round
+    assert all(it == references[0] for it in references)
+    # A leak grows in every pass. A table's resizing, or another thread's work, does not.
+    assert min(np.diff(used)) < _ROUNDS * 4  # half a pointer for each round
 
 
 def test_many_threads_share_repeats_and_patterns(runner, place):
