@@ -326,7 +326,7 @@ def test_new_axes_in_an_array_are_refused_as_numpy_does(axes):
     with pytest.raises(TypeError) as numpys:
         expand(x)
     with refused(TypeError, str(numpys.value)):
-        rk.explain(expand, x)
+        rk.explain(rk.fuse(expand), x)
 
 
 @pytest.mark.parametrize(
