@@ -189,6 +189,11 @@ def reduced_axes(axis: Shape | None, rank: int) -> Shape:
     return () if not rank and axis in ((0,), (-1,)) else resolve_axes(axis, rank)
 
 
+def as_list(value: Any) -> list[Any]:
+    """The items of a list or a tuple. Anything else, even an array, is one item."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def read_integers(shape: Any) -> Shape:
     """A shape as users give it: an integer or a sequence of them."""
     try:

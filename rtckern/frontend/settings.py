@@ -8,6 +8,7 @@ import numpy as np
 from rtckern.dtypes import as_dtype, as_scalar
 from rtckern.errors import BadType, OutOfRange, shown
 from rtckern.ops.record import Op
+from rtckern.shapes import as_list
 
 
 def read_setting_of(op: Op, name: str, value: Any) -> Any:
@@ -45,7 +46,7 @@ def _read_order(value: Any) -> float | str | None:
 
 def _read_axes(value: Any) -> tuple[int, ...]:
     try:
-        return tuple(map(operator.index, value if isinstance(value, tuple | list) else [value]))
+        return tuple(map(operator.index, as_list(value)))
     except TypeError:
         raise BadType(
             f"axis must be an integer or a tuple of integers, not {shown(value)}"

@@ -16,6 +16,7 @@ from rtckern.ops.indexing.movement import sliced
 from rtckern.ops.indexing.views import moveaxis, transpose
 from rtckern.ops.record import Op
 from rtckern.ops.rules import promote
+from rtckern.shapes import as_list
 
 OPS: list[Op] = []
 
@@ -53,7 +54,7 @@ def _with_functions_called(
 def piecewise(x: Array, condlist: AsWritten, funclist: list[Array]) -> Array:
     """The value, or elementwise function of x, for the last condition that holds, in x's dtype.
     One more than there are conditions is for where none does."""
-    conditions = condlist if isinstance(condlist, list | tuple) else [condlist]
+    conditions = as_list(condlist)
     if len(funclist) - len(conditions) not in (0, 1):
         raise BadValue(f"there are {len(conditions)} conditions, but {len(funclist)} functions")
     result = x.full(x.shape, funclist[-1] if len(funclist) > len(conditions) else 0)

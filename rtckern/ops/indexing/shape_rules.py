@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.ops.indexing.geometry import Span, axis_order, skipped_axes, with_new_axes
-from rtckern.shapes import padded, reduced_shape
+from rtckern.shapes import as_list, padded, reduced_shape
 
 Sizes = tuple[Any, ...]
 
@@ -44,10 +44,6 @@ def common_shape(shapes: Sequence[Sizes]) -> Sizes:
     return tuple(next((it for it in column if not is_one(it)), 1) for column in columns)
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _with_axis(shape: Sizes, axis: Any, *sizes: Any) -> Sizes:
     axis = operator.index(axis) % len(shape)
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
@@ -72,14 +68,14 @@ def _reordered(function: Callable[..., Any]) -> Callable[..., Sizes]:
 
 
 def _reshape(array: Any, shape: Any) -> Sizes:
-    sizes = _listed(shape)
+    sizes = as_list(shape)
     known = math.prod(it for it in sizes if it >= 0)
     return tuple(it if it >= 0 else math.prod(shape_of(array)) // known for it in sizes)
 
 
 def _squeeze(array: Any, axis: Any) -> Sizes:
     shape = shape_of(array)
-    axes = range(len(shape)) if axis is None else [it % len(shape) for it in _listed(axis)]
+    axes = range(len(shape)) if axis is None else [it % len(shape) for it in as_list(axis)]
     return tuple(it for n, it in enumerate(shape) if not (n in axes and is_one(it)))
 
 
@@ -133,7 +129,7 @@ def _repeat(array: Any, repeats: Any, axis: Any) -> Sizes | None:
 def _tile(array: Any, counts: Any) -> Sizes | None:
     if isinstance(counts, Shaped):
         return None
-    both = shape_of(array), tuple(_listed(counts))
+    both = shape_of(array), tuple(as_list(counts))
     return tuple(map(operator.mul, *(padded(it, max(map(len, both))) for it in both)))
 
 
@@ -160,7 +156,7 @@ def _broadcast(*arrays: Any) -> Sizes:
 
 
 def _reduced(shape: Sizes, axis: Any, keepdims: bool = False) -> Sizes:
-    axes = range(len(shape)) if axis is None else [it % len(shape) for it in _listed(axis)]
+    axes = range(len(shape)) if axis is None else [it % len(shape) for it in as_list(axis)]
     return reduced_shape(shape, tuple(axes), keepdims)
 
 
@@ -190,7 +186,7 @@ SHAPE_RULES: dict[str, Callable[..., Sizes | None]] = {
     **dict.fromkeys(("tril", "triu"), lambda m, k: shape_of(m) * (1 + (len(shape_of(m)) == 1))),
     **{it: _reordered(getattr(np, it)) for it in ("transpose", "swapaxes", "moveaxis")},
     **dict.fromkeys(("gradient", "piecewise"), _same),
-    **dict.fromkeys(("full", "ones", "zeros"), lambda shape, *rest: tuple(_listed(shape))),
+    **dict.fromkeys(("full", "ones", "zeros"), lambda shape, *rest: tuple(as_list(shape))),
     "arange": _arange,
     "linspace": _linspace,
     "select": lambda conditions, choices, default: _broadcast(*conditions, *choices, default),
@@ -202,9 +198,9 @@ SHAPE_RULES: dict[str, Callable[..., Sizes | None]] = {
     "reshape": _reshape,
     "ravel": lambda a: _along(a, None)[0],
     "squeeze": _squeeze,
-    "expand_dims": lambda a, axis: with_new_axes(shape_of(a), _listed(axis)),
+    "expand_dims": lambda a, axis: with_new_axes(shape_of(a), as_list(axis)),
     "before_axes_of": lambda a, b: shape_of(a) + (1,) * len(shape_of(b)),
-    "broadcast_to": lambda a, shape: tuple(_listed(shape)),
+    "broadcast_to": lambda a, shape: tuple(as_list(shape)),
     "getitem": _getitem,
     "split": _split,
     "concatenate": _concatenate,

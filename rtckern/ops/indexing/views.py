@@ -14,7 +14,7 @@ from rtckern.ops.indexing.declare import array_op
 from rtckern.ops.indexing.geometry import axis_order, with_new_axes
 from rtckern.ops.indexing.movement import ViewAxis, along, own_axes, sliced, viewed
 from rtckern.ops.record import Op, Sharing
-from rtckern.shapes import long_sizes, read_integers
+from rtckern.shapes import as_list, long_sizes, read_integers
 from rtckern.size_trace import as_integer
 
 OPS: list[Op] = []
@@ -59,7 +59,7 @@ def squeeze(a: Array, axis: Any = None) -> Array:
 @_view
 def expand_dims(a: Array, axis: Any) -> Array:
     """With new axes of size 1."""
-    axes = axis if isinstance(axis, tuple | list) else [axis]
+    axes = as_list(axis)
     return a.reshape(with_new_axes(a.shape, normalize_axis_tuple(axes, a.ndim + len(axes))))
 
 
