@@ -1,14 +1,19 @@
 """The threads that run CPU kernels and feed host arrays to a GPU."""
 
+import ctypes
 import functools
 import os
 import threading
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
+from itertools import chain
 from queue import SimpleQueue
 
 # Takes work from what all threads share until none is left, and yields after each short step.
 Steps = Generator[None, None, None]
+
+# ctypes lets go of the GIL around any call, so the least of them will do.
+_let_others_run = ctypes.CFUNCTYPE(ctypes.c_int)(("Py_IsInitialized", ctypes.pythonapi))
 
 
 def core_count() -> int:
@@ -28,25 +33,29 @@ def run_together(task: Callable[[], Steps], threads: int) -> None:
         for lock in job.locks:
             _queue().put(functools.partial(job.help, lock))
         job.run()
-        job.stop()
-    except BaseException:
-        job.stop()
-        raise
+        job.join()
+    finally:
+        # A second interrupt could come at any Python call or loop, so here there is neither.
+        job.task = None
+        all(job.polls)
     if job.errors:
         raise job.errors.pop()
 
 
 class _Job:
     def __init__(self, task: Callable[[], Steps], helpers: int) -> None:
+        self.task: Callable[[], Steps] | None = task  # None once no step may start
         self.locks = [threading.Lock() for _ in range(helpers)]  # held while a helper works
         self.errors: list[BaseException] = []
-        self._task: Callable[[], Steps] | None = task  # None once no step may start
+        # Ends when no helper works. Unlike a wait for a lock, it runs no signal handler.
+        is_working = chain(*(iter(lock.locked, False) for lock in self.locks))
+        self.polls = zip(is_working, iter(_let_others_run, None), strict=False)
 
     def run(self) -> None:
-        if (task := self._task) is not None:
+        if (task := self.task) is not None:
             with closing(task()) as steps:
                 for _ in steps:
-                    if self._task is None:
+                    if self.task is None:
                         break
 
     def help(self, lock: threading.Lock) -> None:
@@ -54,19 +63,14 @@ class _Job:
             try:
                 self.run()
             except BaseException as error:
-                self._task = None
+                self.task = None
                 self.errors.append(error)
 
-    def stop(self) -> None:
-        while True:
-            try:
-                self._task = None
-                for lock in self.locks:
-                    with lock:
-                        pass
-                return
-            except BaseException as interrupt:  # raised once the wait is over
-                self.errors.append(interrupt)
+    def join(self) -> None:
+        self.task = None
+        for lock in self.locks:
+            with lock:
+                pass
 
 
 @functools.cache

@@ -31,8 +31,43 @@ def test_an_interrupt_ends_a_call_early_and_nothing_is_written_after_it(target):
         signal.setitimer(signal.ITIMER_REAL, 0)
         written = np.count_nonzero(out[::256])
         time.sleep(0.3)
-        assert 0 < written == np.count_nonzero(out[::256]) < len(out[::256])
+        assert 0 < written < len(out[::256]), written
+        assert np.count_nonzero(out[::256]) == written
         assert (rk.add(np.ones(1 << 22), 1) == 2).all()
+    """)
+
+
+def test_no_run_of_interrupts_leaves_a_helper_at_work():
+    """They come so fast that some land between any two steps of the clean-up."""
+    run_python("""
+        import signal, threading, time
+        from rtckern import workers
+
+        at_work = set()
+
+        def endless():
+            is_helper = threading.current_thread() is not threading.main_thread()
+            while True:
+                if is_helper:
+                    at_work.add(threading.get_ident())
+                time.sleep(0.001)
+                if is_helper:
+                    at_work.remove(threading.get_ident())
+                yield
+
+        def interrupt(number, frame):
+            is_inside = frame.f_code is endless.__code__ or frame.f_globals is vars(workers)
+            if is_inside and at_work:
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
+        for attempt in range(500):
+            signal.setitimer(signal.ITIMER_REAL, 5e-5, 5e-5)
+            try:
+                workers.run_together(endless, 3)
+            except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            assert not at_work, attempt
     """)
 
 
