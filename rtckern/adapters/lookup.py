@@ -12,6 +12,7 @@ from rtckern.adapters.view import Library, View, launch_stream
 from rtckern.containers import host_array, is_instance, refuse_lossy
 from rtckern.errors import BadType
 from rtckern.forking import imported
+from rtckern.shapes import is_sequence
 
 _ADAPTERS = (
     ("torch", "Tensor", "rtckern.adapters.torch_tensors"),
@@ -37,7 +38,7 @@ def view_of(array: Any) -> View:
         unified.device.wait_for(launch_stream(unified))
     if (library := library_of(array)) is not None:
         return library.view(array)
-    if not isinstance(array, list | tuple):
+    if not is_sequence(array):
         refuse_lossy(array)  # a wrapper may pass on the protocols of the array in it
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         return view_cuda_interface(array, interface)

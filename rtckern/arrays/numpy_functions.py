@@ -9,6 +9,7 @@ import numpy as np
 from rtckern.notices import warn_once
 from rtckern.ops import PUBLIC
 from rtckern.ops.operators import numpy_name
+from rtckern.shapes import is_sequence
 
 _Class = TypeVar("_Class", bound=type)
 _running: ContextVar[Callable[..., Any] | None] = ContextVar("rtckern_numpy", default=None)
@@ -75,4 +76,4 @@ def _run(
 
 def _arguments(nested: Any) -> Iterator[Any]:
     for item in nested:
-        yield from _arguments(item) if isinstance(item, list | tuple) else [item]
+        yield from _arguments(item) if is_sequence(item) else [item]

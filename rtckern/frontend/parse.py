@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rtckern.errors import BadExpression
+from rtckern.frontend.names import Names
 from rtckern.frontend.reader import Reader, as_node, call_builtin
 from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.text import read_text
@@ -26,9 +27,8 @@ class _Program(Reader):
     def __init__(self, text: str, args: Sequence[str] | None) -> None:
         self._source = source = SourceBuilder()
         scope = {name: source.operand(name) for name in args or ()}
-        super().__init__(
-            source, read_text(text), scope, VISIBLE, open=source if args is None else None
-        )
+        names = Names(scope, VISIBLE, open=source if args is None else None)
+        super().__init__(source, read_text(text), names)
         self._writes: dict[str, Node] = {}
         self._locals: dict[str, object] = {}  # a token for each array that the text has made
         self._views: dict[str, set[object]] = {}  # the arrays that a name may be a view of
@@ -49,7 +49,7 @@ class _Program(Reader):
             case ast.AugAssign(ast.Subscript(ast.Name() as name, key), syntax, value):
                 return self._write("setitem", name, key, value, syntax)
             case ast.Expr(ast.Call(ast.Attribute(ufunc, "at"), args, [])):
-                match self._callee(ufunc)[0] is ADD, args:
+                match self._names.callee(ufunc)[0] is ADD, args:
                     case True, [ast.Name() as name, key, value]:
                         return self._write("add_at", name, key, value)
                 raise BadExpression("the only `at` in text is add.at(name, indices, values)")
@@ -81,7 +81,7 @@ class _Program(Reader):
             before = self._apply("getitem", whole, index)
             after = self._apply(self._operator(syntax).name, before, value)
             value = self._apply("in_place", before, after)
-        self._scope[name] = whole = self._apply(op, whole, index, value)
+        self._names.values[name] = whole = self._apply(op, whole, index, value)
         self._stale |= self._views_of(name)
         if name in self._locals or name not in self._source.operands:
             return whole
@@ -108,7 +108,7 @@ class _Program(Reader):
                 f"{target.id} may be a view; assign to the items of the array itself, or write "
                 f"{target.id} = {target.id} + ..."
             )
-        views = ((name, self._scope[name]) for name in self._views_of(target.id))
+        views = ((name, self._names.values[name]) for name in self._views_of(target.id))
         self._stale |= {name for name, it in views if isinstance(it, Node) and it.op.aliasing}
 
     def _views_of(self, name: str) -> set[str]:

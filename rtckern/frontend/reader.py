@@ -9,27 +9,22 @@ import math
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
-from rtckern.dtypes import DTYPES, as_scalar
-from rtckern.errors import BadExpression, BadType, Error, suggestion
+from rtckern.dtypes import as_scalar
+from rtckern.errors import BadExpression, BadType, Error
+from rtckern.frontend.names import Names, module_constant
 from rtckern.frontend.settings import read_setting_of
-from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.text import Text, read_text
 from rtckern.ir.graph import Builder
 from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.ir.primitives import CHECK
-from rtckern.ops import BUILTIN, unknown_op
+from rtckern.ops import BUILTIN
 from rtckern.ops.core import CAST, CAST_LIKE, GETITEM, OPERATOR_OF, SIZE
 from rtckern.ops.indexing.forms import Form, ShapeOf, flatten
-from rtckern.ops.operators import NUMPY_SPELLINGS, TORCH_CASTS, VARIADIC_METHODS
+from rtckern.ops.operators import VARIADIC_METHODS
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.ufuncs import METHODS, UFUNC_KEYWORDS, is_ufunc, with_keywords
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 
-CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
-_MODULE_CONSTANTS = {**CONSTANTS, "e": math.e}
-_NUMPY_MODULES = ("np", "numpy", "cp", "cupy", "jnp")
-_MODULES = (*_NUMPY_MODULES, "rk", "rtckern", "math")
-_LIBRARIES = ("torch", "F", "nn", "scipy", "special", "sp", "jax", "lax", "tf", "ne")
 _BY_SYNTAX = {row.syntax: op for op, row in OPERATOR_OF.items()}
 _OUTER = BUILTIN["before_axes_of"]
 
@@ -56,7 +51,7 @@ def formula(
     point_at_errors: bool = False,
 ) -> Any:
     """Add one of the op table's formulas to `builder`, with its names bound by `scope`."""
-    reader = Reader(builder, _read_formula(text), dict(scope), ops, as_operator=as_operator)
+    reader = Reader(builder, _read_formula(text), Names(dict(scope), ops), as_operator=as_operator)
     return reader.run(point_at_errors=point_at_errors)
 
 
@@ -131,20 +126,11 @@ def as_node(builder: Builder, value: Any) -> Any:
 
 class Reader:
     def __init__(
-        self,
-        builder: Builder,
-        text: Text,
-        scope: dict[str, Any],
-        ops: Mapping[str, Op],
-        *,
-        open: SourceBuilder | None = None,
-        as_operator: bool = True,
+        self, builder: Builder, text: Text, names: Names, *, as_operator: bool = True
     ) -> None:
         self._builder = builder
         self._text = text
-        self._scope = scope
-        self._ops = ops
-        self._open = open  # what makes operands of unknown names, if they may be
+        self._names = names
         self._as_operator = as_operator
         self._place: ast.expr | ast.stmt | ast.keyword  # what an error would be about
 
@@ -184,7 +170,7 @@ class Reader:
     def _assign(self, target: ast.expr, value: Any) -> None:
         self._place = target
         if isinstance(target, ast.Name):
-            self._scope[target.id] = value
+            self._names.values[target.id] = value
         elif not isinstance(target, ast.Tuple):
             raise BadExpression("only names can be assigned to, or one name[index] a statement")
         elif not isinstance(value, tuple) or len(value) != len(target.elts):
@@ -229,19 +215,19 @@ class Reader:
                 return (yield from self._operate(tree, syntax, [operand]))
             case ast.BinOp(left, syntax, right) | ast.Compare(left, [syntax], [right]):
                 return (yield from self._operate(tree, syntax, [left, right]))
-            case ast.Call(ast.Name("len"), [value], []) if "len" not in self._ops:
+            case ast.Call(ast.Name("len"), [value], []) if "len" not in self._names.ops:
                 return (yield from self._call(tree, SIZE, [value, ast.Constant(0)], []))
             case ast.Call(ast.Attribute(ufunc, "outer"), [a, b], []):
-                op, _ = self._callee(ufunc)
+                op, _ = self._names.callee(ufunc)
                 first, second = (yield a), (yield b)
                 first = call_op(self._builder, _OUTER, _OUTER.bind([first, second], {}))
                 return call_op(self._builder, op, op.bind([first, second], {}))
             case ast.Call(ast.Attribute(ufunc, "reduce" | "accumulate" as method), args, keywords):
                 return (yield from self._along_axis(tree, ufunc, method, args, keywords))
-            case ast.Call(function, [value], []) if self._names_dtype(function):
+            case ast.Call(function, [value], []) if self._names.is_dtype(function):
                 return (yield from self._call(tree, CAST, [value, function], []))
             case ast.Call(function, args, keywords):
-                op, receiver = self._callee(function)
+                op, receiver = self._names.callee(function)
                 if receiver and op.name in VARIADIC_METHODS and len(args) > 1:
                     args = [ast.copy_location(ast.Tuple(args), args[0])]
                 try:
@@ -249,10 +235,8 @@ class Reader:
                 except Error:
                     self._refuse_library(function)
                     raise
-            case ast.Attribute(ast.Name(module), name) if self._is_module(module):
-                if name not in _MODULE_CONSTANTS:
-                    raise BadExpression(f"{module}.{name} is not a constant")
-                return self._builder.constant(_MODULE_CONSTANTS[name])
+            case ast.Attribute(ast.Name(module), name) if self._names.is_module(module):
+                return self._builder.constant(module_constant(module, name))
             case ast.Attribute(value, "real" | "imag" | "size" | "ndim" as name):
                 return (yield from self._call(tree, BUILTIN[name], [value], []))
             case ast.Subscript(ast.Attribute(value, "shape"), axis):
@@ -278,19 +262,13 @@ class Reader:
         args: list[ast.expr],
         keywords: list[ast.keyword],
     ) -> Visit:
-        op, _ = self._callee(ufunc)
+        op, _ = self._names.callee(ufunc)
         names = (METHODS.get(f"{it}.{method}") for it in (op.name, *op.aliases) if not op.custom)
         if not (name := next(filter(None, names), None)):
             raise BadExpression(f"{op.name}.{method} cannot be fused; {', '.join(METHODS)} can")
         if len(args) == 1 and all(it.arg != "axis" for it in keywords):
             args = [*args, ast.copy_location(ast.Constant(0), tree)]
         return (yield from self._call(tree, BUILTIN[name], args, keywords))
-
-    def _names_dtype(self, function: ast.expr) -> bool:
-        match function:
-            case ast.Attribute(ast.Name(module), name):
-                return name in DTYPES and self._is_module(module)
-        return isinstance(function, ast.Name) and function.id in DTYPES.keys() - self._ops.keys()
 
     def _nested(self, tree: ast.expr | tuple[ast.expr, ...] | None) -> Visit:
         """An argument that may be a tuple, a list, a slice or text."""
@@ -318,53 +296,14 @@ class Reader:
         return values
 
     def _look_up(self, name: str) -> Any:
-        if name in self._scope:
-            return self._scope[name]
-        if name in CONSTANTS:
-            return self._builder.constant(CONSTANTS[name])
-        if self._open is None:
-            raise BadExpression(f"{name!r} is not an operand{suggestion(name, self._scope)}")
-        return self._open.operand(name)
-
-    def _is_module(self, name: str) -> bool:
-        operands = self._open.operands if self._open else ()
-        return name in _MODULES and name not in self._scope and name not in operands
-
-    def _callee(self, function: ast.expr) -> tuple[Op, list[ast.expr]]:
-        """The op that is called, and the value that it is a method of, if it is."""
-        receiver = []
-        match function:
-            case ast.Name(name):
-                pass
-            case ast.Attribute(ast.Attribute(ast.Name(), "linalg") | ast.Name("linalg"), "norm"):
-                return BUILTIN["norm"], []
-            case ast.Attribute(ast.Attribute(_, "stride_tricks"), name):
-                pass
-            case ast.Attribute(ast.Name(module), name) if self._is_module(module):
-                name = NUMPY_SPELLINGS.get(name, name) if module in _NUMPY_MODULES else name
-            case ast.Attribute(value, name) if name in TORCH_CASTS and name not in self._ops:
-                raise BadExpression(f"to convert, write astype(x, {TORCH_CASTS[name]!r})")
-            case ast.Attribute(value, name):
-                name, receiver = NUMPY_SPELLINGS.get(name, name), [value]
-            case _:
-                raise BadExpression("only ops can be called; is a * missing?")
-        if name not in self._ops and (name in DTYPES or name in ("float", "int")):
-            dtype = name if name in DTYPES else f"{name}64"
-            raise BadExpression(f"to convert, write astype(x, {dtype!r})")
-        if name not in self._ops:
-            raise unknown_op(name)
-        return self._ops[name], receiver
+        return self._names.value(name, self._builder)
 
     def _refuse_library(self, tree: ast.expr) -> None:
         """`F.relu(x)` is read as a method of an operand F. Where that fails, F is a library."""
-        root = tree
-        while isinstance(root, ast.Attribute):
-            root = root.value
-        name = root.id if isinstance(root, ast.Name) and root is not tree else ""
-        if name in _LIBRARIES and name not in self._scope:
+        if library := self._names.library_of(tree):
             self._place = tree
             raise BadExpression(
-                f"text calls rtckern's ops, which follow NumPy, and not those of {name}; "
+                f"text calls rtckern's ops, which follow NumPy, and not those of {library}; "
                 "leave out the prefix"
             ) from None
 
@@ -423,10 +362,10 @@ class Reader:
         return self._setting("dtype", tree)
 
     def _setting(self, name: str, tree: ast.expr) -> Any:
-        self._place = tree
+        self._place, values = tree, self._names.values
         match tree:
-            case ast.Name(word) if word in self._scope and not isinstance(self._scope[word], Node):
-                return self._scope[word]
+            case ast.Name(word) if word in values and not isinstance(values[word], Node):
+                return values[word]
             case ast.Name(word) | ast.Attribute(ast.Name(), word) if name == "dtype":
                 return word
             case ast.Name("inf") | ast.Attribute(ast.Name(), "inf") if name == "ord":

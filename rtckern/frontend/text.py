@@ -10,6 +10,7 @@ from typing import Any
 
 from rtckern.errors import BadExpression, BadType, BadValue, shown
 from rtckern.limits import MAX_NODES, MAX_TEXT_LENGTH, MAX_WORDS
+from rtckern.shapes import is_sequence
 
 _CONTEXT = 60  # characters shown on either side of a caret
 
@@ -66,7 +67,7 @@ def checked_names(names: Any, what: str) -> tuple[str, ...]:
     """Distinct identifiers from a sequence or from 'a, b', in the form Python's parser gives."""
     if isinstance(names, str):
         names = names.replace(",", " ").split()
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+    if not is_sequence(names) or not all(isinstance(name, str) for name in names):
         raise BadType(f"{what} must be a tuple of names, not {shown(names)}")
     names = tuple(unicodedata.normalize("NFKC", name) for name in names)
     for name in names:

@@ -16,7 +16,7 @@ from rtckern.ops.indexing.movement import sliced
 from rtckern.ops.indexing.views import moveaxis, transpose
 from rtckern.ops.record import Op
 from rtckern.ops.rules import promote
-from rtckern.shapes import as_list
+from rtckern.shapes import as_list, is_sequence
 
 OPS: list[Op] = []
 
@@ -41,7 +41,7 @@ def _with_functions_called(
     """Each gets all of x, and the arguments that follow the list."""
     named = dict(zip(("x", "condlist", "funclist"), args, strict=False), **keywords)
     pieces = named.get("funclist")
-    if not (isinstance(pieces, list | tuple) and "x" in named and any(map(callable, pieces))):
+    if not (is_sequence(pieces) and "x" in named and any(map(callable, pieces))):
         return args, keywords
     own: dict[str, Any] = {
         name: named.pop(name) for name in ("x", "condlist", "funclist") if name in named
@@ -66,7 +66,7 @@ def piecewise(x: Array, condlist: AsWritten, funclist: list[Array]) -> Array:
 @array_op(OPS)
 def polyval(p: AsWritten, x: Array) -> Array:
     """The polynomial with the coefficients p, highest power first, at x."""
-    if isinstance(p, list | tuple):
+    if is_sequence(p):
         coefficients = [as_array(x.builder, it) for it in p]
     elif not (p := as_array(x.builder, p)).ndim:
         raise BadType("p must be a sequence of coefficients")

@@ -13,7 +13,7 @@ from rtckern.errors import BadIndex, BadType
 from rtckern.ops.indexing.array import Array, Typing
 from rtckern.ops.indexing.declare import as_array, as_plain
 from rtckern.ops.indexing.movement import gathered, sliced
-from rtckern.shapes import Shape, broadcast, padded
+from rtckern.shapes import Shape, broadcast, is_sequence, padded
 from rtckern.size_trace import as_integer, untraced
 
 Index = Array | np.ndarray[Any, Any]
@@ -144,7 +144,7 @@ def _axes_taken(part: Any) -> int:
 def _read_part(builder: Typing, part: Any) -> Any:
     if part is None or part is ... or isinstance(part, slice):
         return as_plain(part, "a slice")
-    if isinstance(part, list | tuple) and not part:
+    if is_sequence(part) and not part:
         return np.zeros(0, np.int64)
     if isinstance(part, str):
         raise BadIndex(_NOT_INTEGERS)

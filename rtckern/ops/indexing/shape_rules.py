@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.ops.indexing.geometry import Span, axis_order, skipped_axes, with_new_axes
-from rtckern.shapes import as_list, padded, reduced_shape
+from rtckern.shapes import as_list, is_sequence, padded, reduced_shape
 
 Sizes = tuple[Any, ...]
 
@@ -28,7 +28,7 @@ class Shaped:
 
 
 def shape_of(value: Any) -> Sizes:
-    if isinstance(value, list | tuple):
+    if is_sequence(value):
         return (len(value), *shape_of(value[0])) if value else (0,)
     return getattr(value, "shape", ())
 
@@ -102,7 +102,7 @@ def _getitem(array: Any, key: Any) -> Sizes | None:
 
 def _split(array: Any, cuts: Any, axis: Any, part: int) -> Sizes | None:
     shape = shape_of(array)
-    if not isinstance(cuts, list | tuple):
+    if not is_sequence(cuts):
         return None if shape_of(cuts) else _with_axis(shape, axis, shape[axis] // cuts)
     ends = [0, *cuts, None]
     return _with_axis(shape, axis, Span.of(slice(*ends[part : part + 2]), shape[axis]).size)
