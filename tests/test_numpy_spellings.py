@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy import special
 
 import rtckern as rk
 from rtckern.ops import VISIBLE, hint_for
-from tests.helpers import BF16, assert_same, host, on_device, refused, sample
+from tests.helpers import BF16, ROOT, assert_same, host, on_device, refused, sample
 
 # Each is Python over np, x and y, and also text.
 CALLS = """
@@ -246,3 +247,17 @@ def test_gradient_takes_its_axes_from_any_sequence(target, axes):
     x = sample((4, 5, 6), "f8")
     found = rk.fuse(lambda x: np.gradient(x, axis=axes))(x)
     np.testing.assert_allclose(found, np.gradient(x, axis=axes), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("missing", "instead"),
+    re.findall(r"^\| `(np\..*)` \| `(.*)` \|$", (ROOT / "docs/numpy.md").read_text(), re.MULTILINE),
+)
+def test_the_manuals_forms_of_missing_functions(target, missing, instead):
+    a, x, y = sample(7, "f8"), sample((4, 4), "f8"), sample((4, 4), "f8", seed=1)
+    operands = a, np.where(a > 0, a, 0.5), x, y
+    original, rewritten = (eval(f"lambda a, b, x, y: {it}") for it in (missing, instead))
+    with refused(TypeError, "cannot be fused"):
+        rk.fuse(original)(*operands)
+    found = rk.fuse(rewritten)(*operands)
+    np.testing.assert_allclose(found, original(*operands), rtol=1e-14, strict=True)
