@@ -3,12 +3,14 @@
 import copy
 import enum
 import gc
+import sys
+import textwrap
 
 import numpy as np
 import pytest
 
 import rtckern as rk
-from tests.helpers import assert_equal, assert_same, on_device, refused, run_python
+from tests.helpers import assert_equal, assert_same, on_device, refused, run_command, run_python
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -373,3 +375,31 @@ def test_slicing_a_device_array_breaks_the_graph(tensor, compiled):
     moved = on_device(values)
     _, found = compiled(lambda x: (x + 1, moved[1:, 2] + 1), fullgraph=False)(tensor(2))
     assert_same(found, values[1:, 2] + 1)
+
+
+@pytest.mark.parametrize("first", ["rtckern", "torch._dynamo"])
+def test_modules_may_load_while_dynamo_traces_a_call(first):
+    """Dynamo fails if a dictionary that it is reading grows, as `sys.modules` may at any time."""
+    code = f"""
+        import {first}
+        import sys, threading, torch, rtckern as rk
+
+        def load_modules():
+            while True:
+                names = [f"module_{{n}}" for n in range(50)]
+                sys.modules.update(dict.fromkeys(names, rk.linalg))
+                for name in names:
+                    del sys.modules[name]
+
+        def step(x):
+            return double(x) + rk.relu(x) + rk.apply("x * 3", x)
+
+        double, x = rk.fuse("x * 2"), torch.ones(3)
+        assert torch.compile(step, backend="eager", fullgraph=True)(x).tolist() == [6] * 3
+        sys.setswitchinterval(1e-4)
+        threading.Thread(target=load_modules, daemon=True).start()
+        for _ in range(3):
+            torch.compiler.reset()
+            assert torch.compile(step, backend="eager", fullgraph=True)(x).tolist() == [6] * 3
+        """
+    run_command([sys.executable, "-c", textwrap.dedent(code)])

@@ -7,9 +7,23 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from rtckern.import_hooks import on_import
+
+# Set once Dynamo loads. Traced code must not look in `sys.modules`: Dynamo would go through all of
+# it, and fail if a module were loaded meanwhile.
+_torch: Any = None
+
+
+def _find_torch() -> None:
+    global _torch
+    _torch = sys.modules["torch"]
+
+
+on_import("torch._dynamo", _find_torch)
+
 
 def is_tracing() -> bool:
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    return _torch is not None and _torch.compiler.is_dynamo_compiling()
 
 
 def torch_compile() -> Any:
@@ -20,4 +34,4 @@ def torch_compile() -> Any:
 
 
 def outside_graph(function: Callable[..., Any]) -> Callable[..., Any]:
-    return sys.modules["torch"].compiler.disable(function)
+    return _torch.compiler.disable(function)
