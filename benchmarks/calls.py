@@ -22,6 +22,8 @@ def _on_tensors(torch):
     threshold, x = torch.nn.functional.threshold, a.reshape(32, 32)
     yield "a + b", lambda: add(a, b), lambda: a + b
     yield "the same with out=", lambda: add(a, b, out=out), lambda: torch.add(a, b, out=out)
+    c, d = a.clone(), a.clone()
+    yield "the same in place", lambda: add(c, b, out=c), lambda: d.add_(b)
     yield "threshold", lambda: rk.threshold(a, 0.1, 20.0), lambda: threshold(a, 0.1, 20.0)
     yield (
         "threshold, settings by name",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.dispatch.fast_path.table import Table
 from rtckern.runtime.memo import remember
 from tests.helpers import assert_same, host, refused, sample
 from tests.norms import softmax
@@ -159,3 +160,42 @@ def test_operands_by_name_and_by_default(place, full_calls):
             kernel(x, **keywords, c=1)
         with refused(TypeError, "x is missing"):
             kernel(**keywords)
+
+
+def test_an_array_that_is_given_twice_stays_on_the_fast_path(place, full_calls):
+    kernel, x, y = rk.fuse("a + b"), place(X), place(X + 1)
+    for _ in range(5):
+        kernel(x, x, out=x)
+    assert len(full_calls) == 2
+    assert_same(fetch(x), X * 32)
+    # Where the same array stood before, another is still looked at.
+    assert_same(fetch(kernel(x, y, out=x)), X * 33 + 1)
+    columns = place(np.ascontiguousarray(X.T)).T
+    assert_same(fetch(kernel(y, columns, out=y)), X * 2 + 1)
+    assert_same(fetch(kernel(y, y, out=columns)), X * 4 + 2)
+
+
+def test_a_call_in_place_stays_on_the_fast_path_at_new_sizes(place, full_calls):
+    kernel, arrays = rk.fuse("x * 3"), [place(X[:rows].copy()) for rows in range(4, 20)]
+    for x in arrays:
+        kernel(x, out=x)
+    assert len(full_calls) == 2
+    for x in arrays:
+        assert_same(fetch(x), X[: x.shape[0]] * 3)
+
+
+def test_gradients_of_a_tensor_that_is_given_twice(tensor, full_calls):
+    kernel, x = rk.fuse("a * b * b"), tensor(7, grad=True)
+    for turn in range(6):
+        x.grad, before = None, len(full_calls)
+        kernel(x, x).sum().backward()
+        np.testing.assert_allclose(x.grad.cpu(), 3 * x.detach().cpu() ** 2, rtol=1e-6)
+        assert turn < 3 or len(full_calls) == before
+
+
+def test_a_call_on_empty_arrays_is_learned_once(place, monkeypatch):
+    kernel, x = rk.fuse("x + x, x.sum(axis=1)"), place(X)[:0]
+    for _ in range(3):
+        kernel(x)
+    monkeypatch.setattr(Table, "learn", lambda *args, **keywords: pytest.fail("learned again"))
+    assert [it.shape for it in kernel(x)] == [(0, 30), (0,)]

@@ -31,7 +31,8 @@ _TOO_OLD_TO_WRITE = (
 
 def _joint_check(tensors: Sequence[Any], any_sizes: bool) -> Callable[..., bool]:
     """Dynamo's guard compares, in one native call, the types, dtypes, devices, sizes, strides,
-    requires_grad, and the dispatch keys, which tell of lazy views and of exotic layouts."""
+    requires_grad, and the dispatch keys, which tell of lazy views and of exotic layouts. It fails
+    if any tensor is given twice."""
     sizes = [[None] * it.ndim if any_sizes else [*it.shape] for it in tensors]
     strides = sizes if any_sizes else [[*it.stride()] for it in tensors]
     return _TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check

@@ -34,7 +34,7 @@ class Guard(NamedTuple):
     geometry: Callable[[Any], Sequence[int]]  # the sizes, and then the strides
     strides_count_elements: bool = False
     conditions: tuple[Condition, ...] = ()
-    # Makes one more test, of all the arrays at once, from the same as `checks`.
+    # Makes one more test, of distinct arrays all at once, from the same as `checks`.
     joint_check: Callable[[Sequence[Any], bool], Callable[..., bool]] | None = None
 
 

@@ -87,9 +87,10 @@ class Pattern:
         # Any of these may be an index, a bound or a shift.
         self._integers = [slot for slot, it in enumerate(given) if type(it) is int]
         self._pick_integers = picker(self._integers)
+        self._distinct = [*{id(given[slot]): slot for slot in self._views}.values()]
         self._kind_checks = self._checks(given, any_sizes=True)
-        self._pick_arrays, joint = picker([*self._views]), self._guard.joint_check
-        self._joint_kind_check = joint and joint(self._pick_arrays(given), True)
+        self._pick_distinct, joint = picker(self._distinct), self._guard.joint_check
+        self._joint_kind_check = joint and joint(self._pick_distinct(given), True)
         results = tuple([slots[name] for name in executable.outputs])
         test = library.recording_test(given)
         self._blank = Repeat(
@@ -160,7 +161,7 @@ class Pattern:
         for slot, getter, expected in self._kind_checks:
             if getter(given[slot]) != expected:
                 return None
-        if self._joint_kind_check and not self._joint_kind_check(*self._pick_arrays(given)):
+        if self._joint_kind_check and not self._joint_kind_check(*self._pick_distinct(given)):
             return None
         assert self._program is not None
         if (found := self._program.run(self._inputs(given))) is None:
@@ -197,11 +198,12 @@ class Pattern:
         views = self._views.items() if self._alias_checks else ()
         specs = {slot: ArraySpec(take(), take(), it.dtype) for slot, it in views}
         parameters = PackedParameters(self._launches, fields, scalars)
+        fixed = None if scalars.reads_operands else parameters.of(())  # or if its guards fail
         joint = self._guard.joint_check
         return self._blank._replace(
             checks=self._checks(given, any_sizes=False),
-            joint_check=joint and (self._pick_arrays, joint(self._pick_arrays(given), False)),
-            parameters=parameters.of if scalars.reads_operands else parameters.of(()) or _none,
+            joint_check=joint and (self._pick_distinct, joint(self._pick_distinct(given), False)),
+            parameters=parameters.of if fixed is None else fixed,
             alias_checks=tuple([
                 (out, other, next(bounds), next(bounds), in_place,
                  functools.partial(_overlaps, specs[out], specs[other]))
@@ -212,10 +214,13 @@ class Pattern:
         )  # fmt: skip
 
     def _checks(self, given: Sequence[Any], *, any_sizes: bool) -> tuple[Any, ...]:
+        """An array that is given again, as in place, has a joint check to itself."""
         checks, checks_of = self._static_checks.copy(), self._guard.checks
         for slot in self._views:
             for getter, expected in checks_of(given[slot], any_sizes):
                 checks.append((slot, getter, expected))
+            if slot not in self._distinct and (joint := self._guard.joint_check):
+                checks.append((slot, joint([given[slot]], any_sizes), True))
         return tuple(checks)
 
     def _inputs(self, given: Sequence[Any]) -> list[int]:
@@ -228,10 +233,6 @@ class Pattern:
 
 def _decline(*given: Any) -> Any:
     return DECLINED
-
-
-def _none(given: Sequence[Any]) -> None:
-    """The parameters, for sizes whose guards fail."""
 
 
 def _alias_checks(executable: Executable) -> list[AliasCheck]:
