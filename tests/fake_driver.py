@@ -5,12 +5,17 @@ import ctypes
 import itertools
 import threading
 from collections import defaultdict
+from functools import partial
 
 from cuda.bindings import driver as real
 
 OK, OUT_OF_MEMORY, WRONG_HANDLE = (real.CUresult(code) for code in (0, 2, 400))
 NOT_READY, UNSUPPORTED, ISOLATION, IMPLICIT = (real.CUresult(code) for code in (600, 900, 905, 906))
 _LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
+_MODES = real.CUstreamCaptureMode
+# While any thread captures in the global mode, only a thread in the relaxed mode may call these.
+_UNSAFE = """cuMemAlloc cuMemFree cuMemAllocHost cuMemFreeHost cuMemcpyDtoH cuMemcpyHtoD
+    cuModuleLoadData cuModuleUnload cuEventQuery cuStreamSynchronize""".split()
 
 
 class FakeStreams:
@@ -19,7 +24,7 @@ class FakeStreams:
 
     def __init__(self):
         self.before = []  # for each launch
-        self.finished, self.captures, self.is_blocking = set(), {}, False
+        self.finished, self.captures, self.is_blocking, self.is_global = set(), {}, False, False
         self._queued, self._events = defaultdict(set), {}
         self._numbers = itertools.count(1)
 
@@ -28,12 +33,12 @@ class FakeStreams:
         self._queued[stream].add(number := len(self.before) - 1)
         return number
 
-    def begin_capture(self, *streams, is_blocking=False):
+    def begin_capture(self, *streams, is_blocking=False, is_global=True):
         self.captures |= dict.fromkeys(streams, next(self._numbers))
-        self.is_blocking = is_blocking
+        self.is_blocking, self.is_global = is_blocking, is_global
 
     def end_capture(self):
-        self.captures, self.is_blocking = {}, False
+        self.captures, self.is_blocking, self.is_global = {}, False, False
 
     def _is_barred(self, stream):
         return self.is_blocking and not stream
@@ -79,9 +84,11 @@ class FakeDriver(FakeStreams):
     def __init__(self, memory=1 << 30):
         super().__init__()
         self.memory, self.allocations, self.launches, self.modules = memory, {}, [], set()
-        self.init_status = OK
+        self.init_status, self._pinned = OK, []
         self._launch = _LAUNCH(lambda *args: int(self.cuLaunchKernelEx(*args)))
         self._local = threading.local()
+        for name in _UNSAFE:
+            setattr(self, name, partial(self._call_unsafe, getattr(self, name)))
 
     def __getattr__(self, name):
         """Types are the real ones; a call that is not written out below just succeeds."""
@@ -90,6 +97,14 @@ class FakeDriver(FakeStreams):
     @property
     def stack(self):
         return self._local.__dict__.setdefault("stack", [0])
+
+    @property
+    def capture_mode(self):
+        return getattr(self._local, "capture_mode", _MODES.CU_STREAM_CAPTURE_MODE_GLOBAL)
+
+    def _call_unsafe(self, function, *args):
+        assert not self.is_global or self.capture_mode == _MODES.CU_STREAM_CAPTURE_MODE_RELAXED
+        return function(*args)
 
     def forget_launches(self):
         for noted in (self.launches, self.before, self._queued):
@@ -134,7 +149,8 @@ class FakeDriver(FakeStreams):
         return OK, self.stack.pop()
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
-        return OK, mode
+        previous, self._local.capture_mode = self.capture_mode, mode
+        return OK, previous
 
     def cuMemAlloc(self, size):
         if sum(self.allocations.values()) + size > self.memory:
@@ -142,6 +158,13 @@ class FakeDriver(FakeStreams):
         address = next(self._numbers) << 32
         self.allocations[address] = size
         return OK, address
+
+    def cuMemAllocHost(self, size):
+        self._pinned.append(ctypes.create_string_buffer(size))
+        return OK, ctypes.addressof(self._pinned[-1])
+
+    def cuStreamCreate(self, flags):
+        return OK, 1000 + next(self._numbers)  # apart from those that tests name
 
     def cuMemFree(self, address):
         del self.allocations[address]

@@ -108,7 +108,9 @@ def test_housekeeping_leaves_a_capture_alone(fake, monkeypatch, is_blocking):
     rk.release_memory()
     if not is_blocking:
         assert (len(fake.allocations), len(fake.modules) <= 4) == (1, True)
+        x.__dlpack__(stream=-1)  # so that a download has to wait for every stream
         x.to_numpy()
+        rk.add(np.ones(9), 1)
     fake.end_capture()
     rk.release_memory()
     assert len(fake.allocations) == 1
@@ -230,7 +232,7 @@ def test_a_graphs_scratch_is_not_another_pools(fake, pooled, earlier_calls):
         kernel(x)
     assert len(library.shapes) == 2 * earlier_calls
     library.shapes.clear()
-    fake.begin_capture(MAIN)
+    fake.begin_capture(MAIN, is_global=False)  # as CuPy does, so that its pool may grow
     kernel(x)
     fake.end_capture()
     held = set(fake.allocations)
