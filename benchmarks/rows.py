@@ -68,7 +68,8 @@ def one_row(run):
         if name != "jax.jit":
             verify(torch, call(), expected, ulps=1 if name == "rtckern" else 16)
             graph, result = torch.cuda.CUDAGraph(), call()
-            with torch.cuda.graph(graph):
+            # In the default mode, JAX's thread that queries its streams could destroy the capture.
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 for _ in range(_LAUNCHES_IN_A_GRAPH):
                     result = call.func(*call.args[:-2], result, w)
             row.times[name] = microseconds(graph.replay) / _LAUNCHES_IN_A_GRAPH

@@ -27,6 +27,14 @@ class Interface:
         self.__cuda_array_interface__ = {**array.__cuda_array_interface__, **changes}
 
 
+def capturing(graph):
+    """Once JAX has used a GPU, a thread of its own queries its streams every few seconds. In
+    torch's default mode, that would destroy the capture, and break JAX for later tests."""
+    import torch
+
+    return torch.cuda.graph(graph, capture_error_mode="thread_local")
+
+
 @pytest.fixture
 def on_the_gpu(monkeypatch):
     monkeypatch.setenv("RTCKERN_DEVICE", "cuda")

@@ -11,6 +11,7 @@ from rtckern.dispatch.foreach import Foreach
 from rtckern.targets.cpu import CpuFunction
 from rtckern.targets.cuda import nvrtc
 from rtckern.targets.cuda.function import CudaFunction
+from tests.gpu_fixtures import capturing
 from tests.helpers import BF16, assert_same, host, launches_of, on_device, refused, sample
 
 SHAPES = [(5,), (0,), (3, 700), (1, 1), (4096,), (2, 0), (33, 5, 7), (1,), (70_001,)]
@@ -338,7 +339,7 @@ def test_in_a_cuda_graph(tensor):
     whole, gradients = (tensor(sum(sizes)).round() for _ in range(2))
     x, g, expected = whole.split(sizes), gradients.split(sizes), whole + 4 * gradients
     squares.foreach(step.foreach(x, g, out=x))
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capturing(graph := torch.cuda.CUDAGraph()):
         totals = squares.foreach(step.foreach(x, g, out=x))
     for _ in range(3):
         graph.replay()

@@ -1,18 +1,12 @@
 """Calls that are captured in a CUDA graph, and calls beside a capture."""
 
 import gc
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
-import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.runtime import binaries
-from rtckern.runtime.memo import remember
-from rtckern.targets.cuda import gpu
-from tests.gpu_fixtures import ZEROS
-from tests.helpers import assert_same, on_device, sample
+from tests.gpu_fixtures import ZEROS, capturing
+from tests.helpers import assert_same, on_device, run_python, sample
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on_the_gpu")]
 
@@ -23,7 +17,7 @@ def test_torch_captures_and_replays(torch):
         torch.zeros((), dtype=torch.int64, device="cuda"),
     )
     own, graph = on_device(ZEROS), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):  # every kernel is loaded during the capture
+    with capturing(graph):  # every kernel is loaded during the capture
         y, total = rk.apply("t = x + 1.125; t, sum(t)", x)
         noise = rk.apply("rand(7, offset) + 0.0", offset, shape=100)
         rk.add(offset, 100, out=offset)
@@ -61,7 +55,7 @@ def test_several_launches_and_a_constant_replay_from_a_graph(torch):
     kernel = rk.fuse(lambda x: x - x.max(0) + row)
     x, graph = torch.zeros(500, 30, device="cuda"), torch.cuda.CUDAGraph()
     kernel(x)
-    with torch.cuda.graph(graph):
+    with capturing(graph):
         results = [kernel(x) for _ in range(3)]
     values = sample((500, 30), "f4")
     x.copy_(torch.from_numpy(values))
@@ -74,7 +68,7 @@ def test_an_operands_stream_is_ordered_within_a_capture(torch, slow_fill):
     x, y = torch.zeros(2, 4096, device="cuda")
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     slow_fill(x.data_ptr(), 0, cycles=0)
-    with torch.cuda.graph(graph):
+    with capturing(graph):
         main = torch.cuda.current_stream()
         rk.add(x, 1, out=y, stream=side)
         slow_fill(x.data_ptr(), 3, main.cuda_stream)
@@ -88,7 +82,7 @@ def test_a_device_array_follows_its_streams_within_a_capture(torch, slow_fill):
     x, other = on_device(ZEROS), torch.zeros(4096, device="cuda")
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     slow_fill(other.data_ptr(), 0, cycles=0)
-    with torch.cuda.graph(graph):
+    with capturing(graph):
         main = torch.cuda.current_stream()
         side.wait_stream(main)
         slow_fill(other.data_ptr(), 0, main.cuda_stream)
@@ -116,29 +110,38 @@ def test_a_replay_leaves_cupys_later_arrays_alone(cupy, earlier_calls):
         assert all(bool((it == 7).all()) for it in strangers)
 
 
-def test_another_thread_leaves_a_capture_alone(torch, monkeypatch):
-    monkeypatch.setattr(binaries, "_functions", {})
-    monkeypatch.setattr(binaries, "remember", partial(remember, limit=1))
-    monkeypatch.setattr(gpu, "_MOST_RETIRED_MODULES", 1)
-    x, own = torch.zeros(9, device="cuda"), on_device(ZEROS)
+@pytest.mark.usefixtures("torch")
+def test_another_thread_leaves_a_capture_alone():
+    """Only torch's default mode restricts other threads, and it needs a process without JAX."""
+    run_python("""
+        import gc, torch
+        from concurrent.futures import ThreadPoolExecutor
+        from functools import partial
+        from rtckern.runtime import binaries
+        from rtckern.targets.cuda import gpu
+        from tests.helpers import assert_same
 
-    def keep_house():
-        for number in range(5):
-            rk.fuse(f"x + {number}")(own, out=own)
-            gc.collect()
-        for _ in range(1100):
-            rk.empty(8).__dlpack__(stream=-1)
-        rk.release_memory()
-        own.__dlpack__(stream=-1)  # so that a download has to wait for every stream
-        return own.to_numpy(), rk.add(np.ones(9), 1)
+        binaries.remember = partial(binaries.remember, limit=1)
+        gpu._MOST_RETIRED_MODULES = 1
+        x, own = torch.zeros(9, device="cuda"), rk.to_device(np.zeros(4096, "f4"))
 
-    gc.collect()  # what other tests have left of other libraries would be freed in the capture
-    graph = torch.cuda.CUDAGraph()
-    with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph):
-        x += 1
-        from_device, from_host = pool.submit(keep_house).result()
-        x += 1
-    graph.replay()
-    assert x.eq(2).all()
-    assert_same(from_device, ZEROS + 10)
-    assert_same(from_host, np.full(9, 2.0))
+        def keep_house():
+            for number in range(5):
+                rk.fuse(f"x + {number}")(own, out=own)
+                gc.collect()
+            for _ in range(1100):
+                rk.empty(8).__dlpack__(stream=-1)
+            rk.release_memory()
+            own.__dlpack__(stream=-1)  # so that a download has to wait for every stream
+            return own.to_numpy(), rk.add(np.ones(9), 1)
+
+        graph = torch.cuda.CUDAGraph()
+        with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph):
+            x += 1
+            from_device, from_host = pool.submit(keep_house).result()
+            x += 1
+        graph.replay()
+        assert x.eq(2).all()
+        assert_same(from_device, np.full(4096, 10, "f4"))
+        assert_same(from_host, np.full(9, 2.0))
+    """)

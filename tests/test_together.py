@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from tests.gpu_fixtures import capturing
 from tests.helpers import host, on_device
 from tests.random_indexing import INDICES, random_indexing_program
 
@@ -102,7 +103,7 @@ def in_a_cuda_graph(case, target):
     warming.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(warming):
         _through_autograd(torch, case.kernel, *given)
-    with torch.cuda.graph(graph):
+    with capturing(graph):
         found = _through_autograd(torch, case.kernel, *given)
     for drawn in (case.draw(), case.draw()):
         for tensor, values in zip(given, _tensors(torch, target, drawn), strict=False):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from tests.gpu_fixtures import capturing
 from tests.helpers import assert_equal
 
 torch = pytest.importorskip("torch")
@@ -61,7 +62,7 @@ def test_what_draws_nothing_leaves_the_generator_alone(tensor):
 @pytest.mark.gpu
 def test_each_replay_of_a_graph_draws_again():
     x, graph, masks = torch.ones(500, device="cuda"), torch.cuda.CUDAGraph(), []
-    with torch.cuda.graph(graph):
+    with capturing(graph):
         y = rk.dropout(x)
     for _ in range(3):
         graph.replay()
