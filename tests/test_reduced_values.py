@@ -100,6 +100,18 @@ def test_empty_arrays(target):
     assert_same(rk.apply("x - mean(x, 1, keepdims=True)", np.zeros((3, 0))), np.zeros((3, 0)))
 
 
+@pytest.mark.parametrize("shape", [(0, 2), (6, 0, 3), (0, 5, 70), (4, 0), (0, 0)], ids=str)
+@pytest.mark.parametrize("axis", [0, -1])
+def test_an_empty_arrays_sums_broadcast_over_a_view(target, shape, axis):
+    def scaled(x, y):
+        return y[::-1] * (x.sum(axis, keepdims=True) + 1)
+
+    x, y, kernel = np.zeros(shape), np.zeros((3, *shape)), rk.fuse(scaled)
+    assert_same(kernel(*on_device(x, y)), scaled(x, y))
+    for found, operand in zip(kernel.grad(("x", "y"))(*on_device(x, y, y)), (x, y), strict=True):
+        assert_same(found, operand)
+
+
 def test_writes_wait_for_every_read(target):
     x = sample((50, 50), "i8")
     centre = rk.fuse("x - amax(x, 1, keepdims=True)")

@@ -64,6 +64,8 @@ class IndexSpace:
     def reshaped(self, index: IndexMap, shape: Any, wanted: Any) -> IndexMap:
         long = [it for it, size in zip(index, shape, strict=True) if size != 1]
         sizes, others = long_sizes(shape), long_sizes(wanted)
+        if sizes != others and 0 in sizes:  # no element is read, and the axes may have no runs
+            return (ZERO,) * len(wanted)
         found = iter(long if sizes == others else self._regrouped(long, sizes, others))
         return tuple([ZERO if size == 1 else next(found) for size in wanted])
 
