@@ -24,6 +24,7 @@ from benchmarks import (
     row_sweep,
     rows,
     scans,
+    slow_cases,
     start_up,
     sweep,
     throughput,
@@ -65,6 +66,7 @@ GROUPS = {
         index_sweep.index_sweep,
     ),
     "scan-sweep": ("Other scans, as time over the floor", scans.scan_sweep),
+    "slow": ("Slow cases, as time over the floor", slow_cases.slow_cases),
 }
 _WITHOUT_GPU = "cpu", "new-size"
 

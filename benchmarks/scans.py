@@ -51,13 +51,17 @@ def _verify(x, axis, result):
         np.testing.assert_allclose(result[end].to_numpy().astype("f8"), expected, rtol=allowed)
 
 
+def over_floor(run, x, axis):
+    call = partial(rk.fuse(f"cumsum(x, {axis})"), x)
+    _verify(x, axis, call())
+    return microseconds(call, 20) / (2 * x.nbytes / run.rate)
+
+
 def scan_sweep(run):
     """Times over the floor. Each kind and dtype has its own sizes."""
     for name, make in KINDS.items():
         row = Row(name)
         for short, dtype in _DTYPES.items():
-            x, axis = make(sweep.Case(f"{run.seed} {name} cumsum {short}", dtype))
-            call = partial(rk.fuse(f"cumsum(x, {axis})"), x)
-            _verify(x, axis, call())
-            row.times[short] = microseconds(call, 20) / (2 * x.nbytes / run.rate)
+            case = sweep.Case(f"{run.seed} {name} cumsum {short}", dtype)
+            row.times[short] = over_floor(run, *make(case))
         yield row

@@ -5,6 +5,7 @@ The floor counts whole 32-byte sectors, which is what the memory delivers for a 
 
 import math
 import random
+from functools import partial
 
 import numpy as np
 
@@ -146,17 +147,15 @@ def _verify(text, operands, result):
         )
 
 
+def over_floor(run, text, operands, out):
+    call = partial(rk.apply, text, operands, out=out)
+    result = call()
+    _verify(text, operands, result)
+    return microseconds(call) / (sum(map(_bytes_moved, [*operands, result])) / run.rate)
+
+
 def sweep(run):
     """Times over the floor, for each dtype."""
     for name, make in KINDS.items():
-        row = Row(name)
-        for dtype in _DTYPES:
-            text, operands, out = make(Case(f"{run.seed} {name} {dtype}", dtype))
-            result = rk.apply(text, operands, out=out)
-            _verify(text, operands, result)
-            floor = sum(map(_bytes_moved, [*operands, result])) / run.rate
-            row.times[dtype] = (
-                microseconds(lambda args=(text, operands), out=out: rk.apply(*args, out=out))
-                / floor
-            )
-        yield row
+        cases = {dtype: Case(f"{run.seed} {name} {dtype}", dtype) for dtype in _DTYPES}
+        yield Row(name, {dtype: over_floor(run, *make(case)) for dtype, case in cases.items()})
