@@ -69,6 +69,13 @@ def test_a_total_is_converted_once(target):
     assert_same(rk.sum(halves).compute(), np.float16(32))
 
 
+@pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("text", ["imag(z)", "imag(roll(z, 1, 0))", "imag(z.reshape(50, 60))"])
+def test_a_real_result_of_complex_chunks_warns_of_nothing(target, text):
+    z = (ROW + 1j * X).astype("c8")
+    assert_same(rk.apply(text, da.from_array(z, 20)).compute(), eval(text, vars(np), {"z": z}))
+
+
 def test_constants_scalars_and_odd_chunks(target):
     x = sample((9, 9), "i4")
     lazy = da.from_array(x.astype(">i4"), chunks=((4, 0, 5), (1, 8)))

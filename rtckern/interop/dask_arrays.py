@@ -13,7 +13,7 @@ import numpy as np
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.view import Library, View
 from rtckern.errors import BadValue
-from rtckern.interop.dask_whole import call_whole, in_one_place
+from rtckern.interop.dask_whole import call_whole, in_one_place, meta_like
 from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
@@ -75,11 +75,10 @@ class _Mapper:
                     # With query planning, Dask's arrays cannot be assigned to.
                     if not (isinstance(part._meta, np.ndarray) and hasattr(part, "__setitem__")):
                         return None
-                    whole = arrays.get(access.buffer, self._model(shape))
                     whole = (
-                        whole.copy()
+                        arrays[access.buffer].copy()
                         if access.buffer in arrays
-                        else da.empty_like(whole, part.dtype)
+                        else da.empty(shape, chunks=self._model(shape).chunks, dtype=part.dtype)
                     )
                     key = access.key(shape, stage.shape)
                     whole[
@@ -130,9 +129,7 @@ class _Mapper:
             self.own,
         )
         outputs, rank = stage.body.outputs, len(stage.shape)
-        metas = [
-            da.utils.meta_from_array(arrays[0], rank, out.dtype.carrier.numpy) for out in outputs
-        ]
+        metas = [meta_like(arrays[0], rank, out.dtype.carrier.numpy) for out in outputs]
         mapped = da.map_blocks(task, *arrays, chunks=chunks, meta=metas[0])
         if _is_plain(stage):
             return [mapped]

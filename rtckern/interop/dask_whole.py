@@ -43,7 +43,7 @@ def call_whole(planner: Planner, call: Call, executable: Executable, own: Librar
     results = da.blockwise(task, (), *indexed, concatenate=True, meta=np.empty(()))
     outputs = []
     for number, spec in enumerate(executable.specs[name] for name in executable.outputs):
-        meta = da.utils.meta_from_array(lazy[0], len(spec.shape), spec.dtype.numpy)
+        meta = meta_like(lazy[0], len(spec.shape), spec.dtype.numpy)
         axes = dict(enumerate(spec.shape))
         whole = da.blockwise(
             operator.getitem, tuple(axes), results, (), number, None, new_axes=axes, meta=meta
@@ -52,6 +52,12 @@ def call_whole(planner: Planner, call: Call, executable: Executable, own: Librar
             whole.rechunk(next((it.chunks for it in lazy if it.shape == spec.shape), -1))
         )
     return outputs
+
+
+def meta_like(array: Any, rank: int, dtype: np.dtype[Any]) -> Any:
+    """Dask casts the array's own, and a cast from complex would warn that it discards a part."""
+    own = array._meta
+    return da.utils.meta_from_array(own.real if own.dtype.kind == "c" else own, rank, dtype)
 
 
 def in_one_place(views: Sequence[View]) -> list[View]:
