@@ -22,6 +22,18 @@ class BadIndex(Error, IndexError, ValueError):
     """An index or an axis lies outside the array."""
 
 
+class FailedCheck(Error, ValueError):
+    """A kernel met a value that its op cannot take."""
+
+
+class Interrupted(Error, RuntimeError):
+    """Ctrl-C ended a loop on a device, so its results are incomplete."""
+
+
+class NoAttribute(Error, AttributeError):
+    """An attribute of NumPy's arrays is missing here, or cannot be assigned."""
+
+
 class BadExpression(Error, ValueError):
     """Expression text cannot be read, or names something unknown."""
 

@@ -71,6 +71,7 @@ def describe_call(
     length = max((shape[-1] for shape in shapes if shape), default=_NOMINAL_LENGTH)
     for view in stand_ins:
         view.spec = dense_spec((length,), view.spec.dtype)
+    call = dispatcher.planner.with_written_scalars(call)
     values = call.values
     planned, _ = dispatcher.planner.plan(call.request(values), values)
     return Described(definition.name, call, planned.executable)

@@ -1,7 +1,6 @@
 """`define`: the user's own op, in CUDA C."""
 
 import re
-import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -78,15 +77,12 @@ def define(
     )
     _check_derivatives(op)
 
-    builtin = PUBLIC.get(name)
-    if builtin and not builtin.is_newer:
+    if name in PUBLIC:
         message = f"{name!r} now means your op in apply and in text; rtckern.{name} stays built in"
         warnings.warn(message, stacklevel=2)
     VISIBLE[name] = op
     forget_names()
     FUNCTIONS[name] = function_for(op, name, OWN)
-    if builtin and builtin.is_newer:
-        setattr(sys.modules["rtckern"], name, FUNCTIONS[name])
     return FUNCTIONS[name]
 
 

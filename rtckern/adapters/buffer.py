@@ -1,5 +1,6 @@
 """Memory of rtckern's own, with a spec. `DeviceArray` adds all that users see."""
 
+import enum
 import weakref
 from typing import Any, ClassVar, TypeVar
 
@@ -13,20 +14,29 @@ from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 from rtckern.targets.cuda.streams import read_stream
 
 
+class Role(enum.StrEnum):
+    """What NumPy would have in an array's place. The value says why that cannot be written."""
+
+    ARRAY = ""
+    READ_ONLY = "read-only"
+    SCALAR = "a scalar, and no view; index with an ellipsis, as in x[0, ...], to get a view"
+
+
 class Placement:
     """A spec on a device. Equal ones are one object, so a repeated call compares them cheaply."""
 
-    __slots__ = ("__weakref__", "device", "spec")
+    __slots__ = ("__weakref__", "device", "role", "spec")
     _all: ClassVar[Any] = weakref.WeakValueDictionary()
 
     spec: ArraySpec
     device: Device
+    role: Role
 
     @classmethod
-    def of(cls, spec: ArraySpec, device: Device) -> "Placement":
+    def of(cls, spec: ArraySpec, device: Device, role: Role = Role.ARRAY) -> "Placement":
         fresh = cls()
-        fresh.spec, fresh.device = spec, device
-        return cls._all.setdefault((spec, device), fresh)
+        fresh.spec, fresh.device, fresh.role = spec, device, role
+        return cls._all.setdefault((spec, device, role), fresh)
 
 
 class DeviceBuffer:
@@ -75,10 +85,11 @@ def array_at(
     device: Device,
     block: Block,
     base: DeviceBuffer | None = None,
+    role: Role = Role.ARRAY,
 ) -> Buffer:
     array = object.__new__(kind)
     array._base, array._block = base, block
-    array._placement, array._pointer = Placement.of(spec, device), pointer
+    array._placement, array._pointer = Placement.of(spec, device, role), pointer
     return array
 
 

@@ -40,6 +40,7 @@ class JaxLibrary(Library):
         is_on_host = next(iter(array.devices())).platform == "cpu"
         view = NUMPY.view(np.asarray(array)) if is_on_host else _view_on_gpu(array)
         view.library, view.read_only = JaxLibrary(array), "a JAX array, which is immutable"
+        view.is_immutable = True
         return view
 
     def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
@@ -72,6 +73,11 @@ class JaxLibrary(Library):
                 block = Block(view.pointer, owner=view.array)
             buffer = array_at(DeviceBuffer, view.pointer, view.spec, view.device, block)
             return jax.dlpack.from_dlpack(buffer)
+
+
+def is_staging() -> bool:
+    """Whether JAX is tracing a program that it may run many times, as under `jit` or `scan`."""
+    return isinstance(jax.lax.stop_gradient(np.float32(0)), jax.core.Tracer)
 
 
 def _view_on_gpu(array: Any) -> View:

@@ -3,13 +3,15 @@
 from operator import attrgetter
 from typing import Any
 
-from rtckern.adapters.buffer import DeviceBuffer, Placement, empty_array
+from rtckern.adapters.buffer import DeviceBuffer, Placement, Role, empty_array
 from rtckern.adapters.view import Allocator, Check, Guard, Library, View
 from rtckern.shapes import ArraySpec, Shape
 from rtckern.targets.base import Device
 
 _placement_and_event = attrgetter("_placement", "_block.event")
-_kind_and_event = attrgetter("_placement.spec.dtype", "_placement.device", "_block.event")
+_kind_and_event = attrgetter(
+    "_placement.spec.dtype", "_placement.device", "_placement.role", "_block.event"
+)
 
 
 def _checks(array: DeviceBuffer, any_sizes: bool) -> list[Check]:
@@ -34,8 +36,10 @@ class OwnLibrary(Library):
         return own_library, (self._array_class,)
 
     def view(self, array: DeviceBuffer) -> View:
-        spec, device = array._placement.spec, array._placement.device
-        return View(array, array._pointer, spec, device, self, block=array._block)
+        placement = array._placement
+        view = View(array, array._pointer, placement.spec, placement.device, self, placement.role)
+        view.block, view.is_immutable = array._block, placement.role is Role.SCALAR
+        return view
 
     def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
         assert device is not None

@@ -18,6 +18,9 @@ from rtckern.targets.cuda.gpu import gpu
 
 CAN_RECORD = torch.__version__ >= (2, 8)  # a call as an op in its graphs
 
+# Of the vmap that `jacobian(vectorize=True)` and `is_grads_batched` use, which is not torch.func's.
+is_old_batch = torch._C._functorch.is_legacy_batchedtensor
+
 _is_grad_enabled = torch.is_grad_enabled
 _NOT_NESTED = ((attrgetter("is_nested"), False),)  # Dynamo's guard would abort on one
 _TensorGuards = torch._C._dynamo.guards.TensorGuards
@@ -66,9 +69,11 @@ class TorchLibrary(Library):
             raise BadType("torch traces or transforms this tensor, so only a kernel can take it")
         # These flags change a tensor's values without changing its memory.
         tensor = array.resolve_conj().resolve_neg()
+        if tensor._is_zerotensor():  # autograd's zero gradient, which has no memory
+            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         reason = _TOO_OLD_TO_WRITE
         if tensor is not array:
-            reason = "a conjugated or negated view; pass its resolved copy"
+            reason = "a conjugated or negated view, or a zero tensor; pass its clone"
         pointer, dtype = tensor.data_ptr(), as_dtype(tensor.dtype)
         spec = spec_at(pointer, tensor.shape, [n * dtype.itemsize for n in tensor.stride()], dtype)
         if spec.size and not pointer:
@@ -96,25 +101,30 @@ class TorchLibrary(Library):
         needs = (isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
         return _is_grad_enabled if any(needs) else None
 
+    is_deterministic = staticmethod(torch._C._get_deterministic_algorithms)
+
+    def autocast_test(self, device: Device | None) -> Callable[[], bool]:
+        return partial(torch.is_autocast_enabled, "cpu" if device is None else "cuda")
+
     # What `torch.autograd.graph.increment_version` calls.
     note_write = staticmethod(torch._C._increment_version)
 
 
-def _is_transforming() -> bool:
-    """Whether `make_fx`, a fake mode or a `torch.func` transform is at work."""
-    is_faking = torch._C._get_dispatch_mode(_FAKE)
-    return bool(
-        torch._C._are_functorch_transforms_active()
-        or is_faking
-        or any(find(_MAKE_FX) for find in _MODE_FINDERS)
-    )
+def is_recording_graph() -> bool:
+    """Whether `make_fx` or a fake mode is at work."""
+    return bool(torch._C._get_dispatch_mode(_FAKE) or any(find(_MAKE_FX) for find in _MODE_FINDERS))
 
 
 def are_recorded(tensors: Sequence[Any]) -> bool:
     """Whether torch must see a call on these as an op."""
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
-    return _is_transforming() or any(
-        isinstance(it, _TRACED) or it.is_meta or is_wrapped(it) for it in tensors
+    return (
+        torch._C._are_functorch_transforms_active()
+        or is_recording_graph()
+        or any(
+            isinstance(it, _TRACED) or it.is_meta or is_wrapped(it) or is_old_batch(it)
+            for it in tensors
+        )
     )
 
 

@@ -52,6 +52,8 @@ class View:
     needs_gradient: bool = False
     is_direct: bool = True  # false if `array` is a copy of what the user passed
     has_data: bool = True  # false for a lazy array, and for one that is only described
+    is_immutable: bool = False  # whether `+=` leaves it alone, as it does a JAX array
+    is_written: bool = False  # set for a 0-d host array that must not be passed as a scalar
 
     @property
     def is_plain(self) -> bool:
@@ -100,6 +102,14 @@ class Library(ABC):
     def recording_test(self, operands: Sequence[Any]) -> Callable[[], bool] | None:
         """Says whether autograd follows a call on operands like these; None if it never does."""
         return None
+
+    def is_deterministic(self) -> bool:
+        """Whether the library has been asked for the same bits on every run."""
+        return False
+
+    def autocast_test(self, device: Device | None) -> Callable[[], bool]:
+        """Return what says whether the library's own sums of 16-bit floats give float32."""
+        return bool
 
     def publish(self, view: View) -> Any:
         """What the user gets for a result that `empty` made."""

@@ -1,20 +1,32 @@
 """XLA's custom calls, answered through ctypes. The structs are those of xla/ffi/api/c_api.h."""
 
+import _thread
+import atexit
 import ctypes
 import functools
-from collections.abc import Callable
+import hashlib
+import operator
+import threading
+from collections.abc import Callable, Generator
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from typing import Any
 
 import jax
 
-# It gets XLA's stream, or None on the CPU, and the addresses of the operands and then the results.
-Callback = Callable[[int | None, list[int]], None]
+# It gets XLA's stream, or None on the CPU; the addresses of the operands and then the results; and
+# the call's settings.
+Callback = Callable[[int | None, list[int], bytes], None]
 
 _TARGET = "rtckern"
+# The first version of the API with all that the structs below declare. XLA refuses the handler once
+# it no longer supports this one.
+_API_VERSION = 0, 1
 _METADATA, _COMMAND_BUFFER_COMPATIBLE, _INTERNAL_ERROR = 1, 1, 13
+_MOST_CALLBACKS = 1024
 
-# For ever: XLA does not say when it has dropped the last program that has one.
+# XLA does not say when it drops a program. So a program holds the text from which its callback is
+# made, and a callback that has been dropped from here is made again.
+_loaders: dict[bytes, Callable[[str], Callback]] = {}
 _callbacks: dict[bytes, Callback] = {}
 
 
@@ -28,7 +40,6 @@ class _Text(Structure):
 
 
 _Version = _struct(extension=c_void_p, major=c_int, minor=c_int)
-_UNTOLD_VERSION = _Version(major=0, minor=1)  # JAX 0.8 asks for ours without giving its own
 _Metadata = _struct(version=_Version, traits=c_uint32)
 _Extension = _struct(type=c_int, next=c_void_p, metadata=POINTER(_Metadata))
 _NewError = _struct(extension=c_void_p, message=c_char_p, code=c_int)
@@ -57,64 +68,122 @@ _Frame = _struct(
 )
 
 
-def custom_call(key: str, callback: Callback, result_types: Any, *arrays: Any) -> Any:
-    """Equal keys must mean equal callbacks in every process, since XLA caches programs on disk. A
-    callback may only launch kernels: XLA may capture it in a graph."""
-    _callbacks.setdefault(key.encode(), callback)
-    return jax.ffi.ffi_call(_target(), result_types)(*arrays, key=key)
+def custom_call(
+    load: Callable[[str], Callback], text: str, settings: str, result_types: Any, *arrays: Any
+) -> Any:
+    """Have XLA call `load(text)`, whose result may only launch kernels: XLA may capture it."""
+    _loaders[load.__name__.encode()] = load
+    key = f"{load.__name__} {hashlib.sha256(text.encode()).hexdigest()}"
+    call = jax.ffi.ffi_call(_target(), result_types)
+    return call(*arrays, key=key, settings=settings, text=text)
 
 
 @functools.cache
 def compute_stream(device: Any) -> int:
     """The stream on which XLA runs its programs on a GPU, and in whose order it reuses memory."""
-    streams: list[Any] = []
 
     def ask() -> Any:
-        result = jax.ShapeDtypeStruct((1,), "uint8")
-        return custom_call(f"query {id(streams)}", lambda it, _: streams.append(it), result)
+        return custom_call(_stream_query, "", str(device), jax.ShapeDtypeStruct((1,), "uint8"))
 
     program = jax.jit(ask, out_shardings=jax.sharding.SingleDeviceSharding(device)).lower()
     uncaptured = {"xla_gpu_enable_command_buffer": ""}  # a capture has a stream of its own
     program.compile(uncaptured)().block_until_ready()
-    return streams[0]
+    return _streams[str(device).encode()]
+
+
+_streams: dict[bytes, Any] = {}
+
+
+def _stream_query(text: str) -> Callback:
+    return lambda stream, addresses, device: _streams.update({device: stream})
 
 
 def _answer(frame: Any, has_stream: bool) -> int | None:
-    """None, or the address of an error."""
+    """Return None, or the address of an error."""
     if frame.extension and frame.extension[0].type == _METADATA:
         metadata = frame.extension[0].metadata[0]
-        version = frame.api[0].version if frame.api else _UNTOLD_VERSION
-        metadata.version.major, metadata.version.minor = version.major, version.minor
+        metadata.version.major, metadata.version.minor = _API_VERSION
         metadata.traits = _COMMAND_BUFFER_COMPATIBLE * has_stream
         return None
     query = _StreamQuery(ctypes.sizeof(_StreamQuery), None, frame.context)
     if has_stream and (failure := frame.api[0].get_stream(query)):
         return failure
-    try:
-        key = frame.attributes.at[0][0]
-        buffers = frame.operands, frame.results
-        addresses = [it[0].data for part in buffers for it in part.at[: part.count]]
-        callback = _callbacks.get(ctypes.string_at(key.start, key.length))
-        if callback is None:
-            raise LookupError("this program was traced in another process")
-        callback((query.stream or 0) if has_stream else None, addresses)
-    except BaseException as error:  # ctypes would print it, and tell XLA that all is well
-        message = f"rtckern: {type(error).__name__}: {error}".encode()
-        return frame.api[0].create_error(
-            _NewError(ctypes.sizeof(_NewError), None, message, _INTERNAL_ERROR)
-        )
+    buffers = frame.operands, frame.results
+    addresses = [it[0].data for part in buffers for it in part.at[: part.count]]
+    key, settings, text = (it[0] for it in frame.attributes.at[:3])  # XLA sorts them by name
+    stream = (query.stream or 0) if has_stream else None
+    _callback(_bytes_of(key), text)(stream, addresses, _bytes_of(settings))
     return None
 
 
-_Handler = ctypes.CFUNCTYPE(c_void_p, POINTER(_Frame))
-_HANDLERS = {
-    "cpu": _Handler(lambda frame: _answer(frame[0], has_stream=False)),
-    "CUDA": _Handler(lambda frame: _answer(frame[0], has_stream=True)),
-}
+def _callback(key: bytes, text: _Text) -> Callback:
+    if callback := _callbacks.get(key):
+        return callback
+    if not (load := _loaders.get(key.partition(b" ")[0])):
+        raise LookupError("this program was traced in another process")
+    if len(_callbacks) >= _MOST_CALLBACKS:
+        _callbacks.clear()
+    return _callbacks.setdefault(key, load(_bytes_of(text).decode()))
+
+
+def _bytes_of(text: _Text) -> bytes:
+    return ctypes.string_at(text.start, text.length)
+
+
+class _Interrupt(int):
+    """The address of an error. As ctypes drops it, Ctrl-C is signalled again, for JAX's caller."""
+
+    __del__ = staticmethod(_thread.interrupt_main)  # type: ignore[assignment]
+
+
+def _serve(has_stream: bool, apis: list[Any]) -> Generator[int | None, Any, None]:
+    """Answer each frame that is sent in.
+
+    If an exception left the handler, XLA would be told that all is well, or get a wild pointer. A
+    function can get Ctrl-C before its `try` begins, but a generator resumes inside its own."""
+    failure: BaseException | None = None
+    while True:
+        try:
+            frame = yield failure and _error_for(failure, apis[0])
+            while True:
+                if frame[0].api:
+                    apis[:] = [frame[0].api[0]]
+                frame = yield _answer(frame[0], has_stream)
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            failure = error.with_traceback(None)
+
+
+def _error_for(error: BaseException, api: Any) -> int:
+    message = f"rtckern: {type(error).__name__}: {error}".encode()
+    address = api.create_error(_NewError(ctypes.sizeof(_NewError), None, message, _INTERNAL_ERROR))
+    return _Interrupt(address) if isinstance(error, KeyboardInterrupt) else address
+
+
+class _Handler(threading.local):
+    """A call of it goes straight to its thread's own generator, through no function of Python's."""
+
+    def __init__(self, has_stream: bool, apis: list[Any]) -> None:
+        self.send = _serve(has_stream, apis).send
+        self.send(None)
+
+    __call__ = property(operator.attrgetter("send"))
+
+
+_Function = ctypes.CFUNCTYPE(c_void_p, POINTER(_Frame))
+_HANDLERS = {"cpu": _Function(_Handler(False, [])), "CUDA": _Function(_Handler(True, []))}
 
 
 @functools.cache
 def _target() -> str:
     for platform, handler in _HANDLERS.items():
         jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handler), platform=platform)
+    atexit.register(_finish_programs)
     return _TARGET
+
+
+def _finish_programs() -> None:
+    """A program that calls back once Python has begun to end would wait for ever."""
+    for device in jax.local_devices():
+        jax.jit(lambda x: x + 1)(jax.device_put(0, device)).block_until_ready()

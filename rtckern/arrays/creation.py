@@ -73,7 +73,9 @@ def default_device() -> str:
 
 
 def synchronize(device: str | None = None) -> None:
-    """Wait for all work on `device`, or on every GPU that rtckern has used."""
+    """Wait for all work on `device`, or on every device that rtckern has used.
+
+    If a kernel has met an index out of range, this raises its IndexError."""
     for each in _named_or_in_use(device):
         each.synchronize()
 
@@ -86,7 +88,7 @@ def release_memory(device: str | None = None) -> None:
 
 
 def _named_or_in_use(device: str | None) -> Sequence[Device]:
-    return gpus_in_use() if device is None else [find_device(device)]
+    return [*gpus_in_use(), CPU] if device is None else [find_device(device)]
 
 
 def _device_holding(address: int) -> Device:

@@ -1,32 +1,38 @@
 """rtckern's own array."""
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from rtckern.adapters import dlpack
-from rtckern.adapters.buffer import DeviceBuffer, array_at, empty_array, upload
+from rtckern.adapters.buffer import DeviceBuffer, Placement, Role, empty_array, upload
+from rtckern.adapters.captures import capturing_stream
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.own_arrays import own_library
-from rtckern.adapters.view import numpy_at, spec_at
 from rtckern.arrays import numpy_functions, printing
 from rtckern.arrays.slicing import sliced
+from rtckern.arrays.views import VIEW_FUNCTIONS, call_view_function, geometry_of, viewed
 from rtckern.dispatch.dynamo import is_tracing, outside_graph
-from rtckern.dispatch.op_calls import assign_items, builtin_caller
-from rtckern.errors import BadType, BadValue, NotExportable, our_class
+from rtckern.dispatch.op_calls import builtin_caller, write_items
+from rtckern.dtypes import as_dtype
+from rtckern.errors import BadType, BadValue, NoAttribute, NotExportable, our_class
+from rtckern.frontend.ndarray import ARRAY_MAKERS, KIND_KEEPERS, NumpyMethods, refusing_the_rest
+from rtckern.frontend.numpy_calls import call_ufunc, ufunc_op_name
 from rtckern.ops import BUILTIN
+from rtckern.ops.indexing import creation
 from rtckern.ops.operators import EQUALITIES, OPERATORS
-from rtckern.ops.syntax import MoreMethods
-from rtckern.ops.ufuncs import read_ufunc
-from rtckern.shapes import Shape, dense_spec
+from rtckern.ops.record import Aliasing
+from rtckern.ops.ufuncs import AT_METHODS
+from rtckern.shapes import Shape, dense_spec, memory_order
 from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.targets.cpu import CPU
 from rtckern.targets.devices import find_device
 
 
-@numpy_functions.hiding(MoreMethods)
-class DeviceArray(DeviceBuffer, MoreMethods):
+@refusing_the_rest("use it on to_numpy()")
+class DeviceArray(DeviceBuffer, NumpyMethods):
     """An array in a GPU's memory or, on the CPU target, in the host's.
 
     It comes from `to_device`, `empty`, `from_pointer`, a fill or a call. Slices and transposes
@@ -42,6 +48,12 @@ class DeviceArray(DeviceBuffer, MoreMethods):
     @property
     def shape(self) -> Shape:
         return self._placement.spec.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        if (view := self._reshaped(shape)) is None:
+            raise NoAttribute("this shape needs a copy of the array; write x = x.reshape(shape)")
+        self._placement = view._placement
 
     @property
     def strides(self) -> Shape:
@@ -65,51 +77,14 @@ class DeviceArray(DeviceBuffer, MoreMethods):
         return self._placement.spec.size
 
     @property
-    def nbytes(self) -> int:
-        return self._placement.spec.nbytes
-
-    @property
-    def T(self) -> Self:
-        return self.transpose()
-
-    def transpose(self, *axes: Any) -> Self:
-        return self._viewed(lambda array: array.transpose(*axes))
-
-    def reshape(self, *shape: Any) -> Self:
-        """A view where the strides allow one, else a copy."""
-        wanted = shape[0] if len(shape) == 1 else shape
-        try:
-            return self._viewed(lambda array: np.reshape(array, wanted, copy=False))
-        except BadValue as error:
-            if "copy" not in str(error):
-                raise
-        return self._flattened().reshape(wanted)
-
-    def ravel(self) -> Self:
-        """A view if the array is in C order, else a copy."""
-        return (self if self._is_in_c_order else self.flatten()).reshape(-1)
-
-    def flatten(self) -> Self:
-        return self._flattened()
-
-    def _flattened(self) -> Self:
-        spec, device = self._placement.spec, self._placement.device
-        flat = empty_array(type(self), dense_spec((self.size,), spec.dtype), device)
-        flat.reshape(self.shape)[...] = self
-        return flat
-
-    def squeeze(self, axis: Any = None) -> Self:
-        return self._viewed(lambda array: array.squeeze(axis))
-
-    def swapaxes(self, axis1: int, axis2: int) -> Self:
-        return self._viewed(lambda array: array.swapaxes(axis1, axis2))
-
-    def copy(self) -> Self:
-        return self._call("identity", (self,), {})
+    def _is_scalar(self) -> bool:
+        return self._placement.role is Role.SCALAR
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
         """A copy in host memory. It waits for the kernels that write this array."""
-        source = self if self._placement.spec.is_dense else self.copy()
+        if self._block.captured_event and capturing_stream(self._placement.device):
+            raise BadValue("an array that a graph uses cannot be read while a graph is captured")
+        source = self if self._placement.spec.is_dense else self.copy("K")
         spec, device = source._placement.spec, source._placement.device
         memory = np.empty(spec.nbytes, np.uint8)
         if not spec.size:
@@ -124,29 +99,36 @@ class DeviceArray(DeviceBuffer, MoreMethods):
             )
         return self.to_numpy().item()
 
+    def tolist(self) -> Any:
+        return self.to_numpy().tolist()
+
     def __getitem__(self, key: Any) -> Self:
         if is_tracing():
             return outside_graph(self.__getitem__)(key)
         parts = key if isinstance(key, tuple) else (key,)
         try:
-            return sliced(self, parts)
+            view = sliced(self, parts)
         except (IndexError, TypeError, ValueError) as error:
             if all(map(_is_basic, parts)):
                 raise our_class(error)(str(error)) from None
-        return self._call("getitem", (self, self._uploaded_key(parts)), {})
+            return self._indexed(parts)
+        if view._placement.spec.shape or ... in parts:
+            return view
+        return view._run("identity", (view,), {})._as_scalar()  # NumPy's element is a copy
 
     def __setitem__(self, key: Any, value: Any) -> None:
         parts = key if isinstance(key, tuple) else (key,)
-        if isinstance(value, np.ndarray | list | tuple):
-            value = upload(DeviceArray, view_of(value).as_numpy(), self._placement.device)
         if not all(map(_is_basic, parts)):
-            assign = outside_graph(assign_items) if is_tracing() else assign_items
-            assign(OWN, self, self._uploaded_key(parts), value)
+            self._write_items("setitem", parts, value)
             return
-        target = self[key]
-        is_itself = isinstance(value, DeviceArray) and value._pointer == target._pointer
-        if not (is_itself and value._placement is target._placement):  # as after d[1:] += 1
-            self._call("identity", (value,), {"out": target, "out_dtype": self.dtype})
+        target, value = self[parts if ... in parts else (*parts, ...)], self._uploaded(value)
+        if isinstance(value, DeviceArray):
+            # After `x[key] += y`, Python assigns a view to the place that it has just written.
+            if value._pointer == target._pointer and value._placement is target._placement:
+                return
+            while value.ndim > target.ndim and value.shape[0] == 1:
+                value = value[0, ...]
+        self._run("identity", (value,), {"out": target, "out_dtype": self.dtype})
 
     def __len__(self) -> int:
         if not self.shape:
@@ -161,6 +143,11 @@ class DeviceArray(DeviceBuffer, MoreMethods):
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise BadType("only a 0-d array of integers can stand for an index")
+        return self.item()
 
     def __float__(self) -> float:
         return float(self.item())
@@ -182,28 +169,32 @@ class DeviceArray(DeviceBuffer, MoreMethods):
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.to_numpy(), self.device)
 
-    def __copy__(self, memo: Any = None) -> Self:
-        return self.copy()
-
-    __deepcopy__ = __copy__
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise BadValue("a DeviceArray becomes a NumPy array only by a copy")
-        numpy_functions.note_copy()
-        return np.asarray(self.to_numpy(), dtype)
+        host = np.asarray(self.to_numpy(), dtype)
+        if not copy and host.dtype == self.dtype:
+            # The caller may take this for the array itself, and a write to it would be lost.
+            host.flags.writeable = False
+        return host
 
     __array_function__ = numpy_functions.ArrayFunction()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        name, given = read_ufunc(ufunc, method, keywords)
-        if name not in BUILTIN:
+        has_op = ufunc_op_name(ufunc) is not None
+        if has_op and method == "outer" and not keywords:
+            return ufunc(self._run("before_axes_of", args, {}), args[1])
+        if has_op and method == "at" and ufunc.__name__ in AT_METHODS and args[0] is self:
+            parts = args[1] if isinstance(args[1], tuple) else (args[1],)
+            return self._write_items(AT_METHODS[ufunc.__name__], parts, args[2])
+        if not (name := ufunc_op_name(ufunc, method)):
+            name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
             raise BadType(f"rtckern has no kernel for {name}; call it on to_numpy()")
-        return self._call(name, args, given)
+        return call_ufunc(self, name, method, args, keywords)
 
     @property
     def _is_in_c_order(self) -> bool:
-        return self.strides == dense_spec(self.shape, self._placement.spec.dtype).strides
+        return geometry_of(self).flags.c_contiguous
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -216,7 +207,7 @@ class DeviceArray(DeviceBuffer, MoreMethods):
             "shape": self.shape,
             "strides": None if self._is_in_c_order else self.strides,
             "typestr": "<V1" if self.dtype.str == "<f1" else self.dtype.str,  # no float8 has one
-            "data": (self._pointer if self.size else 0, False),
+            "data": (self._pointer if self.size else 0, self._placement.role is Role.READ_ONLY),
             "stream": 1,
         }
 
@@ -237,15 +228,106 @@ class DeviceArray(DeviceBuffer, MoreMethods):
         is_reversed = any(
             stride < 0 < size - 1 for size, stride in zip(self.shape, self.strides, strict=True)
         )
-        if is_reversed and copy is False:
-            raise NotExportable("a view with negative strides is exported only as a copy")
-        array = self.copy() if copy or is_reversed else self
+        if is_reversed and not copy:
+            raise NotExportable(
+                "a view with negative strides is exported only as a copy, to which a write would "
+                "be lost; ask for one with copy=True, or export its .copy()"
+            )
+        array = self.copy("K") if copy else self
         return array._export(stream, max_version, is_copy=array is not self)
 
     def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Call an op as NumPy would, with its views and its scalars."""
         if is_tracing():
             return outside_graph(self._call)(name, args, keywords)
+        op, first = BUILTIN[name], args[0]
+        if op in creation.OPS:
+            keywords = {**keywords, "device": self.device}
+        if op.aliasing and isinstance(first, DeviceArray):
+            result = first._aliased(name, op.bind(args, keywords))
+        elif name == "in_c_order":
+            result = first._copied_in_order(range(first.ndim))
+        else:
+            result = self._run(name, args, keywords)
+        if name in ARRAY_MAKERS or keywords.get("out") is not None:
+            return result
+        if name in KIND_KEEPERS and not getattr(first, "_is_scalar", True):
+            return result
+        return _with_scalars(result)
+
+    def _run(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Run an op's kernel, which gives new arrays."""
+        if is_tracing():
+            return outside_graph(self._run)(name, args, keywords)
         return builtin_caller(name, OWN).call(args, keywords)
+
+    def _aliased(self, name: str, bound: dict[str, Any]) -> Any:
+        """Return what an op gives whose result NumPy may make as a view."""
+        _, *settings = bound.values()
+        dtype = self._placement.spec.dtype
+        match BUILTIN[name].aliasing:
+            case Aliasing.IF_SAME_DTYPE if as_dtype(bound["dtype"]) is dtype:
+                return self
+            case Aliasing.IF_REAL | Aliasing.PART if dtype.kind != "c" and name != "imag":
+                return self
+            case Aliasing.PART if dtype.kind == "c":
+                return viewed(self, operator.attrgetter(name), dtype.real)
+            case Aliasing.PART:
+                return np.broadcast_to(self._run(name, (self,), {}), self.shape)  # read-only
+            case Aliasing.IF_STRIDES_ALLOW:
+                shape = bound.get("shape", -1)
+                view = self._reshaped(shape) if name != "ravel" or self._is_in_c_order else None
+                return self.copy().reshape(shape) if view is None else view
+            case Aliasing.VIEW | Aliasing.READ_ONLY:
+                function = next(it for it in VIEW_FUNCTIONS if it.__name__ == name)
+                return call_view_function(function, [self, *settings], {})
+        return self._run(name, (self, *settings), {})
+
+    def _reshaped(self, shape: Any) -> Self | None:
+        """Return the view of this shape, or None if the strides allow none."""
+        try:
+            return viewed(self, lambda array: np.reshape(array, shape, copy=False))
+        except BadValue as error:
+            if "copy" not in str(error):
+                raise
+        return None
+
+    def _copied_in_order(self, order: Any) -> Self:
+        spec = dense_spec(self.shape, self._placement.spec.dtype, order)
+        copy = empty_array(type(self), spec, self._placement.device)
+        return self._run("identity", (self,), {"out": copy})
+
+    def _in_own_order(self, other: Any) -> Any:
+        return other._copied_in_order(memory_order(self.shape, [self.strides]))
+
+    def _as_scalar(self) -> Self:
+        """Mark a fresh 0-d result, which nothing else refers to."""
+        self._placement = Placement.of(self._placement.spec, self._placement.device, Role.SCALAR)
+        return self
+
+    def _update(self, name: str, other: Any) -> Any:
+        if self._placement.role is Role.SCALAR:
+            return self._operate(name, (self, other))
+        return self._run(name, (self, other), {"out": self})
+
+    def _indexed(self, parts: tuple[Any, ...]) -> Self:
+        """Index by a key that holds arrays. A scalar among basic indices makes a view."""
+        scalars = [it for it in parts if isinstance(it, DeviceArray) and it._is_scalar]
+        are_integers = all(it.dtype.kind in "iu" for it in scalars)
+        if are_integers and len(scalars) + sum(map(_is_basic, parts)) == len(parts):
+            integers = len(scalars) + sum(isinstance(it, int | np.integer) for it in parts)
+            if integers < len(parts) or integers < self.ndim:
+                return self[tuple(it if _is_basic(it) else it.item() for it in parts)]
+        return _with_scalars(self._run("getitem", (self, self._uploaded_key(parts)), {}))
+
+    def _write_items(self, name: str, parts: tuple[Any, ...], value: Any) -> None:
+        write = outside_graph(write_items) if is_tracing() else write_items
+        write(BUILTIN[name], OWN, self, self._uploaded_key(parts), self._uploaded(value))
+
+    def _uploaded(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray | list | tuple):
+            return upload(DeviceArray, view_of(value).as_numpy(), self._placement.device)
+        return value
 
     def _operate(self, name: str, args: tuple[Any, ...]) -> Any:
         if is_tracing():
@@ -257,7 +339,8 @@ class DeviceArray(DeviceBuffer, MoreMethods):
             if name in EQUALITIES and (other is None or isinstance(other, str)):
                 answers = np.broadcast_to(OPERATORS[name].function(0, None), self.shape)
                 return upload(DeviceArray, answers, self._placement.device)
-        return builtin_caller(name, OWN).call(args, {})
+        result = builtin_caller(name, OWN).call(args, {})
+        return result if self._placement.spec.shape else _with_scalars(result)
 
     def _uploaded_key(self, parts: tuple[Any, ...]) -> tuple[Any, ...]:
         """Indices from the host are checked there, as NumPy would."""
@@ -274,18 +357,6 @@ class DeviceArray(DeviceBuffer, MoreMethods):
             upload(DeviceArray, it, device) if isinstance(it, np.ndarray) else it for it in parts
         )
 
-    def _viewed(self, change: Callable[[Any], Any]) -> Self:
-        """The view that NumPy would make."""
-        spec, device = self._placement.spec, self._placement.device
-        try:
-            moved = change(numpy_at(self._pointer, spec))
-        except (IndexError, ValueError, TypeError) as error:
-            raise our_class(error)(str(error)) from None
-        pointer = moved.ctypes.data
-        spec = spec_at(pointer, moved.shape, moved.strides, spec.dtype)
-        base = self if self._base is None else self._base
-        return array_at(type(self), pointer, spec, device, self._block, base)
-
 
 OWN = own_library(DeviceArray)
 _USUAL_OPERANDS = frozenset((DeviceArray, int, float))
@@ -293,6 +364,13 @@ _USUAL_OPERANDS = frozenset((DeviceArray, int, float))
 
 def _restore(host: np.ndarray[Any, Any], device: str) -> DeviceArray:
     return upload(DeviceArray, host, find_device(device))
+
+
+def _with_scalars(result: Any) -> Any:
+    if isinstance(result, tuple | list):
+        return type(result)(map(_with_scalars, result))
+    is_scalar = isinstance(result, DeviceArray) and not result._placement.spec.shape
+    return result._as_scalar() if is_scalar else result
 
 
 def _is_basic(part: Any) -> bool:

@@ -1,79 +1,94 @@
-"""NumPy's functions on a DeviceArray run as on any other object, and say so if they copy it."""
+"""NumPy's functions on a DeviceArray. They run on the device if rtckern can, and else on copies."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextvars import ContextVar
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from rtckern.adapters.buffer import DeviceBuffer, upload
+from rtckern.arrays.views import VIEW_FUNCTIONS, call_view_function, geometry_of
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.numpy_calls import call_function, named_arguments, numpy_name, op_name
 from rtckern.notices import warn_once
-from rtckern.ops import PUBLIC
-from rtckern.ops.operators import numpy_name
-from rtckern.shapes import is_sequence
 
-_Class = TypeVar("_Class", bound=type)
-_running: ContextVar[Callable[..., Any] | None] = ContextVar("rtckern_numpy", default=None)
+Function = Callable[..., Any]
+
+# These look only at shapes, dtypes and addresses.
+_QUERIES = {
+    getattr(np, name)
+    for name in """can_cast common_type iscomplexobj isrealobj may_share_memory ndim result_type
+        shape shares_memory size""".split()
+}
 
 
 class ArrayFunction:
     """Only the class has it, which is where NumPy looks. xarray and Dask look at the instance, and
     would take an array that had it for one that has all of NumPy's functions."""
 
-    def __get__(self, instance: Any, owner: type) -> Callable[..., Any]:
+    def __get__(self, instance: Any, owner: type) -> Function:
         if instance is not None:
             raise AttributeError("__array_function__")
         return _run
 
 
-class _Hidden:
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self._method = method
-
-    def __get__(self, instance: Any, owner: type) -> Any:
-        if _running.get():
-            raise AttributeError(self._method.__name__)
-        return self._method.__get__(instance, owner)
-
-
-def hiding(methods: type) -> Callable[[_Class], _Class]:
-    """Keeps those methods from NumPy's functions. np.var would call `var`, and programs count on
-    NumPy's own result from it."""
-
-    def decorate(cls: _Class) -> _Class:
-        for name in vars(methods):
-            if not name.startswith("_"):
-                setattr(cls, name, _Hidden(getattr(cls, name)))
-        return cls
-
-    return decorate
-
-
-def note_copy() -> None:
-    if function := _running.get():
-        name = numpy_name(function)
-        advice = f"rk.{name} stays on the device" if name in PUBLIC else "call to_numpy() first"
-        warn_once(
-            f"np.{function.__name__} copies a DeviceArray to the host and works there; {advice}"
-        )
-
-
 def _run(
-    array: Any, function: Callable[..., Any], types: Collection[type], args: Any, keywords: Any
+    array: Any, function: Function, types: Collection[type], args: Any, keywords: Mapping[str, Any]
 ) -> Any:
-    """What would run if a DeviceArray had no such method."""
-    others = tuple(it for it in types if it is not type(array))
-    candidates = (it for it in _arguments((*args, *keywords.values())) if type(it) in others)
-    token = _running.set(_running.get() or function)
-    try:
-        for other in candidates if others else [np.empty(0)]:
-            result = other.__array_function__(function, others, args, keywords)
-            if result is not NotImplemented:
-                return result
-        return NotImplemented
-    finally:
-        _running.reset(token)
+    if function in _QUERIES:
+        return _call_converted(function, args, keywords, DeviceBuffer, geometry_of)
+    if function in VIEW_FUNCTIONS and (first := _first_alone(function, args, keywords)):
+        return call_view_function(function, *first)
+    reason = "rtckern has no such op"
+    if op_name(function) and all(issubclass(it, DeviceBuffer | np.ndarray) for it in types):
+        try:
+            return _on_device(array, function, args, keywords)
+        except (BadType, BadValue) as refusal:  # nothing has been written yet
+            reason = str(refusal)
+            if _writes(function, args, keywords):
+                raise
+    result = _call_converted(function, args, keywords, DeviceBuffer, np.asarray)
+    warn_once(f"np.{numpy_name(function)} copied a DeviceArray to the host: {reason}")
+    return result
 
 
-def _arguments(nested: Any) -> Iterator[Any]:
-    for item in nested:
-        yield from _arguments(item) if is_sequence(item) else [item]
+def _on_device(array: Any, function: Function, args: Any, keywords: Mapping[str, Any]) -> Any:
+    def on_device(host: np.ndarray[Any, Any]) -> Any:
+        return upload(type(array), host, array._placement.device) if host.ndim else host
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        return call_function(array, function, args, keywords)
+
+    if isinstance(named_arguments(function, args, keywords).get("out"), np.ndarray):
+        raise BadType("out= is a host array")
+    return _call_converted(call, args, keywords, np.ndarray, on_device)
+
+
+def _writes(function: Function, args: Any, keywords: Mapping[str, Any]) -> bool:
+    """Whether the call writes a DeviceArray, which NumPy cannot do through a copy."""
+    return isinstance(named_arguments(function, args, keywords).get("out"), DeviceBuffer)
+
+
+def _first_alone(function: Function, args: Any, keywords: Mapping[str, Any]) -> Any:
+    """Return the arguments with the array by position, if it is the first and the only one."""
+    if not args:
+        first, *_ = named_arguments(function, args, keywords)
+        args, keywords = [keywords[first]], {k: v for k, v in keywords.items() if k != first}
+    has_others = function.__name__.startswith("atleast") and len(args) > 1
+    return None if has_others or not isinstance(args[0], DeviceBuffer) else (args, keywords)
+
+
+def _call_converted(
+    function: Function,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    kind: type,
+    convert: Callable[[Any], Any],
+) -> Any:
+    """Call `function` with each array of one `kind` converted, in lists and tuples too."""
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(converted, value))
+        return convert(value) if isinstance(value, kind) else value
+
+    return function(*converted(args), **{name: converted(it) for name, it in keywords.items()})

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from rtckern.arrays.views import viewed
+
 
 def as_text(array: Any) -> str:
     shown = _shown(array)
@@ -38,12 +40,11 @@ def _shown(array: Any) -> np.ndarray[Any, Any]:
         axes: list[tuple[int, int]] = []
         for n, (size, stride) in enumerate(zip(whole.shape, whole.strides, strict=True)):
             axes += [(2, (size - edge) * stride), (edge, stride)] if n in long else [(size, stride)]
-        items = whole.view(f"V{whole.itemsize}")  # as_strided knows no bfloat16
         sizes, strides = zip(*axes, strict=True)
-        return np.lib.stride_tricks.as_strided(items, sizes, strides)
+        return np.lib.stride_tricks.as_strided(whole, sizes, strides)
 
     shape = [2 * edge if n in long else size for n, size in enumerate(array.shape)]
-    shown = array._viewed(ends).to_numpy().reshape(shape)
+    shown = viewed(array, ends).to_numpy().reshape(shape)
     for axis in long:
         shown = np.insert(shown, edge, 0, axis)
     return shown

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.adapters.buffer import Buffer, Placement
+from rtckern.adapters.buffer import Buffer, Placement, Role
 from rtckern.ops.indexing.geometry import skipped_axes, too_many_indices
 from rtckern.shapes import VECTOR_BYTES, ArraySpec, Shape, check_rank
 
@@ -49,7 +49,12 @@ def sliced(array: Buffer, parts: Sequence[Any]) -> Buffer:
 @functools.lru_cache(maxsize=1024)
 def _placement(shape: Shape, strides: Shape, misalignment: int, whole: Placement) -> Placement:
     check_rank(shape)
-    return Placement.of(ArraySpec(shape, strides, whole.spec.dtype, misalignment), whole.device)
+    spec = ArraySpec(shape, strides, whole.spec.dtype, misalignment)
+    return Placement.of(spec, whole.device, role_of_view(whole))
+
+
+def role_of_view(whole: Placement) -> Role:
+    return Role.ARRAY if whole.role is Role.ARRAY else Role.READ_ONLY
 
 
 def _position(index: Any, axis: int, size: int) -> int:

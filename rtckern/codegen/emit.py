@@ -14,12 +14,14 @@ from rtckern.codegen.inlining import cost_of
 from rtckern.codegen.library import identifiers
 from rtckern.codegen.segments import LONGEST_WHOLE, Statement, in_segments
 from rtckern.dtypes import FLOAT64, DType
-from rtckern.ir.body import Body
+from rtckern.integers import power_of_two_below
+from rtckern.ir.body import Body, statement_count
 from rtckern.ir.loops import Parts, free_carries
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARGUMENT,
     CARRY,
+    CHECKED,
     CONSTANT,
     CONVERT,
     FINAL,
@@ -30,7 +32,12 @@ from rtckern.ir.primitives import (
     SEQUENCE,
     TOTAL,
 )
+from rtckern.ops.core import LOGICAL_AND
 from rtckern.ops.custom import custom_function
+
+# A look at the host's memory takes microseconds, so a loop does about this much between two.
+_ROUND_STATEMENTS = 1 << 16
+_MOST_UNROLLED_STATEMENTS = 32  # in a longer step, counting the round's steps costs little
 
 # What the templates, the compilers and their macros have taken.
 _TAKEN_PATTERN = re.compile(
@@ -44,12 +51,12 @@ _TAKEN = frozenset(
     private protected public register reinterpret_cast restrict return short signed sizeof static
     static_assert static_cast struct switch template this thread_local throw true try typedef typeid
     typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
-    called Entries positions running terms Table""".split()
+    called Check Status Entries positions running terms Table""".split()
 )
 
 
 class Stream(NamedTuple):
-    """Random numbers, or a table's elements. A vector of adjacent ones is had at once."""
+    """State that a vector's lanes share: for random numbers, a table's elements, or a check."""
 
     type: str  # C, short of its last template argument
     position: int | None  # the input that counts positions, if one does
@@ -128,8 +135,16 @@ class Statements:
         self._note(*zip((it.type.dtype.compute for it in carries), variables, strict=True))
         for carry, name in zip(carries, variables, strict=True):
             self._line(f"{carry.type.dtype.compute} {name} = {self.names[carry.args[0]]};")
-        self._line("for (;;) {")
+        # Steps come in rounds, after each of which the loop looks whether it has been told to stop.
+        going, step = f"c{next(self._numbers)}", f"c{next(self._numbers)}"
         before = self.names.copy(), self._calls.copy(), self._indent
+        inside = [it for it, own in self._free.items() if not own.isdisjoint(carries)]
+        statements = statement_count(inside)
+        steps = max(power_of_two_below(_ROUND_STATEMENTS // statements), 1)
+        self._line(f"for (bool {going} = true; {going};) {{")
+        self._indent += "    "
+        self._line(f"#pragma unroll {4 if statements <= _MOST_UNROLLED_STATEMENTS else 1}")
+        self._line(f"for (int {step} = 0; {step} < {steps}; ++{step}) {{")
         self._indent += "    "
         for carry, name in zip(carries, variables, strict=True):
             self._declare(carry, f"t{next(self._numbers)}", name)
@@ -138,11 +153,16 @@ class Statements:
             order = toposort(roots, lambda it: () if it in self.names else it.args)
             self._emit([it for it in order if it not in self.names], outer.union(carries))
 
-        emit([condition])
-        self._line(f"if (!{self.names[condition]}) break;")
+        # max_steps is tested first, since the user's condition may index by the step.
+        for test in condition.args[::-1] if condition.op is LOGICAL_AND else [condition]:
+            emit([test])
+            self._line(f"if (!{self.names[test]}) {{ {going} = false; break; }}")
         emit(nexts)
         for name, following in zip(variables, nexts, strict=True):
             self._line(f"{name} = {self.names[following]};")
+        self._indent = before[2] + "    "
+        self._line("}")
+        self._line(f"{going} = {going} && !{self._texts[loop]};")
         self.names, self._calls, self._indent = before
         self.names[loop] = ""
         self._line("}")
@@ -190,12 +210,22 @@ class Statements:
             return self._draw(node)
         if op is SEQUENCE:
             return self._draw_in_loop(node)
-        if op in (CARRY, LOOP, FINAL):
+        if op is CHECKED:
+            self.streams.append(Stream("Check<bool", None, frozenset()))
+            return f"stream{len(self.streams) - 1}.next({{0}}, {self._report(node)})"
+        if op is LOOP:
+            return f"is_interrupted({self._report(node)})"
+        if op in (CARRY, FINAL):
             return ""
         if op is LOAD_AT:
             return self._look_up(node)
         assert op is TOTAL
         return "total"
+
+    def _report(self, node: Node) -> str:
+        """Return the arguments with which a device function reports the node's fault."""
+        arguments = (self._body.arguments[node.attrs[it]] for it in ("status", "fault"))
+        return ", ".join(f"args.{it.name}" for it in arguments)
 
     def _draw(self, node: Node) -> str:
         stream = self._stream(_generator(node), node)

@@ -8,20 +8,13 @@ from rtckern.dispatch.fast_path.pattern import is_repeatable
 from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, CallHandler
 from rtckern.dispatch.fast_path.table import Table, outs_in
 from rtckern.dispatch.recording import recording_framework
-from rtckern.dispatch.seeds import with_seed
+from rtckern.dispatch.seeds import refuse_frozen_seed, with_seed
 from rtckern.errors import BadType
 from rtckern.forking import imported
-from rtckern.frontend.definition import Definition, GradientDefinition
+from rtckern.frontend.definition import Definition, GradientDefinition, TracedDefinition
 from rtckern.frontend.trace import Static, current_trace
-from rtckern.frontend.tracer import (
-    Tracer,
-    assign,
-    escaped,
-    is_traced,
-    node_of,
-    tracers_of,
-    written_to,
-)
+from rtckern.frontend.tracer import Tracer, escaped, is_traced, written_to
+from rtckern.ir.graph import Graph
 from rtckern.runtime.arguments import Signature
 from rtckern.runtime.call import is_static, read_call
 from rtckern.runtime.context import find_context
@@ -33,12 +26,19 @@ from rtckern.runtime.planner import Planner
 class Dispatcher:
     """`own` makes the results that belong to no other library."""
 
-    def __init__(self, definition: Definition, own: Library, fast_math: bool = False) -> None:
+    def __init__(
+        self,
+        definition: Definition,
+        own: Library,
+        fast_math: bool = False,
+        primal: "Dispatcher | None" = None,
+    ) -> None:
         self.definition = definition
         self.own = own
         self.signature = Signature(definition.name, definition.operands, definition.defaults)
-        self.planner = Planner(definition, fast_math)
+        self.planner: Planner = Planner(definition, fast_math, primal.planner if primal else None)
         self.foreach: Any = None  # its way in, once a call has needed it
+        self._primal = primal  # what this is the gradient of
         self._arity = len(definition.operands)
         self._table = Table(self.planner, self, self._look_up)
         self._relatives: dict[Hashable, Dispatcher] = {}
@@ -50,7 +50,15 @@ class Dispatcher:
     ) -> "Dispatcher":
         key = wrt, outputs, unused
         return self._relatives.get(key) or self._relative(
-            key, GradientDefinition(self.definition, *key)
+            key, GradientDefinition(self.definition, *key), primal=self
+        )
+
+    def of_trace(self, graph: Graph) -> "Dispatcher":
+        """Return the dispatcher that runs one of its graphs, and never traces again."""
+        if graph is self.definition.graph:
+            return self
+        return self._relatives.get(graph) or self._relative(
+            graph, TracedDefinition(self.definition, graph.for_any_strides)
         )
 
     def for_call(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> "Dispatcher":
@@ -64,10 +72,16 @@ class Dispatcher:
         more = max(len(operands) - len(primals), 0) + len(named) - definition.upstream_count
         if more <= 0:
             return self
-        return self._relatives.get(more) or self._relative(more, definition.with_more_outputs(more))
+        if more not in self._relatives:
+            longer = definition.with_more_outputs(more)
+            is_first_order = self._primal and longer.primal is self._primal.definition
+            self._relative(more, longer, primal=self._primal if is_first_order else None)
+        return self._relatives[more]
 
-    def _relative(self, key: Hashable, definition: Definition) -> "Dispatcher":
-        relative = Dispatcher(definition, self.own, self.planner.fast_math)
+    def _relative(
+        self, key: Hashable, definition: Definition, primal: "Dispatcher | None" = None
+    ) -> "Dispatcher":
+        relative = Dispatcher(definition, self.own, self.planner.fast_math, primal)
         return remember(self._relatives, key, relative)
 
     def _look_up(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -87,25 +101,28 @@ class Dispatcher:
         if framework := recording_framework([*operands, *outs_in(keywords)]):
             return unwrapped(framework.record(self, operands, keywords))
         seeded = with_seed(self.definition, operands, outs_in(keywords))
-        call = read_call(self.definition, seeded, keywords)
+        call = self.planner.with_written_scalars(read_call(self.definition, seeded, keywords))
         views = call.views
         if not all(view.has_data for view in views):
             dask_arrays = imported("rtckern.interop.dask_arrays")
             return unwrapped(dask_arrays.call_lazily(self.planner, call, self.own))
         context = find_context(call, self.own, makes_arrays=self.definition.makes_arrays)
+        context.device.raise_fault()
+        if seeded is not operands:
+            refuse_frozen_seed(self.definition, seeded, context)
         if any(view.needs_gradient for view in views):
-            autograd = imported("rtckern.interop.autograd")
-            autograd.refuse_writes(self.planner, call)
-            return autograd.call_recorded(self, seeded, call, context)
+            return imported("rtckern.interop.autograd").call_recorded(self, seeded, call, context)
 
         results, written, planned, is_repeated = execute(self.planner, call, context)
         for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
             out.library.note_write([out.array])
         if planned and is_new and seeded is operands and is_repeatable(call, context):
             self._table.learn(operands, keywords, call, context, planned, is_repeated=is_repeated)
-        outs = call.options.outs or (None,) * len(results)
-        pairs = zip(outs, results, strict=True)
-        return unwrapped([context.library.publish(it) if out is None else out for out, it in pairs])
+        # An array in out=, or a written operand, comes back as the very object that was given.
+        read, objects = (*call.operands.values(), *call.outs), (*operands, *outs_in(keywords))
+        given = dict(zip(map(id, read), objects, strict=True))
+        publish = context.library.publish
+        return unwrapped([given[id(it)] if id(it) in given else publish(it) for it in results])
 
     def _inline(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """A call from the function that is being traced."""
@@ -117,13 +134,10 @@ class Dispatcher:
         args = [
             Static(it)
             if it is None or (not isinstance(it, Tracer) and is_static(definition, it))
-            else node_of(trace, it)
+            else it
             for it in operands
         ]
-        outputs, writes = definition.inline(trace, args)
-        for number, value in writes.items():
-            assign(operands[number], value)
-        result, out = tracers_of(trace, outputs), keywords.get("out")
+        result, out = unwrapped(definition.inline(trace, args)), keywords.get("out")
         return result if out is None else written_to(out, result)
 
 

@@ -12,7 +12,7 @@ from rtckern.dispatch.dispatcher import Dispatcher, unwrapped
 from rtckern.dispatch.fast_path.lists import ListFastPath
 from rtckern.dispatch.fast_path.pattern import is_repeatable
 from rtckern.dispatch.recording import recording_framework
-from rtckern.dispatch.seeds import with_seed
+from rtckern.dispatch.seeds import refuse_frozen_seed, with_seed
 from rtckern.errors import BadType
 from rtckern.forking import imported
 from rtckern.frontend.trace import current_trace, static_key
@@ -47,14 +47,13 @@ class Foreach:
         if not lists.length:
             outs = lists.outs or [None] * definition.output_count
             return unwrapped([[] if it is None else it for it in outs])
-        if "seed" in definition.operands:
-            like = [*lists.entry(0), *lists.outs_of(0)]
-            lists = lists._replace(operands=list(with_seed(definition, lists.operands, like)))
+        seeded = with_seed(definition, lists.operands, [*lists.entry(0), *lists.outs_of(0)])
+        has_drawn, lists = seeded is not lists.operands, lists._replace(operands=list(seeded))
         key = _key(lists, keywords)
         for fast_path in self._fast_paths.get(key, ()):
             if (results := fast_path(lists)) is not None:
                 return unwrapped(results)
-        return unwrapped(self._call_in_full(lists, keywords, key))
+        return unwrapped(self._call_in_full(lists, keywords, key, has_drawn))
 
     def by_output(
         self,
@@ -78,7 +77,9 @@ class Foreach:
             return True
         return any("keepdims" in it.attrs for it in toposort([self._graph(lists).outputs[output]]))
 
-    def _call_in_full(self, lists: Lists, keywords: dict[str, Any], key: Hashable) -> list[Any]:
+    def _call_in_full(
+        self, lists: Lists, keywords: dict[str, Any], key: Hashable, has_drawn: bool
+    ) -> list[Any]:
         if framework := recording_framework(list(lists.items())):
             found = framework.record_list(self, lists, keywords)
             return self._call_each(lists, keywords) if found is None else found
@@ -94,8 +95,13 @@ class Foreach:
             )
             with at_position(number):
                 call = Call(dict(operands), outs, options._replace(outs=tuple(outs) or None))
-                calls.append(call.checked(lists.entry(number)))
+                call = call.checked(lists.entry(number))
+                calls.append(self._each.planner.with_written_scalars(call))
                 contexts.append(find_context(calls[-1], self.dispatcher.own))
+        for device in {it.device for it in contexts}:
+            device.raise_fault()
+        if has_drawn:
+            refuse_frozen_seed(self.dispatcher.definition, lists.operands, contexts[0])
         if any(it.needs_gradient for it in views):
             self._refuse_unfollowed_writes(calls)
             return self._call_each(lists, keywords)
@@ -127,7 +133,7 @@ class Foreach:
         for number, call in enumerate(calls):
             if any(it.needs_gradient for it in call.views):
                 with at_position(number):
-                    autograd.refuse_writes(self._each.planner, call)
+                    autograd.graph_without_writes(self._each.planner, call)
 
     def _read(self, lists: Lists) -> Lists:
         def each(read: Any, value: Any) -> Any:
@@ -188,7 +194,10 @@ def _with_given(call: Call) -> Call:
 
 def _described(value: Any) -> Any:
     is_array = hasattr(value, "shape") and not isinstance(value, type)
-    return without_data(value, tuple(map(int, value.shape)), value.dtype) if is_array else value
+    if not is_array:
+        return value
+    is_immutable = is_instance(value, "jax", "Array") or is_instance(value, "dask.array", "Array")
+    return without_data(value, tuple(map(int, value.shape)), value.dtype, is_immutable=is_immutable)
 
 
 def _stacked(totals: Sequence[Any]) -> Any:

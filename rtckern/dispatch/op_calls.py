@@ -17,7 +17,7 @@ from rtckern.frontend.trace import current_trace
 from rtckern.frontend.tracer import call_traced, has_tracer
 from rtckern.limits import RESERVED_NAMES
 from rtckern.ops import BUILTIN
-from rtckern.ops.core import SETITEM
+from rtckern.ops.core import WRITES
 from rtckern.ops.fills import FILLS
 from rtckern.ops.indexing import creation
 from rtckern.ops.indexing.forms import Form, flatten
@@ -136,8 +136,9 @@ def resolve(
     return _dispatcher(op, own, tuple(fixed.items())), operands, rest
 
 
-def assign_items(own: Library, array: Any, key: Any, value: Any) -> None:
-    dispatcher, operands = _resolve_nested(SETITEM, own, SETITEM.bind((array, key, value), {}))
+def write_items(op: Op, own: Library, array: Any, key: Any, value: Any) -> None:
+    """Write an array's items by an assignment, or by a ufunc's method `at`."""
+    dispatcher, operands = _resolve_nested(op, own, op.bind((array, key, value), {}))
     dispatcher.call(operands, {})
 
 
@@ -162,7 +163,7 @@ def _nested_dispatcher(
 ) -> Dispatcher:
     builder = SourceBuilder()
     results = call_nested(builder, op, form, list(map(builder.operand, names)), parts)
-    writes = op is SETITEM
+    writes = op in WRITES
     graph = builder.finish([], {0: results[0]}) if writes else builder.finish(results)
     definition = GraphDefinition(op.name, graph, has_own_frame=False)
     definition.makes_arrays = op in creation.OPS

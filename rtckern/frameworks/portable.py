@@ -13,6 +13,7 @@ from rtckern.frontend.transforms import BatchedDefinition, WeakenedDefinition
 from rtckern.ir.graph import Graph
 from rtckern.ir.json_form import from_json, to_json
 from rtckern.ir.storage import dump_graph, load_graph
+from rtckern.passes.call_type import NO_MODES, Modes
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Request, read_call
 from rtckern.runtime.executable import Executable
@@ -43,19 +44,25 @@ class Portable:
         self.definition = GraphDefinition(
             state["name"], self.graph, upstream_count=state["upstream_count"]
         )
+        self.definition.follows_autocast = False
         self.dispatcher = Dispatcher(self.definition, BUFFERS, state["fast_math"])
 
     def describe(
-        self, operands: Sequence[Any], keywords: Mapping[str, Any], keeps_memory_order: bool = True
+        self,
+        operands: Sequence[Any],
+        keywords: Mapping[str, Any],
+        keeps_memory_order: bool = True,
+        modes: Modes = NO_MODES,
     ) -> PlannedCall:
         call = read_call(self.definition, operands, keywords)
-        request = call.request(call.values, keeps_memory_order)
+        request = call.request(call.values, keeps_memory_order, modes)
         planned, values = self.dispatcher.planner.plan(request, call.values)
         return PlannedCall(request, call.values, planned.executable, values)
 
     def gradient(self, wrt: Sequence[int], unused: Sequence[int] = ()) -> "Portable":
         names = tuple(self.graph.operands[number] for number in wrt)
-        return _derived(self, GradientDefinition, names, len(self.graph.outputs), tuple(unused))
+        outputs = len(self.graph.outputs)
+        return _derived(self, GradientDefinition, names, outputs, tuple(unused))
 
     def batched(self, are_batched: Sequence[bool], keywords: Mapping[str, Any]) -> "Portable":
         if "shape" in keywords:
@@ -113,4 +120,7 @@ def _from_graph(definition: Definition, graph: Graph, fast_math: bool) -> Portab
 @_remembered
 def _derived(kernel: Portable, transform: Any, *settings: Any) -> Portable:
     definition = transform(kernel.definition, *settings)
-    return _from_graph(definition, definition.graph, kernel.dispatcher.planner.fast_math)
+    graph = definition.graph
+    if transform is not WeakenedDefinition:  # stand-ins and batches have strides of their own
+        graph = graph.for_any_strides
+    return _from_graph(definition, graph, kernel.dispatcher.planner.fast_math)

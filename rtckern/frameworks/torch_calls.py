@@ -6,24 +6,27 @@ from typing import Any
 
 import torch
 
-from rtckern.adapters.torch_tensors import device_of, refuse_exotic
+from rtckern.adapters.torch_tensors import device_of, is_old_batch, refuse_exotic
 from rtckern.dispatch.dispatcher import Dispatcher
 from rtckern.dispatch.foreach import Foreach
 from rtckern.dispatch.seeds import with_seed
 from rtckern.dtypes import as_scalar
-from rtckern.errors import BadType
+from rtckern.errors import BadType, BadValue
 from rtckern.frameworks import torch_ops
 from rtckern.frameworks.portable import Portable, plain_keywords, traced
-from rtckern.frameworks.torch_shapes import SYMBOLS, Symbols, empty_results, example_of
+from rtckern.frameworks.torch_shapes import SYMBOLS, Symbols, describe, empty_results, example_of
 from rtckern.interop.autograd import unfollowed_write
 from rtckern.ir.node import toposort
 from rtckern.ir.primitives import GUARD, OPERAND
+from rtckern.passes.call_type import Modes
 from rtckern.runtime.arguments import Options, read_options
 from rtckern.runtime.call import is_static
 from rtckern.runtime.lists import Lists, at_position
 
 
 def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+    if any(isinstance(it, torch.Tensor) and is_old_batch(it) for it in given):
+        return _record_old_batch(dispatcher, given, keywords)
     options = read_options(keywords)
     outs, keywords = list(options.outs or ()), plain_keywords(options)
     given = with_seed(dispatcher.definition, given, outs)
@@ -31,13 +34,51 @@ def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, 
     tensors = [it for it in (*outs, *operands) if isinstance(it, torch.Tensor)]
     kernel, operands = _without_symbolic_floats(kernel, operands, device_of(tensors))
     assigned = _assigned(kernel, operands)
+    if dispatcher.definition.follows_autocast and options.out_dtype is None:
+        keywords |= _for_autocast(kernel, operands, {**keywords, "out": outs or None}, tensors)
     if not (assigned or options.has_outs):
         return torch_ops.call(kernel, operands, keywords)
     if _needs_gradient(tensors):
         raise unfollowed_write(kernel.graph.writes[0][0] if assigned else None)
-    outs = empty_results(kernel, operands, {**keywords, "out": outs or None})
-    torch_ops.write(kernel, operands, {**keywords, "out": outs}, _distinct([*assigned, *outs]))
-    return outs
+    _refuse_overlap(kernel, operands)
+    results = empty_results(kernel, operands, {**keywords, "out": outs or None})
+    outs = _without_operands(results, outs, assigned)
+    torch_ops.write(kernel, operands, {**keywords, "out": outs}, _distinct([*assigned, *results]))
+    return results
+
+
+def _record_old_batch(
+    dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, Any]
+) -> list[Any]:
+    """torch's older vmap knows no custom op, so its batches are handed to `torch.func.vmap`."""
+    level = torch._C._vmapmode_increment_nesting() - 1
+    torch._C._vmapmode_decrement_nesting()
+    level = max(level, 1)  # a GPU's backward pass runs on another thread, which counts from 0
+    batches = {
+        number: torch._remove_batch_dim(it, level, 1, 0)
+        for number, it in enumerate(given)
+        if isinstance(it, torch.Tensor) and is_old_batch(it)
+    }
+    if any(map(is_old_batch, batches.values())):
+        raise BadType("vectorize=True cannot be nested; use torch.func.jacrev")
+
+    def call(examples: Mapping[int, Any]) -> list[Any]:
+        return record(dispatcher, [examples.get(n, it) for n, it in enumerate(given)], keywords)
+
+    return [torch._add_batch_dim(it, 0, level) for it in torch.func.vmap(call)(batches)]
+
+
+def _for_autocast(
+    kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any], tensors: Sequence[Any]
+) -> dict[str, Any]:
+    """Return out_dtype= for what autocast widens, since the graph may run with autocast off."""
+    if not torch.is_autocast_enabled("cuda" if device_of(tensors).type == "cuda" else "cpu"):
+        return {}
+    plain = describe(kernel, operands, keywords).executable
+    widened = describe(kernel, operands, keywords, Modes(widens_totals=True)).executable
+    pairs = ((plain.specs[name].dtype, widened.specs[name].dtype) for name in plain.outputs)
+    dtypes = tuple(None if wide is own else wide.name for own, wide in pairs)
+    return {"out_dtype": dtypes} if any(dtypes) else {}
 
 
 def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> list[Any] | None:
@@ -47,6 +88,7 @@ def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> 
     if (
         _needs_gradient(tensors)
         or torch._C._are_functorch_transforms_active()
+        or torch._C._is_any_autocast_enabled()
         or any(isinstance(it, torch.SymFloat) for it in varying)
     ):
         return None
@@ -57,7 +99,7 @@ def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> 
             outs = lists.outs_of(number)
             entries.append(_traced(foreach.dispatcher, lists.entry(number), outs, options))
     kernels, rows = zip(*entries, strict=True)
-    if len(set(kernels)) > 1:
+    if len(set(kernels)) > 1 or kernels[0].graph.returned_operands:
         return None
     columns = zip(lists.operands, zip(*rows, strict=True), strict=True)
     operands = [list(own) if type(it) is list else own[0] for it, own in columns]
@@ -66,6 +108,7 @@ def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> 
     for number in range(lists.length):
         with at_position(number):
             own = {**keywords, "out": lists.outs_of(number) or None}
+            _refuse_overlap(kernel, lists.entry(number))
             each.append(empty_results(kernel, lists.entry(number), own))
     results = foreach.by_output(lists, keywords, each, _empty_totals)
     written = _distinct(Lists(_assigned(kernel, operands), results, lists.length).items())
@@ -73,6 +116,25 @@ def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> 
         kernel, operands, {**keywords, "out": results, torch_ops.FOREACH: True}, written
     )
     return results
+
+
+def _without_operands(results: Sequence[Any], given: Sequence[Any], assigned: Sequence[Any]) -> Any:
+    """Return out= for the op. A written operand that is returned as it is needs no entry."""
+    operands = set(map(id, assigned))
+    pairs = zip(results, given or [None] * len(results), strict=True)
+    return [None if out is None and id(it) in operands else it for it, out in pairs]
+
+
+def _refuse_overlap(kernel: Portable, operands: Sequence[Any]) -> None:
+    """The op may get a clone of what it writes, and could then not see an overlap itself."""
+    named = dict(zip(kernel.graph.operands, operands, strict=True))
+    for written, read in kernel.graph.apart:
+        is_tensor = isinstance(named[read], torch.Tensor)
+        if is_tensor and torch._C._is_alias_of(named[written], named[read]):
+            raise BadValue(
+                f"{read} is read after {written} is written, and they may overlap; pass a copy as "
+                f"{read}, or take both from one argument inside the function"
+            )
 
 
 def _empty_totals(totals: Sequence[Any]) -> Any:

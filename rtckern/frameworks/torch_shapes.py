@@ -10,6 +10,7 @@ from rtckern.adapters.view import spec_at
 from rtckern.dtypes import as_dtype
 from rtckern.frameworks.portable import PlannedCall, Portable
 from rtckern.ops.indexing.shape_rules import Shaped
+from rtckern.passes.call_type import NO_MODES, Modes
 from rtckern.passes.symbolic_shapes import symbolic_shapes
 from rtckern.runtime.call import without_data
 from rtckern.shapes import memory_order
@@ -56,15 +57,17 @@ def has_symbols(operands: Sequence[Any]) -> bool:
     return any(isinstance(n, SYMBOLS) for it in operands for n in getattr(it, "shape", ()) or [it])
 
 
-def describe(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]) -> PlannedCall:
+def describe(
+    kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any], modes: Modes = NO_MODES
+) -> PlannedCall:
     given = {name: example_of(it) for name, it in keywords.items()}
-    return kernel.describe(list(map(example_of, operands)), given)
+    return kernel.describe(list(map(example_of, operands)), given, modes=modes)
 
 
 def empty_results(
     kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]
 ) -> list[Any]:
-    """Those in `out=`, and new ones for the rest."""
+    """Return those in `out=`, written operands that are returned, and new ones for the rest."""
     request, values, executable, _ = describe(kernel, operands, keywords)
     specs = [executable.specs[name] for name in executable.outputs]
     shapes: Sequence[Any] = [spec.shape for spec in specs]
@@ -76,6 +79,8 @@ def empty_results(
         example = kernel.dispatcher.planner.inference(request, values)
         shapes = symbolic_shapes(kernel.graph, example, named, Symbols)
     outs = keywords.get("out") or [None] * len(specs)
+    given = dict(zip(kernel.graph.operands, operands, strict=True))
+    outs = [given.get(name, out) for name, out in zip(executable.outputs, outs, strict=True)]
     device = device_of([*outs, *operands])
     return [
         torch.empty_permuted(

@@ -1,96 +1,198 @@
 """Traced arrays that share memory, in a graph whose values never change.
 
 A write gives an array a new value. Its views are then taken again from that, and a write to a view
-is a write to the array under it.
+is a write to the array under it. Whether something is a view may depend on the call's types and
+strides, so that is asked only once a write makes it matter.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-from rtckern.dtypes import casts_within_kind
+from rtckern.dtypes import as_scalar
 from rtckern.errors import BadType, BadValue
-from rtckern.frontend.reader import call_builtin
+from rtckern.frontend.ndarray import ARRAY_MAKERS, KIND_KEEPERS
+from rtckern.frontend.reader import call_builtin, call_nested
 from rtckern.frontend.trace import Trace
 from rtckern.ir.node import Node
+from rtckern.ir.primitives import IS_VIEW, OPERAND
 from rtckern.ir.printer import describe
-from rtckern.ops.indexing.forms import has_tag
-from rtckern.ops.record import Aliasing
+from rtckern.ops.core import IMAG, SETITEM
+from rtckern.ops.indexing.forms import has_sequence_key, has_tag
+from rtckern.ops.record import Aliasing, Op
 
 
 class Cell:
-    """What a traced array holds now. With a `base`, its node is an op that may make a view."""
+    """What a traced array holds now.
 
-    __slots__ = ("_base", "_node", "_seen", "_trace", "is_argument", "is_shared", "successor")
+    `op` made it from the `sources`, which are the cells of its traced arguments. A 0-d result of no
+    op is a scalar, and so is one of most ops.
+    """
 
     def __init__(
-        self, trace: Trace, node: Node, base: "Cell | None" = None, *, is_argument: bool = False
+        self, trace: Trace, node: Node, op: Op | None = None, sources: Sequence["Cell"] = ()
     ) -> None:
-        self.is_argument = is_argument
-        self.is_shared = base is not None  # whether `+=` must work in place
-        self.successor: Cell | None = None  # what a `+=` that was not in place gave
         self._trace = trace
-        self._node = node
-        self._base = base
-        self._seen = trace.write_count
-        if base:
-            base.is_shared = True
-
-    def current(self) -> "Cell":
-        """After `y += 1`, another name for the same array sees the sum."""
-        cell = self
-        while cell.successor and cell._can_hold(cell.successor):
-            cell = cell.successor
-        return cell
+        self._node = self._first_node = node
+        self._op = op
+        self._sources = sources if op and (op.aliasing or op.name in KIND_KEEPERS) else ()
+        self._may_be_view = bool(op and op.aliasing and sources)
+        self._seen_writes = trace.write_count
+        self._loop = trace.loop
 
     @property
     def node(self) -> Node:
-        if self._base and self._seen != self._trace.write_count:
-            self._seen, node, source = self._trace.write_count, self._node, self._base.node
-            if source is not node.args[0] and self._is_view():
-                self._node = self._trace.add(node.op, (source, *node.args[1:]), node.attrs)
+        if self._may_be_view and self._seen_writes != self._trace.write_count:
+            self._seen_writes, node = self._trace.write_count, self._node
+            base = self._sources[0].node
+            if base is not node.args[0] and self._is_view():
+                self._node = self._trace.add(node.op, (base, *node.args[1:]), node.attrs)
         return self._node
 
     @property
     def is_scalar(self) -> bool:
-        """Whether NumPy would have a number here, which cannot be written."""
-        own = self._trace.type_of(self.node)
-        return own.is_host or not (own.shape or self.is_argument or self._is_view())
+        """Whether NumPy would have a scalar or a number here, which cannot be written."""
+        if self._trace.type_of(self._first_node).shape:
+            return False
+        if self._op is None or self._op.name in ARRAY_MAKERS:
+            return self._op is None
+        if self._op.aliasing is Aliasing.IF_BASIC:
+            return not has_tag(self._first_node.attrs["form"], "...")
+        return self._op.name not in KIND_KEEPERS or all(it.is_scalar for it in self._sources[:1])
+
+    @property
+    def is_immutable(self) -> bool:
+        """Whether `+=` gives its name a new value, and leaves the old one as it is."""
+        if self.is_scalar:
+            return True
+        base = self._sources[0] if self._may_be_view else None
+        return base is not None and base.is_immutable and not base.is_scalar
+
+    def is_view_of(self, other: "Cell") -> bool:
+        return self._may_be_view and self._sources[0] is other and self._is_view()
+
+    def root(self) -> "Cell":
+        """Return the cell whose memory this may share. Where strides decide, it is taken to."""
+        cell = self
+        while cell._may_be_view and (cell._depends_on_strides or cell._is_view()):
+            cell = cell._sources[0]
+        return cell
 
     def write(self, value: Node) -> None:
+        """Give the whole array a new value, which must have its shape and its dtype."""
         if self.is_scalar:
             raise BadType(f"{describe(self.node)} is a number, so it cannot be written")
-        if self._base and self._is_view():
-            if self._node.op.aliasing is Aliasing.READ_ONLY:
-                raise BadValue(f"{describe(self.node)} is read-only; write to its .copy()")
-            self._base.write(self.apply("with_view", self._base.node, self.node, value))
-        else:
-            self._base, self._node, self.is_shared = None, value, True
-            self._trace.write_count += 1
+        if self._is_read_only():
+            raise BadValue(f"{describe(self.node)} is read-only; write to its .copy()")
+        if self._may_be_view and self._is_view():
+            self._sources[0].write(self._base_with(value))
+            return
+        if self._loop is not self._trace.loop:
+            raise BadValue(
+                "a loop's body cannot write to its carry or to an array from outside; "
+                "return the new values"
+            )
+        self._node, self._may_be_view = value, False
+        self._trace.write_count += 1
 
-    def apply(self, name: str, *args: Any) -> Node:
-        return call_builtin(self._trace, name, args)
+    @property
+    def _aliasing(self) -> Aliasing | None:
+        return self._op.aliasing if self._op else None
 
-    def _can_hold(self, other: "Cell") -> bool:
-        own, new = self._trace.type_of(self._node), self._trace.type_of(other._node)
-        fits = len(own.shape) == len(new.shape) and casts_within_kind(new.dtype, own.dtype)
-        return fits and not self.is_scalar
+    @property
+    def _depends_on_strides(self) -> bool:
+        return self._aliasing is Aliasing.IF_STRIDES_ALLOW
+
+    def _is_read_only(self) -> bool:
+        if self._op is IMAG:
+            return not self._has_complex_base()
+        return self._aliasing is Aliasing.READ_ONLY
 
     def _is_view(self) -> bool:
-        node, base = self._node, self._base
-        if base and node.op.aliasing is Aliasing.IF_BASIC:
-            form, types = node.attrs["form"], map(self._trace.type_of, (node, *node.args[1:]))
-            is_array = bool(next(types).shape) or has_tag(form, "...")
-            is_nested = any(it[0] == "tuple" for it in form[2][1:] if form[2][0] == "tuple")
-            return (
-                is_array
-                and not (is_nested or has_tag(form, "list"))
-                and all(it.is_host for it in types)
-            )
-        if base and node.op.aliasing is Aliasing.IF_CONTIGUOUS and base._may_have_gaps():
-            raise BadValue(
-                f"NumPy's strides decide whether {describe(node)} is a view or a copy, and a write "
-                "depends on that; add .copy(), or reshape before slicing"
-            )
-        return base is not None
+        trace, node = self._trace, self._first_node
+        if self._sources[0].is_scalar:
+            return False
+        match self._aliasing:
+            case Aliasing.IF_BASIC:
+                is_basic = all(index.is_scalar for index in self._sources[1:])
+                return is_basic and not (self.is_scalar or has_sequence_key(node.attrs["form"]))
+            case Aliasing.IF_STRIDES_ALLOW:
+                return trace.pin(trace.add(IS_VIEW, (node,)), is_count=True)
+            case Aliasing.IF_SAME_DTYPE:
+                return trace.type_of(node).dtype is trace.type_of(node.args[0]).dtype
+            case Aliasing.IF_REAL:
+                return not self._has_complex_base()
+        return True
 
-    def _may_have_gaps(self) -> bool:
-        return self._is_view() and self._node.op.aliasing is not Aliasing.IF_CONTIGUOUS
+    def _has_complex_base(self) -> bool:
+        return self._trace.type_of(self._first_node.args[0]).dtype.kind == "c"
+
+    def _base_with(self, value: Node) -> Node:
+        """Return what the array under this view holds, once the view holds `value`."""
+        base, view = self._sources[0].node, self.node
+        if self._aliasing is Aliasing.IF_BASIC:
+            form = *view.attrs["form"], ("value", len(view.args))
+            return call_nested(self._trace, SETITEM, form, [*view.args, value], 0)[0]
+        if self._aliasing is Aliasing.PART and self._has_complex_base():
+            real, imag = self._apply("real", base), self._apply("imag", base)
+            parts = (real, value) if self._op is IMAG else (value, imag)
+            return self._apply("in_place", base, self._apply("complex", *parts))
+        if "form" in view.attrs:
+            return self._apply("with_view", base, view, value)
+        return self._apply("in_place", base, value)
+
+    def _apply(self, name: str, *args: Any) -> Node:
+        return call_builtin(self._trace, name, args)
+
+
+class ArgumentCell(Cell):
+    """An argument of the traced function. If the caller passed it, it has the operand's `name`."""
+
+    def __init__(self, trace: Trace, node: Node) -> None:
+        super().__init__(trace, node)
+        self.name: str | None = node.attrs["name"] if node.op is OPERAND else None
+
+    @property
+    def is_scalar(self) -> bool:
+        is_on_host = self._trace.type_of(self._first_node).is_host
+        return is_on_host and (self.name is None or self.is_immutable)
+
+    @property
+    def is_immutable(self) -> bool:
+        if self.name is None:
+            return self.is_scalar
+        return self._trace.the_call().is_immutable(self.name)
+
+    def write(self, value: Node) -> None:
+        super().write(value)
+        if self.name is not None:
+            self._trace.written.add(self.name)
+
+
+class ConstantCell(Cell):
+    """A number or a NumPy array that an op was given. It is never written."""
+
+    def __init__(self, trace: Trace, node: Node, value: Any) -> None:
+        super().__init__(trace, node)
+        self._value = value
+
+    @property
+    def is_scalar(self) -> bool:
+        return as_scalar(self._value) is not None
+
+    def write(self, value: Node) -> None:
+        raise constant_written(self._value)
+
+
+class CarryCell(Cell):
+    """A loop's carry. As in JAX it is a value, so `+=` only gives its name a new one."""
+
+    @property
+    def is_immutable(self) -> bool:
+        return True
+
+
+def constant_written(constant: Any) -> BadType:
+    return BadType(
+        f"the function writes to a {type(constant).__name__}, which is a constant here; "
+        "make it a parameter, or make it with rk.zeros(shape) or np.zeros_like(x)"
+    )

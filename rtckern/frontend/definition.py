@@ -4,29 +4,32 @@ import hashlib
 import inspect
 import itertools
 import sys
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from rtckern.errors import BadType, Error
+import numpy as np
+
+from rtckern.errors import BadType, BadValue, Error, NoAttribute
 from rtckern.forking import cached_property
-from rtckern.frontend.aliasing import Cell
+from rtckern.frontend.aliasing import ArgumentCell, Cell, ConstantCell
 from rtckern.frontend.derivatives import active_path, user_ops_on
 from rtckern.frontend.foreign import refusing_foreign
 from rtckern.frontend.reader import missing_operand
 from rtckern.frontend.text import checked_names
 from rtckern.frontend.trace import Call, Static, Trace
-from rtckern.frontend.tracer import Tracer, node_of
+from rtckern.frontend.tracer import Tracer, assign, node_of
 from rtckern.ir.graph import Graph
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.ir.primitives import CONSTANT, RESULT, VARIABLE, VJP
 from rtckern.ir.storage import dump_graph
 from rtckern.ops.core import DETACH
 
 Arg = Node | Static
+
+_NO_RESULTS = "a fused function must return its results, or write to an argument"
 
 
 class Emitted(NamedTuple):
@@ -43,6 +46,7 @@ class Definition(ABC):
     takes_statics = False
     makes_arrays = False  # from numbers alone, as a fill does
     has_own_frame = True  # false for an op, which counts positions as its caller does
+    follows_autocast = True  # false once a framework has recorded its results' dtypes
 
     @property
     @abstractmethod
@@ -71,27 +75,40 @@ class Definition(ABC):
     def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         """Add its nodes to a trace, in the current frame."""
 
-    def trace(self, call: Call | None = None, statics: Mapping[str, Static] | None = None) -> Graph:
-        trace, args = Trace(call), []
+    def trace(self, call: Call | None = None, statics: Mapping[str, Static] = NO_ATTRS) -> Graph:
+        return self._trace_into(Trace(call), statics)
+
+    def _trace_into(self, trace: Trace, statics: Mapping[str, Static]) -> Graph:
+        args = []
         first_upstream = len(self.operands) - self.upstream_count
         if self.upstream_count:  # what it is the gradient of may be at the limit already
             trace.most_nodes = sys.maxsize
         for number, name in enumerate(self.operands):
             node = trace.operand(name, is_upstream=number >= first_upstream)
-            args.append((statics or {}).get(name, node))
+            args.append(statics.get(name, node))
         trace.frame.args = tuple(node for node in trace.frame.args if node in args)
         with trace.active():
             return trace.finish(*self.emit(trace, args))
 
-    def inline(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
-        """A call from within the function that is being traced."""
+    def inline(self, trace: Trace, operands: Sequence[Any]) -> list[Tracer]:
+        """Make a call from within the function that is being traced, and return its results.
+
+        As in any other call, they are new arrays, except for a written operand itself."""
+        args = [it if isinstance(it, Static) else node_of(trace, it) for it in operands]
         primals = args[: len(args) - self.upstream_count]
         nodes = [arg for arg in primals if isinstance(arg, Node)]
         with (
             trace.framed(nodes) if self.has_own_frame else nullcontext(),
             trace.drawing_for((self.origin, *primals), is_gradient=self.upstream_count > 0),
         ):
-            return self.emit(trace, args)
+            outputs = self._emit_on(trace, operands, args)
+        tracers = ((it, arg) for it, arg in zip(operands, args, strict=True) if type(it) is Tracer)
+        written = {it._node: it for it, arg in tracers if it._node is not arg}
+        return [written[it] if it in written else Tracer(trace, Cell(trace, it)) for it in outputs]
+
+    def _emit_on(self, trace: Trace, operands: Sequence[Any], args: Sequence[Arg]) -> list[Node]:
+        """Emit its nodes, and make its writes to the caller's own arrays."""
+        return self.emit(trace, args).outputs
 
 
 class GraphDefinition(Definition):
@@ -130,6 +147,47 @@ class GraphDefinition(Definition):
         writes = {self.operands.index(name): roots[n] for n, (name, _) in enumerate(written)}
         return Emitted(roots[len(written) :], writes)
 
+    def _emit_on(self, trace: Trace, operands: Sequence[Any], args: Sequence[Arg]) -> list[Node]:
+        outputs, writes = self.emit(trace, args)
+        if not writes:
+            return outputs
+        named = dict(zip(self.operands, operands, strict=True))
+        traced = {name: it for name, it in named.items() if isinstance(it, Tracer)}
+        written = [name for name, _ in self.graph.writes]
+        for first, second in (*self.graph.apart, *itertools.combinations(written, 2)):
+            roots = [traced[name]._cell.root() for name in (first, second) if name in traced]
+            if len(roots) == 2 and roots[0] is roots[1]:
+                raise BadValue(
+                    f"{self.name} writes {first} and then uses {second}, which may share its "
+                    f"memory; pass a copy as {second}"
+                )
+        for number, value in writes.items():
+            name, operand = self.operands[number], operands[number]
+            rebinds = operand._cell.is_immutable if name in traced else np.isscalar(operand)
+            if not (rebinds and name in self.graph.only_updated):
+                assign(operand, value)
+        for _, name in self.graph.apart:
+            node_of(trace, traced.get(name))  # the caller's trace then knows of the later read
+        return outputs
+
+
+class TracedDefinition(Definition):
+    """One trace of a definition. It takes the same operands, and runs no Python again."""
+
+    def __init__(self, definition: Definition, graph: Graph) -> None:
+        self._definition = definition
+        self._traced = GraphDefinition(definition.name, graph)
+        self.name, self.operands = definition.name, definition.operands
+        self.defaults, self.upstream_count = definition.defaults, definition.upstream_count
+        self.takes_statics, self.graph = definition.takes_statics, None
+
+    @property
+    def origin(self) -> Hashable:
+        return self._definition.origin
+
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
+        return self._traced.emit(trace, args)
+
 
 class FunctionDefinition(Definition):
     takes_statics = True
@@ -142,57 +200,63 @@ class FunctionDefinition(Definition):
         self.defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
         self._positional = sum(it.kind is not it.KEYWORD_ONLY for it in parameters)
         self.graph = None
-        self.graph = self._trace_without_call()
+        self.graph = self.trace_without_call()
 
     @cached_property
     def origin(self) -> Hashable:
         return _fingerprint(self.graph) if self.graph else id(self.function)
 
     def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
-        nodes = [arg for arg in args if isinstance(arg, Node)]
-        if self.graph and len(nodes) == len(args):
-            return Emitted(trace.inline(self.graph, nodes))
+        if self._has_graph_for(args):
+            return Emitted(trace.inline(self.graph, args))  # type: ignore[arg-type]
         values = [_as_python(trace, arg) for arg in args]
+        outputs = self._run(trace, values)
+        after = {n: it._node for n, it in enumerate(values) if isinstance(it, Tracer)}
+        writes = {number: node for number, node in after.items() if node is not args[number]}
+        if not (outputs or writes):
+            raise BadType(_NO_RESULTS)
+        return Emitted(outputs, writes)
+
+    def _emit_on(self, trace: Trace, operands: Sequence[Any], args: Sequence[Arg]) -> list[Node]:
+        """The function gets the caller's own values, so it sees which of them share memory."""
+        if self._has_graph_for(args):
+            return self.emit(trace, args).outputs
+
+        def passed(operand: Any, arg: Arg) -> Any:
+            if isinstance(operand, Tracer):
+                return operand
+            if isinstance(arg, Static) or np.isscalar(operand):
+                return _as_python(trace, arg)
+            return Tracer(trace, ConstantCell(trace, arg, operand))
+
+        return self._run(trace, list(map(passed, operands, args)))
+
+    def _has_graph_for(self, args: Sequence[Arg]) -> bool:
+        return self.graph is not None and not any(isinstance(arg, Static) for arg in args)
+
+    def _run(self, trace: Trace, values: Sequence[Any]) -> list[Node]:
         named = zip(self.operands[self._positional :], values[self._positional :], strict=True)
         with refusing_foreign(trace):
             result = self.function(*values[: self._positional], **dict(named))
-            results = result if type(result) is list or isinstance(result, tuple) else [result]
+            results = result if isinstance(result, list | tuple) else [result]
             outputs = [] if result is None else [node_of(trace, value) for value in results]
-        after = {n: node_of(trace, it) for n, it in enumerate(values) if isinstance(it, Tracer)}
-        writes = {number: node for number, node in after.items() if node is not args[number]}
-        if not (outputs or writes) or None in outputs:
-            raise BadType(
-                "a fused function must return its results, or assign to an argument's items, as "
-                "in x[...] += y; or return the new values and call with out="
-            )
-        self._warn_of_lost_updates(trace, args, [*outputs, *writes.values()])
-        return Emitted(outputs, writes)
+        if None in outputs:
+            raise BadType(_NO_RESULTS)
+        return outputs
 
-    def _warn_of_lost_updates(self, trace: Trace, args: Sequence[Arg], roots: list[Node]) -> None:
-        used = set(toposort(roots)) if trace.rebound else set()
-        for name, arg in zip(self.operands, args, strict=True):
-            if isinstance(arg, Node) and arg in trace.rebound:
-                value, symbol = trace.rebound.pop(arg)
-                if value not in used:
-                    message = f"in {self.name}, {name} {symbol}= ... does not write the argument"
-                    warnings.warn(
-                        f"{message}; for that, write {name}[...] {symbol}= ...", stacklevel=1
-                    )
-
-    def _trace_without_call(self) -> Graph | None:
-        """None if only a call can tell what the function does."""
+    def trace_without_call(self, statics: Mapping[str, Static] = NO_ATTRS) -> Graph | None:
+        """Return None if only a call can tell what the function does."""
         trace = Trace()
-        args = [trace.operand(name) for name in self.operands]
         try:
-            with trace.active():
-                outputs, _ = self.emit(trace, args)  # a write needs the call
+            graph = self._trace_into(trace, statics)
         except Exception as error:
             # Python's own complaint may be about an operand that is to be a Python object.
             is_pythons = isinstance(error, TypeError | AttributeError)
-            if trace.needs_call or (is_pythons and not isinstance(error, Error)):
+            is_ours = isinstance(error, Error) and not isinstance(error, NoAttribute)
+            if trace.needs_call or (is_pythons and not is_ours):
                 return None
             raise
-        return None if trace.needs_call else trace.finish(outputs)
+        return None if trace.needs_call else graph
 
 
 class GradientDefinition(Definition):
@@ -219,6 +283,11 @@ class GradientDefinition(Definition):
     @property
     def output_count(self) -> int:
         return len(self.wrt)
+
+    def of_trace(self, graph: Graph) -> "GradientDefinition":
+        """Return the same gradient, of one of the graphs that the primal has been traced to."""
+        traced = TracedDefinition(self.primal, graph)
+        return GradientDefinition(traced, self.wrt, self.outputs, self._unused)
 
     def with_more_outputs(self, more: int) -> "GradientDefinition":
         """The same gradient, of a function that turns out to have more outputs than was guessed."""
@@ -276,11 +345,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 def _as_python(trace: Trace, arg: Arg) -> Any:
     if isinstance(arg, Static):
         return arg.value
-    return (
-        arg.attrs["value"]
-        if arg.op is CONSTANT
-        else Tracer(trace, Cell(trace, arg, is_argument=True))
-    )
+    return arg.attrs["value"] if arg.op is CONSTANT else Tracer(trace, ArgumentCell(trace, arg))
 
 
 def _fingerprint(graph: Graph) -> str:

@@ -38,6 +38,12 @@ def _refuse_lost_cast(trace: Trace, more: str = "") -> None:
 
 def _refuse_foreign(error: Exception) -> None:
     """Raises a clearer error, if that is where this one comes from."""
+    if isinstance(error.__cause__, Error) and not isinstance(error, Error):
+        # NumPy hides our refusal behind its own words when a traced value is assigned to its array.
+        raise BadType(
+            "a traced value cannot be put into a NumPy array; make the array with "
+            f"rk.zeros(shape) or np.zeros_like(x), or make it a parameter ({error.__cause__})"
+        ) from error
     if (
         isinstance(error, AttributeError)
         and isinstance(error.obj, Tracer)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from rtckern.errors import BadType, BadValue
+from rtckern.frontend.aliasing import CarryCell, Cell
 from rtckern.frontend.reader import formula
 from rtckern.frontend.trace import Trace, current_trace
-from rtckern.frontend.tracer import node_of, tracers_of
+from rtckern.frontend.tracer import Tracer, node_of
 from rtckern.ir.loops import Parts
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CARRY, CHECK, FINAL, LOOP
@@ -27,9 +28,10 @@ def while_loop(
     """
     loop = _Loop("while_loop", init)
     trace, limit = loop.trace, node_of(loop.trace, max_steps)
+    tested, value = loop.value(), loop.value()
     with trace.in_loop(loop.step):
-        condition = loop.node("the condition", cond(loop.value()))
-        nexts = loop.nexts(body(loop.value()))
+        condition = loop.node("the condition", cond(tested))
+        nexts = loop.nexts(body(value))
     if limit is not None:
         scope = {"max_steps": limit, "step": loop.step, "condition": condition}
         for text in _STEP_LIMITS:
@@ -53,8 +55,9 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
         for name, it in (("lower", lower), ("upper", upper))
     )
     index = trace.add(CARRY, (first,))
+    counter, value = Tracer(trace, CarryCell(trace, index)), loop.value()
     with trace.in_loop(loop.step):
-        nexts = loop.nexts(body(tracers_of(trace, [index]), loop.value()))
+        nexts = loop.nexts(body(counter, value))
     condition, following = formula(trace, "i < end, i + 1", {"i": index, "end": end})
     return loop.finish(Parts(condition, loop.carries, nexts).extended([index], [following]))
 
@@ -64,16 +67,14 @@ class _Loop:
         if (trace := current_trace.get()) is None:
             raise BadType(f"{name} works inside a function that is given to rk.fuse")
         self.trace: Trace = trace
-        self._name, self._init, self._writes = name, init, trace.write_count
+        self._name, self._init = name, init
         self.carries = [trace.add(CARRY, (it,)) for it in self._nodes(as_list(init))]
         self.step = trace.add(CARRY, (trace.constant(np.uint32(0)),))
 
     def value(self) -> Any:
-        return self._like_init(self.carries)
+        return self._like_init([CarryCell(self.trace, it) for it in self.carries])
 
     def nexts(self, returned: Any) -> list[Node]:
-        if self.trace.write_count != self._writes:
-            raise BadValue(f"{self._name}'s body cannot assign to items; return the new values")
         values, count = as_list(returned), len(self.carries)
         if len(values) != count:
             fault = "is missing" if len(values) < count else "has no initial value"
@@ -86,9 +87,8 @@ class _Loop:
     def finish(self, parts: Parts) -> Any:
         trace, counted = self.trace, formula(self.trace, "step + 1", {"step": self.step})
         loop = trace.add(LOOP, parts.extended([self.step], [counted]).args)
-        return self._like_init(
-            [trace.add(FINAL, (loop,), {"index": n}) for n in range(len(self.carries))]
-        )
+        finals = [trace.add(FINAL, (loop,), {"index": n}) for n in range(len(self.carries))]
+        return self._like_init([Cell(trace, it) for it in finals])
 
     def node(self, what: str, value: Any) -> Node:
         if value is None or is_sequence(value):
@@ -99,6 +99,6 @@ class _Loop:
     def _nodes(self, values: Sequence[Any]) -> list[Node]:
         return [self.node(f"carry {number}", it) for number, it in enumerate(values)]
 
-    def _like_init(self, nodes: Sequence[Node]) -> Any:
-        values, kind = [tracers_of(self.trace, [it]) for it in nodes], type(self._init)
+    def _like_init(self, cells: Sequence[Cell]) -> Any:
+        values, kind = [Tracer(self.trace, it) for it in cells], type(self._init)
         return getattr(kind, "_make", kind)(values) if is_sequence(self._init) else values[0]

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import DTYPES
@@ -10,8 +10,9 @@ from rtckern.errors import BadExpression, suggestion
 from rtckern.frontend.source import SourceBuilder
 from rtckern.ir.graph import Builder
 from rtckern.ops import BUILTIN, unknown_op
-from rtckern.ops.operators import NUMPY_SPELLINGS, TORCH_CASTS
+from rtckern.ops.operators import NAMESAKES, NUMPY_SPELLINGS, TORCH_CASTS
 from rtckern.ops.record import Op
+from rtckern.ops.torch_words import refuse_torch_meaning
 
 _CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 _MODULE_CONSTANTS = {**_CONSTANTS, "e": math.e}
@@ -68,6 +69,19 @@ class Names(NamedTuple):
         if name not in self.ops:
             raise unknown_op(name)
         return self.ops[name], receiver
+
+    def refuse_other_meaning(
+        self, function: ast.expr, args: Sequence[ast.expr], keywords: Sequence[ast.keyword]
+    ) -> None:
+        """Raise if a call in NumPy's or torch's spelling would mean something else there."""
+        match function:
+            case ast.Attribute(ast.Name(module), name) if self.is_module(module):
+                if module in _NUMPY_MODULES and name in NAMESAKES:
+                    raise BadExpression(f"{module}.{name} is not supported in text")
+                if module in _NUMPY_MODULES and name == "nan_to_num" and len(args) > 1:
+                    raise BadExpression("NumPy's second parameter is copy; write nan= and posinf=")
+        if isinstance(function, ast.Attribute):
+            refuse_torch_meaning(function.attr, {it.arg or "": it.value for it in keywords})
 
     def library_of(self, tree: ast.expr) -> str | None:
         """The other library that an attribute may belong to, as `F` in `F.relu`."""

@@ -18,12 +18,12 @@ class CastByNumpy(np.ndarray[Any, Any]):
     @classmethod
     def of(cls, tracer: Any, dtype: Any) -> Any:
         cast: Any = np.ndarray.__new__(cls, _EMPTY, dtype)
-        cast._become(tracer.astype(dtype))
+        cast._become(tracer.astype(dtype, copy=False))
         return cast
 
     def __array_finalize__(self, source: Any) -> None:
         if isinstance(source, CastByNumpy):  # as in np.float64(np.float32(x))
-            self._become(source.astype(np.asarray(self).dtype))
+            self._become(source.astype(np.asarray(self).dtype, copy=False))
 
     def __getattribute__(self, name: str) -> Any:
         own = object.__getattribute__(self, "__dict__")

@@ -53,13 +53,11 @@ class _Program(Reader):
                     case True, [ast.Name() as name, key, value]:
                         return self._write("add_at", name, key, value)
                 raise BadExpression("the only `at` in text is add.at(name, indices, values)")
-            case ast.AugAssign(ast.Name() as name):
-                self._note_update(name)
+            case ast.AugAssign(ast.Name() as name, syntax, value):
+                return self._update(name, ast.copy_location(ast.BinOp(name, syntax, value), name))
         result = super()._execute(statement, is_last=is_last)
         if isinstance(statement, ast.Assign):
             self._note_names(_names_in(*statement.targets), statement.value, result)
-        elif isinstance(statement, ast.AugAssign):
-            self._note_names(_names_in(statement.target), statement, result)
         return result
 
     def _write(
@@ -71,27 +69,48 @@ class _Program(Reader):
         syntax: ast.operator | None = None,
     ) -> Any:
         """As the last statement, it gives a local array, and nothing for an operand."""
-        name, whole = target.id, self._single(target)
-        if name in self._views:
-            raise BadExpression(
-                f"{name} may be a view; assign to the items of the array itself, or to a copy"
-            )
+        whole = self._target(target)
         index, value = self._finished(self._nested(key)), self._single(tree)
         if syntax:
             before = self._apply("getitem", whole, index)
             after = self._apply(self._operator(syntax).name, before, value)
             value = self._apply("in_place", before, after)
-        self._names.values[name] = whole = self._apply(op, whole, index, value)
+        whole = self._apply(op, whole, index, value)
+        self._store(target.id, whole)
+        return () if self._is_operand(target.id) else whole
+
+    def _update(self, target: ast.Name, operation: ast.expr) -> Node:
+        """Apply an operator such as `+=` to a whole array."""
+        whole, result = self._target(target), self._single(operation)
+        op = "in_place" if self._is_operand(target.id) else "in_place_unless_scalar"
+        self._store(target.id, whole := self._apply(op, whole, result))
+        return whole
+
+    def _target(self, target: ast.Name) -> Node:
+        whole = self._single(target)
+        if target.id in self._views:
+            raise BadExpression(
+                f"{target.id} may be a view; write to the array itself, or to a copy"
+            )
+        return whole
+
+    def _store(self, name: str, value: Node) -> None:
+        self._names.values[name] = value
         self._stale |= self._views_of(name)
-        if name in self._locals or name not in self._source.operands:
-            return whole
-        self._writes[name] = whole
-        return ()
+        if self._is_operand(name):
+            self._writes[name] = value
+            self._source.written.add(name)
+
+    def _is_operand(self, name: str) -> bool:
+        return name in self._source.operands and name not in self._locals
 
     def _note_names(self, names: set[str], tree: ast.AST, value: Any) -> None:
         """Each name is now an array of its own, or perhaps a view of those that `tree` names."""
         nodes = value if isinstance(value, tuple) else (value,)
         is_shared = isinstance(tree, ast.Name | ast.Tuple) or any(it.op.aliasing for it in nodes)
+        match tree:
+            case ast.Call(ast.Attribute(_, "conj" | "conjugate"), []):  # reals give themselves
+                is_shared = True
         bases = set().union(*map(self._arrays_under, _names_in(tree))) if is_shared else set()
         if len(names) > 1:  # a = b = zeros_like(x)
             bases.add(object())
@@ -100,16 +119,6 @@ class _Program(Reader):
             self._stale.discard(name)
             self._views.pop(name, None)
             self._views |= {name: bases} if bases else {}
-
-    def _note_update(self, target: ast.Name) -> None:
-        """`x += y` makes a new array. NumPy would write the old one, which a view would show."""
-        if self._single(target).op.aliasing:
-            raise BadExpression(
-                f"{target.id} may be a view; assign to the items of the array itself, or write "
-                f"{target.id} = {target.id} + ..."
-            )
-        views = ((name, self._names.values[name]) for name in self._views_of(target.id))
-        self._stale |= {name for name, it in views if isinstance(it, Node) and it.op.aliasing}
 
     def _views_of(self, name: str) -> set[str]:
         arrays = self._arrays_under(name)
@@ -124,7 +133,10 @@ class _Program(Reader):
                 f"{name} may be a view of an array that has been assigned to since; take it "
                 "again, or keep a .copy()"
             )
-        return super()._look_up(name)
+        value = super()._look_up(name)
+        for operand in self._source.operands.keys() & self._arrays_under(name):
+            self._source.note_read(operand)
+        return value
 
     def _single(self, tree: ast.expr) -> Node:
         return as_node(self._builder, self._value(tree))

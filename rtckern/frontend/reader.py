@@ -228,6 +228,7 @@ class Reader:
                 return (yield from self._call(tree, CAST, [value, function], []))
             case ast.Call(function, args, keywords):
                 op, receiver = self._names.callee(function)
+                self._names.refuse_other_meaning(function, args, keywords)
                 if receiver and op.name in VARIADIC_METHODS and len(args) > 1:
                     args = [ast.copy_location(ast.Tuple(args), args[0])]
                 try:

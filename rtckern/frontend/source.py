@@ -18,6 +18,9 @@ class SourceBuilder(Builder):
         super().__init__()
         self.operands: dict[str, Node] = {}
         self.most_nodes = MAX_NODES
+        self.written: set[str] = set()  # the operands that have been written so far
+        self.computed_with: list[Node] = []  # the scalars that Python has taken as numbers
+        self._apart: dict[tuple[str, str], None] = {}
         self._last_calls: dict[Hashable, tuple[int, bool]] = {}
 
     def add(
@@ -45,6 +48,10 @@ class SourceBuilder(Builder):
                 self.frame.args += (node,)
         return self.operands[name]
 
+    def note_read(self, operand: str) -> None:
+        """If this operand overlapped one that has been written, NumPy would see the new values."""
+        self._apart |= {(written, operand): None for written in sorted(self.written - {operand})}
+
     def inline(self, graph: Graph, operands: Sequence[Node]) -> list[Node]:
         """Copy `graph` in, with `operands` for its own and in the current frame. Gives
         its roots: the values that it writes, and then its outputs."""
@@ -60,6 +67,11 @@ class SourceBuilder(Builder):
                     self.draws = max(self.draws, attrs["draw"] + 1)
                 copies[node] = self.add(node.op, tuple([copies[arg] for arg in node.args]), attrs)
         self.assertions |= dict.fromkeys(copies[node] for node in graph.assertions)
+        given = dict(zip(graph.operands, operands, strict=True))
+        for pair in ([given[name] for name in names] for names in graph.apart):
+            if all(node.op is OPERAND for node in pair):
+                self._apart[pair[0].attrs["name"], pair[1].attrs["name"]] = None
+        self.computed_with += [copies[node] for node in graph.computed_with]
         return [copies[root] for root in graph.roots]
 
     def framed(
@@ -68,10 +80,6 @@ class SourceBuilder(Builder):
         """Within this, positions count as they would in a call on `operands` alone. If they are all
         scalars, positions count as outside, unless the frame `is_closed`."""
         return self._within(Builder.add(self, FRAME, (*operands, *[self.frame] * (not is_closed))))
-
-    def in_loop(self, step: Node) -> AbstractContextManager[None]:
-        """Within this, a draw gives another number at each `step`."""
-        return self._within(Builder.add(self, FRAME, (step, self.frame), {"role": "step"}))
 
     def starting_at(self, position: Node) -> AbstractContextManager[None]:
         """Within this, draws count their positions from `position`."""
@@ -100,4 +108,6 @@ class SourceBuilder(Builder):
     def finish(self, outputs: Sequence[Node], writes: Mapping[int, Node] = NO_ATTRS) -> Graph:  # type: ignore[assignment]
         names = tuple(self.operands)
         named = tuple((names[number], value) for number, value in writes.items())
-        return Graph(names, tuple(outputs), tuple(self.assertions), self.frame, named)
+        apart = tuple(pair for pair in self._apart if pair[0] in dict(named))
+        parts = names, tuple(outputs), tuple(self.assertions), self.frame
+        return Graph(*parts, named, apart, tuple(self.computed_with))

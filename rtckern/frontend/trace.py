@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from rtckern.errors import BadType
 from rtckern.frontend.source import SourceBuilder
-from rtckern.ir.graph import bits_of
+from rtckern.ir.graph import Builder, bits_of
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import GUARD
+from rtckern.ir.primitives import FRAME, GUARD
 from rtckern.ir.types import Type
 from rtckern.ops.record import Kind, Op
 
@@ -23,6 +23,9 @@ class Call(Protocol):
 
     def value_of(self, node: Node) -> Any:
         """Of a node whose type is a host scalar's."""
+
+    def is_immutable(self, operand: str) -> bool:
+        """Whether it is a number, or an array that its library never writes."""
 
 
 class NeedsCall(BadType):
@@ -53,11 +56,10 @@ class Trace(SourceBuilder):
     def __init__(self, call: Call | None = None) -> None:
         super().__init__()
         self.needs_call = False  # kept apart from the exception, which the function may catch
-        self.computed_with: list[Node] = []  # the scalars that Python has taken as numbers
         self.write_count = 0
         self.has_views = False
         self.unused_casts: dict[int, Any] = {}  # that NumPy has asked for, by id
-        self.rebound: dict[Node, tuple[Node, str]] = {}  # an argument's value after a bare `x += y`
+        self.loop: Node | None = None  # the step of the loop whose body is being traced
         self._call = call
 
     @property
@@ -86,6 +88,16 @@ class Trace(SourceBuilder):
             self.needs_call = True
             raise NeedsCall("this is known only when the function is called")
         return self._call
+
+    @contextmanager
+    def in_loop(self, step: Node) -> Iterator[None]:
+        """Trace a loop's body within this. A draw there gives another number at each `step`."""
+        outer, self.loop = self.loop, step
+        try:
+            with self._within(Builder.add(self, FRAME, (step, self.frame), {"role": "step"})):
+                yield
+        finally:
+            self.loop = outer
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -9,8 +9,16 @@ import numpy as np
 
 from rtckern.containers import host_array
 from rtckern.dtypes import as_dtype, as_scalar
-from rtckern.errors import BadType, BadValue
-from rtckern.frontend.aliasing import Cell
+from rtckern.errors import BadType, BadValue, NoAttribute
+from rtckern.frontend.aliasing import ArgumentCell, Cell, ConstantCell, constant_written
+from rtckern.frontend.ndarray import NumpyMethods, refusing_the_rest
+from rtckern.frontend.numpy_calls import (
+    call_function,
+    call_ufunc,
+    numpy_name,
+    op_name,
+    ufunc_op_name,
+)
 from rtckern.frontend.numpy_casts import CastByNumpy
 from rtckern.frontend.reader import call_nested, call_op
 from rtckern.frontend.trace import Trace, current_trace
@@ -18,15 +26,13 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARRAY, HostArray
 from rtckern.ir.printer import describe
 from rtckern.ops import BUILTIN
+from rtckern.ops.core import GETITEM
 from rtckern.ops.indexing.forms import flatten
-from rtckern.ops.operators import EQUALITIES, OPERATORS, numpy_name
+from rtckern.ops.operators import EQUALITIES
 from rtckern.ops.record import Kind, Op
-from rtckern.ops.syntax import MoreMethods, is_default, op_method
-from rtckern.ops.ufuncs import for_keywords, read_ufunc
+from rtckern.ops.ufuncs import AT_METHODS, for_keywords
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 from rtckern.shapes import check_rank
-
-_LIKES = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
 
 _NO_TRUTH = (
     "has no truth value, so `if`, `and`, `or`, max() and min() cannot see it; "
@@ -54,17 +60,17 @@ def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **keywords: function(*args, **keywords)
 
 
-class Tracer(MoreMethods):
+@refusing_the_rest("do this outside the fused function")
+class Tracer(NumpyMethods):
     """A value in a trace. Sizes and the call's scalars give their values when Python needs them."""
 
     def __init__(self, trace: Trace, cell: Cell) -> None:
         self._trace = trace
-        self._last_cell = cell
+        self._cell = cell
 
     @property
-    def _cell(self) -> Cell:
-        self._last_cell = self._last_cell.current()
-        return self._last_cell
+    def _is_scalar(self) -> bool:
+        return self._cell.is_scalar
 
     @property
     def _node(self) -> Node:
@@ -84,6 +90,15 @@ class Tracer(MoreMethods):
     def shape(self) -> tuple[Any, ...]:
         return tuple(self._call("size", (self, axis), {}) for axis in range(self.ndim))
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        if isinstance(self._cell, ArgumentCell):
+            raise NoAttribute("an argument's shape cannot be assigned; write x = x.reshape(shape)")
+        reshaped = self.reshape(shape)
+        if not reshaped._cell.is_view_of(self._cell):
+            raise NoAttribute("this shape needs a copy of the array; write x = x.reshape(shape)")
+        self._cell = reshaped._cell
+
     @property
     def size(self) -> Any:
         return self._call("size", (self,), {})
@@ -100,19 +115,12 @@ class Tracer(MoreMethods):
             raise BadType(f"{describe(self._node)} is a scalar, so it has no length")
         return operator.index(self.shape[0])
 
-    T = property(op_method("transpose"))
-    reshape = op_method("reshape")
-    transpose = op_method("transpose")
-
     # So that they are refused by name.
     argsort = _as_function(np.argsort)
     dot = _as_function(np.dot)
     nonzero = _as_function(np.nonzero)
     sort = _as_function(np.sort)
     __matmul__ = __rmatmul__ = _as_function(np.matmul)
-
-    def copy(self) -> Any:
-        return self._call("identity", (self,), {})
 
     __bool__ = _on_count(bool, _NO_TRUTH)
     __index__ = _on_count(operator.index)
@@ -131,13 +139,15 @@ class Tracer(MoreMethods):
         return np.asarray(self._pinned(NO_ARRAY), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        if method == "outer" and not keywords:
+        has_op = ufunc_op_name(ufunc) is not None
+        if has_op and method == "outer" and not keywords:
             return ufunc(self._call("before_axes_of", args, {}), args[1])
-        if method == "at" and ufunc in (np.add, np.subtract) and isinstance(args[0], Tracer):
-            array, key, value = args
-            return array._write("add_at", key, value if ufunc is np.add else np.negative(value))
-        name, given = read_ufunc(ufunc, method, keywords)
-        return self._call_numpy(getattr(ufunc, method), name, args, given)
+        if has_op and method == "at" and ufunc.__name__ in AT_METHODS:
+            return _writable(args[0])._write(AT_METHODS[ufunc.__name__], *args[1:])
+        if name := ufunc_op_name(ufunc, method):
+            return call_ufunc(self, name, method, args, keywords)
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return _call_on_numbers(getattr(ufunc, method), name, args, keywords)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, keywords: dict[str, Any]
@@ -148,11 +158,9 @@ class Tracer(MoreMethods):
             return function(*(it._for_promotion() if isinstance(it, Tracer) else it for it in args))
         if function is np.where and len(args) == 1:
             function = np.nonzero
-        if function in _LIKES and keywords.get("shape") is not None:
-            value = args[1] if function is np.full_like else int(function is np.ones_like)
-            dtype = keywords.get("dtype") or self.dtype
-            return self._call("full", (keywords["shape"], value, dtype), {})
-        return self._call_numpy(function, numpy_name(function), args, keywords)
+        if op_name(function):
+            return call_function(self, function, args, keywords)
+        return _call_on_numbers(function, numpy_name(function), args, keywords)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[number] for number in range(len(self)))
@@ -161,7 +169,19 @@ class Tracer(MoreMethods):
         return self._call("getitem", (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._write("setitem", key, value)
+        # After `x[key] += y`, Python assigns a view to the place that it has just written.
+        is_item = isinstance(value, Tracer) and value._node.op is GETITEM
+        if not (is_item and value._node is self[key]._node and value._cell.is_view_of(self._cell)):
+            self._write("setitem", key, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attribute = getattr(Tracer, name, None)
+        if not (name.startswith("_") or (isinstance(attribute, property) and attribute.fset)):
+            raise NoAttribute(f"a traced value's {name} cannot be assigned")
+        super().__setattr__(name, value)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        raise BadType(f"the traced value {describe(self._node)} has no data to pickle")
 
     def __repr__(self) -> str:
         return f"<traced {describe(self._node)}>"
@@ -183,37 +203,23 @@ class Tracer(MoreMethods):
         trace = self._trace
         if op.kind is Kind.NESTED:
             return call_traced(op, op.bind(args, keywords))
+        given = op.bind(args, keywords)
         bound = {
             key: value if key in op.settings else node_of(trace, value)
-            for key, value in op.bind(args, keywords).items()
+            for key, value in given.items()
         }
         result = call_op(trace, op, bound, as_operator)
-        return tracers_of(trace, result if isinstance(result, tuple) else [result])
+        if isinstance(result, tuple):
+            return tracers_of(trace, result)
+        first = next(iter(given.values()))
+        sources = [first._cell] if isinstance(first, Tracer) else []
+        return Tracer(trace, Cell(trace, result, op, sources))
 
     def _operate(self, name: str, args: tuple[Any, ...]) -> Any:
         if name in EQUALITIES and (args[1] is None or isinstance(args[1], str | type | np.dtype)):
             self._trace.the_call()  # in a call the operand may be such a thing itself
             return NotImplemented
         return self._call(name, args, {}, as_operator=True)
-
-    def _call_numpy(self, function: Any, name: str, args: Any, keywords: dict[str, Any]) -> Any:
-        if name in BUILTIN:
-            op = BUILTIN[name]
-            own = op.signature.parameters if op.kind is Kind.NESTED else ()
-            given = {
-                key: it for key, it in keywords.items() if key in own or not is_default(key, it)
-            }
-            return self._call(name, args, given)
-        # NumPy can run it itself if it is a function of sizes and scalars, such as np.logspace.
-        why = WHY_UNFUSABLE.get(name, "rtckern has no such op; rk.list_ops() names those it has")
-        refusal = f"is given to {name}, which cannot be fused: {why}"
-
-        def plain(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return type(value)(map(plain, value))
-            return value._pinned(refusal) if isinstance(value, Tracer) else value
-
-        return function(*plain(args), **{key: plain(it) for key, it in keywords.items()})
 
     def _pinned(self, refusal: str, *, is_count: bool = False) -> Any:
         node = node_of(self._trace, self)
@@ -230,16 +236,14 @@ class Tracer(MoreMethods):
         assign(self, self._call(name, (self, *args), {})._node)
 
     def _update(self, name: str, other: Any) -> Any:
-        """`+=` and its kin. Without views, a new value does as well, and needs no call."""
-        result, cell = self._operate(name, (self, other)), self._cell
-        if cell.is_argument:
-            self._trace.rebound[self._node] = result._node, OPERATORS[name].symbol
-        elif cell.is_shared and not cell.is_scalar:
-            self._write("in_place", result)
-            return self
-        else:
-            cell.successor = result._cell
-        return result
+        result = self._operate(name, (self, other))
+        if self._cell.is_immutable:
+            return result
+        self._write("in_place", result)
+        return self
+
+    def _in_own_order(self, other: Any) -> Any:
+        return self._call("ordered_like", (other, self), {})
 
 
 class _CastTracer(Tracer, CastByNumpy):  # type: ignore[misc]
@@ -252,11 +256,8 @@ def written_to(out: Any, result: Any) -> Any:
     if len(outs) != len(results):
         raise BadValue(f"out= has {len(outs)} arrays for {len(results)} results")
     for array, value in zip(outs, results, strict=True):
-        if isinstance(array, Tracer):
-            array._write("in_place", value)
-        elif array is not None:
-            raise BadType(f"out= cannot be a {type(array).__name__}, which is a constant here; "
-                          "make it a parameter, or make it with rk.zeros(shape)")  # fmt: skip
+        if array is not None:
+            _writable(array)._write("in_place", value)
     written = tuple(value if it is None else it for it, value in zip(outs, results, strict=True))
     return written[0] if len(written) == 1 else written
 
@@ -273,18 +274,41 @@ def call_traced(op: Op, bound: Mapping[str, Any]) -> Any:
     values: list[Any] = []
     form = flatten(tuple(bound.values()), values)
     parts = op.count_parts(bound) if op.count_parts else 0
-    nodes = call_nested(trace, op, form, [node_of(trace, it) for it in values], parts)
-    first = next(iter(bound.values()))
-    base = first._cell if op.aliasing and isinstance(first, Tracer) else None
-    tracers = [Tracer(trace, Cell(trace, node, base)) for node in nodes]
+    args = [node_of(trace, it) for it in values]
+    nodes = call_nested(trace, op, form, args, parts)
+
+    def cell_of(value: Any, node: Node) -> Cell:
+        return value._cell if isinstance(value, Tracer) else ConstantCell(trace, node, value)
+
+    is_first_traced = isinstance(next(iter(bound.values())), Tracer)
+    sources = list(map(cell_of, values, args)) if is_first_traced else []
+    tracers = [Tracer(trace, Cell(trace, node, op, sources)) for node in nodes]
     return tracers if parts else tracers[0]
 
 
 def assign(array: Any, value: Node) -> None:
+    tracer = _writable(array)
+    node_of(tracer._trace, tracer)
+    tracer._cell.write(value)
+
+
+def _writable(array: Any) -> Tracer:
     if not isinstance(array, Tracer):
-        raise BadValue("an array from the closure is a constant; make it a parameter to write it")
-    node_of(array._trace, array)
-    array._cell.write(value)
+        raise constant_written(array)
+    return array
+
+
+def _call_on_numbers(function: Any, name: str, args: Any, keywords: dict[str, Any]) -> Any:
+    """NumPy can run a function that has no op if it gets only sizes and scalars."""
+    why = WHY_UNFUSABLE.get(name, "rtckern has no such op; rk.list_ops() names those it has")
+    refusal = f"is given to {name}, which cannot be fused: {why}"
+
+    def plain(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(plain, value))
+        return value._pinned(refusal) if isinstance(value, Tracer) else value
+
+    return function(*plain(args), **{key: plain(it) for key, it in keywords.items()})
 
 
 def has_tracer(nested: Any) -> bool:
@@ -298,6 +322,8 @@ def node_of(trace: Trace, value: Any) -> Any:
     if isinstance(value, Tracer):
         if value._trace is not trace or current_trace.get() is not trace:
             raise escaped()
+        if trace.written and isinstance(root := value._cell.root(), ArgumentCell) and root.name:
+            trace.note_read(root.name)
         return value._node
     if value is None:
         return None

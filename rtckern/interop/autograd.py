@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import is_not
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -12,6 +13,7 @@ from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition
 from rtckern.frontend.trace import Static
 from rtckern.interop.saving import stand_ins
+from rtckern.ir.graph import Graph
 from rtckern.picking import picker
 from rtckern.runtime.arguments import backward_keywords
 from rtckern.runtime.call import Call
@@ -36,11 +38,13 @@ class Differentiable(Protocol):
         self, wrt: tuple[str, ...], outputs: int, unused: tuple[int, ...] = ()
     ) -> "Differentiable": ...
 
+    def of_trace(self, graph: Graph) -> "Differentiable": ...
+
 
 def call_recorded(
     kernel: Differentiable, operands: Sequence[Any], call: Call, context: Context
 ) -> Any:
-    options = call.options
+    options, graph = call.options, graph_without_writes(kernel.planner, call)
     if context.library.name != "torch":
         raise BadType(
             f"a tensor requires grad, but the result would be {context.library.name}'s, as the "
@@ -49,14 +53,17 @@ def call_recorded(
     names = ("out_dtype", "shape", "stream", "device")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     pairs = zip(operands, call.values, strict=True)
-    return FusedKernel.apply(
-        _Recorded(kernel, given, kernel.call), *(_frozen(*it, context) for it in pairs)
-    )
+    frozen = [_frozen(*it, context) for it in pairs]
+    traced = kernel.of_trace(graph)
+    # The kernel itself would choose its graph again, and by the copies, if there are any.
+    has_copies = any(map(is_not, frozen, operands))
+    forward = traced.call if has_copies else kernel.call
+    return FusedKernel.apply(_Recorded(traced, given, forward), *frozen)
 
 
-def repeated_call(kernel: Differentiable, forward: Any) -> Callable[..., Any]:
+def repeated_call(kernel: Differentiable, graph: Graph, forward: Any) -> Callable[..., Any]:
     """For operands of one set of sizes, which no transform of torch's has wrapped."""
-    return partial(_apply, _Recorded(kernel, {}, forward))
+    return partial(_apply, _Recorded(kernel.of_trace(graph), {}, forward))
 
 
 def _frozen(operand: Any, value: Any, context: Context) -> Any:
@@ -66,18 +73,23 @@ def _frozen(operand: Any, value: Any, context: Context) -> Any:
     return compact_copy(value, context).array if isinstance(value, View) else value
 
 
-def refuse_writes(planner: Planner, call: Call) -> None:
+def graph_without_writes(planner: Planner, call: Call) -> Graph:
+    """Return the call's graph. Raises if the call writes anything, which autograd would not see."""
     values = call.values
-    if writes := planner.graph(call.request(values), values).writes:
-        raise unfollowed_write(writes[0][0])
+    graph = planner.graph(call.request(values), values)
+    if graph.writes:
+        raise unfollowed_write(graph.writes[0][0])
     if call.options.has_outs:
         raise unfollowed_write(None)
+    return graph
 
 
 def unfollowed_write(operand: str | None) -> Error:
     """None stands for out=."""
-    what = f"an assignment to {operand}" if operand else "a write to out="
-    fix = "assign to its .copy() and return that" if operand else "use the returned result"
+    what, fix = "a write to out=", "use the returned result"
+    if operand:
+        what = f"an assignment to {operand}"
+        fix = f"write {operand} = {operand} + y in place of {operand} += y, assign to its .copy()"
     return BadValue(
         f"autograd cannot follow {what} among tensors that require grad; {fix}, or call under "
         "torch.no_grad()"

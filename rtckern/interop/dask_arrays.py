@@ -12,8 +12,9 @@ import numpy as np
 
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.view import Library, View
+from rtckern.dtypes import DType, as_dtype
 from rtckern.errors import BadValue
-from rtckern.interop.dask_whole import call_whole, in_one_place, meta_like
+from rtckern.interop.dask_whole import as_declared, call_whole, in_one_place, meta_like
 from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
@@ -22,6 +23,7 @@ from rtckern.runtime.executable import Executable, Iota
 from rtckern.runtime.execute import compact_copy, run
 from rtckern.runtime.planner import Planner
 from rtckern.shapes import ArraySpec, Shape, dense_spec, order_like, reduced_shape
+from rtckern.targets import interrupts
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -30,9 +32,11 @@ def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
     if call.options.stream is not None or call.options.has_outs:
         raise BadValue("a call on Dask arrays is lazy, so it takes neither out= nor stream=")
     operands = call.values
-    (executable, _), values = planner.plan(call.request(operands), operands)
+    (executable, *_), values = planner.plan(call.request(operands), operands)
     if executable.written:
         raise BadValue("a call on Dask arrays is lazy, so it cannot assign to its operands")
+    if executable.traits.has_loops:
+        interrupts.watch()  # the tasks run on threads, which cannot start to listen
     pairs = zip(call.operands, operands, strict=True)
     arrays = {name: da.asarray(it.array) for name, it in pairs if isinstance(it, View)}
     lazy = [view.array for view in call.views if not view.has_data]
@@ -125,6 +129,7 @@ class _Mapper:
             pickle.dumps(stage.on_chunk(stage.shape)),
             tuple(it if isinstance(it, Iota) else None for it in inputs),
             tuple((name, self.values[name]) for name in stage.scalars),
+            tuple(as_dtype(it.dtype) for it in arrays),
             self.device,
             self.own,
         )
@@ -170,14 +175,18 @@ class _Task:
     stage: bytes
     iotas: tuple[Iota | None, ...]  # None where a chunk goes; a first chunk may be a model's
     arguments: tuple[tuple[str, Any], ...]
+    dtypes: tuple[DType, ...]  # of the chunks' arrays
     device: Any
     own: Library
 
     def __call__(self, *chunks: Any, block_info: Any = None) -> Any:
-        spans = block_info[None]["array-location"]
-        shape = tuple(int(stop - start) for start, stop in spans)
+        spans, shape = block_info[None]["array-location"], _shape_of(block_info[None])
         stage = _unpickled(self.stage)._replace(shape=shape)
-        views = in_one_place([view_of(chunk) for chunk in chunks])
+        declared = [
+            as_declared(chunk, _shape_of(block_info[number]), dtype)
+            for number, (chunk, dtype) in enumerate(zip(chunks, self.dtypes, strict=True))
+        ]
+        views = in_one_place([view_of(chunk) for chunk in declared])
         call = Call(
             {f"chunk {n}": it for n, it in enumerate(views)}, (), Options(device=self.device)
         )
@@ -204,6 +213,10 @@ class _Task:
         run(_executable(stage, tuple(specs)), buffers, starts | dict(self.arguments), context)
         results = tuple(context.library.publish(buffers[it.buffer]) for it in stage.writes)
         return results[0] if _is_plain(stage) else results
+
+
+def _shape_of(block: Mapping[str, Any]) -> Shape:
+    return tuple(int(stop - start) for start, stop in block["array-location"])
 
 
 _unpickled = functools.lru_cache(maxsize=64)(pickle.loads)

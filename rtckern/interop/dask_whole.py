@@ -13,6 +13,8 @@ import numpy as np
 
 from rtckern.adapters.lookup import view_of
 from rtckern.adapters.view import Library, View
+from rtckern.dtypes import DType
+from rtckern.errors import BadValue
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.trace import Static
 from rtckern.ir.storage import dump_graph, load_graph
@@ -23,16 +25,19 @@ from rtckern.runtime.executable import Executable
 from rtckern.runtime.execute import execute
 from rtckern.runtime.planner import Planner
 from rtckern.runtime.transfers import uploaded
+from rtckern.shapes import ArraySpec, Shape
 
 
 def call_whole(planner: Planner, call: Call, executable: Executable, own: Library) -> list[Any]:
     """A result is cut into the chunks of an operand of its shape, if there is one."""
     values = call.values
-    graph = pickle.dumps(dump_graph(planner.graph(call.request(values), values)))
+    graph = pickle.dumps(dump_graph(planner.graph(call.request(values), values).for_any_strides))
     scalars = tuple(
         None if isinstance(it, View) else 0 if isinstance(it, Static) else it for it in values
     )
-    task = _Task(planner.definition.name, graph, planner.fast_math, scalars, call.options, own)
+    specs = tuple(it.spec for it in values if isinstance(it, View))
+    name, options = planner.definition.name, call.options
+    task = _Task(name, graph, planner.fast_math, scalars, specs, options, own)
     arrays = [da.asarray(it.array) for it in values if isinstance(it, View)]
     lazy = [view.array for view in call.views if not view.has_data]
     # Each axis has an index of its own. The results pass for a 0-d array until they are picked.
@@ -52,6 +57,17 @@ def call_whole(planner: Planner, call: Call, executable: Executable, own: Librar
             whole.rechunk(next((it.chunks for it in lazy if it.shape == spec.shape), -1))
         )
     return outputs
+
+
+def as_declared(chunk: Any, shape: Shape, dtype: DType) -> Any:
+    """Dask does not hold a chunk to its array's dtype and shape, but a kernel relies on both."""
+    if np.shape(chunk) != shape:
+        raise BadValue(
+            f"a chunk has shape {np.shape(chunk)}, but its Dask array declares {shape}; give the "
+            "right chunks= where that array is made"
+        )
+    chunk = chunk if hasattr(chunk, "dtype") else np.asarray(chunk)
+    return chunk if chunk.dtype == dtype.numpy else chunk.astype(dtype.numpy)
 
 
 def meta_like(array: Any, rank: int, dtype: np.dtype[Any]) -> Any:
@@ -81,12 +97,15 @@ class _Task:
     graph: bytes
     fast_math: bool
     scalars: tuple[Any, ...]  # None where an array goes
+    specs: tuple[ArraySpec, ...]  # of the arrays
     options: Options
     own: Library
 
     def __call__(self, *arrays: Any) -> list[Any]:
         planner = _planner(self.name, self.graph, self.fast_math)
-        views = iter(in_one_place([view_of(it) for it in arrays]))
+        pairs = zip(arrays, self.specs, strict=True)
+        declared = (as_declared(it, spec.shape, spec.dtype) for it, spec in pairs)
+        views = iter(in_one_place([view_of(it) for it in declared]))
         operands = (next(views) if it is None else it for it in self.scalars)
         call = Call(dict(zip(planner.definition.operands, operands, strict=True)), (), self.options)
         context = find_context(call, self.own)

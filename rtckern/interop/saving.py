@@ -70,7 +70,7 @@ def _find(
         if numbers and (scalars := general.with_numbers(numbers[0])).guards_hold(values):
             return _Unread(positions, scalars)
 
-    (executable, scalars), _ = backward.plan(request, values)
+    (executable, scalars, _), _ = backward.plan(request, values)
     read = executable.read_buffers()
     names = enumerate(backward.definition.operands)
     found = _Unread([number for number, name in names if name not in read], scalars)
@@ -101,7 +101,7 @@ def _traced(backward: Planner, request: Request, values: Sequence[Any]) -> SizeP
 
 @functools.cache
 def _element(dtype: Any, device: Any) -> Any:
-    return torch.empty((), dtype=dtype, device=device)
+    return torch.zeros((), dtype=dtype, device=device)
 
 
 def _kind(backward: Planner, operand: Any) -> Any:

@@ -8,10 +8,15 @@ from typing import Any
 
 import torch
 
-from rtckern.adapters.torch_tensors import are_recorded, device_of, refuse_exotic
+from rtckern.adapters.torch_tensors import (
+    are_recorded,
+    device_of,
+    is_recording_graph,
+    refuse_exotic,
+)
+from rtckern.errors import BadType
 
 _SEEDS = (1 << 63) - 1
-_OFFSET_STEP = 4  # torch takes only multiples of it
 
 _advancing = threading.Lock()
 
@@ -24,8 +29,13 @@ def draw_seed(generator: Any, tensors: Sequence[Any]) -> Any:
         if generator is None:  # even None would pick the overload that takes one
             return torch.randint(_SEEDS, (), device=device_of(tensors))
         return torch.randint(_SEEDS, (), device=generator.device, generator=generator)
+    if is_recording_graph():
+        raise BadType(
+            "a seed that is drawn while torch records a graph would be the same in every run; "
+            "pass a tensor as an operand or as out=, or pass a seed"
+        )
     if generator is None:
-        ordinal = max(it.get_device() for it in tensors)
+        ordinal = max((it.get_device() for it in tensors), default=-1)
         generator = (
             torch.default_generator if ordinal < 0 else torch.cuda.default_generators[ordinal]
         )
@@ -35,7 +45,8 @@ def draw_seed(generator: Any, tensors: Sequence[Any]) -> Any:
         return _random_word(generator)
     with _advancing:
         offset = generator.get_offset()
-        generator.set_offset(offset + _OFFSET_STEP)
+        # Only a draw of torch's own holds the generator's lock while it advances the offset.
+        _random_word(generator)
     # Hashed, since torch's own numbers come from the same Philox.
     state = struct.pack("QQ", generator.initial_seed(), offset)
     return int.from_bytes(hashlib.blake2b(state, digest_size=8).digest())

@@ -12,6 +12,7 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
 from rtckern.ir.types import Type
+from rtckern.ops.indexing.movement import Combine
 from rtckern.ops.record import Kind, Op
 
 _LOOP_STATEMENTS = 1000
@@ -48,7 +49,7 @@ class Output(NamedTuple):
     epilogue: Node | None = None  # what is stored of a reduction, from its TOTAL
     per_row: bool = False
     position: Node | None = None  # of a scatter: where the value goes, in C order
-    adds: bool = False
+    combine: Combine = Combine.REPLACE
 
     @property
     def is_reduced(self) -> bool:

@@ -1,16 +1,17 @@
 """The graph, and the builder through which every graph is made."""
 
 import pickle
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rtckern.errors import OutOfRange
 from rtckern.forking import cached_property
 from rtckern.ir.node import NO_ATTRS, Node, toposort
-from rtckern.ir.primitives import ARRAY, CARRY, CONSTANT, FRAME, OPERAND, VARIABLE
+from rtckern.ir.primitives import ARRAY, CARRY, CONSTANT, FRAME, IS_VIEW, OPERAND, VARIABLE
 from rtckern.ir.types import Type
 from rtckern.limits import MAX_INTEGER_BITS
+from rtckern.ops.core import IN_PLACE
 from rtckern.ops.fills import DRAWS
 from rtckern.ops.record import Kind, Op
 
@@ -22,6 +23,9 @@ class Graph:
     assertions: tuple[Node, ...]  # checks and guards, in the order in which they are tested
     frame: Node
     writes: tuple[tuple[str, Node], ...] = ()  # operands, and the values that they are left with
+    # Pairs of operands that must not overlap: the second is read after the first is written.
+    apart: tuple[tuple[str, str], ...] = ()
+    computed_with: tuple[Node, ...] = ()  # the scalars that Python took as numbers in the trace
 
     @property
     def roots(self) -> list[Node]:
@@ -38,7 +42,7 @@ class Graph:
             it: n for n, it in enumerate(toposort([self.frame, *self.assertions, *self.roots]))
         }
         nodes = [(it.op, *map(numbers.get, it.args), *_attribute_key(it.attrs)) for it in numbers]
-        return self.operands, *nodes, *map(numbers.get, self.roots), *dict(self.writes)
+        return self.operands, *nodes, *map(numbers.get, self.roots), *dict(self.writes), self.apart
 
     @cached_property
     def used_operands(self) -> list[str]:
@@ -50,6 +54,39 @@ class Graph:
     def needs_sizes(self) -> bool:
         """Whether it moves elements, and so is planned for each set of sizes."""
         return bool(self.writes) or any(node.op.kind is Kind.NESTED for node in self.nodes)
+
+    @cached_property
+    def needs_strides(self) -> bool:
+        """Whether it holds only for operands that are laid out in some ways."""
+        return any(map(_is_about_strides, self.assertions))
+
+    @cached_property
+    def for_any_strides(self) -> "Graph":
+        """The same computation, which no longer asks for the strides that it was traced for."""
+        assertions = tuple(it for it in self.assertions if not _is_about_strides(it))
+        return replace(self, assertions=assertions) if self.needs_strides else self
+
+    @cached_property
+    def returned_operands(self) -> dict[int, str]:
+        """The outputs that are a written operand itself, by position."""
+        names = {value: name for name, value in self.writes}
+        return {number: names[it] for number, it in enumerate(self.outputs) if it in names}
+
+    @cached_property
+    def only_updated(self) -> frozenset[str]:
+        """The operands that are written by nothing but operators such as `+=`."""
+
+        def before_updates(value: Node) -> Node:
+            while value.op is IN_PLACE:
+                value = value.args[0]
+            return value
+
+        return frozenset(name for name, it in self.writes if before_updates(it).op is OPERAND)
+
+    def without_writes(self, operands: Collection[str]) -> "Graph":
+        writes = tuple(it for it in self.writes if it[0] not in operands)
+        apart = tuple(it for it in self.apart if it[0] not in operands)
+        return replace(self, writes=writes, apart=apart)
 
     @cached_property
     def fixed_sizes(self) -> frozenset[int]:
@@ -103,6 +140,10 @@ class Builder:
     def require(self, op: Op, args: Iterable[Node], **attrs: Any) -> None:
         """Add a check or a guard."""
         self.assertions[self.add(op, tuple(args), attrs)] = None
+
+
+def _is_about_strides(assertion: Node) -> bool:
+    return assertion.args[0].op is IS_VIEW
 
 
 def _attribute_key(attrs: Mapping[str, Any]) -> Iterable[Hashable]:

@@ -53,6 +53,9 @@ FRAME = _structural(
 VJP = _structural(
     "vjp", "", "Gradients. It takes `outputs` outputs, as many upstream gradients, and variables."
 )
+IS_VIEW = _structural(
+    "is_view", "x", "Whether NumPy makes the reshape x as a view, given the operands' strides."
+)
 RESULT = _structural("result", "x", "The gradient at `index` of a vjp.")
 EXAMPLE = _structural("example", "x", "Any one entry along x's first axis.", derivatives=("1",))
 BATCH = _structural(
@@ -74,6 +77,10 @@ SEQUENCE = _structural(
     "As random, in a loop: each position has a sequence of numbers.",
     derivatives=("0", "0", "0", "0"),
 )
+CHECKED = _structural(
+    "checked", "x", "The truth value x. Where it is false, the kernel reports `fault`.",
+    derivatives=("0",),
+)  # fmt: skip
 BROADCAST = _structural(
     "broadcast", "x", "x in a larger `shape`.", derivatives=("1",), carries_error=True
 )
@@ -113,7 +120,8 @@ class HostArray:
         self.values = np.array(values, values.dtype.newbyteorder("="), order="C")
         self.values.flags.writeable = False
         digest = hashlib.sha256(self.values.reshape(-1).view(np.uint8).data).digest()
-        self._key = self.values.dtype.name, self.values.shape, digest
+        self.was_in_c_order = values.flags.c_contiguous
+        self._key = self.values.dtype.name, self.values.shape, digest, self.was_in_c_order
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, HostArray) and self._key == other._key

@@ -5,9 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rtckern.faults import Fault
 from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine, substituted
 from rtckern.ir.body import Body
+from rtckern.ir.primitives import LOAD_AT
 from rtckern.ops.indexing.geometry import Box
 from rtckern.ops.record import Kind
 from rtckern.shapes import ArraySpec, Shape
@@ -27,6 +29,7 @@ class Fusion(enum.Enum):
 CHUNKED_FUSIONS = (Fusion.ROWS, Fusion.NONE, Fusion.REGIONS)
 
 POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own indices
+STATUS = "status[]"  # where a kernel reports a fault, and is told to stop
 
 # A chunk has no other fusion to fall back on, so its row program must do well on any card.
 _LONGEST_CHUNKED_ROW = 1 << 16
@@ -40,8 +43,8 @@ class Stride(NamedTuple):
     axis: int
 
 
-# A host scalar's name, or a buffer's for its address; or a number.
-Argument = str | Stride | int
+# A host scalar's name, or a buffer's for its address; or something that comes to a number.
+Argument = str | Stride | Fault | int
 
 
 class Interior(NamedTuple):
@@ -78,7 +81,10 @@ class Stage(NamedTuple):
     def traffic(self, specs: Mapping[str, ArraySpec]) -> tuple[dict[str, int], dict[str, int]]:
         """The bytes that it reads and writes, by buffer. No byte counts twice."""
         pairs = zip(self.reads, self.body.inputs, strict=True)
-        reads = [access for access, it in pairs if access.is_indirect or not it.is_iota]
+        reads = [access for access, it in pairs if not (access.is_indirect or it.is_iota)]
+        # Several look-ups may share one access, which holds only the strided part of their indices.
+        look_ups = (node for node in self.body.nodes if node.op is LOAD_AT)
+        reads += [self.reads[node.args[-1].attrs["index"]] for node in look_ups]
         found: tuple[dict[str, int], dict[str, int]] = {}, {}
         for sizes, accesses in zip(found, (reads, self.writes), strict=True):
             for access in accesses:

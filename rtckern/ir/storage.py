@@ -38,6 +38,7 @@ def dump_graph(graph: Graph) -> dict[str, Any]:
         "assertions": [numbers[node] for node in graph.assertions],
         "frame": numbers[graph.frame],
         "writes": [(name, numbers[node]) for name, node in graph.writes],
+        "apart": graph.apart,
     }
 
 
@@ -46,7 +47,8 @@ def load_graph(data: dict[str, Any], ops: Mapping[str, Op] = OPS) -> Graph:
     verify(nodes)
     outputs, assertions = (tuple(nodes[n] for n in data[key]) for key in ("outputs", "assertions"))
     writes = tuple((name, nodes[number]) for name, number in data.get("writes", ()))
-    return Graph(data["operands"], outputs, assertions, nodes[data["frame"]], writes)
+    frame, apart = nodes[data["frame"]], data.get("apart", ())
+    return Graph(data["operands"], outputs, assertions, frame, writes, apart)
 
 
 def dump_nodes(roots: Sequence[Node]) -> tuple[list[Row], dict[Node, int]]:

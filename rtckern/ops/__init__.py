@@ -28,6 +28,7 @@ from rtckern.ops.indexing import (
     composites,
     creation,
     gathers,
+    histograms,
     views,
     writes,
 )
@@ -47,7 +48,7 @@ FAMILIES: dict[str, tuple[Op, ...]] = {
     "Scans": scans.OPS,
     "Softmax and norms": norms.OPS,
     "Views": (*views.OPS, *arrangements.OPS),
-    "Gathers and scatters": (*gathers.OPS, *writes.OPS),
+    "Gathers and scatters": (*gathers.OPS, *writes.OPS, *histograms.OPS),
     "Choices, vectors and calculus": (*composites.OPS, *calculus.OPS),
 }
 

@@ -92,7 +92,7 @@ OPS = (
        ("b", "a", "1")),
     Op("lerp", "start, end, weight", "start + weight * (end - start), exact at both ends.",
        definition="d = end - start; where(abs(weight) < 0.5, start + weight * d,"
-                  "                       end - d * (1 - weight))", is_newer=True),
+                  "                       end - d * (1 - weight))"),
     Op("left", "a, b", "a, broadcast against b.", first,
        {"biufc": "$a"}, ("1", "0"), carries_error=True),
     Op("right", "a, b", "b, broadcast against a.", definition="left(b, a)"),

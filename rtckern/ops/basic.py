@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.errors import BadType
-from rtckern.ops.record import Builder, Kind, Op
+from rtckern.ops.record import Aliasing, Builder, Kind, Op
 from rtckern.ops.rules import (
     Like,
     counting,
@@ -57,6 +57,10 @@ def _filled_like(value: str, *, is_own: bool = False) -> Callable[[Mapping[str, 
     return definition
 
 
+def _conjugated(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
+    return "conj(x)" if args[0].type.dtype.kind == "c" else "identity(x)"
+
+
 def _pairing(types: Any, dtype: Any) -> Any:
     parts, _ = dividing(types, dtype)
     whole = promote(parts[0], complex)
@@ -75,8 +79,10 @@ _FLAT_IF_REAL = ("where(False, 1, 0)",)
 OPS = (
     Op("identity", "x", "x itself.", first, {"biufc": "$x"}, ("1",), ("positive", "copy"),
        carries_error=True),
+    Op("in_c_order", "x", "A copy that NumPy lays out in C order.", first, {"biufc": "$x"}, ("1",),
+       carries_error=True, public=False),
     Op("detach", "x", "x itself, with no gradient through it.", first, {"biufc": "$x"}, ("0",),
-       carries_error=True, is_newer=True),
+       carries_error=True),
     Op("negation", "x", "-x.", Like(np.negative),
        {"iu": "$T($U(0) - $U($x))", "fc": "-$x"}, ("-1",), ("negative", "neg"), carries_error=True),
     Op("abs", "x", "The magnitude.", Like(np.absolute),
@@ -94,6 +100,9 @@ OPS = (
        {"i": "$T($x == 1 || $x == -1 ? $x : 0)", "u": "$T($x == 1)", "f": "1 / $x",
         "c": "complex_reciprocal($x)"}, ("-(result * result)",)),
     Op("cast", "x, dtype", "x converted to a dtype.", derivatives=("1",), aliases=("astype",)),
+    Op("as_dtype", "x, dtype", "x itself if it has the dtype, and else a converted copy.",
+       derivatives=("1",), expansion="cast(x, dtype)", aliasing=Aliasing.IF_SAME_DTYPE,
+       public=False),
     Op("cast_like", "x, like", "x converted to the dtype of like.", derivatives=("1", "0"),
        kind=Kind.STRUCTURAL, public=False),
     Op("zero", "x, dtype=None", "0, in the shape and dtype of x.", first, {"biufc": "$T(0)"},
@@ -101,9 +110,9 @@ OPS = (
     Op("one", "x, dtype=None", "1, in the shape and dtype of x.", first, {"biufc": "$T(1)"},
        ("0",), ("ones_like",), _filled_like("1", is_own=True), options=("dtype",)),
     Op("empty_like", "x, dtype=None", "An array to assign to, in the shape and dtype of x.",
-       definition="zero(x, dtype)", options=("dtype",), is_newer=True),
+       definition="zero(x, dtype)", options=("dtype",)),
     Op("full_like", "x, fill_value, dtype=None", "A value, in the shape and dtype of x.",
-       definition=_filled_like("fill_value"), options=("dtype",), is_newer=True),
+       definition=_filled_like("fill_value"), options=("dtype",)),
     Op("negone", "x", "-1, in the shape and dtype of x.", first, {"ifc": "$T(-1)"}, ("0",)),
     Op("clip", "x, lo=None, hi=None", "x confined to [lo, hi]; hi wins if they cross.", promoted,
        {"biuf": "smaller(larger($x, $lo), $hi)"},
@@ -157,13 +166,15 @@ OPS = (
        {"f": "$t == 0 ? $t : $t * $d"}, ("d", "t"), public=False),
     Op("as_float", "x", "x as the smallest float that holds it.", floating,
        {"fc": "$x"}, ("1",), carries_error=True, public=False),
-    Op("complex", "x, y", "x + y * 1j, of real parts.", _pairing, {"f": "$R($x, $y)"}, ("1", "1"),
-       is_newer=True),
-    Op("real", "x", "The real part.", real_part, {"biuf": "$x", "c": "$x.re"}, ("1",)),
+    Op("complex", "x, y", "x + y * 1j, of real parts.", _pairing, {"f": "$R($x, $y)"}, ("1", "1")),
+    Op("real", "x", "The real part.", real_part, {"biuf": "$x", "c": "$x.re"}, ("1",),
+       aliasing=Aliasing.PART),
     Op("imag", "x", "The imaginary part.", real_part, {"biuf": "$T(0)", "c": "$x.im"},
-       _FLAT_IF_REAL),
+       _FLAT_IF_REAL, aliasing=Aliasing.PART),
     Op("conj", "x", "The complex conjugate.", Like(np.conjugate),
        {"iuf": "$x", "c": "$T($x.re, -$x.im)"}, ("1",), ("conjugate",)),
+    Op("conjugated", "x", "The method conj, which gives real numbers back as they are.",
+       derivatives=("1",), expansion=_conjugated, aliasing=Aliasing.IF_REAL, public=False),
     Op("angle", "x", "The argument, in [-pi, pi].", phase,
        {"f": "atan2($T(0), $x)", "c": "atan2($x.im, $x.re)"}, _FLAT_IF_REAL),
 )

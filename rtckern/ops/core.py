@@ -19,8 +19,12 @@ WHERE = BUILTIN["where"]
 SUM = BUILTIN["sum"]
 GRADIENT_SUM = BUILTIN["gradient_sum"]
 DETACH = BUILTIN["detach"]
+LOGICAL_AND = BUILTIN["logical_and"]
+# Those that torch's autocast leaves in float32, since they can overflow 16 bits.
+TOTALS = frozenset(BUILTIN[it] for it in "sum prod norm running_sum running_product".split())
 
 # Conversions.
+CONVERSIONS = frozenset(BUILTIN[it] for it in "cast as_dtype in_place".split())
 CAST = BUILTIN["cast"]
 CAST_LIKE = BUILTIN["cast_like"]
 REAL = BUILTIN["real"]
@@ -34,7 +38,17 @@ INDEX = BUILTIN["index"]
 MATRIX_INDEX = BUILTIN["matrix_index"]
 POSITIONS_OF = BUILTIN["positions"]
 
+# What decides where NumPy puts an array's elements.
+IMAG = BUILTIN["imag"]
+RAVEL = BUILTIN["ravel"]
+WRITES = frozenset(BUILTIN[it] for it in "setitem with_view in_place add_at subtract_at".split())
+ALWAYS_IN_C_ORDER = frozenset(BUILTIN[it] for it in "in_c_order zeros ones full".split())
+# NumPy makes these of transposes, so their results need not follow their arguments' order.
+IN_ANY_ORDER = frozenset(BUILTIN[it] for it in "cross linspace".split())
+ROUNDINGS = frozenset(BUILTIN[it] for it in "round round_to".split())
+
 # Python's syntax.
 GETITEM = BUILTIN["getitem"]
 SETITEM = BUILTIN["setitem"]
+IN_PLACE = BUILTIN["in_place"]
 OPERATOR_OF = {BUILTIN[name]: row for name, row in OPERATORS.items()}

@@ -20,15 +20,15 @@ def _normalized(centred: str) -> Callable[[Mapping[str, Any]], str]:
 
 # fmt: off
 OPS = (
-    Op("softmax", "x, axis=-1", "exp(x) over its sum along axes, without overflow.", is_newer=True,
+    Op("softmax", "x, axis=-1", "exp(x) over its sum along axes, without overflow.",
        expansion=_SHIFTED + "e = exp(s); e / sum(e, axis, keepdims=True)"),
-    Op("log_softmax", "x, axis=-1", "log(softmax(x)), without underflow.", is_newer=True,
+    Op("log_softmax", "x, axis=-1", "log(softmax(x)), without underflow.",
        expansion=_SHIFTED + "s - log(sum(exp(s), axis, keepdims=True))"),
     Op("rms_norm", "x, weight=None, eps=1e-06, axis=-1",
        "x / sqrt(mean(x * x) + eps) * weight, with the mean along axes.",
-       definition=_normalized("v"), is_newer=True),
+       definition=_normalized("v")),
     Op("layer_norm", "x, weight=None, bias=None, eps=1e-05, axis=-1",
        "(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, with mean and var along axes.",
-       definition=_normalized("v - mean(v, axis, keepdims=True)"), is_newer=True),
+       definition=_normalized("v - mean(v, axis, keepdims=True)")),
 )
 # fmt: on

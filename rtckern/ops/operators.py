@@ -74,6 +74,9 @@ EQUALITIES = ("equal", "not_equal")
 # NumPy's functions and methods whose names mean something else in the op table.
 NUMPY_SPELLINGS = {"max": "amax", "min": "amin", "around": "round", "flatten": "ravel"}
 
+# NumPy's functions that have an op's name, but make a matrix from a size.
+NAMESAKES = ("eye", "identity")
+
 # Outside NumPy's main module, only these mean what the op of their name does.
 SUBMODULE_FUNCTIONS = (
     "linalg.norm",
@@ -81,12 +84,6 @@ SUBMODULE_FUNCTIONS = (
     "linalg.vecdot",
     "lib.stride_tricks.sliding_window_view",
 )
-
-
-def numpy_name(function: Any) -> str:
-    """The name of the op for one of NumPy's functions, if there is one."""
-    name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-    return function.__name__ if name in SUBMODULE_FUNCTIONS else NUMPY_SPELLINGS.get(name, name)
 
 
 # Methods that take a tuple's entries one by one, too.

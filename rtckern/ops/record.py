@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from rtckern.dtypes import DType, ElementType
 from rtckern.errors import BadType
 from rtckern.forking import cached_property
+from rtckern.ops.torch_words import TORCH_WORDS, refuse_torch_meaning
 
 # From the operands' types and the `dtype` setting: the dtypes that the operands are converted
 # to, and the result's. A rule raises TypeError for a combination that it refuses.
@@ -20,9 +21,6 @@ Rule = Callable[[Sequence[ElementType], DType | None], tuple[Sequence[DType], DT
 
 # Parameters with these names shape the kernel itself; all others are operands.
 SETTINGS = frozenset(("dtype", "axis", "keepdims", "ord", "training", "return_noise"))
-
-# torch's words for two of them.
-_AXIS_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 
 # What C may call and still be an instruction or two.
 _CHEAP_CALLS = frozenset("T U larger smaller fabs fma bit_cast infinity not_a_number".split())
@@ -39,12 +37,15 @@ class Kind(enum.Enum):
 
 
 class Aliasing(enum.Enum):
-    """Whether NumPy's result is a view of the first argument."""
+    """When NumPy's result shares memory with the first argument."""
 
     VIEW = enum.auto()
     READ_ONLY = enum.auto()
-    IF_CONTIGUOUS = enum.auto()
+    PART = enum.auto()  # always, except that the imaginary part of reals is a read-only copy
+    IF_STRIDES_ALLOW = enum.auto()
     IF_BASIC = enum.auto()  # if its key has no arrays
+    IF_SAME_DTYPE = enum.auto()
+    IF_REAL = enum.auto()
 
 
 class Builder(Protocol):
@@ -106,7 +107,6 @@ class Op:
     noun: str = ""  # what messages call it, or a reduction's result, if not by the op's name
     advice: str = "convert with astype"  # for operands of dtypes that it refuses
     public: bool = True
-    is_newer: bool = False  # than the first release, so a user's op may have had its name before
     custom: "Custom | None" = None
     parts: Sequence["Op"] = ()  # of a user's op with several outputs: an op for each
 
@@ -166,6 +166,7 @@ class Op:
         if self.prepare:
             args, keywords = self.prepare(args, keywords)
         if not self.keywords.keys().isdisjoint(keywords):
+            refuse_torch_meaning(self.name, keywords)
             keywords = self._without_synonyms(keywords)
         outline = len(args), *keywords
         if outline not in self._valid_outlines:  # `inspect` would cost more than a launch
@@ -183,7 +184,7 @@ class Op:
     def keywords(self) -> Mapping[str, str]:
         """The parameter that each synonym stands for."""
         has_axis = "axis" in self._defaults and not self.custom
-        return {**self.synonyms, **(_AXIS_SYNONYMS if has_axis else {})}
+        return {**self.synonyms, **(TORCH_WORDS if has_axis else {})}
 
     def _without_synonyms(self, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
         words: dict[str, str] = {}

@@ -21,7 +21,7 @@ def _public(name: str, scan: str, doc: str) -> Op:
         return f"ravel({text})" if bound["axis"] is None else text
 
     parameters = "x, axis=None, dtype=None"
-    return Op(name, parameters, doc, definition=definition, options=("dtype",), is_newer=True)
+    return Op(name, parameters, doc, definition=definition, options=("dtype",))
 
 
 # fmt: off

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from rtckern.dtypes import DType, ElementType
@@ -30,9 +29,10 @@ _LOGSUMEXP = """
 """
 
 
-def _newer(*fields: Any, **named: Any) -> Op:
-    op = replace(Op(*fields, **named), is_newer=True)
-    return replace(op, synonyms={"correction": "ddof"}) if op.parameters == _WITH_DDOF else op
+def _spread(name: str, doc: str, **fields: Any) -> Op:
+    """Declare a variance or a standard deviation."""
+    synonyms = {"correction": "ddof"}
+    return Op(name, _WITH_DDOF, doc, options=OPTIONS, synonyms=synonyms, **fields)
 
 
 def _mean(bound: Bound) -> str | None:
@@ -114,33 +114,30 @@ def _like_total(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
 OPS = (
     Op("mean", _MEAN, "The mean over axes.", options=OPTIONS, definition=_mean,
        expansion="sum(summand(x), axis, keepdims=keepdims) / size(x, axis)"),
-    _newer("var", _WITH_DDOF, "The variance over axes, divided by their size less ddof.",
-           options=OPTIONS, definition=_variance, expansion=_VARIANCE),
-    _newer("std", _WITH_DDOF, "The square root of var.", options=OPTIONS,
-           definition=_deviation("var")),
-    _newer("nansum", WITH_DTYPE, "sum, without the NaNs.", options=OPTIONS, definition=_without_nan(
+    _spread("var", "The variance over axes, divided by their size less ddof.",
+            definition=_variance, expansion=_VARIANCE),
+    _spread("std", "The square root of var.", definition=_deviation("var")),
+    Op("nansum", WITH_DTYPE, "sum, without the NaNs.", options=OPTIONS, definition=_without_nan(
         "sum(x, axis, dtype, keepdims=keepdims, initial=initial, where=where)")),
-    _newer("nanmean", _MEAN, "mean, without the NaNs.", options=OPTIONS,
-           definition=_without_nan("mean(x, axis, dtype, keepdims=keepdims, where=where)")),
-    _newer("nanvar", _WITH_DDOF, "var, without the NaNs; NaN if no more than ddof are left.",
-           options=OPTIONS, definition=_without_nan(
-               f"{_COUNT} v = var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=where);"
-               "where(count > ddof, v, nan)")),
-    _newer("nanstd", _WITH_DDOF, "The square root of nanvar.", options=OPTIONS,
-           definition=_deviation("nanvar")),
-    _newer("argmax", _PLAIN, "The position of the first largest element along an axis; NaN wins.",
-           derivatives=("0",), expansion=_position("argmax", "x")),
-    _newer("argmin", _PLAIN, "The position of the first smallest element along an axis; NaN wins.",
-           derivatives=("0",), expansion=_position("argmin", "reversed_order(x)")),
-    _newer("count_nonzero", _PLAIN, "How many elements over axes are not 0.",
-           definition="sum(x != 0, axis, keepdims=keepdims)"),
-    _newer("ptp", _PLAIN, "amax less amin.",
-           definition="amax(x, axis, keepdims=keepdims) - amin(x, axis, keepdims=keepdims)"),
-    _newer("logsumexp", _PLAIN, "log(sum(exp(x))) over axes, without overflow.",
-           expansion=_LOGSUMEXP),
-    _newer("norm", "x, ord=None, axis=None, keepdims=False",
-           "NumPy's linalg.norm: of vectors in any order, or the Frobenius norm of matrices.",
-           expansion=_norm),
+    Op("nanmean", _MEAN, "mean, without the NaNs.", options=OPTIONS,
+       definition=_without_nan("mean(x, axis, dtype, keepdims=keepdims, where=where)")),
+    _spread("nanvar", "var, without the NaNs; NaN if no more than ddof are left.",
+            definition=_without_nan(
+                f"{_COUNT} v = var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=where);"
+                "where(count > ddof, v, nan)")),
+    _spread("nanstd", "The square root of nanvar.", definition=_deviation("nanvar")),
+    Op("argmax", _PLAIN, "The position of the first largest element along an axis; NaN wins.",
+       derivatives=("0",), expansion=_position("argmax", "x")),
+    Op("argmin", _PLAIN, "The position of the first smallest element along an axis; NaN wins.",
+       derivatives=("0",), expansion=_position("argmin", "reversed_order(x)")),
+    Op("count_nonzero", _PLAIN, "How many elements over axes are not 0.",
+       definition="sum(x != 0, axis, keepdims=keepdims)"),
+    Op("ptp", _PLAIN, "amax less amin.",
+       definition="amax(x, axis, keepdims=keepdims) - amin(x, axis, keepdims=keepdims)"),
+    Op("logsumexp", _PLAIN, "log(sum(exp(x))) over axes, without overflow.", expansion=_LOGSUMEXP),
+    Op("norm", "x, ord=None, axis=None, keepdims=False",
+       "NumPy's linalg.norm: of vectors in any order, or the Frobenius norm of matrices.",
+       expansion=_norm),
     Op("summand", "x", "x in the dtype in which a mean adds it up.", averaging,
        {"biufc": "$x"}, ("1",), public=False),
     Op("per_count", "total, count", "total / count, in the dtype of a mean.", _like_total,

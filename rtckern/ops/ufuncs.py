@@ -4,12 +4,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from rtckern.dtypes import casts_within_kind
-from rtckern.errors import BadType
+from rtckern.errors import BadType, BadValue
+from rtckern.ops.indexing.array import Array
 from rtckern.ops.record import Builder, Kind, Op
 from rtckern.ops.rules import Like
+from rtckern.shapes import broadcast
 
 UFUNC_KEYWORDS = frozenset(("dtype", "where"))
 
@@ -28,20 +28,12 @@ METHODS = {
     "multiply.accumulate": "cumprod",
 }
 
+# The ops for the method `at` of these two ufuncs.
+AT_METHODS = {"add": "add_at", "subtract": "subtract_at"}
+
 
 def is_ufunc(op: Op) -> bool:
     return op.kind is Kind.POINTWISE and bool(op.code) and not op.settings
-
-
-def read_ufunc(
-    ufunc: np.ufunc, method: str, keywords: Mapping[str, Any]
-) -> tuple[str, dict[str, Any]]:
-    """The name of the op, which may not exist, and its keywords."""
-    given = {key: it for key, it in keywords.items() if it is not None or key == "axis"}
-    if method == "__call__":
-        return ufunc.__name__, given
-    name = f"{ufunc.__name__}.{method}"
-    return (METHODS[name], {"axis": 0} | given) if name in METHODS else (name, given)
 
 
 def for_keywords(op: Op, keywords: Mapping[str, Any]) -> tuple[Op, dict[str, Any]]:
@@ -104,8 +96,35 @@ def _of_dtype(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -
     return "cast(x, dtype)"
 
 
+def _in_place(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    """The result must fit the array that it goes into. A number is just replaced."""
+    target, result = args
+    if target.type.is_host:
+        return result
+    dtype, shape = target.type.dtype, target.type.shape
+    if not casts_within_kind(result.type.dtype, dtype):
+        raise BadType(
+            f"the result is {result.type.dtype}, which an array of {dtype} cannot hold; convert it "
+            "with astype, or write x = x + y in place of x += y"
+        )
+    if broadcast(shape, result.type.shape) != shape:
+        raise BadValue(
+            f"the result has shape {result.type.shape}, which does not fit an array of shape "
+            f"{shape}; to get a new array, write x = x + y in place of x += y"
+        )
+    return builder.broadcast(Array(builder, result).as_dtype(dtype).node, shape)
+
+
+def _in_place_unless_scalar(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    return "in_place(x, result)" if args[0].type.shape else args[1]
+
+
 # fmt: off
 OPS = (
+    Op("in_place", "x, result", "What x holds after out=, or after an operator such as +=.",
+       derivatives=("0", "1"), expansion=_in_place, public=False),
+    Op("in_place_unless_scalar", "x, result", "The same for a local, which may be a scalar.",
+       derivatives=("0", "1"), expansion=_in_place_unless_scalar, public=False),
     Op("cast_within_kind", "x, dtype", "An operand, for dtype=.", derivatives=("1",),
        expansion=_checked_cast, public=False),
     Op("cast_for_out", "x, like", "A result, for out=.", derivatives=("1", "0"),

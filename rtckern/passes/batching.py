@@ -102,7 +102,7 @@ class Batcher:
         x, values, positions = map(self._whole, node.args)
         starts = positions.positions(0) * x.number(x.size // (self._size or 1))
         positions = (positions < 0).where(positions, positions + starts)
-        return scattered(x, positions, values, adds=node.attrs["adds"])
+        return scattered(x, positions, values, node.attrs["combine"])
 
 
 _MOVEMENTS: dict[Op, Callable[[Batcher, Node], Array]] = {

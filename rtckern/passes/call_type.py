@@ -1,10 +1,12 @@
 """What the passes know of a call: its operands' types, and what it asks of its outputs."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rtckern.dtypes import DType
 from rtckern.ir.types import Dims, Type
+from rtckern.shapes import Shape
 
 
 class OutputType(NamedTuple):
@@ -16,15 +18,28 @@ class OutputType(NamedTuple):
     accumulate: bool = False
 
 
+class Modes(NamedTuple):
+    """What the state of the process asks of a call."""
+
+    checks_all: bool = False  # every index, even one whose element nothing uses
+    is_deterministic: bool = False
+    widens_totals: bool = False  # to float32, as torch's autocast does
+
+
+NO_MODES = Modes()
+
+
 class CallType(NamedTuple):
     operands: Mapping[str, Type]
     outputs: Sequence[OutputType] = ()
     shape: Dims | None = None  # from shape=
     has_sizes: bool = False  # as numbers, with no symbol among them
-    checks_indices: bool = False
+    modes: Modes = NO_MODES
+    immutable: frozenset[str] = frozenset()  # the operands that `+=` does not write
+    strides: Mapping[str, Shape] = MappingProxyType({})  # of the arrays, if the graph may ask
 
 
-INDICES_VALID = "valid[]"  # the buffer that says so, if a call checks them
+CHECKS = "checks[]"  # the temporary whose store makes a kernel run the checks that no result needs
 
 
 def output_name(number: int) -> str:

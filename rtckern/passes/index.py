@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import BOOL, INT32, INT64, DType
+from rtckern.faults import INTERRUPTED
 from rtckern.forking import cached_property
 from rtckern.ir.access import Access
 from rtckern.ir.affine import ZERO, Affine, Computed, IndexMap, combined
@@ -19,10 +20,12 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARGUMENT,
     BROADCAST,
+    CHECKED,
     CONSTANT,
     CONVERT,
     IOTA,
     LOAD_AT,
+    LOOP,
     RESHAPE,
     ROUND,
     TOTAL,
@@ -48,6 +51,7 @@ class Heading(NamedTuple):
     name: str
     comment: tuple[str, ...]
     fast_math: bool
+    function: str  # the name that its errors give
 
 
 def argument_name(index: int) -> str:
@@ -59,7 +63,7 @@ def build_stage(
 ) -> Stage:
     """`labels` describes each of the plan's launch arguments."""
     given = Parameters(group)
-    builder = _BodyBuilder(group, given, sources, labels)
+    builder = _BodyBuilder(group, given, sources, labels, heading.function)
     outputs, writes = zip(*map(builder.output, group.jobs), strict=True)
 
     def body(*interior: Node) -> Body:
@@ -71,7 +75,7 @@ def build_stage(
     if not (builder.has_seams and (region := interior(group, sources))):
         return stage
     given.region = region
-    builder = _BodyBuilder(region.group, given, sources, labels)
+    builder = _BodyBuilder(region.group, given, sources, labels, heading.function)
     both = body(*[builder.output(job)[0].value for job in region.group.jobs])
     return stage._replace(
         interior=Interior(region.box, both, tuple(given.reads), tuple(given.values))
@@ -85,7 +89,9 @@ class _BodyBuilder:
         parameters: Parameters,
         sources: Mapping[Node, Source],
         labels: Sequence[str],
+        function: str,
     ) -> None:
+        self._function = function
         self._parameters = parameters
         self._labels = labels
         self._sources = sources
@@ -106,7 +112,8 @@ class _BodyBuilder:
         value, *position = (self._built[it] for it in self._walk.roots(job))
         write, dtype = Access(job.buffer, job.written, job.scatter is not None), job.type.dtype
         if job.scatter:
-            return Output(dtype, value, position=position[0], adds=job.scatter.attrs["adds"]), write
+            combine = job.scatter.attrs["combine"]
+            return Output(dtype, value, position=position[0], combine=combine), write
         if (per_row := self._walk.is_per_row(job)) or not job.chain:
             if value.op is ROUND and value.type.dtype is dtype:  # behind a view; the store rounds
                 (value,) = value.args
@@ -131,6 +138,9 @@ class _BodyBuilder:
     def _copy(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op in (RESHAPE, BROADCAST) or node.op.kind is Kind.MOVEMENT:
             return args[-1]
+        if node.op in (CHECKED, LOOP):
+            fault = node.attrs.get("fault", INTERRUPTED).within(self._function)
+            return Node(node.op, tuple(args), self._parameters.for_reporting(fault), node.type)
         if node.op is not ARGUMENT:
             return Node(node.op, tuple(args), node.attrs, node.type)
         index = node.attrs["index"]

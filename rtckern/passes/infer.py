@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtckern.dtypes import FLOAT32, INT64, as_dtype, as_scalar, scalar_type
+from rtckern.dtypes import BOOL, FLOAT32, INT64, as_dtype, as_scalar, scalar_type
 from rtckern.errors import BadType, BadValue
-from rtckern.forking import LazyModule
+from rtckern.faults import Fault, failed_check
+from rtckern.forking import LazyModule, cached_property
 from rtckern.frontend.reader import call_builtin, formula
 from rtckern.ir.graph import Builder
 from rtckern.ir.loops import Parts
@@ -23,12 +24,14 @@ from rtckern.ir.primitives import (
     BROADCAST,
     CARRY,
     CHECK,
+    CHECKED,
     CONSTANT,
     EXAMPLE,
     FINAL,
     FRAME,
     GUARD,
     IOTA,
+    IS_VIEW,
     LOOP,
     OPERAND,
     RANDOM,
@@ -53,6 +56,7 @@ from rtckern.ops.core import (
     POSITIONS_OF,
     POWER,
     SIZE,
+    WHERE,
 )
 from rtckern.ops.fills import DRAWS
 from rtckern.ops.indexing.creation import as_progression
@@ -60,16 +64,17 @@ from rtckern.ops.record import Kind, Op
 from rtckern.passes import scalars
 from rtckern.passes.call_type import CallType
 from rtckern.passes.draws import draw_arguments
-from rtckern.passes.loop_types import LoopInference
+from rtckern.passes.loop_types import infer_loop
 from rtckern.passes.promotion import resolve
 from rtckern.shapes import broadcast, reduced_axes, reduced_shape, resolve_axes
 from rtckern.size_trace import untraced
 
 if TYPE_CHECKING:
-    from rtckern.passes import autodiff, batching
+    from rtckern.passes import autodiff, batching, strides
 else:
     autodiff = LazyModule("rtckern.passes.autodiff")
     batching = LazyModule("rtckern.passes.batching")
+    strides = LazyModule("rtckern.passes.strides")
 
 Attrs = Mapping[str, Any]
 
@@ -87,8 +92,8 @@ class Inference(Builder):
         self._moved: set[Node] = set()  # and on a view or a gather
         self._gradients: set[Node] = set()
         self._constants: dict[Node, np.ndarray[Any, Any]] = {}
-        self.index_tests: list[Node] = []
-        self._loops = LoopInference(self, self.index_tests)
+        self.is_differentiating = False
+        self.checks: list[Node] = []  # the `checked` nodes so far
         self._batchers: dict[tuple[Node, ...], batching.Batcher] = {}
 
     def typed(self, source: Node) -> Node:
@@ -103,6 +108,13 @@ class Inference(Builder):
 
     def value_of(self, node: Node) -> Any:
         return scalars.evaluate(self.typed(node), self._values)
+
+    def is_immutable(self, operand: str) -> bool:
+        return operand in self.call_type.immutable
+
+    @cached_property
+    def _numpy_strides(self) -> "strides.NumpyStrides":
+        return strides.NumpyStrides(self)
 
     def call(self, op: Op, args: Sequence[Node], **attrs: Any) -> Node:
         if op.kind is Kind.POSITIONAL:
@@ -156,8 +168,12 @@ class Inference(Builder):
             self.require(GUARD, [node], value=value)
         return value
 
-    def check_indices(self, are_valid: Node) -> None:
-        self.index_tests.append(are_valid)
+    def checked(self, holds: Node, fault: Fault) -> Node:
+        node = self.noted(
+            self.add(CHECKED, (holds,), {"fault": fault}, Type(BOOL, holds.type.shape))
+        )
+        self.checks.append(node)
+        return node
 
     def require(self, op: Op, args: Any, **attrs: Any) -> None:
         if all(arg.type.is_host for arg in args):  # arrays just follow the formula
@@ -165,8 +181,12 @@ class Inference(Builder):
 
     def copy_assertion(self, node: Node) -> None:
         named = node.args[1:] if node.op is CHECK else ()
-        if all(self.type_of(arg).is_host for arg in named):
+        types = [self.type_of(arg) for arg in named]
+        if all(it.is_host for it in types):
             self.require(node.op, [self.typed(arg) for arg in node.args], **node.attrs)
+        elif all(it.is_host or (it.is_weak and not it.shape) for it in types):
+            # A framework passes one of the user's Python numbers as an array.
+            self.checked(self.typed(node.args[0]), failed_check(node.attrs["text"]))
 
     def check_requested_shape(self) -> None:
         asked = self.call_type.shape
@@ -190,8 +210,14 @@ class Inference(Builder):
     def copy(self, node: Node, copies: MutableMapping[Node, Node]) -> Node:
         """`copies` has those of its arguments."""
         if node.op is LOOP:
-            return self._loops.infer(node, copies)
-        return self._infer(node.op, [copies[arg] for arg in node.args], node.attrs)
+            return infer_loop(self, node, copies)
+        if node.op is IS_VIEW:
+            return self.constant(self._numpy_strides.is_view(node.args[0]))
+        typed = self._infer(node.op, [copies[arg] for arg in node.args], node.attrs)
+        if node.op is WHERE and typed.type.is_weak and typed.type.dtype.kind in "biu":
+            # Only the kernel knows which integer is chosen, so it could not be fitted to a dtype.
+            return self.call(CAST, [typed], dtype=typed.type.dtype)
+        return typed
 
     def _infer(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         if op.expansion is not None:
@@ -328,6 +354,7 @@ class Inference(Builder):
         return self.add(op, tuple(args), attrs, own._replace(shape=args[0].type.shape))
 
     def _variable(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        self.is_differentiating = True
         return self.add(op, tuple(args), attrs, args[0].type)
 
     def _weaken(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
@@ -339,7 +366,7 @@ class Inference(Builder):
     def _batch(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         examples = tuple(args[1:])
         batcher = self._batchers.setdefault(examples, batching.Batcher(self, examples))
-        self.index_tests[:] = list(map(batcher.rewritten, self.index_tests))
+        self.checks = list(map(batcher.rewritten, self.checks))
         return batcher.stacked(args[0])
 
     def _frame(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
@@ -352,6 +379,7 @@ class Inference(Builder):
         outputs, targets = [self.filled(it) for it in args[:count]], args[2 * count :]
         upstream, user_ops = args[count : 2 * count], attrs["user_ops"]
         found = autodiff.differentiate(self, outputs, upstream, targets, user_ops, self._reduced)
+        self.checks.clear()  # the forward pass has made those that the gradients do not need
         return Node(op, (*targets, *found))
 
     def _result(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:

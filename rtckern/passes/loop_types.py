@@ -2,21 +2,16 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from functools import reduce
-from operator import and_
 from typing import Any
-
-import numpy as np
 
 from rtckern.dtypes import BOOL
 from rtckern.errors import BadValue
 from rtckern.ir.affine import IndexMap
 from rtckern.ir.loops import Parts, free_carries
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import CARRY, FINAL, LOOP
+from rtckern.ir.primitives import CARRY, LOOP
 from rtckern.ir.types import Type
 from rtckern.ops.core import WHERE
-from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.movement import GATHER
 from rtckern.ops.record import Kind
 from rtckern.passes.index_space import Indexed, IndexSpace
@@ -24,43 +19,20 @@ from rtckern.passes.promotion import resolve
 from rtckern.shapes import broadcast, check_rank
 
 
-class LoopInference:
-    """`tests` is the inference's own list of the indices' tests."""
+def infer_loop(inference: Any, source: Node, copies: MutableMapping[Node, Node]) -> Node:
+    """Its body has been copied with the carries' first types, for a trace to ask about. Here it is
+    copied again, until they settle."""
+    given = Parts.of(source)
+    inside = given.inside(free_carries(toposort(source.args)))
 
-    def __init__(self, inference: Any, tests: list[Node]) -> None:
-        self._inference, self._tests = inference, tests
-        self._closed: set[Node] = set()  # the carries of the loops so far
+    def body(carries: list[Node]) -> Parts:
+        own = ChainMap(dict(zip(given.carries, carries, strict=True)), copies)
+        for node in inside:
+            own[node] = inference.copy(node, own)
+        return Parts(own[given.condition], carries, [own[it] for it in given.nexts])
 
-    def infer(self, source: Node, copies: MutableMapping[Node, Node]) -> Node:
-        """Its body has been copied with the carries' first types, for a trace to ask about. Here it
-        is copied again, until they settle."""
-        inference, given, first_test = self._inference, Parts.of(source), len(self._tests)
-        inside = given.inside(free_carries(toposort(source.args)))
-
-        def body(carries: list[Node]) -> Parts:
-            del self._tests[first_test:]
-            own = ChainMap(dict(zip(given.carries, carries, strict=True)), copies)
-            for node in inside:
-                own[node] = inference.copy(node, own)
-            return Parts(own[given.condition], carries, [own[it] for it in given.nexts])
-
-        parts = settled(inference, [copies[it.args[0]] for it in given.carries], body)
-        loop = self._with_tests(parts) if inference.call_type.checks_indices else None
-        self._closed.update(parts.carries, map(copies.__getitem__, given.carries))
-        return loop or typed_loop(inference, parts)
-
-    def _with_tests(self, parts: Parts) -> Node | None:
-        """One more carry tells whether every step's indices were in range."""
-        inference, free = self._inference, free_carries(toposort(self._tests))
-        own = {it for it in parts.inside(free) if self._closed.isdisjoint(free[it])}
-        if not (tests := [Array(inference, it) for it in self._tests if it in own]):
-            return None
-        all_hold = reduce(and_, tests)
-        valid = inference.carry(inference.constant(np.True_), Type(BOOL, all_hold.shape))
-        following = (all_hold & all_hold.wrap(valid)).node
-        loop = typed_loop(inference, parts.extended([valid], [following]))
-        self._tests.append(inference.call(FINAL, [loop], index=len(parts.carries)))
-        return loop
+    inits = [copies[it.args[0]] for it in given.carries]
+    return typed_loop(inference, settled(inference, inits, body))
 
 
 def settled(builder: Any, inits: Sequence[Node], body: Callable[[list[Node]], Parts]) -> Parts:

@@ -18,6 +18,7 @@ from rtckern.ir.primitives import (
     ARRAY,
     BROADCAST,
     CARRY,
+    CHECKED,
     CONSTANT,
     FINAL,
     IOTA,
@@ -37,7 +38,7 @@ from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
 from rtckern.ops.core import CAST, JUST_BELOW, WHERE
 from rtckern.ops.custom import common_dtype
-from rtckern.ops.indexing.movement import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Strides
+from rtckern.ops.indexing.movement import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
 from rtckern.ops.logic import COMPARISONS
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.scans import AFFINE_MAP, COMPOSITION, IMAGE_OF_ZERO, RECURRENCE, RUNNING_PRODUCT
@@ -169,6 +170,9 @@ class _Lowering(Converter):
         drawn = self.compute(node.op, dtype, *nodes, *steps, **node.attrs)
         return Value(dtype, drawn, is_rounded=False)
 
+    def checked(self, node: Node, args: Sequence[Value]) -> Value:
+        return Value(BOOL, self.compute(CHECKED, BOOL, self.promoted(args[0], BOOL), **node.attrs))
+
     def carry(self, node: Node, args: Sequence[Value]) -> Value:
         dtype, shape, is_weak, _ = node.type
         carry = self.add(CARRY, (self.promoted(args[0], dtype),), {}, Type(dtype, shape))
@@ -221,7 +225,8 @@ class _Lowering(Converter):
     def move(self, node: Node, args: Sequence[Value]) -> Value:
         dtype, is_weak = node.type.dtype, node.type.is_weak
         nodes = [self.promoted(it, it.dtype) for it in args]
-        is_rounded = all(it.is_rounded for it in args) and not node.attrs.get("adds")
+        adds = node.attrs.get("combine") is Combine.ADD
+        is_rounded = all(it.is_rounded for it in args) and not adds
         if nodes[0].type.shape or node.op in (UPDATE, SCATTER):
             pairs = zip(nodes, node.args, strict=True)
             whole = tuple(self._in_shape(it, arg.type.shape) for it, arg in pairs)
@@ -302,6 +307,7 @@ _RULES: dict[Op | Kind, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
     CAST: _Lowering.cast,
     JUST_BELOW: _Lowering.just_below,
     **dict.fromkeys((RANDOM, SEQUENCE), _Lowering.random),
+    CHECKED: _Lowering.checked,
     CARRY: _Lowering.carry,
     LOOP: _Lowering.loop,
     FINAL: _Lowering.final,

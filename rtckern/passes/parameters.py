@@ -5,13 +5,14 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.dtypes import DType
+from rtckern.dtypes import UINT32, DType
+from rtckern.faults import Fault
 from rtckern.ir.access import Access
 from rtckern.ir.affine import variables_of
 from rtckern.ir.body import Input
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARGUMENT, LOAD
-from rtckern.ir.stage import Argument
+from rtckern.ir.stage import STATUS, Argument
 from rtckern.ir.types import Type
 from rtckern.passes.jobs import Group
 from rtckern.passes.regions import Region
@@ -69,6 +70,12 @@ class Parameters:
             self.arguments.append(Input(dtype, name, label, is_table=is_table))
             self.values.append(value)
         return self._nodes[value, dtype]
+
+    def for_reporting(self, fault: Fault) -> dict[str, int]:
+        """Return the positions of the arguments with which the body can report a fault."""
+        status = self.argument(STATUS, UINT32, "status", is_table=True)
+        number = self.argument(fault, UINT32, "fault")
+        return {"status": status.attrs["index"], "fault": number.attrs["index"]}
 
 
 def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:

@@ -28,7 +28,7 @@ from rtckern.ir.primitives import (
     STORE,
 )
 from rtckern.ir.types import Dims, Type
-from rtckern.ops.indexing.movement import SCATTER
+from rtckern.ops.indexing.movement import SCATTER, Combine
 from rtckern.ops.record import Kind
 from rtckern.passes.index_space import IndexSpace
 from rtckern.passes.jobs import Group, Job, Source
@@ -227,7 +227,8 @@ class _Partitioner:
         only if the scatter starts from it, and nothing else reads it."""
         store, *others = self._users[scatter]
         is_plain = store.op is STORE and store.type == scatter.type and "box" not in store.attrs
-        if others or not is_plain or (scatter.attrs["adds"] and scatter.type.dtype.is_narrow):
+        adds_narrow = scatter.attrs["combine"] is Combine.ADD and scatter.type.dtype.is_narrow
+        if others or not is_plain or adds_narrow:
             return [scatter]
         name = store.attrs["name"]
         readers = [self._users[it] for it in self._operands if self._is_operand(it, name)]

@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import type_name
+from rtckern.dtypes import BOOL, type_name
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import ARRAY, IOTA, RESULT, VARIABLE, VJP
+from rtckern.ir.primitives import ARRAY, CHECKED, IOTA, LOOP, RESULT, VARIABLE, VJP
 from rtckern.ir.printer import describe, print_expression
 from rtckern.ir.stage import Fusion, Staged
 from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify
-from rtckern.ops.indexing.movement import GATHER, SCATTER
-from rtckern.passes.call_type import CallType
+from rtckern.ops.core import TOTALS
+from rtckern.ops.indexing.movement import Combine
+from rtckern.passes.call_type import CHECKS, CallType
 from rtckern.passes.hazards import without_hazards
 from rtckern.passes.index import Heading, argument_name, build_stage
 from rtckern.passes.jobs import Group
@@ -26,22 +27,33 @@ from rtckern.passes.precision import with_cheaper_math
 from rtckern.passes.regions import regions
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.passes.scan_readers import with_scans_in_readers
-from rtckern.passes.stores import typed_graph
+from rtckern.passes.stores import result_names, typed_graph
 
 _MOST_COMMENT_LINES = 40
+
+
+class Traits(NamedTuple):
+    """What a plan's kernels do that the runtime must know of."""
+
+    can_fail: bool = False  # whether they check values, such as indices
+    has_loops: bool = False
+    adds_atomically: bool = False
+    has_narrow_totals: bool = False  # whether autocast could change their results' dtypes
 
 
 class Plan(NamedTuple):
     """Buffers have names: an operand's own, "out[0]", "tmp[0]", "arg[0]", "array[0]", "iota[0]"."""
 
     staged: Callable[[Fusion], Staged]  # each is made when it is first asked for
-    outputs: dict[str, Type]
+    results: Sequence[str]  # the buffer of each of the graph's outputs
+    outputs: dict[str, Type]  # those of them that are no operands
     written: tuple[str, ...]  # operands
+    apart: Sequence[tuple[str, str]]  # as in the graph
     constants: dict[str, Node]
     iotas: dict[str, Node]
     arguments: tuple[str, ...]
     scalars: ScalarProgram
-    takes_indices: bool  # from data, so that a call may ask for them to be checked
+    traits: Traits
 
 
 def make_plan(
@@ -50,24 +62,38 @@ def make_plan(
     typed = typed_graph(graph, call, values)
     nodes, arguments = lower(typed, unrolls=call.has_sizes)
     verify(nodes)
-    heading = Heading(_entry_stem(name, graph), _comment(graph, call, typed, fast_math), fast_math)
+    comment = _comment(graph, call, typed, fast_math)
+    heading = Heading(_entry_stem(name, graph), comment, fast_math, name)
     labels = [describe(argument.node) for argument in arguments]
     written = tuple(name for name, _ in graph.writes)
     stager = _Stager(with_cheaper_math(nodes), labels, heading, written)
     leaves = stager.leaves
     return Plan(
         staged=cache(stager.staged),
+        results=result_names(graph, call),
         outputs={
             store.attrs["name"]: store.type
             for store in typed.outputs
-            if store.attrs["name"] not in written
+            if store.attrs["name"] not in (*written, CHECKS)
         },
         written=written,
+        apart=graph.apart,
         constants={it.buffer: node for node, it in leaves.items() if node.op is ARRAY},
         iotas={it.buffer: node for node, it in leaves.items() if node.op is IOTA},
         arguments=tuple(map(argument_name, range(len(arguments)))),
         scalars=ScalarProgram(typed.assertions, arguments),
-        takes_indices=any(node.op in (GATHER, SCATTER) for node in nodes),
+        traits=_traits(graph, call, nodes),
+    )
+
+
+def _traits(graph: Graph, call: CallType, lowered: Sequence[Node]) -> Traits:
+    ops = {node.op for node in lowered}
+    is_narrow = any(it.dtype.is_narrow for it in call.operands.values())
+    return Traits(
+        can_fail=CHECKED in ops,
+        has_loops=LOOP in ops,
+        adds_atomically=any(it.attrs.get("combine") is Combine.ADD for it in lowered),
+        has_narrow_totals=is_narrow and any(node.op in TOTALS for node in graph.nodes),
     )
 
 
@@ -107,7 +133,8 @@ class _Stager:
             for group, name in zip(groups, names, strict=True)
         )
         filled = {job.buffer for group in groups for job in group.jobs}
-        temporaries = {it: own for it, own in parts.temporaries.items() if it in filled}
+        every = {**parts.temporaries, CHECKS: Type(BOOL)}
+        temporaries = {it: own for it, own in every.items() if it in filled}
         return without_hazards(Staged(stages, temporaries), self._written, stem)
 
 
@@ -128,5 +155,6 @@ def _comment(graph: Graph, call: CallType, typed: Graph, fast_math: bool) -> tup
     if len(lines) > _MOST_COMMENT_LINES:
         lines[_MOST_COMMENT_LINES - 2 : -1] = ["..."]
     operands = ", ".join(f"{name}: {type_name(it.element)}" for name, it in call.operands.items())
-    results = ", ".join(it.type.dtype.name for it in typed.outputs[: len(graph.outputs)]) or "None"
+    dtypes = {store.attrs["name"]: store.type.dtype.name for store in typed.outputs}
+    results = ", ".join(dtypes[name] for name in result_names(graph, call)) or "None"
     return *lines, f"({operands}) -> {results}" + ", with fast_math" * fast_math

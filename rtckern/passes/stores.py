@@ -7,18 +7,21 @@ from typing import Any
 
 from rtckern.dtypes import BOOL, casts_within_kind
 from rtckern.errors import BadType, BadValue
+from rtckern.faults import INDEX_OUT_OF_BOUNDS
+from rtckern.forking import imported
 from rtckern.ir.graph import Graph
 from rtckern.ir.loops import free_carries
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import OPERAND, STORE
+from rtckern.ir.primitives import FRAME, OPERAND, STORE
 from rtckern.ir.types import Type
-from rtckern.ops.core import ADD
+from rtckern.ops.core import ADD, CONVERSIONS, TOTALS
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.movement import UPDATE, in_box
-from rtckern.passes.call_type import INDICES_VALID, CallType, output_name
+from rtckern.ops.record import Kind
+from rtckern.passes.call_type import CHECKS, CallType, OutputType, output_name
 from rtckern.passes.infer import Inference
 from rtckern.passes.loop_types import check_loops
-from rtckern.shapes import broadcast
+from rtckern.shapes import broadcast, long_sizes
 
 _MOST_BOXES = 16
 
@@ -35,18 +38,38 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
     for assertion in graph.assertions:
         inference.copy_assertion(assertion)
     stores = [
-        _store_output(inference, n, inference.typed(node)) for n, node in enumerate(graph.outputs)
+        _store_output(inference, number, graph.outputs[number])
+        for number, name in enumerate(result_names(graph, call))
+        if name not in graph.operands
     ]
     for name, value in graph.writes:
         stores += _store_operand(inference, name, inference.typed(value))
-    stores += _store_index_checks(inference)
+    stores += _store_checks(inference)
     check_loops(stores if inference.has_loops else ())
+    if call.modes.is_deterministic:
+        stores = imported("rtckern.passes.reproducible").with_reproducible_sums(inference, stores)
     return Graph(graph.operands, tuple(stores), tuple(inference.assertions), inference.frame)
 
 
-def _store_output(inference: Inference, number: int, value: Node) -> Node:
+def result_names(graph: Graph, call: CallType) -> list[str]:
+    """Name each output's buffer. A written operand is its own, unless the call asks for another."""
+    returned = graph.returned_operands if call.shape is None else {}
+    return [
+        returned[number] if number in returned and wanted == OutputType() else output_name(number)
+        for number, wanted in enumerate(call.outputs)
+    ]
+
+
+def _store_output(inference: Inference, number: int, output: Node) -> Node:
     request, name = inference.call_type.outputs[number], output_name(number)
+    value = inference.typed(output)
     own, dtype = inference.filled(value).type.shape, request.dtype or value.type.dtype
+    if (
+        inference.call_type.modes.widens_totals
+        and not request.dtype
+        and _is_total(inference, output)
+    ):
+        dtype = dtype.widened
     shape = own if request.shape is None else request.shape
     if broadcast(shape, own) != shape:
         raise BadValue(f"the result has shape {own}, which does not fit out= of shape {shape}")
@@ -61,6 +84,21 @@ def _store_output(inference: Inference, number: int, value: Node) -> Node:
             f"add out_dtype={dtype.name!r} to convert it anyway"
         )
     return inference.add(STORE, (value,), {"name": name}, Type(dtype, shape))
+
+
+def _is_total(inference: Inference, output: Node) -> bool:
+    """Whether an output comes of a sum or a product, and is neither broadcast nor cast after it."""
+
+    def sources(node: Node) -> list[Node]:
+        if node.op in TOTALS or node.op in CONVERSIONS or node.op.kind is Kind.STRUCTURAL:
+            return []
+        arrays = [arg for arg in node.args if arg.op is not FRAME]
+        if node.op.kind is not Kind.POINTWISE or "axis" in node.attrs:
+            return arrays
+        sizes = long_sizes(inference.type_of(node).shape)
+        return [arg for arg in arrays if long_sizes(inference.type_of(arg).shape) == sizes]
+
+    return any(node.op in TOTALS for node in toposort([output], sources))
 
 
 def _store_operand(inference: Inference, name: str, value: Node) -> list[Node]:
@@ -78,10 +116,15 @@ def _store_operand(inference: Inference, name: str, value: Node) -> list[Node]:
     ]
 
 
-def _store_index_checks(inference: Inference) -> list[Node]:
-    if not (inference.call_type.checks_indices and inference.index_tests):
+def _store_checks(inference: Inference) -> list[Node]:
+    """A kernel makes a check where a result needs it. This store makes the others."""
+    checks = [
+        it
+        for it in dict.fromkeys(inference.checks)
+        if inference.call_type.modes.checks_all
+        or it.attrs["fault"].error != INDEX_OUT_OF_BOUNDS.error
+    ]
+    in_loops = free_carries(toposort(checks))
+    if not (tests := [Array(inference, it).all() for it in checks if it not in in_loops]):
         return []
-    inside = free_carries(toposort(inference.index_tests))  # their loops have tests of their own
-    outside = (it for it in dict.fromkeys(inference.index_tests) if it not in inside)
-    tests = [Array(inference, it).all() for it in outside]
-    return [inference.add(STORE, (reduce(and_, tests).node,), {"name": INDICES_VALID}, Type(BOOL))]
+    return [inference.add(STORE, (reduce(and_, tests).node,), {"name": CHECKS}, Type(BOOL))]

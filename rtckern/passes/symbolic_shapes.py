@@ -16,6 +16,7 @@ from rtckern.ir.primitives import (
     EXAMPLE,
     FRAME,
     GUARD,
+    IS_VIEW,
     LOOP,
     OPERAND,
     RESULT,
@@ -145,7 +146,7 @@ class _Shapes:
         values = self._values
 
         def missing(node: Node) -> list[Node]:
-            is_of_array = node.op in (SIZE, NDIM)
+            is_of_array = node.op in (SIZE, NDIM, IS_VIEW)
             return [] if is_of_array else [it for it in node.args if it not in values]
 
         for node in toposort([root], missing):

@@ -18,7 +18,7 @@ from rtckern.ir.primitives import CARRY, EXAMPLE, FINAL, LOOP, RESHAPE
 from rtckern.ir.types import Dims
 from rtckern.ops.core import ADD, CAST
 from rtckern.ops.indexing.array import Array
-from rtckern.ops.indexing.movement import GATHER, gathered, scattered
+from rtckern.ops.indexing.movement import GATHER, Combine, gathered, scattered
 from rtckern.passes.batching import Batcher
 from rtckern.passes.loop_types import indices_in, settled, typed_loop
 
@@ -172,5 +172,5 @@ class TableEntry:
     def gradient_of_table(self, own: Node) -> Node:
         """From the entry's own, which has the axes along which the gather takes no index."""
         table, own = self._table, self._table.builder.reshape(own, self._positions.type.shape)
-        stacked = (table.wrap(self._batcher.stacked(it)) for it in (self._positions, own))
-        return scattered(table.full(table.shape), *stacked, adds=True).node
+        positions, values = (table.wrap(self._batcher.stacked(it)) for it in (self._positions, own))
+        return scattered(table.full(table.shape), positions, values, Combine.ADD).node

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from rtckern.dtypes import INT64
 from rtckern.ir.stage import POSITIONS, Fusion, Staged
 from rtckern.ir.types import Type, bind_dims
-from rtckern.passes.call_type import INDICES_VALID
 from rtckern.passes.plan import Plan
 from rtckern.runtime.call import Request
 from rtckern.runtime.executable import Executable
@@ -17,9 +16,8 @@ def bind(plan: Plan, names: Sequence[str], request: Request, sizes: Sequence[int
     """`names` are those of the operands, and `sizes` those of the plan's symbols."""
     pairs = zip(names, request.operands, strict=True)
     operands = {name: it for name, it in pairs if isinstance(it, ArraySpec)}
-    outputs = [name for name in plan.outputs if name != INDICES_VALID]
     outs = {name: operands[name] for name in plan.written}
-    outs |= {name: it for name, it in zip(outputs, request.outs or (), strict=False) if it}
+    outs |= {name: it for name, it in zip(plan.results, request.outs or (), strict=False) if it}
     for name, out in outs.items():
         refuse_self_overlap(out, name if name in operands else "out=")
     models = list(operands.values()) if request.keeps_memory_order else []
@@ -49,14 +47,15 @@ def bind(plan: Plan, names: Sequence[str], request: Request, sizes: Sequence[int
     return Executable(
         staged,
         specs,
-        outputs=outputs,
+        outputs=plan.results,
         constants={name: node.attrs["array"] for name, node in plan.constants.items()},
         iotas=[*plan.iotas, POSITIONS],
         arguments=plan.arguments,
         alias_checks=list({it.kind: it for it in checks}.values()),
-        exclusive={name: it.reach for name, it in outs.items() if it.size},
+        apart=[pair for pair in plan.apart if set(pair) <= operands.keys()],
+        exclusive=[name for name, it in outs.items() if it.size],
         written=plan.written,
-        takes_indices=plan.takes_indices,
+        traits=plan.traits,
     )
 
 

@@ -20,6 +20,8 @@ from rtckern.dtypes import DType, ElementType, as_dtype, as_scalar, is_dtype_obj
 from rtckern.errors import BadValue, Error
 from rtckern.frontend.definition import Definition
 from rtckern.frontend.trace import Static
+from rtckern.ir.graph import Graph
+from rtckern.passes.call_type import NO_MODES, Modes
 from rtckern.runtime.arguments import Options, read_options
 from rtckern.shapes import ArraySpec, Shape, dense_spec
 
@@ -33,13 +35,16 @@ class Request(NamedTuple):
     accumulate: bool
     shape: Shape | None
     keeps_memory_order: bool
-    checks_indices: bool
+    modes: Modes
+    immutable: tuple[int, ...]  # the positions of the operands that `+=` does not write
+    graph: Graph | None
 
 
 class Call(NamedTuple):
     operands: dict[str, Any]  # a View, a scalar or a Static for each name
     outs: Sequence[View | None]  # empty if out= is not given
     options: Options
+    graph: Graph | None = None  # if the arrays are copies, the graph for the user's own
 
     @property
     def views(self) -> list[View]:
@@ -63,7 +68,7 @@ class Call(NamedTuple):
         return _with_unified_placed(self)
 
     def request(
-        self, values: Sequence[Any], keeps_memory_order: bool = True, checks_indices: bool = False
+        self, values: Sequence[Any], keeps_memory_order: bool = True, modes: Modes = NO_MODES
     ) -> Request:
         """An array that kernels cannot use in place counts as the copy that they get."""
         options = self.options
@@ -75,7 +80,9 @@ class Call(NamedTuple):
             options.accumulate,
             options.shape,
             keeps_memory_order,
-            checks_indices,
+            modes,
+            tuple([n for n, it in enumerate(self.operands.values()) if _is_immutable(it)]),
+            self.graph,
         )
 
 
@@ -108,11 +115,16 @@ def is_static(definition: Definition, value: Any) -> bool:
 
 def is_host_scalar(operand: Any) -> bool:
     is_on_host = isinstance(operand, View) and operand.device is None and operand.has_data
-    return is_on_host and not operand.spec.shape
+    return is_on_host and not (operand.spec.shape or operand.is_written)
 
 
-def without_data(array: Any, shape: Shape, dtype: Any) -> View:
-    return View(array, 0, dense_spec(shape, as_dtype(dtype)), None, NUMPY, has_data=False)
+def without_data(array: Any, shape: Shape, dtype: Any, *, is_immutable: bool = False) -> View:
+    spec = dense_spec(shape, as_dtype(dtype))
+    return View(array, 0, spec, None, NUMPY, has_data=False, is_immutable=is_immutable)
+
+
+def _is_immutable(operand: Any) -> bool:
+    return not isinstance(operand, View) or operand.is_immutable
 
 
 def _read(name: str, operand: Any, *, is_out: bool = False) -> Any:
@@ -122,7 +134,8 @@ def _read(name: str, operand: Any, *, is_out: bool = False) -> Any:
         if is_instance(operand, "dask.array", "Array"):
             if any(math.isnan(size) for size in operand.shape):
                 raise BadValue("it has unknown chunk sizes; call compute_chunk_sizes() first")
-            return without_data(operand, tuple(map(int, operand.shape)), operand.dtype)
+            shape = tuple(map(int, operand.shape))
+            return without_data(operand, shape, operand.dtype, is_immutable=True)
         if (unified := view_unified(operand)) and unified.is_plain:
             return unified
         scalar = None if is_out else as_scalar(operand)

@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from rtckern.adapters.captures import capturing_stream
 from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.own_arrays import BUFFERS
-from rtckern.adapters.view import Library, View, launch_stream
+from rtckern.adapters.view import Library, View
 from rtckern.errors import BadValue
+from rtckern.frontend.definition import Definition
+from rtckern.passes.call_type import Modes
+from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.shapes import ArraySpec
 from rtckern.targets.base import DEFAULT_STREAM, Device
@@ -26,11 +30,20 @@ class Context:
     stream: int
     library: Library
     is_host: bool  # whether the arrays, results included, are in host memory
+    stands_for: "Context | None" = None  # the call's own, if the arrays are copies of host arrays
 
     @property
-    def checks_indices(self) -> bool:
-        """That makes a call wait for its kernels, as one on host arrays does anyway."""
-        return self.is_host or os.environ.get(CHECK_VARIABLE, "").strip() not in ("", "0")
+    def waits(self) -> bool:
+        """Whether a call raises its own kernels' faults. A graph capture cannot wait for them."""
+        if self.is_host or self.stands_for:
+            return True
+        return are_calls_checked() and not self.device.is_capturing(self.stream)
+
+    def modes(self, definition: Definition) -> Modes:
+        if self.stands_for:
+            return self.stands_for.modes(definition)
+        is_autocast = definition.follows_autocast and self.library.autocast_test(self.memory)()
+        return Modes(self.waits, self.library.is_deterministic(), is_autocast)
 
     @property
     def goes_through_gpu(self) -> bool:
@@ -54,6 +67,10 @@ class Context:
         return not self.device.may_be_capturing(self.stream)
 
 
+def are_calls_checked() -> bool:
+    return os.environ.get(CHECK_VARIABLE, "").strip() not in ("", "0")
+
+
 def find_context(call: Call, own: Library, *, makes_arrays: bool = False) -> Context:
     """`own` makes the results where no other library has a claim to them."""
     options = call.options
@@ -63,8 +80,8 @@ def find_context(call: Call, own: Library, *, makes_arrays: bool = False) -> Con
     if not arrays:
         is_fill = makes_arrays or options.shape is not None
         library = own if is_fill else _library_of_scalars(call) or own
-        stream = DEFAULT_STREAM if options.stream is None else options.stream
-        return Context(find_device(options.device), stream, library, is_host=library is not own)
+        device = find_device(options.device)
+        return Context(device, _stream(options, device, None), library, is_host=library is not own)
 
     first_name, first = arrays[0]
     for name, view in arrays:
@@ -78,9 +95,16 @@ def find_context(call: Call, own: Library, *, makes_arrays: bool = False) -> Con
         return Context(find_device(options.device), DEFAULT_STREAM, first.library, is_host=True)
     if options.device is not None:
         _check_device(options.device, first.device, first_name)
-    stream = launch_stream(first) if options.stream is None else options.stream
+    stream = _stream(options, first.device, first.stream)
     library = own if first.library is BUFFERS else first.library
     return Context(first.device, stream, library, is_host=False)
+
+
+def _stream(options: Options, device: Device, owners: int | None) -> int:
+    """`owners` is the current stream of the deciding array's library, if that has one."""
+    if options.stream is not None:
+        return options.stream
+    return (capturing_stream(device) or DEFAULT_STREAM) if owners is None else owners
 
 
 def _library_of_scalars(call: Call) -> Library | None:

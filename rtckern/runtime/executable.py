@@ -14,17 +14,21 @@ from rtckern.chip import Chip
 from rtckern.codegen.parameters import formats_of, numbers_of, packing_for
 from rtckern.codegen.recipe import Recipe
 from rtckern.dtypes import INT64, UINT8
+from rtckern.forking import imported
+from rtckern.integers import power_of_two_below
 from rtckern.ir.access import Access
 from rtckern.ir.body import Body
-from rtckern.ir.primitives import HostArray
-from rtckern.ir.stage import Fusion, Stage, Staged
+from rtckern.ir.primitives import CHECKED, LOOP, HostArray
+from rtckern.ir.stage import STATUS, Fusion, Stage, Staged
+from rtckern.passes.plan import Traits
 from rtckern.runtime.binaries import function_for
-from rtckern.runtime.overlap import AliasCheck, Reach
+from rtckern.runtime.overlap import AliasCheck
 from rtckern.schedule.fusion import schedule
 from rtckern.schedule.layout import Loop
 from rtckern.schedule.records import Launch, Parameter, Schedule
 from rtckern.shapes import ArraySpec, Shape, dense_spec
 from rtckern.source_text import Grid
+from rtckern.targets import at_exit
 from rtckern.targets.base import Device, Function
 
 # So that a new shape renders nothing.
@@ -45,6 +49,16 @@ class LoadedLaunch(NamedTuple):
 class Loaded(NamedTuple):
     launches: list[LoadedLaunch]
     scratch: dict[str, ArraySpec]  # the temporaries to allocate, as bytes
+    chip: Chip  # what it was scheduled for
+    status: int  # the address of the device's shared one
+
+    def launch(self, values: Mapping[str, Any], stream: int) -> None:
+        """`values` also has an address for each part of the scratch, and perhaps for a status."""
+        values = {STATUS: self.status, **values}
+        for launch in self.launches:
+            given = [it.value(values) for it in launch.parameters]
+            parameter = launch.packing.pack(*given, *launch.numbers)
+            launch.function.launch(launch.grid, parameter, stream)
 
 
 @dataclass(eq=False)
@@ -56,16 +70,20 @@ class Executable:
     iotas: Sequence[str] = ()  # the value of each is the position that it starts from
     arguments: Sequence[str] = ()
     alias_checks: Sequence[AliasCheck] = ()
-    exclusive: Mapping[str, Reach] = field(default_factory=dict)  # written, so none may overlap
+    exclusive: Sequence[str] = ()  # written, so none may overlap
+    apart: Sequence[tuple[str, str]] = ()  # a written operand, and one that is read afterwards
     written: Sequence[str] = ()  # operands
-    takes_indices: bool = False
-    _loaded: dict[tuple[Device, bool], Loaded] = field(default_factory=dict, init=False)
+    traits: Traits = field(default_factory=Traits)
+    _loaded: dict[tuple[Device, Chip, bool], Loaded] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_stage(cls, stage: Stage, specs: Sequence[ArraySpec]) -> "Executable":
         """`specs` has one for each of its reads, and then one for each write."""
         names, only = [it.buffer for it in (*stage.reads, *stage.writes)], Staged([stage], {})
-        return cls(lambda _: only, dict(zip(names, specs, strict=True)), names[len(stage.reads) :])
+        ops = {node.op for node in stage.body.nodes}
+        traits = Traits(can_fail=CHECKED in ops, has_loops=LOOP in ops)
+        named = dict(zip(names, specs, strict=True))
+        return cls(lambda _: only, named, names[len(stage.reads) :], traits=traits)
 
     def schedule(self, chip: Chip) -> Schedule:
         return schedule(self.staged, self.specs, chip)
@@ -79,38 +97,45 @@ class Executable:
         return Iota(access.strides(spec, rank), start)
 
     def is_loaded(self, device: Device) -> bool:
-        return (device, False) in self._loaded
+        return (device, device.chip, False) in self._loaded
 
-    def load(self, device: Device, *, in_tables: bool = False) -> Loaded:
+    def load(self, device: Device, stream: int, *, in_tables: bool = False) -> Loaded:
         """Compiles what is missing. After this, nothing can be refused."""
-        if (device, in_tables) not in self._loaded:
-            launches, temporaries, _ = self.schedule(device.chip)
-            packings = [packing_for(launch.stage.body, launch.layout) for launch in launches]
-            specs = {**self.specs, **temporaries}
-            self._loaded[device, in_tables] = Loaded(
-                [
-                    LoadedLaunch(
-                        _function(launch, device, in_tables),
-                        launch.stage.body,
-                        launch.layout.loop,
-                        launch.layout.grid,
-                        launch.parameters(specs),
-                        formats_of(launch.stage.body),
-                        numbers_of(launch.layout),
-                        packing,
-                    )
-                    for launch, packing in zip(launches, packings, strict=True)
-                ],
-                {name: dense_spec((it.nbytes,), UINT8) for name, it in temporaries.items()},
-            )
-        return self._loaded[device, in_tables]
+        if self.traits.has_loops:
+            imported("rtckern.targets.interrupts").watch(device.end_loops)
+        if self.traits.can_fail:
+            at_exit.watch(device)
+        chip = device.chip
+        while True:
+            key = device, chip, in_tables
+            loaded = self._loaded.get(key) or self._loaded.setdefault(key, self._load(*key))
+            clustered = (it for it in loaded.launches if it.grid.cluster > 1)
+            too_large = [
+                it.grid.cluster for it in clustered if not it.function.fits(it.grid, stream)
+            ]
+            if not too_large:
+                return loaded
+            chip = chip._replace(most_cluster=power_of_two_below(min(too_large) - 1))
 
-    def launch(self, device: Device, values: Mapping[str, Any], stream: int) -> None:
-        """`values` also has an address for each part of the scratch."""
-        for launch in self.load(device).launches:
-            given = [it.value(values) for it in launch.parameters]
-            parameter = launch.packing.pack(*given, *launch.numbers)
-            launch.function.launch(launch.grid, parameter, stream)
+    def _load(self, device: Device, chip: Chip, in_tables: bool) -> Loaded:
+        launches, temporaries, _ = self.schedule(chip)
+        packings = [packing_for(launch.stage.body, launch.layout) for launch in launches]
+        specs = {**self.specs, **temporaries}
+        loaded = [
+            LoadedLaunch(
+                _function(launch, device, in_tables),
+                launch.stage.body,
+                launch.layout.loop,
+                launch.layout.grid,
+                launch.parameters(specs),
+                formats_of(launch.stage.body),
+                numbers_of(launch.layout),
+                packing,
+            )
+            for launch, packing in zip(launches, packings, strict=True)
+        ]
+        scratch = {name: dense_spec((it.nbytes,), UINT8) for name, it in temporaries.items()}
+        return Loaded(loaded, scratch, chip, device.status.shared.address)
 
 
 class Iota(NamedTuple):

@@ -12,11 +12,11 @@ from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.adapters.own_arrays import BUFFERS
 from rtckern.adapters.view import View
 from rtckern.dtypes import UINT8
-from rtckern.errors import BadIndex, BadValue
+from rtckern.errors import BadValue
 from rtckern.forking import LazyModule
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import parse
-from rtckern.passes.call_type import INDICES_VALID
+from rtckern.ir.stage import STATUS
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
@@ -47,12 +47,12 @@ class Prepared(NamedTuple):
     copied: list[str]  # those that kernels cannot use where they are
 
 
-def prepare(planner: Planner, call: Call, context: Context, *, checks: bool = False) -> Prepared:
+def prepare(planner: Planner, call: Call, context: Context) -> Prepared:
     """Raises for all that can be known before a kernel runs."""
     for out in filter(None, call.outs):
         _refuse_unwritable(out, "out=")
-    operands, checks = call.values, checks or context.checks_indices
-    request = call.request(operands, context.library.keeps_memory_order, checks)
+    operands, modes = call.values, context.modes(planner.definition)
+    request = call.request(operands, context.library.keeps_memory_order, modes)
     planned, values = planner.plan(request, operands)
     executable = planned.executable
     given = zip((*call.operands, *executable.outputs), (*operands, *call.outs), strict=False)
@@ -60,51 +60,66 @@ def prepare(planner: Planner, call: Call, context: Context, *, checks: bool = Fa
     for name in executable.written:
         _refuse_unwritable(views[name], f"{name}, which is assigned to,")
     _refuse_overlapping_writes({name: views[name] for name in executable.exclusive})
+    _refuse_reading_what_is_written(executable, views)
     unusable = [name for name, view in views.items() if not view.is_plain]
+    if unusable and planned.graph.needs_strides:
+        raise BadValue(
+            f"a write depends on whether a reshape is a view, which cannot be told of "
+            f"{unusable[0]}, since it is misaligned or byte-swapped; pass a plain copy of it"
+        )
     return Prepared(planned, values, views, _aliased_operands(executable, views) + unusable)
 
 
-def execute(planner: Planner, call: Call, context: Context, *, checks: bool = False) -> Outcome:
+def execute(planner: Planner, call: Call, context: Context) -> Outcome:
     """Nothing is written until nothing can be refused. Only indices are checked afterwards."""
-    planned, values, views, copied = prepare(planner, call, context, checks=checks)
+    planned, values, views, copied = prepare(planner, call, context)
     executable = planned.executable
     if copied:
-        return _execute_on_copies(planner, call, context, executable, copied)
+        return _execute_on_copies(planner, call, context, planned, copied)
     if context.goes_through_gpu and not host_chunks.runs_in_chunks(executable):
-        return _execute_uploaded(planner, call, context)
+        return _execute_uploaded(planner, call, context, planned)
 
     for name in executable.outputs:
         if name not in views:
             spec = executable.specs[name]
             views[name] = context.library.empty(spec, context.memory, context.stream)
-    if valid := executable.specs.get(INDICES_VALID):
-        library = NUMPY if context.is_host else BUFFERS
-        views[INDICES_VALID] = library.empty(valid, context.memory, context.stream)
     is_repeated = executable.is_loaded(context.device)
     run(executable, views, values, context)
-    if valid and not downloaded(views[INDICES_VALID], NUMPY).array:
-        raise BadIndex(f"an index is out of bounds in {planner.definition.name}")
     results = [views[name] for name in executable.outputs]
-    return Outcome(results, executable.written, None if valid else planned, is_repeated)
+    is_checked = executable.traits.can_fail and context.waits
+    return Outcome(results, executable.written, None if is_checked else planned, is_repeated)
 
 
 def run(
     executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], context: Context
 ) -> None:
     """`views` has the operands and the outputs, and `values` the arguments and the iotas."""
+    if not (executable.traits.can_fail and context.waits):
+        _launch(executable, views, values, context)
+        return
+    with context.device.status.private() as status:
+        _launch(executable, views, {**values, STATUS: status.address}, context)
+        if not context.is_host:
+            context.device.wait_for(context.stream)
+
+
+def _launch(
+    executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], context: Context
+) -> None:
     device = context.device
     constants = executable.constants
     if context.goes_through_gpu:
         arrays = {name: view.as_numpy() for name, view in views.items()}
         arrays |= {name: constant.values for name, constant in constants.items()}
-        host_chunks.run_through_gpu(executable, arrays, values, cast(Gpu, device))
+        with device.waiting():
+            host_chunks.run_through_gpu(executable, arrays, values, cast(Gpu, device))
         return
-    scratch = executable.load(device).scratch
-    views = {**views, **{name: context.temporary(spec) for name, spec in scratch.items()}}
+    loaded = executable.load(device, context.stream)
+    views = {**views, **{name: context.temporary(spec) for name, spec in loaded.scratch.items()}}
     views |= {name: on_device(constant, device) for name, constant in constants.items()}
     with in_order(views.values(), context):
         addresses = {name: view.pointer for name, view in views.items()}
-        executable.launch(device, addresses | dict(values), context.stream)
+        loaded.launch(addresses | dict(values), context.stream)
 
 
 def in_order(views: Collection[View], context: Context) -> AbstractContextManager[None]:
@@ -120,6 +135,7 @@ def in_order(views: Collection[View], context: Context) -> AbstractContextManage
 def compact_copy(view: View, context: Context) -> View:
     copy = context.temporary(view.spec.compacted())
     _copy(view, copy, context)
+    copy.is_written = view.is_written
     return copy
 
 
@@ -139,6 +155,17 @@ def _refuse_overlapping_writes(written: Mapping[str, View]) -> None:
             raise BadValue(f"{names[m]} and {names[n]} overlap; give each its own memory")
 
 
+def _refuse_reading_what_is_written(executable: Executable, views: Mapping[str, View]) -> None:
+    """A kernel reads its operands as they were before the call, where NumPy would see the write."""
+    for names in executable.apart:
+        written, read = (views[name] for name in names)
+        if overlaps(written.spec, read.spec, read.pointer - written.pointer):
+            raise BadValue(
+                f"{names[1]} is read after {names[0]} is written, and they overlap; pass a copy as "
+                f"{names[1]}, or take both from one argument inside the function"
+            )
+
+
 def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list[str]:
     """The operands that a write could change before they are read."""
     aliased = []
@@ -152,9 +179,9 @@ def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list
 
 
 def _execute_on_copies(
-    planner: Planner, call: Call, context: Context, executable: Executable, copied: list[str]
+    planner: Planner, call: Call, context: Context, planned: Planned, copied: list[str]
 ) -> Outcome:
-    originals = dict(zip(executable.outputs, call.outs, strict=False))
+    originals = dict(zip(planned.executable.outputs, call.outs, strict=False))
     operands = {
         name: compact_copy(it, context) if name in copied else it
         for name, it in call.operands.items()
@@ -163,27 +190,30 @@ def _execute_on_copies(
         _stand_in(out, call, context) if out and name in copied else out
         for name, out in originals.items()
     ]
-    results, written, *_ = execute(planner, Call(operands, outs, call.options), context)
+    on_copies = Call(operands, outs, call.options, planned.graph.for_any_strides)
+    results, written, *_ = execute(planner, on_copies, context)
     for number, (name, out) in enumerate(originals.items()):
         if out and name in copied:
             _copy(results[number], out, context)
             results[number] = out
     for name in set(written).intersection(copied):
         _copy(operands[name], call.operands[name], context)
-    return Outcome(results, written)
+    pairs = zip(planned.executable.outputs, results, strict=True)
+    return Outcome([call.operands.get(name, it) for name, it in pairs], written)
 
 
-def _execute_uploaded(planner: Planner, call: Call, context: Context) -> Outcome:
+def _execute_uploaded(planner: Planner, call: Call, context: Context, planned: Planned) -> Outcome:
     """Host arrays that cannot go through the GPU a chunk at a time go there whole."""
 
     def moved(it: Any) -> Any:
         return uploaded(it, context.device) if isinstance(it, View) else it
 
     operands = dict(zip(call.operands, map(moved, call.values), strict=True))
-    there = Call(operands, list(map(moved, call.outs)), call.options)
-    on_gpu = Context(context.device, context.stream, BUFFERS, is_host=False)
-    found, written, *_ = execute(planner, there, on_gpu, checks=True)
-    results = [downloaded(it, context.library) for it in found]
+    there = Call(operands, list(map(moved, call.outs)), call.options, planned.graph.for_any_strides)
+    on_gpu = Context(context.device, context.stream, BUFFERS, is_host=False, stands_for=context)
+    found, written, *_ = execute(planner, there, on_gpu)
+    pairs = zip(planned.executable.outputs, found, strict=True)
+    results = [call.operands.get(name) or downloaded(it, context.library) for name, it in pairs]
     for number, out in enumerate(call.outs):
         if out:
             _copy(results[number], out, context)

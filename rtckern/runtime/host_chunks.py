@@ -15,8 +15,8 @@ from rtckern import workers
 from rtckern.adapters.numpy_arrays import NUMPY
 from rtckern.dtypes import COMPLEX128, as_dtype
 from rtckern.integers import divide_up, power_of_two_below, round_up
-from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage
-from rtckern.runtime.executable import Executable, Iota
+from rtckern.ir.stage import CHUNKED_FUSIONS, STATUS, Fusion, Stage
+from rtckern.runtime.executable import Executable, Iota, Loaded
 from rtckern.shapes import (
     BUFFER_ALIGNMENT,
     ArraySpec,
@@ -25,6 +25,7 @@ from rtckern.shapes import (
     memory_order,
     reduced_shape,
 )
+from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.staging import STAGING_BYTES, StagingBuffer
 
@@ -37,7 +38,8 @@ Array = np.ndarray[Any, Any]
 class _Packing(NamedTuple):
     """How a chunk of one shape lies in a staging buffer: inputs, outputs, then partial results."""
 
-    executable: Executable
+    specs: Mapping[str, ArraySpec]
+    loaded: Loaded
     offsets: dict[str, int]
     end_of_inputs: int
     end_of_outputs: int
@@ -135,7 +137,9 @@ class _Pipeline:
         self._operands = operands
         self._box = box
         self._grid = grid
-        self._arguments = {name: values[name] for name in stage.scalars}
+        self._arguments = {
+            name: values[name] for name in (*stage.scalars, STATUS) if name in values
+        }
         self._device = device
         outputs = enumerate(stage.body.outputs, start=len(stage.reads))
         self._totals = {number for number, out in outputs if out.is_reduced}
@@ -153,7 +157,8 @@ class _Pipeline:
     def _pack(self, shape: Shape) -> _Packing:
         specs = [self._chunk_spec(number, shape) for number in range(len(self._operands))]
         executable = Executable.of_stage(self._stage.on_chunk(shape), specs)
-        partials = executable.load(self._device).scratch
+        loaded = executable.load(self._device, DEFAULT_STREAM)
+        partials = loaded.scratch
         sizes = [
             0 if isinstance(operand, Iota) else spec.nbytes
             for operand, spec in zip(self._operands, specs, strict=True)
@@ -163,7 +168,8 @@ class _Pipeline:
         assert offsets[len(specs)] <= STAGING_BYTES
         assert offsets[-1] <= 2 * STAGING_BYTES
         named = dict(zip((*executable.specs, *partials), offsets, strict=False))
-        return _Packing(executable, named, offsets[len(self._stage.reads)], offsets[len(specs)])
+        ends = offsets[len(self._stage.reads)], offsets[len(specs)]
+        return _Packing(executable.specs, loaded, named, *ends)
 
     def _chunk_spec(self, number: int, shape: Shape) -> ArraySpec:
         operand = self._operands[number]
@@ -185,7 +191,7 @@ class _Pipeline:
         packing = self._packings[tuple(span.stop - span.start for span in spans)]
         values = {name: staging.address + offset for name, offset in packing.offsets.items()}
         outputs = []
-        for number, (name, spec) in enumerate(packing.executable.specs.items()):
+        for number, (name, spec) in enumerate(packing.specs.items()):
             operand, offset = self._operands[number], packing.offsets[name]
             if isinstance(operand, Iota):
                 values[name] = operand.start_at([span.start for span in spans])
@@ -203,7 +209,7 @@ class _Pipeline:
                 else:
                     outputs.append((chunk, pinned))
         staging.send(0, packing.end_of_inputs)
-        packing.executable.launch(self._device, values | self._arguments, staging.stream)
+        packing.loaded.launch(values | self._arguments, staging.stream)
         staging.receive(packing.end_of_inputs, packing.end_of_outputs)
         for chunk, pinned in outputs:
             np.copyto(chunk, pinned)

@@ -10,7 +10,6 @@ from rtckern.adapters.view import View, spec_at
 from rtckern.dtypes import UINT8
 from rtckern.errors import BadValue
 from rtckern.ops.rules import promote
-from rtckern.passes.call_type import INDICES_VALID
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
 from rtckern.runtime.execute import Prepared, execute, in_order, prepare
@@ -57,7 +56,7 @@ def execute_list(
 
     joined = None
     is_alike = all(it == context for it in contexts) and not context.goes_through_gpu
-    if _are_independent(calls, prepared) and is_alike and all(map(_can_join, prepared)):
+    if _are_independent(calls, prepared) and is_alike and _can_join(prepared, context):
         each, joined = _run_together(lists, calls, prepared, totals, context)
     else:
         each = []
@@ -98,7 +97,8 @@ def _new_totals(
     for number, name in enumerate(prepared[0].planned.executable.outputs):
         specs = [it.planned.executable.specs[name] for it in prepared]
         is_given = bool(lists.outs) and lists.outs[number] is not None
-        if is_given or any(it.shape for it in specs) or not is_total(number):
+        is_operand = name in prepared[0].planned.executable.written
+        if is_given or is_operand or any(it.shape for it in specs) or not is_total(number):
             continue
         for position, other in enumerate(contexts):
             if other.memory is not context.memory:
@@ -116,11 +116,15 @@ def _with_totals(call: Call, number: int, totals: dict[int, View], prepared: Pre
     outs = list(call.outs) or [None] * len(prepared.planned.executable.outputs)
     for output, whole in totals.items():
         outs[output] = element_of(whole, number)
-    return Call(call.operands, outs, call.options._replace(outs=tuple(outs)))
+    return call._replace(outs=outs, options=call.options._replace(outs=tuple(outs)))
 
 
-def _can_join(prepared: Prepared) -> bool:
-    return not prepared.copied and INDICES_VALID not in prepared.planned.executable.specs
+def _can_join(prepared: Sequence[Prepared], context: Context) -> bool:
+    """An entry whose call waits for its checks runs alone, so that an error can name it."""
+    waits = context.waits
+    return not any(
+        it.copied or (waits and it.planned.executable.traits.can_fail) for it in prepared
+    )
 
 
 def _are_independent(calls: Sequence[Call], prepared: Sequence[Prepared]) -> bool:
@@ -196,7 +200,7 @@ def _run_together(
         for position, it in enumerate(lists.operands)
         if type(it) is list and any(np.isscalar(own[position]) for own in values)
     ]
-    tables = Tables(entries, varying, context.device)
+    tables = Tables(entries, varying, context.device, context.stream)
     operands = [
         [it[n] for it in values] if n in varying else values[0][n]
         for n in range(len(lists.operands))

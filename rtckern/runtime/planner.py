@@ -6,11 +6,12 @@ and strides. The fast path does without a new plan or executable, by tracing `re
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import DType
 from rtckern.errors import BadType, BadValue, Error
-from rtckern.frontend.definition import Definition
+from rtckern.frontend.definition import Definition, GradientDefinition
 from rtckern.frontend.trace import Static
 from rtckern.ir.graph import Graph, bits_of
 from rtckern.ir.node import Node
@@ -22,7 +23,7 @@ from rtckern.passes.infer import Inference
 from rtckern.passes.plan import Plan, make_plan
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.runtime.binding import bind
-from rtckern.runtime.call import Request
+from rtckern.runtime.call import Call, Request, is_host_scalar
 from rtckern.runtime.executable import Executable
 from rtckern.runtime.memo import remember_another
 from rtckern.shapes import ArraySpec, Shape
@@ -33,12 +34,18 @@ _MANY_TRACES = 16
 class Planned(NamedTuple):
     executable: Executable
     scalars: ScalarProgram  # gives the values of its `arguments`
+    graph: Graph
 
 
 class Planner:
-    def __init__(self, definition: Definition, fast_math: bool) -> None:
+    """If `definition` is a gradient, `primal` plans the kernel that it is the gradient of."""
+
+    def __init__(
+        self, definition: Definition, fast_math: bool, primal: "Planner | None" = None
+    ) -> None:
         self.definition = definition
         self.fast_math = fast_math
+        self._primal = primal
         # Each key has several candidates, whose guards tell them apart.
         self._graphs: dict[Hashable, tuple[Graph, ...]] = {}
         self._plans: dict[Hashable, tuple[Plan, ...]] = {}
@@ -68,9 +75,9 @@ class Planner:
         return bind(plan, self.definition.operands, resized, sizes), plan.scalars.numbers(sizes)
 
     def _plan_anew(self, request: Request, values: Sequence[Any]) -> tuple[Planned, list[Any]]:
-        _, plan, sizes, arguments = self._find_plan(request, values)
+        graph, plan, sizes, arguments = self._find_plan(request, values)
         executable = bind(plan, self.definition.operands, request, sizes)
-        return Planned(executable, plan.scalars.for_sizes(sizes)), arguments
+        return Planned(executable, plan.scalars.for_sizes(sizes), graph), arguments
 
     def _find_plan(
         self, request: Request, values: Sequence[Any]
@@ -78,7 +85,8 @@ class Planner:
         """With the sizes of its symbols, and the values of its arguments."""
         graph, values = self.graph(request, values), _scalars_of(request, values)
         call, sizes = self._plan_type(graph, request)
-        key = graph, _outline(call, lambda dims: tuple(map(_size_key, dims)))
+        strides = call.strides.values() if graph.needs_strides else ()
+        key = graph, _outline(call, lambda dims: tuple(map(_size_key, dims))), call.modes, *strides
         for plan in self._plans.get(key, ()):
             if (arguments := plan.scalars.for_sizes(sizes).arguments(values)) is not None:
                 break
@@ -94,7 +102,7 @@ class Planner:
         """And the sizes of its symbols."""
         if graph.needs_sizes:
             call = self._call_type(request, tuple, len(graph.outputs))
-            return call._replace(has_sizes=True, checks_indices=request.checks_indices), []
+            return call._replace(has_sizes=True), []
         symbols = _Symbols(graph.fixed_sizes)
         return self._call_type(request, symbols.of, len(graph.outputs)), symbols.sizes
 
@@ -105,10 +113,12 @@ class Planner:
         definition = self.definition
         pairs = zip(definition.operands, request.operands, strict=True)
         statics = {name: it for name, it in pairs if isinstance(it, Static)}
+        if request.graph:
+            return request.graph
         if definition.graph and not statics:
-            return definition.graph
+            return self._without_rebinding(definition.graph, request)
         call = self.inference(request, values)
-        key = _outline(call.call_type, len), *statics.items()
+        key = _outline(call.call_type, len), request.immutable, *statics.items()
         known = self._graphs.get(key, ())
         for graph in known:
             if all(_holds(it, call) for it in graph.assertions if it.op is GUARD):
@@ -119,7 +129,7 @@ class Planner:
                 "dtypes, because Python needs the value of a size or a scalar that keeps changing"
             )
         try:
-            graph = definition.trace(call, statics)
+            graph = self._to_trace(request, values).trace(call, statics)
         except (TypeError, AttributeError) as error:
             if isinstance(error, Error):
                 raise
@@ -127,6 +137,44 @@ class Planner:
                 f"{definition.name} cannot be traced on these operands: {error}"
             ) from error
         return remember_another(self._graphs, key, graph)
+
+    def _to_trace(self, request: Request, values: Sequence[Any]) -> Definition:
+        """A gradient starts from the forward pass's own graph. To run the function again could
+        give another, if it reads something that has changed since."""
+        if not (self._primal and isinstance(self.definition, GradientDefinition)):
+            return self.definition
+        count = len(self._primal.definition.operands)
+        forward = request._replace(
+            operands=request.operands[:count],
+            immutable=tuple(number for number in request.immutable if number < count),
+            outs=None,
+            out_dtype=None,
+            accumulate=False,
+        )
+        return self.definition.of_trace(self._primal.graph(forward, values[:count]))
+
+    def _without_rebinding(self, graph: Graph, request: Request) -> Graph:
+        """Text is read before any call, so only now is it known where `+=` writes nothing."""
+        if not graph.writes:
+            return graph
+        rebound = graph.only_updated & self._immutable(request)
+        if rebound and rebound not in self._graphs:
+            self._graphs[rebound] = (graph.without_writes(rebound),)
+        return self._graphs[rebound][0] if rebound else graph
+
+    def _immutable(self, request: Request) -> frozenset[str]:
+        return frozenset(self.definition.operands[number] for number in request.immutable)
+
+    def with_written_scalars(self, call: Call) -> Call:
+        """A 0-d host array is passed by value, unless the kernel writes it."""
+        scalars = {name: it for name, it in call.operands.items() if is_host_scalar(it)}
+        if not scalars:
+            return call
+        writes = self.graph(call.request(values := call.values), values).writes
+        written = {
+            name: replace(scalars[name], is_written=True) for name, _ in writes if name in scalars
+        }
+        return call._replace(operands=call.operands | written)
 
     def inference(self, request: Request, values: Sequence[Any]) -> Inference:
         """One that has the call's sizes as numbers."""
@@ -148,7 +196,15 @@ class Planner:
             wanted = [OutputType(shape=dims_of(out.shape)) for out in request.outs or () if out]
         else:
             wanted = _output_types(request, dims_of, outputs)
-        return CallType(operands, wanted, None if request.shape is None else dims_of(request.shape))
+        named = zip(self.definition.operands, request.operands, strict=True)
+        return CallType(
+            operands,
+            wanted,
+            None if request.shape is None else dims_of(request.shape),
+            modes=request.modes,
+            immutable=self._immutable(request),
+            strides={name: it.strides for name, it in named if isinstance(it, ArraySpec)},
+        )
 
 
 class _Symbols:
@@ -187,7 +243,7 @@ def _outline(call: CallType, summary: Callable[[Dims], Hashable]) -> Hashable:
 
     operands = [(it.dtype, of(it.shape), it.is_weak, it.is_host) for it in call.operands.values()]
     outputs = [(it.dtype, of(it.shape), it.any_cast, it.accumulate) for it in call.outputs]
-    return *operands, *outputs, of(call.shape), call.checks_indices
+    return *operands, *outputs, of(call.shape)
 
 
 def _holds(guard: Node, call: Inference) -> bool:

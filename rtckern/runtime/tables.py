@@ -16,6 +16,7 @@ import numpy as np
 from rtckern.codegen.parameters import spans_of, table_capacity
 from rtckern.integers import round_up
 from rtckern.ir.graph import bits_of
+from rtckern.ir.stage import STATUS
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.runtime.executable import LoadedLaunch
 from rtckern.runtime.planner import Planned
@@ -46,7 +47,9 @@ class _Row(NamedTuple):
 class Tables:
     """`varying` are the operands whose scalars may differ down the list."""
 
-    def __init__(self, entries: Sequence[Entry], varying: Sequence[int], device: Device) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], varying: Sequence[int], device: Device, stream: int
+    ) -> None:
         self.scratch_bytes = 0  # its address comes last
         self._varying = varying
         self._size = device.table_bytes
@@ -55,11 +58,12 @@ class Tables:
         self._packed_bytes = 0
         groups: dict[tuple[Any, ...], list[_Row]] = defaultdict(list)
         for number, entry in enumerate(entries):
-            launches, scratch = entry.planned.executable.load(device, in_tables=True)
+            loaded = entry.planned.executable.load(device, stream, in_tables=True)
+            launches, scratch = loaded.launches, loaded.scratch
             places = {**entry.places, **{it: self._reserve(scratch[it].nbytes) for it in scratch}}
             packed_at = self._place_scalars(entry.planned.scalars, number)
             for step, launch in enumerate(launches):
-                row = _row(launch, entry._replace(places=places), packed_at)
+                row = _row(launch, entry._replace(places=places), packed_at, loaded.status)
                 groups[step, launch.function, launch.grid._replace(blocks=0)].append(row)
 
         self._launches: list[tuple[Function, Grid]] = []
@@ -138,8 +142,8 @@ class Tables:
         return (parameters + np.array(starts, np.int32).tobytes()).ljust(self._size, b"\0")
 
 
-def _row(launch: LoadedLaunch, entry: Entry, packed_at: int) -> _Row:
-    executable, program = entry.planned
+def _row(launch: LoadedLaunch, entry: Entry, packed_at: int, status: int) -> _Row:
+    executable, program, _ = entry.planned
     row = _Row(b"", launch.grid.blocks, [], [])
     blank = (b"" if it.endswith("s") else 0 for it in launch.formats)
     constant = bytearray(launch.packing.pack(*blank, *launch.numbers))
@@ -148,6 +152,8 @@ def _row(launch: LoadedLaunch, entry: Entry, packed_at: int) -> _Row:
         if name and name in entry.places:
             slot, distance = entry.places[name]
             row.addresses.append((span.start, slot, distance + plus))
+        elif name == STATUS:
+            struct.pack_into(format, constant, span.start, status)
         elif name is None or name in executable.iotas:
             struct.pack_into(format, constant, span.start, plus)
         elif (index := executable.arguments.index(name)) in entry.fixed:

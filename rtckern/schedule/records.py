@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from rtckern.faults import Fault, number_of
 from rtckern.ir.stage import Stage, Stride
 from rtckern.schedule.layout import Layout
 from rtckern.shapes import ArraySpec
@@ -38,6 +39,8 @@ class Launch(NamedTuple):
             if isinstance(it, Stride):
                 spec = specs[it.buffer]
                 found.append(Parameter(None, spec.strides[it.axis] // spec.dtype.itemsize))
+            elif isinstance(it, Fault):
+                found.append(Parameter(None, number_of(it)))
             else:
                 found.append(Parameter(it) if isinstance(it, str) else Parameter(None, it))
         return found

@@ -7,6 +7,7 @@ from rtckern.chip import Chip
 from rtckern.integers import divide_up, power_of_two_below
 from rtckern.ir.body import Body
 from rtckern.ir.primitives import is_constant
+from rtckern.ops.indexing.movement import Combine
 from rtckern.schedule.layout import (
     THREADS,
     WARP,
@@ -40,7 +41,7 @@ def plan_scatter(
     )
     most_blocks = at_once * divide_up(count, at_once * _MOST_COUNTED)
     blocks = min(count // (tuning.least_counter_hits * target.size * copies or 1), most_blocks)
-    is_local = out.adds and copies > 0 and blocks > 0
+    is_local = out.combine is Combine.ADD and copies > 0 and blocks > 0
 
     width = min(tuning.width, power_of_two_below(row)) if is_local else 1
     unroll = 1 if tuning.has_long_body else tuning.most_unroll

@@ -1,17 +1,23 @@
 """What every target offers."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from rtckern.chip import H100, Chip
+from rtckern.errors import Error, TargetError
+from rtckern.forking import imported
 from rtckern.source_text import Binary, Compiler, Grid, SourceText
+from rtckern.targets.status import StatusPage
 
 DEFAULT_STREAM = 0  # CUDA's legacy stream
 
-_NOWHERE: deque["Block"] = deque(maxlen=0)
+_GRACE_SECONDS = 0.1  # in which an interrupted kernel may still end by itself
+
+NOWHERE: deque["Block"] = deque(maxlen=0)
 
 
 class Block:
@@ -19,13 +25,16 @@ class Block:
     happens: a finalizer may run during a graph capture or after a fault, when CUDA must not be
     called."""
 
-    __slots__ = ("address", "captured_event", "event", "free_list", "is_shared", "nbytes", "owner")
+    __slots__ = (
+        "__weakref__", "address", "captured_event", "event", "free_list", "is_shared", "nbytes",
+        "owner",
+    )  # fmt: skip
 
     def __init__(self, address: int, nbytes: int = 0, owner: Any = None) -> None:
         self.address = address
         self.nbytes = nbytes  # 0 unless it belongs to a pool
         self.owner = owner
-        self.free_list = _NOWHERE
+        self.free_list = NOWHERE
         self.event: Any = None  # its last use, unless that was on the default stream
         self.captured_event: Any = None  # its last use in a graph capture
         self.is_shared = False  # whether another library or a graph may use it unseen
@@ -39,6 +48,10 @@ class Function(ABC):
         """What the fast path needs to launch it directly, outside a capture, if it can."""
         return None
 
+    def fits(self, grid: Grid, stream: int) -> bool:
+        """Whether the part of the device that runs `stream` has room for one of its clusters."""
+        return True
+
 
 class Device(ABC):
     """The methods that have a body here suit a device that runs each launch to its end."""
@@ -46,6 +59,7 @@ class Device(ABC):
     name: str
     ordinal: int | None = None  # None for the CPU
     chip: Chip = H100
+    status: StatusPage
 
     @property
     @abstractmethod
@@ -75,7 +89,7 @@ class Device(ABC):
 
     def free_list(self, nbytes: int) -> deque[Block]:
         """Blocks of this size that are ready for the default stream. Take one with `pop`."""
-        return _NOWHERE
+        return NOWHERE
 
     def borrow(self, address: int, owner: Any) -> Block:
         """Another's memory. `owner` is kept alive for as long as a kernel may use it."""
@@ -89,6 +103,13 @@ class Device(ABC):
     def may_be_capturing(self, stream: int) -> bool:
         return False
 
+    def is_capturing(self, stream: int) -> bool:
+        return False
+
+    def partition_of(self, stream: int) -> int:
+        """Tell apart the parts of the device that streams run on. The whole device is 0."""
+        return 0
+
     def ordered(
         self, stream: int, blocks: Sequence[Block], others: Sequence[int], borrowed: Sequence[Any]
     ) -> AbstractContextManager[None]:
@@ -100,11 +121,69 @@ class Device(ABC):
         """Hand a block to another library, whose `stream` will see what has been written."""
         block.is_shared = True
 
-    def wait_for(self, stream: int) -> None:  # noqa: B027
-        pass
+    def wait_for(self, stream: int) -> None:
+        self.raise_fault()
 
-    def synchronize(self) -> None:  # noqa: B027
-        pass
+    def synchronize(self) -> None:
+        with self.waiting():
+            self._finish()
+
+    def raise_fault(self) -> None:
+        """Raise the error that a kernel has reported since the last one was raised, if any."""
+        if not self.status.shared.fault:
+            return
+        self._finish_quietly()  # a kernel that still runs would report it a second time
+        if fault := self.status.shared.take_fault():
+            error = fault.exception()
+            error.add_note("an earlier call failed on the device; RTCKERN_CHECK=1 shows which")
+            raise error
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """The host waits for kernels within this. Afterwards, their faults are raised."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.note_interrupt()
+            raise
+        self.raise_fault()
+
+    def note_interrupt(self) -> None:
+        """The program is about to get a KeyboardInterrupt, so it needs no other word of it."""
+        imported("rtckern.targets.interrupts").settle()
+        self.status.shared.forget_interrupt()
+
+    def end_loops(self) -> None:
+        """Return once the kernels that have been launched are done. Their loops are cut short."""
+        timer = threading.Timer(_GRACE_SECONDS, self.status.tell_loops, [True])
+        timer.start()
+        try:
+            self._finish()
+        finally:
+            timer.cancel()
+            timer.join()
+            self.status.tell_loops(False)
+
+    def last_error(self) -> Error | None:
+        """At exit, return what the last kernels report. Nothing needs their loops any more."""
+        self.status.tell_loops(True)
+        try:
+            self._finish()
+        except TargetError:  # the driver has been shut down, or has faulted
+            return None
+        finally:
+            self.status.tell_loops(False)
+        self.status.shared.forget_interrupt()
+        fault = self.status.shared.take_fault()
+        return fault.exception() if fault else None
+
+    @abstractmethod
+    def _finish(self) -> None:
+        """Wait for every kernel that any thread has launched."""
+
+    def _finish_quietly(self) -> None:
+        """The same, but in a way that leaves other threads' graph captures alone."""
+        self._finish()
 
     def __repr__(self) -> str:
         return self.name

@@ -10,10 +10,11 @@ import numpy as np
 
 from rtckern import workers
 from rtckern.errors import OutOfMemory, TargetError
-from rtckern.forking import imported
+from rtckern.forking import imported, reset_in_child
 from rtckern.integers import divide_up
 from rtckern.source_text import Binary, Compiler, Grid
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
+from rtckern.targets.status import PAGE_BYTES, StatusPage
 
 _LEAST_BLOCKS_A_CORE = 32  # fewer are done before another thread would wake
 _BLOCK_BYTES = 16 << 10  # a block that holds more has the work of several
@@ -21,6 +22,9 @@ _FIRST_BATCH = 4
 _BATCH_SECONDS = 0.01  # batches of blocks grow until one takes this; an interrupt waits for one
 _BATCHES_A_CORE = 8  # at least, so that the cores end together
 _ALIGNMENT = 64  # JAX takes a buffer without a copy only if it is this aligned
+
+_launches: set[threading.Lock] = set()  # a lock is held for each that is under way
+reset_in_child(_launches.clear)
 
 
 class CpuFunction(Function):
@@ -60,11 +64,24 @@ class CpuFunction(Function):
                     batch = min(4 * batch, most)
                 yield
 
-        workers.run_together(run_batches, cores)
+        is_running = threading.Lock()
+        try:
+            with is_running:
+                _launches.add(is_running)
+                workers.run_together(run_batches, cores)
+        except KeyboardInterrupt:
+            CPU.note_interrupt()
+            raise
+        finally:
+            _launches.discard(is_running)
 
 
 class Cpu(Device):
     name = "cpu"
+
+    def __init__(self) -> None:
+        self._status_memory = self.allocate(PAGE_BYTES)
+        self.status = StatusPage(self._status_memory.address)
 
     @property
     def compiler(self) -> Compiler:
@@ -82,10 +99,17 @@ class Cpu(Device):
         return Block(address + -address % _ALIGNMENT, owner=memory)
 
     def upload(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
+        self.raise_fault()
         ctypes.memmove(address, host_address, nbytes)
 
     def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
+        self.raise_fault()
         ctypes.memmove(host_address, address, nbytes)
+
+    def _finish(self) -> None:
+        for is_running in _launches.copy():
+            with is_running:
+                pass
 
 
 CPU = Cpu()

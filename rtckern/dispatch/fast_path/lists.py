@@ -1,17 +1,18 @@
 """The fast path of `foreach`: guards for each array, and the rest at once for all of them."""
 
 import operator
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from rtckern.adapters.captures import capturing_stream
 from rtckern.adapters.view import View
+from rtckern.dispatch.fast_path.pattern import settings_of
 from rtckern.dtypes import UINT8
 from rtckern.frontend.trace import Static, static_key
 from rtckern.picking import picker
-from rtckern.runtime.context import CHECK_VARIABLE, Context
+from rtckern.runtime.context import Context
 from rtckern.runtime.list_execute import Joined, ListOutcome
 from rtckern.runtime.lists import Lists
 from rtckern.runtime.overlap import writes_are_apart
@@ -28,8 +29,10 @@ class ListFastPath:
         library, guard = context.library, context.library.guard
         assert guard is not None
         self._library, self._device, self._tables = library, context.device, joined.tables
-        self._conditions, self._address_of = guard.conditions, guard.address
-        self._settings = _settings()
+        traits = {it.planned.executable.traits for it in joined.prepared}
+        settings = (setting for own in traits for setting in settings_of(context, own))
+        self._conditions, self._address_of = (*guard.conditions, *settings), guard.address
+        self._partition = context.device.partition_of(context.stream)
         self._is_recording = library.recording_test(list(given.items())) or bool
         self._current_stream = None if context.is_host else library.stream_getter(context.device)
 
@@ -79,14 +82,13 @@ class ListFastPath:
             allocated.append(dense_spec((scratch,), UINT8))
         allocators = {it: library.allocator(it, context.memory) for it in set(allocated)}
         self._allocators = [allocators[it] for it in allocated]
-        self._would_lose_scratch = bool(scratch) and not library.reserves_for_graphs
         self._known = np.zeros(len(joined.slots) + 1, np.int64)
         self._known[list(self._constants)] = [it.pointer for it in self._constants.values()]
 
     def __call__(self, lists: Lists) -> list[Any] | None:
         """The results, or None if this call differs."""
         items = list(lists.items())
-        if list(map(type, items)) != self._types or _settings() != self._settings:
+        if list(map(type, items)) != self._types:
             return None
         if any(static_key(items[n]) != key for n, key in self._statics.items()):
             return None
@@ -103,9 +105,7 @@ class ListFastPath:
             return None
         given = np.array([*map(self._address_of, distinct)], np.int64)[self._distinct_of]
         stream = self._current_stream() if self._current_stream else DEFAULT_STREAM
-        if not self.allows(given) or (
-            self._would_lose_scratch and self._device.may_be_capturing(stream)
-        ):
+        if not (self.allows(given) and self._can_launch_on(stream)):
             return None
         try:
             if (scalars := self._tables.packed_scalars(lists.operands)) is None:
@@ -122,6 +122,14 @@ class ListFastPath:
         return [
             [slots[n] for n in it] if isinstance(it, list) else slots[it] for it in self._results
         ]
+
+    def _can_launch_on(self, stream: int) -> bool:
+        """Only the full path raises an earlier fault, or keeps memory alive for a graph."""
+        device = self._device
+        if device.status.shared.fault or device.may_be_capturing(stream):
+            return False
+        is_captured = self._current_stream is None and capturing_stream(device) is not None
+        return not is_captured and device.partition_of(stream) == self._partition
 
     def allows(self, addresses: np.ndarray[Any, Any]) -> bool:
         is_aligned = (addresses % VECTOR_BYTES == self._misalignments) & (addresses != 0)
@@ -146,7 +154,3 @@ def _in_place_and_rest(
     covered = {n for n, _ in pairs}
     rest = [n for n, it in enumerate(views) if it.spec.size and n not in covered]
     return np.array(pairs, np.intp).reshape(-1, 2).T, np.array(rest, np.intp)
-
-
-def _settings() -> tuple[str | None, ...]:
-    return os.environ.get("RTCKERN_DEVICE"), os.environ.get(CHECK_VARIABLE)

@@ -8,8 +8,8 @@
 
 enum {
     OPERANDS, TYPES, CONDITIONS, CHECKS, JOINT_CHECK, ADDRESS, ARRAYS, PARAMETERS, RECORDING,
-    ALIAS_CHECKS, CURRENT_STREAM, MAY_BE_CAPTURING, ALLOCATORS, LAUNCHES, WRITTEN, NOTE_WRITE,
-    RESULTS, LOOK_UP, CONSTANTS, FIELD_COUNT
+    ALIAS_CHECKS, STATUS, CURRENT_STREAM, OTHER_STREAMS, MAY_BE_CAPTURING, ALLOCATORS, LAUNCHES,
+    WRITTEN, NOTE_WRITE, RESULTS, LOOK_UP, CONSTANTS, FIELD_COUNT
 };
 enum { MOST_SLOTS = 512, MOST_PARAMETER_BYTES = 4096 };  // as in limits.py
 
@@ -115,6 +115,23 @@ static Status check_aliases(Call *call) {
     return GOES_ON;
 }
 
+// The full path raises the fault that an earlier kernel has reported.
+static Status check_status(Call *call) {
+    const volatile uint32_t *fault = PyLong_AsVoidPtr(ITEM(ITEM(call->repeat, STATUS), 0));
+    return *fault ? DECLINED : GOES_ON;
+}
+
+static Status check_other_streams(Call *call) {
+    PyObject *others = ITEM(call->repeat, OTHER_STREAMS), *getters = ITEM(others, 0);
+    for (Py_ssize_t n = 0; n < PyList_Size(getters); ++n) {
+        int64_t stream;
+        if (read_address(call_on(PyList_GetItem(getters, n), ITEM(others, 1)), &stream)) return FAILED;
+        const Status status = stream ? decline_if(ITEM(call->repeat, MAY_BE_CAPTURING), stream) : GOES_ON;
+        if (status) return status;
+    }
+    return GOES_ON;
+}
+
 static Status find_stream(Call *call) {
     PyObject *current_stream = ITEM(call->repeat, CURRENT_STREAM);
     int64_t stream = 0;
@@ -180,7 +197,8 @@ static Status run(Call *call, PyObject **results) {
         if (is_recording > 0) *results = PyObject_CallObject(ITEM(entry, 1), call->given);
         if (is_recording) return *results ? GOES_ON : FAILED;
     }
-    if ((status = check_aliases(call)) || (status = find_stream(call))) return status;
+    if ((status = check_aliases(call)) || (status = check_status(call))) return status;
+    if ((status = find_stream(call)) || (status = check_other_streams(call))) return status;
     if ((status = allocate(call))) return status;
     FOR_EACH(entry, ITEM(repeat, LAUNCHES)) {
         if ((status = launch(call, entry, ITEM(call->parameters, n)))) return status;

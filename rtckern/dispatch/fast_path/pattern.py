@@ -3,9 +3,10 @@
 import functools
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rtckern.adapters.captures import CURRENT_STREAMS
 from rtckern.adapters.view import Condition, View
 from rtckern.codegen.parameters import numbers_of
 from rtckern.codegen.recipe import are_alike
@@ -13,6 +14,8 @@ from rtckern.dispatch.fast_path.parameters import LaunchFields, PackedParameters
 from rtckern.dispatch.fast_path.repeat import DECLINED, UNLIKE, CallHandler, Repeat
 from rtckern.dtypes import UINT8
 from rtckern.frontend.trace import Static, static_key
+from rtckern.ir.stage import STATUS
+from rtckern.passes.plan import Traits
 from rtckern.passes.scalars import ScalarProgram
 from rtckern.picking import picker
 from rtckern.runtime.call import Call, Request, is_host_scalar
@@ -24,6 +27,7 @@ from rtckern.runtime.transfers import on_device
 from rtckern.shapes import ArraySpec
 from rtckern.size_trace import SizeProgram, SizeTrace, if_traceable
 from rtckern.source_text import Grid
+from rtckern.targets.base import Device
 from rtckern.targets.cpu import CPU
 
 _MOST_WRITTEN = 64  # arrays, which are compared pair by pair
@@ -41,6 +45,7 @@ def is_repeatable(call: Call, context: Context) -> bool:
         library.guard is not None
         and all(setting() == expected for setting, expected in library.guard.conditions)
         and call.options.stream is None
+        and not context.device.may_be_capturing(context.stream)
         and (context.device is CPU or not context.is_host)
         and bool(views)
         and all(call.outs)
@@ -64,21 +69,25 @@ class Pattern:
         defaults: Mapping[str, Any],
         look_up: CallHandler,
     ) -> None:
-        (executable, self._scalars), library, device = planned, context.library, context.device
+        executable, self._scalars, self.graph = planned
+        library, device = context.library, context.device
         assert library.guard is not None
         self._context, self._guard = context, library.guard
         self._program: SizeProgram | None = None
-        loaded, scratch = executable.load(device)
-        names = [*call.operands, *executable.outputs, *scratch]
+        loaded, scratch, self._chip, status = executable.load(device, context.stream)
+        outputs = [name for name in executable.outputs if name not in call.operands]
+        self._fresh = outputs[len(call.outs) :]  # the results that a call allocates
+        names = [*call.operands, *outputs, *scratch]
         slots = {name: slot for slot, name in enumerate(names)}
         read = [*call.operands.values(), *call.outs]
         self._views = {slot: it.spec for slot, it in enumerate(read) if isinstance(it, View)}
         self._alias_checks = [
             (slots[it.out], slots[it.other], it.allows_in_place) for it in _alias_checks(executable)
         ]
-        self._results = [executable.specs[it].dtype for it in executable.outputs[len(call.outs) :]]
+        self._results = [executable.specs[it].dtype for it in self._fresh]
         constants = {name: on_device(it, device) for name, it in executable.constants.items()}
         fixed = dict.fromkeys(executable.iotas, 0) | {n: it.pointer for n, it in constants.items()}
+        fixed[STATUS] = status
         arguments = {name: number for number, name in enumerate(executable.arguments)}
         self._launches = [LaunchFields.of(it, slots, fixed, arguments) for it in loaded]
         self._static_checks: list[tuple[Any, ...]] = [
@@ -93,10 +102,17 @@ class Pattern:
         self._joint_kind_check = joint and joint(self._pick_distinct(given), True)
         results = tuple([slots[name] for name in executable.outputs])
         test = library.recording_test(given)
+        current_stream = None if context.is_host else library.stream_getter(device)
+        conditions = [*self._guard.conditions, *settings_of(context, executable.traits)]
+        self._current_stream = current_stream or int
+        if any(it.grid.cluster > 1 for it in loaded):
+            partition = functools.partial(_partition, device, self._current_stream)
+            conditions.append((partition, partition()))
+        joins_captures = current_stream is None and device.ordinal is not None
         self._blank = Repeat(
             operands=tuple([(name, defaults.get(name, UNLIKE)) for name in call.operands]),
             types=tuple(enumerate(map(type, given))),
-            conditions=(*self._guard.conditions, *_settings(context, executable)),
+            conditions=tuple(conditions),
             checks=(),
             joint_check=None,
             address=self._guard.address,
@@ -104,7 +120,9 @@ class Pattern:
             parameters=(),
             recording=test and (test, _decline),
             alias_checks=(),
-            current_stream=None if context.is_host else library.stream_getter(device),
+            status=(status, device.status.shared),
+            current_stream=current_stream,
+            other_streams=(CURRENT_STREAMS if joins_captures else [], device.ordinal),
             may_be_capturing=device.may_be_capturing,
             allocators=(),
             launches=(),
@@ -118,7 +136,7 @@ class Pattern:
     def repeat_of(self, planned: Planned, given: Sequence[Any]) -> Repeat:
         """Of the call that it was made from."""
         executable = planned.executable
-        loaded, scratch = executable.load(self._context.device)
+        loaded, scratch, *_ = executable.load(self._context.device, self._context.stream)
         launches = [(it.grid, it.parameters, it.numbers) for it in loaded]
         numbers = self._numbers(executable, [*self._views.values()], scratch, launches)
         return self._repeat(given, numbers, planned.scalars)
@@ -138,10 +156,11 @@ class Pattern:
             strides = tuple([next(inputs) * unit for _ in spec.shape])
             specs[slot] = spec._replace(shape=shape, strides=strides)  # type: ignore[arg-type]
         context, values = self._context, call.values
-        request = call.request(values, context.library.keeps_memory_order, context.checks_indices)
+        modes = context.modes(planner.definition)
+        request = call.request(values, context.library.keeps_memory_order, modes)
         traced = [next(inputs) if n in self._integers else it for n, it in enumerate(values)]
         executable, scalars = planner.resize(request, values, _with_specs(request, specs), traced)
-        scheduled, temporaries, _ = executable.schedule(context.device.chip)
+        scheduled, temporaries, _ = executable.schedule(self._chip)
         # These comparisons leave guards, on all that is compiled in and on what needs no copy.
         is_same = are_alike(
             [(it.stage.body, it.layout.loop) for it in scheduled],
@@ -166,7 +185,12 @@ class Pattern:
         assert self._program is not None
         if (found := self._program.run(self._inputs(given))) is None:
             return None
-        return self._repeat(given, found[1:], self._scalars.with_numbers(found[0]))
+        scalars, numbers = self._scalars.with_numbers(found[0]), found[1:]
+        for launch, sizes in zip(self._launches, numbers[2::2], strict=False):
+            is_clustered, function = (grid := Grid(*sizes)).cluster > 1, launch.loaded.function
+            if is_clustered and not function.fits(grid, self._current_stream()):
+                return None
+        return self._repeat(given, numbers, scalars)
 
     def _numbers(
         self,
@@ -177,8 +201,7 @@ class Pattern:
     ) -> Numbers:
         checks = _alias_checks(executable)
         assert len(checks) == len(self._alias_checks)
-        fresh = executable.outputs[len(executable.outputs) - len(self._results) :]
-        specs = [*(executable.specs[name] for name in fresh), *(arrays if checks else ())]
+        specs = [*(executable.specs[name] for name in self._fresh), *(arrays if checks else ())]
         numbers = [tuple([bound for it in checks for bound in (it.low, it.high)])]
         numbers.append(tuple([it.nbytes for it in temporaries.values()]))
         for grid, parameters, layout in launches:
@@ -236,14 +259,28 @@ def _decline(*given: Any) -> Any:
 
 
 def _alias_checks(executable: Executable) -> list[AliasCheck]:
-    pairs = itertools.combinations(executable.exclusive.items(), 2)
-    return [*executable.alias_checks, *(AliasCheck.of(*first, *second) for first, second in pairs)]
+    specs = executable.specs
+    pairs = *itertools.combinations(executable.exclusive, 2), *executable.apart
+    apart = (AliasCheck.of(a, specs[a].reach, b, specs[b].reach) for a, b in pairs)
+    return [*executable.alias_checks, *apart]
 
 
-def _settings(context: Context, executable: Executable) -> list[Condition]:
-    """Where host arrays run, and whether indices are checked, can change between calls."""
-    names = ["RTCKERN_DEVICE"] * context.is_host + [CHECK_VARIABLE] * executable.takes_indices
-    return [(functools.partial(os.environ.get, name), os.environ.get(name)) for name in names]
+def settings_of(context: Context, traits: Traits) -> list[Condition]:
+    """Return the state of the process that a call's plan depends on, with its present values."""
+    getters: list[Callable[[], Any]] = []
+    if context.is_host:
+        getters.append(functools.partial(os.environ.get, "RTCKERN_DEVICE"))
+    if traits.can_fail:
+        getters.append(functools.partial(os.environ.get, CHECK_VARIABLE))
+    if traits.adds_atomically:
+        getters.append(context.library.is_deterministic)
+    if traits.has_narrow_totals:
+        getters.append(context.library.autocast_test(context.memory))
+    return [(getter, getter()) for getter in getters]
+
+
+def _partition(device: Device, current_stream: Callable[[], int]) -> int:
+    return device.partition_of(current_stream())
 
 
 def _with_specs(request: Request, specs: Mapping[int, ArraySpec]) -> Request:

@@ -38,7 +38,10 @@ class Repeat(NamedTuple):
     recording: tuple[Callable[[], bool], Callable[..., Any]] | None
     # Two slots, the bounds and the exception of an AliasCheck, and an exact test of a distance.
     alias_checks: tuple[tuple[int, int, int, int, bool, Callable[[int], bool]], ...]
+    status: tuple[int, Any]  # the address of the device's status, and that as an object
     current_stream: Callable[[], int] | None
+    # What gives each stream whose capture the call would have to join, and the GPU to ask about.
+    other_streams: tuple[list[Callable[[int], int]], Any]
     may_be_capturing: Callable[[int], bool]
     allocators: tuple[Allocator, ...]
     launches: tuple[RepeatedLaunch, ...]

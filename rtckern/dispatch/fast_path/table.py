@@ -89,7 +89,7 @@ class Table:
             return
         defaults = self._planner.definition.defaults
         pattern = Pattern(planned, context, call, given, defaults, self._look_up)
-        repeat = self._with_autograd(pattern.repeat_of(planned, given), others)
+        repeat = self._with_autograd(pattern.repeat_of(planned, given), pattern, others)
         remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
         if traces and pattern.trace(self._planner, call, given):
             remember_another(self._patterns, kind, pattern, _MOST_PATTERNS)
@@ -108,7 +108,7 @@ class Table:
         for number, pattern in enumerate(patterns):
             if not (repeat := pattern.resized(given)):
                 continue
-            repeat = self._with_autograd(repeat, others)
+            repeat = self._with_autograd(repeat, pattern, others)
             if (results := runner.attempt(repeat, given)) is not UNLIKE:
                 remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
                 self._unserved = 0
@@ -117,13 +117,14 @@ class Table:
                 return results
         return UNLIKE
 
-    def _with_autograd(self, repeat: Repeat, others: Hashable) -> Repeat:
+    def _with_autograd(self, repeat: Repeat, pattern: Pattern, others: Hashable) -> Repeat:
         """A plain call goes straight to autograd, whose forward pass needs no guards again."""
         if not repeat.recording or others or repeat.written:
             return repeat
         bare = repeat._replace(conditions=(), checks=(), joint_check=None, recording=None)
         forward = MethodType(runner.call, bare)
-        apply = imported("rtckern.interop.autograd").repeated_call(self._caller, forward)
+        autograd = imported("rtckern.interop.autograd")
+        apply = autograd.repeated_call(self._caller, pattern.graph, forward)
         return repeat._replace(recording=(repeat.recording[0], apply))
 
 

@@ -30,8 +30,8 @@ def attempt(repeat: Repeat, given: Sequence[Any]) -> Any:
     """`given` are the operands, and then the arrays in out=."""
     (
         _, types, conditions, checks, joint_check, address_of, arrays, parameters, recording,
-        alias_checks, current_stream, may_be_capturing, allocators, launches, written, note_write,
-        results, _, _,
+        alias_checks, (_, status), current_stream, (other_streams, ordinal), may_be_capturing,
+        allocators, launches, written, note_write, results, _, _,
     ) = repeat[:]  # fmt: skip  # a plain tuple unpacks sooner
     if len(given) != len(types):
         return UNLIKE
@@ -62,8 +62,11 @@ def attempt(repeat: Repeat, given: Sequence[Any]) -> Any:
         if low < distance < high and (distance or not allows_in_place) and overlaps(distance):
             return DECLINED
     stream = current_stream() if current_stream else 0
-    if stream and may_be_capturing(stream):
+    if status.fault or (stream and may_be_capturing(stream)):
         return DECLINED
+    for other_stream in other_streams:
+        if (other := other_stream(ordinal)) and may_be_capturing(other):
+            return DECLINED
     try:
         for allocate in allocators:
             slots.append(fresh := allocate())

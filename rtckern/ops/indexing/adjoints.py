@@ -16,6 +16,7 @@ from rtckern.ops.indexing.movement import (
     SCATTER,
     UPDATE,
     VIEW,
+    Combine,
     Strides,
     along,
     extended,
@@ -36,7 +37,7 @@ def _view(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
     steps = np.array(steps, int).reshape(x.ndim, g.ndim)
     if (np.count_nonzero(steps, axis=0) > 1).any():  # a diagonal
         positions = strided(x.positions(), g.shape, offsets, steps.tolist())
-        return scattered(g.full(x.shape), positions, g, adds=True)
+        return scattered(g.full(x.shape), positions, g, Combine.ADD)
     g = _summed(g, np.flatnonzero(~steps.any(axis=0)).tolist())
     for row in steps:
         while len(axes := sorted(np.flatnonzero(row).tolist(), key=g.shape.__getitem__)) > 1:
@@ -94,7 +95,7 @@ def _gather(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array
     x, axes, given = args[0], attrs["axes"], iter(args[1:])
     indices = [next(given) if it is None else it for it in axes]
     if any(size > 1 and axes.count(axis) != 1 for axis, size in enumerate(g.shape)):
-        return scattered(g.full(x.shape), gathered(x.positions(), g.shape, indices), g, adds=True)
+        return scattered(g.full(x.shape), gathered(x.positions(), g.shape, indices), g, Combine.ADD)
 
     # Each row gives one element, so a comparison does what a scatter would.
     steps = [[int(it == axis and n > 1) for it in axes] for axis, n in enumerate(g.shape)]
@@ -113,7 +114,8 @@ def _gather(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array
 def _scatter(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
     positions = args[2]
     if not number:
-        return g if attrs["adds"] else scattered(g, positions, g.lift(0), adds=False)
+        adds = attrs["combine"] is Combine.ADD
+        return g if adds else scattered(g, positions, g.lift(0), Combine.REPLACE)
     taken = gathered(g.reshape([g.size]), positions.shape, [positions.op("max", 0)])
     return (positions >= 0).where(taken, 0)
 

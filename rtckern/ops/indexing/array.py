@@ -6,8 +6,9 @@ from typing import Any, Protocol
 
 from rtckern.dtypes import DType
 from rtckern.errors import BadValue
+from rtckern.faults import Fault
 from rtckern.ops.record import Op
-from rtckern.ops.syntax import ArraySyntax
+from rtckern.ops.syntax import Operators, op_method
 from rtckern.shapes import Shape, broadcast, read_shape
 from rtckern.size_trace import as_integer
 
@@ -34,10 +35,14 @@ class Typing(Protocol):
     def known(self, node: Any) -> Any:
         """The value of a constant or a host scalar, to which the plan is then tied; else None."""
 
-    def check_indices(self, are_valid: Any) -> None: ...
+    def checked(self, holds: Any, fault: Fault) -> Any: ...
+
+    @property
+    def is_differentiating(self) -> bool:
+        """Whether the graph takes a gradient."""
 
 
-class Array(ArraySyntax):
+class Array(Operators):
     __slots__ = ("builder", "node")
 
     def __init__(self, builder: Typing, node: Any) -> None:
@@ -59,6 +64,14 @@ class Array(ArraySyntax):
     @property
     def dtype(self) -> DType:
         return self.node.type.dtype
+
+    all = op_method("all")
+    any = op_method("any")
+    astype = op_method("cast")
+    clip = op_method("clip")
+    conj = op_method("conj")
+    mean = op_method("mean")
+    sum = op_method("sum")
 
     def op(self, name: str, *others: Any, **settings: Any) -> "Array":
         return self._call(name, (self, *others), settings)
@@ -95,6 +108,10 @@ class Array(ArraySyntax):
     def positions(self, axis: int | None = None) -> "Array":
         """Each element's position along an axis, or in C order."""
         return self.wrap(self.builder.iota(self.shape, None if axis is None else (axis,)))
+
+    def checked(self, fault: Fault) -> "Array":
+        """Return these truth values. A kernel that finds one of them false reports `fault`."""
+        return self.wrap(self.builder.checked(self.node, fault))
 
     def wrap(self, node: Any) -> "Array":
         return Array(self.builder, node)

@@ -38,6 +38,12 @@ def ones(shape: Any, dtype: DType | None = None, *, builder: Typing) -> Array:
     return full(shape, Array(builder, builder.data(1)), dtype or FLOAT64)
 
 
+@array_op(OPS, public=False)
+def ordered_like(x: Array, model: Array) -> Array:
+    """A copy of x that NumPy lays out as it does an array of the same rank."""
+    return x
+
+
 @array_op(OPS)
 def arange(
     start: Array, stop: Array | None = None, step: Array | None = None, dtype: DType | None = None

@@ -50,7 +50,6 @@ def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
             " ".join((function.__doc__ or "").split()),
             expansion=expansion,
             kind=Kind.NESTED,
-            is_newer=True,
             is_array_first=parameters[0].annotation is Array,
             **fields,
         )

@@ -35,7 +35,7 @@ def flatten(
         return "slice", *parts((nested.start, nested.stop, nested.step))
     if issubclass(kind, tuple):
         return "tuple", *parts(nested)
-    if kind in (list, range):
+    if issubclass(kind, list | range):
         return "list", *parts(nested, in_list=True)
     if nested is ...:
         return ("...",)
@@ -57,6 +57,12 @@ def print_form(form: Form, words: Sequence[str]) -> str:
 
 def has_tag(form: Form, *tags: str) -> bool:
     return form[0] in tags or (form[0] in _PYTHON and any(has_tag(it, *tags) for it in form[1:]))
+
+
+def has_sequence_key(form: Form) -> bool:
+    """Whether the key in the form of `x[key]` holds a list or a tuple, which counts as an array."""
+    _, _, key = form
+    return has_tag(key, "list") or (key[0] == "tuple" and any(it[0] == "tuple" for it in key[1:]))
 
 
 def _rebuilt(form: Form, value_at: Callable[[int], Any], makers: dict[str, Any]) -> Any:

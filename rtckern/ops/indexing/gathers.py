@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from rtckern.dtypes import FLOAT64, INT64
+from rtckern.dtypes import FLOAT64, INT64, UINT64
 from rtckern.errors import BadIndex, BadType, BadValue
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op
@@ -122,6 +122,8 @@ def cross_entropy(
     x = x * 1.0
     shifted, counts = x - x.op("detach").op("amax_or_least", **over), target != ignore_index
     total = shifted.op("exp").sum(**over)
+    if target.dtype.kind == "i":  # a class does not count from the end, so this is out of range
+        target = target.astype(UINT64)
     chosen = take_along_axis(shifted, counts.where(target, 0).reshape(total.shape), axis)
     losses = counts.where((total.op("log") - chosen).reshape(rows), 0)
     if reduction == "none":

@@ -10,6 +10,7 @@ import numpy as np
 
 from rtckern.dtypes import INT64, UINT64
 from rtckern.errors import BadIndex, BadType
+from rtckern.faults import INDEX_OUT_OF_BOUNDS
 from rtckern.ops.indexing.array import Array, Typing
 from rtckern.ops.indexing.declare import as_array, as_plain
 from rtckern.ops.indexing.movement import gathered, sliced
@@ -104,8 +105,7 @@ def looked_up(x: Array, shape: Shape, indices: Sequence[Index | int], missing: A
     result = gathered(x, shape, safe)
     if not (tests and result.size):
         return result
-    is_valid = reduce(operator.and_, tests)
-    x.builder.check_indices(is_valid.node)
+    is_valid = reduce(operator.and_, tests).checked(INDEX_OUT_OF_BOUNDS)
     default = math.nan if x.dtype.kind in "fc" else 0
     return is_valid.where(result, x.full((), default if missing is None else missing))
 

@@ -1,5 +1,6 @@
 """The primitives that move elements. Each reads its argument only at indices that exist."""
 
+import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,9 +25,17 @@ EXTEND = _primitive("extend", "x", "x from `start` along `axis`, continued by `m
 UPDATE = _primitive("update", "x, value", "x, with value in the place of its `box`.", ["1", "1"])
 GATHER = _primitive("gather", "x", "x at the indices that follow it. An axis for which `axes` has "
                     "a number takes none, and runs along that axis of the result.", ["1"])
-SCATTER = _primitive("scatter", "x, values, positions", "x, with values put, or added if `adds`, "
-                     "at positions in C order. Negative ones are dropped.", ["1", "1", "0"])
+SCATTER = _primitive("scatter", "x, values, positions", "x, with values at positions in C order, "
+                     "as `combine` says. Negative positions are dropped.", ["1", "1", "0"])
 # fmt: on
+
+
+class Combine(enum.StrEnum):
+    """What a scatter does with a value and the element at its position."""
+
+    REPLACE = "replace"  # of several values for one position, any one stays
+    ADD = "add"
+    MAX = "max"  # for integers
 
 
 class Strides(NamedTuple):
@@ -152,14 +161,15 @@ def gathered(x: Array, shape: Shape, indices: Sequence[Array | int]) -> Array:
     return x.wrap(x.builder.move(GATHER, [x.node, *arrays], read_shape(shape), axes=axes))
 
 
-def scattered(x: Array, positions: Array, values: Array, *, adds: bool) -> Array:
+def scattered(x: Array, positions: Array, values: Array, combine: Combine) -> Array:
     values = values.as_dtype(x.dtype).broadcast_to(positions.shape)
     if not (x.size and positions.size):
         return x
-    if adds and x.dtype.kind in "biu" and x.dtype.itemsize < INT32.itemsize:  # no such atomics
-        return scattered(x.astype(INT32), positions, values, adds=True).astype(x.dtype)
+    is_small = x.dtype.kind in "biu" and x.dtype.itemsize < INT32.itemsize
+    if is_small and combine is not Combine.REPLACE:  # there are no atomics of that size
+        return scattered(x.astype(INT32), positions, values, combine).astype(x.dtype)
     nodes = [x.as_dtype(x.dtype).node, values.node, positions.node]
-    return x.wrap(x.builder.move(SCATTER, nodes, x.shape, adds=adds))
+    return x.wrap(x.builder.move(SCATTER, nodes, x.shape, combine=combine))
 
 
 def joined(arrays: Sequence[Array], axis: int) -> Array:

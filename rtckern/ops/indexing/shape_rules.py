@@ -182,10 +182,10 @@ def _linspace(start: Any, stop: Any, num: Any, *rest: Any) -> Sizes:
 
 
 SHAPE_RULES: dict[str, Callable[..., Sizes | None]] = {
-    **dict.fromkeys("flip roll interp setitem with_view in_place add_at".split(), _same),
+    **dict.fromkeys("flip roll interp setitem with_view add_at subtract_at".split(), _same),
     **dict.fromkeys(("tril", "triu"), lambda m, k: shape_of(m) * (1 + (len(shape_of(m)) == 1))),
     **{it: _reordered(getattr(np, it)) for it in ("transpose", "swapaxes", "moveaxis")},
-    **dict.fromkeys(("gradient", "piecewise"), _same),
+    **dict.fromkeys(("gradient", "piecewise", "ordered_like"), _same),
     **dict.fromkeys(("full", "ones", "zeros"), lambda shape, *rest: tuple(as_list(shape))),
     "arange": _arange,
     "linspace": _linspace,

@@ -22,7 +22,7 @@ OPS: list[Op] = []
 _MOST_PARTS = 1024
 
 _view = array_op(OPS, aliasing=Aliasing.VIEW)
-_reshaping = array_op(OPS, aliasing=Aliasing.IF_CONTIGUOUS)
+_reshaping = array_op(OPS, aliasing=Aliasing.IF_STRIDES_ALLOW)
 _read_only = array_op(OPS, aliasing=Aliasing.READ_ONLY)
 
 

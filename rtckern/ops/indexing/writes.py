@@ -1,17 +1,14 @@
-"""Assignments, scatters and histograms. Each gives the array as it is afterwards."""
+"""Assignments and scatters. Each gives the array as it is afterwards."""
 
 import math
-from typing import Any
 
-import numpy as np
-
-from rtckern.dtypes import FLOAT64, INT64, casts_within_kind
+from rtckern.dtypes import casts_within_kind
 from rtckern.errors import BadType, BadValue
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op
-from rtckern.ops.indexing.gathers import searchsorted
-from rtckern.ops.indexing.keys import Selection, is_within, read_key, selected
-from rtckern.ops.indexing.movement import VIEW, gathered, placed, scattered, sliced
+from rtckern.ops.indexing.keys import Selection, read_key, selected
+from rtckern.ops.indexing.movement import VIEW, Combine, placed, scattered, sliced
+from rtckern.ops.indexing.repeats import without_overwritten
 from rtckern.ops.record import Op
 from rtckern.shapes import Shape, broadcast
 
@@ -26,7 +23,9 @@ def setitem(x: Array, key: AsWritten, value: Array) -> Array:
     selection = _target(x, key)
     if selection.arrays and not selection.mask:
         positions = _positions(x, selection)
-        return scattered(x, positions, _fitted(value, positions.shape), adds=False)
+        value = _fitted(value, positions.shape)
+        positions = without_overwritten(x, selection, positions, value)
+        return scattered(x, positions, value, Combine.REPLACE)
     view = sliced(x, *selection.basic)
     if selection.mask:
         axis, mask = selection.mask
@@ -49,84 +48,25 @@ def with_view(x: Array, view: Array, value: Array) -> Array:
     return value.reshape(x.shape)
 
 
-@_assignment
-def in_place(x: Array, result: Array) -> Array:
-    """What x becomes by an operator such as +=, whose result must fit it."""
-    if not casts_within_kind(result.dtype, x.dtype):
-        raise BadType(f"the result is {result.dtype}, which an array of {x.dtype} cannot hold")
-    return result.as_dtype(x.dtype).broadcast_to(x.shape)
-
-
 @array_op(OPS, public=False, noun="add.at")
 def add_at(x: Array, key: AsWritten, value: Array) -> Array:
     """x after np.add.at(x, key, value)."""
-    if not (value.node.type.is_weak and value.dtype.is_integer) and value.dtype.kind != "b":
-        is_whole = value.dtype.is_integer and x.dtype.is_integer
-        if not (is_whole or casts_within_kind(value.dtype, x.dtype)):
-            raise BadType(f"{value.dtype} cannot be added to {x.dtype}; convert it with astype")
-    return scattered(x, _positions(x, _target(x, key)), value, adds=True)
+    return scattered(x, _positions(x, _target(x, key)), _as_term(x, value), Combine.ADD)
 
 
-@array_op(OPS)
-def bincount(x: Array, weights: Array | None = None, minlength: int | None = None) -> Array:
-    """How often each integer below minlength occurs in the vector x, or its weights' sum."""
-    if minlength is None or minlength <= 0:
-        raise BadValue("minlength must give the number of bins, since no shape may depend on data")
-    if x.dtype.kind not in "biu":
-        raise BadType(f"x must hold integers, not {x.dtype}")
-    if x.ndim != 1:
-        raise BadValue(f"x must have one dimension, not {x.ndim}")
-    bins = x.as_dtype(INT64)
-    if x.dtype.kind != "u" or x.dtype.bounds[1] >= minlength:
-        is_valid = is_within(bins, minlength)
-        x.builder.check_indices(is_valid.node)
-        bins = is_valid.where(bins, -1)
-    return _counted(bins, minlength, None if weights is None else weights.as_dtype(FLOAT64))
+@array_op(OPS, public=False, noun="subtract.at")
+def subtract_at(x: Array, key: AsWritten, value: Array) -> Array:
+    """x after np.subtract.at(x, key, value)."""
+    return add_at(x, key, -_as_term(x, value))
 
 
-@array_op(OPS, count_parts=lambda bound: 2)
-def histogram(
-    a: Array,
-    bins: Array = 10,  # type: ignore[assignment]
-    range: Any = None,
-    *,
-    density: bool | None = None,
-    weights: Array | None = None,
-    part: int,
-) -> Array:
-    """The counts and the edges of some bins: a number of equal ones within range, or their
-    edges."""
-    if a.dtype.kind == "c":
-        raise BadType(f"{a.dtype} has no order")
-    count = None if bins.ndim else a.builder.known(bins.node)
-    if bins.ndim != 1 and (count is None or range is None):
-        raise BadValue("give a number of bins and their range=(low, high), or a vector of edges")
-    like = np.zeros(0, np.uint8 if a.dtype.kind == "b" else a.dtype.widened.numpy)
-    known = None if bins.ndim else np.histogram_bin_edges(like, count, range)  # type: ignore[arg-type]
-    edges = bins if known is None else a.lift(known)
-    if part:
-        return edges
-    last = a.number(edges.size - 2)
-    if known is None:
-        found = (searchsorted(edges, a, "right") - 1).op("min", last)
-    else:  # rounding may put the estimate one bin off
-        low, high = sliced(edges, 0), sliced(edges, -1)
-        found = ((a - low) / (high - low) * (last + 1)).astype(INT64).clip(0, last)
-        below, above = (gathered(edges, a.shape, [found + step]) for step in (0, 1))
-        found = (found - (a < below) + (a >= above)).op("min", last)
-    is_inside = (a >= sliced(edges, 0)) & (a <= sliced(edges, -1))
-    counts = _counted(is_inside.where(found, -1), edges.size - 1, weights)
-    if not density:
-        return counts
-    widths = (sliced(edges, slice(1, None)) - sliced(edges, slice(-1))).as_dtype(FLOAT64)
-    return counts / widths / counts.sum()
-
-
-def _counted(bins: Array, count: int, weights: Array | None) -> Array:
-    if weights is not None and weights.shape != bins.shape:
-        raise BadValue(f"the weights have shape {weights.shape}, and need {bins.shape}")
-    values = bins.lift(np.int64(1)) if weights is None else weights
-    return scattered(values.full([count]), bins, values, adds=True)
+def _as_term(x: Array, value: Array) -> Array:
+    """Convert `value` to the dtype of `x`. Negating it in its own could wrap around."""
+    are_integers = value.dtype.is_integer and x.dtype.is_integer
+    is_python_integer = value.node.type.is_weak and value.dtype.is_integer
+    if not (are_integers or is_python_integer or casts_within_kind(value.dtype, x.dtype)):
+        raise BadType(f"{value.dtype} cannot be added to {x.dtype}; convert it with astype")
+    return value.as_dtype(x.dtype)
 
 
 def _target(x: Array, key: AsWritten) -> Selection:

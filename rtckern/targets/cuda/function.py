@@ -10,6 +10,7 @@ from rtckern.source_text import Binary, Grid
 from rtckern.targets.base import DEFAULT_STREAM, Function
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bare, bindings, call, failure
+from rtckern.targets.cuda.graphs import Graphs
 from rtckern.targets.cuda.streams import is_capturing
 
 _WRONG_CONTEXT = (201, 400)  # none is current, or another than the function's
@@ -25,11 +26,18 @@ class CudaFunction(Function):
     """When it dies, its module goes to `retired`, to be unloaded at a safe time."""
 
     def __init__(
-        self, context: Context, chip: Chip, binary: Binary, entry: str, retired: list[Any]
+        self,
+        context: Context,
+        chip: Chip,
+        binary: Binary,
+        entry: str,
+        graphs: Graphs,
+        retired: list[Any],
     ) -> None:
         self._context = context
+        self._graphs = graphs
         self._retired = retired
-        self.is_in_a_graph = False
+        self._fits_whole_gpu: dict[Grid, bool] = {}
         # Only a kernel that waits for its predecessor itself may be launched before that has ended.
         self._waits = b"griddepcontrol.wait" in binary.ptx
         self._module = call("cuModuleLoadData", binary.image or binary.ptx + b"\0")
@@ -44,26 +52,42 @@ class CudaFunction(Function):
             self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
 
     def __del__(self) -> None:
-        if hasattr(self, "_module") and not self.is_in_a_graph:
+        if hasattr(self, "_module"):
             self._retired.append(self._module)
 
     def launch(self, grid: Grid, parameter: bytes, stream: int) -> None:
         config = _config(grid, self._waits, stream)
         parameters = ctypes.byref(ctypes.c_char_p(parameter))
-        if stream and not self.is_in_a_graph:
-            status, capture = bindings().cuStreamIsCapturing(stream)
-            self.is_in_a_graph |= not status and bool(capture)
         status = self._start(config, self._argument, parameters, None)
         if status in _WRONG_CONTEXT:  # to ask first would cost more
             with self._context.current():
-                self.is_in_a_graph |= is_capturing(stream)
                 status = self._start(config, self._argument, parameters, None)
+        if stream and not status and any(bindings().cuStreamIsCapturing(stream)):
+            with self._context.current():
+                if is_capturing(stream):
+                    self._graphs.keep(stream, self)
         if status:
             raise failure(bindings().CUresult(status), "cuLaunchKernelEx")
 
     def driver_call(self, grid: Grid) -> bytes:
         """The addresses of cuLaunchKernelEx and of the function, and a CUlaunchConfig."""
         return self._driver_call + _config(grid, self._waits, DEFAULT_STREAM)
+
+    def fits(self, grid: Grid, stream: int) -> bool:
+        """A green context, MIG and MPS each leave fewer processors than a cluster may need."""
+        cluster = grid._replace(blocks=1)
+        if self._context.green_context_of(stream):
+            return self._count_clusters(cluster, stream) > 0
+        if cluster not in self._fits_whole_gpu:
+            self._fits_whole_gpu[cluster] = self._count_clusters(cluster, stream) > 0
+        return self._fits_whole_gpu[cluster]
+
+    def _count_clusters(self, grid: Grid, stream: int) -> int:
+        """Return how many clusters can run at once. The query fails if they are too large."""
+        count, query = ctypes.c_int(), bare("cuOccupancyMaxActiveClusters")
+        with self._context.current():
+            status = query(ctypes.byref(count), self._argument, _config(grid, False, stream))
+        return 0 if status else count.value
 
     def _allow(self, name: str, value: int) -> None:
         attribute = getattr(bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")

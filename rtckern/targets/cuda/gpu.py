@@ -19,7 +19,15 @@ from rtckern.targets.cuda.function import CudaFunction
 from rtckern.targets.cuda.memory import Pool
 from rtckern.targets.cuda.nvrtc import Nvrtc, installed_file, label_of, library, older_capability
 from rtckern.targets.cuda.staging import StagingPool
-from rtckern.targets.cuda.streams import Event, capture_of, is_default_barred, refuse_if_barred
+from rtckern.targets.cuda.streams import (
+    Event,
+    Events,
+    capture_of,
+    is_capturing,
+    is_default_barred,
+    refuse_if_barred,
+)
+from rtckern.targets.status import PAGE_BYTES, StatusPage
 
 _MOST_RETIRED_MODULES = 64
 
@@ -36,11 +44,14 @@ class Gpu(Device):
         self.capability = self._older_capability or own_capability
         processors = _attribute(ordinal, "MULTIPROCESSOR_COUNT")
         self.chip = Chip.of(self.capability, processors, _bandwidth(ordinal))
-        self._record = partial(Event, [])  # its events share their spare handles
+        self._record = partial(Event, Events(self.context))
         self.pool = Pool(self.total_bytes, self._record)
         self.staging = StagingPool(self.context, self.pool)
         self._retired: list[Any] = []
         self._lock = threading.RLock()  # for the events on blocks
+        with self.context.primary():
+            # A kernel reaches pinned memory at the host's own address.
+            self.status = StatusPage(int(call("cuMemAllocHost", PAGE_BYTES)))
 
     @cached_property
     def compiler(self) -> Nvrtc:
@@ -61,10 +72,13 @@ class Gpu(Device):
         return super().table_bytes if is_recent else MAX_PARAMETER_BYTES
 
     def load(self, binary: Binary, entry: str) -> Function:
+        def load() -> Function:
+            with self.context.primary():
+                graphs = self.pool.graphs
+                return CudaFunction(self.context, self.chip, binary, entry, graphs, self._retired)
+
         with self.context.current():
-            return self.pool.with_room(
-                lambda: CudaFunction(self.context, self.chip, binary, entry, self._retired)
-            )
+            return self.pool.with_room(load)
 
     def allocate(self, nbytes: int, stream: int = DEFAULT_STREAM) -> Block:
         with self.context.current():
@@ -91,22 +105,31 @@ class Gpu(Device):
             self.pool.release()
 
     def upload(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
-        with self.context.current():
+        with self.waiting(), self.context.current():
             refuse_if_barred(DEFAULT_STREAM)
             self._settle(block)
             call("cuMemcpyHtoD", address, host_address, nbytes)
 
     def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None:
-        with self.context.current():
+        with self.waiting(), self.context.current():
             refuse_if_barred(DEFAULT_STREAM)
             self._settle(block)
             if block.is_shared:  # it may be written on streams that we never saw
-                self.pool.wait_for_every_stream()
+                self.pool.waiter.wait_for_every_stream()
             call("cuMemcpyDtoH", host_address, address, nbytes)
 
     def may_be_capturing(self, stream: int) -> bool:
         """A failure counts as yes, which spares the fast path a switch of context."""
         return stream != DEFAULT_STREAM and any(bindings().cuStreamIsCapturing(stream))
+
+    def is_capturing(self, stream: int) -> bool:
+        if not self.may_be_capturing(stream):
+            return False
+        with self.context.current():
+            return is_capturing(stream)
+
+    def partition_of(self, stream: int) -> int:
+        return self.context.green_context_of(stream)
 
     @contextmanager
     def ordered(
@@ -120,7 +143,7 @@ class Gpu(Device):
             if capture is None:
                 yield from self._outside_capture(stream, blocks, foreign, borrowed)
             else:
-                yield from self._within_capture(stream, blocks, foreign, capture)
+                yield from self._within_capture(stream, blocks, foreign, borrowed, capture)
 
     def share(self, block: Block, stream: int | None) -> None:
         self.pool.note_sharing(block)
@@ -135,17 +158,27 @@ class Gpu(Device):
                 block.captured_event.enqueue_wait(stream)
 
     def wait_for(self, stream: int) -> None:
-        with self.context.current():
+        with self.waiting(), self.context.current():
             refuse_if_barred(stream)
             call("cuStreamSynchronize", stream)
 
     def synchronize(self) -> None:
-        with self.context.current():
+        with self.waiting(), self.context.current():
             with self._lock:
                 self.pool.drop_finished()  # so that the wait covers what it records
-            call("cuCtxSynchronize")
+            self._finish()
             with self._lock:
+                self.pool.free_for_destroyed_graphs()
                 self._tidy()
+
+    def _finish(self) -> None:
+        with self.context.primary():  # this covers its green contexts too
+            call("cuCtxSynchronize")
+
+    def _finish_quietly(self) -> None:
+        with self.context.current():
+            if not is_default_barred():
+                self.pool.waiter.wait_for_every_stream()
 
     def _outside_capture(
         self, stream: int, blocks: Sequence[Block], foreign: set[int], borrowed: Sequence[Any]
@@ -166,7 +199,12 @@ class Gpu(Device):
                 self.pool.keep_until(done, borrowed)
 
     def _within_capture(
-        self, stream: int, blocks: Sequence[Block], foreign: set[int], capture: int
+        self,
+        stream: int,
+        blocks: Sequence[Block],
+        foreign: set[int],
+        borrowed: Sequence[Any],
+        capture: int,
     ) -> Iterator[None]:
         """A graph cannot depend on work outside it, so only the capture's own events count."""
         if stream == DEFAULT_STREAM:
@@ -180,6 +218,7 @@ class Gpu(Device):
                 event.enqueue_wait(stream)
         yield
         done = self._record(stream, capture)
+        self.pool.graphs.keep(stream, *blocks, *borrowed)
         for block in blocks:
             self.pool.note_capture(block, done)
         for other in foreign:
@@ -196,7 +235,7 @@ class Gpu(Device):
         self.pool.drop_finished()
         if len(self._retired) > _MOST_RETIRED_MODULES and not is_default_barred():
             modules = [self._retired.pop() for _ in range(len(self._retired))]
-            call("cuStreamSynchronize", DEFAULT_STREAM)
+            self.pool.waiter.wait_for_every_stream()
             for module in modules:
                 call("cuModuleUnload", module)
 

@@ -1,10 +1,10 @@
 """The one owner of a GPU's memory, which decides how long it lives. The context must be current.
 
-Nothing here synchronises the context, since that destroys any thread's graph capture. A block that
-another library has had is never reused. It goes back to the driver after all the work that we know
-of; for work on that library's other streams we rely on `cuMemFree`, as torch's allocator does.
+A block that another library or a graph has had is never reused. It goes back to the driver, once
+every stream has finished the work that was queued on it.
 """
 
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,9 +12,11 @@ from typing import Any, TypeVar
 
 from rtckern.errors import OutOfMemory
 from rtckern.integers import divide_up
-from rtckern.targets.base import DEFAULT_STREAM, Block
+from rtckern.targets.base import DEFAULT_STREAM, NOWHERE, Block
 from rtckern.targets.cuda.driver import call
+from rtckern.targets.cuda.graphs import Graphs
 from rtckern.targets.cuda.streams import Event, is_capturing, is_default_barred
+from rtckern.targets.cuda.waiting import Waiter
 
 Item = TypeVar("Item")
 
@@ -36,10 +38,11 @@ class Pool:
     def __init__(self, total_bytes: int, record: Callable[[int], Event]) -> None:
         self._most_idle = total_bytes // _IDLE_SHARE
         self._record = record
+        self.graphs, self.waiter = Graphs(), Waiter(record)
         self._ready: defaultdict[int, deque[Block]] = defaultdict(deque)  # the default stream
         self._pending: defaultdict[int, deque[Block]] = defaultdict(deque)  # the block's event
         self._shared: deque[Block] = deque()  # never: it goes back to the driver
-        self._captured: deque[Block] = deque()  # for ever: a graph may be replayed at any time
+        self._uncaptured: deque[Block] = deque()  # the same, and no graph has it any more
         self._returned: deque[Block] = deque()  # not ours: its owner waits for the last use
         self._owners: deque[tuple[Event, Any]] = deque()
 
@@ -50,10 +53,11 @@ class Pool:
         size = size_class(nbytes)
         if not is_capturing(stream):  # a replay does not wait for earlier work, so reuses nothing
             if self._too_much_is_shared():
-                _free(self._shared)
+                self._free(self._shared)
             for free_list in self._reusable(size, stream):
                 with suppress(IndexError):
                     return free_list.pop()
+            self.free_for_destroyed_graphs()
             if self.idle_bytes > self._most_idle:
                 self.release()
         return self.with_room(lambda: self._fresh(size))
@@ -71,11 +75,12 @@ class Pool:
 
     def release(self) -> None:
         """Give every idle block back to the driver."""
-        _free(self._shared, *(it for _, it in self._free_lists()))
+        self.free_for_destroyed_graphs()
+        self._free(self._shared, *(it for _, it in self._free_lists()))
 
-    def wait_for_every_stream(self) -> None:
-        """A free does that, and leaves out the streams that are being captured."""
-        call("cuMemFree", self.with_room(lambda: call("cuMemAlloc", _LEAST_BLOCK)))
+    def free_for_destroyed_graphs(self) -> None:
+        self.graphs.drop_destroyed()
+        self._free(self._uncaptured)
 
     def adopt(self, block: Block) -> None:
         """Keep its owner past the block's last use, which a fast path does not report."""
@@ -104,7 +109,12 @@ class Pool:
         block.is_shared = True
 
     def note_capture(self, block: Block, event: Event) -> None:
-        block.free_list, block.is_shared, block.captured_event = self._captured, True, event
+        """From now on its memory lasts as long as the Block, which graphs and arrays hold."""
+        if block.captured_event is None:
+            memory = Block(block.address, block.nbytes, block.owner)
+            memory.is_shared = True
+            weakref.finalize(block, self._uncaptured.append, memory).atexit = False
+        block.free_list, block.is_shared, block.captured_event = NOWHERE, True, event
 
     def _reusable(self, size: int, stream: int) -> tuple[deque[Block], ...]:
         ready, pending = self._ready[size], self._pending[size]
@@ -130,16 +140,20 @@ class Pool:
     def _free_lists(self) -> list[tuple[int, deque[Block]]]:
         return [*self._ready.copy().items(), *self._pending.copy().items()]
 
-
-def _free(*free_lists: deque[Block]) -> None:
-    if is_default_barred() or not any(free_lists):
-        return
-    blocks = [block for free_list in free_lists for block in drain(free_list)]
-    for event in {block.event for block in blocks} - {None}:
-        event.enqueue_wait(DEFAULT_STREAM)
-    call("cuStreamSynchronize", DEFAULT_STREAM)
-    for block in blocks:
-        call("cuMemFree", block.address)
+    def _free(self, *free_lists: deque[Block]) -> None:
+        if not any(free_lists) or is_default_barred():
+            return
+        blocks = [block for free_list in free_lists for block in drain(free_list)]
+        for event in {block.event for block in blocks} - {None}:
+            event.enqueue_wait(DEFAULT_STREAM)
+        call("cuStreamSynchronize", DEFAULT_STREAM)
+        if any(block.owner is not None for block in blocks):
+            self.waiter.wait_for_every_stream()
+        elif any(block.is_shared for block in blocks):
+            self.waiter.prepare_to_free()
+        for block in blocks:
+            if block.nbytes:
+                call("cuMemFree", block.address)
 
 
 def drain(free_list: deque[Item]) -> Iterator[Item]:

@@ -10,9 +10,9 @@ import numpy as np
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call
 from rtckern.targets.cuda.memory import Pool, drain
+from rtckern.targets.cuda.streams import NON_BLOCKING
 
 STAGING_BYTES = 8 << 20
-_NON_BLOCKING = 1
 
 
 class StagingBuffer:
@@ -25,7 +25,7 @@ class StagingBuffer:
         self.host = np.ctypeslib.as_array(
             (ctypes.c_uint8 * STAGING_BYTES).from_address(self._pinned)
         )
-        self.stream = int(call("cuStreamCreate", _NON_BLOCKING))
+        self.stream = int(call("cuStreamCreate", NON_BLOCKING))
 
     def free(self) -> None:
         call("cuStreamDestroy", self.stream)
@@ -52,7 +52,7 @@ class StagingPool:
 
     @contextmanager
     def take(self) -> Iterator[StagingBuffer]:
-        with self._context.current():
+        with self._context.primary():
             try:
                 staging = self._idle.pop()
             except IndexError:

@@ -1,11 +1,15 @@
 """Order between streams, without ever making the host wait. The context must be current."""
 
 import operator
+from contextlib import suppress
 from typing import Any
 
 from rtckern.errors import BadType, TargetError, shown
 from rtckern.targets.base import DEFAULT_STREAM
+from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call
+
+NON_BLOCKING = 1  # a flag of cuStreamCreate
 
 _LEGACY_STREAM = 1
 _DISABLE_TIMING = 2
@@ -48,18 +52,28 @@ def refuse_if_barred(stream: int) -> None:
         )
 
 
+class Events:
+    """A GPU's spare event handles. They are the primary context's, since a green one may end."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.spare: list[Any] = []
+
+    def take(self) -> Any:
+        with suppress(IndexError):
+            return self.spare.pop()
+        with self._context.primary():
+            return call("cuEventCreate", _DISABLE_TIMING)
+
+
 class Event:
     """A point in a stream. It stays valid after the stream is destroyed, but one that was
     recorded in a capture means nothing outside it."""
 
-    def __init__(self, spare_events: list[Any], stream: int, capture: int | None = None) -> None:
+    def __init__(self, events: Events, stream: int, capture: int | None = None) -> None:
         refuse_if_barred(stream)
-        try:
-            event = spare_events.pop()
-        except IndexError:
-            event = call("cuEventCreate", _DISABLE_TIMING)
-        self._event, self._spare_events, self.capture = event, spare_events, capture
-        call("cuEventRecord", event, stream)
+        self._event, self._spare_events, self.capture = events.take(), events.spare, capture
+        call("cuEventRecord", self._event, stream)
 
     def enqueue_wait(self, stream: int) -> None:
         """Keep `stream` from going on until this point is reached."""

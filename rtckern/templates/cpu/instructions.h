@@ -126,6 +126,16 @@ void atomicAdd(T* to, T value) {
     while (!__atomic_compare_exchange(to, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
 }
 
+//: atomicCAS
+inline u32 atomicCAS(u32* to, u32 expected, u32 value) { return __sync_val_compare_and_swap(to, expected, value); }
+
+//: atomicMax
+template <class T>
+void atomicMax(T* to, T value) {
+    T seen = __atomic_load_n(to, __ATOMIC_RELAXED);
+    while (seen < value && !__atomic_compare_exchange_n(to, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+}
+
 //: load_anywhere
 // Given a choice, GCC 12 takes the one branch's alignment for the other's too.
 template <int N, class T> Pack<T, N> load_anywhere(const T* at, int step) { return gather<N>(at, step); }

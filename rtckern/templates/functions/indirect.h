@@ -23,9 +23,21 @@ __device__ void add_atomically(T* to, T value) {
     else atomicAdd(to, value);
 }
 
+// A GPU's own addition flushes subnormals, which shows only if the value is tiny too.
+__device__ inline void add_atomically(float* to, float value) {
+    if (!(fabs(value) < 0x1p-100f)) {
+        atomicAdd(to, value);
+        return;
+    }
+    for (u32 seen = *(volatile u32*)to;;) {
+        const u32 expected = seen, sum = bit_cast<u32>(bit_cast<float>(seen) + value);
+        if (sum == expected || (seen = atomicCAS((u32*)to, expected, sum)) == expected) return;
+    }
+}
+
 //: add_parts_atomically
 template <class T>
 __device__ void add_parts_atomically(T* to, T value) {
-    atomicAdd(&to->re, value.re);
-    atomicAdd(&to->im, value.im);
+    add_atomically(&to->re, value.re);
+    add_atomically(&to->im, value.im);
 }
