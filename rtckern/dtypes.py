@@ -60,7 +60,8 @@ class DType:
     @property
     def carrier(self) -> "DType":
         """The dtype of the arrays that hold it between tasks or chunks. No library has tuples."""
-        return COMPLEX128 if self.kind == "V" and self.itemsize == COMPLEX128.itemsize else self
+        carriers = {it.itemsize: it for it in (INT64, COMPLEX128, _THIRTY_TWO_BYTES)}
+        return carriers.get(self.itemsize, self) if self.kind == "V" else self
 
     def __repr__(self) -> str:
         return self.name
@@ -100,6 +101,8 @@ FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX128 = (
 
 # No array has this one. It is the launch argument that a random seed becomes.
 PHILOX_KEYS = DType("keys", "V", 80, "Keys", "Keys", "0q80s", -1)
+# Nor has this one. It holds the largest tuples between chunks, as NumPy's plain bytes.
+_THIRTY_TWO_BYTES = DType("V32", "V", 32, "", "", "", -1)
 
 
 def _tuple(struct: str, element: DType, itemsize: int = 16) -> DType:
@@ -116,6 +119,12 @@ STRUCTS = {
         *(_tuple("Moments", it, 4 * it.itemsize) for it in (FLOAT32, FLOAT64)),
         *(_tuple("AffineMap", it, 2 * it.itemsize) for it in (FLOAT32, FLOAT64)),
         *(_tuple("Exponentials", it) for it in (FLOAT32, FLOAT64)),
+        *(
+            _tuple("Scaled", it, 2 * it.itemsize)
+            for it in DTYPES.values()
+            if it.kind in "fc" and not it.is_narrow
+        ),
+        _THIRTY_TWO_BYTES,
     )
 }
 
@@ -156,6 +165,8 @@ def as_dtype(spec: Any) -> DType:
 
 @cache
 def _from_numpy(dtype: np.dtype[Any]) -> DType:
+    if dtype == _THIRTY_TWO_BYTES.numpy:
+        return _THIRTY_TWO_BYTES
     if dtype.name not in DTYPES:
         raise BadType(f"dtype {dtype} is not supported; convert to one of {', '.join(DTYPES)}")
     return DTYPES[dtype.name]

@@ -115,6 +115,12 @@ class Kernel:
         escape = imported("html").escape
         return f"<p><code>{escape(repr(self))}</code></p><pre>{escape(text)}</pre>"
 
+    def __deepcopy__(self, memo: Any = None) -> "Kernel":
+        """A kernel never changes, so it is its own copy, as a function is."""
+        return self
+
+    __copy__ = __deepcopy__
+
     def __getstate__(self) -> dict[str, Any]:
         planner = self._dispatcher.planner
         return pickling.dump_definition(planner.definition) | {"fast_math": planner.fast_math}

@@ -133,7 +133,7 @@ def _bytes_of(text: _Text) -> bytes:
 class _Interrupt(int):
     """The address of an error. As ctypes drops it, Ctrl-C is signalled again, for JAX's caller."""
 
-    __del__ = staticmethod(_thread.interrupt_main)  # type: ignore[assignment]
+    __del__ = staticmethod(_thread.interrupt_main)
 
 
 def _serve(has_stream: bool, apis: list[Any]) -> Generator[int | None, Any, None]:
@@ -144,7 +144,7 @@ def _serve(has_stream: bool, apis: list[Any]) -> Generator[int | None, Any, None
     failure: BaseException | None = None
     while True:
         try:
-            frame = yield failure and _error_for(failure, apis[0])
+            frame = yield None if failure is None else _error_for(failure, apis[0])
             while True:
                 if frame[0].api:
                     apis[:] = [frame[0].api[0]]

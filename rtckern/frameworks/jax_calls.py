@@ -127,10 +127,18 @@ def _differentiable(
         operands += [0.0 if n in unused else it for n, it in enumerate(upstream)]
         gradient = kernel.gradient(list(wrt), unused)
         found = _differentiable(gradient, _varying_alike(operands), backward_keywords(keywords))
-        return tuple(map(dict(zip(wrt, found, strict=True)).get, places))
+        gradients = dict(zip(wrt, found, strict=True))
+        typed = zip(places, types, strict=True)
+        return tuple(_sharded_as(own, gradients[n]) if n in gradients else None for n, own in typed)
 
     call.defvjp(forward, backward, symbolic_zeros=True)
     return call(*arrays.values())
+
+
+def _sharded_as(primal_type: Any, gradient: Any) -> Any:
+    """Under a mesh with explicit axes the sharding is part of the type, which a gradient keeps."""
+    sharding = primal_type.sharding
+    return jax.sharding.reshard(gradient, sharding) if any(sharding.spec) else gradient
 
 
 def _is_zero(gradient: Any) -> bool:

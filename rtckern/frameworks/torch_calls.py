@@ -14,7 +14,14 @@ from rtckern.dtypes import as_scalar
 from rtckern.errors import BadType, BadValue
 from rtckern.frameworks import torch_ops
 from rtckern.frameworks.portable import Portable, plain_keywords, traced
-from rtckern.frameworks.torch_shapes import SYMBOLS, Symbols, describe, empty_results, example_of
+from rtckern.frameworks.torch_shapes import (
+    SYMBOLS,
+    Symbols,
+    describe,
+    empty_results,
+    example_of,
+    naming_sizes_from_data,
+)
 from rtckern.interop.autograd import unfollowed_write
 from rtckern.ir.node import toposort
 from rtckern.ir.primitives import GUARD, OPERAND
@@ -27,6 +34,11 @@ from rtckern.runtime.lists import Lists, at_position
 def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
     if any(isinstance(it, torch.Tensor) and is_old_batch(it) for it in given):
         return _record_old_batch(dispatcher, given, keywords)
+    with naming_sizes_from_data(given):
+        return _record(dispatcher, given, keywords)
+
+
+def _record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
     options = read_options(keywords)
     outs, keywords = list(options.outs or ()), plain_keywords(options)
     given = with_seed(dispatcher.definition, given, outs)

@@ -1,6 +1,7 @@
 """Tensors without data: describing them, and making a call's results in their symbolic shapes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from rtckern.adapters.torch_tensors import device_of
 from rtckern.adapters.view import spec_at
 from rtckern.dtypes import as_dtype
+from rtckern.errors import BadValue, Error
 from rtckern.frameworks.portable import PlannedCall, Portable
 from rtckern.ops.indexing.shape_rules import Shaped
 from rtckern.passes.call_type import NO_MODES, Modes
@@ -29,7 +31,9 @@ class Symbols:
         if node.hint is not None:
             return node.pytype(node.hint)
         known = node.expr.xreplace(node.shape_env.backed_var_to_val)
-        return node.pytype(known.subs(dict.fromkeys(known.free_symbols, _UNKNOWN_SIZE)))
+        ranges = {it: node.shape_env.var_to_range[it] for it in known.free_symbols}
+        examples = {it: min(max(_UNKNOWN_SIZE, own.lower), own.upper) for it, own in ranges.items()}
+        return node.pytype(known.subs(examples))
 
     @staticmethod
     def require_equal(first: Any, second: Any) -> None:
@@ -38,7 +42,12 @@ class Symbols:
 
     @staticmethod
     def pinned(value: Any) -> Any:
-        return value.node.pytype(value) if isinstance(value, SYMBOLS) else value
+        if not isinstance(value, SYMBOLS):
+            return value
+        example, known = Symbols.example(value), value.node.pytype(value)
+        if known != example:
+            raise BadValue(f"the function needs {value}, which comes from data")
+        return known
 
 
 def example_of(value: Any) -> Any:
@@ -51,6 +60,21 @@ def example_of(value: Any) -> Any:
     strides = [Symbols.example(it) * dtype.itemsize for it in value.stride()]
     view.spec = spec_at(0, list(map(Symbols.example, value.shape)), strides, dtype)
     return view
+
+
+@contextmanager
+def naming_sizes_from_data(operands: Sequence[Any]) -> Iterator[None]:
+    """A refusal may be about the example for such a size, and then it should say so."""
+    try:
+        yield
+    except Error as error:
+        symbols = (n for it in operands for n in getattr(it, "shape", ()) or [it])
+        if unknown := [it for it in symbols if isinstance(it, SYMBOLS) and it.node.hint is None]:
+            error.args = (
+                f"{error} ({unknown[0]} comes from data, and {Symbols.example(unknown[0])} stood "
+                "for it; torch._check can state its value or its bounds)",
+            )
+        raise
 
 
 def has_symbols(operands: Sequence[Any]) -> bool:

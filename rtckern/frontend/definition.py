@@ -78,6 +78,20 @@ class Definition(ABC):
     def trace(self, call: Call | None = None, statics: Mapping[str, Static] = NO_ATTRS) -> Graph:
         return self._trace_into(Trace(call), statics)
 
+    def trace_without_call(self, statics: Mapping[str, Static] = NO_ATTRS) -> Graph | None:
+        """Return None if only a call can tell what it does."""
+        trace = Trace()
+        try:
+            graph = self._trace_into(trace, statics)
+        except Exception as error:
+            # Python's own complaint may be about an operand that is to be a Python object.
+            is_pythons = isinstance(error, TypeError | AttributeError)
+            is_ours = isinstance(error, Error) and not isinstance(error, NoAttribute)
+            if trace.needs_call or (is_pythons and not is_ours):
+                return None
+            raise
+        return None if trace.needs_call else graph
+
     def _trace_into(self, trace: Trace, statics: Mapping[str, Static]) -> Graph:
         args = []
         first_upstream = len(self.operands) - self.upstream_count
@@ -243,20 +257,6 @@ class FunctionDefinition(Definition):
         if None in outputs:
             raise BadType(_NO_RESULTS)
         return outputs
-
-    def trace_without_call(self, statics: Mapping[str, Static] = NO_ATTRS) -> Graph | None:
-        """Return None if only a call can tell what the function does."""
-        trace = Trace()
-        try:
-            graph = self._trace_into(trace, statics)
-        except Exception as error:
-            # Python's own complaint may be about an operand that is to be a Python object.
-            is_pythons = isinstance(error, TypeError | AttributeError)
-            is_ours = isinstance(error, Error) and not isinstance(error, NoAttribute)
-            if trace.needs_call or (is_pythons and not is_ours):
-                return None
-            raise
-        return None if trace.needs_call else graph
 
 
 class GradientDefinition(Definition):

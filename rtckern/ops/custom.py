@@ -12,6 +12,7 @@ from rtckern.ops.record import Custom, Op
 from rtckern.ops.rules import Resolved, floating, promote, promoted
 
 NAMED_RULES = {"float": floating, "promote": promoted}
+IS_COMPLETE = "rk_is_complete"  # one more output, which says whether the others were all assigned
 
 
 @functools.lru_cache(maxsize=256)  # equal definitions are one op, also after a pickle
@@ -38,6 +39,12 @@ def whole_op(op: Op) -> Op:
     """The op that an output belongs to."""
     assert op.custom is not None
     return custom_op(dataclasses.replace(op.custom, output=None))
+
+
+def completeness_of(op: Op) -> Op:
+    """Return the op that tells whether the code has assigned every output, given one of them."""
+    assert op.custom is not None
+    return custom_op(dataclasses.replace(op.custom, output=IS_COMPLETE))
 
 
 def _rule(custom: Custom, types: Sequence[ElementType], dtype: DType | None) -> Resolved:
@@ -102,19 +109,43 @@ def _of_result(custom: Custom, parameters: str, result: DType) -> tuple[str, str
     head = f"__device__ {result.compute} evaluate({parameters}) {{"
     uncommented = re.sub(r"//[^\n]*|/\*.*?\*/", "", custom.code, flags=re.DOTALL)
     if re.search(r"\breturn\b", uncommented):
-        return head, f"return {_nothing(result)}; }}"
+        return head, ";}"
     return f"{head} return", ";}"
 
 
 def _of_outputs(parameters: str, outputs: Mapping[str, DType]) -> tuple[str, str]:
-    """The body is a lambda, so that it may return early."""
+    """The body is a lambda, so that it may return early.
+
+    No compiler can tell whether each path assigns every output. So outputs start as NaN or 0. If
+    one ends so, the body runs again from 1, and an output that then ends as 1 was not assigned."""
     fields = " ".join(f"{dtype.compute} {name};" for name, dtype in outputs.items())
-    variables = " ".join(f"{it.compute} {name} = {_nothing(it)};" for name, it in outputs.items())
-    head = f"struct Outputs {{ {fields} }};\n__device__ Outputs evaluate({parameters}) {{"
-    return f"{head} {variables} [&]() -> void {{", f";}}(); return {{{', '.join(outputs)}}}; }}"
+    head = f"""struct Outputs {{ {fields} bool {IS_COMPLETE}; }};
+__device__ Outputs run_from(Outputs rk_start, {parameters}) {{
+{" ".join(f"{it.compute} {name} = rk_start.{name};" for name, it in outputs.items())}
+[&]() -> void {{"""
+    names = ", ".join(parameter.split()[-1] for parameter in parameters.split(", "))
+    unset = ", ".join(map(_nothing, outputs.values()))
+    ones = ", ".join(f"{it.compute}(1)" for it in outputs.values())
+    looks_unset = {
+        name: f"rk_first.{name} != rk_first.{name}" if it.kind in "fc" else f"!rk_first.{name}"
+        for name, it in outputs.items()
+    }
+    were_unset = (
+        f"({looks_unset[name]} && rk_second.{name} == {it.compute}(1))"
+        for name, it in outputs.items()
+    )
+    tail = f""";}}(); return {{{", ".join(outputs)}, true}}; }}
+__device__ Outputs evaluate({parameters}) {{
+    Outputs rk_first = run_from({{{unset}}}, {names});
+    if ({" || ".join(looks_unset.values())}) {{
+        const Outputs rk_second = run_from({{{ones}}}, {names});
+        rk_first.{IS_COMPLETE} = !({" || ".join(were_unset)});
+    }}
+    return rk_first;
+}}"""
+    return head, tail
 
 
 def _nothing(dtype: DType) -> str:
-    """What a path that gives no value gives. To C it is undefined, and may crash."""
     value = f"not_a_number<{dtype.real.compute}>()" if dtype.kind in "fc" else "0"
     return f"{dtype.compute}({value})"

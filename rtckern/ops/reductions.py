@@ -53,7 +53,7 @@ def _extremum(name: str, doc: str, function: str, combine: str, end: str, **name
     """The op, and its twin that gives `end` of the dtype's range for no elements."""
     twin = f"{name}_or_{end}"
     shared_among_ties = (
-        f"hit = x == {name}(x, axis, keepdims=True);"
+        f"top = {name}(x, axis, keepdims=True); hit = (x == top) | (isnan(x) & isnan(top));"
         "where(hit, one(x) / sum(cast(hit, 'float32'), axis, keepdims=True), 0)"
     )
     op = _reducer(

@@ -15,10 +15,12 @@ _MEAN = "x, axis=None, dtype=None, *, keepdims=False, where=None"
 _WITH_DDOF = "x, axis=None, dtype=None, *, ddof=0, keepdims=False, where=None"
 _COUNT = "count = sum(selection(x, where), axis, keepdims=keepdims);"
 
-# The mean is taken out first, which stays accurate far from 0.
-_VARIANCE = """
-    d = x - mean(x, axis, keepdims=True)
-    sum(real(d * conj(d)), axis, keepdims=keepdims) / max(size(x, axis) - ddof, 0)
+# The mean is rounded, which adds the square of its error to a variance. That error is the mean of
+# the differences, so it is taken out again.
+_CORRECTION = """
+    drift = sum(detach(d), axis, keepdims=keepdims, where=where)
+    excess = min(real(drift * conj(per_count(drift, count))), detach(squares))
+    squares = squares - where(isfinite(excess), excess, 0)
 """
 
 # An infinite maximum is no use as a shift.
@@ -50,8 +52,21 @@ def _variance(bound: Bound) -> str | None:
         return bound["dtype"] and in_dtype(bound, whole)
     return (
         f"{_COUNT} d = {values} - mean({values}, axis, keepdims=True, where=where);"
-        "squares = sum(real(d * conj(d)), axis, keepdims=keepdims, where=where);"
-    ) + in_dtype(bound, "per_count(squares, max(count - ddof, 0))")
+        "squares = sum(real(d * conj(d)), axis, keepdims=keepdims, where=where)"
+        + _CORRECTION
+        + in_dtype(bound, "per_count(squares, max(count - ddof, 0))")
+    )
+
+
+def _whole_variance(builder: Builder, args: Sequence[Any], attrs: Bound) -> str:
+    """The mean is taken out first, which stays accurate far from 0."""
+    text = """
+        count = size(x, axis); d = x - mean(x, axis, keepdims=True)
+        squares = sum(real(d * conj(d)), axis, keepdims=keepdims)
+    """
+    # A 16-bit float's spacing is far wider than the error of its mean in float32.
+    text += "" if args[0].type.dtype.is_narrow else _CORRECTION.replace(", where=where", "")
+    return text + "squares / max(count - ddof, 0)"
 
 
 def _deviation(variance: str) -> Callable[[Bound], str]:
@@ -115,7 +130,7 @@ OPS = (
     Op("mean", _MEAN, "The mean over axes.", options=OPTIONS, definition=_mean,
        expansion="sum(summand(x), axis, keepdims=keepdims) / size(x, axis)"),
     _spread("var", "The variance over axes, divided by their size less ddof.",
-            definition=_variance, expansion=_VARIANCE),
+            definition=_variance, expansion=_whole_variance),
     _spread("std", "The square root of var.", definition=_deviation("var")),
     Op("nansum", WITH_DTYPE, "sum, without the NaNs.", options=OPTIONS, definition=_without_nan(
         "sum(x, axis, dtype, keepdims=keepdims, initial=initial, where=where)")),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import INT64, DType, ElementType, tuple_of
-from rtckern.ops import basic, reductions, transcendental
+from rtckern.ops import arithmetic, basic, reductions, transcendental
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.rules import Resolved, first, promote
 
@@ -30,8 +30,24 @@ def _to_index(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     return first(types, None)[0], INT64
 
 
+# A product of floats is lowered to these. A part of it may overflow where the whole does not.
+SCALED_OF = _internal(
+    "scaled_of", "x", "x, with an exponent of its own.", None, {"fc": "$R::of($x)"}, ("0",)
+)
+SCALED_PRODUCT = _reducer("scaled_product", "The product of such numbers.", "prod", rounds=True)
+RUNNING_SCALED_PRODUCT = replace(
+    SCALED_PRODUCT,
+    name="running_scaled_product",
+    parameters="x, axis",
+    kind=Kind.SCAN,
+    noun="cumprod",
+)
+UNSCALED = _internal("unscaled", "x", "The plain number.", None, {"V": "$x.value()"}, ("0",))
+
 # fmt: off
 OPS = (
+    SCALED_OF, SCALED_PRODUCT, RUNNING_SCALED_PRODUCT, UNSCALED,
+
     _internal("indexed", "x, position", "A value and its position.", _indexing,
               {"biuf": "$R($x, $position)"}, ("0", "0"), nominal=True),
     _reducer("first_largest", "The first of the largest values; NaN wins.", "argmax"),
@@ -46,6 +62,8 @@ OPS = (
              rounds=True),
     _internal("squares_about", "x, centre", "The sum of squared differences from a centre.",
               code={"V": "$x.squares_about($centre)"}, derivatives=("0", "0")),
+    _internal("sum_about", "x, centre", "The sum of differences from a centre.",
+              code={"V": "$x.about($centre).sum"}, derivatives=("0", "0")),
 
     _internal("exponential_of", "x", "exp(x), as 1 at the scale x.", code={"f": "$R::of($x)"},
               derivatives=("0",)),
@@ -67,7 +85,8 @@ class ShiftedSum(NamedTuple):
     takes_mask: bool = False
 
 
-_BY_NAME = {op.name: op for op in (*OPS, *basic.OPS, *reductions.OPS, *transcendental.OPS)}
+_FAMILIES = OPS, arithmetic.OPS, basic.OPS, reductions.OPS, transcendental.OPS
+_BY_NAME = {op.name: op for family in _FAMILIES for op in family}
 
 
 def _shifted_sum(struct: str, steps: str, shifts: str, *, takes_mask: bool = False) -> ShiftedSum:
@@ -81,6 +100,9 @@ def _shifted_sum(struct: str, steps: str, shifts: str, *, takes_mask: bool = Fal
 SHIFTED_SUMS = {
     _BY_NAME["square"]: _shifted_sum(
         "Moments", "moments_of merge_moments squares_about", "sum", takes_mask=True
+    ),
+    _BY_NAME["sub"]: _shifted_sum(
+        "Moments", "moments_of merge_moments sum_about", "sum", takes_mask=True
     ),
     _BY_NAME["exp"]: _shifted_sum(
         "Exponentials", "exponential_of merge_exponentials exponentials_at", "amax amax_or_least"

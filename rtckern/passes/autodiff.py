@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import FLOAT32, FLOAT64, DType, type_name
+from rtckern.dtypes import FLOAT64, DType, type_name
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.derivatives import active_path, derivative_text
 from rtckern.frontend.reader import formula
 from rtckern.ir.graph import Builder
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import BROADCAST, FINAL, LOOP, RESHAPE, is_constant
+from rtckern.ir.primitives import BROADCAST, CONSTANT, FINAL, LOOP, RESHAPE, is_constant
 from rtckern.ir.printer import describe
 from rtckern.ir.types import Dims
 from rtckern.ops import BUILTIN, PUBLIC
@@ -18,21 +18,25 @@ from rtckern.ops.core import GRADIENT_SUM, WHERE
 from rtckern.ops.custom import whole_op
 from rtckern.ops.indexing.adjoints import ADJOINTS
 from rtckern.ops.indexing.array import Array
-from rtckern.ops.indexing.movement import GATHER, SCATTER
+from rtckern.ops.indexing.movement import EXTEND, SCATTER, UPDATE, VIEW, Combine
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.scans import RUNNING_SUM
 from rtckern.passes.factoring import factored_sum, is_constant_along
 from rtckern.passes.loop_types import check_loops
 from rtckern.passes.tangents import Forward, TableEntry, Tangents
-from rtckern.shapes import broadcast, padded
+from rtckern.shapes import broadcast, element_count, padded
 
 
 class _Flow(NamedTuple):
     """Gradient on its way back. Where `mask` is false it is zero, even if `value` is NaN there:
-    that is how a branch that `where` did not take adds nothing."""
+    that is how a branch that `where` did not take adds nothing.
+
+    A mask does not follow elements that move. The value then has zeros for the elements that no
+    result reads, and says that it `has_gaps`, so that an infinite derivative leaves them zero."""
 
     value: Node
     mask: Node | None = None
+    has_gaps: bool = False
 
 
 def differentiate(
@@ -126,7 +130,9 @@ class _Sweep:
 
         def times(finals: Sequence[Tangents], direction: Node) -> list[_Flow]:
             pairs = ((flow, finals[n].get(direction)) for n, own in flows.items() for flow in own)
-            return [self._through(flow, tangent) for flow, tangent in pairs if tangent]
+            # A tangent is zero where the loop did not take a branch, or took no step.
+            found = (self._through(flow, tangent) for flow, tangent in pairs if tangent)
+            return [it._replace(has_gaps=True) for it in found]
 
         def summed(found: Sequence[_Flow], node: Node, shape: Dims) -> Node:
             like = builder.broadcast(Array(builder, node).full(()).node, shape)
@@ -142,17 +148,17 @@ class _Sweep:
                     self._send(node, flow)
                 else:
                     total = summed([flow], node, shape)
-                    self._send(node, _Flow(builder.reshape(total, node.type.shape)))
+                    self._send(node, _Flow(builder.reshape(total, node.type.shape), has_gaps=True))
         for gather in (it for it in forward.gathers if it.args[0] in active):
             entry = TableEntry(builder, gather)
             if found := times(forward.finals(loop, {gather: {gather: entry.tangent}}), gather):
                 total = summed(found, gather, forward.shape_in_loop(gather, gather.attrs["axes"]))
-                self._send(gather.args[0], _Flow(entry.gradient_of_table(total)))
+                self._send(gather.args[0], _Flow(entry.gradient_of_table(total), has_gaps=True))
 
     def _chained(self, tangent: Node, node: Node, number: int) -> Node:
         refuse_complex(node)
         derivative = self._derivative(node, number)
-        return self._masked(self._through(_Flow(tangent), derivative, "scaled_tangent"))
+        return self._masked(self._through(_Flow(tangent, has_gaps=True), derivative))
 
     def gradient(self, target: Node) -> Node:
         flows = self._flows.get(target, {}).values() or [_Flow(self._op("zero", target))]
@@ -161,40 +167,37 @@ class _Sweep:
 
     def _undo_movement(self, node: Node, flows: Sequence[_Flow]) -> _Flow:
         """All that has reached a reduction or a reshape, in the shape of its argument."""
-        value, mask = reduce(self._added, (self._in_shape_of(node, flow) for flow in flows))
+        value, mask, has_gaps = reduce(
+            self._added, (self._in_shape_of(node, flow) for flow in flows)
+        )
         move, shape = RESHAPE if node.op is RESHAPE else BROADCAST, node.args[0].type.shape
         if mask is not None and move is RESHAPE:
             mask = self._builder.call(BROADCAST, [mask], shape=node.type.shape)
             mask = self._builder.call(RESHAPE, [mask], shape=shape)
-        return _Flow(self._builder.call(move, [value], shape=shape), mask)
+        return _Flow(self._builder.call(move, [value], shape=shape), mask, has_gaps)
 
     def _moved_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
-        """The mask moves too, unless that would take a scatter of its own."""
         builder: Any = self._builder
-        args = [Array(builder, it) for it in node.args]
-
-        def moved(value: Node, dtype: DType) -> Array:
-            whole = Array(builder, value).as_dtype(dtype).broadcast_to(Array(builder, node).shape)
-            return ADJOINTS[node.op](whole, args, node.attrs, number)
-
-        value = moved(self._masked(flow), flow.value.type.dtype).node
-        if flow.mask is None or node.op in (GATHER, SCATTER):
-            return _Flow(value)
-        return _Flow(value, (moved(flow.mask, FLOAT32) != 0).node)
+        args, result = [Array(builder, it) for it in node.args], Array(builder, node)
+        given = Array(builder, self._masked(flow)).as_dtype(flow.value.type.dtype)
+        value = ADJOINTS[node.op](given.broadcast_to(result.shape), args, node.attrs, number)
+        has_gaps = flow.has_gaps or flow.mask is not None or not _reads_all_of(node, number)
+        return _Flow(value.node, has_gaps=has_gaps)
 
     def _scanned_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
         """A scan the other way. Nothing is divided, so a product may have zeros."""
         given, x = self._masked(flow), node.args[0]
+        has_gaps = flow.has_gaps or flow.mask is not None
+        times = partial(self._op, "scaled_tangent" if has_gaps else "mul")
         back = {"axis": node.attrs["axis"], "reversed": not node.attrs.get("reversed")}
         if node.op is RUNNING_SUM:
-            return _Flow(self._op("running_sum", given, **back))
+            return _Flow(self._op("running_sum", given, **back), has_gaps=has_gaps)
         if node.attrs.get("exclusive"):
             later = self._op("recurrence", x, given, **back, exclusive=True)
-            return _Flow(later if number else self._op("mul", later, node))
-        shifts = self._masked(_Flow(self._op("mul", x, given), flow.mask))
-        later = self._op("add", given, self._op("recurrence", x, shifts, **back, exclusive=True))
+            return _Flow(later if number else times(later, node), has_gaps=has_gaps)
+        later = self._op("recurrence", x, times(given, x), **back, exclusive=True)
         earlier = self._op("running_product", x, **node.attrs, exclusive=True)
-        return _Flow(self._op("mul", later, earlier))
+        return _Flow(times(self._op("add", given, later), earlier), has_gaps=has_gaps)
 
     def _in_shape_of(self, node: Node, flow: _Flow) -> _Flow:
         shape = flow.value.type.shape
@@ -207,13 +210,13 @@ class _Sweep:
         if total is not None:
             own = flow.mask and builder.call(BROADCAST, [flow.mask], shape=total.type.shape)
             reshaped = partial(builder.call, RESHAPE, shape=node.type.shape)
-            return _Flow(reshaped([total]), own and reshaped([own]))
+            return _Flow(reshaped([total]), own and reshaped([own]), flow.has_gaps)
         total = sum_to(builder, self._masked(flow), node)
         if flow.mask is None:
-            return _Flow(total)
+            return _Flow(total, has_gaps=flow.has_gaps)
         mask = builder.call(BROADCAST, [flow.mask], shape=shape)
         mask = self._op("any", mask, axis=axes, keepdims=True)
-        return _Flow(total, builder.call(RESHAPE, [mask], shape=node.type.shape))
+        return _Flow(total, builder.call(RESHAPE, [mask], shape=node.type.shape), flow.has_gaps)
 
     def _derivative(self, node: Node, number: int) -> Node:
         op = node.op
@@ -229,16 +232,17 @@ class _Sweep:
             self._builder, derivative_text(op, number), scope, as_operator=False, ops=ops
         )
 
-    def _through(self, flow: _Flow, derivative: Node, times: str = "mul") -> _Flow:
-        value, mask = flow
+    def _through(self, flow: _Flow, derivative: Node) -> _Flow:
+        value, mask, has_gaps = flow
         if derivative.op is WHERE and any(is_constant(arg, 0) for arg in derivative.args[1:]):
             condition, derivative, otherwise = derivative.args
             if not is_constant(otherwise, 0):
                 condition, derivative = self._op("logical_not", condition), otherwise
             mask = condition if mask is None else self._op("logical_and", mask, condition)
-        return _Flow(
-            value if is_constant(derivative, 1) else self._op(times, value, derivative), mask
-        )
+        if not is_constant(derivative, 1):
+            may_be_infinite = has_gaps and derivative.op is not CONSTANT
+            value = self._op("scaled_tangent" if may_be_infinite else "mul", value, derivative)
+        return _Flow(value, mask, has_gaps)
 
     def _send(self, node: Node, flow: _Flow) -> None:
         flows, shape = self._flows.setdefault(node, {}), flow.value.type.shape
@@ -249,7 +253,9 @@ class _Sweep:
         mask = self._op("logical_or", first.mask, second.mask) if both_masked else None
         total = self._op("add", self._masked(first), self._masked(second))
         self._additions.add(total)
-        return _Flow(total, mask)
+        # An element is left out of the sum only if both flows leave it out.
+        may_skip = [it.has_gaps or it.mask is not None for it in (first, second)]
+        return _Flow(total, mask, all(may_skip) and (first.has_gaps or second.has_gaps))
 
     def _masked(self, flow: _Flow) -> Node:
         if flow.mask is None:
@@ -258,6 +264,15 @@ class _Sweep:
 
     def _op(self, name: str, *args: Any, **attrs: Any) -> Node:
         return self._builder.call(BUILTIN[name], args, **attrs)
+
+
+def _reads_all_of(node: Node, number: int) -> bool:
+    """Whether a primitive that moves elements is sure to read each one of an argument."""
+    if node.op is VIEW:  # only windows repeat an element, and they leave none out
+        return element_count(node.type.shape) >= element_count(node.args[0].type.shape)
+    if node.op is SCATTER:
+        return number == 0 and node.attrs["combine"] is Combine.ADD
+    return node.op is EXTEND or (node.op is UPDATE and number == 1)
 
 
 def _sum(builder: Builder, value: Node, axes: tuple[int, ...], dtype: DType) -> Node:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rtckern.ir.loops import Parts
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import BROADCAST, RESHAPE, VARIABLE
+from rtckern.ir.primitives import BROADCAST, LOOP, RESHAPE, VARIABLE
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.geometry import Span
 from rtckern.ops.indexing.movement import (
@@ -34,11 +35,29 @@ class Batcher:
         self._seen = set(examples)
 
     def rewritten(self, root: Node) -> Node:
-        for node in toposort([root], lambda it: [a for a in it.args if a not in self._seen]):
-            if node not in self._seen and any(arg in self._batched for arg in node.args):
+        order = toposort([root], lambda it: [a for a in it.args if a not in self._seen])
+        order = [node for node in order if node not in self._seen]
+        dependent = self._dependent(order)
+        for node in order:
+            if node in dependent:
                 self._batched[node] = self._rewrite(node)
-            self._seen.add(node)
+        self._seen.update(order)
         return self._batched.get(root, root)
+
+    def _dependent(self, order: Sequence[Node]) -> set[Node]:
+        """Return the nodes that depend on the examples. A carry does if a later step makes it."""
+        inputs = {node: [*node.args] for node in order}
+        for parts in (Parts.of(node) for node in order if node.op is LOOP):
+            for carry, following in zip(parts.carries, parts.nexts, strict=True):
+                inputs.get(carry, []).extend((following, parts.condition))
+        dependent: set[Node] = set()
+        while True:
+            count = len(dependent)
+            for node, own in inputs.items():
+                if any(it in dependent or it in self._batched for it in own):
+                    dependent.add(node)
+            if len(dependent) == count:
+                return dependent
 
     def stacked(self, node: Node) -> Node:
         """With the first axis, whether it depends on the examples or not."""

@@ -16,7 +16,7 @@ from rtckern.faults import Fault, failed_check
 from rtckern.forking import LazyModule, cached_property
 from rtckern.frontend.reader import call_builtin, formula
 from rtckern.ir.graph import Builder
-from rtckern.ir.loops import Parts
+from rtckern.ir.loops import Parts, free_carries
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARRAY,
@@ -366,7 +366,8 @@ class Inference(Builder):
     def _batch(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         examples = tuple(args[1:])
         batcher = self._batchers.setdefault(examples, batching.Batcher(self, examples))
-        self.checks = list(map(batcher.rewritten, self.checks))
+        in_loops = free_carries(toposort(self.checks))  # those are batched with their loops
+        self.checks = [batcher.rewritten(it) for it in self.checks if it not in in_loops]
         return batcher.stacked(args[0])
 
     def _frame(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:

@@ -11,6 +11,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from rtckern.dtypes import BOOL, INT32, INT64, PHILOX_KEYS, UINT64, DType, tuple_of
+from rtckern.faults import failed_check
 from rtckern.ir.graph import Graph
 from rtckern.ir.loops import free_carries
 from rtckern.ir.node import Node, toposort
@@ -36,12 +37,13 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
-from rtckern.ops.core import CAST, JUST_BELOW, WHERE
-from rtckern.ops.custom import common_dtype
+from rtckern.ops.core import CAST, JUST_BELOW, PROD, WHERE
+from rtckern.ops.custom import common_dtype, completeness_of
 from rtckern.ops.indexing.movement import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
 from rtckern.ops.logic import COMPARISONS
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.scans import AFFINE_MAP, COMPOSITION, IMAGE_OF_ZERO, RECURRENCE, RUNNING_PRODUCT
+from rtckern.ops.tuples import RUNNING_SCALED_PRODUCT, SCALED_OF, SCALED_PRODUCT, UNSCALED
 from rtckern.passes import fitting
 from rtckern.passes.convert import Choice, Converter, Value
 from rtckern.passes.promotion import resolve
@@ -123,6 +125,11 @@ class _Lowering(Converter):
         ]
         common = common_dtype(op.custom, dtypes) if op.custom else dtypes[0]
         lowered = self._emit(op, common, result, operands)
+        if op.custom and op.custom.output:
+            fault = failed_check(f"a path through {op.name}'s code leaves an output unassigned")
+            is_complete = self._emit(completeness_of(op), common, BOOL, operands)
+            checked = self.compute(CHECKED, BOOL, is_complete, fault=fault)
+            lowered = self.select(result, checked, lowered, lowered)
         return Value(result, lowered, is_weak=is_weak, is_rounded=op.nominal)
 
     def compare(self, node: Node, args: Sequence[Value]) -> Value:
@@ -198,6 +205,8 @@ class _Lowering(Converter):
                 total = reduce(
                     lambda a, b: self._emit(pairwise, own.dtype, own.dtype, [a, b]), terms
                 )
+            elif node.op is PROD and dtype.kind in "fc":
+                total = self._scaled(SCALED_PRODUCT, whole, {"axis": axes}, own)
             else:
                 total = self.add(node.op, (whole,), {"axis": axes}, own)
         return Value(dtype, total, is_rounded=False)
@@ -211,6 +220,10 @@ class _Lowering(Converter):
             return Value(
                 dtype, first if node.attrs.get("exclusive") else terms[0], is_rounded=False
             )
+        if op is RUNNING_PRODUCT and dtype.kind in "fc":
+            whole, attrs = self._in_shape(terms[0], shape), {**node.attrs, "axis": axes}
+            total = self._scaled(RUNNING_SCALED_PRODUCT, whole, attrs, Type(wide, shape))
+            return Value(dtype, total, is_rounded=False)
         if op is RECURRENCE:
             op, terms = (
                 COMPOSITION,
@@ -239,6 +252,13 @@ class _Lowering(Converter):
         if value.op is ROUND and value.type.dtype is dtype:  # the store rounds
             (value,) = value.args
         return Value(dtype, self.add(STORE, (value,), node.attrs, node.type))
+
+    def _scaled(self, op: Op, factors: Node, attrs: Any, result: Type) -> Node:
+        """Multiply floats along axes, each with an exponent of its own."""
+        scaled = tuple_of("Scaled", result.dtype)
+        lifted = self._emit(SCALED_OF, result.dtype, scaled, [factors])
+        product = self.add(op, (lifted,), attrs, Type(scaled, result.shape))
+        return self._emit(UNSCALED, scaled, result.dtype, [product])
 
     def _terms(self, node: Node, axes: Shape, total: Dims) -> list[Node]:
         """The elements of a tiny reduction, each as a view. A longer one has none."""

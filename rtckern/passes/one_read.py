@@ -1,11 +1,11 @@
 """Free a sum from the reduction that it waits for, so that one read of the data serves both.
 
-With `c` the same along the reduced axes, `sum((v - c) ** 2)` and `sum(exp(v - c))` each follow from
-`c` and from a tuple that is reduced over `v` alone. Such a `c` is a mean or a maximum of `v`, which
-also makes the two forms agree on infinities.
+With `c` the same along the reduced axes, the sums of `v - c`, `(v - c) ** 2` and `exp(v - c)` each
+follow from `c` and from a tuple that is reduced over `v` alone. Such a `c` is a mean or a maximum
+of `v`, which also makes the two forms agree on infinities.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from rtckern.dtypes import BOOL, tuple_of
 from rtckern.ir.node import Node, toposort
@@ -15,15 +15,18 @@ from rtckern.ops.core import MUL, POWER, SQUARE, SUB, SUM, WHERE
 from rtckern.ops.record import Kind, Op
 from rtckern.ops.tuples import SHIFTED_SUMS, ShiftedSum
 
+_EVERY_ELEMENT = Node(CONSTANT, (), {"value": True}, Type(BOOL))
+
 
 def with_tuple_reducers(order: Sequence[Node]) -> Sequence[Node]:
     """`order` is a lowered graph. It comes back as it is if there is nothing to rewrite."""
     copies: dict[Node, Node] = {}
+    tuples: dict[Hashable, Node] = {}  # so that sums which need the same one share it
     for node in order:
         args = tuple([copies.get(arg, arg) for arg in node.args])
         copy = node if args == node.args else Node(node.op, args, node.attrs, node.type)
         if node.op is SUM and node.type.dtype.kind == "f":
-            copy = _rewritten(copy) or copy
+            copy = _rewritten(copy, tuples) or copy
         if copy is not node:
             copies[node] = copy
     if not copies:
@@ -32,21 +35,24 @@ def with_tuple_reducers(order: Sequence[Node]) -> Sequence[Node]:
     return toposort(copies.get(node, node) for node in order if node not in used)
 
 
-def _rewritten(total: Node) -> Node | None:
-    (term,), mask = total.args, Node(CONSTANT, (), {"value": True}, Type(BOOL))
+def _rewritten(total: Node, tuples: dict[Hashable, Node]) -> Node | None:
+    (term,), mask = total.args, _EVERY_ELEMENT
     is_masked = term.op is WHERE and is_constant(term.args[2], 0)
     if is_masked:
         mask, term, _ = term.args
     rule = SHIFTED_SUMS.get(SQUARE if _is_square(term) else term.op)
-    if rule is None or term.args[0].op is not SUB or (is_masked and not rule.takes_mask):
+    if rule is None or (is_masked and not rule.takes_mask):
         return None
-    value, shift = term.args[0].args
+    if (difference := term if term.op is SUB else term.args[0]).op is not SUB:
+        return None
+    value, shift = difference.args
     if value.type.shape != total.args[0].type.shape or not _suits(rule, shift, value, mask, total):
         return None
     dtype = total.type.dtype
     own = tuple_of(rule.struct, dtype)
     lifted = _node(rule.lift, (value, mask)[: 1 + rule.takes_mask], Type(own, value.type.shape))
     reduced = Node(rule.reducer, (lifted,), total.attrs, Type(own, total.type.shape))
+    reduced = tuples.setdefault((rule.reducer, value, mask, total.attrs["axis"]), reduced)
     return _node(rule.finish, (reduced, shift), total.type)
 
 

@@ -23,7 +23,7 @@ _FLAGS = (
     "-fno-trapping-math",
     "-fno-strict-aliasing",
     "-fPIC",
-    "-w",
+    "-Werror=return-type",  # in a user's code, a path without a result
 )
 
 

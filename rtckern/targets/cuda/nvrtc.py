@@ -128,6 +128,7 @@ class Nvrtc:
             "--use_fast_math" if source.fast_math else "--fmad=false",
             "--ptxas-options=--verbose",
             "--diag-suppress=177,186,549,550",  # on unused or unset values and foregone comparisons
+            "--diag-error=117,940",  # in a user's code, a path without a result
             *["--minimal"] * (version >= (12, 4)),
             *["--no-cache"] * (version >= (12, 9)),  # its own cache would start the driver
         ]

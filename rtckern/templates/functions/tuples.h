@@ -115,3 +115,35 @@ struct alignas(2 * sizeof(T)) AffineMap {
     // A long stretch's scale may overflow, which must not matter while h is 0.
     __device__ AffineMap then(AffineMap next) const { return {scale * next.scale, shift == 0 ? next.shift : next.scale * shift + next.shift}; }
 };
+
+//: Scaled
+// A number times a power of 2 of any size. Factors are combined as a tree, and a branch's product
+// could overflow where the running one would not, which beside a 0 would give NaN.
+template <class T>
+struct alignas(sizeof(T) < 8 ? 8 : 16) Scaled {
+    T fraction;
+    int exponent;
+    static __device__ Scaled identity() { return {T(1), 0}; }
+    static __device__ Scaled of(T x) { return {x, 0}; }
+    template <class Real> static __device__ Real size(Real x) { return fabs(x); }
+    template <class Real> static __device__ Real size(Complex<Real> z) { return fmax(fabs(z.re), fabs(z.im)); }
+    template <class Real> static __device__ Real shifted(Real x, int by) { return ldexp(x, by); }
+    template <class Real> static __device__ T shifted(Complex<Real> z, int by) { return {ldexp(z.re, by), ldexp(z.im, by)}; }
+    __device__ T value() const { return exponent ? shifted(fraction, exponent) : fraction; }
+    __device__ Scaled normalized() const {
+        const int own = binary_exponent(size(fraction));
+        return {shifted(fraction, -own), exponent + own};
+    }
+};
+
+template <class T>
+__device__ Scaled<T> merged(Scaled<T> a, Scaled<T> b) {
+    T product = a.fraction * b.fraction;
+    const auto size = Scaled<T>::size(product);
+    if (!(size > 0x1p-100f && size < 0x1p100f)) {
+        a = a.normalized(), b = b.normalized();
+        product = a.fraction * b.fraction;
+    }
+    const int exponent = a.exponent + b.exponent, most = 1 << 29;
+    return {product, exponent < -most ? -most : exponent > most ? most : exponent};
+}
