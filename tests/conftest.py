@@ -13,6 +13,7 @@ import rtckern as rk
 from rtckern.dispatch import dispatcher
 from rtckern.dispatch.fast_path import table, twin
 from rtckern.notices import warn_once
+from rtckern.targets.cpu import CPU
 from rtckern.targets.cuda import driver, gpu
 from tests.fake_driver import FakeDriver
 
@@ -60,6 +61,14 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and "cuda" not in TARGETS:
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def no_error_is_left_on_a_device():
+    """It would be raised in some later test."""
+    yield
+    for device in (CPU, *gpu.gpus_in_use()):
+        assert device.status.shared.take_fault() is None
 
 
 @pytest.fixture(params=TARGETS)

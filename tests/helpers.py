@@ -109,6 +109,14 @@ def refused(builtin, match):
     assert isinstance(caught.value, rk.Error)
 
 
+@contextmanager
+def raised_at_the_next_wait(builtin=IndexError, match="an index is out of bounds"):
+    """The calls within return, and their kernels' error comes afterwards."""
+    yield
+    with refused(builtin, match):
+        rk.synchronize()
+
+
 def compiles():
     """How many kernels this process has had to look for on disk."""
     info = rk.cache.info()

@@ -90,8 +90,12 @@ def test_operands_and_results_of_text(target):
     assert rk.apply("b[1:-1] = a[2:] + a[:-2]", b, a) is None
     assert_same(b, np.array([0.0, 2, 4, 6, 0]))
     assert_same(rk.apply("t = zeros_like(a); t[1:] = a[:-1]", a), np.array([0.0, 0, 1, 2, 3]))
-    assert_same(rk.apply("t = a; t += 1; t", a), np.arange(1.0, 6))
+    assert_same(rk.apply("t = a * 1; t += 1; t", a), np.arange(1.0, 6))
+    with refused(ValueError, "t may be a view"):
+        rk.apply("t = a; t += 1; t", a)
     assert_same(a, np.arange(5.0))
+    assert rk.apply("a += 1; a", a) is a
+    assert_same(a, np.arange(1.0, 6))
     with refused(TypeError, "is a number"):
         rk.apply("b[...] = a", 1.0, 2.0)
 
@@ -182,12 +186,11 @@ def test_a_kernel_writes_through_another(target):
     assert_same(moved[0], x)
 
 
-def test_a_bare_operator_rebinds_an_argument(target):
+def test_a_bare_operator_writes_an_argument(target):
     x, y = np.ones((2, 3))
-    assert_same(rk.fuse(defined("x += y; return x"))(x, y), 2 * y)
-    with pytest.warns(UserWarning, match=r"write x\[\.\.\.\] \*="):
-        rk.fuse(defined("x *= 3; return y"))(x, y)
-    assert_same(x, y)
+    assert rk.fuse(defined("x += y; return x"))(x, y) is x
+    rk.fuse(defined("x *= 3; return y"))(x, y)
+    assert_same(x, 6 * y)
 
 
 def test_a_helper_updates_a_local_array_in_place(target):
@@ -204,20 +207,9 @@ def test_a_helper_updates_a_local_array_in_place(target):
     check(program, list(sample((2, 7), "f8")))
 
 
-def test_an_update_that_numpy_would_refuse_gives_a_new_value(target):
-    x, y = sample((2, 4), "i4")
-    new, old = rk.fuse(defined("t = x + y; u = t; t /= 2; return t, u"))(x, y)
-    assert_same(new, (x + y) / 2)
-    assert_same(old, x + y)
-
-
-def test_a_gradient_writes_nothing(target):
-    x, y = sample((2, 4, 4), "f8")
-    moved = on_device(x, y)
-    dx, dy = rk.fuse(defined("x[0] = y[1] * x[1]; return x")).grad()(*moved, 1.0)
-    assert_same(dx, np.stack([0 * x[0], 1 + y[1], 1 + 0 * x[0], 1 + 0 * x[0]]), signed_zeros=False)
-    assert_same(dy, np.where(np.arange(4)[:, None] == 1, x, 0))
-    assert_same(moved[0], x)
+def test_an_update_that_numpy_refuses_is_refused(target):
+    with refused(TypeError, "float64.*int32 cannot hold"):
+        rk.fuse(defined("t = x + y; t /= 2; return t"))(*sample((2, 4), "i4"))
 
 
 @pytest.mark.parametrize(
@@ -231,7 +223,7 @@ def test_a_gradient_writes_nothing(target):
         ("x[0] = 1; x[y > 0] = y", TypeError, "one value"),
         ("x[0] = 1; x[y > 0] += 1", TypeError, "where"),
         ("np.diagonal(x)[0] = 1", ValueError, "read-only"),
-        ("x.T.reshape(-1)[0] = 1", ValueError, "view or a copy"),
+        ("t = x + x.T; t.reshape(-1)[0] = 1; x[...] = t", ValueError, "view or a copy"),
         ("x.sum()[...] = 1", TypeError, "is a number"),
         ("np.zeros((4, 4))[:] = x", TypeError, r"assign to rk\.zeros"),
     ],

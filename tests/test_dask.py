@@ -197,3 +197,13 @@ def test_calls_that_differ_share_no_task(target, text):
     found = da.compute(*(rk.apply(it, x, k) for it, k in cases))
     for result, (it, k) in zip(found, cases, strict=True):
         assert_same(result, eval(it, vars(np), {"x": X, "k": k}))
+
+
+def test_a_chunk_that_differs_from_what_dask_declares(target):
+    wide = da.from_array(ROW, chunks=20).map_blocks(np.float64, dtype="f4")
+    assert_same(rk.apply("x * 2 + 1", wide).compute(), ROW * 2 + 1)
+    np.testing.assert_allclose(rk.sum(wide).compute(), ROW.sum(), 1e-5)
+    short = da.from_array(ROW, chunks=20).map_blocks(lambda it: it[1:], dtype="f4")
+    for text in ("x * 2", "sum(x)", "x[1:] - x[:-1]", "x[[3, 1]]"):
+        with refused(ValueError, "shape"):
+            rk.apply(text, short).compute()

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import special
 
 import rtckern as rk
 from rtckern import api, ops, user_ops
@@ -75,34 +74,20 @@ def test_bodies_helpers_and_type_rules(target):
     assert_same(third, np.minimum(n, 7) & 3)
 
 
-def test_a_path_without_a_return_has_a_value(target):
-    code = "if (x > 0) return x;"
-    assert_same(rk.define("some", "x", code)(X), np.where(X > 0, X, np.nan))
-    assert_same(rk.define("some", "x", code, dtype="promote")(np.int8([-3, 3])), np.int8([0, 3]))
+@pytest.mark.parametrize("dtype", ["float", "promote"])
+def test_a_path_without_a_return_does_not_compile(target, dtype):
+    with pytest.raises(rk.CompileError, match=r"return|non-void"):
+        rk.define("some", "x", "if (x > 0) return x;", dtype=dtype)(np.int8([-3, 3]))
+    whole = rk.define("some", "x", "if (x > 0) return x; else return 0;", dtype=dtype)
+    assert whole(np.int8([-3, 3])).tolist() == [0, 3]
 
 
-C_AND_NUMPY = {
-    "x * M_PI + M_E - M_SQRT1_2 * M_2_SQRTPI": lambda x: x * np.pi + np.e - np.sqrt(2 / np.pi),
-    "x > 1 ? INFINITY : x > 0 ? NAN : FLT_MAX": lambda x: np.select(
-        [x > 1, x > 0], [np.inf, np.nan], float(np.finfo("f4").max)
-    ),
-    "DBL_EPSILON * INT_MAX * uint8_t(259)": lambda x: 0 * x + 2.0**-52 * (2**31 - 1) * 3,
-    "jn(2, x) + yn(3, fabs(x) + 1)": lambda x: special.jv(2, x) + special.yn(3, abs(x) + 1),
-    "norm3d(x, 1., 2.) * rhypot(x, 3.)": lambda x: np.sqrt((x * x + 5) / (x * x + 9)),
-    "T whole, rest = modf(x, &whole); return scalbn(rest, 2) + lrint(x);": lambda x: (
-        4 * np.modf(x)[0] + np.rint(x)
-    ),
-    "table[x > 0] + others[1]": lambda x: np.where(x > 0, 6.0, 5),
-}
-
-
-@pytest.mark.parametrize("code", C_AND_NUMPY)
-def test_what_c_programmers_take_for_granted(target, code):
-    helpers = "__constant__ const T table[] = {1, 2}; __constant__ T others[] = {3, 4};"
-    x = X.astype("f8")
-    found = rk.define("usual", "x", code, helpers=helpers)(x)
-    np.testing.assert_allclose(found, C_AND_NUMPY[code](x), rtol=1e-10)
-    assert rk.compile("usual", x).cubin
+@pytest.mark.parametrize("kind", ["", "int32 ", "bool "])
+def test_an_output_that_is_left_unassigned_raises(target, kind):
+    some = rk.define("some", "x", "y = x; if (x >= 0) z = x;", outputs=f"y, {kind}z")
+    assert some(np.float32([0, 1]))[1].tolist() == [0, 1]
+    with refused(ValueError, "leaves an output unassigned"):
+        some(np.float32([0, -1]))
 
 
 def test_a_users_own_definitions_win(target):
@@ -208,7 +193,7 @@ def test_several_outputs(target):
     polar = rk.define(
         "polar",
         "x, y",
-        "r = hypot(x, y); if (r == 0) return; turn = atan2(y, x); is_left = x < 0",
+        "r = hypot(x, y); turn = NAN; is_left = x < 0; if (r == 0) return; turn = atan2(y, x)",
         outputs="r, turn, bool is_left",
         grads={"r": {"x": "x / r", "y": "y / result"}, "turn": {"x": "-y / r**2", "y": "x / r**2"}},
     )

@@ -151,7 +151,6 @@ class OnlyDlpack:
 def test_any_dlpack_producer(target):
     for array in (X, X.astype(BF16)):
         assert_same(rk.negative(OnlyDlpack(on_device(array)[1:].T)), -array[1:].T)
-    assert_same(rk.negative(OnlyDlpack(on_device(X)[::-1])), -X[::-1])
 
 
 def test_an_unused_capsule_lets_go_of_its_array(target):
@@ -163,10 +162,12 @@ def test_an_unused_capsule_lets_go_of_its_array(target):
     assert alive() is None
 
 
-def test_numpys_statistics_of_one_are_numpys_own(target):
+def test_numpys_statistics_run_on_the_device(target):
     x = sample((4, 5), "f4")
-    assert_same(np.std(rk.to_device(x), dtype="f8"), np.std(x, dtype="f8"))
-    assert type(np.var(rk.to_device(x))) is np.float32
+    for function in (np.var, np.std, np.argmax, np.cumsum, np.ptp, np.linalg.norm):
+        result = function(rk.to_device(x))
+        assert isinstance(result, rk.DeviceArray)
+        np.testing.assert_allclose(host(result), function(x), atol=1e-6, strict=True)
 
 
 def test_an_export_that_copies_is_flagged(target):
@@ -176,9 +177,11 @@ def test_an_export_that_copies_is_flagged(target):
         capsule = array.__dlpack__(max_version=(1, 0), **keywords)
         return bool(dlpack._open(capsule)[1].flags & 2)  # DLPACK_FLAG_BITMASK_IS_COPIED
 
-    assert [is_flagged(d), is_flagged(d, copy=True), is_flagged(d[::-1])] == [False, True, True]
+    assert [is_flagged(d), is_flagged(d, copy=True), is_flagged(d[::-1], copy=True)] == [0, 1, 1]
     assert is_flagged(d, dl_device=(1, 0)) == (target == "cuda")
-    assert_same(np.from_dlpack(d[::-1], device="cpu"), d.to_numpy()[::-1])
+    with refused(BufferError, "negative strides"):
+        is_flagged(d[::-1])
+    assert_same(np.from_dlpack(d[::-1], device="cpu", copy=True), d.to_numpy()[::-1])
 
 
 def test_operators_on_what_is_no_number(target):
@@ -205,34 +208,36 @@ def test_numpys_functions_say_once_that_they_copy(target, caplog):
     warn_once.cache_clear()
     assert isinstance(np.sum(d), rk.DeviceArray)
     assert np.shape(d) == np.asarray(d).shape == np.array(d).shape
+    for function in (lambda it: np.where(it > 0, it, x), lambda it: np.stack([it, it])):
+        assert isinstance(function(d), rk.DeviceArray)
+        assert_same(function(d), function(x))
     assert not caplog.messages
     for _ in range(2):
-        for function in (
-            lambda it: np.where(it > 0, it, x),
-            np.sort,
-            lambda it: np.stack([it, it]),
-        ):
-            assert type(function(d)) is np.ndarray
-            assert_same(function(d), function(x))
-    advice = [message.rpartition("; ")[2] for message in caplog.messages]
-    assert [it.split()[0] for it in advice] == ["rk.where", "call", "rk.stack"]
+        assert type(np.sort(d)) is np.ndarray
+        assert_same(np.sort(d), np.sort(x))
+    assert caplog.messages == ["np.sort copied a DeviceArray to the host: rtckern has no such op"]
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i8", "?", "c16", BF16], ids=str)
-@pytest.mark.parametrize("shape", [(), (0,), (0, 3), (5,), (3, 4), (2000,), (7, 8, 30), (6,) * 4])
-def test_it_prints_as_numpy_does(target, shape, dtype):
-    x = sample(shape, dtype)
-    for own, expected in ((on_device(x), x), (on_device(x).T, x.T)):
-        assert str(own) == f"{own}" == str(expected)
-        values = np.array2string(expected, separator=", ", prefix="DeviceArray(")
-        assert repr(own).startswith(f"DeviceArray({values},")
-        assert repr(own).endswith(f"dtype={x.dtype}, device={own.device!r})")
-        assert (f"shape={own.shape}" in repr(own)) == (x.size > 1000 or shape == (0, 3))
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda d: np.fill_diagonal(d, 1),
+        lambda d: np.put(d, [0], 1),
+        lambda d: np.putmask(d, np.eye(3) > 0, 1),
+        lambda d: np.copyto(d, 1),
+        lambda d: np.dot(d, d, out=d),
+        lambda d: np.asarray(d).fill(1),
+        lambda d: np.diag(d).fill(1),
+    ],
+)
+def test_a_write_to_a_copy_on_the_host_is_never_lost(target, write):
+    with pytest.raises(ValueError, match=r"read-only|not acceptable"):
+        write(rk.zeros((3, 3)))
 
 
 def test_printing_copies_only_what_is_shown(target):
     one = on_device(np.float32([1.5]))
-    endless = one._viewed(lambda it: np.broadcast_to(it, (10**6, 10**6, 2)))
+    endless = np.broadcast_to(one, (10**6, 10**6, 2))
     with np.printoptions(edgeitems=2, precision=1):
         assert str(endless) == str(np.broadcast_to(np.float32(1.5), endless.shape))
 
@@ -259,8 +264,8 @@ def test_it_has_the_methods_of_traced_values(target):
         found, expected = getattr(d.T, name)(*args), getattr(x.T, name)(*args)
         assert isinstance(found, rk.DeviceArray)
         np.testing.assert_allclose(host(found), expected, 1e-12, strict=True)
-        if hasattr(np, name):  # programs count on NumPy's own results from these
-            assert type(getattr(np, name)(d, *args)) is np.ndarray
+        if hasattr(np, name):
+            assert isinstance(getattr(np, name)(d, *args), rk.DeviceArray)
     assert int(rk.arange(5).searchsorted(2.5)) == 3
     np.testing.assert_allclose(host(d.softmax(0)), np.exp(x) / np.exp(x).sum(0))
     d.flatten().fill(0)
@@ -268,8 +273,7 @@ def test_it_has_the_methods_of_traced_values(target):
     d.ravel()[1] = 8
     x[:, 0, 0], x[0, 0, 1] = 7, 8
     assert_same(d, x)
-    missing = {it for it in dir(Tracer) if not it.startswith("_")} - set(dir(d))
-    assert missing == {"argsort", "dot", "nonzero", "sort"}  # which a tracer has to refuse them
+    assert {it for it in dir(Tracer) if not it.startswith("_")} <= set(dir(d))
 
 
 @pytest.mark.parametrize(

@@ -93,3 +93,9 @@ def test_names_that_c_or_the_templates_have_taken(target):
     operands = [x.T if n % 2 else x for n in range(len(names))]
     assert kernel.compile(*operands).cubin
     assert_same(kernel(*operands), sum(operands).sum(0) + sum(operands) + 1)
+
+
+def test_a_gather_counts_all_that_it_reads():
+    y, slots = np.empty((16384, 4096), "f4"), np.arange(16384)
+    kernel = rk.fuse(lambda y, slots: y[slots].reshape(4096, 4, -1).sum(axis=1))
+    assert sum(it.reads.get("y", 0) for it in kernel.explain(y, slots).launches) == y.nbytes

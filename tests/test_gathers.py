@@ -12,6 +12,7 @@ from tests.helpers import (
     host,
     launches_of,
     on_device,
+    raised_at_the_next_wait,
     refused,
     sample,
 )
@@ -71,9 +72,14 @@ IS_INSIDE = (FAR >= -5) & (FAR < 5)
 def test_a_read_out_of_range_on_a_device(target, dtype, missing):
     x = np.arange(1, 6).astype(dtype)
     expected = np.where(IS_INSIDE, x[FAR % 5], missing).astype(dtype)
-    assert_same(rk.take(*on_device(x, FAR)), expected)
-    assert_same(rk.take(*on_device(x, FAR[1:].astype("u8"))), np.full(8, missing, dtype))
-    assert_same(rk.take(*on_device(x[:0], FAR)), np.full(9, missing, dtype))
+    for table, indices, wanted in (
+        (x, FAR, expected),
+        (x, FAR[1:].astype("u8"), np.full(8, missing, dtype)),
+        (x[:0], FAR, np.full(9, missing, dtype)),
+    ):
+        with raised_at_the_next_wait():
+            result = rk.take(*on_device(table, indices))
+        assert_same(result, wanted)
 
 
 def assign(x, i, v):
@@ -87,7 +93,8 @@ def add(x, i, v):
 @pytest.mark.parametrize("function", [assign, add])
 def test_a_write_out_of_range_is_dropped(target, function):
     guarded, expected = on_device(np.zeros(25, "f4")), np.zeros(25, "f4")
-    rk.fuse(function)(guarded[10:15], on_device(FAR), 3.0)
+    with raised_at_the_next_wait():
+        rk.fuse(function)(guarded[10:15], on_device(FAR), 3.0)
     function(expected[10:15], FAR[IS_INSIDE], 3.0)
     assert_same(guarded, expected)
 
@@ -108,7 +115,8 @@ def test_indices_are_checked_on_the_host_or_when_asked(target, call, monkeypatch
         call(x, bad)
     x, good, bad = on_device(x, good, bad)
     for _ in range(3):
-        call(x, bad)
+        with raised_at_the_next_wait(match="out of bounds"):
+            call(x, bad)
     monkeypatch.setenv("RTCKERN_CHECK", "1")
     for _ in range(3):
         call(x, good)
@@ -129,11 +137,42 @@ def test_repeated_indices_add_up(target, dtype, bins, count):
     assert_same(moved, expected)
 
 
-def test_one_of_several_values_for_an_index_stays(target):
-    x, i = on_device(np.zeros(10, "c16"), np.arange(100_000) % 10)
-    rk.fuse(assign)(x, i, on_device(np.arange(100_000) * (1 + 1j)))
-    assert_same(host(x).real % 10, np.arange(10.0))
-    assert_same(host(x).real, host(x).imag)
+@pytest.mark.parametrize("count", [30, 100_000])
+def test_the_last_of_several_values_for_an_index_stays(target, count):
+    expected, i, v = (
+        np.zeros(10, "c16"),
+        np.arange(count) * 7 % 20 - 10,
+        np.arange(count) * (1 + 1j),
+    )
+    rk.fuse(assign)(x := on_device(expected), *on_device(i, v))
+    assign(expected, i, v)
+    assert_same(x, expected)
+
+
+@pytest.mark.parametrize("bins", [2, 50_000])
+def test_a_scatter_keeps_subnormals(target, bins):
+    expected, i = np.zeros(bins, "f4"), np.arange(1000) % 2
+    v = np.float32(1e-44) * (i + 1).astype("f4")
+    rk.fuse(add)(x := on_device(expected), *on_device(i, v))
+    add(expected, i, v)
+    assert_same(x, expected)
+
+
+def test_a_histograms_weights_add_up_past_float32s_integers(target):
+    weights = np.float32([2**24, *[1] * 1000])
+    x = np.full_like(weights, 0.5)
+    counts, _ = rk.histogram(x, 100_000, (0, 1), weights=weights)
+    assert_same(counts, np.histogram(x, 100_000, (0, 1), weights=weights)[0])
+    assert counts.max() == 2**24 + 1000
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_a_value_at_an_edge_lands_in_numpys_bin(target, dtype):
+    x = np.linspace(0, 1, 41).astype(dtype)
+    for found, expected in zip(*(m.histogram(x, 10, (0, 1)) for m in (rk, np)), strict=True):
+        assert_same(found, expected)
+    with refused(ValueError, "must increase"):
+        rk.histogram(x, [0, 1, 0.5])
 
 
 def test_a_scatter_into_an_operand_touches_nothing_else():

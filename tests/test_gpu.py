@@ -149,3 +149,29 @@ def test_numba_arrays():
     rk.mul(moved, 2, out=moved)
     assert_same(moved.copy_to_host(), x * 2)
     assert_same(numba_cuda.as_cuda_array(on_device(x)).copy_to_host(), x)
+
+
+def test_calls_in_a_green_context(torch):
+    if not hasattr(torch.cuda, "GreenContext"):
+        pytest.skip("this torch has no green contexts")
+    done = run_python("""
+        import torch
+        rows = torch.randn(8, 800_000, device="cuda")
+        x, softmax = torch.zeros(1 << 20, device="cuda"), rk.fuse("softmax(x)")
+        for _ in range(3):
+            softmax(rows), rk.add(x, 1)
+        torch.cuda.synchronize()
+        part = torch.cuda.GreenContext.create(num_sms=16, device_id=0)
+        part.set_context()
+        for step in range(1, 6):
+            torch.cuda._sleep(20_000_000)
+            x += 1
+            assert rk.fuse(f"x * {step}")(x).min().item() == step * step
+            torch.cuda._sleep(20_000_000)
+            assert rk.add(x * 2, 1).min().item() == 2 * step + 1
+            torch.testing.assert_close(softmax(rows), rows.softmax(-1))
+        part.pop_context()
+        torch.testing.assert_close(softmax(rows), rows.softmax(-1))
+        print("right")
+    """)
+    assert done.stdout == "right\n"

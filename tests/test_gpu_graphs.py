@@ -1,12 +1,14 @@
 """Calls that are captured in a CUDA graph, and calls beside a capture."""
 
 import gc
+import time
+import weakref
 
 import pytest
 
 import rtckern as rk
 from tests.gpu_fixtures import ZEROS, capturing
-from tests.helpers import assert_same, on_device, run_python, sample
+from tests.helpers import assert_same, on_device, refused, run_python, sample
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on_the_gpu")]
 
@@ -145,3 +147,70 @@ def test_another_thread_leaves_a_capture_alone():
         assert_same(from_device, np.full(4096, 10, "f4"))
         assert_same(from_host, np.full(9, 2.0))
     """)
+
+
+def reuse_freed_memory():
+    gc.collect()
+    return [rk.full(size, 7.0, "f4") for size in (30, 4096) for _ in range(8)]
+
+
+@pytest.mark.parametrize("earlier_calls", [1, 3])
+def test_a_captured_foreach_keeps_its_constants(torch, earlier_calls):
+    row = sample(30, "f4")
+    kernel, arrays = rk.fuse(lambda x: x + row), list(torch.zeros(2, 30, device="cuda"))
+    for _ in range(earlier_calls):
+        kernel.foreach(arrays)
+    with capturing(graph := torch.cuda.CUDAGraph()):
+        results = kernel.foreach(arrays)
+    del kernel
+    strangers = reuse_freed_memory()
+    rk.synchronize()
+    graph.replay()
+    assert_same(results[1].cpu(), row)
+    assert all(bool((it == 7).all()) for it in strangers)
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 3])
+def test_a_call_on_device_arrays_joins_torchs_capture(torch, earlier_calls):
+    x, y = on_device(ZEROS, ZEROS)
+    count = rk.fuse("x += 1")
+    for _ in range(earlier_calls):
+        count(x), count.foreach([y])
+    with capturing(graph := torch.cuda.CUDAGraph()):
+        count(x), count.foreach([y])
+    assert_same(x, ZEROS + earlier_calls)
+    graph.replay(), graph.replay()
+    assert_same(x + y, ZEROS + 2 * earlier_calls + 4)
+
+
+def test_cupys_capture_takes_device_arrays_and_refuses_a_fresh_seed(cupy):
+    own, x, side = on_device(ZEROS), cupy.ones(8), cupy.cuda.Stream(non_blocking=True)
+    for _ in range(3):
+        rk.dropout(x, 0.5)
+    rk.synchronize()
+    with side:
+        side.begin_capture()
+        own += 1
+        with refused(rk.Error, "seed"):
+            rk.dropout(x, 0.5)
+        graph = side.end_capture()
+    graph.launch(side), graph.launch(side)
+    assert_same(own, ZEROS + 2)
+
+
+def test_memory_goes_with_the_graph_that_used_it(torch):
+    x = on_device(ZEROS)
+    with capturing(graph := torch.cuda.CUDAGraph()):
+        block = weakref.ref((x + 1)._block)
+    address = block().address
+    graph.replay()
+    rk.synchronize()
+    assert address not in [it._pointer for it in reuse_freed_memory()]
+    del graph
+    for _ in range(500):  # CUDA tells of a graph's end from a thread of its own
+        rk.synchronize()
+        rk.release_memory()
+        if block() is None:
+            break
+        time.sleep(0.01)
+    assert block() is None

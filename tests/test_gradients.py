@@ -196,3 +196,41 @@ def test_the_gradients_of_interp(target):
     dx, dfp = rk.fuse("interp(x, xp, fp)").grad(("x", "fp"))(x, xp, fp, 1.0)
     np.testing.assert_allclose(dx, [2, -0.5, -0.5, 0])
     np.testing.assert_allclose(dfp, [np.interp(x, xp, unit).sum() for unit in np.eye(3)])
+
+
+def assigned_twice(m, v):
+    y = m * 1
+    y[np.array([2, 2])] = v
+    return y
+
+
+def overwritten(x, v):
+    y = np.log(x)
+    y[0] = 1
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (assigned_twice, ([1, 1, 0], [0, 1])),
+        (lambda x, v: np.log(x)[1:], ([0, 0.25, 0.5], [0, 0])),
+        (overwritten, ([0, 0.25, 0.5], [0, 0])),
+        (lambda x, v: np.log(x)[np.array([1, 1])], ([0, 0.5, 0], [0, 0])),
+        (lambda x, v: np.where(x > 0, np.log(x)[np.arange(3) * 1], 0), ([0, 0.25, 0.5], [0, 0])),
+        (
+            lambda x, v: rk.fori_loop(0, 1, lambda i, it: np.where(it > 0, np.log(it), 0), x),
+            ([0, 0.25, 0.5], [0, 0]),
+        ),
+        (lambda x, v: np.where(x > 0, np.log(x[::-1]).cumsum()[::-1], 0), ([0, 0.25, 1], [0, 0])),
+    ],
+)
+def test_an_element_that_no_result_uses_has_no_gradient(target, function, expected):
+    x, v = np.array([0.0, 4, 2]), np.array([5.0, 6])
+    for found, wanted in zip(rk.fuse(function).grad()(x, v, 1.0), expected, strict=True):
+        assert found.tolist() == wanted
+
+
+@pytest.mark.parametrize("text", ["amax(x)", "amin(x)"])
+def test_the_gradient_of_an_extreme_goes_to_its_nan(target, text):
+    assert rk.fuse(text).grad()(np.array([3, np.nan, 1]), 1.0).tolist() == [0, 1, 0]

@@ -203,3 +203,41 @@ def test_several_devices():
         JAX_PLATFORMS="cpu",
         XLA_FLAGS="--xla_force_host_platform_device_count=4",
     )
+
+
+def test_a_float_that_changes_adds_no_callback():
+    from rtckern.adapters import xla_ffi
+
+    kernel, [x] = rk.fuse("tanh(x * s)"), arrays(4)
+    counts = []
+    for scale in (1.5, 2.5, 3.5, 4.5):
+        found = jax.grad(lambda x, scale=scale: kernel(x, scale).sum())(x)
+        assert_close(found, scale / jnp.cosh(x * scale) ** 2)
+        counts.append(len(xla_ffi._callbacks))
+    assert len(set(counts)) == 1
+
+
+def test_a_fresh_seed_is_refused_though_no_operand_is_traced():
+    with refused(TypeError, "seed"):
+        jax.jit(lambda x: x + rk.dropout(np.ones(3), 0.5))(jnp.ones(3))
+
+
+def test_a_gradient_under_a_mesh_with_explicit_axes():
+    done = run_python(
+        """
+        import jax, jax.numpy as jnp
+        from jax.sharding import AxisType, PartitionSpec
+
+        def gradients(function):
+            return jax.jit(jax.grad(lambda x, w: function(x, w).sum(), (0, 1)))(x, w)
+
+        with jax.set_mesh(jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Explicit,))):
+            x, w = jax.device_put(jnp.ones((4, 3)), PartitionSpec("rows")), jnp.ones(3)
+            ours = gradients(rk.fuse("tanh(x * w)"))
+            theirs = gradients(lambda x, w: jnp.tanh(x * w))
+            print(*(np.allclose(*pair) for pair in zip(ours, theirs)))
+        """,
+        JAX_PLATFORMS="cpu",
+        XLA_FLAGS="--xla_force_host_platform_device_count=2",
+    )
+    assert done.stdout == "True True\n"

@@ -1,6 +1,8 @@
 """while_loop and fori_loop, against Python's loops over NumPy's and torch's arrays."""
 
+import functools
 import pickle
+import random
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,16 @@ import pytest
 from scipy import stats
 
 import rtckern as rk
-from tests.helpers import BF16, assert_same, compiles, host, on_device, refused, sample
+from tests.helpers import (
+    BF16,
+    assert_same,
+    compiles,
+    host,
+    on_device,
+    raised_at_the_next_wait,
+    refused,
+    sample,
+)
 from tests.test_random import philox
 
 
@@ -255,7 +266,7 @@ def test_a_body_is_compiled_once_whatever_the_count(target):
 
 def test_a_gradient_runs_the_loop_once():
     price = rk.fuse(lambda s, r: rk.fori_loop(0, 9, lambda i, a: np.sin(a * r), s) ** 2)
-    assert price.grad().source("float32", "float32", 1.0).count("for (;;)") == 1
+    assert price.grad().source("float32", "float32", 1.0).count("&& !is_interrupted(") == 1
 
 
 def test_a_gradient_within_a_body(target):
@@ -346,7 +357,9 @@ def test_indices_out_of_range(target):
 
     table = np.arange(4.0)
     assert_same(total(table, np.array([0, 3])), [0.0, 9.0])
-    assert_same(total(*on_device(table, np.array([2, 400]))), [4.0, np.nan])
+    with raised_at_the_next_wait():
+        result = total(*on_device(table, np.array([2, 400])))
+    assert_same(result, [4.0, np.nan])
     with refused(IndexError, "out of bounds"):
         total(table, np.array([0, 4]))
 
@@ -387,7 +400,7 @@ def writing(x):
         (ValueError, "max_steps >= 0", lambda x: rk.while_loop(abs, abs, x, max_steps=-1)),
         (TypeError, "truth value", lambda x: rk.while_loop(lambda v: v > 0 and v < 1, abs, x)),
         (ValueError, "used outside", leaked),
-        (ValueError, "cannot assign", writing),
+        (ValueError, "cannot write", writing),
     ],
 )
 def test_bad_loops(target, kind, match, function):
@@ -402,3 +415,25 @@ def test_a_loop_needs_a_function():
         rk.fori_loop(0, 2, max, np.ones(3))
     with refused(ValueError, "Python function"):
         rk.fuse("while_loop(a, b, c)")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_loops_have_second_derivatives(tensor, seed):
+    torch, chance = pytest.importorskip("torch"), random.Random(seed)
+    terms = "a * x", "c[i]", "b * c[i]", "a * b", "x * c[0]", "a / (2 + x * x)"
+    first, second = (" + ".join(chance.sample(terms, 2)) for _ in range(2))
+    step, start = eval(f"lambda i, a, b, x, c: ({first}, {second})"), chance.choice([0.0, 0.5])
+
+    def in_python(lower, upper, body, state):
+        return functools.reduce(lambda state, i: body(i, state), range(lower, upper), state)
+
+    def function(loop):
+        return lambda x, c: sum(loop(0, 3, lambda i, it: step(i, *it, x, c), (start, x))) * x
+
+    def derivatives(function):
+        gradients = torch.autograd.grad(function(*inputs).sum(), inputs, create_graph=True)
+        return gradients, torch.autograd.grad(sum(it.square().sum() for it in gradients), inputs)
+
+    inputs = [tensor(size, dtype=torch.float64, grad=True) for size in (5, 3)]
+    found = derivatives(rk.fuse(function(rk.fori_loop)))
+    torch.testing.assert_close(found, derivatives(function(in_python)))

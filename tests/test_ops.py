@@ -17,6 +17,7 @@ from tests.helpers import (
     edge_values,
     on_device,
     refused,
+    sample,
 )
 from tests.oracles import (
     APPROXIMATE,
@@ -216,3 +217,9 @@ def test_isclose(target, dtype):
 
 def test_every_op_is_in_the_modules_dictionary():
     assert eval("mish(relu(x))", {**vars(rk), "x": np.zeros(1)}) == 0
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("f8", "f4"), ("c16", "c8")])
+def test_a_conversion_there_and_back_rounds(target, wide, narrow):
+    x = sample(64, wide)
+    assert_same(rk.fuse(lambda x: x.astype(narrow).astype(wide))(x), x.astype(narrow).astype(wide))

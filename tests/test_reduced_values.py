@@ -88,8 +88,8 @@ def test_torchs_words_for_the_settings(target):
     expected = X.max(1, keepdims=True)
     assert_same(rk.amax(X, dim=1, keepdim=True), expected)
     assert_same(rk.apply("amax(x, dim=1, keepdim=True)", X), expected)
-    assert_same(rk.fuse(lambda x: x.max(dim=1, keepdim=True))(X), expected)
-    assert_same(on_device(X).max(dim=1, keepdim=True), expected)
+    assert_same(rk.fuse(lambda x: x.argmax(dim=1))(X), X.argmax(1))
+    assert_same(on_device(X).argmax(dim=1, keepdim=True), X.argmax(1, keepdims=True))
     with refused(TypeError, "dim= is another name for axis="):
         rk.sum(X, axis=0, dim=0)
 

@@ -72,8 +72,7 @@ def test_integers_out_of_range(target):
     ):
         with refused(OverflowError, "(300|-1).*uint8"):
             call()
-    with refused(OverflowError, "300"):
-        rk.apply("x + where(x, 300, 0)", x)
+    assert_same(rk.apply("x + where(x, 300, 0)", x), np.int64([0, 307, 555]))
     assert_same(rk.div(x, 300), np.uint8([0, 7, 255]) / 300)
     assert_same(rk.clip(x, -5, 300), np.uint8([0, 7, 255]))
     assert_same(rk.logical_and(x, 256), [False, True, True])

@@ -274,3 +274,13 @@ def test_nvrtc_compiles_each_variant(shape, axis, arch):
     for each in (compiled, *compiled.rest):
         assert "warning" not in each.log
         assert each.cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("f4", 1e20), ("f8", 1e100)])
+@pytest.mark.parametrize("count", [40, 5000, 300_000])
+def test_a_stretch_of_a_product_cannot_overflow(target, dtype, large, count):
+    x = np.array([2, 0] + [large] * count, dtype)
+    assert_same(rk.cumprod(x), x.cumprod())
+    assert_same(rk.prod(x), x.prod())
+    x = np.tile(np.array([2.0**-100, 2.0**100, 2.0**100, 2.0**-100], dtype), count)
+    assert_same(rk.cumprod(x), x.cumprod())

@@ -195,7 +195,6 @@ def test_alone_and_pickled(target):
     assert_same(rk.argmax(X, dim=1, keepdim=True), X.argmax(1, keepdims=True))
     kernel = pickle.loads(pickle.dumps(rk.fuse("norm(x, inf, 1) + nanstd(x, 1) + argmin(x, 1)")))
     assert_close(kernel(X), abs(X).max(1) + X.std(1) + X.argmin(1))
-    assert isinstance(np.argmax(on_device(X)), np.integer)  # as before there was an op
 
 
 @pytest.mark.parametrize("axis", [-1, 0, (0, 1)], ids=str)
@@ -216,16 +215,17 @@ def test_softmax_and_the_norms_as_ops(target, dtype, axis):
         assert_close(result, wanted.astype(result_type))
 
 
-def test_a_users_op_keeps_a_name_that_has_since_been_built_in():
+def test_a_users_op_shadows_a_name_only_in_text():
     done = run_python(
         """
-        rk.define("norm", ("x", "y"), "sqrt(x * x + y * y)")
-        print(rk.norm(3.0, 4.0).item(), rk.apply("norm(a, 12.0)", 5.0).item())
-        print(rk.linalg.norm(np.ones(4)), rk.apply("np.linalg.norm(x)", np.ones(9)))
+        norm = rk.define("norm", ("x", "y"), "sqrt(x * x + y * y)")
+        print(norm(3.0, 4.0).item(), rk.apply("norm(a, 12.0)", 5.0).item())
+        print(rk.norm(np.ones(4)), rk.apply("np.linalg.norm(x)", np.ones(9)))
     """,
         RTCKERN_DEVICE="cpu",
     )
-    assert (done.stdout.split(), done.stderr) == (["5.0", "13.0", "2.0", "3.0"], "")
+    assert done.stdout.split() == ["5.0", "13.0", "2.0", "3.0"]
+    assert "rtckern.norm stays built in" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -245,3 +245,31 @@ def test_a_users_op_keeps_a_name_that_has_since_been_built_in():
 def test_mistakes(target, text, builtin, match):
     with refused(builtin, match):
         rk.apply(text, X)
+
+
+@pytest.mark.parametrize("shape", [(100_000,), (3, 100_000), (2, 1_000_000), (50, 999)])
+def test_a_variance_far_from_0_is_as_accurate_as_numpys(target, shape):
+    x = np.random.default_rng(0).uniform(1e6, 1e6 + 3, shape).astype("f4")
+    np.testing.assert_allclose(rk.var(x, axis=-1), x.var(axis=-1, dtype="f8"), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x.max(dim=-1, keepdim=True)[0]",
+        "x.min(dim=0)",
+        "x.std(dim=1)",
+        "x.var(dim=1)",
+        "x.sum(dim=())",
+    ],
+)
+def test_torchs_words_are_refused_where_torch_means_something_else(target, text):
+    function = eval(f"lambda x: {text}")
+    for call in (
+        lambda: rk.fuse(function)(X),
+        lambda: rk.apply(text, X),
+        lambda: function(on_device(X)),
+    ):
+        with refused(Exception, "dim="):
+            call()
+    assert_close(rk.apply("x.std(dim=1, correction=1)", X), X.std(1, ddof=1))

@@ -21,7 +21,7 @@ CLEAN = "t = x * 0.001 + y; exp(t) - t"
         "t = x * 0.001\n    + y\nexp(t)\n    - t",
         "t = (x * 0.001\n + y)\nexp(\n t,\n)\n-t",
         "t = x * 0.001 \\\n + y\nreturn numpy.exp(t) - t",
-        "t = x * .001; t += y; z = t.exp() - t",
+        "t = x * .001; t = t + y; z = t.exp() - t",
         "t = add(multiply(x, 0.001), y); rk.sub(math.exp(x=t), t)",
     ],
 )

@@ -92,7 +92,8 @@ def test_dlpack_both_ways(tensor):
     shared += 1
     x[1:] += 1
     assert_same(moved, x)
-    assert_same(torch.from_dlpack(moved[::-1]).cpu(), x[::-1])
+    with refused(BufferError, "negative strides"):
+        torch.from_dlpack(moved[::-1])
     assert_same(
         rk.to_device(tensor(3, dtype=torch.bfloat16) * 0 + 2).astype("float32"), np.float32([2] * 3)
     )
@@ -401,3 +402,33 @@ def test_an_assignment_counts_as_a_write(tensor):
     with refused(ValueError, "assignment to x"):
         kernel(x)
     torch.testing.assert_close(x.detach(), expected)
+
+
+def test_a_zero_tensor_as_the_upstream_gradient(tensor):
+    x = tensor(4, grad=True)
+    torch.sgn(rk.gelu(x)).sum().backward()
+    assert x.grad.tolist() == [0] * 4
+
+
+def test_a_vectorized_jacobian_and_hessian(tensor):
+    x, functional = tensor(3), torch.autograd.functional
+    ours, theirs = (
+        (
+            functional.jacobian(gelu, x, vectorize=True),
+            functional.hessian(lambda x, gelu=gelu: gelu(x).sum(), x, vectorize=True),
+        )
+        for gelu in (rk.gelu, F.gelu)
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_totals_are_float32_under_autocast(target):
+    x = torch.full((1000,), 100.0, dtype=torch.float16, device=target)
+    for _ in range(3):
+        assert rk.sum(x).dtype == torch.float16
+    with torch.autocast(target, torch.float16):
+        for _ in range(3):
+            assert_equal(rk.sum(x), x.sum(dtype=torch.float32))
+            assert_equal(rk.prod(x[:3]), x[:3].prod(dtype=torch.float32))
+            assert rk.softmax(x).dtype == torch.float16
+    assert rk.sum(x).dtype == torch.float16

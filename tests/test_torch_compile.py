@@ -403,3 +403,31 @@ def test_modules_may_load_while_dynamo_traces_a_call(first):
             assert torch.compile(step, backend="eager", fullgraph=True)(x).tolist() == [6] * 3
         """
     run_command([sys.executable, "-c", textwrap.dedent(code)])
+
+
+def test_a_scalar_that_changes_is_still_checked(compiled, tensor):
+    drop, x = compiled(lambda x, p: rk.dropout(x, p)), tensor(8)
+    drop(x, 0.1), drop(x, 0.2)
+    with pytest.raises(ValueError, match="p"):
+        drop(x, 1.5), rk.synchronize()
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x - x.mean(), lambda x: x / x.shape[0], lambda x: x.reshape(-1, 1) * 2]
+)
+def test_a_size_from_data_may_be_any(compiled, target, function):
+    kernel = rk.fuse(function)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        positive = compiled(lambda x: kernel(x[x > 0]) * 1)
+        for count in (5, 100, 1):
+            x = torch.arange(-3.0, count + 1, device=target)
+            assert_close(positive(x), function(x[x > 0]))
+
+
+def test_a_size_from_data_is_never_guessed(compiled, tensor):
+    kernel = rk.fuse(lambda x: x / len(x))
+    with (
+        torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
+        pytest.raises(Exception, match=r"data-dependent|comes from data"),
+    ):
+        compiled(lambda x: kernel(x[x > 0]))(tensor(9))

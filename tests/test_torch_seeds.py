@@ -1,5 +1,7 @@
 """Random ops on tensors follow torch's generators, as its own do."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -68,3 +70,26 @@ def test_each_replay_of_a_graph_draws_again():
         graph.replay()
         masks.append(y.clone())
     assert len(torch.stack(masks).unique(dim=0)) == 3
+
+
+def test_a_fill_without_a_tensor_is_repeated_under_checkpointing(tensor):
+    x = tensor(100, grad=True)
+
+    def noisy(x):
+        return x * torch.from_dlpack(rk.uniform(100))
+
+    result = torch.utils.checkpoint.checkpoint(noisy, x, use_reentrant=False)
+    result.sum().backward()
+    assert_equal(x.grad * x, result)
+
+
+@pytest.mark.gpu
+def test_no_thread_sees_torchs_generator_go_back(on_the_gpu):
+    x = torch.ones(8, device="cuda")
+    with ThreadPoolExecutor(1) as pool:
+        theirs = pool.submit(
+            lambda: [torch.randint(1 << 62, (), device="cuda") for _ in range(5000)]
+        )
+        for _ in range(5000):
+            rk.dropout(x, 0.5)
+    assert len(torch.stack(theirs.result()).unique()) == 5000

@@ -183,7 +183,7 @@ def test_a_device_array_in_a_closure_is_refused(target):
         (lambda x: x + "1", "neither an array nor a number"),
         (lambda x: x + np.ma.array(X), "masked array"),
         (lambda x: x @ x, "matmul, which cannot be fused"),
-        (lambda x: x.trace(), "cannot be traced.*trace"),
+        (lambda x: x.sort(), "sort"),
         (lambda x: None, "must return"),
         (lambda *xs: xs[0], r"\*args"),
         (lambda x: np.nancumsum(x), "nancumsum, which cannot be fused"),
@@ -307,3 +307,28 @@ def test_another_librarys_function_is_named(module, library):
 def test_torchs_conversions_are_named():
     with refused(TypeError, "astype.'float32'"):
         rk.fuse(lambda x: x.float())(X)
+
+
+def test_a_subclass_of_list_is_a_list(target):
+    class Parts(list):
+        pass
+
+    assert_same(rk.fuse(lambda x: np.concatenate(Parts([x, x])))(X), np.concatenate([X, X]))
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_lambdas_default_survives_a_copy(target, clone):
+    kernel = clone(rk.fuse(lambda x, b=None: x * 2 if b is None else x + b))
+    assert_same(kernel(X), X * 2)
+    assert_same(kernel(X, 1.0), X + 1)
+
+
+def test_a_gradient_comes_from_the_trace_of_its_call(tensor):
+    settings = {"scale": 2.0}
+    kernel, x = rk.fuse(lambda x: x * settings["scale"] / len(x)), tensor(4, grad=True)
+    for _ in range(3):
+        result, settings["scale"] = kernel(x), 5.0
+        x.grad = None
+        result.sum().backward()
+        assert (x.grad * x).tolist() == result.tolist()
+        assert kernel.grad()(x.detach(), 1.0).tolist() == x.grad.tolist()

@@ -107,7 +107,13 @@ def numpy_section():
         return textwrap.fill(", ".join(f"`{it}`" for it in names) + ".", 100)
 
     same = {*PUBLIC, *NUMPY_SPELLINGS, "ndim", "result_type", "shape", "size"} - {"eye", "identity"}
-    fused = [*sorted(same.intersection(np.__all__)), *SUBMODULE_FUNCTIONS, "add.at", *METHODS]
+    fused = [
+        *sorted(same.intersection(np.__all__)),
+        *SUBMODULE_FUNCTIONS,
+        "add.at",
+        "subtract.at",
+        *METHODS,
+    ]
     return NUMPY_SECTION.format(listed(fused), listed(sorted(WHY_UNFUSABLE.keys() & {*np.__all__})))
 
 

@@ -7,11 +7,14 @@ import functools
 import hashlib
 import operator
 import threading
+from collections import deque
 from collections.abc import Callable, Generator
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from typing import Any
 
 import jax
+
+from rtckern.targets.cpu import CPU
 
 # It gets XLA's stream, or None on the CPU; the addresses of the operands and then the results; and
 # the call's settings.
@@ -131,48 +134,63 @@ def _bytes_of(text: _Text) -> bytes:
 
 
 class _Interrupt(int):
-    """The address of an error. As ctypes drops it, Ctrl-C is signalled again, for JAX's caller."""
+    """An answer to XLA. As ctypes drops it, Ctrl-C is signalled again, for JAX's caller."""
 
     __del__ = staticmethod(_thread.interrupt_main)
 
 
-def _serve(has_stream: bool, apis: list[Any]) -> Generator[int | None, Any, None]:
-    """Answer each frame that is sent in.
+def _serve(frames: deque[Any], has_stream: bool) -> Generator[int | None, None, None]:
+    """Answer the latest of the frames, each time that this is resumed.
 
     If an exception left the handler, XLA would be told that all is well, or get a wild pointer. A
     function can get Ctrl-C before its `try` begins, but a generator resumes inside its own."""
     failure: BaseException | None = None
     while True:
         try:
-            frame = yield None if failure is None else _error_for(failure, apis[0])
+            yield None if failure is None else _answer_after(failure, frames[0][0], has_stream)
             while True:
-                if frame[0].api:
-                    apis[:] = [frame[0].api[0]]
-                frame = yield _answer(frame[0], has_stream)
+                yield _answer(frames[0][0], has_stream)
         except GeneratorExit:
             return
         except BaseException as error:
             failure = error.with_traceback(None)
 
 
-def _error_for(error: BaseException, api: Any) -> int:
-    message = f"rtckern: {type(error).__name__}: {error}".encode()
-    address = api.create_error(_NewError(ctypes.sizeof(_NewError), None, message, _INTERNAL_ERROR))
-    return _Interrupt(address) if isinstance(error, KeyboardInterrupt) else address
+def _answer_after(failure: BaseException, frame: Any, has_stream: bool) -> int:
+    """XLA would turn Ctrl-C into an error of its own, so the call is finished and that put off."""
+    if not isinstance(failure, KeyboardInterrupt):
+        message = f"rtckern: {type(failure).__name__}: {failure}".encode()
+        error = _NewError(ctypes.sizeof(_NewError), None, message, _INTERNAL_ERROR)
+        return frame.api[0].create_error(error)
+    try:
+        with CPU.ending_loops():
+            return _Interrupt(_answer(frame, has_stream) or 0)
+    except Exception as later:
+        return _Interrupt(_answer_after(later, frame, has_stream))
+
+
+class _Then:
+    """`value + _Then(f)` is `f(value)`. So `sum` chains functions, and runs no bytecode between."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    __radd__ = property(operator.attrgetter("function"))
 
 
 class _Handler(threading.local):
-    """A call of it goes straight to its thread's own generator, through no function of Python's."""
+    """A call notes its frame and resumes the thread's generator, where Ctrl-C cannot intervene."""
 
-    def __init__(self, has_stream: bool, apis: list[Any]) -> None:
-        self.send = _serve(has_stream, apis).send
-        self.send(None)
+    def __init__(self, has_stream: bool) -> None:
+        frames: deque[Any] = deque(maxlen=1)
+        next(server := _serve(frames, has_stream))
+        self.call = functools.partial(sum, [_Then(frames.append), _Then(server.send)])
 
-    __call__ = property(operator.attrgetter("send"))
+    __call__ = property(operator.attrgetter("call"))
 
 
 _Function = ctypes.CFUNCTYPE(c_void_p, POINTER(_Frame))
-_HANDLERS = {"cpu": _Function(_Handler(False, [])), "CUDA": _Function(_Handler(True, []))}
+_HANDLERS = {"cpu": _Function(_Handler(False)), "CUDA": _Function(_Handler(True))}
 
 
 @functools.cache

@@ -113,7 +113,7 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
                 raise our_class(error)(str(error)) from None
             return self._indexed(parts)
         if view._placement.spec.shape or ... in parts:
-            return view
+            return view.copy() if self._placement.role is Role.SCALAR else view
         return view._run("identity", (view,), {})._as_scalar()  # NumPy's element is a copy
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -121,6 +121,8 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
         if not all(map(_is_basic, parts)):
             self._write_items("setitem", parts, value)
             return
+        if self._is_scalar:
+            raise BadType("this 0-d result is a number, so it cannot be written")
         target, value = self[parts if ... in parts else (*parts, ...)], self._uploaded(value)
         if isinstance(value, DeviceArray):
             # After `x[key] += y`, Python assigns a view to the place that it has just written.
@@ -244,7 +246,8 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
         if op in creation.OPS:
             keywords = {**keywords, "device": self.device}
         if op.aliasing and isinstance(first, DeviceArray):
-            result = first._aliased(name, op.bind(args, keywords))
+            source = first._run("identity", (first,), {}) if first._is_scalar else first
+            result = source._aliased(name, op.bind(args, keywords))
         elif name == "in_c_order":
             result = first._copied_in_order(range(first.ndim))
         else:

@@ -33,7 +33,9 @@ class Symbols:
         known = node.expr.xreplace(node.shape_env.backed_var_to_val)
         ranges = {it: node.shape_env.var_to_range[it] for it in known.free_symbols}
         examples = {it: min(max(_UNKNOWN_SIZE, own.lower), own.upper) for it, own in ranges.items()}
-        return node.pytype(known.subs(examples))
+        example = node.pytype(known.subs(examples))
+        # A size of 0 or 1 would broadcast, or be dropped, and the real one may be larger.
+        return 2 if isinstance(value, torch.SymInt) and example in (0, 1) else example
 
     @staticmethod
     def require_equal(first: Any, second: Any) -> None:

@@ -121,7 +121,7 @@ class Cell:
                 return trace.type_of(node).dtype is trace.type_of(node.args[0]).dtype
             case Aliasing.IF_REAL:
                 return not self._has_complex_base()
-        return True
+        return self._op is not IMAG or self._has_complex_base()
 
     def _has_complex_base(self) -> bool:
         return self._trace.type_of(self._first_node.args[0]).dtype.kind == "c"

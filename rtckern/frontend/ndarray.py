@@ -1,7 +1,7 @@
 """The methods and attributes of `ndarray`, for traced values and for DeviceArray alike."""
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _Class = TypeVar("_Class", bound=type)
 # NumPy gives a scalar for most results that have no axes. These ops give a 0-d array instead.
 ARRAY_MAKERS = frozenset(
     "zero one zeros_like ones_like empty_like full_like zeros ones full where select piecewise "
-    "broadcast_to".split()
+    "broadcast_to array_copy".split()
 )
 # These give whichever their first argument is.
 KIND_KEEPERS = frozenset(
@@ -177,6 +177,12 @@ class NumpyMethods(Operators):
 
     def transpose(self, *axes: Any) -> Self:
         return self._call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), {})
+
+    def __matmul__(self, other: Any) -> Any:
+        return np.matmul(cast(Any, self), other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return np.matmul(other, cast(Any, self))
 
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())

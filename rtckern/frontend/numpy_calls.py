@@ -66,12 +66,12 @@ def op_name(function: Function) -> str | None:
 
 def ufunc_op_name(ufunc: np.ufunc, method: str = "__call__") -> str | None:
     """Another library's ufunc may have an op's name and another meaning, so it has no op."""
-    name, modules = ufunc.__name__, map(sys.modules.get, ("numpy", "scipy.special"))
+    name, modules = ufunc.__name__, map(sys.modules.get, ("numpy", "scipy.special._ufuncs"))
     if not any(getattr(module, name, None) is ufunc for module in modules):
         return None
     if method != "__call__":
         return METHODS.get(f"{name}.{method}")
-    return name if name in PUBLIC else None
+    return name if name in BUILTIN else None
 
 
 def call_function(
@@ -173,11 +173,19 @@ def _read_order(order: Any, supported: str) -> str:
 
 
 def _copy(array: Any, name: str, given: dict[str, Any]) -> Any:
-    return copy_in_order(given["a"], given.get("order") or "K")
+    copy, order = array._call("array_copy", (given["a"],), {}), given.get("order") or "K"
+    return copy if order == "K" else copy_in_order(copy, order)
 
 
 def _astype(array: Any, name: str, given: dict[str, Any]) -> Any:
+    if "device" in given:
+        raise BadType("np.astype is not supported with device=")
     return _call_op(array, "cast" if given.pop("copy", True) else "as_dtype", given)
+
+
+def _diff(array: Any, name: str, given: dict[str, Any]) -> Any:
+    is_itself = isinstance(order := given.get("n"), int) and order == 0
+    return given["a"] if is_itself else _call_op(array, name, given)
 
 
 def _nan_to_num(array: Any, name: str, given: dict[str, Any]) -> Any:
@@ -223,6 +231,7 @@ def _new_array_like(array: Any, name: str, given: dict[str, Any]) -> Any:
 _WITH_LAYOUT: dict[str, Callable[[Any, str, dict[str, Any]], Any]] = {
     "copy": _copy,
     "astype": _astype,
+    "diff": _diff,
     "nan_to_num": _nan_to_num,
     **dict.fromkeys(("reshape", "ravel"), _reshape),
     **dict.fromkeys(("zeros", "ones", "full"), _new_array),

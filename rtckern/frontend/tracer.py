@@ -120,7 +120,6 @@ class Tracer(NumpyMethods):
     dot = _as_function(np.dot)
     nonzero = _as_function(np.nonzero)
     sort = _as_function(np.sort)
-    __matmul__ = __rmatmul__ = _as_function(np.matmul)
 
     __bool__ = _on_count(bool, _NO_TRUTH)
     __index__ = _on_count(operator.index)

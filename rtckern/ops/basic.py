@@ -81,6 +81,8 @@ OPS = (
        carries_error=True),
     Op("in_c_order", "x", "A copy that NumPy lays out in C order.", first, {"biufc": "$x"}, ("1",),
        carries_error=True, public=False),
+    Op("array_copy", "x", "A copy that is an array, even of a scalar.", first, {"biufc": "$x"},
+       ("1",), carries_error=True, public=False),
     Op("detach", "x", "x itself, with no gradient through it.", first, {"biufc": "$x"}, ("0",),
        carries_error=True),
     Op("negation", "x", "-x.", Like(np.negative),

@@ -14,7 +14,7 @@ def _unary(name: str, doc: str, code: str, derivative: str, *aliases: str) -> Op
     return Op(name, "x", doc, floating, {"f": code}, (derivative,), aliases)
 
 
-def _float(
+def _special(
     name: str, parameters: str, doc: str, code: str, *derivatives: str | None, **named: Any
 ) -> Op:
     """A derivative is None where it has no closed form."""
@@ -23,14 +23,14 @@ def _float(
 
 
 def _inner(name: str, parameters: str, code: str, *derivatives: str | None, noun: str = "") -> Op:
-    return _float(name, parameters, "", code, *derivatives, public=False, noun=noun)
+    return _special(name, parameters, "", code, *derivatives, public=False, noun=noun)
 
 
 def _box_cox(name: str, logarithm: str, base: str) -> Op:
     doc = f"({base}**lmbda - 1) / lmbda, and {logarithm}(x) where lmbda is 0."
     code, start = f"box_cox({logarithm}(double($x)), $lmbda)", f"t = {logarithm}(x + zero(result));"
     by_power = start + "t * t * exprel_derivative(lmbda * t)"
-    return _float(name, "x, lmbda", doc, code, f"{base} ** (lmbda - 1.0)", by_power)
+    return _special(name, "x, lmbda", doc, code, f"{base} ** (lmbda - 1.0)", by_power)
 
 
 def _bessel(letter: str, order: int, derivative: str) -> Op:
@@ -61,43 +61,44 @@ OPS = (
     _unary("gammaln", "log(abs(gamma(x))).", "lgamma($x)", "digamma(x)", "lgamma"),
     _unary("digamma", "The derivative of gammaln.", "digamma($x)", "trigamma(x)", "psi"),
     _unary("trigamma", "The derivative of digamma.", "trigamma($x)", "polygamma(2, x)"),
-    _float("polygamma", "n, x", "The nth derivative of digamma.", "polygamma_of_order($n, $x)",
-           "0", "polygamma(n + 1, x)"),
+    _special("polygamma", "n, x", "The nth derivative of digamma.", "polygamma_of_order($n, $x)",
+             "0", "polygamma(n + 1, x)"),
     Op("zeta", "x, q=None", "Riemann's zeta function or, with q, Hurwitz's.",
        definition=lambda bound: "_riemann_zeta(x)" if bound["q"] is None else "_zeta(x, q)"),
     _inner("_riemann_zeta", "x", "riemann_zeta($x)", None, noun="zeta"),
     _inner("_zeta", "x, q", "hurwitz_zeta($x, $q)", None, "-x * _zeta(x + 1, q)", noun="zeta"),
-    _float("beta", "a, b", "gamma(a) * gamma(b) / gamma(a + b).", "euler_beta($a, $b)",
-           "result * log_beta_derivative(a, b)", "result * log_beta_derivative(b, a)"),
-    _float("betaln", "a, b", "log(abs(beta(a, b))).", "log_beta($a, $b)",
-           "log_beta_derivative(a, b)", "log_beta_derivative(b, a)"),
+    _special("beta", "a, b", "gamma(a) * gamma(b) / gamma(a + b).", "euler_beta($a, $b)",
+             "result * log_beta_derivative(a, b)", "result * log_beta_derivative(b, a)"),
+    _special("betaln", "a, b", "log(abs(beta(a, b))).", "log_beta($a, $b)",
+             "log_beta_derivative(a, b)", "log_beta_derivative(b, a)"),
     _inner("log_beta_derivative", "a, b", "-digamma_gap($a, $b)",
            "trigamma(a + zero(result)) - trigamma(a + b)", "-trigamma(a + b)"),
-    _float("gammainc", "a, x", "The regularized lower incomplete gamma function.",
-           "incomplete_gamma($a, $x, false)", None, "gamma_density(a, x)"),
-    _float("gammaincc", "a, x", "1 - gammainc(a, x), accurate in the tail.",
-           "incomplete_gamma($a, $x, true)", None, "-gamma_density(a, x)"),
+    _special("gammainc", "a, x", "The regularized lower incomplete gamma function.",
+             "incomplete_gamma($a, $x, false)", None, "gamma_density(a, x)"),
+    _special("gammaincc", "a, x", "1 - gammainc(a, x), accurate in the tail.",
+             "incomplete_gamma($a, $x, true)", None, "-gamma_density(a, x)"),
     _inner("gamma_density", "a, x", "gamma_density($a, $x)",
            "result * (log(x + zero(result)) - digamma(a + zero(result)))",
            "result * (where(a == 1, 0, (a - 1) / x) - 1)"),
-    _float("betainc", "a, b, x", "The regularized incomplete beta function.",
-           "incomplete_beta($a, $b, $x)", None, None, "beta_density(a, b, x)"),
+    _special("betainc", "a, b, x", "The regularized incomplete beta function.",
+             "incomplete_beta($a, $b, $x)", None, None, "beta_density(a, b, x)"),
     _inner("beta_density", "a, b, x", "beta_density($a, $b, $x)",
            "result * (log(x + zero(result)) - log_beta_derivative(a + zero(result), b))",
            "result * (log1p(zero(result) - x) - log_beta_derivative(b + zero(result), a))",
            "result * (where(a == 1, 0, (a - 1) / x) - where(b == 1, 0, (b - 1) / (1 - x)))"),
-    _float("exp1", "x", "The exponential integral E1.", "exponential_e1($x)", "-exp(-x) / x"),
-    _float("expi", "x", "The exponential integral Ei.", "exponential_ei($x)", "exp(x) / x"),
-    _float("exprel", "x", "expm1(x) / x, and 1 at 0.", "relative_exp($x)", "exprel_derivative(x)"),
+    _special("exp1", "x", "The exponential integral E1.", "exponential_e1($x)", "-exp(-x) / x"),
+    _special("expi", "x", "The exponential integral Ei.", "exponential_ei($x)", "exp(x) / x"),
+    _special("exprel", "x", "expm1(x) / x, and 1 at 0.", "relative_exp($x)",
+             "exprel_derivative(x)"),
     _inner("exprel_derivative", "x", "relative_exp_derivative($x)",
            "where(abs(x) < 1e-3, 1 / 3 + x * (1 / 4 + x * (1 / 10 + x / 36)),"
            "      (exp(x) - 2 * result) / x)"),
-    _float("dawsn", "x", "Dawson's integral.", "dawson($x)", "dawsn_derivative(x)"),
+    _special("dawsn", "x", "Dawson's integral.", "dawson($x)", "dawsn_derivative(x)"),
     _inner("dawsn_derivative", "x", "dawson_derivative($x)", "-2 * (dawsn(x) + x * result)"),
-    _float("ellipk", "m", "The complete elliptic integral of the first kind.",
-           "complete_elliptic($m, 1, 1)", "ellip_b(m) / (2 * (1 - m))"),
-    _float("ellipe", "m", "The complete elliptic integral of the second kind.",
-           "complete_elliptic($m, 1, 1.0 - $m)", "-ellip_d(m) / 2"),
+    _special("ellipk", "m", "The complete elliptic integral of the first kind.",
+             "complete_elliptic($m, 1, 1)", "ellip_b(m) / (2 * (1 - m))"),
+    _special("ellipe", "m", "The complete elliptic integral of the second kind.",
+             "complete_elliptic($m, 1, 1.0 - $m)", "-ellip_d(m) / 2"),
     _inner("ellip_b", "m", "complete_elliptic($m, 1, 0)",
            "where(m == 0, pi / 32, (ellip_d(m) - result) / (2 * m))"),
     _inner("ellip_d", "m", "complete_elliptic($m, 0, 1)",
@@ -113,35 +114,35 @@ OPS = (
     Op("xlog1py", "a, b", "a * log1p(b), and 0 where a is 0.", _BINARY_FLOAT,
        {"f": "$a == 0 && $b == $b ? 0 : $a * log1p($b)"},
        ("where((a == 0) & (b <= -1), 0, log1p(b + zero(result)))", "a / (1 + b)")),
-    _float("rel_entr", "x, y", "x * log(x / y); 0 where x is 0, and inf outside the domain.",
-           "relative_entropy($x, $y)", "where(x == 0, 0, result / x + 1)",
-           "where(x == 0, 0, -x / y)"),
-    _float("kl_div", "x, y", "rel_entr(x, y) - x + y.", "kullback_leibler($x, $y)",
-           "where(x == 0, 0, rel_entr(x, y) / x)", "where(x == 0, 1, (y - x) / y)"),
-    _float("huber", "delta, r", "r**2 / 2 up to abs(r) = delta, and a straight line beyond.",
-           "$delta < 0 ? infinity<$T>() : fabs($r) <= $delta ? $r / 2 * $r"
-           " : $delta * (fabs($r) - $delta / 2)",
-           "where(abs(r) <= delta, 0, abs(r) - delta)", "clip(r, -delta, delta)"),
+    _special("rel_entr", "x, y", "x * log(x / y); 0 where x is 0, and inf outside the domain.",
+             "relative_entropy($x, $y)", "where(x == 0, 0, result / x + 1)",
+             "where(x == 0, 0, -x / y)"),
+    _special("kl_div", "x, y", "rel_entr(x, y) - x + y.", "kullback_leibler($x, $y)",
+             "where(x == 0, 0, rel_entr(x, y) / x)", "where(x == 0, 1, (y - x) / y)"),
+    _special("huber", "delta, r", "r**2 / 2 up to abs(r) = delta, and a straight line beyond.",
+             "$delta < 0 ? infinity<$T>() : fabs($r) <= $delta ? $r / 2 * $r"
+             " : $delta * (fabs($r) - $delta / 2)",
+             "where(abs(r) <= delta, 0, abs(r) - delta)", "clip(r, -delta, delta)"),
     _box_cox("boxcox", "log", "x"),
     _box_cox("boxcox1p", "log1p", "(1 + x)"),
     Op("i0", "x", "The modified Bessel function of order 0.", floating,
        {"f": "cyl_bessel_i0($x)"}, ("i1(x)",)),
     _unary("i1", "The modified Bessel function of order 1.", "cyl_bessel_i1($x)",
            "where(x == 0, 0.5, i0(x) - result / x)"),
-    _float("i0e", "x", "exp(-abs(x)) * i0(x).", "scaled_i0($x)", "i1e(x) - sign(x) * result"),
-    _float("i1e", "x", "exp(-abs(x)) * i1(x).", "scaled_i1($x)",
-           "where(x == 0, 0.5, i0e(x) - result * (sign(x) + 1 / x))"),
-    _float("k0", "x", "The modified Bessel function of the second kind, order 0.",
-           "bessel_k0($x)", "-k1(x)"),
-    _float("k1", "x", "The modified Bessel function of the second kind, order 1.",
-           "bessel_k1($x)", "-k0(x) - result / x"),
+    _special("i0e", "x", "exp(-abs(x)) * i0(x).", "scaled_i0($x)", "i1e(x) - sign(x) * result"),
+    _special("i1e", "x", "exp(-abs(x)) * i1(x).", "scaled_i1($x)",
+             "where(x == 0, 0.5, i0e(x) - result * (sign(x) + 1 / x))"),
+    _special("k0", "x", "The modified Bessel function of the second kind, order 0.",
+             "bessel_k0($x)", "-k1(x)"),
+    _special("k1", "x", "The modified Bessel function of the second kind, order 1.",
+             "bessel_k1($x)", "-k0(x) - result / x"),
     _bessel("j", 0, "-j1(x)"),
     _bessel("j", 1, "where(x == 0, 0.5, j0(x) - result / x)"),
     _bessel("y", 0, "-y1(x)"),
     _bessel("y", 1, "y0(x) - result / x"),
-    _float("jn", "n, x", "The Bessel function of the first kind, of any real order.",
-           "bessel_j($n, $x)", None, "(jn(n - 1.0, x) - jn(n + 1.0, x)) / 2", aliases=("jv",)),
-    _float("yn", "n, x", "The Bessel function of the second kind, of a whole order.",
-           "bessel_y($n, $x)", "0", "k = trunc(n); (yn(k - 1.0, x) - yn(k + 1.0, x)) / 2"),
+    _special("jn", "n, x", "The Bessel function of the first kind, of any real order.",
+             "bessel_j($n, $x)", None, "(jn(n - 1.0, x) - jn(n + 1.0, x)) / 2", aliases=("jv",)),
+    _special("yn", "n, x", "The Bessel function of the second kind, of a whole order.",
+             "bessel_y($n, $x)", "0", "k = trunc(n); (yn(k - 1.0, x) - yn(k + 1.0, x)) / 2"),
 )
 # fmt: on

@@ -104,6 +104,8 @@ def _is_total(inference: Inference, output: Node) -> bool:
 def _store_operand(inference: Inference, name: str, value: Node) -> list[Node]:
     """The stores that leave an operand with `value`: of the boxes that changed, if so few did.
     Each takes the last value, so boxes that overlap agree and may be written in any order."""
+    if inference.is_immutable(name) and not value.type.shape:
+        raise BadType(f"{name} is a number, so it cannot be written")
     boxes, base = dict[Any, None](), value
     while base.op is UPDATE:
         boxes[base.attrs["box"]], base = None, base.args[0]

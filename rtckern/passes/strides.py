@@ -4,6 +4,7 @@ A view's strides come from NumPy itself, on an array that has no data. A new arr
 arguments', but only where all of NumPy's ways to make it agree. Otherwise they are unknown.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -50,8 +51,7 @@ class NumpyStrides:
     def _find(self, node: Node) -> Shape | None:
         op, aliasing = node.op, node.op.aliasing
         if op is OPERAND:
-            strides = self._inference.call_type.strides.get(node.attrs["name"], ())
-            return tuple(map(untraced, strides))
+            return self._inference.call_type.strides.get(node.attrs["name"], ())
         if op is ARRAY:
             return self._dense(node) if node.attrs["array"].was_in_c_order else None
         if op in ALWAYS_IN_C_ORDER or not self._arrays(node):
@@ -82,11 +82,14 @@ class NumpyStrides:
 
     def _reshaped(self, node: Node) -> Shape | None:
         """Return the strides of a reshape if it is a view, and else None."""
-        base, shape = self._without_data(node.args[0]), self._shape(node)
-        if node.op is RAVEL and not self._is_contiguous(node.args[0], base.strides):
+        base = node.args[0]
+        if self._is_contiguous(base, self._strides.get(base) or ()):
+            return self._dense(node)
+        if node.op is RAVEL:
             return None
         try:
-            return np.reshape(base, shape, copy=False).strides
+            shape = tuple(map(untraced, self._shape(node)))
+            return np.reshape(self._without_data(base), shape, copy=False).strides
         except ValueError:
             return None
 
@@ -140,7 +143,7 @@ class NumpyStrides:
         if strides is None:
             return None
         steps = {axis: abs(strides[axis]) for axis, size in enumerate(shape) if size != 1}
-        if 0 in steps.values() or len(set(steps.values())) < len(steps):
+        if any(a == b for a, b in itertools.combinations([0, *steps.values()], 2)):
             return None
         return sorted(steps, key=steps.__getitem__, reverse=True)
 
@@ -150,11 +153,14 @@ class NumpyStrides:
         return not math.prod(shape) or all(size == 1 or own == dense for size, own, dense in axes)
 
     def _without_data(self, node: Node) -> Any:
-        """Return an array of the node's shape and strides, whose elements must not be read."""
-        return as_strided(np.empty(0, np.uint8), self._shape(node), self._strides.get(node, ()))
+        """Return an array of the node's shape and strides, whose elements must not be read.
+
+        NumPy needs plain numbers, so this ties the call's plan to its sizes."""
+        geometry = self._shape(node), self._strides.get(node) or ()
+        return as_strided(np.empty(0, np.uint8), *(tuple(map(untraced, it)) for it in geometry))
 
     def _dense(self, node: Node, order: Sequence[int] | None = None) -> Shape:
         return dense_strides(self._shape(node), self._inference.type_of(node).dtype.itemsize, order)
 
     def _shape(self, node: Node) -> Shape:
-        return tuple(map(untraced, self._inference.type_of(node).shape))
+        return self._inference.type_of(node).shape

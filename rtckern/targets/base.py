@@ -155,10 +155,16 @@ class Device(ABC):
 
     def end_loops(self) -> None:
         """Return once the kernels that have been launched are done. Their loops are cut short."""
+        with self.ending_loops():
+            self._finish()
+
+    @contextmanager
+    def ending_loops(self) -> Iterator[None]:
+        """Cut short the loops that run within this, unless they soon end by themselves."""
         timer = threading.Timer(_GRACE_SECONDS, self.status.tell_loops, [True])
         timer.start()
         try:
-            self._finish()
+            yield
         finally:
             timer.cancel()
             timer.join()

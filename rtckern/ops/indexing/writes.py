@@ -20,7 +20,7 @@ _assignment = array_op(OPS, public=False, noun="an assignment")
 @_assignment
 def setitem(x: Array, key: AsWritten, value: Array) -> Array:
     """x after x[key] = value."""
-    selection = _target(x, key)
+    selection = read_key(x, key)
     if selection.arrays and not selection.mask:
         positions = _positions(x, selection)
         value = _fitted(value, positions.shape)
@@ -51,7 +51,7 @@ def with_view(x: Array, view: Array, value: Array) -> Array:
 @array_op(OPS, public=False, noun="add.at")
 def add_at(x: Array, key: AsWritten, value: Array) -> Array:
     """x after np.add.at(x, key, value)."""
-    return scattered(x, _positions(x, _target(x, key)), _as_term(x, value), Combine.ADD)
+    return scattered(x, _positions(x, read_key(x, key)), _as_term(x, value), Combine.ADD)
 
 
 @array_op(OPS, public=False, noun="subtract.at")
@@ -67,12 +67,6 @@ def _as_term(x: Array, value: Array) -> Array:
     if not (are_integers or is_python_integer or casts_within_kind(value.dtype, x.dtype)):
         raise BadType(f"{value.dtype} cannot be added to {x.dtype}; convert it with astype")
     return value.as_dtype(x.dtype)
-
-
-def _target(x: Array, key: AsWritten) -> Selection:
-    if x.node.type.is_host:
-        raise BadType("the target is a number, so it cannot be written")
-    return read_key(x, key)
 
 
 def _positions(x: Array, selection: Selection) -> Array:
