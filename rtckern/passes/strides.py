@@ -156,8 +156,8 @@ class NumpyStrides:
         """Return an array of the node's shape and strides, whose elements must not be read.
 
         NumPy needs plain numbers, so this ties the call's plan to its sizes."""
-        geometry = self._shape(node), self._strides.get(node) or ()
-        return as_strided(np.empty(0, np.uint8), *(tuple(map(untraced, it)) for it in geometry))
+        shape, strides = self._shape(node), self._strides.get(node) or ()
+        return as_strided(np.empty(0, np.uint8), map(untraced, shape), map(untraced, strides))
 
     def _dense(self, node: Node, order: Sequence[int] | None = None) -> Shape:
         return dense_strides(self._shape(node), self._inference.type_of(node).dtype.itemsize, order)
