@@ -355,6 +355,7 @@ NDARRAY = {
     "__deepcopy__": ["copy.deepcopy(x)"],
     "__reduce__": ["pickle.loads(pickle.dumps(x))"],
     "__reduce_ex__": ["pickle.loads(pickle.dumps(x, 2))"],
+    "__buffer__": [],  # an array on a GPU has no buffer on the host
     "__array__": ["np.array(x)"],
     "__array_namespace__": ["x.__array_namespace__().sin(x)"],
     "__array_ufunc__": UFUNC_CALLS,

@@ -60,7 +60,7 @@ def test_the_argument_block_has_the_kernels_size():
     kernel = rk.fuse("t = x * s + n; t + z, mean(t, 0), mean(t * w)")
     kernel(x[:, 1:], 1.0, np.int8(1), 1j, np.complex128(1))
     [(planned,)] = kernel._dispatcher.planner._planned.values()
-    launches = planned.executable.load(gpu(0)).launches
+    launches = planned.executable.load(gpu(0), 0).launches
     assert len(launches) >= 2
     for launch in launches:
         _, size = call("cuFuncGetParamInfo", launch.function.handle, 0)

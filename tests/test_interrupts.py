@@ -15,8 +15,8 @@ def count(x):
 
 kernel = rk.fuse(count)
 
-def is_interrupted(run):
-    timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+def is_interrupted(run, after=0.5):
+    timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
     timer.start()
     try:
         run()
@@ -66,6 +66,19 @@ def run(code):
 def test_ctrl_c_ends_a_loop(target, library):
     pytest.importorskip(library)
     assert run(WAYS[library]).returncode == 0
+
+
+def test_ctrl_c_ends_a_nest_of_short_loops(target):
+    done = run("""
+        def nest(depth, x):
+            if not depth:
+                return np.sqrt(x * x + 1)
+            return rk.fori_loop(0, 400, lambda i, it: nest(depth - 1, it), x)
+
+        deep = rk.fuse(lambda x: nest(4, x))
+        print(is_interrupted(lambda: deep(rk.ones(64)).to_numpy(), after=4))
+    """)
+    assert done.stdout == "True\n"
 
 
 def test_results_that_were_cut_short_are_never_taken_for_whole(target):

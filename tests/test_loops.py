@@ -266,7 +266,7 @@ def test_a_body_is_compiled_once_whatever_the_count(target):
 
 def test_a_gradient_runs_the_loop_once():
     price = rk.fuse(lambda s, r: rk.fori_loop(0, 9, lambda i, a: np.sin(a * r), s) ** 2)
-    assert price.grad().source("float32", "float32", 1.0).count("&& !is_interrupted(") == 1
+    assert price.grad().source("float32", "float32", 1.0).count("for (;;)") == 1
 
 
 def test_a_gradient_within_a_body(target):

@@ -153,7 +153,7 @@ def check_device_array(text):
             if isinstance(result, rk.DeviceArray):
                 assert np.shares_memory(result, x) == is_shared, (text, layout)
                 # Windows overlap each other, so no kernel writes them.
-                may_write = is_writable("x", expected, 0) and "sliding_window" not in text
+                may_write = "sliding_window" not in text and is_writable("x", expected, 0)
                 assert is_writable("x", result, 0) == may_write, text
             else:  # a write to a copy on the host must not pass for one to the array
                 assert not (is_shared and result.flags.writeable), (text, layout)
@@ -194,7 +194,8 @@ def test_each_parameter_by_position_and_by_name(target, function):
 
 
 def test_the_samples_cover_all_of_ndarray():
-    assert set(dir(np.ndarray)) - NOT_ABOUT_VALUES - set(NDARRAY) == set()
+    names = {it for it in dir(np.ndarray) if it.startswith("__") or not it.startswith("_")}
+    assert names - NOT_ABOUT_VALUES - set(NDARRAY) == set()
 
 
 @pytest.mark.parametrize("name", [name for name, texts in NDARRAY.items() if texts])

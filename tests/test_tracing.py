@@ -299,7 +299,7 @@ def test_a_kernel_and_its_gradient_draw_one_mask(target, inner, is_gradient_firs
 )
 def test_another_librarys_function_is_named(module, library):
     xp = pytest.importorskip(module)
-    for function in (lambda x: xp.sin(x), lambda x: xp.sum(x), lambda x: xp.where(x > 0, x, 0)):
+    for function in (lambda x: xp.sin(x), lambda x: xp.add(x, x), lambda x: xp.where(x > 0, x, 0)):
         with refused(TypeError, f"a call of {library} failed.*NumPy's or rtckern's"):
             rk.fuse(function)(X)
 

@@ -85,11 +85,10 @@ def array_at(
     device: Device,
     block: Block,
     base: DeviceBuffer | None = None,
-    role: Role = Role.ARRAY,
 ) -> Buffer:
     array = object.__new__(kind)
     array._base, array._block = base, block
-    array._placement, array._pointer = Placement.of(spec, device, role), pointer
+    array._placement, array._pointer = Placement.of(spec, device), pointer
     return array
 
 

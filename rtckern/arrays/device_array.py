@@ -1,6 +1,6 @@
 """rtckern's own array."""
 
-import operator
+import functools
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from rtckern.adapters.lookup import view_of
 from rtckern.adapters.own_arrays import own_library
 from rtckern.arrays import numpy_functions, printing
 from rtckern.arrays.slicing import sliced
-from rtckern.arrays.views import VIEW_FUNCTIONS, call_view_function, geometry_of, viewed
+from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
 from rtckern.dispatch.dynamo import is_tracing, outside_graph
 from rtckern.dispatch.op_calls import builtin_caller, write_items
 from rtckern.dtypes import as_dtype
@@ -243,7 +243,7 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
         if is_tracing():
             return outside_graph(self._call)(name, args, keywords)
         op, first = BUILTIN[name], args[0]
-        if op in creation.OPS:
+        if op in _CREATIONS:
             keywords = {**keywords, "device": self.device}
         if op.aliasing and isinstance(first, DeviceArray):
             source = first._run("identity", (first,), {}) if first._is_scalar else first
@@ -274,7 +274,7 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
             case Aliasing.IF_REAL | Aliasing.PART if dtype.kind != "c" and name != "imag":
                 return self
             case Aliasing.PART if dtype.kind == "c":
-                return viewed(self, operator.attrgetter(name), dtype.real)
+                return viewed(self, getattr(np, name))
             case Aliasing.PART:
                 return np.broadcast_to(self._run(name, (self,), {}), self.shape)  # read-only
             case Aliasing.IF_STRIDES_ALLOW:
@@ -282,14 +282,13 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
                 view = self._reshaped(shape) if name != "ravel" or self._is_in_c_order else None
                 return self.copy().reshape(shape) if view is None else view
             case Aliasing.VIEW | Aliasing.READ_ONLY:
-                function = next(it for it in VIEW_FUNCTIONS if it.__name__ == name)
-                return call_view_function(function, [self, *settings], {})
+                return viewed(self, _VIEWS_BY_OP[name], *settings)
         return self._run(name, (self, *settings), {})
 
     def _reshaped(self, shape: Any) -> Self | None:
         """Return the view of this shape, or None if the strides allow none."""
         try:
-            return viewed(self, lambda array: np.reshape(array, shape, copy=False))
+            return viewed(self, np.reshape, shape, copy=False)
         except BadValue as error:
             if "copy" not in str(error):
                 raise
@@ -297,6 +296,8 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
 
     def _copied_in_order(self, order: Any) -> Self:
         spec = dense_spec(self.shape, self._placement.spec.dtype, order)
+        if spec.strides == self.strides:
+            return self._run("identity", (self,), {})
         copy = empty_array(type(self), spec, self._placement.device)
         return self._run("identity", (self,), {"out": copy})
 
@@ -305,7 +306,7 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
 
     def _as_scalar(self) -> Self:
         """Mark a fresh 0-d result, which nothing else refers to."""
-        self._placement = Placement.of(self._placement.spec, self._placement.device, Role.SCALAR)
+        self._placement = _scalar_placement(self._placement)
         return self
 
     def _update(self, name: str, other: Any) -> Any:
@@ -362,6 +363,8 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
 
 
 OWN = own_library(DeviceArray)
+_CREATIONS = frozenset(creation.OPS)
+_VIEWS_BY_OP = {it.__name__: it for it in VIEW_FUNCTIONS}
 _USUAL_OPERANDS = frozenset((DeviceArray, int, float))
 
 
@@ -369,11 +372,15 @@ def _restore(host: np.ndarray[Any, Any], device: str) -> DeviceArray:
     return upload(DeviceArray, host, find_device(device))
 
 
+@functools.lru_cache(maxsize=256)
+def _scalar_placement(placement: Placement) -> Placement:
+    return Placement.of(placement.spec, placement.device, Role.SCALAR)
+
+
 def _with_scalars(result: Any) -> Any:
-    if isinstance(result, tuple | list):
-        return type(result)(map(_with_scalars, result))
-    is_scalar = isinstance(result, DeviceArray) and not result._placement.spec.shape
-    return result._as_scalar() if is_scalar else result
+    if isinstance(result, DeviceArray):
+        return result if result._placement.spec.shape else result._as_scalar()
+    return type(result)(map(_with_scalars, result)) if isinstance(result, tuple | list) else result
 
 
 def _is_basic(part: Any) -> bool:

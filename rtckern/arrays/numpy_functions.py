@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.adapters.buffer import DeviceBuffer, upload
-from rtckern.arrays.views import VIEW_FUNCTIONS, call_view_function, geometry_of
+from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.numpy_calls import call_function, named_arguments, numpy_name, op_name
 from rtckern.notices import warn_once
@@ -36,8 +36,9 @@ def _run(
 ) -> Any:
     if function in _QUERIES:
         return _call_converted(function, args, keywords, DeviceBuffer, geometry_of)
-    if function in VIEW_FUNCTIONS and (first := _first_alone(function, args, keywords)):
-        return call_view_function(function, *first)
+    if function in VIEW_FUNCTIONS and (arranged := _first_alone(function, args, keywords)):
+        (first, *others), named = arranged
+        return viewed(first, function, *others, **named)
     reason = "rtckern has no such op"
     if op_name(function) and all(issubclass(it, DeviceBuffer | np.ndarray) for it in types):
         try:

@@ -38,11 +38,16 @@ def sliced(array: Buffer, parts: Sequence[Any]) -> Buffer:
         else:
             pointer += steps[axis] * _position(part, axis, sizes[axis])
             axis += 1
+    own = _placement(
+        (*shape, *sizes[axis:]), (*strides, *steps[axis:]), pointer % VECTOR_BYTES, placement
+    )
+    return view_at(array, pointer - array._pointer, own)
+
+
+def view_at(array: Buffer, offset: int, placement: Placement) -> Buffer:
     view = object.__new__(type(array))
     view._base, view._block = array if array._base is None else array._base, array._block
-    view._pointer, view._placement = pointer, _placement(
-        (*shape, *sizes[axis:]), (*strides, *steps[axis:]), pointer % VECTOR_BYTES, placement
-    )  # fmt: skip
+    view._pointer, view._placement = array._pointer + offset, placement
     return view
 
 

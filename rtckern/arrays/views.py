@@ -1,15 +1,14 @@
 """Views of a DeviceArray, which NumPy works out on an array that has only its geometry."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rtckern.adapters.buffer import Buffer, Role, array_at
+from rtckern.adapters.buffer import Buffer, Placement, Role
 from rtckern.adapters.view import numpy_at, spec_at
-from rtckern.arrays.slicing import role_of_view
-from rtckern.dtypes import DType
+from rtckern.arrays.slicing import role_of_view, view_at
 from rtckern.errors import our_class
 
 # NumPy's functions that return nothing but views of their first argument, and read no element.
@@ -20,40 +19,50 @@ VIEW_FUNCTIONS = {
         squeeze swapaxes transpose vsplit""".split()
 } | {np.lib.stride_tricks.sliding_window_view}
 
+_ANY_ADDRESS = 1 << 48
+
 
 def geometry_of(array: Buffer) -> np.ndarray[Any, Any]:
     """Return a NumPy array at the same address. Its elements must not be read or written."""
     return numpy_at(array._pointer, array._placement.spec)
 
 
-def viewed(array: Buffer, change: Callable[[Any], Any], dtype: DType | None = None) -> Any:
-    """Return the view, or the list of views, that `change` would make of a NumPy array.
+def viewed(array: Buffer, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Return the view, or the list of views, that `function` would make of a NumPy array."""
+    if function is np.flip and not array._placement.spec.shape:  # NumPy would read the element
+        return array[()]  # type: ignore[index]
+    are_plain = all(map(_is_plain, (*args, *keywords.values())))
+    find = _places if are_plain else _places.__wrapped__
+    places = find(array._placement, function, *args, **keywords)
+    if isinstance(places, list):
+        return [view_at(array, *place) for place in places]
+    return view_at(array, *places)
 
-    Without a `dtype` for the view, `change` gets plain bytes, since NumPy lacks some dtypes."""
-    geometry, placement = geometry_of(array), array._placement
+
+@functools.lru_cache(maxsize=1024)
+def _places(whole: Placement, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Return each view's offset in bytes, and its placement."""
+    start, dtype = _ANY_ADDRESS + whole.spec.misalignment, whole.spec.dtype
+    geometry = numpy_at(start, whole.spec)
+    if function in (np.real, np.imag):
+        dtype = dtype.real
+    else:  # NumPy lacks some of our dtypes
+        geometry = geometry.view(f"V{geometry.itemsize}")
     try:
-        result = change(geometry if dtype else geometry.view(f"V{geometry.itemsize}"))
+        result = function(geometry, *args, **keywords)
     except (IndexError, ValueError, TypeError) as error:
         raise our_class(error)(str(error)) from None
 
-    def on_device(view: np.ndarray[Any, Any]) -> Buffer:
-        pointer = view.ctypes.data
-        spec = spec_at(pointer, view.shape, view.strides, dtype or placement.spec.dtype)
-        role = role_of_view(placement) if view.flags.writeable else Role.READ_ONLY
-        base = array if array._base is None else array._base
-        return array_at(type(array), pointer, spec, placement.device, array._block, base, role)
+    def place(view: np.ndarray[Any, Any]) -> tuple[int, Placement]:
+        spec = spec_at(view.ctypes.data, view.shape, view.strides, dtype)
+        role = role_of_view(whole) if view.flags.writeable else Role.READ_ONLY
+        return view.ctypes.data - start, Placement.of(spec, whole.device, role)
 
-    return list(map(on_device, result)) if isinstance(result, list) else on_device(result)
+    return list(map(place, result)) if isinstance(result, list) else place(result)
 
 
-def call_view_function(
-    function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
-) -> Any:
-    array, *others = args
-    if function is np.flip and not array.ndim:  # NumPy would read the element
-        return array[()]
-    return viewed(array, functools.partial(_call_on, function, others, keywords))
-
-
-def _call_on(function: Any, others: Sequence[Any], keywords: Mapping[str, Any], array: Any) -> Any:
-    return function(array, *others, **keywords)
+def _is_plain(value: Any) -> bool:
+    """Whether all that equals it means the same, so that it can be a key."""
+    if type(value) is tuple:
+        return all(type(it) is int for it in value)
+    return value is None or value is False or type(value) is int

@@ -4,7 +4,8 @@ import itertools
 import math
 import re
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ from rtckern.ir.primitives import (
     SEQUENCE,
     TOTAL,
 )
-from rtckern.ops.core import LOGICAL_AND
+from rtckern.ops.core import ADD, LESS, LOGICAL_AND
 from rtckern.ops.custom import custom_function
 
 # A look at the host's memory takes microseconds, so a loop does about this much between two.
@@ -88,6 +89,7 @@ class Statements:
         self._calls: dict[str, str] = {}
         self._numbers = itertools.count()
         self._indent = ""
+        self._round_counters: list[str] = []  # those of the loops that are open
         self._statements: list[Statement] = []
         self._texts = {node: given.get(node) or self._called(node) for node in nodes}
         self._used = identifiers(" ".join([*set(self._texts.values()), *self.helpers, *results]))
@@ -130,41 +132,64 @@ class Statements:
         return self._calls[call]
 
     def _loop(self, loop: Node, outer: frozenset[Node]) -> None:
-        condition, carries, nexts = Parts.of(loop)
+        carries = (parts := Parts.of(loop)).carries
         variables = self._finals[loop] = [f"c{next(self._numbers)}" for _ in carries]
         self._note(*zip((it.type.dtype.compute for it in carries), variables, strict=True))
         for carry, name in zip(carries, variables, strict=True):
             self._line(f"{carry.type.dtype.compute} {name} = {self.names[carry.args[0]]};")
-        # Steps come in rounds, after each of which the loop looks whether it has been told to stop.
-        going, step = f"c{next(self._numbers)}", f"c{next(self._numbers)}"
-        before = self.names.copy(), self._calls.copy(), self._indent
         inside = [it for it, own in self._free.items() if not own.isdisjoint(carries)]
         statements = statement_count(inside)
-        steps = max(power_of_two_below(_ROUND_STATEMENTS // statements), 1)
-        self._line(f"for (bool {going} = true; {going};) {{")
-        self._indent += "    "
-        self._line(f"#pragma unroll {4 if statements <= _MOST_UNROLLED_STATEMENTS else 1}")
-        self._line(f"for (int {step} = 0; {step} < {steps}; ++{step}) {{")
-        self._indent += "    "
-        for carry, name in zip(carries, variables, strict=True):
-            self._declare(carry, f"t{next(self._numbers)}", name)
+        round_steps = max(power_of_two_below(_ROUND_STATEMENTS // statements), 1)
+        steps, is_nest = _most_steps(parts), any(it.op is LOOP for it in inside)
+        before = self.names.copy(), self._calls.copy()
+        if steps is not None and steps <= round_steps and not is_nest:
+            with self._block("for (;;)"):
+                self._step(parts, variables, outer, leave="break;")
+            self._count_towards_outer_round(str(steps))
+        else:
+            # After each round of steps, the loop looks whether it has been told to stop.
+            going, step = f"c{next(self._numbers)}", f"c{next(self._numbers)}"
+            with self._block(f"for (bool {going} = true; {going};)"):
+                self._line(f"int {step} = 0;")
+                self._line(f"#pragma unroll {4 if statements <= _MOST_UNROLLED_STATEMENTS else 1}")
+                self._round_counters.append(step)
+                with self._block(f"for (; {step} < {round_steps}; ++{step})"):
+                    self._step(parts, variables, outer, leave=f"{{ {going} = false; break; }}")
+                self._round_counters.pop()
+                self._count_towards_outer_round(step)
+                self._line(f"{going} = {going} && !{self._texts[loop]};")
+        self.names, self._calls = before
+        self.names[loop] = ""
+
+    def _step(
+        self, parts: Parts, variables: Sequence[str], outer: frozenset[Node], leave: str
+    ) -> None:
+        """Emit one step of a loop, whose carries are held in the `variables`."""
 
         def emit(roots: Sequence[Node]) -> None:
             order = toposort(roots, lambda it: () if it in self.names else it.args)
-            self._emit([it for it in order if it not in self.names], outer.union(carries))
+            self._emit([it for it in order if it not in self.names], outer.union(parts.carries))
 
-        # max_steps is tested first, since the user's condition may index by the step.
-        for test in condition.args[::-1] if condition.op is LOGICAL_AND else [condition]:
+        for carry, name in zip(parts.carries, variables, strict=True):
+            self._declare(carry, f"t{next(self._numbers)}", name)
+        for test in _tests(parts.condition):
             emit([test])
-            self._line(f"if (!{self.names[test]}) {{ {going} = false; break; }}")
-        emit(nexts)
-        for name, following in zip(variables, nexts, strict=True):
+            self._line(f"if (!{self.names[test]}) {leave}")
+        emit(parts.nexts)
+        for name, following in zip(variables, parts.nexts, strict=True):
             self._line(f"{name} = {self.names[following]};")
-        self._indent = before[2] + "    "
-        self._line("}")
-        self._line(f"{going} = {going} && !{self._texts[loop]};")
-        self.names, self._calls, self._indent = before
-        self.names[loop] = ""
+
+    def _count_towards_outer_round(self, steps: str) -> None:
+        """Without this, a deep nest of short loops would never finish a round."""
+        if self._round_counters:
+            self._line(f"{self._round_counters[-1]} += {steps};")
+
+    @contextmanager
+    def _block(self, head: str) -> Iterator[None]:
+        self._line(f"{head} {{")
+        self._indent += "    "
+        yield
+        self._indent = self._indent[:-4]
         self._line("}")
 
     def stored(self, node: Node, dtype: DType) -> str:
@@ -282,3 +307,23 @@ def _generator(draw: Node) -> str:
     """Its C type, short of the last template argument."""
     precision = "double" if draw.type.dtype is FLOAT64 else "float"
     return f"{draw.attrs['distribution']}<{precision}, {draw.attrs['draw']}"
+
+
+def _tests(condition: Node) -> Sequence[Node]:
+    """max_steps is tested first, since the user's condition may index by the step."""
+    return condition.args[::-1] if condition.op is LOGICAL_AND else [condition]
+
+
+def _most_steps(parts: Parts) -> int | None:
+    """Return a bound on a loop's steps, if it counts by ones from a constant to a constant."""
+    test, nexts = _tests(parts.condition)[0], dict(zip(parts.carries, parts.nexts, strict=True))
+    if test.op is not LESS or (counter := test.args[0]) not in nexts:
+        return None
+    following = nexts[counter]
+    if not (counter.type.dtype.is_integer and following.op is ADD and following.args[0] is counter):
+        return None
+    numbers = counter.args[0], test.args[1], following.args[1]
+    if any(it.op is not CONSTANT for it in numbers):
+        return None
+    start, end, stride = (int(it.attrs["value"]) for it in numbers)
+    return max(end - start, 0) if stride == 1 else None

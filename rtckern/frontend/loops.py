@@ -24,7 +24,7 @@ def while_loop(
     """For each element: `value = init`, and then `value = body(value)` while `cond(value)`.
 
     `init` is a value or a tuple of them. An element also leaves after `max_steps` steps. Without
-    that, a loop that never ends hangs the GPU. It works inside a fused function.
+    that, only Ctrl-C stops a loop that never ends. It works inside a fused function.
     """
     loop = _Loop("while_loop", init)
     trace, limit = loop.trace, node_of(loop.trace, max_steps)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, NoAttribute
-from rtckern.frontend.numpy_calls import call_function, copy_in_order
+from rtckern.frontend.numpy_calls import call_function, copy_in_order, op_name
 from rtckern.ops.syntax import Operators, op_method
 from rtckern.ops.torch_words import TORCH_WORDS, refuse_torch_meaning
 
@@ -23,6 +23,7 @@ KIND_KEEPERS = frozenset(
     "identity in_c_order cast as_dtype conjugated real imag reshape squeeze transpose moveaxis "
     "tile roll".split()
 )
+_USUAL_KEYWORDS = frozenset(("axis", "keepdims"))
 
 
 def _like_function(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,6 +35,18 @@ def _like_function(function: Callable[..., Any]) -> Callable[..., Any]:
         if len(named) < len(keywords):
             raise BadType("dim= is another name for axis=, and keepdim= for keepdims=; give one")
         return call_function(self, function, (self, *args), named)
+
+    return method
+
+
+def _along_axes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Likewise, for a reduction or a scan. Its op takes the usual arguments as they are."""
+    name, in_general = str(op_name(function)), _like_function(function)
+
+    def method(self: Any, *args: Any, **keywords: Any) -> Any:
+        if len(args) <= 1 and keywords.keys() <= _USUAL_KEYWORDS:
+            return self._call(name, (self, *args), keywords)
+        return in_general(self, *args, **keywords)
 
     return method
 
@@ -78,27 +91,27 @@ class NumpyMethods(Operators):
     __ilshift__ = _in_place("bitwise_left_shift")
     __irshift__ = _in_place("bitwise_right_shift")
 
-    all = _like_function(np.all)
-    any = _like_function(np.any)
-    argmax = _like_function(np.argmax)
-    argmin = _like_function(np.argmin)
-    cumprod = _like_function(np.cumprod)
-    cumsum = _like_function(np.cumsum)
+    all = _along_axes(np.all)
+    any = _along_axes(np.any)
+    argmax = _along_axes(np.argmax)
+    argmin = _along_axes(np.argmin)
+    cumprod = _along_axes(np.cumprod)
+    cumsum = _along_axes(np.cumsum)
     diagonal = _like_function(np.diagonal)
-    max = _like_function(np.max)
-    mean = _like_function(np.mean)
-    min = _like_function(np.min)
-    prod = _like_function(np.prod)
+    max = _along_axes(np.max)
+    mean = _along_axes(np.mean)
+    min = _along_axes(np.min)
+    prod = _along_axes(np.prod)
     ravel = _like_function(np.ravel)
     repeat = _like_function(np.repeat)
     round = _like_function(np.round)
     searchsorted = _like_function(np.searchsorted)
     squeeze = _like_function(np.squeeze)
-    std = _like_function(np.std)
-    sum = _like_function(np.sum)
+    std = _along_axes(np.std)
+    sum = _along_axes(np.sum)
     swapaxes = _like_function(np.swapaxes)
     take = _like_function(np.take)
-    var = _like_function(np.var)
+    var = _along_axes(np.var)
 
     # torch has these, and NumPy does not.
     detach = op_method("detach")

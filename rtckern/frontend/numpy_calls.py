@@ -64,6 +64,7 @@ def op_name(function: Function) -> str | None:
     return name if name in PUBLIC.keys() - NAMESAKES or name == "size" else None
 
 
+@functools.lru_cache(maxsize=1024)
 def ufunc_op_name(ufunc: np.ufunc, method: str = "__call__") -> str | None:
     """Another library's ufunc may have an op's name and another meaning, so it has no op."""
     name, modules = ufunc.__name__, map(sys.modules.get, ("numpy", "scipy.special._ufuncs"))
@@ -90,6 +91,8 @@ def call_ufunc(
     array: Receiver, name: str, method: str, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
     """Call the op for a ufunc. NumPy has named every argument but the operands."""
+    if method == "__call__" and keywords.keys() <= {"out"}:
+        return array._call(name, tuple(args), dict(keywords))
     given = {
         key: value
         for key, value in keywords.items()
@@ -117,26 +120,32 @@ def named_arguments(
     function: Function, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return the arguments by NumPy's names and in its order, less those at their defaults."""
-    signature = _signature(function)
-    try:
-        bound = signature.bind(*args, **keywords).arguments
-    except TypeError as error:
-        raise BadType(f"np.{numpy_name(function)}: {error}") from None
-    given: dict[str, Any] = {}
-    for name, value in bound.items():
-        parameter = signature.parameters[name]
-        if parameter.kind is parameter.VAR_KEYWORD:
-            given |= value
-        elif parameter.kind is parameter.VAR_POSITIONAL:
-            given["*"] = value
-        elif not _is_default(name, value, parameter.default):
+    values, given = (*args, *keywords.values()), {}
+    for name, place, default in _places(function, len(args), *keywords):
+        value = values[place]
+        if name == "*" or not _is_default(name, value, default):
             given[name] = value
     return given
 
 
-@functools.cache
-def _signature(function: Function) -> inspect.Signature:
-    return inspect.signature(_SIGNATURES.get(function, function))
+@functools.lru_cache(maxsize=4096)
+def _places(function: Function, count: int, *keywords: str) -> list[tuple[str, Any, Any]]:
+    """Return each given parameter's name, its place among a call's values, and its default."""
+    signature = inspect.signature(_SIGNATURES.get(function, function))
+    try:
+        bound = signature.bind(*range(count), **{it: n for n, it in enumerate(keywords, count)})
+    except TypeError as error:
+        raise BadType(f"np.{numpy_name(function)}: {error}") from None
+    places: list[tuple[str, Any, Any]] = []
+    for name, place in bound.arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            places += [(key, own, parameter.empty) for key, own in place.items()]
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            places.append(("*", slice(place[0], count), parameter.empty))
+        else:
+            places.append((name, place, parameter.default))
+    return places
 
 
 def _is_default(name: str, value: Any, default: Any) -> bool:

@@ -39,14 +39,14 @@ def draw_seed(generator: Any, tensors: Sequence[Any]) -> Any:
         generator = (
             torch.default_generator if ordinal < 0 else torch.cuda.default_generators[ordinal]
         )
-    if generator.device.type != "cuda":
+    if (device := generator.device).type != "cuda":
         return _random_word(generator).item()
     if torch.cuda.is_current_stream_capturing():  # each replay must draw again
         return _random_word(generator)
     with _advancing:
         offset = generator.get_offset()
         # Only a draw of torch's own holds the generator's lock while it advances the offset.
-        _random_word(generator)
+        torch.rand((), dtype=torch.float32, device=device, generator=generator)
     # Hashed, since torch's own numbers come from the same Philox.
     state = struct.pack("QQ", generator.initial_seed(), offset)
     return int.from_bytes(hashlib.blake2b(state, digest_size=8).digest())

@@ -52,8 +52,9 @@ def _reducer(name: str, parameters: str, *fields: Any, **named: Any) -> Op:
 def _extremum(name: str, doc: str, function: str, combine: str, end: str, **named: Any) -> list[Op]:
     """The op, and its twin that gives `end` of the dtype's range for no elements."""
     twin = f"{name}_or_{end}"
+    winning_nan = "isnan(x) & isnan(top)" if end == "nan" else "isnan(x)"
     shared_among_ties = (
-        f"top = {name}(x, axis, keepdims=True); hit = (x == top) | (isnan(x) & isnan(top));"
+        f"top = {name}(x, axis, keepdims=True); hit = (x == top) | ({winning_nan});"
         "where(hit, one(x) / sum(cast(hit, 'float32'), axis, keepdims=True), 0)"
     )
     op = _reducer(

@@ -155,6 +155,7 @@ def _comment(graph: Graph, call: CallType, typed: Graph, fast_math: bool) -> tup
     if len(lines) > _MOST_COMMENT_LINES:
         lines[_MOST_COMMENT_LINES - 2 : -1] = ["..."]
     operands = ", ".join(f"{name}: {type_name(it.element)}" for name, it in call.operands.items())
-    dtypes = {store.attrs["name"]: store.type.dtype.name for store in typed.outputs}
+    dtypes = {name: it.dtype.name for name, it in call.operands.items()}
+    dtypes |= {store.attrs["name"]: store.type.dtype.name for store in typed.outputs}
     results = ", ".join(dtypes[name] for name in result_names(graph, call)) or "None"
     return *lines, f"({operands}) -> {results}" + ", with fast_math" * fast_math

@@ -5,7 +5,7 @@ import numpy as np
 from rtckern.dtypes import INT32, INT64
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.keys import Selection, selected
-from rtckern.ops.indexing.movement import Combine, gathered, scattered, sliced
+from rtckern.ops.indexing.movement import Combine, scattered, sliced
 from rtckern.shapes import padded
 from rtckern.size_trace import untraced
 
@@ -49,4 +49,6 @@ def _is_last(slots: Array, size: int) -> Array:
         return ~((own_slot == slots) & (own_turn < turn)).any(1)
     turn = turn.as_dtype(INT32 if count < 1 << 31 else INT64)
     last_turns = scattered(turn.full([size], -1), slots, turn, Combine.MAX)
-    return gathered(last_turns, slots.shape, [slots.op("max", 0)]) == turn
+    # A gather would do, but then the assignment's every load would have to wait for another.
+    flag = turn.lift(np.False_)
+    return scattered(flag.full([count]), last_turns, flag.full([size], True), Combine.REPLACE)

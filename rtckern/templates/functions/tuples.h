@@ -119,31 +119,36 @@ struct alignas(2 * sizeof(T)) AffineMap {
 //: Scaled
 // A number times a power of 2 of any size. Factors are combined as a tree, and a branch's product
 // could overflow where the running one would not, which beside a 0 would give NaN.
+// This works on the exponents' bits, since frexp and ldexp would take longer than the memory does.
 template <class T>
 struct alignas(sizeof(T) < 8 ? 8 : 16) Scaled {
+    template <class Part> static __device__ Part size(Part x) { return x; }
+    template <class Part> static __device__ Part size(Complex<Part> z) { return fmax(fabs(z.re), fabs(z.im)); }
+    typedef decltype(size(T())) Real;
+    static constexpr int BIAS = sizeof(Real) == 4 ? 127 : 1023, SHIFT = sizeof(Real) == 4 ? 23 : 52;
+
     T fraction;
     int exponent;
+
+    static __device__ int within(int n, int most) { return n < -most ? -most : n > most ? most : n; }
+    static __device__ Real power(int n) { return bit_cast<Real>(Bits<Real>(n + BIAS) << SHIFT); }
+    static __device__ Real shifted(Real x, int by) { return x * power(by); }
+    static __device__ Complex<Real> shifted(Complex<Real> z, int by) { return {z.re * power(by), z.im * power(by)}; }
+
     static __device__ Scaled identity() { return {T(1), 0}; }
-    static __device__ Scaled of(T x) { return {x, 0}; }
-    template <class Real> static __device__ Real size(Real x) { return fabs(x); }
-    template <class Real> static __device__ Real size(Complex<Real> z) { return fmax(fabs(z.re), fabs(z.im)); }
-    template <class Real> static __device__ Real shifted(Real x, int by) { return ldexp(x, by); }
-    template <class Real> static __device__ T shifted(Complex<Real> z, int by) { return {ldexp(z.re, by), ldexp(z.im, by)}; }
-    __device__ T value() const { return exponent ? shifted(fraction, exponent) : fraction; }
-    __device__ Scaled normalized() const {
-        const int own = binary_exponent(size(fraction));
-        return {shifted(fraction, -own), exponent + own};
+    static __device__ Scaled of(T x) {
+        const int field = int(bit_cast<Bits<Real>>(size(x)) >> SHIFT) & (2 * BIAS + 1);
+        const int own = (field < 2 * BIAS ? field : 2 * BIAS - 1) - BIAS;
+        return {shifted(x, -own), own};
+    }
+    __device__ T value() const {
+        const int whole = within(exponent, 2 * BIAS - 2), half = whole >> 1;
+        return shifted(shifted(fraction, half), whole - half);
     }
 };
 
 template <class T>
 __device__ Scaled<T> merged(Scaled<T> a, Scaled<T> b) {
-    T product = a.fraction * b.fraction;
-    const auto size = Scaled<T>::size(product);
-    if (!(size > 0x1p-100f && size < 0x1p100f)) {
-        a = a.normalized(), b = b.normalized();
-        product = a.fraction * b.fraction;
-    }
-    const int exponent = a.exponent + b.exponent, most = 1 << 29;
-    return {product, exponent < -most ? -most : exponent > most ? most : exponent};
+    const Scaled<T> product = Scaled<T>::of(a.fraction * b.fraction);
+    return {product.fraction, Scaled<T>::within(a.exponent + b.exponent + product.exponent, 1 << 29)};
 }
