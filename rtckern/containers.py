@@ -9,6 +9,7 @@ from rtckern.errors import BadType, BadValue, Error
 from rtckern.limits import MAX_DIMENSIONS
 
 _PLAIN = frozenset((bool, int, float, complex, np.ndarray))
+_NUMBA_ARRAYS = "numba.cuda.cudadrv.devicearray"
 
 
 def is_instance(value: Any, module: str, class_name: str) -> bool:
@@ -19,6 +20,8 @@ def is_instance(value: Any, module: str, class_name: str) -> bool:
 def host_array(value: Any) -> np.ndarray[Any, Any]:
     """What NumPy makes of `value`, unless that would drop a mask or units."""
     refuse_lossy(value)
+    if _NUMBA_ARRAYS in sys.modules and _has_unified_memory(value):
+        sys.modules["numba.cuda"].synchronize()
     try:
         return np.asarray(value)
     except Error:
@@ -51,3 +54,14 @@ def refuse_lossy(value: Any, depth: int = 0) -> None:
             f"a {kind.__name__} has arithmetic of its own, which a kernel would not follow; "
             "if only its numbers matter, pass np.asarray() of it"
         )
+
+
+def _has_unified_memory(value: Any, depth: int = 0) -> bool:
+    """Whether it holds a managed or mapped array of Numba's, which a GPU may still be writing."""
+    if not isinstance(value, list | tuple):
+        return any(
+            is_instance(value, _NUMBA_ARRAYS, f"{it}NDArray") for it in ("Managed", "Mapped")
+        )
+    if depth > MAX_DIMENSIONS or _PLAIN.issuperset(map(type, value)):
+        return False
+    return any(_has_unified_memory(item, depth + 1) for item in value)

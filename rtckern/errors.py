@@ -43,7 +43,7 @@ class OutOfRange(Error, OverflowError, ValueError):
 
 
 class DivisionByZero(Error, ZeroDivisionError):
-    """Python scalars were divided by zero on the host."""
+    """Python scalars were divided by zero, or an average has no weight."""
 
 
 class OutOfMemory(Error, MemoryError):

@@ -15,6 +15,8 @@ from rtckern.forking import LazyModule, imported
 from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
 from rtckern.frontend.parse import parse
 from rtckern.frontend.text import checked_names
+from rtckern.ir.node import toposort
+from rtckern.ir.primitives import LOOP
 from rtckern.ir.printer import print_expression
 
 if TYPE_CHECKING:
@@ -171,4 +173,6 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
 
 
 def _kernel(definition: Definition, fast_math: bool) -> Kernel:
+    if definition.graph and any(it.op is LOOP for it in toposort(definition.graph.roots)):
+        imported("rtckern.targets.interrupts").watch()  # a worker thread could not start to listen
     return Kernel(Dispatcher(definition, OWN, bool(fast_math)))

@@ -23,9 +23,10 @@ _COPIES = """{a}.copy(); np.copy({a}); {a}.flatten(); {a}[[1, 0]]; {a}[np.array(
     {a}.real.max(); {a}.real.min(axis=0); np.where({a}.real > 2, 200, 100); np.roll({a}, 1)"""
 _WRITES = """{a} {op}= {value}; {a} {op}= {value}; {a} {op}= {value}; {a}[{key}] {op}= {value};
     {a}[{key}] = {value}; {a}[..., {key}] = {value}; {a}[...] = {value}; {a}[[0, 1, 0]] {op}= 1;
-    {a}[[1, 1]] = {b}[:2]; {a}[{a}.real > 3] = 1; {a}.fill(2); {a}.real = {value}; {a}.imag = 3;
-    np.add({a}, {value}, out={b}); np.negative({a}, out={a}); np.add.at({a}, [0, 0], {value});
-    np.subtract.at({a}, [-1], {value}); {a}[0], {a}[-1] = {a}[-1], {a}[0]"""
+    {a}[[1, 1]] = {b}[:2]; {a}[{a}.real > 3] = 1; {a}[...].fill(2); {a}.real = {value};
+    {a}.imag = 3; np.add({a}, {value}, out={b}); np.negative({a}, out={a});
+    np.add.at({a}, [0, 0], {value}); np.subtract.at({a}, [-1], {value});
+    {a}[0], {a}[-1] = {a}[-1], {a}[0]"""
 _KEYS = "0", "-1", "1", ":", "1:", ":-1", "::2", "::-1", ":1"
 
 

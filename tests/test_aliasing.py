@@ -73,6 +73,8 @@ def test_an_argument_that_overlaps_a_written_one(target, place):
     for other in (x, x[::-1], x[1:]):
         with refused(ValueError, "y is read after x is written, and they overlap"):
             read_after(x, other)
+    with refused(ValueError, "overlap"):
+        read_after(x, x[0, ...])
     assert read_after(x[:2], x[2:]) == 5
     read_before(x, x[::-1])
     assert_same(x, np.array([3.0, 2, 2, 3]))

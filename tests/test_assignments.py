@@ -8,7 +8,7 @@ import pytest
 import rtckern as rk
 from benchmarks import index_functions as plain
 from benchmarks.contenders import with_namespace
-from tests.helpers import assert_same, on_device, refused, sample
+from tests.helpers import assert_same, launches_of, on_device, refused, sample
 
 PROGRAMS = """
 x[...] = y
@@ -247,3 +247,13 @@ def test_a_broadcast_view_cannot_be_written(target):
     x = np.lib.stride_tricks.as_strided(np.zeros(4), (4, 4), (0, 8))
     with refused(ValueError, "x overlaps itself"):
         rk.fuse(defined("x[0] = y"))(x, 1.0)
+
+
+def test_columns_are_joined_in_whichever_order_they_are_written(target):
+    function = defined("x[:, 2] -= x[:, 0]; x[:, 0] += x[:, 2]; x[:, 1] *= y[:, 0]")
+    expected, y = sample((2, 100_000, 3), "f4")
+    [launch] = launches_of(rk.fuse(function), expected, y)
+    assert dict(launch.layout.loop.constants)["CHANNELS"] == 3
+    rk.fuse(function)(x := on_device(expected), on_device(y))
+    function(expected, y)
+    assert_same(x, expected)

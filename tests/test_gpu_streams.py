@@ -86,6 +86,7 @@ def test_numbas_unified_memory_waits_for_its_stream(slow_fill, kind):
     x = getattr(numba_cuda, kind)(4096, "f4", stream=stream)
     interface = x.__cuda_array_interface__
     uses = [lambda: rk.add(x[1:], 1), lambda: rk.add(ones[1:], x[1:])]
+    uses += [lambda: rk.add([x[1:]], 1)[0], lambda: rk.fuse(lambda it: it + x[1:])(ones[1:])]
     for value, use in enumerate(uses * 2):
         slow_fill(interface["data"][0], value, interface["stream"])
         assert_same(use(), ZEROS[1:] + value + 1)

@@ -85,10 +85,9 @@ def test_results_that_were_cut_short_are_never_taken_for_whole(target):
     """Here the interrupt arrives in a thread that has nothing to do with the call."""
     done = run("""
         from concurrent.futures import ThreadPoolExecutor
-        kernel(-rk.ones(64))
         with ThreadPoolExecutor(1) as pool:
             result = pool.submit(lambda: kernel(rk.ones(64)).to_numpy())
-            assert is_interrupted(lambda: time.sleep(60))
+            assert is_interrupted(lambda: time.sleep(60), after=5)
             print(result.exception())
     """)
     assert "Ctrl-C ended a loop, so the results are incomplete" in done.stdout

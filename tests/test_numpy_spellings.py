@@ -261,3 +261,19 @@ def test_the_manuals_forms_of_missing_functions(target, missing, instead):
         rk.fuse(original)(*operands)
     found = rk.fuse(rewritten)(*operands)
     np.testing.assert_allclose(found, original(*operands), rtol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize("piece", [lambda it: it - it.mean(), np.cumsum, lambda it: it[::-1]])
+def test_piecewise_never_gives_a_function_elements_that_numpy_would_not(target, piece):
+    def function(x):
+        return np.piecewise(x, [x < 0], [piece, 1])
+
+    x = sample(9, "f8")
+    with refused(TypeError, "must be elementwise"):
+        rk.fuse(function)(x)
+    assert_same(function(on_device(x)), function(x))
+
+
+def test_an_average_without_weight_raises(target):
+    with refused(ZeroDivisionError, "weights"):
+        rk.average(np.ones((2, 2)), 1, np.array([[1, 1], [1, -1]]))

@@ -7,7 +7,16 @@ import pytest
 
 import rtckern as rk
 from rtckern.targets.cuda import nvrtc
-from tests.helpers import BF16, assert_same, host, launches_of, on_device, refused, sample
+from tests.helpers import (
+    BF16,
+    assert_same,
+    edge_values,
+    host,
+    launches_of,
+    on_device,
+    refused,
+    sample,
+)
 
 # A shape, an axis, and the loop's variant in the first launch, with the number of launches.
 WAYS = [
@@ -284,3 +293,14 @@ def test_a_stretch_of_a_product_cannot_overflow(target, dtype, large, count):
     assert_same(rk.prod(x), x.prod())
     x = np.tile(np.array([2.0**-100, 2.0**100, 2.0**100, 2.0**-100], dtype), count)
     assert_same(rk.cumprod(x), x.cumprod())
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+def test_products_of_extreme_values(target, dtype):
+    values = edge_values(np.finfo(dtype).dtype)
+    values = values[np.isfinite(values) & (abs(values) <= 1)] if dtype == "c8" else values
+    pairs = np.stack(np.broadcast_arrays(values[:, None], values), axis=-1).astype(dtype)
+    rows = np.pad(pairs, [(0, 0), (0, 0), (7, 7)], constant_values=1)
+    tiny = np.finfo(dtype).smallest_subnormal  # a result below the normal range is rounded twice
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(rk.cumprod(rows, -1), rows.cumprod(-1), rtol=0, atol=tiny)

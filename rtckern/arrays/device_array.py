@@ -17,7 +17,9 @@ from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
 from rtckern.dispatch.dynamo import is_tracing, outside_graph
 from rtckern.dispatch.op_calls import builtin_caller, write_items
 from rtckern.dtypes import as_dtype
-from rtckern.errors import BadType, BadValue, NoAttribute, NotExportable, our_class
+from rtckern.errors import BadType, BadValue, Error, NoAttribute, NotExportable, our_class
+from rtckern.frontend.definition import FunctionDefinition
+from rtckern.frontend.elementwise import NotElementwise
 from rtckern.frontend.ndarray import ARRAY_MAKERS, KIND_KEEPERS, NumpyMethods, refusing_the_rest
 from rtckern.frontend.numpy_calls import call_ufunc, ufunc_op_name
 from rtckern.ops import BUILTIN
@@ -183,13 +185,15 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
     __array_function__ = numpy_functions.ArrayFunction()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
+        if (name := ufunc_op_name(ufunc, method)) and method == "__call__" and not keywords:
+            return _with_scalars(self._run(name, args, keywords))
         has_op = ufunc_op_name(ufunc) is not None
         if has_op and method == "outer" and not keywords:
             return ufunc(self._run("before_axes_of", args, {}), args[1])
         if has_op and method == "at" and ufunc.__name__ in AT_METHODS and args[0] is self:
             parts = args[1] if isinstance(args[1], tuple) else (args[1],)
             return self._write_items(AT_METHODS[ufunc.__name__], parts, args[2])
-        if not (name := ufunc_op_name(ufunc, method)):
+        if not name:
             name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
             raise BadType(f"rtckern has no kernel for {name}; call it on to_numpy()")
         return call_ufunc(self, name, method, args, keywords)
@@ -303,6 +307,14 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
 
     def _in_own_order(self, other: Any) -> Any:
         return other._copied_in_order(memory_order(self.shape, [self.strides]))
+
+    def _apply_elementwise(self, function: Any) -> Any:
+        try:
+            FunctionDefinition(lambda x: x._apply_elementwise(function))
+        except Error as refusal:  # any other only says that the function cannot be traced
+            if isinstance(refusal, NotElementwise):
+                raise
+        return function(self.copy("K"))
 
     def _as_scalar(self) -> Self:
         """Mark a fresh 0-d result, which nothing else refers to."""

@@ -38,6 +38,8 @@ def while_loop(
             nodes = formula(trace, text, scope), limit
             trace.require(CHECK, nodes, text=f"while_loop needs {text}", names=("max_steps",))
         within = "step < cast(clip(max_steps, 0, 2**32 - 1), 'uint32')"
+        if type(max_steps) is int and 0 <= max_steps < 2**32:  # a short loop gets simpler code
+            within, scope["limit"] = "step < limit", trace.constant(np.uint32(max_steps))
         condition = formula(trace, f"logical_and(condition, {within})", scope)
     return loop.finish(Parts(condition, loop.carries, nexts))
 

@@ -91,8 +91,6 @@ def call_ufunc(
     array: Receiver, name: str, method: str, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
     """Call the op for a ufunc. NumPy has named every argument but the operands."""
-    if method == "__call__" and keywords.keys() <= {"out"}:
-        return array._call(name, tuple(args), dict(keywords))
     given = {
         key: value
         for key, value in keywords.items()

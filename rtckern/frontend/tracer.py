@@ -11,6 +11,7 @@ from rtckern.containers import host_array
 from rtckern.dtypes import as_dtype, as_scalar
 from rtckern.errors import BadType, BadValue, NoAttribute
 from rtckern.frontend.aliasing import ArgumentCell, Cell, ConstantCell, constant_written
+from rtckern.frontend.elementwise import require_elementwise
 from rtckern.frontend.ndarray import NumpyMethods, refusing_the_rest
 from rtckern.frontend.numpy_calls import (
     call_function,
@@ -240,6 +241,13 @@ class Tracer(NumpyMethods):
             return result
         self._write("in_place", result)
         return self
+
+    def _apply_elementwise(self, function: Any) -> Any:
+        argument = self._call("identity", (self,), {})  # the function may write to it
+        start, result = argument._node, function(argument)
+        if isinstance(result, Tracer):
+            require_elementwise(result._node, start)
+        return result
 
     def _in_own_order(self, other: Any) -> Any:
         return self._call("ordered_like", (other, self), {})

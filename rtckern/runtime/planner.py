@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from rtckern.adapters.view import View
 from rtckern.dtypes import DType
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition, GradientDefinition
@@ -26,6 +27,7 @@ from rtckern.runtime.binding import bind
 from rtckern.runtime.call import Call, Request, is_host_scalar
 from rtckern.runtime.executable import Executable
 from rtckern.runtime.memo import remember_another
+from rtckern.runtime.overlap import overlaps
 from rtckern.shapes import ArraySpec, Shape
 
 _MANY_TRACES = 16
@@ -166,13 +168,16 @@ class Planner:
         return frozenset(self.definition.operands[number] for number in request.immutable)
 
     def with_written_scalars(self, call: Call) -> Call:
-        """A 0-d host array is passed by value, unless the kernel writes it."""
+        """A 0-d host array is passed by value, unless the kernel writes its memory."""
         scalars = {name: it for name, it in call.operands.items() if is_host_scalar(it)}
         if not scalars:
             return call
         writes = self.graph(call.request(values := call.values), values).writes
+        targets = [it for name, _ in writes if isinstance(it := call.operands[name], View)]
         written = {
-            name: replace(scalars[name], is_written=True) for name, _ in writes if name in scalars
+            name: replace(own, is_written=True)
+            for name, own in scalars.items()
+            if any(overlaps(it.spec, own.spec, own.pointer - it.pointer) for it in targets)
         }
         return call._replace(operands=call.operands | written)
 

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from rtckern.dtypes import BOOL, FLOAT64
 from rtckern.errors import BadType, BadValue
+from rtckern.faults import Fault
 from rtckern.ops.indexing.arrangements import stack
 from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
@@ -19,6 +20,8 @@ from rtckern.ops.rules import promote
 from rtckern.shapes import as_list, is_sequence
 
 OPS: list[Op] = []
+
+_NO_WEIGHT = Fault("DivisionByZero", "the weights of an average add up to 0")
 
 
 @array_op(OPS)
@@ -46,7 +49,15 @@ def _with_functions_called(
     own: dict[str, Any] = {
         name: named.pop(name) for name in ("x", "condlist", "funclist") if name in named
     }
-    own["funclist"] = [it(own["x"], *args[3:], **named) if callable(it) else it for it in pieces]
+
+    def called(piece: Any) -> Any:
+        def function(x: Any) -> Any:
+            return piece(x, *args[3:], **named)
+
+        checked = getattr(own["x"], "_apply_elementwise", None)
+        return checked(function) if checked else function(own["x"])
+
+    own["funclist"] = [called(it) if callable(it) else it for it in pieces]
     return (), own
 
 
@@ -104,7 +115,8 @@ def average(
     weights = weights.as_dtype(dtype)
     terms = weights if part else a.as_dtype(dtype) * weights
     total = terms.broadcast_to(a.shape).sum(axes, keepdims=keepdims)
-    return total if part else total / weights.sum(axes, keepdims=keepdims)
+    scale = weights.sum(axes, keepdims=keepdims)
+    return total if part else (scale != 0).checked(_NO_WEIGHT).where(total / scale, np.nan)
 
 
 @array_op(OPS)

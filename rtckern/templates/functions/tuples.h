@@ -119,36 +119,45 @@ struct alignas(2 * sizeof(T)) AffineMap {
 //: Scaled
 // A number times a power of 2 of any size. Factors are combined as a tree, and a branch's product
 // could overflow where the running one would not, which beside a 0 would give NaN.
-// This works on the exponents' bits, since frexp and ldexp would take longer than the memory does.
+// The fraction lies in [1, 2), unless it is 0, infinite or NaN. The exponent is a float, which cannot
+// wrap around. This works on bits, since frexp and ldexp would take longer than the memory does.
 template <class T>
 struct alignas(sizeof(T) < 8 ? 8 : 16) Scaled {
-    template <class Part> static __device__ Part size(Part x) { return x; }
+    template <class Part> static __device__ Part size(Part x) { return fabs(x); }
     template <class Part> static __device__ Part size(Complex<Part> z) { return fmax(fabs(z.re), fabs(z.im)); }
     typedef decltype(size(T())) Real;
     static constexpr int BIAS = sizeof(Real) == 4 ? 127 : 1023, SHIFT = sizeof(Real) == 4 ? 23 : 52;
 
     T fraction;
-    int exponent;
+    float exponent;
 
-    static __device__ int within(int n, int most) { return n < -most ? -most : n > most ? most : n; }
     static __device__ Real power(int n) { return bit_cast<Real>(Bits<Real>(n + BIAS) << SHIFT); }
     static __device__ Real shifted(Real x, int by) { return x * power(by); }
     static __device__ Complex<Real> shifted(Complex<Real> z, int by) { return {z.re * power(by), z.im * power(by)}; }
 
     static __device__ Scaled identity() { return {T(1), 0}; }
     static __device__ Scaled of(T x) {
+        const bool is_subnormal = size(x) < power(1 - BIAS);
+        if (is_subnormal) x = shifted(x, SHIFT);
         const int field = int(bit_cast<Bits<Real>>(size(x)) >> SHIFT) & (2 * BIAS + 1);
         const int own = (field < 2 * BIAS ? field : 2 * BIAS - 1) - BIAS;
-        return {shifted(x, -own), own};
+        Scaled scaled = {shifted(x, -own), float(is_subnormal ? own - SHIFT : own)};
+        return scaled.halved_if_large();
     }
+    __device__ Scaled halved_if_large() const { return size(fraction) >= 2 ? Scaled{shifted(fraction, -1), exponent + 1} : *this; }
     __device__ T value() const {
-        const int whole = within(exponent, 2 * BIAS - 2), half = whole >> 1;
+        const int whole = int(fmin(fmax(exponent, 2.0f - 2 * BIAS), 2.0f * BIAS)), half = whole >> 1;
         return shifted(shifted(fraction, half), whole - half);
     }
 };
 
 template <class T>
 __device__ Scaled<T> merged(Scaled<T> a, Scaled<T> b) {
-    const Scaled<T> product = Scaled<T>::of(a.fraction * b.fraction);
-    return {product.fraction, Scaled<T>::within(a.exponent + b.exponent + product.exponent, 1 << 29)};
+    return Scaled<T>{a.fraction * b.fraction, a.exponent + b.exponent}.halved_if_large();
+}
+
+template <class T>
+__device__ Scaled<Complex<T>> merged(Scaled<Complex<T>> a, Scaled<Complex<T>> b) {
+    const auto product = Scaled<Complex<T>>::of(a.fraction * b.fraction);
+    return {product.fraction, a.exponent + b.exponent + product.exponent};
 }

@@ -1,0 +1,31 @@
+"""Whether a function treats each element alone.
+
+NumPy gives a function of `piecewise` only the elements that its condition picks. Here it gets them
+all, which comes to the same only if no element's result depends on the others.
+"""
+
+from rtckern.errors import BadType
+from rtckern.ir.node import Node, toposort
+from rtckern.ops.record import Kind
+
+# These need sizes, but take each element of their first argument alone.
+_ELEMENTWISE = frozenset("select piecewise interp polyval setitem with_view".split())
+
+
+class NotElementwise(BadType):
+    """A function looks at other elements than the one that it is computing."""
+
+
+def require_elementwise(result: Node, x: Node) -> None:
+    from_x = {x}
+    for node in toposort([result], lambda it: () if it is x else it.args):
+        if from_x.isdisjoint(node.args):
+            continue
+        from_x.add(node)
+        op = node.op
+        is_moved = op.kind is Kind.NESTED and op.name not in _ELEMENTWISE and node.args[0] in from_x
+        if is_moved or op.kind in (Kind.REDUCTION, Kind.SCAN) or "axis" in node.attrs:
+            raise NotElementwise(
+                f"a function of piecewise must be elementwise, but this one uses {op.name}; "
+                "write where(), and give a reduction its where="
+            )
