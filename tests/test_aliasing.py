@@ -27,6 +27,7 @@ x.T.reshape(-1)[0] = 9; y.reshape(-1)[1] = 9
 x[:, :2].reshape(-1)[0] = 9; y[:2].reshape(-1)[1] = 9; return x + y
 s = x[0, 0]; t = s; s += 1; return s, t
 s = np.copy(x[0, 0]); t = s; s += 1; return t
+s = np.flip(x[0, 0, ...]); x[0] = 1; return s
 s = x[0, 0, ...]; s += 1; return x[0, 0]
 np.subtract.at(x, [0], np.uint8([1]))
 """.strip().splitlines()

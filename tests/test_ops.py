@@ -223,3 +223,22 @@ def test_every_op_is_in_the_modules_dictionary():
 def test_a_conversion_there_and_back_rounds(target, wide, narrow):
     x = sample(64, wide)
     assert_same(rk.fuse(lambda x: x.astype(narrow).astype(wide))(x), x.astype(narrow).astype(wide))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_extremes_of_negated_integers(target, dtype):
+    def function(x, y, z):
+        larger, smaller = np.where(-x > -y, -x, -y), np.where(-x >= -y, -y, -x)
+        return (
+            np.maximum(np.maximum(-x, -y), -z),
+            np.fmin(np.minimum(0 - x, y * ~dtype.type(0)), -z),
+            np.clip(x, -y, -z),
+            np.where(larger < -z, -z, larger),
+            np.where(smaller <= -z, smaller, -z),
+            (-x).max(axis=1),
+            np.nanmin(-x, axis=0),
+        )
+
+    arrays = sample((3, 32, 64), dtype)
+    for number, expected in enumerate(function(*arrays)):
+        assert_same(rk.fuse(lambda x, y, z, n=number: function(x, y, z)[n])(*arrays), expected)

@@ -8,8 +8,20 @@ from tests.helpers import assert_same
 from tests.random_writes import random_program
 
 BATCHES = 8
-# All that such a program may be refused for.
-REASONS = "overlap", "lay it out either way", "cannot be added to", "must be in one place"
+# All that such a program may be refused for. NumPy lets `add.at` write a read-only view.
+REASONS = (
+    "overlap",
+    "lay it out either way",
+    "cannot be added to",
+    "must be in one place",
+    "read-only",
+)
+    "overlap",
+    "lay it out either way",
+    "cannot be added to",
+    "must be in one place",
+    "read-only",
+)
 WAYS = {
     "fused": (rk.fuse, np.copy),
     "fused, on the device": (rk.fuse, rk.to_device),

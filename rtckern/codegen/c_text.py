@@ -37,7 +37,10 @@ def conversion_text(source: DType, target: DType) -> str:
     if target.kind == "b":
         return f"{{0}} != {source.compute}(0)"
     if source.kind == "c":
-        return f"{target.compute}({{0}}.re, {{0}}.im)"
+        part = conversion_text(source.real, target.real)
+        return f"{target.compute}({part.format('{0}.re')}, {part.format('{0}.im')})"
+    if source is FLOAT64 and target.real is FLOAT32:
+        return "to_float32({0})" if target is FLOAT32 else f"{target.compute}(to_float32({{0}}))"
     if source.kind == "f" and target.is_integer:
         return f"saturate<{target.compute}>({{0}})"
     return (

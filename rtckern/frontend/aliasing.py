@@ -109,12 +109,12 @@ class Cell:
 
     def _is_view(self) -> bool:
         trace, node = self._trace, self._first_node
-        if self._sources[0].is_scalar:
+        if self._sources[0].is_scalar or self.is_scalar:
             return False
         match self._aliasing:
             case Aliasing.IF_BASIC:
                 is_basic = all(index.is_scalar for index in self._sources[1:])
-                return is_basic and not (self.is_scalar or has_sequence_key(node.attrs["form"]))
+                return is_basic and not has_sequence_key(node.attrs["form"])
             case Aliasing.IF_STRIDES_ALLOW:
                 return trace.pin(trace.add(IS_VIEW, (node,)), is_count=True)
             case Aliasing.IF_SAME_DTYPE:

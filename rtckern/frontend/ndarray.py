@@ -16,7 +16,7 @@ _Class = TypeVar("_Class", bound=type)
 # NumPy gives a scalar for most results that have no axes. These ops give a 0-d array instead.
 ARRAY_MAKERS = frozenset(
     "zero one zeros_like ones_like empty_like full_like zeros ones full where select piecewise "
-    "broadcast_to array_copy".split()
+    "broadcast_to expand_dims array_copy".split()
 )
 # These give whichever their first argument is.
 KIND_KEEPERS = frozenset(

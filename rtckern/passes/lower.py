@@ -98,6 +98,13 @@ def _longest_loops(graph: Graph) -> dict[Node, Node]:
     }
 
 
+# Whether `where(compare(a, b), a, b)` is the larger of the two.
+_PICKS_LARGER = {
+    BUILTIN[name]: name.startswith("greater")
+    for name in ("greater", "greater_equal", "less", "less_equal")
+}
+
+
 def _is_hoisted(node: Node) -> bool:
     return node.type.is_host and node.op is not VARIABLE and (node.type.is_weak or not node.args)
 
@@ -151,6 +158,11 @@ class _Lowering(Converter):
         if node.type.is_weak:
             return Value(dtype, choice=Choice(test, *branches), is_weak=True)
         nodes = [self.promoted(branch, dtype) for branch in branches]
+        if dtype.is_integer and test.op in _PICKS_LARGER and set(test.args) == set(nodes):
+            # The compiler would find this maximum too, but may get it wrong; see flip_sign_bit.
+            is_larger = _PICKS_LARGER[test.op] == (nodes[0] is test.args[0])
+            extreme = self._emit(BUILTIN["max" if is_larger else "min"], dtype, dtype, nodes)
+            return Value(dtype, extreme, is_rounded=False)
         return Value(dtype, self.select(dtype, test, *nodes), is_rounded=False)
 
     def cast(self, node: Node, args: Sequence[Value]) -> Value:

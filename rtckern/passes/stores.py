@@ -112,7 +112,7 @@ def _store_operand(inference: Inference, name: str, value: Node) -> list[Node]:
     if base.op is not OPERAND or base.attrs["name"] != name or len(boxes) > _MOST_BOXES:
         return [inference.add(STORE, (value,), {"name": name}, inference.call_type.operands[name])]
     # Columns that stand in order are joined into whole vectors, however they were written.
-    ordered = sorted([*boxes][::-1], key=lambda box: [span.start for span in box[-1:]])
+    ordered = sorted(boxes, key=lambda box: [span.start for span in box[-1:]])
     parts = {box: in_box(Array(inference, value), box).node for box in ordered}
     return [
         inference.add(STORE, (it,), {"name": name, "box": box}, it.type)

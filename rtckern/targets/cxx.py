@@ -18,7 +18,6 @@ _FLAGS = (
     "-std=c++17",
     "-O2",
     "-ftree-vectorize",
-    "-fno-tree-slp-vectorize",  # with it, GCC 12 drops the rounding in double(float(x))
     "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
     "-fno-math-errno",
     "-fno-trapping-math",

@@ -29,6 +29,16 @@ inline u8 float_to_e4m3(float x) { return narrow_bits<8, 3, 7, 0x7f, 0x7f>(x); }
 //: float_to_e5m2
 inline u8 float_to_e5m2(float x) { return narrow_bits<8, 2, 15, 0x7c, 0x7e>(x); }
 
+//: to_float32
+// In vectorised code, GCC 12 would turn double(float(x)) into x.
+inline float to_float32(double x) {
+    volatile float result = float(x);
+    return result;
+}
+
+//: flip_sign_bit
+inline u32 flip_sign_bit(u32 x) { return x ^ 0x80000000; }
+
 //: max_with_nan
 inline float max_with_nan(float a, float b) { return a > b || a != a ? a : b; }
 

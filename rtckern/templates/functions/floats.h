@@ -35,16 +35,20 @@ template <class S> __device__ bool sign_bit(S x) { return bit_cast<Bits<S>>(x) >
 //: larger
 template <class T> __device__ T larger(T a, T b) { return a > b || a != a ? a : b; }
 __device__ inline float larger(float a, float b) { return max_with_nan(a, b); }
+__device__ inline i32 larger(i32 a, i32 b) { return flip_sign_bit(larger<u32>(flip_sign_bit(a), flip_sign_bit(b))); }
+__device__ inline u32 larger(u32 a, u32 b) { return flip_sign_bit(larger<i32>(flip_sign_bit(a), flip_sign_bit(b))); }
 
 //: smaller
 template <class T> __device__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
 __device__ inline float smaller(float a, float b) { return min_with_nan(a, b); }
+__device__ inline i32 smaller(i32 a, i32 b) { return flip_sign_bit(smaller<u32>(flip_sign_bit(a), flip_sign_bit(b))); }
+__device__ inline u32 smaller(u32 a, u32 b) { return flip_sign_bit(smaller<i32>(flip_sign_bit(a), flip_sign_bit(b))); }
 
 //: larger_number
-template <class T> __device__ T larger_number(T a, T b) { return a > b || b != b ? a : b; }
+template <class T> __device__ T larger_number(T a, T b) { return T(0.5) == T(0) ? larger(a, b) : a > b || b != b ? a : b; }
 
 //: smaller_number
-template <class T> __device__ T smaller_number(T a, T b) { return a < b || b != b ? a : b; }
+template <class T> __device__ T smaller_number(T a, T b) { return T(0.5) == T(0) ? smaller(a, b) : a < b || b != b ? a : b; }
 
 //: polynomial
 // c0 + c1 x + c2 x^2 + ...
@@ -114,7 +118,7 @@ template <class S> __device__ float rounded(float x) { return S(x); }
 //: round_to_odd
 // A float that rounds to any narrower float just as x itself would.
 __device__ inline float round_to_odd(double x) {
-    const float near = float(x);
+    const float near = to_float32(x);
     if (double(near) == x || x != x) return near;
     return bit_cast<float>((bit_cast<u32>(near) - (fabs(double(near)) > fabs(x))) | 1);
 }
