@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import rtckern as rk
+from rtckern.adapters.captures import CURRENT_STREAMS
 from rtckern.dispatch import dispatcher
 from rtckern.dispatch.fast_path import table, twin
 from rtckern.notices import warn_once
@@ -146,5 +147,7 @@ def fake(monkeypatch):
     for name in ("RTCKERN_DEVICE", "RTCKERN_ARCH"):
         monkeypatch.delenv(name, raising=False)
     forget()
+    real_streams, CURRENT_STREAMS[:] = CURRENT_STREAMS[:], []  # torch knows no fake GPU
     yield fake
+    CURRENT_STREAMS.extend(real_streams)
     forget()

@@ -236,6 +236,7 @@ def test_extremes_of_negated_integers(target, dtype):
             np.where(larger < -z, -z, larger),
             np.where(smaller <= -z, smaller, -z),
             (-x).max(axis=1),
+            (-x).astype(dtype.kind + "8").max(axis=1),
             np.nanmin(-x, axis=0),
         )
 

@@ -16,12 +16,6 @@ REASONS = (
     "must be in one place",
     "read-only",
 )
-    "overlap",
-    "lay it out either way",
-    "cannot be added to",
-    "must be in one place",
-    "read-only",
-)
 WAYS = {
     "fused": (rk.fuse, np.copy),
     "fused, on the device": (rk.fuse, rk.to_device),

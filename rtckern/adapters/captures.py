@@ -34,7 +34,7 @@ def _torch_stream(ordinal: int) -> int:
 def _cupy_stream(ordinal: int) -> int:
     try:
         return sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
-    except (LookupError, AttributeError):  # it is not imported yet, or does not see this GPU
+    except (KeyError, AttributeError):  # it is still being imported, or could not be
         return 0
 
 

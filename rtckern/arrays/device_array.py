@@ -115,7 +115,7 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
                 raise our_class(error)(str(error)) from None
             return self._indexed(parts)
         if view._placement.spec.shape or ... in parts:
-            return view.copy() if self._placement.role is Role.SCALAR else view
+            return view if self._placement.spec.shape or not self._is_scalar else view.copy()
         return view._run("identity", (view,), {})._as_scalar()  # NumPy's element is a copy
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -12,6 +12,7 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM
 from rtckern.ir.storage import dump_nodes, load_nodes, load_op
 from rtckern.ir.types import Type
+from rtckern.ops.core import NEVER_NEGATE
 from rtckern.ops.indexing.movement import Combine
 from rtckern.ops.record import Kind, Op
 
@@ -91,6 +92,15 @@ class Body:
     @cached_property
     def statement_count(self) -> int:
         return statement_count(self.nodes)
+
+    @cached_property
+    def may_negate(self) -> bool:
+        """Whether the compiler could find a negated integer in it."""
+        epilogues = toposort(out.epilogue for out in self.outputs if out.epilogue)
+        return any(
+            it.op.kind is Kind.POINTWISE and it.type.dtype.is_integer and it.op not in NEVER_NEGATE
+            for it in (*self.nodes, *self.interior_nodes, *epilogues)
+        )
 
     @cached_property
     def calls_functions(self) -> bool:

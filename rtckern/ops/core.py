@@ -21,6 +21,15 @@ PROD = BUILTIN["prod"]
 GRADIENT_SUM = BUILTIN["gradient_sum"]
 DETACH = BUILTIN["detach"]
 LOGICAL_AND = BUILTIN["logical_and"]
+MAX = BUILTIN["max"]
+MIN = BUILTIN["min"]
+NEVER_NEGATE = frozenset(
+    BUILTIN[it] for it in "add where max min fmax fmin clip clip_below clip_above".split()
+)
+# For each order comparison, whether `where(compare(a, b), a, b)` is the larger of the two.
+PICKS_LARGER = {
+    BUILTIN[it]: it.startswith("greater") for it in "greater greater_equal less less_equal".split()
+}
 # Those that torch's autocast leaves in float32, since they can overflow 16 bits.
 TOTALS = frozenset(BUILTIN[it] for it in "sum prod norm running_sum running_product".split())
 

@@ -37,7 +37,7 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ir.types import Dims, Type
 from rtckern.ops import BUILTIN
-from rtckern.ops.core import CAST, JUST_BELOW, PROD, WHERE
+from rtckern.ops.core import CAST, JUST_BELOW, MAX, MIN, PICKS_LARGER, PROD, WHERE
 from rtckern.ops.custom import common_dtype, completeness_of
 from rtckern.ops.indexing.movement import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
 from rtckern.ops.logic import COMPARISONS
@@ -98,13 +98,6 @@ def _longest_loops(graph: Graph) -> dict[Node, Node]:
     }
 
 
-# Whether `where(compare(a, b), a, b)` is the larger of the two.
-_PICKS_LARGER = {
-    BUILTIN[name]: name.startswith("greater")
-    for name in ("greater", "greater_equal", "less", "less_equal")
-}
-
-
 def _is_hoisted(node: Node) -> bool:
     return node.type.is_host and node.op is not VARIABLE and (node.type.is_weak or not node.args)
 
@@ -158,10 +151,10 @@ class _Lowering(Converter):
         if node.type.is_weak:
             return Value(dtype, choice=Choice(test, *branches), is_weak=True)
         nodes = [self.promoted(branch, dtype) for branch in branches]
-        if dtype.is_integer and test.op in _PICKS_LARGER and set(test.args) == set(nodes):
-            # The compiler would find this maximum too, but may get it wrong; see flip_sign_bit.
-            is_larger = _PICKS_LARGER[test.op] == (nodes[0] is test.args[0])
-            extreme = self._emit(BUILTIN["max" if is_larger else "min"], dtype, dtype, nodes)
+        if dtype.is_integer and test.op in PICKS_LARGER and set(test.args) == set(nodes):
+            # The compiler would find this maximum too, but may get it wrong; see is_above.
+            is_larger = PICKS_LARGER[test.op] == (nodes[0] is test.args[0])
+            extreme = self._emit(MAX if is_larger else MIN, dtype, dtype, nodes)
             return Value(dtype, extreme, is_rounded=False)
         return Value(dtype, self.select(dtype, test, *nodes), is_rounded=False)
 

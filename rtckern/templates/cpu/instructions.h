@@ -37,7 +37,7 @@ inline float to_float32(double x) {
 }
 
 //: flip_sign_bit
-inline u32 flip_sign_bit(u32 x) { return x ^ 0x80000000; }
+template <class U> U flip_sign_bit(U x) { return x ^ U(1) << (8 * sizeof(U) - 1); }
 
 //: max_with_nan
 inline float max_with_nan(float a, float b) { return a > b || a != a ? a : b; }

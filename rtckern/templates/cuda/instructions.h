@@ -87,11 +87,13 @@ __device__ inline u8 float_to_e5m2(float x) {
 __device__ inline float to_float32(double x) { return float(x); }
 
 //: flip_sign_bit
-// Where ptxas joins two integer maxima or minima into one VIMNMX3, it drops an operand's negation
-// (seen with CUDA 13.0 on sm_90). So 32-bit operands reach them only through this, which the compiler
-// cannot see through, and are compared with the other signedness.
+// In assembly, so that the compiler cannot see through it.
 __device__ inline u32 flip_sign_bit(u32 x) {
     asm("xor.b32 %0, %0, 0x80000000;" : "+r"(x));
+    return x;
+}
+__device__ inline u64 flip_sign_bit(u64 x) {
+    asm("xor.b64 %0, %0, 0x8000000000000000;" : "+l"(x));
     return x;
 }
 

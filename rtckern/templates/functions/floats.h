@@ -32,23 +32,33 @@ template <class S> using Bits = typename Unsigned<sizeof(S)>::Type;
 //: sign_bit
 template <class S> __device__ bool sign_bit(S x) { return bit_cast<Bits<S>>(x) >> (8 * sizeof(S) - 1); }
 
+//: is_above
+// Where ptxas joins two integer maxima or minima into one VIMNMX3, it drops an operand's negation
+// (seen with CUDA 13.0, for sm_90 and sm_100). It finds no maximum in this form of a > b, which takes
+// more instructions, and so is only for kernels that compute with integers.
+template <class T>
+__device__ bool is_above(T a, T b) {
+    constexpr bool is_signed = T(-1) < T(0);
+    if constexpr (!MAY_NEGATE || T(0.5) != T(0) || sizeof(T) == 1) return a > b;
+    else if constexpr (sizeof(T) < 8 && is_signed) return flip_sign_bit(u32(a)) > flip_sign_bit(u32(b));
+    else if constexpr (sizeof(T) < 8) return i32(flip_sign_bit(u32(a))) > i32(flip_sign_bit(u32(b)));
+    else if constexpr (is_signed) return flip_sign_bit(u64(a)) > flip_sign_bit(u64(b));
+    else return i64(flip_sign_bit(u64(a))) > i64(flip_sign_bit(u64(b)));
+}
+
 //: larger
-template <class T> __device__ T larger(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> __device__ T larger(T a, T b) { return is_above(a, b) || a != a ? a : b; }
 __device__ inline float larger(float a, float b) { return max_with_nan(a, b); }
-__device__ inline i32 larger(i32 a, i32 b) { return flip_sign_bit(larger<u32>(flip_sign_bit(a), flip_sign_bit(b))); }
-__device__ inline u32 larger(u32 a, u32 b) { return flip_sign_bit(larger<i32>(flip_sign_bit(a), flip_sign_bit(b))); }
 
 //: smaller
-template <class T> __device__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> __device__ T smaller(T a, T b) { return is_above(b, a) || a != a ? a : b; }
 __device__ inline float smaller(float a, float b) { return min_with_nan(a, b); }
-__device__ inline i32 smaller(i32 a, i32 b) { return flip_sign_bit(smaller<u32>(flip_sign_bit(a), flip_sign_bit(b))); }
-__device__ inline u32 smaller(u32 a, u32 b) { return flip_sign_bit(smaller<i32>(flip_sign_bit(a), flip_sign_bit(b))); }
 
 //: larger_number
-template <class T> __device__ T larger_number(T a, T b) { return T(0.5) == T(0) ? larger(a, b) : a > b || b != b ? a : b; }
+template <class T> __device__ T larger_number(T a, T b) { return is_above(a, b) || b != b ? a : b; }
 
 //: smaller_number
-template <class T> __device__ T smaller_number(T a, T b) { return T(0.5) == T(0) ? smaller(a, b) : a < b || b != b ? a : b; }
+template <class T> __device__ T smaller_number(T a, T b) { return is_above(b, a) || b != b ? a : b; }
 
 //: polynomial
 // c0 + c1 x + c2 x^2 + ...
