@@ -10,6 +10,8 @@ from tests.helpers import run_python
 PRELUDE = """
 import os, signal, threading, time
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+
 def count(x):
     return rk.while_loop(lambda it: it > 0, lambda it: np.sqrt(it * it + 1), x, max_steps=2**31)
 
@@ -86,8 +88,9 @@ def test_results_that_were_cut_short_are_never_taken_for_whole(target):
     done = run("""
         from concurrent.futures import ThreadPoolExecutor
         with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: [kernel(rk.full(64, -1.0)), rk.ones(64)]).result()  # to compile
             result = pool.submit(lambda: kernel(rk.ones(64)).to_numpy())
-            assert is_interrupted(lambda: time.sleep(60), after=5)
+            assert is_interrupted(lambda: time.sleep(60), after=2)
             print(result.exception())
     """)
     assert "Ctrl-C ended a loop, so the results are incomplete" in done.stdout

@@ -47,7 +47,15 @@ def _run(
             reason = str(refusal)
             if _writes(function, args, keywords):
                 raise
-    result = _call_converted(function, args, keywords, DeviceBuffer, np.asarray)
+    try:
+        result = _call_converted(function, args, keywords, DeviceBuffer, np.asarray)
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise BadValue(
+            f"np.{numpy_name(function)} gets a read-only copy of a DeviceArray ({reason}), since a "
+            "write to a copy would be lost; assign to the array, as in x[...] = y"
+        ) from error
     warn_once(f"np.{numpy_name(function)} copied a DeviceArray to the host: {reason}")
     return result
 
