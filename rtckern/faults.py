@@ -1,4 +1,4 @@
-"""The errors that a kernel can report. It writes one's number to a status word."""
+"""The errors that a kernel can report, which it does by writing a number to the status word."""
 
 import itertools
 from typing import NamedTuple
@@ -30,7 +30,7 @@ def failed_check(message: str) -> Fault:
 
 
 def number_of(fault: Fault) -> int:
-    """Return its number, which holds only in this process."""
+    """Return the number that stands for `fault`. Numbers are valid only within this process."""
     if fault not in _by_fault:
         number = next(_numbers)
         _by_number[number] = fault

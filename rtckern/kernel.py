@@ -15,7 +15,6 @@ from rtckern.forking import LazyModule, imported
 from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
 from rtckern.frontend.parse import parse
 from rtckern.frontend.text import checked_names
-from rtckern.ir.node import toposort
 from rtckern.ir.primitives import LOOP
 from rtckern.ir.printer import print_expression
 
@@ -173,6 +172,7 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
 
 
 def _kernel(definition: Definition, fast_math: bool) -> Kernel:
-    if definition.graph and any(it.op is LOOP for it in toposort(definition.graph.roots)):
-        imported("rtckern.targets.interrupts").watch()  # a worker thread could not start to listen
+    if definition.graph and any(node.op is LOOP for node in definition.graph.nodes):
+        # Only the main thread can start to listen for Ctrl-C, and the calls may come from others.
+        imported("rtckern.targets.interrupts").watch()
     return Kernel(Dispatcher(definition, OWN, bool(fast_math)))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from rtckern.import_hooks import on_import
 from rtckern.targets.base import Device
 
-# For each library that is loaded: from a GPU's ordinal to the library's current stream there.
+# Each imported library has a function here, which returns its current stream on a given GPU.
 CURRENT_STREAMS: list[Callable[[int], int]] = []
 
 
@@ -22,7 +22,9 @@ def capturing_stream(device: Device) -> int | None:
 
 
 def _torch_stream(ordinal: int) -> int:
-    """Once torch has started CUDA, its own function takes this one's place, which is quicker."""
+    """Return torch's current stream, without starting CUDA.
+
+    Once torch has started CUDA, this replaces itself with torch's own, quicker function."""
     cuda = sys.modules.get("torch.cuda")
     if not getattr(cuda, "_initialized", False):
         return 0

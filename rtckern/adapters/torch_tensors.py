@@ -18,7 +18,7 @@ from rtckern.targets.cuda.gpu import gpu
 
 CAN_RECORD = torch.__version__ >= (2, 8)  # a call as an op in its graphs
 
-# Of the vmap that `jacobian(vectorize=True)` and `is_grads_batched` use, which is not torch.func's.
+# `jacobian(vectorize=True)` and `is_grads_batched` batch tensors with torch's legacy vmap.
 is_old_batch = torch._C._functorch.is_legacy_batchedtensor
 
 _is_grad_enabled = torch.is_grad_enabled

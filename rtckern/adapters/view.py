@@ -108,7 +108,7 @@ class Library(ABC):
         return False
 
     def autocast_test(self, device: Device | None) -> Callable[[], bool]:
-        """Return what says whether the library's own sums of 16-bit floats give float32."""
+        """Return a function that tells whether the library's autocast is on for `device`."""
         return bool
 
     def publish(self, view: View) -> Any:

@@ -134,7 +134,10 @@ def _bytes_of(text: _Text) -> bytes:
 
 
 class _Interrupt(int):
-    """An answer to XLA. As ctypes drops it, Ctrl-C is signalled again, for JAX's caller."""
+    """The handler's result, when Ctrl-C arrived during the call.
+
+    ctypes frees it after the handler has returned. That signals Ctrl-C again, so that JAX's caller
+    gets the KeyboardInterrupt."""
 
     __del__ = staticmethod(_thread.interrupt_main)
 
@@ -157,7 +160,10 @@ def _serve(frames: deque[Any], has_stream: bool) -> Generator[int | None, None, 
 
 
 def _answer_after(failure: BaseException, frame: Any, has_stream: bool) -> int:
-    """XLA would turn Ctrl-C into an error of its own, so the call is finished and that put off."""
+    """Return the handler's result for a call that raised `failure`.
+
+    An ordinary exception becomes an XLA error. Ctrl-C must not, or `except KeyboardInterrupt` would
+    miss it. So the call runs again with its loops cut short, and the interrupt is deferred."""
     if not isinstance(failure, KeyboardInterrupt):
         message = f"rtckern: {type(failure).__name__}: {failure}".encode()
         error = _NewError(ctypes.sizeof(_NewError), None, message, _INTERNAL_ERROR)
@@ -179,7 +185,9 @@ class _Then:
 
 
 class _Handler(threading.local):
-    """A call notes its frame and resumes the thread's generator, where Ctrl-C cannot intervene."""
+    """The callable that XLA invokes. It stores the frame and resumes this thread's `_serve`.
+
+    Both steps run in C, because Python may raise KeyboardInterrupt at any bytecode."""
 
     def __init__(self, has_stream: bool) -> None:
         frames: deque[Any] = deque(maxlen=1)

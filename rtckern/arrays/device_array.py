@@ -269,7 +269,7 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
         return builtin_caller(name, OWN).call(args, keywords)
 
     def _aliased(self, name: str, bound: dict[str, Any]) -> Any:
-        """Return what an op gives whose result NumPy may make as a view."""
+        """Run an op that may return a view in NumPy. Return a view wherever NumPy would."""
         _, *settings = bound.values()
         dtype = self._placement.spec.dtype
         match BUILTIN[name].aliasing:
@@ -309,15 +309,17 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
         return other._copied_in_order(memory_order(self.shape, [self.strides]))
 
     def _apply_elementwise(self, function: Any) -> Any:
+        """Call a function of `piecewise`, unless tracing it shows that it is not elementwise."""
         try:
             FunctionDefinition(lambda x: x._apply_elementwise(function))
-        except Error as refusal:  # any other only says that the function cannot be traced
-            if isinstance(refusal, NotElementwise):
-                raise
+        except NotElementwise:
+            raise
+        except Error:  # the function cannot be traced, but it can still run on this array
+            pass
         return function(self.copy("K"))
 
     def _as_scalar(self) -> Self:
-        """Mark a fresh 0-d result, which nothing else refers to."""
+        """Make this new 0-d array behave as a NumPy scalar. Nothing else may refer to it yet."""
         self._placement = _scalar_placement(self._placement)
         return self
 
@@ -327,7 +329,10 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
         return self._run(name, (self, other), {"out": self})
 
     def _indexed(self, parts: tuple[Any, ...]) -> Self:
-        """Index by a key that holds arrays. A scalar among basic indices makes a view."""
+        """Index by a key that holds arrays.
+
+        If those are all integer scalars, as in `m[cost.argmin()]`, NumPy gives a view. So they are
+        read from the device, unless they pick a single element."""
         scalars = [it for it in parts if isinstance(it, DeviceArray) and it._is_scalar]
         are_integers = all(it.dtype.kind in "iu" for it in scalars)
         if are_integers and len(scalars) + sum(map(_is_basic, parts)) == len(parts):

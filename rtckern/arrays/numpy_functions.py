@@ -36,17 +36,20 @@ def _run(
 ) -> Any:
     if function in _QUERIES:
         return _call_converted(function, args, keywords, DeviceBuffer, geometry_of)
-    if function in VIEW_FUNCTIONS and (arranged := _first_alone(function, args, keywords)):
+    if function in VIEW_FUNCTIONS and (arranged := _with_array_first(function, args, keywords)):
         (first, *others), named = arranged
         return viewed(first, function, *others, **named)
     reason = "rtckern has no such op"
     if op_name(function) and all(issubclass(it, DeviceBuffer | np.ndarray) for it in types):
+        out = named_arguments(function, args, keywords).get("out")
         try:
+            if isinstance(out, np.ndarray):
+                raise BadType("out= is a host array")
             return _on_device(array, function, args, keywords)
         except (BadType, BadValue) as refusal:  # nothing has been written yet
-            reason = str(refusal)
-            if _writes(function, args, keywords):
+            if isinstance(out, DeviceBuffer):  # NumPy could not write it through a host copy
                 raise
+            reason = str(refusal)
     try:
         result = _call_converted(function, args, keywords, DeviceBuffer, np.asarray)
     except ValueError as error:
@@ -67,18 +70,13 @@ def _on_device(array: Any, function: Function, args: Any, keywords: Mapping[str,
     def call(*args: Any, **keywords: Any) -> Any:
         return call_function(array, function, args, keywords)
 
-    if isinstance(named_arguments(function, args, keywords).get("out"), np.ndarray):
-        raise BadType("out= is a host array")
     return _call_converted(call, args, keywords, np.ndarray, on_device)
 
 
-def _writes(function: Function, args: Any, keywords: Mapping[str, Any]) -> bool:
-    """Whether the call writes a DeviceArray, which NumPy cannot do through a copy."""
-    return isinstance(named_arguments(function, args, keywords).get("out"), DeviceBuffer)
+def _with_array_first(function: Function, args: Any, keywords: Mapping[str, Any]) -> Any:
+    """Return the call's arguments with its DeviceArray first, by position.
 
-
-def _first_alone(function: Function, args: Any, keywords: Mapping[str, Any]) -> Any:
-    """Return the arguments with the array by position, if it is the first and the only one."""
+    Return None unless the first parameter is the only array."""
     if not args:
         first, *_ = named_arguments(function, args, keywords)
         args, keywords = [keywords[first]], {k: v for k, v in keywords.items() if k != first}

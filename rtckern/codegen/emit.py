@@ -36,7 +36,7 @@ from rtckern.ir.primitives import (
 from rtckern.ops.core import ADD, LESS, LOGICAL_AND
 from rtckern.ops.custom import custom_function
 
-# A look at the host's memory takes microseconds, so a loop does about this much between two.
+# Reading the stop flag takes microseconds, so a loop runs this many statements between reads.
 _ROUND_STATEMENTS = 1 << 16
 _MOST_UNROLLED_STATEMENTS = 32  # in a longer step, counting the round's steps costs little
 
@@ -180,7 +180,9 @@ class Statements:
             self._line(f"{name} = {self.names[following]};")
 
     def _count_towards_outer_round(self, steps: str) -> None:
-        """Without this, a deep nest of short loops would never finish a round."""
+        """Add an inner loop's steps to the round of the loop around it.
+
+        Otherwise a deep nest of short loops would never read the stop flag."""
         if self._round_counters:
             self._line(f"{self._round_counters[-1]} += {steps};")
 
@@ -310,7 +312,9 @@ def _generator(draw: Node) -> str:
 
 
 def _tests(condition: Node) -> Sequence[Node]:
-    """max_steps is tested first, since the user's condition may index by the step."""
+    """Return a loop's exit tests in order.
+
+    The test of max_steps comes first, since the user's condition may index by the step."""
     return condition.args[::-1] if condition.op is LOGICAL_AND else [condition]
 
 

@@ -24,8 +24,8 @@ from rtckern.ops.record import Aliasing, Op
 class Cell:
     """What a traced array holds now.
 
-    `op` made it from the `sources`, which are the cells of its traced arguments. A 0-d result of no
-    op is a scalar, and so is one of most ops.
+    `op` is the op that made the array, and `sources` are the cells of that op's arguments. They
+    decide whether the array is a view, and whether a 0-d one counts as a NumPy scalar.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class Cell:
         return self._may_be_view and self._sources[0] is other and self._is_view()
 
     def root(self) -> "Cell":
-        """Return the cell whose memory this may share. Where strides decide, it is taken to."""
+        """Return the cell whose memory this one may share. Any reshape counts as a view here."""
         cell = self
         while cell._may_be_view and (cell._depends_on_strides or cell._is_view()):
             cell = cell._sources[0]

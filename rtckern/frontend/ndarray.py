@@ -18,7 +18,7 @@ ARRAY_MAKERS = frozenset(
     "zero one zeros_like ones_like empty_like full_like zeros ones full where select piecewise "
     "broadcast_to expand_dims array_copy".split()
 )
-# These give whichever their first argument is.
+# These give a scalar for a scalar, and a 0-d array for an array.
 KIND_KEEPERS = frozenset(
     "identity in_c_order cast as_dtype conjugated real imag reshape squeeze transpose moveaxis "
     "tile roll".split()
@@ -40,7 +40,9 @@ def _like_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _along_axes(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Likewise, for a reduction or a scan. Its op takes the usual arguments as they are."""
+    """Make the method for a reduction or a scan.
+
+    A call with only `axis` and `keepdims` goes straight to the op, which saves microseconds."""
     name, in_general = str(op_name(function)), _like_function(function)
 
     def method(self: Any, *args: Any, **keywords: Any) -> Any:

@@ -47,7 +47,7 @@ _RENAMED = {
 # What a ufunc's keywords are unless they are given.
 _UFUNC_DEFAULTS = {"casting": "same_kind", "order": "K", "where": True}
 
-# Of integers, these add or multiply in floats if out= holds floats.
+# Given integers and a float array as out=, NumPy computes these in floats.
 _TOTALS = frozenset("sum prod nansum cumsum cumprod".split())
 
 
@@ -66,7 +66,9 @@ def op_name(function: Function) -> str | None:
 
 @functools.lru_cache(maxsize=1024)
 def ufunc_op_name(ufunc: np.ufunc, method: str = "__call__") -> str | None:
-    """Another library's ufunc may have an op's name and another meaning, so it has no op."""
+    """Return the name of the op for a ufunc's method, if there is one.
+
+    Only NumPy's and SciPy's ufuncs count. Another library's may mean something else by a name."""
     name, modules = ufunc.__name__, map(sys.modules.get, ("numpy", "scipy.special._ufuncs"))
     if not any(getattr(module, name, None) is ufunc for module in modules):
         return None
@@ -155,7 +157,7 @@ def _is_default(name: str, value: Any, default: Any) -> bool:
 
 
 def _call_op(array: Receiver, name: str, given: dict[str, Any]) -> Any:
-    """The first of the `given` arguments is the op's first, whatever NumPy calls it."""
+    """Call an op with NumPy's named arguments. The first is passed by position."""
     op, renamed = BUILTIN[name], _RENAMED.get(name, {})
     args = [given.pop(next(iter(given)))]
     if "*" in given:
@@ -202,7 +204,7 @@ def _nan_to_num(array: Any, name: str, given: dict[str, Any]) -> Any:
 
 
 def _reshape(array: Any, name: str, given: dict[str, Any]) -> Any:
-    """In Fortran's order, this is the same on the transposes."""
+    """Reshape or ravel. In Fortran order, that is a C-order reshape between two transposes."""
     order = _read_order(given.pop("order", None) or "C", "CF")
     if given.get("copy") and given.pop("copy"):
         given["a"] = copy_in_order(given["a"], order)

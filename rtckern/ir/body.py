@@ -95,7 +95,7 @@ class Body:
 
     @cached_property
     def may_negate(self) -> bool:
-        """Whether the compiler could find a negated integer in it."""
+        """Whether the body may negate an integer. Its maxima then need the slower `is_above`."""
         epilogues = toposort(out.epilogue for out in self.outputs if out.epilogue)
         return any(
             it.op.kind is Kind.POINTWISE and it.type.dtype.is_integer and it.op not in NEVER_NEGATE

@@ -23,6 +23,7 @@ DETACH = BUILTIN["detach"]
 LOGICAL_AND = BUILTIN["logical_and"]
 MAX = BUILTIN["max"]
 MIN = BUILTIN["min"]
+# No compiler can find an integer negation in these; see `Body.may_negate`.
 NEVER_NEGATE = frozenset(
     BUILTIN[it] for it in "add where max min fmax fmin clip clip_below clip_above".split()
 )

@@ -116,8 +116,9 @@ def _of_result(custom: Custom, parameters: str, result: DType) -> tuple[str, str
 def _of_outputs(parameters: str, outputs: Mapping[str, DType]) -> tuple[str, str]:
     """The body is a lambda, so that it may return early.
 
-    No compiler can tell whether each path assigns every output. So outputs start as NaN or 0. If
-    one ends so, the body runs again from 1, and an output that then ends as 1 was not assigned."""
+    No compiler can tell whether each path assigns every output, so the kernel finds out. Outputs
+    start as NaN or 0. If one still has that value at the end, the body runs again with outputs that
+    start as 1. An output that keeps its starting value both times was not assigned."""
     fields = " ".join(f"{dtype.compute} {name};" for name, dtype in outputs.items())
     head = f"""struct Outputs {{ {fields} bool {IS_COMPLETE}; }};
 __device__ Outputs run_from(Outputs rk_start, {parameters}) {{

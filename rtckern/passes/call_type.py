@@ -19,7 +19,7 @@ class OutputType(NamedTuple):
 
 
 class Modes(NamedTuple):
-    """What the state of the process asks of a call."""
+    """The process-wide settings that change how a call is planned."""
 
     checks_all: bool = False  # every index, even one whose element nothing uses
     is_deterministic: bool = False

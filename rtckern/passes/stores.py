@@ -52,7 +52,9 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
 
 
 def result_names(graph: Graph, call: CallType) -> list[str]:
-    """Name each output's buffer. A written operand is its own, unless the call asks for another."""
+    """Return the name of each output's buffer.
+
+    A written operand that is returned needs no new one, unless the call has out= or the like."""
     returned = graph.returned_operands if call.shape is None else {}
     return [
         returned[number] if number in returned and wanted == OutputType() else output_name(number)
@@ -121,7 +123,7 @@ def _store_operand(inference: Inference, name: str, value: Node) -> list[Node]:
 
 
 def _store_checks(inference: Inference) -> list[Node]:
-    """A kernel makes a check where a result needs it. This store makes the others."""
+    """Return a store that forces the checks to run, even those that no result depends on."""
     checks = [
         it
         for it in dict.fromkeys(inference.checks)

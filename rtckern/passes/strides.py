@@ -24,14 +24,14 @@ from rtckern.size_trace import untraced
 
 
 class NumpyStrides:
-    """Answers for the nodes of a graph without types. `inference` gives it their types."""
+    """Works out strides for the nodes of an untyped graph. It asks `inference` for their types."""
 
     def __init__(self, inference: Any) -> None:
         self._inference = inference
         self._strides: dict[Node, Shape | None] = {}  # in bytes; None if they are unknown
 
     def is_view(self, reshape: Node) -> bool:
-        (base,) = reshape.args[:1]
+        base = reshape.args[0]
         for node in toposort([base], self._unvisited_arrays):
             if node not in self._strides:
                 self._strides[node] = self._find(node)

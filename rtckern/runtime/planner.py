@@ -141,8 +141,10 @@ class Planner:
         return remember_another(self._graphs, key, graph)
 
     def _to_trace(self, request: Request, values: Sequence[Any]) -> Definition:
-        """A gradient starts from the forward pass's own graph. To run the function again could
-        give another, if it reads something that has changed since."""
+        """Return the definition to trace for a call.
+
+        A gradient reuses the forward pass's graph. Running the function again could give a
+        different graph, if it reads state that has changed since."""
         if not (self._primal and isinstance(self.definition, GradientDefinition)):
             return self.definition
         count = len(self._primal.definition.operands)
@@ -156,7 +158,9 @@ class Planner:
         return self.definition.of_trace(self._primal.graph(forward, values[:count]))
 
     def _without_rebinding(self, graph: Graph, request: Request) -> Graph:
-        """Text is read before any call, so only now is it known where `+=` writes nothing."""
+        """Drop the writes that `+=` would make to immutable operands, such as numbers.
+
+        Text is parsed before any call, so its graph has a write for every `+=`."""
         if not graph.writes:
             return graph
         rebound = graph.only_updated & self._immutable(request)

@@ -140,7 +140,7 @@ class Device(ABC):
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """The host waits for kernels within this. Afterwards, their faults are raised."""
+        """Wrap a wait for kernels, and afterwards raise any fault that they have reported."""
         try:
             yield
         except KeyboardInterrupt:
@@ -149,7 +149,7 @@ class Device(ABC):
         self.raise_fault()
 
     def note_interrupt(self) -> None:
-        """The program is about to get a KeyboardInterrupt, so it needs no other word of it."""
+        """Discard a pending Interrupted fault, because KeyboardInterrupt is about to be raised."""
         imported("rtckern.targets.interrupts").settle()
         self.status.shared.forget_interrupt()
 
@@ -188,7 +188,7 @@ class Device(ABC):
         """Wait for every kernel that any thread has launched."""
 
     def _finish_quietly(self) -> None:
-        """The same, but in a way that leaves other threads' graph captures alone."""
+        """Wait as `_finish` does, but without destroying another thread's graph capture."""
         self._finish()
 
     def __repr__(self) -> str:

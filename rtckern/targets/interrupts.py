@@ -17,7 +17,7 @@ from rtckern.forking import reset_in_child
 
 EndLoops = Callable[[], None]
 
-_devices: dict[EndLoops, None] = {}  # what ends the loops of each device that has run one
+_loop_enders: dict[EndLoops, None] = {}  # one for each device that has run a loop
 
 
 class _Watcher:
@@ -48,7 +48,7 @@ class _Watcher:
             # A program with a handler of its own may want to finish its step.
             is_keyboard_interrupt = signal.getsignal(signal.SIGINT) is signal.default_int_handler
             if signal.SIGINT in signals and is_keyboard_interrupt:
-                for end_loops in list(_devices):
+                for end_loops in list(_loop_enders):
                     end_loops()
 
     def _watch(self) -> None:
@@ -64,7 +64,7 @@ def watch(end_loops: EndLoops | None = None) -> None:
     """Have `end_loops` called on Ctrl-C. Python lets only the main thread start to listen."""
     global _watcher
     if end_loops:
-        _devices[end_loops] = None
+        _loop_enders[end_loops] = None
     if threading.current_thread() is threading.main_thread():
         with suppress(RuntimeError):  # no thread can start while Python exits
             _watcher = _watcher or _Watcher()

@@ -48,7 +48,7 @@ class StatusPage:
 
     @contextmanager
     def private(self) -> Iterator[Status]:
-        """Lend a status. A fault in it is raised at the end, by when its kernels must be done."""
+        """Lend a status to one call, and then raise its fault. The caller waits for its kernels."""
         number = self._free.get()
         status = self._statuses[number]
         status.fault = 0

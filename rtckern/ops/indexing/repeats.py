@@ -9,7 +9,7 @@ from rtckern.ops.indexing.movement import Combine, scattered, sliced
 from rtckern.shapes import padded
 from rtckern.size_trace import untraced
 
-_FEW_PAIRS = 1 << 20  # to compare so many takes less time than another launch
+_FEW_PAIRS = 1 << 20  # comparing this many pairs of indices is quicker than another launch
 
 
 def without_overwritten(x: Array, selection: Selection, positions: Array, value: Array) -> Array:
@@ -42,7 +42,7 @@ def _are_distinct(selection: Selection, shape: tuple[int, ...], count: int) -> b
 
 
 def _is_last(slots: Array, size: int) -> Array:
-    """Tell for each of a vector of numbers below `size` whether no later one equals it."""
+    """Mark the last occurrence of each value in `slots`, a vector of numbers below `size`."""
     count, turn = slots.size, slots.positions()
     if count * count <= max(size, _FEW_PAIRS):
         own_slot, own_turn = (it.reshape([count, 1]) for it in (slots, turn))

@@ -19,7 +19,7 @@ _PROBE_MILLISECONDS = 5  # far longer than a free takes if it does not wait
 
 
 class Waiter:
-    """The context must be current."""
+    """Waits for all of a GPU's streams. The caller makes the context current."""
 
     def __init__(self, record: Callable[[int], Event]) -> None:
         self._record = record
