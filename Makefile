@@ -37,6 +37,6 @@ packaging: .venv/has-dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/has-%: pyproject.toml setup.py rtckern/dispatch/fast_path/native.c | $(BIN)/python
+.venv/has-%: pyproject.toml setup.py rtckern/runtime/fast_path/native.c | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$(CUDA),$*]'
 	touch $@

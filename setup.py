@@ -10,8 +10,8 @@ if sysconfig.get_config_var("Py_GIL_DISABLED"):
     setup()
 else:
     native = Extension(
-        "rtckern.dispatch.fast_path.native",
-        ["rtckern/dispatch/fast_path/native.c"],
+        "rtckern.runtime.fast_path.native",
+        ["rtckern/runtime/fast_path/native.c"],
         py_limited_api=True,
         optional=True,
     )

@@ -6,9 +6,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from rtckern.targets.cuda import driver
-from tests import special_oracles, ulps
-from tests.helpers import BF16, FLOATS
-from tests.oracles import APPROXIMATE
+from tests.support import special_oracles, ulps
+from tests.support.helpers import BF16, FLOATS
+from tests.support.oracles import APPROXIMATE
 
 DTYPES = [FLOATS[0], BF16, *FLOATS[1:]]
 

@@ -9,8 +9,9 @@ import numpy as np
 
 import rtckern as rk
 from benchmarks.timing import Row, microseconds
-from rtckern.dispatch.dispatcher import Dispatcher
-from rtckern.dispatch.fast_path import table, twin
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.fast_path import fallback as twin
+from rtckern.runtime.fast_path import table
 
 _CALLS, _TURNS = 3000, 7
 _ROW_COUNTS = range(2, 3002)

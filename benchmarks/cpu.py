@@ -6,7 +6,7 @@ import rtckern as rk
 from benchmarks import workloads
 from benchmarks.contenders import is_installed
 from benchmarks.timing import Row, microseconds
-from rtckern.workers import core_count
+from rtckern.util.workers import core_count
 
 # numexpr has no erf, so all three use Abramowitz and Stegun's 26.2.17 for the normal distribution.
 _NORMAL = """k = one / (one + c0 * abs({d}))

@@ -14,8 +14,8 @@ import numpy as np
 import rtckern as rk
 from rtckern import kernel
 from rtckern.codegen import render
+from rtckern.fusion import plan
 from rtckern.ops import FAMILIES
-from rtckern.passes import plan
 from rtckern.schedule.launches import Scheduler
 
 _X = np.empty((512, 1024), "float32")

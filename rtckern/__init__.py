@@ -17,14 +17,14 @@ from rtckern.arrays.creation import (
     to_device,
 )
 from rtckern.arrays.device_array import DeviceArray
+from rtckern.config import VERSION as __version__
 from rtckern.errors import CompileError, Error
-from rtckern.frameworks import export_hook as _export_hook
 from rtckern.frontend.loops import fori_loop, while_loop
 from rtckern.functions import *  # noqa: F403
 from rtckern.functions import complex as complex
+from rtckern.interop import registration as _registration
 from rtckern.kernel import Kernel, fuse
 from rtckern.user_ops import define
-from rtckern.version import VERSION as __version__
 
 __all__ = [
     "CompileError",
@@ -52,7 +52,7 @@ __all__ = [
 ]
 __all__ += functions.__all__
 
-_export_hook.install()
+_registration.register_libraries()
 
 if not TYPE_CHECKING:  # or type checkers would accept any name
 

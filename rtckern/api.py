@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rtckern.arrays.device_array import OWN
-from rtckern.dispatch import op_calls
-from rtckern.dispatch.dispatcher import Dispatcher
-from rtckern.dispatch.dynamo import is_tracing, torch_compile
-from rtckern.dispatch.entries import TEXT_READERS, register_text_readers
 from rtckern.errors import BadType
-from rtckern.forking import LazyModule
 from rtckern.frontend.text import is_lone_name
+from rtckern.interop.torch.dynamo import is_tracing, torch_compile
+from rtckern.interop.torch.entries import TEXT_READERS, register_text_readers
 from rtckern.kernel import Kernel, fuse
 from rtckern.ops import VISIBLE, find_op
-from rtckern.runtime.memo import remember
+from rtckern.runtime import op_calls
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.util.imports import LazyModule
+from rtckern.util.memo import remember
 
 if TYPE_CHECKING:
-    from rtckern import compiled, explanation
+    from rtckern.tools import compiled, explanation
 else:
-    compiled = LazyModule("rtckern.compiled")
-    explanation = LazyModule("rtckern.explanation")
+    compiled = LazyModule("rtckern.tools.compiled")
+    explanation = LazyModule("rtckern.tools.explanation")
 
 _LISTS = (list, tuple)
 _callers: dict[str, op_calls.Caller] = {}

@@ -1,7 +1,7 @@
 """Every built-in op as a function. Type checkers read functions.pyi, which is generated."""
 
 from rtckern.arrays.device_array import OWN
-from rtckern.dispatch.op_functions import function_for
+from rtckern.op_functions import function_for
 from rtckern.ops import PUBLIC
 
 # `import *` leaves `complex` alone, because programs also use it as a dtype and in `isinstance`.

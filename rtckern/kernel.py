@@ -7,23 +7,28 @@ from typing import TYPE_CHECKING, Any, overload
 from weakref import WeakValueDictionary
 
 from rtckern.arrays.device_array import OWN
-from rtckern.dispatch.dispatcher import Dispatcher
-from rtckern.dispatch.dynamo import is_tracing, torch_compile
-from rtckern.dispatch.entries import TEXT_READERS, register
 from rtckern.errors import BadType, BadValue, Error, suggestion
-from rtckern.forking import LazyModule, imported
 from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
 from rtckern.frontend.parse import parse
 from rtckern.frontend.text import checked_names
+from rtckern.interop.torch.dynamo import is_tracing, torch_compile
+from rtckern.interop.torch.entries import TEXT_READERS, register
 from rtckern.ir.primitives import LOOP
 from rtckern.ir.printer import print_expression
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.util.imports import LazyModule, imported
 
 if TYPE_CHECKING:
-    from rtckern import compiled, explanation, pickling
+    from rtckern.pickling import state as pickling
+    from rtckern.runtime.lists import foreach
+    from rtckern.targets import interrupts
+    from rtckern.tools import compiled, explanation
 else:
-    compiled = LazyModule("rtckern.compiled")
-    explanation = LazyModule("rtckern.explanation")
-    pickling = LazyModule("rtckern.pickling")
+    foreach = LazyModule("rtckern.runtime.lists.foreach")
+    interrupts = LazyModule("rtckern.targets.interrupts")
+    compiled = LazyModule("rtckern.tools.compiled")
+    explanation = LazyModule("rtckern.tools.explanation")
+    pickling = LazyModule("rtckern.pickling.state")
 
 # Equal kernels share an entry, so that layers which each have their own are compiled once by torch.
 _firsts: WeakValueDictionary[Hashable, "Kernel"] = WeakValueDictionary()
@@ -58,7 +63,7 @@ class Kernel:
         if is_tracing():
             return torch_compile().call(self._entry + ".foreach", operands, keywords)
         dispatcher = self._dispatcher.for_call(operands, keywords)
-        return imported("rtckern.dispatch.foreach").foreach_of(dispatcher).call(operands, keywords)
+        return foreach.foreach_of(dispatcher).call(operands, keywords)
 
     @property
     def args(self) -> tuple[str, ...]:
@@ -174,5 +179,5 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
 def _kernel(definition: Definition, fast_math: bool) -> Kernel:
     if definition.graph and any(node.op is LOOP for node in definition.graph.nodes):
         # Only the main thread can start to listen for Ctrl-C, and the calls may come from others.
-        imported("rtckern.targets.interrupts").watch()
+        interrupts.watch()
     return Kernel(Dispatcher(definition, OWN, bool(fast_math)))

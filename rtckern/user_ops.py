@@ -7,18 +7,18 @@ from typing import Any
 
 from rtckern.api import forget_names
 from rtckern.arrays.device_array import OWN
-from rtckern.dispatch.op_functions import function_for
-from rtckern.dtypes import DTYPES, as_dtype
+from rtckern.config import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES
 from rtckern.errors import BadType, BadValue, suggestion
 from rtckern.frontend.reader import formula
 from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.text import checked_names
+from rtckern.ir.dtypes import DTYPES, as_dtype
+from rtckern.ir.op import Custom, Op
 from rtckern.ir.primitives import OPERAND
-from rtckern.limits import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES
+from rtckern.ir.shapes import is_sequence
+from rtckern.op_functions import function_for
 from rtckern.ops import PUBLIC, VISIBLE
 from rtckern.ops.custom import NAMED_RULES, custom_op
-from rtckern.ops.record import Custom, Op
-from rtckern.shapes import is_sequence
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 

@@ -10,15 +10,16 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import rtckern as rk
-from rtckern.adapters.captures import CURRENT_STREAMS
-from rtckern.dispatch import dispatcher
-from rtckern.dispatch.fast_path import table, twin
-from rtckern.notices import warn_once
-from rtckern.targets.cpu import CPU
+from rtckern.config import warn_once
+from rtckern.runtime import dispatcher
+from rtckern.runtime.captures import CURRENT_STREAMS
+from rtckern.runtime.fast_path import fallback as twin
+from rtckern.runtime.fast_path import table
+from rtckern.targets.cpu.device import CPU
 from rtckern.targets.cuda import driver, gpu
-from tests.fake_driver import FakeDriver
+from tests.support.fake_driver import FakeDriver
 
-pytest_plugins = ["tests.gpu_fixtures"]
+pytest_plugins = ["tests.support.gpu_fixtures"]
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 settings.register_profile(

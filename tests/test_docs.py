@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import rtckern as rk
-from tests.helpers import ROOT, code_of, run_command, run_python
+from tests.support.helpers import ROOT, code_of, run_command, run_python
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

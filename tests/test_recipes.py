@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage, special, stats
 
-from tests.helpers import ROOT, code_of, host
+from tests.support.helpers import ROOT, code_of, host
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.helpers import ROOT
+from tests.support.helpers import ROOT
 
 PACKAGE = ROOT / "rtckern"
 # The front end turns syntax into ops, and the migration turns old names into ops.

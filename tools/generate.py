@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from rtckern import functions
-from rtckern.limits import CALL_KEYWORDS
+from rtckern.config import CALL_KEYWORDS
+from rtckern.ir.op import for_kind
 from rtckern.ops import FAMILIES, PUBLIC
-from rtckern.ops.operators import NUMPY_SPELLINGS, SUBMODULE_FUNCTIONS
-from rtckern.ops.record import for_kind
+from rtckern.ops.spellings import NUMPY_SPELLINGS, SUBMODULE_FUNCTIONS
 from rtckern.ops.ufuncs import METHODS
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 

@@ -5,16 +5,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.adapters.buffer import array_at, empty_array, upload
-from rtckern.adapters.lookup import view_of
-from rtckern.adapters.view import native_dtype, spec_at
 from rtckern.arrays.device_array import DeviceArray
-from rtckern.dtypes import as_dtype
+from rtckern.config import MAX_DIMENSIONS
 from rtckern.errors import BadType, BadValue, shown
-from rtckern.limits import MAX_DIMENSIONS
-from rtckern.shapes import dense_spec, read_shape
+from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.shapes import dense_spec, read_shape
+from rtckern.runtime.libraries import view_of
+from rtckern.runtime.memory.buffer import array_at, empty_array, upload
+from rtckern.runtime.view import native_dtype, spec_at
 from rtckern.targets.base import Device
-from rtckern.targets.cpu import CPU
+from rtckern.targets.cpu.device import CPU
 from rtckern.targets.cuda import driver
 from rtckern.targets.cuda.gpu import gpu_holding, gpus_in_use
 from rtckern.targets.devices import find_device

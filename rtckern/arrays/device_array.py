@@ -6,35 +6,37 @@ from typing import Any, Self
 
 import numpy as np
 
-from rtckern.adapters import dlpack
-from rtckern.adapters.buffer import DeviceBuffer, Placement, Role, empty_array, upload
-from rtckern.adapters.captures import capturing_stream
-from rtckern.adapters.lookup import view_of
-from rtckern.adapters.own_arrays import own_library
 from rtckern.arrays import numpy_functions, printing
 from rtckern.arrays.slicing import sliced
 from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
-from rtckern.dispatch.dynamo import is_tracing, outside_graph
-from rtckern.dispatch.op_calls import builtin_caller, write_items
-from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, BadValue, Error, NoAttribute, NotExportable, our_class
 from rtckern.frontend.definition import FunctionDefinition
 from rtckern.frontend.elementwise import NotElementwise
 from rtckern.frontend.ndarray import ARRAY_MAKERS, KIND_KEEPERS, NumpyMethods, refusing_the_rest
 from rtckern.frontend.numpy_calls import call_ufunc, ufunc_op_name
+from rtckern.interop import dlpack
+from rtckern.interop.dlpack import ExportableBuffer
+from rtckern.interop.torch.dynamo import is_tracing, outside_graph
+from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.op import Aliasing
+from rtckern.ir.operators import EQUALITIES, OPERATORS
+from rtckern.ir.shapes import Shape, dense_spec, memory_order
 from rtckern.ops import BUILTIN
+from rtckern.ops.binding import bind_op
 from rtckern.ops.indexing import creation
-from rtckern.ops.operators import EQUALITIES, OPERATORS
-from rtckern.ops.record import Aliasing
 from rtckern.ops.ufuncs import AT_METHODS
-from rtckern.shapes import Shape, dense_spec, memory_order
+from rtckern.runtime.captures import capturing_stream
+from rtckern.runtime.libraries import view_of
+from rtckern.runtime.memory.buffer import Placement, Role, empty_array, upload
+from rtckern.runtime.memory.device import own_library
+from rtckern.runtime.op_calls import builtin_caller, write_items
 from rtckern.targets.base import DEFAULT_STREAM
-from rtckern.targets.cpu import CPU
+from rtckern.targets.cpu.device import CPU
 from rtckern.targets.devices import find_device
 
 
 @refusing_the_rest("use it on to_numpy()")
-class DeviceArray(DeviceBuffer, NumpyMethods):
+class DeviceArray(ExportableBuffer, NumpyMethods):
     """An array in a GPU's memory or, on the CPU target, in the host's.
 
     It comes from `to_device`, `empty`, `from_pointer`, a fill or a call. Slices and transposes
@@ -251,7 +253,7 @@ class DeviceArray(DeviceBuffer, NumpyMethods):
             keywords = {**keywords, "device": self.device}
         if op.aliasing and isinstance(first, DeviceArray):
             source = first._run("identity", (first,), {}) if first._is_scalar else first
-            result = source._aliased(name, op.bind(args, keywords))
+            result = source._aliased(name, bind_op(op, args, keywords))
         elif name == "in_c_order":
             result = first._copied_in_order(range(first.ndim))
         else:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.adapters.buffer import DeviceBuffer, upload
 from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
+from rtckern.config import warn_once
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.numpy_calls import call_function, named_arguments, numpy_name, op_name
-from rtckern.notices import warn_once
+from rtckern.runtime.memory.buffer import DeviceBuffer, upload
+from rtckern.util.pytree import map_leaves
 
 Function = Callable[..., Any]
 
@@ -93,9 +94,7 @@ def _call_converted(
 ) -> Any:
     """Call `function` with each array of one `kind` converted, in lists and tuples too."""
 
-    def converted(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return (list if isinstance(value, list) else tuple)(map(converted, value))
-        return convert(value) if isinstance(value, kind) else value
+    def converted(leaf: Any) -> Any:
+        return convert(leaf) if isinstance(leaf, kind) else leaf
 
-    return function(*converted(args), **{name: converted(it) for name, it in keywords.items()})
+    return function(*map_leaves(converted, args), **map_leaves(converted, keywords))

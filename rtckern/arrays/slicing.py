@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.adapters.buffer import Buffer, Placement, Role
-from rtckern.ops.indexing.geometry import skipped_axes, too_many_indices
-from rtckern.shapes import VECTOR_BYTES, ArraySpec, Shape, check_rank
+from rtckern.ir.geometry import skipped_axes, too_many_indices
+from rtckern.ir.shapes import VECTOR_BYTES, ArraySpec, Shape, check_rank
+from rtckern.runtime.memory.buffer import Buffer, Placement, Role
 
 
 def sliced(array: Buffer, parts: Sequence[Any]) -> Buffer:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.adapters.buffer import Buffer, Placement, Role
-from rtckern.adapters.view import numpy_at, spec_at
 from rtckern.arrays.slicing import role_of_view, view_at
 from rtckern.errors import our_class
+from rtckern.runtime.memory.buffer import Buffer, Placement, Role
+from rtckern.runtime.view import numpy_at, spec_at
 
 # NumPy's functions that return nothing but views of their first argument, and read no element.
 VIEW_FUNCTIONS = {

@@ -9,7 +9,7 @@ import hashlib
 import struct
 from typing import NamedTuple
 
-from rtckern.source_text import Binary
+from rtckern.targets.records import Binary
 
 _MAGIC = b"rtckern\x01"  # the last byte is the format's version
 _SIZES = struct.Struct("<3Q")

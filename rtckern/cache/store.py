@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rtckern.cache import entry, settings
-from rtckern.forking import reset_in_child
-from rtckern.notices import logger
-from rtckern.source_text import Binary
+from rtckern.config import logger
+from rtckern.targets.records import Binary
+from rtckern.util.forking import reset_in_child
 
 _OURS = re.compile(r"[0-9a-f]{64}\.(kernel|link|[0-9a-f]{16}\.tmp)")
 _LINK_BYTES = 4096  # what a small file takes of a disk

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from rtckern.cli import commands
+from rtckern.config import VERSION
 from rtckern.errors import Error
-from rtckern.version import VERSION
 
 _DTYPE_HELP = "one dtype for all arrays, or a list like float16,2.0 with a number for a scalar"
 _SHAPE_HELP = "one shape like 4096x1024 for all arrays, or one for each"

@@ -13,13 +13,14 @@ from rich.console import Console
 from rich.progress import track
 from rich.syntax import Syntax
 
-from rtckern import api, workers
+from rtckern import api
 from rtckern.cache import store
 from rtckern.cli import machine
 from rtckern.cli.operands import calls_to_precompile, read_dtypes, shaped_call
 from rtckern.errors import BadType, BadValue, TargetError
 from rtckern.ops import FAMILIES
 from rtckern.targets.cuda.nvrtc import Nvrtc
+from rtckern.util import workers
 
 _PUBLIC_OPS = [(family, op) for family, ops in FAMILIES.items() for op in ops if op.public]
 

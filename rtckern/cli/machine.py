@@ -4,13 +4,14 @@ import platform
 from collections.abc import Callable, Iterator
 
 from rtckern.cache import settings, store
-from rtckern.dispatch.fast_path import table, twin
+from rtckern.config import VERSION
 from rtckern.errors import Error
+from rtckern.runtime.fast_path import fallback as twin
+from rtckern.runtime.fast_path import table
+from rtckern.targets.cpu.cxx import Cxx
 from rtckern.targets.cuda import driver, nvrtc
 from rtckern.targets.cuda.gpu import describe as describe_gpu
-from rtckern.targets.cxx import Cxx
 from rtckern.targets.devices import find_device
-from rtckern.version import VERSION
 
 
 def describe() -> Iterator[tuple[str, str]]:

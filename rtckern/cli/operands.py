@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.dtypes import as_dtype
 from rtckern.errors import BadValue
 from rtckern.frontend.text import is_lone_name
+from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.shapes import Shape, read_shape
 from rtckern.kernel import fuse
 from rtckern.ops import find_op
 from rtckern.ops.fills import DRAWS, FILLS
 from rtckern.runtime.call import without_data
-from rtckern.shapes import Shape, read_shape
 
 # Between them, these lengths need every kernel that a contiguous elementwise call can.
 _LENGTHS = (1024, 1023, 1 << 20, 1 << 31)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.dtypes import FLOAT32, FLOAT64, DType
-from rtckern.ops.record import Op, for_kind
+from rtckern.ir.dtypes import FLOAT32, FLOAT64, DType
+from rtckern.ir.op import Op, for_kind
 
 
 @functools.lru_cache(maxsize=4096)

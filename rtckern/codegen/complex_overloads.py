@@ -6,8 +6,8 @@ They are templates, so a user's own function of the same name wins.
 from collections.abc import Sequence
 
 from rtckern.codegen.library import identifiers
-from rtckern.dtypes import DType, as_dtype
-from rtckern.ops.record import Custom
+from rtckern.ir.dtypes import DType, as_dtype
+from rtckern.ir.op import Custom
 
 _UNARY = "template <class R> __device__ auto {}(Complex<R> z) {{ return {}; }}"
 _BINARY = "template <class R, class Any> __device__ auto {}({}) {{ return {}; }}"

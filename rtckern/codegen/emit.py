@@ -14,10 +14,9 @@ from rtckern.codegen.complex_overloads import complex_overloads
 from rtckern.codegen.inlining import cost_of
 from rtckern.codegen.library import identifiers
 from rtckern.codegen.segments import LONGEST_WHOLE, Statement, in_segments
-from rtckern.dtypes import FLOAT64, DType
-from rtckern.integers import power_of_two_below
 from rtckern.ir.body import Body, statement_count
-from rtckern.ir.loops import Parts, free_carries
+from rtckern.ir.dtypes import FLOAT64, DType
+from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     ARGUMENT,
@@ -35,6 +34,7 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ops.core import ADD, LESS, LOGICAL_AND
 from rtckern.ops.custom import custom_function
+from rtckern.util.integers import power_of_two_below
 
 # Reading the stop flag takes microseconds, so a loop runs this many statements between reads.
 _ROUND_STATEMENTS = 1 << 16
@@ -83,8 +83,11 @@ class Statements:
         self._body = body
         self._given = given
         self._shared = shared
-        self._free = free_carries(nodes)
-        self._loops = [Parts.of(it) for it in nodes if it.op is LOOP]
+        self._fellow_carries = {
+            carry: parts.carries
+            for parts in (LoopParts.of(node) for node in nodes if node.op is LOOP)
+            for carry in parts.carries
+        }
         self._finals: dict[Node, list[str]] = {}  # each loop's variables
         self._calls: dict[str, str] = {}
         self._numbers = itertools.count()
@@ -106,7 +109,7 @@ class Statements:
         """All but the nodes of further loops, which those emit themselves."""
         for node in nodes:
             text = self._texts[node]
-            if not open_carries.issuperset(self._free.get(node, ())):
+            if not open_carries.issuperset(node.carries):
                 continue
             if node.op is LOAD:
                 name = self._body.inputs[node.attrs["index"]].name
@@ -132,12 +135,12 @@ class Statements:
         return self._calls[call]
 
     def _loop(self, loop: Node, outer: frozenset[Node]) -> None:
-        carries = (parts := Parts.of(loop)).carries
+        carries = (parts := LoopParts.of(loop)).carries
         variables = self._finals[loop] = [f"c{next(self._numbers)}" for _ in carries]
         self._note(*zip((it.type.dtype.compute for it in carries), variables, strict=True))
         for carry, name in zip(carries, variables, strict=True):
             self._line(f"{carry.type.dtype.compute} {name} = {self.names[carry.args[0]]};")
-        inside = [it for it, own in self._free.items() if not own.isdisjoint(carries)]
+        inside = parts.inside()
         statements = statement_count(inside)
         round_steps = max(power_of_two_below(_ROUND_STATEMENTS // statements), 1)
         steps, is_nest = _most_steps(parts), any(it.op is LOOP for it in inside)
@@ -162,7 +165,7 @@ class Statements:
         self.names[loop] = ""
 
     def _step(
-        self, parts: Parts, variables: Sequence[str], outer: frozenset[Node], leave: str
+        self, parts: LoopParts, variables: Sequence[str], outer: frozenset[Node], leave: str
     ) -> None:
         """Emit one step of a loop, whose carries are held in the `variables`."""
 
@@ -260,8 +263,8 @@ class Statements:
 
     def _draw_in_loop(self, node: Node) -> str:
         *keys, step = node.args
-        own = next(it.carries for it in self._loops if step in it.carries)
-        is_steady = all(self._free.get(it, frozenset()).isdisjoint(own) for it in keys)
+        own = self._fellow_carries[step]
+        is_steady = all(it.carries.isdisjoint(own) for it in keys)
         numbers = f"{_generator(node)}, 1>"
         self.streams.append(Stream(f"Sequence<{numbers}, {int(is_steady)}", None, frozenset()))
         return f"stream{len(self.streams) - 1}.next({{0}}, {{1}} + {{2}}, {{3}})"
@@ -275,7 +278,7 @@ class Statements:
     def _stream(self, type: str, node: Node) -> str:
         *keys, position = node.args
         sources = frozenset(it.attrs["index"] for it in toposort(keys) if it.op is LOAD)
-        is_input = position.op is LOAD and position not in self._given and node not in self._free
+        is_input = position.op is LOAD and position not in self._given and not node.carries
         self.streams.append(Stream(type, position.attrs["index"] if is_input else None, sources))
         return f"stream{len(self.streams) - 1}"
 
@@ -318,7 +321,7 @@ def _tests(condition: Node) -> Sequence[Node]:
     return condition.args[::-1] if condition.op is LOGICAL_AND else [condition]
 
 
-def _most_steps(parts: Parts) -> int | None:
+def _most_steps(parts: LoopParts) -> int | None:
     """Return a bound on a loop's steps, if it counts by ones from a constant to a constant."""
     test, nexts = _tests(parts.condition)[0], dict(zip(parts.carries, parts.nexts, strict=True))
     if test.op is not LESS or (counter := test.args[0]) not in nexts:

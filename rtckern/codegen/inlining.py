@@ -10,8 +10,8 @@ import re
 from collections import Counter
 
 from rtckern.codegen.c_text import op_text
-from rtckern.dtypes import FLOAT64
 from rtckern.ir.body import Body
+from rtckern.ir.dtypes import FLOAT64
 from rtckern.ir.node import Node
 from rtckern.schedule.layout import Loop
 

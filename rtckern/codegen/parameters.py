@@ -4,9 +4,9 @@ import functools
 import itertools
 import struct
 
+from rtckern.config import MAX_PARAMETER_BYTES
 from rtckern.errors import BadValue
 from rtckern.ir.body import Body
-from rtckern.limits import MAX_PARAMETER_BYTES
 from rtckern.schedule.layout import Layout
 
 

@@ -12,12 +12,14 @@ from rtckern.codegen.row_steps import RowProgram
 from rtckern.codegen.scan_steps import ScanSteps
 from rtckern.codegen.templates import render_template
 from rtckern.codegen.vector import Vector
-from rtckern.dtypes import INT64, DType
 from rtckern.ir.body import Body, Output
+from rtckern.ir.dtypes import INT64, DType
 from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind
 from rtckern.ir.primitives import LOAD
+from rtckern.ops.core import NEVER_NEGATE
 from rtckern.schedule.layout import THREADS, AccessPattern, Loop
-from rtckern.source_text import SourceText
+from rtckern.targets.records import SourceText
 
 # The functions of each loop. Barriers separate them; they pass on shared memory. Those that have
 # their threads' registers to pass on too run them themselves.
@@ -114,6 +116,7 @@ def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceT
     constants = {"THREADS": THREADS, **dict(loop.constants)}
     context: dict[str, Any] = {
         "body": body,
+        "may_negate": _may_negate(body),
         "code": code,
         "scan": scan,
         "helpers": list(helpers),
@@ -150,3 +153,14 @@ def _resume_line_numbers(text: str) -> str:
         return f'#line {following} "kernel.cu"'
 
     return re.sub(r"^#line resume$", directive, text, flags=re.MULTILINE)
+
+
+def _may_negate(body: Body) -> bool:
+    """Tell whether the body may negate an integer. Its maxima then need the slower `is_above`."""
+    epilogues = toposort(out.epilogue for out in body.outputs if out.epilogue)
+    return any(
+        node.op.kind is Kind.POINTWISE
+        and node.type.dtype.is_integer
+        and node.op not in NEVER_NEGATE
+        for node in (*body.nodes, *body.interior_nodes, *epilogues)
+    )

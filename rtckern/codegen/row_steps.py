@@ -7,8 +7,8 @@ from rtckern.codegen.emit import Statements
 from rtckern.codegen.vector import Vector
 from rtckern.ir.body import Body, Reducer
 from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD
-from rtckern.ops.record import Kind
 from rtckern.schedule.steps import Step, Steps
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from rtckern.forking import no_fork
+from rtckern.util.forking import no_fork
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from rtckern.codegen.c_text import combine_text, identity_text
-from rtckern.dtypes import DType
 from rtckern.ir.body import Reducer
+from rtckern.ir.dtypes import DType
 from rtckern.schedule.layout import AccessPattern
 
 

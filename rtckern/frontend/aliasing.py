@@ -8,17 +8,17 @@ strides, so that is asked only once a write makes it matter.
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.dtypes import as_scalar
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.ndarray import ARRAY_MAKERS, KIND_KEEPERS
 from rtckern.frontend.reader import call_builtin, call_nested
 from rtckern.frontend.trace import Trace
+from rtckern.ir.dtypes import as_scalar
+from rtckern.ir.forms import has_sequence_key, has_tag
 from rtckern.ir.node import Node
+from rtckern.ir.op import Aliasing, Op
 from rtckern.ir.primitives import IS_VIEW, OPERAND
 from rtckern.ir.printer import describe
 from rtckern.ops.core import IMAG, SETITEM
-from rtckern.ops.indexing.forms import has_sequence_key, has_tag
-from rtckern.ops.record import Aliasing, Op
 
 
 class Cell:

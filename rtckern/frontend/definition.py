@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rtckern.errors import BadType, BadValue, Error, NoAttribute
-from rtckern.forking import cached_property
 from rtckern.frontend.aliasing import ArgumentCell, Cell, ConstantCell
 from rtckern.frontend.derivatives import active_path, user_ops_on
 from rtckern.frontend.foreign import refusing_foreign
@@ -21,11 +20,12 @@ from rtckern.frontend.reader import missing_operand
 from rtckern.frontend.text import checked_names
 from rtckern.frontend.trace import Call, Static, Trace
 from rtckern.frontend.tracer import Tracer, assign, node_of
+from rtckern.ir.encoding import encode_graph
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.ir.primitives import CONSTANT, RESULT, VARIABLE, VJP
-from rtckern.ir.storage import dump_graph
 from rtckern.ops.core import DETACH
+from rtckern.util.forking import cached_property
 
 Arg = Node | Static
 
@@ -349,7 +349,7 @@ def _as_python(trace: Trace, arg: Arg) -> Any:
 
 
 def _fingerprint(graph: Graph) -> str:
-    return hashlib.sha256(repr(dump_graph(graph)).encode()).hexdigest()
+    return hashlib.sha256(repr(encode_graph(graph)).encode()).hexdigest()
 
 
 def unused_names(operands: Sequence[str], word: str, count: int) -> list[str]:

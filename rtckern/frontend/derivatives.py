@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 
 from rtckern.errors import BadType
 from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Op
 from rtckern.ir.primitives import FRAME, LOOP
 from rtckern.ops import VISIBLE
 from rtckern.ops.core import CAST
-from rtckern.ops.record import Op
 
 
 def differentiable_args(node: Node) -> list[int]:

@@ -6,7 +6,7 @@ all, which comes to the same only if no element's result depends on the others.
 
 from rtckern.errors import BadType
 from rtckern.ir.node import Node, toposort
-from rtckern.ops.record import Kind
+from rtckern.ir.op import Kind
 
 # These need sizes, but take each element of their first argument alone.
 _ELEMENTWISE = frozenset("select piecewise interp polyval setitem with_view".split())

@@ -9,7 +9,7 @@ from rtckern.frontend.trace import Trace
 from rtckern.frontend.tracer import NO_ARRAY, Tracer
 from rtckern.ir.printer import describe
 from rtckern.ops import PUBLIC
-from rtckern.ops.operators import TORCH_CASTS
+from rtckern.ops.spellings import TORCH_CASTS
 
 _LIBRARIES = {"cupy": "CuPy", "cupyx": "CuPy", "torch": "torch", "jax": "JAX"}
 

@@ -10,10 +10,10 @@ from rtckern.frontend.aliasing import CarryCell, Cell
 from rtckern.frontend.reader import formula
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.frontend.tracer import Tracer, node_of
-from rtckern.ir.loops import Parts
+from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CARRY, CHECK, FINAL, LOOP
-from rtckern.shapes import as_list, is_sequence
+from rtckern.ir.shapes import as_list, is_sequence
 
 _STEP_LIMITS = "max_steps >= 0", "max_steps < 2**32"
 
@@ -41,7 +41,7 @@ def while_loop(
         if type(max_steps) is int and 0 <= max_steps < 2**32:  # a short loop gets simpler code
             within, scope["limit"] = "step < limit", trace.constant(np.uint32(max_steps))
         condition = formula(trace, f"logical_and(condition, {within})", scope)
-    return loop.finish(Parts(condition, loop.carries, nexts))
+    return loop.finish(LoopParts(condition, loop.carries, nexts))
 
 
 def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
@@ -61,7 +61,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     with trace.in_loop(loop.step):
         nexts = loop.nexts(body(counter, value))
     condition, following = formula(trace, "i < end, i + 1", {"i": index, "end": end})
-    return loop.finish(Parts(condition, loop.carries, nexts).extended([index], [following]))
+    return loop.finish(LoopParts(condition, loop.carries, nexts).extended([index], [following]))
 
 
 class _Loop:
@@ -86,7 +86,7 @@ class _Loop:
             )
         return self._nodes(values)
 
-    def finish(self, parts: Parts) -> Any:
+    def finish(self, parts: LoopParts) -> Any:
         trace, counted = self.trace, formula(self.trace, "step + 1", {"step": self.step})
         loop = trace.add(LOOP, parts.extended([self.step], [counted]).args)
         finals = [trace.add(FINAL, (loop,), {"index": n}) for n in range(len(self.carries))]

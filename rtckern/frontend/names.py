@@ -5,13 +5,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import DTYPES
 from rtckern.errors import BadExpression, suggestion
 from rtckern.frontend.source import SourceBuilder
+from rtckern.ir.dtypes import DTYPES
 from rtckern.ir.graph import Builder
+from rtckern.ir.op import Op
 from rtckern.ops import BUILTIN, unknown_op
-from rtckern.ops.operators import NAMESAKES, NUMPY_SPELLINGS, TORCH_CASTS
-from rtckern.ops.record import Op
+from rtckern.ops.spellings import NAMESAKES, NUMPY_SPELLINGS, TORCH_CASTS
 from rtckern.ops.torch_words import refuse_torch_meaning
 
 _CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}

@@ -5,9 +5,9 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from rtckern.dtypes import as_dtype
 from rtckern.errors import BadType, NoAttribute
 from rtckern.frontend.numpy_calls import call_function, copy_in_order, op_name
+from rtckern.ir.dtypes import as_dtype
 from rtckern.ops.syntax import Operators, op_method
 from rtckern.ops.torch_words import TORCH_WORDS, refuse_torch_meaning
 

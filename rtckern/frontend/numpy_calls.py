@@ -13,10 +13,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from rtckern.errors import BadType, BadValue, shown
+from rtckern.ir.shapes import as_list
 from rtckern.ops import BUILTIN, PUBLIC
-from rtckern.ops.operators import NAMESAKES, NUMPY_SPELLINGS, SUBMODULE_FUNCTIONS
+from rtckern.ops.spellings import NAMESAKES, NUMPY_SPELLINGS, SUBMODULE_FUNCTIONS
 from rtckern.ops.ufuncs import METHODS
-from rtckern.shapes import as_list
+from rtckern.util.binding import Binder
 
 Function = Callable[..., Any]
 
@@ -120,32 +121,23 @@ def named_arguments(
     function: Function, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return the arguments by NumPy's names and in its order, less those at their defaults."""
-    values, given = (*args, *keywords.values()), {}
-    for name, place, default in _places(function, len(args), *keywords):
-        value = values[place]
-        if name == "*" or not _is_default(name, value, default):
-            given[name] = value
-    return given
-
-
-@functools.lru_cache(maxsize=4096)
-def _places(function: Function, count: int, *keywords: str) -> list[tuple[str, Any, Any]]:
-    """Return each given parameter's name, its place among a call's values, and its default."""
-    signature = inspect.signature(_SIGNATURES.get(function, function))
+    binder = _binder_for(function)
     try:
-        bound = signature.bind(*range(count), **{it: n for n, it in enumerate(keywords, count)})
+        given = binder.given(args, keywords)
     except TypeError as error:
         raise BadType(f"np.{numpy_name(function)}: {error}") from None
-    places: list[tuple[str, Any, Any]] = []
-    for name, place in bound.arguments.items():
-        parameter = signature.parameters[name]
-        if parameter.kind is parameter.VAR_KEYWORD:
-            places += [(key, own, parameter.empty) for key, own in place.items()]
-        elif parameter.kind is parameter.VAR_POSITIONAL:
-            places.append(("*", slice(place[0], count), parameter.empty))
-        else:
-            places.append((name, place, parameter.default))
-    return places
+    parameters, named = binder.signature.parameters, {}
+    for name, value in given.items():
+        if name in parameters and parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+            named["*"] = value
+        elif not _is_default(name, value, binder.defaults.get(name, inspect.Parameter.empty)):
+            named[name] = value
+    return named
+
+
+@functools.lru_cache(maxsize=1024)
+def _binder_for(function: Function) -> Binder:
+    return Binder(inspect.signature(_SIGNATURES.get(function, function)))
 
 
 def _is_default(name: str, value: Any, default: Any) -> bool:

@@ -9,19 +9,20 @@ import math
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
-from rtckern.dtypes import as_scalar
 from rtckern.errors import BadExpression, BadType, Error
 from rtckern.frontend.names import Names, module_constant
 from rtckern.frontend.settings import read_setting_of
 from rtckern.frontend.text import Text, read_text
+from rtckern.ir.dtypes import as_scalar
+from rtckern.ir.forms import Form, ShapeOf, flatten
 from rtckern.ir.graph import Builder
 from rtckern.ir.node import NO_ATTRS, Node
+from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import CHECK
 from rtckern.ops import BUILTIN
+from rtckern.ops.binding import bind_op, synonyms_of
 from rtckern.ops.core import CAST, CAST_LIKE, GETITEM, OPERATOR_OF, SIZE
-from rtckern.ops.indexing.forms import Form, ShapeOf, flatten
-from rtckern.ops.operators import VARIADIC_METHODS
-from rtckern.ops.record import Kind, Op
+from rtckern.ops.spellings import VARIADIC_METHODS
 from rtckern.ops.ufuncs import METHODS, UFUNC_KEYWORDS, is_ufunc, with_keywords
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 
@@ -92,7 +93,7 @@ def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: boo
 def call_builtin(
     builder: Builder, name: str, args: Sequence[Any], keywords: Mapping[str, Any] = NO_ATTRS
 ) -> Any:
-    return call_op(builder, BUILTIN[name], BUILTIN[name].bind(args, keywords))
+    return call_op(builder, BUILTIN[name], bind_op(BUILTIN[name], args, keywords))
 
 
 def call_nested(
@@ -220,8 +221,8 @@ class Reader:
             case ast.Call(ast.Attribute(ufunc, "outer"), [a, b], []):
                 op, _ = self._names.callee(ufunc)
                 first, second = (yield a), (yield b)
-                first = call_op(self._builder, _OUTER, _OUTER.bind([first, second], {}))
-                return call_op(self._builder, op, op.bind([first, second], {}))
+                first = call_op(self._builder, _OUTER, bind_op(_OUTER, [first, second], {}))
+                return call_op(self._builder, op, bind_op(op, [first, second], {}))
             case ast.Call(ast.Attribute(ufunc, "reduce" | "accumulate" as method), args, keywords):
                 return (yield from self._along_axis(tree, ufunc, method, args, keywords))
             case ast.Call(function, [value], []) if self._names.is_dtype(function):
@@ -330,11 +331,11 @@ class Reader:
             raise BadExpression("a keyword is given twice")
         if is_ufunc(op) and not UFUNC_KEYWORDS.union(["out"]).isdisjoint(named):
             op, named = with_keywords(op), self._with_previous(named)
-        bound = op.bind(args, named)
+        bound = bind_op(op, args, named)
         match bound.get("dtype"):
             case ast.Attribute(like, "dtype") if op is CAST:
                 return (yield from self._call(tree, CAST_LIKE, [bound["x"], like], []))
-        written = [op.keywords.get(name, name) for name in named]
+        written = [synonyms_of(op).get(name, name) for name in named]
         positional = [name for name in list(bound)[: len(args)] if name not in written]
         for name in (*positional, *written):  # in the order written
             if name in op.settings:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.dtypes import as_dtype, as_scalar
 from rtckern.errors import BadType, OutOfRange, shown
-from rtckern.ops.record import Op
-from rtckern.shapes import as_list
+from rtckern.ir.dtypes import as_dtype, as_scalar
+from rtckern.ir.op import Op
+from rtckern.ir.shapes import as_list
 
 
 def read_setting_of(op: Op, name: str, value: Any) -> Any:

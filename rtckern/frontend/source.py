@@ -4,13 +4,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from rtckern.config import MAX_NODES, MAX_OPERANDS, RESERVED_NAMES
 from rtckern.errors import BadExpression, BadValue
 from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.node import NO_ATTRS, Node
+from rtckern.ir.op import Op
 from rtckern.ir.primitives import FRAME, OPERAND
 from rtckern.ir.types import Type
-from rtckern.limits import MAX_NODES, MAX_OPERANDS, RESERVED_NAMES
-from rtckern.ops.record import Op
 
 
 class SourceBuilder(Builder):

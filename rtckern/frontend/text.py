@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from keyword import iskeyword
 from typing import Any
 
+from rtckern.config import MAX_NODES, MAX_TEXT_LENGTH, MAX_WORDS
 from rtckern.errors import BadExpression, BadType, BadValue, shown
-from rtckern.limits import MAX_NODES, MAX_TEXT_LENGTH, MAX_WORDS
-from rtckern.shapes import is_sequence
+from rtckern.ir.shapes import is_sequence
 
 _CONTEXT = 60  # characters shown on either side of a caret
 

@@ -9,9 +9,9 @@ from rtckern.errors import BadType
 from rtckern.frontend.source import SourceBuilder
 from rtckern.ir.graph import Builder, bits_of
 from rtckern.ir.node import Node
+from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import FRAME, GUARD
 from rtckern.ir.types import Type
-from rtckern.ops.record import Kind, Op
 
 current_trace: ContextVar["Trace | None"] = ContextVar("rtckern_trace", default=None)
 

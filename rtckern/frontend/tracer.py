@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.containers import host_array
-from rtckern.dtypes import as_dtype, as_scalar
 from rtckern.errors import BadType, BadValue, NoAttribute
 from rtckern.frontend.aliasing import ArgumentCell, Cell, ConstantCell, constant_written
 from rtckern.frontend.elementwise import require_elementwise
+from rtckern.frontend.host_values import host_array
 from rtckern.frontend.ndarray import NumpyMethods, refusing_the_rest
 from rtckern.frontend.numpy_calls import (
     call_function,
@@ -23,17 +22,20 @@ from rtckern.frontend.numpy_calls import (
 from rtckern.frontend.numpy_casts import CastByNumpy
 from rtckern.frontend.reader import call_nested, call_op
 from rtckern.frontend.trace import Trace, current_trace
+from rtckern.ir.dtypes import as_dtype, as_scalar
+from rtckern.ir.forms import flatten
 from rtckern.ir.node import Node
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.operators import EQUALITIES
 from rtckern.ir.primitives import ARRAY, HostArray
 from rtckern.ir.printer import describe
+from rtckern.ir.shapes import check_rank
 from rtckern.ops import BUILTIN
+from rtckern.ops.binding import bind_op
 from rtckern.ops.core import GETITEM
-from rtckern.ops.indexing.forms import flatten
-from rtckern.ops.operators import EQUALITIES
-from rtckern.ops.record import Kind, Op
 from rtckern.ops.ufuncs import AT_METHODS, for_keywords
 from rtckern.ops.unfusable import WHY_UNFUSABLE
-from rtckern.shapes import check_rank
+from rtckern.util.pytree import leaves, map_leaves
 
 _NO_TRUTH = (
     "has no truth value, so `if`, `and`, `or`, max() and min() cannot see it; "
@@ -202,8 +204,8 @@ class Tracer(NumpyMethods):
     ) -> Any:
         trace = self._trace
         if op.kind is Kind.NESTED:
-            return call_traced(op, op.bind(args, keywords))
-        given = op.bind(args, keywords)
+            return call_traced(op, bind_op(op, args, keywords))
+        given = bind_op(op, args, keywords)
         bound = {
             key: value if key in op.settings else node_of(trace, value)
             for key, value in given.items()
@@ -310,18 +312,14 @@ def _call_on_numbers(function: Any, name: str, args: Any, keywords: dict[str, An
     why = WHY_UNFUSABLE.get(name, "rtckern has no such op; rk.list_ops() names those it has")
     refusal = f"is given to {name}, which cannot be fused: {why}"
 
-    def plain(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(plain, value))
-        return value._pinned(refusal) if isinstance(value, Tracer) else value
+    def plain(leaf: Any) -> Any:
+        return leaf._pinned(refusal) if isinstance(leaf, Tracer) else leaf
 
-    return function(*plain(args), **{key: plain(it) for key, it in keywords.items()})
+    return function(*map_leaves(plain, args), **map_leaves(plain, keywords))
 
 
-def has_tracer(nested: Any) -> bool:
-    values: list[Any] = []
-    flatten(nested, values)
-    return any(isinstance(it, Tracer) for it in values)
+def has_tracer(tree: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in leaves(tree))
 
 
 def node_of(trace: Trace, value: Any) -> Any:

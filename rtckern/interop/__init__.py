@@ -1,1 +1,1 @@
-"""Calls that another library takes part in. Each module is imported only once it is needed."""
+"""All that is particular to one array library. `registration` tells the runtime of each."""

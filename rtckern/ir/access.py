@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from rtckern.ir.affine import ZERO, Affine, IndexMap, variables_of
-from rtckern.shapes import ArraySpec, Shape
+from rtckern.ir.shapes import ArraySpec, Shape
 
 
 class Access(NamedTuple):

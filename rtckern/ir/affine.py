@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rtckern.ir.op import Op
 from rtckern.ir.types import Dims
-from rtckern.ops.record import Op
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,17 +4,14 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rtckern.dtypes import DTYPES, DType
-from rtckern.forking import cached_property
+from rtckern.ir.dtypes import DTYPES, DType
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM
-from rtckern.ir.storage import dump_nodes, load_nodes, load_op
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM, Combine
 from rtckern.ir.types import Type
-from rtckern.ops.core import NEVER_NEGATE
-from rtckern.ops.indexing.movement import Combine
-from rtckern.ops.record import Kind, Op
+from rtckern.util.forking import cached_property
 
 _LOOP_STATEMENTS = 1000
 _FEW_CALLS, _CALL_STATEMENTS, _CALLS_IN_A_DRAW = 24, 8, 2
@@ -38,9 +35,6 @@ class Reducer(NamedTuple):
         """What a thread keeps its total in: at least 32 bits, or each step would trim it."""
         is_small = self.dtype.kind in "biu" and self.dtype.itemsize < 4
         return DTYPES["int32"] if is_small else self.dtype
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _load_reducer, (self.op.name, self.dtype)
 
 
 class Output(NamedTuple):
@@ -94,15 +88,6 @@ class Body:
         return statement_count(self.nodes)
 
     @cached_property
-    def may_negate(self) -> bool:
-        """Whether the body may negate an integer. Its maxima then need the slower `is_above`."""
-        epilogues = toposort(out.epilogue for out in self.outputs if out.epilogue)
-        return any(
-            it.op.kind is Kind.POINTWISE and it.type.dtype.is_integer and it.op not in NEVER_NEGATE
-            for it in (*self.nodes, *self.interior_nodes, *epilogues)
-        )
-
-    @cached_property
     def calls_functions(self) -> bool:
         return any(map(_is_call, self.nodes))
 
@@ -139,15 +124,6 @@ class Body:
         arguments = self.arguments if any(out.epilogue for out in outputs) else ()
         return Body(name, comment, tuple(inputs), arguments, tuple(outputs), self.fast_math)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Nodes go as rows, since pickle would recurse through them."""
-        rows, numbers = dump_nodes([it for out in self.outputs for it in out if type(it) is Node])
-        outputs = [
-            [[numbers[it]] if type(it) is Node else it for it in out] for out in self.outputs
-        ]
-        fields = self.name, self.comment, self.inputs, self.arguments
-        return _load_body, (fields, rows, outputs, self.fast_math)
-
 
 def statement_count(nodes: Sequence[Node]) -> int:
     """About how many are run for an element. A few functions are short beside the wait for memory;
@@ -160,16 +136,3 @@ def statement_count(nodes: Sequence[Node]) -> int:
 
 def _is_call(node: Node) -> bool:
     return bool(node.op.code or node.op.custom) and not node.op.is_cheap
-
-
-def _load_reducer(name: str, dtype: DType) -> Reducer:
-    return Reducer(load_op(name), dtype)
-
-
-def _load_body(fields: Any, rows: Any, stored: Any, fast_math: bool) -> Body:
-    nodes = load_nodes(rows)
-    outputs = tuple(
-        Output._make(nodes[it[0]] if type(it) is list else it for it in out) for out in stored
-    )
-    name, comment, inputs, arguments = fields
-    return Body(name, comment, inputs, arguments, outputs, fast_math)

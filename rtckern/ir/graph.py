@@ -5,15 +5,13 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rtckern.config import MAX_INTEGER_BITS
 from rtckern.errors import OutOfRange
-from rtckern.forking import cached_property
 from rtckern.ir.node import NO_ATTRS, Node, toposort
+from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import ARRAY, CARRY, CONSTANT, FRAME, IS_VIEW, OPERAND, VARIABLE
 from rtckern.ir.types import Type
-from rtckern.limits import MAX_INTEGER_BITS
-from rtckern.ops.core import IN_PLACE
-from rtckern.ops.fills import DRAWS
-from rtckern.ops.record import Kind, Op
+from rtckern.util.forking import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +75,7 @@ class Graph:
         """The operands that are written by nothing but operators such as `+=`."""
 
         def before_updates(value: Node) -> Node:
-            while value.op is IN_PLACE:
+            while value.op.name == "in_place":
                 value = value.args[0]
             return value
 
@@ -127,7 +125,7 @@ class Builder:
         """An op of the table. A positional one gets the frame, and a draw a stream of its own."""
         if op.kind is Kind.POSITIONAL:
             args = (*args, self.frame)
-            if op in DRAWS:
+            if op.is_draw:
                 attrs["draw"] = self.draws
                 self.draws += 1
         return self.add(op, tuple(args), attrs)

@@ -1,18 +1,15 @@
-"""Loops in a graph without regions: a node is *inside* a loop if it depends on one of its carries.
+"""Loops in a graph. A node is *inside* a loop if it depends on one of that loop's carries.
 
-So a loop's body is no object of its own, and what does not change in it is outside by itself.
+So a loop's body is no object of its own, and whatever does not change in it is outside by itself.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.ir.node import Node
-from rtckern.ir.primitives import CARRY, LOOP
-
-_NONE: frozenset[Node] = frozenset()
+from rtckern.ir.node import Node, carry_under, toposort
 
 
-class Parts(NamedTuple):
+class LoopParts(NamedTuple):
     """A loop's arguments. The user's carries come first."""
 
     condition: Node
@@ -20,41 +17,27 @@ class Parts(NamedTuple):
     nexts: Sequence[Node]
 
     @classmethod
-    def of(cls, loop: Node) -> "Parts":
-        return cls(loop.args[0], [_carry_in(it) for it in loop.args[1::2]], loop.args[2::2])
+    def of(cls, loop: Node) -> "LoopParts":
+        return cls(loop.args[0], [carry_under(arg) for arg in loop.args[1::2]], loop.args[2::2])
 
     @property
     def args(self) -> tuple[Node, ...]:
         pairs = zip(self.carries, self.nexts, strict=True)
-        return self.condition, *(it for pair in pairs for it in pair)
+        return self.condition, *(node for pair in pairs for node in pair)
 
-    def extended(self, carries: Sequence[Node], nexts: Sequence[Node]) -> "Parts":
-        return Parts(self.condition, [*self.carries, *carries], [*self.nexts, *nexts])
+    def extended(self, carries: Sequence[Node], nexts: Sequence[Node]) -> "LoopParts":
+        return LoopParts(self.condition, [*self.carries, *carries], [*self.nexts, *nexts])
 
-    def inside(self, free: Mapping[Node, frozenset[Node]]) -> list[Node]:
-        """Of those in `free`: the nodes that depend on its carries, without those themselves."""
-        own = set(self.carries)
-        return [it for it, carries in free.items() if not (it in own or own.isdisjoint(carries))]
+    def inside(self) -> list[Node]:
+        """Return the carries and the nodes that depend on them, in order."""
+        carries = set(self.carries)
 
+        def dependent(nodes: Sequence[Node]) -> list[Node]:
+            return [node for node in nodes if not carries.isdisjoint(node.carries)]
 
-def free_carries(order: Iterable[Node]) -> dict[Node, frozenset[Node]]:
-    """The nodes that are inside loops, in order, each with the carries that it depends on."""
-    free: dict[Node, frozenset[Node]] = {}
-    for node in order:
-        if not (free or node.op is CARRY):
-            continue
-        found = _NONE.union(*[free[arg] for arg in node.args if arg in free])
-        if node.op is CARRY:
-            found |= {node}
-        elif node.op is LOOP:
-            found = found.difference(Parts.of(node).carries)
-        if found:
-            free[node] = found
-    return free
+        return toposort(dependent(self.args), lambda node: dependent(node.args))
 
 
-def _carry_in(node: Node) -> Node:
-    """Batching may have given it more axes."""
-    while node.op is not CARRY:
-        (node,) = node.args
-    return node
+def is_inside(node: Node, loop: Node) -> bool:
+    """Tell whether a node that a loop needs may change from one of its steps to the next."""
+    return not node.carries <= loop.carries

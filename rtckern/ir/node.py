@@ -5,18 +5,24 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, TypeVar
 
+from rtckern.ir.op import Op
+from rtckern.ir.primitives import CARRY, CONSTANT, LOOP
 from rtckern.ir.types import Type
-from rtckern.ops.record import Op
 
 Item = TypeVar("Item")
 
 NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
 
+_NO_CARRIES: frozenset["Node"] = frozenset()
+
 
 class Node:
-    """An op on earlier nodes. A builder merges equal ones, so nodes compare by identity."""
+    """An op applied to earlier nodes. A builder merges equal ones, so nodes compare by identity.
 
-    __slots__ = ("args", "attrs", "op", "type")
+    `carries` are the loop variables that it depends on. A node without any is outside all loops.
+    """
+
+    __slots__ = ("args", "attrs", "carries", "op", "type")
 
     type: Type  # None until it is inferred
 
@@ -31,6 +37,15 @@ class Node:
         self.args = args
         self.attrs = attrs
         self.type = type
+        carries = _NO_CARRIES
+        for arg in args:
+            if arg.carries:
+                carries = carries | arg.carries if carries else arg.carries
+        if op is CARRY:
+            carries |= {self}
+        elif op is LOOP:
+            carries = carries.difference(map(carry_under, args[1::2]))
+        self.carries: frozenset[Node] = carries
 
     def __repr__(self) -> str:
         return f"<node {self.op.name}>"
@@ -53,3 +68,14 @@ def toposort(
             is_done[item] = True
             order.append(item)
     return order
+
+
+def is_constant(node: Node, number: int) -> bool:
+    return node.op is CONSTANT and node.attrs["value"] == number
+
+
+def carry_under(node: Node) -> Node:
+    """Return the carry that a loop's argument stands for. Batching may have given it more axes."""
+    while node.op is not CARRY:
+        (node,) = node.args
+    return node

@@ -1,12 +1,14 @@
 """The ops that only the compiler writes. The parameters of each are its arguments."""
 
+import enum
 import hashlib
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern.ir.node import Node
-from rtckern.ops.record import Kind, Op
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.shapes import Shape
 
 PRIMITIVES: dict[str, Op] = {}
 
@@ -18,6 +20,12 @@ def _structural(name: str, parameters: str, doc: str, **more: Any) -> Op:
 
 def _pointwise(name: str, doc: str, code: dict[str, str], parameters: str = "x") -> Op:
     PRIMITIVES[name] = Op(name, parameters, doc, code=code, public=False)
+    return PRIMITIVES[name]
+
+
+def _movement(name: str, parameters: str, doc: str, derivatives: Sequence[str]) -> Op:
+    traits: dict[str, Any] = {"kind": Kind.MOVEMENT, "carries_error": True, "public": False}
+    PRIMITIVES[name] = Op(name, parameters, doc, derivatives=derivatives, **traits)
     return PRIMITIVES[name]
 
 
@@ -95,6 +103,24 @@ STORE = _structural(
     "store", "x", "Writes x, broadcast and converted, to the buffer `name`, or its `box`."
 )
 
+# The five ops that move elements. Each reads its argument only at indices that exist.
+VIEW = _movement("view", "x", "x at `offsets` plus `steps` times the index.", ["1"])
+EXTEND = _movement("extend", "x", "x from `start` along `axis`, continued by `mode`.", ["1"])
+UPDATE = _movement("update", "x, value", "x, with value in the place of its `box`.", ["1", "1"])
+GATHER = _movement(
+    "gather",
+    "x",
+    "x at the indices that follow it. An axis for which `axes` has a number takes no index, and "
+    "runs along that axis of the result.",
+    ["1"],
+)
+SCATTER = _movement(
+    "scatter",
+    "x, values, positions",
+    "x, with values at positions in C order, as `combine` says. Negative positions are dropped.",
+    ["1", "1", "0"],
+)
+
 # From lowering on.
 ARGUMENT = _structural("argument", "", "The launch argument at `index`.")
 CONVERT = _structural("convert", "x", "x in another compute type.")
@@ -134,5 +160,17 @@ class HostArray:
         return f"<{self.values.ndim}-d {self.values.dtype} array>"
 
 
-def is_constant(node: Node, number: int) -> bool:
-    return node.op is CONSTANT and node.attrs["value"] == number
+class Combine(enum.StrEnum):
+    """What a scatter does with a value and the element at its position."""
+
+    REPLACE = "replace"  # of several values for one position, any one stays
+    ADD = "add"
+    MAX = "max"  # for integers
+
+
+class Strides(NamedTuple):
+    """For each axis of an array: its index at a view's origin, and its step along each of the
+    view's axes."""
+
+    offsets: Shape
+    steps: tuple[Shape, ...]

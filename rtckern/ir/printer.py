@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from rtckern.dtypes import DType, type_name
+from rtckern.ir.dtypes import DType, type_name
+from rtckern.ir.forms import print_form
 from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Aliasing, Kind
+from rtckern.ir.operators import OPERATORS, Operator
 from rtckern.ir.primitives import (
     ARRAY,
     CARRY,
@@ -17,14 +20,10 @@ from rtckern.ir.primitives import (
     VARIABLE,
     VJP,
 )
-from rtckern.ops.core import GETITEM, LESS, NEGATION, OPERATOR_OF, POWER
-from rtckern.ops.indexing.forms import print_form
-from rtckern.ops.operators import Operator
-from rtckern.ops.record import Kind
 
 _LONGEST_TERM = 72
 _ATOM = 10  # binds tighter than every operator
-_COMPARISON, _POWER = OPERATOR_OF[LESS].precedence, OPERATOR_OF[POWER].precedence
+_COMPARISON, _POWER = OPERATORS["less"].precedence, OPERATORS["power"].precedence
 _UNSHOWN = ("as_operator", "draw", "operand")
 
 Term = tuple[str, int]  # text, and how tightly it binds
@@ -81,13 +80,13 @@ def _fresh_names(nodes: Sequence[Node]) -> Iterator[str]:
 
 def _term(node: Node, args: list[Term]) -> Term:
     op = node.op
-    if op in OPERATOR_OF:
-        return _operator_term(OPERATOR_OF[op], args)
+    if not op.custom and (operator := OPERATORS.get(op.name)):
+        return _operator_term(operator, args)
     if op is OPERAND:
         return node.attrs["name"], _ATOM
     if op in (CONSTANT, ARRAY):
         text = repr(node.attrs["value" if op is CONSTANT else "array"])
-        return text, OPERATOR_OF[NEGATION].precedence if text.startswith("-") else _ATOM
+        return text, OPERATORS["negation"].precedence if text.startswith("-") else _ATOM
     if op is SIZE_OF:  # without its value, which other calls with the same source do not share
         return "size", _ATOM
     if op is VARIABLE:
@@ -107,7 +106,7 @@ def _term(node: Node, args: list[Term]) -> Term:
 def _nested_text(node: Node, args: list[Term]) -> str:
     forms = node.attrs["form"][1:]
     texts = [print_form(form, [text for text, _ in args]) for form in forms]
-    if node.op is GETITEM:
+    if node.op.aliasing is Aliasing.IF_BASIC:
         key = texts[1][1:-1] if forms[1][0] == "tuple" and forms[1][1:] else texts[1]
         return f"{_bound(args[0], _ATOM)}[{key}]"
     words: list[str] = []

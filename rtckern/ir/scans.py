@@ -6,9 +6,9 @@ from rtckern.ir.access import Access
 from rtckern.ir.body import Body, Input, Output, Reducer
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD
+from rtckern.ir.shapes import Shape
 from rtckern.ir.stage import Stage
 from rtckern.ir.types import Type
-from rtckern.shapes import Shape
 
 START = "part_start"  # the input that has the total of the parts before
 

@@ -5,14 +5,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rtckern.faults import Fault
 from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine, substituted
 from rtckern.ir.body import Body
+from rtckern.ir.faults import Fault
+from rtckern.ir.geometry import Box
+from rtckern.ir.op import Kind
 from rtckern.ir.primitives import LOAD_AT
-from rtckern.ops.indexing.geometry import Box
-from rtckern.ops.record import Kind
-from rtckern.shapes import ArraySpec, Shape
+from rtckern.ir.shapes import ArraySpec, Shape
 
 
 class Fusion(enum.Enum):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.dtypes import WEAK_DEFAULTS, DType, ElementType
-from rtckern.shapes import Shape
+from rtckern.ir.dtypes import WEAK_DEFAULTS, DType, ElementType
+from rtckern.ir.shapes import Shape
 
 _WEAK_CLASSES = {dtype.kind: weak for weak, dtype in WEAK_DEFAULTS.items()} | {"u": int}
 

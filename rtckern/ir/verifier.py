@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from rtckern.errors import BadValue
 from rtckern.ir.node import Node
+from rtckern.ir.op import Kind
 from rtckern.ir.primitives import (
     BATCH,
     BROADCAST,
@@ -17,11 +18,10 @@ from rtckern.ir.primitives import (
     VARIABLE,
     VJP,
 )
-from rtckern.ops.record import Kind
-from rtckern.shapes import broadcast, element_count, reduced_shape
+from rtckern.ir.shapes import broadcast, element_count, reduced_shape
 
 
-def verify(nodes: Iterable[Node]) -> None:
+def verify_graph(nodes: Iterable[Node]) -> None:
     """Raises for the first node that breaks a rule. The nodes all have types, or none has."""
     for node in nodes:
         fault = _fault_in_arguments(node) if node.type is None else _fault_in_type(node)

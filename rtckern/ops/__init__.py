@@ -7,6 +7,7 @@ from itertools import takewhile
 import numpy as np
 
 from rtckern.errors import BadExpression, suggestion
+from rtckern.ir.op import Op
 from rtckern.ops import (
     activations,
     arithmetic,
@@ -32,7 +33,6 @@ from rtckern.ops.indexing import (
     views,
     writes,
 )
-from rtckern.ops.record import Op
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 
 FAMILIES: dict[str, tuple[Op, ...]] = {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rtckern.ops.record import Op
+from rtckern.ir.op import Op
 from rtckern.ops.rules import floating, promoted
 
 

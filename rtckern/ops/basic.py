@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.errors import BadType
-from rtckern.ops.record import Aliasing, Builder, Kind, Op
+from rtckern.ir.op import Aliasing, Kind, Op
 from rtckern.ops.rules import (
     Like,
     counting,
@@ -33,7 +33,7 @@ def _nan_to_num(bound: Mapping[str, Any]) -> str:
     return f"replace_nonfinite(x, nan, {top}, {bottom})"
 
 
-def _round_to(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
+def _round_to(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
     """NumPy scales, rounds and scales back. One of the two factors is 1."""
     kind, places = args[0].type.dtype.kind, args[1].type.dtype
     if not places.is_integer or kind == "b":
@@ -57,7 +57,7 @@ def _filled_like(value: str, *, is_own: bool = False) -> Callable[[Mapping[str, 
     return definition
 
 
-def _conjugated(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
+def _conjugated(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
     return "conj(x)" if args[0].type.dtype.kind == "c" else "identity(x)"
 
 

@@ -1,8 +1,8 @@
 """The ops of the table that the compiler itself writes or matches. Of any other op it knows only
 what the record says."""
 
+from rtckern.ir.operators import OPERATORS
 from rtckern.ops import BUILTIN
-from rtckern.ops.operators import OPERATORS
 
 # The algebra of gradients, of indices and of rewritten sums.
 ADD = BUILTIN["add"]
@@ -23,7 +23,7 @@ DETACH = BUILTIN["detach"]
 LOGICAL_AND = BUILTIN["logical_and"]
 MAX = BUILTIN["max"]
 MIN = BUILTIN["min"]
-# No compiler can find an integer negation in these; see `Body.may_negate`.
+# No compiler can find an integer negation in these; see `is_above` in the templates.
 NEVER_NEGATE = frozenset(
     BUILTIN[it] for it in "add where max min fmax fmin clip clip_below clip_above".split()
 )

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rtckern.dtypes import DType, ElementType, as_dtype, casts_within_kind
-from rtckern.ops.record import Custom, Op
+from rtckern.ir.dtypes import DType, ElementType, as_dtype, casts_within_kind
+from rtckern.ir.op import Custom, Op
 from rtckern.ops.rules import Resolved, floating, promote, promoted
 
 NAMED_RULES = {"float": floating, "promote": promoted}

@@ -5,9 +5,9 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import DType, as_dtype
 from rtckern.errors import BadType
-from rtckern.ops.record import Kind, Op
+from rtckern.ir.dtypes import DType, as_dtype
+from rtckern.ir.op import Kind, Op
 from rtckern.ops.rules import drawing, first, rounding
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rtckern.ops.record import Op
+from rtckern.ir.op import Op
 from rtckern.ops.rules import Like, logical, promoted, reinterpreting, testing
 
 _FLAT = ("0", "0")

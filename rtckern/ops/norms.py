@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rtckern.ops.record import Op
+from rtckern.ir.op import Op
 
 # The shift changes no result, so no gradient needs to pass through it.
 _SHIFTED = "v = x * 1.0; s = v - amax_or_least(detach(v), axis, keepdims=True);"

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from rtckern.errors import BadValue
-from rtckern.ops.record import Builder, Kind, Op
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.shapes import broadcast
 from rtckern.ops.rules import logical, promoted, summing
-from rtckern.shapes import broadcast
 
 Bound = Mapping[str, Any]
 
@@ -69,7 +69,7 @@ def _extremum(name: str, doc: str, function: str, combine: str, end: str, **name
     ]
 
 
-def _selection(builder: Builder, args: Sequence[Any], attrs: Bound) -> str:
+def _selection(builder: Any, args: Sequence[Any], attrs: Bound) -> str:
     shape, given = (arg.type.shape for arg in args)
     if broadcast(shape, given) != shape:
         raise BadValue(f"where= has shape {given}, which does not broadcast to {shape}")

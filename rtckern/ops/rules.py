@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.dtypes import (
+from rtckern.ir.dtypes import (
     BFLOAT16,
     BOOL,
     FLOAT16,

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rtckern.errors import BadType
-from rtckern.ops.record import Kind, Op
+from rtckern.ir.op import Kind, Op
 from rtckern.ops.reductions import ADDITION, MULTIPLICATION, in_dtype
 from rtckern.ops.rules import promoted, summing
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.ops.record import Op
+from rtckern.ir.op import Op
 from rtckern.ops.rules import Like, floating
 
 _BINARY_FLOAT = Like(np.hypot, same_values=False)

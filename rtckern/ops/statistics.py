@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rtckern.dtypes import DType, ElementType
 from rtckern.errors import BadType, BadValue
-from rtckern.ops.record import Builder, Kind, Op
+from rtckern.ir.dtypes import DType, ElementType
+from rtckern.ir.graph import Builder
+from rtckern.ir.op import Kind, Op
 from rtckern.ops.reductions import OPTIONS, WITH_DTYPE, Bound, in_dtype
 from rtckern.ops.rules import Resolved, averaging, dividing, floating
 
@@ -58,7 +59,7 @@ def _variance(bound: Bound) -> str | None:
     )
 
 
-def _whole_variance(builder: Builder, args: Sequence[Any], attrs: Bound) -> str:
+def _whole_variance(builder: Any, args: Sequence[Any], attrs: Bound) -> str:
     """The mean is taken out first, which stays accurate far from 0."""
     text = """
         count = size(x, axis); d = x - mean(x, axis, keepdims=True)
@@ -83,7 +84,7 @@ def _without_nan(text: str) -> Callable[[Bound], str]:
 
 
 def _position(name: str, key: str) -> Callable[[Builder, Sequence[Any], Bound], str]:
-    def expansion(builder: Builder, args: Sequence[Any], attrs: Bound) -> str:
+    def expansion(builder: Any, args: Sequence[Any], attrs: Bound) -> str:
         (x,), axis = args, attrs["axis"]
         if axis is not None and len(axis) != 1:
             raise BadType(f"{name} takes one axis, or None")
@@ -97,7 +98,7 @@ def _position(name: str, key: str) -> Callable[[Builder, Sequence[Any], Bound], 
     return expansion
 
 
-def _norm(builder: Builder, args: Sequence[Any], attrs: Bound) -> str:
+def _norm(builder: Any, args: Sequence[Any], attrs: Bound) -> str:
     order, axis = attrs["ord"], attrs["axis"]
     rank = len(args[0].type.shape if axis is None else axis)
     is_flattened = order is None and axis is None

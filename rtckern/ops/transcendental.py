@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtckern.ops.record import Op
+from rtckern.ir.op import Op
 from rtckern.ops.rules import Like, dividing, floating
 
 

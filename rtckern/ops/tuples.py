@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import INT64, DType, ElementType, tuple_of
+from rtckern.ir.dtypes import INT64, DType, ElementType, tuple_of
+from rtckern.ir.op import Kind, Op
 from rtckern.ops import arithmetic, basic, reductions, transcendental
-from rtckern.ops.record import Kind, Op
 from rtckern.ops.rules import Resolved, first, promote
 
 

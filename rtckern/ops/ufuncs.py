@@ -4,12 +4,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rtckern.dtypes import casts_within_kind
 from rtckern.errors import BadType, BadValue
-from rtckern.ops.indexing.array import Array
-from rtckern.ops.record import Builder, Kind, Op
+from rtckern.ir.dtypes import casts_within_kind
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.shapes import broadcast
+from rtckern.ops.array import Array
 from rtckern.ops.rules import Like
-from rtckern.shapes import broadcast
 
 UFUNC_KEYWORDS = frozenset(("dtype", "where"))
 
@@ -80,7 +80,7 @@ def _takes(op: Op, number: int, dtype: Any) -> bool:
     return dtype.kind != "b"
 
 
-def _checked_cast(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
+def _checked_cast(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
     own, dtype = args[0].type, attrs.get("dtype") or args[1].type.dtype
     is_weak_integer = own.is_weak and own.dtype.is_integer and dtype.is_integer
     if not (is_weak_integer or casts_within_kind(own.dtype, dtype)):
@@ -89,7 +89,7 @@ def _checked_cast(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any
     return f"cast(x, {dtype.name!r})"
 
 
-def _of_dtype(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+def _of_dtype(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     own, dtype = args[0].type.dtype, attrs["dtype"]
     if own is not dtype and own is not dtype.widened:
         raise BadType(f"with dtype={dtype}, the op still gives {own}; convert that with astype")
@@ -115,7 +115,7 @@ def _in_place(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> An
     return builder.broadcast(Array(builder, result).as_dtype(dtype).node, shape)
 
 
-def _in_place_unless_scalar(builder: Builder, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+def _in_place_unless_scalar(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     return "in_place(x, result)" if args[0].type.shape else args[1]
 
 

@@ -4,15 +4,15 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import DType, as_dtype
+from rtckern.config import CALL_KEYWORDS
 from rtckern.errors import BadType, suggestion
 from rtckern.frontend.settings import read_setting
-from rtckern.limits import CALL_KEYWORDS
-from rtckern.ops.record import arity_hint
-from rtckern.shapes import Shape, is_sequence, read_shape
+from rtckern.ir.dtypes import DType, as_dtype
+from rtckern.ir.shapes import Shape, is_sequence, read_shape
+from rtckern.ops.binding import arity_hint
 from rtckern.targets.cuda.streams import read_stream
-
-_MISSING = object()
+from rtckern.util.binding import Binder, MissingArgument
+from rtckern.util.forking import cached_property
 
 
 class Options(NamedTuple):
@@ -34,19 +34,24 @@ class Signature:
         self.operands = tuple(operands)
         self.defaults = dict(defaults)
 
-    def bind(self, given: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-        """All the operands, in order. Those passed by name are taken out of `keywords`."""
-        for name in [it for it in keywords if not it.isascii()]:  # as Python reads a name
+    def bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        """Return all the operands in order. Those passed by name are taken out of `keywords`."""
+        if len(args) > len(self.operands):
+            raise BadType(f"{self._takes()}, but got {len(args)}; an output goes in out=")
+        for name in [name for name in keywords if not name.isascii()]:  # as Python reads a name
             keywords[unicodedata.normalize("NFKC", name)] = keywords.pop(name)
-        operands = list(given)
-        for name in self.operands[len(given) :]:
-            operands.append(keywords.pop(name, self.defaults.get(name, _MISSING)))
-            if operands[-1] is _MISSING:
-                self.refuse_unknown({k: v for k, v in keywords.items() if k not in self.operands})
-                raise BadType(f"{self._takes()}, but {name} is missing{arity_hint(self.name)}")
-        if len(operands) > len(self.operands):
-            raise BadType(f"{self._takes()}, but got {len(given)}; an output goes in out=")
-        return operands
+        rest = self.operands[len(args) :]
+        named = {name: keywords.pop(name) for name in rest if name in keywords}
+        try:
+            return list(self._binder.values(args, named))
+        except MissingArgument as missing:
+            self.refuse_unknown(keywords)
+            hint = arity_hint(self.name)
+            raise BadType(f"{self._takes()}, but {missing.name} is missing{hint}") from None
+
+    @cached_property
+    def _binder(self) -> Binder:
+        return Binder.of_names(self.operands, self.defaults)
 
     def refuse_unknown(self, keywords: Mapping[str, Any]) -> None:
         for name in keywords:

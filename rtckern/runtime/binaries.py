@@ -10,11 +10,11 @@ import time
 from rtckern.cache import entry, store
 from rtckern.cache.entry import Link
 from rtckern.codegen.recipe import Recipe, are_files_as_imported
-from rtckern.forking import reset_in_child
-from rtckern.notices import logger, warn_once
-from rtckern.runtime.memo import remember
-from rtckern.source_text import Binary, Compiler, SourceText
+from rtckern.config import logger, warn_once
 from rtckern.targets.base import Device, Function
+from rtckern.targets.records import Binary, Compiler, SourceText
+from rtckern.util.forking import reset_in_child
+from rtckern.util.memo import remember
 
 _SLOW_MILLISECONDS = 2000
 

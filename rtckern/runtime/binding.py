@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from rtckern.dtypes import INT64
+from rtckern.fusion.plan import Plan
+from rtckern.ir.dtypes import INT64
+from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, iota_strides, order_like
 from rtckern.ir.stage import POSITIONS, Fusion, Staged
 from rtckern.ir.types import Type, bind_dims
-from rtckern.passes.plan import Plan
 from rtckern.runtime.call import Request
 from rtckern.runtime.executable import Executable
 from rtckern.runtime.overlap import alias_checks, refuse_self_overlap
-from rtckern.shapes import ArraySpec, Shape, dense_spec, iota_strides, order_like
 
 
 def bind(plan: Plan, names: Sequence[str], request: Request, sizes: Sequence[int]) -> Executable:

@@ -4,26 +4,24 @@ Running a call, explaining it and showing its source all begin here, on any libr
 """
 
 import enum
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern.adapters.labels import refuse_misaligned
-from rtckern.adapters.lookup import view_of
-from rtckern.adapters.numpy_arrays import NUMPY
-from rtckern.adapters.protocols import view_unified
-from rtckern.adapters.view import View
-from rtckern.containers import is_instance
-from rtckern.dtypes import DType, ElementType, as_dtype, as_scalar, is_dtype_object, scalar_type
-from rtckern.errors import BadValue, Error
+from rtckern.errors import Error
 from rtckern.frontend.definition import Definition
 from rtckern.frontend.trace import Static
+from rtckern.ir.dtypes import DType, ElementType, as_dtype, as_scalar, is_dtype_object, scalar_type
 from rtckern.ir.graph import Graph
-from rtckern.passes.call_type import NO_MODES, Modes
+from rtckern.ir.shapes import ArraySpec, Shape, dense_spec
 from rtckern.runtime.arguments import Options, read_options
-from rtckern.shapes import ArraySpec, Shape, dense_spec
+from rtckern.runtime.labels import refuse_misaligned
+from rtckern.runtime.libraries import view_of
+from rtckern.runtime.memory.host import NUMPY
+from rtckern.runtime.memory.unified import view_unified
+from rtckern.runtime.view import View
+from rtckern.transforms.call_type import NO_MODES, Modes
 
 
 class Request(NamedTuple):
@@ -131,15 +129,10 @@ def _read(name: str, operand: Any, *, is_out: bool = False) -> Any:
     try:
         if isinstance(operand, View):
             return operand
-        if is_instance(operand, "dask.array", "Array"):
-            if any(math.isnan(size) for size in operand.shape):
-                raise BadValue("it has unknown chunk sizes; call compute_chunk_sizes() first")
-            shape = tuple(map(int, operand.shape))
-            return without_data(operand, shape, operand.dtype, is_immutable=True)
         if (unified := view_unified(operand)) and unified.is_plain:
             return unified
         scalar = None if is_out else as_scalar(operand)
-        return view_of(operand) if scalar is None else scalar
+        return view_of(operand, may_be_lazy=True) if scalar is None else scalar
     except Error as error:
         raise type(error)(f"{name}: {error}") from None
 

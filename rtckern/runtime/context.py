@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.adapters.captures import capturing_stream
-from rtckern.adapters.numpy_arrays import NUMPY
-from rtckern.adapters.own_arrays import BUFFERS
-from rtckern.adapters.view import Library, View
 from rtckern.errors import BadValue
 from rtckern.frontend.definition import Definition
-from rtckern.passes.call_type import Modes
+from rtckern.ir.shapes import ArraySpec
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call, is_host_scalar
-from rtckern.shapes import ArraySpec
+from rtckern.runtime.captures import capturing_stream
+from rtckern.runtime.memory.device import BUFFERS
+from rtckern.runtime.memory.host import NUMPY
+from rtckern.runtime.view import Library, View
 from rtckern.targets.base import DEFAULT_STREAM, Device
-from rtckern.targets.cpu import CPU
+from rtckern.targets.cpu.device import CPU
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.devices import find_device, parse_device
+from rtckern.transforms.call_type import Modes
 
 CHECK_VARIABLE = "RTCKERN_CHECK"
 

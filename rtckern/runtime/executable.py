@@ -7,29 +7,34 @@ buffers have names, and whoever runs it gives an address or a value for each.
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from rtckern.chip import Chip
 from rtckern.codegen.parameters import formats_of, numbers_of, packing_for
 from rtckern.codegen.recipe import Recipe
-from rtckern.dtypes import INT64, UINT8
-from rtckern.forking import imported
-from rtckern.integers import power_of_two_below
+from rtckern.fusion.plan import Traits
 from rtckern.ir.access import Access
 from rtckern.ir.body import Body
+from rtckern.ir.dtypes import INT64, UINT8
 from rtckern.ir.primitives import CHECKED, LOOP, HostArray
+from rtckern.ir.shapes import ArraySpec, Shape, dense_spec
 from rtckern.ir.stage import STATUS, Fusion, Stage, Staged
-from rtckern.passes.plan import Traits
 from rtckern.runtime.binaries import function_for
 from rtckern.runtime.overlap import AliasCheck
 from rtckern.schedule.fusion import schedule
 from rtckern.schedule.layout import Loop
 from rtckern.schedule.records import Launch, Parameter, Schedule
-from rtckern.shapes import ArraySpec, Shape, dense_spec
-from rtckern.source_text import Grid
 from rtckern.targets import at_exit
 from rtckern.targets.base import Device, Function
+from rtckern.targets.chip import Chip
+from rtckern.targets.records import Grid
+from rtckern.util.imports import LazyModule
+from rtckern.util.integers import power_of_two_below
+
+if TYPE_CHECKING:
+    from rtckern.targets import interrupts
+else:
+    interrupts = LazyModule("rtckern.targets.interrupts")
 
 # So that a new shape renders nothing.
 _functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device, bool], Function]] = WeakKeyDictionary()
@@ -102,7 +107,7 @@ class Executable:
     def load(self, device: Device, stream: int, *, in_tables: bool = False) -> Loaded:
         """Compiles what is missing. After this, nothing can be refused."""
         if self.traits.has_loops:
-            imported("rtckern.targets.interrupts").watch(device.end_loops)
+            interrupts.watch(device.end_loops)
         if self.traits.can_fail:
             at_exit.watch(device)
         chip = device.chip

@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from rtckern.adapters.numpy_arrays import NUMPY
-from rtckern.adapters.own_arrays import BUFFERS
-from rtckern.adapters.view import View
-from rtckern.dtypes import UINT8
 from rtckern.errors import BadValue
-from rtckern.forking import LazyModule
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import parse
+from rtckern.ir.dtypes import UINT8
+from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import STATUS
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
 from rtckern.runtime.executable import Executable
+from rtckern.runtime.memory.device import BUFFERS
+from rtckern.runtime.memory.host import NUMPY
+from rtckern.runtime.memory.transfers import downloaded, on_device, uploaded
 from rtckern.runtime.overlap import near_pairs, overlaps, refuse_self_overlap
 from rtckern.runtime.planner import Planned, Planner
-from rtckern.runtime.transfers import downloaded, on_device, uploaded
-from rtckern.shapes import ArraySpec
+from rtckern.runtime.view import View
 from rtckern.targets.cuda.gpu import Gpu
+from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
     from rtckern.runtime import host_chunks

@@ -11,13 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern import workers
-from rtckern.adapters.numpy_arrays import NUMPY
-from rtckern.dtypes import COMPLEX128, as_dtype
-from rtckern.integers import divide_up, power_of_two_below, round_up
-from rtckern.ir.stage import CHUNKED_FUSIONS, STATUS, Fusion, Stage
-from rtckern.runtime.executable import Executable, Iota, Loaded
-from rtckern.shapes import (
+from rtckern.ir.dtypes import COMPLEX128, as_dtype
+from rtckern.ir.shapes import (
     BUFFER_ALIGNMENT,
     ArraySpec,
     Shape,
@@ -25,9 +20,14 @@ from rtckern.shapes import (
     memory_order,
     reduced_shape,
 )
+from rtckern.ir.stage import CHUNKED_FUSIONS, STATUS, Fusion, Stage
+from rtckern.runtime.executable import Executable, Iota, Loaded
+from rtckern.runtime.memory.host import NUMPY
 from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.staging import STAGING_BYTES, StagingBuffer
+from rtckern.util import workers
+from rtckern.util.integers import divide_up, power_of_two_below, round_up
 
 _MOST_THREADS = 8
 _LEAST_REDUCED = 256  # of a chunk, so that partial results are far fewer than the elements

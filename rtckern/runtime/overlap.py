@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rtckern.adapters.view import numpy_at
 from rtckern.errors import BadValue
 from rtckern.ir.access import Access
+from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import Stage
-from rtckern.shapes import ArraySpec
+from rtckern.runtime.view import numpy_at
 
 _MOST_WORK = 100_000  # for NumPy's exact test, which is exponential at worst
 _ANYWHERE = 1 << 60

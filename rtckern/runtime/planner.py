@@ -9,26 +9,26 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rtckern.adapters.view import View
-from rtckern.dtypes import DType
+from rtckern.config import warn_once
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition, GradientDefinition
 from rtckern.frontend.trace import Static
+from rtckern.fusion.plan import Plan, make_plan
+from rtckern.ir.dtypes import DType
 from rtckern.ir.graph import Graph, bits_of
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import GUARD
+from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.ir.types import Dims, Size, Type
-from rtckern.notices import warn_once
-from rtckern.passes.call_type import CallType, OutputType
-from rtckern.passes.infer import Inference
-from rtckern.passes.plan import Plan, make_plan
-from rtckern.passes.scalars import ScalarProgram
 from rtckern.runtime.binding import bind
 from rtckern.runtime.call import Call, Request, is_host_scalar
 from rtckern.runtime.executable import Executable
-from rtckern.runtime.memo import remember_another
 from rtckern.runtime.overlap import overlaps
-from rtckern.shapes import ArraySpec, Shape
+from rtckern.runtime.view import View
+from rtckern.transforms.call_type import CallType, OutputType
+from rtckern.transforms.infer import Inference
+from rtckern.transforms.scalars import ScalarProgram
+from rtckern.util.memo import remember_another
 
 _MANY_TRACES = 16
 

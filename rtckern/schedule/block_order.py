@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from rtckern.integers import divide_up
+from rtckern.ir.shapes import Shape
 from rtckern.schedule.layout import Field, Layout, Operand, extent_values
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import Shape
+from rtckern.util.integers import divide_up
 
 
 def retraced(layout: Layout, shape: Shape, tuning: Tuning) -> Layout:

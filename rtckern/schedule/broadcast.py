@@ -8,12 +8,12 @@ of bandwidth, and elsewhere costs about 2%.
 import math
 from collections.abc import Sequence
 
-from rtckern.chip import Chip
-from rtckern.integers import divide_up, round_up
 from rtckern.ir.body import Body
+from rtckern.ir.shapes import Shape
 from rtckern.schedule.layout import THREADS, WARP, Layout, LayoutBuilder, Operand, access_pattern
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import Shape
+from rtckern.targets.chip import Chip
+from rtckern.util.integers import divide_up, round_up
 
 
 def plan_broadcast(

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Sequence
 
-from rtckern.integers import divide_up
+from rtckern.ir.shapes import Shape, dense_strides
 from rtckern.schedule.layout import THREADS, Layout, LayoutBuilder, Operand, access_pattern
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import Shape, dense_strides
+from rtckern.util.integers import divide_up
 
 
 def plan_flat(

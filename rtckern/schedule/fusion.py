@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
-from rtckern.chip import Chip
+from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import Fusion, Staged
 from rtckern.schedule.launches import Scheduler
 from rtckern.schedule.records import Schedule
 from rtckern.schedule.resident.tuning import LEAST_SAVING
-from rtckern.shapes import ArraySpec
+from rtckern.targets.chip import Chip
 
 
 def schedule(

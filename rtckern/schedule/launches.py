@@ -5,13 +5,19 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from rtckern.chip import Chip
-from rtckern.forking import LazyModule
-from rtckern.integers import power_of_two_below
 from rtckern.ir.access import Access
 from rtckern.ir.body import statement_count
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.scans import in_parts
+from rtckern.ir.shapes import (
+    VECTOR_BYTES,
+    ArraySpec,
+    Shape,
+    dense_spec,
+    dense_strides,
+    memory_order,
+    reduced_shape,
+)
 from rtckern.ir.stage import Stage, Staged
 from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.broadcast import plan_broadcast
@@ -22,15 +28,9 @@ from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.tiles import plan_tiles
 from rtckern.schedule.tuning import Tuning, tune
-from rtckern.shapes import (
-    VECTOR_BYTES,
-    ArraySpec,
-    Shape,
-    dense_spec,
-    dense_strides,
-    memory_order,
-    reduced_shape,
-)
+from rtckern.targets.chip import Chip
+from rtckern.util.imports import LazyModule
+from rtckern.util.integers import power_of_two_below
 
 if TYPE_CHECKING:
     from rtckern.schedule import reduce, scan, scan_slabs, scatter, slabs, stencil

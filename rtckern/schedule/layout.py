@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rtckern.integers import power_of_two_below
+from rtckern.ir.shapes import VECTOR_BYTES, Shape
 from rtckern.schedule.steps import Steps
-from rtckern.shapes import VECTOR_BYTES, Shape
-from rtckern.source_text import Grid
+from rtckern.targets.records import Grid
+from rtckern.util.integers import power_of_two_below
 
 THREADS = 256
 WARP = 32

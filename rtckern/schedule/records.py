@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rtckern.faults import Fault, number_of
+from rtckern.ir.faults import Fault, number_of
+from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import Stage, Stride
 from rtckern.schedule.layout import Layout
-from rtckern.shapes import ArraySpec
 
 
 class Parameter(NamedTuple):

@@ -11,7 +11,7 @@ The innermost kept axis is called the row here, and the innermost reduced one th
 import math
 from typing import NamedTuple
 
-from rtckern.integers import divide_up, power_of_two_above, power_of_two_below
+from rtckern.ir.shapes import VECTOR_BYTES, dense_strides
 from rtckern.schedule.layout import (
     THREADS,
     WARP,
@@ -25,7 +25,7 @@ from rtckern.schedule.layout import (
 )
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import VECTOR_BYTES, dense_strides
+from rtckern.util.integers import divide_up, power_of_two_above, power_of_two_below
 
 # Sums in sequence lose accuracy.
 _MOST_ROUNDS = 32

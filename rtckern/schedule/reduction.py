@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rtckern.ir.shapes import Shape, memory_order
 from rtckern.schedule.layout import Operand, merged
-from rtckern.shapes import Shape, memory_order
 
 
 class Reduction(NamedTuple):

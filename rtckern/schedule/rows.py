@@ -8,7 +8,7 @@ first and last only a part is stored.
 import math
 from collections.abc import Sequence
 
-from rtckern.integers import divide_up, power_of_two_below
+from rtckern.ir.shapes import Shape
 from rtckern.schedule.layout import (
     LINE_BYTES,
     SECTOR_BYTES,
@@ -20,7 +20,7 @@ from rtckern.schedule.layout import (
     widest_vectors,
 )
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import Shape
+from rtckern.util.integers import divide_up, power_of_two_below
 
 
 def plan_rows(

@@ -13,8 +13,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.chip import Chip
-from rtckern.integers import divide_up, power_of_two_above, power_of_two_below, round_up
+from rtckern.ir.shapes import VECTOR_BYTES, Shape, dense_strides
 from rtckern.schedule.layout import (
     THREADS,
     WARP,
@@ -28,7 +27,8 @@ from rtckern.schedule.layout import (
 )
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import VECTOR_BYTES, Shape, dense_strides
+from rtckern.targets.chip import Chip
+from rtckern.util.integers import divide_up, power_of_two_above, power_of_two_below, round_up
 
 
 class Scan(NamedTuple):

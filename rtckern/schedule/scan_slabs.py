@@ -6,11 +6,11 @@ arrays have whole slabs end to end, a block passes some through shared memory in
 
 import math
 
-from rtckern.integers import divide_up, power_of_two_above
+from rtckern.ir.shapes import Shape
 from rtckern.schedule.layout import THREADS, Layout, LayoutBuilder, access_pattern
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import Shape
+from rtckern.util.integers import divide_up, power_of_two_above
 
 
 def plan_scan_slabs(rows: Reduction, total_bytes: int, tuning: Tuning) -> Layout | None:

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from rtckern.chip import Chip
-from rtckern.integers import divide_up, power_of_two_below
 from rtckern.ir.body import Body
-from rtckern.ir.primitives import is_constant
-from rtckern.ops.indexing.movement import Combine
+from rtckern.ir.node import is_constant
+from rtckern.ir.primitives import Combine
+from rtckern.ir.shapes import ArraySpec, Shape, memory_order
 from rtckern.schedule.layout import (
     THREADS,
     WARP,
@@ -18,7 +17,8 @@ from rtckern.schedule.layout import (
     merged,
 )
 from rtckern.schedule.tuning import tune
-from rtckern.shapes import ArraySpec, Shape, memory_order
+from rtckern.targets.chip import Chip
+from rtckern.util.integers import divide_up, power_of_two_below
 
 _MOST_COUNTED = 1 << 31  # elements for one block, whose counters have 32 bits
 

@@ -6,7 +6,7 @@ copies a run of slabs to shared memory as it lies, and reduces them there elemen
 
 import math
 
-from rtckern.integers import divide_up, power_of_two_below
+from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.schedule.layout import (
     SECTOR_BYTES,
     THREADS,
@@ -19,7 +19,7 @@ from rtckern.schedule.layout import (
 )
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import VECTOR_BYTES
+from rtckern.util.integers import divide_up, power_of_two_below
 
 _ALL_BANKS_BYTES = WARP * WORD_BYTES
 

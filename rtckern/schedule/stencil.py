@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rtckern.integers import divide_up
-from rtckern.ops.indexing.geometry import Box, Span, box_shape, whole_box
+from rtckern.ir.geometry import Box, Span, box_shape, whole_box
+from rtckern.ir.shapes import VECTOR_BYTES, Shape, dense_strides, memory_order
 from rtckern.schedule.layout import (
     THREADS,
     Layout,
@@ -20,7 +20,7 @@ from rtckern.schedule.layout import (
     merged,
 )
 from rtckern.schedule.tuning import tune
-from rtckern.shapes import VECTOR_BYTES, Shape, dense_strides, memory_order
+from rtckern.util.integers import divide_up
 
 
 class Tap(NamedTuple):

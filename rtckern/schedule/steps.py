@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from rtckern.dtypes import DType
-from rtckern.forking import cached_property
-from rtckern.integers import round_up
 from rtckern.ir.body import Body, Reducer
+from rtckern.ir.dtypes import DType
 from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, RANDOM
-from rtckern.ops.record import Kind
+from rtckern.util.forking import cached_property
+from rtckern.util.integers import round_up
 
 # Roughly in instructions.
 _LOAD_COST, _CHEAPER_MATH_COST, _FUNCTION_COST, _DRAW_COST = 2, 3, 8, 30

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.integers import divide_up, power_of_two_above, power_of_two_below
+from rtckern.ir.shapes import VECTOR_BYTES, Shape
 from rtckern.schedule.layout import (
     SECTOR_BYTES,
     THREADS,
@@ -21,7 +21,7 @@ from rtckern.schedule.layout import (
     widest_vectors,
 )
 from rtckern.schedule.tuning import Tuning
-from rtckern.shapes import VECTOR_BYTES, Shape
+from rtckern.util.integers import divide_up, power_of_two_above, power_of_two_below
 
 _MARGIN_VECTORS = SECTOR_BYTES // VECTOR_BYTES
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.integers import divide_up, power_of_two_above, power_of_two_below
+from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.schedule.layout import THREADS, Operand
-from rtckern.shapes import VECTOR_BYTES
+from rtckern.util.integers import divide_up, power_of_two_above, power_of_two_below
 
 # Past this many statements a kernel is bound by arithmetic, and copies of its body only make the
 # compiler slow.

@@ -7,7 +7,7 @@ import os
 import traceback
 from typing import Any
 
-from rtckern.forking import reset_in_child
+from rtckern.util.forking import reset_in_child
 
 _devices: dict[Any, None] = {}
 

@@ -5,13 +5,18 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rtckern.chip import H100, Chip
 from rtckern.errors import Error, TargetError
-from rtckern.forking import imported
-from rtckern.source_text import Binary, Compiler, Grid, SourceText
+from rtckern.targets.chip import H100, Chip
+from rtckern.targets.records import Binary, Compiler, Grid, SourceText
 from rtckern.targets.status import StatusPage
+from rtckern.util.imports import LazyModule
+
+if TYPE_CHECKING:
+    from rtckern.targets import interrupts
+else:
+    interrupts = LazyModule("rtckern.targets.interrupts")
 
 DEFAULT_STREAM = 0  # CUDA's legacy stream
 
@@ -150,7 +155,7 @@ class Device(ABC):
 
     def note_interrupt(self) -> None:
         """Discard a pending Interrupted fault, because KeyboardInterrupt is about to be raised."""
-        imported("rtckern.targets.interrupts").settle()
+        interrupts.settle()
         self.status.shared.forget_interrupt()
 
     def end_loops(self) -> None:

@@ -4,10 +4,10 @@ import os
 import re
 from typing import Any
 
+from rtckern.config import warn_once
 from rtckern.errors import BadValue, shown
-from rtckern.notices import warn_once
 from rtckern.targets.base import Device
-from rtckern.targets.cpu import CPU
+from rtckern.targets.cpu.device import CPU
 from rtckern.targets.cuda import driver
 from rtckern.targets.cuda.gpu import gpu
 

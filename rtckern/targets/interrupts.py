@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from rtckern.forking import reset_in_child
+from rtckern.util.forking import reset_in_child
 
 EndLoops = Callable[[], None]
 

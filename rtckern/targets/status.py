@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 
-from rtckern.faults import INTERRUPTED, Fault, fault_numbered
+from rtckern.ir.faults import INTERRUPTED, Fault, fault_numbered
 
 PAGE_BYTES = 4096
 

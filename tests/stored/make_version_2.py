@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import rtckern as rk
-from tests.norms import softmax
+from tests.support.norms import softmax
 
 
 def main():

@@ -7,17 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.dtypes import INT32, INT64
-from rtckern.ops.indexing.array import Array
-from rtckern.ops.indexing.geometry import box_at
+from rtckern.ir.dtypes import INT32, INT64
+from rtckern.ir.geometry import box_at
+from rtckern.ir.op import Op
+from rtckern.ir.primitives import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.movement import (
-    EXTEND,
-    GATHER,
-    SCATTER,
-    UPDATE,
-    VIEW,
-    Combine,
-    Strides,
     along,
     extended,
     gathered,
@@ -27,7 +22,6 @@ from rtckern.ops.indexing.movement import (
     strided,
     updated,
 )
-from rtckern.ops.record import Op
 
 Attrs = Mapping[str, Any]
 

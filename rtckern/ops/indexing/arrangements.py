@@ -7,15 +7,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from rtckern.errors import BadType, BadValue, shown
-from rtckern.ops.indexing.array import Array
+from rtckern.ir.geometry import box_at
+from rtckern.ir.op import Op
+from rtckern.ir.shapes import padded, read_integers
+from rtckern.ir.sizes import as_integer
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
 from rtckern.ops.indexing.gathers import take
-from rtckern.ops.indexing.geometry import box_at
 from rtckern.ops.indexing.movement import along, extended, joined, sliced, updated
 from rtckern.ops.indexing.views import expand_dims
-from rtckern.ops.record import Op
-from rtckern.shapes import padded, read_integers
-from rtckern.size_trace import as_integer
 
 OPS: list[Op] = []
 

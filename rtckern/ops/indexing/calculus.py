@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from rtckern.dtypes import FLOAT64
 from rtckern.errors import BadType, BadValue
+from rtckern.ir.dtypes import FLOAT64
+from rtckern.ir.op import Op
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.arrangements import diff
-from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
 from rtckern.ops.indexing.movement import along, joined
-from rtckern.ops.record import Op
 
 OPS: list[Op] = []
 

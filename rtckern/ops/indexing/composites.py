@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from rtckern.dtypes import BOOL, FLOAT64
 from rtckern.errors import BadType, BadValue
-from rtckern.faults import Fault
+from rtckern.ir.dtypes import BOOL, FLOAT64
+from rtckern.ir.faults import Fault
+from rtckern.ir.op import Op
+from rtckern.ir.shapes import as_list, is_sequence
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.arrangements import stack
-from rtckern.ops.indexing.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
 from rtckern.ops.indexing.movement import sliced
 from rtckern.ops.indexing.views import moveaxis, transpose
-from rtckern.ops.record import Op
 from rtckern.ops.rules import promote
-from rtckern.shapes import as_list, is_sequence
 
 OPS: list[Op] = []
 

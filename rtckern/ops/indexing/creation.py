@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.dtypes import FLOAT64, INT64, DType, as_dtype
 from rtckern.errors import BadType, BadValue
-from rtckern.ops.indexing.array import Array, Typing
+from rtckern.ir.dtypes import FLOAT64, INT64, DType, as_dtype
+from rtckern.ir.op import Op
+from rtckern.ir.shapes import read_shape
+from rtckern.ir.sizes import as_integer
+from rtckern.ops.array import Array, Typing
 from rtckern.ops.indexing.declare import array_op, as_plain
 from rtckern.ops.indexing.views import moveaxis
-from rtckern.ops.record import Op
 from rtckern.ops.rules import promote
-from rtckern.shapes import read_shape
-from rtckern.size_trace import as_integer
 
 OPS: list[Op] = []
 

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from rtckern.dtypes import DType, as_dtype
 from rtckern.errors import BadType, BadValue, our_class
-from rtckern.ops.indexing.array import Array, Typing
-from rtckern.ops.indexing.forms import unflatten
+from rtckern.ir.dtypes import DType, as_dtype
+from rtckern.ir.forms import unflatten
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.shapes import is_sequence
+from rtckern.ops.array import Array, Typing
 from rtckern.ops.indexing.movement import joined
-from rtckern.ops.record import Kind, Op
-from rtckern.shapes import is_sequence
+from rtckern.util.pytree import leaves, map_leaves
 
 # An `Array` or a `list[Array]` is data. This one is passed as it was written, with an Array for
 # each value. A dtype may be given as an array that has it. Any other argument must be known on the
@@ -62,7 +63,7 @@ def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
 def as_array(builder: Typing, value: Any) -> Array:
     if isinstance(value, Array):
         return value
-    if not _has_array(value):
+    if not (is_sequence(value) and any(isinstance(leaf, Array) for leaf in leaves(value))):
         return Array(builder, builder.data(np.array(value) if is_sequence(value) else value))
     parts = [as_array(builder, it) for it in value]
     if len({it.shape for it in parts}) > 1:
@@ -70,17 +71,17 @@ def as_array(builder: Typing, value: Any) -> Array:
     return joined([it.reshape((1, *it.shape)) for it in parts], 0)
 
 
-def as_plain(value: Any, what: str) -> Any:
-    if isinstance(value, slice):
-        return slice(*as_plain((value.start, value.stop, value.step), what))
-    if isinstance(value, list | tuple):
-        return type(value)(as_plain(it, what) for it in value)
-    if not isinstance(value, Array):
+def as_plain(tree: Any, what: str) -> Any:
+    """Replace each Array in an argument by its value, which must be known on the host."""
+
+    def plain(leaf: Any) -> Any:
+        if not isinstance(leaf, Array):
+            return leaf
+        if (value := leaf.builder.known(leaf.node)) is None:
+            raise BadType(f"{what} cannot depend on an array's values; make it a number")
         return value
-    known = value.builder.known(value.node)
-    if known is None:
-        raise BadType(f"{what} cannot depend on an array's values; make it a number")
-    return known
+
+    return map_leaves(plain, tree)
 
 
 def _read(builder: Typing, parameter: inspect.Parameter, value: Any) -> Any:
@@ -96,7 +97,3 @@ def _read(builder: Typing, parameter: inspect.Parameter, value: Any) -> Any:
     if not (is_sequence(value) and value):
         raise BadValue(f"{parameter.name} must be a list or a tuple of at least one array")
     return [as_array(builder, it) for it in value]
-
-
-def _has_array(value: Any) -> bool:
-    return any(map(_has_array, value)) if is_sequence(value) else isinstance(value, Array)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from rtckern.dtypes import FLOAT64, INT64, UINT64
 from rtckern.errors import BadIndex, BadType, BadValue
-from rtckern.ops.indexing.array import Array
+from rtckern.ir.dtypes import FLOAT64, INT64, UINT64
+from rtckern.ir.op import Aliasing, Op
+from rtckern.ir.shapes import broadcast
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op
 from rtckern.ops.indexing.keys import looked_up, read_key, selected
 from rtckern.ops.indexing.movement import gathered, sliced
-from rtckern.ops.record import Aliasing, Op
 from rtckern.ops.rules import promote
-from rtckern.shapes import broadcast
 
 OPS: list[Op] = []
 

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.dtypes import FLOAT16, FLOAT64, INT64
 from rtckern.errors import BadType, BadValue
-from rtckern.faults import Fault, failed_check
-from rtckern.ops.indexing.array import Array
+from rtckern.ir.dtypes import FLOAT16, FLOAT64, INT64
+from rtckern.ir.faults import Fault, failed_check
+from rtckern.ir.op import Op
+from rtckern.ir.primitives import Combine
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.declare import array_op
 from rtckern.ops.indexing.gathers import searchsorted
 from rtckern.ops.indexing.keys import is_within
-from rtckern.ops.indexing.movement import Combine, gathered, scattered, sliced
-from rtckern.ops.record import Op
+from rtckern.ops.indexing.movement import gathered, scattered, sliced
 from rtckern.ops.rules import promote
 
 OPS: list[Op] = []

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern.dtypes import INT64, UINT64
 from rtckern.errors import BadIndex, BadType
-from rtckern.faults import INDEX_OUT_OF_BOUNDS
-from rtckern.ops.indexing.array import Array, Typing
+from rtckern.ir.dtypes import INT64, UINT64
+from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
+from rtckern.ir.shapes import Shape, broadcast, is_sequence, padded
+from rtckern.ir.sizes import as_integer, untraced
+from rtckern.ops.array import Array, Typing
 from rtckern.ops.indexing.declare import as_array, as_plain
 from rtckern.ops.indexing.movement import gathered, sliced
-from rtckern.shapes import Shape, broadcast, is_sequence, padded
-from rtckern.size_trace import as_integer, untraced
 
 Index = Array | np.ndarray[Any, Any]
 

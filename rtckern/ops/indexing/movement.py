@@ -1,49 +1,16 @@
 """The primitives that move elements. Each reads its argument only at indices that exist."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rtckern.dtypes import INT32, INT64
 from rtckern.errors import BadIndex, BadType
-from rtckern.ops.indexing.array import Array
-from rtckern.ops.indexing.geometry import Box, Span, box_at, box_shape, skipped_axes
-from rtckern.ops.record import Kind, Op
+from rtckern.ir.dtypes import INT32, INT64
+from rtckern.ir.geometry import Box, Span, box_at, box_shape, skipped_axes
+from rtckern.ir.primitives import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
+from rtckern.ir.shapes import Shape, read_shape
+from rtckern.ir.sizes import as_integer
+from rtckern.ops.array import Array
 from rtckern.ops.rules import promote
-from rtckern.shapes import Shape, read_shape
-from rtckern.size_trace import as_integer
-
-
-def _primitive(name: str, parameters: str, doc: str, derivatives: Sequence[str]) -> Op:
-    more: dict[str, Any] = {"kind": Kind.MOVEMENT, "carries_error": True, "public": False}
-    return Op(name, parameters, doc, derivatives=derivatives, **more)
-
-
-# fmt: off
-VIEW = _primitive("view", "x", "x at `offsets` plus `steps` times the index.", ["1"])
-EXTEND = _primitive("extend", "x", "x from `start` along `axis`, continued by `mode`.", ["1"])
-UPDATE = _primitive("update", "x, value", "x, with value in the place of its `box`.", ["1", "1"])
-GATHER = _primitive("gather", "x", "x at the indices that follow it. An axis for which `axes` has "
-                    "a number takes none, and runs along that axis of the result.", ["1"])
-SCATTER = _primitive("scatter", "x, values, positions", "x, with values at positions in C order, "
-                     "as `combine` says. Negative positions are dropped.", ["1", "1", "0"])
-# fmt: on
-
-
-class Combine(enum.StrEnum):
-    """What a scatter does with a value and the element at its position."""
-
-    REPLACE = "replace"  # of several values for one position, any one stays
-    ADD = "add"
-    MAX = "max"  # for integers
-
-
-class Strides(NamedTuple):
-    """For each axis of an array: its index at a view's origin, and its step along each of the
-    view's axes."""
-
-    offsets: Shape
-    steps: tuple[Shape, ...]
 
 
 class ViewAxis(NamedTuple):

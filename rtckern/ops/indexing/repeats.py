@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from rtckern.dtypes import INT32, INT64
-from rtckern.ops.indexing.array import Array
+from rtckern.ir.dtypes import INT32, INT64
+from rtckern.ir.primitives import Combine
+from rtckern.ir.shapes import padded
+from rtckern.ir.sizes import untraced
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.keys import Selection, selected
-from rtckern.ops.indexing.movement import Combine, scattered, sliced
-from rtckern.shapes import padded
-from rtckern.size_trace import untraced
+from rtckern.ops.indexing.movement import scattered, sliced
 
 _FEW_PAIRS = 1 << 20  # comparing this many pairs of indices is quicker than another launch
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.ops.indexing.geometry import Span, axis_order, skipped_axes, with_new_axes
-from rtckern.shapes import as_list, is_sequence, padded, reduced_shape
+from rtckern.ir.geometry import Span, axis_order, skipped_axes, with_new_axes
+from rtckern.ir.shapes import as_list, is_sequence, padded, reduced_shape
 
 Sizes = tuple[Any, ...]
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from rtckern.errors import BadType, BadValue, shown
-from rtckern.ops.indexing.array import Array
+from rtckern.ir.geometry import axis_order, with_new_axes
+from rtckern.ir.op import Aliasing, Op
+from rtckern.ir.shapes import as_list, long_sizes, read_integers
+from rtckern.ir.sizes import as_integer
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.declare import array_op
-from rtckern.ops.indexing.geometry import axis_order, with_new_axes
 from rtckern.ops.indexing.movement import ViewAxis, along, own_axes, sliced, viewed
-from rtckern.ops.record import Aliasing, Op
-from rtckern.shapes import as_list, long_sizes, read_integers
-from rtckern.size_trace import as_integer
 
 OPS: list[Op] = []
 

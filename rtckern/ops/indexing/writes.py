@@ -2,15 +2,16 @@
 
 import math
 
-from rtckern.dtypes import casts_within_kind
 from rtckern.errors import BadType, BadValue
-from rtckern.ops.indexing.array import Array
+from rtckern.ir.dtypes import casts_within_kind
+from rtckern.ir.op import Op
+from rtckern.ir.primitives import VIEW, Combine
+from rtckern.ir.shapes import Shape, broadcast
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op
 from rtckern.ops.indexing.keys import Selection, read_key, selected
-from rtckern.ops.indexing.movement import VIEW, Combine, placed, scattered, sliced
+from rtckern.ops.indexing.movement import placed, scattered, sliced
 from rtckern.ops.indexing.repeats import without_overwritten
-from rtckern.ops.record import Op
-from rtckern.shapes import Shape, broadcast
 
 OPS: list[Op] = []
 

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.chip import Chip
-from rtckern.integers import divide_up, round_up
 from rtckern.ir.body import Body
 from rtckern.ir.primitives import LOAD
+from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.schedule.layout import WARP, WORD_BYTES, Layout, LayoutBuilder, Operand, access_pattern
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident.sharing import Residence, Sharer, Sharing
 from rtckern.schedule.resident.vectors import RowAccess, choose_access, slabs_in_a_block
-from rtckern.shapes import VECTOR_BYTES
+from rtckern.targets.chip import Chip
+from rtckern.util.integers import divide_up, round_up
 
 _BARRIER_BYTES = 16  # a cluster's two, at the start of shared memory
 

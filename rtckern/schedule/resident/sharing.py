@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rtckern.chip import PORTABLE_CLUSTER, Chip
-from rtckern.integers import divide_up, power_of_two_above, power_of_two_below, round_up
 from rtckern.ir.body import Body
+from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.schedule.layout import WARP, WORD_BYTES
 from rtckern.schedule.resident.vectors import RowAccess
 from rtckern.schedule.steps import Steps, steps_of
-from rtckern.shapes import VECTOR_BYTES
+from rtckern.targets.chip import PORTABLE_CLUSTER, Chip
+from rtckern.util.integers import divide_up, power_of_two_above, power_of_two_below, round_up
 
 # What a block needs of shared memory beside its share of the row: as a rule, and at the least.
 _OTHER_BYTES, _LEAST_OTHER_BYTES = 4 << 10, 1536

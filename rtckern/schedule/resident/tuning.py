@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from rtckern.chip import PORTABLE_CLUSTER
+from rtckern.targets.chip import PORTABLE_CLUSTER
 
 # An unusual row program must move this many times fewer bytes than the other loops would.
 LEAST_SAVING = 1.1

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rtckern.integers import divide_up, power_of_two_below
+from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.schedule.layout import SECTOR_BYTES, WORD_BYTES, Operand, merged, widest_vectors
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident.tuning import RowTuning, tune_rows
-from rtckern.shapes import VECTOR_BYTES
+from rtckern.util.integers import divide_up, power_of_two_below
 
 
 class Slab(NamedTuple):

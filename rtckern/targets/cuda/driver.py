@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rtckern.errors import Error, OutOfMemory, TargetError
-from rtckern.forking import no_fork, reset_in_child
+from rtckern.util.forking import no_fork, reset_in_child
 
 _OUT_OF_MEMORY, _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 2, 3, 34, 100
 # After these the context is lost: faults in a kernel, and in the hardware.

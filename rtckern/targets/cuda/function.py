@@ -5,13 +5,13 @@ import functools
 import struct
 from typing import Any
 
-from rtckern.chip import PORTABLE_CLUSTER, Chip
-from rtckern.source_text import Binary, Grid
 from rtckern.targets.base import DEFAULT_STREAM, Function
+from rtckern.targets.chip import PORTABLE_CLUSTER, Chip
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bare, bindings, call, failure
 from rtckern.targets.cuda.graphs import Graphs
 from rtckern.targets.cuda.streams import is_capturing
+from rtckern.targets.records import Binary, Grid
 
 _WRONG_CONTEXT = (201, 400)  # none is current, or another than the function's
 

@@ -7,12 +7,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from rtckern.chip import Chip
+from rtckern.config import MAX_PARAMETER_BYTES
 from rtckern.errors import BadValue
-from rtckern.forking import cached_property, reset_in_child
-from rtckern.limits import MAX_PARAMETER_BYTES
-from rtckern.source_text import Binary
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
+from rtckern.targets.chip import Chip
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call, require_gpu
 from rtckern.targets.cuda.function import CudaFunction
@@ -27,7 +25,9 @@ from rtckern.targets.cuda.streams import (
     is_default_barred,
     refuse_if_barred,
 )
+from rtckern.targets.records import Binary
 from rtckern.targets.status import PAGE_BYTES, StatusPage
+from rtckern.util.forking import cached_property, reset_in_child
 
 _MOST_RETIRED_MODULES = 64
 

@@ -11,12 +11,12 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from rtckern.errors import OutOfMemory
-from rtckern.integers import divide_up
 from rtckern.targets.base import DEFAULT_STREAM, NOWHERE, Block
 from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.graphs import Graphs
 from rtckern.targets.cuda.streams import Event, is_capturing, is_default_barred
 from rtckern.targets.cuda.waiting import Waiter
+from rtckern.util.integers import divide_up
 
 Item = TypeVar("Item")
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rtckern.errors import BadValue, CompileError, TargetError, shown
-from rtckern.forking import no_fork
-from rtckern.source_text import Binary, SourceText
+from rtckern.targets.records import Binary, SourceText
+from rtckern.util.forking import no_fork
 
 INSTALL_ADVICE = "install rtckern's cu13 extra, or cu12 for a CUDA 12 driver"
 

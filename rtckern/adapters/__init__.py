@@ -1,1 +1,0 @@
-"""Any library's arrays as addresses and specs."""

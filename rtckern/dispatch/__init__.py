@@ -1,1 +1,0 @@
-"""The way in for every call, and the fast path for one that repeats another."""

@@ -1,7 +1,0 @@
-from collections.abc import Sequence
-from typing import Any
-
-from rtckern.dispatch.fast_path.repeat import Repeat
-
-def call(repeat: Repeat, operands: Sequence[Any], keywords: dict[str, Any], /) -> Any: ...
-def attempt(repeat: Repeat, given: Sequence[Any], /) -> Any: ...

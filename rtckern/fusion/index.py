@@ -1,0 +1,219 @@
+"""Turn a group of jobs into a stage, by pushing the loop's indices down to the loads.
+
+A value is built once for each index that it is needed at. A load at a strided index is an input of
+the loop, with its vectors. At any other, the body computes the index and loads for itself.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from rtckern.fusion.jobs import Group, Job, Source, Walk
+from rtckern.fusion.parameters import Parameters
+from rtckern.fusion.regions import interior
+from rtckern.ir.access import Access
+from rtckern.ir.affine import ZERO, Affine, Computed, IndexMap, combined
+from rtckern.ir.body import Body, Output, Reducer
+from rtckern.ir.dtypes import BOOL, INT32, INT64, DType
+from rtckern.ir.faults import INTERRUPTED
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.primitives import (
+    ARGUMENT,
+    BROADCAST,
+    CHECKED,
+    CONSTANT,
+    CONVERT,
+    IOTA,
+    LOAD_AT,
+    LOOP,
+    RESHAPE,
+    ROUND,
+    TOTAL,
+    UPDATE,
+)
+from rtckern.ir.shapes import iota_strides
+from rtckern.ir.stage import POSITIONS, Interior, Stage, Stride
+from rtckern.ir.types import Type
+from rtckern.ops.core import ADD, BITWISE_OR, EQUAL, MUL, WHERE
+from rtckern.transforms.index_space import Indexed
+from rtckern.util.forking import cached_property
+
+_MOST_TAPS = 32  # inputs from one buffer; more would fill the registers and the parameters
+_INT32_ELEMENTS = 1 << 29  # an index may lie a few sizes outside before it is brought back
+
+
+class Heading(NamedTuple):
+    """What a body has that does not come from its graph."""
+
+    name: str
+    comment: tuple[str, ...]
+    fast_math: bool
+    function: str  # the name that its errors give
+
+
+def argument_name(index: int) -> str:
+    return f"arg[{index}]"
+
+
+def build_stage(
+    group: Group, sources: Mapping[Node, Source], labels: Sequence[str], heading: Heading
+) -> Stage:
+    """`labels` describes each of the plan's launch arguments."""
+    given = Parameters(group)
+    builder = _BodyBuilder(group, given, sources, labels, heading.function)
+    outputs, writes = zip(*map(builder.output, group.jobs), strict=True)
+
+    def body(*interior: Node) -> Body:
+        parts = tuple(given.inputs), tuple(given.arguments), outputs
+        return Body(heading.name, heading.comment, *parts, heading.fast_math, interior)
+
+    names = tuple(given.reads), writes, tuple(given.values)
+    stage = Stage(body(), group.shape, group.axes, *names, group.reason, group.column_axes)
+    if not (builder.has_seams and (region := interior(group, sources))):
+        return stage
+    given.region = region
+    builder = _BodyBuilder(region.group, given, sources, labels, heading.function)
+    both = body(*[builder.output(job)[0].value for job in region.group.jobs])
+    return stage._replace(
+        interior=Interior(region.box, both, tuple(given.reads), tuple(given.values))
+    )
+
+
+class _BodyBuilder:
+    def __init__(
+        self,
+        group: Group,
+        parameters: Parameters,
+        sources: Mapping[Node, Source],
+        labels: Sequence[str],
+        function: str,
+    ) -> None:
+        self._function = function
+        self._parameters = parameters
+        self._labels = labels
+        self._sources = sources
+        self._walk = walk = Walk(group, sources)
+        self.has_seams = bool(walk.space.seams)
+        self._built: dict[Indexed, Node] = {}
+        self._arithmetic: dict[Any, Node] = {}
+        self._taps = Counter[str]()
+
+        strided = (it for it in walk.loads if all(index.is_strided for index in it[1]))
+        for user in (*sorted(strided, key=lambda it: sources[it[0]].number), *walk.order):
+            if user not in self._built:
+                self._built[user] = (
+                    self._load(*user) if walk.is_loaded(user[0]) else self._node(user)
+                )
+
+    def output(self, job: Job) -> tuple[Output, Access]:
+        value, *position = (self._built[it] for it in self._walk.roots(job))
+        write, dtype = Access(job.buffer, job.written, job.scatter is not None), job.type.dtype
+        if job.scatter:
+            combine = job.scatter.attrs["combine"]
+            return Output(dtype, value, position=position[0], combine=combine), write
+        if (per_row := self._walk.is_per_row(job)) or not job.chain:
+            if value.op is ROUND and value.type.dtype is dtype:  # behind a view; the store rounds
+                (value,) = value.args
+            return Output(dtype, value, per_row=per_row), write
+        reduction, last = job.chain[0], job.chain[-1]
+        copies = {reduction: Node(TOTAL, type=reduction.type)}
+        for node in toposort([last], lambda it: () if it is reduction else it.args):
+            if node is not reduction:
+                copies[node] = self._copy(node, [copies[arg] for arg in node.args])
+        epilogue = None if copies[last].op is TOTAL else copies[last]
+        return Output(dtype, value, Reducer(reduction.op, reduction.type.dtype), epilogue), write
+
+    def _node(self, user: Indexed) -> Node:
+        node, args = user[0], [self._built[arg] for arg in self._walk.args(user)]
+        if node.op is not UPDATE or len(args) == 1:
+            return self._copy(node, args)
+        _, tests = self._walk.space.within(*user) or ((), ())
+        apart = reduce(lambda a, b: self._op(BITWISE_OR, a, b), map(self._integer, tests))
+        is_inside = self._op(EQUAL, apart, self._integer(ZERO), dtype=BOOL)
+        return Node(WHERE, (is_inside, *args), {"operand": node.type.dtype}, Type(node.type.dtype))
+
+    def _copy(self, node: Node, args: Sequence[Node]) -> Node:
+        if node.op in (RESHAPE, BROADCAST) or node.op.kind is Kind.MOVEMENT:
+            return args[-1]
+        if node.op in (CHECKED, LOOP):
+            fault = node.attrs.get("fault", INTERRUPTED).within(self._function)
+            return Node(node.op, tuple(args), self._parameters.for_reporting(fault), node.type)
+        if node.op is not ARGUMENT:
+            return Node(node.op, tuple(args), node.attrs, node.type)
+        index = node.attrs["index"]
+        return self._parameters.argument(argument_name(index), node.type.dtype, self._labels[index])
+
+    def _load(self, node: Node, index: IndexMap) -> Node:
+        source, parameters = self._sources[node], self._parameters
+        buffer, dtype = source.buffer, node.type.dtype.widened if source.level else node.type.dtype
+        is_strided = all(it.is_strided for it in index)
+        self._taps[buffer] += is_strided
+        if is_strided and (
+            self._taps[buffer] <= _MOST_TAPS or not any(it.constant for it in index)
+        ):
+            return parameters.load(Access(buffer, index), dtype, is_iota=node.op is IOTA)
+        if node.op is IOTA:
+            steps = iota_strides(node.type.shape, node.attrs["axis"])
+            return self._as(INT64, self._integer(combined(zip(index, steps, strict=True))))
+        strided = tuple(Affine(0, it.terms) if it.is_strided else ZERO for it in index)
+        terms = []
+        for axis, rest in enumerate(map(Affine.minus, index, strided)):
+            if rest != ZERO:
+                stride = parameters.argument(Stride(buffer, axis), INT64, "a stride")
+                terms.append(self._op(MUL, self._as(INT64, self._integer(rest)), stride))
+        table = parameters.argument(buffer, dtype, buffer, is_table=True)
+        start = parameters.load(Access(buffer, strided, is_indirect=True), INT64, is_iota=True)
+        return self._op(LOAD_AT, table, reduce(lambda a, b: self._op(ADD, a, b), terms), start)
+
+    def _integer(self, index: Affine) -> Node:
+        """An index as a value."""
+        for variable in toposort(_computed_in([index]), self._unbuilt_under):
+            if variable not in self._arithmetic:
+                self._arithmetic[variable] = self._variable(variable)
+        terms = []
+        if along := tuple(it for it in index.terms if isinstance(it[0], int)):
+            iota = self._parameters.load(
+                Access(POSITIONS, (Affine(0, along),)), INT64, is_iota=True
+            )
+            terms.append(self._as(self._index_dtype, iota))
+        for it, factor in index.terms[len(along) :]:
+            value = self._arithmetic[it]
+            terms.append(value if factor == 1 else self._op(MUL, value, self._number(factor)))
+        terms += [self._number(index.constant)] * bool(index.constant or not terms)
+        return reduce(lambda a, b: self._op(ADD, a, b), terms)
+
+    def _unbuilt_under(self, variable: Computed) -> list[Computed]:
+        is_leaf = variable.op is None or variable in self._arithmetic
+        return [] if is_leaf else _computed_in(variable.args)
+
+    def _variable(self, variable: Computed) -> Node:
+        if variable.op is None:
+            return self._as(self._index_dtype, self._built[variable.args])
+        return self._op(variable.op, *map(self._integer, variable.args))
+
+    def _number(self, value: int) -> Node:
+        """Only the numbers that no size can change are compiled in."""
+        if abs(value) > 1:
+            return self._parameters.argument(value, self._index_dtype, "from the shapes")
+        literal = Node(CONSTANT, (), {"value": value}, Type(self._index_dtype))
+        return self._arithmetic.setdefault(value, literal)
+
+    def _as(self, dtype: DType, node: Node) -> Node:
+        return node if node.type.dtype is dtype else self._op(CONVERT, node, dtype=dtype)
+
+    def _op(self, op: Op, *args: Node, dtype: DType | None = None) -> Node:
+        operand = args[0].type.dtype
+        node = Node(op, args, {"operand": operand}, Type(dtype or operand))
+        return self._arithmetic.setdefault((op, args, dtype), node)
+
+    @cached_property
+    def _index_dtype(self) -> DType:
+        shapes: list[Any] = [self._walk.space.shape, *(it.type.shape for it, _ in self._walk.order)]
+        return INT32 if max(map(math.prod, shapes)) < _INT32_ELEMENTS else INT64
+
+
+def _computed_in(indices: Sequence[Affine]) -> list[Computed]:
+    return [it for index in indices for it, _ in index.terms if isinstance(it, Computed)]

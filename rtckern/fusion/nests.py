@@ -1,0 +1,200 @@
+"""Choose the loops over a graph with views, and the values that are better stored than repeated.
+
+A loop's axis is split where a reshape would otherwise need a division. A short one is unrolled
+where each part takes another way through the graph, as the halves of a concatenation do.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.ir.affine import Affine, IndexMap, broadcast_index, combined, loop_index, substituted
+from rtckern.ir.node import Node
+from rtckern.ir.op import Kind
+from rtckern.ir.primitives import BROADCAST, FINAL, LOOP, RESHAPE, SCATTER, STORE, UPDATE, VIEW
+from rtckern.ir.shapes import Shape, long_sizes
+from rtckern.ir.types import Dims
+from rtckern.transforms.index_space import Cut, IndexSpace
+
+_MOST_COPIES = 16  # of a loop's body
+_MOST_CHANNELS = 4
+# In nodes. To store a value and load it again costs about as much as the first. The second bounds
+# the size of a kernel.
+_MOST_REPEATED, _MOST_BUILT = 64, 2048
+
+
+class Nest(NamedTuple):
+    """A loop that visits each element of some shape once."""
+
+    shape: Dims
+    axes: Shape  # those that are reduced
+    indices: tuple[IndexMap, ...]  # into that shape, for each copy of the body
+
+    @classmethod
+    def plain(cls, shape: Dims, axes: Shape = ()) -> "Nest":
+        return cls(shape, axes, (loop_index(shape),))
+
+    def split(self, cut: Cut) -> "Nest":
+        axis, size = cut.axis, _size(self.shape[cut.axis : cut.axis + 1])
+        shape = (*self.shape[:axis], cut.parts, size // cut.parts, *self.shape[axis + 1 :])
+        new = loop_index(shape)
+        both = combined([(new[axis], size // cut.parts), (new[axis + 1], 1)])
+        axes = tuple(n for n in range(len(shape)) if n - (n > axis) in self.axes)
+        old = (*new[:axis], both, *new[axis + 2 :])
+        return Nest(shape, axes, tuple(substituted(it, old) for it in self.indices))
+
+    def unrolled(self, cut: Cut) -> "Nest":
+        axis, each = cut.axis, _size(self.shape[cut.axis : cut.axis + 1]) // cut.parts
+        shape = (*self.shape[:axis], each, *self.shape[axis + 1 :])
+        new, (step, gap) = loop_index(shape), (cut.parts, 1) if cut.take_turns else (1, each)
+        parts = [combined([(new[axis], step)], number * gap) for number in range(cut.parts)]
+        olds = [(*new[:axis], part, *new[axis + 1 :]) for part in parts]
+        return Nest(shape, (), tuple(substituted(it, old) for it in self.indices for old in olds))
+
+
+class Nests:
+    """`order` is a whole lowered graph."""
+
+    def __init__(self, order: Sequence[Node]) -> None:
+        self.stored: set[Node] = set()
+        self._known: dict[Any, Nest] = {}
+        self._moves = any(it.op.kind is Kind.MOVEMENT or _regroups(it) for it in order)
+        if not self._moves:
+            return
+        self._order = order
+        self._places = {node: place for place, node in enumerate(order)}
+        self._costs: dict[Node, int] = {}
+        for place, node in enumerate(order):
+            cost = min(self._cost(node), place + 1)
+            self._costs[node] = _MOST_BUILT if node.op is FINAL else cost
+        self._is_open = True
+        for node in reversed(order):
+            self._nest_all_of(node)
+        self._is_open = False
+
+    def of_store(self, value: Node, shape: Dims) -> Nest:
+        return self._nest((value,), shape, (), may_unroll=True)
+
+    def of_temporary(self, value: Node) -> Nest:
+        self.stored.add(value)  # so that the survey of a later one stops here
+        return self._nest((value,), value.type.shape, (), may_unroll=True, computes=value)
+
+    def of_rows(self, node: Node) -> Nest:
+        """Those of a reduction or a scan."""
+        return self._nest(node.args, node.args[0].type.shape, node.attrs["axis"])
+
+    def of_scatter(self, node: Node) -> Nest:
+        return self._nest(node.args[1:], node.args[1].type.shape, ())
+
+    def _nest_all_of(self, node: Node) -> None:
+        if node.op in (STORE, SCATTER):
+            self.of_store(node.args[0], node.type.shape)
+        if node.op is SCATTER:
+            self.of_scatter(node)
+        elif node.op.kind in _ALONG_ROWS:
+            self.of_rows(node)
+        elif node in self.stored:
+            self.of_temporary(node)
+
+    def _nest(
+        self,
+        values: Sequence[Node],
+        shape: Dims,
+        axes: Shape,
+        *,
+        may_unroll: bool = False,
+        computes: Node | None = None,
+    ) -> Nest:
+        nest, key = Nest.plain(shape, axes), (*values, shape, axes, computes)
+        while self._moves and 0 not in shape and key not in self._known:
+            space = IndexSpace(nest.shape)
+            stored, needs_total = self._survey(space, nest, values, computes)
+            # A row program is over whole rows, so what may join one keeps its axes.
+            room = _MOST_COPIES // len(nest.indices) * (may_unroll and not needs_total)
+            if space.splits:
+                nest = nest.split(space.splits[0])
+            elif cuts := [it for it in space.unrolls if it.parts <= room]:
+                nest = nest.unrolled(cuts[0])
+            else:
+                self._known[key] = nest
+                self.stored.update(stored * self._is_open)
+        return self._known.get(key, nest)
+
+    def _survey(
+        self, space: IndexSpace, nest: Nest, values: Sequence[Node], computes: Node | None
+    ) -> tuple[list[Node], bool]:
+        """The values to store, and whether a reduction is needed. Each node comes after all its
+        users, so its indices are known, and the walk can stop before they multiply."""
+        needed: dict[Node, dict[IndexMap, None]] = {}
+        waiting: list[int] = []
+
+        def need(node: Node, index: IndexMap) -> None:
+            if node not in needed:
+                heapq.heappush(waiting, -self._places[node])
+            needed.setdefault(node, {})[index] = None
+
+        for value in values:
+            for index in nest.indices:
+                need(value, broadcast_index(index, value.type.shape))
+        stored = []
+        while waiting:
+            node = self._order[-heapq.heappop(waiting)]
+            indices = list(needed[node])
+            space.unrolls += _picked_apart(node, indices, space)
+            if node is not computes and (_ends_stage(node) or node in self.stored):
+                continue
+            if node is not computes and self._is_worth_storing(node, len(indices), nest.shape):
+                stored.append(node)
+                continue
+            for index in indices:
+                for arg in space.args((node, index)):
+                    need(*arg)
+        return stored, any(it.op.kind in _ALONG_ROWS for it in needed)
+
+    def _is_worth_storing(self, node: Node, copies: int, loop: Dims) -> bool:
+        if copies == 1 or not node.args or node.op in (*_FREE, LOOP) or node.carries:
+            return False
+        times = min(copies, copies * _size(loop) / max(_size(node.type.shape), 1))
+        cost = self._costs[node]
+        return (times - 1) * cost > _MOST_REPEATED or (copies - 1) * cost > _MOST_BUILT
+
+    def _cost(self, node: Node) -> int:
+        """About how many nodes it takes to compute one element. What is shared counts again."""
+        if _ends_stage(node) or not node.args:
+            return int(bool(node.type.shape))
+        costs = [self._costs[arg] for arg in set(node.args)]
+        return max(costs) + 1 if node.op is UPDATE else sum(costs) + (node.op not in _FREE)
+
+
+_FREE = (VIEW, RESHAPE, BROADCAST)
+_ALONG_ROWS = (Kind.REDUCTION, Kind.SCAN)
+
+
+def _picked_apart(node: Node, indices: Sequence[IndexMap], space: IndexSpace) -> Iterator[Cut]:
+    """Where a value is needed at each place along a short axis, as in an unrolled reduction: the
+    loop's axes that run along that one too, and a last axis of a few channels."""
+    size: Any
+    for size, own in zip(node.type.shape, zip(*indices, strict=True), strict=True):
+        if 1 < size <= len(indices) and all(Affine(n) in own for n in range(size)):
+            for axis, extent in enumerate(space.shape):
+                are_channels = axis == len(space.shape) - 1 and 1 < extent <= _MOST_CHANNELS
+                if are_channels or (extent == size and Affine.of(axis) in own):
+                    yield Cut(axis, extent)
+
+
+def _regroups(node: Node) -> bool:
+    return node.op is RESHAPE and not is_unit_reshape(node)
+
+
+def is_unit_reshape(node: Node) -> bool:
+    """Whether it only adds and drops axes of size 1."""
+    return node.op is RESHAPE and long_sizes(node.type.shape) == long_sizes(node.args[0].type.shape)
+
+
+def _ends_stage(node: Node) -> bool:
+    return node.op is SCATTER or node.op.kind in _ALONG_ROWS
+
+
+def _size(shape: Any) -> int:
+    return math.prod(shape)

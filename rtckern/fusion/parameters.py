@@ -1,0 +1,85 @@
+"""What a stage's body is given: its inputs and its arguments, each under a name that C allows."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from rtckern.fusion.jobs import Group
+from rtckern.fusion.regions import Region
+from rtckern.ir.access import Access
+from rtckern.ir.affine import variables_of
+from rtckern.ir.body import Input
+from rtckern.ir.dtypes import UINT32, DType
+from rtckern.ir.faults import Fault
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import ARGUMENT, LOAD
+from rtckern.ir.stage import STATUS, Argument
+from rtckern.ir.types import Type
+
+_LONGEST_NAME = 40
+_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab", "_ahead")
+_LABELS = {
+    "out": "out=, to add to",
+    "tmp": "from an earlier launch",
+    "array": "a constant",
+    "iota": "position",
+}
+
+
+def c_word(text: str) -> str:
+    """The ASCII letters, digits and underscores of a name. It may be empty."""
+    return re.sub(r"\W", "", unicodedata.normalize("NFKD", text), flags=re.ASCII)[:_LONGEST_NAME]
+
+
+class Parameters:
+    """Each method returns the node that stands for one thing."""
+
+    def __init__(self, group: Group) -> None:
+        self.inputs: list[Input] = []
+        self.reads: list[Access] = []
+        self.arguments: list[Input] = []
+        self.values: list[Argument] = []
+        self.region: Region | None = None  # in whose loop the next accesses are
+        self._group = group
+        self._nodes: dict[Any, Node] = {}
+
+    def load(self, access: Access, dtype: DType, *, is_iota: bool = False) -> Node:
+        if self.region:
+            access = access._replace(at=self.region.unshifted(access.at))
+        if access not in self._nodes:
+            kind, is_ours, _ = access.buffer.partition("[")
+            name = _unique(
+                "at_" if access.is_indirect else "in_", c_word(access.buffer), self.inputs
+            )
+            label = _LABELS[kind] if is_ours else access.buffer
+            group = self._group
+            per_row = bool(group.inner) and variables_of(access.at).isdisjoint(group.axes)
+            self._nodes[access] = Node(LOAD, (), {"index": len(self.reads)}, Type(dtype))
+            self.inputs.append(Input(dtype, name, label, is_iota, per_row))
+            self.reads.append(access)
+        return self._nodes[access]
+
+    def argument(
+        self, value: Argument, dtype: DType, label: str, *, is_table: bool = False
+    ) -> Node:
+        if (value, dtype) not in self._nodes:
+            word = c_word(label) if label.isidentifier() else ""
+            name = _unique("table_" if is_table else "scalar_", word, self.arguments)
+            self._nodes[value, dtype] = Node(ARGUMENT, (), {"index": len(self.values)}, Type(dtype))
+            self.arguments.append(Input(dtype, name, label, is_table=is_table))
+            self.values.append(value)
+        return self._nodes[value, dtype]
+
+    def for_reporting(self, fault: Fault) -> dict[str, int]:
+        """Return the positions of the arguments with which the body can report a fault."""
+        status = self.argument(STATUS, UINT32, "status", is_table=True)
+        number = self.argument(fault, UINT32, "fault")
+        return {"status": status.attrs["index"], "fault": number.attrs["index"]}
+
+
+def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
+    """The templates make other names from an input's, by adding a suffix."""
+    name = prefix + word
+    is_taken = any(it.name == name for it in earlier) or name.endswith(_TEMPLATE_SUFFIXES)
+    return name if word and not is_taken else f"{prefix[:-1]}{len(earlier)}"

@@ -1,0 +1,1 @@
+"""Lazy calls on Dask arrays."""

@@ -1,0 +1,236 @@
+"""Calls on Dask arrays: each stage of the whole call becomes one task a chunk."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from rtckern.errors import BadValue
+from rtckern.interop.dask.whole import as_declared, call_whole, in_one_place, meta_like
+from rtckern.ir.access import Access
+from rtckern.ir.affine import Affine
+from rtckern.ir.body import Body, Input, Output, Reducer
+from rtckern.ir.dtypes import DType, as_dtype
+from rtckern.ir.encoding import decode, encode, from_json, to_json
+from rtckern.ir.faults import Fault
+from rtckern.ir.primitives import Combine
+from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, order_like, reduced_shape
+from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage, Stride
+from rtckern.ops.stored import stored_op
+from rtckern.runtime.arguments import Options
+from rtckern.runtime.call import Call
+from rtckern.runtime.context import find_context
+from rtckern.runtime.executable import Executable, Iota
+from rtckern.runtime.execute import compact_copy, run
+from rtckern.runtime.libraries import view_of
+from rtckern.runtime.planner import Planner
+from rtckern.runtime.view import Library, View
+from rtckern.targets import interrupts
+
+Chunks = tuple[tuple[int, ...], ...]
+
+
+def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
+    if call.options.stream is not None or call.options.has_outs:
+        raise BadValue("a call on Dask arrays is lazy, so it takes neither out= nor stream=")
+    operands = call.values
+    (executable, *_), values = planner.plan(call.request(operands), operands)
+    if executable.written:
+        raise BadValue("a call on Dask arrays is lazy, so it cannot assign to its operands")
+    if executable.traits.has_loops:
+        interrupts.watch()  # the tasks run on threads, which cannot start to listen
+    pairs = zip(call.operands, operands, strict=True)
+    arrays = {name: da.asarray(it.array) for name, it in pairs if isinstance(it, View)}
+    lazy = [view.array for view in call.views if not view.has_data]
+    mapper = _Mapper(lazy, values, call.options.device, own)
+    arrays |= {name: da.asarray(it.values) for name, it in executable.constants.items()}
+    fusions = (it for it in CHUNKED_FUSIONS if executable.staged(it).can_be_chunked)
+    attempts = (mapper.outputs(executable, fusion, arrays) for fusion in fusions)
+    found = next((it for it in attempts if it is not None), None)
+    return found or call_whole(planner, call, executable, own)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Mapper:
+    operands: Sequence[Any]  # the Dask arrays among the call's
+    values: Mapping[str, Any]
+    device: Any
+    own: Library
+
+    def outputs(
+        self, executable: Executable, fusion: Fusion, given: Mapping[str, Any]
+    ) -> list[Any] | None:
+        """None if the chunks cut rows that must be whole, or cannot be put together from parts."""
+        arrays, (stages, temporaries) = dict(given), executable.staged(fusion)
+        specs = {**executable.specs, **temporaries}
+        for stage in stages:
+            rank = len(stage.shape)
+            inputs = [
+                access.in_stage(arrays[access.buffer], stage.shape)
+                if access.buffer in arrays
+                else executable.iota(access, rank, self.values)
+                for access in stage.reads
+            ]
+            if stage.body.needs_whole_rows:
+                chunks, _ = self._chunked(stage, inputs)
+                if any(len(chunks[n]) > 1 for n in stage.axes) or not stage.runs_on(stage.shape):
+                    return None
+            for access, result in zip(stage.writes, self._results(stage, inputs), strict=True):
+                part, shape = access.in_buffer(result), specs[access.buffer].shape
+                if part.shape != shape:
+                    # With query planning, Dask's arrays cannot be assigned to.
+                    if not (isinstance(part._meta, np.ndarray) and hasattr(part, "__setitem__")):
+                        return None
+                    whole = (
+                        arrays[access.buffer].copy()
+                        if access.buffer in arrays
+                        else da.empty(shape, chunks=self._model(shape).chunks, dtype=part.dtype)
+                    )
+                    key = access.key(shape, stage.shape)
+                    whole[
+                        tuple(it if isinstance(it, slice) else slice(it, it + 1) for it in key)
+                    ] = part
+                    part = whole
+                arrays[access.buffer] = part
+        return [arrays[name] for name in executable.outputs]
+
+    def _chunked(self, stage: Stage, inputs: Sequence[Any]) -> tuple[Chunks, list[Any]]:
+        arrays = [it for it in inputs if not isinstance(it, Iota)]
+        if not all(any(it.shape[n] == size for it in arrays) for n, size in enumerate(stage.shape)):
+            arrays.insert(0, self._model(stage.shape))
+        return _unified(stage.shape, arrays or [self._model(())])
+
+    def _results(self, stage: Stage, inputs: Sequence[Any]) -> list[Any]:
+        """The stage's outputs, with its axes. `inputs` has an Iota or an array for each read."""
+        chunks, arrays = self._chunked(stage, inputs)
+        if all(len(chunks[axis]) == 1 for axis in stage.axes):
+            return self._mapped(stage, inputs, arrays, chunks)
+
+        # The chunks' partial results are few enough to take at once.
+        shape = tuple(len(chunks[n]) if n in stage.axes else it for n, it in enumerate(stage.shape))
+        totals = [n for n, out in enumerate(stage.body.outputs) if out.reducer]
+        first, second = stage.split(shape, stage.axes, [f"partial[{n}]" for n in totals])
+        results = self._mapped(first, inputs, arrays, chunks)
+        partials = [results[n].rechunk(dict.fromkeys(stage.axes, -1)) for n in totals]
+        for number, result in zip(totals, self._results(second, partials), strict=True):
+            results[number] = result
+        return results
+
+    def _model(self, shape: Shape) -> Any:
+        """An array that lends its chunks, where no input spans an axis of the loop."""
+        for operand in self.operands:
+            if shape and operand.shape == shape:
+                return operand
+        known = {sum(sizes): sizes for operand in self.operands for sizes in operand.chunks}
+        return da.empty(shape, chunks=tuple(known.get(size, (size,)) for size in shape), dtype=bool)
+
+    def _mapped(
+        self, stage: Stage, inputs: Sequence[Any], arrays: Sequence[Any], chunks: Chunks
+    ) -> list[Any]:
+        task = _Task(
+            to_json(encode(stage.on_chunk(stage.shape))),
+            tuple(it if isinstance(it, Iota) else None for it in inputs),
+            tuple((name, self.values[name]) for name in stage.scalars),
+            tuple(as_dtype(it.dtype) for it in arrays),
+            self.device,
+            self.own,
+        )
+        outputs, rank = stage.body.outputs, len(stage.shape)
+        metas = [meta_like(arrays[0], rank, out.dtype.carrier.numpy) for out in outputs]
+        mapped = da.map_blocks(task, *arrays, chunks=chunks, meta=metas[0])
+        if _is_plain(stage):
+            return [mapped]
+        reduced = tuple((1,) * len(it) if n in stage.axes else it for n, it in enumerate(chunks))
+        return [
+            mapped.map_blocks(
+                operator.getitem, n, chunks=reduced if out.is_reduced else chunks, meta=meta
+            )
+            for n, (out, meta) in enumerate(zip(outputs, metas, strict=True))
+        ]
+
+
+def _unified(shape: Shape, arrays: Sequence[Any]) -> tuple[Chunks, list[Any]]:
+    """The chunks of a loop, cut wherever an array's are, and the arrays in them."""
+    chunks = tuple(
+        da.core.common_blockdim({it.chunks[axis] for it in arrays if it.shape[axis] == size})
+        for axis, size in enumerate(shape)
+    )
+    return chunks, [
+        it.rechunk(
+            tuple(own if sum(own) == n else (1,) for own, n in zip(chunks, it.shape, strict=True))
+        )
+        for it in arrays
+    ]
+
+
+def _is_plain(stage: Stage) -> bool:
+    """Whether a task's result is one array, in the chunk's shape. Otherwise it is a tuple."""
+    return len(stage.writes) == 1 and not stage.body.outputs[0].is_reduced
+
+
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    """Runs a stage on one chunk. It holds only plain data, so it pickles and tokenizes."""
+
+    __name__ = "rtckern"  # for Dask's keys
+
+    stage: str
+    iotas: tuple[Iota | None, ...]  # None where a chunk goes; a first chunk may be a model's
+    arguments: tuple[tuple[str, Any], ...]
+    dtypes: tuple[DType, ...]  # of the chunks' arrays
+    device: Any
+    own: Library
+
+    def __call__(self, *chunks: Any, block_info: Any = None) -> Any:
+        spans, shape = block_info[None]["array-location"], _shape_of(block_info[None])
+        stage = _decoded(self.stage)._replace(shape=shape)
+        declared = [
+            as_declared(chunk, _shape_of(block_info[number]), dtype)
+            for number, (chunk, dtype) in enumerate(zip(chunks, self.dtypes, strict=True))
+        ]
+        views = in_one_place([view_of(chunk) for chunk in declared])
+        call = Call(
+            {f"chunk {n}": it for n, it in enumerate(views)}, (), Options(device=self.device)
+        )
+        context = find_context(call, self.own)
+
+        names = [access.buffer for access in stage.reads]
+        iotas = {name: it for name, it in zip(names, self.iotas, strict=True) if it}
+        read = [name for name in names if name not in iotas]
+        buffers = {
+            name: view if view.is_plain else compact_copy(view, context)
+            for name, view in zip(read, views[len(views) - len(read) :], strict=True)
+        }
+        specs = [iotas[name].spec(shape) if name in iotas else buffers[name].spec for name in names]
+        models = [view.spec for view in buffers.values() if context.library.keeps_memory_order]
+        for access, out in zip(stage.writes, stage.body.outputs, strict=True):
+            own = reduced_shape(shape, stage.axes, keepdims=True) if out.is_reduced else shape
+            specs.append(dense_spec(own, out.dtype.carrier, order_like(own, models)))
+            buffers[access.buffer] = context.library.empty(
+                specs[-1], context.memory, context.stream
+            )
+        starts = {
+            name: it.start_at([int(start) for start, _ in spans]) for name, it in iotas.items()
+        }
+        run(_executable(stage, tuple(specs)), buffers, starts | dict(self.arguments), context)
+        results = tuple(context.library.publish(buffers[it.buffer]) for it in stage.writes)
+        return results[0] if _is_plain(stage) else results
+
+
+def _shape_of(block: Mapping[str, Any]) -> Shape:
+    return tuple(int(stop - start) for start, stop in block["array-location"])
+
+
+@functools.lru_cache(maxsize=64)
+def _decoded(stage: str) -> Stage:
+    records = Stage, Body, Input, Output, Reducer, Combine, Access, Affine, Stride, Fault
+    return decode(from_json(stage), stored_op, records)
+
+
+@functools.lru_cache(maxsize=256)
+def _executable(stage: Stage, specs: tuple[ArraySpec, ...]) -> Executable:
+    return Executable.of_stage(stage, specs)

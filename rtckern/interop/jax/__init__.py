@@ -1,0 +1,1 @@
+"""JAX's arrays, and calls within its traces."""

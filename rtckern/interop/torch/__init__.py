@@ -1,0 +1,1 @@
+"""torch's tensors, its autograd, and calls within its graphs."""

@@ -1,0 +1,121 @@
+"""A typed node as an array, for the ops that are written as Python functions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from rtckern.errors import BadValue
+from rtckern.ir.dtypes import DType
+from rtckern.ir.faults import Fault
+from rtckern.ir.op import Op
+from rtckern.ir.shapes import Shape, broadcast, read_shape
+from rtckern.ir.sizes import as_integer
+from rtckern.ops.syntax import Operators, op_method
+
+
+class Typing(Protocol):
+    """A builder that infers types. All that it takes and gives are nodes."""
+
+    def apply(self, name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any: ...
+
+    def move(self, op: Op, args: Sequence[Any], shape: Shape, **attrs: Any) -> Any: ...
+
+    def reshape(self, node: Any, shape: Shape) -> Any: ...
+
+    def broadcast(self, node: Any, shape: Shape) -> Any: ...
+
+    def data(self, values: Any) -> Any:
+        """A constant: a number or a NumPy array."""
+
+    def number(self, value: int) -> Any:
+        """An integer that follows from sizes. It is a launch argument, so it compiles nothing."""
+
+    def iota(self, shape: Shape, axis: tuple[int, ...] | None) -> Any: ...
+
+    def known(self, node: Any) -> Any:
+        """The value of a constant or a host scalar, to which the plan is then tied; else None."""
+
+    def checked(self, holds: Any, fault: Fault) -> Any: ...
+
+    @property
+    def is_differentiating(self) -> bool:
+        """Whether the graph takes a gradient."""
+
+
+class Array(Operators):
+    __slots__ = ("builder", "node")
+
+    def __init__(self, builder: Typing, node: Any) -> None:
+        self.builder = builder
+        self.node = node
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.type.dtype
+
+    all = op_method("all")
+    any = op_method("any")
+    astype = op_method("cast")
+    clip = op_method("clip")
+    conj = op_method("conj")
+    mean = op_method("mean")
+    sum = op_method("sum")
+
+    def op(self, name: str, *others: Any, **settings: Any) -> "Array":
+        return self._call(name, (self, *others), settings)
+
+    def where(self, if_true: Any, if_false: Any) -> "Array":
+        return self.op("where", if_true, if_false)
+
+    def as_dtype(self, dtype: DType) -> "Array":
+        """Unlike `astype`, it does not round a narrow float that has the dtype already."""
+        return self if self.dtype is dtype and not self.node.type.is_weak else self.astype(dtype)
+
+    def reshape(self, shape: Sequence[int]) -> "Array":
+        if not self.size:
+            return self.full(shape)
+        return self.wrap(self.builder.reshape(self.node, read_shape(shape)))
+
+    def broadcast_to(self, shape: Sequence[int]) -> "Array":
+        shape = read_shape(shape)
+        if broadcast(shape, self.shape) != shape:
+            raise BadValue(f"the shape {self.shape} does not broadcast to {shape}")
+        return self.wrap(self.builder.broadcast(self.node, shape))
+
+    def full(self, shape: Sequence[int], value: Any = 0) -> "Array":
+        """In this one's dtype."""
+        return self.lift(value).as_dtype(self.dtype).broadcast_to(shape)
+
+    def lift(self, value: Any) -> "Array":
+        """A number or a NumPy array, in the same graph."""
+        return value if isinstance(value, Array) else self.wrap(self.builder.data(value))
+
+    def number(self, value: int) -> "Array":
+        return self.wrap(self.builder.number(as_integer(value)))
+
+    def positions(self, axis: int | None = None) -> "Array":
+        """Each element's position along an axis, or in C order."""
+        return self.wrap(self.builder.iota(self.shape, None if axis is None else (axis,)))
+
+    def checked(self, fault: Fault) -> "Array":
+        """Return these truth values. A kernel that finds one of them false reports `fault`."""
+        return self.wrap(self.builder.checked(self.node, fault))
+
+    def wrap(self, node: Any) -> "Array":
+        return Array(self.builder, node)
+
+    def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> "Array":
+        nodes = [it.node if isinstance(it, Array) else it for it in args]
+        return self.wrap(self.builder.apply(name, nodes, keywords))

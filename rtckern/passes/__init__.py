@@ -1,1 +1,0 @@
-"""From a graph without types to stages. Every pass is a pure function."""

@@ -1,0 +1,212 @@
+"""The way in for `Kernel.foreach`."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rtckern.errors import BadType
+from rtckern.frontend.trace import current_trace, static_key
+from rtckern.frontend.transforms import ContinuedDefinition
+from rtckern.ir.graph import Graph
+from rtckern.ir.node import toposort
+from rtckern.runtime.arguments import read_options
+from rtckern.runtime.call import Call, read_call, read_operand, read_out, without_data
+from rtckern.runtime.context import find_context
+from rtckern.runtime.dispatcher import Dispatcher, unwrapped
+from rtckern.runtime.fast_path.pattern import is_repeatable
+from rtckern.runtime.libraries import library_of, recorder_of
+from rtckern.runtime.lists.arguments import (
+    Lists,
+    at_position,
+    first_positions,
+    has_dimensions,
+    read_lists,
+)
+from rtckern.runtime.lists.execute import element_of, execute_list
+from rtckern.runtime.lists.fast_path import ListFastPath
+from rtckern.runtime.memory.host import NUMPY
+from rtckern.runtime.recording import graph_without_writes
+from rtckern.runtime.seeds import refuse_frozen_seed, with_seed
+from rtckern.runtime.view import View
+from rtckern.util.memo import remember_another
+
+_MOST_ALIKE = 16  # fast paths for lists of one length
+
+
+class Foreach:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        continued = ContinuedDefinition(dispatcher.definition)
+        self._each = Dispatcher(continued, dispatcher.own, dispatcher.planner.fast_math)
+        self._fast_paths: dict[Hashable, tuple[ListFastPath, ...]] = {}
+
+    def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        definition, signature = self.dispatcher.definition, self.dispatcher.signature
+        if current_trace.get() is not None:
+            raise BadType("foreach cannot be traced; call it on the fused function instead")
+        operands = signature.bind(operands, keywords)
+        signature.refuse_unknown(keywords)
+        out = keywords.pop("out", None)
+        lists = read_lists(definition, operands, out, lambda it: len(self._graph(it).outputs))
+        if not lists.length:
+            outs = lists.outs or [None] * definition.output_count
+            return unwrapped([[] if it is None else it for it in outs])
+        seeded = with_seed(definition, lists.operands, [*lists.entry(0), *lists.outs_of(0)])
+        has_drawn, lists = seeded is not lists.operands, lists._replace(operands=list(seeded))
+        key = _key(lists, keywords)
+        for fast_path in self._fast_paths.get(key, ()):
+            if (results := fast_path(lists)) is not None:
+                return unwrapped(results)
+        return unwrapped(self._call_in_full(lists, keywords, key, has_drawn))
+
+    def by_output(
+        self,
+        lists: Lists,
+        keywords: Mapping[str, Any],
+        each: Sequence[Sequence[Any]],
+        stack: Callable[[Sequence[Any]], Any],
+    ) -> list[Any]:
+        """From a framework's results for `each` entry. `stack` makes one array of totals."""
+        results: list[Any] = [list(it) for it in zip(*each, strict=True)]
+        for number, result in enumerate(results):
+            if (given := lists.outs[number] if lists.outs else None) is not None:
+                results[number] = result if type(given) is list else given
+            elif not any(it.ndim for it in result) and self._is_total(lists, keywords, number):
+                results[number] = stack(result)
+        return results
+
+    def _is_total(self, lists: Lists, keywords: Mapping[str, Any], output: int) -> bool:
+        """Of an output without axes: whether it has lost some, or would if there were any."""
+        if has_dimensions(lists, keywords):
+            return True
+        return any("keepdims" in it.attrs for it in toposort([self._graph(lists).outputs[output]]))
+
+    def _call_in_full(
+        self, lists: Lists, keywords: dict[str, Any], key: Hashable, has_drawn: bool
+    ) -> list[Any]:
+        if framework := recorder_of(list(lists.items())):
+            found = framework.record_list(self, lists, keywords)
+            return self._call_each(lists, keywords) if found is None else found
+        read, options = self._read(lists), read_options(keywords)
+        views = [it for it in read.items() if isinstance(it, View)]
+        if not all(it.has_data for it in views):
+            return self._call_each(lists, keywords)
+        calls, contexts = [], []
+        for number, start in enumerate(first_positions(read, keywords)):
+            outs = read.outs_of(number, element_of)
+            operands = zip(
+                self._each.definition.operands, (*read.entry(number), start), strict=True
+            )
+            with at_position(number):
+                call = Call(dict(operands), outs, options._replace(outs=tuple(outs) or None))
+                call = call.checked(lists.entry(number))
+                calls.append(self._each.planner.with_written_scalars(call))
+                contexts.append(find_context(calls[-1], self.dispatcher.own))
+        for device in {it.device for it in contexts}:
+            device.raise_fault()
+        if has_drawn:
+            refuse_frozen_seed(self.dispatcher.definition, lists.operands, contexts[0])
+        if any(it.needs_gradient for it in views):
+            self._refuse_unfollowed_writes(calls)
+            return self._call_each(lists, keywords)
+        is_total = partial(self._is_total, lists, keywords)
+        outcome = execute_list(self._each.planner, read, calls, contexts, is_total)
+        for library in {it.library for it in outcome.written}:
+            library.note_write([it.array for it in outcome.written if it.library is library])
+
+        context = contexts[0]
+        if outcome.joined and key and all(is_repeatable(_with_given(it), context) for it in calls):
+            fast_path = ListFastPath(lists, read, outcome, outcome.joined, context)
+            if fast_path.allows(np.array([it.pointer for it in views], np.int64)):
+                remember_another(self._fast_paths, key, fast_path, _MOST_ALIKE)
+
+        def published(view: View, given: Any, number: int = 0) -> Any:
+            return contexts[number].library.publish(view) if given is None else given
+
+        return [
+            [published(it, given and given[n], n) for n, it in enumerate(result)]
+            if isinstance(result, list)
+            else published(result, given)
+            for result, given in zip(
+                outcome.results, lists.outs or [None] * len(outcome.results), strict=True
+            )
+        ]
+
+    def _refuse_unfollowed_writes(self, calls: Sequence[Call]) -> None:
+        for number, call in enumerate(calls):
+            if any(it.needs_gradient for it in call.views):
+                with at_position(number):
+                    graph_without_writes(self._each.planner, call)
+
+    def _read(self, lists: Lists) -> Lists:
+        def each(read: Any, value: Any) -> Any:
+            if type(value) is not list:
+                return read(value)
+            found = []
+            for number, it in enumerate(value):
+                with at_position(number):
+                    found.append(read(it))
+            return found
+
+        definition = self.dispatcher.definition
+        pairs = zip(definition.operands, lists.operands, strict=True)
+        operands = [each(partial(read_operand, definition, name), it) for name, it in pairs]
+        return Lists(operands, [each(read_out, it) for it in lists.outs], lists.length)
+
+    def _call_each(self, lists: Lists, keywords: Mapping[str, Any]) -> list[Any]:
+        """For a framework that must see each call."""
+        each = []
+        for number, start in enumerate(first_positions(lists, keywords)):
+            outs = lists.outs_of(number)
+            with at_position(number):
+                found = self._each.call(
+                    (*lists.entry(number), start),
+                    {**keywords, "out": outs} if outs else {**keywords},
+                )
+            each.append(found if isinstance(found, tuple) else () if found is None else (found,))
+        return self.by_output(lists, keywords, each, _stacked)
+
+    def _graph(self, lists: Lists) -> Graph:
+        """That of the first entry."""
+        planner = self.dispatcher.planner
+        if planner.definition.graph:
+            return planner.definition.graph
+        call = read_call(planner.definition, list(map(_described, lists.entry(0))), {})
+        return planner.graph(call.request(call.values), call.values)
+
+
+def foreach_of(dispatcher: Dispatcher) -> Foreach:
+    dispatcher.foreach = dispatcher.foreach or Foreach(dispatcher)
+    return dispatcher.foreach
+
+
+def _key(lists: Lists, keywords: Mapping[str, Any]) -> Hashable:
+    """None if it cannot be one."""
+    are_lists = [type(it) is list for it in (*lists.operands, *lists.outs)]
+    key = lists.length, *are_lists, *map(static_key, keywords.items())
+    try:
+        hash(key)
+    except TypeError:
+        return None
+    return key
+
+
+def _with_given(call: Call) -> Call:
+    return call._replace(outs=[it for it in call.outs if it])
+
+
+def _described(value: Any) -> Any:
+    is_array = hasattr(value, "shape") and not isinstance(value, type)
+    if not is_array:
+        return value
+    library = library_of(value)
+    is_immutable = library is not None and library.is_immutable
+    return without_data(value, tuple(map(int, value.shape)), value.dtype, is_immutable=is_immutable)
+
+
+def _stacked(totals: Sequence[Any]) -> Any:
+    """Join the totals of a list. Some entries may be plain arrays, which no framework saw."""
+    libraries = filter(None, map(library_of, totals))
+    return next(library for library in libraries if library is not NUMPY).stack(totals)

@@ -1,0 +1,1 @@
+"""The arrays that rtckern allocates itself, on the host and on a device."""

@@ -1,0 +1,1 @@
+"""The CPU target: the same kernels, built as shared libraries."""

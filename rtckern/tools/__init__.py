@@ -1,0 +1,1 @@
+"""Ways to look at a call without making it, and the command line."""

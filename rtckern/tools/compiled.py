@@ -1,0 +1,58 @@
+"""Source and binaries for a call that is described, and not made."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rtckern.codegen.recipe import Recipe
+from rtckern.errors import BadValue
+from rtckern.runtime.binaries import binary_for, leave_link
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.targets.cuda.nvrtc import Nvrtc, label_of
+from rtckern.targets.records import SourceText
+from rtckern.tools.describe import describe_call
+
+_DEFAULT_ARCH = "sm_80"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A compiled kernel. If the call takes several, this is the first and `rest` has the others."""
+
+    source: str = field(repr=False)
+    ptx: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+    log: str = field(repr=False)
+    entry: str
+    arch: str
+    registers: int
+    rest: tuple["Compiled", ...] = ()
+
+
+def source_of(dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]) -> str:
+    arch = keywords.pop("arch", None)
+    described = describe_call(dispatcher, operands, keywords)
+    return "\n".join(it.text for it in described.sources(described.chip(arch)))
+
+
+def compile_for(
+    dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]
+) -> Compiled:
+    arch = keywords.pop("arch", None)
+    described = describe_call(dispatcher, operands, keywords)
+    gpu = described.gpu if arch is None else None
+    compiler = gpu.compiler if gpu else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
+    if not (sources := described.sources(described.chip(None if gpu else compiler.name))):
+        raise BadValue("this call changes nothing and returns nothing, so it has no kernel")
+    first, *rest = (_compile(*it, compiler) for it in sources.items())
+    return dataclasses.replace(first, rest=tuple(rest))
+
+
+def _compile(source: SourceText, recipe: Recipe, compiler: Nvrtc) -> Compiled:
+    cubin, ptx, log = binary_for(source, compiler)
+    leave_link(recipe.describe(), label_of(compiler.name), source, compiler)
+    registers = int(found[1]) if (found := re.search(rb"Used (\d+) registers", log)) else 0
+    text = log.decode(errors="replace")
+    return Compiled(source.text, ptx.decode(), cubin, text, source.entry, compiler.name, registers)

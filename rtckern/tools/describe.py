@@ -1,0 +1,95 @@
+"""The executable of a call that is described, and not made."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rtckern.codegen.parameters import packing_for
+from rtckern.codegen.recipe import Recipe
+from rtckern.errors import BadType
+from rtckern.frontend.definition import Definition
+from rtckern.ir.dtypes import as_dtype, is_dtype_object
+from rtckern.ir.shapes import dense_spec, is_sequence
+from rtckern.runtime.call import Call, read_call, without_data
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.executable import Executable
+from rtckern.runtime.seeds import with_seed
+from rtckern.runtime.view import View
+from rtckern.schedule.fusion import schedule
+from rtckern.targets.chip import H100, Chip
+from rtckern.targets.cuda.gpu import Gpu
+from rtckern.targets.cuda.nvrtc import capability_of
+from rtckern.targets.records import SourceText
+
+_NOMINAL_LENGTH = 1024
+
+
+class Described(NamedTuple):
+    name: str
+    call: Call
+    executable: Executable
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return next((it.device for it in self.call.views if isinstance(it.device, Gpu)), None)
+
+    def chip(self, arch: Any = None) -> Chip:
+        if (capability := capability_of(arch)) is not None:
+            return Chip.of(capability)
+        return self.gpu.chip if self.gpu else H100
+
+    def sources(self, chip: Chip) -> dict[SourceText, Recipe]:
+        """The CUDA source of each kernel, even if the arrays are empty."""
+        launches = schedule(
+            self.executable.staged, self.executable.specs, chip, skips=False
+        ).launches
+        for stage, layout in launches:
+            packing_for(stage.body, layout)  # refuses what could not be launched
+        recipes = (Recipe(stage.body, layout.loop, "cuda") for stage, layout in launches)
+        return {it.render(): it for it in recipes}
+
+
+def describe_call(
+    dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, Any]
+) -> Described:
+    """A dtype stands for a contiguous 1-d array, as long as the others' last axis."""
+    dispatcher = dispatcher.for_call(given, keywords)
+    signature, definition = dispatcher.signature, dispatcher.definition
+    operands = with_seed(definition, signature.bind(given, keywords), draws=False)
+    signature.refuse_unknown(keywords)
+    stand_ins: list[View] = []
+
+    def stand_in(value: Any, name: str = "") -> Any:
+        if not _stands_for_array(definition, name, value):
+            return value
+        stand_ins.append(without_data(None, (), value))
+        return stand_ins[-1]
+
+    out = keywords.get("out")
+    keywords["out"] = list(map(stand_in, out)) if is_sequence(out) else stand_in(out)
+    call = read_call(definition, list(map(stand_in, operands, definition.operands)), keywords)
+    shapes = [*(view.spec.shape for view in call.views), call.options.shape or ()]
+    length = max((shape[-1] for shape in shapes if shape), default=_NOMINAL_LENGTH)
+    for view in stand_ins:
+        view.spec = dense_spec((length,), view.spec.dtype)
+    call = dispatcher.planner.with_written_scalars(call)
+    values = call.values
+    planned, _ = dispatcher.planner.plan(call.request(values), values)
+    return Described(definition.name, call, planned.executable)
+
+
+def _stands_for_array(definition: Definition, name: str, value: Any) -> bool:
+    """A function may also take text, or a dtype, for its own use."""
+    if not (isinstance(value, str) or is_dtype_object(value)):
+        return False
+    if not (name and definition.takes_statics):
+        return True
+    default = definition.defaults.get(name)
+    if isinstance(default, str) or is_dtype_object(default):
+        return False
+    if definition.graph:
+        return True
+    try:
+        as_dtype(value)
+    except BadType:
+        return False
+    return not name.endswith("dtype")

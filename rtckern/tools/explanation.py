@@ -1,0 +1,97 @@
+"""What a call would launch, and how its memory traffic compares with the least possible."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.codegen.render import entry_name
+from rtckern.ir.shapes import ArraySpec, Shape
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.executable import Executable
+from rtckern.schedule.records import Launch
+from rtckern.tools.describe import describe_call
+
+
+class LaunchReport(NamedTuple):
+    name: str  # as a profiler shows it
+    loop: str
+    shape: Shape
+    axes: Shape  # those that it reduces or scans
+    reads: dict[str, int]  # bytes, by buffer
+    writes: dict[str, int]
+    reason: str  # why it is not part of the launch before it
+
+
+class Explanation(str):
+    """Text to print. The same facts are in `launches`, `bytes_moved` and `least_bytes`."""
+
+    launches: tuple[LaunchReport, ...]
+    bytes_moved: int
+    least_bytes: int
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain_call(
+    dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]
+) -> Explanation:
+    name, call, executable = described = describe_call(dispatcher, operands, keywords)
+    schedule = executable.schedule(described.chip())
+    specs = {**executable.specs, **schedule.temporaries}
+    launches = tuple(_report(launch, specs) for launch in schedule.launches)
+    moved = sum(sum(it.reads.values()) + sum(it.writes.values()) for it in launches)
+    least = _least_bytes(launches, executable)
+
+    arrays = ", ".join(f"{it}: {_type(specs[it])}" if it in specs else it for it in call.operands)
+    results = ", ".join(_type(specs[it]) for it in executable.outputs)
+    lines = [f"{name}({arrays}) -> {results or None}"]
+    for number, launch in enumerate(launches, start=1):
+        lines += _lines(number, launch)
+    lines += ["The rows are too long to stay on the chip."] * (
+        schedule.is_too_long and moved > least * 1.1
+    )
+    count = f"{len(launches)} launch{'es move' if len(launches) != 1 else ' moves'}"
+    ratio = f", {moved / least:.2f} times the least possible ({_size(least)})" if least else ""
+    explanation = Explanation("\n".join([*lines, f"{count} {_size(moved)}{ratio}"]))
+    explanation.launches, explanation.bytes_moved, explanation.least_bytes = launches, moved, least
+    return explanation
+
+
+def _least_bytes(launches: Sequence[LaunchReport], executable: Executable) -> int:
+    """What is touched of the call's own arrays, each byte once."""
+    reads, writes, specs = Counter[str](), Counter[str](), executable.specs
+    for launch in launches:
+        reads.update(launch.reads)
+        writes.update(launch.writes)
+    pairs = (*reads.items(), *writes.items())
+    return sum(min(nbytes, specs[name].distinct_bytes) for name, nbytes in pairs if name in specs)
+
+
+def _report(launch: Launch, specs: Mapping[str, ArraySpec]) -> LaunchReport:
+    stage, loop = launch.stage, launch.layout.loop
+    reads, writes = stage.traffic(specs)
+    name = entry_name(stage.body, loop)
+    return LaunchReport(name, loop.template, stage.shape, stage.axes, reads, writes, stage.reason)
+
+
+def _lines(number: int, launch: LaunchReport) -> list[str]:
+    verb = "along" if launch.loop.startswith("scan") else "reducing"
+    axes = f", {verb} ax{'i' if len(launch.axes) == 1 else 'e'}s " * bool(launch.axes)
+    axes += ", ".join(map(str, launch.axes))
+    lines = [f"{number}. {launch.name}: the {launch.loop} loop over {launch.shape}{axes}"]
+    if launch.reason:
+        lines.append(f"   split because {launch.reason}")
+    for verb, buffers in (("reads", launch.reads), ("writes", launch.writes)):
+        sizes = ", ".join(f"{buffer} {_size(nbytes)}" for buffer, nbytes in buffers.items())
+        lines.append(f"   {verb} {sizes or 'nothing'}")
+    return lines
+
+
+def _type(spec: ArraySpec) -> str:
+    return f"{spec.dtype}{list(spec.shape)}"
+
+
+def _size(nbytes: int) -> str:
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, 4)
+    return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -1,0 +1,1 @@
+"""Graph-to-graph passes: type inference, differentiation, batching and lowering."""

@@ -1,0 +1,310 @@
+"""Reverse-mode differentiation of a typed graph."""
+
+from collections.abc import Collection, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.derivatives import active_path, derivative_text
+from rtckern.frontend.reader import formula
+from rtckern.ir.dtypes import FLOAT64, DType, type_name
+from rtckern.ir.graph import Builder
+from rtckern.ir.node import Node, is_constant
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.primitives import (
+    BROADCAST,
+    CONSTANT,
+    EXTEND,
+    FINAL,
+    LOOP,
+    RESHAPE,
+    SCATTER,
+    UPDATE,
+    VIEW,
+    Combine,
+)
+from rtckern.ir.printer import describe
+from rtckern.ir.shapes import broadcast, element_count, padded
+from rtckern.ir.types import Dims
+from rtckern.ops import BUILTIN, PUBLIC
+from rtckern.ops.array import Array
+from rtckern.ops.core import GRADIENT_SUM, WHERE
+from rtckern.ops.custom import whole_op
+from rtckern.ops.indexing.adjoints import ADJOINTS
+from rtckern.ops.scans import RUNNING_SUM
+from rtckern.transforms.factoring import factored_sum, is_constant_along
+from rtckern.transforms.loop_types import check_loops
+from rtckern.transforms.tangents import Forward, TableEntry, Tangents
+
+
+class _Flow(NamedTuple):
+    """Gradient on its way back. Where `mask` is false it is zero, even if `value` is NaN there:
+    that is how a branch that `where` did not take adds nothing.
+
+    A mask does not follow elements that move. The value then has zeros for the elements that no
+    result reads, and says that it `has_gaps`, so that an infinite derivative leaves them zero."""
+
+    value: Node
+    mask: Node | None = None
+    has_gaps: bool = False
+
+
+def differentiate(
+    builder: Builder,
+    outputs: Sequence[Node],
+    upstream: Sequence[Node],
+    targets: Sequence[Node],
+    user_ops: Sequence[Op],
+    reduced: Collection[Node],
+) -> list[Node]:
+    """The gradient for each target, in its shape and dtype. `builder` must infer types, and keep
+    in `reduced` the nodes that depend on a reduction."""
+    sweep = _Sweep(builder, user_ops, reduced)
+    for output, gradient in zip(outputs, upstream, strict=True):
+        sweep.seed(output, gradient)
+    path = active_path(outputs, {target for target in targets if _has_gradient(target)})
+    for node, numbers in reversed(path.items()):
+        if node.op is LOOP:
+            sweep.visit_loop(node, path)
+        elif node.op is not FINAL:
+            sweep.visit(node, numbers)
+    return [sweep.gradient(target) for target in targets]
+
+
+def checked_upstream(builder: Builder, gradient: Node, output: Node, shape: Dims) -> Node:
+    """An upstream gradient that broadcasts to `shape`. A weak one takes the dtype of `output`."""
+    given = gradient.type.shape
+    if broadcast(shape, given) != shape:
+        raise BadValue(f"an upstream gradient has shape {given}, but its output {shape}")
+    refuse_complex(gradient)
+    if gradient.type.is_weak:
+        return _sum(builder, gradient, (), _gradient_dtype(output))
+    return gradient
+
+
+def sum_to(builder: Builder, value: Node, like: Node) -> Node:
+    """Undo the broadcast of `like` to the shape of `value`."""
+    total = _sum(builder, value, _broadcast_axes(value.type.shape, like), _gradient_dtype(like))
+    return builder.call(RESHAPE, [total], shape=like.type.shape)
+
+
+def check_target(target: Node) -> None:
+    refuse_complex(target)
+    if not _has_gradient(target):
+        raise BadType(
+            f"{describe(target)} is {type_name(target.type.element)}, so it has no gradient; "
+            "make it a float, or leave it out of wrt="
+        )
+
+
+class _Sweep:
+    """A node has a flow for each shape that gradient reaches it in. They are summed to the node's
+    own shape as late as can be, so that no launch ends before it must."""
+
+    def __init__(self, builder: Builder, user_ops: Sequence[Op], reduced: Collection[Node]) -> None:
+        self._reduced = reduced
+        self._builder = builder
+        self._user_ops = {op.name: op for op in user_ops}
+        self._additions: set[Node] = set()
+        self._flows: dict[Node, dict[Dims, _Flow]] = {}
+
+    def seed(self, output: Node, gradient: Node) -> None:
+        shape = output.type.shape
+        gradient = checked_upstream(self._builder, gradient, output, shape)
+        self._send(output, _Flow(self._builder.call(BROADCAST, [gradient], shape=shape)))
+
+    def visit(self, node: Node, numbers: Sequence[int]) -> None:
+        flows = list(self._flows.get(node, {}).values())
+        if flows:
+            refuse_complex(node)
+        if flows and (node.op in ADJOINTS or node.op.kind is Kind.SCAN):
+            flow = reduce(self._added, (self._in_shape_of(node, it) for it in flows))
+            back = self._moved_back if node.op in ADJOINTS else self._scanned_back
+            for number in numbers:
+                self._send(node.args[number], back(node, number, flow))
+            return
+        if flows and (node.op is RESHAPE or node.op.kind is Kind.REDUCTION):
+            flows = [self._undo_movement(node, flows)]
+        for number in numbers if flows else ():
+            derivative = self._derivative(node, number)
+            for flow in flows:
+                self._send(node.args[number], self._through(flow, derivative))
+
+    def visit_loop(self, loop: Node, active: Collection[Node]) -> None:
+        """What has reached its results goes straight to what it reads, times their tangents."""
+        check_loops([loop])
+        results = (it for it in self._flows if it.op is FINAL and it.args[0] is loop)
+        flows = {it.attrs["index"]: list(self._flows[it].values()) for it in results}
+        builder: Any = self._builder
+        forward = Forward(builder, loop, flows, self._chained)
+
+        def times(finals: Sequence[Tangents], direction: Node) -> list[_Flow]:
+            pairs = ((flow, finals[n].get(direction)) for n, own in flows.items() for flow in own)
+            # A tangent is zero where the loop did not take a branch, or took no step.
+            found = (self._through(flow, tangent) for flow, tangent in pairs if tangent)
+            return [it._replace(has_gaps=True) for it in found]
+
+        def summed(found: Sequence[_Flow], node: Node, shape: Dims) -> Node:
+            like = builder.broadcast(Array(builder, node).full(()).node, shape)
+            terms = (sum_to(builder, self._masked(it), like) for it in found)
+            return reduce(partial(self._op, "add"), terms)
+
+        inputs, one = [it for it in forward.inputs if it in active], builder.constant(1.0)
+        finals = forward.finals(loop, {it: {it: one} for it in inputs})
+        for node in inputs:
+            for flow in times(finals, node):
+                shape = forward.shape_in_loop(node)
+                if shape == padded(node.type.shape, len(shape)):
+                    self._send(node, flow)
+                else:
+                    total = summed([flow], node, shape)
+                    self._send(node, _Flow(builder.reshape(total, node.type.shape), has_gaps=True))
+        for gather in (it for it in forward.gathers if it.args[0] in active):
+            entry = TableEntry(builder, gather)
+            if found := times(forward.finals(loop, {gather: {gather: entry.tangent}}), gather):
+                total = summed(found, gather, forward.shape_in_loop(gather, gather.attrs["axes"]))
+                self._send(gather.args[0], _Flow(entry.gradient_of_table(total), has_gaps=True))
+
+    def _chained(self, tangent: Node, node: Node, number: int) -> Node:
+        refuse_complex(node)
+        derivative = self._derivative(node, number)
+        return self._masked(self._through(_Flow(tangent, has_gaps=True), derivative))
+
+    def gradient(self, target: Node) -> Node:
+        flows = self._flows.get(target, {}).values() or [_Flow(self._op("zero", target))]
+        terms = [sum_to(self._builder, self._masked(flow), target) for flow in flows]
+        return reduce(lambda a, b: self._op("add", a, b), terms)
+
+    def _undo_movement(self, node: Node, flows: Sequence[_Flow]) -> _Flow:
+        """All that has reached a reduction or a reshape, in the shape of its argument."""
+        value, mask, has_gaps = reduce(
+            self._added, (self._in_shape_of(node, flow) for flow in flows)
+        )
+        move, shape = RESHAPE if node.op is RESHAPE else BROADCAST, node.args[0].type.shape
+        if mask is not None and move is RESHAPE:
+            mask = self._builder.call(BROADCAST, [mask], shape=node.type.shape)
+            mask = self._builder.call(RESHAPE, [mask], shape=shape)
+        return _Flow(self._builder.call(move, [value], shape=shape), mask, has_gaps)
+
+    def _moved_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
+        builder: Any = self._builder
+        args, result = [Array(builder, it) for it in node.args], Array(builder, node)
+        given = Array(builder, self._masked(flow)).as_dtype(flow.value.type.dtype)
+        value = ADJOINTS[node.op](given.broadcast_to(result.shape), args, node.attrs, number)
+        has_gaps = flow.has_gaps or flow.mask is not None or not _reads_all_of(node, number)
+        return _Flow(value.node, has_gaps=has_gaps)
+
+    def _scanned_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
+        """A scan the other way. Nothing is divided, so a product may have zeros."""
+        given, x = self._masked(flow), node.args[0]
+        has_gaps = flow.has_gaps or flow.mask is not None
+        times = partial(self._op, "scaled_tangent" if has_gaps else "mul")
+        back = {"axis": node.attrs["axis"], "reversed": not node.attrs.get("reversed")}
+        if node.op is RUNNING_SUM:
+            return _Flow(self._op("running_sum", given, **back), has_gaps=has_gaps)
+        if node.attrs.get("exclusive"):
+            later = self._op("recurrence", x, given, **back, exclusive=True)
+            return _Flow(later if number else times(later, node), has_gaps=has_gaps)
+        later = self._op("recurrence", x, times(given, x), **back, exclusive=True)
+        earlier = self._op("running_product", x, **node.attrs, exclusive=True)
+        return _Flow(times(self._op("add", given, later), earlier), has_gaps=has_gaps)
+
+    def _in_shape_of(self, node: Node, flow: _Flow) -> _Flow:
+        shape = flow.value.type.shape
+        if shape == node.type.shape:
+            return flow
+        builder, axes, total = self._builder, _broadcast_axes(shape, node), None
+        if flow.mask is None or is_constant_along(flow.mask, axes, len(shape)):
+            known = {"additions": self._additions, "reduced": self._reduced}
+            total = factored_sum(builder, flow.value, axes, **known)
+        if total is not None:
+            own = flow.mask and builder.call(BROADCAST, [flow.mask], shape=total.type.shape)
+            reshaped = partial(builder.call, RESHAPE, shape=node.type.shape)
+            return _Flow(reshaped([total]), own and reshaped([own]), flow.has_gaps)
+        total = sum_to(builder, self._masked(flow), node)
+        if flow.mask is None:
+            return _Flow(total, has_gaps=flow.has_gaps)
+        mask = builder.call(BROADCAST, [flow.mask], shape=shape)
+        mask = self._op("any", mask, axis=axes, keepdims=True)
+        return _Flow(total, builder.call(RESHAPE, [mask], shape=node.type.shape), flow.has_gaps)
+
+    def _derivative(self, node: Node, number: int) -> Node:
+        op = node.op
+        scope = {"result": node, "axis": node.attrs.get("axis")}
+        scope |= zip(op.operands, node.args, strict=False)
+        ops = BUILTIN
+        if op.custom:
+            whole = whole_op(op)
+            ops = {**PUBLIC, **self._user_ops, op.name: whole}
+            outputs = zip(op.custom.outputs, whole.parts, strict=True)
+            scope |= {name: self._builder.call(it, node.args) for (name, _), it in outputs}
+        return formula(
+            self._builder, derivative_text(op, number), scope, as_operator=False, ops=ops
+        )
+
+    def _through(self, flow: _Flow, derivative: Node) -> _Flow:
+        value, mask, has_gaps = flow
+        if derivative.op is WHERE and any(is_constant(arg, 0) for arg in derivative.args[1:]):
+            condition, derivative, otherwise = derivative.args
+            if not is_constant(otherwise, 0):
+                condition, derivative = self._op("logical_not", condition), otherwise
+            mask = condition if mask is None else self._op("logical_and", mask, condition)
+        if not is_constant(derivative, 1):
+            may_be_infinite = has_gaps and derivative.op is not CONSTANT
+            value = self._op("scaled_tangent" if may_be_infinite else "mul", value, derivative)
+        return _Flow(value, mask, has_gaps)
+
+    def _send(self, node: Node, flow: _Flow) -> None:
+        flows, shape = self._flows.setdefault(node, {}), flow.value.type.shape
+        flows[shape] = self._added(flows[shape], flow) if shape in flows else flow
+
+    def _added(self, first: _Flow, second: _Flow) -> _Flow:
+        both_masked = first.mask is not None and second.mask is not None
+        mask = self._op("logical_or", first.mask, second.mask) if both_masked else None
+        total = self._op("add", self._masked(first), self._masked(second))
+        self._additions.add(total)
+        # An element is left out of the sum only if both flows leave it out.
+        may_skip = [it.has_gaps or it.mask is not None for it in (first, second)]
+        return _Flow(total, mask, all(may_skip) and (first.has_gaps or second.has_gaps))
+
+    def _masked(self, flow: _Flow) -> Node:
+        if flow.mask is None:
+            return flow.value
+        return self._op("where", flow.mask, flow.value, self._builder.constant(0))
+
+    def _op(self, name: str, *args: Any, **attrs: Any) -> Node:
+        return self._builder.call(BUILTIN[name], args, **attrs)
+
+
+def _reads_all_of(node: Node, number: int) -> bool:
+    """Whether a primitive that moves elements is sure to read each one of an argument."""
+    if node.op is VIEW:  # only windows repeat an element, and they leave none out
+        return element_count(node.type.shape) >= element_count(node.args[0].type.shape)
+    if node.op is SCATTER:
+        return number == 0 and node.attrs["combine"] is Combine.ADD
+    return node.op is EXTEND or (node.op is UPDATE and number == 1)
+
+
+def _sum(builder: Builder, value: Node, axes: tuple[int, ...], dtype: DType) -> Node:
+    return builder.call(GRADIENT_SUM, [value], axis=axes, keepdims=True, dtype=dtype)
+
+
+def _has_gradient(target: Node) -> bool:
+    return target.type.is_weak or target.type.dtype.kind in "fc"
+
+
+def _gradient_dtype(node: Node) -> DType:
+    return node.type.dtype if node.type.dtype.kind == "f" else FLOAT64
+
+
+def _broadcast_axes(shape: Dims, like: Node) -> tuple[int, ...]:
+    pairs = enumerate(zip(shape, padded(like.type.shape, len(shape)), strict=True))
+    return tuple(axis for axis, (have, want) in pairs if have != want)
+
+
+def refuse_complex(node: Node) -> None:
+    if node.type.dtype.kind == "c":
+        raise BadType(
+            f"gradients through complex values are not supported, and {describe(node)} is "
+            f"{node.type.dtype}; use real and imaginary parts"
+        )

@@ -1,0 +1,46 @@
+"""What the passes know of a call: its operands' types, and what it asks of its outputs."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from rtckern.ir.dtypes import DType
+from rtckern.ir.shapes import Shape
+from rtckern.ir.types import Dims, Type
+
+
+class OutputType(NamedTuple):
+    """What a call asks of one output."""
+
+    dtype: DType | None = None
+    shape: Dims | None = None  # that of out=
+    any_cast: bool = False
+    accumulate: bool = False
+
+
+class Modes(NamedTuple):
+    """The process-wide settings that change how a call is planned."""
+
+    checks_all: bool = False  # every index, even one whose element nothing uses
+    is_deterministic: bool = False
+    widens_totals: bool = False  # to float32, as torch's autocast does
+
+
+NO_MODES = Modes()
+
+
+class CallType(NamedTuple):
+    operands: Mapping[str, Type]
+    outputs: Sequence[OutputType] = ()
+    shape: Dims | None = None  # from shape=
+    has_sizes: bool = False  # as numbers, with no symbol among them
+    modes: Modes = NO_MODES
+    immutable: frozenset[str] = frozenset()  # the operands that `+=` does not write
+    strides: Mapping[str, Shape] = MappingProxyType({})  # of the arrays, if the graph may ask
+
+
+CHECKS = "checks[]"  # the temporary whose store makes a kernel run the checks that no result needs
+
+
+def output_name(number: int) -> str:
+    return f"out[{number}]"

@@ -1,0 +1,462 @@
+"""Give a graph its types: NumPy's promotion and broadcasting, op by op.
+
+Sizes may be symbols, so the result serves every call whose sizes are equal in the same places. Ops
+that are written in others are expanded here, and so are gradients, now that shapes are known.
+"""
+
+import math
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.reader import call_builtin, formula
+from rtckern.ir.dtypes import BOOL, FLOAT32, INT64, as_dtype, as_scalar, scalar_type
+from rtckern.ir.faults import Fault, failed_check
+from rtckern.ir.graph import Builder
+from rtckern.ir.loops import LoopParts
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.primitives import (
+    ARRAY,
+    BATCH,
+    BROADCAST,
+    CARRY,
+    CHECK,
+    CHECKED,
+    CONSTANT,
+    EXAMPLE,
+    FINAL,
+    FRAME,
+    GUARD,
+    IOTA,
+    IS_VIEW,
+    LOOP,
+    OPERAND,
+    RANDOM,
+    RESHAPE,
+    RESULT,
+    SEQUENCE,
+    SIZE_OF,
+    VARIABLE,
+    VJP,
+    WEAKEN,
+    HostArray,
+)
+from rtckern.ir.shapes import broadcast, reduced_axes, reduced_shape, resolve_axes
+from rtckern.ir.sizes import untraced
+from rtckern.ir.types import Dims, Type
+from rtckern.ops.core import (
+    BELOW_ONE,
+    CAST,
+    CAST_LIKE,
+    INDEX,
+    LESS,
+    MATRIX_INDEX,
+    NDIM,
+    POSITIONS_OF,
+    POWER,
+    SIZE,
+    WHERE,
+)
+from rtckern.ops.fills import DRAWS
+from rtckern.ops.indexing.creation import as_progression
+from rtckern.transforms import scalars
+from rtckern.transforms.call_type import CallType
+from rtckern.transforms.draws import draw_arguments
+from rtckern.transforms.loop_types import LoopTyper
+from rtckern.transforms.promotion import resolve
+from rtckern.util.forking import cached_property
+from rtckern.util.imports import LazyModule
+
+if TYPE_CHECKING:
+    from rtckern.transforms import autodiff, batching, strides
+else:
+    autodiff = LazyModule("rtckern.transforms.autodiff")
+    batching = LazyModule("rtckern.transforms.batching")
+    strides = LazyModule("rtckern.transforms.strides")
+
+Attrs = Mapping[str, Any]
+
+
+class Inference(Builder):
+    """Builds typed nodes. `typed` copies a graph piece by piece, so it can follow a trace."""
+
+    def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
+        super().__init__()
+        self.call_type = call
+        self.has_loops = False
+        self._values = values
+        self._loops = LoopTyper(self)
+        self._copies: dict[Node, Node] = {}
+        self._reduced: set[Node] = set()  # the nodes that depend on a reduction
+        self._moved: set[Node] = set()  # and on a view or a gather
+        self._gradients: set[Node] = set()
+        self._constants: dict[Node, np.ndarray[Any, Any]] = {}
+        self.is_differentiating = False
+        self.checks: list[Node] = []  # the `checked` nodes so far
+        self._batchers: dict[tuple[Node, ...], batching.Batcher] = {}
+
+    def typed(self, source: Node) -> Node:
+        copies, args_of = self._copies, self._loops.args_of
+
+        def untyped_args(node: Node) -> list[Node]:
+            return [arg for arg in args_of(node) if arg not in copies]
+
+        if source not in copies:
+            for node in toposort([source], untyped_args):
+                copies[node] = self.copy(node, copies)
+        return copies[source]
+
+    def type_of(self, node: Node) -> Type:
+        return self.typed(node).type
+
+    def value_of(self, node: Node) -> Any:
+        return scalars.evaluate(self.typed(node), self._values)
+
+    def is_immutable(self, operand: str) -> bool:
+        return operand in self.call_type.immutable
+
+    @cached_property
+    def _numpy_strides(self) -> "strides.NumpyStrides":
+        return strides.NumpyStrides(self)
+
+    def call(self, op: Op, args: Sequence[Node], **attrs: Any) -> Node:
+        if op.kind is Kind.POSITIONAL:
+            args, attrs = (*args, self.frame), {**attrs, "draw": self.draws}
+        return self._infer(op, args, attrs)
+
+    def constant(self, value: Any) -> Node:
+        value = untraced(value)
+        return self.add(CONSTANT, (), {"value": value}, Type.of_scalar(scalar_type(value)))
+
+    def apply(self, name: str, args: Sequence[Any], keywords: Attrs) -> Node:
+        return call_builtin(self, name, args, keywords)
+
+    def move(self, op: Op, args: Sequence[Node], shape: Dims, **attrs: Any) -> Node:
+        own = Type(args[0].type.dtype, shape, args[0].type.is_weak)
+        return self.noted(self.add(op, tuple(args), attrs, own))
+
+    def remade(self, node: Node, args: Sequence[Node], shape: Dims) -> Node:
+        own = node.type._replace(shape=shape)
+        return self.noted(self.add(node.op, tuple(args), node.attrs, own))
+
+    def carry(self, init: Node, type: Type) -> Node:
+        self.has_loops = True
+        return self.noted(self.add(CARRY, (init,), {}, type))
+
+    def reshape(self, node: Node, shape: Dims) -> Node:
+        return self.call(RESHAPE, [node], shape=shape)
+
+    def broadcast(self, node: Node, shape: Dims) -> Node:
+        return self.call(BROADCAST, [node], shape=shape)
+
+    def data(self, values: Any) -> Node:
+        if isinstance(values, np.ndarray) and values.ndim:
+            as_dtype(values.dtype)
+            return self.call(ARRAY, [], array=HostArray(values))
+        if (number := as_scalar(values[()] if isinstance(values, np.ndarray) else values)) is None:
+            raise BadType(f"{values!r} is neither an array nor a number")
+        return self.constant(number)
+
+    def number(self, value: int) -> Node:
+        return self.add(SIZE_OF, (), {"dims": (value,)}, Type.of_scalar(int))
+
+    def iota(self, shape: Dims, axis: tuple[int, ...] | None) -> Node:
+        return self.add(IOTA, (), {"axis": axis}, Type(INT64, shape))
+
+    def known(self, node: Node) -> Any:
+        if not node.type.is_host:
+            return self._constants.get(node)
+        value = scalars.evaluate(node, self._values)
+        if node.op is not CONSTANT:
+            self.require(GUARD, [node], value=value)
+        return value
+
+    def checked(self, holds: Node, fault: Fault) -> Node:
+        node = self.noted(
+            self.add(CHECKED, (holds,), {"fault": fault}, Type(BOOL, holds.type.shape))
+        )
+        self.checks.append(node)
+        return node
+
+    def require(self, op: Op, args: Any, **attrs: Any) -> None:
+        if all(arg.type.is_host for arg in args):  # arrays just follow the formula
+            super().require(op, args, **attrs)
+
+    def copy_assertion(self, node: Node) -> None:
+        named = node.args[1:] if node.op is CHECK else ()
+        types = [self.type_of(arg) for arg in named]
+        if all(it.is_host for it in types):
+            self.require(node.op, [self.typed(arg) for arg in node.args], **node.attrs)
+        elif all(it.is_host or (it.is_weak and not it.shape) for it in types):
+            # A framework passes one of the user's Python numbers as an array.
+            self.checked(self.typed(node.args[0]), failed_check(node.attrs["text"]))
+
+    def check_requested_shape(self) -> None:
+        asked = self.call_type.shape
+        if asked is not None and broadcast(asked, self._arrays_shape(self.frame)) != asked:
+            raise BadValue(
+                f"the arrays do not broadcast to shape={asked}; {self._operand_shapes()}"
+            )
+
+    def filled(self, output: Node) -> Node:
+        """An output that has the shape of the operands together takes the one asked for."""
+        asked = self.call_type.shape
+        if not asked or output in self._reduced or output in self._gradients:
+            return output
+        is_whole = output.type.shape == self._arrays_shape(self.frame)
+        return self.call(BROADCAST, [output], shape=asked) if is_whole else output
+
+    def has_own_positions(self, like: Sequence[Node]) -> bool:
+        """For a draw: what comes of a reduction or a view need not broadcast with the operands."""
+        return any(it in self._reduced or it in self._moved for it in like)
+
+    def copy(self, node: Node, copies: MutableMapping[Node, Node]) -> Node:
+        """`copies` has those of its arguments."""
+        if node.op is LOOP:
+            return self._loops.infer(node, copies)
+        if node.op is IS_VIEW:
+            return self.constant(self._numpy_strides.is_view(node.args[0]))
+        typed = self._infer(node.op, [copies[arg] for arg in node.args], node.attrs)
+        if node.op is WHERE and typed.type.is_weak and typed.type.dtype.kind in "biu":
+            # Only the kernel knows which integer is chosen, so it could not be fitted to a dtype.
+            return self.call(CAST, [typed], dtype=typed.type.dtype)
+        return typed
+
+    def _infer(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if op.expansion is not None:
+            return self._expand(op, args, attrs)
+        rule = _RULES.get(op) or _RULES.get(op.kind)
+        return self.noted((rule or Inference._pointwise)(self, op, args, attrs))
+
+    def noted(self, node: Node) -> Node:
+        for dependents in (self._reduced, self._moved):
+            if dependents and not dependents.isdisjoint(node.args):
+                dependents.add(node)
+        return node
+
+    def _expand(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if op.kind is Kind.NESTED and not self.call_type.has_sizes:
+            raise BadType(f"a derivative cannot use {op.noun or op.name}; it must be elementwise")
+        expansion = op.expansion(self, args, attrs) if callable(op.expansion) else op.expansion
+        if isinstance(expansion, Node):
+            self._moved.update([expansion] * (op.kind is Kind.NESTED and expansion not in args))
+            return expansion
+        assert expansion is not None
+        scope = {**attrs, **dict(zip(op.operands, args, strict=True))}
+        return formula(self, expansion, scope, as_operator=False)
+
+    def _leaf(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if op is CONSTANT:
+            return self.constant(attrs["value"])
+        if op is OPERAND:
+            return self.add(op, (), attrs, self.call_type.operands[attrs["name"]])
+        values = attrs["array"].values
+        own, computed = Type(as_dtype(values.dtype), values.shape), as_progression(self, values)
+        node = self.add(op, (), attrs, own) if computed is None else computed.node
+        self._constants[node] = values
+        return node
+
+    def _pointwise(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        types = [arg.type for arg in args]
+        is_host = types[0].is_host and all(it.is_host for it in types)
+        function = is_host and scalars.host_function(op, attrs)
+        if function and all(it.is_weak for it in types):
+            return self._among_python_scalars(Node(op, tuple(args), attrs), function)
+        _, dtype, is_weak = resolve(op, args, attrs.get("dtype"))
+        shape = self._common_shape([it.shape for it in types], op)
+        return self.add(op, tuple(args), attrs, Type(dtype, shape, is_weak, bool(function)))
+
+    def _among_python_scalars(self, node: Node, function: Callable[..., Any]) -> Node:
+        """Python's arithmetic on sample values tells the type. Constants are folded."""
+        samples = [it.attrs["value"] if it.op is CONSTANT else _one(it) for it in node.args]
+        if node.op is POWER and node.args[1].op is not CONSTANT:
+            exponent = node.args[1]
+            if node.attrs.get("as_operator") and all(isinstance(it, int) for it in samples):
+                test = self.call(LESS, [exponent, self.constant(0)], as_operator=True)
+                is_negative = scalars.evaluate(test, self._values)
+                self.require(GUARD, [test], value=is_negative)
+                samples[1] = -1 if is_negative else 1
+        value = scalars.compute(node, function, samples)
+        if all(arg.op is CONSTANT for arg in node.args):
+            return self.constant(value)
+        return self.add(node.op, node.args, node.attrs, Type.of_scalar(type(value)))
+
+    def _reduction(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """It keeps its axes, and a reshape drops them."""
+        shape = args[0].type.shape
+        axes = reduced_axes(attrs["axis"], len(shape))
+        if not op.allows_empty and any(shape[axis] == 0 for axis in axes):
+            raise BadValue(f"{op.name} of no elements has no value")
+        _, dtype, _ = resolve(op, args, attrs.get("dtype"))
+        own = {**attrs, "axis": axes, "keepdims": True}
+        node = self.add(op, tuple(args), own, Type(dtype, reduced_shape(shape, axes, True)))
+        self._reduced.add(node)
+        return self.call(RESHAPE, [node], shape=reduced_shape(shape, axes, attrs["keepdims"]))
+
+    def _scan(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """As in NumPy, a scalar counts as one element along an axis."""
+        shape = self._common_shape([arg.type.shape for arg in args], op) or (1,)
+        _, dtype, _ = resolve(op, args, None)
+        own = {**attrs, "axis": resolve_axes(attrs["axis"], len(shape))}
+        return self.add(
+            op, tuple(self.broadcast(it, shape) for it in args), own, Type(dtype, shape)
+        )
+
+    def _movement(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        (value,), shape = args, attrs["shape"]
+        if op is RESHAPE and value.op is RESHAPE:
+            (value,) = value.args
+        if value.type.shape == shape:
+            return value
+        return self.add(op, (value,), attrs, Type(value.type.dtype, shape, value.type.is_weak))
+
+    def _size(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        shape = args[0].type.shape
+        dims = tuple(shape[axis] for axis in resolve_axes(attrs["axis"], len(shape)))
+        if not {0, 1}.issuperset(dims):
+            return self.add(SIZE_OF, (), {"dims": dims}, Type.of_scalar(int))
+        return self.constant(math.prod(dims))
+
+    def _ndim(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.constant(len(args[0].type.shape))
+
+    def _cast_like(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.call(CAST, args[:1], dtype=args[1].type.dtype)
+
+    def _index(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if attrs["axis"] is None or len(attrs["axis"]) != 1:
+            raise BadType("index takes one axis, as in index(0)")
+        shape = self._frame_shape(args[0])
+        is_absent = op is MATRIX_INDEX and -attrs["axis"][0] > len(shape)
+        return self.iota(shape, () if is_absent else resolve_axes(attrs["axis"], len(shape)))
+
+    def _positions(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        shape, axis = args[0].type.shape, attrs["axis"]
+        return self.iota(shape, axis and reduced_axes(axis, len(shape)))
+
+    def _draw(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        *like, seed, offset, frame = args
+        draw = DRAWS[op]
+        wanted = like[0].type.dtype if draw.has_operands_dtype else attrs.get("dtype", FLOAT32)
+        _, dtype, _ = resolve(op, [seed, offset], wanted)
+        has_own = self.has_own_positions(like)
+        position = self.iota(like[0].type.shape if has_own else self._frame_shape(frame), None)
+        args = draw_arguments(self, frame, seed, offset, position)
+        shape = self._common_shape([arg.type.shape for arg in args], op)
+        own = {"distribution": draw.distribution, "draw": attrs["draw"]}
+        self.draws = max(self.draws, attrs["draw"] + 1)
+        node = self.add(RANDOM if len(args) == 3 else SEQUENCE, args, own, Type(dtype, shape))
+        may_round_to_one = draw.stays_below_one and dtype.is_narrow
+        return self.call(BELOW_ONE, [node]) if may_round_to_one else node
+
+    def _carry(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.carry(args[0], args[0].type._replace(is_host=False))
+
+    def _final(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        own = LoopParts.of(args[0]).carries[attrs["index"]].type
+        return self.add(op, tuple(args), attrs, own._replace(shape=args[0].type.shape))
+
+    def _variable(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        self.is_differentiating = True
+        return self.add(op, tuple(args), attrs, args[0].type)
+
+    def _weaken(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.add(op, tuple(args), attrs, args[0].type._replace(is_weak=True, is_host=False))
+
+    def _example(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        return self.add(op, tuple(args), attrs, args[0].type._replace(shape=args[0].type.shape[1:]))
+
+    def _batch(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        examples = tuple(args[1:])
+        batcher = self._batchers.setdefault(examples, batching.Batcher(self, examples))
+        # A check inside a loop is batched with that loop.
+        self.checks = [batcher.rewritten(check) for check in self.checks if not check.carries]
+        return batcher.stacked(args[0])
+
+    def _frame(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """It has no type: its arguments need to broadcast only if something counts in it."""
+        return self.add(op, tuple(args), attrs)
+
+    def _vjp(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """The node holds the targets and then their gradients, for `_result` to pick from."""
+        count = attrs["outputs"]
+        outputs, targets = [self.filled(it) for it in args[:count]], args[2 * count :]
+        upstream, user_ops = args[count : 2 * count], attrs["user_ops"]
+        found = autodiff.differentiate(self, outputs, upstream, targets, user_ops, self._reduced)
+        self.checks.clear()  # the forward pass has made those that the gradients do not need
+        return Node(op, (*targets, *found))
+
+    def _result(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        pairs, index = args[0].args, attrs["index"]
+        autodiff.check_target(pairs[index])
+        self._gradients.add(gradient := pairs[len(pairs) // 2 + index])
+        return gradient
+
+    def _frame_shape(self, frame: Node) -> Dims:
+        while not _has_arrays(frame) and frame.args and frame.args[-1].op is FRAME:
+            frame = frame.args[-1]
+        if _has_arrays(frame) and (frame.args[-1].op is FRAME or self.call_type.shape is None):
+            return self._arrays_shape(frame)
+        asked = [self.call_type.shape, *(output.shape for output in self.call_type.outputs)]
+        return next((shape for shape in asked if shape is not None), ())
+
+    def _arrays_shape(self, frame: Node) -> Dims:
+        shapes = [arg.type.shape for arg in frame.args if arg.op is not FRAME]
+        return self._common_shape([(), *shapes], FRAME)
+
+    def _common_shape(self, shapes: Sequence[Dims], op: Op) -> Dims:
+        common = shapes[0]
+        for shape in shapes[1:]:
+            both = broadcast(shape, common)
+            if both is None:
+                context = (
+                    "index and rand count in one shape, but" if op is FRAME else f"in {op.name},"
+                )
+                fix = "; to broadcast a reduction's result, give it keepdims=True"
+                raise BadValue(
+                    f"{context} the shapes {common} and {shape} do not broadcast; "
+                    f"{self._operand_shapes()}{fix if self._reduced else ''}"
+                )
+            common = both
+        return common
+
+    def _operand_shapes(self) -> str:
+        pairs = [(name, it.shape) for name, it in self.call_type.operands.items()]
+        pairs += [("out=", output.shape or ()) for output in self.call_type.outputs]
+        return ", ".join(f"{name} is {shape}" for name, shape in pairs if shape)
+
+
+def _has_arrays(frame: Node) -> bool:
+    return any(arg.op is not FRAME and arg.type.shape for arg in frame.args)
+
+
+def _one(weak: Node) -> Any:
+    element = weak.type.element
+    assert isinstance(element, type)
+    return element(1)
+
+
+_RULES: dict[Op | Kind, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] = {
+    Kind.REDUCTION: Inference._reduction,
+    Kind.SCAN: Inference._scan,
+    **dict.fromkeys((OPERAND, CONSTANT, ARRAY), Inference._leaf),
+    **dict.fromkeys((BROADCAST, RESHAPE), Inference._movement),
+    **dict.fromkeys((INDEX, MATRIX_INDEX), Inference._index),
+    **dict.fromkeys(DRAWS, Inference._draw),
+    SIZE: Inference._size,
+    NDIM: Inference._ndim,
+    CAST_LIKE: Inference._cast_like,
+    POSITIONS_OF: Inference._positions,
+    VARIABLE: Inference._variable,
+    WEAKEN: Inference._weaken,
+    CARRY: Inference._carry,
+    FINAL: Inference._final,
+    EXAMPLE: Inference._example,
+    BATCH: Inference._batch,
+    FRAME: Inference._frame,
+    VJP: Inference._vjp,
+    RESULT: Inference._result,
+}

@@ -1,0 +1,352 @@
+"""Make a typed graph explicit: every conversion and rounding a node, and host scalars hoisted.
+
+In the result an op's arguments are just the operands that its code reads, each in the dtype that
+the code expects. The attribute `operand` is the dtype that picks the code.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+from rtckern.ir.dtypes import BOOL, INT32, INT64, PHILOX_KEYS, UINT64, DType, tuple_of
+from rtckern.ir.faults import failed_check
+from rtckern.ir.graph import Graph
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.primitives import (
+    ARRAY,
+    BROADCAST,
+    CARRY,
+    CHECKED,
+    CONSTANT,
+    EXTEND,
+    FINAL,
+    GATHER,
+    IOTA,
+    KEYS,
+    LOOP,
+    OPERAND,
+    RANDOM,
+    RESHAPE,
+    ROUND,
+    SCATTER,
+    SEQUENCE,
+    SIDE,
+    STORE,
+    UPDATE,
+    VARIABLE,
+    VIEW,
+    WEAKEN,
+    Combine,
+    Strides,
+)
+from rtckern.ir.shapes import Shape
+from rtckern.ir.types import Dims, Type
+from rtckern.ops import BUILTIN
+from rtckern.ops.core import CAST, JUST_BELOW, MAX, MIN, PICKS_LARGER, PROD, WHERE
+from rtckern.ops.custom import common_dtype, completeness_of
+from rtckern.ops.logic import COMPARISONS
+from rtckern.ops.scans import AFFINE_MAP, COMPOSITION, IMAGE_OF_ZERO, RECURRENCE, RUNNING_PRODUCT
+from rtckern.ops.tuples import RUNNING_SCALED_PRODUCT, SCALED_OF, SCALED_PRODUCT, UNSCALED
+from rtckern.transforms import fitting
+from rtckern.transforms.convert import Choice, Converter, Value
+from rtckern.transforms.promotion import resolve
+
+_MOST_UNROLLED = 9  # elements of a reduction
+
+# How a weak integer is fitted to an integer dtype, where NumPy does more than check its range.
+_INTEGER_FITS: dict[str | None, fitting.Fit] = {
+    "exponent": fitting.as_exponent,
+    "lower": fitting.as_lower_bound,
+    "upper": fitting.as_upper_bound,
+}
+
+
+class Lowered(NamedTuple):
+    nodes: list[Node]  # in order
+    arguments: list[fitting.HostArgument]
+
+
+def lower(graph: Graph, *, unrolls: bool = False) -> Lowered:
+    """It `unrolls` tiny reductions if asked to, which needs sizes as numbers."""
+    lowering, values = _Lowering(unrolls), dict[Node, Value]()
+    longest = cache(lambda: _longest_loops(graph))  # most graphs have no loop
+
+    def args_of(node: Node) -> Sequence[Node]:
+        if node.op is FINAL:
+            return [longest().get(node.args[0], node.args[0])]
+        return () if _is_hoisted(node) else node.args
+
+    for node in toposort(graph.outputs, args_of):
+        if _is_hoisted(node):
+            values[node] = Value(node.type.dtype, host=node, is_weak=node.type.is_weak)
+        else:
+            rule = _RULES.get(node.op) or _RULES.get(node.op.kind)
+            args = [values[it] for it in args_of(node)]
+            values[node] = (rule or _Lowering.apply)(lowering, node, args)
+    stores = [lowering.promoted(values[store], store.type.dtype) for store in graph.outputs]
+    return Lowered(toposort(stores), list(lowering.arguments))
+
+
+def _longest_loops(graph: Graph) -> dict[Node, Node]:
+    """Map each loop to the longest one that begins with the same carries.
+
+    A loop with tangents also does the work of the one that it came from."""
+    by_condition: dict[Node, list[Node]] = defaultdict(list)
+    for node in toposort(graph.outputs):
+        if node.op is LOOP and not node.carries:
+            by_condition[node.args[0]].append(node)
+    return {
+        loop: longer
+        for loops in by_condition.values()
+        for longer in sorted(loops, key=lambda loop: len(loop.args))
+        for loop in loops
+        if longer.args[: len(loop.args)] == loop.args and longer.type == loop.type
+    }
+
+
+def _is_hoisted(node: Node) -> bool:
+    return node.type.is_host and node.op is not VARIABLE and (node.type.is_weak or not node.args)
+
+
+class _Lowering(Converter):
+    def __init__(self, unrolls: bool) -> None:
+        super().__init__()
+        self.unrolls = unrolls
+
+    def leaf(self, node: Node, args: Sequence[Value]) -> Value:
+        return Value(node.type.dtype, self.add(node.op, (), node.attrs, node.type))
+
+    def same(self, node: Node, args: Sequence[Value]) -> Value:
+        return args[0]
+
+    def weaken(self, node: Node, args: Sequence[Value]) -> Value:
+        return Value(node.type.dtype, self.promoted(args[0], node.type.dtype), is_weak=True)
+
+    def apply(self, node: Node, args: Sequence[Value]) -> Value:
+        op = node.op
+        dtypes, result, is_weak = resolve(op, node.args, node.attrs.get("dtype"))
+        operands = [
+            self._operand(op, name, value, dtype)
+            for name, value, dtype in zip(op.operands, args, dtypes, strict=True)
+        ]
+        common = common_dtype(op.custom, dtypes) if op.custom else dtypes[0]
+        lowered = self._emit(op, common, result, operands)
+        if op.custom and op.custom.output:
+            fault = failed_check(f"a path through {op.name}'s code leaves an output unassigned")
+            is_complete = self._emit(completeness_of(op), common, BOOL, operands)
+            checked = self.compute(CHECKED, BOOL, is_complete, fault=fault)
+            lowered = self.select(result, checked, lowered, lowered)
+        return Value(result, lowered, is_weak=is_weak, is_rounded=op.nominal)
+
+    def compare(self, node: Node, args: Sequence[Value]) -> Value:
+        """Integers compare by their true values, also where no dtype holds both."""
+        unfitting = self._unfitting_integer(args)
+        if unfitting is None:
+            return self.apply(node, args)
+        position, dtype, nearest, side = unfitting
+        pair = [self.promoted(args[1 - position], dtype)] * 2
+        sides = [self.literal(0, INT32)] * 2
+        pair[position], sides[position] = nearest, side
+        outside = self._emit(node.op, INT32, BOOL, sides)
+        inside = self._emit(node.op, dtype, BOOL, pair)
+        return Value(BOOL, self.select(BOOL, side, outside, inside), is_weak=node.type.is_weak)
+
+    def where(self, node: Node, args: Sequence[Value]) -> Value:
+        condition, *branches = args
+        test, dtype = self.promoted(condition, BOOL), node.type.dtype
+        if node.type.is_weak:
+            return Value(dtype, choice=Choice(test, *branches), is_weak=True)
+        nodes = [self.promoted(branch, dtype) for branch in branches]
+        if dtype.is_integer and test.op in PICKS_LARGER and set(test.args) == set(nodes):
+            # The compiler would find this maximum too, but may get it wrong; see is_above.
+            is_larger = PICKS_LARGER[test.op] == (nodes[0] is test.args[0])
+            extreme = self._emit(MAX if is_larger else MIN, dtype, dtype, nodes)
+            return Value(dtype, extreme, is_rounded=False)
+        return Value(dtype, self.select(dtype, test, *nodes), is_rounded=False)
+
+    def cast(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, (value,) = node.type.dtype, args
+        converted = self.converted(value, dtype)
+        is_rounded = value.is_rounded and value.dtype is dtype
+        return Value(dtype, converted if is_rounded else self.rounded(converted, dtype))
+
+    def just_below(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, (value,) = node.type.dtype, args
+        if value.host is not None and value.dtype.kind != "c":  # once a call, not once a vector
+            return Value(dtype, self.from_host(value.host, dtype, fitting.just_below, dtype))
+        rounded = self.promoted(self.cast(node, args), dtype)
+        return Value(dtype, self._emit(node.op, dtype, dtype, [rounded]))
+
+    def random(self, node: Node, args: Sequence[Value]) -> Value:
+        seed, offset, position, *step = args
+        if seed.host is None or seed.host.op is CONSTANT:
+            keys = self._emit(KEYS, UINT64, PHILOX_KEYS, [self.promoted(seed, UINT64)])
+        else:
+            keys = self.from_host(seed.host, PHILOX_KEYS, fitting.as_philox_keys, UINT64)
+        nodes = keys, self.promoted(offset, UINT64), self.promoted(position, INT64)
+        dtype, steps = node.type.dtype, (self.promoted(it, it.dtype) for it in step)
+        drawn = self.compute(node.op, dtype, *nodes, *steps, **node.attrs)
+        return Value(dtype, drawn, is_rounded=False)
+
+    def checked(self, node: Node, args: Sequence[Value]) -> Value:
+        return Value(BOOL, self.compute(CHECKED, BOOL, self.promoted(args[0], BOOL), **node.attrs))
+
+    def carry(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, shape, is_weak, _ = node.type
+        carry = self.add(CARRY, (self.promoted(args[0], dtype),), {}, Type(dtype, shape))
+        return Value(dtype, carry, is_weak=is_weak, is_rounded=False)
+
+    def loop(self, node: Node, args: Sequence[Value]) -> Value:
+        dtypes = [BOOL, *(it.dtype for it in args[1::2] for _ in range(2))]
+        nodes = tuple(map(self.promoted, args, dtypes))
+        return Value(BOOL, self.add(LOOP, nodes, {}, node.type))
+
+    def final(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, shape, is_weak, _ = node.type
+        final = self.add(FINAL, (self.promoted(args[0], BOOL),), node.attrs, Type(dtype, shape))
+        return Value(dtype, final, is_weak=is_weak, is_rounded=False)
+
+    def reduce(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, shape = node.type.dtype, node.args[0].type.shape
+        total = self.promoted(args[0], dtype)
+        if axes := tuple(axis for axis in node.attrs["axis"] if shape[axis] != 1):
+            own, whole = Type(dtype.widened, node.type.shape), self._in_shape(total, shape)
+            if self.unrolls and node.op.pairwise and (terms := self._terms(whole, axes, own.shape)):
+                pairwise = BUILTIN[node.op.pairwise]
+                total = reduce(
+                    lambda a, b: self._emit(pairwise, own.dtype, own.dtype, [a, b]), terms
+                )
+            elif node.op is PROD and dtype.kind in "fc":
+                total = self._scaled(SCALED_PRODUCT, whole, {"axis": axes}, own)
+            else:
+                total = self.add(node.op, (whole,), {"axis": axes}, own)
+        return Value(dtype, total, is_rounded=False)
+
+    def scan(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, shape, op = node.type.dtype, node.type.shape, node.op
+        terms, wide = [self.promoted(it, dtype) for it in args], dtype.widened
+        axes = tuple(axis for axis in node.attrs["axis"] if shape[axis] != 1)
+        if not axes or 0 in shape:
+            first = self.literal(wide.numpy.type(op is RUNNING_PRODUCT).item(), wide)
+            return Value(
+                dtype, first if node.attrs.get("exclusive") else terms[0], is_rounded=False
+            )
+        if op is RUNNING_PRODUCT and dtype.kind in "fc":
+            whole, attrs = self._in_shape(terms[0], shape), {**node.attrs, "axis": axes}
+            total = self._scaled(RUNNING_SCALED_PRODUCT, whole, attrs, Type(wide, shape))
+            return Value(dtype, total, is_rounded=False)
+        if op is RECURRENCE:
+            op, terms = (
+                COMPOSITION,
+                [self._emit(AFFINE_MAP, wide, tuple_of("AffineMap", wide), terms)],
+            )
+        own = Type(terms[0].type.dtype if op is COMPOSITION else wide, shape)
+        total = self.add(op, (self._in_shape(terms[0], shape),), {**node.attrs, "axis": axes}, own)
+        if op is COMPOSITION:
+            total = self._emit(IMAGE_OF_ZERO, own.dtype, wide, [total])
+        return Value(dtype, total, is_rounded=False)
+
+    def move(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, is_weak = node.type.dtype, node.type.is_weak
+        nodes = [self.promoted(it, it.dtype) for it in args]
+        adds = node.attrs.get("combine") is Combine.ADD
+        is_rounded = all(it.is_rounded for it in args) and not adds
+        if nodes[0].type.shape or node.op in (UPDATE, SCATTER):
+            pairs = zip(nodes, node.args, strict=True)
+            whole = tuple(self._in_shape(it, arg.type.shape) for it, arg in pairs)
+            nodes[0] = self.add(node.op, whole, node.attrs, Type(dtype, node.type.shape))
+        return Value(dtype, nodes[0], is_weak=is_weak, is_rounded=is_rounded)
+
+    def store(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype = node.type.dtype
+        value = self.converted(args[0], dtype)
+        if value.op is ROUND and value.type.dtype is dtype:  # the store rounds
+            (value,) = value.args
+        return Value(dtype, self.add(STORE, (value,), node.attrs, node.type))
+
+    def _scaled(self, op: Op, factors: Node, attrs: Any, result: Type) -> Node:
+        """Multiply floats along axes, each with an exponent of its own."""
+        scaled = tuple_of("Scaled", result.dtype)
+        lifted = self._emit(SCALED_OF, result.dtype, scaled, [factors])
+        product = self.add(op, (lifted,), attrs, Type(scaled, result.shape))
+        return self._emit(UNSCALED, scaled, result.dtype, [product])
+
+    def _terms(self, node: Node, axes: Shape, total: Dims) -> list[Node]:
+        """The elements of a tiny reduction, each as a view. A longer one has none."""
+        shape: Any = node.type.shape
+        if 0 in shape or math.prod(shape[axis] for axis in axes) > _MOST_UNROLLED:
+            return []
+        rank = len(shape)
+        steps = tuple(
+            tuple(int(m == n and total[n] != 1) for n in range(rank)) for m in range(rank)
+        )
+        origins = product(*(range(size if n in axes else 1) for n, size in enumerate(shape)))
+        own = Type(node.type.dtype, total)
+        return [self.add(VIEW, (node,), {"strides": Strides(it, steps)}, own) for it in origins]
+
+    def _in_shape(self, node: Node, shape: Dims) -> Node:
+        if node.type.shape == shape:
+            return node
+        return self.add(BROADCAST, (node,), {}, Type(node.type.dtype, shape))
+
+    def _operand(self, op: Op, name: str, value: Value, dtype: DType) -> Node:
+        if not op.nominal:
+            if value.node is not None and value.dtype is dtype:
+                return value.node
+            fit = _INTEGER_FITS.get(op.roles.get(name)) if dtype.is_integer else None
+            if value.dtype.kind == "b" or (not value.is_weak and fit is not fitting.as_exponent):
+                fit = None
+            return self.promoted(value, dtype, fit or fitting.exactly)
+        if not value.is_rounded and value.node is not None:
+            value = Value(value.dtype, self.rounded(value.node, value.dtype))
+        node = self.promoted(value, dtype)
+        return node if value.dtype is dtype else self.rounded(node, dtype)
+
+    def _emit(self, op: Op, operand: DType, result: DType, operands: Sequence[Node]) -> Node:
+        if not op.custom:
+            reads, is_identity = op.reads(operand.kind)
+            if is_identity:
+                return operands[reads[0]]
+            operands = [operands[number] for number in reads]
+        return self.compute(op, result, *operands, operand=operand)
+
+    def _unfitting_integer(self, args: Sequence[Value]) -> tuple[int, DType, Node, Node] | None:
+        """The operand that may not fit the other's dtype: its position, that dtype, the nearest
+        value in it, and the side (-1, 0 or 1) on which it falls outside."""
+        for position, (value, other) in enumerate([args, args[::-1]]):
+            if value.dtype.kind != "i" or other.dtype.kind not in "biu":
+                continue
+            dtype = INT64 if other.dtype is BOOL else other.dtype
+            if value.is_weak and (host := value.host) is not None:
+                if host.op is CONSTANT and not fitting.side(host.attrs["value"], dtype):
+                    return None
+                nearest = self.from_host(host, dtype, fitting.clamped)
+                return position, dtype, nearest, self.from_host(host, INT32, fitting.side, dtype)
+            if dtype is UINT64 and not value.is_weak:
+                side = self._emit(SIDE, INT64, INT32, [self.promoted(value, INT64)])
+                return position, dtype, self.promoted(value, dtype), side
+        return None
+
+
+_RULES: dict[Op | Kind, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
+    Kind.REDUCTION: _Lowering.reduce,
+    Kind.SCAN: _Lowering.scan,
+    **dict.fromkeys((OPERAND, ARRAY, IOTA), _Lowering.leaf),
+    **dict.fromkeys((VARIABLE, BROADCAST), _Lowering.same),
+    **dict.fromkeys(COMPARISONS, _Lowering.compare),
+    WHERE: _Lowering.where,
+    CAST: _Lowering.cast,
+    JUST_BELOW: _Lowering.just_below,
+    **dict.fromkeys((RANDOM, SEQUENCE), _Lowering.random),
+    CHECKED: _Lowering.checked,
+    CARRY: _Lowering.carry,
+    LOOP: _Lowering.loop,
+    FINAL: _Lowering.final,
+    WEAKEN: _Lowering.weaken,
+    **dict.fromkeys((RESHAPE, VIEW, EXTEND, UPDATE, GATHER, SCATTER), _Lowering.move),
+    STORE: _Lowering.store,
+}

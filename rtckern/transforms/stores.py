@@ -1,0 +1,139 @@
+"""A whole graph typed for a call, with each of its results as a store to a buffer."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+from typing import TYPE_CHECKING, Any
+
+from rtckern.errors import BadType, BadValue
+from rtckern.ir.dtypes import BOOL, casts_within_kind
+from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
+from rtckern.ir.graph import Graph
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind
+from rtckern.ir.primitives import FRAME, OPERAND, STORE, UPDATE
+from rtckern.ir.shapes import broadcast, long_sizes
+from rtckern.ir.types import Type
+from rtckern.ops.array import Array
+from rtckern.ops.core import ADD, CONVERSIONS, TOTALS
+from rtckern.ops.indexing.movement import in_box
+from rtckern.transforms.call_type import CHECKS, CallType, OutputType, output_name
+from rtckern.transforms.infer import Inference
+from rtckern.transforms.loop_types import check_loops
+from rtckern.util.imports import LazyModule
+
+if TYPE_CHECKING:
+    from rtckern.transforms import reproducible
+else:
+    reproducible = LazyModule("rtckern.transforms.reproducible")
+
+_MOST_BOXES = 16
+
+
+def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Graph:
+    """The typed graph, whose outputs are stores.
+
+    `values` has the scalar operands' values, by position. They are read only for the sign of an
+    integer exponent, since `2 ** -1` is a float; the graph then gets a guard on that sign.
+    """
+    inference = Inference(call, values)
+    inference.frame = inference.typed(graph.frame)
+    inference.check_requested_shape()
+    for assertion in graph.assertions:
+        inference.copy_assertion(assertion)
+    stores = [
+        _store_output(inference, number, graph.outputs[number])
+        for number, name in enumerate(result_names(graph, call))
+        if name not in graph.operands
+    ]
+    for name, value in graph.writes:
+        stores += _store_operand(inference, name, inference.typed(value))
+    stores += _store_checks(inference)
+    check_loops(stores if inference.has_loops else ())
+    if call.modes.is_deterministic:
+        stores = reproducible.with_reproducible_sums(inference, stores)
+    return Graph(graph.operands, tuple(stores), tuple(inference.assertions), inference.frame)
+
+
+def result_names(graph: Graph, call: CallType) -> list[str]:
+    """Return the name of each output's buffer.
+
+    A written operand that is returned needs no new one, unless the call has out= or the like."""
+    returned = graph.returned_operands if call.shape is None else {}
+    return [
+        returned[number] if number in returned and wanted == OutputType() else output_name(number)
+        for number, wanted in enumerate(call.outputs)
+    ]
+
+
+def _store_output(inference: Inference, number: int, output: Node) -> Node:
+    request, name = inference.call_type.outputs[number], output_name(number)
+    value = inference.typed(output)
+    own, dtype = inference.filled(value).type.shape, request.dtype or value.type.dtype
+    if (
+        inference.call_type.modes.widens_totals
+        and not request.dtype
+        and _is_total(inference, output)
+    ):
+        dtype = dtype.widened
+    shape = own if request.shape is None else request.shape
+    if broadcast(shape, own) != shape:
+        raise BadValue(f"the result has shape {own}, which does not fit out= of shape {shape}")
+    if request.accumulate:
+        attrs = {"name": name, "index": len(inference.call_type.operands) + number}
+        value = inference.call(ADD, [inference.add(OPERAND, (), attrs, Type(dtype, shape)), value])
+    given = value.type
+    is_weak_integer = given.is_weak and given.dtype.is_integer and dtype.is_integer
+    if not (request.any_cast or is_weak_integer or casts_within_kind(given.dtype, dtype)):
+        raise BadType(
+            f"the result is {given.dtype}, which out= of {dtype} cannot hold; "
+            f"add out_dtype={dtype.name!r} to convert it anyway"
+        )
+    return inference.add(STORE, (value,), {"name": name}, Type(dtype, shape))
+
+
+def _is_total(inference: Inference, output: Node) -> bool:
+    """Whether an output comes of a sum or a product, and is neither broadcast nor cast after it."""
+
+    def sources(node: Node) -> list[Node]:
+        if node.op in TOTALS or node.op in CONVERSIONS or node.op.kind is Kind.STRUCTURAL:
+            return []
+        arrays = [arg for arg in node.args if arg.op is not FRAME]
+        if node.op.kind is not Kind.POINTWISE or "axis" in node.attrs:
+            return arrays
+        sizes = long_sizes(inference.type_of(node).shape)
+        return [arg for arg in arrays if long_sizes(inference.type_of(arg).shape) == sizes]
+
+    return any(node.op in TOTALS for node in toposort([output], sources))
+
+
+def _store_operand(inference: Inference, name: str, value: Node) -> list[Node]:
+    """The stores that leave an operand with `value`: of the boxes that changed, if so few did.
+    Each takes the last value, so boxes that overlap agree and may be written in any order."""
+    if inference.is_immutable(name) and not value.type.shape:
+        raise BadType(f"{name} is a number, so it cannot be written")
+    boxes, base = dict[Any, None](), value
+    while base.op is UPDATE:
+        boxes[base.attrs["box"]], base = None, base.args[0]
+    if base.op is not OPERAND or base.attrs["name"] != name or len(boxes) > _MOST_BOXES:
+        return [inference.add(STORE, (value,), {"name": name}, inference.call_type.operands[name])]
+    # Columns that stand in order are joined into whole vectors, however they were written.
+    ordered = sorted(boxes, key=lambda box: [span.start for span in box[-1:]])
+    parts = {box: in_box(Array(inference, value), box).node for box in ordered}
+    return [
+        inference.add(STORE, (it,), {"name": name, "box": box}, it.type)
+        for box, it in parts.items()
+    ]
+
+
+def _store_checks(inference: Inference) -> list[Node]:
+    """Return a store that forces the checks to run, even those that no result depends on."""
+    checks = [
+        it
+        for it in dict.fromkeys(inference.checks)
+        if inference.call_type.modes.checks_all
+        or it.attrs["fault"].error != INDEX_OUT_OF_BOUNDS.error
+    ]
+    if not (tests := [Array(inference, it).all() for it in checks if not it.carries]):
+        return []
+    return [inference.add(STORE, (reduce(and_, tests).node,), {"name": CHECKS}, Type(BOOL))]

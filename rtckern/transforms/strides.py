@@ -1,0 +1,166 @@
+"""The strides that NumPy would give a function's arrays, which decide if a reshape is a view.
+
+A view's strides come from NumPy itself, on an array that has no data. A new array's follow its
+arguments', but only where all of NumPy's ways to make it agree. Otherwise they are unknown.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from rtckern.errors import BadValue
+from rtckern.ir.forms import has_sequence_key, unflatten
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Aliasing, Kind
+from rtckern.ir.primitives import ARRAY, FRAME, OPERAND, VARIABLE
+from rtckern.ir.printer import describe
+from rtckern.ir.shapes import Shape, dense_strides, long_sizes, memory_order
+from rtckern.ir.sizes import untraced
+from rtckern.ops.core import ALWAYS_IN_C_ORDER, CAST_LIKE, IN_ANY_ORDER, RAVEL, ROUNDINGS, WRITES
+
+
+class NumpyStrides:
+    """Works out strides for the nodes of an untyped graph. It asks `inference` for their types."""
+
+    def __init__(self, inference: Any) -> None:
+        self._inference = inference
+        self._strides: dict[Node, Shape | None] = {}  # in bytes; None if they are unknown
+
+    def is_view(self, reshape: Node) -> bool:
+        base = reshape.args[0]
+        for node in toposort([base], self._unvisited_arrays):
+            if node not in self._strides:
+                self._strides[node] = self._find(node)
+        if self._strides[base] is None:
+            raise BadValue(
+                f"a write depends on whether {describe(reshape)} is a view or a copy, and on these "
+                "operands NumPy may lay it out either way; add .copy() before the reshape"
+            )
+        return self._reshaped(reshape) is not None
+
+    def _unvisited_arrays(self, node: Node) -> list[Node]:
+        return [] if node in self._strides else self._arrays(node)
+
+    def _arrays(self, node: Node) -> list[Node]:
+        return [arg for arg in node.args if arg.op is not FRAME and self._shape(arg)]
+
+    def _find(self, node: Node) -> Shape | None:
+        op, aliasing = node.op, node.op.aliasing
+        if op is OPERAND:
+            return self._inference.call_type.strides.get(node.attrs["name"], ())
+        if op is ARRAY:
+            return self._dense(node) if node.attrs["array"].was_in_c_order else None
+        if op in ALWAYS_IN_C_ORDER or not self._arrays(node):
+            return self._dense(node)
+        if op in WRITES or op is VARIABLE or self._is_same_memory(node):
+            return self._strides.get(node.args[0], ())
+        if aliasing is Aliasing.IF_BASIC and not self._has_basic_key(node):
+            return self._gathered(node)
+        if aliasing is None or op.kind is not Kind.NESTED:
+            return self._computed(node)
+        if self._strides.get(node.args[0], ()) is None:
+            return None
+        if aliasing is Aliasing.IF_STRIDES_ALLOW:
+            return self._reshaped(node) or self._dense(node)
+        return self._viewed(node)
+
+    def _is_same_memory(self, node: Node) -> bool:
+        own, base = (self._inference.type_of(it).dtype for it in (node, node.args[0]))
+        aliasing = node.op.aliasing
+        return (
+            aliasing is Aliasing.PART
+            or (aliasing is Aliasing.IF_SAME_DTYPE and own is base)
+            or (aliasing is Aliasing.IF_REAL and base.kind != "c")
+        )
+
+    def _has_basic_key(self, node: Node) -> bool:
+        return not (has_sequence_key(node.attrs["form"]) or any(map(self._shape, node.args[1:])))
+
+    def _reshaped(self, node: Node) -> Shape | None:
+        """Return the strides of a reshape if it is a view, and else None."""
+        base = node.args[0]
+        if self._is_contiguous(base, self._strides.get(base) or ()):
+            return self._dense(node)
+        if node.op is RAVEL:
+            return None
+        try:
+            shape = tuple(map(untraced, self._shape(node)))
+            return np.reshape(self._without_data(base), shape, copy=False).strides
+        except ValueError:
+            return None
+
+    def _viewed(self, node: Node) -> Shape | None:
+        base, *others = node.args
+        known = [self._inference.known(self._inference.typed(it)) for it in others]
+        values = [0 if value is None else untraced(value) for value in known]
+        array, *settings = unflatten(node.attrs["form"], [self._without_data(base), *values])
+        if node.op.aliasing is Aliasing.IF_BASIC:
+            strides = array[settings[0]].strides if self._shape(node) else ()
+            # A typed index may be a 0-d array, which makes a copy without gaps.
+            is_surely_view = all(self._inference.type_of(it).is_weak for it in others)
+            return strides if is_surely_view or self._is_contiguous(node, strides) else None
+        function = getattr(np, node.op.name, None) or getattr(np.lib.stride_tricks, node.op.name)
+        view = function(array, *settings)
+        return (view[node.attrs["part"]] if "part" in node.attrs else view).strides
+
+    def _gathered(self, node: Node) -> Shape | None:
+        """NumPy puts the index arrays' axes first in memory, wherever they stand in the result."""
+        _, _, key = node.attrs["form"]
+        first = key[1] if key[0] == "tuple" else key
+        is_leading = first[0] == "list" or (
+            first[0] == "value" and bool(self._shape(node.args[first[1]]))
+        )
+        if is_leading or len(long_sizes(self._shape(node))) < 2:
+            return self._computed(node)
+        return None
+
+    def _computed(self, node: Node) -> Shape | None:
+        """Return the strides of a new array."""
+        shape = self._shape(node)
+        if len(long_sizes(shape)) < 2:
+            return self._dense(node)
+        arrays = self._arrays(node)[: 1 if node.op is CAST_LIKE else None]
+        models = [it for it in arrays if len(long_sizes(self._shape(it))) > 1]
+        orders = [self._order(it) for it in models]
+        if node.op in IN_ANY_ORDER or None in orders:
+            return None
+        if all(order == sorted(order or ()) for order in orders):
+            return self._dense(node)
+        is_elementwise = node.op.kind is Kind.POINTWISE or node.op is CAST_LIKE
+        are_alike = orders.count(orders[0]) == len(orders)
+        are_whole = all(self._shape(it) == shape for it in models)
+        if not (is_elementwise and are_alike and are_whole) or node.op in ROUNDINGS:
+            return None
+        return self._dense(node, memory_order(shape, [self._strides[models[0]] or ()]))
+
+    def _order(self, node: Node) -> list[int] | None:
+        """Return the long axes from slowest to fastest, unless the strides leave that open."""
+        shape, strides = self._shape(node), self._strides[node]
+        if strides is None:
+            return None
+        steps = {axis: abs(strides[axis]) for axis, size in enumerate(shape) if size != 1}
+        if any(a == b for a, b in itertools.combinations([0, *steps.values()], 2)):
+            return None
+        return sorted(steps, key=steps.__getitem__, reverse=True)
+
+    def _is_contiguous(self, node: Node, strides: Shape) -> bool:
+        shape = self._shape(node)
+        axes = zip(shape, strides, self._dense(node), strict=True)
+        return not math.prod(shape) or all(size == 1 or own == dense for size, own, dense in axes)
+
+    def _without_data(self, node: Node) -> Any:
+        """Return an array of the node's shape and strides, whose elements must not be read.
+
+        NumPy needs plain numbers, so this ties the call's plan to its sizes."""
+        shape, strides = self._shape(node), self._strides.get(node) or ()
+        return as_strided(np.empty(0, np.uint8), map(untraced, shape), map(untraced, strides))
+
+    def _dense(self, node: Node, order: Sequence[int] | None = None) -> Shape:
+        return dense_strides(self._shape(node), self._inference.type_of(node).dtype.itemsize, order)
+
+    def _shape(self, node: Node) -> Shape:
+        return self._inference.type_of(node).shape

@@ -1,0 +1,1 @@
+"""Helpers, samples and oracles that several test modules share."""

@@ -1,0 +1,368 @@
+"""A call for each parameter of the NumPy functions that rtckern takes, and for all of `ndarray`.
+
+A sample is Python text over `x`, a float32 array of shape (3, 4), and the names in `MODULES`.
+"""
+
+import copy
+import inspect
+import operator
+import pickle
+
+import numpy as np
+
+from rtckern.frontend.numpy_calls import numpy_name, op_name
+from rtckern.ops.spellings import SUBMODULE_FUNCTIONS
+
+MODULES = {"np": np, "copy": copy, "operator": operator, "pickle": pickle}
+
+V, INTEGERS, Z = "x[0]", "(abs(x) * 2 % 3).astype('i8')", "(x + 1j * x[::-1])"
+HOLES = "np.where(x > 0.5, np.nan, np.where(x < -1, -np.inf, np.where(x < 0, np.inf, x)))"
+GAPS, SORTED = "np.where(x == x[0, 1], np.nan, x)", "np.cumsum(abs(x[0]))"
+
+# The arguments that a function needs. A name that is not here gets `x`.
+REQUIRED = {
+    "arange": {"start_or_stop": "1", "stop": "7", "like": "x"},
+    "astype": {"dtype": "np.float32"},
+    "bincount": {"x": f"{INTEGERS}[0]", "minlength": "3"},
+    "broadcast_to": {"shape": "(2, 3, 4)"},
+    "clip": {"a_min": "-0.5", "a_max": "0.5"},
+    "concatenate": {"arrays": "[x, x * 2]"},
+    "cross": {"a": "x[:, 1:]", "b": "x[:, :3] * 2"},
+    "expand_dims": {"axis": "1"},
+    "full": {"shape": "(2, 3)", "fill_value": "x[0, 0]", "like": "x"},
+    "full_like": {"fill_value": "2.5"},
+    "histogram": {"range": "(-2, 2)"},
+    "imag": {"val": Z},
+    "angle": {"z": Z},
+    "interp": {"xp": SORTED, "fp": "x[1]"},
+    "lib.stride_tricks.sliding_window_view": {"window_shape": "(2, 2)"},
+    "linalg.cross": {"x1": "x[:, 1:]", "x2": "x[:, :3] * 2"},
+    "linspace": {"start": V, "stop": "x[1]", "num": "3"},
+    "moveaxis": {"source": "0", "destination": "1"},
+    "nan_to_num": {"x": HOLES},
+    "ones": {"shape": "(2, 3)", "like": "x"},
+    "pad": {"pad_width": "1"},
+    "piecewise": {"condlist": "[x < 0]", "funclist": "[lambda it: -it, 2]"},
+    "polyval": {"p": V},
+    "repeat": {"repeats": "2"},
+    "reshape": {"shape": "(2, 6)"},
+    "roll": {"shift": "1"},
+    "searchsorted": {"a": SORTED},
+    "select": {"condlist": "[x < 0]", "choicelist": "[x]"},
+    "split": {"indices_or_sections": "[1]"},
+    "squeeze": {"a": "x[None, :, :1]"},
+    "stack": {"arrays": "[x, x * 2]"},
+    "swapaxes": {"axis1": "0", "axis2": "1"},
+    "take": {"indices": f"{INTEGERS}[0]"},
+    "take_along_axis": {"indices": INTEGERS, "axis": "1"},
+    "tile": {"reps": "2"},
+    "where": {"condition": "x > 0", "x": "x", "y": "x * 2"},
+    "zeros": {"shape": "(2, 3)", "like": "x"},
+    **{f"nan{it}": {"a": GAPS} for it in ("max", "mean", "min", "std", "sum", "var")},
+}
+
+# Values for an optional parameter. A dictionary gives other arguments beside it.
+OPTIONAL = {
+    "append": ["2.0"],
+    "axes": ["(1, 0)", "(0, 1)"],
+    "axis": ["0", "-1"],
+    "axis1": [{"axis1": "1", "axis2": "0"}],
+    "axis2": [{"axis1": "1", "axis2": "0", "offset": "1"}],
+    "axisa": ["0"],
+    "axisb": ["0"],
+    "axisc": ["0"],
+    "atol": ["0.5"],
+    "bins": ["4", "[-1, 0, 0.5, 2]"],
+    "casting": ["'unsafe'", "'no'"],
+    "copy": ["True", "False"],
+    "correction": ["1"],
+    "ddof": ["1"],
+    "decimals": ["1"],
+    "default": ["7"],
+    "deg": ["True"],
+    "density": ["True"],
+    "device": ["'cpu'"],
+    "dtype": ["'f8'"],
+    "dx": ["0.5"],
+    "edge_order": ["2"],
+    "endpoint": ["False"],
+    "equal_nan": ["True"],
+    "initial": ["0.75"],
+    "k": ["1"],
+    "keepdims": ["True"],
+    "left": ["-9"],
+    "like": [],
+    "mean": ["x[:1, :1]"],
+    "mode": ["'wrap'"],
+    "n": ["0", "2"],
+    "nan": ["5.0"],
+    "neginf": ["-6.0"],
+    "offset": ["1"],
+    "ord": [{"ord": "1", "axis": "0"}],
+    "order": ["'C'", "'F'", "'A'", "'K'"],
+    "period": ["2.0"],
+    "posinf": ["6.0"],
+    "prepend": ["2.0"],
+    "retstep": ["True"],
+    "returned": ["True"],
+    "right": ["9"],
+    "rtol": ["0.5"],
+    "shape": ["(5,)", "(2, 5)"],
+    "side": ["'right'"],
+    "sorter": ["[0, 1, 2, 3]"],
+    "step": ["2"],
+    "subok": ["True", "False"],
+    "weights": ["abs(x)"],
+    "where": ["x > -1"],
+    "writeable": ["True"],
+}
+OWN_OPTIONAL = {
+    "bincount": {"weights": [V]},
+    "clip": {it: [{it: "0.25", "a_min": None, "a_max": None}] for it in ("min", "max")},
+    "lib.stride_tricks.sliding_window_view": {"axis": ["(1, 0)"]},
+    "squeeze": {"axis": ["0"]},
+    "trapezoid": {"x": [SORTED]},
+    **{
+        name: {"where": [{"where": "x > -1", "initial": "0.75"}]}
+        for name in "amax amin max min nanmax nanmin".split()
+    },
+}
+# Calls with what a signature does not name.
+VARIADIC = [
+    "np.gradient(x, 0.5, 2.0)",
+    "np.pad(x, 1, constant_values=3)",
+    "np.pad(x, 1, 'reflect', reflect_type='odd')",
+    "np.clip(x, 0, 1, dtype='f8')",
+    "np.piecewise(x, [x < 0], [lambda it, k: it * k], 3)",
+    "np.piecewise(x, [x < 0], [lambda it, k: it * k], k=3)",
+]
+
+
+def functions():
+    """Every function of NumPy's that has an op. Ufuncs all share one signature."""
+    names = *np.__all__, *SUBMODULE_FUNCTIONS
+    found = [operator.attrgetter(name)(np) for name in names]
+    found = [it for it in found if inspect.isroutine(it) or hasattr(it, "__wrapped__")]
+    return sorted({it for it in found if op_name(it)}, key=numpy_name)
+
+
+def calls_of(function):
+    """Yield the name of a parameter, or None for the plain call, and a call's arguments."""
+    name, parameters = numpy_name(function), inspect.signature(function).parameters
+    named = [it for it in parameters.values() if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
+    required = {it.name: "x" for it in named if it.default is it.empty} | REQUIRED.get(name, {})
+    yield None, required
+    for parameter in (it.name for it in named if it.name not in required):
+        if parameter == "out":
+            plain = spellings(function, required)[0]
+            values = [f"np.zeros_like({plain})"]
+        else:
+            values = (OPTIONAL | OWN_OPTIONAL.get(name, {}))[parameter]
+        for value in values:
+            given = required | (value if isinstance(value, dict) else {parameter: value})
+            yield parameter, {key: it for key, it in given.items() if it is not None}
+
+
+def spellings(function, arguments):
+    """Return the call with as many arguments by position as can be, and with as many by name."""
+    parameters = inspect.signature(function).parameters.values()
+    kinds = {it.name: it.kind for it in parameters}
+    positional = [it for it in parameters if it.kind <= it.POSITIONAL_OR_KEYWORD]
+    while positional and positional[-1].name not in arguments:
+        positional.pop()
+
+    def call(by_position):
+        words = [arguments.get(it.name) or _default_text(it.default) for it in by_position]
+        taken = {it.name for it in by_position}
+        words += [f"{name}={text}" for name, text in arguments.items() if name not in taken]
+        return f"np.{numpy_name(function)}({', '.join(words)})"
+
+    only_positional = [it for it in positional if kinds[it.name] is it.POSITIONAL_ONLY]
+    return list(dict.fromkeys([call(positional), call(only_positional)]))
+
+
+def _default_text(default):
+    return "np._NoValue" if default is np._NoValue else repr(default)
+
+
+UFUNC_CALLS = [
+    f"np.{call}"
+    for call in (
+        "add(x, 1, np.zeros_like(x))",
+        "add(x, 1, out=x)",
+        "add(x, 1, out=(x,), where=x > 0)",
+        "add(x, 1, dtype='f8')",
+        "add(x, 1, casting='same_kind')",
+        "add(x, 1, subok=False)",
+        "add(x, 0.5, out=np.zeros_like(x, 'i4'), casting='unsafe')",
+        "add(x, 1, order='C')",
+        "add(x, 1, order='F')",
+        "add(x, 1, order='K')",
+        "add(x, 1, signature='dd->d')",
+        "positive(x)",
+        "conjugate(x)",
+        "modf(x)",
+        "modf(x, np.zeros_like(x), np.zeros_like(x))",
+        "add.reduce(x)",
+        "add.reduce(x, None)",
+        "add.reduce(x, 1, 'f8', None, True, 2, x > 0)",
+        "add.reduce(array=x, axis=1, out=x[:, 0])",
+        "maximum.reduce(x, initial=1)",
+        "maximum.reduce(x, dtype='f8')",
+        "add.accumulate(x)",
+        "multiply.accumulate(x, 1, 'f8')",
+        "add.accumulate(x, out=x)",
+        "add.reduceat(x, [0, 2])",
+        "subtract.outer(x[0], x[1])",
+        "subtract.outer(x[0], x[1], dtype='f8')",
+        "add.at(x, [0, 0], 1)",
+        "subtract.at(x, (1, [2, 2]), x[0, :2])",
+        "multiply.at(x, [0], 2)",
+        "vecdot(x, x)",
+        "vecdot(x, x, axis=0)",
+        "vecdot(x, x, keepdims=True)",
+        "vecdot(x, x, np.zeros_like(x[:, 0]))",
+        "vecdot(x, x, axes=[0, 0])",
+        "float32(x)",
+        "float64(x)",
+        "sum((x * 100).astype('i8') << 55, out=np.zeros_like(x[0, 0], 'f8'))",
+    )
+]
+
+_BINARY = "add sub mul truediv floordiv mod pow".split()
+_BITWISE = "and or xor lshift rshift".split()
+
+# Uses of each public attribute of `ndarray`, and of each protocol that it has.
+NDARRAY = {
+    **{it: [f"x.{it}"] for it in "T mT dtype itemsize nbytes ndim shape size".split()},
+    **{it: [f"x.{it}"] for it in "base ctypes data device flags flat strides".split()},
+    **{it: [f"x.{it}", f"{Z}.{it}"] for it in ("real", "imag")},
+    **{it: [f"x.{it}()", f"{Z}.{it}()", f"(x > 0).{it}()"] for it in ("conj", "conjugate")},
+    **{
+        it: [f"x.{it}()", f"x.{it}(1)", f"x.{it}(axis=0, keepdims=True)"]
+        for it in "all any argmax argmin max mean min prod std sum var".split()
+    },
+    **{
+        it: [f"x.{it}()", f"x.{it}(1, 'f8')", f"x.{it}(axis=0, out=x)"]
+        for it in ("cumprod", "cumsum")
+    },
+    **{
+        it: [f"x.{it}()", *(f"x.{it}({order!r})" for order in "CFAK"), f"x.{it}(order='F')"]
+        for it in ("copy", "flatten", "ravel")
+    },
+    **{
+        it: [f"x.{it}()"]
+        for it in "argsort byteswap dumps nonzero sort tobytes tolist trace view".split()
+    },
+    "argpartition": ["x.argpartition(1)"],
+    "partition": ["x.partition(1)"],
+    "astype": [
+        "x.astype('f4')",
+        "x.astype('f4', copy=False)",
+        "x.astype('f8', copy=False)",
+        "x.astype('f8', 'F')",
+        "x.astype('i4', 'K', 'unsafe', True, True)",
+        "x.astype('f8', casting='safe')",
+        "x.astype('f4', order='C', copy=False)",
+    ],
+    "choose": [f"{INTEGERS}.choose([1, 2, 3])"],
+    "clip": ["x.clip(0)", "x.clip(0, 1, x)", "x.clip(max=0)", "x.clip(0, 1, dtype='f8')"],
+    "compress": ["x.compress([True, False, True], 0)"],
+    "diagonal": ["x.diagonal()", "x.diagonal(1, 1, 0)"],
+    "dot": ["x.dot(x.T)"],
+    "dump": [],
+    "tofile": [],  # those two write files
+    "fill": ["x.fill(2)", "x[1].fill(2)"],
+    "getfield": ["x.getfield('f4')"],
+    "setfield": ["x.setfield(1, 'f4')"],
+    "item": ["x[0, 0].item()"],
+    "put": ["x.put(0, 1)"],
+    "repeat": ["x.repeat(2)", "x.repeat(repeats=2, axis=1)"],
+    "reshape": [
+        "x.reshape(-1)",
+        "x.reshape(3, 2, 2)",
+        "x.reshape((4, 3))",
+        "x.reshape(4, 3, order='F')",
+        "x.reshape(3, 2, 2, order='A')",
+        "x.reshape(3, 2, 2, copy=True)",
+        "x.reshape(3, 2, 2, copy=False)",
+    ],
+    "resize": ["x.resize(3, 4)"],
+    "round": ["x.round()", "x.round(1)", "x.round(1, x)", f"{INTEGERS}.round()"],
+    "searchsorted": [f"{SORTED}.searchsorted(x, 'right')"],
+    "setflags": ["x.setflags(write=False)"],
+    "squeeze": ["x.squeeze()", "x[None].squeeze(0)", "x[:1, :1].squeeze()"],
+    "swapaxes": ["x.swapaxes(0, 1)"],
+    "take": ["x.take([1, 0], 1)", "x.take(5, None, None, 'clip')"],
+    "to_device": ["x.to_device('cpu')"],
+    "transpose": ["x.transpose()", "x.transpose(0, 1)", "x.transpose((1, 0))", "x.transpose(None)"],
+    "__getitem__": [
+        "x[1]",
+        "x[1, 2]",
+        "x[1, 2, ...]",
+        "x[...]",
+        "x[()]",
+        "x[None, ::-1]",
+        "x[[0, 2]]",
+        "x[:, [1, 0]]",
+        "x[np.array(1)]",
+        "x[np.int64(1)]",
+        "x[x[:, 0].argmin()]",
+        "x[:, x[0].argmax()]",
+        "x[np.zeros_like(x[0].argmax())]",
+        "x[np.array([True, False, True])]",
+        "x[x > 0]",
+        "x[x[:, 0].argmin(), x[0].argmax()]",
+        "x[1, 2][None]",
+        "x[1, 2].reshape(1)",
+    ],
+    "__setitem__": [
+        "operator.setitem(x, 1, 5)",
+        "operator.setitem(x, x > 0, 5)",
+        "operator.setitem(x, 0, x[None, 1])",
+        "operator.setitem(x, [0, 0], x[1:])",
+        "operator.setitem(x[::-1], ..., x)",
+    ],
+    "__setattr__": [
+        f"setattr({Z}, 'imag', 0)",
+        "setattr(x, 'real', 2)",
+        "setattr(x[...], 'shape', (3, 2, 2))",
+        "setattr(x, 'dtype', 'i4')",
+    ],
+    "__delitem__": [],
+    "__delattr__": [],
+    "__setstate__": [],  # NumPy refuses them, or pickle calls it
+    **{f"__{it}__": [f"operator.{it}(abs(x), 2)"] for it in _BINARY},
+    **{f"__r{it}__": [f"operator.{it}(2, x)"] for it in _BINARY},
+    **{f"__i{it}__": [f"operator.i{it}(x, np.float64(2))"] for it in _BINARY},
+    **{f"__{it}__": [f"operator.__{it}__({INTEGERS}, 2)"] for it in _BITWISE},
+    **{f"__r{it}__": [f"operator.__{it}__(2, {INTEGERS})"] for it in _BITWISE},
+    **{f"__i{it}__": [f"operator.i{it}({INTEGERS}.astype('i1'), np.int32(2))"] for it in _BITWISE},
+    **{f"__{it}__": [f"operator.{it}(x, x[0])"] for it in "eq ne lt le gt ge".split()},
+    **{f"__{it}__": [f"operator.{it}(x)"] for it in ("abs", "neg", "pos")},
+    **{f"__{it}__": [f"{it}(x[0, 0])"] for it in ("bool", "complex", "float", "int")},
+    "__invert__": [f"~{INTEGERS}"],
+    "__index__": ["[5, 6, 7][x[:, 0].argmax()]"],
+    "__divmod__": ["divmod(x, 2)"],
+    "__rdivmod__": ["divmod(2, x)"],
+    "__matmul__": ["x @ x.T"],
+    "__rmatmul__": ["[1, 2, 3] @ x"],
+    "__imatmul__": ["operator.imatmul(x, x.T @ x)"],
+    "__len__": ["len(x)"],
+    "__iter__": ["list(x)", "list(x[0])", "list(reversed(x))"],
+    "__contains__": ["x[0, 0] in x"],
+    "__copy__": ["copy.copy(x)"],
+    "__deepcopy__": ["copy.deepcopy(x)"],
+    "__reduce__": ["pickle.loads(pickle.dumps(x))"],
+    "__reduce_ex__": ["pickle.loads(pickle.dumps(x, 2))"],
+    "__buffer__": [],  # an array on a GPU has no buffer on the host
+    "__array__": ["np.array(x)"],
+    "__array_namespace__": ["x.__array_namespace__().sin(x)"],
+    "__array_ufunc__": UFUNC_CALLS,
+    "__array_function__": VARIADIC,
+}
+
+# What tells of the object itself, and not of its values. Exports have tests of their own.
+NOT_ABOUT_VALUES = {*dir(object), "__class_getitem__", "__dlpack__", "__dlpack_device__"} | {
+    f"__array_{it}__" for it in "finalize interface priority struct wrap".split()
+}
