@@ -58,6 +58,6 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
 
     def __getattr__(name):
         """An op from `define`."""
-        if name not in user_ops.FUNCTIONS:
+        if name not in ops.VISIBLE:
             raise AttributeError(f"rtckern has no {name!r}{ops.hint_for(name, __all__)}")
-        return user_ops.FUNCTIONS[name]
+        return user_ops.function_of(ops.VISIBLE[name])

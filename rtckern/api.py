@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rtckern.arrays.device_array import OWN
 from rtckern.errors import BadType
-from rtckern.frontend.text import is_lone_name
+from rtckern.frontend.text.syntax import is_lone_name
 from rtckern.interop.torch.dynamo import is_tracing, torch_compile
 from rtckern.interop.torch.entries import TEXT_READERS, register_text_readers
 from rtckern.kernel import Kernel, fuse

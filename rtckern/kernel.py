@@ -1,6 +1,7 @@
 """Kernel, and `fuse`, which makes one."""
 
 import inspect
+import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
@@ -8,9 +9,10 @@ from weakref import WeakValueDictionary
 
 from rtckern.arrays.device_array import OWN
 from rtckern.errors import BadType, BadValue, Error, suggestion
-from rtckern.frontend.definition import Definition, FunctionDefinition, GraphDefinition
-from rtckern.frontend.parse import parse
-from rtckern.frontend.text import checked_names
+from rtckern.frontend.definition import Definition
+from rtckern.frontend.function import FunctionDefinition
+from rtckern.frontend.parse import TextDefinition, parse
+from rtckern.frontend.text.syntax import checked_names
 from rtckern.interop.torch.dynamo import is_tracing, torch_compile
 from rtckern.interop.torch.entries import TEXT_READERS, register
 from rtckern.ir.primitives import LOOP
@@ -45,9 +47,15 @@ class Kernel:
         self._dispatcher = dispatcher
         self.__name__ = dispatcher.signature.name
         key = dispatcher.definition.key, dispatcher.planner.fast_math
-        self._first = _firsts.get(key)  # which the entry needs alive
-        self._entry: str = self._first._entry if self._first else register(self)
-        _firsts.setdefault(key, self)
+        first = _firsts.get(key)
+        # One that has been traced may have read globals that have changed since.
+        if first is None or first._dispatcher.planner.graphs.has_traced:
+            first, _firsts[key] = None, self
+        self._first: Kernel | None = first  # the entry needs it alive
+        self._entry: str = first._entry if first else register(self)
+        if _may_loop(dispatcher.definition):
+            # Only the main thread can start to listen for Ctrl-C, and calls may come from others.
+            interrupts.watch()
 
     def __call__(self, /, *operands: Any, **keywords: Any) -> Any:
         if is_tracing():
@@ -91,18 +99,21 @@ class Kernel:
         or `grad0`, `grad1` and so on. It returns each gradient in its operand's shape and dtype.
         """
         names = self.args if wrt is None else checked_names(wrt, "wrt")
+        definition = self._dispatcher.definition
         for name in names:
-            if name not in self.args:
+            # How many upstream gradients a function's gradient takes shows only in its calls.
+            may_be_upstream = definition.graph is None and definition.upstream_count > 0
+            if name not in self.args and not (may_be_upstream and re.fullmatch(r"grad_*\d+", name)):
                 raise BadValue(f"{name!r} in wrt is not an operand{suggestion(name, self.args)}")
         if not names:
             raise BadValue("wrt names no operand")
-        return Kernel(self._dispatcher.gradient(names, self._dispatcher.definition.output_count))
+        return Kernel(self._dispatcher.gradient(names, definition.output_count))
 
     def __repr__(self) -> str:
         graph = self._dispatcher.definition.graph
         lines = print_expression(graph.roots) if graph else ["traced when called"]
-        if graph and graph.writes:
-            lines.append(f"the first values go to {', '.join(dict(graph.writes))}")
+        if isinstance(definition := self._dispatcher.definition, TextDefinition):
+            lines = definition.text.lines
         text = "; ".join(lines if len(lines) < 8 else [*lines[:3], "...", *lines[-3:]])
         return f"<Kernel {self.__name__}({', '.join(self.args)}): {text}>"
 
@@ -151,8 +162,8 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
     """Make one kernel of expression text or of a Python function. Also a decorator.
 
     Text's operands are its unknown names in order of first appearance, or `args`. A function is
-    traced once, here, unless it looks at a shape, a dtype or an argument's value: then it is traced
-    when called. Numbers and host arrays that it reads from its closure become constants.
+    traced when it is first called with some ranks and dtypes. Numbers and host arrays that it then
+    reads from its closure become constants.
     `fast_math` allows contraction, flushing subnormals and approximate math.
     """
     if expression is None:
@@ -162,8 +173,8 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
             TEXT_READERS["fuse"], expression, args=args, fast_math=fast_math
         )
     if isinstance(expression, str):
-        graph = parse(expression, None if args is None else checked_names(args, "args"))
-        return _kernel(GraphDefinition("the expression", graph), fast_math)
+        names = None if args is None else checked_names(args, "args")
+        return _kernel(parse(expression, names), fast_math)
     if not callable(expression):
         raise BadType(f"fuse takes text or a function, not a {type(expression).__name__}")
     if args is not None:
@@ -177,7 +188,10 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
 
 
 def _kernel(definition: Definition, fast_math: bool) -> Kernel:
-    if definition.graph and any(node.op is LOOP for node in definition.graph.nodes):
-        # Only the main thread can start to listen for Ctrl-C, and the calls may come from others.
-        interrupts.watch()
     return Kernel(Dispatcher(definition, OWN, bool(fast_math)))
+
+
+def _may_loop(definition: Definition) -> bool:
+    if isinstance(definition, FunctionDefinition):
+        return definition.mentions({"while_loop", "fori_loop"})
+    return definition.graph is not None and any(node.op is LOOP for node in definition.graph.nodes)

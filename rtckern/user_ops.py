@@ -1,5 +1,6 @@
 """`define`: the user's own op, in CUDA C."""
 
+import functools
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -9,9 +10,9 @@ from rtckern.api import forget_names
 from rtckern.arrays.device_array import OWN
 from rtckern.config import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES
 from rtckern.errors import BadType, BadValue, suggestion
-from rtckern.frontend.reader import formula
 from rtckern.frontend.source import SourceBuilder
-from rtckern.frontend.text import checked_names
+from rtckern.frontend.text.reader import formula
+from rtckern.frontend.text.syntax import checked_names
 from rtckern.ir.dtypes import DTYPES, as_dtype
 from rtckern.ir.op import Custom, Op
 from rtckern.ir.primitives import OPERAND
@@ -19,8 +20,6 @@ from rtckern.ir.shapes import is_sequence
 from rtckern.op_functions import function_for
 from rtckern.ops import PUBLIC, VISIBLE
 from rtckern.ops.custom import NAMED_RULES, custom_op
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 _TYPE_WORDS: dict[str, str | None] = {
     **{name: name for name in DTYPES},
@@ -82,8 +81,12 @@ def define(
         warnings.warn(message, stacklevel=2)
     VISIBLE[name] = op
     forget_names()
-    FUNCTIONS[name] = function_for(op, name, OWN)
-    return FUNCTIONS[name]
+    return function_of(op)
+
+
+@functools.lru_cache(maxsize=1024)
+def function_of(op: Op) -> Callable[..., Any]:
+    return function_for(op, op.name, OWN)
 
 
 def _read_declarations(given: Any, what: str) -> dict[str, str | None]:

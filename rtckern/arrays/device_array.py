@@ -10,8 +10,8 @@ from rtckern.arrays import numpy_functions, printing
 from rtckern.arrays.slicing import sliced
 from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
 from rtckern.errors import BadType, BadValue, Error, NoAttribute, NotExportable, our_class
-from rtckern.frontend.definition import FunctionDefinition
 from rtckern.frontend.elementwise import NotElementwise
+from rtckern.frontend.function import FunctionDefinition
 from rtckern.frontend.ndarray import ARRAY_MAKERS, KIND_KEEPERS, NumpyMethods, refusing_the_rest
 from rtckern.frontend.numpy_calls import call_ufunc, ufunc_op_name
 from rtckern.interop import dlpack
@@ -25,7 +25,9 @@ from rtckern.ops import BUILTIN
 from rtckern.ops.binding import bind_op
 from rtckern.ops.indexing import creation
 from rtckern.ops.ufuncs import AT_METHODS
+from rtckern.runtime.call import read_call
 from rtckern.runtime.captures import capturing_stream
+from rtckern.runtime.graphs import Graphs
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.memory.buffer import Placement, Role, empty_array, upload
 from rtckern.runtime.memory.device import own_library
@@ -312,8 +314,10 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
 
     def _apply_elementwise(self, function: Any) -> Any:
         """Call a function of `piecewise`, unless tracing it shows that it is not elementwise."""
+        definition = FunctionDefinition(lambda x: x._apply_elementwise(function))
+        call = read_call(definition, [self], {})
         try:
-            FunctionDefinition(lambda x: x._apply_elementwise(function))
+            Graphs(definition).for_call(call)
         except NotElementwise:
             raise
         except Error:  # the function cannot be traced, but it can still run on this array

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rtckern.errors import BadValue
-from rtckern.frontend.text import is_lone_name
+from rtckern.frontend.text.syntax import is_lone_name
 from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.shapes import Shape, read_shape
 from rtckern.kernel import fuse

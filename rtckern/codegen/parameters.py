@@ -3,17 +3,16 @@
 import functools
 import itertools
 import struct
+from collections.abc import Sequence
 
-from rtckern.config import MAX_PARAMETER_BYTES
-from rtckern.errors import BadValue
 from rtckern.ir.body import Body
 from rtckern.schedule.layout import Layout
 
 
 def formats_of(body: Body) -> tuple[str, ...]:
-    """Those of the fields that a call fills in."""
-    arguments = ("Q" if it.is_table else it.dtype.packing for it in body.arguments)
-    return *"Q" * (len(body.inputs) + len(body.outputs)), *arguments
+    """Return the `struct` formats of the fields that a call fills in: addresses, then scalars."""
+    scalars = ("q" if argument.is_table else argument.dtype.packing for argument in body.arguments)
+    return *"q" * (len(body.inputs) + len(body.outputs)), *scalars
 
 
 @functools.lru_cache(maxsize=256)
@@ -28,16 +27,10 @@ def table_capacity(table_bytes: int, parameter_bytes: int) -> int:
     return (table_bytes - 4) // (parameter_bytes + 4)
 
 
-def packing_for(body: Body, layout: Layout) -> struct.Struct:
-    """Of the fields that a call fills in, and then the layout's `numbers_of`."""
+def packing_for(formats: Sequence[str], layout: Layout) -> struct.Struct:
+    """Return the packing of the fields that a call fills in, and then of the layout's numbers."""
     index = "I" if layout.loop.index_bits == 32 else "Q"
-    packing = struct.Struct("".join(formats_of(body)) + index * len(layout.values) + "0Q")
-    if packing.size > MAX_PARAMETER_BYTES:
-        raise BadValue(
-            f"the launch needs over {MAX_PARAMETER_BYTES} bytes of parameters; "
-            "use fewer operands, or make some of them contiguous"
-        )
-    return packing
+    return struct.Struct("".join(formats) + index * len(layout.values) + "0Q")
 
 
 def numbers_of(layout: Layout) -> tuple[int, ...]:

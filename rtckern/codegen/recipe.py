@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rtckern.ir.body import Body
 from rtckern.ir.encoding import encode
@@ -28,6 +28,7 @@ class Recipe(NamedTuple):
     loop: Loop
     target: str  # "cuda" or "cpu"
     table_bytes: int = 0
+    is_spilled: bool = False  # whether its arguments are in memory, being too large to pass
 
     def render(self) -> SourceText:
         return rendering.render(*self)
@@ -35,11 +36,6 @@ class Recipe(NamedTuple):
     def describe(self) -> str:
         """Equal descriptions have equal sources, in any process."""
         return f"{_digest_of_files()} {encode(self)!r}"
-
-
-def are_alike(first: Any, second: Any) -> bool:
-    """Of parts of recipes, whose nodes may be other objects."""
-    return first == second or encode(tuple(first)) == encode(tuple(second))
 
 
 def are_files_as_imported() -> bool:

@@ -50,7 +50,9 @@ def entry_name(body: Body, loop: Loop) -> str:
     return f"rk_{body.name}_{loop.template}"
 
 
-def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceText:
+def render(
+    body: Body, loop: Loop, target: str, table_bytes: int = 0, is_spilled: bool = False
+) -> SourceText:
     """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it. With
     `table_bytes`, the entry takes the arguments of as many calls as fit in that."""
     if (most := most_inlined(body, loop)) < body.most_inlined:
@@ -131,6 +133,7 @@ def render(body: Body, loop: Loop, target: str, table_bytes: int = 0) -> SourceT
         "is_one_run": is_one_run,
         "entry": entry,
         "table_bytes": table_bytes,
+        "is_spilled": is_spilled,
         "phases": _PHASES[loop.template] + ("flush",) * bool(constants.get("CHANNELS")),
     }
     if loop.template == "stencil":
@@ -164,3 +167,9 @@ def _may_negate(body: Body) -> bool:
         and node.op not in NEVER_NEGATE
         for node in (*body.nodes, *body.interior_nodes, *epilogues)
     )
+
+
+def render_spill(target: str, words: int) -> SourceText:
+    """Render the kernel that copies up to so many words of its own parameter to memory."""
+    text = render_template("spill.cu.jinja", {"target": target, "words": words})
+    return SourceText(text + "\n", "rk_spill", fast_math=False)

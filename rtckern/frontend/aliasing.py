@@ -10,7 +10,6 @@ from typing import Any
 
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.ndarray import ARRAY_MAKERS, KIND_KEEPERS
-from rtckern.frontend.reader import call_builtin, call_nested
 from rtckern.frontend.trace import Trace
 from rtckern.ir.dtypes import as_scalar
 from rtckern.ir.forms import has_sequence_key, has_tag
@@ -131,7 +130,7 @@ class Cell:
         base, view = self._sources[0].node, self.node
         if self._aliasing is Aliasing.IF_BASIC:
             form = *view.attrs["form"], ("value", len(view.args))
-            return call_nested(self._trace, SETITEM, form, [*view.args, value], 0)[0]
+            return self._trace.call_nested(SETITEM, form, [*view.args, value], 0)[0]
         if self._aliasing is Aliasing.PART and self._has_complex_base():
             real, imag = self._apply("real", base), self._apply("imag", base)
             parts = (real, value) if self._op is IMAG else (value, imag)
@@ -141,7 +140,7 @@ class Cell:
         return self._apply("in_place", base, value)
 
     def _apply(self, name: str, *args: Any) -> Node:
-        return call_builtin(self._trace, name, args)
+        return self._trace.apply(name, args)
 
 
 class ArgumentCell(Cell):
@@ -160,7 +159,7 @@ class ArgumentCell(Cell):
     def is_immutable(self) -> bool:
         if self.name is None:
             return self.is_scalar
-        return self._trace.the_call().is_immutable(self.name)
+        return self._trace.call_info.is_immutable(self.name)
 
     def write(self, value: Node) -> None:
         super().write(value)

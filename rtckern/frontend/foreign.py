@@ -22,8 +22,7 @@ def refusing_foreign(trace: Trace) -> Iterator[None]:
         yield
     except (TypeError, AttributeError, ValueError, IndexError) as error:
         _refuse_lost_cast(trace, f" (the function then failed with: {error})")
-        if trace.has_call or (isinstance(error, Error) and not trace.needs_call):
-            _refuse_foreign(error)
+        _refuse_foreign(error)
         raise
     else:
         _refuse_lost_cast(trace)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.aliasing import CarryCell, Cell
-from rtckern.frontend.reader import formula
+from rtckern.frontend.text.reader import formula
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.frontend.tracer import Tracer, node_of
 from rtckern.ir.loops import LoopParts

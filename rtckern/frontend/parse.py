@@ -1,162 +1,178 @@
-"""A user's text as a graph: expressions, and assignments to the items of arrays."""
+"""A user's text as a definition.
+
+Text is read once on plain nodes, which finds its operands and its mistakes. If it writes no array,
+that graph is final. Otherwise what shares memory depends on the call, so the text is read again at
+the call, on tracers, and its writes then mean just what a function's do.
+"""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rtckern.errors import BadExpression
-from rtckern.frontend.names import Names
-from rtckern.frontend.reader import Reader, as_node, call_builtin
+from rtckern.frontend.aliasing import ConstantCell
+from rtckern.frontend.calls import checked_number
+from rtckern.frontend.definition import Definition, GraphDefinition
+from rtckern.frontend.function import PythonDefinition
 from rtckern.frontend.source import SourceBuilder
-from rtckern.frontend.text import read_text
-from rtckern.ir.graph import Graph
-from rtckern.ir.node import Node
-from rtckern.ops import VISIBLE
-from rtckern.ops.core import ADD
+from rtckern.frontend.text.names import Names
+from rtckern.frontend.text.reader import Reader
+from rtckern.frontend.text.syntax import Text, read_text
+from rtckern.frontend.trace import Trace
+from rtckern.frontend.tracer import Tracer, call_traced
+from rtckern.ir.op import Op
+from rtckern.ops import BUILTIN, PUBLIC, VISIBLE
+from rtckern.ops.core import ADD, GETITEM, SETITEM
+
+_NAME = "the expression"
+# These methods copy, or do not, just where ndarray's do.
+_METHODS = {"copy": "in_c_order", "conj": "conjugated", "conjugate": "conjugated"}
 
 
-def parse(text: str, args: Sequence[str] | None = None) -> Graph:
+def parse(
+    source: str, args: Sequence[str] | None = None, ops: Mapping[str, Op] = VISIBLE
+) -> Definition:
     """Without `args`, each unknown name becomes an operand."""
-    return _Program(text, args).graph()
+    builder, text = SourceBuilder(), read_text(source)
+    scope = {name: builder.operand(name) for name in args or ()}
+    reader = _NodeReader(builder, text, Names(scope, ops, open=builder if args is None else None))
+    result = reader.run()
+    _refuse_lost_line(text)
+    if reader.has_writes:
+        return TextDefinition(source, text, tuple(builder.operands), ops)
+    return GraphDefinition(_NAME, builder.finish(result if isinstance(result, tuple) else [result]))
 
 
-class _Program(Reader):
-    """Only a call's shapes tell a view from a copy, and text is read before any call. So a name
-    that may be a view is neither assigned to, nor used once its base has been."""
+class TextDefinition(PythonDefinition):
+    """Text that writes to arrays. It keeps the user's ops that it was made with."""
 
-    def __init__(self, text: str, args: Sequence[str] | None) -> None:
-        self._source = source = SourceBuilder()
-        scope = {name: source.operand(name) for name in args or ()}
-        names = Names(scope, VISIBLE, open=source if args is None else None)
-        super().__init__(source, read_text(text), names)
-        self._writes: dict[str, Node] = {}
-        self._locals: dict[str, object] = {}  # a token for each array that the text has made
-        self._views: dict[str, set[object]] = {}  # the arrays that a name may be a view of
-        self._stale: set[str] = set()
+    def __init__(
+        self, source: str, text: Text, operands: tuple[str, ...], ops: Mapping[str, Op]
+    ) -> None:
+        super().__init__(_NAME, operands, {}, origin=f"{operands} {source}")
+        self.source = source
+        self.user_ops = {name: op for name, op in ops.items() if op.custom and name in source}
+        self.text = text
 
-    def graph(self) -> Graph:
-        result = self.run()
-        self._refuse_lost_line()
-        names = list(self._source.operands)
-        writes = {names.index(name): value for name, value in self._writes.items()}
-        return self._source.finish(result if isinstance(result, tuple) else [result], writes)
+    def run(self, trace: Trace, values: Sequence[Any]) -> Any:
+        evaluator = _Tracers(trace)
+        operands = dict(zip(self.operands, map(evaluator.lift, values), strict=True))
+        names = Names(operands.copy(), PUBLIC | self.user_ops)
+        return _TracerReader(evaluator, self.text, names, operands).run()
+
+
+class _StatementReader(Reader):
+    """Also reads the statements that write: `x[key] = y`, `x += y` and `add.at(x, key, y)`."""
 
     def _execute(self, statement: ast.stmt, *, is_last: bool) -> Any:
         self._place = statement
         match statement:
             case ast.Assign([ast.Subscript(ast.Name() as name, key)], value):
-                return self._write("setitem", name, key, value)
+                return self._write(SETITEM, name, self._key(name, key), self._single(value))
             case ast.AugAssign(ast.Subscript(ast.Name() as name, key), syntax, value):
-                return self._write("setitem", name, key, value, syntax)
+                index = self._key(name, key)
+                item = self._evaluator.call_op(GETITEM, {"x": self._single(name), "key": index})
+                item = self._update(self._operator(syntax), item, self._single(value))
+                return self._write(SETITEM, name, index, item)
+            case ast.AugAssign(ast.Name() as name, syntax, value):
+                op, array = self._operator(syntax), self._single(name)
+                self._assign(name, result := self._update(op, array, self._single(value)))
+                return result
             case ast.Expr(ast.Call(ast.Attribute(ufunc, "at"), args, [])):
                 match self._names.callee(ufunc)[0] is ADD, args:
                     case True, [ast.Name() as name, key, value]:
-                        return self._write("add_at", name, key, value)
+                        index = self._key(name, key)
+                        return self._write(BUILTIN["add_at"], name, index, self._single(value))
                 raise BadExpression("the only `at` in text is add.at(name, indices, values)")
-            case ast.AugAssign(ast.Name() as name, syntax, value):
-                return self._update(name, ast.copy_location(ast.BinOp(name, syntax, value), name))
-        result = super()._execute(statement, is_last=is_last)
-        if isinstance(statement, ast.Assign):
-            self._note_names(_names_in(*statement.targets), statement.value, result)
-        return result
+        return super()._execute(statement, is_last=is_last)
 
-    def _write(
-        self,
-        op: str,
-        target: ast.Name,
-        key: ast.expr,
-        tree: ast.expr,
-        syntax: ast.operator | None = None,
-    ) -> Any:
-        """As the last statement, it gives a local array, and nothing for an operand."""
-        whole = self._target(target)
-        index, value = self._finished(self._nested(key)), self._single(tree)
-        if syntax:
-            before = self._apply("getitem", whole, index)
-            after = self._apply(self._operator(syntax).name, before, value)
-            value = self._apply("in_place", before, after)
-        whole = self._apply(op, whole, index, value)
-        self._store(target.id, whole)
-        return () if self._is_operand(target.id) else whole
+    def _key(self, target: ast.Name, key: ast.expr) -> Any:
+        self._single(target)  # so that operands are found in the order in which they are written
+        return self._finished(self._nested(key))
 
-    def _update(self, target: ast.Name, operation: ast.expr) -> Node:
-        """Apply an operator such as `+=` to a whole array."""
-        whole, result = self._target(target), self._single(operation)
-        op = "in_place" if self._is_operand(target.id) else "in_place_unless_scalar"
-        self._store(target.id, whole := self._apply(op, whole, result))
-        return whole
+    def _single(self, tree: ast.expr) -> Any:
+        return self._evaluator.lift(self._value(tree))
 
-    def _target(self, target: ast.Name) -> Node:
-        whole = self._single(target)
-        if target.id in self._views:
-            raise BadExpression(
-                f"{target.id} may be a view; write to the array itself, or to a copy"
-            )
-        return whole
+    def _write(self, op: Op, target: ast.Name, key: Any, value: Any) -> Any:
+        """Write some items, and return what the text gives if this is its last statement."""
+        raise NotImplementedError
 
-    def _store(self, name: str, value: Node) -> None:
-        self._names.values[name] = value
-        self._stale |= self._views_of(name)
-        if self._is_operand(name):
-            self._writes[name] = value
-            self._source.written.add(name)
+    def _update(self, op: Op, array: Any, other: Any) -> Any:
+        """Apply an operator such as `+=`, and return what the name is then bound to."""
+        raise NotImplementedError
 
-    def _is_operand(self, name: str) -> bool:
-        return name in self._source.operands and name not in self._locals
 
-    def _note_names(self, names: set[str], tree: ast.AST, value: Any) -> None:
-        """Each name is now an array of its own, or perhaps a view of those that `tree` names."""
-        nodes = value if isinstance(value, tuple) else (value,)
-        is_shared = isinstance(tree, ast.Name | ast.Tuple) or any(it.op.aliasing for it in nodes)
-        match tree:
-            case ast.Call(ast.Attribute(_, "conj" | "conjugate"), []):  # reals give themselves
-                is_shared = True
-        bases = set().union(*map(self._arrays_under, _names_in(tree))) if is_shared else set()
-        if len(names) > 1:  # a = b = zeros_like(x)
-            bases.add(object())
-        for name in names:
-            self._locals[name] = object()
-            self._stale.discard(name)
-            self._views.pop(name, None)
-            self._views |= {name: bases} if bases else {}
+class _NodeReader(_StatementReader):
+    has_writes = False
 
-    def _views_of(self, name: str) -> set[str]:
-        arrays = self._arrays_under(name)
-        return {view for view, bases in self._views.items() if bases & arrays} - {name}
+    def _write(self, op: Op, target: ast.Name, key: Any, value: Any) -> Any:
+        self.has_writes = True
+        return ()
 
-    def _arrays_under(self, name: str) -> set[object]:
-        return self._views.get(name) or {self._locals.get(name, name)}
+    def _update(self, op: Op, array: Any, other: Any) -> Any:
+        self.has_writes = True
+        return array
 
-    def _look_up(self, name: str) -> Any:
-        if name in self._stale:
-            raise BadExpression(
-                f"{name} may be a view of an array that has been assigned to since; take it "
-                "again, or keep a .copy()"
-            )
-        value = super()._look_up(name)
-        for operand in self._source.operands.keys() & self._arrays_under(name):
-            self._source.note_read(operand)
-        return value
 
-    def _single(self, tree: ast.expr) -> Node:
-        return as_node(self._builder, self._value(tree))
+class _TracerReader(_StatementReader):
+    value_class = Tracer
 
-    def _apply(self, name: str, *args: Any) -> Node:
-        return call_builtin(self._builder, name, args)
+    def __init__(
+        self, evaluator: "_Tracers", text: Text, names: Names, operands: Mapping[str, Any]
+    ) -> None:
+        super().__init__(evaluator, text, names)
+        self._operands = operands
 
-    def _refuse_lost_line(self) -> None:
-        """After `y = a * b`, a line `-c * d` is the result, and would drop `y` without a word."""
-        match self._text.statements[-2:]:
-            case [ast.Assign(targets) as before, ast.Expr() as last]:
-                is_below = last.lineno != before.end_lineno
-                is_signed = is_below and self._text.lines[last.lineno - 1].startswith("-")
-                if is_signed and (names := _names_in(*targets)).isdisjoint(_names_in(last)):
-                    raise BadExpression(
-                        f"{min(names)} is assigned and never used, and the next line starts with "
-                        "an operator; to continue the assignment, put it in parentheses"
-                        + self._text.point_at(last)
-                    )
+    def _write(self, op: Op, target: ast.Name, key: Any, value: Any) -> Any:
+        """As the last statement, a write gives a local array, and nothing for an operand."""
+        array = self._single(target)
+        if op is SETITEM:
+            array[key] = value
+        else:
+            array._write(op.name, key, value)
+        return () if array is self._operands.get(target.id) else array
+
+    def _update(self, op: Op, array: Any, other: Any) -> Any:
+        return array._update(op.name, other)
+
+    def _callee(self, function: ast.expr) -> tuple[Op, list[ast.expr]]:
+        op, receiver = super()._callee(function)
+        if op.custom or not (receiver and isinstance(function, ast.Attribute)):
+            return op, receiver
+        if function.attr == "flatten":
+            copy = ast.Call(ast.Attribute(receiver[0], "copy"), [], [])
+            return op, [ast.copy_location(copy, function)]
+        return BUILTIN.get(_METHODS.get(function.attr, ""), op), receiver
+
+
+class _Tracers:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    def call_op(self, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any:
+        results = call_traced(self._trace, op, bound, as_operator)
+        return tuple(results) if type(results) is list else results
+
+    def lift(self, value: Any) -> Any:
+        if value is None or isinstance(value, Tracer):
+            return value
+        node = self._trace.constant(checked_number(value))
+        return Tracer(self._trace, ConstantCell(self._trace, node, value))
+
+
+def _refuse_lost_line(text: Text) -> None:
+    """After `y = a * b`, a line `-c * d` is the result, and would drop `y` without a word."""
+    match text.statements[-2:]:
+        case [ast.Assign(targets) as before, ast.Expr() as last]:
+            is_below = last.lineno != before.end_lineno
+            is_signed = is_below and text.lines[last.lineno - 1].startswith("-")
+            if is_signed and (names := _names_in(*targets)).isdisjoint(_names_in(last)):
+                raise BadExpression(
+                    f"{min(names)} is assigned and never used, and the next line starts with "
+                    "an operator; to continue the assignment, put it in parentheses"
+                    + text.point_at(last)
+                )
 
 
 def _names_in(*trees: ast.AST) -> set[str]:
-    return {it.id for tree in trees for it in ast.walk(tree) if isinstance(it, ast.Name)}
+    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}

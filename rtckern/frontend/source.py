@@ -6,6 +6,7 @@ from typing import Any
 
 from rtckern.config import MAX_NODES, MAX_OPERANDS, RESERVED_NAMES
 from rtckern.errors import BadExpression, BadValue
+from rtckern.frontend.calls import OpBuilder
 from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.ir.op import Op
@@ -13,7 +14,7 @@ from rtckern.ir.primitives import FRAME, OPERAND
 from rtckern.ir.types import Type
 
 
-class SourceBuilder(Builder):
+class SourceBuilder(OpBuilder):
     def __init__(self) -> None:
         super().__init__()
         self.operands: dict[str, Node] = {}
@@ -38,10 +39,8 @@ class SourceBuilder(Builder):
     def operand(self, name: str, *, is_upstream: bool = False) -> Node:
         """An upstream gradient is no part of the frame, and not the user's to answer for."""
         if name not in self.operands:
-            if name in RESERVED_NAMES:
-                raise BadValue(f"{name!r} is a keyword of every call; rename the operand")
-            if len(self.operands) == MAX_OPERANDS and not is_upstream:
-                raise BadValue(f"a kernel takes at most {MAX_OPERANDS} operands")
+            if not is_upstream:
+                check_operand_names([name], earlier=len(self.operands))
             node = self.add(OPERAND, (), {"name": name, "index": len(self.operands)})
             self.operands[name] = node
             if not is_upstream:
@@ -111,3 +110,11 @@ class SourceBuilder(Builder):
         apart = tuple(pair for pair in self._apart if pair[0] in dict(named))
         parts = names, tuple(outputs), tuple(self.assertions), self.frame
         return Graph(*parts, named, apart, tuple(self.computed_with))
+
+
+def check_operand_names(names: Sequence[str], earlier: int = 0) -> None:
+    """Raise for a name that every call has as a keyword, or for too many operands."""
+    for name in RESERVED_NAMES.intersection(names):
+        raise BadValue(f"{name!r} is a keyword of every call; rename the operand")
+    if earlier + len(names) > MAX_OPERANDS:
+        raise BadValue(f"a kernel takes at most {MAX_OPERANDS:,} operands")

@@ -16,7 +16,7 @@ from rtckern.ir.types import Type
 current_trace: ContextVar["Trace | None"] = ContextVar("rtckern_trace", default=None)
 
 
-class Call(Protocol):
+class CallInfo(Protocol):
     """The call that a function is traced for."""
 
     def type_of(self, node: Node) -> Type: ...
@@ -26,10 +26,6 @@ class Call(Protocol):
 
     def is_immutable(self, operand: str) -> bool:
         """Whether it is a number, or an array that its library never writes."""
-
-
-class NeedsCall(BadType):
-    """The function asked what only a call can tell, so it has to be traced when it is called."""
 
 
 class Static:
@@ -53,9 +49,8 @@ class Static:
 
 
 class Trace(SourceBuilder):
-    def __init__(self, call: Call | None = None) -> None:
+    def __init__(self, call: CallInfo | None = None) -> None:
         super().__init__()
-        self.needs_call = False  # kept apart from the exception, which the function may catch
         self.write_count = 0
         self.has_views = False
         self.unused_casts: dict[int, Any] = {}  # that NumPy has asked for, by id
@@ -63,31 +58,26 @@ class Trace(SourceBuilder):
         self._call = call
 
     @property
-    def has_call(self) -> bool:
-        return self._call is not None
+    def call_info(self) -> CallInfo:
+        assert self._call is not None  # only a finished graph is copied without a call
+        return self._call
 
     def add(self, op: Op, *more: Any, **named: Any) -> Node:
         self.has_views |= op.kind is Kind.NESTED
         return super().add(op, *more, **named)
 
     def type_of(self, node: Node) -> Type:
-        return self.the_call().type_of(node)
+        return self.call_info.type_of(node)
 
     def pin(self, node: Node, *, is_count: bool = False) -> Any:
         """The value of a host scalar. From here on, the graph holds only for that value.
 
         `is_count` says that an integer serves as an index, a count or a condition."""
-        value = self.the_call().value_of(node)
+        value = self.call_info.value_of(node)
         if not (is_count and self.type_of(node).dtype.kind in "biu"):
             self.computed_with.append(node)
         self.require(GUARD, [node], value=value)
         return value
-
-    def the_call(self) -> Call:
-        if self._call is None:
-            self.needs_call = True
-            raise NeedsCall("this is known only when the function is called")
-        return self._call
 
     @contextmanager
     def in_loop(self, step: Node) -> Iterator[None]:

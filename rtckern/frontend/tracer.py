@@ -20,7 +20,6 @@ from rtckern.frontend.numpy_calls import (
     ufunc_op_name,
 )
 from rtckern.frontend.numpy_casts import CastByNumpy
-from rtckern.frontend.reader import call_nested, call_op
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.ir.dtypes import as_dtype, as_scalar
 from rtckern.ir.forms import flatten
@@ -109,7 +108,7 @@ class Tracer(NumpyMethods):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance(axis, int)` holds for a Python integer."""
-        if not (self._trace.has_call and (own := self._trace.type_of(self._node)).is_host):
+        if not (own := self._trace.type_of(self._node)).is_host:
             return Tracer
         return own.element if isinstance(own.element, type) else own.dtype.numpy.type
 
@@ -196,30 +195,11 @@ class Tracer(NumpyMethods):
     ) -> Any:
         op, keywords = for_keywords(BUILTIN[name], keywords)
         out = keywords.pop("out", None)
-        result = self._call_op(op, args, keywords, as_operator)
+        result = call_traced(self._trace, op, bind_op(op, args, keywords), as_operator)
         return result if out is None else written_to(out, result)
-
-    def _call_op(
-        self, op: Op, args: tuple[Any, ...], keywords: dict[str, Any], as_operator: bool = False
-    ) -> Any:
-        trace = self._trace
-        if op.kind is Kind.NESTED:
-            return call_traced(op, bind_op(op, args, keywords))
-        given = bind_op(op, args, keywords)
-        bound = {
-            key: value if key in op.settings else node_of(trace, value)
-            for key, value in given.items()
-        }
-        result = call_op(trace, op, bound, as_operator)
-        if isinstance(result, tuple):
-            return tracers_of(trace, result)
-        first = next(iter(given.values()))
-        sources = [first._cell] if isinstance(first, Tracer) else []
-        return Tracer(trace, Cell(trace, result, op, sources))
 
     def _operate(self, name: str, args: tuple[Any, ...]) -> Any:
         if name in EQUALITIES and (args[1] is None or isinstance(args[1], str | type | np.dtype)):
-            self._trace.the_call()  # in a call the operand may be such a thing itself
             return NotImplemented
         return self._call(name, args, {}, as_operator=True)
 
@@ -234,7 +214,6 @@ class Tracer(NumpyMethods):
         return element() if isinstance(element, type) else element.numpy
 
     def _write(self, name: str, *args: Any) -> None:
-        self._trace.the_call()  # what shares memory depends on ranks and dtypes
         assign(self, self._call(name, (self, *args), {})._node)
 
     def _update(self, name: str, other: Any) -> Any:
@@ -271,20 +250,29 @@ def written_to(out: Any, result: Any) -> Any:
     return written[0] if len(written) == 1 else written
 
 
-def tracers_of(trace: Trace, nodes: Sequence[Node]) -> Any:
-    tracers = tuple(Tracer(trace, Cell(trace, node)) for node in nodes)
-    return tracers[0] if len(tracers) == 1 else tracers or None
+def call_traced(trace: Trace, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any:
+    """Call an op on tracers, numbers and host arrays, and return tracers."""
+    if op.kind is Kind.NESTED:
+        return _call_nested(trace, op, bound)
+    nodes = {
+        name: value if name in op.settings else node_of(trace, value)
+        for name, value in bound.items()
+    }
+    result = trace.call_op(op, nodes, as_operator)
+    if isinstance(result, tuple):
+        return tuple(Tracer(trace, Cell(trace, node)) for node in result)
+    first = next(iter(bound.values()), None)
+    return Tracer(
+        trace, Cell(trace, result, op, [first._cell] if isinstance(first, Tracer) else [])
+    )
 
 
-def call_traced(op: Op, bound: Mapping[str, Any]) -> Any:
-    """An op whose arguments nest."""
-    if (trace := current_trace.get()) is None:
-        raise escaped()
+def _call_nested(trace: Trace, op: Op, bound: Mapping[str, Any]) -> Any:
     values: list[Any] = []
     form = flatten(tuple(bound.values()), values)
     parts = op.count_parts(bound) if op.count_parts else 0
-    args = [node_of(trace, it) for it in values]
-    nodes = call_nested(trace, op, form, args, parts)
+    args = [node_of(trace, value) for value in values]
+    nodes = trace.call_nested(op, form, args, parts)
 
     def cell_of(value: Any, node: Node) -> Cell:
         return value._cell if isinstance(value, Tracer) else ConstantCell(trace, node, value)

@@ -1,11 +1,13 @@
-"""Keep a write to an operand from changing what is still to be read of it.
+"""Put each version of an array in its buffer, and keep writes from destroying what is still needed.
 
-Such a write goes to a temporary instead, and a last stage copies that into place.
+A write that nothing reads goes to a temporary instead, and a last stage copies that into place. For
+any other, what is still to be read of the older version is first saved in a temporary.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from rtckern.ir.access import Access
 from rtckern.ir.affine import loop_index, variables_of
@@ -13,55 +15,164 @@ from rtckern.ir.body import Body, Input, Output
 from rtckern.ir.dtypes import DType
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD
-from rtckern.ir.stage import Stage, Staged
-from rtckern.ir.types import Dims, Type
+from rtckern.ir.shapes import Shape
+from rtckern.ir.stage import Stage
+from rtckern.ir.types import Type
 from rtckern.util.integers import common_divisor
 
-_Copy = tuple[Access, Access, DType]
+_DEFERRED = "it writes what an earlier launch had to read"
+_SAVED = "it saves what a later launch overwrites"
 
 
-def without_hazards(staged: Staged, written: Collection[str], name: str) -> Staged:
-    stages, temporaries = list(staged.stages), dict(staged.temporaries)
-    copies: dict[Dims, list[_Copy]] = defaultdict(list)
-    for number, stage in enumerate(stages):
-        writes = list(stage.writes)
-        for place, (write, out) in enumerate(zip(stage.writes, stage.body.outputs, strict=True)):
-            if write.buffer in written and _endangers(write, out, stages[number:]):
-                axes = variables_of(write.at)
-                shape = tuple(size if n in axes else 1 for n, size in enumerate(stage.shape))
-                writes[place] = Access(f"new[{sum(map(len, copies.values()))}]", loop_index(shape))
-                temporaries[writes[place].buffer] = Type(out.dtype, shape)
-                copies[shape].append((writes[place], write, out.dtype))
-        stages[number] = stage._replace(writes=tuple(writes))
-    return Staged([*stages, *(_copying(name, *it) for it in copies.items())], temporaries)
+class _Copy(NamedTuple):
+    source: Access
+    target: Access
+    dtype: DType
 
 
-def _endangers(write: Access, out: Output, stages: Sequence[Stage]) -> bool:
-    """`stages` begins with its own, in which a thread may read the element that it writes."""
-    own = stages[0]
-    return any(
-        read.buffer == write.buffer
-        and not (stage is own and read == write and not out.is_reduced)
-        and _may_meet(write, own.shape, read, stage.shape)
-        for stage in stages
-        for read in stage.reads
-    )
+class _Read(NamedTuple):
+    stage: int
+    access: Access
 
 
-def _may_meet(write: Access, written: Any, read: Access, shape: Any) -> bool:
-    for first, second in () if read.is_indirect else zip(write.at, read.at, strict=True):
-        (low, high), (other_low, other_high) = first.bounds(written), second.bounds(shape)
+def without_hazards(
+    stages: Sequence[Stage], homes: Mapping[str, str], types: Mapping[str, Type], name: str
+) -> tuple[list[Stage], dict[str, Type]]:
+    """Return the stages on real buffers, and the temporaries that they need in addition.
+
+    `homes` has the buffer of each version, and `types` the type of each buffer that is
+    overwritten."""
+    resolver = _Resolver(stages, homes, types, name)
+    return resolver.resolve(), resolver.temporaries
+
+
+class _Resolver:
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        homes: Mapping[str, str],
+        types: Mapping[str, Type],
+        name: str,
+    ) -> None:
+        self.temporaries: dict[str, Type] = {}
+        self._stages, self._homes, self._types, self._name = list(stages), homes, types, name
+        self._deferred: dict[Shape, list[_Copy]] = defaultdict(list)
+        self._readers: dict[str, list[int]] = defaultdict(list)  # of each version, in order
+        for number, stage in enumerate(stages):
+            for version in dict.fromkeys(stage.read_buffers):
+                self._readers[version].append(number)
+        # The versions that each buffer has held, and that may still be read.
+        self._held: dict[str, list[str]] = {name: [name] for name in types}
+
+    def resolve(self) -> list[Stage]:
+        resolved = []
+        for number in range(len(self._stages)):
+            for position in range(len(self._stages[number].writes)):
+                resolved += self._protect_from(number, position)
+            resolved.append(self._stages[number])
+        resolved += [self._copying(*copies, _DEFERRED) for copies in self._deferred.items()]
+        return [stage.renamed(self._homes) for stage in resolved] if self._homes else resolved
+
+    def _protect_from(self, number: int, position: int) -> list[Stage]:
+        """Make one write safe, and return the stages that must then run before it."""
+        version = self._stages[number].writes[position].buffer
+        home = self._homes.get(version, version)
+        if home not in self._types:
+            return []
+        held = [old for old in self._held[home] if self._readers[old][-1:] >= [number]]
+        self._held[home] = held if version in held or version == home else [*held, version]
+        saves: list[Stage] = []
+        for old in held:
+            is_own = old == version != home  # under an operand's own name lies its first version
+            if not is_own and (reads := self._endangered(old, number, position)):
+                if version == home:
+                    self._defer(number, position)
+                    return saves
+                saves += self._save(old, reads, number)
+        return saves
+
+    def _endangered(self, version: str, number: int, position: int) -> list[_Read]:
+        """Return the reads of a version that a write could change. A thread may read the element
+        that it writes."""
+        own = self._stages[number]
+        write, output = own.writes[position], own.body.outputs[position]
+        is_elementwise = not (output.is_reduced or write.is_indirect)
+        return [
+            _Read(reader, read)
+            for reader in self._readers[version]
+            if reader >= number
+            for read in self._stages[reader].reads
+            if read.buffer == version
+            and not (reader == number and is_elementwise and read[1:] == write[1:])
+            and _may_meet(write, own.shape, read, self._stages[reader].shape)
+        ]
+
+    def _defer(self, number: int, position: int) -> None:
+        stage = self._stages[number]
+        write = stage.writes[position]
+        shape, target = self._temporary_for(write, stage.shape)
+        self._deferred[shape].append(_Copy(target, write, self._type_of(write.buffer).dtype))
+        writes = (*stage.writes[:position], target, *stage.writes[position + 1 :])
+        self._stages[number] = stage._replace(writes=writes)
+
+    def _save(self, version: str, reads: Sequence[_Read], number: int) -> list[Stage]:
+        """Copy just what the endangered reads take, or else the whole version."""
+        dtype, whole = self._type_of(version)[:2]
+        readers = [self._stages[read.stage] for read in reads]
+        shapes = [_shape_of(read.access, s.shape) for read, s in zip(reads, readers, strict=True)]
+        if (
+            any(read.access.is_indirect for read in reads)
+            or any(reader.interior for reader in readers)
+            or sum(map(math.prod, shapes)) >= math.prod(whole)
+        ):
+            source = Access(version, loop_index(whole))
+            _, target = self._temporary_for(source, whole)
+            for reader in self._readers.pop(version):
+                if reader >= number:
+                    self._stages[reader] = self._stages[reader].renamed({version: target.buffer})
+            return [self._copying(whole, [_Copy(source, target, dtype)], _SAVED)]
+        copies: dict[Shape, list[_Copy]] = defaultdict(list)
+        for reader, source in reads:
+            stage = self._stages[reader]
+            shape, target = self._temporary_for(source, stage.shape)
+            copies[shape].append(_Copy(source, target, dtype))
+            accesses = tuple(target if read is source else read for read in stage.reads)
+            self._stages[reader] = stage._replace(reads=accesses)
+        return [self._copying(*same_shape, _SAVED) for same_shape in copies.items()]
+
+    def _temporary_for(self, access: Access, loop: Shape) -> tuple[Shape, Access]:
+        """Return the shape of what a loop touches through an access, and a temporary for it."""
+        shape, name = _shape_of(access, loop), f"copy[{len(self.temporaries)}]"
+        self.temporaries[name] = Type(self._type_of(access.buffer).dtype, shape)
+        return shape, Access(name, loop_index(shape))
+
+    def _type_of(self, version: str) -> Type:
+        return self._types[self._homes.get(version, version)]
+
+    def _copying(self, shape: Shape, copies: Sequence[_Copy], reason: str) -> Stage:
+        reads, writes, dtypes = zip(*copies, strict=True)
+        inputs = tuple(Input(dtype, f"in{n}", "to copy") for n, dtype in enumerate(dtypes))
+        outputs = tuple(
+            Output(dtype, Node(LOAD, (), {"index": n}, Type(dtype)))
+            for n, dtype in enumerate(dtypes)
+        )
+        body = Body(f"{self._name}_copy", ("Copies elements.",), inputs, (), outputs, False)
+        return Stage(body, shape, (), reads, writes, (), reason)
+
+
+def _shape_of(access: Access, loop: Shape) -> Shape:
+    axes = variables_of(access.at)
+    return tuple(size if axis in axes else 1 for axis, size in enumerate(loop))
+
+
+def _may_meet(write: Access, write_loop: Shape, read: Access, read_loop: Shape) -> bool:
+    if read.is_indirect or write.is_indirect:
+        return True
+    for first, second in zip(write.at, read.at, strict=True):
+        (low, high), (other_low, other_high) = first.bounds(write_loop), second.bounds(read_loop)
+        if high < other_low or other_high < low:
+            return False
         step = common_divisor(factor for _, factor in first.terms + second.terms)
-        if high < other_low or other_high < low or (first.constant - second.constant) % step:
+        if (first.constant - second.constant) % step:
             return False
     return True
-
-
-def _copying(name: str, shape: Dims, copies: Sequence[_Copy]) -> Stage:
-    reads, writes, dtypes = zip(*copies, strict=True)
-    inputs = tuple(Input(it, f"in{n}", "from an earlier launch") for n, it in enumerate(dtypes))
-    outputs = tuple(
-        Output(it, Node(LOAD, (), {"index": n}, Type(it))) for n, it in enumerate(dtypes)
-    )
-    body = Body(f"{name}_write", ("Copies results into place.",), inputs, (), outputs, False)
-    return Stage(body, shape, (), reads, writes, (), "it writes what an earlier launch had to read")

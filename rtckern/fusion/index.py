@@ -35,6 +35,7 @@ from rtckern.ir.primitives import (
     UPDATE,
 )
 from rtckern.ir.shapes import iota_strides
+from rtckern.ir.sizes import untraced
 from rtckern.ir.stage import POSITIONS, Interior, Stage, Stride
 from rtckern.ir.types import Type
 from rtckern.ops.core import ADD, BITWISE_OR, EQUAL, MUL, WHERE
@@ -119,7 +120,7 @@ class _BodyBuilder:
                 (value,) = value.args
             return Output(dtype, value, per_row=per_row), write
         reduction, last = job.chain[0], job.chain[-1]
-        copies = {reduction: Node(TOTAL, type=reduction.type)}
+        copies = {reduction: Node(TOTAL, type=Type(reduction.type.dtype))}
         for node in toposort([last], lambda it: () if it is reduction else it.args):
             if node is not reduction:
                 copies[node] = self._copy(node, [copies[arg] for arg in node.args])
@@ -138,17 +139,18 @@ class _BodyBuilder:
     def _copy(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op in (RESHAPE, BROADCAST) or node.op.kind is Kind.MOVEMENT:
             return args[-1]
+        shapeless = Type(node.type.dtype)
         if node.op in (CHECKED, LOOP):
             fault = node.attrs.get("fault", INTERRUPTED).within(self._function)
-            return Node(node.op, tuple(args), self._parameters.for_reporting(fault), node.type)
+            return Node(node.op, tuple(args), self._parameters.for_reporting(fault), shapeless)
         if node.op is not ARGUMENT:
-            return Node(node.op, tuple(args), node.attrs, node.type)
+            return Node(node.op, tuple(args), node.attrs, shapeless)
         index = node.attrs["index"]
         return self._parameters.argument(argument_name(index), node.type.dtype, self._labels[index])
 
     def _load(self, node: Node, index: IndexMap) -> Node:
         source, parameters = self._sources[node], self._parameters
-        buffer, dtype = source.buffer, node.type.dtype.widened if source.level else node.type.dtype
+        buffer, dtype = source.buffer, source.dtype or node.type.dtype
         is_strided = all(it.is_strided for it in index)
         self._taps[buffer] += is_strided
         if is_strided and (
@@ -164,7 +166,7 @@ class _BodyBuilder:
             if rest != ZERO:
                 stride = parameters.argument(Stride(buffer, axis), INT64, "a stride")
                 terms.append(self._op(MUL, self._as(INT64, self._integer(rest)), stride))
-        table = parameters.argument(buffer, dtype, buffer, is_table=True)
+        table = parameters.table(buffer, dtype)
         start = parameters.load(Access(buffer, strided, is_indirect=True), INT64, is_iota=True)
         return self._op(LOAD_AT, table, reduce(lambda a, b: self._op(ADD, a, b), terms), start)
 
@@ -198,6 +200,7 @@ class _BodyBuilder:
         """Only the numbers that no size can change are compiled in."""
         if abs(value) > 1:
             return self._parameters.argument(value, self._index_dtype, "from the shapes")
+        value = untraced(value)
         literal = Node(CONSTANT, (), {"value": value}, Type(self._index_dtype))
         return self._arithmetic.setdefault(value, literal)
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.ir.affine import Affine, IndexMap, broadcast_index, substituted
+from rtckern.ir.dtypes import DType
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.shapes import Shape
-from rtckern.ir.types import Dims, Type
+from rtckern.ir.types import Type
 from rtckern.transforms.index_space import Indexed, IndexSpace
 
 
@@ -17,6 +18,7 @@ class Source(NamedTuple):
     buffer: str
     level: int = 0
     number: int = 0  # orders a stage's inputs
+    dtype: DType | None = None  # the buffer's, unless that is the value's own
 
 
 class Job(NamedTuple):
@@ -31,6 +33,7 @@ class Job(NamedTuple):
     chain: tuple[Node, ...] = ()  # the reduction, and then its epilogue
     scatter: Node | None = None  # if the value goes to positions of its own
     scan: Node | None = None  # if the value is one, which this job is to find
+    base: str | None = None  # if it updates in place: the version whose other elements stay
 
     def moved(self, axes: Sequence[Affine]) -> "Job":
         """In another loop, in which `axes` are those of its own."""
@@ -41,7 +44,7 @@ class Group(NamedTuple):
     """The jobs of one stage."""
 
     level: int
-    shape: Dims
+    shape: Shape
     axes: Shape
     jobs: tuple[Job, ...]
     inner: tuple[Job, ...] = ()  # those whose results a row program or a scan uses itself
@@ -51,6 +54,11 @@ class Group(NamedTuple):
     @property
     def is_scatter(self) -> bool:
         return self.jobs[0].scatter is not None
+
+    @property
+    def updates_in_place(self) -> bool:
+        """Whether it changes a part of a buffer. No other group may then be moved across it."""
+        return any(job.base for job in self.jobs)
 
     @property
     def is_scan(self) -> bool:

@@ -4,16 +4,16 @@ Groups over the same rows become one *row program*, in which a reduction's resul
 chip. Its sums down the columns, such as a weight's gradient, may come along.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from rtckern.fusion.jobs import Group, Job, Walk
-from rtckern.fusion.partition import MOST_REDUCTIONS, Partition
+from rtckern.fusion.partition import MOST_OUTPUTS, MOST_REDUCTIONS, Partition
 from rtckern.ir.affine import broadcast_index
 from rtckern.ir.primitives import LOOP
-from rtckern.ir.shapes import element_count, reduced_shape
-from rtckern.ir.types import Dims
+from rtckern.ir.shapes import Shape, reduced_shape
 from rtckern.transforms.index_space import Indexed, IndexSpace
 
 _MOST_GROUPS = 128  # in one program, which bounds its compile time
@@ -32,7 +32,7 @@ def merge(partition: Partition, *, rows: bool, columns: bool) -> list[Group]:
 class _Merger:
     def __init__(self, partition: Partition, takes_columns: bool) -> None:
         self._sources = partition.sources
-        self._temporaries = partition.temporaries
+        self._has_temporaries = any(source.level for source in partition.sources.values())
         self._takes_columns = takes_columns
         self._walk = cache(lambda group: Walk(group, self._sources))
         self._loads = cache(self._temporaries_loaded)
@@ -43,7 +43,7 @@ class _Merger:
         waiting = list(groups)
         while waiting:
             before, members, after = self._gather(waiting)
-            if _written(members) & self._read(members):
+            if len(members) > 1 and _written(members) & self._read(members):
                 yield from self.programs(before)
                 yield self._program(members)
                 waiting = after
@@ -57,13 +57,15 @@ class _Merger:
             return f"it needs the {what} that an earlier launch finds"
         if group.is_scatter or before.is_scatter:
             return "a scatter has a launch to itself"
+        if group.updates_in_place and before.updates_in_place:
+            return "each assignment writes its own part of the array"
         if group.is_scan or before.is_scan:
             return "a launch has one scan, and no reduction beside it"
         if group.shape != before.shape:
             return "it loops over another shape"
         if group.axes != before.axes:
             return "it reduces other axes"
-        return f"a launch has room for {MOST_REDUCTIONS} reductions"
+        return f"a launch has room for {MOST_REDUCTIONS} reductions, or {MOST_OUTPUTS} outputs"
 
     def _gather(self, groups: Sequence[Group]) -> tuple[list[Group], list[Group], list[Group]]:
         """The program that the first group begins, between the groups before and after it."""
@@ -71,7 +73,12 @@ class _Merger:
         members, after = [groups[0]], list[Group]()
         for number, group in enumerate(groups[1:], start=1):
             is_over = len(members) == _MOST_GROUPS or len(before) + len(after) == _MOST_SKIPPED
-            if is_over or group.is_scatter or not members[0].axes or self._is_apart(members[0]):
+            if (
+                is_over
+                or group.updates_in_place
+                or not members[0].axes
+                or self._is_apart(members[0])
+            ):
                 return before, members, [*after, *groups[number:]]
             needed = self._read([group])
             if needed & _written(after):
@@ -122,8 +129,8 @@ class _Merger:
         return first._replace(jobs=stored, inner=inner, column_axes=columns)
 
     def _temporaries_loaded(self, group: Group) -> list[Indexed]:
-        loads = self._walk(group).loads if self._temporaries else ()
-        return [it for it in loads if self._sources[it[0]].buffer in self._temporaries]
+        loads = self._walk(group).loads if self._has_temporaries else ()
+        return [(node, index) for node, index in loads if self._sources[node].level]
 
     def _has_scan_or_loop(self, group: Group) -> bool:
         """A row program's steps can hold neither."""
@@ -133,18 +140,19 @@ class _Merger:
         return Counter(buffer for group in groups for buffer in self._read([group]))
 
     def _read(self, groups: Sequence[Group]) -> set[str]:
-        return {self._sources[node].buffer for it in groups for node, _ in self._loads(it)}
+        loaded = {self._sources[node].buffer for group in groups for node, _ in self._loads(group)}
+        return loaded.union(job.base for group in groups for job in group.jobs if job.base)
 
 
 def _stores_into_reductions(groups: Iterable[Group]) -> list[Group]:
     """Stores share the reads of a reduction of their level and shape."""
     merged: list[Group] = []
-    reductions: dict[tuple[int, Dims], int] = {}
+    reductions: dict[tuple[int, Shape], int] = {}
     for group in groups:
         key = group.level, group.shape
         if group.inner or (merged and merged[-1].level != group.level):
             reductions.clear()
-        if not (group.axes or group.is_scatter) and key in reductions:
+        if not (group.axes or group.updates_in_place) and key in reductions:
             reduction = merged[reductions[key]]
             merged[reductions[key]] = reduction._replace(jobs=reduction.jobs + group.jobs)
             continue
@@ -161,7 +169,7 @@ def _written(groups: Sequence[Group]) -> set[str]:
 def _for_each_row(group: Group, program: Group) -> Group | None:
     """A group with one element for each of a program's rows, in that program's loop."""
     rows = reduced_shape(program.shape, program.axes, keepdims=True)
-    if group.axes or element_count(group.shape) != element_count(rows):
+    if group.axes or math.prod(group.shape) != math.prod(rows):
         return None
     space = IndexSpace(program.shape)
     axes = space.reshaped(broadcast_index(space.loop, rows), rows, group.shape)

@@ -9,12 +9,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from rtckern.fusion.budget import can_be_stored, over_budget
+from rtckern.fusion.in_place import Family
 from rtckern.ir.affine import Affine, IndexMap, broadcast_index, combined, loop_index, substituted
-from rtckern.ir.node import Node
-from rtckern.ir.op import Kind
-from rtckern.ir.primitives import BROADCAST, FINAL, LOOP, RESHAPE, SCATTER, STORE, UPDATE, VIEW
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind, Op
+from rtckern.ir.primitives import BROADCAST, EXTEND, FINAL, RESHAPE, SCATTER, STORE, UPDATE, VIEW
 from rtckern.ir.shapes import Shape, long_sizes
-from rtckern.ir.types import Dims
 from rtckern.transforms.index_space import Cut, IndexSpace
 
 _MOST_COPIES = 16  # of a loop's body
@@ -27,12 +28,12 @@ _MOST_REPEATED, _MOST_BUILT = 64, 2048
 class Nest(NamedTuple):
     """A loop that visits each element of some shape once."""
 
-    shape: Dims
+    shape: Shape
     axes: Shape  # those that are reduced
     indices: tuple[IndexMap, ...]  # into that shape, for each copy of the body
 
     @classmethod
-    def plain(cls, shape: Dims, axes: Shape = ()) -> "Nest":
+    def plain(cls, shape: Shape, axes: Shape = ()) -> "Nest":
         return cls(shape, axes, (loop_index(shape),))
 
     def split(self, cut: Cut) -> "Nest":
@@ -56,14 +57,23 @@ class Nest(NamedTuple):
 class Nests:
     """`order` is a whole lowered graph."""
 
-    def __init__(self, order: Sequence[Node]) -> None:
-        self.stored: set[Node] = set()
+    def __init__(self, order: Sequence[Node], families: Sequence[Family]) -> None:
+        self.stored = {node for family in families for node in _stored_for(family)}
+        self._in_place = {version for family in families for version in family.versions}
+        self.stored.update(family.base for family in families if family.owns_base)
+        self.stored |= over_budget(order, self._in_place)
+        self._bases = {
+            family.versions[0] for family in families if not (family.is_loaded or family.owns_base)
+        }
+        # For a value that is stored since it is needed at several indices: its op and their count.
+        self._repeats: dict[Node | None, tuple[Op, int]] = {}
         self._known: dict[Any, Nest] = {}
         self._moves = any(it.op.kind is Kind.MOVEMENT or _regroups(it) for it in order)
         if not self._moves:
             return
         self._order = order
         self._places = {node: place for place, node in enumerate(order)}
+        self._padded = _padded_copies(order)
         self._costs: dict[Node, int] = {}
         for place, node in enumerate(order):
             cost = min(self._cost(node), place + 1)
@@ -73,7 +83,7 @@ class Nests:
             self._nest_all_of(node)
         self._is_open = False
 
-    def of_store(self, value: Node, shape: Dims) -> Nest:
+    def of_store(self, value: Node, shape: Shape) -> Nest:
         return self._nest((value,), shape, (), may_unroll=True)
 
     def of_temporary(self, value: Node) -> Nest:
@@ -88,10 +98,12 @@ class Nests:
         return self._nest(node.args[1:], node.args[1].type.shape, ())
 
     def _nest_all_of(self, node: Node) -> None:
-        if node.op in (STORE, SCATTER):
+        if node.op is STORE or node in self._bases:
             self.of_store(node.args[0], node.type.shape)
         if node.op is SCATTER:
             self.of_scatter(node)
+        elif node in self._in_place:
+            self.of_store(node.args[1], node.args[1].type.shape)
         elif node.op.kind in _ALONG_ROWS:
             self.of_rows(node)
         elif node in self.stored:
@@ -100,7 +112,7 @@ class Nests:
     def _nest(
         self,
         values: Sequence[Node],
-        shape: Dims,
+        shape: Shape,
         axes: Shape,
         *,
         may_unroll: bool = False,
@@ -142,9 +154,10 @@ class Nests:
             node = self._order[-heapq.heappop(waiting)]
             indices = list(needed[node])
             space.unrolls += _picked_apart(node, indices, space)
-            if node is not computes and (_ends_stage(node) or node in self.stored):
+            if node is not computes and (self._ends_stage(node) or node in self.stored):
                 continue
-            if node is not computes and self._is_worth_storing(node, len(indices), nest.shape):
+            if node is not computes and self._is_worth_storing(node, indices, nest.shape, computes):
+                self._repeats[node] = node.op, len(indices)
                 stored.append(node)
                 continue
             for index in indices:
@@ -152,16 +165,26 @@ class Nests:
                     need(*arg)
         return stored, any(it.op.kind in _ALONG_ROWS for it in needed)
 
-    def _is_worth_storing(self, node: Node, copies: int, loop: Dims) -> bool:
-        if copies == 1 or not node.args or node.op in (*_FREE, LOOP) or node.carries:
+    def _ends_stage(self, node: Node) -> bool:
+        return node in self._in_place or node.op.kind in _ALONG_ROWS
+
+    def _is_worth_storing(
+        self, node: Node, indices: Sequence[IndexMap], loop: Shape, user: Node | None
+    ) -> bool:
+        copies = len(indices)
+        if copies == 1 or not can_be_stored(node) or node.op in _FREE or node in self._padded:
             return False
         times = min(copies, copies * _size(loop) / max(_size(node.type.shape), 1))
         cost = self._costs[node]
+        # The first of several time steps is cheap enough to fuse, but then needs its own kernel.
+        is_step = self._repeats.get(user) == (node.op, copies)
+        if is_step and cost > copies and user and user.type == node.type:
+            return True
         return (times - 1) * cost > _MOST_REPEATED or (copies - 1) * cost > _MOST_BUILT
 
     def _cost(self, node: Node) -> int:
         """About how many nodes it takes to compute one element. What is shared counts again."""
-        if _ends_stage(node) or not node.args:
+        if self._ends_stage(node) or not node.args:
             return int(bool(node.type.shape))
         costs = [self._costs[arg] for arg in set(node.args)]
         return max(costs) + 1 if node.op is UPDATE else sum(costs) + (node.op not in _FREE)
@@ -183,6 +206,29 @@ def _picked_apart(node: Node, indices: Sequence[IndexMap], space: IndexSpace) ->
                     yield Cut(axis, extent)
 
 
+def _padded_copies(order: Sequence[Node]) -> set[Node]:
+    """Return the nodes that only rearrange and pad one computed value, which arithmetic uses too.
+
+    That value is stored in their place. Otherwise each time step would redo all before it."""
+    computed_with = {arg for node in order if not _only_moves(node) for arg in node.args}
+    origins: dict[Node, set[Node]] = {}
+    for node in order:
+        if _only_moves(node):
+            sources = set[Node]().union(*[origins[arg] for arg in node.args])
+            origins[node] = sources if len(sources) < 2 else {node}
+        else:
+            origins[node] = {node} if node.type.shape else set()
+    return {
+        node
+        for node, sources in origins.items()
+        if any(source is not node and source.args and source in computed_with for source in sources)
+    }
+
+
+def _only_moves(node: Node) -> bool:
+    return node.op in (*_FREE, EXTEND, UPDATE)
+
+
 def _regroups(node: Node) -> bool:
     return node.op is RESHAPE and not is_unit_reshape(node)
 
@@ -192,9 +238,18 @@ def is_unit_reshape(node: Node) -> bool:
     return node.op is RESHAPE and long_sizes(node.type.shape) == long_sizes(node.args[0].type.shape)
 
 
-def _ends_stage(node: Node) -> bool:
-    return node.op is SCATTER or node.op.kind in _ALONG_ROWS
-
-
 def _size(shape: Any) -> int:
     return math.prod(shape)
+
+
+def _stored_for(family: Family) -> Iterator[Node]:
+    """Yield the values that a scatter takes from its own array.
+
+    To store them first is less work than to save that whole array from the scatter."""
+    members = {family.base, *family.versions}
+    for version in family.versions:
+        reads_buffer = version is not family.versions[0] or family.is_loaded
+        if version.op is SCATTER and reads_buffer:
+            cone = toposort([version.args[1]], lambda node: () if node in members else node.args)
+            if not members.isdisjoint(cone):
+                yield version.args[1]

@@ -22,6 +22,7 @@ _TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab", "_ahead"
 _LABELS = {
     "out": "out=, to add to",
     "tmp": "from an earlier launch",
+    "version": "as it has been assigned to",
     "array": "a constant",
     "iota": "position",
 }
@@ -48,11 +49,8 @@ class Parameters:
         if self.region:
             access = access._replace(at=self.region.unshifted(access.at))
         if access not in self._nodes:
-            kind, is_ours, _ = access.buffer.partition("[")
-            name = _unique(
-                "at_" if access.is_indirect else "in_", c_word(access.buffer), self.inputs
-            )
-            label = _LABELS[kind] if is_ours else access.buffer
+            word, label = _word_and_label(access.buffer)
+            name = _unique("at_" if access.is_indirect else "in_", word, self.inputs)
             group = self._group
             per_row = bool(group.inner) and variables_of(access.at).isdisjoint(group.axes)
             self._nodes[access] = Node(LOAD, (), {"index": len(self.reads)}, Type(dtype))
@@ -71,6 +69,10 @@ class Parameters:
             self.values.append(value)
         return self._nodes[value, dtype]
 
+    def table(self, buffer: str, dtype: DType) -> Node:
+        """Return the address of a buffer in which the body looks elements up."""
+        return self.argument(buffer, dtype, _word_and_label(buffer)[0] or "a table", is_table=True)
+
     def for_reporting(self, fault: Fault) -> dict[str, int]:
         """Return the positions of the arguments with which the body can report a fault."""
         status = self.argument(STATUS, UINT32, "status", is_table=True)
@@ -83,3 +85,10 @@ def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
     name = prefix + word
     is_taken = any(it.name == name for it in earlier) or name.endswith(_TEMPLATE_SUFFIXES)
     return name if word and not is_taken else f"{prefix[:-1]}{len(earlier)}"
+
+
+def _word_and_label(buffer: str) -> tuple[str, str]:
+    """Name a buffer in the source. Our own are named by their kind alone, so that equal steps on
+    different temporaries have equal source."""
+    kind, is_ours, _ = buffer.partition("[")
+    return (kind, _LABELS[kind]) if is_ours else (c_word(buffer), buffer)

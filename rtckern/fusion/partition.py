@@ -9,9 +9,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rtckern.fusion.budget import can_be_stored
+from rtckern.fusion.in_place import (
+    Family,
+    changes_nothing,
+    choose_in_place,
+    find_families,
+    is_assignment,
+    with_changed_parts,
+)
 from rtckern.fusion.jobs import Group, Job, Source
 from rtckern.fusion.nests import Nest, Nests, is_unit_reshape
-from rtckern.ir.affine import ZERO, broadcast_index, combined
+from rtckern.ir.affine import ZERO, IndexMap, broadcast_index, combined
+from rtckern.ir.geometry import Box, are_apart, hull_of
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import (
@@ -22,20 +32,19 @@ from rtckern.ir.primitives import (
     FINAL,
     IOTA,
     KEYS,
-    LOOP,
     OPERAND,
     RESHAPE,
-    SCATTER,
     STORE,
-    Combine,
+    UPDATE,
 )
 from rtckern.ir.shapes import Shape
-from rtckern.ir.types import Dims, Type
+from rtckern.ir.types import Type
 from rtckern.transforms.index_space import IndexSpace
 from rtckern.util.forking import cached_property
 from rtckern.util.integers import divide_up
 
 MOST_REDUCTIONS = 8  # in one stage, so that their accumulators fit in shared memory
+MOST_OUTPUTS = 64
 _ACCUMULATOR_BYTES = 16  # the room for each
 _LONGEST_EPILOGUE = 16  # nodes; the loops have several copies of one
 # A value that reads more temporaries is stored. Or each step of an iteration would redo all before.
@@ -49,6 +58,17 @@ class Partition(NamedTuple):
     groups: list[Group]
     sources: dict[Node, Source]
     temporaries: dict[str, Type]
+    homes: dict[str, str]  # for each version of an array that is updated in place, its buffer
+
+
+class _Run(NamedTuple):
+    """The state of a family after some of its assignments."""
+
+    home: str
+    type: Type
+    version: str
+    level: int  # that of its last write
+    hull: Box | None  # holds all that is written at that level
 
 
 def name_leaves(nodes: Sequence[Node]) -> dict[Node, Source]:
@@ -61,19 +81,41 @@ def name_leaves(nodes: Sequence[Node]) -> dict[Node, Source]:
 
 def partition(nodes: Sequence[Node], leaves: Mapping[Node, Source]) -> Partition:
     """`nodes` is the whole graph, in order."""
-    partitioner = _Partitioner(nodes, leaves)
-    return Partition(list(partitioner.groups()), partitioner.sources, partitioner.temporaries)
+    in_place = choose_in_place(nodes)
+    order, families, nests = _arrange(nodes, in_place)
+    if in_place != (more := in_place | choose_in_place(nodes, nests.stored)):
+        order, families, nests = _arrange(nodes, more)
+    cutter = _Partitioner(order, leaves, families, nests)
+    return Partition(list(cutter.groups()), cutter.sources, cutter.temporaries, cutter.homes)
+
+
+def _arrange(nodes: Sequence[Node], in_place: set[Node]) -> tuple[list[Node], list[Family], Nests]:
+    if not any(is_assignment(node) or changes_nothing(node) for node in nodes):
+        return list(nodes), [], Nests(nodes, [])
+    families = find_families(nodes, in_place)
+    last_versions = [family.versions[-1] for family in families if family.store]
+    order = toposort([*last_versions, *with_changed_parts(nodes, families)])
+    return order, families, Nests(order, families)
 
 
 class _Partitioner:
-    def __init__(self, order: Sequence[Node], leaves: Mapping[Node, Source]) -> None:
+    def __init__(
+        self,
+        order: Sequence[Node],
+        leaves: Mapping[Node, Source],
+        families: Sequence[Family],
+        nests: Nests,
+    ) -> None:
         self.sources = dict(leaves)
-        self._operands = [it for it in leaves if it.op is OPERAND]
         self.temporaries: dict[str, Type] = {}
-        self._jobs: list[tuple[int, Dims, Job]] = []
-        self._outputs: list[tuple[int, Dims, Job]] = []  # those that nothing waits for
+        self.homes: dict[str, str] = {}
+        self._jobs: list[tuple[int, Shape, Job]] = []
+        self._outputs: list[tuple[int, Shape, Job]] = []  # those that nothing waits for
         self._order = order
-        self._nests = Nests(order)
+        self._nests = nests
+        self._families = {version: family for family in families for version in family.versions}
+        self._owners = {family.base: family for family in families if family.owns_base}
+        self._runs: dict[Node, _Run] = {}
         self._place(order)
 
     def groups(self) -> Iterator[Group]:
@@ -82,7 +124,7 @@ class _Partitioner:
         last = {shape: level for level, shape, _ in by_level}
         # An output can share the reads of the last stage of its shape.
         outputs = [(last[shape], shape, job) for _, shape, job in self._outputs]
-        waiting: dict[tuple[int, Dims, Shape, Node | None], list[Job]] = defaultdict(list)
+        waiting: dict[tuple[int, Shape, Shape, Node | None], list[Job]] = defaultdict(list)
         for level, shape, job in (*self._jobs, *outputs):
             waiting[level, shape, job.axes, job.scatter or job.scan].append(job)
         for key in sorted(waiting, key=lambda key: (key[0], not key[2])):
@@ -92,54 +134,104 @@ class _Partitioner:
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
         done: set[Node] = set()
-        costly: set[Node] = set()  # those of them that take more than a few instructions
+        costly: set[Node] = set()  # those that need one, and take more than a few instructions
         for node in order:
             if node in done:
                 continue
             needed = _NONE.union(*[reads[arg] for arg in node.args if arg in reads])
-            level = max(source.level for source in needed) if needed else 0
-            if node.op.kind is Kind.REDUCTION or node.op is SCATTER:
-                chain = self._with_store(node) if node.op is SCATTER else self._with_epilogue(node)
+            level = _level_of(needed)
+            if node.op.kind is Kind.REDUCTION:
+                chain = self._with_epilogue(node)
                 done.update(chain)
-                reads[chain[-1]] = (self._scatter if node.op is SCATTER else self._reduce)(
-                    chain, level
-                )
+                reads[chain[-1]] = self._reduce(chain, level)
+            elif node in self._families:
+                base_level = _level_of(reads.get(node.args[0], _NONE))
+                value_level = max(_level_of(reads.get(arg, _NONE)) for arg in node.args[1:])
+                reads[node] = self._assign(node, base_level, value_level)
+            elif node in self._owners:
+                reads[node] = self._held_by(node, self._start(self._owners[node], level))
             elif node.op.kind is Kind.SCAN:
                 reads[node] = self._fill(node, level, node, self._nests.of_rows(node))
             elif node.op is STORE:
                 nest = self._nests.of_store(node.args[0], node.type.shape)
                 self._fill(node, level, node.args[0], nest)
-            elif node.carries or node.op is LOOP:
-                reads[node] = needed
-            elif node.op is FINAL and (self._fans_out(node) or node in self._awaited):
-                reads[node] = self._fill(node, level, node, self._nests.of_temporary(node))
-            elif needed or node in self._nests.stored:
-                if not (node.op.is_cheap and costly.isdisjoint(node.args)):
+            else:
+                if needed and not (node.op.is_cheap and costly.isdisjoint(node.args)):
                     costly.add(node)
-                is_shared = node in self._nests.stored or (node in costly and self._fans_out(node))
-                if is_shared or len(needed) > _MOST_TEMPORARIES_READ:
+                is_too_large = len(needed) > _MOST_TEMPORARIES_READ
+                if self._is_stored(node, is_too_large, is_costly=node in costly):
                     costly.discard(node)
                     needed = self._fill(node, level, node, self._nests.of_temporary(node))
                 reads[node] = needed
+
+    def _is_stored(self, node: Node, is_too_large: bool, *, is_costly: bool) -> bool:
+        if not can_be_stored(node):
+            return False
+        if node.op is FINAL and (self._fans_out(node) or node in self._awaited):
+            return True
+        return is_too_large or node in self._nests.stored or (is_costly and self._fans_out(node))
 
     def _reduce(self, chain: Sequence[Node], level: int) -> frozenset[Source]:
         steps = tuple(it for it in chain if it.op is not STORE)
         nest = self._nests.of_rows(chain[0])
         return self._fill(chain[-1], level, chain[0].args[0], nest, steps)
 
-    def _scatter(self, chain: Sequence[Node], level: int) -> frozenset[Source]:
-        """Its buffer first gets what the scatter starts from, unless it holds that already."""
-        node, target = chain[0], chain[-1]
-        (base, values, _), (buffer, type) = node.args, self._buffer(target, level + 2)
-        if not self._is_operand(base, buffer):
-            nest = self._nests.of_store(base, type.shape)
-            for index in nest.indices:
-                job = Job(buffer, type, base, broadcast_index(index, base.type.shape), index)
-                self._jobs.append((level, nest.shape, job))
-        nest = self._nests.of_scatter(node)
-        job = Job(buffer, type, values, nest.indices[0], (ZERO,) * len(type.shape), scatter=node)
-        self._jobs.append((level + 1, nest.shape, job))
-        return frozenset([Source(buffer, level + 2)])
+    def _assign(self, node: Node, base_level: int, value_level: int) -> frozenset[Source]:
+        """Add the jobs of an update or a scatter that runs in place."""
+        family, base = self._families[node], node.args[0]
+        is_first = node is family.versions[0] and not family.owns_base
+        before = self._start(family, base_level) if is_first else self._runs[base]
+        box = node.attrs.get("box")
+        # A version that nothing else reads needs no name, and no launch to itself.
+        is_unread = self._users[base] == {node} and base not in node.args[1:]
+        is_unread &= before.version in self.homes
+        can_join = is_unread and box and before.hull and are_apart(box, before.hull)
+        level = max(value_level, before.level if can_join else before.level + 1)
+        hull = hull_of(box, before.hull) if box and before.hull and level == before.level else box
+        version = before.version if is_unread else self._new_version(before.home)
+        run = before._replace(version=version, level=level, hull=hull)
+        if box:
+            value = node.args[1]
+            nest = self._nests.of_store(value, value.type.shape)
+            jobs = [
+                Job(version, run.type, value, index, _within(box, index), base=before.version)
+                for index in nest.indices
+            ]
+        else:
+            nest, origin = self._nests.of_scatter(node), (ZERO,) * len(run.type.shape)
+            job = Job(version, run.type, node.args[1], nest.indices[0], origin, scatter=node)
+            jobs = [job._replace(base=before.version)]
+        self._jobs += [(level, nest.shape, job) for job in jobs]
+        return self._held_by(node, run)
+
+    def _held_by(self, node: Node, run: _Run) -> frozenset[Source]:
+        self._runs[node] = run
+        self.sources[node] = Source(run.version, run.level + 1, len(self.sources), run.type.dtype)
+        return frozenset([Source(run.version, run.level + 1)])
+
+    def _start(self, family: Family, level: int) -> _Run:
+        """Find a family its buffer, and put there what it starts from."""
+        base, first = family.base, family.versions[0]
+        if family.store:
+            home, type = family.store.attrs["name"], family.store.type
+        else:
+            home, type = self._new_temporary(first)
+        if family.is_loaded:
+            return _Run(home, type, home, -1, None)
+        version = self._new_version(home)
+        if first.attrs.get("fills") and base.op is not UPDATE:  # nothing of the base is left
+            return _Run(home, type, version, -1, None)
+        nests = self._nests
+        nest = nests.of_temporary(base) if family.owns_base else nests.of_store(base, type.shape)
+        for index in nest.indices:
+            job = Job(version, type, base, broadcast_index(index, base.type.shape), index)
+            self._jobs.append((level, nest.shape, job))
+        return _Run(home, type, version, level, None)
+
+    def _new_version(self, home: str) -> str:
+        name = f"version[{len(self.homes)}]"
+        self.homes[name] = home
+        return name
 
     def _fill(
         self, target: Node, level: int, value: Node, nest: Nest, chain: tuple[Node, ...] = ()
@@ -154,8 +246,7 @@ class _Partitioner:
                     broadcast_index(index, total), total, type.shape
                 )
             if "box" in target.attrs and target.op is STORE:
-                pairs = zip(written, target.attrs["box"], strict=True)
-                written = tuple(combined([(it, span.step)], span.start) for it, span in pairs)
+                written = _within(target.attrs["box"], written)
             own = broadcast_index(index, value.type.shape)
             job = Job(buffer, type, value, own, written, nest.axes, chain)
             job = job._replace(scan=target) if target.op.kind is Kind.SCAN else job
@@ -163,12 +254,16 @@ class _Partitioner:
         return frozenset([Source(buffer, level + 1)])
 
     def _buffer(self, target: Node, ready: int) -> tuple[str, Type]:
-        """A narrow float's temporary is float32, so that no bit depends on it."""
         if target.op is STORE:
             return target.attrs["name"], target.type
+        name, type = self._new_temporary(target)
+        self.sources[target] = Source(name, ready, len(self.sources), type.dtype)
+        return name, type
+
+    def _new_temporary(self, value: Node) -> tuple[str, Type]:
+        """A narrow float's temporary is float32, so that no bit depends on it."""
         name = f"tmp[{len(self.temporaries)}]"
-        self.temporaries[name] = Type(target.type.dtype.widened, target.type.shape)
-        self.sources[target] = Source(name, ready, len(self.sources))
+        self.temporaries[name] = Type(value.type.dtype.widened, value.type.shape)
         return name, self.temporaries[name]
 
     def _fans_out(self, node: Node) -> bool:
@@ -221,31 +316,24 @@ class _Partitioner:
             chain.append(user)
         return chain
 
-    def _with_store(self, scatter: Node) -> list[Node]:
-        """A scatter, and the store whose buffer it can work in, if there is one. An operand will do
-        only if the scatter starts from it, and nothing else reads it."""
-        store, *others = self._users[scatter]
-        is_plain = store.op is STORE and store.type == scatter.type and "box" not in store.attrs
-        adds_narrow = scatter.attrs["combine"] is Combine.ADD and scatter.type.dtype.is_narrow
-        if others or not is_plain or adds_narrow:
-            return [scatter]
-        name = store.attrs["name"]
-        readers = [self._users[it] for it in self._operands if self._is_operand(it, name)]
-        uses = [n for n, it in enumerate(scatter.args) if self._is_operand(it, name)]
-        is_safe = not readers or (readers == [{scatter}] and uses == [0])
-        return [scatter, store] if is_safe else [scatter]
-
-    @staticmethod
-    def _is_operand(node: Node, name: str) -> bool:
-        return node.op is OPERAND and node.attrs["name"] == name
-
 
 def _in_batches(jobs: Sequence[Job]) -> list[list[Job]]:
     batches, used = [list[Job]()], 0
     for job in jobs:
         places = divide_up(job.chain[0].type.dtype.itemsize, _ACCUMULATOR_BYTES) if job.chain else 0
-        if used + places > MOST_REDUCTIONS:
-            batches, used = [*batches, []], 0
+        if used + places > MOST_REDUCTIONS or len(batches[-1]) == MOST_OUTPUTS:
+            batches.append([])
+            used = 0
         batches[-1].append(job)
         used += places
     return batches
+
+
+def _level_of(sources: frozenset[Source]) -> int:
+    return max(source.level for source in sources) if sources else 0
+
+
+def _within(box: Box, index: IndexMap) -> IndexMap:
+    """Turn an index into a box into one into the whole array."""
+    pairs = zip(index, box, strict=True)
+    return tuple(combined([(part, span.step)], span.start) for part, span in pairs)

@@ -1,7 +1,7 @@
-"""All the passes in turn: from a graph and a call's types to stages with symbolic shapes."""
+"""Run all the passes in turn: from a graph and a call's types to a Program of stages."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.fusion.hazards import without_hazards
@@ -12,12 +12,26 @@ from rtckern.fusion.parameters import c_word
 from rtckern.fusion.partition import Partition, name_leaves, partition
 from rtckern.fusion.regions import regions
 from rtckern.fusion.scan_readers import with_scans_in_readers
-from rtckern.ir.dtypes import BOOL, type_name
+from rtckern.ir.body import Body, Input
+from rtckern.ir.dtypes import BOOL, INT64, type_name
+from rtckern.ir.encoding import encode
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import ARRAY, CHECKED, IOTA, LOOP, RESULT, VARIABLE, VJP, Combine
+from rtckern.ir.primitives import (
+    ARRAY,
+    CHECKED,
+    IOTA,
+    LOOP,
+    RESULT,
+    VARIABLE,
+    VJP,
+    Combine,
+    HostArray,
+)
 from rtckern.ir.printer import describe, print_expression
-from rtckern.ir.stage import Fusion, Staged
+from rtckern.ir.program import Program, Storage
+from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, iota_strides, order_like
+from rtckern.ir.stage import POSITIONS, Fusion, Stage
 from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify_graph
 from rtckern.ops.core import TOTALS
@@ -25,7 +39,7 @@ from rtckern.transforms.call_type import CHECKS, CallType
 from rtckern.transforms.lower import lower
 from rtckern.transforms.one_read import with_tuple_reducers
 from rtckern.transforms.precision import with_cheaper_math
-from rtckern.transforms.scalars import ScalarProgram
+from rtckern.transforms.scalars import ScalarProgram, Scalars
 from rtckern.transforms.stores import result_names, typed_graph
 
 _MOST_COMMENT_LINES = 40
@@ -40,49 +54,131 @@ class Traits(NamedTuple):
     has_narrow_totals: bool = False  # whether autocast could change their results' dtypes
 
 
-class Plan(NamedTuple):
-    """Buffers have names: an operand's own, "out[0]", "tmp[0]", "arg[0]", "array[0]", "iota[0]"."""
+class Plan:
+    """A graph that is lowered for one call. It gives a Program for each way of fusing it.
 
-    staged: Callable[[Fusion], Staged]  # each is made when it is first asked for
-    results: Sequence[str]  # the buffer of each of the graph's outputs
-    outputs: dict[str, Type]  # those of them that are no operands
-    written: tuple[str, ...]  # operands
-    apart: Sequence[tuple[str, str]]  # as in the graph
-    constants: dict[str, Node]
-    iotas: dict[str, Node]
-    arguments: tuple[str, ...]
-    scalars: ScalarProgram
-    traits: Traits
+    Buffers have names: an operand's own, "out[0]", "tmp[0]", "array[0]" or "iota[0]". `given` has
+    the spec of each operand and of each array in out=, and new arrays follow the memory order of
+    the `models`.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        call: CallType,
+        values: Sequence[Any],
+        given: Mapping[str, ArraySpec],
+        models: Sequence[ArraySpec],
+        name: str,
+        fast_math: bool,
+    ) -> None:
+        typed = typed_graph(graph, call, values)
+        nodes, arguments = lower(typed, unrolls=call.moves_elements)
+        verify_graph(nodes)
+        program = ScalarProgram(typed.assertions, arguments)
+        self.scalars = Scalars(program, program.numbers)
+        self.arguments = tuple(map(argument_name, range(len(arguments))))
+        self.results = tuple(result_names(graph, call))  # the buffer of each of the graph's outputs
+        self.written = tuple(name for name, _ in graph.writes)
+        self.traits = _traits(graph, call, nodes)
+        self._models = models
+        self._labels = [describe(argument.node) for argument in arguments]
+        comment = _comment(graph, call, typed, fast_math)
+        self._heading = Heading(_entry_stem(name, graph), comment, fast_math, name)
+        self._nodes = with_cheaper_math(nodes)
+        self._leaves = name_leaves(self._nodes)
+        self.constants: dict[str, HostArray] = {
+            leaf.buffer: node.attrs["array"]
+            for node, leaf in self._leaves.items()
+            if node.op is ARRAY
+        }
+        self._stores = {store.attrs["name"]: store.type for store in typed.outputs}
+        self.buffers = self._outer_buffers(given)
+        self._plain = self._partition(self._nodes)
+        self._programs: dict[Fusion, Program] = {}
+        self._by_groups: dict[tuple[Group, ...], Program] = {}  # fusions often come to the same
+
+    def program(self, fusion: Fusion) -> Program:
+        if fusion not in self._programs:
+            parts = self._plain
+            if fusion is Fusion.TUPLES and parts.temporaries:
+                nodes = with_tuple_reducers(self._nodes)
+                parts = parts if nodes is self._nodes else self._partition(nodes)
+            has_rows = fusion in (Fusion.COLUMNS, Fusion.ROWS)
+            groups = tuple(merge(parts, rows=has_rows, columns=fusion is Fusion.COLUMNS))
+            if fusion is Fusion.REGIONS:
+                groups = tuple(part for group in groups for part in regions(group, parts.sources))
+            if groups not in self._by_groups:
+                self._by_groups[groups] = self._build(groups, parts)
+            self._programs[fusion] = self._by_groups[groups]
+        return self._programs[fusion]
+
+    def _outer_buffers(self, given: Mapping[str, ArraySpec]) -> Program:
+        """Return a program without steps, which has every buffer but the temporaries."""
+        buffers = {name: (spec, Storage.GIVEN) for name, spec in given.items()}
+        for name, type in self._stores.items():
+            if name not in given and name != CHECKS:
+                buffers[name] = self._spec_of(type), Storage.RESULT
+        for node, leaf in self._leaves.items():
+            if node.op is ARRAY:
+                buffers[leaf.buffer] = (
+                    dense_spec(node.type.shape, node.type.dtype),
+                    Storage.CONSTANT,
+                )
+            elif node.op is IOTA:
+                buffers[leaf.buffer] = _iota_spec(node.type.shape, node.attrs["axis"]), Storage.IOTA
+        buffers[POSITIONS] = _iota_spec((2,), None), Storage.IOTA  # it has no end
+        specs = {name: spec for name, (spec, _) in buffers.items()}
+        return Program(specs, {name: storage for name, (_, storage) in buffers.items()}, ())
+
+    def _spec_of(self, type: Type) -> ArraySpec:
+        return dense_spec(type.shape, type.dtype, order_like(type.shape, self._models))
+
+    def _partition(self, nodes: Sequence[Node]) -> Partition:
+        return with_scans_in_readers(partition(nodes, self._leaves))
+
+    def _build(self, groups: Sequence[Group], parts: Partition) -> Program:
+        stages = [
+            build_stage(group, parts.sources, self._labels, self._heading) for group in groups
+        ]
+        temporaries = {**parts.temporaries, CHECKS: Type(BOOL)}
+        if self.written or parts.homes:
+            types = temporaries | self._stores
+            overwritten = {name: types[name] for name in (*self.written, *parts.homes.values())}
+            stages, copies = without_hazards(stages, parts.homes, overwritten, self._heading.name)
+            temporaries |= copies
+        used = {name for stage in stages for name in stage.written_buffers}
+        specs = {name: self._spec_of(type) for name, type in temporaries.items() if name in used}
+        return self.buffers.with_temporaries(specs, _sharing_bodies(stages))
 
 
-def make_plan(
-    graph: Graph, call: CallType, values: Sequence[Any], name: str, fast_math: bool
-) -> Plan:
-    typed = typed_graph(graph, call, values)
-    nodes, arguments = lower(typed, unrolls=call.has_sizes)
-    verify_graph(nodes)
-    comment = _comment(graph, call, typed, fast_math)
-    heading = Heading(_entry_stem(name, graph), comment, fast_math, name)
-    labels = [describe(argument.node) for argument in arguments]
-    written = tuple(name for name, _ in graph.writes)
-    stager = _Stager(with_cheaper_math(nodes), labels, heading, written)
-    leaves = stager.leaves
-    return Plan(
-        staged=cache(stager.staged),
-        results=result_names(graph, call),
-        outputs={
-            store.attrs["name"]: store.type
-            for store in typed.outputs
-            if store.attrs["name"] not in (*written, CHECKS)
-        },
-        written=written,
-        apart=graph.apart,
-        constants={it.buffer: node for node, it in leaves.items() if node.op is ARRAY},
-        iotas={it.buffer: node for node, it in leaves.items() if node.op is IOTA},
-        arguments=tuple(map(argument_name, range(len(arguments)))),
-        scalars=ScalarProgram(typed.assertions, arguments),
-        traits=_traits(graph, call, nodes),
-    )
+def _sharing_bodies(stages: Sequence[Stage]) -> list[Stage]:
+    """Give stages that do the same one body, so that they are one kernel."""
+    if len(stages) < 2:
+        return list(stages)
+    bodies: dict[str, Body] = {}
+
+    def shared(body: Body) -> Body:
+        def unnamed(inputs: Sequence[Input]) -> tuple[Input, ...]:
+            return tuple(input._replace(name="", label="") for input in inputs)
+
+        bare = dataclasses.replace(
+            body, comment=(), inputs=unnamed(body.inputs), arguments=unnamed(body.arguments)
+        )
+        return bodies.setdefault(repr(encode(bare)), body)
+
+    return [
+        stage._replace(
+            body=shared(stage.body),
+            interior=stage.interior and stage.interior._replace(body=shared(stage.interior.body)),
+        )
+        for stage in stages
+    ]
+
+
+def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:
+    strides = tuple(INT64.itemsize * stride for stride in iota_strides(shape, axes))
+    return ArraySpec(shape, strides, INT64)
 
 
 def _traits(graph: Graph, call: CallType, lowered: Sequence[Node]) -> Traits:
@@ -94,47 +190,6 @@ def _traits(graph: Graph, call: CallType, lowered: Sequence[Node]) -> Traits:
         adds_atomically=any(it.attrs.get("combine") is Combine.ADD for it in lowered),
         has_narrow_totals=is_narrow and any(node.op in TOTALS for node in graph.nodes),
     )
-
-
-class _Stager:
-    def __init__(
-        self, nodes: Sequence[Node], labels: Sequence[str], heading: Heading, written: Sequence[str]
-    ) -> None:
-        self._written = written
-        self.leaves = name_leaves(nodes)
-        self._nodes = nodes
-        self._labels = labels
-        self._heading = heading
-        self._plain = self._partition(nodes)
-        self._built: dict[tuple[Group, ...], Staged] = {}  # fusions often come to the same
-
-    def staged(self, fusion: Fusion) -> Staged:
-        parts = self._plain
-        if fusion is Fusion.TUPLES and parts.temporaries:
-            nodes = with_tuple_reducers(self._nodes)
-            parts = parts if nodes is self._nodes else self._partition(nodes)
-        has_rows = fusion in (Fusion.COLUMNS, Fusion.ROWS)
-        groups = tuple(merge(parts, rows=has_rows, columns=fusion is Fusion.COLUMNS))
-        if fusion is Fusion.REGIONS:
-            groups = tuple(it for group in groups for it in regions(group, parts.sources))
-        if groups not in self._built:
-            self._built[groups] = self._build(groups, parts)
-        return self._built[groups]
-
-    def _partition(self, nodes: Sequence[Node]) -> Partition:
-        return with_scans_in_readers(partition(nodes, self.leaves))
-
-    def _build(self, groups: Sequence[Group], parts: Partition) -> Staged:
-        stem = self._heading.name
-        names = [stem] if len(groups) == 1 else [f"{stem}_{n + 1}" for n in range(len(groups))]
-        stages = tuple(
-            build_stage(group, parts.sources, self._labels, self._heading._replace(name=name))
-            for group, name in zip(groups, names, strict=True)
-        )
-        filled = {job.buffer for group in groups for job in group.jobs}
-        every = {**parts.temporaries, CHECKS: Type(BOOL)}
-        temporaries = {it: own for it, own in every.items() if it in filled}
-        return without_hazards(Staged(stages, temporaries), self._written, stem)
 
 
 def _entry_stem(name: str, graph: Graph) -> str:

@@ -34,8 +34,6 @@ def interior(group: Group, sources: Mapping[Node, Source]) -> Region | None:
 
 def regions(group: Group, sources: Mapping[Node, Source]) -> list[Group]:
     """Groups that do the same together, each with the simplest indices; unless there are many."""
-    if not all(isinstance(size, int) for size in group.shape):
-        return [group]
     found, waiting = list[Group](), [_whole(group)]
     while waiting and len(found) + len(waiting) <= _MOST_REGIONS:
         halves = _halves(region := waiting.pop(), sources)

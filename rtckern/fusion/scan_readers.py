@@ -34,4 +34,4 @@ def with_scans_in_readers(partition: Partition) -> Partition:
 
 
 def _is_elementwise(group: Group) -> bool:
-    return not (group.axes or group.is_scatter)
+    return not (group.axes or group.updates_in_place)

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 from rtckern.config import VERSION as RELEASE
 from rtckern.errors import BadType, BadValue
-from rtckern.frontend.definition import Definition, GradientDefinition, GraphDefinition
+from rtckern.frontend.definition import Definition, GraphDefinition
+from rtckern.frontend.derived import BatchedDefinition, WeakenedDefinition
+from rtckern.frontend.gradient import GradientDefinition
 from rtckern.frontend.trace import Static
-from rtckern.frontend.transforms import BatchedDefinition, WeakenedDefinition
 from rtckern.ir.encoding import decode_graph, encode_graph, from_json, to_json
 from rtckern.ir.graph import Graph
 from rtckern.ops.stored import stored_op
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Request, read_call
 from rtckern.runtime.dispatcher import Dispatcher
-from rtckern.runtime.executable import Executable
 from rtckern.runtime.memory.device import BUFFERS
+from rtckern.runtime.planner import Planned, Purpose
 from rtckern.transforms.call_type import NO_MODES, Modes
 
 VERSION = 1
@@ -29,8 +30,11 @@ class PlannedCall(NamedTuple):
 
     request: Request
     operands: Sequence[Any]
-    executable: Executable
-    values: Mapping[str, Any]  # of its arguments and iotas
+    planned: Planned
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return self.planned.interface.reads
 
 
 class Portable:
@@ -56,8 +60,8 @@ class Portable:
     ) -> PlannedCall:
         call = read_call(self.definition, operands, keywords)
         request = call.request(call.values, keeps_memory_order, modes)
-        planned, values = self.dispatcher.planner.plan(request, call.values)
-        return PlannedCall(request, call.values, planned.executable, values)
+        planned, _ = self.dispatcher.planner.plan(request, call.values, Purpose.DESCRIPTION)
+        return PlannedCall(request, call.values, planned)
 
     def gradient(self, wrt: Sequence[int], unused: Sequence[int] = ()) -> "Portable":
         names = tuple(self.graph.operands[number] for number in wrt)
@@ -82,7 +86,7 @@ def traced(
     """The kernel for a call on arrays without data, and which operands are statics. Those are part
     of its graph now, so any number will do in their place."""
     call, planner = read_call(dispatcher.definition, operands, keywords), dispatcher.planner
-    graph = planner.graph(call.request(call.values), call.values)
+    graph = planner.graphs.for_call(call)
     kernel = _from_graph(planner.definition, graph, planner.fast_math)
     return kernel, [isinstance(it, Static) for it in call.operands.values()]
 

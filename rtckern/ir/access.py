@@ -24,6 +24,19 @@ class Access(NamedTuple):
         is_one_to_one = sum(counts) == len(variables_of(self.at)) and max(counts, default=0) < 2
         return is_one_to_one and not self.is_indirect
 
+    def __str__(self) -> str:
+        text = f"{self.buffer}[{', '.join(map(str, self.at))}]"
+        return f"{text} at a computed offset" if self.is_indirect else text
+
+    def lies_within(self, extent: Shape, shape: Shape) -> bool:
+        """Tell whether a loop over `shape` stays within a buffer's `extent`.
+
+        An axis of size 1 is broadcast, and the body answers for an indirect access."""
+        if len(self.at) != len(extent):
+            return False
+        bounds = zip((index.bounds(shape) for index in self.at), extent, strict=True)
+        return self.is_indirect or all(n == 1 or 0 <= low <= high < n for (low, high), n in bounds)
+
     def offset(self, spec: ArraySpec) -> int:
         """In bytes."""
         return sum(it.constant * step for it, step in zip(self.at, spec.strides, strict=True))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rtckern.ir.op import Op
-from rtckern.ir.types import Dims
+from rtckern.ir.shapes import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,12 @@ class Affine(NamedTuple):
     def is_strided(self) -> bool:
         """Whether an array's strides can stand for it."""
         return not self.terms or isinstance(self.terms[-1][0], int)
+
+    def __str__(self) -> str:
+        terms = [f"i{axis}" if n == 1 else f"{n} * i{axis}" for axis, n in self.terms]
+        if self.constant or not terms:
+            terms.append(str(self.constant))
+        return " + ".join(terms).replace("+ -", "- ")
 
     def plus(self, constant: int) -> "Affine":
         return Affine(self.constant + constant, self.terms)
@@ -66,7 +72,7 @@ def combined(parts: Iterable[tuple[Affine, int]], constant: int = 0) -> Affine:
     return Affine(constant, tuple((it, factors[it]) for it in order if factors[it]))
 
 
-def loop_index(shape: Dims) -> IndexMap:
+def loop_index(shape: Shape) -> IndexMap:
     return tuple([ZERO if size == 1 else Affine.of(axis) for axis, size in enumerate(shape)])
 
 
@@ -78,7 +84,7 @@ def substituted(index: IndexMap, axes: Sequence[Affine]) -> IndexMap:
     )
 
 
-def broadcast_index(index: IndexMap, shape: Dims) -> IndexMap:
+def broadcast_index(index: IndexMap, shape: Shape) -> IndexMap:
     """Where to read a value of `shape` that is broadcast."""
     pairs = zip(shape, index[len(index) - len(shape) :], strict=True)
     return tuple([ZERO if size == 1 else it for size, it in pairs])

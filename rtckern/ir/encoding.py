@@ -71,8 +71,6 @@ class Encoder:
                 return ["array", values.dtype.name, values.shape, values.tobytes()]
             case enum.Enum():
                 return ["record", kind.__name__, value.value]
-            case int():
-                return int(value)
             case list():
                 return ["list", *map(self.value, value)]
             case Mapping():
@@ -115,6 +113,10 @@ class Decoder:
                 return np.frombuffer(bits, "f8" if len(bits) == 8 else "c16").item()
             case ["array", name, shape, data]:
                 return HostArray(np.frombuffer(data, DTYPES[name].numpy).reshape(shape))
+            case ["list", *items]:
+                return list(map(self.value, items))
+            case ["map", *items]:
+                return dict(map(self.value, items))
             case ["set", *items]:
                 return frozenset(map(self.value, items))
             case ["record", name, *fields]:

@@ -1,16 +1,14 @@
-"""What slices and moved axes make of sizes. A size may be traced, or a framework's symbol, so this
-is plain arithmetic: `range` and NumPy would need its value."""
+"""Slices, boxes and moved axes, as arithmetic on sizes. `range` and NumPy would pin a traced
+one."""
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     """Indices in equal steps."""
 
     start: int
@@ -86,3 +84,16 @@ def too_many_indices(key: Sequence[Any], rank: int) -> IndexError:
 
 def _indexed_axes(key: Sequence[Any]) -> int:
     return sum(it is not None and it is not ... for it in key)
+
+
+def are_apart(first: Box, second: Box) -> bool:
+    """Tell whether one box ends before the other begins, along some axis."""
+    return any(a.last < b.start or b.last < a.start for a, b in zip(first, second, strict=True))
+
+
+def hull_of(first: Box, second: Box) -> Box:
+    """Return the smallest box without gaps that holds both."""
+    ends = [
+        (min(a.start, b.start), max(a.last, b.last)) for a, b in zip(first, second, strict=True)
+    ]
+    return tuple(Span(start, last - start + 1) for start, last in ends)

@@ -1,7 +1,7 @@
 """The graph, and the builder through which every graph is made."""
 
 import pickle
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from rtckern.config import MAX_INTEGER_BITS
 from rtckern.errors import OutOfRange
 from rtckern.ir.node import NO_ATTRS, Node, toposort
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import ARRAY, CARRY, CONSTANT, FRAME, IS_VIEW, OPERAND, VARIABLE
+from rtckern.ir.primitives import CARRY, CONSTANT, FRAME, IS_VIEW, OPERAND, VARIABLE
 from rtckern.ir.types import Type
 from rtckern.util.forking import cached_property
 
@@ -33,15 +33,6 @@ class Graph:
     def nodes(self) -> list[Node]:
         return toposort([*self.assertions, *self.roots])
 
-    @property
-    def key(self) -> Hashable:
-        """It is equal for graphs that were built alike."""
-        numbers = {
-            it: n for n, it in enumerate(toposort([self.frame, *self.assertions, *self.roots]))
-        }
-        nodes = [(it.op, *map(numbers.get, it.args), *_attribute_key(it.attrs)) for it in numbers]
-        return self.operands, *nodes, *map(numbers.get, self.roots), *dict(self.writes), self.apart
-
     @cached_property
     def used_operands(self) -> list[str]:
         """Those that the results depend on. Lending a shape to `index` or `rand` does not count."""
@@ -49,9 +40,14 @@ class Graph:
         return [it.attrs["name"] for it in nodes if it.op is OPERAND]
 
     @cached_property
-    def needs_sizes(self) -> bool:
-        """Whether it moves elements, and so is planned for each set of sizes."""
+    def moves_elements(self) -> bool:
+        """Whether it has views, gathers or writes."""
         return bool(self.writes) or any(node.op.kind is Kind.NESTED for node in self.nodes)
+
+    @cached_property
+    def detached_outputs(self) -> tuple[int, ...]:
+        """The positions of the outputs that let no gradient through, as `detach` does."""
+        return tuple(n for n, node in enumerate(self.outputs) if node.op.is_detach)
 
     @cached_property
     def needs_strides(self) -> bool:
@@ -70,28 +66,6 @@ class Graph:
         names = {value: name for name, value in self.writes}
         return {number: names[it] for number, it in enumerate(self.outputs) if it in names}
 
-    @cached_property
-    def only_updated(self) -> frozenset[str]:
-        """The operands that are written by nothing but operators such as `+=`."""
-
-        def before_updates(value: Node) -> Node:
-            while value.op.name == "in_place":
-                value = value.args[0]
-            return value
-
-        return frozenset(name for name, it in self.writes if before_updates(it).op is OPERAND)
-
-    def without_writes(self, operands: Collection[str]) -> "Graph":
-        writes = tuple(it for it in self.writes if it[0] not in operands)
-        apart = tuple(it for it in self.apart if it[0] not in operands)
-        return replace(self, writes=writes, apart=apart)
-
-    @cached_property
-    def fixed_sizes(self) -> frozenset[int]:
-        """The sizes that cannot be symbols: 0, 1 and those of constant arrays."""
-        arrays = (node.attrs["array"].values for node in self.nodes if node.op is ARRAY)
-        return frozenset((0, 1)).union(*(array.shape for array in arrays))
-
 
 class Builder:
     """Makes nodes, and merges equal ones."""
@@ -101,8 +75,7 @@ class Builder:
         self.draws = 0  # the number of the next random stream
         self.assertions: dict[Node, None] = {}
         self.node_count = 0
-        # Nodes that differ only in their arguments share the rest, which keeps large graphs light.
-        self._like: dict[Hashable, tuple[Any, Any, dict[tuple[Node, ...], Node]]] = {}
+        self._nodes: dict[Hashable, Node] = {}
 
     def add(
         self,
@@ -113,11 +86,10 @@ class Builder:
     ) -> Node:
         if op is VARIABLE or op is CARRY:
             return Node(op, args, attrs, type)
-        key = op, type, *_attribute_key(attrs)
-        attrs, type, by_args = self._like.get(key) or self._like.setdefault(key, (attrs, type, {}))
-        node = by_args.get(args)
+        key = op, args, type, *_attribute_key(attrs)
+        node = self._nodes.get(key)
         if node is None:
-            node = by_args[args] = Node(op, args, attrs, type)
+            node = self._nodes[key] = Node(op, args, attrs, type)
             self.node_count += 1
         return node
 

@@ -55,10 +55,10 @@ class Op:
     `$stored_x` the same in its storage type; `$T` is the compute type, `$S` the storage type, `$R`
     the result's storage type, and `$U` an unsigned type that `$T` wraps in.
 
-    An op without code is written in other ops. A `definition` replaces the call at once; a callable
-    one picks the text from the bound arguments, or returns None to use `code` after all. An
-    `expansion` waits until types are known, so the op keeps its name in a printed graph; a callable
-    one gives text or a node. `options` are parameters that only the definition reads.
+    A *composite* op is a Python function of other ops, which gets an `Array` for each operand and
+    a plain value for each setting. A `definition` replaces the call at once, or returns None to
+    make a node after all. An `expansion` replaces the node once types are known, so the op keeps
+    its name in a printed or stored graph. `options` are parameters that only the definition reads.
 
     `derivatives` holds the partial derivative for each operand, over the operands and `result`. "0"
     means no dependence, and one of the form `where(c, d, 0)` cuts the path where `c` is false.
@@ -71,8 +71,8 @@ class Op:
     code: Mapping[str, str] = field(default_factory=dict)
     derivatives: Sequence[str | None] = ()
     aliases: Sequence[str] = ()
-    definition: str | Callable[[Mapping[str, Any]], str | None] | None = None
-    expansion: str | Callable[..., Any] | None = None
+    definition: Callable[..., Any] | None = None
+    expansion: Callable[..., Any] | None = None
     kind: Kind = Kind.POINTWISE
     options: Sequence[str] = ()
     # Conditions that host scalars must meet, with spaces around the operands' names.
@@ -99,6 +99,7 @@ class Op:
     count_parts: Callable[[Mapping[str, Any]], int] | None = None  # if it has a list of results
     noun: str = ""  # what messages call it, or a reduction's result, if not by the op's name
     advice: str = "convert with astype"  # for operands of dtypes that it refuses
+    is_detach: bool = False  # whether autograd treats its result as a constant
     public: bool = True
     custom: "Custom | None" = None
     parts: Sequence["Op"] = ()  # of a user's op with several outputs: an op for each

@@ -38,31 +38,30 @@ class Operator(NamedTuple):
     syntax: type[ast.AST]
     function: Callable[..., Any]  # on Python's scalars
     precedence: int
-    takes_symbols: bool = False  # whether a framework's symbolic sizes have it too
 
 
 OPERATORS = {
     row.op: row
     for row in (
-        Operator("equal", "==", ast.Eq, operator.eq, 1, takes_symbols=True),
-        Operator("not_equal", "!=", ast.NotEq, operator.ne, 1, takes_symbols=True),
-        Operator("less", "<", ast.Lt, operator.lt, 1, takes_symbols=True),
-        Operator("less_equal", "<=", ast.LtE, operator.le, 1, takes_symbols=True),
-        Operator("greater", ">", ast.Gt, operator.gt, 1, takes_symbols=True),
-        Operator("greater_equal", ">=", ast.GtE, operator.ge, 1, takes_symbols=True),
+        Operator("equal", "==", ast.Eq, operator.eq, 1),
+        Operator("not_equal", "!=", ast.NotEq, operator.ne, 1),
+        Operator("less", "<", ast.Lt, operator.lt, 1),
+        Operator("less_equal", "<=", ast.LtE, operator.le, 1),
+        Operator("greater", ">", ast.Gt, operator.gt, 1),
+        Operator("greater_equal", ">=", ast.GtE, operator.ge, 1),
         Operator("bitwise_or", "|", ast.BitOr, operator.or_, 2),
         Operator("bitwise_xor", "^", ast.BitXor, operator.xor, 3),
         Operator("bitwise_and", "&", ast.BitAnd, operator.and_, 4),
         Operator("bitwise_left_shift", "<<", ast.LShift, _shift_left, 5),
         Operator("bitwise_right_shift", ">>", ast.RShift, operator.rshift, 5),
-        Operator("add", "+", ast.Add, operator.add, 6, takes_symbols=True),
-        Operator("sub", "-", ast.Sub, operator.sub, 6, takes_symbols=True),
-        Operator("mul", "*", ast.Mult, operator.mul, 7, takes_symbols=True),
+        Operator("add", "+", ast.Add, operator.add, 6),
+        Operator("sub", "-", ast.Sub, operator.sub, 6),
+        Operator("mul", "*", ast.Mult, operator.mul, 7),
         Operator("div", "/", ast.Div, operator.truediv, 7),
-        Operator("floor_divide", "//", ast.FloorDiv, operator.floordiv, 7, takes_symbols=True),
-        Operator("mod", "%", ast.Mod, operator.mod, 7, takes_symbols=True),
+        Operator("floor_divide", "//", ast.FloorDiv, operator.floordiv, 7),
+        Operator("mod", "%", ast.Mod, operator.mod, 7),
         Operator("identity", "+", ast.UAdd, operator.pos, 8),
-        Operator("negation", "-", ast.USub, operator.neg, 8, takes_symbols=True),
+        Operator("negation", "-", ast.USub, operator.neg, 8),
         Operator("bitwise_not", "~", ast.Invert, _invert, 8),
         Operator("power", "**", ast.Pow, _power, 9),
     )

@@ -71,7 +71,7 @@ BATCH = _structural(
 )
 
 # From then on.
-SIZE_OF = _structural("size_of", "", "The product of `dims`, as a Python integer.")
+SIZE_OF = _structural("size_of", "", "A `number` that follows from sizes, as a Python integer.")
 IOTA = _structural("iota", "", "The position along `axis`, or in C order if that is None.")
 RANDOM = _structural(
     "random",

@@ -20,6 +20,7 @@ from rtckern.ir.primitives import (
     VARIABLE,
     VJP,
 )
+from rtckern.ir.program import Program
 
 _LONGEST_TERM = 72
 _ATOM = 10  # binds tighter than every operator
@@ -140,3 +141,15 @@ def _settings(node: Node) -> list[str]:
             shown = value.name if isinstance(value, DType) else value[0] if is_one_axis else value
             words.append(f"{name}={shown!r}")
     return words
+
+
+def print_program(program: Program) -> list[str]:
+    """Return a line for each buffer that the steps use, and then the steps."""
+    lines = []
+    for name in program.lifetimes():
+        spec = program.specs[name]
+        lines.append(f"{program.storage[name]} {name}: {spec.dtype}{list(spec.shape)}")
+    for number, step in enumerate(program.steps, start=1):
+        first, *rest = step.describe()
+        lines += [f"{number}. {first}", *(f"   {line}" for line in rest)]
+    return lines

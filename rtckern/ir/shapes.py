@@ -3,16 +3,15 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeGuard
 
 from rtckern.config import MAX_DIMENSIONS
 from rtckern.errors import BadIndex, BadType, BadValue, shown
 from rtckern.ir.dtypes import DType
-from rtckern.ir.sizes import as_integer
+from rtckern.ir.sizes import as_integer, shape_neutral
 
 Shape = tuple[int, ...]
 
-Dim = TypeVar("Dim")  # a size, or a symbol for one
 
 VECTOR_BYTES = 16  # the widest access; an address matters to a kernel only modulo this
 BUFFER_ALIGNMENT = 256  # of buffers that share an allocation, as if each had its own
@@ -86,11 +85,6 @@ def long_sizes(shape: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple([size for size in shape if size != 1])
 
 
-def element_count(shape: tuple[Any, ...]) -> Any:
-    """To compare. Of a shape with symbols, it is the sizes that are not 1."""
-    return math.prod(shape) if all(isinstance(it, int) for it in shape) else long_sizes(shape)
-
-
 def strides_within(spec: ArraySpec, rank: int | None = None) -> Shape:
     """The strides of an array that is broadcast to `rank` dimensions. An axis of size 1 gets 0."""
     pairs = zip(spec.shape, spec.strides, strict=True)
@@ -124,9 +118,9 @@ def order_like(shape: Shape, models: Sequence[ArraySpec]) -> list[int]:
     return memory_order(shape, [strides_within(spec, len(shape)) for spec in fitting])
 
 
-def broadcast(first: tuple[Dim, ...], second: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
+def broadcast(first: Shape, second: Shape) -> Shape | None:
     """The common shape, or None if there is none."""
-    if first == second or not second:
+    if first is second or not second:
         return first
     rank = max(len(first), len(second))
     pairs = list(zip(padded(first, rank), padded(second, rank), strict=True))
@@ -185,12 +179,13 @@ def read_shape(shape: Any) -> Shape:
     sizes = read_integers(shape)
     if any(size < 0 for size in sizes):
         raise BadValue(f"the shape {shown(sizes)} has a negative size")
-    if math.prod(max(size, 1) for size in sizes) >= 1 << 59:
-        raise BadValue(f"the shape {shown(sizes)} is too large to address")
+    with shape_neutral():
+        if math.prod(size or 1 for size in sizes) >= 1 << 59:
+            raise BadValue(f"the shape {shown(sizes)} is too large to address")
     return sizes
 
 
-def check_rank(shape: tuple[Dim, ...]) -> None:
+def check_rank(shape: Shape) -> None:
     if len(shape) > MAX_DIMENSIONS:
         raise BadValue(f"an array has {len(shape)} dimensions; the most is {MAX_DIMENSIONS}")
 

@@ -2,8 +2,8 @@
 
 import enum
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine, substituted
@@ -12,6 +12,7 @@ from rtckern.ir.faults import Fault
 from rtckern.ir.geometry import Box
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import LOAD_AT
+from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec, Shape
 
 
@@ -24,9 +25,6 @@ class Fusion(enum.Enum):
     NONE = enum.auto()
     REGIONS = enum.auto()  # the same, and each edge of a stencil has a stage of its own
 
-
-# Those whose stages can run a chunk at a time. Only the first asks for whole rows.
-CHUNKED_FUSIONS = (Fusion.ROWS, Fusion.NONE, Fusion.REGIONS)
 
 POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own indices
 STATUS = "status[]"  # where a kernel reports a fault, and is told to stop
@@ -58,7 +56,7 @@ class Interior(NamedTuple):
 
 class Stage(NamedTuple):
     body: Body
-    shape: Any  # Dims in a plan, and a Shape in an executable
+    shape: Shape
     axes: Shape  # those that its reductions or its scan run over
     reads: tuple[Access, ...]
     writes: tuple[Access, ...]
@@ -77,6 +75,73 @@ class Stage(NamedTuple):
         """The names of the host scalars among its arguments."""
         pairs = zip(self.arguments, self.body.arguments, strict=True)
         return [name for name, it in pairs if isinstance(name, str) and not it.is_table]
+
+    @property
+    def all_reads(self) -> tuple[Access, ...]:
+        """Its reads, with those that only its interior makes."""
+        return self.interior.reads if self.interior else self.reads
+
+    @property
+    def read_buffers(self) -> list[str]:
+        return [access.buffer for access in self.all_reads]
+
+    @property
+    def written_buffers(self) -> list[str]:
+        return [access.buffer for access in self.writes]
+
+    @property
+    def can_be_chunked(self) -> bool:
+        """Whether a part of its loop needs only a slice of each buffer."""
+        accesses = *self.reads, *self.writes
+        return all(access.is_slicing or access.buffer.startswith("iota[") for access in accesses)
+
+    def places(self, specs: Mapping[str, ArraySpec]) -> dict[str, Hashable]:
+        pairs = zip(self.writes, self.body.outputs, strict=True)
+        scattered = {write.buffer for write, out in pairs if out.is_reduced}
+        places: dict[str, Hashable] = {}
+        for access in (*self.all_reads, *self.writes):
+            spec = specs[access.buffer]
+            place = access.offset(spec), access.strides(spec, len(self.shape)), spec.dtype.itemsize
+            if access.is_indirect or places.setdefault(access.buffer, place) != place:
+                scattered.add(access.buffer)
+        return {name: place for name, place in places.items() if name not in scattered}
+
+    def describe(self) -> list[str]:
+        axes = f", along the axes {self.axes}" if self.axes else ""
+        return [
+            f"{self.body.name} over {self.shape}{axes}",
+            f"reads {', '.join(map(str, self.reads)) or 'nothing'}",
+            f"writes {', '.join(map(str, self.writes))}",
+        ]
+
+    def find_fault(self, specs: Mapping[str, ArraySpec]) -> str | None:
+        body = self.body
+        if (len(self.reads), len(self.writes)) != (len(body.inputs), len(body.outputs)):
+            return "has not one access for each input and output of its body"
+        pairs = zip(self.reads, body.inputs, strict=True)
+        loads = [access for access, input in pairs if not input.is_iota]
+        for access in () if 0 in self.shape else (*loads, *self.writes):
+            if not access.lies_within(specs[access.buffer].shape, self.shape):
+                return f"reaches outside its buffer at {access}"
+        return None
+
+    def renamed(self, names: Mapping[str, str]) -> "Stage":
+        """Return the stage on other buffers, which have the same shapes."""
+
+        def access(old: Access) -> Access:
+            return old._replace(buffer=names[old.buffer]) if old.buffer in names else old
+
+        def argument(old: Argument) -> Argument:
+            if isinstance(old, Stride):
+                return Stride(names.get(old.buffer, old.buffer), old.axis)
+            return names.get(old, old) if isinstance(old, str) else old
+
+        def inputs(part: Any) -> Any:
+            reads, arguments = map(access, part.reads), map(argument, part.arguments)
+            return part._replace(reads=tuple(reads), arguments=tuple(arguments))
+
+        interior = self.interior and inputs(self.interior)
+        return inputs(self)._replace(writes=tuple(map(access, self.writes)), interior=interior)
 
     def traffic(self, specs: Mapping[str, ArraySpec]) -> tuple[dict[str, int], dict[str, int]]:
         """The bytes that it reads and writes, by buffer. No byte counts twice."""
@@ -133,15 +198,6 @@ class Stage(NamedTuple):
         return self._replace(shape=shape, reads=reads, writes=writes, interior=None)
 
 
-class Staged(NamedTuple):
-    stages: Sequence[Stage]
-    temporaries: Mapping[str, Any]  # the Type of each in a plan, and its spec in an executable
-
-    @property
-    def can_be_chunked(self) -> bool:
-        """Whether a part of each stage's loop needs only a slice of each buffer."""
-        return all(
-            access.is_slicing or access.buffer.startswith("iota[")
-            for stage in self.stages
-            for access in (*stage.reads, *stage.writes)
-        )
+def stages_of(program: Program) -> Sequence[Stage]:
+    """Return the steps of a program that has not been scheduled."""
+    return cast(Sequence[Stage], program.steps)

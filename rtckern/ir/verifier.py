@@ -1,5 +1,7 @@
-"""The rules that every graph keeps. A pass that breaks one is caught before any C is written."""
+"""The rules that graphs and programs keep. A pass that breaks one is caught before any C is
+written."""
 
+import math
 from collections.abc import Iterable
 
 from rtckern.errors import BadValue
@@ -18,7 +20,8 @@ from rtckern.ir.primitives import (
     VARIABLE,
     VJP,
 )
-from rtckern.ir.shapes import broadcast, element_count, reduced_shape
+from rtckern.ir.program import Program, Step, Storage
+from rtckern.ir.shapes import broadcast, reduced_shape
 
 
 def verify_graph(nodes: Iterable[Node]) -> None:
@@ -57,7 +60,7 @@ def _fault_in_type(node: Node) -> str | None:
     if op.kind is Kind.REDUCTION:
         is_valid = shape == reduced_shape(shapes[0], node.attrs["axis"], keepdims=True)
     elif op is RESHAPE:
-        is_valid = element_count(shape) == element_count(shapes[0])
+        is_valid = math.prod(shape) == math.prod(shapes[0])
     elif op.kind is Kind.MOVEMENT or shapes.count(shape) == len(shapes):
         return None
     else:
@@ -65,3 +68,27 @@ def _fault_in_type(node: Node) -> str | None:
         if shapes and op not in (BROADCAST, STORE, CARRY) and shape not in shapes:
             is_valid &= all(any(dim in own for own in shapes) for dim in shape)
     return None if is_valid else f"cannot have the shape {shape}, from {shapes}"
+
+
+def verify_program(program: Program) -> None:
+    """Raise for the first step that breaks a rule. The sizes must be plain numbers."""
+    unwritten = {*program.buffers_in(Storage.TEMPORARY), *program.buffers_in(Storage.RESULT)}
+    unwritten = {name for name in unwritten if program.specs[name].size}
+    for number, step in enumerate(program.steps, start=1):
+        if fault := _fault_in_buffers(step, program, unwritten) or step.find_fault(program.specs):
+            raise BadValue(f"the program is not valid: step {number} {fault}")
+        unwritten.difference_update(step.written_buffers)
+    if missing := unwritten.intersection(program.buffers_in(Storage.RESULT)):
+        raise BadValue(f"the program is not valid: no step writes {min(missing)}")
+
+
+def _fault_in_buffers(step: Step, program: Program, unwritten: set[str]) -> str | None:
+    for name in (*step.read_buffers, *step.written_buffers):
+        if name not in program.specs:
+            return f"uses the unknown buffer {name}"
+    for name in unwritten.intersection(step.read_buffers):
+        return f"reads {name} before any step has written it"
+    for name in step.written_buffers:
+        if program.storage[name] in (Storage.CONSTANT, Storage.IOTA):
+            return f"writes the {program.storage[name]} {name}"
+    return None

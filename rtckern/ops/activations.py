@@ -1,25 +1,39 @@
 """Activations. At an infinity each gives its limit, and NaN goes through."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from rtckern.ir.op import Op
+from rtckern.ops.array import Array, xp
 from rtckern.ops.rules import floating, promoted
 
 
-def _rrelu(bound: Mapping[str, Any]) -> str:
-    if bound["training"]:
-        slope = "lower + draw_like(v, seed, offset) * (upper - lower)"
+def _rrelu(
+    x: Array,
+    lower: Array,
+    upper: Array,
+    training: bool,
+    seed: Array | None,
+    offset: Array,
+    return_noise: bool,
+) -> Any:
+    x = xp.as_float(x)
+    if training:
+        slope = lower + xp.draw_like(x, seed, offset) * (upper - lower)
     else:
-        slope = "(lower + upper) / 2"
-    noise = f"v = as_float(x); noise = where(v <= 0, {slope}, one(v));"
-    return noise + ("v * noise, noise" if bound["return_noise"] else "v * noise")
+        slope = (lower + upper) / 2
+    noise = xp.where(x <= 0, slope, xp.one(x))
+    return (x * noise, noise) if return_noise else x * noise
 
 
-def _dropout(bound: Mapping[str, Any]) -> str:
-    if not bound["training"]:
-        return "as_float(x)"
-    return "where(draw_for(x, seed, offset) >= p, div_by_share(as_float(x), 1 - p), 0)"
+def _dropout(x: Array, p: Array, training: bool, seed: Array | None, offset: Array) -> Array:
+    if not training:
+        return xp.as_float(x)
+    return xp.where(xp.draw_for(x, seed, offset) >= p, xp.div_by_share(xp.as_float(x), 1 - p), 0)
+
+
+def _hardshrink(x: Array, lambd: Array) -> Array:
+    x = xp.as_float(x)
+    return xp.where(abs(x) <= lambd, 0, x)
 
 
 # The derivatives clip x where they have long been flat, so that no infinity meets a zero.
@@ -35,26 +49,26 @@ OPS = (
        {"f": "$x > 0 ? $x : $negative_slope == 0 && $x < 0 ? -$T(0) : $x * $negative_slope"},
        ("where(x > 0, 1, negative_slope)", "where(x > 0, 0, x)")),
     Op("prelu", "x, weight", "leaky_relu with a slope that is learnt.",
-       definition="leaky_relu(x, weight)"),
+       definition=lambda x, weight: xp.leaky_relu(x, weight)),
     Op("rrelu", "x, lower=0.125, upper=0.3333333333333333, training=False, *, seed=None, "
        "offset=0, return_noise=False",
        "leaky_relu with a slope drawn from [lower, upper) in training, and their mean otherwise.",
        definition=_rrelu, checks=("lower <= upper",)),
     Op("rrelu_backward", "grad, noise", "The gradient of rrelu, from the noise that it returned.",
-       definition="mul(grad, noise)"),
+       definition=lambda grad, noise: xp.mul(grad, noise)),
     Op("dropout", "x, p=0.5, training=True, *, seed=None, offset=0",
        "0 with probability p, else x / (1 - p).", definition=_dropout, checks=("p >= 0", "p <= 1")),
     Op("threshold", "x, threshold, value", "value where x <= threshold, else x.",
-       definition="where(x <= threshold, value, x)"),
+       definition=lambda x, threshold, value: xp.where(x <= threshold, value, x)),
     Op("threshold_backward", "grad, x, threshold", "0 where x <= threshold, else grad.",
-       definition="where(x <= threshold, 0, grad)"),
+       definition=lambda grad, x, threshold: xp.where(x <= threshold, 0, grad)),
     Op("sigmoid", "x", "1 / (1 + exp(-x)).", floating,
        {"f": "sigmoid($x)"}, ("result * sigmoid(-x)",), ("expit",), quick="quick_sigmoid($x)"),
     Op("log_sigmoid", "x", "log(sigmoid(x)).", floating,
        {"f": "-softrelu(-$x)"}, ("sigmoid(-x)",), ("logsigmoid", "log_expit"),
        quick="-quick_softrelu(-$x)"),
     Op("log_sigmoid_backward", "grad, x", "grad * sigmoid(-x).",
-       definition="grad * sigmoid(-as_float(x))"),
+       definition=lambda grad, x: grad * xp.sigmoid(-xp.as_float(x))),
     Op("softrelu", "x", "log(1 + exp(x)).", floating,
        {"f": "softrelu($x)"}, ("sigmoid(x)",), quick="quick_softrelu($x)"),
     Op("softplus", "x, beta=1.0", "softrelu(beta * x) / beta.", floating,
@@ -104,7 +118,7 @@ OPS = (
        {"f": "$x <= -3 ? -$T(0) : $x >= 3 ? $x : $x * (($x + 3) * $T(1.0 / 6))"},
        ("where(x <= -3, 0, where(x < 3, x / 3 + 0.5, 1))",)),
     Op("hardshrink", "x, lambd=0.5", "0 where abs(x) <= lambd, else x.",
-       definition="v = as_float(x); where(abs(v) <= lambd, 0, v)"),
+       definition=_hardshrink),
     Op("softshrink", "x, lambd=0.5", "x moved towards 0 by lambd, and no further than 0.", floating,
        {"f": "fabs($x) <= $lambd ? 0 : $x - copysign($lambd, $x)"},
        ("where(abs(x) <= lambd, 0, 1)", "where(abs(x) <= lambd, 0, -sign(x))"),

@@ -3,12 +3,18 @@
 import numpy as np
 
 from rtckern.ir.op import Op
+from rtckern.ops.array import Array, xp
 from rtckern.ops.rules import Like, first, promoted
 
 
 def _swapped(name: str, original: str) -> Op:
-    call = f"{original}(b, a)"
-    return Op(name, "a, b", f"{call}: the operands exchanged.", definition=call)
+    doc = f"{original}(b, a): the operands exchanged."
+    return Op(name, "a, b", doc, definition=lambda a, b: b.op(original, a))
+
+
+def _lerp(start: Array, end: Array, weight: Array) -> Array:
+    span = end - start
+    return xp.where(abs(weight) < 0.5, start + weight * span, end - span * (1 - weight))
 
 
 # Signed overflow is undefined in C, so integers wrap through U.
@@ -40,7 +46,8 @@ OPS = (
        {"i": "$T($b == 0 || $b == -1 ? 0 : $a % $b)", "u": "$T($b ? $a % $b : 0)",
         "f": "fmod($a, $b)"},
        ("1", "-rint((a - result) / b)")),
-    Op("divmod", "a, b", "The pair a // b, a % b.", definition="floor_divide(a, b), mod(a, b)"),
+    Op("divmod", "a, b", "The pair a // b, a % b.",
+       definition=lambda a, b: (xp.floor_divide(a, b), xp.mod(a, b))),
     Op("power", "a, b", "a to the power b.", Like(np.power),
        {"i": "signed_power($a, $b)", "u": "$T(wrapping_power($U($a), $U($b)))",
         "f": "float_power($a, $b)", "c": "complex_power($a, $b)"},
@@ -91,11 +98,10 @@ OPS = (
        {"b": "($a && $b) || $c", "iu": "$T($U($a) * $U($b) + $U($c))", "f": "fma($a, $b, $c)"},
        ("b", "a", "1")),
     Op("lerp", "start, end, weight", "start + weight * (end - start), exact at both ends.",
-       definition="d = end - start; where(abs(weight) < 0.5, start + weight * d,"
-                  "                       end - d * (1 - weight))"),
+       definition=_lerp),
     Op("left", "a, b", "a, broadcast against b.", first,
        {"biufc": "$a"}, ("1", "0"), carries_error=True),
-    Op("right", "a, b", "b, broadcast against a.", definition="left(b, a)"),
+    Op("right", "a, b", "b, broadcast against a.", definition=lambda a, b: xp.left(b, a)),
     _swapped("rsub", "sub"),
     _swapped("rdiv", "div"),
     _swapped("rfloor_divide", "floor_divide"),

@@ -1,22 +1,30 @@
-"""A typed node as an array, for the ops that are written as Python functions."""
+"""A node as an array, for the composite ops: those that are Python functions of other ops."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, Protocol
 
 from rtckern.errors import BadValue
 from rtckern.ir.dtypes import DType
 from rtckern.ir.faults import Fault
+from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ir.shapes import Shape, broadcast, read_shape
 from rtckern.ir.sizes import as_integer
 from rtckern.ops.syntax import Operators, op_method
+from rtckern.util.pytree import map_leaves
 
 
 class Typing(Protocol):
-    """A builder that infers types. All that it takes and gives are nodes."""
+    """The builder that a composite adds its nodes to. It takes and returns nodes.
 
-    def apply(self, name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any: ...
+    An op's `definition` runs before types are known, so it may only `apply` other ops."""
+
+    def apply(
+        self, name: str, args: Sequence[Any], keywords: Mapping[str, Any], as_operator: bool = False
+    ) -> Any: ...
 
     def move(self, op: Op, args: Sequence[Any], shape: Shape, **attrs: Any) -> Any: ...
 
@@ -116,6 +124,57 @@ class Array(Operators):
     def wrap(self, node: Any) -> "Array":
         return Array(self.builder, node)
 
-    def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> "Array":
-        nodes = [it.node if isinstance(it, Array) else it for it in args]
-        return self.wrap(self.builder.apply(name, nodes, keywords))
+    def _call(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return _apply(self.builder, name, args, keywords)
+
+    def _operate(self, name: str, args: tuple[Any, ...]) -> Any:
+        return _apply(self.builder, name, args, {}, as_operator=True)
+
+
+_builder: ContextVar[Typing] = ContextVar("rtckern_composite_builder")
+
+
+class _Functions:
+    """Every built-in op as a function of Arrays, as in `xp.exp(x)`, within a composite."""
+
+    @property
+    def builder(self) -> Typing:
+        return _builder.get()
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return lambda *args, **keywords: _apply(self.builder, name, args, keywords)
+
+
+xp = _Functions()
+
+
+def expand(builder: Any, composite: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Run a composite on nodes. Return its node, a tuple of them, or None if it declines."""
+
+    def as_array(value: Any) -> Any:
+        return Array(builder, value) if type(value) is Node else value
+
+    token = _builder.set(builder)
+    try:
+        result = composite(**{name: as_array(value) for name, value in arguments.items()})
+    finally:
+        _builder.reset(token)
+    return map_leaves(_node_of, result)
+
+
+def _apply(
+    builder: Typing,
+    name: str,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    as_operator: bool = False,
+) -> Any:
+    named = {key: _node_of(value) for key, value in keywords.items()}
+    result = builder.apply(name, list(map(_node_of, args)), named, as_operator)
+    return map_leaves(partial(Array, builder), result)
+
+
+def _node_of(value: Any) -> Any:
+    return value.node if type(value) is Array else value

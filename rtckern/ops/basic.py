@@ -1,12 +1,13 @@
 """Signs, rounding, conversion and the parts of a number."""
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rtckern.errors import BadType
+from rtckern.ir.dtypes import DType
 from rtckern.ir.op import Aliasing, Kind, Op
+from rtckern.ops.array import Array, xp
 from rtckern.ops.rules import (
     Like,
     counting,
@@ -21,44 +22,38 @@ from rtckern.ops.rules import (
 )
 
 
-def _clip(bound: Mapping[str, Any]) -> str | None:
-    if bound["lo"] is None:
-        return "identity(x)" if bound["hi"] is None else "clip_above(x, hi)"
-    return "clip_below(x, lo)" if bound["hi"] is None else None
+def _clip(x: Array, lo: Array | None, hi: Array | None) -> Array | None:
+    if lo is None:
+        return xp.identity(x) if hi is None else xp.clip_above(x, hi)
+    return xp.clip_below(x, lo) if hi is None else None
 
 
-def _nan_to_num(bound: Mapping[str, Any]) -> str:
-    top = "largest(x)" if bound["posinf"] is None else "posinf"
-    bottom = "-largest(x)" if bound["neginf"] is None else "neginf"
-    return f"replace_nonfinite(x, nan, {top}, {bottom})"
+def _nan_to_num(x: Array, nan: Array, posinf: Array | None, neginf: Array | None) -> Array:
+    top = xp.largest(x) if posinf is None else posinf
+    bottom = -xp.largest(x) if neginf is None else neginf
+    return xp.replace_nonfinite(x, nan, top, bottom)
 
 
-def _round_to(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
-    """NumPy scales, rounds and scales back. One of the two factors is 1."""
-    kind, places = args[0].type.dtype.kind, args[1].type.dtype
-    if not places.is_integer or kind == "b":
-        raise BadType(f"round takes numbers and whole decimals, not {args[0].type.dtype}, {places}")
-    if kind == "c":
-        return "complex(round(real(x), decimals), round(imag(x), decimals))"
-    up, down = "10.0 ** max(decimals, 0)", "10.0 ** max(-1 * decimals, 0)"
-    if kind != "f":
-        return f"down = {down}; where(decimals < 0, cast_like(rint(x / down) * down, x), x)"
-    if not args[1].type.is_weak:
-        up, down = (f"cast_like({it}, x)" for it in (up, down))
-    return f"up = {up}; down = {down}; rint(x * up / down) / up * down"
+def _round_to(x: Array, decimals: Array) -> Array:
+    """Scale, round and scale back, as NumPy does. One of the two factors is 1."""
+    if not decimals.dtype.is_integer or x.dtype.kind == "b":
+        raise BadType(f"round takes numbers and whole decimals, not {x.dtype}, {decimals.dtype}")
+    if x.dtype.kind == "c":
+        return xp.complex(xp.round(xp.real(x), decimals), xp.round(xp.imag(x), decimals))
+    up, down = 10.0 ** xp.max(decimals, 0), 10.0 ** xp.max(-1 * decimals, 0)
+    if x.dtype.kind != "f":
+        return xp.where(decimals < 0, xp.cast_like(xp.rint(x / down) * down, x), x)
+    if not decimals.node.type.is_weak:
+        up, down = xp.cast_like(up, x), xp.cast_like(down, x)
+    return xp.rint(x * up / down) / up * down
 
 
-def _filled_like(value: str, *, is_own: bool = False) -> Callable[[Mapping[str, Any]], str | None]:
-    def definition(bound: Mapping[str, Any]) -> str | None:
-        if bound["dtype"] is not None:
-            return f"left(cast({value}, dtype), x)"
-        return None if is_own else f"left(cast_like({value}, x), x)"
-
-    return definition
+def _full_like(x: Array, fill_value: Any, dtype: DType | None) -> Array:
+    return xp.left(xp.cast_like(fill_value, x) if dtype is None else xp.cast(fill_value, dtype), x)
 
 
-def _conjugated(builder: Any, args: Sequence[Any], attrs: Mapping[str, Any]) -> str:
-    return "conj(x)" if args[0].type.dtype.kind == "c" else "identity(x)"
+def _conjugated(x: Array) -> Array:
+    return xp.conj(x) if x.dtype.kind == "c" else xp.identity(x)
 
 
 def _pairing(types: Any, dtype: Any) -> Any:
@@ -84,7 +79,7 @@ OPS = (
     Op("array_copy", "x", "A copy that is an array, even of a scalar.", first, {"biufc": "$x"},
        ("1",), carries_error=True, public=False),
     Op("detach", "x", "x itself, with no gradient through it.", first, {"biufc": "$x"}, ("0",),
-       carries_error=True),
+       carries_error=True, is_detach=True),
     Op("negation", "x", "-x.", Like(np.negative),
        {"iu": "$T($U(0) - $U($x))", "fc": "-$x"}, ("-1",), ("negative", "neg"), carries_error=True),
     Op("abs", "x", "The magnitude.", Like(np.absolute),
@@ -103,18 +98,20 @@ OPS = (
         "c": "complex_reciprocal($x)"}, ("-(result * result)",)),
     Op("cast", "x, dtype", "x converted to a dtype.", derivatives=("1",), aliases=("astype",)),
     Op("as_dtype", "x, dtype", "x itself if it has the dtype, and else a converted copy.",
-       derivatives=("1",), expansion="cast(x, dtype)", aliasing=Aliasing.IF_SAME_DTYPE,
-       public=False),
+       derivatives=("1",), expansion=lambda x, dtype: xp.cast(x, dtype),
+       aliasing=Aliasing.IF_SAME_DTYPE, public=False),
     Op("cast_like", "x, like", "x converted to the dtype of like.", derivatives=("1", "0"),
        kind=Kind.STRUCTURAL, public=False),
     Op("zero", "x, dtype=None", "0, in the shape and dtype of x.", first, {"biufc": "$T(0)"},
-       ("0",), ("zeros_like",), _filled_like("0", is_own=True), options=("dtype",)),
+       ("0",), ("zeros_like",), lambda x, dtype: dtype and _full_like(x, 0, dtype),
+       options=("dtype",)),
     Op("one", "x, dtype=None", "1, in the shape and dtype of x.", first, {"biufc": "$T(1)"},
-       ("0",), ("ones_like",), _filled_like("1", is_own=True), options=("dtype",)),
+       ("0",), ("ones_like",), lambda x, dtype: dtype and _full_like(x, 1, dtype),
+       options=("dtype",)),
     Op("empty_like", "x, dtype=None", "An array to assign to, in the shape and dtype of x.",
-       definition="zero(x, dtype)", options=("dtype",)),
+       definition=lambda x, dtype: xp.zero(x, dtype), options=("dtype",)),
     Op("full_like", "x, fill_value, dtype=None", "A value, in the shape and dtype of x.",
-       definition=_filled_like("fill_value"), options=("dtype",)),
+       definition=_full_like, options=("dtype",)),
     Op("negone", "x", "-1, in the shape and dtype of x.", first, {"ifc": "$T(-1)"}, ("0",)),
     Op("clip", "x, lo=None, hi=None", "x confined to [lo, hi]; hi wins if they cross.", promoted,
        {"biuf": "smaller(larger($x, $lo), $hi)"},
@@ -134,7 +131,7 @@ OPS = (
        {"f": "rint($x)", "c": "$T(rint($x.re), rint($x.im))"}, ("0",)),
     Op("round", "x, decimals=None", "The nearest whole number, or decimal; ties to even.", promoted,
        {"iu": "$x", "f": "rint($x)", "c": "$T(rint($x.re), rint($x.im))"}, ("0",),
-       definition=lambda bound: bound["decimals"] and "round_to(x, decimals)",
+       definition=lambda x, decimals: None if decimals is None else xp.round_to(x, decimals),
        options=("decimals",)),
     Op("round_to", "x, decimals", "round, with its decimals.", derivatives=("0", "0"),
        expansion=_round_to, public=False),
@@ -143,11 +140,11 @@ OPS = (
     Op("spacing", "x", "The step from x to the next float.", Like(np.spacing),
        {"f": "float_spacing<$S>($x)"}, ("0",), nominal=True),
     Op("modf", "x", "The fractional and the whole part.",
-       definition="fraction(x), trunc(as_float(x))"),
+       definition=lambda x: (xp.fraction(x), xp.trunc(xp.as_float(x)))),
     Op("fraction", "x", "The first result of modf.", floating,
        {"f": "copysign(is_inf($x) ? 0 : $x - trunc($x), $x)"}, ("1",), public=False),
     Op("frexp", "x", "The mantissa in [0.5, 1) and the exponent of 2.",
-       definition="mantissa(x), exponent(x)"),
+       definition=lambda x: (xp.mantissa(x), xp.exponent(x))),
     Op("mantissa", "x", "The first result of frexp.", floating,
        {"f": "ldexp($x, -binary_exponent($x))"}, ("ldexp(one(x), -exponent(x))",), public=False),
     Op("exponent", "x", "The second result of frexp.", float_to_int32,

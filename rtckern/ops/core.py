@@ -19,8 +19,12 @@ WHERE = BUILTIN["where"]
 SUM = BUILTIN["sum"]
 PROD = BUILTIN["prod"]
 GRADIENT_SUM = BUILTIN["gradient_sum"]
-DETACH = BUILTIN["detach"]
 LOGICAL_AND = BUILTIN["logical_and"]
+LOGICAL_OR = BUILTIN["logical_or"]
+LOGICAL_NOT = BUILTIN["logical_not"]
+ANY = BUILTIN["any"]
+ZEROS_LIKE = BUILTIN["zero"]
+SCALED_TANGENT = BUILTIN["scaled_tangent"]
 MAX = BUILTIN["max"]
 MIN = BUILTIN["min"]
 # No compiler can find an integer negation in these; see `is_above` in the templates.
@@ -33,6 +37,9 @@ PICKS_LARGER = {
 }
 # Those that torch's autocast leaves in float32, since they can overflow 16 bits.
 TOTALS = frozenset(BUILTIN[it] for it in "sum prod norm running_sum running_product".split())
+
+# For each reduction that has one, the op that does the same to two elements.
+PAIRWISE = {op: BUILTIN[op.pairwise] for op in BUILTIN.values() if op.pairwise}
 
 # Conversions.
 CONVERSIONS = frozenset(BUILTIN[it] for it in "cast as_dtype in_place".split())
@@ -61,5 +68,4 @@ ROUNDINGS = frozenset(BUILTIN[it] for it in "round round_to".split())
 # Python's syntax.
 GETITEM = BUILTIN["getitem"]
 SETITEM = BUILTIN["setitem"]
-IN_PLACE = BUILTIN["in_place"]
 OPERATOR_OF = {BUILTIN[name]: row for name, row in OPERATORS.items()}

@@ -1,6 +1,6 @@
 """Values that come from an element's position: indices, random numbers and the fills."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rtckern.errors import BadType
 from rtckern.ir.dtypes import DType, as_dtype
 from rtckern.ir.op import Kind, Op
+from rtckern.ops.array import Array, xp
 from rtckern.ops.rules import drawing, first, rounding
 
 
@@ -34,27 +35,30 @@ def _working_float(dtype: DType) -> str:
     return "float64" if is_wide else "float32"
 
 
-def _random_fill(bound: Mapping[str, Any], draw: str) -> str:
-    """Finish `draw`, which assigns `v`. A complex fill draws once for each part."""
-    kind = bound["dtype"].kind
-    if kind in "iu":
-        draw += "v = floor(v);"
-    if bound["int_scale"] is not None:
-        draw += "s = ldexp(v, int_scale); v = where(isinf(s), v, ldexp(trunc(s), -int_scale));"
-    if kind == "c":
-        return f"{draw} re = v; {draw} cast(re + v * 1j, dtype)"
-    return f"{draw} cast(v, dtype)"
+def _random_fill(draw: Callable[[], Array], int_scale: Array | None, dtype: DType) -> Array:
+    """Bring what `draw` gives into the dtype. A complex fill draws once for each part."""
+
+    def part() -> Array:
+        value = xp.floor(draw()) if dtype.is_integer else draw()
+        if int_scale is None:
+            return value
+        scaled = xp.ldexp(value, int_scale)
+        return xp.where(xp.isinf(scaled), value, xp.ldexp(xp.trunc(scaled), -int_scale))
+
+    return xp.cast(part() + part() * 1j if dtype.kind == "c" else part(), dtype)
 
 
-def _uniform(bound: Mapping[str, Any]) -> str:
-    dtype = bound["dtype"]
+def _uniform(
+    low: Array, high: Array, seed: Array, offset: Array, int_scale: Array | None, dtype: DType
+) -> Array:
     working = _working_float(dtype)
     rounded = dtype.name if dtype.kind == "f" else working
-    return _random_fill(
-        bound,
-        f"v = cast(low + (high - low) * rand(seed, offset, dtype='{working}'), '{rounded}');"
-        f"v = fmax(fmin(v, just_below(high, '{rounded}')), cast(low, '{rounded}'));",
-    )
+
+    def draw() -> Array:
+        value = xp.cast(low + (high - low) * xp.rand(seed, offset, dtype=working), rounded)
+        return xp.fmax(xp.fmin(value, xp.just_below(high, rounded)), xp.cast(low, rounded))
+
+    return _random_fill(draw, int_scale, dtype)
 
 
 def _uniform_checks(bound: Mapping[str, Any]) -> list[str]:
@@ -66,9 +70,23 @@ def _uniform_checks(bound: Mapping[str, Any]) -> list[str]:
     return ["low <= high", *within, "int_scale >= 0"]
 
 
-def _gaussian(bound: Mapping[str, Any]) -> str:
-    working = _working_float(bound["dtype"])
-    return _random_fill(bound, f"v = mean + stddev * randn(seed, offset, dtype='{working}');")
+def _gaussian(
+    mean: Array, stddev: Array, seed: Array, offset: Array, int_scale: Array | None, dtype: DType
+) -> Array:
+    working = _working_float(dtype)
+    return _random_fill(
+        lambda: mean + stddev * xp.randn(seed, offset, dtype=working), int_scale, dtype
+    )
+
+
+def _linear(start: Array, delta_row: Array, delta_column: Array, dtype: DType) -> Array:
+    value = start + delta_row * xp.matrix_index(-1) + delta_column * xp.matrix_index(-2)
+    return xp.cast(value, dtype)
+
+
+def _stochastic_round(x: Array, dtype: DType, seed: Array, offset: Array) -> Array:
+    x = xp.as_float(x)
+    return xp.cast(xp.round_by(x, xp.draw_like(x, seed, offset), dtype), dtype)
 
 
 _SEED_CHECKS = ("seed >= 0", "seed < 2**64", "offset >= 0", "offset < 2**64")
@@ -83,11 +101,10 @@ FILLS = (
     Op("linear", "start=0, delta_row=0, delta_column=0, *, dtype='float32'",
        "start + delta_row * c + delta_column * s, where c is the last index and s the one before "
        "(the names are CUTLASS's, whose matrices are column-major).",
-       definition="cast(start + delta_row * matrix_index(-1) + delta_column * matrix_index(-2),"
-                  "     dtype)"),
+       definition=_linear),
     Op("eye", "*, dtype='float32'",
        "1 where the last two indices are equal, else 0. As a function, eye(n) is n by n.",
-       definition="cast(matrix_index(-1) == matrix_index(-2), dtype)"),
+       definition=lambda dtype: xp.cast(xp.matrix_index(-1) == xp.matrix_index(-2), dtype)),
 )
 
 DRAWS = {
@@ -109,7 +126,7 @@ OPS = (
     *DRAWS,
     Op("stochastic_round", "x, dtype, seed=None, offset=0",
        "x in a narrower float, rounded away from 0 with the probability that makes it unbiased.",
-       definition="v = as_float(x); cast(round_by(v, draw_like(v, seed, offset), dtype), dtype)"),
+       definition=_stochastic_round),
     Op("round_by", "x, u, dtype", "x rounded away from 0 if it is past the fraction u of a step.",
        rounding, {"f": "round_by<$R>($x, $u)"}, ("1", "0"), noun="stochastic_round", public=False),
     Op("just_below", "x, dtype", "The float of a dtype that comes before x, once that is rounded.",

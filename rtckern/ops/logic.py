@@ -3,6 +3,7 @@
 import numpy as np
 
 from rtckern.ir.op import Op
+from rtckern.ops.array import Array, xp
 from rtckern.ops.rules import Like, logical, promoted, reinterpreting, testing
 
 _FLAT = ("0", "0")
@@ -27,6 +28,12 @@ def _bitwise(word: str, symbol: str, advice: str = "") -> Op:
     return Op(name, "a, b", doc, rule, {"biu": f"$T($a {symbol} $b)"}, _FLAT, advice=advice)
 
 
+def _isclose(a: Array, b: Array, rtol: Array, atol: Array, equal_nan: Array) -> Array:
+    b = b * 1.0
+    is_near = (abs(a - b) <= atol + rtol * abs(b)) & xp.isfinite(b)
+    return is_near | (a == b) | xp.logical_and(equal_nan, xp.isnan(a) & xp.isnan(b))
+
+
 COMPARISONS = (
     _comparison(np.equal, "==", "biufc"),
     _comparison(np.not_equal, "!=", "biufc"),
@@ -41,8 +48,7 @@ OPS = (
     *COMPARISONS,
     Op("isclose", "a, b, rtol=1e-05, atol=1e-08, equal_nan=False",
        "Whether abs(a - b) <= atol + rtol * abs(b).",
-       definition="c = b * 1.0; near = (abs(a - c) <= atol + rtol * abs(c)) & isfinite(c);"
-                  "near | (a == c) | logical_and(equal_nan, isnan(a) & isnan(c))"),
+       definition=_isclose),
     Op("where", "condition, a, b", "a where the condition holds, else b.", promoted,
        {"biufc": "$condition ? $a : $b"}, ("0", "where(condition, 1, 0)", "where(condition, 0, 1)"),
        carries_error=True, roles={"condition": "condition"}),
@@ -50,7 +56,8 @@ OPS = (
     _connective("or", "||"),
     _connective("xor", "!="),
     Op("logical_not", "x", "Whether x is 0.", logical, {"b": "!$x"}, ("0",), ("np_logical_not",)),
-    Op("NonZero", "x", "Whether x is not 0.", aliases=("is_nonzero",), definition="x != 0"),
+    Op("NonZero", "x", "Whether x is not 0.", aliases=("is_nonzero",),
+       definition=lambda x: x != 0),
     Op("isnan", "x", "Whether x is NaN.", Like(np.isnan),
        {"biu": "false", "fc": "$x != $x"}, ("0",)),
     Op("isinf", "x", "Whether x is infinite.", Like(np.isinf),

@@ -1,34 +1,51 @@
 """Softmax and the norms. They get no help that a user's own formula would not."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from rtckern.ir.op import Op
-
-# The shift changes no result, so no gradient needs to pass through it.
-_SHIFTED = "v = x * 1.0; s = v - amax_or_least(detach(v), axis, keepdims=True);"
+from rtckern.ops.array import Array, xp
 
 
-def _normalized(centred: str) -> Callable[[Mapping[str, Any]], str]:
-    def definition(bound: Mapping[str, Any]) -> str:
-        text = f"v = x * 1.0; d = {centred}; d / sqrt(mean(d * d, axis, keepdims=True) + eps)"
-        text += "" if bound["weight"] is None else " * weight"
-        return text if bound.get("bias") is None else f"{text} + bias"
+def less_maximum(x: Array, axis: Any) -> Array:
+    """Return x as floats, less its maximum. That shift changes no result, so it has no gradient."""
+    x = x * 1.0
+    return x - xp.amax_or_least(xp.detach(x), axis, keepdims=True)
 
-    return definition
+
+def _softmax(x: Array, axis: Any) -> Array:
+    exponentials = xp.exp(less_maximum(x, axis))
+    return exponentials / exponentials.sum(axis, keepdims=True)
+
+
+def _log_softmax(x: Array, axis: Any) -> Array:
+    shifted = less_maximum(x, axis)
+    return shifted - xp.log(xp.exp(shifted).sum(axis, keepdims=True))
+
+
+def _rms_norm(x: Array, weight: Array | None, eps: Array, axis: Any) -> Array:
+    return _normalized(x * 1.0, weight, eps, axis)
+
+
+def _layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: Array, axis: Any) -> Array:
+    x = x * 1.0
+    result = _normalized(x - x.mean(axis, keepdims=True), weight, eps, axis)
+    return result if bias is None else result + bias
+
+
+def _normalized(x: Array, weight: Array | None, eps: Array, axis: Any) -> Array:
+    result = x / xp.sqrt((x * x).mean(axis, keepdims=True) + eps)
+    return result if weight is None else result * weight
 
 
 # fmt: off
 OPS = (
     Op("softmax", "x, axis=-1", "exp(x) over its sum along axes, without overflow.",
-       expansion=_SHIFTED + "e = exp(s); e / sum(e, axis, keepdims=True)"),
-    Op("log_softmax", "x, axis=-1", "log(softmax(x)), without underflow.",
-       expansion=_SHIFTED + "s - log(sum(exp(s), axis, keepdims=True))"),
+       expansion=_softmax),
+    Op("log_softmax", "x, axis=-1", "log(softmax(x)), without underflow.", expansion=_log_softmax),
     Op("rms_norm", "x, weight=None, eps=1e-06, axis=-1",
-       "x / sqrt(mean(x * x) + eps) * weight, with the mean along axes.",
-       definition=_normalized("v")),
+       "x / sqrt(mean(x * x) + eps) * weight, with the mean along axes.", definition=_rms_norm),
     Op("layer_norm", "x, weight=None, bias=None, eps=1e-05, axis=-1",
        "(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, with mean and var along axes.",
-       definition=_normalized("v - mean(v, axis, keepdims=True)")),
+       definition=_layer_norm),
 )
 # fmt: on

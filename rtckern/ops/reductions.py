@@ -1,15 +1,15 @@
 """The plain reductions. The code of one combines two partial results, `a` and `b`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from rtckern.errors import BadValue
+from rtckern.ir.dtypes import BOOL, DType
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.shapes import broadcast
+from rtckern.ops.array import Array, xp
 from rtckern.ops.rules import logical, promoted, summing
-
-Bound = Mapping[str, Any]
 
 OPTIONS = ("dtype", "initial", "where")
 WITH_DTYPE = "x, axis=None, dtype=None, *, keepdims=False, initial=None, where=None"
@@ -21,26 +21,35 @@ MULTIPLICATION = {"iu": "$T($U($a) * $U($b))", "fc": "$a * $b"}
 _ZERO = {"iufc": "$T(0)"}
 
 
-def in_dtype(bound: Bound, text: str) -> str:
-    """`text`, converted if `dtype=` is given."""
-    return text if bound.get("dtype") is None else f"cast({text}, dtype)"
+def in_dtype(x: Array, dtype: DType | None) -> Array:
+    return x if dtype is None else xp.cast(x, dtype)
 
 
-def _with_options(name: str, neutral: str, combine: str = "") -> Callable[[Bound], str | None]:
-    """The options of a reduction, in terms of the one `name` that has none."""
+def _with_options(name: str, neutral: Any, combine: str = "") -> Callable[..., Array | None]:
+    """Define a reduction's options in terms of the reduction `name`, which then gets none.
 
-    def definition(bound: Bound) -> str | None:
-        if all(bound.get(option) is None for option in OPTIONS):
+    `neutral` stands for the elements that where= leaves out. If it is None, `initial` does."""
+
+    def definition(
+        x: Array,
+        axis: Any,
+        keepdims: bool,
+        where: Array | None,
+        dtype: DType | None = None,
+        initial: Array | None = None,
+    ) -> Array | None:
+        if where is None and dtype is None and initial is None:
             return None
-        terms = in_dtype(bound, "x")
-        if bound["where"] is not None:
-            if "initial" in neutral and bound["initial"] is None:
+        terms = in_dtype(x, dtype)
+        if where is not None:
+            if neutral is None and initial is None:
                 raise BadValue(f"{name.partition('_')[0]} needs initial= beside where=")
-            terms = f"where(selection(x, where), {terms}, {neutral})"
-        text = f"t = {name}({terms}, axis, keepdims=keepdims);"
-        if bound.get("initial") is not None:
-            text += f"t = {combine}(t, cast_like(initial, t));"
-        return text + in_dtype(bound, "t")
+            filler = xp.cast_like(initial, x) if neutral is None else neutral
+            terms = xp.where(xp.selection(x, where), terms, filler)
+        total = terms.op(name, axis, keepdims=keepdims)
+        if initial is not None:
+            total = total.op(combine, xp.cast_like(initial, total))
+        return in_dtype(total, dtype)
 
     return definition
 
@@ -59,7 +68,7 @@ def _extremum(name: str, doc: str, function: str, combine: str, end: str, **name
     )
     op = _reducer(
         name, WITH_INITIAL, doc, promoted, {"biuf": f"{function}($a, $b)"}, (shared_among_ties,),
-        definition=_with_options(twin, "cast_like(initial, x)", combine), pairwise=combine,
+        definition=_with_options(twin, None, combine), pairwise=combine,
         **named,
     )  # fmt: skip
     own = (shared_among_ties.replace(name, twin),)
@@ -69,11 +78,10 @@ def _extremum(name: str, doc: str, function: str, combine: str, end: str, **name
     ]
 
 
-def _selection(builder: Any, args: Sequence[Any], attrs: Bound) -> str:
-    shape, given = (arg.type.shape for arg in args)
-    if broadcast(shape, given) != shape:
-        raise BadValue(f"where= has shape {given}, which does not broadcast to {shape}")
-    return "left(cast(mask, 'bool'), x)"
+def _selection(x: Array, mask: Array) -> Array:
+    if broadcast(x.shape, mask.shape) != x.shape:
+        raise BadValue(f"where= has shape {mask.shape}, which does not broadcast to {x.shape}")
+    return xp.left(mask.astype(BOOL), x)
 
 
 # The product of the others, without dividing by a zero.
@@ -91,11 +99,11 @@ _GREATEST = {"bu": "$T(-1)", "i": "$T(($U(1) << (8 * sizeof($T) - 1)) - 1)", "f"
 # fmt: off
 OPS = (
     _reducer("sum", WITH_DTYPE, "The sum over axes.", summing, ADDITION, ("1",), identity=_ZERO,
-             rounds=True, pairwise="add", definition=_with_options("sum", "0", "add")),
+             rounds=True, pairwise="add", definition=_with_options("sum", 0, "add")),
     _reducer("prod", WITH_DTYPE, "The product over axes.", summing,
              MULTIPLICATION, (_PROD_DERIVATIVE,),
              identity={"iufc": "$T(1)"}, rounds=True, pairwise="mul",
-             definition=_with_options("prod", "1", "mul")),
+             definition=_with_options("prod", 1, "mul")),
     *_extremum("amax", "The largest element over axes; NaN wins.", "larger", "max", "least",
                identity=_LEAST),
     *_extremum("amin", "The smallest element over axes; NaN wins.", "smaller", "min", "greatest",
@@ -106,10 +114,10 @@ OPS = (
                "nan", identity=_GREATEST | {"f": "not_a_number<$T>()"}),
     _reducer("any", _WITH_WHERE, "Whether any element over axes is not 0.", logical,
              {"b": "$a | $b"}, ("0",), identity={"b": "false"}, pairwise="bitwise_or",
-             definition=_with_options("any", "False")),
+             definition=_with_options("any", False)),
     _reducer("all", _WITH_WHERE, "Whether no element over axes is 0.", logical,
              {"b": "$a & $b"}, ("0",), identity={"b": "true"}, pairwise="bitwise_and",
-             definition=_with_options("all", "True")),
+             definition=_with_options("all", True)),
     Op("selection", "x, mask", "The mask of where=, in the shape of x.", derivatives=("0", "0"),
        expansion=_selection, public=False),
     Op("size", "x, axis=None", "How many elements x has along axes, as a Python integer.",

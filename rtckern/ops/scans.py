@@ -4,21 +4,22 @@ Once it has a type, a scan may be `reversed`, and `exclusive`: without the eleme
 gradient is another scan, so it has no derivative of its own.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from rtckern.errors import BadType
+from rtckern.ir.dtypes import DType
 from rtckern.ir.op import Kind, Op
+from rtckern.ops.array import Array, xp
 from rtckern.ops.reductions import ADDITION, MULTIPLICATION, in_dtype
 from rtckern.ops.rules import promoted, summing
 
 
 def _public(name: str, scan: str, doc: str) -> Op:
-    def definition(bound: Mapping[str, Any]) -> str:
-        if bound["axis"] is not None and len(bound["axis"]) != 1:
+    def definition(x: Array, axis: Any, dtype: DType | None) -> Array:
+        if axis is not None and len(axis) != 1:
             raise BadType(f"{name} takes one axis, or None for all elements in C order")
-        text = in_dtype(bound, f"{scan}({in_dtype(bound, 'x')}, axis)")
-        return f"ravel({text})" if bound["axis"] is None else text
+        totals = in_dtype(in_dtype(x, dtype).op(scan, axis), dtype)
+        return xp.ravel(totals) if axis is None else totals
 
     parameters = "x, axis=None, dtype=None"
     return Op(name, parameters, doc, definition=definition, options=("dtype",))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.ir.op import Op
+from rtckern.ops.array import xp
 from rtckern.ops.rules import Like, floating
 
 _BINARY_FLOAT = Like(np.hypot, same_values=False)
@@ -64,7 +65,7 @@ OPS = (
     _special("polygamma", "n, x", "The nth derivative of digamma.", "polygamma_of_order($n, $x)",
              "0", "polygamma(n + 1, x)"),
     Op("zeta", "x, q=None", "Riemann's zeta function or, with q, Hurwitz's.",
-       definition=lambda bound: "_riemann_zeta(x)" if bound["q"] is None else "_zeta(x, q)"),
+       definition=lambda x, q: xp._riemann_zeta(x) if q is None else xp._zeta(x, q)),
     _inner("_riemann_zeta", "x", "riemann_zeta($x)", None, noun="zeta"),
     _inner("_zeta", "x, q", "hurwitz_zeta($x, $q)", None, "-x * _zeta(x + 1, q)", noun="zeta"),
     _special("beta", "a, b", "gamma(a) * gamma(b) / gamma(a + b).", "euler_beta($a, $b)",

@@ -1,35 +1,20 @@
 """Reductions that are written in the plain ones."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from rtckern.errors import BadType, BadValue
 from rtckern.ir.dtypes import DType, ElementType
-from rtckern.ir.graph import Builder
 from rtckern.ir.op import Kind, Op
-from rtckern.ops.reductions import OPTIONS, WITH_DTYPE, Bound, in_dtype
+from rtckern.ops.array import Array, xp
+from rtckern.ops.reductions import OPTIONS, WITH_DTYPE, in_dtype
 from rtckern.ops.rules import Resolved, averaging, dividing, floating
 
 _PLAIN = "x, axis=None, *, keepdims=False"
 _MEAN = "x, axis=None, dtype=None, *, keepdims=False, where=None"
 _WITH_DDOF = "x, axis=None, dtype=None, *, ddof=0, keepdims=False, where=None"
-_COUNT = "count = sum(selection(x, where), axis, keepdims=keepdims);"
-
-# The mean is rounded, which adds the square of its error to a variance. That error is the mean of
-# the differences, so it is taken out again.
-_CORRECTION = """
-    drift = sum(detach(d), axis, keepdims=keepdims, where=where)
-    excess = min(real(drift * conj(per_count(drift, count))), detach(squares))
-    squares = squares - where(isfinite(excess), excess, 0)
-"""
-
-# An infinite maximum is no use as a shift.
-_LOGSUMEXP = """
-    v = x * 1.0; top = amax_or_least(detach(v), axis, keepdims=True)
-    shift = where(isfinite(top), top, 0)
-    sum(log(sum(exp(v - shift), axis, keepdims=True)) + shift, axis, keepdims=keepdims)
-"""
 
 
 def _spread(name: str, doc: str, **fields: Any) -> Op:
@@ -38,87 +23,122 @@ def _spread(name: str, doc: str, **fields: Any) -> Op:
     return Op(name, _WITH_DDOF, doc, options=OPTIONS, synonyms=synonyms, **fields)
 
 
-def _mean(bound: Bound) -> str | None:
-    terms = f"summand({in_dtype(bound, 'x')})"
-    if bound["where"] is not None:
-        total = f"sum({terms}, axis, keepdims=keepdims, where=where)"
-        return _COUNT + in_dtype(bound, f"per_count({total}, count)")
-    return bound["dtype"] and in_dtype(bound, f"mean({terms}, axis, keepdims=keepdims)")
+def _mean(
+    x: Array, axis: Any, dtype: DType | None, keepdims: bool, where: Array | None
+) -> Array | None:
+    if where is None and dtype is None:
+        return None
+    terms = xp.summand(in_dtype(x, dtype))
+    if where is None:
+        return in_dtype(terms.mean(axis, keepdims=keepdims), dtype)
+    total = terms.sum(axis, keepdims=keepdims, where=where)
+    return in_dtype(xp.per_count(total, _count(x, axis, keepdims, where)), dtype)
 
 
-def _variance(bound: Bound) -> str | None:
-    values = in_dtype(bound, "x")
-    if bound["where"] is None:
-        whole = f"var({values}, axis, ddof=ddof, keepdims=keepdims)"
-        return bound["dtype"] and in_dtype(bound, whole)
-    return (
-        f"{_COUNT} d = {values} - mean({values}, axis, keepdims=True, where=where);"
-        "squares = sum(real(d * conj(d)), axis, keepdims=keepdims, where=where)"
-        + _CORRECTION
-        + in_dtype(bound, "per_count(squares, max(count - ddof, 0))")
-    )
+def _whole_mean(x: Array, axis: Any, keepdims: bool) -> Array:
+    return xp.summand(x).sum(axis, keepdims=keepdims) / xp.size(x, axis)
 
 
-def _whole_variance(builder: Any, args: Sequence[Any], attrs: Bound) -> str:
-    """The mean is taken out first, which stays accurate far from 0."""
-    text = """
-        count = size(x, axis); d = x - mean(x, axis, keepdims=True)
-        squares = sum(real(d * conj(d)), axis, keepdims=keepdims)
-    """
+def _count(x: Array, axis: Any, keepdims: bool, where: Array) -> Array:
+    return xp.selection(x, where).sum(axis, keepdims=keepdims)
+
+
+def _variance(
+    x: Array, axis: Any, dtype: DType | None, ddof: Array, keepdims: bool, where: Array | None
+) -> Array | None:
+    if where is None and dtype is None:
+        return None
+    values = in_dtype(x, dtype)
+    if where is None:
+        return in_dtype(xp.var(values, axis, ddof=ddof, keepdims=keepdims), dtype)
+    count = _count(x, axis, keepdims, where)
+    deviations = values - values.mean(axis, keepdims=True, where=where)
+    squares = _squared(deviations).sum(axis, keepdims=keepdims, where=where)
+    drift = xp.detach(deviations).sum(axis, keepdims=keepdims, where=where)
+    return in_dtype(xp.per_count(_corrected(squares, drift, count), xp.max(count - ddof, 0)), dtype)
+
+
+def _whole_variance(x: Array, axis: Any, ddof: Array, keepdims: bool) -> Array:
+    """Take the mean out first, which stays accurate far from 0."""
+    count, deviations = xp.size(x, axis), x - x.mean(axis, keepdims=True)
+    squares = _squared(deviations).sum(axis, keepdims=keepdims)
     # A 16-bit float's spacing is far wider than the error of its mean in float32.
-    text += "" if args[0].type.dtype.is_narrow else _CORRECTION.replace(", where=where", "")
-    return text + "squares / max(count - ddof, 0)"
+    if not x.dtype.is_narrow:
+        squares = _corrected(squares, xp.detach(deviations).sum(axis, keepdims=keepdims), count)
+    return squares / xp.max(count - ddof, 0)
 
 
-def _deviation(variance: str) -> Callable[[Bound], str]:
-    call = f"{variance}(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=where)"
-    return lambda bound: f"length({call})"
+def _squared(x: Array) -> Array:
+    return xp.real(x * x.conj())
 
 
-def _without_nan(text: str) -> Callable[[Bound], str]:
-    def definition(bound: Bound) -> str:
-        given = "" if bound["where"] is None else " & selection(x, where)"
-        return f"where = ~isnan(x){given}; {text}"
+def _corrected(squares: Array, drift: Array, count: Array) -> Array:
+    """Take out of a sum of squares what the rounding of the mean has added to it.
 
-    return definition
-
-
-def _position(name: str, key: str) -> Callable[[Builder, Sequence[Any], Bound], str]:
-    def expansion(builder: Any, args: Sequence[Any], attrs: Bound) -> str:
-        (x,), axis = args, attrs["axis"]
-        if axis is not None and len(axis) != 1:
-            raise BadType(f"{name} takes one axis, or None")
-        if x.type.dtype.kind == "c":
-            raise BadType(f"{name} cannot take {x.type.dtype}: complex numbers have no order")
-        sizes = x.type.shape if axis is None else x.type.shape[axis[0] :][:1]
-        if 0 in sizes:
-            raise BadValue(f"{name} of no elements has no value")
-        return f"position_of(first_largest(indexed({key}, positions(x, axis)), axis, keepdims))"
-
-    return expansion
+    `drift` is the sum of the deviations, which would be 0 about the exact mean."""
+    excess = xp.min(xp.real(drift * xp.per_count(drift, count).conj()), xp.detach(squares))
+    return squares - xp.where(xp.isfinite(excess), excess, 0)
 
 
-def _norm(builder: Any, args: Sequence[Any], attrs: Bound) -> str:
-    order, axis = attrs["ord"], attrs["axis"]
-    rank = len(args[0].type.shape if axis is None else axis)
-    is_flattened = order is None and axis is None
-    if not (
-        is_flattened or (rank == 1 and order != "fro") or (rank == 2 and order in (None, "fro"))
-    ):
+def _not_nan(x: Array, where: Array | None) -> Array:
+    return ~xp.isnan(x) if where is None else ~xp.isnan(x) & xp.selection(x, where)
+
+
+def _nansum(x: Array, where: Array | None, **options: Any) -> Array:
+    return x.sum(where=_not_nan(x, where), **options)
+
+
+def _nanmean(x: Array, where: Array | None, **options: Any) -> Array:
+    return x.mean(where=_not_nan(x, where), **options)
+
+
+def _nanvar(
+    x: Array, axis: Any, dtype: DType | None, ddof: Array, keepdims: bool, where: Array | None
+) -> Array:
+    where = _not_nan(x, where)
+    variance = xp.var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=where)
+    return xp.where(_count(x, axis, keepdims, where) > ddof, variance, math.nan)
+
+
+def _position(name: str, x: Array, axis: Any, keepdims: bool) -> Array:
+    if axis is not None and len(axis) != 1:
+        raise BadType(f"{name} takes one axis, or None")
+    if x.dtype.kind == "c":
+        raise BadType(f"{name} cannot take {x.dtype}: complex numbers have no order")
+    if 0 in (x.shape if axis is None else x.shape[axis[0] :][:1]):
+        raise BadValue(f"{name} of no elements has no value")
+    keys = x if name == "argmax" else xp.reversed_order(x)
+    pairs = xp.indexed(keys, xp.positions(x, axis))
+    return xp.position_of(xp.first_largest(pairs, axis, keepdims))
+
+
+def _logsumexp(x: Array, axis: Any, keepdims: bool) -> Array:
+    x = x * 1.0
+    top = xp.amax_or_least(xp.detach(x), axis, keepdims=True)
+    shift = xp.where(xp.isfinite(top), top, 0)  # an infinite maximum is no use as a shift
+    totals = xp.log(xp.exp(x - shift).sum(axis, keepdims=True)) + shift
+    return totals.sum(axis, keepdims=keepdims)  # this only drops the axes
+
+
+def _norm(x: Array, ord: Any, axis: Any, keepdims: bool) -> Array:
+    rank = x.ndim if axis is None else len(axis)
+    is_flattened = ord is None and axis is None
+    if not (is_flattened or (rank == 1 and ord != "fro") or (rank == 2 and ord in (None, "fro"))):
         raise BadValue(
-            f"norm with ord={order!r} cannot run over {rank} axes; it takes one, as a vector, or "
+            f"norm with ord={ord!r} cannot run over {rank} axes; it takes one, as a vector, or "
             "two for the Frobenius norm"
         )
-    over = "axis, keepdims=keepdims"
-    if order in (None, "fro", 2):
-        return f"v = x * 1.0; length(sum(real(v * conj(v)), {over}))"
-    texts = {
-        0: f"cast_like(sum(v != 0, {over}), v)",
-        1: f"sum(v, {over})",
-        math.inf: f"amax(v, {over}, initial=0)",
-        -math.inf: f"amin(v, {over})",
-    }
-    return "v = abs(x * 1.0);" + texts.get(order, f"sum(v ** ord, {over}) ** (1 / ord)")
+    over = {"axis": axis, "keepdims": keepdims}
+    if ord in (None, "fro", 2):
+        return xp.length(_squared(x * 1.0).sum(**over))
+    sizes = abs(x * 1.0)
+    if ord == 0:
+        return xp.cast_like((sizes != 0).sum(**over), sizes)
+    if ord == 1:
+        return sizes.sum(**over)
+    if math.isinf(ord):
+        return xp.amax(sizes, initial=0, **over) if ord > 0 else xp.amin(sizes, **over)
+    return (sizes**ord).sum(**over) ** (1 / ord)
 
 
 def _like_total(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
@@ -129,28 +149,25 @@ def _like_total(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
 # fmt: off
 OPS = (
     Op("mean", _MEAN, "The mean over axes.", options=OPTIONS, definition=_mean,
-       expansion="sum(summand(x), axis, keepdims=keepdims) / size(x, axis)"),
+       expansion=_whole_mean),
     _spread("var", "The variance over axes, divided by their size less ddof.",
             definition=_variance, expansion=_whole_variance),
-    _spread("std", "The square root of var.", definition=_deviation("var")),
-    Op("nansum", WITH_DTYPE, "sum, without the NaNs.", options=OPTIONS, definition=_without_nan(
-        "sum(x, axis, dtype, keepdims=keepdims, initial=initial, where=where)")),
-    Op("nanmean", _MEAN, "mean, without the NaNs.", options=OPTIONS,
-       definition=_without_nan("mean(x, axis, dtype, keepdims=keepdims, where=where)")),
+    _spread("std", "The square root of var.", definition=lambda **args: xp.length(xp.var(**args))),
+    Op("nansum", WITH_DTYPE, "sum, without the NaNs.", options=OPTIONS, definition=_nansum),
+    Op("nanmean", _MEAN, "mean, without the NaNs.", options=OPTIONS, definition=_nanmean),
     _spread("nanvar", "var, without the NaNs; NaN if no more than ddof are left.",
-            definition=_without_nan(
-                f"{_COUNT} v = var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=where);"
-                "where(count > ddof, v, nan)")),
-    _spread("nanstd", "The square root of nanvar.", definition=_deviation("nanvar")),
+            definition=_nanvar),
+    _spread("nanstd", "The square root of nanvar.",
+            definition=lambda **args: xp.length(_nanvar(**args))),
     Op("argmax", _PLAIN, "The position of the first largest element along an axis; NaN wins.",
-       derivatives=("0",), expansion=_position("argmax", "x")),
+       derivatives=("0",), expansion=partial(_position, "argmax")),
     Op("argmin", _PLAIN, "The position of the first smallest element along an axis; NaN wins.",
-       derivatives=("0",), expansion=_position("argmin", "reversed_order(x)")),
+       derivatives=("0",), expansion=partial(_position, "argmin")),
     Op("count_nonzero", _PLAIN, "How many elements over axes are not 0.",
-       definition="sum(x != 0, axis, keepdims=keepdims)"),
+       definition=lambda x, **over: (x != 0).sum(**over)),
     Op("ptp", _PLAIN, "amax less amin.",
-       definition="amax(x, axis, keepdims=keepdims) - amin(x, axis, keepdims=keepdims)"),
-    Op("logsumexp", _PLAIN, "log(sum(exp(x))) over axes, without overflow.", expansion=_LOGSUMEXP),
+       definition=lambda x, **over: xp.amax(x, **over) - xp.amin(x, **over)),
+    Op("logsumexp", _PLAIN, "log(sum(exp(x))) over axes, without overflow.", expansion=_logsumexp),
     Op("norm", "x, ord=None, axis=None, keepdims=False",
        "NumPy's linalg.norm: of vectors in any order, or the Frobenius norm of matrices.",
        expansion=_norm),

@@ -23,11 +23,11 @@ def stored_op(stored: StoredOp, retired: Mapping[str, Op] = NO_ATTRS) -> Op:
     raise BadValue(f"this kernel uses the op {stored!r} of a newer rtckern; upgrade to load it")
 
 
-def decode_scalar(plain: Any) -> Any:
-    """Read back what `encode_scalar` gave."""
+def decode_value(plain: Any) -> Any:
+    """Read back what `encode_value` gave."""
     return decode(([], plain), stored_op)
 
 
-def encode_scalar(value: Any) -> Any:
-    """Return an operand that is no array as plain data."""
+def encode_value(value: Any) -> Any:
+    """Return a value that holds no node, such as a scalar or an op, as plain data."""
     return encode(value)[1]

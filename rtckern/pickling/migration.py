@@ -7,45 +7,55 @@ expansions into today's.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rtckern.errors import BadType
+from rtckern.frontend.definition import Arg, Definition, Emitted, GraphDefinition
+from rtckern.frontend.trace import Static, Trace
 from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.encoding import StoredOp
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import BROADCAST, CHECK, CONSTANT, FRAME, OPERAND, RESHAPE
+from rtckern.ir.primitives import CHECK, CONSTANT, FRAME, OPERAND
 from rtckern.ir.shapes import padded, reduced_shape, resolve_axes
 from rtckern.ir.verifier import verify_graph
 from rtckern.ops import BUILTIN
+from rtckern.ops.array import Array, xp
 from rtckern.ops.fills import DRAWS
 from rtckern.ops.stored import stored_op
 from rtckern.transforms.autodiff import check_target, checked_upstream, refuse_complex, sum_to
 
 
-def _spread(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Node:
+def _spread(x: Array, like: Array, axis: Any, keepdims: bool) -> Array:
     """An upstream gradient, or a reduction's, broadcast to `like` across the axes that it lost."""
-    value, like = args
-    for node in args:
-        refuse_complex(node)
-    shape = (builder.filled(like) if attrs["axis"] == () else like).type.shape
-    axes = () if attrs["keepdims"] else resolve_axes(attrs["axis"], len(shape))
+    builder: Any = x.builder
+    refuse_complex(x.node)
+    refuse_complex(like.node)
+    shape = (builder.filled(like.node) if axis == () else like.node).type.shape
+    axes = () if keepdims else resolve_axes(axis, len(shape))
     expected = reduced_shape(shape, axes, keepdims=False)
-    value = checked_upstream(builder, value, like, expected)
+    value = checked_upstream(builder, x.node, like.node, expected)
     sizes = iter(padded(value.type.shape, len(expected)))
-    kept = tuple(1 if axis in axes else next(sizes) for axis in range(len(shape)))
-    return builder.call(BROADCAST, [builder.call(RESHAPE, [value], shape=kept)], shape=shape)
+    kept = tuple(1 if number in axes else next(sizes) for number in range(len(shape)))
+    return x.wrap(builder.broadcast(builder.reshape(value, kept), shape))
 
 
-def _sum_to(builder: Any, args: Sequence[Node], attrs: Mapping[str, Any]) -> Node:
-    value, like = args
-    refuse_complex(value)
-    check_target(like)
-    return sum_to(builder, value, like)
+def _sum_to(x: Array, like: Array) -> Array:
+    builder: Any = x.builder
+    refuse_complex(x.node)
+    check_target(like.node)
+    return x.wrap(sum_to(builder, x.node, like.node))
 
 
 _OLD_OPS = (
     Op("spread", "x, like, axis, keepdims", "", derivatives=("1", "0"), expansion=_spread),
     Op("sum_to", "x, like", "", derivatives=("1", "0"), expansion=_sum_to),
-    Op("polygamma_of", "x, n", "", derivatives=("1", "0"), expansion="polygamma(n, x)"),
+    Op(
+        "polygamma_of",
+        "x, n",
+        "",
+        derivatives=("1", "0"),
+        expansion=lambda x, n: xp.polygamma(n, x),
+    ),
 )
 _RETIRED = {op.name: op for op in _OLD_OPS}
 _RENAMED_SINCE_1 = {
@@ -94,3 +104,34 @@ def load_version_1(data: dict[str, Any]) -> Graph:
         for condition, text, named in data["checks"]
     )
     return Graph(names, tuple(nodes[number] for number in data["outputs"]), checks, frame)
+
+
+class GraphWithVariants(Definition):
+    """A function's graph, and the graphs for leaving out parameters such as `bias=None`."""
+
+    takes_statics = True
+
+    def __init__(self, whole: GraphDefinition, variants: Mapping[tuple[str, ...], Graph]) -> None:
+        self.name, self.operands, self.defaults = whole.name, whole.operands, whole.defaults
+        self.graph, self.upstream_count = whole.graph, whole.upstream_count
+        self._whole, self.variants = whole, variants
+
+    @property
+    def origin(self) -> str:
+        return self._whole.origin
+
+    def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
+        named = zip(self.operands, args, strict=True)
+        statics = {name: it for name, it in named if isinstance(it, Static)}
+        if not statics:
+            return self._whole.emit(trace, args)
+        are_defaults = all(
+            name in self.defaults and it == Static(self.defaults[name])
+            for name, it in statics.items()
+        )
+        if not (are_defaults and tuple(statics) in self.variants):
+            raise BadType(
+                f"{self.name} was pickled without its function, so it cannot be traced for this "
+                f"{', '.join(statics)}; define it with def, at the top of a module"
+            )
+        return GraphDefinition(self.name, self.variants[tuple(statics)]).emit(trace, args)

@@ -6,6 +6,8 @@ nothing and loads no compiler.
 
 import threading
 import time
+from collections.abc import Sequence
+from typing import cast
 
 from rtckern.cache import entry, store
 from rtckern.cache.entry import Link
@@ -13,6 +15,7 @@ from rtckern.codegen.recipe import Recipe, are_files_as_imported
 from rtckern.config import logger, warn_once
 from rtckern.targets.base import Device, Function
 from rtckern.targets.records import Binary, Compiler, SourceText
+from rtckern.util import workers
 from rtckern.util.forking import reset_in_child
 from rtckern.util.memo import remember
 
@@ -50,19 +53,48 @@ def binary_for(source: SourceText, compiler: Compiler) -> Binary:
     return binary
 
 
-def function_for(recipe: Recipe, device: Device) -> Function:
-    description, is_executable = recipe.describe(), recipe.target == "cpu"
-    link = store.follow(entry.key_of(device.compiler_label, description), is_executable)
-    if link and (function := _linked_function(link, device, is_executable)):
-        return function
-    source, compiler = recipe.render(), device.compiler
-    key = _key_of(source, compiler)
-    with _locks[hash(key) % len(_locks)]:
+def load_functions(recipes: Sequence[Recipe], device: Device) -> list[Function]:
+    """Return each recipe's function. Those that no cache has are compiled side by side."""
+    descriptions = [recipe.describe() for recipe in recipes]
+    unique = dict(zip(descriptions, recipes, strict=True))
+    functions = {text: _follow_link(text, recipe, device) for text, recipe in unique.items()}
+    missing = [text for text, function in functions.items() if function is None]
+    sources = [unique[text].render() for text in missing]
+    binaries = _build_side_by_side(sources, device) if len(sources) > 1 else {}
+    for text, source in zip(missing, sources, strict=True):
+        functions[text] = load_source(source, device, binaries.get(source))
+        leave_link(text, device.compiler_label, source, device.compiler)
+    return [cast(Function, functions[text]) for text in descriptions]
+
+
+def load_source(source: SourceText, device: Device, binary: Binary | None = None) -> Function:
+    key = _key_of(source, device.compiler)
+    with _lock_for(key):
         if not (function := _functions.get((device, key))):
-            function = device.load(binary_for(source, compiler), source.entry)
+            function = device.load(binary or binary_for(source, device.compiler), source.entry)
             remember(_functions, (device, key), function)
-    leave_link(description, device.compiler_label, source, compiler)
     return function
+
+
+def _build_side_by_side(sources: Sequence[SourceText], device: Device) -> dict[SourceText, Binary]:
+    """Only compile here. The caller's thread loads, since it may be capturing a graph."""
+    compiler, binaries = device.compiler, {}
+    keys = {source: _key_of(source, compiler) for source in sources}
+    needed = [source for source, key in keys.items() if (device, key) not in _functions]
+    waiting = iter(needed)  # shared between the threads
+
+    def build() -> workers.Steps:
+        for source in waiting:
+            with _lock_for(keys[source]):
+                binaries[source] = binary_for(source, compiler)
+            yield
+
+    workers.run_together(build, min(len(needed), workers.core_count()))
+    return binaries
+
+
+def _lock_for(key: str) -> threading.Lock:
+    return _locks[hash(key) % len(_locks)]
 
 
 def leave_link(description: str, label: str, source: SourceText, compiler: Compiler) -> None:
@@ -71,8 +103,11 @@ def leave_link(description: str, label: str, source: SourceText, compiler: Compi
         store.publish_link(entry.key_of(label, description), link)
 
 
-def _linked_function(link: Link, device: Device, is_executable: bool) -> Function | None:
-    with _locks[hash(link.key) % len(_locks)]:
+def _follow_link(description: str, recipe: Recipe, device: Device) -> Function | None:
+    is_executable = recipe.target == "cpu"
+    if not (link := store.follow(entry.key_of(device.compiler_label, description), is_executable)):
+        return None
+    with _lock_for(link.key):
         if function := _functions.get((device, link.key)):
             return function
         if not (binary := store.fetch(link.key, is_executable=is_executable, counts_miss=False)):

@@ -106,7 +106,7 @@ def is_static(definition: Definition, value: Any) -> bool:
         return False
     if isinstance(value, tuple):
         parts = (as_scalar(it) is not None or is_static(definition, it) for it in value)
-        return (definition.graph is None or definition.graph.needs_sizes) and all(parts)
+        return (definition.graph is None or definition.graph.moves_elements) and all(parts)
     is_setting = isinstance(value, str | enum.Enum) and not isinstance(value, int)
     return value is None or is_setting or is_dtype_object(value) or callable(value)
 

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from rtckern.errors import BadType
-from rtckern.frontend.definition import Definition, GradientDefinition, TracedDefinition
+from rtckern.frontend.definition import Definition, TracedDefinition
+from rtckern.frontend.gradient import GradientDefinition
 from rtckern.frontend.trace import Static, current_trace
 from rtckern.frontend.tracer import Tracer, escaped, is_traced, written_to
 from rtckern.ir.graph import Graph
@@ -100,7 +101,9 @@ class Dispatcher:
         if framework := recorder_of([*operands, *outs_in(keywords)]):
             return unwrapped(framework.record(self, operands, keywords))
         seeded = with_seed(self.definition, operands, outs_in(keywords))
-        call = self.planner.with_written_scalars(read_call(self.definition, seeded, keywords))
+        call = self.planner.graphs.with_written_scalars(
+            read_call(self.definition, seeded, keywords)
+        )
         views = call.views
         if lazy := next((view for view in views if not view.has_data), None):
             return unwrapped(lazy.library.call_lazily(self.planner, call, self.own))
@@ -110,11 +113,11 @@ class Dispatcher:
             refuse_frozen_seed(self.definition, seeded, context)
         if followed := next((view for view in views if view.needs_gradient), None):
             return followed.library.call_with_autograd(self, seeded, call, context)
-        results, written, planned, is_repeated = execute(self.planner, call, context)
+        results, written, planned = execute(self.planner, call, context)
         for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
             out.library.note_write([out.array])
         if planned and is_new and seeded is operands and is_repeatable(call, context):
-            self._table.learn(operands, keywords, call, context, planned, is_repeated=is_repeated)
+            self._table.learn(operands, keywords, call, context, planned)
         # An array in out=, or a written operand, comes back as the very object that was given.
         read, objects = (*call.operands.values(), *call.outs), (*operands, *outs_in(keywords))
         given = dict(zip(map(id, read), objects, strict=True))

@@ -1,31 +1,29 @@
-"""The executable: all that follows from a call's dtypes, shapes and strides, worked out once.
+"""A scheduled Program, linked so that it is quick to run and quick to remake for other sizes.
 
-Every way of calling runs one: the full path, the fast path, host chunks and Dask's tasks. Its
-buffers have names, and whoever runs it gives an address or a value for each.
+Its buffers have names, and whoever runs it gives an address or a value for each.
 """
 
-import struct
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from rtckern.codegen.parameters import formats_of, numbers_of, packing_for
 from rtckern.codegen.recipe import Recipe
-from rtckern.fusion.plan import Traits
-from rtckern.ir.access import Access
+from rtckern.fusion.memory import SCRATCH, Location, plan_memory
 from rtckern.ir.body import Body
-from rtckern.ir.dtypes import INT64, UINT8
-from rtckern.ir.primitives import CHECKED, LOOP, HostArray
-from rtckern.ir.shapes import ArraySpec, Shape, dense_spec
-from rtckern.ir.stage import STATUS, Fusion, Stage, Staged
-from rtckern.runtime.binaries import function_for
-from rtckern.runtime.overlap import AliasCheck
+from rtckern.ir.faults import Fault, number_of
+from rtckern.ir.primitives import CHECKED, LOOP
+from rtckern.ir.program import Program, Storage
+from rtckern.ir.shapes import ArraySpec
+from rtckern.ir.sizes import map_numbers, untraced
+from rtckern.ir.stage import STATUS, Stage, Stride
+from rtckern.runtime.binaries import load_functions
+from rtckern.runtime.spill import SpilledFunction
 from rtckern.schedule.fusion import schedule
-from rtckern.schedule.layout import Loop
-from rtckern.schedule.records import Launch, Parameter, Schedule
+from rtckern.schedule.layout import Layout, Loop
+from rtckern.schedule.records import Launch, Schedule
 from rtckern.targets import at_exit
-from rtckern.targets.base import Device, Function
+from rtckern.targets.base import MAX_PARAMETER_BYTES, Device, Function
 from rtckern.targets.chip import Chip
 from rtckern.targets.records import Grid
 from rtckern.util.imports import LazyModule
@@ -36,132 +34,153 @@ if TYPE_CHECKING:
 else:
     interrupts = LazyModule("rtckern.targets.interrupts")
 
-# So that a new shape renders nothing.
-_functions: WeakKeyDictionary[Body, dict[tuple[Loop, Device, bool], Function]] = WeakKeyDictionary()
+_LARGEST_PARAMETER = MAX_PARAMETER_BYTES - 16  # so that a table of lists has room for one too
+
+# The loaded functions of a body in a loop, by device and by whether they take a table.
+_functions: WeakKeyDictionary[Body, dict[Loop, dict[tuple[Device, bool], Function]]]
+_functions = WeakKeyDictionary()
 
 
-class LoadedLaunch(NamedTuple):
-    function: Function
-    body: Body
-    loop: Loop
+class KernelCode:
+    """A body in a loop. All the launches that run it share this, and its loaded functions."""
+
+    def __init__(self, body: Body, layout: Layout) -> None:
+        self.body, self.loop = body, layout.loop
+        self.formats = formats_of(body)  # of the fields that a call fills in
+        self.is_spilled = packing_for(self.formats, layout).size > _LARGEST_PARAMETER
+        if self.is_spilled:
+            self.formats = "q", *self.formats
+        self.packing = packing_for(self.formats, layout)
+        self.functions = _functions.setdefault(body, {}).setdefault(self.loop, {})
+
+    def recipe(self, target: str, table_bytes: int = 0) -> Recipe:
+        return Recipe(self.body, self.loop, target, table_bytes, self.is_spilled)
+
+
+class LinkedLaunch(NamedTuple):
+    kernel: KernelCode
     grid: Grid
-    parameters: list[Parameter]
-    formats: tuple[str, ...]  # of the parameters, for `struct`
-    numbers: tuple[int, ...]  # which follow them
-    packing: struct.Struct  # of both
+    names: tuple[tuple[int, str], ...]  # each field that takes a named value, and that name
+    fields: tuple[int, ...]  # all of the parameter, before the named values are added
 
 
-class Loaded(NamedTuple):
-    launches: list[LoadedLaunch]
-    scratch: dict[str, ArraySpec]  # the temporaries to allocate, as bytes
-    chip: Chip  # what it was scheduled for
-    status: int  # the address of the device's shared one
+class Executable(NamedTuple):
+    launches: tuple[LinkedLaunch, ...]
+    kernels: tuple[KernelCode, ...]
+    scratch_bytes: int
+    can_fail: bool
+    has_loops: bool
 
-    def launch(self, values: Mapping[str, Any], stream: int) -> None:
-        """`values` also has an address for each part of the scratch, and perhaps for a status."""
-        values = {STATUS: self.status, **values}
-        for launch in self.launches:
-            given = [it.value(values) for it in launch.parameters]
-            parameter = launch.packing.pack(*given, *launch.numbers)
-            launch.function.launch(launch.grid, parameter, stream)
-
-
-@dataclass(eq=False)
-class Executable:
-    staged: Callable[[Fusion], Staged]
-    specs: Mapping[str, ArraySpec]  # of every buffer that the stages name, but for temporaries
-    outputs: Sequence[str] = ()
-    constants: Mapping[str, HostArray] = field(default_factory=dict)
-    iotas: Sequence[str] = ()  # the value of each is the position that it starts from
-    arguments: Sequence[str] = ()
-    alias_checks: Sequence[AliasCheck] = ()
-    exclusive: Sequence[str] = ()  # written, so none may overlap
-    apart: Sequence[tuple[str, str]] = ()  # a written operand, and one that is read afterwards
-    written: Sequence[str] = ()  # operands
-    traits: Traits = field(default_factory=Traits)
-    _loaded: dict[tuple[Device, Chip, bool], Loaded] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def of_stage(cls, stage: Stage, specs: Sequence[ArraySpec]) -> "Executable":
-        """`specs` has one for each of its reads, and then one for each write."""
-        names, only = [it.buffer for it in (*stage.reads, *stage.writes)], Staged([stage], {})
-        ops = {node.op for node in stage.body.nodes}
-        traits = Traits(can_fail=CHECKED in ops, has_loops=LOOP in ops)
-        named = dict(zip(names, specs, strict=True))
-        return cls(lambda _: only, named, names[len(stage.reads) :], traits=traits)
-
-    def schedule(self, chip: Chip) -> Schedule:
-        return schedule(self.staged, self.specs, chip)
-
-    def read_buffers(self) -> set[str]:
-        return {it.buffer for stage in self.staged(Fusion.ROWS).stages for it in stage.reads}
-
-    def iota(self, access: Access, rank: int, values: Mapping[str, Any]) -> "Iota":
-        spec = self.specs[access.buffer]
-        start = values[access.buffer] + access.offset(spec) // INT64.itemsize
-        return Iota(access.strides(spec, rank), start)
-
-    def is_loaded(self, device: Device) -> bool:
-        return (device, device.chip, False) in self._loaded
-
-    def load(self, device: Device, stream: int, *, in_tables: bool = False) -> Loaded:
-        """Compiles what is missing. After this, nothing can be refused."""
-        if self.traits.has_loops:
+    def load(self, device: Device, *, in_tables: bool = False) -> None:
+        """Compile what is missing. After this, nothing can be refused."""
+        if self.has_loops:
             interrupts.watch(device.end_loops)
-        if self.traits.can_fail:
+        if self.can_fail:
             at_exit.watch(device)
-        chip = device.chip
-        while True:
-            key = device, chip, in_tables
-            loaded = self._loaded.get(key) or self._loaded.setdefault(key, self._load(*key))
-            clustered = (it for it in loaded.launches if it.grid.cluster > 1)
-            too_large = [
-                it.grid.cluster for it in clustered if not it.function.fits(it.grid, stream)
-            ]
-            if not too_large:
-                return loaded
-            chip = chip._replace(most_cluster=power_of_two_below(min(too_large) - 1))
+        key = device, in_tables
+        if missing := [kernel for kernel in self.kernels if key not in kernel.functions]:
+            target = "cpu" if device.ordinal is None else "cuda"
+            table_bytes = device.table_bytes if in_tables else 0
+            recipes = [kernel.recipe(target, table_bytes) for kernel in missing]
+            for kernel, function in zip(missing, load_functions(recipes, device), strict=True):
+                is_spilled = kernel.is_spilled
+                kernel.functions[key] = (
+                    SpilledFunction(function, device) if is_spilled else function
+                )
 
-    def _load(self, device: Device, chip: Chip, in_tables: bool) -> Loaded:
-        launches, temporaries, _ = self.schedule(chip)
-        packings = [packing_for(launch.stage.body, launch.layout) for launch in launches]
-        specs = {**self.specs, **temporaries}
-        loaded = [
-            LoadedLaunch(
-                _function(launch, device, in_tables),
-                launch.stage.body,
-                launch.layout.loop,
-                launch.layout.grid,
-                launch.parameters(specs),
-                formats_of(launch.stage.body),
-                numbers_of(launch.layout),
-                packing,
-            )
-            for launch, packing in zip(launches, packings, strict=True)
+    def smaller_chip(self, chip: Chip, device: Device, stream: int) -> Chip | None:
+        """Return the chip to schedule for instead, if the stream has no room for its clusters."""
+        clustered = [launch for launch in self.launches if launch.grid.cluster > 1]
+        if not clustered:
+            return None
+        self.load(device)
+        too_large = [
+            grid.cluster
+            for kernel, grid, _, _ in clustered
+            if not kernel.functions[device, False].fits(grid, stream)
         ]
-        scratch = {name: dense_spec((it.nbytes,), UINT8) for name, it in temporaries.items()}
-        return Loaded(loaded, scratch, chip, device.status.shared.address)
+        if not too_large:
+            return None
+        return chip._replace(most_cluster=power_of_two_below(min(too_large) - 1))
+
+    def launch(self, values: Mapping[str, Any], device: Device, stream: int) -> None:
+        """Run it once it is loaded. `values` has the scratch too, and perhaps a status."""
+        values = {STATUS: device.status.shared.address, **values}
+        for kernel, grid, names, initial in self.launches:
+            fields: list[Any] = [*initial]
+            for field, name in names:
+                fields[field] = values[name] + fields[field] if fields[field] else values[name]
+            kernel.functions[device, False].launch(grid, kernel.packing.pack(*fields), stream)
 
 
-class Iota(NamedTuple):
-    """Positions over a whole stage, from which a chunk takes its own."""
+def link(scheduled: Schedule) -> Executable:
+    """Give each temporary its place, and each launch its kernel and its packed fields."""
+    specs, (locations, scratch_bytes) = scheduled.program.specs, plan_memory(scheduled.program)
+    kernels: dict[tuple[Body, Loop], KernelCode] = {}
+    launches, spilled_bytes = [], 0
+    for launch in scheduled.launches:
+        # The loop is compiled in, so it must be the same at all sizes that this serves.
+        body, layout = launch.stage.body, launch.layout
+        layout = layout._replace(loop=map_numbers(untraced, layout.loop))
+        if (body, layout.loop) not in kernels:
+            kernels[body, layout.loop] = KernelCode(body, layout)
+        kernel, fields = kernels[body, layout.loop], list(_fields(launch, specs, locations))
+        if kernel.is_spilled:
+            fields.insert(0, _Field(SCRATCH, scratch_bytes))
+            spilled_bytes = max(spilled_bytes, kernel.packing.size)
+        names = tuple([(number, field.name) for number, field in enumerate(fields) if field.name])
+        numbers = (*[field.number for field in fields], *numbers_of(layout))
+        launches.append(LinkedLaunch(kernel, layout.grid, names, numbers))
+    ops = {node.op for body, _ in kernels for node in body.nodes}
+    total_bytes = scratch_bytes + spilled_bytes
+    return Executable(
+        tuple(launches), tuple(kernels.values()), total_bytes, CHECKED in ops, LOOP in ops
+    )
 
-    strides: Shape  # in bytes, as if it were an array
-    start: int  # not 0 if the stage is itself a chunk's
 
-    def spec(self, shape: Shape) -> ArraySpec:
-        return ArraySpec(shape, self.strides, INT64)
+def load_chunk(stage: Stage, specs: Sequence[ArraySpec], device: Device, stream: int) -> Executable:
+    """Load a stage that runs on one chunk. `specs` has one for each read, then for each write."""
+    buffers = dict(zip((*stage.read_buffers, *stage.written_buffers), specs, strict=True))
+    program = Program(buffers, dict.fromkeys(buffers, Storage.GIVEN), [stage])
+    chip: Chip | None = device.chip
+    while chip:
+        executable = link(schedule(lambda _: program, chip))
+        chip = executable.smaller_chip(chip, device, stream)
+    executable.load(device)
+    return executable
 
-    def start_at(self, origin: Sequence[int]) -> int:
-        offset = sum(n * stride for n, stride in zip(origin, self.strides, strict=True))
-        return (self.start + offset // INT64.itemsize) % (1 << 64)
+
+class _Field(NamedTuple):
+    """A named address or scalar plus a number, or that number alone."""
+
+    name: str | None
+    number: int = 0
 
 
-def _function(launch: Launch, device: Device, in_tables: bool) -> Function:
-    body, loop = launch.stage.body, launch.layout.loop
-    known, key = _functions.setdefault(body, {}), (loop, device, in_tables)
-    if key not in known:
-        target = "cpu" if device.ordinal is None else "cuda"
-        recipe = Recipe(body, loop, target, device.table_bytes if in_tables else 0)
-        known[key] = function_for(recipe, device)
-    return known[key]
+def _fields(
+    launch: Launch, specs: Mapping[str, ArraySpec], locations: Mapping[str, Location]
+) -> Iterator[_Field]:
+    """Yield the addresses and the scalars that a launch is given, in order."""
+    stage = launch.stage
+
+    def named(name: str, offset: int = 0) -> _Field:
+        buffer, start = locations.get(name, (name, 0))
+        return _Field(buffer, start + offset)
+
+    for access, input in zip(stage.reads, stage.body.inputs, strict=True):
+        spec = specs[access.buffer]
+        if input.is_iota:  # it counts elements, and those of a table from its address
+            start = access.offset(spec) // spec.dtype.itemsize
+            yield _Field(None if access.is_indirect else access.buffer, start)
+        else:
+            yield named(access.buffer, access.offset(spec))
+    for access in stage.writes:
+        yield named(access.buffer, access.offset(specs[access.buffer]))
+    for argument in stage.arguments:
+        if isinstance(argument, Stride):
+            spec = specs[argument.buffer]
+            yield _Field(None, spec.strides[argument.axis] // spec.dtype.itemsize)
+        elif isinstance(argument, Fault):
+            yield _Field(None, number_of(argument))
+        else:
+            yield named(argument) if isinstance(argument, str) else _Field(None, argument)

@@ -3,16 +3,17 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from rtckern.errors import BadValue
-from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.parse import parse
+from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.dtypes import UINT8
-from rtckern.ir.shapes import ArraySpec
+from rtckern.ir.program import Program
+from rtckern.ir.shapes import ArraySpec, dense_spec
 from rtckern.ir.stage import STATUS
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
@@ -21,8 +22,8 @@ from rtckern.runtime.executable import Executable
 from rtckern.runtime.memory.device import BUFFERS
 from rtckern.runtime.memory.host import NUMPY
 from rtckern.runtime.memory.transfers import downloaded, on_device, uploaded
-from rtckern.runtime.overlap import near_pairs, overlaps, refuse_self_overlap
-from rtckern.runtime.planner import Planned, Planner
+from rtckern.runtime.overlap import Conflict, near_pairs, overlaps, refuse_self_overlap
+from rtckern.runtime.planner import Interface, Planned, Planner, Purpose
 from rtckern.runtime.view import View
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.util.imports import LazyModule
@@ -37,7 +38,6 @@ class Outcome(NamedTuple):
     results: list[View]
     written: Sequence[str]  # the operands that were assigned to
     planned: Planned | None = None  # what ran, if that was on the arrays themselves and unchecked
-    is_repeated: bool = False  # whether it had run before
 
 
 class Prepared(NamedTuple):
@@ -53,73 +53,81 @@ def prepare(planner: Planner, call: Call, context: Context) -> Prepared:
         _refuse_unwritable(out, "out=")
     operands, modes = call.values, context.modes(planner.definition)
     request = call.request(operands, context.library.keeps_memory_order, modes)
-    planned, values = planner.plan(request, operands)
-    executable = planned.executable
-    given = zip((*call.operands, *executable.outputs), (*operands, *call.outs), strict=False)
-    views = {name: it for name, it in given if isinstance(it, View)}
-    for name in executable.written:
+    if context.goes_through_gpu:
+        planned, values = planner.plan(request, operands, Purpose.CHUNKS)
+    else:
+        planned, values = planner.plan_for(request, operands, context.device, context.stream)
+    interface = planned.interface
+    given = zip((*call.operands, *interface.results), (*operands, *call.outs), strict=False)
+    views = {name: value for name, value in given if isinstance(value, View)}
+    for name in interface.written:
         _refuse_unwritable(views[name], f"{name}, which is assigned to,")
-    _refuse_overlapping_writes({name: views[name] for name in executable.exclusive})
-    _refuse_reading_what_is_written(executable, views)
+    aliased = _aliased_operands(interface, views) if interface.exclusive else []
     unusable = [name for name, view in views.items() if not view.is_plain]
-    if unusable and planned.graph.needs_strides:
+    if unusable and planned.interface.graph.needs_strides:
         raise BadValue(
             f"a write depends on whether a reshape is a view, which cannot be told of "
             f"{unusable[0]}, since it is misaligned or byte-swapped; pass a plain copy of it"
         )
-    return Prepared(planned, values, views, _aliased_operands(executable, views) + unusable)
+    return Prepared(planned, values, views, aliased + unusable)
 
 
 def execute(planner: Planner, call: Call, context: Context) -> Outcome:
     """Nothing is written until nothing can be refused. Only indices are checked afterwards."""
     planned, values, views, copied = prepare(planner, call, context)
-    executable = planned.executable
+    interface = planned.interface
     if copied:
         return _execute_on_copies(planner, call, context, planned, copied)
-    if context.goes_through_gpu and not host_chunks.runs_in_chunks(executable):
+    chunked = host_chunks.choose_program(planned.programs) if context.goes_through_gpu else None
+    if context.goes_through_gpu and chunked is None:
         return _execute_uploaded(planner, call, context, planned)
-
-    for name in executable.outputs:
-        if name not in views:
-            spec = executable.specs[name]
-            views[name] = context.library.empty(spec, context.memory, context.stream)
-    is_repeated = executable.is_loaded(context.device)
-    run(executable, views, values, context)
-    results = [views[name] for name in executable.outputs]
-    is_checked = executable.traits.can_fail and context.waits
-    return Outcome(results, executable.written, None if is_checked else planned, is_repeated)
+    for name, spec in planned.new_arrays.items():
+        views[name] = context.library.empty(spec, context.memory, context.stream)
+    results = [views[name] for name in interface.results]
+    if chunked:
+        _run_in_chunks(chunked, interface, views, values, cast(Gpu, context.device))
+        return Outcome(results, interface.written)
+    views |= {name: on_device(array, context.device) for name, array in interface.constants.items()}
+    run(planned.executable, views, values, context)
+    is_checked = interface.traits.can_fail and context.waits
+    return Outcome(results, interface.written, None if is_checked else planned)
 
 
 def run(
     executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], context: Context
 ) -> None:
-    """`views` has the operands and the outputs, and `values` the arguments and the iotas."""
-    if not (executable.traits.can_fail and context.waits):
-        _launch(executable, views, values, context)
+    """`views` has every array but the scratch, and `values` the arguments and the iotas."""
+    executable.load(context.device)
+    if executable.scratch_bytes:
+        views = {
+            **views,
+            SCRATCH: context.temporary(dense_spec((executable.scratch_bytes,), UINT8)),
+        }
+    values = {SCRATCH: 0, **{name: view.pointer for name, view in views.items()}, **values}
+    if not (executable.can_fail and context.waits):
+        with in_order(views.values(), context):
+            executable.launch(values, context.device, context.stream)
         return
     with context.device.status.private() as status:
-        _launch(executable, views, {**values, STATUS: status.address}, context)
+        with in_order(views.values(), context):
+            executable.launch({**values, STATUS: status.address}, context.device, context.stream)
         if not context.is_host:
             context.device.wait_for(context.stream)
 
 
-def _launch(
-    executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], context: Context
+def _run_in_chunks(
+    program: Program,
+    interface: Interface,
+    views: Mapping[str, View],
+    values: dict[str, Any],
+    gpu: Gpu,
 ) -> None:
-    device = context.device
-    constants = executable.constants
-    if context.goes_through_gpu:
-        arrays = {name: view.as_numpy() for name, view in views.items()}
-        arrays |= {name: constant.values for name, constant in constants.items()}
-        with device.waiting():
-            host_chunks.run_through_gpu(executable, arrays, values, cast(Gpu, device))
-        return
-    loaded = executable.load(device, context.stream)
-    views = {**views, **{name: context.temporary(spec) for name, spec in loaded.scratch.items()}}
-    views |= {name: on_device(constant, device) for name, constant in constants.items()}
-    with in_order(views.values(), context):
-        addresses = {name: view.pointer for name, view in views.items()}
-        loaded.launch(addresses | dict(values), context.stream)
+    arrays = {name: view.as_numpy() for name, view in views.items()}
+    arrays |= {name: constant.values for name, constant in interface.constants.items()}
+    private = gpu.status.private() if interface.traits.can_fail else nullcontext()
+    with private as status, gpu.waiting():
+        values = {**values, STATUS: status.address} if status else values
+        host_chunks.run_through_gpu(program, arrays, values, gpu)
 
 
 def in_order(views: Collection[View], context: Context) -> AbstractContextManager[None]:
@@ -146,42 +154,42 @@ def _refuse_unwritable(view: View, name: str) -> None:
         refuse_self_overlap(view.spec, name)
 
 
-def _refuse_overlapping_writes(written: Mapping[str, View]) -> None:
-    if len(written) < 2:
-        return
-    names, views = list(written), list(written.values())
-    for m, n in near_pairs((it.spec.reach for it in views), (it.pointer for it in views)):
-        if overlaps(views[m].spec, views[n].spec, views[n].pointer - views[m].pointer):
-            raise BadValue(f"{names[m]} and {names[n]} overlap; give each its own memory")
+def _aliased_operands(interface: Interface, views: Mapping[str, View]) -> list[str]:
+    """Return the operands that a write could change before they are read.
 
-
-def _refuse_reading_what_is_written(executable: Executable, views: Mapping[str, View]) -> None:
-    """A kernel reads its operands as they were before the call, where NumPy would see the write."""
-    for names in executable.apart:
-        written, read = (views[name] for name in names)
-        if overlaps(written.spec, read.spec, read.pointer - written.pointer):
-            raise BadValue(
-                f"{names[1]} is read after {names[0]} is written, and they overlap; pass a copy as "
-                f"{names[1]}, or take both from one argument inside the function"
-            )
-
-
-def _aliased_operands(executable: Executable, views: Mapping[str, View]) -> list[str]:
-    """The operands that a write could change before they are read."""
+    It raises for written arrays that overlap, and for an operand that NumPy would read after a
+    write to it, since a kernel reads its operands as they were before the call."""
+    count = len(interface.exclusive)
+    names = list(dict.fromkeys((*interface.exclusive, *views)))
+    arrays = [views[name] for name in names]
+    reaches, addresses = (view.spec.reach for view in arrays), (view.pointer for view in arrays)
     aliased = []
-    for check in executable.alias_checks:
-        out, other = views[check.out], views[check.other]
-        distance = other.pointer - out.pointer
-        is_near = check.may_overlap(distance) or not (out.is_plain and other.is_plain)
-        if is_near and overlaps(out.spec, other.spec, distance):
-            aliased.append(check.other)
+    for first, second in near_pairs(reaches, addresses, written=count):
+        pair, written, other = (names[first], names[second]), arrays[first], arrays[second]
+        distance = other.pointer - written.pointer
+        conflict = interface.uses.conflict(*pair)
+        is_in_place = not distance and written.is_plain and other.is_plain
+        is_safe = conflict is Conflict.NONE or (
+            conflict is Conflict.UNLESS_IN_PLACE and is_in_place
+        )
+        is_refused = second < count or pair in interface.apart
+        if (is_safe and not is_refused) or not overlaps(written.spec, other.spec, distance):
+            continue
+        if second < count:
+            raise BadValue(f"{pair[0]} and {pair[1]} overlap; give each its own memory")
+        if is_refused:
+            raise BadValue(
+                f"{pair[1]} is read after {pair[0]} is written, and they overlap; pass a copy as "
+                f"{pair[1]}, or take both from one argument inside the function"
+            )
+        aliased.append(pair[1])
     return aliased
 
 
 def _execute_on_copies(
     planner: Planner, call: Call, context: Context, planned: Planned, copied: list[str]
 ) -> Outcome:
-    originals = dict(zip(planned.executable.outputs, call.outs, strict=False))
+    originals = dict(zip(planned.interface.results, call.outs, strict=False))
     operands = {
         name: compact_copy(it, context) if name in copied else it
         for name, it in call.operands.items()
@@ -190,7 +198,7 @@ def _execute_on_copies(
         _stand_in(out, call, context) if out and name in copied else out
         for name, out in originals.items()
     ]
-    on_copies = Call(operands, outs, call.options, planned.graph.for_any_strides)
+    on_copies = Call(operands, outs, call.options, planned.interface.graph.for_any_strides)
     results, written, *_ = execute(planner, on_copies, context)
     for number, (name, out) in enumerate(originals.items()):
         if out and name in copied:
@@ -198,7 +206,7 @@ def _execute_on_copies(
             results[number] = out
     for name in set(written).intersection(copied):
         _copy(operands[name], call.operands[name], context)
-    pairs = zip(planned.executable.outputs, results, strict=True)
+    pairs = zip(planned.interface.results, results, strict=True)
     return Outcome([call.operands.get(name, it) for name, it in pairs], written)
 
 
@@ -209,10 +217,12 @@ def _execute_uploaded(planner: Planner, call: Call, context: Context, planned: P
         return uploaded(it, context.device) if isinstance(it, View) else it
 
     operands = dict(zip(call.operands, map(moved, call.values), strict=True))
-    there = Call(operands, list(map(moved, call.outs)), call.options, planned.graph.for_any_strides)
+    there = Call(
+        operands, list(map(moved, call.outs)), call.options, planned.interface.graph.for_any_strides
+    )
     on_gpu = Context(context.device, context.stream, BUFFERS, is_host=False, stands_for=context)
     found, written, *_ = execute(planner, there, on_gpu)
-    pairs = zip(planned.executable.outputs, found, strict=True)
+    pairs = zip(planned.interface.results, found, strict=True)
     results = [call.operands.get(name) or downloaded(it, context.library) for name, it in pairs]
     for number, out in enumerate(call.outs):
         if out:
@@ -245,4 +255,4 @@ def _as_bytes(view: View) -> View:
 
 @functools.cache
 def _copier() -> Planner:
-    return Planner(GraphDefinition("copy", parse("x")), fast_math=False)
+    return Planner(parse("x"), fast_math=False)

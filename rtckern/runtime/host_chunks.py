@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern.ir.dtypes import COMPLEX128, as_dtype
+from rtckern.fusion.memory import SCRATCH, plan_memory
+from rtckern.ir.dtypes import UINT8, as_dtype
+from rtckern.ir.program import Program, Storage
 from rtckern.ir.shapes import (
     BUFFER_ALIGNMENT,
     ArraySpec,
@@ -20,9 +22,11 @@ from rtckern.ir.shapes import (
     memory_order,
     reduced_shape,
 )
-from rtckern.ir.stage import CHUNKED_FUSIONS, STATUS, Fusion, Stage
-from rtckern.runtime.executable import Executable, Iota, Loaded
+from rtckern.ir.stage import STATUS, Stage, stages_of
+from rtckern.runtime.chunks import Iota
+from rtckern.runtime.executable import Executable, load_chunk
 from rtckern.runtime.memory.host import NUMPY
+from rtckern.runtime.view import numpy_at
 from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.staging import STAGING_BYTES, StagingBuffer
@@ -36,23 +40,31 @@ Array = np.ndarray[Any, Any]
 
 
 class _Packing(NamedTuple):
-    """How a chunk of one shape lies in a staging buffer: inputs, outputs, then partial results."""
+    """How a chunk of one shape lies in a staging buffer: inputs, outputs, then the scratch."""
 
     specs: Mapping[str, ArraySpec]
-    loaded: Loaded
+    executable: Executable
     offsets: dict[str, int]
     end_of_inputs: int
     end_of_outputs: int
 
 
-def runs_in_chunks(executable: Executable) -> bool:
-    staged = map(executable.staged, CHUNKED_FUSIONS[1:])
-    return any(it.can_be_chunked and all(map(_has_room_for_scan, it.stages)) for it in staged)
-
-
-def _has_room_for_scan(stage: Stage) -> bool:
-    count, row = len(stage.reads + stage.writes), (stage.shape[axis] for axis in stage.axes)
-    return not stage.body.scan or math.prod(row) <= _room(count, count * COMPLEX128.itemsize)
+def choose_program(programs: Sequence[Program]) -> Program | None:
+    """Return the first program for whose whole rows a chunk has room, if there is one."""
+    for program in programs:
+        stages = [stage for stage in stages_of(program) if stage.body.needs_whole_rows]
+        if not stages:
+            return program
+        # These arrays have only their geometry.
+        arrays = {
+            name: numpy_at(0, spec._replace(dtype=spec.dtype.carrier))
+            for name, spec in program.specs.items()
+            if program.storage[name] is not Storage.IOTA
+        }
+        chunks = (_chunk_shape(stage, _operands(stage, program, arrays)) for stage in stages)
+        if all(stage.runs_on(chunk) for stage, chunk in zip(stages, chunks, strict=True)):
+            return program
+    return None
 
 
 def _room(arrays: int, element_bytes: int) -> int:
@@ -61,39 +73,41 @@ def _room(arrays: int, element_bytes: int) -> int:
 
 
 def run_through_gpu(
-    executable: Executable, arrays: Mapping[str, Array], values: Mapping[str, Any], device: Gpu
+    program: Program, given: Mapping[str, Array], values: Mapping[str, Any], device: Gpu
 ) -> None:
+    arrays = {**given, **_temporaries(program, given)}
     # All are compiled before the first chunk is written.
-    attempts = (_plan(executable, it, arrays, values, device) for it in CHUNKED_FUSIONS)
-    for pipeline in next(it for it in attempts if it is not None):
+    pipelines = [
+        pipeline
+        for stage in stages_of(program)
+        if stage.has_results
+        for pipeline in _pipelines(stage, _operands(stage, program, arrays), values, device)
+    ]
+    for pipeline in pipelines:
         pipeline.run()
 
 
-def _plan(
-    executable: Executable,
-    fusion: Fusion,
-    given: Mapping[str, Array],
-    values: Mapping[str, Any],
-    device: Gpu,
-) -> list["_Pipeline"] | None:
-    """None if a chunk has no room for rows that must be whole."""
-    stages, temporaries = staged = executable.staged(fusion)
-    if not staged.can_be_chunked:
-        return None
-    arrays = {**given, **{name: _empty(spec) for name, spec in temporaries.items()}}
-    work = []
-    for stage in stages:
-        rank = len(stage.shape)
-        operands = [
-            _without_repeats(access.in_stage(arrays[access.buffer], stage.shape))
-            if access.buffer in arrays
-            else executable.iota(access, rank, values)
-            for access in (*stage.reads, *stage.writes)
-        ]
-        if stage.body.needs_whole_rows and not stage.runs_on(_chunk_shape(stage, operands)):
-            return None
-        work += [(stage, operands)] * stage.has_results
-    return [it for stage, operands in work for it in _pipelines(stage, operands, values, device)]
+def _temporaries(program: Program, given: Mapping[str, Array]) -> dict[str, Array]:
+    """Lay the temporaries out in host memory, as they would lie on a device."""
+    locations, scratch_bytes = plan_memory(program)
+    if not locations:
+        return {}
+    owners = {**given, SCRATCH: _empty(dense_spec((scratch_bytes,), UINT8))}
+    temporaries = {}
+    for name, (buffer, offset) in locations.items():
+        spec, owner = program.specs[name], owners[buffer]
+        carried = spec._replace(dtype=spec.dtype.carrier)
+        temporaries[name] = numpy_at(owner.ctypes.data + offset, carried, owner)
+    return temporaries
+
+
+def _operands(stage: Stage, program: Program, arrays: Mapping[str, Array]) -> list[Any]:
+    return [
+        _without_repeats(access.in_stage(arrays[access.buffer], stage.shape))
+        if access.buffer in arrays
+        else Iota.of(access, program.specs[access.buffer], len(stage.shape))
+        for access in (*stage.reads, *stage.writes)
+    ]
 
 
 def _empty(spec: ArraySpec) -> Array:
@@ -156,20 +170,23 @@ class _Pipeline:
 
     def _pack(self, shape: Shape) -> _Packing:
         specs = [self._chunk_spec(number, shape) for number in range(len(self._operands))]
-        executable = Executable.of_stage(self._stage.on_chunk(shape), specs)
-        loaded = executable.load(self._device, DEFAULT_STREAM)
-        partials = loaded.scratch
+        stage = self._stage.on_chunk(shape)
+        executable = load_chunk(stage, specs, self._device, DEFAULT_STREAM)
         sizes = [
             0 if isinstance(operand, Iota) else spec.nbytes
             for operand, spec in zip(self._operands, specs, strict=True)
         ]
-        sizes += [spec.nbytes for spec in partials.values()]
         offsets = [0, *itertools.accumulate(map(_aligned, sizes))]
-        assert offsets[len(specs)] <= STAGING_BYTES
-        assert offsets[-1] <= 2 * STAGING_BYTES
-        named = dict(zip((*executable.specs, *partials), offsets, strict=False))
-        ends = offsets[len(self._stage.reads)], offsets[len(specs)]
-        return _Packing(executable.specs, loaded, named, *ends)
+        assert offsets[-1] <= STAGING_BYTES
+        assert offsets[-1] + executable.scratch_bytes <= 2 * STAGING_BYTES
+        names = *stage.read_buffers, *stage.written_buffers
+        return _Packing(
+            dict(zip(names, specs, strict=True)),
+            executable,
+            dict(zip((*names, SCRATCH), offsets, strict=True)),
+            end_of_inputs=offsets[len(stage.reads)],
+            end_of_outputs=offsets[-1],
+        )
 
     def _chunk_spec(self, number: int, shape: Shape) -> ArraySpec:
         operand = self._operands[number]
@@ -209,7 +226,7 @@ class _Pipeline:
                 else:
                     outputs.append((chunk, pinned))
         staging.send(0, packing.end_of_inputs)
-        packing.loaded.launch(values | self._arguments, staging.stream)
+        packing.executable.launch(values | self._arguments, self._device, staging.stream)
         staging.receive(packing.end_of_inputs, packing.end_of_outputs)
         for chunk, pinned in outputs:
             np.copyto(chunk, pinned)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from rtckern.config import RESERVED_NAMES
 from rtckern.errors import BadType
 from rtckern.frontend.definition import GraphDefinition
-from rtckern.frontend.reader import call_nested, call_op
 from rtckern.frontend.settings import read_setting_of
 from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.trace import current_trace
@@ -60,10 +59,10 @@ class _WithSettings:
                 dispatcher, pick_operands, names = known
                 rest = {name: keywords[name] for name in names} if names else {}
                 return dispatcher.call(pick_operands(values), rest)
-        if self._op.kind is Kind.NESTED and current_trace.get():
+        if self._op.kind is Kind.NESTED and (trace := current_trace.get()):
             bound = bind_op(self._op, operands, keywords)
             if has_tracer(tuple(bound.values())):
-                return call_traced(self._op, bound)
+                return call_traced(trace, self._op, bound)
         dispatcher, resolved, rest = resolve(self._op, self._own, operands, keywords)
         if self._op.kind is not Kind.NESTED and self._op not in FILLS and not is_ufunc(self._op):
             self._note(operands, keywords, dispatcher, list(rest))
@@ -163,7 +162,7 @@ def _nested_dispatcher(
     op: Op, own: Library, form: Form, names: tuple[str, ...], parts: int
 ) -> Dispatcher:
     builder = SourceBuilder()
-    results = call_nested(builder, op, form, list(map(builder.operand, names)), parts)
+    results = builder.call_nested(op, form, list(map(builder.operand, names)), parts)
     writes = op in WRITES
     graph = builder.finish([], {0: results[0]}) if writes else builder.finish(results)
     definition = GraphDefinition(op.name, graph, has_own_frame=False)
@@ -176,7 +175,7 @@ def _dispatcher(op: Op, own: Library, fixed: tuple[tuple[str, Any], ...]) -> Dis
     builder, bound = SourceBuilder(), dict(fixed)
     parameters = [it for it in op.signature.parameters.values() if it.name not in bound]
     bound |= {it.name: builder.operand(it.name) for it in parameters}
-    result = call_op(builder, op, bound)
+    result = builder.call_op(op, bound)
     graph = builder.finish(result if isinstance(result, tuple) else [result])
     defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
     definition = GraphDefinition(op.name, graph, defaults, has_own_frame=False)

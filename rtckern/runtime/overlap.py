@@ -1,16 +1,15 @@
 """Whether an output shares memory with anything else in its call."""
 
-import functools
+import enum
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rtckern.errors import BadValue
-from rtckern.ir.access import Access
+from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec
-from rtckern.ir.stage import Stage
 from rtckern.runtime.view import numpy_at
 
 _MOST_WORK = 100_000  # for NumPy's exact test, which is exponential at worst
@@ -19,46 +18,55 @@ _ANYWHERE = 1 << 60
 Reach = tuple[int, int]  # as in ArraySpec
 
 
-class AliasCheck(NamedTuple):
-    """Two buffers may overlap if `other`'s address, less `out`'s, is between the bounds."""
+class Conflict(enum.IntEnum):
+    """Whether a written array may share memory with an operand."""
 
-    out: str
-    other: str
-    low: int
-    high: int
-    allows_in_place: bool  # whether equal addresses are safe: each thread reads what it writes
-
-    @classmethod
-    def of(cls, out: str, own: Reach, other: str, others: Reach, in_place: bool = False) -> Self:
-        return cls(out, other, own[0] - others[1], own[1] - others[0], in_place)
-
-    @property
-    def kind(self) -> Hashable:
-        """The bounds follow from this."""
-        return self.out, self.other, self.allows_in_place
-
-    def may_overlap(self, distance: int) -> bool:
-        return self.low < distance < self.high and not (self.allows_in_place and distance == 0)
+    NONE = enum.auto()  # the operand is no longer read by then
+    UNLESS_IN_PLACE = enum.auto()  # they may lie at one address: each thread reads what it writes
+    ANY_OVERLAP = enum.auto()
 
 
-def alias_checks(
-    stages: Sequence[Stage], operands: Mapping[str, ArraySpec], outs: Mapping[str, ArraySpec]
-) -> list[AliasCheck]:
-    """Each of `outs` against the other operands that are read while or after it is written. They
-    are out=, and the operands that are assigned to."""
-    specs, checks = {**operands, **outs}, []
-    last_reads = {it.buffer: number for number, stage in enumerate(stages) for it in stage.reads}
-    first_writes = {it.buffer: n for n, stage in [*enumerate(stages)][::-1] for it in stage.writes}
-    places = functools.cache(lambda number: _places(stages[number], specs))
-    for name, out in outs.items():
-        number = first_writes.get(name, len(stages))
-        for other, spec in operands.items():
-            if other not in outs and last_reads.get(other, -1) >= number and out.size and spec.size:
-                is_last_read = last_reads[other] == number
-                place = places(number)[name] if is_last_read else None
-                in_place = place is not None and place == places(number)[other]
-                checks.append(AliasCheck.of(name, out.reach, other, spec.reach, in_place))
-    return checks
+class _Use(NamedTuple):
+    step: int
+    place: int | None  # equal for buffers of which a thread takes the same element
+
+
+class Uses:
+    """When some programs first write each given array, and when they last read it."""
+
+    def __init__(self, programs: Sequence[Program], written: Collection[str]) -> None:
+        self._each = [_uses_in(program, written) for program in programs] if written else []
+
+    def conflict(self, written: str, operand: str) -> Conflict:
+        worst = Conflict.NONE
+        for first_writes, last_reads in self._each:
+            write, read = first_writes.get(written), last_reads.get(operand)
+            if write and read and read.step >= write.step:
+                is_in_place = read == write and read.place is not None
+                worst = max(
+                    worst, Conflict.UNLESS_IN_PLACE if is_in_place else Conflict.ANY_OVERLAP
+                )
+        return worst
+
+
+def _uses_in(program: Program, written: Collection[str]) -> tuple[dict[str, _Use], dict[str, _Use]]:
+    first_writes: dict[str, int] = {}
+    last_reads: dict[str, int] = {}
+    for number, step in enumerate(program.steps):
+        for name in step.written_buffers:
+            if name in written:
+                first_writes.setdefault(name, number)
+        last_reads |= dict.fromkeys(step.read_buffers, number)
+    places: dict[tuple[int, str], int] = {}
+    for number in set(first_writes.values()):
+        numbered: dict[Hashable, int] = {}
+        for name, place in program.steps[number].places(program.specs).items():
+            places[number, name] = numbered.setdefault(place, len(numbered))
+    writes, reads = (
+        {name: _Use(step, places.get((step, name))) for name, step in steps.items()}
+        for steps in (first_writes, last_reads)
+    )
+    return writes, reads
 
 
 def near_pairs(
@@ -109,22 +117,6 @@ def _has_nested_axes(spec: ArraySpec) -> bool:
             return False
         covered += stride * (size - 1)
     return True
-
-
-def _places(stage: Stage, specs: Mapping[str, ArraySpec]) -> dict[str, Hashable]:
-    """Where a step of the loop accesses each buffer, or None if that is more than one element.
-    Two buffers at one address with equal places are read only where they are then written."""
-    pairs = zip(stage.writes, stage.body.outputs, strict=True)
-    places: dict[str, Hashable] = {write.buffer: None for write, out in pairs if out.is_reduced}
-    for access in (*stage.reads, *stage.writes):
-        if spec := specs.get(access.buffer):
-            place = None if access.is_indirect else _place(access, spec, len(stage.shape))
-            places[access.buffer] = place if places.get(access.buffer, place) == place else None
-    return places
-
-
-def _place(access: Access, spec: ArraySpec, rank: int) -> Hashable:
-    return access.offset(spec), access.strides(spec, rank), spec.dtype.itemsize
 
 
 def _share(first: np.ndarray, second: np.ndarray) -> bool:

@@ -8,8 +8,7 @@ from rtckern.runtime.planner import Planner
 
 def graph_without_writes(planner: Planner, call: Call) -> Graph:
     """Return the call's graph. Raises if the call writes anything, which autograd would not see."""
-    values = call.values
-    graph = planner.graph(call.request(values), values)
+    graph = planner.graphs.for_call(call)
     if graph.writes:
         raise unfollowed_write(graph.writes[0][0])
     if call.options.has_outs:

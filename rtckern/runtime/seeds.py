@@ -21,7 +21,7 @@ def with_seed(
     given = operands[position]
     if type(given) is int or not (given is None or _is_generator(given)):
         return operands
-    seed = _draw(given, [*outs, *operands]) if draws and _uses_seed(definition) else 0
+    seed = _draw(given, [*outs, *operands]) if draws and definition.may_use_seed else 0
     return [*operands[:position], seed, *operands[position + 1 :]]
 
 
@@ -29,15 +29,11 @@ def refuse_frozen_seed(definition: Definition, seeded: Sequence[Any], context: C
     """A seed that `with_seed` has drawn on the host would be the same in each replay of a graph."""
     is_on_host = isinstance(seeded[definition.operands.index("seed")], int)
     is_captured = not context.is_host and context.device.is_capturing(context.stream)
-    if is_on_host and is_captured and _uses_seed(definition):
+    if is_on_host and is_captured and definition.may_use_seed:
         raise BadType(
             "a seed that is drawn during a graph capture would be the same in every replay; pass "
             "a seed, and as offset a 0-d device array that the graph advances"
         )
-
-
-def _uses_seed(definition: Definition) -> bool:
-    return definition.graph is None or "seed" in definition.graph.used_operands
 
 
 def _is_generator(value: Any) -> bool:

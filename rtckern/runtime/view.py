@@ -11,7 +11,7 @@ import numpy as np
 
 from rtckern.errors import BadType, OutOfMemory
 from rtckern.ir.dtypes import DType, as_dtype
-from rtckern.ir.shapes import VECTOR_BYTES, ArraySpec, check_rank
+from rtckern.ir.shapes import VECTOR_BYTES, ArraySpec, Shape, check_rank
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 
 # Makes a fresh array.
@@ -31,8 +31,7 @@ class Guard(NamedTuple):
     probe: Probe
     checks: Callable[[Any, bool], Sequence[Check]]  # from an array, and whether sizes are free
     address: Callable[[Any], int]
-    geometry: Callable[[Any], Sequence[int]]  # the sizes, and then the strides
-    strides_count_elements: bool = False
+    geometry: Callable[[Any], Shape]  # the sizes, and then the strides in bytes
     conditions: tuple[Condition, ...] = ()
     # Makes one more test, of distinct arrays all at once, from the same as `checks`.
     joint_check: Callable[[Sequence[Any], bool], Callable[..., bool]] | None = None

@@ -1,9 +1,9 @@
 """Choose among the ways to cut a graph into stages, now that sizes and the chip are known."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from rtckern.ir.shapes import ArraySpec
-from rtckern.ir.stage import Fusion, Staged
+from rtckern.ir.program import Program
+from rtckern.ir.stage import Fusion, stages_of
 from rtckern.schedule.launches import Scheduler
 from rtckern.schedule.records import Schedule
 from rtckern.schedule.resident.tuning import LEAST_SAVING
@@ -11,37 +11,33 @@ from rtckern.targets.chip import Chip
 
 
 def schedule(
-    staged: Callable[[Fusion], Staged],
-    specs: Mapping[str, ArraySpec],
-    chip: Chip,
-    *,
-    skips: bool = True,
+    program_for: Callable[[Fusion], Program], chip: Chip, *, skips: bool = True
 ) -> Schedule:
-    """The most fused way whose rows stay on the chip, if that saves reads or is the usual case.
+    """Schedule the most fused way whose rows stay on the chip, if that saves reads or is usual.
 
     It `skips` the stages that have no results."""
     is_too_long = False
     for fusion in (Fusion.COLUMNS, Fusion.ROWS):
-        fused = staged(fusion)
-        if any(0 in stage.shape for stage in fused.stages):
-            stages, temporaries = staged(Fusion.NONE)
-            needed = Staged([it for it in stages if it.has_results or not skips], temporaries)
-            return Scheduler(needed, specs, chip).schedule()
-        scheduler = Scheduler(fused, specs, chip)
-        found = scheduler.schedule()
+        fused = program_for(fusion)
+        if any(0 in stage.shape for stage in stages_of(fused)):
+            plain = program_for(Fusion.NONE)
+            needed = [stage for stage in stages_of(plain) if stage.has_results or not skips]
+            return Schedule(Scheduler(plain._replace(steps=needed), chip).schedule())
+        scheduler = Scheduler(fused, chip)
+        scheduled = scheduler.schedule()
         is_too_long = not scheduler.is_on_chip
         if is_too_long:
             continue
         if scheduler.is_simple:
-            return found
-        if _traffic(fused, specs) * LEAST_SAVING < _traffic(staged(Fusion.TUPLES), specs):
-            return found
-    scheduler = Scheduler(staged(Fusion.TUPLES), specs, chip)
-    found = scheduler.schedule()
+            return Schedule(scheduled)
+        if _traffic(fused) * LEAST_SAVING < _traffic(program_for(Fusion.TUPLES)):
+            return Schedule(scheduled)
+    scheduler = Scheduler(program_for(Fusion.TUPLES), chip)
+    scheduled = scheduler.schedule()
     assert scheduler.is_complete
-    return found._replace(is_too_long=is_too_long)
+    return Schedule(scheduled, is_too_long)
 
 
-def _traffic(staged: Staged, specs: Mapping[str, ArraySpec]) -> int:
-    specs = {**specs, **staged.temporaries}
-    return sum(sum(it.values()) for stage in staged.stages for it in stage.traffic(specs))
+def _traffic(program: Program) -> int:
+    traffic = (side for stage in stages_of(program) for side in stage.traffic(program.specs))
+    return sum(sum(nbytes.values()) for nbytes in traffic)

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rtckern.ir.access import Access
 from rtckern.ir.body import statement_count
 from rtckern.ir.primitives import LOAD
+from rtckern.ir.program import Program, Storage
 from rtckern.ir.scans import in_parts
 from rtckern.ir.shapes import (
     VECTOR_BYTES,
@@ -18,12 +19,12 @@ from rtckern.ir.shapes import (
     memory_order,
     reduced_shape,
 )
-from rtckern.ir.stage import Stage, Staged
+from rtckern.ir.stage import Stage, stages_of
 from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.broadcast import plan_broadcast
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Operand, merged
-from rtckern.schedule.records import Launch, Schedule
+from rtckern.schedule.records import Launch
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.tiles import plan_tiles
@@ -46,18 +47,19 @@ else:
 
 
 class Scheduler:
-    def __init__(self, staged: Staged, specs: Mapping[str, ArraySpec], chip: Chip) -> None:
+    def __init__(self, program: Program, chip: Chip) -> None:
         self.is_on_chip = self.is_simple = True  # of all its row programs
         self.is_complete = True
-        self._stages = staged.stages
-        self._temporaries = dict(staged.temporaries)
+        self._program = program
+        self._temporaries: dict[str, ArraySpec] = {}  # for partial results
         self._partials = itertools.count()
-        self._specs = specs
         self._chip = chip
 
-    def schedule(self) -> Schedule:
-        launches = [it for stage in self._stages for it in self._launches(stage)]
-        return Schedule(launches, self._temporaries)
+    def schedule(self) -> Program:
+        launches = [
+            launch for stage in stages_of(self._program) for launch in self._launches(stage)
+        ]
+        return self._program.with_temporaries(self._temporaries, launches)
 
     def _launches(self, stage: Stage, *, may_split: bool = True) -> list[Launch]:
         body = stage.body
@@ -81,7 +83,7 @@ class Scheduler:
         given = shape, operands[: len(inputs)], operands[len(inputs) :], tuning
         if layout := plan_tiles(*given):
             return [Launch(stage, layout)]
-        reads_again = any(it.buffer in self._temporaries for it in stage.reads)
+        reads_again = Storage.TEMPORARY in map(self._program.storage.get, stage.read_buffers)
         if not reads_again and (layout := plan_broadcast(*given, body, self._chip)):
             return [Launch(stage, layout)]
         layout = plan_flat(*given, body.indices) or plan_rows(*given)
@@ -132,7 +134,7 @@ class Scheduler:
         return Operand(name, strides, size * (not is_iota), misalignment)
 
     def _spec(self, access: Access) -> ArraySpec:
-        return self._specs.get(access.buffer) or self._temporaries[access.buffer]
+        return self._program.specs.get(access.buffer) or self._temporaries[access.buffer]
 
     def _row_program(self, stage: Stage) -> list[Launch]:
         """Its sums down the columns leave partial results, which a second launch combines."""

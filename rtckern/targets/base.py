@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 else:
     interrupts = LazyModule("rtckern.targets.interrupts")
 
+MAX_PARAMETER_BYTES = 4096  # what every driver accepts
 DEFAULT_STREAM = 0  # CUDA's legacy stream
 
 _GRACE_SECONDS = 0.1  # in which an interrupted kernel may still end by itself

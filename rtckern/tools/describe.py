@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rtckern.codegen.parameters import packing_for
 from rtckern.codegen.recipe import Recipe
 from rtckern.errors import BadType
 from rtckern.frontend.definition import Definition
+from rtckern.fusion.plan import Plan
 from rtckern.ir.dtypes import as_dtype, is_dtype_object
 from rtckern.ir.shapes import dense_spec, is_sequence
 from rtckern.runtime.call import Call, read_call, without_data
 from rtckern.runtime.dispatcher import Dispatcher
-from rtckern.runtime.executable import Executable
+from rtckern.runtime.executable import link
 from rtckern.runtime.seeds import with_seed
 from rtckern.runtime.view import View
 from rtckern.schedule.fusion import schedule
+from rtckern.schedule.records import Schedule
 from rtckern.targets.chip import H100, Chip
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.nvrtc import capability_of
@@ -26,7 +27,7 @@ _NOMINAL_LENGTH = 1024
 class Described(NamedTuple):
     name: str
     call: Call
-    executable: Executable
+    plan: Plan
 
     @property
     def gpu(self) -> Gpu | None:
@@ -37,15 +38,15 @@ class Described(NamedTuple):
             return Chip.of(capability)
         return self.gpu.chip if self.gpu else H100
 
+    def schedule(self, chip: Chip, *, skips: bool = True) -> Schedule:
+        return schedule(self.plan.program, chip, skips=skips)
+
     def sources(self, chip: Chip) -> dict[SourceText, Recipe]:
-        """The CUDA source of each kernel, even if the arrays are empty."""
-        launches = schedule(
-            self.executable.staged, self.executable.specs, chip, skips=False
-        ).launches
-        for stage, layout in launches:
-            packing_for(stage.body, layout)  # refuses what could not be launched
-        recipes = (Recipe(stage.body, layout.loop, "cuda") for stage, layout in launches)
-        return {it.render(): it for it in recipes}
+        """Return the CUDA source of each distinct kernel, even if the arrays are empty."""
+        recipes = (
+            kernel.recipe("cuda") for kernel in link(self.schedule(chip, skips=False)).kernels
+        )
+        return {recipe.render(): recipe for recipe in recipes}
 
 
 def describe_call(
@@ -71,10 +72,11 @@ def describe_call(
     length = max((shape[-1] for shape in shapes if shape), default=_NOMINAL_LENGTH)
     for view in stand_ins:
         view.spec = dense_spec((length,), view.spec.dtype)
-    call = dispatcher.planner.with_written_scalars(call)
-    values = call.values
-    planned, _ = dispatcher.planner.plan(call.request(values), values)
-    return Described(definition.name, call, planned.executable)
+    call = dispatcher.planner.graphs.with_written_scalars(call)
+    planner, values = dispatcher.planner, call.values
+    plan = planner.lower(planner.graphs.for_call(call), call.request(values), values)
+    plan.scalars.arguments(values)  # a scalar that the call would refuse is refused here too
+    return Described(definition.name, call, plan)
 
 
 def _stands_for_array(definition: Definition, name: str, value: Any) -> bool:

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.codegen.render import entry_name
+from rtckern.ir.printer import print_program
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.runtime.dispatcher import Dispatcher
-from rtckern.runtime.executable import Executable
+from rtckern.runtime.executable import link
 from rtckern.schedule.records import Launch
 from rtckern.tools.describe import describe_call
 
@@ -28,6 +29,8 @@ class Explanation(str):
     launches: tuple[LaunchReport, ...]
     bytes_moved: int
     least_bytes: int
+    scratch_bytes: int  # the memory that the call's temporaries take together
+    program: str  # its buffers and its steps, with the index of every access
 
     def __repr__(self) -> str:
         return str(self)
@@ -36,15 +39,15 @@ class Explanation(str):
 def explain_call(
     dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]
 ) -> Explanation:
-    name, call, executable = described = describe_call(dispatcher, operands, keywords)
-    schedule = executable.schedule(described.chip())
-    specs = {**executable.specs, **schedule.temporaries}
+    name, call, plan = described = describe_call(dispatcher, operands, keywords)
+    schedule = described.schedule(described.chip())
+    specs = schedule.program.specs
     launches = tuple(_report(launch, specs) for launch in schedule.launches)
     moved = sum(sum(it.reads.values()) + sum(it.writes.values()) for it in launches)
-    least = _least_bytes(launches, executable)
+    least = _least_bytes(launches, plan.buffers.specs)
 
     arrays = ", ".join(f"{it}: {_type(specs[it])}" if it in specs else it for it in call.operands)
-    results = ", ".join(_type(specs[it]) for it in executable.outputs)
+    results = ", ".join(_type(specs[it]) for it in plan.results)
     lines = [f"{name}({arrays}) -> {results or None}"]
     for number, launch in enumerate(launches, start=1):
         lines += _lines(number, launch)
@@ -55,12 +58,14 @@ def explain_call(
     ratio = f", {moved / least:.2f} times the least possible ({_size(least)})" if least else ""
     explanation = Explanation("\n".join([*lines, f"{count} {_size(moved)}{ratio}"]))
     explanation.launches, explanation.bytes_moved, explanation.least_bytes = launches, moved, least
+    explanation.scratch_bytes = link(schedule).scratch_bytes
+    explanation.program = "\n".join(print_program(schedule.program))
     return explanation
 
 
-def _least_bytes(launches: Sequence[LaunchReport], executable: Executable) -> int:
+def _least_bytes(launches: Sequence[LaunchReport], specs: Mapping[str, ArraySpec]) -> int:
     """What is touched of the call's own arrays, each byte once."""
-    reads, writes, specs = Counter[str](), Counter[str](), executable.specs
+    reads, writes = Counter[str](), Counter[str]()
     for launch in launches:
         reads.update(launch.reads)
         writes.update(launch.writes)

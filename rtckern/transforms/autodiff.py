@@ -1,14 +1,15 @@
 """Reverse-mode differentiation of a typed graph."""
 
+import math
 from collections.abc import Collection, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from rtckern.errors import BadType, BadValue
+from rtckern.frontend.calls import OpBuilder
 from rtckern.frontend.derivatives import active_path, derivative_text
-from rtckern.frontend.reader import formula
+from rtckern.frontend.text.reader import formula
 from rtckern.ir.dtypes import FLOAT64, DType, type_name
-from rtckern.ir.graph import Builder
 from rtckern.ir.node import Node, is_constant
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
@@ -24,14 +25,25 @@ from rtckern.ir.primitives import (
     Combine,
 )
 from rtckern.ir.printer import describe
-from rtckern.ir.shapes import broadcast, element_count, padded
-from rtckern.ir.types import Dims
+from rtckern.ir.shapes import Shape, broadcast, padded
+from rtckern.ir.sizes import shape_neutral
 from rtckern.ops import BUILTIN, PUBLIC
 from rtckern.ops.array import Array
-from rtckern.ops.core import GRADIENT_SUM, WHERE
+from rtckern.ops.core import (
+    ADD,
+    ANY,
+    GRADIENT_SUM,
+    LOGICAL_AND,
+    LOGICAL_NOT,
+    LOGICAL_OR,
+    MUL,
+    SCALED_TANGENT,
+    WHERE,
+    ZEROS_LIKE,
+)
 from rtckern.ops.custom import whole_op
 from rtckern.ops.indexing.adjoints import ADJOINTS
-from rtckern.ops.scans import RUNNING_SUM
+from rtckern.ops.scans import RECURRENCE, RUNNING_PRODUCT, RUNNING_SUM
 from rtckern.transforms.factoring import factored_sum, is_constant_along
 from rtckern.transforms.loop_types import check_loops
 from rtckern.transforms.tangents import Forward, TableEntry, Tangents
@@ -49,8 +61,9 @@ class _Flow(NamedTuple):
     has_gaps: bool = False
 
 
+@shape_neutral()
 def differentiate(
-    builder: Builder,
+    builder: OpBuilder,
     outputs: Sequence[Node],
     upstream: Sequence[Node],
     targets: Sequence[Node],
@@ -71,7 +84,7 @@ def differentiate(
     return [sweep.gradient(target) for target in targets]
 
 
-def checked_upstream(builder: Builder, gradient: Node, output: Node, shape: Dims) -> Node:
+def checked_upstream(builder: OpBuilder, gradient: Node, output: Node, shape: Shape) -> Node:
     """An upstream gradient that broadcasts to `shape`. A weak one takes the dtype of `output`."""
     given = gradient.type.shape
     if broadcast(shape, given) != shape:
@@ -82,7 +95,7 @@ def checked_upstream(builder: Builder, gradient: Node, output: Node, shape: Dims
     return gradient
 
 
-def sum_to(builder: Builder, value: Node, like: Node) -> Node:
+def sum_to(builder: OpBuilder, value: Node, like: Node) -> Node:
     """Undo the broadcast of `like` to the shape of `value`."""
     total = _sum(builder, value, _broadcast_axes(value.type.shape, like), _gradient_dtype(like))
     return builder.call(RESHAPE, [total], shape=like.type.shape)
@@ -101,12 +114,14 @@ class _Sweep:
     """A node has a flow for each shape that gradient reaches it in. They are summed to the node's
     own shape as late as can be, so that no launch ends before it must."""
 
-    def __init__(self, builder: Builder, user_ops: Sequence[Op], reduced: Collection[Node]) -> None:
+    def __init__(
+        self, builder: OpBuilder, user_ops: Sequence[Op], reduced: Collection[Node]
+    ) -> None:
         self._reduced = reduced
         self._builder = builder
         self._user_ops = {op.name: op for op in user_ops}
         self._additions: set[Node] = set()
-        self._flows: dict[Node, dict[Dims, _Flow]] = {}
+        self._flows: dict[Node, dict[Shape, _Flow]] = {}
 
     def seed(self, output: Node, gradient: Node) -> None:
         shape = output.type.shape
@@ -144,10 +159,10 @@ class _Sweep:
             found = (self._through(flow, tangent) for flow, tangent in pairs if tangent)
             return [it._replace(has_gaps=True) for it in found]
 
-        def summed(found: Sequence[_Flow], node: Node, shape: Dims) -> Node:
+        def summed(found: Sequence[_Flow], node: Node, shape: Shape) -> Node:
             like = builder.broadcast(Array(builder, node).full(()).node, shape)
             terms = (sum_to(builder, self._masked(it), like) for it in found)
-            return reduce(partial(self._op, "add"), terms)
+            return reduce(partial(self._op, ADD), terms)
 
         inputs, one = [it for it in forward.inputs if it in active], builder.constant(1.0)
         finals = forward.finals(loop, {it: {it: one} for it in inputs})
@@ -171,9 +186,9 @@ class _Sweep:
         return self._masked(self._through(_Flow(tangent, has_gaps=True), derivative))
 
     def gradient(self, target: Node) -> Node:
-        flows = self._flows.get(target, {}).values() or [_Flow(self._op("zero", target))]
+        flows = self._flows.get(target, {}).values() or [_Flow(self._op(ZEROS_LIKE, target))]
         terms = [sum_to(self._builder, self._masked(flow), target) for flow in flows]
-        return reduce(lambda a, b: self._op("add", a, b), terms)
+        return reduce(lambda a, b: self._op(ADD, a, b), terms)
 
     def _undo_movement(self, node: Node, flows: Sequence[_Flow]) -> _Flow:
         """All that has reached a reduction or a reshape, in the shape of its argument."""
@@ -198,16 +213,16 @@ class _Sweep:
         """A scan the other way. Nothing is divided, so a product may have zeros."""
         given, x = self._masked(flow), node.args[0]
         has_gaps = flow.has_gaps or flow.mask is not None
-        times = partial(self._op, "scaled_tangent" if has_gaps else "mul")
+        times = partial(self._op, SCALED_TANGENT if has_gaps else MUL)
         back = {"axis": node.attrs["axis"], "reversed": not node.attrs.get("reversed")}
         if node.op is RUNNING_SUM:
-            return _Flow(self._op("running_sum", given, **back), has_gaps=has_gaps)
+            return _Flow(self._op(RUNNING_SUM, given, **back), has_gaps=has_gaps)
         if node.attrs.get("exclusive"):
-            later = self._op("recurrence", x, given, **back, exclusive=True)
+            later = self._op(RECURRENCE, x, given, **back, exclusive=True)
             return _Flow(later if number else times(later, node), has_gaps=has_gaps)
-        later = self._op("recurrence", x, times(given, x), **back, exclusive=True)
-        earlier = self._op("running_product", x, **node.attrs, exclusive=True)
-        return _Flow(times(self._op("add", given, later), earlier), has_gaps=has_gaps)
+        later = self._op(RECURRENCE, x, times(given, x), **back, exclusive=True)
+        earlier = self._op(RUNNING_PRODUCT, x, **node.attrs, exclusive=True)
+        return _Flow(times(self._op(ADD, given, later), earlier), has_gaps=has_gaps)
 
     def _in_shape_of(self, node: Node, flow: _Flow) -> _Flow:
         shape = flow.value.type.shape
@@ -225,7 +240,7 @@ class _Sweep:
         if flow.mask is None:
             return _Flow(total, has_gaps=flow.has_gaps)
         mask = builder.call(BROADCAST, [flow.mask], shape=shape)
-        mask = self._op("any", mask, axis=axes, keepdims=True)
+        mask = self._op(ANY, mask, axis=axes, keepdims=True)
         return _Flow(total, builder.call(RESHAPE, [mask], shape=node.type.shape), flow.has_gaps)
 
     def _derivative(self, node: Node, number: int) -> Node:
@@ -247,11 +262,11 @@ class _Sweep:
         if derivative.op is WHERE and any(is_constant(arg, 0) for arg in derivative.args[1:]):
             condition, derivative, otherwise = derivative.args
             if not is_constant(otherwise, 0):
-                condition, derivative = self._op("logical_not", condition), otherwise
-            mask = condition if mask is None else self._op("logical_and", mask, condition)
+                condition, derivative = self._op(LOGICAL_NOT, condition), otherwise
+            mask = condition if mask is None else self._op(LOGICAL_AND, mask, condition)
         if not is_constant(derivative, 1):
             may_be_infinite = has_gaps and derivative.op is not CONSTANT
-            value = self._op("scaled_tangent" if may_be_infinite else "mul", value, derivative)
+            value = self._op(SCALED_TANGENT if may_be_infinite else MUL, value, derivative)
         return _Flow(value, mask, has_gaps)
 
     def _send(self, node: Node, flow: _Flow) -> None:
@@ -260,8 +275,8 @@ class _Sweep:
 
     def _added(self, first: _Flow, second: _Flow) -> _Flow:
         both_masked = first.mask is not None and second.mask is not None
-        mask = self._op("logical_or", first.mask, second.mask) if both_masked else None
-        total = self._op("add", self._masked(first), self._masked(second))
+        mask = self._op(LOGICAL_OR, first.mask, second.mask) if both_masked else None
+        total = self._op(ADD, self._masked(first), self._masked(second))
         self._additions.add(total)
         # An element is left out of the sum only if both flows leave it out.
         may_skip = [it.has_gaps or it.mask is not None for it in (first, second)]
@@ -270,22 +285,22 @@ class _Sweep:
     def _masked(self, flow: _Flow) -> Node:
         if flow.mask is None:
             return flow.value
-        return self._op("where", flow.mask, flow.value, self._builder.constant(0))
+        return self._op(WHERE, flow.mask, flow.value, self._builder.constant(0))
 
-    def _op(self, name: str, *args: Any, **attrs: Any) -> Node:
-        return self._builder.call(BUILTIN[name], args, **attrs)
+    def _op(self, op: Op, *args: Any, **attrs: Any) -> Node:
+        return self._builder.call(op, args, **attrs)
 
 
 def _reads_all_of(node: Node, number: int) -> bool:
     """Whether a primitive that moves elements is sure to read each one of an argument."""
     if node.op is VIEW:  # only windows repeat an element, and they leave none out
-        return element_count(node.type.shape) >= element_count(node.args[0].type.shape)
+        return math.prod(node.type.shape) >= math.prod(node.args[0].type.shape)
     if node.op is SCATTER:
         return number == 0 and node.attrs["combine"] is Combine.ADD
     return node.op is EXTEND or (node.op is UPDATE and number == 1)
 
 
-def _sum(builder: Builder, value: Node, axes: tuple[int, ...], dtype: DType) -> Node:
+def _sum(builder: OpBuilder, value: Node, axes: tuple[int, ...], dtype: DType) -> Node:
     return builder.call(GRADIENT_SUM, [value], axis=axes, keepdims=True, dtype=dtype)
 
 
@@ -297,7 +312,7 @@ def _gradient_dtype(node: Node) -> DType:
     return node.type.dtype if node.type.dtype.kind == "f" else FLOAT64
 
 
-def _broadcast_axes(shape: Dims, like: Node) -> tuple[int, ...]:
+def _broadcast_axes(shape: Shape, like: Node) -> tuple[int, ...]:
     pairs = enumerate(zip(shape, padded(like.type.shape, len(shape)), strict=True))
     return tuple(axis for axis, (have, want) in pairs if have != want)
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from rtckern.ir.dtypes import DType
 from rtckern.ir.shapes import Shape
-from rtckern.ir.types import Dims, Type
+from rtckern.ir.types import Type
 
 
 class OutputType(NamedTuple):
     """What a call asks of one output."""
 
     dtype: DType | None = None
-    shape: Dims | None = None  # that of out=
+    shape: Shape | None = None  # that of out=
     any_cast: bool = False
     accumulate: bool = False
 
@@ -32,8 +32,8 @@ NO_MODES = Modes()
 class CallType(NamedTuple):
     operands: Mapping[str, Type]
     outputs: Sequence[OutputType] = ()
-    shape: Dims | None = None  # from shape=
-    has_sizes: bool = False  # as numbers, with no symbol among them
+    shape: Shape | None = None  # from shape=
+    moves_elements: bool = False
     modes: Modes = NO_MODES
     immutable: frozenset[str] = frozenset()  # the operands that `+=` does not write
     strides: Mapping[str, Shape] = MappingProxyType({})  # of the arrays, if the graph may ask

@@ -7,8 +7,8 @@ from rtckern.ir.graph import Builder
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, CONVERT, ROUND
-from rtckern.ir.shapes import broadcast
-from rtckern.ir.types import Dims, Type
+from rtckern.ir.shapes import Shape, broadcast
+from rtckern.ir.types import Type
 from rtckern.ops.core import REAL, WHERE
 from rtckern.transforms.fitting import Fit, HostArgument, exactly, fitted, round_to_odd
 
@@ -41,7 +41,7 @@ class Converter(Builder):
         self.arguments: dict[HostArgument, int] = {}
 
     def compute(self, op: Op, dtype: DType, *args: Node, **attrs: Any) -> Node:
-        shape: Dims = ()
+        shape: Shape = ()
         for arg in args:
             shape = broadcast(arg.type.shape, shape) or ()
         return self.add(op, args, attrs, Type(dtype, shape))

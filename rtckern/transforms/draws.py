@@ -1,7 +1,7 @@
 """What loops and lists make of a draw. This is part of the random stream, a stored format."""
 
-from rtckern.frontend.reader import formula
-from rtckern.ir.graph import Builder
+from rtckern.frontend.calls import OpBuilder
+from rtckern.frontend.text.reader import formula
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import FRAME
 
@@ -12,7 +12,7 @@ _MIXED_SEED = (
 
 
 def draw_arguments(
-    builder: Builder, frame: Node, seed: Node, offset: Node, position: Node
+    builder: OpBuilder, frame: Node, seed: Node, offset: Node, position: Node
 ) -> tuple[Node, ...]:
     """In a loop they end with its step. The steps of the loops around that change the seed."""
     steps = []

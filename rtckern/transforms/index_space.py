@@ -30,7 +30,6 @@ from rtckern.ir.primitives import (
     WRAPPED,
 )
 from rtckern.ir.shapes import Shape, dense_strides, long_sizes
-from rtckern.ir.types import Dims
 from rtckern.ops.core import MAX, MIN
 from rtckern.util.integers import common_divisor
 
@@ -48,7 +47,7 @@ class Cut(NamedTuple):
 
 
 class IndexSpace:
-    def __init__(self, shape: Dims) -> None:
+    def __init__(self, shape: Shape) -> None:
         self.shape: Any = shape  # its sizes are numbers if anything is moved
         self.loop = loop_index(shape)
         self.splits: list[Cut] = []  # each would spare a division, if it were two axes

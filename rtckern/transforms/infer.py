@@ -1,22 +1,21 @@
 """Give a graph its types: NumPy's promotion and broadcasting, op by op.
 
-Sizes may be symbols, so the result serves every call whose sizes are equal in the same places. Ops
-that are written in others are expanded here, and so are gradients, now that shapes are known.
+Composite ops are expanded here, and so are gradients, now that shapes are known.
 """
 
 import math
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtckern.errors import BadType, BadValue
-from rtckern.frontend.reader import call_builtin, formula
+from rtckern.config import MAX_NODES
+from rtckern.errors import BadExpression, BadType, BadValue
+from rtckern.frontend.calls import OpBuilder
 from rtckern.ir.dtypes import BOOL, FLOAT32, INT64, as_dtype, as_scalar, scalar_type
 from rtckern.ir.faults import Fault, failed_check
-from rtckern.ir.graph import Builder
 from rtckern.ir.loops import LoopParts
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import NO_ATTRS, Node, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
     ARRAY,
@@ -44,9 +43,10 @@ from rtckern.ir.primitives import (
     WEAKEN,
     HostArray,
 )
-from rtckern.ir.shapes import broadcast, reduced_axes, reduced_shape, resolve_axes
-from rtckern.ir.sizes import untraced
-from rtckern.ir.types import Dims, Type
+from rtckern.ir.shapes import Shape, broadcast, reduced_axes, reduced_shape, resolve_axes
+from rtckern.ir.sizes import identity_of, untraced
+from rtckern.ir.types import Type
+from rtckern.ops.array import expand
 from rtckern.ops.core import (
     BELOW_ONE,
     CAST,
@@ -79,8 +79,10 @@ else:
 
 Attrs = Mapping[str, Any]
 
+_MOST_TYPED_NODES = 20 * MAX_NODES  # with all composites and gradients expanded
 
-class Inference(Builder):
+
+class Inference(OpBuilder):
     """Builds typed nodes. `typed` copies a graph piece by piece, so it can follow a trace."""
 
     def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
@@ -88,6 +90,7 @@ class Inference(Builder):
         self.call_type = call
         self.has_loops = False
         self._values = values
+        self._numbers: dict[Hashable, Node] = {}
         self._loops = LoopTyper(self)
         self._copies: dict[Node, Node] = {}
         self._reduced: set[Node] = set()  # the nodes that depend on a reduction
@@ -131,14 +134,17 @@ class Inference(Builder):
         value = untraced(value)
         return self.add(CONSTANT, (), {"value": value}, Type.of_scalar(scalar_type(value)))
 
-    def apply(self, name: str, args: Sequence[Any], keywords: Attrs) -> Node:
-        return call_builtin(self, name, args, keywords)
+    def apply(
+        self, name: str, args: Sequence[Any], keywords: Attrs = NO_ATTRS, as_operator: bool = False
+    ) -> Any:
+        """An expansion follows NumPy's arithmetic, even among Python's scalars."""
+        return super().apply(name, args, keywords)
 
-    def move(self, op: Op, args: Sequence[Node], shape: Dims, **attrs: Any) -> Node:
+    def move(self, op: Op, args: Sequence[Node], shape: Shape, **attrs: Any) -> Node:
         own = Type(args[0].type.dtype, shape, args[0].type.is_weak)
         return self.noted(self.add(op, tuple(args), attrs, own))
 
-    def remade(self, node: Node, args: Sequence[Node], shape: Dims) -> Node:
+    def remade(self, node: Node, args: Sequence[Node], shape: Shape) -> Node:
         own = node.type._replace(shape=shape)
         return self.noted(self.add(node.op, tuple(args), node.attrs, own))
 
@@ -146,10 +152,10 @@ class Inference(Builder):
         self.has_loops = True
         return self.noted(self.add(CARRY, (init,), {}, type))
 
-    def reshape(self, node: Node, shape: Dims) -> Node:
+    def reshape(self, node: Node, shape: Shape) -> Node:
         return self.call(RESHAPE, [node], shape=shape)
 
-    def broadcast(self, node: Node, shape: Dims) -> Node:
+    def broadcast(self, node: Node, shape: Shape) -> Node:
         return self.call(BROADCAST, [node], shape=shape)
 
     def data(self, values: Any) -> Node:
@@ -161,9 +167,14 @@ class Inference(Builder):
         return self.constant(number)
 
     def number(self, value: int) -> Node:
-        return self.add(SIZE_OF, (), {"dims": (value,)}, Type.of_scalar(int))
+        """Return an integer that follows from sizes, as a launch argument."""
+        # To merge numbers that are equal only by chance would leave a guard on that.
+        key = identity_of(value)
+        if key not in self._numbers:
+            self._numbers[key] = Node(SIZE_OF, (), {"number": value}, Type.of_scalar(int))
+        return self._numbers[key]
 
-    def iota(self, shape: Dims, axis: tuple[int, ...] | None) -> Node:
+    def iota(self, shape: Shape, axis: tuple[int, ...] | None) -> Node:
         return self.add(IOTA, (), {"axis": axis}, Type(INT64, shape))
 
     def known(self, node: Node) -> Any:
@@ -232,21 +243,24 @@ class Inference(Builder):
         return self.noted((rule or Inference._pointwise)(self, op, args, attrs))
 
     def noted(self, node: Node) -> Node:
+        if self.node_count > _MOST_TYPED_NODES:
+            raise BadExpression(f"the ops come to over {_MOST_TYPED_NODES:,} nodes; split the work")
         for dependents in (self._reduced, self._moved):
             if dependents and not dependents.isdisjoint(node.args):
                 dependents.add(node)
         return node
 
     def _expand(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        if op.kind is Kind.NESTED and not self.call_type.has_sizes:
+        if op.kind is Kind.NESTED and not self.call_type.moves_elements:
             raise BadType(f"a derivative cannot use {op.noun or op.name}; it must be elementwise")
-        expansion = op.expansion(self, args, attrs) if callable(op.expansion) else op.expansion
-        if isinstance(expansion, Node):
-            self._moved.update([expansion] * (op.kind is Kind.NESTED and expansion not in args))
-            return expansion
-        assert expansion is not None
-        scope = {**attrs, **dict(zip(op.operands, args, strict=True))}
-        return formula(self, expansion, scope, as_operator=False)
+        assert op.expansion is not None
+        if op.kind is not Kind.NESTED:
+            settings = {name: attrs[name] for name in op.attributes}
+            return expand(self, op.expansion, settings | dict(zip(op.operands, args, strict=True)))
+        result = expand(self, op.expansion, {"nodes": args, **attrs})
+        if result not in args:
+            self._moved.add(result)
+        return result
 
     def _leaf(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         if op is CONSTANT:
@@ -315,10 +329,8 @@ class Inference(Builder):
 
     def _size(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         shape = args[0].type.shape
-        dims = tuple(shape[axis] for axis in resolve_axes(attrs["axis"], len(shape)))
-        if not {0, 1}.issuperset(dims):
-            return self.add(SIZE_OF, (), {"dims": dims}, Type.of_scalar(int))
-        return self.constant(math.prod(dims))
+        size = math.prod(shape[axis] for axis in resolve_axes(attrs["axis"], len(shape)))
+        return self.constant(size) if size in (0, 1) else self.number(size)
 
     def _ndim(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         return self.constant(len(args[0].type.shape))
@@ -395,7 +407,7 @@ class Inference(Builder):
         self._gradients.add(gradient := pairs[len(pairs) // 2 + index])
         return gradient
 
-    def _frame_shape(self, frame: Node) -> Dims:
+    def _frame_shape(self, frame: Node) -> Shape:
         while not _has_arrays(frame) and frame.args and frame.args[-1].op is FRAME:
             frame = frame.args[-1]
         if _has_arrays(frame) and (frame.args[-1].op is FRAME or self.call_type.shape is None):
@@ -403,11 +415,11 @@ class Inference(Builder):
         asked = [self.call_type.shape, *(output.shape for output in self.call_type.outputs)]
         return next((shape for shape in asked if shape is not None), ())
 
-    def _arrays_shape(self, frame: Node) -> Dims:
+    def _arrays_shape(self, frame: Node) -> Shape:
         shapes = [arg.type.shape for arg in frame.args if arg.op is not FRAME]
         return self._common_shape([(), *shapes], FRAME)
 
-    def _common_shape(self, shapes: Sequence[Dims], op: Op) -> Dims:
+    def _common_shape(self, shapes: Sequence[Shape], op: Op) -> Shape:
         common = shapes[0]
         for shape in shapes[1:]:
             both = broadcast(shape, common)

@@ -44,9 +44,8 @@ from rtckern.ir.primitives import (
     Strides,
 )
 from rtckern.ir.shapes import Shape
-from rtckern.ir.types import Dims, Type
-from rtckern.ops import BUILTIN
-from rtckern.ops.core import CAST, JUST_BELOW, MAX, MIN, PICKS_LARGER, PROD, WHERE
+from rtckern.ir.types import Type
+from rtckern.ops.core import CAST, JUST_BELOW, MAX, MIN, PAIRWISE, PICKS_LARGER, PROD, WHERE
 from rtckern.ops.custom import common_dtype, completeness_of
 from rtckern.ops.logic import COMPARISONS
 from rtckern.ops.scans import AFFINE_MAP, COMPOSITION, IMAGE_OF_ZERO, RECURRENCE, RUNNING_PRODUCT
@@ -216,7 +215,7 @@ class _Lowering(Converter):
         if axes := tuple(axis for axis in node.attrs["axis"] if shape[axis] != 1):
             own, whole = Type(dtype.widened, node.type.shape), self._in_shape(total, shape)
             if self.unrolls and node.op.pairwise and (terms := self._terms(whole, axes, own.shape)):
-                pairwise = BUILTIN[node.op.pairwise]
+                pairwise = PAIRWISE[node.op]
                 total = reduce(
                     lambda a, b: self._emit(pairwise, own.dtype, own.dtype, [a, b]), terms
                 )
@@ -275,7 +274,7 @@ class _Lowering(Converter):
         product = self.add(op, (lifted,), attrs, Type(scaled, result.shape))
         return self._emit(UNSCALED, scaled, result.dtype, [product])
 
-    def _terms(self, node: Node, axes: Shape, total: Dims) -> list[Node]:
+    def _terms(self, node: Node, axes: Shape, total: Shape) -> list[Node]:
         """The elements of a tiny reduction, each as a view. A longer one has none."""
         shape: Any = node.type.shape
         if 0 in shape or math.prod(shape[axis] for axis in axes) > _MOST_UNROLLED:
@@ -288,7 +287,7 @@ class _Lowering(Converter):
         own = Type(node.type.dtype, total)
         return [self.add(VIEW, (node,), {"strides": Strides(it, steps)}, own) for it in origins]
 
-    def _in_shape(self, node: Node, shape: Dims) -> Node:
+    def _in_shape(self, node: Node, shape: Shape) -> Node:
         if node.type.shape == shape:
             return node
         return self.add(BROADCAST, (node,), {}, Type(node.type.dtype, shape))

@@ -4,10 +4,9 @@ Weak scalars are computed here in double precision, once a call, so that they ne
 nor cost it time. Typed scalars are computed here only for the sake of checks and guards.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from rtckern.ir.operators import too_many_bits
 from rtckern.ir.primitives import CHECK, CONSTANT, GUARD, OPERAND, SIZE_OF, VARIABLE
 from rtckern.ir.printer import print_expression
 from rtckern.ir.sizes import untraced
-from rtckern.ir.types import Size, bind_dims
 from rtckern.ops.core import OPERATOR_OF
 from rtckern.ops.rules import Like
 from rtckern.transforms.fitting import HostArgument, fitted
@@ -34,67 +32,62 @@ class _GuardFailed(Exception):
 
 
 class ScalarProgram:
-    """From a call's scalars and sizes to its launch arguments."""
+    """Computes a call's launch arguments from its scalar operands and from some `numbers`.
+
+    The numbers are all that follows from sizes: their products, and the values that guards expect.
+    """
 
     def __init__(self, assertions: Sequence[Node], arguments: Sequence[HostArgument]) -> None:
         nodes = toposort([*assertions, *(argument.node for argument in arguments)])
         slots = {node: slot for slot, node in enumerate(nodes)}
         self._initial = [_initial(node, node.attrs.get("value")) for node in nodes]
-        self._operands = [(slots[it], it.attrs["index"]) for it in nodes if it.op is OPERAND]
-        self.pick_operands = picker([position for _, position in self._operands])
-        self._sized = [(slots[it], it) for it in nodes if _may_follow_sizes(it)]
-        self._has_guards = any(it.op is GUARD for it in nodes)
+        self._operands = [
+            (slots[node], node.attrs["index"]) for node in nodes if node.op is OPERAND
+        ]
+        self._sized = [(slots[node], node) for node in nodes if _may_follow_sizes(node)]
+        self._has_guards = any(node.op is GUARD for node in nodes)
         self._steps = [
             (slots[node], node, _function_of(node), [slots[arg] for arg in _args_of(node)])
             for node in nodes
             if node.args
         ]
-        self._arguments = [(slots[it.node], it, it.dtype.packing[-1] == "s") for it in arguments]
-        self.formats = tuple(it.dtype.packing for it in arguments)
+        self._arguments = [(slots[argument.node], argument) for argument in arguments]
+        self.pick_operands = picker([position for _, position in self._operands])
+        self.formats = tuple(argument.dtype.packing for argument in arguments)
 
     @property
     def reads_operands(self) -> bool:
         return bool(self._operands)
 
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """Its numbers in the call that it was made for."""
+        return tuple(
+            [node.attrs["number" if node.op is SIZE_OF else "value"] for _, node in self._sized]
+        )
+
     def copies_of(self, position: int) -> list[int]:
-        """The arguments that are just one of the operands."""
-        slots = [slot for slot, own in self._operands if own == position]
-        return [number for number, (slot, _, _) in enumerate(self._arguments) if slot in slots]
+        """Return the arguments that are just the operand at a position."""
+        slots = [slot for slot, source in self._operands if source == position]
+        return [number for number, (slot, _) in enumerate(self._arguments) if slot in slots]
 
-    def for_sizes(self, sizes: Sequence[int]) -> Self:
-        return self.with_numbers(self.numbers(sizes))
+    def guards_hold(self, operands: Sequence[Any], numbers: Sequence[int]) -> bool:
+        return not self._has_guards or self._run(operands, numbers) is not None
 
-    def numbers(self, sizes: Sequence[int]) -> list[int]:
-        """All in it that may follow from sizes: their products, and what guards expect."""
-        return [
-            math.prod(bind_dims(it.attrs["dims"], sizes)) if it.op is SIZE_OF else it.attrs["value"]
-            for _, it in self._sized
-        ]
-
-    def with_numbers(self, numbers: Sequence[int]) -> Self:
-        if not self._sized:
-            return self
-        bound = object.__new__(type(self))
-        vars(bound).update(vars(self), _initial=self._initial.copy())
-        for (slot, node), number in zip(self._sized, numbers, strict=True):
-            bound._initial[slot] = _initial(node, number)
-        return bound
-
-    def guards_hold(self, operands: Sequence[Any]) -> bool:
-        return not self._has_guards or self._values(operands) is not None
-
-    def arguments(self, operands: Sequence[Any]) -> list[Any] | None:
-        """In the form that `struct` takes; or None if these scalars need another graph."""
-        if (values := self._values(operands)) is None:
+    def arguments(self, operands: Sequence[Any], numbers: Sequence[int]) -> list[Any] | None:
+        """Return the arguments as `struct` takes them, or None if these scalars fail a guard."""
+        if (values := self._run(operands, numbers)) is None:
             return None
         packed = []
-        for slot, argument, is_bytes in self._arguments:
+        for slot, argument in self._arguments:
             value = fitted(argument, values[slot])
-            packed.append(value.tobytes() if is_bytes else value)
+            packed.append(value.tobytes() if argument.dtype.packing[-1] == "s" else value)
         return packed
 
-    def _values(self, operands: Sequence[Any]) -> list[Any] | None:
+    def _run(self, operands: Sequence[Any], numbers: Sequence[int]) -> list[Any] | None:
         values = self._initial.copy()
+        for (slot, node), number in zip(self._sized, numbers, strict=True) if numbers else ():
+            values[slot] = _initial(node, number)
         for slot, position in self._operands:
             values[slot] = operands[position]
         try:
@@ -103,6 +96,19 @@ class ScalarProgram:
         except _GuardFailed:
             return None
         return values
+
+
+class Scalars(NamedTuple):
+    """A scalar program, with its numbers for one set of sizes."""
+
+    program: ScalarProgram
+    numbers: tuple[int, ...] = ()
+
+    def guards_hold(self, operands: Sequence[Any]) -> bool:
+        return self.program.guards_hold(operands, self.numbers)
+
+    def arguments(self, operands: Sequence[Any]) -> list[Any] | None:
+        return self.program.arguments(operands, self.numbers)
 
 
 def evaluate(root: Node, operands: Sequence[Any]) -> Any:
@@ -114,8 +120,7 @@ def evaluate(root: Node, operands: Sequence[Any]) -> Any:
         elif node.op is OPERAND:
             values[node] = operands[node.attrs["index"]]
         elif node.op is SIZE_OF:
-            dims = node.attrs["dims"]
-            values[node] = math.prod(it.example if isinstance(it, Size) else it for it in dims)
+            values[node] = node.attrs["number"]
         else:
             values[node] = compute(node, _function_of(node), [values[arg] for arg in node.args])
     return values[root] if isinstance(values[root], int) else untraced(values[root])

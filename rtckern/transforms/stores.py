@@ -11,12 +11,11 @@ from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import FRAME, OPERAND, STORE, UPDATE
+from rtckern.ir.primitives import FRAME, OPERAND, STORE
 from rtckern.ir.shapes import broadcast, long_sizes
 from rtckern.ir.types import Type
 from rtckern.ops.array import Array
 from rtckern.ops.core import ADD, CONVERSIONS, TOTALS
-from rtckern.ops.indexing.movement import in_box
 from rtckern.transforms.call_type import CHECKS, CallType, OutputType, output_name
 from rtckern.transforms.infer import Inference
 from rtckern.transforms.loop_types import check_loops
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
     from rtckern.transforms import reproducible
 else:
     reproducible = LazyModule("rtckern.transforms.reproducible")
-
-_MOST_BOXES = 16
 
 
 def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Graph:
@@ -47,7 +44,7 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
         if name not in graph.operands
     ]
     for name, value in graph.writes:
-        stores += _store_operand(inference, name, inference.typed(value))
+        stores.append(_store_operand(inference, name, inference.typed(value)))
     stores += _store_checks(inference)
     check_loops(stores if inference.has_loops else ())
     if call.modes.is_deterministic:
@@ -107,23 +104,10 @@ def _is_total(inference: Inference, output: Node) -> bool:
     return any(node.op in TOTALS for node in toposort([output], sources))
 
 
-def _store_operand(inference: Inference, name: str, value: Node) -> list[Node]:
-    """The stores that leave an operand with `value`: of the boxes that changed, if so few did.
-    Each takes the last value, so boxes that overlap agree and may be written in any order."""
+def _store_operand(inference: Inference, name: str, value: Node) -> Node:
     if inference.is_immutable(name) and not value.type.shape:
         raise BadType(f"{name} is a number, so it cannot be written")
-    boxes, base = dict[Any, None](), value
-    while base.op is UPDATE:
-        boxes[base.attrs["box"]], base = None, base.args[0]
-    if base.op is not OPERAND or base.attrs["name"] != name or len(boxes) > _MOST_BOXES:
-        return [inference.add(STORE, (value,), {"name": name}, inference.call_type.operands[name])]
-    # Columns that stand in order are joined into whole vectors, however they were written.
-    ordered = sorted(boxes, key=lambda box: [span.start for span in box[-1:]])
-    parts = {box: in_box(Array(inference, value), box).node for box in ordered}
-    return [
-        inference.add(STORE, (it,), {"name": name, "box": box}, it.type)
-        for box, it in parts.items()
-    ]
+    return inference.add(STORE, (value,), {"name": name}, inference.call_type.operands[name])
 
 
 def _store_checks(inference: Inference) -> list[Node]:

@@ -15,7 +15,7 @@ from rtckern.ir.affine import ZERO, loop_index
 from rtckern.ir.loops import LoopParts, is_inside
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import CARRY, EXAMPLE, FINAL, GATHER, LOOP, RESHAPE, Combine
-from rtckern.ir.types import Dims
+from rtckern.ir.shapes import Shape
 from rtckern.ops.array import Array
 from rtckern.ops.core import ADD, CAST
 from rtckern.ops.indexing.movement import gathered, scattered
@@ -69,7 +69,7 @@ class Forward:
         self.gathers = [it for it in self._needed if it in inside and it.op is GATHER]
         self._loop, self._indices = loop, indices_in(loop)
 
-    def shape_in_loop(self, node: Node, axes: Collection[int | None] | None = None) -> Dims:
+    def shape_in_loop(self, node: Node, axes: Collection[int | None] | None = None) -> Shape:
         """The loop's shape where a node's `axes` lie, else 1. A reshape in the body moves them."""
         shape, (index, *others) = self._loop.type.shape, self._indices[node]
         own = [it for n, it in enumerate(index) if it != ZERO and (axes is None or n in axes)]

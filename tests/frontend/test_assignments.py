@@ -1,6 +1,7 @@
 """Assignments in traced functions and in text, against the same lines on NumPy's arrays."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -9,34 +10,7 @@ import rtckern as rk
 from benchmarks import index_functions as plain
 from benchmarks.contenders import with_namespace
 from tests.support.helpers import assert_same, defined, launches_of, on_device, refused, sample
-
-PROGRAMS = """
-x[...] = y
-x[1:] += x[:-1]
-x[:-1] = x[1:]; y[::-1] = y + x
-x[::2] = x[1::2]; x[:, 0] = 9
-x[...] = x.T
-x[x > y] = 0; y[1:, x[0] < 0] = -1; x[y[:, 0] > 0] = y[0]
-v = x[2:, ::3]; v[0] = 1; v *= 2; v.T[1] -= y[2:, 0]; return v, x[3]
-v = x[1]; x[...] = y; return v + 1
-t = x[0, 0]; x[0, 0] = x[1, 1]; x[1, 1] = t
-t = x[[0, 1]]; t += 1; t[0] = 5; x[0] = 7; return t
-old = x.copy(); x[...] = 0; return old
-a, b = np.split(x, 2, 1); a[...], b[...] = a - b, a + b
-x.reshape(-1)[::7] = 3; x.ravel()[1] = 4; x.flatten()[2] = 5; np.flip(y)[0] = 6
-out = np.zeros_like(x); top = out[:5]; out += y; out[1:-1] -= x[2:]; top[0] = 1; return out, top
-out = np.empty_like(x); out[:, ::2] = x[:, 1::2]; out[:, 1::2] = -x[:, ::2]; return out
-x[0] = 2.9; x[1] = y[None, None, 3]; x[2, :0] = 1; y[-1].fill(8)
-x[y[0] % 5] += 1; np.add.at(y, (x[0] % 3, x[1] % 4), x[2]); np.subtract.at(y, 0, 2)
-x[...] -= x.max(1, keepdims=True); y[0] = x.sum(0, dtype=y.dtype); y[:, 1] = y.min(1)
-s = x[0, 0]; s += x[0, 1]; return s
-t = x * 2; u = t; t += 1; t *= y; return u
-t = x * 2; u = t; t += 1; u -= y; v = u[1:]; t[2] = 0; return t, u, v
-t, u = x + y, x - y; [it.__imul__(3) for it in (t, u, t)]; return t * u
-s = x.sum(dtype=x.dtype); r = s; s += 1; r *= 2; return r, s
-x[...] = x; y[:0] = 1; y[:, :0][x[0] > 0] = 7
-for n in range(20): x[n % 6, n % 5] = n + y[0, 0]
-"""
+from tests.support.programs import ASSIGNMENTS
 
 
 def check(function, arrays, move=on_device, calls=1, kernel=None):
@@ -54,7 +28,7 @@ def check(function, arrays, move=on_device, calls=1, kernel=None):
                 assert_same(result, wanted)
 
 
-@pytest.mark.parametrize("line", PROGRAMS.strip().splitlines())
+@pytest.mark.parametrize("line", ASSIGNMENTS.strip().splitlines())
 def test_in_numpys_order(target, line):
     for size, move, calls in ((12, on_device, 4), (12, np.asarray, 1), (1500, on_device, 1)):
         check(defined(line), [sample((size, size), "i4", seed) for seed in (0, 1)], move, calls)
@@ -85,9 +59,6 @@ def test_operands_and_results_of_text(target):
     assert_same(b, np.array([0.0, 2, 4, 6, 0]))
     assert_same(rk.apply("t = zeros_like(a); t[1:] = a[:-1]", a), np.array([0.0, 0, 1, 2, 3]))
     assert_same(rk.apply("t = a * 1; t += 1; t", a), np.arange(1.0, 6))
-    with refused(ValueError, "t may be a view"):
-        rk.apply("t = a; t += 1; t", a)
-    assert_same(a, np.arange(5.0))
     assert rk.apply("a += 1; a", a) is a
     assert_same(a, np.arange(1.0, 6))
     with refused(TypeError, "is a number"):
@@ -99,6 +70,10 @@ def test_operands_and_results_of_text(target):
     [
         "v = x[1:]; v[0] = 1",
         "v = x; v[0] = 1",
+        "v = x.flatten(); v[0] = 1; v + x.ravel()",
+        "v = x.ravel(); v[0] = 1",
+        "v = x.T.copy(); w = v.reshape(-1); w[1] = 7; v",
+        "v = x.conj(); v += 1; x",
         "v = x.T; v += 1; x",
         "v = x[1:]; x[...] = 0; v",
         "v = x; w = v[1]; x[...] = 0; w",
@@ -107,9 +82,15 @@ def test_operands_and_results_of_text(target):
         "a = b = zeros_like(x); a[0] = 1; b",
     ],
 )
-def test_text_refuses_writes_that_a_view_would_show(text):
-    with refused(ValueError, "may be a view"):
-        rk.fuse(text)
+def test_text_shares_memory_as_numpy_does(target, text):
+    *statements, last = text.split("; ")
+    lines = [*statements, last if "=" in last else f"return {last}"]
+    function = defined(re.sub("(split|zeros_like)", r"np.\1", "; ".join(lines)))
+    given, expected = on_device(sample((4, 4), "i4")), sample((4, 4), "i4")
+    result, wanted = rk.fuse(text)(given), function(expected, None)
+    assert_same(given, expected)
+    if wanted is not None:
+        assert_same(result, wanted)
 
 
 def relax(u, steps):

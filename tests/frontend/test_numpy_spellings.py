@@ -11,63 +11,9 @@ from scipy import special
 import rtckern as rk
 from rtckern.ops import VISIBLE, hint_for
 from tests.support.helpers import BF16, ROOT, assert_same, host, on_device, refused, sample
+from tests.support.programs import NUMPY_CALLS
 
-# Each is Python over np, x and y, and also text.
-CALLS = """
-    np.round(x * 100, 1)
-    np.round(x * 1000, decimals=-2)
-    (x * 9).round(2)
-    np.around(x, 0)
-    np.clip(x, min=0)
-    np.clip(x, max=y)
-    np.clip(x, a_min=0, a_max=1)
-    np.clip(x, None, 1)
-    x.clip(min=0)
-    np.select([x < 0, x > y], [y, 2], 7)
-    np.select([x > 0], [x])
-    np.piecewise(x, [x < 0, x < -1], [1, 2, 3])
-    np.piecewise(x[0], x[0] > 0, [5])
-    np.isclose(x, y, atol=0.5)
-    np.polyval([2, -3, 0.5], x)
-    np.polyval(y[0], x)
-    np.average(x)
-    np.average(x, 1, y * y + 1)
-    np.average(x, axis=0, weights=y[:, 0] ** 2 + 1, keepdims=True)
-    np.average(x, axis=(1, 0), weights=y.T**2 + 1)
-    np.average(x, 1, y[0] ** 2 + 1, returned=True)
-    np.average(x, 0, returned=True)
-    np.vecdot(x, y)
-    np.vecdot(x, y[:, 0], axis=0)
-    np.cross(x[:, :3], y[0, 1:4])
-    np.cross(x[:3], y[2:], axis=0)
-    np.cross(x[:3, :5], y[:, :3], axisa=0, axisc=0)
-    np.gradient(x[0])
-    np.gradient(x, axis=(0, 1))
-    np.gradient(x, 0.5, 2)
-    np.gradient(x, 3, axis=1, edge_order=2)
-    np.gradient(x, np.cumsum(y[0] ** 2 + 1), axis=-1)
-    np.gradient(x, np.cumsum(y[:, 0] ** 2 + 1), axis=0, edge_order=2)
-    np.trapezoid(x)
-    np.trapezoid(x, dx=0.1, axis=0)
-    np.trapezoid(x, y)
-    np.trapezoid(x, y[:, 0], axis=0)
-    np.add(x, y, dtype=np.float64)
-    np.sqrt(x * x, dtype='float64')
-    np.less(x, y, dtype=bool)
-    np.divide(x, y, out=np.ones_like(x, dtype=np.float64), where=y > 0)
-    np.add(x, 1, out=np.zeros_like(x, dtype='float64'))
-    np.add.reduce(x)
-    np.add.reduce(x, axis=None, initial=3)
-    np.maximum.reduce(x, 1, keepdims=True)
-    np.multiply.reduce(x, where=y > 0)
-    np.logical_or.reduce(x > 1)
-    np.add.accumulate(x)
-    np.float32(x) * 2
-    np.float64(np.int16(x * 9)) / 2
-    np.var(x, correction=1)
-    np.full_like(x, 2.5) + np.full_like(x, y[0], dtype='float32')
-""".strip().splitlines()
-CALLS = [it.strip() for it in CALLS]
+NUMPY_CALLS = [it.strip() for it in NUMPY_CALLS]
 
 
 def _function(text):
@@ -82,7 +28,7 @@ def assert_close(found, expected, what=""):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i4"])
-@pytest.mark.parametrize("text", CALLS)
+@pytest.mark.parametrize("text", NUMPY_CALLS)
 def test_as_in_numpy(target, text, dtype):
     x, y = sample((5, 7), dtype), sample((5, 7), dtype, 1)
     x, y = (x, y) if dtype == "f4" else (x // 9, y // 9)

@@ -105,7 +105,7 @@ def test_the_users_text_never_reaches_the_compiler():
 @pytest.mark.parametrize(
     ("text", "match"),
     [
-        (" + ".join(f"x{n}" for n in range(65)), "64 operands"),
+        (" + ".join(f"x{n}" for n in range(1025)), "1,?024 operands"),
         ("t = x\n" + "t = t * x + t\n" * 5001, "10,000 nodes"),
         ("x" + " " * (1 << 20), "characters long"),
         ("(" * 500 + "x" + ")" * 500, "nested"),
@@ -118,12 +118,6 @@ def test_the_users_text_never_reaches_the_compiler():
 def test_limits(text, match):
     with refused(Exception, match):
         rk.fuse(text)
-
-
-def test_too_many_launch_parameters():
-    operands = [np.zeros((3,) * 16 + (1,), "u1")[(slice(2),) * 16]] * 64
-    with refused(ValueError, "4096 bytes"):
-        rk.source(" + ".join(f"x{n}" for n in range(64)), operands)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_what_works_inside_a_traced_function(target):
 
     closed_over = 4
     first, second, third = outer(X)
-    assert_same(first, np.where(X > 0, X * 2, np.clip(X, -1, None)) / 2 + 3)
+    assert_same(first, np.where(X > 0, X * 2, np.clip(X, -1, None)) / 2 + 4)
     assert_same(second, (np.float64(2) * abs(X)).astype("int8"))
     np.testing.assert_allclose(third, special.erf(X), rtol=1e-6)
 
@@ -87,12 +87,13 @@ def test_text_may_look_at_them_too(target):
     assert_same(rk.apply("astype(x, w.dtype)", X, np.float64(1)), X.astype("f8"))
 
 
-def test_a_function_that_looks_at_nothing_is_traced_once(target):
+def test_a_function_is_traced_at_its_first_call_on_some_ranks_and_dtypes(target):
     kernel, traces = counted(lambda x, k: x * k - x.mean())
-    assert traces == [1]
-    for x in (X, ROW, X.astype("f8")):
+    kernel.grad("x")
+    assert (repr(kernel), traces) == ("<Kernel traced(x, k): traced when called>", [])
+    for x in (X, X[1:], X.T, ROW, ROW[2:], X.astype("f8")):
         kernel(x, 2.0)
-    assert traces == [1]
+    assert len(traces) == 3
 
 
 def test_sizes_stay_symbols_until_python_needs_them(target):
@@ -162,10 +163,12 @@ def test_host_arrays_in_a_closure_are_constants(target):
     table, column = ROW.copy(), sample((6, 1), ">i2")
     kernel = rk.fuse(lambda x: (table * x + column - [[1], [2], [3], [4], [5], [6]]) / table.max())
     expected = (table * X + column - np.arange(1, 7)[:, None]) / table.max()
+    kernel(X)
+    copied = pickle.dumps(kernel)
     table[:] = 0
     for place in (np.asarray, on_device) * 3:
         assert_same(kernel(place(X)), expected)
-    assert_same(pickle.loads(pickle.dumps(kernel))(X), expected)
+    assert_same(pickle.loads(copied)(X), expected)
     assert_same(rk.fuse(lambda x: x * ROW).grad()(X, X), X * ROW)
     with refused(ValueError, r"\(6,\) do not broadcast|\(10,\) and \(10, 6\)"):
         kernel(X.T)
@@ -175,7 +178,7 @@ def test_a_device_array_in_a_closure_is_refused(target):
     row = on_device(ROW)
     for function in (lambda x: x * row, lambda x: row * x, lambda x: np.where(x > 0, row, 0)):
         with refused(TypeError, "is a device array.*make it a parameter"):
-            rk.fuse(function)
+            rk.fuse(function)(on_device(X))
 
 
 @pytest.mark.parametrize(
@@ -206,11 +209,11 @@ def test_what_does_not_work(function, match):
 
 def test_a_traced_value_cannot_escape():
     leaked = []
-    rk.fuse(lambda x: leaked.append(x) or x)
+    rk.fuse(lambda x: leaked.append(x) or x).source("float32")
     for use in (
         lambda: leaked[0] + 1,
         lambda: rk.exp(leaked[0]),
-        lambda: rk.fuse(lambda y: y + leaked[0]),
+        lambda: rk.fuse(lambda y: y + leaked[0]).source("float32"),
     ):
         with refused(TypeError, "outside the function"):
             use()
@@ -247,7 +250,7 @@ def test_no_gradient_is_lost_in_python():
         rk.fuse(lambda x, bias: x if bias is None else x + bias).grad().explain(X, None, X)
 
 
-def test_such_a_kernel_pickles_as_its_function_does(target, tmp_path):
+def test_such_a_kernel_pickles(target, tmp_path):
     (tmp_path / "kernels").write_bytes(pickle.dumps((scaled, scaled.grad("x"))))
     code = """
         import pickle
@@ -257,8 +260,7 @@ def test_such_a_kernel_pickles_as_its_function_does(target, tmp_path):
     assert run_python(code, cwd=tmp_path).stdout == "1.0 9.0\n"
     local = rk.fuse(lambda x: x / len(x))
     assert_same(copy.deepcopy(local)(X), X / 6)
-    with pytest.raises((pickle.PicklingError, AttributeError), match="lambda"):
-        pickle.dumps(local)
+    assert_same(pickle.loads(pickle.dumps(local))(X), X / 6)
 
 
 @rk.fuse

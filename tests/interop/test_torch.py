@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.runtime import planner
+from rtckern.runtime.planner import Planner
 from tests.support.helpers import assert_equal, assert_same, on_device, refused, sample
 from tests.support.norms import NORMS
 
@@ -239,8 +239,8 @@ def test_a_scalar_may_be_a_tensor_beside_a_bound(tensor):
 
 
 def test_training_at_new_sizes_plans_nothing(tensor, monkeypatch):
-    kernel, plans, make_plan = rk.fuse("roll(x, 1, 0) * w"), [], planner.make_plan
-    monkeypatch.setattr(planner, "make_plan", lambda *args: plans.append(1) or make_plan(*args))
+    kernel, plans, lower = rk.fuse("roll(x, 1, 0) * w"), [], Planner.lower
+    monkeypatch.setattr(Planner, "lower", lambda *args: plans.append(1) or lower(*args))
     for size in range(100, 140):
         x, w, upstream = tensor(size, 16, grad=True), tensor(16), tensor(size, 16)
         kernel(x, w).backward(upstream)
@@ -360,7 +360,7 @@ def test_tensors_in_a_closure():
     plain, learnt = torch.arange(4.0), torch.ones(4, requires_grad=True)
     assert_equal(rk.fuse(lambda x: plain * x + plain)(plain, device="cpu"), plain * plain + plain)
     with refused(TypeError, "tracked by autograd.*make it a parameter"):
-        rk.fuse(lambda x: x * learnt)
+        rk.fuse(lambda x: x * learnt)(plain, device="cpu")
 
 
 def test_autograd_through_views_and_gathers(tensor):

@@ -336,7 +336,7 @@ def test_bad_input_is_our_error(tensor, compiled):
 def test_an_older_torch_breaks_the_graph(tensor, compiled, monkeypatch):
     # In this order, or a first import would copy the patched value for good.
     monkeypatch.setattr("rtckern.interop.torch.compile.CAN_RECORD", False)
-    monkeypatch.setattr("rtckern.interop.torch.tensors.CAN_RECORD", False)
+    monkeypatch.setattr("rtckern.interop.torch.library.CAN_RECORD", False)
     x = tensor(5)
     model = compiled(lambda x: rk.fuse("x * x")(rk.relu(x + 1)) - 1, fullgraph=False)
     assert_close(model(x), (x + 1).relu() ** 2 - 1)

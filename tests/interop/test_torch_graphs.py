@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from tests.ops import test_gathers, test_views
 from tests.support.helpers import assert_equal, assert_same, refused, run_python, sample
+from tests.support.programs import GATHERS, VIEWS
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 assert_close = torch.testing.assert_close
 
-LINES = [*test_views.TEXTS.strip().splitlines(), *test_gathers.TEXTS.strip().splitlines()]
+LINES = [*VIEWS.strip().splitlines(), *GATHERS.strip().splitlines()]
 
 
 def function_of(line):
@@ -178,10 +178,10 @@ def test_symbolic_shapes_hold_wherever_their_guards_do(line):
 @pytest.mark.parametrize("line", LINES)
 def test_vmap_of_views_and_gathers(target, line):
     function = function_of(line)
-    shape = (4, 6, 10) if line in test_views.TEXTS else (5, 6, 8)
+    shape = (4, 6, 10) if line in VIEWS else (5, 6, 8)
     x, i = sample((3, *shape), "i4"), sample((3, 2, 3), "i8") % 10 - 5
     kernel = rk.fuse(lambda x, i: (*function(x, i), x))
-    for dims in ((0, 0), (0, None), (None, 0))[: 1 if line in test_views.TEXTS else 3]:
+    for dims in ((0, 0), (0, None), (None, 0))[: 1 if line in VIEWS else 3]:
         given = [it if dim == 0 else it[0] for it, dim in zip((x, i), dims, strict=True)]
         found = torch.vmap(kernel, dims)(*(torch.tensor(it, device=target) for it in given))
         each = [function(x[n * (dims[0] == 0)], i[n * (dims[1] == 0)]) for n in range(3)]

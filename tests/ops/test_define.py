@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern import api, ops, user_ops
+from rtckern import api, ops
 from tests.support.helpers import assert_same, refused, run_python, sample
 
 X = sample(50, "f4") * 3
@@ -18,7 +18,6 @@ def _forget_definitions():
     yield
     ops.VISIBLE.clear()
     ops.VISIBLE.update(before)
-    user_ops.FUNCTIONS.clear()
     api.forget_names()
 
 

@@ -16,23 +16,13 @@ from tests.support.helpers import (
     refused,
     sample,
 )
+from tests.support.programs import GATHERS
 
 X = sample((5, 6, 8), "f4")
 INDICES = np.array([[0, -1, 3], [4, 4, -5]])
 
-TEXTS = """
-x[i]; x[:, i]; x[..., i]; x[i, i]; x[i, :, i[0]]; x[1, i]; x[1, :, i]; x[None, i, ..., 2]
-x[i[0, 0]]; x[[1, 1, -2]]; x[:, [0, 2], [1, 3]]; x[[]]; x[[True, False, True, False, True]]
-x[[0, 1, 2, 3, 4], 1:, [1]]; (x * 2)[i] + 1; x[i][:, ::-1]; x.T[i]; x.reshape(-1)[i * 40]
-np.roll(x, 2, 0)[i]; x[i[i[0] % 2]]; x[i[:0]]; np.take(x, i); x.take(i, 2)
-np.take(x, i * 9, 1, mode='wrap'); np.take(x, i * 9, -1, mode='clip'); np.take(x, 2, 1)
-np.take_along_axis(x, x.argmax(1)[:, None], 1); np.take_along_axis(x, i[None, :1], 2)
-np.take_along_axis(x, i[0], None); x - x[:, i[0, 1]][:, None]; x[i].max(1); x[x[:, 0, 0].argmin()]
-np.take_along_axis(x - x.max(2, keepdims=True), i[:1, :1, None], 2)
-"""
 
-
-@pytest.mark.parametrize("line", TEXTS.strip().splitlines())
+@pytest.mark.parametrize("line", GATHERS.strip().splitlines())
 def test_in_text_and_in_a_function(target, line):
     line += "; x"
     text = ", ".join(line.split("; "))

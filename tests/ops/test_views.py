@@ -19,42 +19,11 @@ from tests.support.helpers import (
     refused,
     sample,
 )
+from tests.support.programs import VIEWS
 from tests.support.random_indexing import stencils_of_any_size
 
-# Of x, which has the shape (4, 6, 10).
-TEXTS = """
-x[1]; x[-1, 2, -3]; x[1:, ::2, ::-3]; x[..., None, 2:5]; x[:, 100:]; x[-100:100, 5:1:-2]; x[()]
-(x * 2)[1:] - (x * 2)[:-1]; x[:, : x.shape[1] // 2]; x[:, np.newaxis, 0] + x[:, 1]; x.reshape(-1)
-x.reshape(24, 10); x.reshape((2, -1, 5)); np.reshape(x + 1, (5, 48)); x.ravel()[7::11]
-x.reshape(10, 6, 4); x.T.reshape(x.shape); x[:, 1:].reshape(25, 8); x.flatten(); x[:0].reshape(5, 0)
-x.T; x.transpose(1, 0, 2); np.transpose(x, (2, 0, 1)) * 2; np.swapaxes(x, 0, -1)
-np.moveaxis(x, 0, 2); x[:1].squeeze(); np.squeeze(x[:, :1], 1); np.expand_dims(x, (0, -1))
-np.broadcast_to(x[0], (3, 6, 10)); np.flip(x); np.flip(x, 1); np.flip(x, (0, 2)); np.diagonal(x)
-x.diagonal(-2, 2, 1); np.diagonal(x, 9); np.roll(x, 1, 0); np.roll(x, -13, -1); np.roll(x, 7)
-np.roll(x, (1, 2, 3), (2, 1, 2)); np.roll(x, 0, 1); np.pad(x, 1)
-np.pad(x, ((0, 0), (2, 1), (0, 3)), constant_values=7); np.pad(x[0], (1, 2), 'edge')
-np.pad(x[0], 2, constant_values=((1, 2), (3, 4))); np.pad(x[:0, 0], 1)
-np.pad(x[0, :1], 2, 'reflect'); np.pad(x[0], 3, 'wrap'); np.pad(x[0], 3, 'reflect')
-np.pad(x[0], (3, 0), mode='symmetric'); np.pad(x[0], (20, 33), 'wrap')
-np.pad(x[0], (20, 33), 'reflect'); np.pad(x[0], (20, 33), 'symmetric'); np.concatenate([x, -x])
-np.concatenate((x[..., 3:], x[..., :3] * 2, x[..., :0]), axis=-1)
-np.concatenate([x[0], x[1, 0]], None); np.concatenate([[1, 2], x[0, 0]])
-np.concatenate([x, x > 0], 1); np.stack([x, x * x, x + 1], -1); np.stack([x[0], x[1]], 1)
-np.stack([x[..., ::2], -x[..., 1::2]], -1).reshape(x.shape); np.split(x, 2, axis=1)[1]
-np.split(x, [1, 3, 50], -1)[2]; np.concatenate(np.split(x, 5, 2), 0); np.repeat(x, 3, 1)
-x.repeat(2); np.repeat(x, [1, 0, 2, 3], 0); np.repeat(x, 0, 2); np.tile(x, 2)
-np.tile(x[0], (2, 1, 3)); np.diff(x); np.diff(x, 3, 1); np.diff(x > 0, axis=0); np.diff(x, 9, 0)
-np.diff(x, prepend=0, append=x[..., :2]); np.tril(x); np.triu(x, 2); np.tril(x[0, 0], -1)
-np.triu(x > 0, -100); np.multiply.outer(x[0, 0], x[1]); np.copy(x)[1]
-np.lib.stride_tricks.sliding_window_view(x, 3, -1)
-np.lib.stride_tricks.sliding_window_view(x[0], (2, 4)).sum((2, 3))
-x.reshape(4, 3, 2, 5, 2).max(axis=(2, 4)); x[:, 1:].sum(1)[::-1]; x.sum(2).reshape(3, 8)
-x - x.max(2)[..., None]; np.roll(x - x.max(2, keepdims=True), 1, 2)
-x - np.roll(x.max(2, keepdims=True), 1, 0); np.pad(x, 1).min(-1)
-"""
 
-
-@pytest.mark.parametrize("line", TEXTS.strip().splitlines())
+@pytest.mark.parametrize("line", VIEWS.strip().splitlines())
 def test_in_text_and_in_a_function(target, line):
     line += "; x"
     text, x = ", ".join(line.split("; ")), sample((4, 6, 10), "i4")
@@ -262,8 +231,8 @@ def test_what_a_function_may_do_with_views(target):
 
 def test_views_pickle_and_print(target):
     kernel = rk.fuse(lambda x: np.pad(x[1:, ..., ::-2], (1, 2), mode="edge") * [0.5])
-    assert "pad(x[1:, ..., ::-2], (1, 2), 'edge')" in repr(kernel)
     x = sample((3, 4), "f8")
+    assert "pad(x[1:, ..., ::-2], (1, 2), 'edge')" in kernel.source(x)
     expected = np.pad(x[1:, ::-2], (1, 2), "edge") * 0.5
     assert_same(pickle.loads(pickle.dumps(kernel))(x), expected)
 

@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy import special, stats
 
 from rtckern.cache import entry, store
 from tests.stored.make_version_1 import TEXTS
+from tests.support import norms
 from tests.support.helpers import ROOT, assert_same, refused, run_python, sample
 from tests.support.philox import uniforms
 
@@ -107,7 +109,8 @@ def test_version_1_user_ops_draws_and_inlined_kernels(target):
     assert_same(kernels["inlined.grad"](x, x), x - x * x)
 
 
-def test_version_2_kernels(target):
+def test_version_2_kernels(target, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tests.norms", norms)  # where the pickle looks for softmax
     kernels, x = _load("kernels-v2.pickle"), sample((5, 4), "i1").astype("f8")
     assert_same(kernels["centred"](x, np.float32(0)), np.float32((x - x.mean(1)[:, None]) / 5))
     assert_same(kernels["constants"](x, x[0]), x * [1, 2, 3, 4] + x[0] * np.arange(4) + 0.5)
@@ -117,6 +120,21 @@ def test_version_2_kernels(target):
     y = special.softmax(x / 50, 0)
     expected = y * (x - (x * y).sum(0))
     np.testing.assert_allclose(kernels["softmax.grad"](x / 50, 0, x), expected, atol=1e-12)
+
+
+def test_version_3_kernels(target):
+    kernels, x = _load("kernels-v3.pickle"), sample((5, 4), "i1").astype("f8")
+    centred = x - x.max(1, keepdims=True)
+    assert_same(kernels["function"](x, 0), x - x.max(0))
+    assert_same(kernels["lambda"](x, x[0]), centred * [1, 2, 3, 4] + x[0] * np.arange(4))
+    assert_same(kernels["cube.grad"](x, centred), 3 * x * x * centred[::-1])
+    expected = np.concatenate([x[:1], x[1:] + centred[:-1]])
+    kernels["text"](x, centred)
+    assert_same(x, expected)
+
+
+def test_a_released_device_array(target):
+    assert_same(_load("array-5c338b1.pickle"), np.arange(6, dtype="f4").reshape(2, 3))
 
 
 def test_version_1_of_torchs_ops(tensor):

@@ -224,7 +224,7 @@ def test_bad_input_names_its_position_and_writes_nothing(place):
     with refused(TypeError, "needs a list"):
         kernel.foreach(x[0], x[1])
     with refused(TypeError, "cannot be traced"):
-        rk.fuse(lambda a: kernel.foreach([a], 1))
+        rk.fuse(lambda a: kernel.foreach([a], 1))(x[0])
     assert not any(plain(it).any() for it in outs)
 
 

@@ -9,8 +9,8 @@ from scipy import special
 
 import rtckern as rk
 from rtckern.codegen.render import render
+from rtckern.fusion.plan import Plan
 from rtckern.ir.stage import Fusion
-from rtckern.runtime import planner
 from rtckern.schedule import layout as schedule_layout
 from rtckern.schedule.resident.sharing import Sharer
 from rtckern.targets.chip import H100, Chip
@@ -281,7 +281,7 @@ def test_rows_beyond_the_chip_are_read_twice(function):
 @pytest.mark.parametrize("length", [37, 20_001, 70_000, 200_000, 600_000])
 def test_each_card_gets_what_fits_it(capability, length):
     x, kernel, chip = np.zeros((4, length), "f2"), rk.fuse(softmax), Chip.of(capability)
-    launches = describe_call(kernel._dispatcher, [x], {}).executable.schedule(chip).launches
+    launches = describe_call(kernel._dispatcher, [x], {}).schedule(chip).launches
     assert all(it.layout.shared_bytes <= chip.shared_bytes for it in launches)
     assert all(it.layout.cluster <= chip.most_cluster for it in launches)
     room = chip.shared_bytes * chip.most_cluster
@@ -294,7 +294,7 @@ def test_each_card_gets_what_fits_it(capability, length):
 def test_both_targets_run_the_same_text():
     x = np.zeros((4, 200_000), "f2")
     described = describe_call(rk.fuse(softmax)._dispatcher, [x], {})
-    [(stage, layout)] = described.executable.schedule(H100).launches
+    [(stage, layout)] = described.schedule(H100).launches
     cuda, cpu = (render(stage.body, layout.loop, it).text for it in ("cuda", "cpu"))
     loop = cuda[cuda.index("enum { THREADS") : cuda.index('extern "C"')]
     assert loop.strip() in cpu
@@ -376,13 +376,8 @@ def test_rows_that_cannot_stay_are_read_again(target, shape, monkeypatch):
     monkeypatch.setattr(Sharer, "_in_shared_memory", lambda self: ())
     x, w = sample(shape, "i2"), weights(shape, 1, "i2")
     kernel = rk.fuse(invented)
-    plan = planner.make_plan
-
-    def only_rows(*args):
-        made = plan(*args)
-        return made._replace(staged=lambda fusion: made.staged(Fusion.ROWS))
-
-    monkeypatch.setattr(planner, "make_plan", only_rows)
+    program = Plan.program
+    monkeypatch.setattr(Plan, "program", lambda plan, fusion: program(plan, Fusion.ROWS))
     assert "memory" in traits(launches_of(kernel, x, w, 1))
     for result, wanted in zip(kernel(*on_device(x, w), 1), invented(x, w, 1), strict=True):
         assert_same(result, wanted)

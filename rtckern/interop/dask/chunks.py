@@ -18,16 +18,18 @@ from rtckern.ir.dtypes import DType, as_dtype
 from rtckern.ir.encoding import decode, encode, from_json, to_json
 from rtckern.ir.faults import Fault
 from rtckern.ir.primitives import Combine
-from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, order_like, reduced_shape
-from rtckern.ir.stage import CHUNKED_FUSIONS, Fusion, Stage, Stride
+from rtckern.ir.program import Program
+from rtckern.ir.shapes import Shape, dense_spec, order_like, reduced_shape
+from rtckern.ir.stage import Stage, Stride, stages_of
 from rtckern.ops.stored import stored_op
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
+from rtckern.runtime.chunks import Iota
 from rtckern.runtime.context import find_context
-from rtckern.runtime.executable import Executable, Iota
+from rtckern.runtime.executable import load_chunk
 from rtckern.runtime.execute import compact_copy, run
 from rtckern.runtime.libraries import view_of
-from rtckern.runtime.planner import Planner
+from rtckern.runtime.planner import Planner, Purpose
 from rtckern.runtime.view import Library, View
 from rtckern.targets import interrupts
 
@@ -38,20 +40,21 @@ def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
     if call.options.stream is not None or call.options.has_outs:
         raise BadValue("a call on Dask arrays is lazy, so it takes neither out= nor stream=")
     operands = call.values
-    (executable, *_), values = planner.plan(call.request(operands), operands)
-    if executable.written:
+    planned, values = planner.plan(call.request(operands), operands, Purpose.CHUNKS)
+    interface = planned.interface
+    if interface.written:
         raise BadValue("a call on Dask arrays is lazy, so it cannot assign to its operands")
-    if executable.traits.has_loops:
+    if interface.traits.has_loops:
         interrupts.watch()  # the tasks run on threads, which cannot start to listen
     pairs = zip(call.operands, operands, strict=True)
     arrays = {name: da.asarray(it.array) for name, it in pairs if isinstance(it, View)}
     lazy = [view.array for view in call.views if not view.has_data]
     mapper = _Mapper(lazy, values, call.options.device, own)
-    arrays |= {name: da.asarray(it.values) for name, it in executable.constants.items()}
-    fusions = (it for it in CHUNKED_FUSIONS if executable.staged(it).can_be_chunked)
-    attempts = (mapper.outputs(executable, fusion, arrays) for fusion in fusions)
-    found = next((it for it in attempts if it is not None), None)
-    return found or call_whole(planner, call, executable, own)
+    arrays |= {name: da.asarray(it.values) for name, it in interface.constants.items()}
+    for program in planned.programs:
+        if buffers := mapper.run(program, arrays):
+            return [buffers[name] for name in interface.results]
+    return call_whole(planner, call, planned, own)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,18 +64,16 @@ class _Mapper:
     device: Any
     own: Library
 
-    def outputs(
-        self, executable: Executable, fusion: Fusion, given: Mapping[str, Any]
-    ) -> list[Any] | None:
-        """None if the chunks cut rows that must be whole, or cannot be put together from parts."""
-        arrays, (stages, temporaries) = dict(given), executable.staged(fusion)
-        specs = {**executable.specs, **temporaries}
-        for stage in stages:
+    def run(self, program: Program, given: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Return each buffer's Dask array, or None if the chunks cut rows that must be whole, or
+        cannot be put together from parts."""
+        arrays, specs = dict(given), program.specs
+        for stage in stages_of(program):
             rank = len(stage.shape)
             inputs = [
                 access.in_stage(arrays[access.buffer], stage.shape)
                 if access.buffer in arrays
-                else executable.iota(access, rank, self.values)
+                else Iota.of(access, specs[access.buffer], rank)
                 for access in stage.reads
             ]
             if stage.body.needs_whole_rows:
@@ -96,7 +97,7 @@ class _Mapper:
                     ] = part
                     part = whole
                 arrays[access.buffer] = part
-        return [arrays[name] for name in executable.outputs]
+        return arrays
 
     def _chunked(self, stage: Stage, inputs: Sequence[Any]) -> tuple[Chunks, list[Any]]:
         arrays = [it for it in inputs if not isinstance(it, Iota)]
@@ -216,7 +217,8 @@ class _Task:
         starts = {
             name: it.start_at([int(start) for start, _ in spans]) for name, it in iotas.items()
         }
-        run(_executable(stage, tuple(specs)), buffers, starts | dict(self.arguments), context)
+        executable = _load_chunk(stage, tuple(specs), context.device, context.stream)
+        run(executable, buffers, starts | dict(self.arguments), context)
         results = tuple(context.library.publish(buffers[it.buffer]) for it in stage.writes)
         return results[0] if _is_plain(stage) else results
 
@@ -231,6 +233,4 @@ def _decoded(stage: str) -> Stage:
     return decode(from_json(stage), stored_op, records)
 
 
-@functools.lru_cache(maxsize=256)
-def _executable(stage: Stage, specs: tuple[ArraySpec, ...]) -> Executable:
-    return Executable.of_stage(stage, specs)
+_load_chunk = functools.lru_cache(maxsize=256)(load_chunk)

@@ -20,18 +20,17 @@ from rtckern.ops.stored import stored_op
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import find_context
-from rtckern.runtime.executable import Executable
 from rtckern.runtime.execute import execute
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.memory.transfers import uploaded
-from rtckern.runtime.planner import Planner
+from rtckern.runtime.planner import Planned, Planner
 from rtckern.runtime.view import Library, View
 
 
-def call_whole(planner: Planner, call: Call, executable: Executable, own: Library) -> list[Any]:
+def call_whole(planner: Planner, call: Call, planned: Planned, own: Library) -> list[Any]:
     """A result is cut into the chunks of an operand of its shape, if there is one."""
     values = call.values
-    graph = to_json(encode_graph(planner.graph(call.request(values), values).for_any_strides))
+    graph = to_json(encode_graph(planned.interface.graph.for_any_strides))
     scalars = tuple(
         None if isinstance(it, View) else 0 if isinstance(it, Static) else it for it in values
     )
@@ -47,7 +46,7 @@ def call_whole(planner: Planner, call: Call, executable: Executable, own: Librar
     ]
     results = da.blockwise(task, (), *indexed, concatenate=True, meta=np.empty(()))
     outputs = []
-    for number, spec in enumerate(executable.specs[name] for name in executable.outputs):
+    for number, spec in enumerate(planned.new_arrays.values()):
         meta = meta_like(lazy[0], len(spec.shape), spec.dtype.numpy)
         axes = dict(enumerate(spec.shape))
         whole = da.blockwise(

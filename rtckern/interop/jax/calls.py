@@ -31,8 +31,7 @@ def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, 
     named = dict(zip(definition.operands, given, strict=True))
     seed = named.get("seed", 0)
     if seed is None or is_instance(seed, "numpy.random", "Generator"):
-        graph = definition.graph
-        if graph is None or "seed" in graph.used_operands:
+        if definition.may_use_seed:
             raise BadType(FROZEN_SEED)
         named["seed"] = 0
     operands = [it if is_static(definition, it) else _read(name, it) for name, it in named.items()]
@@ -44,8 +43,8 @@ def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, 
     # Among weak arrays alone, each keeps its dtype.
     if not all(it.weak_type for it in operands if isinstance(it, jax.Array)):
         kernel = kernel.weakened([getattr(it, "weak_type", False) for it in operands])
-    executable = describe(kernel, operands, keywords).executable
-    dtypes = (executable.specs[name].dtype.numpy for name in executable.outputs)
+    results = describe(kernel, operands, keywords).planned.new_arrays.values()
+    dtypes = (spec.dtype.numpy for spec in results)
     keywords["out_dtype"] = tuple(jax.dtypes.canonicalize_dtype(it).name for it in dtypes)
     return _differentiable(kernel, _varying_alike(operands), keywords)
 
@@ -114,7 +113,7 @@ def _differentiable(
         wrt = [place for place, it in zip(places, primals, strict=True) if it.perturbed]
         operands = [*joined(values), *results]
         backward = describe(kernel.gradient(wrt), operands, backward_keywords(keywords))
-        read = backward.executable.read_buffers()
+        read = backward.reads
         saved = [operands[n] if kernel.graph.operands[n] in read else None for n in places]
         return results, (saved, dict.fromkeys(wrt))  # a dictionary's keys are not traced
 

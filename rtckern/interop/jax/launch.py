@@ -8,19 +8,20 @@ import jax
 import numpy as np
 
 from rtckern.errors import BadValue
+from rtckern.fusion.memory import SCRATCH
 from rtckern.interop.jax.xla_ffi import Callback, custom_call
 from rtckern.interop.portable import PlannedCall, Portable, load
 from rtckern.ir.encoding import from_json, to_json
-from rtckern.ir.shapes import BUFFER_ALIGNMENT, VECTOR_BYTES, ArraySpec
+from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.ir.stage import STATUS
-from rtckern.ops.stored import decode_scalar, encode_scalar
+from rtckern.ops.stored import decode_value, encode_value
 from rtckern.runtime.call import without_data
 from rtckern.runtime.context import are_calls_checked
 from rtckern.runtime.executable import Executable
+from rtckern.runtime.planner import Interface
 from rtckern.targets.base import DEFAULT_STREAM, Device
 from rtckern.targets.cpu.device import CPU
 from rtckern.targets.cuda.gpu import gpu, gpu_holding
-from rtckern.util.integers import round_up
 
 
 def example_of(operand: Any) -> Any:
@@ -38,33 +39,34 @@ def describe(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, A
 
 def launch(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
     """Constant arrays are further operands, and the scratch memory is one more result."""
-    executable = describe(kernel, operands, keywords).executable
-    specs = [executable.specs[name] for name in executable.outputs]
+    described = describe(kernel, operands, keywords)
+    interface, specs = described.planned.interface, described.planned.new_arrays.values()
     if not any(spec.size for spec in specs):
         return [jax.numpy.zeros(spec.shape, spec.dtype.numpy) for spec in specs]
     given = dict(zip(kernel.graph.operands, operands, strict=True))
-    given |= {name: _as_bytes(it.values) for name, it in executable.constants.items()}
-    arrays = [given[name] for name in _inputs(kernel, executable)]
-
+    given |= {name: _as_bytes(it.values) for name, it in interface.constants.items()}
+    arrays = [given[name] for name in _inputs(kernel, interface)]
     # To load it now raises the compiler's errors here. A program may also run on the CPU.
-    scratches = [executable.load(it, DEFAULT_STREAM).scratch for it in _gpus() or [CPU]]
-    scratches.append(executable.schedule(CPU.chip).temporaries)
-    scratch_bytes = max(_offsets(it)[1] for it in scratches)
+    planner, call = kernel.dispatcher.planner, (described.request, described.operands)
+    scratch_bytes = planner.plan(*call, CPU.chip)[0].executable.scratch_bytes
+    for device in _gpus() or [CPU]:
+        executable = planner.plan_for(*call, device, DEFAULT_STREAM)[0].executable
+        executable.load(device)
+        scratch_bytes = max(scratch_bytes, executable.scratch_bytes)
     types = [jax.ShapeDtypeStruct(spec.shape, spec.dtype.numpy) for spec in specs]
     types.append(jax.ShapeDtypeStruct((max(scratch_bytes, 1),), np.uint8))
 
     # The scalars stand apart from the rest, so that all their values share a callback.
     kinds = [(it.shape, it.dtype.name) if isinstance(it, jax.Array) else None for it in operands]
-    scalars = [encode_scalar(it) for it in operands if not isinstance(it, jax.Array)]
+    scalars = [encode_value(it) for it in operands if not isinstance(it, jax.Array)]
     text = to_json((kernel.text, kinds, dict(keywords)))
     return custom_call(_launcher, text, to_json((scalars, scratch_bytes)), types, *arrays)[:-1]
 
 
 class _Call(NamedTuple):
     executable: Executable
-    buffers: list[str]  # in the order in which XLA gives them, short of the scratch
+    buffers: list[str]  # in the order in which XLA gives them
     values: Mapping[str, Any]
-    scratch_bytes: int
 
 
 def _launcher(text: str) -> Callback:
@@ -73,13 +75,18 @@ def _launcher(text: str) -> Callback:
     kernel, gpus = load(kernel_text), _gpus()
 
     @functools.lru_cache(maxsize=64)
-    def planned(settings: bytes) -> _Call:
+    def planned(settings: bytes, device: Device) -> _Call:
         stored, scratch_bytes = from_json(settings.decode())
-        scalars = map(decode_scalar, stored)
+        scalars = map(decode_value, stored)
         operands = [without_data(None, *kind) if kind else next(scalars) for kind in kinds]
-        _, _, executable, values = kernel.describe(operands, keywords, keeps_memory_order=False)
-        buffers = [*_inputs(kernel, executable), *executable.outputs]
-        return _Call(executable, buffers, values, scratch_bytes)
+        request, values, described = kernel.describe(operands, keywords, keeps_memory_order=False)
+        plan, arguments = kernel.dispatcher.planner.plan_for(
+            request, values, device, DEFAULT_STREAM
+        )
+        if plan.executable.scratch_bytes > scratch_bytes:
+            raise BadValue("this program was traced for another GPU; trace it again")
+        buffers = [*_inputs(kernel, described.interface), *plan.new_arrays, SCRATCH]
+        return _Call(plan.executable, buffers, arguments)
 
     def run(stream: int | None, addresses: list[int], settings: bytes) -> None:
         if any(it % VECTOR_BYTES for it in addresses):
@@ -88,39 +95,27 @@ def _launcher(text: str) -> Callback:
             CPU if stream is None else gpus[0] if len(gpus) == 1 else gpu_holding(addresses[-1])
         )
         assert device is not None
-        _run(planned(settings), device, stream or DEFAULT_STREAM, addresses)
+        _run(planned(settings, device), device, stream or DEFAULT_STREAM, addresses)
 
     return run
 
 
 def _run(call: _Call, device: Device, stream: int, addresses: Sequence[int]) -> None:
     device.raise_fault()
-    loaded = call.executable.load(device, stream)
-    (offsets, needed), (*buffers, scratch) = _offsets(loaded.scratch), addresses
-    if needed > call.scratch_bytes:
-        raise BadValue("this program was traced for another GPU; trace it again")
-    values = {name: scratch + offset for name, offset in offsets.items()}
-    values |= dict(zip(call.buffers, buffers, strict=True), **call.values)
-    if call.executable.traits.can_fail and are_calls_checked() and not device.is_capturing(stream):
+    executable = call.executable
+    executable.load(device)
+    values = dict(zip(call.buffers, addresses, strict=True), **call.values)
+    if executable.can_fail and are_calls_checked() and not device.is_capturing(stream):
         with device.status.private() as status:
-            loaded.launch({**values, STATUS: status.address}, stream)
+            executable.launch({**values, STATUS: status.address}, device, stream)
             device.wait_for(stream)
     else:
-        loaded.launch(values, stream)
+        executable.launch(values, device, stream)
 
 
-def _inputs(kernel: Portable, executable: Executable) -> list[str]:
-    read = executable.read_buffers()
-    return [*(name for name in kernel.graph.operands if name in read), *executable.constants]
-
-
-def _offsets(scratch: Mapping[str, ArraySpec]) -> tuple[dict[str, int], int]:
-    """Return where each temporary lies in one buffer, and that buffer's size."""
-    offsets, end = {}, 0
-    for name, spec in scratch.items():
-        offsets[name] = end
-        end += round_up(spec.nbytes, BUFFER_ALIGNMENT)
-    return offsets, end
+def _inputs(kernel: Portable, interface: Interface) -> list[str]:
+    read = (name for name in kernel.graph.operands if name in interface.reads)
+    return [*read, *interface.constants]
 
 
 def _gpus() -> list[Device]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rtckern.ir.encoding import from_json, to_json
-from rtckern.ops.stored import decode_scalar, encode_scalar
+from rtckern.ops.stored import decode_value, encode_value
 
 _parsed = functools.lru_cache(maxsize=1024)(from_json)
 
@@ -45,7 +45,7 @@ def _entry(
     if id(value) in places:
         return "written", places[id(value)]
     if not isinstance(value, torch.Tensor | torch.SymInt):
-        return "value", encode_scalar(value)
+        return "value", encode_value(value)
     kind = "tensor" if isinstance(value, torch.Tensor) else "size"
     lists[kind].append(value)
     return kind, len(lists[kind]) - 1
@@ -54,4 +54,4 @@ def _entry(
 def _value(lists: Mapping[str, Sequence[Any]], kind: str, entry: Any) -> Any:
     if kind == "list":
         return [_value(lists, *it) for it in entry]
-    return decode_scalar(entry) if kind == "value" else lists[kind][entry]
+    return decode_value(entry) if kind == "value" else lists[kind][entry]

@@ -59,12 +59,12 @@ def call_recorded(
     # The kernel itself would choose its graph again, and by the copies, if there are any.
     has_copies = any(map(is_not, frozen, operands))
     forward = traced.call if has_copies else kernel.call
-    return FusedKernel.apply(_Recorded(traced, given, forward), *frozen)
+    return FusedKernel.apply(_Recorded(kernel, graph, given, forward), *frozen)
 
 
 def cached_call(kernel: Differentiable, graph: Graph, forward: Any) -> Callable[..., Any]:
     """For operands of one set of sizes, which no transform of torch's has wrapped."""
-    return partial(_apply, _Recorded(kernel.of_trace(graph), {}, forward))
+    return partial(_apply, _Recorded(kernel, graph, {}, forward))
 
 
 def _frozen(operand: Any, value: Any, context: Context) -> Any:
@@ -86,8 +86,11 @@ class _Saving(NamedTuple):
 class _Recorded:
     """A call without its operands. The first forward pass finds what each one saves."""
 
-    def __init__(self, kernel: Differentiable, keywords: dict[str, Any], forward: Any) -> None:
-        self.kernel, self.keywords, self.forward = kernel, keywords, forward
+    def __init__(
+        self, kernel: Differentiable, graph: Graph, keywords: dict[str, Any], forward: Any
+    ) -> None:
+        self.kernel, self.graph = kernel.of_trace(graph), graph
+        self.keywords, self.forward = keywords, forward
         self.backward_keywords = backward_keywords(keywords)
         self.saving: _Saving | None = None
 
@@ -104,7 +107,7 @@ class _Recorded:
         are_tensors = {n: isinstance(it, torch.Tensor) for n, it in enumerate(operands)}
         saved = [n for n, is_tensor in are_tensors.items() if is_tensor and n not in unread]
         scalars = [n for n, is_tensor in are_tensors.items() if not is_tensor]
-        detached = self.kernel.definition.detached_outputs
+        detached = self.graph.detached_outputs
         self.saving = _Saving(wrt, picker(saved), saved, unread, scalars, detached)
         return self.saving
 

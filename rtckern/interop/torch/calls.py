@@ -9,14 +9,8 @@ import torch
 from rtckern.errors import BadType, BadValue
 from rtckern.interop.portable import Portable, plain_keywords, traced
 from rtckern.interop.torch import ops as torch_ops
-from rtckern.interop.torch.shapes import (
-    SYMBOLS,
-    Symbols,
-    describe,
-    empty_results,
-    example_of,
-    naming_sizes_from_data,
-)
+from rtckern.interop.torch.shapes import describe, empty_results, example_of, naming_sizes_from_data
+from rtckern.interop.torch.symbols import SYMBOLS, pinned
 from rtckern.interop.torch.tensors import device_of, is_old_batch, refuse_exotic
 from rtckern.ir.dtypes import as_scalar
 from rtckern.ir.node import toposort
@@ -86,10 +80,16 @@ def _for_autocast(
     """Return out_dtype= for what autocast widens, since the graph may run with autocast off."""
     if not torch.is_autocast_enabled("cuda" if device_of(tensors).type == "cuda" else "cpu"):
         return {}
-    plain = describe(kernel, operands, keywords).executable
-    widened = describe(kernel, operands, keywords, Modes(widens_totals=True)).executable
-    pairs = ((plain.specs[name].dtype, widened.specs[name].dtype) for name in plain.outputs)
-    dtypes = tuple(None if wide is own else wide.name for own, wide in pairs)
+    plain = describe(kernel, operands, keywords).planned
+    widened = describe(kernel, operands, keywords, Modes(widens_totals=True)).planned
+    specs = [
+        (plain.new_arrays.get(name), widened.new_arrays.get(name))
+        for name in plain.interface.results
+    ]
+    dtypes = tuple(
+        wide.dtype.name if usual and wide and wide.dtype is not usual.dtype else None
+        for usual, wide in specs
+    )
     return {"out_dtype": dtypes} if any(dtypes) else {}
 
 
@@ -195,7 +195,7 @@ def _traced(
 def _with_fixed_parts(operand: Any) -> Any:
     """A function gets a tuple as it is, so the graph holds only for its values."""
     if isinstance(operand, tuple) and any(isinstance(it, SYMBOLS) for it in operand):
-        return tuple(map(Symbols.pinned, operand))
+        return tuple(map(pinned, operand))
     return bool(operand) if isinstance(operand, torch.SymBool) else operand
 
 

@@ -11,7 +11,7 @@ from rtckern.errors import BadType, OutOfMemory, TargetError
 from rtckern.interop.torch.seeds import draw_seed
 from rtckern.interop.torch.tensors import CAN_RECORD, are_recorded, refuse_exotic
 from rtckern.ir.dtypes import as_dtype
-from rtckern.ir.shapes import ArraySpec
+from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.runtime.view import Allocator, Guard, Library, Recorder, View, spec_at
 from rtckern.targets.base import Device
 from rtckern.targets.cuda.gpu import gpu
@@ -47,6 +47,10 @@ def _joint_check(tensors: Sequence[Any], any_sizes: bool) -> Callable[..., bool]
     return _TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
 
 
+def _geometry(tensor: Any) -> Shape:
+    return (*tensor.shape, *map(tensor.itemsize.__mul__, tensor.stride()))
+
+
 class TorchOutOfMemory(OutOfMemory, torch.OutOfMemoryError):
     """Code that tries a smaller batch catches torch's error."""
 
@@ -61,8 +65,7 @@ class TorchLibrary(Library):
         checks=lambda tensor, any_sizes: _NOT_NESTED,
         joint_check=_joint_check,
         address=torch.Tensor.data_ptr,
-        geometry=lambda tensor: (*tensor.shape, *tensor.stride()),
-        strides_count_elements=True,
+        geometry=_geometry,
         conditions=(
             (partial(getattr, torch.autograd.forward_ad, "_current_level"), -1),
             (torch._C._len_torch_dispatch_stack, 0),  # such as make_fx's mode
@@ -146,4 +149,4 @@ LIBRARY = TorchLibrary()
 def define_ops() -> None:
     """Make sure that torch knows rtckern's two ops. Importing their module defines them."""
     if CAN_RECORD:
-        assert ops.call
+        _ = ops.call

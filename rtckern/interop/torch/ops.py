@@ -3,7 +3,7 @@
 The kernel is an argument, so whatever torch caches or saves depends on what the kernel computes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -96,20 +96,20 @@ class _Call(torch.autograd.Function):
         context.kernel = kernel = load(kernel)
         context.packed = packed = Packed(text, (), sizes)
         context.set_materialize_grads(False)
-        context.mark_non_differentiable(*(results[n] for n in kernel.definition.detached_outputs))
+        context.mark_non_differentiable(*(results[n] for n in kernel.graph.detached_outputs))
         operands, keywords = packed._replace(tensors=tensors).unpack()
         places = [n for n, it in enumerate(operands) if isinstance(it, torch.Tensor)]
         needs = zip(places, context.needs_input_grad[-len(tensors) :], strict=True)
         context.wrt = [place for place, is_needed in needs if is_needed]
-        read = set[str]()
+        read: Collection[str] = ()
         try:
-            if kernel.graph.needs_sizes and has_symbols(operands):
-                read = set(kernel.graph.operands)  # a view may reach more at other sizes
+            if kernel.graph.moves_elements and has_symbols(operands):
+                read = kernel.graph.operands  # a view may reach more at other sizes
             elif context.wrt:  # it is empty at a level of torch.func that tracks none of them
                 backward, keywords = kernel.gradient(context.wrt), backward_keywords(keywords)
-                read = describe(backward, [*operands, *results], keywords).executable.read_buffers()
+                read = describe(backward, [*operands, *results], keywords).reads
         except Error:  # to be raised by the backward pass, if that is ever asked for
-            read = set(kernel.graph.operands)
+            read = kernel.graph.operands
         context.types = [(it.shape, it.dtype, it.device) for it in tensors]
         context.save_for_backward(
             *(operands[n] if kernel.graph.operands[n] in read else None for n in places)

@@ -10,9 +10,9 @@ from rtckern.errors import BadType, BadValue, shown
 from rtckern.ir.geometry import box_at
 from rtckern.ir.op import Op
 from rtckern.ir.shapes import padded, read_integers
-from rtckern.ir.sizes import as_integer
+from rtckern.ir.sizes import as_integer, shape_neutral, untraced
 from rtckern.ops.array import Array
-from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
+from rtckern.ops.indexing.declare import AsWritten, array_op, as_array, refuse_unrolling
 from rtckern.ops.indexing.gathers import take
 from rtckern.ops.indexing.movement import along, extended, joined, sliced, updated
 from rtckern.ops.indexing.views import expand_dims
@@ -44,6 +44,7 @@ def stack(arrays: list[Array], axis: int = 0) -> Array:
 
 
 @array_op(OPS)
+@shape_neutral()
 def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     """Shifted round some axes; with None, round the flattened array."""
     if axis is None:
@@ -101,7 +102,7 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
         a, axis = a.reshape([a.size]), 0 if axis is None else axis
     axis = normalize_axis_index(axis, a.ndim)
     if np.ndim(repeats):
-        return take(a, a.lift(np.arange(a.shape[axis]).repeat(repeats)), axis)
+        return take(a, a.lift(np.arange(untraced(a.shape[axis])).repeat(repeats)), axis)
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     copies = a.reshape((*before, size, 1, *after)).broadcast_to((*before, size, repeats, *after))
     return copies.reshape((*before, size * as_integer(repeats), *after))
@@ -131,7 +132,8 @@ def diff(
     edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
     parts = [it for it in (prepend, a, append) if it is not None]
     a = concatenate([it if it.ndim else it.broadcast_to(edge) for it in parts], axis)
-    for _ in range(min(n, a.shape[axis])):
+    refuse_unrolling(steps := min(n, a.shape[axis]), "n")
+    for _ in range(steps):
         difference = "not_equal" if a.dtype.kind == "b" else "sub"
         a = along(a, axis, 1, None).op(difference, along(a, axis, None, -1))
     return a

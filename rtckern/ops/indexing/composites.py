@@ -12,9 +12,10 @@ from rtckern.ir.dtypes import BOOL, FLOAT64
 from rtckern.ir.faults import Fault
 from rtckern.ir.op import Op
 from rtckern.ir.shapes import as_list, is_sequence
+from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.arrangements import stack
-from rtckern.ops.indexing.declare import AsWritten, array_op, as_array
+from rtckern.ops.indexing.declare import AsWritten, array_op, as_array, refuse_unrolling
 from rtckern.ops.indexing.movement import sliced
 from rtckern.ops.indexing.views import moveaxis, transpose
 from rtckern.ops.rules import promote
@@ -78,11 +79,14 @@ def piecewise(x: Array, condlist: AsWritten, funclist: list[Array]) -> Array:
 def polyval(p: AsWritten, x: Array) -> Array:
     """The polynomial with the coefficients p, highest power first, at x."""
     if is_sequence(p):
+        refuse_unrolling(len(p), "the number of coefficients")
         coefficients = [as_array(x.builder, it) for it in p]
     elif not (p := as_array(x.builder, p)).ndim:
         raise BadType("p must be a sequence of coefficients")
     else:
-        coefficients = [sliced(p, power) for power in range(p.shape[0])]
+        with shape_neutral():
+            refuse_unrolling(p.shape[0], "the number of coefficients")
+            coefficients = [sliced(p, power) for power in range(p.shape[0])]
     result = x.full(x.shape)
     dtype = promote(*(it.dtype for it in coefficients or [x]))  # as an array of them would have
     for coefficient in coefficients:
@@ -106,7 +110,7 @@ def average(
     if weights is None:
         mean = a.mean(axes, keepdims=keepdims)
         return mean.full(mean.shape, a.number(math.prod(sizes))) if part else mean
-    if weights.shape != a.shape:
+    if weights.ndim != a.ndim or weights.shape != a.shape:
         if axis is None or weights.shape != sizes:
             raise BadValue(f"weights of shape {weights.shape} fit neither {a.shape} nor its axis")
         shape = [size if n in axes else 1 for n, size in enumerate(a.shape)]

@@ -10,8 +10,8 @@ from rtckern.ir.dtypes import FLOAT64, INT64, DType, as_dtype
 from rtckern.ir.op import Op
 from rtckern.ir.shapes import read_shape
 from rtckern.ir.sizes import as_integer
-from rtckern.ops.array import Array, Typing
-from rtckern.ops.indexing.declare import array_op, as_plain
+from rtckern.ops.array import Array, Typing, xp
+from rtckern.ops.indexing.declare import array_op, as_array, as_plain
 from rtckern.ops.indexing.views import moveaxis
 from rtckern.ops.rules import promote
 
@@ -27,15 +27,15 @@ def full(shape: Any, fill_value: Array, dtype: DType | None = None) -> Array:
 
 
 @array_op(OPS)
-def zeros(shape: Any, dtype: DType | None = None, *, builder: Typing) -> Array:
+def zeros(shape: Any, dtype: DType | None = None) -> Array:
     """An array of zeros, by default in float64."""
-    return full(shape, Array(builder, builder.data(0)), dtype or FLOAT64)
+    return full(shape, as_array(xp.builder, 0), dtype or FLOAT64)
 
 
 @array_op(OPS)
-def ones(shape: Any, dtype: DType | None = None, *, builder: Typing) -> Array:
+def ones(shape: Any, dtype: DType | None = None) -> Array:
     """An array of ones, by default in float64."""
-    return full(shape, Array(builder, builder.data(1)), dtype or FLOAT64)
+    return full(shape, as_array(xp.builder, 1), dtype or FLOAT64)
 
 
 @array_op(OPS, public=False)
@@ -91,7 +91,7 @@ def linspace(
     values = positions.astype(working.widened.real) * (step if steps > 0 else span) + start
     if endpoint and num > 1:
         values = (positions == span.number(steps)).where(stop, values)
-    values = values.op("floor") if dtype and dtype.is_integer else values
+    values = xp.floor(values) if dtype and dtype.is_integer else values
     return moveaxis(values, 0, axis).as_dtype(dtype or working)
 
 

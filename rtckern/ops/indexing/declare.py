@@ -1,19 +1,22 @@
 """From a Python function to an op's record. Its annotations say how to read each argument."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 
+from rtckern.config import MAX_NODES
 from rtckern.errors import BadType, BadValue, our_class
 from rtckern.ir.dtypes import DType, as_dtype
-from rtckern.ir.forms import unflatten
+from rtckern.ir.forms import Form, unflatten
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.shapes import is_sequence
-from rtckern.ops.array import Array, Typing
+from rtckern.ops.array import Array, Typing, xp
 from rtckern.ops.indexing.movement import joined
 from rtckern.util.pytree import leaves, map_leaves
+
+_MOST_UNROLLED_STEPS = MAX_NODES // 4  # a step takes a few nodes
 
 # An `Array` or a `list[Array]` is data. This one is passed as it was written, with an Array for
 # each value. A dtype may be given as an array that has it. Any other argument must be known on the
@@ -22,29 +25,28 @@ AsWritten = Annotated[Any, "as written"]
 
 
 def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
-    """A decorator that adds the op to `family`. A function of several results also takes `part`,
-    and one that has no array takes `builder`."""
+    """Make a decorator that adds an op to `family`. One with several results also takes `part`."""
 
     def declare(function: Callable[..., Array]) -> Callable[..., Array]:
-        declared = inspect.signature(function).parameters
-        parameters = [it for it in declared.values() if it.name not in ("part", "builder")]
+        declared = inspect.signature(function).parameters.values()
+        parameters = [parameter for parameter in declared if parameter.name != "part"]
 
-        def expansion(builder: Any, nodes: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-            given = unflatten(attrs["form"], [Array(builder, node) for node in nodes])
-            args, named = list[Any](), {"part": attrs["part"]} if "part" in attrs else {}
-            named |= {"builder": builder} if "builder" in declared else {}
+        def expansion(nodes: Sequence[Any], form: Form, **part: int) -> Array:
+            builder = xp.builder
+            given = unflatten(form, [Array(builder, node) for node in nodes])
+            args, keywords = list[Any](), dict[str, Any](part)
             try:
                 for parameter, written in zip(parameters, given, strict=True):
                     value = _read(builder, parameter, written)
                     if parameter.kind is parameter.KEYWORD_ONLY:
-                        named[parameter.name] = value
+                        keywords[parameter.name] = value
                     else:
                         args += value if parameter.kind is parameter.VAR_POSITIONAL else [value]
-                return function(*args, **named).node
+                return function(*args, **keywords)
             except (IndexError, TypeError, ValueError, OverflowError) as error:  # NumPy's, too
                 raise our_class(error)(f"in {op.noun or op.name}: {error}") from None
 
-        bare = [it.replace(annotation=it.empty) for it in parameters]
+        bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
         op = Op(
             function.__name__,
             str(inspect.Signature(bare))[1:-1],
@@ -58,6 +60,14 @@ def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
         return function
 
     return declare
+
+
+def refuse_unrolling(count: int, what: str) -> None:
+    """Raise at once if an op would write out more steps than a kernel has room for."""
+    if count > _MOST_UNROLLED_STEPS:
+        raise BadValue(
+            f"{what} is {count:,}, but the most is {_MOST_UNROLLED_STEPS:,}; use rk.fori_loop"
+        )
 
 
 def as_array(builder: Typing, value: Any) -> Array:

@@ -1,7 +1,5 @@
 """Ops that read at indices which come from data."""
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -9,10 +7,12 @@ from rtckern.errors import BadIndex, BadType, BadValue
 from rtckern.ir.dtypes import FLOAT64, INT64, UINT64
 from rtckern.ir.op import Aliasing, Op
 from rtckern.ir.shapes import broadcast
-from rtckern.ops.array import Array
+from rtckern.ir.sizes import shape_neutral
+from rtckern.ops.array import Array, xp
 from rtckern.ops.indexing.declare import AsWritten, array_op
 from rtckern.ops.indexing.keys import looked_up, read_key, selected
 from rtckern.ops.indexing.movement import gathered, sliced
+from rtckern.ops.norms import less_maximum
 from rtckern.ops.rules import promote
 
 OPS: list[Op] = []
@@ -65,6 +65,7 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
 
 
 @array_op(OPS)
+@shape_neutral()
 def searchsorted(a: Array, v: Array, side: str = "left") -> Array:
     """Where each element of v would go in the sorted vector a."""
     if a.ndim != 1:
@@ -85,6 +86,7 @@ def searchsorted(a: Array, v: Array, side: str = "left") -> Array:
 
 
 @array_op(OPS)
+@shape_neutral()
 def interp(
     x: Array, xp: Array, fp: Array, left: Array | None = None, right: Array | None = None
 ) -> Array:
@@ -118,14 +120,12 @@ def cross_entropy(
         raise BadValue(f"target has shape {target.shape}, but the rows of x have {rows}")
     if reduction not in ("mean", "sum", "none"):
         raise BadValue(f"the reduction {reduction!r} is none of mean, sum, none")
-    over: dict[str, Any] = {"axis": axis, "keepdims": True}
-    x = x * 1.0
-    shifted, counts = x - x.op("detach").op("amax_or_least", **over), target != ignore_index
-    total = shifted.op("exp").sum(**over)
+    shifted, counts = less_maximum(x, axis), target != ignore_index
+    total = xp.exp(shifted).sum(axis, keepdims=True)
     if target.dtype.kind == "i":  # a class does not count from the end, so this is out of range
         target = target.astype(UINT64)
     chosen = take_along_axis(shifted, counts.where(target, 0).reshape(total.shape), axis)
-    losses = counts.where((total.op("log") - chosen).reshape(rows), 0)
+    losses = counts.where((xp.log(total) - chosen).reshape(rows), 0)
     if reduction == "none":
         return losses
     return losses.sum() if reduction == "sum" else losses.sum().op("per_count", counts.sum())
@@ -137,4 +137,4 @@ def _at(vector: Array, index: Array) -> Array:
 
 def _sorts_before(a: Array, b: Array) -> Array:
     """NaN comes last."""
-    return (a < b) | (b.op("isnan") & ~a.op("isnan"))
+    return (a < b) | (xp.isnan(b) & ~xp.isnan(a))

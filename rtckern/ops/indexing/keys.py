@@ -12,7 +12,7 @@ from rtckern.errors import BadIndex, BadType
 from rtckern.ir.dtypes import INT64, UINT64
 from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
 from rtckern.ir.shapes import Shape, broadcast, is_sequence, padded
-from rtckern.ir.sizes import as_integer, untraced
+from rtckern.ir.sizes import as_integer, shape_neutral, untraced
 from rtckern.ops.array import Array, Typing
 from rtckern.ops.indexing.declare import as_array, as_plain
 from rtckern.ops.indexing.movement import gathered, sliced
@@ -115,6 +115,7 @@ def is_within(index: Array, size: int) -> Array:
     return index.astype(UINT64) < index.number(size).astype(UINT64)
 
 
+@shape_neutral()
 def _constant_index(x: Array, index: np.ndarray[Any, Any], size: int, shape: Shape) -> Array | int:
     """It is checked at once. One that just counts along an axis needs no memory."""
     low, high = (int(index.min()), int(index.max())) if index.size else (0, 0)
@@ -132,7 +133,8 @@ def _constant_index(x: Array, index: np.ndarray[Any, Any], size: int, shape: Sha
 
 
 def _always_fits(index: Array, size: int) -> bool:
-    return index.dtype.kind == "u" and index.dtype.bounds[1] < size
+    with shape_neutral():
+        return index.dtype.kind == "u" and index.dtype.bounds[1] < size
 
 
 def _axes_taken(part: Any) -> int:

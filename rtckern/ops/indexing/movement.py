@@ -34,11 +34,13 @@ def strided(
     x: Array, shape: Sequence[int], offsets: Sequence[int], steps: Sequence[Sequence[int]]
 ) -> Array:
     shape = read_shape(shape)
-    own = tuple(tuple(it * (n > 1) for it, n in zip(row, shape, strict=True)) for row in steps)
-    identity = tuple(
-        tuple(int(m == n and it > 1) for n, it in enumerate(shape)) for m in range(x.ndim)
+    own = tuple(
+        tuple(step if n != 1 else 0 for step, n in zip(row, shape, strict=True)) for row in steps
     )
-    if shape == x.shape and own == identity:
+    identity = tuple(
+        tuple(int(m == n and it != 1) for n, it in enumerate(shape)) for m in range(x.ndim)
+    )
+    if own == identity and shape == x.shape:
         return x
     return x.wrap(x.builder.move(VIEW, [x.node], shape, strides=Strides(tuple(offsets), own)))
 
@@ -85,15 +87,16 @@ def in_box(x: Array, box: Box) -> Array:
     return viewed(x, axes, [span.start for span in box])
 
 
-def updated(x: Array, box: Box, value: Array) -> Array:
+def updated(x: Array, box: Box, value: Array, *, is_filling: bool = False) -> Array:
+    """Return x with `value` in a box. Updates that are `is_filling` leave nothing of x together."""
     shape = box_shape(box)
     value = value.as_dtype(x.dtype).broadcast_to(shape)
     if 0 in shape:
         return x
     if shape == x.shape:
         return value
-    box = tuple(it if it.size > 1 else Span(it.start, 1) for it in box)
-    return x.wrap(x.builder.move(UPDATE, [x.node, value.node], x.shape, box=box))
+    box = tuple(it if it.size != 1 else Span(it.start, 1) for it in box)
+    return x.wrap(x.builder.move(UPDATE, [x.node, value.node], x.shape, box=box, fills=is_filling))
 
 
 def placed(x: Array, strides: Strides, value: Array) -> Array:
@@ -145,6 +148,6 @@ def joined(arrays: Sequence[Array], axis: int) -> Array:
     total = sum(it.shape[axis] for it in arrays)
     result = first.full((*first.shape[:axis], total, *first.shape[axis + 1 :]))
     for array in arrays:
-        result = updated(result, box_at(array.shape, axis, start), array)
+        result = updated(result, box_at(array.shape, axis, start), array, is_filling=True)
         start += array.shape[axis]
     return result

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from rtckern.errors import BadType, BadValue, shown
 from rtckern.ir.geometry import axis_order, with_new_axes
 from rtckern.ir.op import Aliasing, Op
-from rtckern.ir.shapes import as_list, long_sizes, read_integers
+from rtckern.ir.shapes import as_list, read_integers
 from rtckern.ir.sizes import as_integer
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.declare import array_op
@@ -49,7 +49,8 @@ def ravel(a: Array) -> Array:
 def squeeze(a: Array, axis: Any = None) -> Array:
     """Without some axes of size 1, by default all."""
     if axis is None or (not a.ndim and axis in (0, -1)):
-        return a.reshape(long_sizes(a.shape))
+        # A framework's symbolic size gets a guard from these comparisons, but none from `!=`.
+        return a.reshape([size for size in a.shape if size > 1 or size < 1])
     axes = normalize_axis_tuple(axis, a.ndim)
     if any(a.shape[it] != 1 for it in axes):
         raise BadValue("cannot select an axis to squeeze out which has size not equal to one")

@@ -7,6 +7,7 @@ from rtckern.ir.dtypes import casts_within_kind
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import VIEW, Combine
 from rtckern.ir.shapes import Shape, broadcast
+from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op
 from rtckern.ops.indexing.keys import Selection, read_key, selected
@@ -19,6 +20,7 @@ _assignment = array_op(OPS, public=False, noun="an assignment")
 
 
 @_assignment
+@shape_neutral()
 def setitem(x: Array, key: AsWritten, value: Array) -> Array:
     """x after x[key] = value."""
     selection = read_key(x, key)
@@ -39,6 +41,7 @@ def setitem(x: Array, key: AsWritten, value: Array) -> Array:
 
 
 @_assignment
+@shape_neutral()
 def with_view(x: Array, view: Array, value: Array) -> Array:
     """x, once a view of it has become value."""
     if not view.size:
@@ -50,6 +53,7 @@ def with_view(x: Array, view: Array, value: Array) -> Array:
 
 
 @array_op(OPS, public=False, noun="add.at")
+@shape_neutral()
 def add_at(x: Array, key: AsWritten, value: Array) -> Array:
     """x after np.add.at(x, key, value)."""
     return scattered(x, _positions(x, read_key(x, key)), _as_term(x, value), Combine.ADD)

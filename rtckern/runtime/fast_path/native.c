@@ -11,7 +11,7 @@ enum {
     ALIAS_CHECKS, STATUS, CURRENT_STREAM, OTHER_STREAMS, MAY_BE_CAPTURING, ALLOCATORS, LAUNCHES,
     WRITTEN, NOTE_WRITE, RESULTS, LOOK_UP, CONSTANTS, FIELD_COUNT
 };
-enum { MOST_SLOTS = 512, MOST_PARAMETER_BYTES = 4096 };  // as in limits.py
+enum { STACK_SLOTS = 512, STACK_BYTES = 4096 };  // larger calls take their memory from the heap
 
 typedef struct {
     int (*launch)(const void *config, void *function, void **parameters, void **extra);
@@ -26,8 +26,8 @@ typedef struct {
 typedef struct {
     PyObject *repeat, *given, *parameters;
     Py_ssize_t given_count, count;  // of the slots; those after the given ones are ours to release
-    PyObject *slots[MOST_SLOTS];
-    int64_t addresses[MOST_SLOTS];
+    PyObject **slots;
+    int64_t *addresses;
     uintptr_t stream;
 } Call;
 
@@ -156,12 +156,8 @@ static Status allocate(Call *call) {
     return GOES_ON;
 }
 
-static Status launch(Call *call, PyObject *repeated, PyObject *parameter) {
-    int64_t words[MOST_PARAMETER_BYTES / sizeof(int64_t)];
+static Status launch_words(Call *call, PyObject *repeated, int64_t *words, Py_ssize_t bytes) {
     PyObject *packed_call = ITEM(repeated, 2), *entry;
-    const Py_ssize_t bytes = PyBytes_Size(parameter);
-    if (bytes < 0) return FAILED;
-    memcpy(words, PyBytes_AsString(parameter), bytes);
     FOR_EACH(entry, ITEM(repeated, 3)) words[NUMBER(entry, 0)] += call->addresses[NUMBER(entry, 1)];
 
     if (packed_call != Py_None) {
@@ -179,6 +175,18 @@ static Status launch(Call *call, PyObject *repeated, PyObject *parameter) {
     PyObject *filled = PyBytes_FromStringAndSize((const char *)words, bytes);
     PyObject *done = PyObject_CallFunction(ITEM(repeated, 1), "NK", filled, (unsigned long long)call->stream);
     return truth_of(done) < 0 ? FAILED : GOES_ON;
+}
+
+static Status launch(Call *call, PyObject *repeated, PyObject *parameter) {
+    int64_t on_stack[STACK_BYTES / sizeof(int64_t)];
+    const Py_ssize_t bytes = PyBytes_Size(parameter);
+    if (bytes < 0) return FAILED;
+    int64_t *words = bytes <= STACK_BYTES ? on_stack : PyMem_Malloc(bytes);
+    if (!words) return PyErr_NoMemory(), FAILED;
+    memcpy(words, PyBytes_AsString(parameter), bytes);
+    const Status status = launch_words(call, repeated, words, bytes);
+    if (words != on_stack) PyMem_Free(words);
+    return status;
 }
 
 static PyObject *pick(Call *call, PyObject *slots) {
@@ -220,14 +228,18 @@ static Status run(Call *call, PyObject **results) {
 
 // Takes over `given`, a tuple or NULL.
 static PyObject *attempt_on(PyObject *repeat, PyObject *given) {
-    PyObject *results = NULL;
+    PyObject *results = NULL, *slots[STACK_SLOTS];
+    int64_t addresses[STACK_SLOTS];
     Call call;
     if (!given) return NULL;
     call.repeat = repeat, call.given = given, call.parameters = NULL;
     call.count = call.given_count = PyTuple_Size(given);
-    const int has_room = call.count + PyTuple_Size(ITEM(repeat, ALLOCATORS)) <= MOST_SLOTS;
-    const Status status = has_room ? run(&call, &results) : DECLINED;
+    const Py_ssize_t most = call.count + PyTuple_Size(ITEM(repeat, ALLOCATORS));
+    call.slots = most <= STACK_SLOTS ? slots : PyMem_Calloc(most, sizeof *slots);
+    call.addresses = most <= STACK_SLOTS ? addresses : PyMem_Calloc(most, sizeof *addresses);
+    const Status status = call.slots && call.addresses ? run(&call, &results) : DECLINED;
     while (call.count > call.given_count) Py_DECREF(call.slots[--call.count]);
+    if (most > STACK_SLOTS) PyMem_Free(call.slots), PyMem_Free(call.addresses);
     Py_XDECREF(call.parameters);
     Py_DECREF(given);
     if (status == UNLIKE) return Py_NewRef(Py_NotImplemented);

@@ -3,37 +3,30 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rtckern.codegen.parameters import numbers_of
-from rtckern.codegen.recipe import are_alike
 from rtckern.frontend.trace import Static, static_key
+from rtckern.fusion.memory import SCRATCH
 from rtckern.fusion.plan import Traits
 from rtckern.ir.dtypes import UINT8
 from rtckern.ir.shapes import ArraySpec
-from rtckern.ir.sizes import SizeProgram, SizeTrace, if_traceable
 from rtckern.ir.stage import STATUS
-from rtckern.runtime.call import Call, Request, is_host_scalar
+from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.captures import CURRENT_STREAMS
 from rtckern.runtime.context import CHECK_VARIABLE, Context
-from rtckern.runtime.executable import Executable
 from rtckern.runtime.fast_path.cached_launch import DECLINED, UNLIKE, CallHandler, Repeat
 from rtckern.runtime.fast_path.parameters import LaunchFields, PackedParameters
 from rtckern.runtime.memory.transfers import on_device
-from rtckern.runtime.overlap import AliasCheck, overlaps
-from rtckern.runtime.planner import Planned, Planner
+from rtckern.runtime.overlap import Conflict, overlaps
+from rtckern.runtime.planner import Interface, Planned
 from rtckern.runtime.view import Condition, View
 from rtckern.targets.base import Device
 from rtckern.targets.cpu.device import CPU
-from rtckern.targets.records import Grid
-from rtckern.transforms.scalars import ScalarProgram
 from rtckern.util.picking import picker
 
-_MOST_WRITTEN = 64  # arrays, which are compared pair by pair
+_MOST_PAIRS = 8192  # of arrays that must not overlap, which are compared one by one
 
-# All of a call that follows from its sizes and strides, as lists in the order of `_numbers`.
-Numbers = Sequence[tuple[Any, ...]]
 
 _overlaps = functools.lru_cache(maxsize=256)(overlaps)
 
@@ -53,8 +46,8 @@ def is_repeatable(call: Call, context: Context) -> bool:
     )
 
 
-def has_few_writes(executable: Executable) -> bool:
-    return len(executable.exclusive) <= _MOST_WRITTEN
+def has_few_writes(planned: Planned, call: Call) -> bool:
+    return len(planned.interface.exclusive) * len(call.views) <= _MOST_PAIRS
 
 
 class Pattern:
@@ -69,27 +62,31 @@ class Pattern:
         defaults: Mapping[str, Any],
         look_up: CallHandler,
     ) -> None:
-        executable, self._scalars, self.graph = planned
+        interface, executable = planned.interface, planned.executable
         library, device = context.library, context.device
         assert library.guard is not None
-        self._context, self._guard = context, library.guard
-        self._program: SizeProgram | None = None
-        loaded, scratch, self._chip, status = executable.load(device, context.stream)
-        outputs = [name for name in executable.outputs if name not in call.operands]
-        self._fresh = outputs[len(call.outs) :]  # the results that a call allocates
-        names = [*call.operands, *outputs, *scratch]
+        self.interface, self.context, self._guard = interface, context, library.guard
+        outputs = [name for name in interface.results if name not in call.operands]
+        names = [*call.operands, *outputs, *([SCRATCH] if executable.scratch_bytes else [])]
         slots = {name: slot for slot, name in enumerate(names)}
         read = [*call.operands.values(), *call.outs]
         self._views = {slot: it.spec for slot, it in enumerate(read) if isinstance(it, View)}
+        arrays = [names[slot] for slot in self._views]
         self._alias_checks = [
-            (slots[it.out], slots[it.other], it.allows_in_place) for it in _alias_checks(executable)
+            (slots[written], slots[other], conflict is Conflict.UNLESS_IN_PLACE)
+            for written, other, conflict in _conflicts(interface, arrays)
         ]
-        self._results = [executable.specs[it].dtype for it in self._fresh]
-        constants = {name: on_device(it, device) for name, it in executable.constants.items()}
-        fixed = dict.fromkeys(executable.iotas, 0) | {n: it.pointer for n, it in constants.items()}
-        fixed[STATUS] = status
-        arguments = {name: number for number, name in enumerate(executable.arguments)}
-        self._launches = [LaunchFields.of(it, slots, fixed, arguments) for it in loaded]
+        constants = {name: on_device(array, device) for name, array in interface.constants.items()}
+        status = device.status.shared.address
+        fixed = {name: view.pointer for name, view in constants.items()} | {STATUS: status}
+        arguments = {name: number for number, name in enumerate(interface.arguments)}
+        self._launches = [
+            LaunchFields.of(launch, device, slots, fixed, arguments)
+            for launch in executable.launches
+        ]
+        self._has_scratch = SCRATCH in slots
+        self._has_clusters = any(launch.grid.cluster > 1 for launch in executable.launches)
+        self._asked_shape = call.options.shape or ()
         self._static_checks: list[tuple[Any, ...]] = [
             (slot, static_key, it.key) for slot, it in enumerate(read) if isinstance(it, Static)
         ]
@@ -100,12 +97,12 @@ class Pattern:
         self._kind_checks = self._checks(given, any_sizes=True)
         self._pick_distinct, joint = picker(self._distinct), self._guard.joint_check
         self._joint_kind_check = joint and joint(self._pick_distinct(given), True)
-        results = tuple([slots[name] for name in executable.outputs])
+        results = tuple([slots[name] for name in interface.results])
         test = library.recording_test(given)
         current_stream = None if context.is_host else library.stream_getter(device)
-        conditions = [*self._guard.conditions, *settings_of(context, executable.traits)]
+        conditions = [*self._guard.conditions, *settings_of(context, interface.traits)]
         self._current_stream = current_stream or int
-        if any(it.grid.cluster > 1 for it in loaded):
+        if self._has_clusters:
             partition = functools.partial(_partition, device, self._current_stream)
             conditions.append((partition, partition()))
         joins_captures = current_stream is None and device.ordinal is not None
@@ -126,54 +123,12 @@ class Pattern:
             may_be_capturing=device.may_be_capturing,
             allocators=(),
             launches=(),
-            written=(*results[: len(call.outs)], *(slots[name] for name in executable.written)),
+            written=(*results[: len(call.outs)], *(slots[name] for name in interface.written)),
             note_write=library.note_write,
             results=results,
             look_up=look_up,
             constants=constants,
         )
-
-    def repeat_of(self, planned: Planned, given: Sequence[Any]) -> Repeat:
-        """Of the call that it was made from."""
-        executable = planned.executable
-        loaded, scratch, *_ = executable.load(self._context.device, self._context.stream)
-        launches = [(it.grid, it.parameters, it.numbers) for it in loaded]
-        numbers = self._numbers(executable, [*self._views.values()], scratch, launches)
-        return self._repeat(given, numbers, planned.scalars)
-
-    def trace(self, planner: Planner, call: Call, given: Sequence[Any]) -> bool:
-        """Finds how its numbers follow from sizes and strides, if it can."""
-        with if_traceable(planner.definition.name):
-            self._program = self._traced(planner, call, given)
-        return self._program is not None
-
-    def _traced(self, planner: Planner, call: Call, given: Sequence[Any]) -> SizeProgram | None:
-        trace = SizeTrace(self._inputs(given))
-        inputs, specs = iter(trace.inputs), dict[int, ArraySpec]()
-        for slot, spec in self._views.items():
-            unit = spec.dtype.itemsize if self._guard.strides_count_elements else 1
-            shape = tuple([next(inputs) for _ in spec.shape])
-            strides = tuple([next(inputs) * unit for _ in spec.shape])
-            specs[slot] = spec._replace(shape=shape, strides=strides)  # type: ignore[arg-type]
-        context, values = self._context, call.values
-        modes = context.modes(planner.definition)
-        request = call.request(values, context.library.keeps_memory_order, modes)
-        traced = [next(inputs) if n in self._integers else it for n, it in enumerate(values)]
-        executable, scalars = planner.resize(request, values, _with_specs(request, specs), traced)
-        scheduled, temporaries, _ = executable.schedule(self._chip)
-        # These comparisons leave guards, on all that is compiled in and on what needs no copy.
-        is_same = are_alike(
-            [(it.stage.body, it.layout.loop) for it in scheduled],
-            [(it.loaded.body, it.loaded.loop) for it in self._launches],
-        )
-        if not (is_same and all(it.has_aligned_elements for it in specs.values())):
-            return None
-        every = {**executable.specs, **temporaries}
-        launches = [
-            (it.layout.grid, it.parameters(every), numbers_of(it.layout)) for it in scheduled
-        ]
-        numbers = self._numbers(executable, [*specs.values()], temporaries, launches)
-        return trace.program([scalars, *numbers])
 
     def resized(self, given: Sequence[Any]) -> Repeat | None:
         """After `trace`: the repeat for these arrays, if they take the same way through it."""
@@ -182,59 +137,48 @@ class Pattern:
                 return None
         if self._joint_kind_check and not self._joint_kind_check(*self._pick_distinct(given)):
             return None
-        assert self._program is not None
-        if (found := self._program.run(self._inputs(given))) is None:
+        assert self.interface.replay is not None
+        planned = self.interface.replay(self._inputs(given))
+        if planned is None or bool(planned.executable.scratch_bytes) != self._has_scratch:
             return None
-        scalars, numbers = self._scalars.with_numbers(found[0]), found[1:]
-        for launch, sizes in zip(self._launches, numbers[2::2], strict=False):
-            is_clustered, function = (grid := Grid(*sizes)).cluster > 1, launch.loaded.function
-            if is_clustered and not function.fits(grid, self._current_stream()):
+        if self._has_clusters:
+            context, stream = self.context, self._current_stream()
+            if planned.executable.smaller_chip(context.device.chip, context.device, stream):
                 return None
-        return self._repeat(given, numbers, scalars)
+        return self.repeat_for(planned, given)
 
-    def _numbers(
-        self,
-        executable: Executable,
-        arrays: Sequence[ArraySpec],
-        temporaries: Mapping[str, ArraySpec],
-        launches: Sequence[tuple[Any, ...]],
-    ) -> Numbers:
-        checks = _alias_checks(executable)
-        assert len(checks) == len(self._alias_checks)
-        specs = [*(executable.specs[name] for name in self._fresh), *(arrays if checks else ())]
-        numbers = [tuple([bound for it in checks for bound in (it.low, it.high)])]
-        numbers.append(tuple([it.nbytes for it in temporaries.values()]))
-        for grid, parameters, layout in launches:
-            pluses = (it.plus % (1 << 64) if it.name else it.plus for it in parameters)
-            numbers += grid, (*pluses, *layout)
-        return numbers + [sizes for spec in specs for sizes in (spec.shape, spec.strides)]
-
-    def _repeat(self, given: Sequence[Any], numbers: Numbers, scalars: ScalarProgram) -> Repeat:
-        take, context = iter(numbers).__next__, self._context
-        bounds, scratch = iter(take()), take()
-        launches, fields = [], []
-        for number, launch in enumerate(self._launches):
-            launches.append(launch.on(number, Grid(*take())))
-            fields.append(take())
-        allocated = [ArraySpec(take(), take(), dtype) for dtype in self._results]
-        allocated += [ArraySpec((nbytes,), (1,), UINT8) for nbytes in scratch]
-        views = self._views.items() if self._alias_checks else ()
-        specs = {slot: ArraySpec(take(), take(), it.dtype) for slot, it in views}
-        parameters = PackedParameters(self._launches, fields, scalars)
-        fixed = None if scalars.reads_operands else parameters.of(())  # or if its guards fail
-        joint = self._guard.joint_check
+    def repeat_for(self, planned: Planned, given: Sequence[Any]) -> Repeat:
+        """Build the cached launch for some arrays, from the plan for their sizes."""
+        _, scalars, new_arrays, executable, _ = planned
+        allocated = [*new_arrays.values()]
+        if self._has_scratch:
+            allocated.append(ArraySpec((executable.scratch_bytes,), (1,), UINT8))
+        launches = zip(self._launches, executable.launches, strict=True)
+        parameters = PackedParameters(self._launches, executable.launches, scalars)
+        fixed = None if scalars.program.reads_operands else parameters.of(())  # or if a guard fails
+        library, memory, joint = self.context.library, self.context.memory, self._guard.joint_check
         return self._blank._replace(
             checks=self._checks(given, any_sizes=False),
             joint_check=joint and (self._pick_distinct, joint(self._pick_distinct(given), False)),
             parameters=parameters.of if fixed is None else fixed,
-            alias_checks=tuple([
-                (out, other, next(bounds), next(bounds), in_place,
-                 functools.partial(_overlaps, specs[out], specs[other]))
-                for out, other, in_place in self._alias_checks
-            ]),
-            allocators=tuple([context.library.allocator(it, context.memory) for it in allocated]),
-            launches=tuple(launches),
-        )  # fmt: skip
+            alias_checks=self._alias_bounds(given) if self._alias_checks else (),
+            allocators=tuple([library.allocator(spec, memory) for spec in allocated]),
+            launches=tuple(
+                [source.on(n, launch.grid) for n, (source, launch) in enumerate(launches)]
+            ),
+        )
+
+    def _alias_bounds(self, given: Sequence[Any]) -> tuple[Any, ...]:
+        specs, reaches = {}, {}
+        for slot, like in self._views.items():
+            geometry, rank = self._guard.geometry(given[slot]), len(like.shape)
+            specs[slot] = ArraySpec(geometry[:rank], geometry[rank:], like.dtype)
+            reaches[slot] = specs[slot].reach
+        return tuple([
+            (out, other, reaches[out][0] - reaches[other][1], reaches[out][1] - reaches[other][0],
+             allows_in_place, functools.partial(_overlaps, specs[out], specs[other]))
+            for out, other, allows_in_place in self._alias_checks
+        ])  # fmt: skip
 
     def _checks(self, given: Sequence[Any], *, any_sizes: bool) -> tuple[Any, ...]:
         """An array that is given again, as in place, has a joint check to itself."""
@@ -251,6 +195,7 @@ class Pattern:
         for slot in self._views:
             found += self._guard.geometry(given[slot])
         found += self._pick_integers(given)
+        found += self._asked_shape
         return found
 
 
@@ -258,11 +203,14 @@ def _decline(*given: Any) -> Any:
     return DECLINED
 
 
-def _alias_checks(executable: Executable) -> list[AliasCheck]:
-    specs = executable.specs
-    pairs = *itertools.combinations(executable.exclusive, 2), *executable.apart
-    apart = (AliasCheck.of(a, specs[a].reach, b, specs[b].reach) for a, b in pairs)
-    return [*executable.alias_checks, *apart]
+def _conflicts(interface: Interface, arrays: Sequence[str]) -> Iterator[tuple[str, str, Conflict]]:
+    """Yield each pair of a written array and another that may not overlap as they like."""
+    for first, second in (*itertools.combinations(interface.exclusive, 2), *interface.apart):
+        yield first, second, Conflict.ANY_OVERLAP
+    for written, other in itertools.product(interface.exclusive, arrays):
+        conflict = interface.uses.conflict(written, other)
+        if other not in interface.exclusive and conflict is not Conflict.NONE:
+            yield written, other, conflict
 
 
 def settings_of(context: Context, traits: Traits) -> list[Condition]:
@@ -281,10 +229,3 @@ def settings_of(context: Context, traits: Traits) -> list[Condition]:
 
 def _partition(device: Device, current_stream: Callable[[], int]) -> int:
     return device.partition_of(current_stream())
-
-
-def _with_specs(request: Request, specs: Mapping[int, ArraySpec]) -> Request:
-    kinds = [specs.get(n, it) for n, it in enumerate((*request.operands, *(request.outs or ())))]
-    count = len(request.operands)
-    outs: Any = request.outs and tuple(kinds[count:])
-    return request._replace(operands=tuple(kinds[:count]), outs=outs)  # type: ignore[arg-type]

@@ -27,7 +27,6 @@ __all__ = ["Table", "outs_in", "runner"]
 
 _MOST_SIZES = 4096
 _MOST_PATTERNS = 256  # for the same dtypes and ranks
-_FREE_TRACES = 8  # with no pattern serving a new size meanwhile; after that they get ever rarer
 
 # By exact type, what an operand is looked up under. The class of an array or a static is added when
 # a call on it first succeeds.
@@ -43,8 +42,8 @@ class Table:
     def __init__(self, planner: Planner, caller: Any, look_up: CallHandler) -> None:
         self._planner, self._caller, self._look_up = planner, caller, look_up
         self._repeats: dict[Hashable, tuple[Repeat, ...]] = {}
+        self._seen: dict[Hashable, None] = {}  # sizes that have taken the full path once
         self._patterns: dict[Hashable, tuple[Pattern, ...]] = {}
-        self._unserved = 0  # new sizes since a pattern last served one
 
     def attempt(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The call's results, UNLIKE or DECLINED."""
@@ -68,35 +67,27 @@ class Table:
         call: Call,
         context: Context,
         planned: Planned,
-        *,
-        is_repeated: bool,
     ) -> None:
-        """From a call that took the full path. The first of its kind leaves only a mark, so that
-        it waits no longer than it must."""
+        """Learn from a call that took the full path.
+
+        The first of its kind leaves only a mark, so that it waits no longer than it must."""
         given, others = _split(operands, keywords)
         _add_probes(given, call, context)
         try:
-            key = others, *[_PROBES[type(it)](it) for it in given]
-            kind = _kind_of(given, others)
-            is_first = kind not in self._patterns
+            key = others, *[_PROBES[type(value)](value) for value in given]
+            is_repeated = key in self._seen
         except (KeyError, TypeError):  # such as a list for a keyword
             return
-        if is_first:
-            remember(self._patterns, kind, ())
-        traces = not (is_first or is_repeated) and self._is_trace_due()
-        if not ((is_repeated or traces) and has_few_writes(planned.executable)):
-            return
-        defaults = self._planner.definition.defaults
-        pattern = Pattern(planned, context, call, given, defaults, self._look_up)
-        repeat = self._with_autograd(pattern.repeat_of(planned, given), pattern, others)
-        remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
-        if traces and pattern.trace(self._planner, call, given):
-            remember_another(self._patterns, kind, pattern, _MOST_PATTERNS)
-
-    def _is_trace_due(self) -> bool:
-        """A trace costs about two plans, and is wasted on a function that is tied to its sizes."""
-        self._unserved += 1
-        return self._unserved <= _FREE_TRACES or self._unserved.bit_count() == 1
+        is_generic = planned.interface.replay is not None
+        if not (is_repeated or is_generic):
+            remember(self._seen, key, None, _MOST_SIZES)
+        elif has_few_writes(planned, call):
+            defaults = self._planner.definition.defaults
+            pattern = Pattern(planned, context, call, given, defaults, self._look_up)
+            repeat = self._with_autograd(pattern.repeat_for(planned, given), pattern, others)
+            remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
+            if is_generic:
+                remember_another(self._patterns, _kind_of(given, others), pattern, _MOST_PATTERNS)
 
     def _attempt_resized(self, given: Sequence[Any], others: Hashable, key: Hashable) -> Any:
         try:
@@ -110,7 +101,7 @@ class Table:
             repeat = self._with_autograd(repeat, pattern, others)
             if (results := runner.attempt(repeat, given)) is not UNLIKE:
                 remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
-                self._unserved = 0
+                self._planner.note_generic_hit()
                 if number:  # the next size is most likely near this one
                     self._patterns[kind] = pattern, *patterns[:number], *patterns[number + 1 :]
                 return results
@@ -122,7 +113,9 @@ class Table:
             return repeat
         bare = repeat._replace(conditions=(), checks=(), joint_check=None, recording=None)
         forward = MethodType(runner.call, bare)
-        apply = pattern._context.library.cached_autograd_call(self._caller, pattern.graph, forward)
+        apply = pattern.context.library.cached_autograd_call(
+            self._caller, pattern.interface.graph, forward
+        )
         return repeat._replace(recording=(repeat.recording[0], apply))
 
 

@@ -1,5 +1,6 @@
 """The arguments of `foreach`: which of them vary down the list, and what each entry gets."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import contextmanager
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition
 from rtckern.ir.shapes import is_sequence
-from rtckern.ops.indexing.shape_rules import common_shape
 from rtckern.runtime.call import is_static
 from rtckern.runtime.view import View
 from rtckern.util.imports import is_instance
@@ -87,7 +87,10 @@ def first_positions(lists: Lists, keywords: Mapping[str, Any]) -> list[Any]:
         given = keywords.get("shape")
         asked = map(_shape_of, lists.outs_of(number, lambda *_: None)) if given is None else [given]
         shapes = shapes or [tuple(it) if is_sequence(it) else (it,) for it in asked]
-        return math.prod(common_shape([(), *shapes]))
+        # A framework's symbolic size never stands for 1, and comparing it would leave a guard.
+        columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+        long = ([n for n in column if type(n) is not int or n != 1] for column in columns)
+        return math.prod(sizes[0] for sizes in long if sizes)
 
     return list(accumulate(map(size, range(lists.length - 1)), initial=0))
 

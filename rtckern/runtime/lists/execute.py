@@ -46,9 +46,9 @@ def execute_list(
     becomes one array if it `is_total`. Nothing is written until nothing can be refused."""
     context = contexts[0]
     prepared = _prepare_all(planner, calls, contexts)
-    written = [it.views[name] for it in prepared for name in it.planned.executable.written]
+    written = [it.views[name] for it in prepared for name in it.planned.interface.written]
     written += [it for it in lists._replace(operands=[]).items() if it]
-    totals = _new_totals(lists, prepared, contexts, is_total)
+    totals = _new_totals(prepared, contexts, is_total)
     if totals:
         calls = [_with_totals(it, n, totals, prepared[n]) for n, it in enumerate(calls)]
         prepared = _prepare_all(planner, calls, contexts)
@@ -81,24 +81,23 @@ def _prepare_all(
     for number, (call, context) in enumerate(zip(calls, contexts, strict=True)):
         with at_position(number):
             found.append(prepare(planner, call, context))
-            own, first = (len(it.planned.executable.outputs) for it in (found[-1], found[0]))
+            own, first = (len(it.planned.interface.results) for it in (found[-1], found[0]))
             if own != first:
                 raise BadValue(f"there are {own} outputs, but {first} at position 0")
     return found
 
 
 def _new_totals(
-    lists: Lists,
     prepared: Sequence[Prepared],
     contexts: Sequence[Context],
     is_total: Callable[[int], bool],
 ) -> dict[int, View]:
     totals, context = {}, contexts[0]
-    for number, name in enumerate(prepared[0].planned.executable.outputs):
-        specs = [it.planned.executable.specs[name] for it in prepared]
-        is_given = bool(lists.outs) and lists.outs[number] is not None
-        is_operand = name in prepared[0].planned.executable.written
-        if is_given or is_operand or any(it.shape for it in specs) or not is_total(number):
+    for number, name in enumerate(prepared[0].planned.interface.results):
+        if not all(name in entry.planned.new_arrays for entry in prepared):
+            continue
+        specs = [entry.planned.new_arrays[name] for entry in prepared]
+        if any(spec.shape for spec in specs) or not is_total(number):
             continue
         for position, other in enumerate(contexts):
             if other.memory is not context.memory:
@@ -113,7 +112,7 @@ def _new_totals(
 
 
 def _with_totals(call: Call, number: int, totals: dict[int, View], prepared: Prepared) -> Call:
-    outs = list(call.outs) or [None] * len(prepared.planned.executable.outputs)
+    outs = list(call.outs) or [None] * len(prepared.planned.interface.results)
     for output, whole in totals.items():
         outs[output] = element_of(whole, number)
     return call._replace(outs=outs, options=call.options._replace(outs=tuple(outs)))
@@ -123,7 +122,10 @@ def _can_join(prepared: Sequence[Prepared], context: Context) -> bool:
     """An entry whose call waits for its checks runs alone, so that an error can name it."""
     waits = context.waits
     return not any(
-        it.copied or (waits and it.planned.executable.traits.can_fail) for it in prepared
+        entry.copied
+        or (waits and entry.planned.interface.traits.can_fail)
+        or any(kernel.is_spilled for kernel in entry.planned.executable.kernels)
+        for entry in prepared
     )
 
 
@@ -132,7 +134,7 @@ def _are_independent(calls: Sequence[Call], prepared: Sequence[Prepared]) -> boo
     writes = [
         (number, name, it.views[name])
         for number, it in enumerate(prepared)
-        for name in it.planned.executable.exclusive
+        for name in it.planned.interface.exclusive
     ]
     readers: dict[Any, set[int]] = {}
     for number, call in enumerate(calls):
@@ -178,9 +180,9 @@ def _run_together(
 
     entries, results = [], []
     for call, (planned, _, given, _) in zip(calls, prepared, strict=True):
-        outputs, specs = planned.executable.outputs, planned.executable.specs
+        outputs, specs = planned.interface.results, planned.new_arrays
         views = {
-            name: on_device(it, context.device) for name, it in planned.executable.constants.items()
+            name: on_device(it, context.device) for name, it in planned.interface.constants.items()
         }
         views |= given | {
             name: context.library.empty(specs[name], context.memory, context.stream)
@@ -190,7 +192,9 @@ def _run_together(
         wholes = {outputs[number]: it for number, it in totals.items()}
         places = {name: place(view, wholes.get(name)) for name, view in views.items()}
         *_, first_position = call.operands.values()
-        fixed = dict.fromkeys(planned.scalars.copies_of(len(lists.operands)), first_position)
+        fixed = dict.fromkeys(
+            planned.scalars.program.copies_of(len(lists.operands)), first_position
+        )
         entries.append(Entry(planned, places, fixed))
         results.append([views[name] for name in outputs])
 
@@ -200,7 +204,7 @@ def _run_together(
         for position, it in enumerate(lists.operands)
         if type(it) is list and any(np.isscalar(own[position]) for own in values)
     ]
-    tables = Tables(entries, varying, context.device, context.stream)
+    tables = Tables(entries, varying, context.device)
     operands = [
         [it[n] for it in values] if n in varying else values[0][n]
         for n in range(len(lists.operands))

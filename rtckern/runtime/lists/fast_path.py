@@ -29,7 +29,7 @@ class ListFastPath:
         library, guard = context.library, context.library.guard
         assert guard is not None
         self._library, self._device, self._tables = library, context.device, joined.tables
-        traits = {it.planned.executable.traits for it in joined.prepared}
+        traits = {it.planned.interface.traits for it in joined.prepared}
         settings = (setting for own in traits for setting in settings_of(context, own))
         self._conditions, self._address_of = (*guard.conditions, *settings), guard.address
         self._partition = context.device.partition_of(context.stream)

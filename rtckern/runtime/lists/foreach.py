@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rtckern.errors import BadType
+from rtckern.errors import BadType, Error
+from rtckern.frontend.derived import ContinuedDefinition
 from rtckern.frontend.trace import current_trace, static_key
-from rtckern.frontend.transforms import ContinuedDefinition
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import toposort
 from rtckern.runtime.arguments import read_options
@@ -51,7 +51,7 @@ class Foreach:
         out = keywords.pop("out", None)
         lists = read_lists(definition, operands, out, lambda it: len(self._graph(it).outputs))
         if not lists.length:
-            outs = lists.outs or [None] * definition.output_count
+            outs = lists.outs or [None] * self._count_outputs(lists)
             return unwrapped([[] if it is None else it for it in outs])
         seeded = with_seed(definition, lists.operands, [*lists.entry(0), *lists.outs_of(0)])
         has_drawn, lists = seeded is not lists.operands, lists._replace(operands=list(seeded))
@@ -102,7 +102,7 @@ class Foreach:
             with at_position(number):
                 call = Call(dict(operands), outs, options._replace(outs=tuple(outs) or None))
                 call = call.checked(lists.entry(number))
-                calls.append(self._each.planner.with_written_scalars(call))
+                calls.append(self._each.planner.graphs.with_written_scalars(call))
                 contexts.append(find_context(calls[-1], self.dispatcher.own))
         for device in {it.device for it in contexts}:
             device.raise_fault()
@@ -168,13 +168,22 @@ class Foreach:
             each.append(found if isinstance(found, tuple) else () if found is None else (found,))
         return self.by_output(lists, keywords, each, _stacked)
 
+    def _count_outputs(self, empty: Lists) -> int:
+        """Find how many lists a call on empty ones gives, by tracing it on vectors of floats."""
+        vector = np.empty(2, np.float32)
+        operands = [[vector] if type(operand) is list else operand for operand in empty.operands]
+        try:
+            return len(self._graph(Lists(operands, [], 1)).outputs)
+        except Error:  # it needs other arrays than those
+            return self.dispatcher.definition.output_count
+
     def _graph(self, lists: Lists) -> Graph:
         """That of the first entry."""
         planner = self.dispatcher.planner
         if planner.definition.graph:
             return planner.definition.graph
         call = read_call(planner.definition, list(map(_described, lists.entry(0))), {})
-        return planner.graph(call.request(call.values), call.values)
+        return planner.graphs.for_call(call)
 
 
 def foreach_of(dispatcher: Dispatcher) -> Foreach:

@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rtckern.codegen.parameters import spans_of, table_capacity
+from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.graph import bits_of
 from rtckern.ir.shapes import BUFFER_ALIGNMENT
 from rtckern.ir.stage import STATUS
-from rtckern.runtime.executable import LoadedLaunch
+from rtckern.runtime.executable import LinkedLaunch
 from rtckern.runtime.planner import Planned
 from rtckern.targets.base import Device, Function
 from rtckern.targets.records import Grid
-from rtckern.transforms.scalars import ScalarProgram
+from rtckern.transforms.scalars import Scalars
 from rtckern.util.integers import round_up
 
 _MOST_BLOCKS = (1 << 31) - 1
@@ -47,25 +48,24 @@ class _Row(NamedTuple):
 class Tables:
     """`varying` are the operands whose scalars may differ down the list."""
 
-    def __init__(
-        self, entries: Sequence[Entry], varying: Sequence[int], device: Device, stream: int
-    ) -> None:
+    def __init__(self, entries: Sequence[Entry], varying: Sequence[int], device: Device) -> None:
         self.scratch_bytes = 0  # its address comes last
         self._varying = varying
         self._size = device.table_bytes
-        self._programs: list[tuple[ScalarProgram, int]] = []  # to run, each on an entry's scalars
+        self._programs: list[tuple[Scalars, int]] = []  # to run, each on an entry's scalars
         self._packed_at: dict[Hashable, int] = {}
         self._packed_bytes = 0
         groups: dict[tuple[Any, ...], list[_Row]] = defaultdict(list)
+        status = device.status.shared.address
         for number, entry in enumerate(entries):
-            loaded = entry.planned.executable.load(device, stream, in_tables=True)
-            launches, scratch = loaded.launches, loaded.scratch
-            places = {**entry.places, **{it: self._reserve(scratch[it].nbytes) for it in scratch}}
+            executable = entry.planned.executable
+            executable.load(device, in_tables=True)
+            places = {**entry.places, SCRATCH: self._reserve(executable.scratch_bytes)}
             packed_at = self._place_scalars(entry.planned.scalars, number)
-            for step, launch in enumerate(launches):
-                row = _row(launch, entry._replace(places=places), packed_at, loaded.status)
-                groups[step, launch.function, launch.grid._replace(blocks=0)].append(row)
-
+            for step, launch in enumerate(executable.launches):
+                function = launch.kernel.functions[device, True]
+                row = _row(launch, entry._replace(places=places), packed_at, status)
+                groups[step, function, launch.grid._replace(blocks=0)].append(row)
         self._launches: list[tuple[Function, Grid]] = []
         tables, placed = list[bytes](), list[tuple[int, _Row]]()
         for key in sorted(groups, key=lambda it: it[0]):
@@ -89,14 +89,14 @@ class Tables:
         the first position."""
         known: dict[Hashable, bytes] = {}
         row, parts = [*operands, 0], []
-        for program, number in self._programs:
+        for scalars, number in self._programs:
             for position in self._varying:
                 row[position] = operands[position][number]
-            key = program, *[bits_of(row[n]) for n in self._varying if np.isscalar(row[n])]
+            key = scalars, *[bits_of(row[n]) for n in self._varying if np.isscalar(row[n])]
             if key not in known:
-                if (values := program.arguments(row)) is None:
+                if (values := scalars.arguments(row)) is None:
                     return None
-                known[key] = _packing(program.formats).pack(*values)
+                known[key] = _packing(scalars.program.formats).pack(*values)
             parts.append(known[key])
         return b"".join(parts)
 
@@ -114,12 +114,12 @@ class Tables:
         self.scratch_bytes += round_up(nbytes, BUFFER_ALIGNMENT)
         return -1, start
 
-    def _place_scalars(self, program: ScalarProgram, number: int) -> int:
-        key = number if self._varying else program
+    def _place_scalars(self, scalars: Scalars, number: int) -> int:
+        key = number if self._varying else scalars
         if key not in self._packed_at:
             self._packed_at[key] = self._packed_bytes
-            self._packed_bytes += _packing(program.formats).size
-            self._programs.append((program, number))
+            self._packed_bytes += _packing(scalars.program.formats).size
+            self._programs.append((scalars, number))
         return self._packed_at[key]
 
     def _in_tables(self, rows: Sequence[_Row], cluster: int) -> Iterator[list[_Row]]:
@@ -142,26 +142,23 @@ class Tables:
         return (parameters + np.array(starts, np.int32).tobytes()).ljust(self._size, b"\0")
 
 
-def _row(launch: LoadedLaunch, entry: Entry, packed_at: int, status: int) -> _Row:
-    executable, program, _ = entry.planned
-    row = _Row(b"", launch.grid.blocks, [], [])
-    blank = (b"" if it.endswith("s") else 0 for it in launch.formats)
-    constant = bytearray(launch.packing.pack(*blank, *launch.numbers))
-    fields = zip(launch.parameters, launch.formats, spans_of(launch.formats), strict=True)
-    for (name, plus), format, span in fields:
-        if name and name in entry.places:
+def _row(launch: LinkedLaunch, entry: Entry, packed_at: int, status: int) -> _Row:
+    interface, formats = entry.planned.interface, launch.kernel.formats
+    spans, argument_spans = spans_of(formats), spans_of(entry.planned.scalars.program.formats)
+    row, fields = _Row(b"", launch.grid.blocks, [], []), list[Any](launch.fields)
+    for field, name in launch.names:
+        if name in entry.places:
             slot, distance = entry.places[name]
-            row.addresses.append((span.start, slot, distance + plus))
+            row.addresses.append((spans[field].start, slot, distance + fields[field]))
         elif name == STATUS:
-            struct.pack_into(format, constant, span.start, status)
-        elif name is None or name in executable.iotas:
-            struct.pack_into(format, constant, span.start, plus)
-        elif (index := executable.arguments.index(name)) in entry.fixed:
-            struct.pack_into(format, constant, span.start, entry.fixed[index])
-        else:
-            sources = (packed_at + it for it in spans_of(program.formats)[index])
-            row.scalars.extend(zip(span, sources, strict=True))
-    return row._replace(constant=bytes(constant))
+            fields[field] = status
+        elif name not in interface.iotas:
+            index = interface.arguments.index(name)
+            fields[field] = entry.fixed.get(index, b"" if formats[field].endswith("s") else 0)
+            if index not in entry.fixed:
+                sources = (packed_at + byte for byte in argument_spans[index])
+                row.scalars.extend(zip(spans[field], sources, strict=True))
+    return row._replace(constant=launch.kernel.packing.pack(*fields))
 
 
 @functools.lru_cache(maxsize=256)

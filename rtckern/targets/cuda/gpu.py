@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from rtckern.config import MAX_PARAMETER_BYTES
 from rtckern.errors import BadValue
-from rtckern.targets.base import DEFAULT_STREAM, Block, Device, Function
+from rtckern.targets.base import DEFAULT_STREAM, MAX_PARAMETER_BYTES, Block, Device, Function
 from rtckern.targets.chip import Chip
 from rtckern.targets.cuda.context import Context
 from rtckern.targets.cuda.driver import bindings, call, require_gpu

@@ -79,8 +79,8 @@ def _bare(keyword):
 def test_warm_calls_agree_with_first_ones(place, monkeypatch, name):
     chance, count = random.Random(name), 1 + (name == "two outputs")
     warm, cold, made = rk.fuse(SOURCES[name]), rk.fuse(SOURCES[name]), []
-    make = Pattern._repeat
-    monkeypatch.setattr(Pattern, "_repeat", lambda *it: made.append(1) or make(*it))
+    make = Pattern.repeat_for
+    monkeypatch.setattr(Pattern, "repeat_for", lambda *it: made.append(1) or make(*it))
     monkeypatch.setattr(cold._dispatcher._table, "learn", lambda *args, **keywords: None)
     for _ in range(150):
         usual = chance.choice(USUAL)

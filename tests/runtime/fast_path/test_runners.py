@@ -155,11 +155,11 @@ def test_a_packed_config_is_the_drivers():
     assert contents(ours) == contents(ctypes.string_at(config.getPtr(), len(ours)))
 
 
-def test_more_arrays_than_c_has_room_for(runner, fake):
+def test_more_arrays_than_cs_stack_has_room_for(runner, fake):
     kernel, x = rk.fuse(", ".join(["x"] * 40)), rk.empty(8)
     repeat = _warm_repeat(kernel, x)
     crowded = repeat._replace(allocators=repeat.allocators * 20)
-    assert runner is twin or runner.attempt(crowded, [x]) is DECLINED
+    assert len(runner.attempt(crowded, [x])) == 40
     assert len(runner.attempt(repeat, [x])) == 40
 
 
@@ -179,7 +179,7 @@ def test_under_the_address_sanitizer(tmp_path):
         for it in ("libasan.so", "libstdc++.so")
     )
     chosen = "(native or test_fast_path) and not (torch or autograd or tensors or cupy)"
-    files = "tests/test_runners.py", "tests/test_fast_path.py"
+    files = (f"tests/runtime/fast_path/test_{name}.py" for name in ("runners", "fast_path"))
     done = run_command(
         [sys.executable, "-m", "pytest", "--fast-path=c", "-k", chosen, *files],
         cwd=tmp_path,

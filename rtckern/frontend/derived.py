@@ -1,6 +1,6 @@
 """The same graph on other kinds of operand: batches, lists, or arrays that stand for scalars."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rtckern.frontend.definition import Arg, Definition, Emitted, unused_names
@@ -15,10 +15,10 @@ class _Transformed(Definition):
         self._primal, self._chosen = primal, chosen
         self.name, self.operands, self.defaults = primal.name, primal.operands, primal.defaults
         self.upstream_count = primal.upstream_count
-        self.graph = self.trace()
+        self.graph = self.trace(None)
 
     @property
-    def origin(self) -> Hashable:
+    def origin(self) -> str:
         return self._primal.origin
 
 
@@ -51,10 +51,10 @@ class ContinuedDefinition(Definition):
         self.name, self.defaults, self.takes_statics = primal.name, {}, primal.takes_statics
         self.operands = *primal.operands, *unused_names(primal.operands, "first_position", 1)
         self.upstream_count = primal.upstream_count + 1  # so that it is no part of the frame
-        self.graph = self.trace() if primal.graph else None
+        self.graph = self.trace(None) if primal.graph else None
 
     @property
-    def origin(self) -> Hashable:
+    def origin(self) -> str:
         return self._primal.origin
 
     def emit(self, trace: Trace, args: Sequence[Any]) -> Emitted:

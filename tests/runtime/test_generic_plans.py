@@ -1,61 +1,21 @@
 """A new size replays a trace of the planning, and launches just what planning would."""
 
 import logging
-import math
 import random
 import re
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import rtckern as rk
-from rtckern.ir.sizes import SizeTrace
+from rtckern.ir.sizes import TracedNumber
 from rtckern.runtime import executable
-from rtckern.runtime.fast_path.pattern import Pattern
+from rtckern.runtime.planner import Planner
 from rtckern.targets.base import Block, Function
 from rtckern.targets.cpu.device import CPU
-from rtckern.util.integers import common_divisor, divide_up, power_of_two_above
-from tests.frontend import test_assignments, test_numpy_spellings
-from tests.ops import test_gathers, test_views
-from tests.support.helpers import assert_same, on_device, refused, sample
+from tests.support.helpers import assert_same, defined, on_device, refused, sample
 from tests.support.norms import softmax
-
-
-def arithmetic(a, b, c):
-    width = 4 if a % 4 == 0 else (1, 2)[b % 2]
-    blocks = max(divide_up(a * b, width), 1) - min(abs(c), 3)
-    spread = math.floor(a / 2.5) if c else -b
-    named = (7, 9, 11)[a % 3] + common_divisor([a & 6, b | 2]) + divmod(a, 5)[1]
-    return blocks, spread, power_of_two_above(b) >> 1, named * (a == b), a // (c - 1) + a * 0 + 0
-
-
-@given(*[st.tuples(st.integers(0, 12), st.integers(0, 12), st.integers(-4, 4))] * 2)
-def test_a_replay_gives_what_the_code_would_or_nothing(first, second):
-    first = (*first[:2], 2) if first[2] == 1 else first
-    trace = SizeTrace(first)
-    program = trace.program([arithmetic(*trace.inputs)])
-    assert program.run(first) == [arithmetic(*first)]
-    assert program.run(second) in ([None] if second[2] == 1 else [None, [arithmetic(*second)]])
-
-
-def test_a_trace_holds_wherever_the_code_takes_the_same_way():
-    trace = SizeTrace((8, 5, 2))
-    program = trace.program([arithmetic(*trace.inputs)])
-    assert program.run((2000, (1 << 70) + 1, 3)) == [arithmetic(2000, (1 << 70) + 1, 3)]
-
-
-@given(st.lists(st.integers(-60, 60), max_size=4))
-def test_common_divisor(numbers):
-    assert common_divisor(numbers) == (math.gcd(*numbers) or 1)
-
-
-def test_a_look_up_that_hits_guards_that_its_key_is_equal():
-    trace = SizeTrace((5, 6))
-    a, b = trace.inputs
-    program = trace.program([[{a + 1: a * 2}[b]]])
-    assert (program.run((8, 9)), program.run((8, 10))) == ([(16,)], None)
+from tests.support.programs import ASSIGNMENTS, GATHERS, NUMPY_CALLS, VIEWS
 
 
 @pytest.fixture
@@ -64,13 +24,14 @@ def launches(monkeypatch):
     noted = []
 
     class Noting(Function):
-        def __init__(self, recipe, device):
+        def __init__(self, recipe):
+            recipe.describe()  # this fails if a traced number is left in the body
             self.loop = recipe.loop._replace(steps=None)
 
         def launch(self, grid, parameter, stream):
             noted.append((self.loop, grid, parameter))
 
-    monkeypatch.setattr(executable, "function_for", Noting)
+    monkeypatch.setattr(executable, "load_functions", lambda recipes, _: [*map(Noting, recipes)])
     monkeypatch.setattr(CPU, "allocate", lambda nbytes, stream=0: Block((1 << 60) + 256 * nbytes))
     monkeypatch.setattr(CPU, "upload", lambda *args: None)
     monkeypatch.setenv("RTCKERN_DEVICE", "cpu")
@@ -104,6 +65,7 @@ def warm_and_cold(source, monkeypatch):
     """The second plans every size."""
     warm, cold = rk.fuse(source), rk.fuse(source)
     monkeypatch.setattr(cold._dispatcher._table, "learn", lambda *args, **keywords: None)
+    monkeypatch.setattr(cold._dispatcher.planner, "_is_trace_due", lambda: False)
     return warm, cold
 
 
@@ -176,15 +138,12 @@ def two_squares(at, m):
 MOVING = [
     pytest.param(function, make, id=text)
     for functions, make in (
-        (expressions(test_views.TEXTS, "x"), three_axes),
+        (expressions(VIEWS, "x"), three_axes),
         (expressions(re.sub(r"\bn\b", "x.shape[0]", FROM_SIZES), "x"), three_axes),
-        (expressions(test_gathers.TEXTS, "x, i"), with_indices),
-        (expressions("\n".join(test_numpy_spellings.CALLS), "x, y"), two_matrices),
+        (expressions(GATHERS, "x, i"), with_indices),
+        (expressions("\n".join(NUMPY_CALLS), "x, y"), two_matrices),
         (
-            {
-                it: test_assignments.defined(it)
-                for it in test_assignments.PROGRAMS.strip().splitlines()
-            },
+            {it: defined(it) for it in ASSIGNMENTS.strip().splitlines()},
             two_squares,
         ),
     )
@@ -292,16 +251,29 @@ def test_a_new_index_is_still_checked(target):
 
 
 def test_a_function_that_is_tied_to_its_size_is_seldom_traced(launches, monkeypatch):
-    kernel, traces, trace = rk.fuse("x[[0, -1]]"), [], Pattern.trace
-    monkeypatch.setattr(Pattern, "trace", lambda *args: traces.append(1) or trace(*args))
+    kernel, traces, trace = rk.fuse("x[[0, -1]]"), [], Planner._plan_generic
+    monkeypatch.setattr(Planner, "_plan_generic", lambda *args: traces.append(1) or trace(*args))
     for size in range(100, 300):
         assert kernel(rk.from_pointer(1 << 50, size, "float32")).shape == (2,)
     assert len(traces) < 16
 
 
-def test_a_call_succeeds_where_its_planning_cannot_be_traced(target, caplog):
+def test_a_call_succeeds_where_its_planning_cannot_be_traced(target, caplog, monkeypatch):
     caplog.set_level(logging.DEBUG, "rtckern")
+    monkeypatch.delattr(TracedNumber, "__xor__")
     kernel = rk.fuse("x[: x.shape[0] ^ 4]")
     for size in (20, 28, 36):
         assert_same(kernel(on_device(x := sample(size, "i4"))), x[: size ^ 4])
     assert "planned for each size" in caplog.text
+
+
+@pytest.mark.parametrize("library", ["numpy", "jax.numpy", "dask.array"])
+@pytest.mark.parametrize("function", [rope, edges, lambda x: x - x.max(1)[:, None]])
+def test_every_librarys_arrays_share_a_plan(target, monkeypatch, library, function):
+    asarray, plans, lower = pytest.importorskip(library).asarray, [], Planner.lower
+    monkeypatch.setattr(Planner, "lower", lambda *args: plans.append(1) or lower(*args))
+    kernel = rk.fuse(function)
+    for rows in range(200, 280, 4):
+        x = sample((rows, 24), "i4")
+        assert_same(kernel(asarray(x)), function(x))
+    assert len(plans) <= 4

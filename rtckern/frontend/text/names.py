@@ -3,12 +3,11 @@
 import ast
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from rtckern.errors import BadExpression, suggestion
-from rtckern.frontend.source import SourceBuilder
 from rtckern.ir.dtypes import DTYPES
-from rtckern.ir.graph import Builder
+from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ops import BUILTIN, unknown_op
 from rtckern.ops.spellings import NAMESAKES, NUMPY_SPELLINGS, TORCH_CASTS
@@ -21,16 +20,22 @@ _MODULES = (*_NUMPY_MODULES, "rk", "rtckern", "math")
 _LIBRARIES = ("torch", "F", "nn", "scipy", "special", "sp", "jax", "lax", "tf", "ne")
 
 
+class OperandMaker(Protocol):
+    operands: dict[str, Node]
+
+    def operand(self, name: str) -> Node: ...
+
+
 class Names(NamedTuple):
     values: dict[str, Any]
     ops: Mapping[str, Op]
-    open: SourceBuilder | None = None  # what makes operands of unknown names, if they may be
+    open: OperandMaker | None = None  # what makes operands of unknown names, if they may be
 
-    def value(self, name: str, builder: Builder) -> Any:
+    def value(self, name: str) -> Any:
         if name in self.values:
             return self.values[name]
         if name in _CONSTANTS:
-            return builder.constant(_CONSTANTS[name])
+            return _CONSTANTS[name]
         if self.open is None:
             raise BadExpression(f"{name!r} is not an operand{suggestion(name, self.values)}")
         return self.open.operand(name)

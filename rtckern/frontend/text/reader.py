@@ -1,24 +1,20 @@
-"""The language of expressions, as nodes. Its text is walked against an allow-list, and never run.
+"""Read expression text. Its syntax tree is walked against an allow-list, and never run.
 
-Users write it, and so do the op table's definitions, checks and derivatives.
+Users write such text, and so do the op table's checks and derivatives.
 """
 
 import ast
 import functools
 import math
 from collections.abc import Generator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from rtckern.errors import BadExpression, BadType, Error
-from rtckern.frontend.names import Names, module_constant
-from rtckern.frontend.settings import read_setting_of
-from rtckern.frontend.text import Text, read_text
-from rtckern.ir.dtypes import as_scalar
-from rtckern.ir.forms import Form, ShapeOf, flatten
-from rtckern.ir.graph import Builder
-from rtckern.ir.node import NO_ATTRS, Node
+from rtckern.errors import BadExpression, Error
+from rtckern.frontend.text.names import Names, module_constant
+from rtckern.frontend.text.syntax import Text, read_text
+from rtckern.ir.forms import ShapeOf
+from rtckern.ir.node import Node
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import CHECK
 from rtckern.ops import BUILTIN
 from rtckern.ops.binding import bind_op, synonyms_of
 from rtckern.ops.core import CAST, CAST_LIKE, GETITEM, OPERATOR_OF, SIZE
@@ -42,8 +38,17 @@ _read_formula = functools.lru_cache(maxsize=1024)(read_text)
 Visit = Generator[ast.expr, Any, Any]
 
 
+class Evaluator(Protocol):
+    """Makes the values that text stands for: either nodes or tracers."""
+
+    def call_op(self, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any: ...
+
+    def lift(self, value: Any) -> Any:
+        """Return a value for a number, and a value as it is."""
+
+
 def formula(
-    builder: Builder,
+    builder: Evaluator,
     text: str,
     scope: Mapping[str, Any],
     *,
@@ -56,80 +61,15 @@ def formula(
     return reader.run(point_at_errors=point_at_errors)
 
 
-def call_op(builder: Builder, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any:
-    """Add a call of `op`. Returns a node, or a tuple of them if the op has several results."""
-    if op.kind is Kind.NESTED:
-        values: list[Any] = []
-        form = flatten(tuple(bound.values()), values)
-        parts = op.count_parts(bound) if op.count_parts else 0
-        results = call_nested(builder, op, form, [as_node(builder, it) for it in values], parts)
-        return results if parts else results[0]
-    scope = {
-        name: read_setting_of(op, name, value) if name in op.settings else as_node(builder, value)
-        for name, value in bound.items()
-    }
-    for check in op.checks(scope) if callable(op.checks) else op.checks:
-        words = check.split()
-        names = tuple(name for name in op.operands if name in words)
-        if all(scope[name] is not None for name in names):
-            nodes = [formula(builder, check, scope), *(scope[name] for name in names)]
-            builder.require(CHECK, nodes, text=f"{op.name} needs {check}", names=names)
-
-    if op.parts:
-        results = tuple(call_op(builder, part, scope) for part in op.parts)
-        return results if len(results) > 1 else results[0]
-    definition = op.definition(scope) if callable(op.definition) else op.definition
-    if definition is not None:
-        return formula(builder, definition, scope)
-    for name in op.operands:
-        if scope[name] is None:
-            raise missing_operand(op.name, name)
-    attrs = {name: scope[name] for name in sorted(op.attributes)} if op.settings else {}
-    if as_operator:  # among Python scalars, operators follow Python's arithmetic
-        attrs["as_operator"] = True
-    return builder.call(op, [scope[name] for name in op.operands], **attrs)
-
-
-def call_builtin(
-    builder: Builder, name: str, args: Sequence[Any], keywords: Mapping[str, Any] = NO_ATTRS
-) -> Any:
-    return call_op(builder, BUILTIN[name], bind_op(BUILTIN[name], args, keywords))
-
-
-def call_nested(
-    builder: Builder, op: Op, form: Form, nodes: Sequence[Node], parts: int
-) -> tuple[Node, ...]:
-    """One result, unless the op has a number of `parts`."""
-    each = [{"part": part} for part in range(parts)] or [{}]
-    return tuple(builder.call(op, nodes, form=form, **attrs) for attrs in each)
-
-
-def missing_operand(owner: str, name: str) -> Error:
-    if name == "seed":
-        return BadType(
-            "random numbers inside an expression need a seed; "
-            "make it an operand, as in rand(seed), and pass None there for fresh entropy"
-        )
-    return BadType(f"{owner}: {name} must be a number or an array, not None")
-
-
-def as_node(builder: Builder, value: Any) -> Any:
-    if value is None or isinstance(value, Node):
-        return value
-    if isinstance(value, tuple):
-        raise BadType(
-            "several values stand where one is needed; unpack them: 'q, r = divmod(a, b)'"
-        )
-    if (number := as_scalar(value)) is None:
-        raise BadType(f"{value!r} is not a number")
-    return builder.constant(number)
-
-
 class Reader:
+    """Evaluates expressions, and assignments to names."""
+
+    value_class: type = Node
+
     def __init__(
-        self, builder: Builder, text: Text, names: Names, *, as_operator: bool = True
+        self, evaluator: Evaluator, text: Text, names: Names, *, as_operator: bool = True
     ) -> None:
-        self._builder = builder
+        self._evaluator = evaluator
         self._text = text
         self._names = names
         self._as_operator = as_operator
@@ -162,10 +102,6 @@ class Reader:
                 for target in targets:
                     self._assign(target, result)
                 return result
-            case ast.AugAssign(ast.Name() as name, syntax, value):
-                result = self._value(ast.copy_location(ast.BinOp(name, syntax, value), statement))
-                self._assign(name, result)
-                return result
         raise BadExpression("only assignments and a final expression are allowed")
 
     def _assign(self, target: ast.expr, value: Any) -> None:
@@ -184,7 +120,7 @@ class Reader:
         """A node or a tuple of them."""
         value = self._finished(self._visit(tree))
         parts = value if isinstance(value, tuple) else (value,)
-        if not parts or not all(isinstance(part, Node) for part in parts):
+        if not parts or not all(isinstance(part, self.value_class) for part in parts):
             raise BadExpression("a value must be a number, an array, or a flat tuple of them")
         return value
 
@@ -204,9 +140,9 @@ class Reader:
         self._place = tree
         match tree:
             case ast.Constant(value):
-                return as_node(self._builder, value)
+                return self._evaluator.lift(value)
             case ast.Name(name):
-                return self._look_up(name)
+                return self._named(name)
             case ast.Tuple(parts):
                 values = []
                 for part in parts:
@@ -221,14 +157,14 @@ class Reader:
             case ast.Call(ast.Attribute(ufunc, "outer"), [a, b], []):
                 op, _ = self._names.callee(ufunc)
                 first, second = (yield a), (yield b)
-                first = call_op(self._builder, _OUTER, bind_op(_OUTER, [first, second], {}))
-                return call_op(self._builder, op, bind_op(op, [first, second], {}))
+                first = self._evaluator.call_op(_OUTER, bind_op(_OUTER, [first, second], {}))
+                return self._evaluator.call_op(op, bind_op(op, [first, second], {}))
             case ast.Call(ast.Attribute(ufunc, "reduce" | "accumulate" as method), args, keywords):
                 return (yield from self._along_axis(tree, ufunc, method, args, keywords))
             case ast.Call(function, [value], []) if self._names.is_dtype(function):
                 return (yield from self._call(tree, CAST, [value, function], []))
             case ast.Call(function, args, keywords):
-                op, receiver = self._names.callee(function)
+                op, receiver = self._callee(function)
                 self._names.refuse_other_meaning(function, args, keywords)
                 if receiver and op.name in VARIADIC_METHODS and len(args) > 1:
                     args = [ast.copy_location(ast.Tuple(args), args[0])]
@@ -238,7 +174,7 @@ class Reader:
                     self._refuse_library(function)
                     raise
             case ast.Attribute(ast.Name(module), name) if self._names.is_module(module):
-                return self._builder.constant(module_constant(module, name))
+                return self._evaluator.lift(module_constant(module, name))
             case ast.Attribute(value, "real" | "imag" | "size" | "ndim" as name):
                 return (yield from self._call(tree, BUILTIN[name], [value], []))
             case ast.Subscript(ast.Attribute(value, "shape"), axis):
@@ -249,12 +185,15 @@ class Reader:
                 whole, index = (yield value), (yield from self._nested(key))
                 self._place = tree
                 if not isinstance(whole, tuple):
-                    return call_op(self._builder, GETITEM, {"x": whole, "key": index})
+                    return self._evaluator.call_op(GETITEM, {"x": whole, "key": index})
                 if type(index) is int and -len(whole) <= index < len(whole):
                     return whole[index]
                 raise BadExpression(f"pick one of these {len(whole)} values by its number")
         self._refuse_library(tree)
         raise self._refusal(tree)
+
+    def _callee(self, function: ast.expr) -> tuple[Op, list[ast.expr]]:
+        return self._names.callee(function)
 
     def _along_axis(
         self,
@@ -297,8 +236,9 @@ class Reader:
             values.append((yield from self._nested(tree)))  # noqa: PERF401
         return values
 
-    def _look_up(self, name: str) -> Any:
-        return self._names.value(name, self._builder)
+    def _named(self, name: str) -> Any:
+        value = self._names.value(name)
+        return self._evaluator.lift(value) if type(value) is float else value
 
     def _refuse_library(self, tree: ast.expr) -> None:
         """`F.relu(x)` is read as a method of an operand F. Where that fails, F is a library."""
@@ -347,7 +287,7 @@ class Reader:
             elif isinstance(bound[name], ast.AST | tuple):
                 bound[name] = yield from self._nested(bound[name])
         self._place = tree
-        return call_op(self._builder, op, bound, as_operator)
+        return self._evaluator.call_op(op, bound, as_operator)
 
     def _with_previous(self, named: dict[str, ast.expr]) -> dict[str, ast.expr]:
         if isinstance(named.get("out"), ast.Name | ast.Subscript | ast.Attribute):
@@ -366,7 +306,7 @@ class Reader:
     def _setting(self, name: str, tree: ast.expr) -> Any:
         self._place, values = tree, self._names.values
         match tree:
-            case ast.Name(word) if word in values and not isinstance(values[word], Node):
+            case ast.Name(word) if word in values and type(values[word]) is not self.value_class:
                 return values[word]
             case ast.Name(word) | ast.Attribute(ast.Name(), word) if name == "dtype":
                 return word

@@ -1,0 +1,1 @@
+"""Expression text: its syntax, its names, and reading it into nodes or tracers."""
