@@ -29,6 +29,7 @@ from benchmarks import (
     start_up,
     sweep,
     throughput,
+    time_steps,
 )
 from benchmarks.contenders import PEERS, is_installed
 from benchmarks.timing import copy_rate
@@ -46,6 +47,7 @@ GROUPS = {
     "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
     "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),
     "small-step": ("One small stencil, in µs", indexing.small_step),
+    "time-steps": ("Twenty heat steps", time_steps.time_steps),
     "scans": ("Scans, in µs", scans.scans),
     "safeguards": ("Products and scatters, in µs", safeguards.safeguards),
     "lists": ("Lists of arrays, in µs", lists.lists),

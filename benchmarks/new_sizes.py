@@ -7,7 +7,7 @@ import numpy as np
 
 import rtckern as rk
 from benchmarks import index_functions as plain
-from benchmarks.contenders import with_namespace
+from benchmarks.contenders import is_installed, with_namespace
 from benchmarks.timing import Row
 
 _ROW_COUNTS = range(100, 300)
@@ -22,17 +22,36 @@ _CASES = {
 }
 
 
+def _libraries():
+    """Yield the name of each library that is installed, and a function that moves arrays to it."""
+    device = rk.default_device()
+    yield "DeviceArray", rk.to_device
+    yield "NumPy", np.asarray
+    if is_installed("torch"):
+        import torch
+
+        yield "torch", lambda array: torch.from_numpy(array).to(device)
+    if is_installed("cupy") and device != "cpu":
+        import cupy
+
+        yield "CuPy", cupy.asarray
+    if is_installed("jax"):
+        import jax
+
+        yield "JAX", lambda array: jax.device_put(array).block_until_ready()
+
+
 def _microseconds(kernel, arrays):
     start = time.perf_counter()
     kernel(*arrays)
     return 1e6 * (time.perf_counter() - start)
 
 
-def _extra(kernel, shapes):
-    """The median of how much longer a size's first call takes than its third."""
+def _extra(kernel, shapes, place):
+    """Return the median of how much longer a size's first call takes than its third."""
     extras = []
     for count in _ROW_COUNTS:
-        arrays = [rk.to_device(np.ones((count, *shape), "f4")) for shape in shapes]
+        arrays = [place(np.ones((count, *shape), "f4")) for shape in shapes]
         first, _, third = (_microseconds(kernel, arrays) for _ in range(3))
         extras.append(first - third)
     return statistics.median(extras)
@@ -40,6 +59,9 @@ def _extra(kernel, shapes):
 
 def new_sizes(run):
     for name, (function, shapes) in _CASES.items():
-        fast, full = (rk.fuse(with_namespace(function, np)) for _ in range(2))
-        full._dispatcher._table.learn = lambda *args, **keywords: None
-        yield Row(name, {"fast path": _extra(fast, shapes), "full path": _extra(full, shapes)})
+        row = Row(name)
+        for library, place in _libraries():
+            # The Jacobi step assigns, and JAX's arrays cannot be written.
+            if function is not plain.jacobi or library != "JAX":
+                row.times[library] = _extra(rk.fuse(with_namespace(function, np)), shapes, place)
+        yield row

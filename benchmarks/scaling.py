@@ -34,9 +34,9 @@ _STAGES = {
     "parse": (kernel, "parse"),
     "infer": (plan, "typed_graph"),
     "lower": (plan, "lower"),
-    "partition": (plan._Stager, "_partition"),
+    "partition": (plan.Plan, "_partition"),
     "merge": (plan, "merge"),
-    "index": (plan._Stager, "_build"),
+    "index": (plan.Plan, "_build"),
     "schedule": (Scheduler, "schedule"),
     "render": (render, "render"),
 }

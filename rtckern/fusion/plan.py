@@ -1,6 +1,5 @@
 """Run all the passes in turn: from a graph and a call's types to a Program of stages."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +11,8 @@ from rtckern.fusion.parameters import c_word
 from rtckern.fusion.partition import Partition, name_leaves, partition
 from rtckern.fusion.regions import regions
 from rtckern.fusion.scan_readers import with_scans_in_readers
-from rtckern.ir.body import Body, Input
+from rtckern.fusion.sharing import build_each_once, with_shared_bodies
 from rtckern.ir.dtypes import BOOL, INT64, type_name
-from rtckern.ir.encoding import encode
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import (
@@ -138,9 +136,10 @@ class Plan:
         return with_scans_in_readers(partition(nodes, self._leaves))
 
     def _build(self, groups: Sequence[Group], parts: Partition) -> Program:
-        stages = [
-            build_stage(group, parts.sources, self._labels, self._heading) for group in groups
-        ]
+        def build(group: Group) -> Stage:
+            return build_stage(group, parts.sources, self._labels, self._heading)
+
+        stages = list(build_each_once(groups, parts.sources, build))
         temporaries = {**parts.temporaries, CHECKS: Type(BOOL)}
         if self.written or parts.homes:
             types = temporaries | self._stores
@@ -149,31 +148,7 @@ class Plan:
             temporaries |= copies
         used = {name for stage in stages for name in stage.written_buffers}
         specs = {name: self._spec_of(type) for name, type in temporaries.items() if name in used}
-        return self.buffers.with_temporaries(specs, _sharing_bodies(stages))
-
-
-def _sharing_bodies(stages: Sequence[Stage]) -> list[Stage]:
-    """Give stages that do the same one body, so that they are one kernel."""
-    if len(stages) < 2:
-        return list(stages)
-    bodies: dict[str, Body] = {}
-
-    def shared(body: Body) -> Body:
-        def unnamed(inputs: Sequence[Input]) -> tuple[Input, ...]:
-            return tuple(input._replace(name="", label="") for input in inputs)
-
-        bare = dataclasses.replace(
-            body, comment=(), inputs=unnamed(body.inputs), arguments=unnamed(body.arguments)
-        )
-        return bodies.setdefault(repr(encode(bare)), body)
-
-    return [
-        stage._replace(
-            body=shared(stage.body),
-            interior=stage.interior and stage.interior._replace(body=shared(stage.interior.body)),
-        )
-        for stage in stages
-    ]
+        return self.buffers.with_temporaries(specs, with_shared_bodies(stages))
 
 
 def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:

@@ -17,11 +17,14 @@ from rtckern.runtime.memory.host import NUMPY
 from rtckern.runtime.view import Allocator, Library, Recorder, View, launch_stream
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 from rtckern.util.imports import LazyModule
+from rtckern.util.integers import power_of_two_below, round_up
 
 if TYPE_CHECKING:
     from rtckern.interop.jax import calls
 else:
     calls = LazyModule("rtckern.interop.jax.calls")
+
+_LEAST_STEP = 4096  # in bytes, between the sizes that are allocated
 
 
 class JaxLibrary(Library):
@@ -61,7 +64,7 @@ class JaxLibrary(Library):
         place = next(
             it for it in jax.local_devices(backend="cuda") if it.local_hardware_id == device.ordinal
         )
-        view = self._with_room(lambda: _bytes_on(place, max(spec.nbytes, 1)), device)
+        view = self._with_room(lambda: _bytes_on(place, _size_class(spec.nbytes)), device)
         view.spec = spec
         return view
 
@@ -104,6 +107,12 @@ def _view_on_gpu(array: Any) -> View:
     view = view_dlpack(array, compute_stream(*array.devices()))
     view.borrowed = None
     return view
+
+
+def _size_class(nbytes: int) -> int:
+    """Round a size up by at most a sixteenth, because XLA compiles a program for each new one."""
+    step = max(power_of_two_below(max(nbytes, 1)) // 16, _LEAST_STEP)
+    return round_up(max(nbytes, 1), step)
 
 
 def _bytes_on(place: Any, count: int) -> View:
