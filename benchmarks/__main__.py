@@ -102,7 +102,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument(
-        "--peers", nargs="*", choices=[it.name for it in PEERS], help="default: all installed"
+        "--peers", nargs="*", choices=[peer.name for peer in PEERS], help="default: all installed"
     )
     parser.add_argument("--seed", type=int, default=0, help="of the sweep's sizes")
     parser.add_argument("--out", type=Path, default=Path("results"))
@@ -110,12 +110,12 @@ def main():
 
     has_gpu = rk.default_device() != "cpu"
     peers = [
-        it
-        for it in PEERS
-        if is_installed(it.module) and (options.peers is None or it.name in options.peers)
+        peer
+        for peer in PEERS
+        if is_installed(peer.module) and (options.peers is None or peer.name in options.peers)
     ]
     run = Run(peers if has_gpu else [], copy_rate() if has_gpu else None, options.seed)
-    groups = [it for it in options.only if has_gpu or it in _WITHOUT_GPU]
+    groups = [name for name in options.only if has_gpu or name in _WITHOUT_GPU]
     results, sections = {}, [_machine(run) + "."]
     options.out.mkdir(parents=True, exist_ok=True)
     with Progress(transient=True) as progress:

@@ -16,20 +16,24 @@ DTYPES = [FLOATS[0], BF16, *FLOATS[1:]]
 def _measure(name, devices, counts):
     """For each device, the worst error by dtype."""
     dtypes = DTYPES[-1:] if name == "float_power" else DTYPES
-    found = {it: ulps.measure([name], it, counts[it.itemsize == 8], devices)[name] for it in dtypes}
-    return [{dtype: worst[n] for dtype, worst in found.items()} for n in range(len(devices))]
+    actual = {
+        dtype: ulps.measure([name], dtype, counts[dtype.itemsize == 8], devices)[name]
+        for dtype in dtypes
+    }
+    return [{dtype: worst[n] for dtype, worst in actual.items()} for n in range(len(devices))]
 
 
 def _row(name, by_device):
     oracle = APPROXIMATE[name]
     cells = [
-        " / ".join(f"{it[dtype].ulps:.0f}" for it in by_device if dtype in it) for dtype in DTYPES
+        " / ".join(f"{errors[dtype].ulps:.0f}" for errors in by_device if dtype in errors)
+        for dtype in DTYPES
     ]
     note = ""
     if oracle.cancels:
-        worst = [max(it[dtype].absolute for it in by_device) for dtype in DTYPES[2:]]
+        worst = [max(errors[dtype].absolute for errors in by_device) for dtype in DTYPES[2:]]
         scaled = [
-            [f"{it * eps:.1e}" for it, eps in zip(pair, (2**-23, 2**-52), strict=True)]
+            [f"{error * eps:.1e}" for error, eps in zip(pair, (2**-23, 2**-52), strict=True)]
             for pair in (oracle.absolute, worst)
         ]
         note = f"{oracle.note}: {', '.join(scaled[0])} (measured {', '.join(scaled[1])})"
@@ -59,7 +63,7 @@ def main():
         measure = partial(special_oracles.measure, count=options.points[1], devices=devices)
         calls = special_oracles.SPECIAL
         for call, errors in zip(calls, pool.map(measure, calls), strict=True):
-            print(f"| `{call}` | {' | '.join(f'{it:.0e}' for it, _ in errors)} |", flush=True)
+            print(f"| `{call}` | {' | '.join(f'{error:.0e}' for error, _ in errors)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,7 @@ import numpy as np
 import rtckern as rk
 from benchmarks.timing import Row, microseconds
 from rtckern.runtime.dispatcher import Dispatcher
-from rtckern.runtime.fast_path import fallback as twin
-from rtckern.runtime.fast_path import table
+from rtckern.runtime.fast_path import fallback, table
 
 _CALLS, _TURNS = 3000, 7
 _ROW_COUNTS = range(2, 3002)
@@ -70,8 +69,8 @@ def _batches(torch):
 
 def _on_host(results):
     results = results if isinstance(results, tuple) else (results,)
-    detached = (it.detach() if hasattr(it, "detach") else it for it in results)
-    return [rk.to_device(it).to_numpy() for it in detached]
+    detached = (result.detach() if hasattr(result, "detach") else result for result in results)
+    return [rk.to_device(array).to_numpy() for array in detached]
 
 
 def _first_calls(torch):
@@ -83,7 +82,7 @@ def _first_calls(torch):
             start = time.perf_counter()
             call(x, bias)
             times[name].append(1e6 * (time.perf_counter() - start))
-    return {name: statistics.median(it) for name, it in times.items()}
+    return {name: statistics.median(time) for name, time in times.items()}
 
 
 def _cases(run):
@@ -101,16 +100,22 @@ def calls(run):
     """The ways take turns, so that a drifting clock hits all alike."""
     installed = table.runner
     for name, ours, peers in _cases(run):
-        for found, expected in zip(_on_host(ours()), _on_host(peers()), strict=True):
-            np.testing.assert_allclose(found, expected, rtol=1e-5)
-        ways = {"rtckern": (ours, installed), "in Python": (ours, twin), "peer": (peers, installed)}
+        for actual, expected in zip(_on_host(ours()), _on_host(peers()), strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-5)
+        ways = {
+            "rtckern": (ours, installed),
+            "in Python": (ours, fallback),
+            "peer": (peers, installed),
+        }
         times = {way: [] for way in ways}
-        dispatchers = [it for it in gc.get_objects() if type(it) is Dispatcher]
+        dispatchers = [item for item in gc.get_objects() if type(item) is Dispatcher]
         for _, (way, (call, table.runner)) in itertools.product(range(_TURNS), ways.items()):
-            for dispatcher in dispatchers:  # each enters its latest repeat through the last runner
+            for (
+                dispatcher
+            ) in dispatchers:  # each enters its latest cached launch through the last runner
                 dispatcher.call = dispatcher._look_up
             times[way].append(microseconds(call, _CALLS, rounds=1))
-        yield _row(name, {way: statistics.median(it) for way, it in times.items()})
+        yield _row(name, {way: statistics.median(time) for way, time in times.items()})
     if run.has("torch"):
         import torch
 

@@ -55,7 +55,9 @@ def with_namespace(function, m):
         return function(m, *arrays)
 
     parameters = list(inspect.signature(function).parameters.values())[1:]
-    bound.__signature__ = inspect.Signature([it for it in parameters if it.default is it.empty])
+    bound.__signature__ = inspect.Signature(
+        [parameter for parameter in parameters if parameter.default is parameter.empty]
+    )
     return bound
 
 

@@ -64,8 +64,8 @@ def cpu_target(run):
     for name, text, names, data, outputs in cases:
         random, kernel = np.random.default_rng(0), rk.fuse(f"{text}\n{', '.join(outputs)}")
         arrays = {
-            key: random.uniform(it.low, it.high, count).astype("f4")
-            for key, it in zip(names.split(), data, strict=True)
+            key: random.uniform(array.low, array.high, count).astype("f4")
+            for key, array in zip(names.split(), data, strict=True)
         }
         operands = {key: (arrays | _CONSTANTS)[key] for key in kernel.args}
         calls = {

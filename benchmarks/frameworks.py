@@ -15,7 +15,7 @@ _TURNS = 7
 def _in_turns(timers):
     """The card's clock drifts as it warms, so the contenders take turns to share that."""
     turns = [{name: timer() for name, timer in timers.items()} for _ in range(_TURNS)]
-    return {name: statistics.median(it[name] for it in turns) for name in timers}
+    return {name: statistics.median(turn[name] for turn in turns) for name in timers}
 
 
 def llama_block(run):
@@ -37,9 +37,9 @@ def llama_block(run):
     }
     steps = {name: partial(step, block, *inputs) for name, block in blocks.items()}
     for call in steps.values():
-        for found, wanted in zip(call(), steps["torch"](), strict=True):
-            assert (found - wanted).float().norm() < 0.02 * wanted.float().norm()
-    timers = {name: partial(microseconds, it, 10, 1) for name, it in steps.items()}
+        for actual, wanted in zip(call(), steps["torch"](), strict=True):
+            assert (actual - wanted).float().norm() < 0.02 * wanted.float().norm()
+    timers = {name: partial(microseconds, step, 10, 1) for name, step in steps.items()}
     yield Row("width 2,048, 8,192 tokens, bf16", _in_turns(timers))
 
 
@@ -50,11 +50,11 @@ def inside_jit(run):
     import torch
 
     softmax = with_namespace(row_functions.softmax, numpy_namespace())
-    for name, kernel, own, shapes in (
+    for name, kernel, torchs, shapes in (
         ("SwiGLU", rk.fuse("silu(a) * b"), lambda a, b: jax.nn.silu(a) * b, [(8192, 11008)] * 2),
         ("softmax", rk.fuse(softmax), jax.nn.softmax, [(32768, 4096)]),
     ):
-        tensors = [torch.randn(it, device="cuda", dtype=torch.bfloat16) for it in shapes]
+        tensors = [torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in shapes]
         arrays = list(map(jax.dlpack.from_dlpack, tensors))
         on_tensors, jitted = partial(kernel, *tensors), partial(jax.jit(kernel), *arrays)
         assert torch.equal(torch.from_dlpack(jitted()), on_tensors())
@@ -65,6 +65,6 @@ def inside_jit(run):
             timers = {
                 "on tensors": partial(timer, on_tensors),
                 "in jax.jit": partial(jax_timer, jitted),
-                "JAX's own code": partial(jax_timer, partial(jax.jit(own), *arrays)),
+                "JAX's own code": partial(jax_timer, partial(jax.jit(torchs), *arrays)),
             }
             yield Row(f"{name}, {shapes[0][0]} x {shapes[0][1]}, {calls} calls", _in_turns(timers))

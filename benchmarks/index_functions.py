@@ -79,15 +79,16 @@ def byte_counts(m, x):
 
 def _collided(m, planes):
     """A D2Q9 lattice-Boltzmann step: each plane streams, and then all relax."""
-    f = [m.roll(it, step, (0, 1)) for it, step in zip(planes, _DIRECTIONS, strict=True)]
+    f = [m.roll(plane, step, (0, 1)) for plane, step in zip(planes, _DIRECTIONS, strict=True)]
     rho = sum(f)
     ux, uy = (
-        sum(it * c[n] for it, c in zip(f, _DIRECTIONS, strict=True) if c[n]) / rho for n in (0, 1)
+        sum(part * c[n] for part, c in zip(f, _DIRECTIONS, strict=True) if c[n]) / rho
+        for n in (0, 1)
     )
     still, results = 1 - 1.5 * (ux * ux + uy * uy), []
-    for own, (cx, cy), weight in zip(f, _DIRECTIONS, _WEIGHTS, strict=True):
+    for part, (cx, cy), weight in zip(f, _DIRECTIONS, _WEIGHTS, strict=True):
         along = 3 * (cx * ux + cy * uy)
-        results.append(own + 1.2 * (weight * rho * (still + along + 0.5 * along * along) - own))
+        results.append(part + 1.2 * (weight * rho * (still + along + 0.5 * along * along) - part))
     return results
 
 

@@ -60,7 +60,7 @@ def index_sweep(run):
         row = Row(name)
         for short, (dtype, same_size) in _DTYPES.items():
             case = make(sweep.Case(f"{run.seed} {name} {short}", same_size))._replace(dtype=dtype)
-            for found in measure(run, [case], with_peers=False):
-                row.times[short] = found.times["rtckern"] / found.floor
+            for measured in measure(run, [case], with_peers=False):
+                row.times[short] = measured.times["rtckern"] / measured.floor
         if row.times:
             yield row

@@ -19,12 +19,12 @@ from benchmarks.timing import Row, microseconds
 
 _CALLS = 2000
 _NEW_KERNELS = [
-    it
-    for it in workloads.LARGE
-    if it.name.endswith(("f32", "f16", "f64"))
-    and len({d.shape for d in it.data}) == 1
-    and isinstance(it.data[0].shape, int)
-    and "[" not in it.name
+    workload
+    for workload in workloads.LARGE
+    if workload.name.endswith(("f32", "f16", "f64"))
+    and len({d.shape for d in workload.data}) == 1
+    and isinstance(workload.data[0].shape, int)
+    and "[" not in workload.name
 ]
 
 
@@ -35,7 +35,9 @@ def small_fused_calls(run):
         for module, name, convert in others
         if run.has(module)
     ]
-    return (measure(it, [OURS, *ours, *run.peers], None, _CALLS) for it in workloads.SMALL)
+    return (
+        measure(workload, [OURS, *ours, *run.peers], None, _CALLS) for workload in workloads.SMALL
+    )
 
 
 def first_calls(run):
@@ -54,7 +56,9 @@ def first_calls(run):
         )
         environment = os.environ | {name: f"{folder}/{name}" for name in caches}
         names = [("rtckern", "rtckern"), ("rtckern, from disk", "rtckern")]
-        for label, name in names + [(it.name, it.name) for it in run.peers if it.name != "torch"]:
+        for label, name in names + [
+            (peer.name, peer.name) for peer in run.peers if peer.name != "torch"
+        ]:
             command = [sys.executable, "-m", "benchmarks.latency", name]
             done = subprocess.run(
                 command, env=environment, capture_output=True, text=True, check=False
@@ -69,7 +73,7 @@ def first_calls(run):
 
 
 def _time_first_calls(name):
-    contender = next(it for it in (OURS, *PEERS) if it.name == name)
+    contender = next(candidate for candidate in (OURS, *PEERS) if candidate.name == name)
     times = []
     for workload in _NEW_KERNELS:
         values = np.random.default_rng(0).uniform(1, 1.5, 1 << 16)

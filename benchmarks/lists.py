@@ -32,12 +32,12 @@ def lists(run):
         return
     import torch
 
-    params, grads = ([torch.randn(it, device="cuda") for it in _shapes()] for _ in range(2))
-    ms, vs = ([torch.zeros_like(it) for it in params] for _ in range(2))
-    theirs = [it.clone() for it in params]
+    params, grads = ([torch.randn(shape, device="cuda") for shape in _shapes()] for _ in range(2))
+    ms, vs = ([torch.zeros_like(param) for param in params] for _ in range(2))
+    theirs = [param.clone() for param in params]
     for param, grad in zip(theirs, grads, strict=True):
         param.grad = grad
-    optimizer, nbytes = torch.optim.AdamW(theirs, fused=True), sum(it.nbytes for it in params)
+    optimizer, nbytes = torch.optim.AdamW(theirs, fused=True), sum(param.nbytes for param in params)
     step = partial(adamw.foreach, params, grads, ms, vs, out=(params, ms, vs))
     for count in (1, 2):
         step(count)
@@ -53,12 +53,12 @@ def lists(run):
     yield Row(f"AdamW, {len(params)} f32 arrays", times, 7 * nbytes / run.rate)
 
     squares = rk.fuse("sum(g * g)")
-    expected = torch.stack([it.double().square().sum() for it in grads])
+    expected = torch.stack([grad.double().square().sum() for grad in grads])
     torch.testing.assert_close(squares.foreach(grads), expected.float(), rtol=1e-6, atol=0)
     calls = {
         "rtckern": partial(squares.foreach, grads),
         "torch": partial(torch._foreach_norm, grads),
-        "a call for each": lambda: [squares(it) for it in grads],
+        "a call for each": lambda: [squares(grad) for grad in grads],
     }
     times = {name: microseconds(call, 30) for name, call in calls.items()}
     yield Row("their sums of squares", times, nbytes / run.rate)

@@ -67,7 +67,9 @@ def _mandelbrot(run):
         calls["ElementwiseKernel"] = partial(kernel, *map(to_cupy, arrays))
     for call in calls.values():  # points near the edge of the set depend on each rounding
         assert (rk.to_device(call()).to_numpy()[::16, ::16] == expected).mean() > 0.99
-    return Row(f"Mandelbrot, {_SIDE} x {_SIDE}", {n: microseconds(it) for n, it in calls.items()})
+    return Row(
+        f"Mandelbrot, {_SIDE} x {_SIDE}", {n: microseconds(call) for n, call in calls.items()}
+    )
 
 
 def _paths(run):

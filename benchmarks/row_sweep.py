@@ -68,7 +68,7 @@ def _operands(case, function, x, axis):
 def _verify(function, operands, result):
     """The first and the last entry along axis 0, against NumPy in float64."""
     for end in (slice(1), slice(-1, None)):
-        x, *weights = (it.to_numpy().astype("f8") for it in (operands[0][end], *operands[1:]))
+        x, *weights = (array.to_numpy().astype("f8") for array in (operands[0][end], *operands[1:]))
         expected = function(np, x, *weights)
         allowed = float(ml_dtypes.finfo(result.dtype).eps) * (
             1 if result.dtype.itemsize < 4 else 64
@@ -93,6 +93,6 @@ def row_sweep(run):
                 kernel = rk.fuse(with_namespace(along, np))
                 result = kernel(*operands)
                 _verify(along, operands, result)
-                floor = sum(it.nbytes for it in (*operands, result)) / run.rate
+                floor = sum(array.nbytes for array in (*operands, result)) / run.rate
                 row.times[f"{label} {short}"] = microseconds(partial(kernel, *operands), 20) / floor
         yield row

@@ -21,7 +21,7 @@ def _add(x, indices, values):
 def _products(torch):
     x = 1 + 0.001 * torch.randn(16384, 4096, device="cuda")
     for axis, name in ((1, "rows"), (0, "columns")):
-        ours, theirs = (partial(it, x, axis) for it in (rk.cumprod, torch.cumprod))
+        ours, theirs = (partial(cumprod, x, axis) for cumprod in (rk.cumprod, torch.cumprod))
         torch.testing.assert_close(ours().double(), x.double().cumprod(axis), rtol=1e-4, atol=0)
         yield f"cumprod of {name}, 16384 x 4096", ours, theirs, 2 * x.nbytes
 

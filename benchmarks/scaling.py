@@ -79,7 +79,7 @@ def _stages():
                 for n in (count, 10 * count)
             ]
             cells = (
-                ", ".join(f"{1000 * min(it[column] for it in runs):.0f}" for runs in sizes)
+                ", ".join(f"{1000 * min(run[column] for run in runs):.0f}" for runs in sizes)
                 for column in columns
             )
             print(

@@ -33,7 +33,7 @@ CASES = [
     _Case("cumsum of one long axis", _along(0), [(1 << 26,)]),
 ]
 
-KINDS = {name: it for name, it in row_sweep.KINDS.items() if "beyond" not in name} | {
+KINDS = {name: kind for name, kind in row_sweep.KINDS.items() if "beyond" not in name} | {
     "rows of 4 to 16 million": row_sweep.KINDS["rows of 4 to 16 million, beyond the chip"],
     "one long axis, odd": lambda c: (c.array(c.count - c.size(1, 1000)), 0),
 }

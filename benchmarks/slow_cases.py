@@ -35,13 +35,13 @@ def _scan(tail, run, case):
 
 
 def _verify_backward(operands, gradients):
-    x, w, upstream = (it.to_numpy().astype("f4") for it in operands)
+    x, w, upstream = (operand.to_numpy().astype("f4") for operand in operands)
     scale = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6)
     normed, flow = x * scale, upstream * w
     dx = scale * (flow - normed * (flow * normed).mean(-1, keepdims=True))
-    for found, wanted in zip(gradients, (dx, (upstream * normed).sum(0, "f8")), strict=True):
-        allowed = float(ml_dtypes.finfo(found.dtype).eps) * (abs(wanted) + abs(wanted).mean())
-        assert (abs(found.to_numpy().astype("f4") - wanted) <= allowed).all()
+    for actual, wanted in zip(gradients, (dx, (upstream * normed).sum(0, "f8")), strict=True):
+        allowed = float(ml_dtypes.finfo(actual.dtype).eps) * (abs(wanted) + abs(wanted).mean())
+        assert (abs(actual.to_numpy().astype("f4") - wanted) <= allowed).all()
 
 
 def _norm_backward(length, run, case):
@@ -49,7 +49,9 @@ def _norm_backward(length, run, case):
     backward = rk.fuse(with_namespace(row_functions.rms_norm, np)).grad(("x", "w"))
     call = partial(backward, *operands)
     _verify_backward(operands, gradients := call())
-    return microseconds(call, 20) / (sum(it.nbytes for it in (*operands, *gradients)) / run.rate)
+    return microseconds(call, 20) / (
+        sum(array.nbytes for array in (*operands, *gradients)) / run.rate
+    )
 
 
 CASES = {

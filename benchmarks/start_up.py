@@ -76,8 +76,8 @@ def new_functions(run):
     for name in ["rtckern", *["jax.jit"] * run.has("jax")]:
         with tempfile.TemporaryDirectory() as folder:
             times = json.loads(_python("-m", "benchmarks.start_up", name, folder=folder))
-        for row, own in zip(rows, [*times, statistics.median(times)], strict=True):
-            row.times[name] = own
+        for row, milliseconds in zip(rows, [*times, statistics.median(times)], strict=True):
+            row.times[name] = milliseconds
     return rows
 
 
@@ -91,7 +91,7 @@ def _time_new_functions(name):
     random, times = np.random.default_rng(0), []
     for function, shapes in [(row_functions.rms_norm, [_ROWS, _ROWS[1:]]), *_FUNCTIONS]:
         arrays = [random.standard_normal(shape, "f4") for shape in shapes]
-        operands = [place(it) for it in arrays]
+        operands = [place(array) for array in arrays]
         wait(operands)
         start = time.perf_counter()
         results = fuse(with_namespace(function, numpy_namespace(module)))(*operands)

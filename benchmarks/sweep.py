@@ -139,8 +139,10 @@ def _verify(text, operands, result):
     for end in (slice(5), slice(-5, None)):
         key = (..., end, *[slice(None)] * (-longest - 1))
         cut = [
-            (it[key] if it.ndim >= -longest and it.shape[longest] > 1 else it).to_numpy()
-            for it in operands
+            (
+                operand[key] if operand.ndim >= -longest and operand.shape[longest] > 1 else operand
+            ).to_numpy()
+            for operand in operands
         ]
         np.testing.assert_array_equal(
             result[key].to_numpy(), cut[0] + (cut[1] if len(cut) > 1 else 1)

@@ -39,15 +39,17 @@ class Check:
             flat = np.append(np.random.default_rng(0).integers(size, size=_SAMPLES), [0, size - 1])
             self.spots = np.unravel_index(flat, operands[0].shape)
         self.expected = as_tuple(
-            workload.function(NUMPY, *(_widened(it[self.spots]) for it in operands))
+            workload.function(NUMPY, *(_widened(operand[self.spots]) for operand in operands))
         )
 
     def verify(self, results, ulps, dtype=None):
         """`dtype` is that of the data, for a peer that rounds to it but returns something wider."""
         for result, expected in zip(as_tuple(results), self.expected, strict=True):
-            own = result if isinstance(result, rk.DeviceArray) else rk.to_device(result)
-            actual, expected = own.to_numpy()[self.spots], _widened(np.asarray(expected))
-            allowed = max(_tolerance(it, ulps) for it in (actual.dtype, dtype) if it is not None)
+            on_device = result if isinstance(result, rk.DeviceArray) else rk.to_device(result)
+            actual, expected = on_device.to_numpy()[self.spots], _widened(np.asarray(expected))
+            allowed = max(
+                _tolerance(kind, ulps) for kind in (actual.dtype, dtype) if kind is not None
+            )
             np.testing.assert_allclose(
                 _widened(actual), expected, allowed, allowed * np.abs(expected).mean()
             )
@@ -86,22 +88,27 @@ def measure(workload, contenders, rate, calls=30):
 
 
 def large(run):
-    return (measure(it, [OURS, *run.peers], run.rate) for it in workloads.LARGE)
+    return (measure(workload, [OURS, *run.peers], run.rate) for workload in workloads.LARGE)
 
 
 def reductions(run):
     # cupy.fuse takes 50 ms on the first of these.
-    return (measure(it, [OURS, *run.peers], run.rate, calls=20) for it in workloads.REDUCTIONS)
+    return (
+        measure(reduction, [OURS, *run.peers], run.rate, calls=20)
+        for reduction in workloads.REDUCTIONS
+    )
 
 
 def other_dtypes(run):
-    return (measure(it, [OURS, *run.peers], run.rate) for it in workloads.OTHER_DTYPES)
+    return (measure(dtype, [OURS, *run.peers], run.rate) for dtype in workloads.OTHER_DTYPES)
 
 
 def arithmetic(run):
-    yield from (measure(it, [OURS, *run.peers], run.rate) for it in workloads.ARITHMETIC)
+    yield from (
+        measure(workload, [OURS, *run.peers], run.rate) for workload in workloads.ARITHMETIC
+    )
     x = rk.uniform(2**27, 1, 2, seed=0, dtype="bfloat16")
-    values, dropped = (it[:_SAMPLES].to_numpy() for it in (x, rk.dropout(x, 0.1, seed=1)))
+    values, dropped = (array[:_SAMPLES].to_numpy() for array in (x, rk.dropout(x, 0.1, seed=1)))
     kept = dropped != 0
     expected = (values.astype("f4") / np.float32(0.9)).astype(x.dtype)
     assert (dropped[kept] == expected[kept]).all()
@@ -127,12 +134,12 @@ def random_numbers(run):
         ("uniform fill, f32", 1, lambda: rk.uniform(out=x, seed=1)),
         ("gaussian fill, f32", 1, lambda: rk.gaussian(out=x, seed=1)),
     ]
-    y, noise = (it[:_SAMPLES].to_numpy() for it in cases[0][2]())
+    y, noise = (array[:_SAMPLES].to_numpy() for array in cases[0][2]())
     np.testing.assert_array_equal(y, x[:_SAMPLES].to_numpy() * noise)
     samples = [(noise[y < 0], stats.uniform(1 / 8, 1 / 3 - 1 / 8))]
     samples += [
-        (it[2]()[-_SAMPLES:].to_numpy(), law)
-        for it, law in zip(cases[1:], (stats.uniform(), stats.norm()), strict=True)
+        (case[2]()[-_SAMPLES:].to_numpy(), law)
+        for case, law in zip(cases[1:], (stats.uniform(), stats.norm()), strict=True)
     ]
     assert all(stats.kstest(values, law.cdf).pvalue > 1e-3 for values, law in samples)
 
@@ -169,8 +176,8 @@ def training(run):
     ]
     for name, text, eager, shape, other_shape, arrays in cases:
         a, b, g = (
-            torch.randn(it, device="cuda", dtype=torch.bfloat16)
-            for it in (shape, other_shape, shape)
+            torch.randn(sizes, device="cuda", dtype=torch.bfloat16)
+            for sizes in (shape, other_shape, shape)
         )
         a.requires_grad_(), b.requires_grad_()
         expected = torch.autograd.grad(eager(a.float(), b.float()), (a, b), g.float())
@@ -186,10 +193,10 @@ def training(run):
                 return torch.autograd.grad(function(a, b), (a, b), g)
 
             slack = 1 if contender == "rtckern" else 16
-            for found, wanted in zip(step(), expected, strict=True):
+            for actual, wanted in zip(step(), expected, strict=True):
                 scale = 2**-7 * slack
                 torch.testing.assert_close(
-                    found, wanted, rtol=scale, atol=scale * wanted.abs().mean().item()
+                    actual, wanted, rtol=scale, atol=scale * wanted.abs().mean().item()
                 )
             row.times[contender] = microseconds(step)
         yield row

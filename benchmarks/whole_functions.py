@@ -31,7 +31,8 @@ class Case(NamedTuple):
 
 def numpy_namespace(module=np):
     names = {
-        it: getattr(module, it) for it in (*_SHARED, "astype", "pad", "take", "take_along_axis")
+        name: getattr(module, name)
+        for name in (*_SHARED, "astype", "pad", "take", "take_along_axis")
     }
     return SimpleNamespace(float8=ml_dtypes.float8_e4m3fn, **names)
 
@@ -49,7 +50,7 @@ def _torch_namespace(torch):
         pad=lambda x, width, mode: torch.nn.functional.pad(x[None], [width] * 4, "replicate")[0],
         take=lambda table, x: table[x.long()],
         take_along_axis=torch.take_along_dim,
-        **{it: getattr(torch, it) for it in _SHARED},
+        **{name: getattr(torch, name) for name in _SHARED},
     )
 
 
@@ -57,7 +58,7 @@ def arrays_for(torch, case):
     """The operands, and after them the upstream gradient if there is one."""
     dtype = getattr(torch, case.dtype)
     arrays = case.prepare(
-        torch, *(torch.randn(it, device="cuda", dtype=dtype) for it in case.shapes)
+        torch, *(torch.randn(shape, device="cuda", dtype=dtype) for shape in case.shapes)
     )
     if not case.has_backward:
         return list(arrays)
@@ -72,8 +73,10 @@ def _step(torch, case, function, arrays):
     if not case.has_backward:
         return partial(function, *arrays)
     *operands, upstream = arrays
-    operands = [it.detach().requires_grad_(it.is_floating_point()) for it in operands]
-    inputs = [it for it in operands if it.requires_grad]
+    operands = [
+        operand.detach().requires_grad_(operand.is_floating_point()) for operand in operands
+    ]
+    inputs = [operand for operand in operands if operand.requires_grad]
     return lambda: torch.autograd.grad(function(*operands), inputs, upstream)
 
 
@@ -87,33 +90,39 @@ def expected_of(torch, case, arrays):
     """From torch's own ops in float64, a piece at a time. The weights' gradients add up."""
     x, axis = arrays[0], case.kept_axis or 0
     count = 1 if case.kept_axis is None else x.numel() // _CHECKED_ELEMENTS + 1
-    are_cut = [it.ndim == x.ndim or it.shape == x.shape[:1] for it in arrays]
+    are_cut = [array.ndim == x.ndim or array.shape == x.shape[:1] for array in arrays]
     cut = [
-        it.chunk(count, axis) if own else [it] * count
-        for it, own in zip(arrays, are_cut, strict=True)
+        array.chunk(count, axis) if is_cut else [array] * count
+        for array, is_cut in zip(arrays, are_cut, strict=True)
     ]
     pieces = []
     for part in zip(*cut, strict=False):
-        wide = [it.to(torch.float64, copy=True) if it.is_floating_point() else it for it in part]
+        wide = [
+            tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor
+            for tensor in part
+        ]
         results = _results(_step(torch, case, _eager(torch, case), wide), wide)
         pieces.append(
-            [it.float() if it.is_floating_point() and it.ndim > 1 else it for it in results]
+            [
+                result.float() if result.is_floating_point() and result.ndim > 1 else result
+                for result in results
+            ]
         )
     return [
-        sum(it) if case.has_backward and number else torch.cat(it)
-        for number, it in enumerate(zip(*pieces, strict=True))
+        sum(column) if case.has_backward and number else torch.cat(column)
+        for number, column in enumerate(zip(*pieces, strict=True))
     ]
 
 
 def verify(torch, results, expected, ulps):
     for result, wanted in zip(as_tuple(results), expected, strict=True):
-        found = torch.from_dlpack(result)
-        if not found.is_floating_point():
-            assert torch.equal(found.long(), wanted)
+        actual = torch.from_dlpack(result)
+        if not actual.is_floating_point():
+            assert torch.equal(actual.long(), wanted)
             continue
-        scale = ulps * max(torch.finfo(found.dtype).eps, 1e-5)
+        scale = ulps * max(torch.finfo(actual.dtype).eps, 1e-5)
         allowed = wanted.abs().add_(wanted.abs().mean()).mul_(scale)
-        assert ((found.to(wanted.dtype) - wanted).abs_() <= allowed).all()
+        assert ((actual.to(wanted.dtype) - wanted).abs_() <= allowed).all()
 
 
 def contenders(run, torch, case, arrays):
@@ -161,7 +170,10 @@ def measure(run, cases, *, with_peers=True):
             if name in row.skipped:
                 continue
             if name == "rtckern":
-                moved = sum(it.nbytes for it in {id(it): it for it in (*arrays, *results)}.values())
+                moved = sum(
+                    array.nbytes
+                    for array in {id(array): array for array in (*arrays, *results)}.values()
+                )
                 row.floor = (
                     moved + (arrays[0].nbytes + arrays[-1].nbytes) * case.has_backward
                 ) / run.rate

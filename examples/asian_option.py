@@ -23,7 +23,7 @@ def prices(spot, volatility, seed):
 
     _, total, total_growth = rk.fori_loop(0, DAYS, next_day, (0.0, 0.0, 0.0))
     means = spot * total / DAYS, spot * np.exp(total_growth / DAYS)
-    return tuple(math.exp(-RATE) * np.maximum(it - STRIKE, 0).mean() for it in means)
+    return tuple(math.exp(-RATE) * np.maximum(mean - STRIKE, 0).mean() for mean in means)
 
 
 def geometric_closed_form(spot):
@@ -35,7 +35,7 @@ def geometric_closed_form(spot):
 
 
 def simulated(spot):
-    return [float(it) for it in prices(spot, VOLATILITY, seed=1, shape=PATHS)]
+    return [float(price) for price in prices(spot, VOLATILITY, seed=1, shape=PATHS)]
 
 
 arithmetic, geometric = simulated(SPOT)

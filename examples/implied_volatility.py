@@ -39,8 +39,8 @@ def implied(price, spot, strike, years):
 
 random = np.random.default_rng(0)
 ranges = (0.15, 0.8), (75, 130), (0.25, 3)
-volatility, strike, years = (random.uniform(*it, 200_000) for it in ranges)
-found, steps = implied(call_price(volatility, 100.0, strike, years), 100.0, strike, years)
+volatility, strike, years = (random.uniform(*span, 200_000) for span in ranges)
+actual, steps = implied(call_price(volatility, 100.0, strike, years), 100.0, strike, years)
 
-print(f"{steps.min()} to {steps.max()} steps; largest error {abs(found - volatility).max():.1e}")
-np.testing.assert_allclose(found, volatility, rtol=1e-8)
+print(f"{steps.min()} to {steps.max()} steps; largest error {abs(actual - volatility).max():.1e}")
+np.testing.assert_allclose(actual, volatility, rtol=1e-8)

@@ -61,7 +61,9 @@ class PlainBlock(nn.Module):
         return self.qkv(x).unflatten(-1, (3, self.heads, -1))
 
     def attend(self, *qkv):
-        heads = F.scaled_dot_product_attention(*(it.transpose(1, 2) for it in qkv), is_causal=True)
+        heads = F.scaled_dot_product_attention(
+            *(part.transpose(1, 2) for part in qkv), is_causal=True
+        )
         return self.merge(heads.transpose(1, 2).flatten(2))
 
 
@@ -74,7 +76,9 @@ class FusedBlock(PlainBlock):
 
 def make_blocks(width, heads, hidden, device, dtype):
     """The two, with the same weights."""
-    plain, fused = (it(width, heads, hidden).to(device, dtype) for it in (PlainBlock, FusedBlock))
+    plain, fused = (
+        block(width, heads, hidden).to(device, dtype) for block in (PlainBlock, FusedBlock)
+    )
     fused.load_state_dict(plain.state_dict())
     return plain, fused
 

@@ -40,14 +40,14 @@ class FusedAdamW(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self):
-        groups = [[p for p in it["params"] if p.grad is not None] for it in self.param_groups]
+        groups = [[p for p in group["params"] if p.grad is not None] for group in self.param_groups]
         if not any(groups):
             return
         squares = sum_of_squares.foreach([p.grad for params in groups for p in params])
         clip = clip_factor(most_norm=MOST_NORM, squares=squares)
         for group, params in zip(self.param_groups, groups, strict=True):
             states = [self._advanced_state(p) for p in params]
-            ms, vs, steps = ([it[name] for it in states] for name in ("m", "v", "step"))
+            ms, vs, steps = ([state[name] for state in states] for name in ("m", "v", "step"))
             adamw.foreach(
                 params, [p.grad for p in params], ms, vs, clip, steps,
                 group["lr"], group["weight_decay"], seed=None, out=(params, ms, vs),
@@ -56,7 +56,7 @@ class FusedAdamW(torch.optim.Optimizer):
     def _advanced_state(self, p):
         state = self.state[p]
         if not state:
-            state.update({it: torch.zeros_like(p, dtype=torch.float32) for it in "mv"}, step=0)
+            state.update({name: torch.zeros_like(p, dtype=torch.float32) for name in "mv"}, step=0)
         state["step"] += 1
         return state
 
@@ -85,7 +85,7 @@ def train(activation, optimizer_class, dtype):
 
 
 fused = train(fused_snake, FusedAdamW, torch.bfloat16)
-wide, nearest = (train(plain_snake, PlainAdamW, it) for it in (torch.float32, torch.bfloat16))
+wide, nearest = (train(plain_snake, PlainAdamW, dtype) for dtype in (torch.float32, torch.bfloat16))
 print("step   fused bf16   torch f32   torch bf16")
 for step in (*range(0, STEPS, 100), STEPS - 1):
     print(f"{step:4} {fused[step]:12.4f} {wide[step]:11.4f} {nearest[step]:12.4f}")

@@ -57,7 +57,7 @@ _registration.register_libraries()
 if not TYPE_CHECKING:  # or type checkers would accept any name
 
     def __getattr__(name):
-        """An op from `define`."""
+        """Look up an op that was added with `define`."""
         if name not in ops.VISIBLE:
             raise AttributeError(f"rtckern has no {name!r}{ops.hint_for(name, __all__)}")
         return user_ops.function_of(ops.VISIBLE[name])

@@ -1,10 +1,10 @@
-"""`apply`, `explain`, `source` and `compile`, which take an op's name, text or a Kernel."""
+"""The functions `apply`, `explain`, `source` and `compile` take an op's name, text or a Kernel."""
 
 import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rtckern.arrays.device_array import OWN
+from rtckern.arrays.device_array import DEVICE_ARRAYS
 from rtckern.errors import BadType
 from rtckern.frontend.text.syntax import is_lone_name
 from rtckern.interop.torch.dynamo import is_tracing, torch_compile
@@ -46,7 +46,7 @@ def apply(op: str | Kernel, operands: Any = (), /, *more: Any, **keywords: Any) 
 
 
 def explain(op: str | Kernel, /, *operands: Any, **keywords: Any) -> "explanation.Explanation":
-    """What `apply` would launch, the bytes that each launch moves, and why there are several.
+    """Say what `apply` would launch, how many bytes each launch moves, and why there are several.
 
     It runs nothing and needs no GPU. An operand may be a dtype's name, as in `source`.
     """
@@ -54,7 +54,7 @@ def explain(op: str | Kernel, /, *operands: Any, **keywords: Any) -> "explanatio
 
 
 def source(op: str | Kernel, /, *operands: Any, **keywords: Any) -> str:
-    """The CUDA source that `apply` would run. It needs neither a GPU nor a compiler.
+    """Return the CUDA source that `apply` would run. It needs neither a GPU nor a compiler.
 
     An operand may be a dtype's name, which stands for an aligned, contiguous 1-d array.
     """
@@ -72,12 +72,13 @@ def compile(
 
 
 def list_ops() -> list[str]:
-    """Every op's name, aliases and the ops from `define` included, sorted."""
+    """Return every op's name, aliases and the ops from `define` included, sorted."""
     return sorted(VISIBLE)
 
 
 def forget_names() -> None:
-    """An op has been defined, so names and text may now mean something else."""
+    """Drop the cached kernels, because a newly defined op may change what a name or a text
+    means."""
     _callers.clear()
     _kernel_of_text.cache_clear()
     register_text_readers(apply=apply, fuse=fuse)
@@ -87,7 +88,11 @@ def _caller(op: Any) -> op_calls.Caller:
     if not isinstance(op, str):
         return _kernel(op)._dispatcher
     is_name = is_lone_name(op)
-    caller = op_calls.caller_for(find_op(op.strip()), OWN) if is_name else _kernel(op)._dispatcher
+    caller = (
+        op_calls.caller_for(find_op(op.strip()), DEVICE_ARRAYS)
+        if is_name
+        else _kernel(op)._dispatcher
+    )
     return remember(_callers, op, caller, limit=1024)
 
 
@@ -97,7 +102,7 @@ def _resolve(
     if len(operands) == 1 and type(operands[0]) in _LISTS:
         operands = operands[0]
     if isinstance(op, str) and is_lone_name(op):
-        return op_calls.resolve(find_op(op.strip()), OWN, operands, keywords)
+        return op_calls.resolve(find_op(op.strip()), DEVICE_ARRAYS, operands, keywords)
     return _kernel(op)._dispatcher, operands, keywords
 
 

@@ -70,7 +70,8 @@ class CompileError(Error, RuntimeError):
         return f"the kernel did not compile:\n{self.log.strip()}\n\n{self._cited_lines()}".strip()
 
     def _cited_lines(self) -> str:
-        """g++ names a line as `file:3:`, and NVRTC as `file(3):`."""
+        """Return the source lines that the errors cite. g++ writes `file:3:`, and NVRTC
+        `file(3):`."""
         cited = set(re.findall(r"^([\w.]+)[:(](\d+)[:)].*error", self.log, re.MULTILINE))
         file, number, lines = "kernel.cu", 1, []
         for line in self.source.splitlines():
@@ -84,7 +85,7 @@ class CompileError(Error, RuntimeError):
 
 
 def our_class(error: Exception) -> type[Error]:
-    """That which stands for an error of Python's or NumPy's."""
+    """Return the class of rtckern's that corresponds to an error of Python's or NumPy's."""
     if isinstance(error, Error):
         return type(error)
     return next((ours for builtin, ours in _BY_BUILTIN if isinstance(error, builtin)), BadValue)
@@ -99,7 +100,7 @@ _BY_BUILTIN = (
 
 
 def shown(value: Any) -> str:
-    """A user's value for a message. Python refuses to print a very long integer."""
+    """Return a user's value for a message. Python refuses to print a very long integer."""
     return _Brief().repr(value)
 
 
@@ -114,7 +115,8 @@ class _Brief(reprlib.Repr):
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of a message that proposes the known name nearest to a misspelt one, if any is."""
+    """Return the end of a message that proposes the known name nearest to a misspelt one, if any
+    is."""
     typed = name[:100].lower()
     import difflib  # noqa: PLC0415
 

@@ -404,7 +404,7 @@ def betainc(a: Any, b: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
 def betaln(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(abs(beta(a, b)))."""
 def bincount(x: Any, weights: Any = None, minlength: Any = None, **keywords: Unpack[_Keywords]) -> Any:
-    """How often each integer below minlength occurs in the vector x, or its weights' sum."""
+    """The count of each integer below minlength in the vector x, or its weights' sum."""
 def bitcast(x: Any, dtype: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The same bits, read as another dtype of the same size."""
 def bitwise_and(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -428,7 +428,7 @@ def boxcox(x: Any, lmbda: Any, **keywords: Unpack[_Keywords]) -> Any:
 def boxcox1p(x: Any, lmbda: Any, **keywords: Unpack[_Keywords]) -> Any:
     """((1 + x)**lmbda - 1) / lmbda, and log1p(x) where lmbda is 0."""
 def broadcast_to(array: Any, shape: Any, **keywords: Unpack[_FillKeywords]) -> Any:
-    """Repeated to fill a shape."""
+    """The array repeated to fill a shape."""
 def cast(x: Any, dtype: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x converted to a dtype."""
 def cbrt(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -520,7 +520,7 @@ def exp10(x: Any, **keywords: Unpack[_Keywords]) -> Any:
 def exp2(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """2**x."""
 def expand_dims(a: Any, axis: Any, **keywords: Unpack[_Keywords]) -> Any:
-    """With new axes of size 1."""
+    """The array with new axes of size 1."""
 def expi(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The exponential integral Ei."""
 def expit(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -536,7 +536,7 @@ def fabs(x: Any, **keywords: Unpack[_Keywords]) -> Any:
 def fix(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x rounded towards 0. Another name for trunc."""
 def flip(m: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
-    """Reversed along some axes, by default all."""
+    """The array reversed along some axes, by default all."""
 def float_power(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a to the power b, in double precision."""
 def floor(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -720,7 +720,7 @@ def mod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
 def modf(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The fractional and the whole part."""
 def moveaxis(a: Any, source: Any, destination: Any, **keywords: Unpack[_Keywords]) -> Any:
-    """With some axes moved, and the others in their order."""
+    """The array with some axes moved, and the others in their order."""
 def mul(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a * b."""
 def multiply(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -786,7 +786,7 @@ def ones(shape: Any, dtype: Any = None, **keywords: Unpack[_FillKeywords]) -> An
 def ones_like(x: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """1, in the shape and dtype of x. Another name for one."""
 def pad(array: Any, pad_width: Any, mode: Any = 'constant', *, constant_values: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
-    """With margins, in the mode constant, edge, wrap, reflect or symmetric."""
+    """The array with margins, in the mode constant, edge, wrap, reflect or symmetric."""
 def piecewise(x: Any, condlist: Any, funclist: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The value, or elementwise function of x, for the last condition that holds, in x's dtype. One more than there are conditions is for where none does."""
 def polygamma(n: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -862,7 +862,7 @@ def rmod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
 def rms_norm(x: Any, weight: Any = None, eps: Any = 1e-06, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
     """x / sqrt(mean(x * x) + eps) * weight, with the mean along axes."""
 def roll(a: Any, shift: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
-    """Shifted round some axes; with None, round the flattened array."""
+    """The array shifted round some axes; with None, round the flattened array."""
 def round(x: Any, decimals: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The nearest whole number, or decimal; ties to even."""
 def round_away(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -878,7 +878,7 @@ def rsqrt(x: Any, **keywords: Unpack[_Keywords]) -> Any:
 def rsub(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """sub(b, a): the operands exchanged."""
 def searchsorted(a: Any, v: Any, side: Any = 'left', **keywords: Unpack[_Keywords]) -> Any:
-    """Where each element of v would go in the sorted vector a."""
+    """The position at which each element of v would go in the sorted vector a."""
 def select(condlist: Any, choicelist: Any, default: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """The choice for the first condition that holds, and else default."""
 def selu(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -920,7 +920,7 @@ def sqrt(x: Any, **keywords: Unpack[_Keywords]) -> Any:
 def square(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * x."""
 def squeeze(a: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
-    """Without some axes of size 1, by default all."""
+    """The array without some axes of size 1, by default all."""
 def stack(arrays: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """Arrays of one shape along a new axis."""
 def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
@@ -934,13 +934,13 @@ def subtract(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
 def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The sum over axes."""
 def swapaxes(a: Any, axis1: Any, axis2: Any, **keywords: Unpack[_Keywords]) -> Any:
-    """With two axes exchanged."""
+    """The array with two axes exchanged."""
 def swish(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * sigmoid(x). Another name for silu."""
 def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = 'raise', **keywords: Unpack[_Keywords]) -> Any:
     """The entries at some indices along an axis; with None, of the flattened array. The modes wrap and clip bring an index into range."""
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
-    """From each row along an axis, the elements at that row of the indices."""
+    """The elements of each row along an axis that the same row of the indices picks."""
 def tan(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The tangent."""
 def tanh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -954,15 +954,15 @@ def threshold_backward(grad: Any, x: Any, threshold: Any, **keywords: Unpack[_Ke
 def tile(A: Any, reps: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The whole array several times along each axis."""
 def transpose(a: Any, axes: Any = None, **keywords: Unpack[_Keywords]) -> Any:
-    """With the axes in another order, by default reversed."""
+    """The array with its axes in another order, by default reversed."""
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
     """The integral along an axis by the trapezoidal rule, at the coordinates x or a spacing dx."""
 def trigamma(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The derivative of digamma."""
 def tril(m: Any, k: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
-    """With zeros above the kth diagonal of the last two axes."""
+    """The array with zeros above the kth diagonal of the last two axes."""
 def triu(m: Any, k: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
-    """With zeros below the kth diagonal of the last two axes."""
+    """The array with zeros below the kth diagonal of the last two axes."""
 def true_divide(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a / b, as a float. Another name for div."""
 def trunc(x: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 from weakref import WeakValueDictionary
 
-from rtckern.arrays.device_array import OWN
+from rtckern.arrays.device_array import DEVICE_ARRAYS
 from rtckern.errors import BadType, BadValue, Error, suggestion
 from rtckern.frontend.definition import Definition
 from rtckern.frontend.function import FunctionDefinition
@@ -32,7 +32,7 @@ else:
     explanation = LazyModule("rtckern.tools.explanation")
     pickling = LazyModule("rtckern.pickling.state")
 
-# Equal kernels share an entry, so that layers which each have their own are compiled once by torch.
+# Equal kernels share one registry entry, so that torch compiles a repeated layer only once.
 _firsts: WeakValueDictionary[Hashable, "Kernel"] = WeakValueDictionary()
 
 
@@ -48,7 +48,7 @@ class Kernel:
         self.__name__ = dispatcher.signature.name
         key = dispatcher.definition.key, dispatcher.planner.fast_math
         first = _firsts.get(key)
-        # One that has been traced may have read globals that have changed since.
+        # A kernel that has been traced may have read globals that have changed since.
         if first is None or first._dispatcher.planner.graphs.has_traced:
             first, _firsts[key] = None, self
         self._first: Kernel | None = first  # the entry needs it alive
@@ -63,7 +63,7 @@ class Kernel:
         return self._dispatcher.call(operands, keywords)
 
     def foreach(self, /, *operands: Any, **keywords: Any) -> Any:
-        """What a call for each position in lists of arrays would give, from a few launches.
+        """Call the kernel for each position in lists of arrays, using only a few launches.
 
         An operand that is no list or tuple is shared by all. Each output is a list, and so is each
         entry of `out=`; but one that reduces everything is a single 1-d array.
@@ -75,15 +75,16 @@ class Kernel:
 
     @property
     def args(self) -> tuple[str, ...]:
-        """The operands' names, in order."""
+        """Return the operands' names, in order."""
         return self._dispatcher.definition.operands
 
     def explain(self, /, *operands: Any, **keywords: Any) -> "explanation.Explanation":
-        """What a call would launch, the bytes that each launch moves, and why there are several."""
+        """Say what a call would launch, how many bytes each launch moves, and why there are
+        several."""
         return explanation.explain_call(self._dispatcher, operands, keywords)
 
     def source(self, /, *operands: Any, **keywords: Any) -> str:
-        """The CUDA source of a call. A dtype's name stands for a contiguous 1-d array."""
+        """Return the CUDA source of a call. A dtype's name stands for a contiguous 1-d array."""
         return compiled.source_of(self._dispatcher, operands, keywords)
 
     def compile(
@@ -93,7 +94,7 @@ class Kernel:
         return compiled.compile_for(self._dispatcher, operands, {"arch": arch, **keywords})
 
     def grad(self, wrt: str | Sequence[str] | None = None) -> "Kernel":
-        """The kernel of the gradients with respect to the operands in `wrt`, by default all.
+        """Return the kernel of the gradients with respect to the operands in `wrt`, by default all.
 
         It takes this kernel's operands and then one upstream gradient per output, called `grad`,
         or `grad0`, `grad1` and so on. It returns each gradient in its operand's shape and dtype.
@@ -118,12 +119,13 @@ class Kernel:
         return f"<Kernel {self.__name__}({', '.join(self.args)}): {text}>"
 
     def _repr_html_(self) -> str:
-        """In a notebook: the source for float32 arrays, or for what else the kernel takes."""
+        """Show a notebook the source for float32 arrays, or for int32 if floats are refused."""
         defaults = self._dispatcher.signature.defaults
         for dtype in ("float32", "int32"):
             try:
                 operands = [
-                    defaults.get(it, 0 if it in ("seed", "offset") else dtype) for it in self.args
+                    defaults.get(arg, 0 if arg in ("seed", "offset") else dtype)
+                    for arg in self.args
                 ]
                 text = self.source(*operands)
                 break
@@ -133,7 +135,7 @@ class Kernel:
         return f"<p><code>{escape(repr(self))}</code></p><pre>{escape(text)}</pre>"
 
     def __deepcopy__(self, memo: Any = None) -> "Kernel":
-        """A kernel never changes, so it is its own copy, as a function is."""
+        """Return the kernel itself. Like a function, it never changes."""
         return self
 
     __copy__ = __deepcopy__
@@ -143,7 +145,9 @@ class Kernel:
         return pickling.dump_definition(planner.definition) | {"fast_math": planner.fast_math}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Kernel.__init__(self, Dispatcher(pickling.load_definition(state), OWN, state["fast_math"]))
+        Kernel.__init__(
+            self, Dispatcher(pickling.load_definition(state), DEVICE_ARRAYS, state["fast_math"])
+        )
 
 
 Kernel.__module__ = "rtckern"  # what pickles name, so that this file is free to move
@@ -188,7 +192,7 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
 
 
 def _kernel(definition: Definition, fast_math: bool) -> Kernel:
-    return Kernel(Dispatcher(definition, OWN, bool(fast_math)))
+    return Kernel(Dispatcher(definition, DEVICE_ARRAYS, bool(fast_math)))
 
 
 def _may_loop(definition: Definition) -> bool:

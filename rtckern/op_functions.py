@@ -13,8 +13,8 @@ from rtckern.runtime.op_calls import Caller, caller_for
 from rtckern.runtime.view import Library
 
 
-def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:
-    """The op as `rtckern.<name>`. A fill takes its shape first."""
+def function_for(op: Op, name: str, library: Library) -> Callable[..., Any]:
+    """Return the function `rtckern.<name>` for an op. A fill takes its shape first."""
     caller: Caller | None = None  # made on first use, to keep the import quick
 
     def function(*operands: Any, **keywords: Any) -> Any:
@@ -22,7 +22,7 @@ def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:
         if is_tracing():
             return torch_compile().call(entry, operands, keywords)
         if caller is None:
-            caller = caller_for(op, own)
+            caller = caller_for(op, library)
         return caller.call(operands, keywords)
 
     entry = register(function)
@@ -40,7 +40,8 @@ def function_for(op: Op, name: str, own: Library) -> Callable[..., Any]:
 
 
 class _LazySignature:
-    """Where `inspect` finds an op's signature. To make them all would slow the import down."""
+    """Builds an op's signature when `inspect` asks, since building them all would slow the
+    import."""
 
     def __init__(self, op: Op, function: Callable[..., Any]) -> None:
         self.op, self._function = op, function
@@ -51,12 +52,12 @@ class _LazySignature:
     @property
     def __signature__(self) -> inspect.Signature:
         parameter = inspect.Parameter
-        own = list(self.op.signature.parameters.values())
+        declared = list(self.op.signature.parameters.values())
         if self.op in FILLS:
-            own.insert(0, parameter("shape", parameter.POSITIONAL_OR_KEYWORD, default=None))
+            declared.insert(0, parameter("shape", parameter.POSITIONAL_OR_KEYWORD, default=None))
         common = [
             parameter(name, parameter.KEYWORD_ONLY, default=False if name == "accumulate" else None)
             for name in CALL_KEYWORDS
-            if name not in (it.name for it in own)
+            if name not in (entry.name for entry in declared)
         ]
-        return inspect.Signature(own + common)
+        return inspect.Signature(declared + common)

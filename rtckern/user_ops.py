@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rtckern.api import forget_names
-from rtckern.arrays.device_array import OWN
+from rtckern.arrays.device_array import DEVICE_ARRAYS
 from rtckern.config import MAX_OPERANDS, MAX_TEXT_LENGTH, RESERVED_NAMES
 from rtckern.errors import BadType, BadValue, suggestion
 from rtckern.frontend.source import SourceBuilder
@@ -23,7 +23,7 @@ from rtckern.ops.custom import NAMED_RULES, custom_op
 
 _TYPE_WORDS: dict[str, str | None] = {
     **{name: name for name in DTYPES},
-    **{f"{name}_t": name for name, it in DTYPES.items() if it.is_integer},
+    **{f"{name}_t": name for name, dtype in DTYPES.items() if dtype.is_integer},
     "T": None,
     "float": "float32",
     "double": "float64",
@@ -67,7 +67,9 @@ def define(
         raise BadValue(f"code must have between 1 and {MAX_TEXT_LENGTH:,} characters")
     rule = dtype if isinstance(dtype, str) and dtype in NAMED_RULES else as_dtype(dtype).name
     derivatives = _read_grads(grads or {}, names, tuple(results))
-    types = tuple((word, own) for word, own in operands.items() if own)
+    types = tuple(
+        (word, operand_dtype) for word, operand_dtype in operands.items() if operand_dtype
+    )
     texts = _tidy(code), _tidy(helpers)
     op = custom_op(
         Custom(
@@ -86,12 +88,12 @@ def define(
 
 @functools.lru_cache(maxsize=1024)
 def function_of(op: Op) -> Callable[..., Any]:
-    return function_for(op, op.name, OWN)
+    return function_for(op, op.name, DEVICE_ARRAYS)
 
 
 def _read_declarations(given: Any, what: str) -> dict[str, str | None]:
-    """Each name, and any dtype before it. Names may be separated by spaces alone, so only a type's
-    name shows a declaration."""
+    """Map each declared name to its dtype, or to None. Spaces alone may separate names, so a word
+    counts as a dtype only if it is the name of one."""
     if not (isinstance(given, str) or is_sequence(given)):
         checked_names(given, what)
     names, dtypes = list[Any](), list[str | None]()
@@ -135,8 +137,10 @@ def _read_grads(
             raise BadType(f"the derivative for {name} must be expression text")
     if not outputs:
         return tuple((name, str(text).strip()) for name, text in grads.items())
-    by_output = ((output, _read_grads(own, args)) for output, own in grads.items())
-    return tuple((f"{output}.{name}", text) for output, own in by_output for name, text in own)
+    by_output = ((output, _read_grads(partials, args)) for output, partials in grads.items())
+    return tuple(
+        (f"{output}.{name}", text) for output, partials in by_output for name, text in partials
+    )
 
 
 def _check_derivatives(op: Op) -> None:

@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 
 import cuda.bindings
 import pytest
@@ -13,8 +14,7 @@ import rtckern as rk
 from rtckern.config import warn_once
 from rtckern.runtime import dispatcher
 from rtckern.runtime.captures import CURRENT_STREAMS
-from rtckern.runtime.fast_path import fallback as twin
-from rtckern.runtime.fast_path import table
+from rtckern.runtime.fast_path import fallback, table
 from rtckern.targets.cpu.device import CPU
 from rtckern.targets.cuda import driver, gpu
 from tests.support.fake_driver import FakeDriver
@@ -39,6 +39,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--fast-path", choices=("c", "python"), help="fail without the C module, or do without it"
     )
+    parser.addoption("--quick", action="store_true", help="one case of each test that is not slow")
     parser.addoption("--kernels", help="a cache folder to keep, so that a second run compiles less")
     parser.addoption("--fuzz-start", type=int, default=0, help="the first seed")
     parser.addoption(
@@ -49,15 +50,27 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if _ASKED == "cuda":
         driver.require_gpu()
-    if config.getoption("--fast-path") == "c" and table.runner is twin:
+    if config.getoption("--fast-path") == "c" and table.runner is fallback:
         raise pytest.UsageError("the fast path's C module has not been built")
     if config.getoption("--fast-path") == "python":
-        table.runner = twin
+        table.runner = fallback
     if kept := config.getoption("--kernels"):
         os.environ["RTCKERN_CACHE_DIR"] = os.path.abspath(kept)
     elif not hasattr(config, "workerinput"):  # the workers inherit it
         folder = os.environ["RTCKERN_CACHE_DIR"] = tempfile.mkdtemp(prefix="rtckern-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        cases = defaultdict(list)
+        for item in items:
+            if not item.get_closest_marker("slow"):
+                cases[item.nodeid.partition("[")[0]].append(item)
+        # The first case is often the simplest, so the one in the middle tells more.
+        chosen = [each[len(each) // 2] for each in cases.values()]
+        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+        items[:] = chosen
 
 
 def pytest_runtest_setup(item):
@@ -89,7 +102,7 @@ def cache_dir(tmp_path, monkeypatch):
 def full_calls(monkeypatch):
     """Grows with each call that takes the full path."""
     calls, read_call = [], dispatcher.read_call
-    monkeypatch.setattr(dispatcher, "read_call", lambda *it: calls.append(1) or read_call(*it))
+    monkeypatch.setattr(dispatcher, "read_call", lambda *args: calls.append(1) or read_call(*args))
     return calls
 
 

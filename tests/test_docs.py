@@ -36,7 +36,7 @@ def test_the_manuals_code(target, page):
 @pytest.mark.parametrize("name", ["architecture.md", "usage.md"])
 def test_the_manual_shows_what_explain_prints(name):
     page = ROOT / "docs" / name
-    [shown] = re.findall(r"```text\n([^`]*least possible[^`]*)```", page.read_text())
+    [shown] = re.findall(r"```text\n([^`]*)```", page.read_text())
     assert shown in run_python(code_of(page), RTCKERN_DEVICE="cpu").stdout
 
 
@@ -44,6 +44,12 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), (page.name, link)
+
+
+def test_the_files_that_the_manual_names_exist():
+    for page in PAGES:
+        for name in re.findall(r"`([\w/]+/\w+\.(?:py|h|c|cu\.jinja))`", page.read_text()):
+            assert (ROOT / name).exists() or (ROOT / "rtckern" / name).exists(), (page.name, name)
 
 
 def test_generated_files_are_current():

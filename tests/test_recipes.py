@@ -17,7 +17,7 @@ def page(target):
 
 def _tensors(*arrays):
     torch = pytest.importorskip("torch")
-    return torch, [torch.tensor(it, dtype=torch.float64, requires_grad=True) for it in arrays]
+    return torch, [torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays]
 
 
 def test_each_is_one_kernel(page):
@@ -40,8 +40,8 @@ def test_the_norm(page):
     expected = torch.nn.functional.layer_norm(x, weight.shape, weight, bias)
     expected.backward(torch.tensor(page.upstream))
     assert_allclose(page.normalized, expected.detach(), 1e-5, 1e-5)
-    for found, tensor in ((page.dx, x), (page.dweight, weight), (page.dbias, bias)):
-        assert_allclose(found, tensor.grad, 1e-5, 1e-5)
+    for actual, tensor in ((page.dx, x), (page.dweight, weight), (page.dbias, bias)):
+        assert_allclose(actual, tensor.grad, 1e-5, 1e-5)
 
 
 def test_the_softmax(page):
@@ -69,7 +69,7 @@ def test_the_stencil(page):
 
 def test_the_image_pipeline(page):
     grey = page.image @ [0.299, 0.587, 0.114]
-    across, down = (ndimage.correlate1d(grey, [-1, 0, 1], it, mode="nearest") for it in (1, 0))
+    across, down = (ndimage.correlate1d(grey, [-1, 0, 1], axis, mode="nearest") for axis in (1, 0))
     assert page.outline.dtype == np.uint8
     assert_allclose(page.outline, np.minimum(np.hypot(across, down), 255), 0, 0.501)
 
@@ -79,10 +79,10 @@ def test_the_optimizer(page):
     optimizer = torch.optim.AdamW(params)
     for _ in range(10):
         optimizer.zero_grad()
-        sum(it.square().sum() for it in params).backward()
+        sum(param.square().sum() for param in params).backward()
         optimizer.step()
-    for found, expected in zip(page.params, params, strict=True):
-        assert_allclose(host(found), expected.detach(), 1e-5, 1e-7)
+    for actual, expected in zip(page.params, params, strict=True):
+        assert_allclose(host(actual), expected.detach(), 1e-5, 1e-7)
 
 
 def test_the_monte_carlo_run(page):

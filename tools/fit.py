@@ -103,9 +103,9 @@ TERMS = {
 def interpolant(function, low, high):
     """Its Chebyshev coefficients, and the function's least size."""
     angles = [mp.pi * (n + 0.5) / NODES for n in range(NODES)]
-    values = [function((low + high + (high - low) * mp.cos(it)) / 2) for it in angles]
-    sums = (mp.fdot(values, (mp.cos(k * it) for it in angles)) for k in range(NODES))
-    return [it * (2 if k else 1) / NODES for k, it in enumerate(sums)], min(map(abs, values))
+    values = [function((low + high + (high - low) * mp.cos(angle)) / 2) for angle in angles]
+    sums = (mp.fdot(values, (mp.cos(k * angle) for angle in angles)) for k in range(NODES))
+    return [total * (2 if k else 1) / NODES for k, total in enumerate(sums)], min(map(abs, values))
 
 
 def in_powers(series, least, dtype):
@@ -113,7 +113,7 @@ def in_powers(series, least, dtype):
     count = next(n for n in range(1, NODES - 4) if mp.fsum(series[n:], absolute=True) < allowed)
     powers = chebyshev.cheb2poly(np.array(series[:count], object))
     assert mp.fsum(powers, absolute=True) < 6 * least, "the terms cancel; split the interval"
-    return [str(dtype(it)) for it in powers]
+    return [str(dtype(power)) for power in powers]
 
 
 def wrapped(start, numbers, end):
@@ -126,8 +126,8 @@ def fit(name, meaning, ends, function):
     for low, high in itertools.pairwise(ends):
         series, least = interpolant(function, low, high)
         variable = f"u * {2 / (high - low)}f - {(high + low) / (high - low)}f"
-        for dtype, own in ((np.float32, ["sizeof(T) == 4"]), (np.float64, [])):
-            tests = " && ".join([f"u < {float(high)}f"] * (high != ends[-1]) + own)
+        for dtype, conditions in ((np.float32, ["sizeof(T) == 4"]), (np.float64, [])):
+            tests = " && ".join([f"u < {float(high)}f"] * (high != ends[-1]) + conditions)
             start = f"if ({tests}) " * bool(tests) + f"return polynomial({variable}, "
             lines.append(wrapped(start, in_powers(series, least, dtype), ");"))
     return "\n".join([*lines, "}"])
@@ -135,7 +135,7 @@ def fit(name, meaning, ends, function):
 
 def table(name, meaning, numbers):
     head = f"//: {name}\n// {meaning}\n__device__ const double {name}[] = {{"
-    return "\n".join([head, wrapped("", [repr(float(it)) for it in numbers], ","), "};"])
+    return "\n".join([head, wrapped("", [repr(float(number)) for number in numbers], ","), "};"])
 
 
 def constants(name, meaning, numbers):
@@ -166,9 +166,11 @@ def debye_coefficients():
     u = np.array([mp.mpf(1)], object)
     for k in range(DEBYE_TERMS):
         yield from u[k::2]
-        first = polynomial.polymul([0, 0.5, 0, -0.5], [it * n for n, it in enumerate(u)])
+        first = polynomial.polymul(
+            [0, 0.5, 0, -0.5], [coefficient * n for n, coefficient in enumerate(u)]
+        )
         terms = polynomial.polymul([1, 0, -5], u)
-        u = polynomial.polyadd(first, [0, *(it / (8 * n) for n, it in enumerate(terms, 1))])
+        u = polynomial.polyadd(first, [0, *(term / (8 * n) for n, term in enumerate(terms, 1))])
 
 
 def gauss_legendre():

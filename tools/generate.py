@@ -70,13 +70,16 @@ def stub():
     for name in sorted(PUBLIC):
         function = getattr(functions, name)
         parameters = list(inspect.signature(function).parameters.values())
-        has_shape = any(it.name == "shape" and it.kind is not it.KEYWORD_ONLY for it in parameters)
-        own = [
-            it.replace(annotation="Any")
-            for it in parameters
-            if it.name not in CALL_KEYWORDS or it.kind is not it.KEYWORD_ONLY
+        has_shape = any(
+            parameter.name == "shape" and parameter.kind is not parameter.KEYWORD_ONLY
+            for parameter in parameters
+        )
+        polynomials = [
+            parameter.replace(annotation="Any")
+            for parameter in parameters
+            if parameter.name not in CALL_KEYWORDS or parameter.kind is not parameter.KEYWORD_ONLY
         ]
-        listed = str(inspect.Signature(own))[1:-1].replace("'Any'", "Any")
+        listed = str(inspect.Signature(polynomials))[1:-1].replace("'Any'", "Any")
         keywords = f"**keywords: Unpack[{'_FillKeywords' if has_shape else '_Keywords'}]"
         doc = " ".join(function.__doc__.split())
         lines.append(f'def {name}({listed}, {keywords}) -> Any:\n    """{doc}"""')
@@ -104,7 +107,7 @@ def reference():
 
 def numpy_section():
     def listed(names):
-        return textwrap.fill(", ".join(f"`{it}`" for it in names) + ".", 100)
+        return textwrap.fill(", ".join(f"`{name}`" for name in names) + ".", 100)
 
     same = {*PUBLIC, *NUMPY_SPELLINGS, "ndim", "result_type", "shape", "size"} - {"eye", "identity"}
     fused = [

@@ -32,7 +32,7 @@ def to_device(host: Any, device: str | None = None) -> DeviceArray:
 
 
 def empty(shape: Any, dtype: Any = "float32", device: str | None = None) -> DeviceArray:
-    """An array in C order whose values are not set."""
+    """Return an array in C order whose values are not set."""
     return empty_array(
         DeviceArray, dense_spec(read_shape(shape), as_dtype(dtype)), find_device(device)
     )
@@ -68,7 +68,8 @@ def from_pointer(
 
 
 def default_device() -> str:
-    """Where host arrays and new DeviceArrays go unless `device=` is given: "cuda:N" or "cpu"."""
+    """Return where host arrays and new DeviceArrays go unless `device=` is given: "cuda:N" or
+    "cpu"."""
     return find_device().name
 
 

@@ -63,7 +63,7 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
 
     @property
     def strides(self) -> Shape:
-        """In bytes."""
+        """Return the strides, in bytes."""
         return self._placement.spec.strides
 
     @property
@@ -87,7 +87,7 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
         return self._placement.role is Role.SCALAR
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
-        """A copy in host memory. It waits for the kernels that write this array."""
+        """Return a copy in host memory. It waits for the kernels that write this array."""
         if self._block.captured_event and capturing_stream(self._placement.device):
             raise BadValue("an array that a graph uses cannot be read while a graph is captured")
         source = self if self._placement.spec.is_dense else self.copy("K")
@@ -270,7 +270,7 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
         """Run an op's kernel, which gives new arrays."""
         if is_tracing():
             return outside_graph(self._run)(name, args, keywords)
-        return builtin_caller(name, OWN).call(args, keywords)
+        return builtin_caller(name, DEVICE_ARRAYS).call(args, keywords)
 
     def _aliased(self, name: str, bound: dict[str, Any]) -> Any:
         """Run an op that may return a view in NumPy. Return a view wherever NumPy would."""
@@ -339,17 +339,17 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
 
         If those are all integer scalars, as in `m[cost.argmin()]`, NumPy gives a view. So they are
         read from the device, unless they pick a single element."""
-        scalars = [it for it in parts if isinstance(it, DeviceArray) and it._is_scalar]
-        are_integers = all(it.dtype.kind in "iu" for it in scalars)
+        scalars = [part for part in parts if isinstance(part, DeviceArray) and part._is_scalar]
+        are_integers = all(scalar.dtype.kind in "iu" for scalar in scalars)
         if are_integers and len(scalars) + sum(map(_is_basic, parts)) == len(parts):
-            integers = len(scalars) + sum(isinstance(it, int | np.integer) for it in parts)
+            integers = len(scalars) + sum(isinstance(part, int | np.integer) for part in parts)
             if integers < len(parts) or integers < self.ndim:
-                return self[tuple(it if _is_basic(it) else it.item() for it in parts)]
+                return self[tuple(part if _is_basic(part) else part.item() for part in parts)]
         return _with_scalars(self._run("getitem", (self, self._uploaded_key(parts)), {}))
 
     def _write_items(self, name: str, parts: tuple[Any, ...], value: Any) -> None:
         write = outside_graph(write_items) if is_tracing() else write_items
-        write(BUILTIN[name], OWN, self, self._uploaded_key(parts), self._uploaded(value))
+        write(BUILTIN[name], DEVICE_ARRAYS, self, self._uploaded_key(parts), self._uploaded(value))
 
     def _uploaded(self, value: Any) -> Any:
         if isinstance(value, np.ndarray | list | tuple):
@@ -366,28 +366,33 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
             if name in EQUALITIES and (other is None or isinstance(other, str)):
                 answers = np.broadcast_to(OPERATORS[name].function(0, None), self.shape)
                 return upload(DeviceArray, answers, self._placement.device)
-        result = builtin_caller(name, OWN).call(args, {})
+        result = builtin_caller(name, DEVICE_ARRAYS).call(args, {})
         return result if self._placement.spec.shape else _with_scalars(result)
 
     def _uploaded_key(self, parts: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Indices from the host are checked there, as NumPy would."""
-        parts = tuple(np.asarray(it) if isinstance(it, list | range) else it for it in parts)
-        parts = tuple(it.astype(int) if _is_empty_list(it) else it for it in parts)
-        if all(_is_basic(it) or isinstance(it, np.ndarray) or np.isscalar(it) for it in parts):
-            narrowed = tuple(slice(1) if isinstance(it, slice) else it for it in parts)
+        """Upload a key's host arrays, after checking them on the host as NumPy would."""
+        parts = tuple(
+            np.asarray(part) if isinstance(part, list | range) else part for part in parts
+        )
+        parts = tuple(part.astype(int) if _is_empty_list(part) else part for part in parts)
+        if all(
+            _is_basic(part) or isinstance(part, np.ndarray) or np.isscalar(part) for part in parts
+        ):
+            narrowed = tuple(slice(1) if isinstance(part, slice) else part for part in parts)
             try:
                 np.broadcast_to(False, self.shape)[narrowed]
             except IndexError as error:
                 raise our_class(error)(str(error)) from None
         device = self._placement.device
         return tuple(
-            upload(DeviceArray, it, device) if isinstance(it, np.ndarray) else it for it in parts
+            upload(DeviceArray, part, device) if isinstance(part, np.ndarray) else part
+            for part in parts
         )
 
 
-OWN = own_library(DeviceArray)
+DEVICE_ARRAYS = own_library(DeviceArray)
 _CREATIONS = frozenset(creation.OPS)
-_VIEWS_BY_OP = {it.__name__: it for it in VIEW_FUNCTIONS}
+_VIEWS_BY_OP = {function.__name__: function for function in VIEW_FUNCTIONS}
 _USUAL_OPERANDS = frozenset((DeviceArray, int, float))
 
 
@@ -412,5 +417,5 @@ def _is_basic(part: Any) -> bool:
 
 
 def _is_empty_list(part: Any) -> bool:
-    """NumPy makes floats of one."""
+    """Tell whether an index came from `[]`, which NumPy makes a float array."""
     return isinstance(part, np.ndarray) and not part.size and part.dtype.kind == "f"

@@ -23,8 +23,8 @@ _QUERIES = {
 
 
 class ArrayFunction:
-    """Only the class has it, which is where NumPy looks. xarray and Dask look at the instance, and
-    would take an array that had it for one that has all of NumPy's functions."""
+    """An `__array_function__` that only the class has, which is where NumPy looks. xarray and Dask
+    look at the instance, and would then expect all of NumPy's functions to work."""
 
     def __get__(self, instance: Any, owner: type) -> Function:
         if instance is not None:
@@ -41,7 +41,7 @@ def _run(
         (first, *others), named = arranged
         return viewed(first, function, *others, **named)
     reason = "rtckern has no such op"
-    if op_name(function) and all(issubclass(it, DeviceBuffer | np.ndarray) for it in types):
+    if op_name(function) and all(issubclass(kind, DeviceBuffer | np.ndarray) for kind in types):
         out = named_arguments(function, args, keywords).get("out")
         try:
             if isinstance(out, np.ndarray):

@@ -1,4 +1,4 @@
-"""An array's values as NumPy prints them, from a copy of only those that are shown."""
+"""Print an array as NumPy does, copying only the values that are shown."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def as_expression(array: Any, name: str) -> str:
     threshold = 0 if is_summarised else None
     text = start + np.array2string(shown, separator=", ", prefix=start, threshold=threshold) + ","
     has_hidden_shape = is_summarised or (not array.size and array.ndim > 1)
-    rest = f"shape={array.shape}, " * has_hidden_shape
+    rest = f"shape={array.shape}, " if has_hidden_shape else ""
     rest += f"dtype={array.dtype}, device={array.device!r})"
     fits = len(text.rpartition("\n")[2]) + len(rest) < np.get_printoptions()["linewidth"]
     return text + (" " if fits else "\n" + " " * len(start)) + rest
@@ -30,7 +30,7 @@ def _is_summarised(array: Any) -> bool:
 
 
 def _shown(array: Any) -> np.ndarray[Any, Any]:
-    """A long axis has its two ends, and between them one element that stands for the rest."""
+    """Copy the values to print. A long axis keeps its two ends, and one filler between them."""
     edge = np.get_printoptions()["edgeitems"]
     long = [n for n, size in enumerate(array.shape) if size > 2 * edge + 1]
     if not (long and _is_summarised(array)):

@@ -12,7 +12,8 @@ from rtckern.runtime.memory.buffer import Buffer, Placement, Role
 
 
 def sliced(array: Buffer, parts: Sequence[Any]) -> Buffer:
-    """Raises IndexError for anything but integers, slices, None and one ellipsis."""
+    """Return a view. It raises IndexError for anything but integers, slices, None and one
+    ellipsis."""
     placement, pointer = array._placement, array._pointer
     sizes, steps = placement.spec.shape, placement.spec.strides
     shape: list[int] = []
@@ -38,10 +39,10 @@ def sliced(array: Buffer, parts: Sequence[Any]) -> Buffer:
         else:
             pointer += steps[axis] * _position(part, axis, sizes[axis])
             axis += 1
-    own = _placement(
+    new_placement = _placement(
         (*shape, *sizes[axis:]), (*strides, *steps[axis:]), pointer % VECTOR_BYTES, placement
     )
-    return view_at(array, pointer - array._pointer, own)
+    return view_at(array, pointer - array._pointer, new_placement)
 
 
 def view_at(array: Buffer, offset: int, placement: Placement) -> Buffer:

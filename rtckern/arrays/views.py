@@ -62,7 +62,7 @@ def _places(whole: Placement, function: Callable[..., Any], *args: Any, **keywor
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether an argument is safe as a cache key. A float is not, because 2.0 equals 2."""
+    """Tell whether an argument is safe as a cache key. A float is not, because 2.0 equals 2."""
     if type(value) is tuple:
-        return all(type(it) is int for it in value)
+        return all(type(item) is int for item in value)
     return value is None or value is False or type(value) is int

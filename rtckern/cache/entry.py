@@ -17,7 +17,8 @@ _HEAD = len(_MAGIC) + hashlib.sha256().digest_size
 
 
 class Link(NamedTuple):
-    """It is stored as an entry is, with these as its first two parts."""
+    """Leads from a recipe to an entry. It is stored like an entry, with these as the first two
+    parts."""
 
     key: str
     entry: str  # the function's name
@@ -33,7 +34,7 @@ def encode(key: str, binary: Binary) -> bytes:
 
 
 def decode(key: str, data: bytes) -> Binary | None:
-    """None if the entry is damaged, or of another format."""
+    """Return the binary, or None if the entry is damaged or of another format."""
     rest = data[_HEAD:]
     if data[:_HEAD] != _head(key, rest):
         return None

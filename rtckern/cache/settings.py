@@ -1,4 +1,4 @@
-"""Where the cache lives, and how large it may grow."""
+"""Say where the cache lives, and how large it may grow."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ _DEFAULT_MAX_BYTES = 1 << 30
 
 
 def directory() -> Path | None:
-    """None if nothing names a folder, not even a home."""
+    """Return the cache's folder, or None if nothing names one and there is no home."""
     try:
         if chosen := os.environ.get("RTCKERN_CACHE_DIR", "").strip():
             return Path(chosen).expanduser().absolute()

@@ -49,7 +49,7 @@ class _File(NamedTuple):
 
 
 class _Process:
-    """What this process has seen and done."""
+    """The counts and the bookkeeping of this process."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -63,7 +63,7 @@ reset_in_child(_process.__init__)  # type: ignore[misc]
 
 
 def info() -> CacheInfo:
-    """The cache's folder and size, and this process's hits and misses on disk."""
+    """Return the cache's folder and size, and this process's hits and misses on disk."""
     folder = settings.directory()
     sizes = [file.size for file in _files(folder) if file.is_entry]
     return CacheInfo(folder, len(sizes), sum(sizes), _process.hits, _process.misses)
@@ -76,7 +76,7 @@ def clear() -> None:
 
 
 def fetch(key: str, *, is_executable: bool, counts_miss: bool = True) -> Binary | None:
-    """Executable entries run on the host, so they are read only where nobody can plant one."""
+    """Read an entry. One that runs on the host is read only from where nobody can plant it."""
     binary = _read(key, "kernel", is_executable)
     with _process.lock:
         _process.hits += binary is not None
@@ -86,7 +86,7 @@ def fetch(key: str, *, is_executable: bool, counts_miss: bool = True) -> Binary 
 
 def follow(key: str, is_executable: bool) -> entry.Link | None:
     parts = _read(key, "link", is_executable)
-    link = parts and entry.Link(*(it.decode(errors="replace") for it in parts[:2]))
+    link = parts and entry.Link(*(part.decode(errors="replace") for part in parts[:2]))
     return link if link and _OURS.fullmatch(f"{link.key}.kernel") else None
 
 
@@ -136,7 +136,8 @@ def _write(folder: Path, key: str, kind: str, data: bytes) -> None:
 
 
 def _keep_within(folder: Path, limit: int, written: int) -> None:
-    """Evict the least recently used. A scan leaves room for some writes, so few writes scan."""
+    """Evict the least recently used files. A scan leaves room for some writes, so few writes
+    scan."""
     with _process.lock:
         room = _process.room[folder, limit] = _process.room.get((folder, limit), 0) - written
     if room >= 0:
@@ -148,7 +149,7 @@ def _keep_within(folder: Path, limit: int, written: int) -> None:
     entries = [file for file in files if not file.is_draft]
     total, margin = sum(file.size for file in entries), limit // _SCANS_PER_FILL
     newest = next((file for file in reversed(entries) if file.is_entry), None)
-    for file in [it for it in entries if it is not newest] if total > limit else ():
+    for file in [other for other in entries if other is not newest] if total > limit else ():
         _remove(file.path)
         total -= file.size
         if total <= limit - margin:

@@ -1,4 +1,4 @@
-"""What each command does."""
+"""Each function here carries out one command."""
 
 import itertools
 import operator
@@ -32,14 +32,14 @@ def info(options: Namespace) -> None:
 
 def ops(options: Namespace) -> None:
     wanted = options.filter.strip().lower()
-    found = [
+    matches = [
         (family, op)
         for family, op in _PUBLIC_OPS
         if wanted in " ".join((family, op.name, *op.aliases, op.doc)).lower()
     ]
-    if not found:
+    if not matches:
         raise BadValue(f"no op matches {options.filter!r}")
-    for family, rows in itertools.groupby(found, lambda row: row[0]):
+    for family, rows in itertools.groupby(matches, lambda row: row[0]):
         print(family)
         for _, op in rows:
             also = f" Also: {', '.join(op.aliases)}." if op.aliases else ""
@@ -50,7 +50,7 @@ def source(options: Namespace) -> None:
     operands, keywords = _call_in(options)
     if options.ptx:
         compiled = api.compile(options.expression, operands, arch=options.arch, **keywords)
-        text = "\n".join(it.ptx for it in (compiled, *compiled.rest))
+        text = "\n".join(kernel.ptx for kernel in (compiled, *compiled.rest))
     else:
         text = api.source(options.expression, operands, **keywords)
     if sys.stdout.isatty():
@@ -73,8 +73,8 @@ def precompile(options: Namespace) -> None:
     if options.cache_dir:
         os.environ["RTCKERN_CACHE_DIR"] = options.cache_dir
     archs = [
-        Nvrtc.for_arch(it).name
-        for it in " ".join(options.arch or ["sm_80"]).replace(",", " ").split()
+        Nvrtc.for_arch(word).name
+        for word in " ".join(options.arch or ["sm_80"]).replace(",", " ").split()
     ]
     names = [*options.expressions, *(op.name for _, op in _PUBLIC_OPS if options.all)]
 
@@ -95,16 +95,18 @@ def precompile(options: Namespace) -> None:
         shown = track(
             done, "Compiling", len(calls), console=console, disable=not console.is_terminal
         )
-        kernels = {(it.source, it.arch) for first in shown for it in (first, *first.rest)}
+        kernels = {
+            (kernel.source, kernel.arch) for first in shown for kernel in (first, *first.rest)
+        }
     finally:
         pool.shutdown(cancel_futures=True)
-    found = store.info()
-    if found.entries < len(kernels):
+    info = store.info()
+    if info.entries < len(kernels):
         raise TargetError(
-            f"{found.directory} kept {found.entries} of {len(kernels)} kernels; "
+            f"{info.directory} kept {info.entries} of {len(kernels)} kernels; "
             "it must be writable, and RTCKERN_CACHE_MAX_BYTES large enough"
         )
-    print(f"Compiled {found.misses} kernels, and found {found.hits} ready, in {found.directory}")
+    print(f"Compiled {info.misses} kernels, and found {info.hits} ready, in {info.directory}")
 
 
 def cache(options: Namespace) -> None:

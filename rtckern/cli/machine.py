@@ -1,4 +1,5 @@
-"""What `rtckern info` reports. A missing part is described by the error that it gives."""
+"""Describe the machine for `rtckern info`. A missing part is described by the error that it
+gives."""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -6,8 +7,7 @@ from collections.abc import Callable, Iterator
 from rtckern.cache import settings, store
 from rtckern.config import VERSION
 from rtckern.errors import Error
-from rtckern.runtime.fast_path import fallback as twin
-from rtckern.runtime.fast_path import table
+from rtckern.runtime.fast_path import fallback, table
 from rtckern.targets.cpu.cxx import Cxx
 from rtckern.targets.cuda import driver, nvrtc
 from rtckern.targets.cuda.gpu import describe as describe_gpu
@@ -33,15 +33,15 @@ def describe() -> Iterator[tuple[str, str]]:
 
 
 def describe_cache() -> str:
-    found = store.info()
-    if found.directory is None:
+    info = store.info()
+    if info.directory is None:
         return "none, as there is no home folder; set RTCKERN_CACHE_DIR"
-    size = f"{found.bytes:,} of {settings.max_bytes():,} bytes"
-    return f"{found.directory}: {found.entries} entries, {size}"
+    size = f"{info.bytes:,} of {settings.max_bytes():,} bytes"
+    return f"{info.directory}: {info.entries} entries, {size}"
 
 
 def _fast_path() -> str:
-    if table.runner is not twin:
+    if table.runner is not fallback:
         return "in C"
     return "in Python; install rtckern again with a C compiler and Python's headers at hand"
 
@@ -62,7 +62,7 @@ def _gpus() -> str:
 
 
 def _nvrtc() -> str:
-    found = nvrtc.library()
+    library = nvrtc.library()
     if not driver.absence():  # raises if the two do not go together
         nvrtc.Nvrtc.for_gpu(describe_gpu(0)[0], driver.call("cuDriverGetVersion"))
-    return "{}.{}, from {}".format(*found.version, found.path)
+    return "{}.{}, from {}".format(*library.version, library.path)

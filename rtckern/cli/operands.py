@@ -20,21 +20,21 @@ _LENGTHS = (1024, 1023, 1 << 20, 1 << 31)
 def calls_to_precompile(
     expression: str, dtypes: str, shapes: Sequence[Sequence[str]] | None
 ) -> list[tuple[list[Any], dict[str, Any]]]:
-    """A call for each --shape; for each of its shapes, if there is only one array."""
+    """Return a call for each --shape; for each of its shapes, if there is only one array."""
     operands, keywords = call_for(expression, dtypes)
     if shapes is None:
         return [(operands, keywords | {"shape": length}) for length in _LENGTHS]
-    if sum(isinstance(it, str) for it in operands) <= 1:
-        shapes = [[it] for given in shapes for it in given]
+    if sum(isinstance(operand, str) for operand in operands) <= 1:
+        shapes = [[shape] for given in shapes for shape in given]
     return [shaped_call(expression, [dtypes], given) for given in shapes]
 
 
 def shaped_call(
     expression: str, dtypes: Sequence[str], shapes: Sequence[str]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """Operands that have a shape and no data, and the call's keywords."""
+    """Return operands that have a shape and no data, and the call's keywords."""
     operands, keywords = call_for(expression, ",".join(dtypes))
-    arrays = [number for number, it in enumerate(operands) if isinstance(it, str)]
+    arrays = [number for number, operand in enumerate(operands) if isinstance(operand, str)]
     given = [_read_shape(text) for text in shapes]
     if len(given) not in (1, len(arrays)):
         raise BadValue(f"--shape has {len(given)} shapes, but there are {len(arrays)} arrays")
@@ -44,7 +44,7 @@ def shaped_call(
 
 
 def call_for(expression: str, dtypes: str) -> tuple[list[Any], dict[str, Any]]:
-    """The operands and keywords that a --dtype stands for."""
+    """Return the operands and keywords that a --dtype stands for."""
     given = read_dtypes(dtypes)
     if len(given) > 1:
         return given, {}
@@ -76,7 +76,7 @@ def _number(word: str) -> Any:
 
 
 def _read_shape(text: str) -> Shape:
-    """As in 8x4, 8,4 or (8, 4)."""
+    """Read a shape such as 8x4, 8,4 or (8, 4)."""
     words = re.split(r"[\s,x*\N{MULTIPLICATION SIGN}]+", text.lower().strip("()[], "))
     if not all(word.isdecimal() and len(word) < 20 for word in filter(None, words)):
         raise BadValue(f"{text!r} in --shape is not a shape; write it as in 4096x1024")

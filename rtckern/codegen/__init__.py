@@ -1,1 +1,1 @@
-"""From a stage's body and its loop to kernel source. All of it is pure."""
+"""Pure functions turn a stage's body and its loop into kernel source."""

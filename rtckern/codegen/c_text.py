@@ -13,8 +13,8 @@ from rtckern.ir.op import Op, for_kind
 
 @functools.lru_cache(maxsize=4096)
 def op_text(op: Op, operand: DType, result: DType, variant: str = "") -> str:
-    """Its fields are the operands that it reads, by number, and `stored[n]`. `variant` names
-    the op's cheaper code, if that is wanted."""
+    """Return the C for an op. Its fields are the operands that it reads, by number, and
+    `stored[n]`. `variant` names the op's cheaper code, if that is wanted."""
     words = _type_words(operand, result)
     for field, number in enumerate(op.reads(operand.kind)[0]):
         words[op.operands[number]] = f"{{{field}}}"
@@ -25,7 +25,7 @@ def op_text(op: Op, operand: DType, result: DType, variant: str = "") -> str:
 
 
 def combine_text(op: Op, dtype: DType) -> str:
-    """A reduction of the variables `a` and `b`."""
+    """Return the C that combines the variables `a` and `b` in a reduction."""
     return Template(_for_kind(op.code, dtype)).substitute(_type_words(dtype, dtype), a="a", b="b")
 
 
@@ -60,9 +60,10 @@ def literal_text(value: Any, dtype: DType) -> str:
         digits = str(value) if abs(value) < 1 << 63 else f"{value % (1 << 64)}ull"
         return digits if dtype.name == "int32" and value >= 0 else f"{dtype.compute}({digits})"
     if math.isfinite(value):
-        # The fewest digits that give this float; `str` would follow NumPy's print options.
+        # These are the fewest digits that give this float. `str` would follow NumPy's print
+        # options.
         digits = np.format_float_scientific(abs(dtype.numpy.type(value)))
-        text = repr(float(digits)) + "f" * (dtype is FLOAT32)
+        text = repr(float(digits)) + ("f" if dtype is FLOAT32 else "")
     else:
         text = f"{'infinity' if math.isinf(value) else 'not_a_number'}<{dtype.compute}>()"
     return f"(-{text})" if math.copysign(1, value) < 0 else text

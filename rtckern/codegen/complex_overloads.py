@@ -13,7 +13,7 @@ _UNARY = "template <class R> __device__ auto {}(Complex<R> z) {{ return {}; }}"
 _BINARY = "template <class R, class Any> __device__ auto {}({}) {{ return {}; }}"
 
 _BODIES = {
-    **{it: f"complex_{it}(z)" for it in "exp log sqrt sin cos tan sinh cosh tanh".split()},
+    **{name: f"complex_{name}(z)" for name in "exp log sqrt sin cos tan sinh cosh tanh".split()},
     "conj": "Complex<R>(z.re, -z.im)",
     "arg": "atan2(z.im, z.re)",
     "norm": "z.re * z.re + z.im * z.im",
@@ -25,14 +25,19 @@ _FUNCTIONS = {name: _UNARY.format(name, body) for name, body in _BODIES.items()}
 }
 _OPERATORS = [
     _BINARY.format("operator/", "Any a, Complex<R> b", "complex_divide(Complex<R>(a), b)"),
-    *(_BINARY.format(f"operator{it}=", "Complex<R>& a, Any b", f"a = a {it} b") for it in "+-*/"),
+    *(
+        _BINARY.format(f"operator{sign}=", "Complex<R>& a, Any b", f"a = a {sign} b")
+        for sign in "+-*/"
+    ),
 ]
 
 
 def complex_overloads(custom: Custom, dtypes: Sequence[DType]) -> list[str]:
-    """Those that the code names, if it has complex values."""
-    dtypes = [*dtypes, *(as_dtype(it) for _, it in custom.outputs if it)]
+    """Return the overloads that a user's code names, if it has complex values."""
+    dtypes = [*dtypes, *(as_dtype(declared) for _, declared in custom.outputs if declared)]
     names = identifiers(f"{custom.helpers}\n{custom.code}")
-    if not (any(it.kind == "c" for it in dtypes) or {"Complex", "c64", "c128"}.intersection(names)):
+    if not (
+        any(dtype.kind == "c" for dtype in dtypes) or {"Complex", "c64", "c128"}.intersection(names)
+    ):
         return []
     return [*_OPERATORS, *(text for name, text in _FUNCTIONS.items() if name in names)]

@@ -1,4 +1,4 @@
-"""Nodes as C statements, over one lane of a vector."""
+"""Write nodes as C statements, for one lane of a vector."""
 
 import itertools
 import math
@@ -40,7 +40,7 @@ from rtckern.util.integers import power_of_two_below
 _ROUND_STATEMENTS = 1 << 16
 _MOST_UNROLLED_STATEMENTS = 32  # in a longer step, counting the round's steps costs little
 
-# What the templates, the compilers and their macros have taken.
+# Names that the templates, the compilers and their macros have taken.
 _TAKEN_PATTERN = re.compile(
     r"(t|x|in|out|kept|stream|[iuf]|bf|c)\d+|(in_|at_|_|cuda|CU|\d).*|[A-Z][A-Z\d_]+"
 )
@@ -65,8 +65,9 @@ class Stream(NamedTuple):
 
 
 class Statements:
-    """The C for some of a body's nodes, which come in order. Those in `given` have their text
-    there, and no variable takes a name in `results`. The `shared` ones are the same for many."""
+    """The C for some of a body's nodes, which come in order. Nodes in `given` have their text
+    there. No variable takes a name in `results`. A `shared` node has one value for many
+    elements."""
 
     def __init__(
         self,
@@ -99,14 +100,14 @@ class Statements:
         self._emit(nodes, frozenset())
 
     def cut_if_long(self, results: Sequence[Node]) -> None:
-        """Afterwards only the `results` have variables."""
+        """Cut a long body into functions. Afterwards only the `results` have variables."""
         if len(self._statements) > LONGEST_WHOLE:
             self.lines = in_segments(
-                self.lines, self._statements, {self.names[it] for it in results}
+                self.lines, self._statements, {self.names[result] for result in results}
             )
 
     def _emit(self, nodes: Sequence[Node], open_carries: frozenset[Node]) -> None:
-        """All but the nodes of further loops, which those emit themselves."""
+        """Emit the nodes, except those inside further loops, which each loop emits itself."""
         for node in nodes:
             text = self._texts[node]
             if not open_carries.issuperset(node.carries):
@@ -127,7 +128,8 @@ class Statements:
                 self._declare(node, f"t{next(self._numbers)}", value)
 
     def _outputs_of(self, call: str, node: Node) -> str:
-        """The variable with all the outputs of a user's op, which is called once for them."""
+        """Return the variable with all the outputs of a user's op, which is called once for
+        them."""
         if call not in self._calls:
             self._calls[call] = f"t{next(self._numbers)}"
             self._note((f"{self._text(node).partition('::')[0]}::Outputs", self._calls[call]))
@@ -137,13 +139,15 @@ class Statements:
     def _loop(self, loop: Node, outer: frozenset[Node]) -> None:
         carries = (parts := LoopParts.of(loop)).carries
         variables = self._finals[loop] = [f"c{next(self._numbers)}" for _ in carries]
-        self._note(*zip((it.type.dtype.compute for it in carries), variables, strict=True))
+        self._note(
+            *zip((variable.type.dtype.compute for variable in carries), variables, strict=True)
+        )
         for carry, name in zip(carries, variables, strict=True):
             self._line(f"{carry.type.dtype.compute} {name} = {self.names[carry.args[0]]};")
         inside = parts.inside()
         statements = statement_count(inside)
         round_steps = max(power_of_two_below(_ROUND_STATEMENTS // statements), 1)
-        steps, is_nest = _most_steps(parts), any(it.op is LOOP for it in inside)
+        steps, is_nest = _most_steps(parts), any(node.op is LOOP for node in inside)
         before = self.names.copy(), self._calls.copy()
         if steps is not None and steps <= round_steps and not is_nest:
             with self._block("for (;;)"):
@@ -170,8 +174,10 @@ class Statements:
         """Emit one step of a loop, whose carries are held in the `variables`."""
 
         def emit(roots: Sequence[Node]) -> None:
-            order = toposort(roots, lambda it: () if it in self.names else it.args)
-            self._emit([it for it in order if it not in self.names], outer.union(parts.carries))
+            order = toposort(roots, lambda user: () if user in self.names else user.args)
+            self._emit(
+                [node for node in order if node not in self.names], outer.union(parts.carries)
+            )
 
         for carry, name in zip(parts.carries, variables, strict=True):
             self._declare(carry, f"t{next(self._numbers)}", name)
@@ -198,13 +204,13 @@ class Statements:
         self._line("}")
 
     def stored(self, node: Node, dtype: DType) -> str:
-        """A value that is about to be put in a storage type. Widening may rewrite a NaN, so an
-        input that is already of that type is taken as it was loaded."""
+        """Return the C for a value that is about to be stored. Widening may rewrite a NaN, so an
+        input that already has the storage type is taken as it was loaded."""
         is_loaded = node.op is LOAD and node.type.dtype is dtype and dtype.is_narrow
         return self._text(node) if is_loaded and node not in self._given else self.names[node]
 
     def _called(self, node: Node) -> str:
-        """Its text, or if that must not be inlined, a call of a function that has it."""
+        """Return a node's C or, if that must not be inlined, a call of a function that holds it."""
         text, most = self._text(node), self._body.most_inlined
         if most == math.inf or cost_of(node) <= most or "{stored" in text:
             return text
@@ -221,7 +227,7 @@ class Statements:
         op, attrs, dtype = node.op, node.attrs, node.type.dtype
         if op.custom:
             function, helper = custom_function(op.custom, attrs["operand"])
-            dtypes = [it.type.dtype for it in (node, *node.args)]
+            dtypes = [value.type.dtype for value in (node, *node.args)]
             self.helpers |= dict.fromkeys([*complex_overloads(op.custom, dtypes), helper])
             return f"{function}({', '.join(f'{{{n}}}' for n in range(len(node.args)))})"
         if op.code:
@@ -254,8 +260,8 @@ class Statements:
 
     def _report(self, node: Node) -> str:
         """Return the arguments with which a device function reports the node's fault."""
-        arguments = (self._body.arguments[node.attrs[it]] for it in ("status", "fault"))
-        return ", ".join(f"args.{it.name}" for it in arguments)
+        arguments = (self._body.arguments[node.attrs[name]] for name in ("status", "fault"))
+        return ", ".join(f"args.{argument.name}" for argument in arguments)
 
     def _draw(self, node: Node) -> str:
         stream = self._stream(_generator(node), node)
@@ -263,8 +269,8 @@ class Statements:
 
     def _draw_in_loop(self, node: Node) -> str:
         *keys, step = node.args
-        own = self._fellow_carries[step]
-        is_steady = all(it.carries.isdisjoint(own) for it in keys)
+        carries = self._fellow_carries[step]
+        is_steady = all(key.carries.isdisjoint(carries) for key in keys)
         numbers = f"{_generator(node)}, 1>"
         self.streams.append(Stream(f"Sequence<{numbers}, {int(is_steady)}", None, frozenset()))
         return f"stream{len(self.streams) - 1}.next({{0}}, {{1}} + {{2}}, {{3}})"
@@ -277,7 +283,7 @@ class Statements:
 
     def _stream(self, type: str, node: Node) -> str:
         *keys, position = node.args
-        sources = frozenset(it.attrs["index"] for it in toposort(keys) if it.op is LOAD)
+        sources = frozenset(leaf.attrs["index"] for leaf in toposort(keys) if leaf.op is LOAD)
         is_input = position.op is LOAD and position not in self._given and not node.carries
         self.streams.append(Stream(type, position.attrs["index"] if is_input else None, sources))
         return f"stream{len(self.streams) - 1}"
@@ -288,7 +294,7 @@ class Statements:
         return text.format(*[self.names[arg] for arg in node.args], stored=stored)
 
     def _variable(self, field: str) -> str:
-        """The operand's own name, where C allows it."""
+        """Return the operand's own name, where C allows it."""
         word = field.removeprefix("in_")
         is_taken = (
             word == field or word in _TAKEN or word in self._used or _TAKEN_PATTERN.fullmatch(word)
@@ -309,7 +315,7 @@ class Statements:
 
 
 def _generator(draw: Node) -> str:
-    """Its C type, short of the last template argument."""
+    """Return a draw's C type, without its last template argument."""
     precision = "double" if draw.type.dtype is FLOAT64 else "float"
     return f"{draw.attrs['distribution']}<{precision}, {draw.attrs['draw']}"
 
@@ -330,7 +336,7 @@ def _most_steps(parts: LoopParts) -> int | None:
     if not (counter.type.dtype.is_integer and following.op is ADD and following.args[0] is counter):
         return None
     numbers = counter.args[0], test.args[1], following.args[1]
-    if any(it.op is not CONSTANT for it in numbers):
+    if any(number.op is not CONSTANT for number in numbers):
         return None
-    start, end, stride = (int(it.attrs["value"]) for it in numbers)
+    start, end, stride = (int(number.attrs["value"]) for number in numbers)
     return max(end - start, 0) if stride == 1 else None

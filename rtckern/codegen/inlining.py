@@ -1,4 +1,4 @@
-"""Which device functions are called, and not inlined.
+"""Decide which device functions are called, and which are inlined.
 
 A compiler's time grows faster than the code that it has in one function, and each lane of a vector
 has its own copy of an inlined one. So past a budget the longest are compiled once, and called.
@@ -15,7 +15,7 @@ from rtckern.ir.dtypes import FLOAT64
 from rtckern.ir.node import Node
 from rtckern.schedule.layout import Loop
 
-# In units of an exponential's length, roughly.
+# Costs are counted in units of about one exponential's code.
 _BUDGET = 300
 _USUAL_COST = 3
 _CALLS_BY_COST = {
@@ -37,9 +37,11 @@ _MANY = 20  # of one op
 
 
 def most_inlined(body: Body, loop: Loop) -> float:
-    """The greatest cost of an op that stays inline."""
+    """Return the greatest cost of an op that stays inline."""
     lanes, per_row = _lanes(loop), loop.steps.per_row if loop.steps else ()
-    costs = [(cost, 1 if it in per_row else lanes) for it in body.nodes if (cost := cost_of(it))]
+    costs = [
+        (cost, 1 if node in per_row else lanes) for node in body.nodes if (cost := cost_of(node))
+    ]
     for most in (math.inf, *sorted({cost for cost, _ in costs}, reverse=True)):
         if sum(cost * copies for cost, copies in costs if cost <= most) <= _BUDGET:
             return most
@@ -53,8 +55,11 @@ def describe_bulk(body: Body, loop: Loop) -> str:
         costs[node.op.name] += cost_of(node)
     named = ", ".join(f"{counts[name]} of {name}" for name, cost in costs.most_common(3) if cost)
     text = f"it has {len(body.nodes):,} nodes{f' ({named})' if named else ''}"
-    text += f", each for {_lanes(loop)} elements of a thread" * (_lanes(loop) > 1)
-    return text + "; fori_loop compiles a repeated step once" * (max(counts.values()) > _MANY)
+    if _lanes(loop) > 1:
+        text += f", each for {_lanes(loop)} elements of a thread"
+    if max(counts.values()) > _MANY:
+        text += "; fori_loop compiles a repeated step once"
+    return text
 
 
 def cost_of(node: Node) -> int:

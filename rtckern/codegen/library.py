@@ -12,7 +12,7 @@ from rtckern.codegen.templates import TEMPLATES, render_template
 
 
 def pieces_for(code: str, target: str) -> list[str]:
-    """The pieces that `code` names, each after those that it names itself."""
+    """Return the pieces that `code` names, each after those that it names itself."""
     library = _library(target)
     chosen: dict[str, bool] = {}
 

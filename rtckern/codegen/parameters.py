@@ -17,13 +17,15 @@ def formats_of(body: Body) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=256)
 def spans_of(formats: tuple[str, ...]) -> list[range]:
-    """The bytes of each field."""
+    """Return the bytes of each field."""
     ends = map(struct.calcsize, itertools.accumulate(formats))
-    return [range(end - struct.calcsize(it), end) for it, end in zip(formats, ends, strict=True)]
+    return [
+        range(end - struct.calcsize(format), end) for format, end in zip(formats, ends, strict=True)
+    ]
 
 
 def table_capacity(table_bytes: int, parameter_bytes: int) -> int:
-    """As `struct Entries` declares."""
+    """Return how many calls' arguments fit in a table, as `struct Entries` computes it."""
     return (table_bytes - 4) // (parameter_bytes + 4)
 
 

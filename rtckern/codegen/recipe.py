@@ -1,4 +1,4 @@
-"""All that a kernel's source follows from. It names the source without Jinja, and unrendered."""
+"""A recipe holds all that a kernel's source follows from, so it names that source unrendered."""
 
 import functools
 import hashlib
@@ -34,12 +34,13 @@ class Recipe(NamedTuple):
         return rendering.render(*self)
 
     def describe(self) -> str:
-        """Equal descriptions have equal sources, in any process."""
+        """Return a text that is equal only for recipes with equal sources, in any process."""
         return f"{_digest_of_files()} {encode(self)!r}"
 
 
 def are_files_as_imported() -> bool:
-    """If not, what this process renders may be neither the old files' source nor the new ones'."""
+    """Tell whether no file has changed since the import. If one has, this process may render a
+    mixture of the old source and the new."""
     try:
         return all(os.stat(path).st_ctime < _IMPORTED_AT for path in _files())
     except OSError:
@@ -48,13 +49,13 @@ def are_files_as_imported() -> bool:
 
 @functools.cache
 def _files() -> list[str]:
-    """The templates, and the code that renders and compiles them."""
-    found = [str(path) for path in _PACKAGE.glob("*.py")]
+    """Return the templates, and the code that renders and compiles them."""
+    paths = [str(path) for path in _PACKAGE.glob("*.py")]
     for folder in _FOLDERS:
         for parent, folders, names in os.walk(_PACKAGE / folder):
-            folders[:] = [it for it in folders if it != "__pycache__"]
-            found += [os.path.join(parent, name) for name in names]
-    return sorted(found)
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            paths += [os.path.join(parent, name) for name in names]
+    return sorted(paths)
 
 
 @functools.cache

@@ -21,8 +21,8 @@ from rtckern.ops.core import NEVER_NEGATE
 from rtckern.schedule.layout import THREADS, AccessPattern, Loop
 from rtckern.targets.records import SourceText
 
-# The functions of each loop. Barriers separate them; they pass on shared memory. Those that have
-# their threads' registers to pass on too run them themselves.
+# Each loop is these functions, with barriers between them and shared memory passed on. A loop that
+# must keep registers across a barrier has none here, and runs its own phases.
 _PHASES = {
     "flat": ("run",),
     "broadcast": ("run",),
@@ -53,8 +53,8 @@ def entry_name(body: Body, loop: Loop) -> str:
 def render(
     body: Body, loop: Loop, target: str, table_bytes: int = 0, is_spilled: bool = False
 ) -> SourceText:
-    """`target` is "cuda" or "cpu". Only the device functions and the entry depend on it. With
-    `table_bytes`, the entry takes the arguments of as many calls as fit in that."""
+    """Render a kernel for "cuda" or "cpu". Only the device functions and the entry depend on the
+    target. With `table_bytes`, the entry takes the arguments of as many calls as fit in that."""
     if (most := most_inlined(body, loop)) < body.most_inlined:
         body = dataclasses.replace(body, most_inlined=most)
     patterns, fields = dict(loop.patterns), {field.name for field in loop.fields}
@@ -63,7 +63,7 @@ def render(
 
     def vector(name: str, dtype: DType, **more: Any) -> Vector:
         mode, strides = patterns.get(name, AccessPattern.SAME), f"{owners.get(name, name)}_strides"
-        strides *= strides in fields
+        strides = strides if strides in fields else ""
         return Vector(name, dtype, mode.value, strides, name in loop.staged, **more)
 
     def output(name: str, out: Output) -> Vector:
@@ -74,7 +74,7 @@ def render(
         helpers.update(after.helpers)
         return plain._replace(epilogue=tuple(after.lines), result=after.names[out.epilogue])
 
-    inputs = [vector(**it._asdict()) for it in body.inputs]
+    inputs = [vector(**input._asdict()) for input in body.inputs]
     outputs = [output(f"out{n}", out) for n, out in enumerate(body.outputs)]
     code: RowProgram | Statements
     scan = ScanSteps(body, inputs) if body.scan else None
@@ -82,7 +82,9 @@ def render(
         code = RowProgram(body, loop.steps, inputs, outputs)
     else:
         code = scan.after if scan else Statements(body, body.nodes)
-        code.cut_if_long([it for out in body.outputs for it in (out.value, out.position) if it])
+        code.cut_if_long(
+            [root for out in body.outputs for root in (out.value, out.position) if root]
+        )
         for number, (_, node, reducer, *_) in enumerate(body.outputs):
             value = code.names[node] if reducer else code.stored(node, outputs[number].dtype)
             outputs[number] = outputs[number]._replace(value=value)
@@ -91,18 +93,21 @@ def render(
     helpers = (scan.before.helpers if scan else {}) | code.helpers | helpers
 
     def part(nodes: Sequence[Node], values: Sequence[Node]) -> _Part:
-        own, used = Statements(body, nodes), {it.attrs["index"] for it in nodes if it.op is LOAD}
-        own.cut_if_long(values)
+        statements, used = (
+            Statements(body, nodes),
+            {value.attrs["index"] for value in nodes if value.op is LOAD},
+        )
+        statements.cut_if_long(values)
         results = [
-            it._replace(value=own.stored(node, it.dtype))
-            for it, node in zip(outputs, values, strict=True)
+            result._replace(value=statements.stored(node, result.dtype))
+            for result, node in zip(outputs, values, strict=True)
         ]
         pairs = zip(results, values, strict=True)
-        results = [it if node.op is LOAD else it.unrounded for it, node in pairs]
-        return _Part(own, [inputs[number] for number in sorted(used)], results)
+        results = [result if node.op is LOAD else result.unrounded for result, node in pairs]
+        return _Part(statements, [inputs[number] for number in sorted(used)], results)
 
     def is_one_run(stream: Stream) -> bool:
-        """Whether a vector has adjacent positions, and one seed and offset."""
+        """Tell whether a vector has adjacent positions, and one seed and offset."""
         if stream.position is None:
             return False
         wanted = {stream.position: AccessPattern.ADJACENT} | dict.fromkeys(
@@ -114,7 +119,7 @@ def render(
             for n, mode in wanted.items()
         )
 
-    entry = entry_name(body, loop) + "_each" * bool(table_bytes)
+    entry = entry_name(body, loop) + ("_each" if table_bytes else "")
     constants = {"THREADS": THREADS, **dict(loop.constants)}
     context: dict[str, Any] = {
         "body": body,
@@ -125,8 +130,8 @@ def render(
         "layout": loop,
         "constants": constants,
         "inputs": inputs,
-        "staged": [it for it in inputs if it.is_staged],
-        "direct": [it for it in inputs if not it.is_staged],
+        "staged": [input for input in inputs if input.is_staged],
+        "direct": [input for input in inputs if not input.is_staged],
         "outputs": outputs,
         "stores": [out for out in outputs if not out.is_reduced],
         "totals": [out for out in outputs if out.reducer],
@@ -134,7 +139,7 @@ def render(
         "entry": entry,
         "table_bytes": table_bytes,
         "is_spilled": is_spilled,
-        "phases": _PHASES[loop.template] + ("flush",) * bool(constants.get("CHANNELS")),
+        "phases": _PHASES[loop.template] + (("flush",) if constants.get("CHANNELS") else ()),
     }
     if loop.template == "stencil":
         values = [out.value for out in body.outputs]
@@ -149,10 +154,11 @@ def render(
 
 
 def _resume_line_numbers(text: str) -> str:
-    """A user's code is numbered from its own first line; after it, count the file's lines again."""
+    """Restart the file's own line numbers after a user's code, which is numbered from its first
+    line."""
 
-    def directive(found: re.Match[str]) -> str:
-        following = text.count("\n", 0, found.start()) + 2
+    def directive(match: re.Match[str]) -> str:
+        following = text.count("\n", 0, match.start()) + 2
         return f'#line {following} "kernel.cu"'
 
     return re.sub(r"^#line resume$", directive, text, flags=re.MULTILINE)

@@ -18,7 +18,8 @@ class Carried(NamedTuple):
 
 
 class StepFunction(NamedTuple):
-    """Its parameters are `loads`, `carried` and `row_values`, and its results follow them."""
+    """One function of a step. It takes `loads`, `carried` and `row_values`, and then its
+    results."""
 
     code: Statements
     loads: list[Vector]
@@ -41,35 +42,41 @@ class RowProgram:
         self._body, self._steps, self._inputs, self._outputs = body, steps, inputs, outputs
         self._numbers = {node: number for number, node in enumerate(body.nodes)}
         self._step_of = {total: n for n, step in enumerate(steps.steps) for total in step.totals}
-        self.buffers = [Vector(f"carried{n}", it) for n, it in enumerate(steps.buffer_dtypes)]
+        self.buffers = [Vector(f"carried{n}", dtype) for n, dtype in enumerate(steps.buffer_dtypes)]
         self.steps = [self._step(step) for step in steps.steps]
 
     @property
     def row_values(self) -> list[Vector]:
-        return [it for step in self.steps if step.row for it in step.row.results]
+        return [result for step in self.steps if step.row for result in step.row.results]
 
     @property
     def helpers(self) -> dict[str, None]:
-        functions = (it for step in self.steps for it in (step.row, step.each) if it)
+        functions = (part for step in self.steps for part in (step.row, step.each) if part)
         return {helper: None for function in functions for helper in function.code.helpers}
 
     def _step(self, step: Step) -> RenderedStep:
         is_last = step is self._steps.steps[-1]
-        pairs = list(zip(self._outputs, self._body.outputs, strict=True)) * is_last
-        own = set(step.row_nodes)
-        used = {arg for it in self._body.nodes if it not in own for arg in it.args}
+        pairs = list(zip(self._outputs, self._body.outputs, strict=True)) if is_last else []
+        of_step = set(step.row_nodes)
+        used = {arg for node in self._body.nodes if node not in of_step for arg in node.args}
         used.update(out.value for out in self._body.outputs)
         results = [(self._value(node), node) for node in step.row_nodes if node in used]
-        results += [(it, out.value) for it, out in pairs if out.per_row]
-        row_nodes = toposort([node for _, node in results], lambda it: it.args * (it in own))
-        row = self._function(row_nodes, results, set(row_nodes) - own)
+        results += [(vector, out.value) for vector, out in pairs if out.per_row]
+        row_nodes = toposort(
+            [node for _, node in results], lambda user: user.args if user in of_step else ()
+        )
+        row = self._function(row_nodes, results, set(row_nodes) - of_step)
 
         totals = [self._value(total) for total in step.totals]
-        results = [(it, total.args[0]) for it, total in zip(totals, step.totals, strict=True)]
+        results = [
+            (vector, total.args[0]) for vector, total in zip(totals, step.totals, strict=True)
+        ]
         results += [(self._value(node), node) for node in step.keeps if node.op is not LOAD]
-        results += [(it.unrounded, out.value) for it, out in pairs if not out.per_row]
+        results += [(vector.unrounded, out.value) for vector, out in pairs if not out.per_row]
         per_row = self._steps.per_row
-        divisors = {it for it in per_row if it.op is not CONSTANT}  # the compiler knows those
+        divisors = {
+            value for value in per_row if value.op is not CONSTANT
+        }  # the compiler knows those
         each = self._function(step.nodes, results, per_row, step.reads, shared=divisors)
         return RenderedStep(row, each, list(map(self._carried, step.keeps)), totals)
 
@@ -83,25 +90,32 @@ class RowProgram:
     ) -> StepFunction | None:
         if not results:
             return None
-        row_values = [it for it in nodes if it in of_row and it.op not in (ARGUMENT, CONSTANT)]
+        row_values = [
+            node for node in nodes if node in of_row and node.op not in (ARGUMENT, CONSTANT)
+        ]
         given = {node: f"{self._value(node).name}[lane % RESULTS]" for node in row_values}
         given |= {node: f"{self._value(node).name}[lane]" for node in reads if node.op is not LOAD}
         names = [vector.name for vector, _ in results]
         code = Statements(self._body, nodes, given, names, shared)
-        loads = (it for it in nodes if it.op is LOAD and it not in given and it not in reads)
+        loads = (
+            node for node in nodes if node.op is LOAD and node not in given and node not in reads
+        )
         return StepFunction(
             code,
             [self._inputs[node.attrs["index"]] for node in loads],
             [self._carried(node) for node in reads],
             [self._value(node) for node in row_values],
             [
-                it._replace(value=code.names[node] if it.reducer else code.stored(node, it.dtype))
-                for it, node in results
+                result._replace(
+                    value=code.names[node] if result.reducer else code.stored(node, result.dtype)
+                )
+                for result, node in results
             ],
         )
 
     def _value(self, node: Node) -> Vector:
-        """A value that outlives its function. A total's `label` is the struct that has it."""
+        """Describe a value that outlives its function. A total's `label` is the struct that holds
+        it."""
         number, dtype = self._numbers[node], node.type.dtype
         if node.op.kind is Kind.REDUCTION:
             name, struct = f"total{number}", f"totals{self._step_of[node]}."

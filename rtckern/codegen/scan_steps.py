@@ -15,12 +15,12 @@ class ScanSteps:
         assert node is not None
         self.is_reversed = node.attrs.get("reversed", False)
         self.is_exclusive = node.attrs.get("exclusive", False)
-        self.inputs = [it for it in inputs if it.name != START]
-        self.start = next((it for it in inputs if it.name == START), None)
+        self.inputs = [input for input in inputs if input.name != START]
+        self.start = next((input for input in inputs if input.name == START), None)
         self.before = Statements(body, toposort(node.args))
         value, dtype = self.before.names[node.args[0]], node.type.dtype
         self.terms = Vector("terms", dtype, value=value, reducer=Reducer(node.op, dtype))
         self.running = self.terms._replace(name="running")
         values = (out.value for out in body.outputs)
-        later = toposort(values, lambda it: () if it is node else it.args)
+        later = toposort(values, lambda user: () if user is node else user.args)
         self.after = Statements(body, later, {node: "running[lane]"})

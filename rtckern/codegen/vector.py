@@ -25,7 +25,7 @@ class Vector(NamedTuple):
 
     @property
     def type(self) -> str:
-        """That of the elements in its packs."""
+        """Return the C type of the elements in its packs."""
         return self.reducer.accumulator.compute if self.reducer else self.dtype.storage
 
     @property
@@ -34,7 +34,7 @@ class Vector(NamedTuple):
 
     @property
     def unrounded(self) -> "Vector":
-        """Narrow floats are best rounded as they are stored, in pairs."""
+        """Return it widened, since narrow floats are best rounded in pairs as they are stored."""
         return self._replace(dtype=self.dtype.widened)
 
     @property
@@ -56,7 +56,7 @@ class Vector(NamedTuple):
 
     @property
     def rounds(self) -> bool:
-        """Whether the order of its reduction can matter."""
+        """Tell whether the order of its reduction can matter."""
         reducer = self.reducer
         return reducer is not None and reducer.op.rounds and reducer.dtype.kind in "fcV"
 

@@ -1,1 +1,1 @@
-"""From what users write, text or a function, to a graph without types."""
+"""Turn what users write, text or a function, into a graph without types."""

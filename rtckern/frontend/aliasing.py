@@ -1,4 +1,4 @@
-"""Traced arrays that share memory, in a graph whose values never change.
+"""Traced arrays may share memory, though the values in a graph never change.
 
 A write gives an array a new value. Its views are then taken again from that, and a write to a view
 is a write to the array under it. Whether something is a view may depend on the call's types and
@@ -12,16 +12,16 @@ from rtckern.errors import BadType, BadValue
 from rtckern.frontend.ndarray import ARRAY_MAKERS, KIND_KEEPERS
 from rtckern.frontend.trace import Trace
 from rtckern.ir.dtypes import as_scalar
-from rtckern.ir.forms import has_sequence_key, has_tag
 from rtckern.ir.node import Node
 from rtckern.ir.op import Aliasing, Op
 from rtckern.ir.primitives import IS_VIEW, OPERAND
 from rtckern.ir.printer import describe
+from rtckern.ir.structure import STRUCTURE, has_sequence_key, has_tag
 from rtckern.ops.core import IMAG, SETITEM
 
 
 class Cell:
-    """What a traced array holds now.
+    """Holds the present value of a traced array.
 
     `op` is the op that made the array, and `sources` are the cells of that op's arguments. They
     decide whether the array is a view, and whether a 0-d one counts as a NumPy scalar.
@@ -49,18 +49,20 @@ class Cell:
 
     @property
     def is_scalar(self) -> bool:
-        """Whether NumPy would have a scalar or a number here, which cannot be written."""
+        """Tell whether NumPy would have a scalar or a number here, which cannot be written."""
         if self._trace.type_of(self._first_node).shape:
             return False
         if self._op is None or self._op.name in ARRAY_MAKERS:
             return self._op is None
         if self._op.aliasing is Aliasing.IF_BASIC:
-            return not has_tag(self._first_node.attrs["form"], "...")
-        return self._op.name not in KIND_KEEPERS or all(it.is_scalar for it in self._sources[:1])
+            return not has_tag(self._first_node.attrs[STRUCTURE], "...")
+        return self._op.name not in KIND_KEEPERS or all(
+            source.is_scalar for source in self._sources[:1]
+        )
 
     @property
     def is_immutable(self) -> bool:
-        """Whether `+=` gives its name a new value, and leaves the old one as it is."""
+        """Tell whether `+=` gives its name a new value, and leaves the old one as it is."""
         if self.is_scalar:
             return True
         base = self._sources[0] if self._may_be_view else None
@@ -113,7 +115,7 @@ class Cell:
         match self._aliasing:
             case Aliasing.IF_BASIC:
                 is_basic = all(index.is_scalar for index in self._sources[1:])
-                return is_basic and not has_sequence_key(node.attrs["form"])
+                return is_basic and not has_sequence_key(node.attrs[STRUCTURE])
             case Aliasing.IF_STRIDES_ALLOW:
                 return trace.pin(trace.add(IS_VIEW, (node,)), is_count=True)
             case Aliasing.IF_SAME_DTYPE:
@@ -129,13 +131,13 @@ class Cell:
         """Return what the array under this view holds, once the view holds `value`."""
         base, view = self._sources[0].node, self.node
         if self._aliasing is Aliasing.IF_BASIC:
-            form = *view.attrs["form"], ("value", len(view.args))
-            return self._trace.call_nested(SETITEM, form, [*view.args, value], 0)[0]
+            structure = *view.attrs[STRUCTURE], ("value", len(view.args))
+            return self._trace.call_composite(SETITEM, structure, [*view.args, value], 0)[0]
         if self._aliasing is Aliasing.PART and self._has_complex_base():
             real, imag = self._apply("real", base), self._apply("imag", base)
             parts = (real, value) if self._op is IMAG else (value, imag)
             return self._apply("in_place", base, self._apply("complex", *parts))
-        if "form" in view.attrs:
+        if STRUCTURE in view.attrs:
             return self._apply("with_view", base, view, value)
         return self._apply("in_place", base, value)
 

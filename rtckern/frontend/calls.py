@@ -7,11 +7,11 @@ from rtckern.errors import BadType, Error
 from rtckern.frontend.settings import read_setting_of
 from rtckern.frontend.text.reader import formula
 from rtckern.ir.dtypes import as_scalar
-from rtckern.ir.forms import Form, flatten
 from rtckern.ir.graph import Builder
 from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import CHECK
+from rtckern.ir.structure import STRUCTURE, Structure, flatten
 from rtckern.ops import BUILTIN
 from rtckern.ops.array import expand
 from rtckern.ops.binding import bind_op
@@ -35,11 +35,11 @@ class OpBuilder(Builder):
         """Return a node, or a tuple of them if the op has several results.
 
         Among Python's scalars, a call that is written `as_operator` follows Python's arithmetic."""
-        if op.kind is Kind.NESTED:
+        if op.kind is Kind.COMPOSITE:
             values: list[Any] = []
-            form = flatten(tuple(bound.values()), values)
+            structure = flatten(tuple(bound.values()), values)
             parts = op.count_parts(bound) if op.count_parts else 0
-            results = self.call_nested(op, form, list(map(self.lift, values)), parts)
+            results = self.call_composite(op, structure, list(map(self.lift, values)), parts)
             return results if parts else results[0]
         scope = {
             name: read_setting_of(op, name, value) if name in op.settings else self.lift(value)
@@ -60,11 +60,14 @@ class OpBuilder(Builder):
             attrs["as_operator"] = True
         return self.call(op, [scope[name] for name in op.operands], **attrs)
 
-    def call_nested(self, op: Op, form: Form, args: Sequence[Node], parts: int) -> tuple[Node, ...]:
+    def call_composite(
+        self, op: Op, structure: Structure, args: Sequence[Node], parts: int
+    ) -> tuple[Node, ...]:
         """Return one result, or one for each of the op's `parts`."""
+        attrs = {STRUCTURE: structure}
         if not parts:
-            return (self.call(op, args, form=form),)
-        return tuple(self.call(op, args, form=form, part=part) for part in range(parts))
+            return (self.call(op, args, **attrs),)
+        return tuple(self.call(op, args, **attrs, part=part) for part in range(parts))
 
     def lift(self, value: Any) -> Any:
         """Return the node for a node or a number. None stays None."""

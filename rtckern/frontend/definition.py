@@ -1,4 +1,4 @@
-"""What a kernel computes. A definition adds its nodes to a trace."""
+"""A definition says what a kernel computes, by adding its nodes to a trace."""
 
 import hashlib
 import itertools
@@ -35,24 +35,25 @@ class Definition(ABC):
     graph: Graph | None = None  # the one that serves every call, unless Python has to run for each
     takes_statics = False
     makes_arrays = False  # from numbers alone, as a fill does
-    has_own_frame = True  # false for an op, which counts positions as its caller does
+    has_own_domain = True  # false for an op, which counts positions as its caller does
     follows_autocast = True  # false once a framework has recorded its results' dtypes
 
     @property
     @abstractmethod
     def origin(self) -> str:
-        """A name that it shares with its gradients and its pickled copies, and nothing else."""
+        """Return a name that it shares with its gradients and its pickled copies, and nothing
+        else."""
 
     @property
     def key(self) -> Hashable:
-        """A value that is equal only for definitions that do the same."""
+        """Return a value that is equal only for definitions that do the same."""
         if self.graph is None or self.takes_statics or self.defaults:
             return id(self)
         return self.name, _fingerprint(self.graph)
 
     @property
     def output_count(self) -> int:
-        """The number of its outputs, or 1 as a guess if only a call can tell."""
+        """Return the number of its outputs, or 1 as a guess if only a call can tell."""
         return len(self.graph.outputs) if self.graph else 1
 
     @property
@@ -61,7 +62,7 @@ class Definition(ABC):
 
     @abstractmethod
     def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
-        """Add its nodes to a trace, in the current frame."""
+        """Add its nodes to a trace, in the current index domain."""
 
     def trace(self, call: CallInfo | None, statics: Mapping[str, Static] = NO_ATTRS) -> Graph:
         """Return its graph for a call. A definition that runs no user's Python needs no call."""
@@ -72,8 +73,8 @@ class Definition(ABC):
         for number, name in enumerate(self.operands):
             node = trace.operand(name, is_upstream=number >= first_upstream)
             args.append(statics.get(name, node))
-        trace.frame.args = tuple(
-            node for node in trace.frame.args if node.attrs["name"] not in statics
+        trace.domain.args = tuple(
+            node for node in trace.domain.args if node.attrs["name"] not in statics
         )
         with trace.active():
             return trace.finish(*self.emit(trace, args))
@@ -86,7 +87,7 @@ class Definition(ABC):
         primals = args[: len(args) - self.upstream_count]
         nodes = [arg for arg in primals if isinstance(arg, Node)]
         with (
-            trace.framed(nodes) if self.has_own_frame else nullcontext(),
+            trace.in_domain(nodes) if self.has_own_domain else nullcontext(),
             trace.drawing_for((self.origin, *primals), is_gradient=self.upstream_count > 0),
         ):
             outputs = self._emit_on(trace, operands, args)
@@ -116,7 +117,7 @@ class GraphDefinition(Definition):
         graph: Graph,
         defaults: Mapping[str, Any] | None = None,
         *,
-        has_own_frame: bool = True,
+        has_own_domain: bool = True,
         origin: str | None = None,
         upstream_count: int | None = None,
     ) -> None:
@@ -124,17 +125,17 @@ class GraphDefinition(Definition):
         self.operands = graph.operands
         self.defaults = defaults or {}
         self.graph = graph
-        self.has_own_frame = has_own_frame
+        self.has_own_domain = has_own_domain
         self._origin = origin
-        outside_frame = len(graph.operands) - len(graph.frame.args)
-        self.upstream_count = outside_frame if upstream_count is None else upstream_count
+        outside_domain = len(graph.operands) - len(graph.domain.args)
+        self.upstream_count = outside_domain if upstream_count is None else upstream_count
 
     @cached_property
     def origin(self) -> str:
         return self._origin or _fingerprint(self.graph)
 
     def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
-        """An operand that the outputs do not read may be None."""
+        """Copy the graph into a trace. An operand that the outputs do not read may be None."""
         for name, arg in zip(self.operands, args, strict=True):
             if isinstance(arg, Static) and name in self.graph.used_operands:
                 raise missing_operand("the kernel", name)

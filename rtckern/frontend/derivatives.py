@@ -1,4 +1,4 @@
-"""What can be said of a gradient before types are known."""
+"""Analyse a gradient's path before types are known."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -6,25 +6,26 @@ from collections.abc import Collection, Sequence
 from rtckern.errors import BadType
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import FRAME, LOOP
+from rtckern.ir.primitives import DOMAIN, LOOP
 from rtckern.ops import VISIBLE
 from rtckern.ops.core import CAST
 
 
 def differentiable_args(node: Node) -> list[int]:
-    """The positions of the arguments through which a gradient passes, or would if it could."""
+    """Return the positions of the arguments through which a gradient passes, or would if it
+    could."""
     if node.op is CAST and node.attrs["dtype"].kind in "biu":
         return []
     if node.op is LOOP:  # all but its condition
         return list(range(1, len(node.args)))
     derivatives = node.op.derivatives or [None] * len(node.args)
     pairs = enumerate(zip(node.args, derivatives, strict=False))
-    return [number for number, (arg, text) in pairs if text != "0" and arg.op is not FRAME]
+    return [number for number, (arg, text) in pairs if text != "0" and arg.op is not DOMAIN]
 
 
 def active_path(outputs: Sequence[Node], targets: Collection[Node]) -> dict[Node, list[int]]:
-    """The nodes through which gradient flows from the outputs to the targets, in order, each with
-    the positions of the arguments that it flows on to."""
+    """Return the nodes through which gradient flows from the outputs to the targets, in order, each
+    with the positions of the arguments that it flows on to."""
 
     def upstream_of(node: Node) -> list[Node]:
         return [] if node in targets else [node.args[n] for n in differentiable_args(node)]
@@ -48,19 +49,19 @@ def derivative_text(op: Op, number: int) -> str:
 
 
 def user_ops_on(path: dict[Node, list[int]]) -> tuple[Op, ...]:
-    """The users' ops that derivatives on the path name, at any order, as they are defined now.
-    Raises if a first derivative is missing."""
+    """Return the users' ops that derivatives on the path name, at any order, as they are defined
+    now. A missing first derivative raises."""
     waiting = [
         derivative_text(node.op, n) for node, numbers in path.items() if node.op.custom
         for n in numbers
     ]  # fmt: skip
     # In a loop, a node may be reached by way of a later step.
-    in_loops = toposort(it for it in path if it.op is LOOP)
-    waiting += [text for it in in_loops if it.op.custom for text in it.op.derivatives if text]
-    found: dict[Op, None] = {}
+    in_loops = toposort(node for node in path if node.op is LOOP)
+    waiting += [text for loop in in_loops if loop.op.custom for text in loop.op.derivatives if text]
+    user_ops: dict[Op, None] = {}
     while waiting:
         for op in map(VISIBLE.get, re.findall(r"\w+", waiting.pop())):
-            if op and op.custom and op not in found:
-                found[op] = None
+            if op and op.custom and op not in user_ops:
+                user_ops[op] = None
                 waiting += (text for _, text in op.custom.grads)
-    return tuple(found)
+    return tuple(user_ops)

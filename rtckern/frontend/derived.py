@@ -1,4 +1,5 @@
-"""The same graph on other kinds of operand: batches, lists, or arrays that stand for scalars."""
+"""Run the same graph on other kinds of operand: batches, lists, or arrays that stand for
+scalars."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from rtckern.ir.primitives import BATCH, EXAMPLE, WEAKEN
 
 
 class _Transformed(Definition):
-    """`primal` has a graph, and `chosen` says which of its operands the transform is about."""
+    """A transform of `primal`, which has a graph. `chosen` marks the operands that it changes."""
 
     def __init__(self, primal: Definition, chosen: Sequence[bool]) -> None:
         self._primal, self._chosen = primal, chosen
@@ -28,10 +29,10 @@ class BatchedDefinition(_Transformed):
     def emit(self, trace: Trace, args: Sequence[Any]) -> Emitted:
         pairs = list(zip(args, self._chosen, strict=True))
         each = [trace.add(EXAMPLE, (arg,)) if is_chosen else arg for arg, is_chosen in pairs]
-        examples = [it for it in each if it.op is EXAMPLE]
-        with trace.framed(each[: len(each) - self.upstream_count], is_closed=True):
+        examples = [arg for arg in each if arg.op is EXAMPLE]
+        with trace.in_domain(each[: len(each) - self.upstream_count], is_closed=True):
             outputs, _ = self._primal.emit(trace, each)
-        return Emitted([trace.add(BATCH, (it, *examples)) for it in outputs])
+        return Emitted([trace.add(BATCH, (output, *examples)) for output in outputs])
 
 
 class WeakenedDefinition(_Transformed):
@@ -50,7 +51,7 @@ class ContinuedDefinition(Definition):
         self._primal = primal
         self.name, self.defaults, self.takes_statics = primal.name, {}, primal.takes_statics
         self.operands = *primal.operands, *unused_names(primal.operands, "first_position", 1)
-        self.upstream_count = primal.upstream_count + 1  # so that it is no part of the frame
+        self.upstream_count = primal.upstream_count + 1  # so that it is no part of the index domain
         self.graph = self.trace(None) if primal.graph else None
 
     @property

@@ -1,4 +1,4 @@
-"""Whether a function treats each element alone.
+"""Check that a function treats each element alone.
 
 NumPy gives a function of `piecewise` only the elements that its condition picks. Here it gets them
 all, which comes to the same only if no element's result depends on the others.
@@ -18,12 +18,14 @@ class NotElementwise(BadType):
 
 def require_elementwise(result: Node, x: Node) -> None:
     from_x = {x}
-    for node in toposort([result], lambda it: () if it is x else it.args):
+    for node in toposort([result], lambda user: () if user is x else user.args):
         if from_x.isdisjoint(node.args):
             continue
         from_x.add(node)
         op = node.op
-        is_moved = op.kind is Kind.NESTED and op.name not in _ELEMENTWISE and node.args[0] in from_x
+        is_moved = (
+            op.kind is Kind.COMPOSITE and op.name not in _ELEMENTWISE and node.args[0] in from_x
+        )
         if is_moved or op.kind in (Kind.REDUCTION, Kind.SCAN) or "axis" in node.attrs:
             raise NotElementwise(
                 f"a function of piecewise must be elementwise, but this one uses {op.name}; "

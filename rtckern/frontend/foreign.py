@@ -1,4 +1,4 @@
-"""Other libraries' spellings in a traced function, which fail in words of their own."""
+"""Explain the errors that other libraries raise when a traced function calls them."""
 
 import traceback
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _LIBRARIES = {"cupy": "CuPy", "cupyx": "CuPy", "torch": "torch", "jax": "JAX"}
 
 @contextmanager
 def refusing_foreign(trace: Trace) -> Iterator[None]:
-    """Around the call of a user's function."""
+    """Wrap the call of a user's function, and put a clear refusal in the place of such an error."""
     outer, trace.unused_casts = trace.unused_casts, {}
     try:
         yield
@@ -36,7 +36,7 @@ def _refuse_lost_cast(trace: Trace, more: str = "") -> None:
 
 
 def _refuse_foreign(error: Exception) -> None:
-    """Raises a clearer error, if that is where this one comes from."""
+    """Raise a clearer error if this one came from handing a traced value to another library."""
     if isinstance(error.__cause__, Error) and not isinstance(error, Error):
         # NumPy hides our refusal behind its own words when a traced value is assigned to its array.
         raise BadType(
@@ -58,8 +58,12 @@ def _refuse_foreign(error: Exception) -> None:
             f"SciPy's {name} is no ufunc, so it cannot be traced; call rk.{name}"
         ) from error
     if "Tracer" in str(error) and not isinstance(error, Error):  # these two leave no frame
-        packages += [it for it, word in (("torch", "Tensor"), ("jax", "JAX")) if word in str(error)]
-    if library := next((_LIBRARIES[it] for it in packages if it in _LIBRARIES), None):
+        packages += [
+            name for name, word in (("torch", "Tensor"), ("jax", "JAX")) if word in str(error)
+        ]
+    if library := next(
+        (_LIBRARIES[package] for package in packages if package in _LIBRARIES), None
+    ):
         raise BadType(
             f"a call of {library} failed while the function was traced. It cannot take a traced "
             f"value; call NumPy's or rtckern's function in its place ({error})"

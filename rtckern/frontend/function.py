@@ -91,7 +91,7 @@ class FunctionDefinition(PythonDefinition):
 
     @property
     def key(self) -> Hashable:
-        """Functions do the same if they run the same code on the same values."""
+        """Return a key that is equal for functions that run the same code on the same values."""
         function = self.function
         if type(function) is not FunctionType:
             return id(self)
@@ -150,6 +150,9 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:
         raise BadType(f"{function!r} has no signature; wrap it in a lambda") from None
-    if any(it.kind in (it.VAR_POSITIONAL, it.VAR_KEYWORD) for it in parameters):
+    if any(
+        parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        for parameter in parameters
+    ):
         raise BadType("a fused function must name each operand; it cannot take *args or **kwargs")
     return parameters

@@ -43,7 +43,7 @@ class GradientDefinition(Definition):
         return GradientDefinition(traced, self.wrt, self.outputs, self._unused)
 
     def with_more_outputs(self, more: int) -> "GradientDefinition":
-        """The same gradient, of a function that turns out to have more outputs than was guessed."""
+        """Return the same gradient, for a function that has more outputs than was guessed."""
         if not isinstance(self.primal, GradientDefinition):
             return GradientDefinition(self.primal, self.wrt, self.outputs + more)
         primal = self.primal.with_more_outputs(more)
@@ -86,7 +86,7 @@ class GradientDefinition(Definition):
 
 
 def _refuse_pinned(trace: Trace, variables: Mapping[str, Node]) -> None:
-    """What Python has computed from a number is out of the gradient's sight."""
+    """Refuse a gradient by an operand that Python has computed with, out of the trace's sight."""
     pinned = active_path(trace.computed_with, set(variables.values()))
     for name, variable in variables.items():
         if variable in pinned:

@@ -1,4 +1,4 @@
-"""Containers that hold more than their numbers say, and so cannot be read as plain arrays."""
+"""Read host values as arrays, and refuse containers that hold more than their numbers say."""
 
 import sys
 from typing import Any
@@ -14,7 +14,7 @@ _NUMBA_ARRAYS = "numba.cuda.cudadrv.devicearray"
 
 
 def host_array(value: Any) -> np.ndarray[Any, Any]:
-    """What NumPy makes of `value`, unless that would drop a mask or units."""
+    """Convert a value as NumPy does, unless that would drop a mask or units."""
     refuse_lossy(value)
     if _NUMBA_ARRAYS in sys.modules and _has_unified_memory(value):
         sys.modules["numba.cuda"].synchronize()
@@ -24,7 +24,7 @@ def host_array(value: Any) -> np.ndarray[Any, Any]:
         raise
     except (TypeError, ValueError, RuntimeError) as error:
         message = f"a {type(value).__name__} does not convert to an array: {error}"
-        if isinstance(value, list | tuple) and any(hasattr(it, "__dlpack__") for it in value):
+        if isinstance(value, list | tuple) and any(hasattr(item, "__dlpack__") for item in value):
             message = (
                 f"a {type(value).__name__} of arrays is read as one host array, and this one "
                 f"cannot be ({error}); stack them, or use the kernel's foreach"

@@ -21,7 +21,7 @@ _STEP_LIMITS = "max_steps >= 0", "max_steps < 2**32"
 def while_loop(
     cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, *, max_steps: Any = None
 ) -> Any:
-    """For each element: `value = init`, and then `value = body(value)` while `cond(value)`.
+    """Run `value = init`, and then `value = body(value)` while `cond(value)`, for each element.
 
     `init` is a value or a tuple of them. An element also leaves after `max_steps` steps. Without
     that, only Ctrl-C stops a loop that never ends. It works inside a fused function.
@@ -45,16 +45,16 @@ def while_loop(
 
 
 def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
-    """For each element: `value = init`, and then `value = body(i, value)` for i in
-    `range(lower, upper)`.
+    """Run `value = init`, and then `value = body(i, value)` for i in `range(lower, upper)`, for
+    each element.
 
     The bounds may be arrays, and `init` is a value or a tuple. It works inside a fused function.
     """
     loop = _Loop("fori_loop", init)
     trace = loop.trace
     first, end = (
-        formula(trace, "loop_bound(x)", {"x": loop.node(name, it)})
-        for name, it in (("lower", lower), ("upper", upper))
+        formula(trace, "loop_bound(x)", {"x": loop.node(name, bound)})
+        for name, bound in (("lower", lower), ("upper", upper))
     )
     index = trace.add(CARRY, (first,))
     counter, value = Tracer(trace, CarryCell(trace, index)), loop.value()
@@ -70,18 +70,19 @@ class _Loop:
             raise BadType(f"{name} works inside a function that is given to rk.fuse")
         self.trace: Trace = trace
         self._name, self._init = name, init
-        self.carries = [trace.add(CARRY, (it,)) for it in self._nodes(as_list(init))]
+        self.carries = [trace.add(CARRY, (value,)) for value in self._nodes(as_list(init))]
         self.step = trace.add(CARRY, (trace.constant(np.uint32(0)),))
 
     def value(self) -> Any:
-        return self._like_init([CarryCell(self.trace, it) for it in self.carries])
+        return self._like_init([CarryCell(self.trace, carry) for carry in self.carries])
 
     def nexts(self, returned: Any) -> list[Node]:
         values, count = as_list(returned), len(self.carries)
         if len(values) != count:
+            noun = "value" if count == 1 else "values"
             fault = "is missing" if len(values) < count else "has no initial value"
             raise BadValue(
-                f"{self._name}'s body must return {count} value{'s' * (count != 1)}, as init has, "
+                f"{self._name}'s body must return {count} {noun}, as init has, "
                 f"not {len(values)}: carry {min(count, len(values))} {fault}"
             )
         return self._nodes(values)
@@ -90,7 +91,7 @@ class _Loop:
         trace, counted = self.trace, formula(self.trace, "step + 1", {"step": self.step})
         loop = trace.add(LOOP, parts.extended([self.step], [counted]).args)
         finals = [trace.add(FINAL, (loop,), {"index": n}) for n in range(len(self.carries))]
-        return self._like_init([Cell(trace, it) for it in finals])
+        return self._like_init([Cell(trace, final) for final in finals])
 
     def node(self, what: str, value: Any) -> Node:
         if value is None or is_sequence(value):
@@ -99,8 +100,8 @@ class _Loop:
         return node_of(self.trace, value)
 
     def _nodes(self, values: Sequence[Any]) -> list[Node]:
-        return [self.node(f"carry {number}", it) for number, it in enumerate(values)]
+        return [self.node(f"carry {number}", value) for number, value in enumerate(values)]
 
     def _like_init(self, cells: Sequence[Cell]) -> Any:
-        values, kind = [Tracer(self.trace, it) for it in cells], type(self._init)
+        values, kind = [Tracer(self.trace, cell) for cell in cells], type(self._init)
         return getattr(kind, "_make", kind)(values) if is_sequence(self._init) else values[0]

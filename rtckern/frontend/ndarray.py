@@ -69,7 +69,7 @@ class NumpyMethods(Operators):
 
     @property
     def _is_scalar(self) -> bool:
-        """Whether NumPy would have a scalar here, which cannot be written."""
+        """Tell whether NumPy would have a scalar here, which cannot be written."""
         raise NotImplementedError
 
     def _update(self, name: str, other: Any) -> Any:

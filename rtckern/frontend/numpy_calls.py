@@ -161,7 +161,7 @@ def _call_op(array: Receiver, name: str, given: dict[str, Any]) -> Any:
         if not (key in op.signature.parameters or key in op.synonyms or key == "out" or takes_any):
             raise BadType(f"np.{name} is not supported with {key}={shown(value)}")
     if name in _TOTALS and "out" in keywords and "dtype" not in keywords:
-        dtypes = [np.result_type(it) for it in (args[0], *as_list(keywords["out"]))]
+        dtypes = [np.result_type(value) for value in (args[0], *as_list(keywords["out"]))]
         if dtypes[0].kind in "biu" and dtypes[1].kind in "fc":
             keywords["dtype"] = np.result_type(*dtypes)
     return array._call(name, tuple(args), keywords)

@@ -1,4 +1,4 @@
-"""`np.float32(x)` on a traced array.
+"""Make `np.float32(x)` work on a traced array.
 
 NumPy's scalar types call `__array__`, and hand on a subclass of ndarray as it is. So a tracer of
 such a class comes back. `np.asarray(x, dtype)` makes the same call, but strips the class and leaves
@@ -26,9 +26,9 @@ class CastByNumpy(np.ndarray[Any, Any]):
             self._become(source.astype(np.asarray(self).dtype, copy=False))
 
     def __getattribute__(self, name: str) -> Any:
-        own = object.__getattribute__(self, "__dict__")
+        fields = object.__getattribute__(self, "__dict__")
         if name == "_cell":
-            own["_trace"].unused_casts.pop(id(self), None)
+            fields["_trace"].unused_casts.pop(id(self), None)
         elif not name.startswith("_") and not hasattr(type(self).__bases__[0], name):
             raise AttributeError(f"a traced value has no {name!r}", name=name, obj=self)
         return object.__getattribute__(self, name)

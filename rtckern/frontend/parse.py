@@ -1,4 +1,4 @@
-"""A user's text as a definition.
+"""Turn a user's text into a definition.
 
 Text is read once on plain nodes, which finds its operands and its mistakes. If it writes no array,
 that graph is final. Otherwise what shares memory depends on the call, so the text is read again at
@@ -32,7 +32,7 @@ _METHODS = {"copy": "in_c_order", "conj": "conjugated", "conjugate": "conjugated
 def parse(
     source: str, args: Sequence[str] | None = None, ops: Mapping[str, Op] = VISIBLE
 ) -> Definition:
-    """Without `args`, each unknown name becomes an operand."""
+    """Read text as a definition. Without `args`, each unknown name becomes an operand."""
     builder, text = SourceBuilder(), read_text(source)
     scope = {name: builder.operand(name) for name in args or ()}
     reader = _NodeReader(builder, text, Names(scope, ops, open=builder if args is None else None))
@@ -124,7 +124,8 @@ class _TracerReader(_StatementReader):
         self._operands = operands
 
     def _write(self, op: Op, target: ast.Name, key: Any, value: Any) -> Any:
-        """As the last statement, a write gives a local array, and nothing for an operand."""
+        """Write to an array. As the last statement, this gives a local array, and nothing for an
+        operand."""
         array = self._single(target)
         if op is SETITEM:
             array[key] = value
@@ -161,7 +162,8 @@ class _Tracers:
 
 
 def _refuse_lost_line(text: Text) -> None:
-    """After `y = a * b`, a line `-c * d` is the result, and would drop `y` without a word."""
+    """Refuse a lost continuation: after `y = a * b`, a line `-c * d` would be the result, and would
+    drop `y` without a word."""
     match text.statements[-2:]:
         case [ast.Assign(targets) as before, ast.Expr() as last]:
             is_below = last.lineno != before.end_lineno

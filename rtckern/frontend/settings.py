@@ -16,7 +16,7 @@ def read_setting_of(op: Op, name: str, value: Any) -> Any:
 
 
 def read_setting(name: str, value: Any) -> Any:
-    """`value` in its one hashable form."""
+    """Return a setting's value in a canonical, hashable form."""
     if name == "dtype":
         return as_dtype(value)
     if name == "axis":

@@ -10,7 +10,7 @@ from rtckern.frontend.calls import OpBuilder
 from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import FRAME, OPERAND
+from rtckern.ir.primitives import DOMAIN, OPERAND
 from rtckern.ir.types import Type
 
 
@@ -37,29 +37,31 @@ class SourceBuilder(OpBuilder):
         return node
 
     def operand(self, name: str, *, is_upstream: bool = False) -> Node:
-        """An upstream gradient is no part of the frame, and not the user's to answer for."""
+        """Return an operand's node, adding it if it is new. An upstream gradient is no part of the
+        index domain, and its name is not checked."""
         if name not in self.operands:
             if not is_upstream:
                 check_operand_names([name], earlier=len(self.operands))
             node = self.add(OPERAND, (), {"name": name, "index": len(self.operands)})
             self.operands[name] = node
             if not is_upstream:
-                self.frame.args += (node,)
+                self.domain.args += (node,)
         return self.operands[name]
 
     def note_read(self, operand: str) -> None:
-        """If this operand overlapped one that has been written, NumPy would see the new values."""
+        """Record a read. If this operand overlapped one that has been written, NumPy would see the
+        new values, so the call must check that they lie apart."""
         self._apart |= {(written, operand): None for written in sorted(self.written - {operand})}
 
     def inline(self, graph: Graph, operands: Sequence[Node]) -> list[Node]:
-        """Copy `graph` in, with `operands` for its own and in the current frame. Gives
+        """Copy `graph` in, with `operands` for its own and in the current domain. Gives
         its roots: the values that it writes, and then its outputs."""
         first_draw = self.draws
-        copies = {graph.frame: self.frame}
+        copies = {graph.domain: self.domain}
         for node in graph.nodes:
             if node.op is OPERAND:
                 copies[node] = operands[node.attrs["index"]]
-            elif node is not graph.frame:
+            elif node is not graph.domain:
                 attrs = node.attrs
                 if "draw" in attrs:
                     attrs = {**attrs, "draw": first_draw + attrs["draw"]}
@@ -73,29 +75,31 @@ class SourceBuilder(OpBuilder):
         self.computed_with += [copies[node] for node in graph.computed_with]
         return [copies[root] for root in graph.roots]
 
-    def framed(
+    def in_domain(
         self, operands: Sequence[Node], *, is_closed: bool = False
     ) -> AbstractContextManager[None]:
-        """Within this, positions count as they would in a call on `operands` alone. If they are all
-        scalars, positions count as outside, unless the frame `is_closed`."""
-        return self._within(Builder.add(self, FRAME, (*operands, *[self.frame] * (not is_closed))))
+        """Count positions as a call on `operands` alone would, within a `with` block. If they are
+        all scalars, positions count as they do outside, unless the domain `is_closed`."""
+        args = (*operands,) if is_closed else (*operands, self.domain)
+        return self._within(Builder.add(self, DOMAIN, args))
 
     def starting_at(self, position: Node) -> AbstractContextManager[None]:
-        """Within this, draws count their positions from `position`."""
-        return self._within(Builder.add(self, FRAME, (position, self.frame), {"role": "start"}))
+        """Make draws count their positions from `position`, within a `with` block."""
+        return self._within(Builder.add(self, DOMAIN, (position, self.domain), {"role": "start"}))
 
     @contextmanager
-    def _within(self, frame: Node) -> Iterator[None]:
-        outer, self.frame = self.frame, frame
+    def _within(self, domain: Node) -> Iterator[None]:
+        outer, self.domain = self.domain, domain
         try:
             yield
         finally:
-            self.frame = outer
+            self.domain = outer
 
     @contextmanager
     def drawing_for(self, call: Hashable, *, is_gradient: bool) -> Iterator[None]:
-        """Each call draws from streams of its own, but a call and its gradient draw from the
-        same, whichever comes first. Either way it uses up its numbers."""
+        """Choose the random streams for an inner call. Each call draws from streams of its own, but
+        a call and its gradient share theirs, whichever comes first. Either way it uses up its
+        numbers."""
         start = self.draws
         earlier, is_unmatched = self._last_calls.get(call, (None, False))
         replays = earlier is not None and (is_gradient or is_unmatched)
@@ -108,7 +112,7 @@ class SourceBuilder(OpBuilder):
         names = tuple(self.operands)
         named = tuple((names[number], value) for number, value in writes.items())
         apart = tuple(pair for pair in self._apart if pair[0] in dict(named))
-        parts = names, tuple(outputs), tuple(self.assertions), self.frame
+        parts = names, tuple(outputs), tuple(self.assertions), self.domain
         return Graph(*parts, named, apart, tuple(self.computed_with))
 
 

@@ -10,7 +10,7 @@ from rtckern.frontend.source import SourceBuilder
 from rtckern.ir.graph import Builder, bits_of
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import FRAME, GUARD
+from rtckern.ir.primitives import DOMAIN, GUARD
 from rtckern.ir.types import Type
 
 current_trace: ContextVar["Trace | None"] = ContextVar("rtckern_trace", default=None)
@@ -22,10 +22,10 @@ class CallInfo(Protocol):
     def type_of(self, node: Node) -> Type: ...
 
     def value_of(self, node: Node) -> Any:
-        """Of a node whose type is a host scalar's."""
+        """Return the value of a node that is a host scalar."""
 
     def is_immutable(self, operand: str) -> bool:
-        """Whether it is a number, or an array that its library never writes."""
+        """Tell whether it is a number, or an array that its library never writes."""
 
 
 class Static:
@@ -63,14 +63,14 @@ class Trace(SourceBuilder):
         return self._call
 
     def add(self, op: Op, *more: Any, **named: Any) -> Node:
-        self.has_views |= op.kind is Kind.NESTED
+        self.has_views |= op.kind is Kind.COMPOSITE
         return super().add(op, *more, **named)
 
     def type_of(self, node: Node) -> Type:
         return self.call_info.type_of(node)
 
     def pin(self, node: Node, *, is_count: bool = False) -> Any:
-        """The value of a host scalar. From here on, the graph holds only for that value.
+        """Return the value of a host scalar. From here on, the graph holds only for that value.
 
         `is_count` says that an integer serves as an index, a count or a condition."""
         value = self.call_info.value_of(node)
@@ -84,7 +84,7 @@ class Trace(SourceBuilder):
         """Trace a loop's body within this. A draw there gives another number at each `step`."""
         outer, self.loop = self.loop, step
         try:
-            with self._within(Builder.add(self, FRAME, (step, self.frame), {"role": "step"})):
+            with self._within(Builder.add(self, DOMAIN, (step, self.domain), {"role": "step"})):
                 yield
         finally:
             self.loop = outer

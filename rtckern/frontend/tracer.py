@@ -1,4 +1,4 @@
-"""What a traced function gets in place of an array or a number."""
+"""A traced function gets a Tracer in the place of each array or number."""
 
 import math
 import operator
@@ -22,13 +22,13 @@ from rtckern.frontend.numpy_calls import (
 from rtckern.frontend.numpy_casts import CastByNumpy
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.ir.dtypes import as_dtype, as_scalar
-from rtckern.ir.forms import flatten
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.operators import EQUALITIES
 from rtckern.ir.primitives import ARRAY, HostArray
 from rtckern.ir.printer import describe
 from rtckern.ir.shapes import check_rank
+from rtckern.ir.structure import flatten
 from rtckern.ops import BUILTIN
 from rtckern.ops.binding import bind_op
 from rtckern.ops.core import GETITEM
@@ -107,10 +107,12 @@ class Tracer(NumpyMethods):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that `isinstance(axis, int)` holds for a Python integer."""
-        if not (own := self._trace.type_of(self._node)).is_host:
+        """Pass for a number, so that `isinstance(axis, int)` holds for a Python integer."""
+        if not (node_type := self._trace.type_of(self._node)).is_host:
             return Tracer
-        return own.element if isinstance(own.element, type) else own.dtype.numpy.type
+        return (
+            node_type.element if isinstance(node_type.element, type) else node_type.dtype.numpy.type
+        )
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -156,7 +158,9 @@ class Tracer(NumpyMethods):
         if function in (np.shape, np.ndim):
             return getattr(self, function.__name__)
         if function is np.result_type:
-            return function(*(it._for_promotion() if isinstance(it, Tracer) else it for it in args))
+            return function(
+                *(arg._for_promotion() if isinstance(arg, Tracer) else arg for arg in args)
+            )
         if function is np.where and len(args) == 1:
             function = np.nonzero
         if op_name(function):
@@ -239,20 +243,22 @@ class _CastTracer(Tracer, CastByNumpy):  # type: ignore[misc]
 
 
 def written_to(out: Any, result: Any) -> Any:
-    """For out=, which is an array or a tuple with one for each result."""
-    outs, results = (it if type(it) in (tuple, list) else (it,) for it in (out, result))
+    """Write results to out=, which is an array or a tuple with one for each result."""
+    outs, results = (given if type(given) in (tuple, list) else (given,) for given in (out, result))
     if len(outs) != len(results):
         raise BadValue(f"out= has {len(outs)} arrays for {len(results)} results")
     for array, value in zip(outs, results, strict=True):
         if array is not None:
             _writable(array)._write("in_place", value)
-    written = tuple(value if it is None else it for it, value in zip(outs, results, strict=True))
+    written = tuple(
+        value if array is None else array for array, value in zip(outs, results, strict=True)
+    )
     return written[0] if len(written) == 1 else written
 
 
 def call_traced(trace: Trace, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any:
     """Call an op on tracers, numbers and host arrays, and return tracers."""
-    if op.kind is Kind.NESTED:
+    if op.kind is Kind.COMPOSITE:
         return _call_nested(trace, op, bound)
     nodes = {
         name: value if name in op.settings else node_of(trace, value)
@@ -269,10 +275,10 @@ def call_traced(trace: Trace, op: Op, bound: Mapping[str, Any], as_operator: boo
 
 def _call_nested(trace: Trace, op: Op, bound: Mapping[str, Any]) -> Any:
     values: list[Any] = []
-    form = flatten(tuple(bound.values()), values)
+    structure = flatten(tuple(bound.values()), values)
     parts = op.count_parts(bound) if op.count_parts else 0
     args = [node_of(trace, value) for value in values]
-    nodes = trace.call_nested(op, form, args, parts)
+    nodes = trace.call_composite(op, structure, args, parts)
 
     def cell_of(value: Any, node: Node) -> Cell:
         return value._cell if isinstance(value, Tracer) else ConstantCell(trace, node, value)
@@ -296,7 +302,7 @@ def _writable(array: Any) -> Tracer:
 
 
 def _call_on_numbers(function: Any, name: str, args: Any, keywords: dict[str, Any]) -> Any:
-    """NumPy can run a function that has no op if it gets only sizes and scalars."""
+    """Let NumPy run a function that has no op, which it can if it gets only sizes and scalars."""
     why = WHY_UNFUSABLE.get(name, "rtckern has no such op; rk.list_ops() names those it has")
     refusal = f"is given to {name}, which cannot be fused: {why}"
 
@@ -311,7 +317,7 @@ def has_tracer(tree: Any) -> bool:
 
 
 def node_of(trace: Trace, value: Any) -> Any:
-    """The node of a traced value, a number or a host array. None stays None."""
+    """Return the node of a traced value, a number or a host array. None stays None."""
     if isinstance(value, Tracer):
         if value._trace is not trace or current_trace.get() is not trace:
             raise escaped()
@@ -330,7 +336,7 @@ def node_of(trace: Trace, value: Any) -> Any:
 
 
 def is_traced(operands: Sequence[Any]) -> bool:
-    """Whether a call on `operands` belongs to the function that is being traced."""
+    """Tell whether a call on `operands` belongs to the function that is being traced."""
     if any(isinstance(operand, Tracer) for operand in operands):
         return True
     return current_trace.get() is not None and all(

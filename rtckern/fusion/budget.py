@@ -15,7 +15,8 @@ _NONE: frozenset[Node] = frozenset()
 
 
 def can_be_stored(node: Node) -> bool:
-    """A leaf needs no buffer, and a value within a loop has a new value in each trip."""
+    """Tell whether a value could have a buffer. A leaf needs none, and one within a loop
+    changes."""
     return bool(node.args) and not node.carries and node.op is not LOOP
 
 

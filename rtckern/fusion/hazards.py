@@ -94,8 +94,8 @@ class _Resolver:
     def _endangered(self, version: str, number: int, position: int) -> list[_Read]:
         """Return the reads of a version that a write could change. A thread may read the element
         that it writes."""
-        own = self._stages[number]
-        write, output = own.writes[position], own.body.outputs[position]
+        writer = self._stages[number]
+        write, output = writer.writes[position], writer.body.outputs[position]
         is_elementwise = not (output.is_reduced or write.is_indirect)
         return [
             _Read(reader, read)
@@ -104,7 +104,7 @@ class _Resolver:
             for read in self._stages[reader].reads
             if read.buffer == version
             and not (reader == number and is_elementwise and read[1:] == write[1:])
-            and _may_meet(write, own.shape, read, self._stages[reader].shape)
+            and _may_meet(write, writer.shape, read, self._stages[reader].shape)
         ]
 
     def _defer(self, number: int, position: int) -> None:

@@ -1,4 +1,4 @@
-"""Turn a group of jobs into a stage, by pushing the loop's indices down to the loads.
+"""Turn a group of stores into a stage, by pushing the loop's indices down to the loads.
 
 A value is built once for each index that it is needed at. A load at a strided index is an input of
 the loop, with its vectors. At any other, the body computes the index and loads for itself.
@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from rtckern.fusion.jobs import Group, Job, Source, Walk
+from rtckern.fusion.groups import Group, Source, Store, Walk
 from rtckern.fusion.parameters import Parameters
 from rtckern.fusion.regions import interior
 from rtckern.ir.access import Access
@@ -47,7 +47,7 @@ _INT32_ELEMENTS = 1 << 29  # an index may lie a few sizes outside before it is b
 
 
 class Heading(NamedTuple):
-    """What a body has that does not come from its graph."""
+    """The parts of a body that do not come from its graph."""
 
     name: str
     comment: tuple[str, ...]
@@ -62,10 +62,10 @@ def argument_name(index: int) -> str:
 def build_stage(
     group: Group, sources: Mapping[Node, Source], labels: Sequence[str], heading: Heading
 ) -> Stage:
-    """`labels` describes each of the plan's launch arguments."""
+    """Build a group's stage. `labels` describes each of the plan's launch arguments."""
     given = Parameters(group)
     builder = _BodyBuilder(group, given, sources, labels, heading.function)
-    outputs, writes = zip(*map(builder.output, group.jobs), strict=True)
+    outputs, writes = zip(*map(builder.output, group.stores), strict=True)
 
     def body(*interior: Node) -> Body:
         parts = tuple(given.inputs), tuple(given.arguments), outputs
@@ -77,7 +77,7 @@ def build_stage(
         return stage
     given.region = region
     builder = _BodyBuilder(region.group, given, sources, labels, heading.function)
-    both = body(*[builder.output(job)[0].value for job in region.group.jobs])
+    both = body(*[builder.output(store)[0].value for store in region.group.stores])
     return stage._replace(
         interior=Interior(region.box, both, tuple(given.reads), tuple(given.values))
     )
@@ -102,26 +102,29 @@ class _BodyBuilder:
         self._arithmetic: dict[Any, Node] = {}
         self._taps = Counter[str]()
 
-        strided = (it for it in walk.loads if all(index.is_strided for index in it[1]))
-        for user in (*sorted(strided, key=lambda it: sources[it[0]].number), *walk.order):
+        strided = (load for load in walk.loads if all(index.is_strided for index in load[1]))
+        for user in (*sorted(strided, key=lambda load: sources[load[0]].number), *walk.order):
             if user not in self._built:
                 self._built[user] = (
                     self._load(*user) if walk.is_loaded(user[0]) else self._node(user)
                 )
 
-    def output(self, job: Job) -> tuple[Output, Access]:
-        value, *position = (self._built[it] for it in self._walk.roots(job))
-        write, dtype = Access(job.buffer, job.written, job.scatter is not None), job.type.dtype
-        if job.scatter:
-            combine = job.scatter.attrs["combine"]
+    def output(self, store: Store) -> tuple[Output, Access]:
+        value, *position = (self._built[root] for root in self._walk.roots(store))
+        write, dtype = (
+            Access(store.buffer, store.written, store.scatter is not None),
+            store.type.dtype,
+        )
+        if store.scatter:
+            combine = store.scatter.attrs["combine"]
             return Output(dtype, value, position=position[0], combine=combine), write
-        if (per_row := self._walk.is_per_row(job)) or not job.chain:
+        if (per_row := self._walk.is_per_row(store)) or not store.chain:
             if value.op is ROUND and value.type.dtype is dtype:  # behind a view; the store rounds
                 (value,) = value.args
             return Output(dtype, value, per_row=per_row), write
-        reduction, last = job.chain[0], job.chain[-1]
+        reduction, last = store.chain[0], store.chain[-1]
         copies = {reduction: Node(TOTAL, type=Type(reduction.type.dtype))}
-        for node in toposort([last], lambda it: () if it is reduction else it.args):
+        for node in toposort([last], lambda user: () if user is reduction else user.args):
             if node is not reduction:
                 copies[node] = self._copy(node, [copies[arg] for arg in node.args])
         epilogue = None if copies[last].op is TOTAL else copies[last]
@@ -151,16 +154,16 @@ class _BodyBuilder:
     def _load(self, node: Node, index: IndexMap) -> Node:
         source, parameters = self._sources[node], self._parameters
         buffer, dtype = source.buffer, source.dtype or node.type.dtype
-        is_strided = all(it.is_strided for it in index)
+        is_strided = all(part.is_strided for part in index)
         self._taps[buffer] += is_strided
         if is_strided and (
-            self._taps[buffer] <= _MOST_TAPS or not any(it.constant for it in index)
+            self._taps[buffer] <= _MOST_TAPS or not any(part.constant for part in index)
         ):
             return parameters.load(Access(buffer, index), dtype, is_iota=node.op is IOTA)
         if node.op is IOTA:
             steps = iota_strides(node.type.shape, node.attrs["axis"])
             return self._as(INT64, self._integer(combined(zip(index, steps, strict=True))))
-        strided = tuple(Affine(0, it.terms) if it.is_strided else ZERO for it in index)
+        strided = tuple(Affine(0, part.terms) if part.is_strided else ZERO for part in index)
         terms = []
         for axis, rest in enumerate(map(Affine.minus, index, strided)):
             if rest != ZERO:
@@ -171,20 +174,21 @@ class _BodyBuilder:
         return self._op(LOAD_AT, table, reduce(lambda a, b: self._op(ADD, a, b), terms), start)
 
     def _integer(self, index: Affine) -> Node:
-        """An index as a value."""
+        """Return the node that computes an index."""
         for variable in toposort(_computed_in([index]), self._unbuilt_under):
             if variable not in self._arithmetic:
                 self._arithmetic[variable] = self._variable(variable)
         terms = []
-        if along := tuple(it for it in index.terms if isinstance(it[0], int)):
+        if along := tuple(term for term in index.terms if isinstance(term[0], int)):
             iota = self._parameters.load(
                 Access(POSITIONS, (Affine(0, along),)), INT64, is_iota=True
             )
             terms.append(self._as(self._index_dtype, iota))
-        for it, factor in index.terms[len(along) :]:
-            value = self._arithmetic[it]
+        for computed, factor in index.terms[len(along) :]:
+            value = self._arithmetic[computed]
             terms.append(value if factor == 1 else self._op(MUL, value, self._number(factor)))
-        terms += [self._number(index.constant)] * bool(index.constant or not terms)
+        if index.constant or not terms:
+            terms.append(self._number(index.constant))
         return reduce(lambda a, b: self._op(ADD, a, b), terms)
 
     def _unbuilt_under(self, variable: Computed) -> list[Computed]:
@@ -197,7 +201,8 @@ class _BodyBuilder:
         return self._op(variable.op, *map(self._integer, variable.args))
 
     def _number(self, value: int) -> Node:
-        """Only the numbers that no size can change are compiled in."""
+        """Return an integer's node. Only 0, 1 and -1 are compiled in, since others change with the
+        sizes."""
         if abs(value) > 1:
             return self._parameters.argument(value, self._index_dtype, "from the shapes")
         value = untraced(value)
@@ -214,9 +219,17 @@ class _BodyBuilder:
 
     @cached_property
     def _index_dtype(self) -> DType:
-        shapes: list[Any] = [self._walk.space.shape, *(it.type.shape for it, _ in self._walk.order)]
+        shapes: list[Any] = [
+            self._walk.space.shape,
+            *(node.type.shape for node, _ in self._walk.order),
+        ]
         return INT32 if max(map(math.prod, shapes)) < _INT32_ELEMENTS else INT64
 
 
 def _computed_in(indices: Sequence[Affine]) -> list[Computed]:
-    return [it for index in indices for it, _ in index.terms if isinstance(it, Computed)]
+    return [
+        variable
+        for index in indices
+        for variable, _ in index.terms
+        if isinstance(variable, Computed)
+    ]

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from rtckern.fusion.jobs import Group, Job, Walk
+from rtckern.fusion.groups import Group, Store, Walk
 from rtckern.fusion.partition import MOST_OUTPUTS, MOST_REDUCTIONS, Partition
 from rtckern.ir.affine import broadcast_index
 from rtckern.ir.primitives import LOOP
@@ -26,7 +26,7 @@ def merge(partition: Partition, *, rows: bool, columns: bool) -> list[Group]:
     groups = merger.programs(partition.groups) if rows else partition.groups
     groups = _stores_into_reductions(groups)
     reasons = ["", *map(merger.reason, groups, groups[1:])]
-    return [it._replace(reason=reason) for it, reason in zip(groups, reasons, strict=False)]
+    return [group._replace(reason=reason) for group, reason in zip(groups, reasons, strict=False)]
 
 
 class _Merger:
@@ -52,8 +52,8 @@ class _Merger:
 
     def reason(self, before: Group, group: Group) -> str:
         needed = self._read([group])
-        if jobs := [job for job in before.jobs if job.buffer in needed]:
-            what = " and ".join(dict.fromkeys(map(_noun, jobs)))
+        if stores := [store for store in before.stores if store.buffer in needed]:
+            what = " and ".join(dict.fromkeys(map(_noun, stores)))
             return f"it needs the {what} that an earlier launch finds"
         if group.is_scatter or before.is_scatter:
             return "a scatter has a launch to itself"
@@ -68,7 +68,8 @@ class _Merger:
         return f"a launch has room for {MOST_REDUCTIONS} reductions, or {MOST_OUTPUTS} outputs"
 
     def _gather(self, groups: Sequence[Group]) -> tuple[list[Group], list[Group], list[Group]]:
-        """The program that the first group begins, between the groups before and after it."""
+        """Gather a row program from the first group on. Return the groups before, in and after
+        it."""
         before: list[Group] = []
         members, after = [groups[0]], list[Group]()
         for number, group in enumerate(groups[1:], start=1):
@@ -90,7 +91,7 @@ class _Merger:
         return before, members, after
 
     def _joined(self, group: Group, members: Sequence[Group]) -> Group | None:
-        """The group as a part of the program, if it can be one."""
+        """Return the group as a part of the program, if it can be one."""
         if group.shape != members[0].shape:
             lifted = (
                 _for_each_row(group, members[0])
@@ -103,49 +104,54 @@ class _Merger:
     def _joins(self, group: Group, members: Sequence[Group]) -> bool:
         shape, axes = members[0].shape, members[0].axes
         kept = tuple(n for n, size in enumerate(shape) if size != 1 and n not in axes)
-        sums = [it for it in members if it.axes not in (axes, ())]
+        sums = [member for member in members if member.axes not in (axes, ())]
         if self._read([group]) & _written(sums):
             return False
-        own, found = (
+        buffers, writes = (
             _written(members),
-            {(job.buffer, job.written) for it in members for job in it.jobs},
+            {(store.buffer, store.written) for member in members for store in member.stores},
         )
         for node, index in self._loads(group):
-            if (buffer := self._sources[node].buffer) in own and (buffer, index) not in found:
+            if (buffer := self._sources[node].buffer) in buffers and (buffer, index) not in writes:
                 return False
         if group.axes in (axes, ()):
             return True
-        has_room = sum(len(it.jobs) for it in (group, *sums)) <= _MOST_COLUMN_SUMS
-        is_like_others = all(it.axes == group.axes for it in sums)
+        has_room = sum(len(member.stores) for member in (group, *sums)) <= _MOST_COLUMN_SUMS
+        is_like_others = all(total.axes == group.axes for total in sums)
         crosses_rows = not set(kept).isdisjoint(group.axes)
         return self._takes_columns and has_room and is_like_others and crosses_rows
 
     def _program(self, members: Sequence[Group]) -> Group:
         first, needed = members[0], self._readers - self._count_readers(members)
-        jobs, read = [job for it in members for job in it.jobs], self._read(members)
-        inner = tuple(job for job in jobs if job.buffer in read)
-        stored = tuple(job for job in jobs if job.buffer not in read or job.buffer in needed)
-        columns = next((it.axes for it in members if it.axes not in (first.axes, ())), ())
-        return first._replace(jobs=stored, inner=inner, column_axes=columns)
+        stores, read = [store for member in members for store in member.stores], self._read(members)
+        inner = tuple(store for store in stores if store.buffer in read)
+        stored = tuple(
+            store for store in stores if store.buffer not in read or store.buffer in needed
+        )
+        columns = next(
+            (member.axes for member in members if member.axes not in (first.axes, ())), ()
+        )
+        return first._replace(stores=stored, inner=inner, column_axes=columns)
 
     def _temporaries_loaded(self, group: Group) -> list[Indexed]:
         loads = self._walk(group).loads if self._has_temporaries else ()
         return [(node, index) for node, index in loads if self._sources[node].level]
 
     def _has_scan_or_loop(self, group: Group) -> bool:
-        """A row program's steps can hold neither."""
-        return group.is_scan or any(it.op is LOOP for it, _ in self._walk(group).order)
+        """Tell whether a group has a scan or a loop. A row program's steps can hold neither."""
+        return group.is_scan or any(node.op is LOOP for node, _ in self._walk(group).order)
 
     def _count_readers(self, groups: Sequence[Group]) -> Counter[str]:
         return Counter(buffer for group in groups for buffer in self._read([group]))
 
     def _read(self, groups: Sequence[Group]) -> set[str]:
         loaded = {self._sources[node].buffer for group in groups for node, _ in self._loads(group)}
-        return loaded.union(job.base for group in groups for job in group.jobs if job.base)
+        return loaded.union(store.base for group in groups for store in group.stores if store.base)
 
 
 def _stores_into_reductions(groups: Iterable[Group]) -> list[Group]:
-    """Stores share the reads of a reduction of their level and shape."""
+    """Merge plain stores into a reduction of their level and shape, so that they share its
+    reads."""
     merged: list[Group] = []
     reductions: dict[tuple[int, Shape], int] = {}
     for group in groups:
@@ -154,7 +160,7 @@ def _stores_into_reductions(groups: Iterable[Group]) -> list[Group]:
             reductions.clear()
         if not (group.axes or group.updates_in_place) and key in reductions:
             reduction = merged[reductions[key]]
-            merged[reductions[key]] = reduction._replace(jobs=reduction.jobs + group.jobs)
+            merged[reductions[key]] = reduction._replace(stores=reduction.stores + group.stores)
             continue
         if group.axes and not (group.inner or group.is_scan):
             reductions.setdefault(key, len(merged))
@@ -163,22 +169,23 @@ def _stores_into_reductions(groups: Iterable[Group]) -> list[Group]:
 
 
 def _written(groups: Sequence[Group]) -> set[str]:
-    return {job.buffer for group in groups for job in group.jobs}
+    return {store.buffer for group in groups for store in group.stores}
 
 
 def _for_each_row(group: Group, program: Group) -> Group | None:
-    """A group with one element for each of a program's rows, in that program's loop."""
+    """Move a group that has one element for each of a row program's rows into that program's
+    loop."""
     rows = reduced_shape(program.shape, program.axes, keepdims=True)
     if group.axes or math.prod(group.shape) != math.prod(rows):
         return None
     space = IndexSpace(program.shape)
     axes = space.reshaped(broadcast_index(space.loop, rows), rows, group.shape)
-    if not all(it.is_strided for it in axes):
+    if not all(axis.is_strided for axis in axes):
         return None
-    jobs = tuple(it.moved(axes)._replace(axes=program.axes) for it in group.jobs)
-    return group._replace(shape=program.shape, axes=program.axes, jobs=jobs)
+    stores = tuple(store.moved(axes)._replace(axes=program.axes) for store in group.stores)
+    return group._replace(shape=program.shape, axes=program.axes, stores=stores)
 
 
-def _noun(job: Job) -> str:
-    node = job.chain[0] if job.chain else job.scan
+def _noun(store: Store) -> str:
+    node = store.chain[0] if store.chain else store.scan
     return (node.op.noun or node.op.name) if node else "value"

@@ -20,8 +20,8 @@ from rtckern.transforms.index_space import Cut, IndexSpace
 
 _MOST_COPIES = 16  # of a loop's body
 _MOST_CHANNELS = 4
-# In nodes. To store a value and load it again costs about as much as the first. The second bounds
-# the size of a kernel.
+# Both count nodes. Storing a value and loading it again costs about as much as the first. The
+# second bounds the size of a kernel.
 _MOST_REPEATED, _MOST_BUILT = 64, 2048
 
 
@@ -43,7 +43,7 @@ class Nest(NamedTuple):
         both = combined([(new[axis], size // cut.parts), (new[axis + 1], 1)])
         axes = tuple(n for n in range(len(shape)) if n - (n > axis) in self.axes)
         old = (*new[:axis], both, *new[axis + 2 :])
-        return Nest(shape, axes, tuple(substituted(it, old) for it in self.indices))
+        return Nest(shape, axes, tuple(substituted(index, old) for index in self.indices))
 
     def unrolled(self, cut: Cut) -> "Nest":
         axis, each = cut.axis, _size(self.shape[cut.axis : cut.axis + 1]) // cut.parts
@@ -51,11 +51,13 @@ class Nest(NamedTuple):
         new, (step, gap) = loop_index(shape), (cut.parts, 1) if cut.take_turns else (1, each)
         parts = [combined([(new[axis], step)], number * gap) for number in range(cut.parts)]
         olds = [(*new[:axis], part, *new[axis + 1 :]) for part in parts]
-        return Nest(shape, (), tuple(substituted(it, old) for it in self.indices for old in olds))
+        return Nest(
+            shape, (), tuple(substituted(index, old) for index in self.indices for old in olds)
+        )
 
 
 class Nests:
-    """`order` is a whole lowered graph."""
+    """Chooses the loop for each value of a lowered graph, and the values to store."""
 
     def __init__(self, order: Sequence[Node], families: Sequence[Family]) -> None:
         self.stored = {node for family in families for node in _stored_for(family)}
@@ -68,7 +70,7 @@ class Nests:
         # For a value that is stored since it is needed at several indices: its op and their count.
         self._repeats: dict[Node | None, tuple[Op, int]] = {}
         self._known: dict[Any, Nest] = {}
-        self._moves = any(it.op.kind is Kind.MOVEMENT or _regroups(it) for it in order)
+        self._moves = any(node.op.kind is Kind.MOVEMENT or _regroups(node) for node in order)
         if not self._moves:
             return
         self._order = order
@@ -91,7 +93,7 @@ class Nests:
         return self._nest((value,), value.type.shape, (), may_unroll=True, computes=value)
 
     def of_rows(self, node: Node) -> Nest:
-        """Those of a reduction or a scan."""
+        """Return the loop of a reduction or a scan."""
         return self._nest(node.args, node.args[0].type.shape, node.attrs["axis"])
 
     def of_scatter(self, node: Node) -> Nest:
@@ -123,21 +125,22 @@ class Nests:
             space = IndexSpace(nest.shape)
             stored, needs_total = self._survey(space, nest, values, computes)
             # A row program is over whole rows, so what may join one keeps its axes.
-            room = _MOST_COPIES // len(nest.indices) * (may_unroll and not needs_total)
+            room = _MOST_COPIES // len(nest.indices) if may_unroll and not needs_total else 0
             if space.splits:
                 nest = nest.split(space.splits[0])
-            elif cuts := [it for it in space.unrolls if it.parts <= room]:
+            elif cuts := [unroll for unroll in space.unrolls if unroll.parts <= room]:
                 nest = nest.unrolled(cuts[0])
             else:
                 self._known[key] = nest
-                self.stored.update(stored * self._is_open)
+                if self._is_open:
+                    self.stored.update(stored)
         return self._known.get(key, nest)
 
     def _survey(
         self, space: IndexSpace, nest: Nest, values: Sequence[Node], computes: Node | None
     ) -> tuple[list[Node], bool]:
-        """The values to store, and whether a reduction is needed. Each node comes after all its
-        users, so its indices are known, and the walk can stop before they multiply."""
+        """Return the values to store, and whether a reduction is needed. Each node comes after all
+        its users, so its indices are known, and the walk can stop before they multiply."""
         needed: dict[Node, dict[IndexMap, None]] = {}
         waiting: list[int] = []
 
@@ -163,7 +166,7 @@ class Nests:
             for index in indices:
                 for arg in space.args((node, index)):
                     need(*arg)
-        return stored, any(it.op.kind in _ALONG_ROWS for it in needed)
+        return stored, any(node.op.kind in _ALONG_ROWS for node in needed)
 
     def _ends_stage(self, node: Node) -> bool:
         return node in self._in_place or node.op.kind in _ALONG_ROWS
@@ -183,7 +186,7 @@ class Nests:
         return (times - 1) * cost > _MOST_REPEATED or (copies - 1) * cost > _MOST_BUILT
 
     def _cost(self, node: Node) -> int:
-        """About how many nodes it takes to compute one element. What is shared counts again."""
+        """Estimate how many nodes it takes to compute one element. What is shared counts again."""
         if self._ends_stage(node) or not node.args:
             return int(bool(node.type.shape))
         costs = [self._costs[arg] for arg in set(node.args)]
@@ -195,14 +198,15 @@ _ALONG_ROWS = (Kind.REDUCTION, Kind.SCAN)
 
 
 def _picked_apart(node: Node, indices: Sequence[IndexMap], space: IndexSpace) -> Iterator[Cut]:
-    """Where a value is needed at each place along a short axis, as in an unrolled reduction: the
-    loop's axes that run along that one too, and a last axis of a few channels."""
+    """Yield the axes to unroll if a value is needed at each place along a short axis, as in an
+    unrolled reduction. They are the loop's axes that run along that one too, and a last axis of a
+    few channels."""
     size: Any
-    for size, own in zip(node.type.shape, zip(*indices, strict=True), strict=True):
-        if 1 < size <= len(indices) and all(Affine(n) in own for n in range(size)):
+    for size, along in zip(node.type.shape, zip(*indices, strict=True), strict=True):
+        if 1 < size <= len(indices) and all(Affine(n) in along for n in range(size)):
             for axis, extent in enumerate(space.shape):
                 are_channels = axis == len(space.shape) - 1 and 1 < extent <= _MOST_CHANNELS
-                if are_channels or (extent == size and Affine.of(axis) in own):
+                if are_channels or (extent == size and Affine.of(axis) in along):
                     yield Cut(axis, extent)
 
 
@@ -234,7 +238,7 @@ def _regroups(node: Node) -> bool:
 
 
 def is_unit_reshape(node: Node) -> bool:
-    """Whether it only adds and drops axes of size 1."""
+    """Tell whether it only adds and drops axes of size 1."""
     return node.op is RESHAPE and long_sizes(node.type.shape) == long_sizes(node.args[0].type.shape)
 
 

@@ -1,11 +1,11 @@
-"""What a stage's body is given: its inputs and its arguments, each under a name that C allows."""
+"""Collect the inputs and the arguments of a stage's body, each under a name that C allows."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.fusion.jobs import Group
+from rtckern.fusion.groups import Group
 from rtckern.fusion.regions import Region
 from rtckern.ir.access import Access
 from rtckern.ir.affine import variables_of
@@ -29,12 +29,12 @@ _LABELS = {
 
 
 def c_word(text: str) -> str:
-    """The ASCII letters, digits and underscores of a name. It may be empty."""
+    """Return the ASCII letters, digits and underscores of a name. It may be empty."""
     return re.sub(r"\W", "", unicodedata.normalize("NFKD", text), flags=re.ASCII)[:_LONGEST_NAME]
 
 
 class Parameters:
-    """Each method returns the node that stands for one thing."""
+    """Collects a body's inputs and arguments. Each method returns the node that stands for one."""
 
     def __init__(self, group: Group) -> None:
         self.inputs: list[Input] = []
@@ -81,9 +81,9 @@ class Parameters:
 
 
 def _unique(prefix: str, word: str, earlier: Sequence[Input]) -> str:
-    """The templates make other names from an input's, by adding a suffix."""
+    """Return an unused name. It avoids the suffixes by which the templates make further names."""
     name = prefix + word
-    is_taken = any(it.name == name for it in earlier) or name.endswith(_TEMPLATE_SUFFIXES)
+    is_taken = any(input.name == name for input in earlier) or name.endswith(_TEMPLATE_SUFFIXES)
     return name if word and not is_taken else f"{prefix[:-1]}{len(earlier)}"
 
 

@@ -1,4 +1,4 @@
-"""Cut a lowered graph into groups of jobs, each of which could be a stage.
+"""Cut a lowered graph into groups of stores, each of which could be a stage.
 
 A reduction ends a group, and what needs its result goes in a later one, which computes the rest of
 what it needs again from the operands. A value's `level` counts the groups that must end before it
@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.fusion.budget import can_be_stored
+from rtckern.fusion.groups import Group, Source, Store
 from rtckern.fusion.in_place import (
     Family,
     changes_nothing,
@@ -18,7 +19,6 @@ from rtckern.fusion.in_place import (
     is_assignment,
     with_changed_parts,
 )
-from rtckern.fusion.jobs import Group, Job, Source
 from rtckern.fusion.nests import Nest, Nests, is_unit_reshape
 from rtckern.ir.affine import ZERO, IndexMap, broadcast_index, combined
 from rtckern.ir.geometry import Box, are_apart, hull_of
@@ -72,15 +72,17 @@ class _Run(NamedTuple):
 
 
 def name_leaves(nodes: Sequence[Node]) -> dict[Node, Source]:
-    """The buffers of the operands, in their order, and then of constant arrays and iotas."""
-    operands = sorted((it for it in nodes if it.op is OPERAND), key=lambda it: it.attrs["index"])
-    others = enumerate((it for it in nodes if it.op in (ARRAY, IOTA)), start=len(operands))
+    """Return the buffers of the operands, in their order, and then of constant arrays and iotas."""
+    operands = sorted(
+        (node for node in nodes if node.op is OPERAND), key=lambda node: node.attrs["index"]
+    )
+    others = enumerate((node for node in nodes if node.op in (ARRAY, IOTA)), start=len(operands))
     sources = {node: Source(node.attrs["name"], 0, n) for n, node in enumerate(operands)}
     return sources | {node: Source(f"{node.op.name}[{n}]", 0, n) for n, node in others}
 
 
 def partition(nodes: Sequence[Node], leaves: Mapping[Node, Source]) -> Partition:
-    """`nodes` is the whole graph, in order."""
+    """Cut a whole graph, given in order, into groups."""
     in_place = choose_in_place(nodes)
     order, families, nests = _arrange(nodes, in_place)
     if in_place != (more := in_place | choose_in_place(nodes, nests.stored)):
@@ -109,8 +111,8 @@ class _Partitioner:
         self.sources = dict(leaves)
         self.temporaries: dict[str, Type] = {}
         self.homes: dict[str, str] = {}
-        self._jobs: list[tuple[int, Shape, Job]] = []
-        self._outputs: list[tuple[int, Shape, Job]] = []  # those that nothing waits for
+        self._stores: list[tuple[int, Shape, Store]] = []
+        self._outputs: list[tuple[int, Shape, Store]] = []  # those that nothing waits for
         self._order = order
         self._nests = nests
         self._families = {version: family for family in families for version in family.versions}
@@ -119,17 +121,18 @@ class _Partitioner:
         self._place(order)
 
     def groups(self) -> Iterator[Group]:
-        """Within a level, reductions come first. A scatter or a scan has a group to itself."""
-        by_level = sorted([*self._jobs, *self._outputs], key=lambda it: it[0])
+        """Yield the groups in order. Within a level, reductions come first, and a scatter or a scan
+        has a group to itself."""
+        by_level = sorted([*self._stores, *self._outputs], key=lambda entry: entry[0])
         last = {shape: level for level, shape, _ in by_level}
         # An output can share the reads of the last stage of its shape.
-        outputs = [(last[shape], shape, job) for _, shape, job in self._outputs]
-        waiting: dict[tuple[int, Shape, Shape, Node | None], list[Job]] = defaultdict(list)
-        for level, shape, job in (*self._jobs, *outputs):
-            waiting[level, shape, job.axes, job.scatter or job.scan].append(job)
+        outputs = [(last[shape], shape, store) for _, shape, store in self._outputs]
+        waiting: dict[tuple[int, Shape, Shape, Node | None], list[Store]] = defaultdict(list)
+        for level, shape, store in (*self._stores, *outputs):
+            waiting[level, shape, store.axes, store.scatter or store.scan].append(store)
         for key in sorted(waiting, key=lambda key: (key[0], not key[2])):
-            for jobs in _in_batches(waiting[key]):
-                yield Group(*key[:3], tuple(jobs))
+            for stores in _in_batches(waiting[key]):
+                yield Group(*key[:3], tuple(stores))
 
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
@@ -172,12 +175,12 @@ class _Partitioner:
         return is_too_large or node in self._nests.stored or (is_costly and self._fans_out(node))
 
     def _reduce(self, chain: Sequence[Node], level: int) -> frozenset[Source]:
-        steps = tuple(it for it in chain if it.op is not STORE)
+        steps = tuple(node for node in chain if node.op is not STORE)
         nest = self._nests.of_rows(chain[0])
         return self._fill(chain[-1], level, chain[0].args[0], nest, steps)
 
     def _assign(self, node: Node, base_level: int, value_level: int) -> frozenset[Source]:
-        """Add the jobs of an update or a scatter that runs in place."""
+        """Add the stores of an update or a scatter that runs in place."""
         family, base = self._families[node], node.args[0]
         is_first = node is family.versions[0] and not family.owns_base
         before = self._start(family, base_level) if is_first else self._runs[base]
@@ -193,15 +196,15 @@ class _Partitioner:
         if box:
             value = node.args[1]
             nest = self._nests.of_store(value, value.type.shape)
-            jobs = [
-                Job(version, run.type, value, index, _within(box, index), base=before.version)
+            stores = [
+                Store(version, run.type, value, index, _within(box, index), base=before.version)
                 for index in nest.indices
             ]
         else:
             nest, origin = self._nests.of_scatter(node), (ZERO,) * len(run.type.shape)
-            job = Job(version, run.type, node.args[1], nest.indices[0], origin, scatter=node)
-            jobs = [job._replace(base=before.version)]
-        self._jobs += [(level, nest.shape, job) for job in jobs]
+            store = Store(version, run.type, node.args[1], nest.indices[0], origin, scatter=node)
+            stores = [store._replace(base=before.version)]
+        self._stores += [(level, nest.shape, store) for store in stores]
         return self._held_by(node, run)
 
     def _held_by(self, node: Node, run: _Run) -> frozenset[Source]:
@@ -224,8 +227,8 @@ class _Partitioner:
         nests = self._nests
         nest = nests.of_temporary(base) if family.owns_base else nests.of_store(base, type.shape)
         for index in nest.indices:
-            job = Job(version, type, base, broadcast_index(index, base.type.shape), index)
-            self._jobs.append((level, nest.shape, job))
+            store = Store(version, type, base, broadcast_index(index, base.type.shape), index)
+            self._stores.append((level, nest.shape, store))
         return _Run(home, type, version, level, None)
 
     def _new_version(self, home: str) -> str:
@@ -236,7 +239,8 @@ class _Partitioner:
     def _fill(
         self, target: Node, level: int, value: Node, nest: Nest, chain: tuple[Node, ...] = ()
     ) -> frozenset[Source]:
-        """`target` is a store, or else a value to keep in a temporary."""
+        """Add the stores that fill a buffer. `target` is a STORE node, or a value to keep in a
+        temporary."""
         buffer, type = self._buffer(target, level + 1)
         for index in nest.indices:
             written = index
@@ -247,10 +251,12 @@ class _Partitioner:
                 )
             if "box" in target.attrs and target.op is STORE:
                 written = _within(target.attrs["box"], written)
-            own = broadcast_index(index, value.type.shape)
-            job = Job(buffer, type, value, own, written, nest.axes, chain)
-            job = job._replace(scan=target) if target.op.kind is Kind.SCAN else job
-            (self._outputs if target.op is STORE else self._jobs).append((level, nest.shape, job))
+            at = broadcast_index(index, value.type.shape)
+            store = Store(buffer, type, value, at, written, nest.axes, chain)
+            store = store._replace(scan=target) if target.op.kind is Kind.SCAN else store
+            (self._outputs if target.op is STORE else self._stores).append(
+                (level, nest.shape, store)
+            )
         return frozenset([Source(buffer, level + 1)])
 
     def _buffer(self, target: Node, ready: int) -> tuple[str, Type]:
@@ -261,29 +267,37 @@ class _Partitioner:
         return name, type
 
     def _new_temporary(self, value: Node) -> tuple[str, Type]:
-        """A narrow float's temporary is float32, so that no bit depends on it."""
+        """Add a temporary. That of a narrow float is float32, so that no bit depends on what is
+        stored."""
         name = f"tmp[{len(self.temporaries)}]"
         self.temporaries[name] = Type(value.type.dtype.widened, value.type.shape)
         return name, self.temporaries[name]
 
     def _fans_out(self, node: Node) -> bool:
-        """Whether many elements need a value, on their way to outputs alone. To store it for a
+        """Tell whether many elements need a value, on their way to outputs alone. To store it for a
         reduction would put that off until a later read."""
-        users = [it for it in self._users[node] if it.op is not RESHAPE]
-        users = [it for it in users if it.op.kind is not Kind.MOVEMENT]
-        is_broadcast = any(it.type.shape != node.type.shape for it in users)
+        users = [user for user in self._users[node] if user.op is not RESHAPE]
+        users = [user for user in users if user.op.kind is not Kind.MOVEMENT]
+        is_broadcast = any(user.type.shape != node.type.shape for user in users)
         return is_broadcast and node not in self._reduced and node.op is not KEYS
 
     @cached_property
     def _reduced(self) -> set[Node]:
-        """The values that a reduction needs."""
-        return set(toposort(it for it in self._order if it.op.kind is Kind.REDUCTION))
+        """Return the values that a reduction needs."""
+        return set(toposort(node for node in self._order if node.op.kind is Kind.REDUCTION))
 
     @cached_property
     def _awaited(self) -> set[Node]:
-        """The values of the reductions that a later stage waits for, and may compute again."""
-        reductions = (it for it in self._order if it.op.kind is Kind.REDUCTION)
-        return set(toposort(it for it in reductions if self._with_epilogue(it)[-1].op is not STORE))
+        """Return the values of the reductions that a later stage waits for, and may compute
+        again."""
+        reductions = (node for node in self._order if node.op.kind is Kind.REDUCTION)
+        return set(
+            toposort(
+                reduction
+                for reduction in reductions
+                if self._with_epilogue(reduction)[-1].op is not STORE
+            )
+        )
 
     @cached_property
     def _users(self) -> dict[Node, set[Node]]:
@@ -295,7 +309,7 @@ class _Partitioner:
 
     @cached_property
     def _uniform(self) -> set[Node]:
-        """The values that are the same for every element."""
+        """Return the values that are the same for every element."""
         uniform: set[Node] = set()
         for node in self._order:
             is_scalar = node.op.kind is Kind.POINTWISE or node.op in (ARGUMENT, CONSTANT, CONVERT)
@@ -304,7 +318,8 @@ class _Partitioner:
         return uniform
 
     def _with_epilogue(self, reduction: Node) -> list[Node]:
-        """A reduction, and what follows from it and from scalars alone, up to a store at most."""
+        """Return a reduction, and what follows from it and from scalars alone, up to a store at
+        most."""
         chain = [reduction]
         while len(self._users[node := chain[-1]]) == 1 and len(chain) <= _LONGEST_EPILOGUE:
             (user,) = self._users[node]
@@ -317,14 +332,16 @@ class _Partitioner:
         return chain
 
 
-def _in_batches(jobs: Sequence[Job]) -> list[list[Job]]:
-    batches, used = [list[Job]()], 0
-    for job in jobs:
-        places = divide_up(job.chain[0].type.dtype.itemsize, _ACCUMULATOR_BYTES) if job.chain else 0
+def _in_batches(stores: Sequence[Store]) -> list[list[Store]]:
+    batches, used = [list[Store]()], 0
+    for store in stores:
+        places = (
+            divide_up(store.chain[0].type.dtype.itemsize, _ACCUMULATOR_BYTES) if store.chain else 0
+        )
         if used + places > MOST_REDUCTIONS or len(batches[-1]) == MOST_OUTPUTS:
             batches.append([])
             used = 0
-        batches[-1].append(job)
+        batches[-1].append(store)
         used += places
     return batches
 

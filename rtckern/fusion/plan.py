@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rtckern.fusion.groups import Group
 from rtckern.fusion.hazards import without_hazards
 from rtckern.fusion.index import Heading, argument_name, build_stage
-from rtckern.fusion.jobs import Group
 from rtckern.fusion.merge import merge
 from rtckern.fusion.parameters import c_word
 from rtckern.fusion.partition import Partition, name_leaves, partition
@@ -44,7 +44,7 @@ _MOST_COMMENT_LINES = 40
 
 
 class Traits(NamedTuple):
-    """What a plan's kernels do that the runtime must know of."""
+    """The things that a plan's kernels do and that the runtime must know of."""
 
     can_fail: bool = False  # whether they check values, such as indices
     has_loops: bool = False
@@ -99,7 +99,7 @@ class Plan:
     def program(self, fusion: Fusion) -> Program:
         if fusion not in self._programs:
             parts = self._plain
-            if fusion is Fusion.TUPLES and parts.temporaries:
+            if fusion is Fusion.ONLINE and parts.temporaries:
                 nodes = with_tuple_reducers(self._nodes)
                 parts = parts if nodes is self._nodes else self._partition(nodes)
             has_rows = fusion in (Fusion.COLUMNS, Fusion.ROWS)
@@ -158,19 +158,20 @@ def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:
 
 def _traits(graph: Graph, call: CallType, lowered: Sequence[Node]) -> Traits:
     ops = {node.op for node in lowered}
-    is_narrow = any(it.dtype.is_narrow for it in call.operands.values())
+    is_narrow = any(operand.dtype.is_narrow for operand in call.operands.values())
     return Traits(
         can_fail=CHECKED in ops,
         has_loops=LOOP in ops,
-        adds_atomically=any(it.attrs.get("combine") is Combine.ADD for it in lowered),
+        adds_atomically=any(node.attrs.get("combine") is Combine.ADD for node in lowered),
         has_narrow_totals=is_narrow and any(node.op in TOTALS for node in graph.nodes),
     )
 
 
 def _entry_stem(name: str, graph: Graph) -> str:
-    """What a profiler shows: the function's name or, for text and lambdas, its last op's."""
-    own, *gradients = name.split(".")
-    word = c_word(own) if own.isidentifier() else ""
+    """Return the name that a profiler shows: the function's or, for text and lambdas, its last
+    op's."""
+    base, *gradients = name.split(".")
+    word = c_word(base) if base.isidentifier() else ""
     if not word:
         last = graph.roots[-1]
         while last.op in (RESULT, VJP, VARIABLE):
@@ -183,8 +184,10 @@ def _comment(graph: Graph, call: CallType, typed: Graph, fast_math: bool) -> tup
     lines = print_expression(graph.roots)
     if len(lines) > _MOST_COMMENT_LINES:
         lines[_MOST_COMMENT_LINES - 2 : -1] = ["..."]
-    operands = ", ".join(f"{name}: {type_name(it.element)}" for name, it in call.operands.items())
-    dtypes = {name: it.dtype.name for name, it in call.operands.items()}
+    operands = ", ".join(
+        f"{name}: {type_name(operand.element)}" for name, operand in call.operands.items()
+    )
+    dtypes = {name: operand.dtype.name for name, operand in call.operands.items()}
     dtypes |= {store.attrs["name"]: store.type.dtype.name for store in typed.outputs}
     results = ", ".join(dtypes[name] for name in result_names(graph, call)) or "None"
-    return *lines, f"({operands}) -> {results}" + ", with fast_math" * fast_math
+    return *lines, f"({operands}) -> {results}" + (", with fast_math" if fast_math else "")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rtckern.fusion.jobs import Group, Source, Walk
+from rtckern.fusion.groups import Group, Source, Walk
 from rtckern.ir.affine import Affine, IndexMap, loop_index, substituted
 from rtckern.ir.geometry import Box, Span, box_shape, whole_box
 from rtckern.ir.node import Node
@@ -18,12 +18,14 @@ class Region(NamedTuple):
     group: Group  # its loop runs over the box, and counts from 0
 
     def unshifted(self, index: IndexMap) -> IndexMap:
-        """A strided index of its own, in the whole loop."""
-        return substituted(index, [Affine.of(n).plus(-it.start) for n, it in enumerate(self.box)])
+        """Turn a strided index in the region's loop into one in the whole loop."""
+        return substituted(
+            index, [Affine.of(n).plus(-span.start) for n, span in enumerate(self.box)]
+        )
 
 
 def interior(group: Group, sources: Mapping[Node, Source]) -> Region | None:
-    """A region that has most of the elements, and simpler indices than the whole."""
+    """Return a region that has most of the elements, and simpler indices than the whole."""
     whole = region = _whole(group)
     while halves := _halves(region, sources):
         region = max(halves, key=_size)
@@ -33,13 +35,14 @@ def interior(group: Group, sources: Mapping[Node, Source]) -> Region | None:
 
 
 def regions(group: Group, sources: Mapping[Node, Source]) -> list[Group]:
-    """Groups that do the same together, each with the simplest indices; unless there are many."""
-    found, waiting = list[Group](), [_whole(group)]
-    while waiting and len(found) + len(waiting) <= _MOST_REGIONS:
+    """Cut a group into parts that each have the simplest indices, unless there would be many."""
+    finished, waiting = list[Group](), [_whole(group)]
+    while waiting and len(finished) + len(waiting) <= _MOST_REGIONS:
         halves = _halves(region := waiting.pop(), sources)
-        found += [region.group] * (not halves)
+        if not halves:
+            finished.append(region.group)
         waiting += halves
-    return [group] if waiting else found
+    return [group] if waiting else finished
 
 
 def _whole(group: Group) -> Region:
@@ -52,16 +55,18 @@ def _halves(region: Region, sources: Mapping[Node, Source]) -> list[Region]:
     if group.axes or group.is_scatter or not (seams := Walk(group, sources).space.seams):
         return []
     axis, start = seams[0]
-    return [_part(region, axis, it) for it in (Span(0, start), Span(start, box[axis].size - start))]
+    return [
+        _part(region, axis, span) for span in (Span(0, start), Span(start, box[axis].size - start))
+    ]
 
 
 def _part(region: Region, axis: int, span: Span) -> Region:
     box = list(region.box)
     box[axis] = Span(box[axis].start + span.start, span.size)
     shape = box_shape(box)
-    axes = [it.plus(span.start * (n == axis)) for n, it in enumerate(loop_index(shape))]
-    jobs = tuple(it.moved(axes) for it in region.group.jobs)
-    return Region(tuple(box), region.group._replace(shape=shape, jobs=jobs))
+    axes = [index.plus(span.start if n == axis else 0) for n, index in enumerate(loop_index(shape))]
+    stores = tuple(store.moved(axes) for store in region.group.stores)
+    return Region(tuple(box), region.group._replace(shape=shape, stores=stores))
 
 
 def _size(region: Region) -> int:

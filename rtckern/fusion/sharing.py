@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from rtckern.fusion.jobs import Group, Source, Walk
+from rtckern.fusion.groups import Group, Source, Walk
 from rtckern.ir.body import Body, Input
 from rtckern.ir.encoding import encode
 from rtckern.ir.node import Node
@@ -55,8 +55,8 @@ def _outline_of(group: Group, sources: Mapping[Node, Source]) -> _Outline:
 
     values = tuple(map(entry, nodes))
     writes = tuple(
-        (number_of(job.buffer), job.type, numbers[job.value], job.at, job.written)
-        for job in group.jobs
+        (number_of(store.buffer), store.type, numbers[store.value], store.at, store.written)
+        for store in group.stores
     )
     return _Outline((group.shape, values, writes), list(buffers))
 

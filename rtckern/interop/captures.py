@@ -15,7 +15,9 @@ def _torch_stream(ordinal: int) -> int:
     if not getattr(cuda, "_initialized", False):
         return 0
     current = sys.modules["torch"]._C._cuda_getCurrentRawStream
-    CURRENT_STREAMS[:] = [current if it is _torch_stream else it for it in CURRENT_STREAMS]
+    CURRENT_STREAMS[:] = [
+        current if stream is _torch_stream else stream for stream in CURRENT_STREAMS
+    ]
     return current(ordinal)
 
 

@@ -84,8 +84,8 @@ def export_array(
     max_version: Any,
     is_copy: bool,
 ) -> Any:
-    """NumPy makes the capsule and we correct its description. That gives it a deleter written
-    in C; one written in Python crashes when an array dies while an exception propagates."""
+    """Return a DLPack capsule. NumPy makes it and we correct its description, which gives it a
+    deleter in C. One in Python crashes when an array dies while an exception propagates."""
     if not spec.has_aligned_elements:
         raise NotExportable("DLPack cannot describe misaligned elements; export a copy")
     size = spec.dtype.itemsize
@@ -131,7 +131,8 @@ class ExportableBuffer(DeviceBuffer):
         return self._export(stream, max_version, is_copy=False)
 
     def _export(self, stream: Any, max_version: Any, *, is_copy: bool) -> Any:
-        """The buffer itself, where it is. No stride may be negative, but along a lone element."""
+        """Export the buffer where it is. No stride may be negative, except along an axis of size
+        1."""
         spec = self._placement.spec
         spec = spec._replace(strides=tuple(map(abs, spec.strides)))
         consumer = None if stream == -1 else read_stream(stream or DEFAULT_STREAM)

@@ -38,7 +38,7 @@ class PlannedCall(NamedTuple):
 
 
 class Portable:
-    """It has one graph, whatever the function that it came from did with sizes and statics."""
+    """A kernel with one graph, whatever its function did with sizes and statics."""
 
     def __init__(self, text: str) -> None:
         state = from_json(text)
@@ -83,21 +83,23 @@ load = _remembered(Portable)
 def traced(
     dispatcher: Dispatcher, operands: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Portable, list[bool]]:
-    """The kernel for a call on arrays without data, and which operands are statics. Those are part
-    of its graph now, so any number will do in their place."""
+    """Return the kernel for a call on arrays without data, and which operands are statics. Those
+    are part of its graph now, so any number will do in their place."""
     call, planner = read_call(dispatcher.definition, operands, keywords), dispatcher.planner
     graph = planner.graphs.for_call(call)
     kernel = _from_graph(planner.definition, graph, planner.fast_math)
-    return kernel, [isinstance(it, Static) for it in call.operands.values()]
+    return kernel, [isinstance(operand, Static) for operand in call.operands.values()]
 
 
 def plain_keywords(options: Options) -> dict[str, Any]:
-    """Those that a recorded call keeps, but for `out`."""
+    """Return the keywords that a recorded call keeps, apart from `out`."""
     if options.stream is not None:
         raise BadType("stream= cannot be recorded in a framework's graph, which picks the stream")
     given = options.out_dtype
     names = (
-        tuple(it and it.name for it in given) if isinstance(given, tuple) else given and given.name
+        tuple(dtype and dtype.name for dtype in given)
+        if isinstance(given, tuple)
+        else given and given.name
     )
     keywords = {
         "out_dtype": names,

@@ -29,7 +29,7 @@ def read_cuda_interface(array: Any) -> View | None:
     device = gpu_holding(pointer) if spec.size else gpu(0)
     if device is None:
         raise BadValue(f"its __cuda_array_interface__ gives {pointer:#x}, which is on no GPU")
-    reason, stream = "read-only" * is_read_only, interface_stream(interface)
+    reason, stream = "read-only" if is_read_only else "", interface_stream(interface)
     return View(array, pointer or 0, spec, device, BUFFERS, reason, stream, borrowed=array)
 
 
@@ -38,14 +38,16 @@ def read_dlpack(array: Any) -> View | None:
 
 
 def view_dlpack(array: Any, stream: int = DEFAULT_STREAM) -> View:
-    """On a GPU, the producer makes `stream` wait for the array."""
+    """View an array through DLPack. On a GPU, its producer makes `stream` wait for it."""
     kind, ordinal = array.__dlpack_device__()
     is_on_gpu = kind in (dlpack.CUDA, dlpack.CUDA_MANAGED)
     if not is_on_gpu and kind not in (dlpack.CPU, dlpack.CUDA_HOST):
         raise BadType(f"it is on DLPack device type {int(kind)}, which is neither host nor CUDA")
-    found = dlpack.import_array(array, (stream or _DLPACK_DEFAULT_STREAM) if is_on_gpu else None)
-    reason = "" if found.is_writable else "read-only"
-    view = View(array, found.pointer, found.spec, None, NUMPY, reason, borrowed=found.capsule)
+    imported = dlpack.import_array(array, (stream or _DLPACK_DEFAULT_STREAM) if is_on_gpu else None)
+    reason = "" if imported.is_writable else "read-only"
+    view = View(
+        array, imported.pointer, imported.spec, None, NUMPY, reason, borrowed=imported.capsule
+    )
     if is_on_gpu:
         view.device, view.library, view.stream = gpu(ordinal), BUFFERS, stream
     return view

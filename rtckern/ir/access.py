@@ -1,4 +1,4 @@
-"""How a loop reads or writes a buffer."""
+"""An access says at which index a loop reads or writes a buffer."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,18 +9,19 @@ from rtckern.ir.shapes import ArraySpec, Shape
 
 class Access(NamedTuple):
     buffer: str
-    at: IndexMap  # it is strided
+    at: IndexMap  # a strided index for each axis of the buffer
     is_indirect: bool = False  # whether the body adds an index of its own to this one
 
     @classmethod
     def along(cls, buffer: str, axes: Any) -> "Access":
-        """Each axis of the buffer runs along an axis of the loop, or along None."""
-        return cls(buffer, tuple(ZERO if it is None else Affine.of(it) for it in axes))
+        """Make an access that takes each buffer axis along a loop axis, or at 0 where that is
+        None."""
+        return cls(buffer, tuple(ZERO if axis is None else Affine.of(axis) for axis in axes))
 
     @property
     def is_slicing(self) -> bool:
-        """Whether slices and a transpose can say it."""
-        counts = [len(it.terms) for it in self.at]
+        """Tell whether slices and a transpose can express this access."""
+        counts = [len(index.terms) for index in self.at]
         is_one_to_one = sum(counts) == len(variables_of(self.at)) and max(counts, default=0) < 2
         return is_one_to_one and not self.is_indirect
 
@@ -38,27 +39,27 @@ class Access(NamedTuple):
         return self.is_indirect or all(n == 1 or 0 <= low <= high < n for (low, high), n in bounds)
 
     def offset(self, spec: ArraySpec) -> int:
-        """In bytes."""
-        return sum(it.constant * step for it, step in zip(self.at, spec.strides, strict=True))
+        """Return the offset of the loop's first element, in bytes."""
+        return sum(index.constant * step for index, step in zip(self.at, spec.strides, strict=True))
 
     def strides(self, spec: ArraySpec, rank: int) -> Shape:
-        """In bytes, along each of the loop's axes."""
+        """Return the stride along each of the loop's axes, in bytes."""
         strides = [0] * rank
         for index, size, stride in zip(self.at, spec.shape, spec.strides, strict=True):
-            for axis, factor in index.terms * (size != 1):
+            for axis, factor in index.terms if size != 1 else ():
                 strides[axis] += factor * stride  # type: ignore[index]
         return tuple(strides)
 
     def nbytes(self, spec: ArraySpec, shape: Shape) -> int:
-        """At most how much a loop over `shape` touches."""
+        """Return an upper bound on the bytes that a loop over `shape` touches."""
         pairs = zip(shape, self.strides(spec, len(shape)), strict=True)
         sizes = (size for size, stride in pairs if stride or self.is_indirect)
         return min(spec.dtype.itemsize * math.prod(sizes), spec.distinct_bytes)
 
-    def key(self, own: Shape, shape: Shape) -> tuple[int | slice, ...]:
-        """The slices that a slicing access takes of a buffer's `own` shape."""
+    def key(self, buffer_shape: Shape, shape: Shape) -> tuple[int | slice, ...]:
+        """Return the slices that a slicing access takes of a buffer."""
         key: list[int | slice] = []
-        for (start, terms), size in zip(self.at, own, strict=True):
+        for (start, terms), size in zip(self.at, buffer_shape, strict=True):
             if terms and size != 1:
                 [(axis, step)] = terms
                 stop = start + step * shape[axis]  # type: ignore[index]
@@ -68,17 +69,18 @@ class Access(NamedTuple):
         return tuple(key)
 
     def in_stage(self, array: Any, shape: Shape) -> Any:
-        """Of a NumPy or Dask array: what a slicing access touches, with the loop's axes."""
+        """Return the part of a NumPy or Dask array that a slicing access touches, with the loop's
+        axes."""
         key = self.key(array.shape, shape)
         pairs = zip(self.at, key, strict=True)
-        axes: list[Any] = [index.terms[0][0] for index, it in pairs if isinstance(it, slice)]
+        axes: list[Any] = [index.terms[0][0] for index, part in pairs if isinstance(part, slice)]
         array = array[(*key, ...)]
         if axes != sorted(axes):
             array = array.transpose(sorted(range(len(axes)), key=axes.__getitem__))
-        return array[(*(slice(None) if it in axes else None for it in range(len(shape))), ...)]
+        return array[(*(slice(None) if axis in axes else None for axis in range(len(shape))), ...)]
 
     def in_buffer(self, array: Any) -> Any:
-        """The other way round, with the buffer's axes, if the loop takes them in order."""
+        """Undo `in_stage`: give an array the buffer's axes. The loop must take those in order."""
         axes = variables_of(self.at)
-        array = array[(*(slice(None) if it in axes else 0 for it in range(array.ndim)), ...)]
-        return array[(*(slice(None) if it.terms else None for it in self.at), ...)]
+        array = array[(*(slice(None) if axis in axes else 0 for axis in range(array.ndim)), ...)]
+        return array[(*(slice(None) if index.terms else None for index in self.at), ...)]

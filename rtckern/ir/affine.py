@@ -32,7 +32,7 @@ class Affine(NamedTuple):
 
     @property
     def is_strided(self) -> bool:
-        """Whether an array's strides can stand for it."""
+        """Tell whether an array's strides can stand for it."""
         return not self.terms or isinstance(self.terms[-1][0], int)
 
     def __str__(self) -> str:
@@ -48,10 +48,14 @@ class Affine(NamedTuple):
         return combined([(self, 1), (other, -1)])
 
     def bounds(self, shape: Sequence[Any]) -> tuple[int, int]:
-        """Its least and greatest value, or wider, in a loop over `shape`."""
+        """Return bounds on its value in a loop over `shape`. They need not be tight."""
         low = high = self.constant
-        for it, factor in self.terms:
-            ends = (0, shape[it] - 1) if isinstance(it, int) else (it.low, it.high)
+        for variable, factor in self.terms:
+            ends = (
+                (0, shape[variable] - 1)
+                if isinstance(variable, int)
+                else (variable.low, variable.high)
+            )
             low, high = low + factor * ends[factor < 0], high + factor * ends[factor > 0]
         return low, high
 
@@ -62,14 +66,14 @@ IndexMap = tuple[Affine, ...]  # an index for each axis of a value
 
 
 def combined(parts: Iterable[tuple[Affine, int]], constant: int = 0) -> Affine:
-    """The sum of each index times its factor."""
+    """Return the sum of each index times its factor."""
     factors: dict[Variable, int] = {}
     for index, factor in parts:
         constant += index.constant * factor
-        for variable, own in index.terms:
-            factors[variable] = factors.get(variable, 0) + own * factor
-    order = sorted(factors, key=lambda it: it if isinstance(it, int) else it.rank)
-    return Affine(constant, tuple((it, factors[it]) for it in order if factors[it]))
+        for variable, coefficient in index.terms:
+            factors[variable] = factors.get(variable, 0) + coefficient * factor
+    order = sorted(factors, key=lambda term: term if isinstance(term, int) else term.rank)
+    return Affine(constant, tuple((term, factors[term]) for term in order if factors[term]))
 
 
 def loop_index(shape: Shape) -> IndexMap:
@@ -77,18 +81,18 @@ def loop_index(shape: Shape) -> IndexMap:
 
 
 def substituted(index: IndexMap, axes: Sequence[Affine]) -> IndexMap:
-    """A strided index, with `axes` for the axes of its loop."""
+    """Replace the loop's axes in a strided index by the given expressions."""
     return tuple(
-        combined([(axes[axis], factor) for axis, factor in it.terms], it.constant)  # type: ignore[index]
-        for it in index
+        combined([(axes[axis], factor) for axis, factor in part.terms], part.constant)  # type: ignore[index]
+        for part in index
     )
 
 
 def broadcast_index(index: IndexMap, shape: Shape) -> IndexMap:
-    """Where to read a value of `shape` that is broadcast."""
+    """Return the index at which to read a value of `shape` that is broadcast."""
     pairs = zip(shape, index[len(index) - len(shape) :], strict=True)
-    return tuple([ZERO if size == 1 else it for size, it in pairs])
+    return tuple([ZERO if size == 1 else part for size, part in pairs])
 
 
 def variables_of(index: IndexMap) -> set[Variable]:
-    return {variable for it in index for variable, _ in it.terms}
+    return {variable for part in index for variable, _ in part.terms}

@@ -32,7 +32,8 @@ class Reducer(NamedTuple):
 
     @property
     def accumulator(self) -> DType:
-        """What a thread keeps its total in: at least 32 bits, or each step would trim it."""
+        """Return the dtype of a thread's total. It has at least 32 bits, or each step would trim
+        it."""
         is_small = self.dtype.kind in "biu" and self.dtype.itemsize < 4
         return DTYPES["int32"] if is_small else self.dtype
 
@@ -53,7 +54,7 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """It is free of shapes and strides.
+    """The computation of one element, free of shapes and strides.
 
     In a row program there are reductions among the nodes, and its outputs' run down the columns.
     """
@@ -69,7 +70,7 @@ class Body:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return toposort(it for out in self.outputs for it in (out.value, out.position) if it)
+        return toposort(root for out in self.outputs for root in (out.value, out.position) if root)
 
     @cached_property
     def is_row_program(self) -> bool:
@@ -93,9 +94,11 @@ class Body:
 
     @cached_property
     def indices(self) -> frozenset[str]:
-        """The inputs from which it computes where to load."""
+        """Return the names of the inputs from which load addresses are computed."""
         needed = toposort(arg for node in self.nodes if node.op is LOAD_AT for arg in node.args)
-        return frozenset(self.inputs[it.attrs["index"]].name for it in needed if it.op is LOAD)
+        return frozenset(
+            self.inputs[load.attrs["index"]].name for load in needed if load.op is LOAD
+        )
 
     @cached_property
     def interior_nodes(self) -> list[Node]:
@@ -103,7 +106,7 @@ class Body:
 
     @cached_property
     def partial(self) -> "Body":
-        """The same, but its reductions store raw totals for `combining` to read."""
+        """Return a body whose reductions store their raw totals, for `combining` to read."""
         outputs = (
             Output(out.reducer.dtype, out.value, out.reducer) if out.reducer else out
             for out in self.outputs
@@ -126,12 +129,12 @@ class Body:
 
 
 def statement_count(nodes: Sequence[Node]) -> int:
-    """About how many are run for an element. A few functions are short beside the wait for memory;
-    many count for what they are."""
-    counted = [it for it in nodes if it.op not in (ARGUMENT, CONSTANT)]
-    calls = sum(_CALLS_IN_A_DRAW if it.op is RANDOM else _is_call(it) for it in counted)
-    extra = _CALL_STATEMENTS * calls * (calls > _FEW_CALLS)
-    return sum(_LOOP_STATEMENTS if it.op is LOOP else 1 for it in counted) + extra
+    """Estimate the statements that run for one element. A few function calls hide behind the wait
+    for memory, so they get their real weight only when there are many."""
+    counted = [node for node in nodes if node.op not in (ARGUMENT, CONSTANT)]
+    calls = sum(_CALLS_IN_A_DRAW if node.op is RANDOM else _is_call(node) for node in counted)
+    extra = _CALL_STATEMENTS * calls if calls > _FEW_CALLS else 0
+    return sum(_LOOP_STATEMENTS if node.op is LOOP else 1 for node in counted) + extra
 
 
 def _is_call(node: Node) -> bool:

@@ -10,7 +10,7 @@ from rtckern.errors import BadType, shown, suggestion
 from rtckern.util.forking import cached_property
 from rtckern.util.imports import imported
 
-# Of the floats that NumPy lacks. Their library is loaded only for the sake of host arrays.
+# The greatest values of the floats that NumPy lacks, so that ml_dtypes need not be loaded.
 _GREATEST = {"bfloat16": 2.0**128 - 2.0**120, "float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 
 
@@ -34,7 +34,7 @@ class DType:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether this is a float that is widened to float32 for arithmetic."""
+        """Tell whether this is a float that is widened to float32 for arithmetic."""
         return self.kind == "f" and self.itemsize < 4
 
     @property
@@ -47,12 +47,12 @@ class DType:
 
     @property
     def real(self) -> "DType":
-        """The dtype of a complex number's parts; any other dtype is its own."""
+        """Return the dtype of a complex number's parts; any other dtype is its own."""
         return DTYPES[f"float{4 * self.itemsize}"] if self.kind == "c" else self
 
     @cached_property
     def bounds(self) -> tuple[Any, Any]:
-        """The least and the greatest finite value; for a complex dtype, of each part."""
+        """Return the least and the greatest finite value; for a complex dtype, of each part."""
         if self.is_integer:
             return np.iinfo(self.numpy).min, np.iinfo(self.numpy).max
         greatest = _GREATEST.get(self.name) or float(np.finfo(self.numpy).max)
@@ -60,8 +60,9 @@ class DType:
 
     @property
     def carrier(self) -> "DType":
-        """The dtype of the arrays that hold it between tasks or chunks. No library has tuples."""
-        carriers = {it.itemsize: it for it in (INT64, COMPLEX128, _THIRTY_TWO_BYTES)}
+        """Return the dtype of the arrays that hold it between tasks or chunks. No library has
+        tuples."""
+        carriers = {dtype.itemsize: dtype for dtype in (INT64, COMPLEX128, _THIRTY_TWO_BYTES)}
         return carriers.get(self.itemsize, self) if self.kind == "V" else self
 
     def __repr__(self) -> str:
@@ -102,7 +103,7 @@ FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX128 = (
 
 # No array has this one. It is the launch argument that a random seed becomes.
 PHILOX_KEYS = DType("keys", "V", 80, "Keys", "Keys", "0q80s", -1)
-# Nor has this one. It holds the largest tuples between chunks, as NumPy's plain bytes.
+# No user's array has this one either. It holds the largest tuples between chunks, as plain bytes.
 _THIRTY_TWO_BYTES = DType("V32", "V", 32, "", "", "", -1)
 
 
@@ -116,14 +117,14 @@ STRUCTS = {
     row.name: row
     for row in (
         PHILOX_KEYS,
-        *(_tuple("Indexed", it) for it in DTYPES.values() if it.kind != "c"),
-        *(_tuple("Moments", it, 4 * it.itemsize) for it in (FLOAT32, FLOAT64)),
-        *(_tuple("AffineMap", it, 2 * it.itemsize) for it in (FLOAT32, FLOAT64)),
-        *(_tuple("Exponentials", it) for it in (FLOAT32, FLOAT64)),
+        *(_tuple("Indexed", dtype) for dtype in DTYPES.values() if dtype.kind != "c"),
+        *(_tuple("Moments", real, 4 * real.itemsize) for real in (FLOAT32, FLOAT64)),
+        *(_tuple("AffineMap", real, 2 * real.itemsize) for real in (FLOAT32, FLOAT64)),
+        *(_tuple("Exponentials", real) for real in (FLOAT32, FLOAT64)),
         *(
-            _tuple("Scaled", it, 2 * it.itemsize)
-            for it in DTYPES.values()
-            if it.kind in "fc" and not it.is_narrow
+            _tuple("Scaled", dtype, 2 * dtype.itemsize)
+            for dtype in DTYPES.values()
+            if dtype.kind in "fc" and not dtype.is_narrow
         ),
         _THIRTY_TWO_BYTES,
     )
@@ -145,7 +146,7 @@ def is_dtype_object(value: Any) -> bool:
 
 
 def as_dtype(spec: Any) -> DType:
-    """The row for a name, a NumPy dtype or scalar class, or a torch dtype."""
+    """Return the row for a name, a NumPy dtype or scalar class, or a torch dtype."""
     if isinstance(spec, DType):
         return spec
     if isinstance(spec, np.dtype):
@@ -186,12 +187,12 @@ def type_name(of: ElementType) -> str:
 
 
 def scalar_type(value: Any) -> ElementType:
-    """NumPy's scalars are typed; Python's are weak."""
+    """Return a NumPy scalar's dtype, or the class of a Python scalar, which is weak."""
     return as_dtype(value.dtype) if isinstance(value, np.generic) else type(value)
 
 
 def as_scalar(value: Any) -> Any:
-    """`value` as a plain Python or NumPy scalar, or None if it is neither."""
+    """Return `value` as a plain Python or NumPy scalar, or None if it is neither."""
     if isinstance(value, np.generic):  # first, as np.float64 derives from float
         as_dtype(value.dtype)
         return value
@@ -199,5 +200,5 @@ def as_scalar(value: Any) -> Any:
 
 
 def casts_within_kind(source: DType, target: DType) -> bool:
-    """NumPy's `same_kind` rule, extended to the floats that NumPy lacks."""
+    """Apply NumPy's `same_kind` rule, extended to the floats that NumPy lacks."""
     return "buifc".index(source.kind) <= "buifc".index(target.kind)

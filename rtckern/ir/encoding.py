@@ -141,7 +141,7 @@ def encode_graph(graph: Graph) -> dict[str, Any]:
     return {
         "version": GRAPH_VERSION,
         "operands": graph.operands,
-        "frame": encoder.node(graph.frame),
+        "frame": encoder.node(graph.domain),
         "assertions": list(map(encoder.node, graph.assertions)),
         "writes": [(name, encoder.node(value)) for name, value in graph.writes],
         "outputs": list(map(encoder.node, graph.outputs)),
@@ -176,14 +176,15 @@ def from_json(text: str) -> Any:
 
 
 def _tagged(value: Any) -> Any:
-    """A tuple is an array. What else JSON lacks is an object whose one key names its kind."""
+    """Make a value fit for JSON. A tuple becomes an array, and anything else that JSON lacks
+    becomes an object whose one key names its kind."""
     match value:
         case tuple():
             return list(map(_tagged, value))
         case list():
             return {"list": list(map(_tagged, value))}
         case dict():
-            return {"dict": {key: _tagged(it) for key, it in value.items()}}
+            return {"dict": {key: _tagged(item) for key, item in value.items()}}
         case complex():
             return {"complex": [value.real, value.imag]}
         case bytes():
@@ -198,7 +199,7 @@ def _untagged(value: Any) -> Any:
         case {"list": items}:
             return list(map(_untagged, items))
         case {"dict": entries}:
-            return {key: _untagged(it) for key, it in entries.items()}
+            return {key: _untagged(entry) for key, entry in entries.items()}
         case {"complex": [real, imaginary]}:
             return complex(real, imaginary)
         case {"bytes": text}:

@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Span(NamedTuple):
-    """Indices in equal steps."""
+    """A range of indices with equal steps."""
 
     start: int
     size: int
@@ -17,7 +17,7 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, key: slice, size: Any) -> "Span":
-        """Those that a slice takes of an axis."""
+        """Return the indices that a slice takes of an axis."""
         step = 1 if key.step is None else operator.index(key.step)
         if not step:
             raise ValueError("slice step cannot be zero")
@@ -46,8 +46,8 @@ def whole_box(shape: Sequence[int]) -> Box:
 
 
 def box_at(shape: Sequence[int], axis: int, start: int) -> Box:
-    """Where an array of `shape` lies if it begins at `start` along one axis."""
-    return tuple([Span(start * (n == axis), size) for n, size in enumerate(shape)])
+    """Return the box of an array of `shape` that begins at `start` along one axis."""
+    return tuple([Span(start if n == axis else 0, size) for n, size in enumerate(shape)])
 
 
 def box_shape(box: Sequence[Span]) -> tuple[int, ...]:
@@ -55,20 +55,21 @@ def box_shape(box: Sequence[Span]) -> tuple[int, ...]:
 
 
 def axis_order(rank: int, reorder: Callable[..., Any], *axes: Any) -> tuple[int, ...]:
-    """Which axis a function such as `np.moveaxis` puts in each place. It checks `axes`, too."""
+    """Return the permutation that a function such as `np.moveaxis` makes. That checks `axes`
+    too."""
     return reorder(np.lib.stride_tricks.as_strided(0, (1,) * rank, range(rank)), *axes).strides
 
 
 def with_new_axes(shape: Sequence[Any], axes: Sequence[int], size: Any = 1) -> tuple[Any, ...]:
-    """`axes` are those of the result."""
+    """Insert new axes into a shape. `axes` are positions in the result."""
     rank, old = len(shape) + len(axes), iter(shape)
-    axes = [it % rank for it in axes]
+    axes = [axis % rank for axis in axes]
     return tuple(size if n in axes else next(old) for n in range(rank))
 
 
 def skipped_axes(key: Sequence[Any], rank: int) -> int:
-    """How many a basic key leaves to its ellipsis, or at its end."""
-    if sum(it is ... for it in key) > 1:
+    """Count the axes that a basic key leaves to its ellipsis, or leaves out at its end."""
+    if sum(part is ... for part in key) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if _indexed_axes(key) > rank:
         raise too_many_indices(key, rank)
@@ -83,7 +84,7 @@ def too_many_indices(key: Sequence[Any], rank: int) -> IndexError:
 
 
 def _indexed_axes(key: Sequence[Any]) -> int:
-    return sum(it is not None and it is not ... for it in key)
+    return sum(part is not None and part is not ... for part in key)
 
 
 def are_apart(first: Box, second: Box) -> bool:

@@ -9,7 +9,7 @@ from rtckern.config import MAX_INTEGER_BITS
 from rtckern.errors import OutOfRange
 from rtckern.ir.node import NO_ATTRS, Node, toposort
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import CARRY, CONSTANT, FRAME, IS_VIEW, OPERAND, VARIABLE
+from rtckern.ir.primitives import CARRY, CONSTANT, DOMAIN, IS_VIEW, OPERAND, VARIABLE
 from rtckern.ir.types import Type
 from rtckern.util.forking import cached_property
 
@@ -19,7 +19,7 @@ class Graph:
     operands: tuple[str, ...]
     outputs: tuple[Node, ...]
     assertions: tuple[Node, ...]  # checks and guards, in the order in which they are tested
-    frame: Node
+    domain: Node
     writes: tuple[tuple[str, Node], ...] = ()  # operands, and the values that they are left with
     # Pairs of operands that must not overlap: the second is read after the first is written.
     apart: tuple[tuple[str, str], ...] = ()
@@ -35,43 +35,48 @@ class Graph:
 
     @cached_property
     def used_operands(self) -> list[str]:
-        """Those that the results depend on. Lending a shape to `index` or `rand` does not count."""
-        nodes = toposort(self.roots, lambda it: () if it.op is FRAME else it.args)
-        return [it.attrs["name"] for it in nodes if it.op is OPERAND]
+        """Return the operands that the results depend on. Lending a shape to `index` or `rand` does
+        not count."""
+        nodes = toposort(self.roots, lambda user: () if user.op is DOMAIN else user.args)
+        return [node.attrs["name"] for node in nodes if node.op is OPERAND]
 
     @cached_property
     def moves_elements(self) -> bool:
-        """Whether it has views, gathers or writes."""
-        return bool(self.writes) or any(node.op.kind is Kind.NESTED for node in self.nodes)
+        """Tell whether it has views, gathers or writes."""
+        return bool(self.writes) or any(node.op.kind is Kind.COMPOSITE for node in self.nodes)
 
     @cached_property
     def detached_outputs(self) -> tuple[int, ...]:
-        """The positions of the outputs that let no gradient through, as `detach` does."""
+        """Return the positions of the outputs that let no gradient through, such as `detach(x)`."""
         return tuple(n for n, node in enumerate(self.outputs) if node.op.is_detach)
 
     @cached_property
     def needs_strides(self) -> bool:
-        """Whether it holds only for operands that are laid out in some ways."""
+        """Tell whether it holds only for operands that are laid out in some ways."""
         return any(map(_is_about_strides, self.assertions))
 
     @cached_property
     def for_any_strides(self) -> "Graph":
-        """The same computation, which no longer asks for the strides that it was traced for."""
-        assertions = tuple(it for it in self.assertions if not _is_about_strides(it))
+        """Return the same graph without its guards on the strides that it was traced for."""
+        assertions = tuple(
+            assertion for assertion in self.assertions if not _is_about_strides(assertion)
+        )
         return replace(self, assertions=assertions) if self.needs_strides else self
 
     @cached_property
     def returned_operands(self) -> dict[int, str]:
-        """The outputs that are a written operand itself, by position."""
+        """Return the outputs that are a written operand itself, by position."""
         names = {value: name for name, value in self.writes}
-        return {number: names[it] for number, it in enumerate(self.outputs) if it in names}
+        return {
+            number: names[output] for number, output in enumerate(self.outputs) if output in names
+        }
 
 
 class Builder:
     """Makes nodes, and merges equal ones."""
 
     def __init__(self) -> None:
-        self.frame = Node(FRAME)
+        self.domain = Node(DOMAIN)
         self.draws = 0  # the number of the next random stream
         self.assertions: dict[Node, None] = {}
         self.node_count = 0
@@ -94,9 +99,10 @@ class Builder:
         return node
 
     def call(self, op: Op, args: Sequence[Node], **attrs: Any) -> Node:
-        """An op of the table. A positional one gets the frame, and a draw a stream of its own."""
+        """Add a call of an op. A positional op also gets the index domain, and a draw a new
+        stream."""
         if op.kind is Kind.POSITIONAL:
-            args = (*args, self.frame)
+            args = (*args, self.domain)
             if op.is_draw:
                 attrs["draw"] = self.draws
                 self.draws += 1
@@ -121,5 +127,5 @@ def _attribute_key(attrs: Mapping[str, Any]) -> Iterable[Hashable]:
 
 
 def bits_of(scalar: Any) -> Any:
-    """A key that tells 0.0 from -0.0, and 1 from 1.0 and True."""
+    """Return a key that tells 0.0 from -0.0, and 1 from 1.0 and True."""
     return (scalar.__class__, scalar) if isinstance(scalar, int) else pickle.dumps(scalar)

@@ -1,4 +1,4 @@
-"""The one kind of node, and walking a graph of them."""
+"""The graph has one kind of node, and `toposort` walks it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
@@ -54,8 +54,8 @@ class Node:
 def toposort(
     roots: Iterable[Item], args_of: Callable[[Item], Sequence[Item]] = attrgetter("args")
 ) -> list[Item]:
-    """The roots and all that they depend on, each after its arguments. It does not recurse, so a
-    graph may be as deep as it likes."""
+    """Return the roots and all that they depend on, each after its arguments. It does not recurse,
+    so a graph may be as deep as it likes."""
     is_done: dict[Item, bool] = {}
     order = []
     waiting = [*roots][::-1]

@@ -29,14 +29,14 @@ class Kind(enum.Enum):
     POINTWISE = enum.auto()  # an element of the result needs one element of each operand
     REDUCTION = enum.auto()
     SCAN = enum.auto()  # an element of the result needs all that come before it along some axes
-    POSITIONAL = enum.auto()  # it depends on the element's position in a frame
+    POSITIONAL = enum.auto()  # it depends on the element's position in an index domain
     STRUCTURAL = enum.auto()  # leaves and the like: each pass knows them by name
-    NESTED = enum.auto()  # its arguments nest as its `form` says, and it needs sizes as numbers
-    MOVEMENT = enum.auto()  # what those come to: it reads its arguments at other indices
+    COMPOSITE = enum.auto()  # a Python function of other ops, expanded once sizes are known
+    MOVEMENT = enum.auto()  # it reads its arguments at other indices; composites expand to these
 
 
 class Aliasing(enum.Enum):
-    """When NumPy's result shares memory with the first argument."""
+    """Says when NumPy's result shares memory with the first argument."""
 
     VIEW = enum.auto()
     READ_ONLY = enum.auto()
@@ -83,7 +83,7 @@ class Op:
     float64: str = ""  # as accurate as the usual code; for what follows a reduction
     by_row: str = ""  # the same bits for less, where a whole row shares the last operand
     carries_error: bool = False  # an operand's relative error reaches the result unamplified
-    nominal: bool = False  # narrow floats are rounded to their own dtype before use
+    rounds_operands: bool = False  # narrow floats are rounded to their own dtype before use
     # Operands that are a "lower" or an "upper" bound, or an "exponent": a Python integer in such a
     # place meets an integer dtype in a way of its own. A first one may be a "condition", which is
     # a truth value and takes no part in promotion.
@@ -123,17 +123,17 @@ class Op:
 
     @cached_property
     def settings(self) -> frozenset[str]:
-        has_none = self.custom or self.kind is Kind.NESTED
+        has_none = self.custom or self.kind is Kind.COMPOSITE
         return frozenset() if has_none else SETTINGS.intersection(self.signature.parameters)
 
     @cached_property
     def attributes(self) -> frozenset[str]:
-        """The settings that its nodes have."""
+        """Return the names of the settings that its nodes store."""
         return self.settings.difference(self.options)
 
     @cached_property
     def operands(self) -> tuple[str, ...]:
-        """Those that its nodes have."""
+        """Return the names of the parameters that are its nodes' arguments."""
         others = self.settings.union(self.options)
         return tuple(name for name in self.signature.parameters if name not in others)
 
@@ -143,7 +143,8 @@ class Op:
 
     @cached_property
     def optional(self) -> tuple[str, ...]:
-        """The operands that may be left out. A seed is not one: None asks for a fresh seed."""
+        """Return the operands that may be left out. A seed is not one: None asks for a fresh
+        seed."""
         absent = (name for name, default in self.binder.defaults.items() if default is None)
         return tuple(name for name in absent if name not in self.settings and name != "seed")
 
@@ -153,14 +154,14 @@ class Op:
 
     @cached_property
     def is_cheap(self) -> bool:
-        """Whether it takes no more than a few instructions on floats."""
+        """Tell whether it takes no more than a few instructions on floats."""
         code = for_kind(self.code, "f") or " ".join(self.code.values())
         calls = re.findall(r"(\w+)(?:<\$\w>)?\(", code)
         return not self.custom and "/" not in code and _CHEAP_CALLS.issuperset(calls)
 
     def reads(self, kind: str) -> tuple[tuple[int, ...], bool]:
-        """The positions of the operands that the code for a dtype kind reads, and whether it is
-        nothing but one of them."""
+        """Return the positions of the operands that the code for a dtype kind reads, and whether it
+        is nothing but one of them."""
         return _reads(self, kind)
 
     def __repr__(self) -> str:
@@ -169,7 +170,7 @@ class Op:
 
 @dataclass(frozen=True)
 class Custom:
-    """What a user wrote in `define`; the rest of the op's record derives from it."""
+    """The arguments that a user gave to `define`. The rest of the op's record derives from it."""
 
     name: str
     args: tuple[str, ...]

@@ -29,7 +29,7 @@ def _movement(name: str, parameters: str, doc: str, derivatives: Sequence[str]) 
     return PRIMITIVES[name]
 
 
-# From the front end on.
+# These occur from the front end on.
 OPERAND = _structural("operand", "", "The kernel's operand `name`, at `index`.")
 CONSTANT = _structural("constant", "", "The number `value`.")
 ARRAY = _structural("array", "", "The HostArray `array`.")
@@ -50,12 +50,12 @@ LOOP = _structural(
 )
 FINAL = _structural("final", "loop", "The carry at `index`, once the loop has ended.")
 
-# Until types are inferred.
-FRAME = _structural(
+# These occur until types are inferred.
+DOMAIN = _structural(
     "frame",
     "",
     "The shape that positions count in: the one that its arguments broadcast to. If they are all "
-    "scalars, that of the frame that follows them, or else the one that the call asks for. One "
+    "scalars, that of the domain that follows them, or else the one that the call asks for. One "
     "with a `role` only tells draws a loop's step, or the position that they start from.",
 )
 VJP = _structural(
@@ -70,7 +70,7 @@ BATCH = _structural(
     "batch", "x", "x for every choice of the examples that follow it, stacked.", derivatives=("1",)
 )
 
-# From then on.
+# These occur once types are inferred.
 SIZE_OF = _structural("size_of", "", "A `number` that follows from sizes, as a Python integer.")
 IOTA = _structural("iota", "", "The position along `axis`, or in C order if that is None.")
 RANDOM = _structural(
@@ -121,14 +121,14 @@ SCATTER = _movement(
     ["1", "1", "0"],
 )
 
-# From lowering on.
+# These occur from lowering on.
 ARGUMENT = _structural("argument", "", "The launch argument at `index`.")
 CONVERT = _structural("convert", "x", "x in another compute type.")
 ROUND = _pointwise("round_to_storage", "x rounded to a narrow float.", {"f": "rounded<$S>($x)"})
 SIDE = _pointwise("side", "-1 where x is negative, else 0.", {"i": "-($x < 0)"})
 KEYS = _pointwise("keys", "The Philox keys of the seed x.", {"u": "keys_of($x)"})
 
-# In a stage's body.
+# These occur in a stage's body.
 LOAD = _structural("load", "", "An element of the input at `index`.")
 LOAD_AT = _structural(
     "load_at", "table, offset, strided", "A table's element, at two offsets' sum."
@@ -156,12 +156,12 @@ class HostArray:
         return hash(self._key)
 
     def __repr__(self) -> str:
-        # Without sizes, or each would have a source of its own.
+        # The sizes are left out, or each shape would have a source of its own.
         return f"<{self.values.ndim}-d {self.values.dtype} array>"
 
 
 class Combine(enum.StrEnum):
-    """What a scatter does with a value and the element at its position."""
+    """Says what a scatter does with a value and the element at its position."""
 
     REPLACE = "replace"  # of several values for one position, any one stays
     ADD = "add"
@@ -169,7 +169,7 @@ class Combine(enum.StrEnum):
 
 
 class Strides(NamedTuple):
-    """For each axis of an array: its index at a view's origin, and its step along each of the
+    """Says, for each axis of an array, its index at a view's origin and its step along each of the
     view's axes."""
 
     offsets: Shape

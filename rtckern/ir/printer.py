@@ -1,11 +1,10 @@
-"""A graph as text."""
+"""Print graphs and programs as text."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
 
 from rtckern.ir.dtypes import DType, type_name
-from rtckern.ir.forms import print_form
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Aliasing, Kind
 from rtckern.ir.operators import OPERATORS, Operator
@@ -13,7 +12,7 @@ from rtckern.ir.primitives import (
     ARRAY,
     CARRY,
     CONSTANT,
-    FRAME,
+    DOMAIN,
     OPERAND,
     RESULT,
     SIZE_OF,
@@ -21,6 +20,7 @@ from rtckern.ir.primitives import (
     VJP,
 )
 from rtckern.ir.program import Program
+from rtckern.ir.structure import STRUCTURE, print_structure
 
 _LONGEST_TERM = 72
 _ATOM = 10  # binds tighter than every operator
@@ -31,7 +31,7 @@ Term = tuple[str, int]  # text, and how tightly it binds
 
 
 def print_expression(roots: Sequence[Node]) -> list[str]:
-    """Assignments of the shared and the long terms, then a line with the results."""
+    """Return assignments of the shared and the long terms, then a line with the results."""
     order = toposort(roots, _shown_args)
     uses = Counter([*roots, *(arg for node in order for arg in node.args)])
     names = _fresh_names(order)
@@ -51,12 +51,12 @@ def print_expression(roots: Sequence[Node]) -> list[str]:
 
 
 def describe(node: Node) -> str:
-    """The last step of a value, for a message."""
+    """Return the last step of a value, for a message."""
     return print_expression([node])[-1]
 
 
 def print_typed(roots: Sequence[Node]) -> list[str]:
-    """A line for each op, with the type of its result."""
+    """Return a line for each op, with the type of its result."""
     order = toposort(roots, _shown_args)
     names = _fresh_names(order)
     terms: dict[Node, Term] = {}
@@ -71,7 +71,7 @@ def print_typed(roots: Sequence[Node]) -> list[str]:
 
 
 def _shown_args(node: Node) -> Sequence[Node]:
-    return node.args[:-1] if node.args and node.args[-1].op is FRAME else node.args
+    return node.args[:-1] if node.args and node.args[-1].op is DOMAIN else node.args
 
 
 def _fresh_names(nodes: Sequence[Node]) -> Iterator[str]:
@@ -93,8 +93,8 @@ def _term(node: Node, args: list[Term]) -> Term:
     if op is VARIABLE:
         return args[0]
     words = [text for text, _ in args]
-    if op.kind is Kind.NESTED:
-        return _nested_text(node, args), _ATOM
+    if op.kind is Kind.COMPOSITE:
+        return _composite_text(node, args), _ATOM
     if op is RESULT:
         return f"{words[0]}[{node.attrs['index']}]", _ATOM
     if op is VJP:
@@ -104,28 +104,29 @@ def _term(node: Node, args: list[Term]) -> Term:
     return f"{op.name}({', '.join(words + _settings(node))})", _ATOM
 
 
-def _nested_text(node: Node, args: list[Term]) -> str:
-    forms = node.attrs["form"][1:]
-    texts = [print_form(form, [text for text, _ in args]) for form in forms]
+def _composite_text(node: Node, args: list[Term]) -> str:
+    structures = node.attrs[STRUCTURE][1:]
+    texts = [print_structure(structure, [text for text, _ in args]) for structure in structures]
     if node.op.aliasing is Aliasing.IF_BASIC:
-        key = texts[1][1:-1] if forms[1][0] == "tuple" and forms[1][1:] else texts[1]
+        key = texts[1][1:-1] if structures[1][0] == "tuple" and structures[1][1:] else texts[1]
         return f"{_bound(args[0], _ATOM)}[{key}]"
     words: list[str] = []
-    for number, (it, text) in enumerate(
+    for number, (parameter, text) in enumerate(
         zip(node.op.signature.parameters.values(), texts, strict=True)
     ):
-        is_named = len(words) < number or it.kind is it.KEYWORD_ONLY
-        words += [f"{it.name}=" * is_named + text] * (text != repr(it.default))
+        is_named = len(words) < number or parameter.kind is parameter.KEYWORD_ONLY
+        if text != repr(parameter.default):
+            words.append(f"{parameter.name}={text}" if is_named else text)
     part = f"[{node.attrs['part']}]" if "part" in node.attrs else ""
     return f"{node.op.name}({', '.join(words)}){part}"
 
 
 def _operator_term(operator: Operator, args: list[Term]) -> Term:
-    own = operator.precedence
+    precedence = operator.precedence
     if len(args) == 1:
-        return operator.symbol + _bound(args[0], own + 1), own
-    left = _bound(args[0], own + (own in (_COMPARISON, _POWER)))
-    return f"{left} {operator.symbol} {_bound(args[1], own + 1)}", own
+        return operator.symbol + _bound(args[0], precedence + 1), precedence
+    left = _bound(args[0], precedence + (precedence in (_COMPARISON, _POWER)))
+    return f"{left} {operator.symbol} {_bound(args[1], precedence + 1)}", precedence
 
 
 def _bound(term: Term, needed: int) -> str:

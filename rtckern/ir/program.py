@@ -14,7 +14,7 @@ from rtckern.ir.shapes import ArraySpec
 
 
 class Storage(enum.StrEnum):
-    """Where a buffer comes from."""
+    """Says where a buffer comes from."""
 
     GIVEN = enum.auto()  # an operand, or an array in out=
     RESULT = enum.auto()  # a new array that the caller gets

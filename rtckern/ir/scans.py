@@ -1,4 +1,4 @@
-"""A scan whose rows are cut into parts, as three stages."""
+"""A scan whose rows are cut into parts runs as three stages."""
 
 import dataclasses
 
@@ -14,8 +14,7 @@ START = "part_start"  # the input that has the total of the parts before
 
 
 def in_parts(stage: Stage, shape: Shape, buffer: str) -> tuple[Stage, Stage, Stage]:
-    """One finds the parts' totals, one scans those in place, and one starts each part from there.
-    `buffer` has the `shape` of the rows, after an axis for the parts."""
+    """Return stages that find the parts' totals, scan those, and scan each part from its start."""
     body, scan = stage.body, stage.body.scan
     assert scan is not None
     dtype = scan.type.dtype

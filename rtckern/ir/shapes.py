@@ -35,13 +35,13 @@ class ArraySpec(NamedTuple):
 
     @property
     def distinct_bytes(self) -> int:
-        """What a broadcast view repeats counts once."""
+        """Return the bytes that the array touches. What a broadcast view repeats counts once."""
         sizes = (size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
         return self.dtype.itemsize * math.prod(sizes) if self.size else 0
 
     @property
     def reach(self) -> tuple[int, int]:
-        """The offsets of the first byte, and of the one after the last."""
+        """Return the offsets of the first byte, and of the one after the last."""
         if not self.size:
             return 0, 0
         spans = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
@@ -49,11 +49,11 @@ class ArraySpec(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        """Whether the elements fill one run of memory, forwards, in some order of the axes."""
+        """Tell whether the elements fill one run of memory, forwards, in some order of the axes."""
         return strides_within(self) == strides_within(self.compacted())
 
     def compacted(self) -> "ArraySpec":
-        """That of a copy without gaps, in the same memory order."""
+        """Return the spec of a copy without gaps, in the same memory order."""
         return dense_spec(self.shape, self.dtype, memory_order(self.shape, [self.strides]))
 
     @property
@@ -63,7 +63,8 @@ class ArraySpec(NamedTuple):
 
 
 def dense_spec(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> ArraySpec:
-    """An array without gaps, whose axes go from slowest to fastest in `order` (by default, C's)."""
+    """Describe an array without gaps. `order` has its axes from slowest to fastest; the default is
+    C's."""
     return ArraySpec(shape, dense_strides(shape, dtype.itemsize, order), dtype)
 
 
@@ -76,7 +77,7 @@ def dense_strides(shape: Shape, step: int, order: Sequence[int] | None = None) -
 
 
 def iota_strides(shape: Any, axes: Shape | None) -> Shape:
-    """Of the positions along some axes, or in C order, as if they were an array of bytes."""
+    """Return strides that count positions along some axes, or in C order if `axes` is None."""
     along = tuple(int(axis in (axes or ())) for axis in range(len(shape)))
     return dense_strides(shape, 1) if axes is None else along
 
@@ -86,14 +87,16 @@ def long_sizes(shape: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def strides_within(spec: ArraySpec, rank: int | None = None) -> Shape:
-    """The strides of an array that is broadcast to `rank` dimensions. An axis of size 1 gets 0."""
+    """Return the strides of an array that is broadcast to `rank` dimensions. An axis of size 1 gets
+    0."""
     pairs = zip(spec.shape, spec.strides, strict=True)
     strides = tuple([0 if size == 1 else stride for size, stride in pairs])
     return strides if rank is None else ((0,) * rank + strides)[len(strides) :]
 
 
 def memory_order(shape: Shape, all_strides: Sequence[Shape]) -> list[int]:
-    """The axes from slowest to fastest, as NumPy sorts them: C order wins where arrays disagree."""
+    """Return the axes from slowest to fastest, as NumPy sorts them: C order wins where arrays
+    disagree."""
     order: list[int] = []  # fastest first
     for axis in reversed(range(len(shape))):
         place = len(order)
@@ -113,13 +116,13 @@ def memory_order(shape: Shape, all_strides: Sequence[Shape]) -> list[int]:
 
 
 def order_like(shape: Shape, models: Sequence[ArraySpec]) -> list[int]:
-    """The memory order for a result, from those of the arrays that broadcast to it."""
+    """Return the memory order for a result, from those of the arrays that broadcast to it."""
     fitting = (spec for spec in models if broadcast(shape, spec.shape) == shape)
     return memory_order(shape, [strides_within(spec, len(shape)) for spec in fitting])
 
 
 def broadcast(first: Shape, second: Shape) -> Shape | None:
-    """The common shape, or None if there is none."""
+    """Return the common shape, or None if there is none."""
     if first is second or not second:
         return first
     rank = max(len(first), len(second))
@@ -130,7 +133,7 @@ def broadcast(first: Shape, second: Shape) -> Shape | None:
 
 
 def padded(shape: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
-    """`shape` with leading ones added or dropped."""
+    """Add or drop leading ones, so that `shape` has `rank` axes."""
     return ((1,) * rank + shape)[len(shape) :]
 
 
@@ -153,17 +156,17 @@ def resolve_axes(axis: Sequence[int] | None, rank: int) -> Shape:
 
 
 def reduced_axes(axis: Shape | None, rank: int) -> Shape:
-    """NumPy and torch let a 0-d array be reduced along its first or its last axis."""
+    """Resolve a reduction's axes. NumPy and torch let a 0-d array take axis 0 or -1."""
     return () if not rank and axis in ((0,), (-1,)) else resolve_axes(axis, rank)
 
 
 def as_list(value: Any) -> list[Any]:
-    """The items of a list or a tuple. Anything else, even an array, is one item."""
+    """Return the items of a list or a tuple. Anything else, even an array, is one item."""
     return list(value) if is_sequence(value) else [value]
 
 
 def read_integers(shape: Any) -> Shape:
-    """A shape as users give it: an integer or a sequence of them."""
+    """Read a shape as users give it: an integer or a sequence of them."""
     try:
         is_sequence = hasattr(shape, "__iter__") and getattr(shape, "ndim", None) != 0
         entries = shape if is_sequence else [shape]  # perhaps without end

@@ -52,7 +52,8 @@ class Atom:
 
 
 class SizeTrace:
-    """With `shapes_only`, it keeps just the guards on which the shapes of results may depend."""
+    """Records arithmetic and guards. With `shapes_only`, it keeps just the guards on which the
+    shapes of results may depend."""
 
     def __init__(self, values: Sequence[int], *, shapes_only: bool = False) -> None:
         self.atoms: list[Atom] = []  # each comes after its operands
@@ -220,7 +221,8 @@ def _unary(function: Callable[[Any], Any]) -> Any:
 
 
 class TracedNumber:
-    """`factor * atom + offset`. It is no subclass of int, whose value C code could read unseen."""
+    """Stands for `factor * atom + offset`. It is no subclass of int, whose value C code could read
+    unseen."""
 
     __slots__ = ("atom", "factor", "offset", "value")
 

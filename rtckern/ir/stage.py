@@ -21,9 +21,10 @@ class Fusion(enum.Enum):
 
     COLUMNS = enum.auto()  # row programs, with their sums down the columns
     ROWS = enum.auto()  # row programs
-    TUPLES = enum.auto()  # every reduction ends a stage, but reducers over tuples spare some
-    NONE = enum.auto()
-    REGIONS = enum.auto()  # the same, and each edge of a stencil has a stage of its own
+    # Split at reductions, but online reductions such as Welford's spare a pass.
+    ONLINE = enum.auto()
+    SPLIT = enum.auto()  # split at reductions: each one ends a stage
+    REGIONS = enum.auto()  # split at reductions, and each edge of a stencil has a stage of its own
 
 
 POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own indices
@@ -46,7 +47,7 @@ Argument = str | Stride | Fault | int
 
 
 class Interior(NamedTuple):
-    """What a stage has instead if it uses simpler code within a box of its loop."""
+    """The simpler code that a stencil runs within a box of its loop, and what that code reads."""
 
     box: Box
     body: Body
@@ -72,13 +73,13 @@ class Stage(NamedTuple):
 
     @property
     def scalars(self) -> list[str]:
-        """The names of the host scalars among its arguments."""
+        """Return the names of the host scalars among its arguments."""
         pairs = zip(self.arguments, self.body.arguments, strict=True)
-        return [name for name, it in pairs if isinstance(name, str) and not it.is_table]
+        return [name for name, argument in pairs if isinstance(name, str) and not argument.is_table]
 
     @property
     def all_reads(self) -> tuple[Access, ...]:
-        """Its reads, with those that only its interior makes."""
+        """Return its reads, including those that only its interior makes."""
         return self.interior.reads if self.interior else self.reads
 
     @property
@@ -91,7 +92,7 @@ class Stage(NamedTuple):
 
     @property
     def can_be_chunked(self) -> bool:
-        """Whether a part of its loop needs only a slice of each buffer."""
+        """Tell whether a part of its loop needs only a slice of each buffer."""
         accesses = *self.reads, *self.writes
         return all(access.is_slicing or access.buffer.startswith("iota[") for access in accesses)
 
@@ -144,24 +145,24 @@ class Stage(NamedTuple):
         return inputs(self)._replace(writes=tuple(map(access, self.writes)), interior=interior)
 
     def traffic(self, specs: Mapping[str, ArraySpec]) -> tuple[dict[str, int], dict[str, int]]:
-        """The bytes that it reads and writes, by buffer. No byte counts twice."""
+        """Return the bytes that it reads and writes, by buffer. No byte counts twice."""
         pairs = zip(self.reads, self.body.inputs, strict=True)
-        reads = [access for access, it in pairs if not (access.is_indirect or it.is_iota)]
+        reads = [access for access, input in pairs if not (access.is_indirect or input.is_iota)]
         # Several look-ups may share one access, which holds only the strided part of their indices.
         look_ups = (node for node in self.body.nodes if node.op is LOAD_AT)
         reads += [self.reads[node.args[-1].attrs["index"]] for node in look_ups]
-        found: tuple[dict[str, int], dict[str, int]] = {}, {}
-        for sizes, accesses in zip(found, (reads, self.writes), strict=True):
+        totals: tuple[dict[str, int], dict[str, int]] = {}, {}
+        for sizes, accesses in zip(totals, (reads, self.writes), strict=True):
             for access in accesses:
                 spec = specs[access.buffer]
                 total = sizes.get(access.buffer, 0) + access.nbytes(spec, self.shape)
                 if access.buffer.startswith("partial["):  # its first axis is no axis of the loop
                     total = spec.distinct_bytes
                 sizes[access.buffer] = min(total, spec.distinct_bytes)
-        return found
+        return totals
 
     def runs_on(self, chunk: Shape) -> bool:
-        """Whether a row program or a scan can run on chunks of which this is the largest."""
+        """Tell whether a row program or a scan can run on chunks of which this is the largest."""
         row = [self.shape[axis] for axis in self.axes]
         is_whole = row == [chunk[axis] for axis in self.axes]
         totals = sum(node.op.kind is Kind.REDUCTION for node in self.body.nodes)
@@ -169,14 +170,17 @@ class Stage(NamedTuple):
         return is_whole and (self.body.scan is not None or (is_small and 0 not in self.shape))
 
     def split(self, shape: Shape, axes: Shape, buffers: Sequence[str]) -> tuple["Stage", "Stage"]:
-        """A stage that leaves partial results of `shape` in `buffers`, one for each reduction, and
-        a stage that combines them over `axes`. `shape` may have more axes, in front."""
+        """Return a stage that leaves partial results of `shape` in `buffers`, one for each
+        reduction, and a stage that combines them over `axes`. `shape` may have more axes, in
+        front."""
         added, names = len(shape) - len(self.shape), iter(buffers)
         kept = (None,) * added + tuple(
             None if axis in self.axes else axis for axis in range(len(self.shape))
         )
         pairs = list(zip(self.body.outputs, self.writes, strict=True))
-        writes = tuple(Access.along(next(names), kept) if out.reducer else it for out, it in pairs)
+        writes = tuple(
+            Access.along(next(names), kept) if out.reducer else write for out, write in pairs
+        )
         reads = tuple(Access.along(name, range(len(shape))) for name in buffers)
         moved = [Affine.of(axis) for axis in range(added, len(shape))]
         final = tuple(
@@ -190,8 +194,8 @@ class Stage(NamedTuple):
         return first, Stage(body, shape, axes, reads, final, arguments, reason)
 
     def on_chunk(self, shape: Shape) -> "Stage":
-        """The stage over a part of its shape. Each access has a buffer of its own, with the
-        stage's axes: "chunk[0]", "chunk[1]" and so on, the reads and then the writes."""
+        """Return the stage over a part of its shape. Each access gets a buffer of its own with the
+        stage's axes: "chunk[0]", "chunk[1]" and so on, first the reads and then the writes."""
         count, axes = len(self.reads) + len(self.writes), tuple(range(len(shape)))
         accesses = tuple(Access.along(f"chunk[{number}]", axes) for number in range(count))
         reads, writes = accesses[: len(self.reads)], accesses[len(self.reads) :]

@@ -9,7 +9,7 @@ _WEAK_CLASSES = {dtype.kind: weak for weak, dtype in WEAK_DEFAULTS.items()} | {"
 
 
 class Type(NamedTuple):
-    dtype: DType  # nominal: a float16 value lives in a float
+    dtype: DType  # the storage dtype: in registers, a float16 value lives in a float
     shape: Shape = ()
     is_weak: bool = False  # like a Python scalar, it takes the dtype of what it meets
     is_host: bool = False  # it follows from the call's scalars and sizes alone

@@ -12,7 +12,7 @@ from rtckern.ir.primitives import (
     BROADCAST,
     CARRY,
     CHECK,
-    FRAME,
+    DOMAIN,
     LOOP,
     RESHAPE,
     RESULT,
@@ -22,10 +22,11 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ir.program import Program, Step, Storage
 from rtckern.ir.shapes import broadcast, reduced_shape
+from rtckern.ir.structure import STRUCTURE
 
 
 def verify_graph(nodes: Iterable[Node]) -> None:
-    """Raises for the first node that breaks a rule. The nodes all have types, or none has."""
+    """Raise for the first node that breaks a rule. Either all nodes have types, or none has."""
     for node in nodes:
         fault = _fault_in_arguments(node) if node.type is None else _fault_in_type(node)
         if fault:
@@ -41,12 +42,12 @@ def _fault_in_arguments(node: Node) -> str | None:
     if op is RESULT and [arg.op for arg in args] != [VJP]:
         return "must be that of a vjp"
     if op.kind is Kind.POSITIONAL:
-        if not args or args[-1].op is not FRAME:
-            return "has no frame"
+        if not args or args[-1].op is not DOMAIN:
+            return "has no index domain"
         args = args[:-1]
-    if op.kind is Kind.NESTED:
-        return None if "form" in node.attrs else "has no form"
-    if op not in (FRAME, CHECK, BATCH, LOOP) and len(args) != len(op.operands):
+    if op.kind is Kind.COMPOSITE:
+        return None if STRUCTURE in node.attrs else "has no structure"
+    if op not in (DOMAIN, CHECK, BATCH, LOOP) and len(args) != len(op.operands):
         return f"has {len(args)} arguments for {len(op.operands)} operands"
     missing = op.attributes - set(node.attrs)
     return f"has no {min(missing)}" if missing else None
@@ -64,9 +65,9 @@ def _fault_in_type(node: Node) -> str | None:
     elif op.kind is Kind.MOVEMENT or shapes.count(shape) == len(shapes):
         return None
     else:
-        is_valid = all(broadcast(shape, own) == shape for own in shapes)
+        is_valid = all(broadcast(shape, other) == shape for other in shapes)
         if shapes and op not in (BROADCAST, STORE, CARRY) and shape not in shapes:
-            is_valid &= all(any(dim in own for own in shapes) for dim in shape)
+            is_valid &= all(any(dim in other for other in shapes) for dim in shape)
     return None if is_valid else f"cannot have the shape {shape}, from {shapes}"
 
 

@@ -74,17 +74,18 @@ def unknown_op(name: str) -> BadExpression:
 
 
 def hint_for(name: str, known: Iterable[str]) -> str:
-    """Only a slip of the keys gets a suggestion: a like name seldom means the same."""
+    """Return advice for an unknown name. Only a typing slip gets a suggestion, because a similar
+    name seldom means the same."""
     if name in WHY_UNFUSABLE:
         return f": {WHY_UNFUSABLE[name]}"
     if name in np.__all__:
         return "; NumPy has one, but rtckern does not"
-    return suggestion(name, [it for it in known if _is_slip(name[:100].lower(), it.lower())])
+    return suggestion(name, [word for word in known if _is_slip(name[:100].lower(), word.lower())])
 
 
 def _is_slip(typed: str, name: str) -> bool:
-    """Whether two letters were exchanged, or one inside a long name was added, dropped or changed.
-    A digit, or a letter at either end, tells functions apart: rgamma is not gamma."""
+    """Tell whether two letters were exchanged, or one inside a long name was added, dropped or
+    changed. A digit, or a letter at either end, tells functions apart: rgamma is not gamma."""
     start = _common_length(typed, name)
     end = _common_length(typed[start:][::-1], name[start:][::-1])
     given, wanted = typed[start : len(typed) - end], name[start : len(name) - end]

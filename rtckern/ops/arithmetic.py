@@ -93,7 +93,7 @@ OPS = (
     Op("heaviside", "a, b", "0 where a < 0, 1 where a > 0, and b where a is 0.", Like(np.heaviside),
        {"f": "$a == 0 ? $b : $a != $a ? $a : $T($a > 0)"}, ("0", "where(a == 0, 1, 0)")),
     Op("nextafter", "a, b", "The float next to a, towards b.", Like(np.nextafter),
-       {"f": "step_towards<$S>($a, $b)"}, ("1", "0"), nominal=True),
+       {"f": "step_towards<$S>($a, $b)"}, ("1", "0"), rounds_operands=True),
     Op("fma", "a, b, c", "a * b + c, rounded once.", promoted,
        {"b": "($a && $b) || $c", "iu": "$T($U($a) * $U($b) + $U($c))", "f": "fma($a, $b, $c)"},
        ("b", "a", "1")),

@@ -1,4 +1,4 @@
-"""A node as an array, for the composite ops: those that are Python functions of other ops."""
+"""An Array wraps a node for the composite ops, which are Python functions of other ops."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -33,21 +33,23 @@ class Typing(Protocol):
     def broadcast(self, node: Any, shape: Shape) -> Any: ...
 
     def data(self, values: Any) -> Any:
-        """A constant: a number or a NumPy array."""
+        """Add a constant: a number or a NumPy array."""
 
     def number(self, value: int) -> Any:
-        """An integer that follows from sizes. It is a launch argument, so it compiles nothing."""
+        """Add an integer that follows from sizes. It is a launch argument, so it compiles
+        nothing."""
 
     def iota(self, shape: Shape, axis: tuple[int, ...] | None) -> Any: ...
 
     def known(self, node: Any) -> Any:
-        """The value of a constant or a host scalar, to which the plan is then tied; else None."""
+        """Return the value of a constant or a host scalar, to which the plan is then tied; else
+        None."""
 
     def checked(self, holds: Any, fault: Fault) -> Any: ...
 
     @property
     def is_differentiating(self) -> bool:
-        """Whether the graph takes a gradient."""
+        """Tell whether the graph takes a gradient."""
 
 
 class Array(Operators):
@@ -88,7 +90,8 @@ class Array(Operators):
         return self.op("where", if_true, if_false)
 
     def as_dtype(self, dtype: DType) -> "Array":
-        """Unlike `astype`, it does not round a narrow float that has the dtype already."""
+        """Convert to a dtype. Unlike `astype`, this does not round a narrow float that has it
+        already."""
         return self if self.dtype is dtype and not self.node.type.is_weak else self.astype(dtype)
 
     def reshape(self, shape: Sequence[int]) -> "Array":
@@ -103,18 +106,18 @@ class Array(Operators):
         return self.wrap(self.builder.broadcast(self.node, shape))
 
     def full(self, shape: Sequence[int], value: Any = 0) -> "Array":
-        """In this one's dtype."""
+        """Return an array of this one's dtype that is filled with a value."""
         return self.lift(value).as_dtype(self.dtype).broadcast_to(shape)
 
     def lift(self, value: Any) -> "Array":
-        """A number or a NumPy array, in the same graph."""
+        """Return a number or a NumPy array as an Array in the same graph."""
         return value if isinstance(value, Array) else self.wrap(self.builder.data(value))
 
     def number(self, value: int) -> "Array":
         return self.wrap(self.builder.number(as_integer(value)))
 
     def positions(self, axis: int | None = None) -> "Array":
-        """Each element's position along an axis, or in C order."""
+        """Return each element's position along an axis, or in C order."""
         return self.wrap(self.builder.iota(self.shape, None if axis is None else (axis,)))
 
     def checked(self, fault: Fault) -> "Array":
@@ -135,7 +138,7 @@ _builder: ContextVar[Typing] = ContextVar("rtckern_composite_builder")
 
 
 class _Functions:
-    """Every built-in op as a function of Arrays, as in `xp.exp(x)`, within a composite."""
+    """Offers every built-in op as a function of Arrays, as in `xp.exp(x)`, within a composite."""
 
     @property
     def builder(self) -> Typing:

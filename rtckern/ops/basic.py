@@ -63,8 +63,8 @@ def _pairing(types: Any, dtype: Any) -> Any:
 
 
 def _replacing(types: Any, dtype: Any) -> Any:
-    own, result = first(types, dtype)
-    return ([result] * len(own) if result.kind in "fc" else own), result
+    dtypes, result = first(types, dtype)
+    return ([result] * len(dtypes) if result.kind in "fc" else dtypes), result
 
 
 # Zero on reals but not on complex numbers, so the gradient has to get here to be refused there.
@@ -138,7 +138,7 @@ OPS = (
     Op("round_away", "x", "The nearest whole number, ties away from 0.", promoted,
        {"iu": "$x", "f": "round($x)"}, ("0",)),
     Op("spacing", "x", "The step from x to the next float.", Like(np.spacing),
-       {"f": "float_spacing<$S>($x)"}, ("0",), nominal=True),
+       {"f": "float_spacing<$S>($x)"}, ("0",), rounds_operands=True),
     Op("modf", "x", "The fractional and the whole part.",
        definition=lambda x: (xp.fraction(x), xp.trunc(xp.as_float(x)))),
     Op("fraction", "x", "The first result of modf.", floating,
@@ -156,7 +156,7 @@ OPS = (
        _replacing, {"biu": "$x",
         "f": "$x != $x ? $for_nan : !is_inf($x) ? $x : $x > 0 ? $top : $bottom"},
        ("where(isfinite(x), 1, 0)", "where(isnan(x), 1, 0)", "where(isposinf(x), 1, 0)",
-        "where(isneginf(x), 1, 0)"), nominal=True, public=False),
+        "where(isneginf(x), 1, 0)"), rounds_operands=True, public=False),
     Op("largest", "x", "The greatest finite float of the dtype of x.", floating,
        {"f": "step_towards<$S>(infinity<$T>(), $T(0))"}, ("0",), public=False),
     Op("loop_bound", "x", "x, if it is an integer.", counting, {"iu": "$x"}, ("0",),

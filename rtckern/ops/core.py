@@ -29,20 +29,21 @@ MAX = BUILTIN["max"]
 MIN = BUILTIN["min"]
 # No compiler can find an integer negation in these; see `is_above` in the templates.
 NEVER_NEGATE = frozenset(
-    BUILTIN[it] for it in "add where max min fmax fmin clip clip_below clip_above".split()
+    BUILTIN[name] for name in "add where max min fmax fmin clip clip_below clip_above".split()
 )
 # For each order comparison, whether `where(compare(a, b), a, b)` is the larger of the two.
 PICKS_LARGER = {
-    BUILTIN[it]: it.startswith("greater") for it in "greater greater_equal less less_equal".split()
+    BUILTIN[name]: name.startswith("greater")
+    for name in "greater greater_equal less less_equal".split()
 }
 # Those that torch's autocast leaves in float32, since they can overflow 16 bits.
-TOTALS = frozenset(BUILTIN[it] for it in "sum prod norm running_sum running_product".split())
+TOTALS = frozenset(BUILTIN[name] for name in "sum prod norm running_sum running_product".split())
 
 # For each reduction that has one, the op that does the same to two elements.
 PAIRWISE = {op: BUILTIN[op.pairwise] for op in BUILTIN.values() if op.pairwise}
 
 # Conversions.
-CONVERSIONS = frozenset(BUILTIN[it] for it in "cast as_dtype in_place".split())
+CONVERSIONS = frozenset(BUILTIN[name] for name in "cast as_dtype in_place".split())
 CAST = BUILTIN["cast"]
 CAST_LIKE = BUILTIN["cast_like"]
 REAL = BUILTIN["real"]
@@ -59,11 +60,13 @@ POSITIONS_OF = BUILTIN["positions"]
 # What decides where NumPy puts an array's elements.
 IMAG = BUILTIN["imag"]
 RAVEL = BUILTIN["ravel"]
-WRITES = frozenset(BUILTIN[it] for it in "setitem with_view in_place add_at subtract_at".split())
-ALWAYS_IN_C_ORDER = frozenset(BUILTIN[it] for it in "in_c_order zeros ones full".split())
+WRITES = frozenset(
+    BUILTIN[name] for name in "setitem with_view in_place add_at subtract_at".split()
+)
+ALWAYS_IN_C_ORDER = frozenset(BUILTIN[name] for name in "in_c_order zeros ones full".split())
 # NumPy makes these of transposes, so their results need not follow their arguments' order.
-IN_ANY_ORDER = frozenset(BUILTIN[it] for it in "cross linspace".split())
-ROUNDINGS = frozenset(BUILTIN[it] for it in "round round_to".split())
+IN_ANY_ORDER = frozenset(BUILTIN[name] for name in "cross linspace".split())
+ROUNDINGS = frozenset(BUILTIN[name] for name in "round round_to".split())
 
 # Python's syntax.
 GETITEM = BUILTIN["getitem"]

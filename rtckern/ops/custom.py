@@ -17,14 +17,14 @@ IS_COMPLETE = "rk_is_complete"  # one more output, which says whether the others
 
 @functools.lru_cache(maxsize=256)  # equal definitions are one op, also after a pickle
 def custom_op(custom: Custom) -> Op:
-    """One with several outputs stands for a call of an op for each."""
+    """Return the op for a user's definition. One with several outputs stands for an op for each."""
     parameters, grads = ", ".join(custom.args), dict(custom.grads)
     if custom.outputs and custom.output is None:
         parts = [dataclasses.replace(custom, output=name) for name, _ in custom.outputs]
         return Op(
             custom.name, parameters, custom.doc, custom=custom, parts=[*map(custom_op, parts)]
         )
-    texts = [grads.get(f"{custom.output}.{it}" if custom.output else it) for it in custom.args]
+    texts = [grads.get(f"{custom.output}.{arg}" if custom.output else arg) for arg in custom.args]
     return Op(
         custom.name,
         parameters,
@@ -36,7 +36,7 @@ def custom_op(custom: Custom) -> Op:
 
 
 def whole_op(op: Op) -> Op:
-    """The op that an output belongs to."""
+    """Return the op that an output belongs to."""
     assert op.custom is not None
     return custom_op(dataclasses.replace(op.custom, output=None))
 
@@ -49,13 +49,13 @@ def completeness_of(op: Op) -> Op:
 
 def _rule(custom: Custom, types: Sequence[ElementType], dtype: DType | None) -> Resolved:
     declared = _declared(custom)
-    for name, own in zip(custom.args, types, strict=True):
+    for name, given in zip(custom.args, types, strict=True):
         wanted = declared.get(name)
-        is_weak_integer = own is int and wanted and wanted.is_integer
-        if wanted and not (is_weak_integer or casts_within_kind(promote(own), wanted)):
+        is_weak_integer = given is int and wanted and wanted.is_integer
+        if wanted and not (is_weak_integer or casts_within_kind(promote(given), wanted)):
             raise TypeError(f"{name} is declared {wanted}; convert it with astype")
-    free = [own for name, own in zip(custom.args, types, strict=True) if name not in declared]
-    if all(isinstance(it, type) for it in free):  # Python's numbers alone do not make T
+    free = [given for name, given in zip(custom.args, types, strict=True) if name not in declared]
+    if all(isinstance(given, type) for given in free):  # Python's numbers alone do not make T
         free += declared.values()
     _, common = NAMED_RULES.get(custom.dtype, promoted)(free, None)
     operands = [declared.get(name, common) for name in custom.args]
@@ -63,9 +63,11 @@ def _rule(custom: Custom, types: Sequence[ElementType], dtype: DType | None) -> 
 
 
 def common_dtype(custom: Custom, operands: Sequence[DType]) -> DType:
-    """What the code knows as `T`, from the dtypes that the operands have been given."""
+    """Return the dtype that the code knows as `T`, from the dtypes that the operands were given."""
     declared = _declared(custom)
-    free = [it for name, it in zip(custom.args, operands, strict=True) if name not in declared]
+    free = [
+        operand for name, operand in zip(custom.args, operands, strict=True) if name not in declared
+    ]
     return free[0] if free else NAMED_RULES.get(custom.dtype, promoted)(operands, None)[1]
 
 
@@ -79,7 +81,7 @@ def _output_dtype(custom: Custom, declared: str | None, common: DType) -> DType:
 
 
 def custom_function(custom: Custom, common: DType) -> tuple[str, str]:
-    """The op's C function where `T` is that dtype, as its qualified name and its text."""
+    """Return the op's C function where `T` is that dtype, as its qualified name and its text."""
     result = _output_dtype(custom, None, common)
     meaning: tuple[Any, ...] = custom.args, custom.code, custom.helpers
     digest = hashlib.sha256(repr(meaning + custom.types + custom.outputs).encode()).hexdigest()
@@ -88,7 +90,7 @@ def custom_function(custom: Custom, common: DType) -> tuple[str, str]:
     parameters = ", ".join(
         f"{declared[name].compute if name in declared else 'T'} {name}" for name in custom.args
     )
-    outputs = {name: _output_dtype(custom, own, common) for name, own in custom.outputs}
+    outputs = {name: _output_dtype(custom, dtype, common) for name, dtype in custom.outputs}
     head, tail = (
         _of_outputs(parameters, outputs) if outputs else _of_result(custom, parameters, result)
     )
@@ -114,7 +116,8 @@ def _of_result(custom: Custom, parameters: str, result: DType) -> tuple[str, str
 
 
 def _of_outputs(parameters: str, outputs: Mapping[str, DType]) -> tuple[str, str]:
-    """The body is a lambda, so that it may return early.
+    """Return the C before and after a body that assigns to several outputs. The body goes in a
+    lambda, so that it may return early.
 
     No compiler can tell whether each path assigns every output, so the kernel finds out. Outputs
     start as NaN or 0. If one still has that value at the end, the body runs again with outputs that
@@ -122,18 +125,18 @@ def _of_outputs(parameters: str, outputs: Mapping[str, DType]) -> tuple[str, str
     fields = " ".join(f"{dtype.compute} {name};" for name, dtype in outputs.items())
     head = f"""struct Outputs {{ {fields} bool {IS_COMPLETE}; }};
 __device__ Outputs run_from(Outputs rk_start, {parameters}) {{
-{" ".join(f"{it.compute} {name} = rk_start.{name};" for name, it in outputs.items())}
+{" ".join(f"{output.compute} {name} = rk_start.{name};" for name, output in outputs.items())}
 [&]() -> void {{"""
     names = ", ".join(parameter.split()[-1] for parameter in parameters.split(", "))
     unset = ", ".join(map(_nothing, outputs.values()))
-    ones = ", ".join(f"{it.compute}(1)" for it in outputs.values())
+    ones = ", ".join(f"{output.compute}(1)" for output in outputs.values())
     looks_unset = {
-        name: f"rk_first.{name} != rk_first.{name}" if it.kind in "fc" else f"!rk_first.{name}"
-        for name, it in outputs.items()
+        name: f"rk_first.{name} != rk_first.{name}" if output.kind in "fc" else f"!rk_first.{name}"
+        for name, output in outputs.items()
     }
     were_unset = (
-        f"({looks_unset[name]} && rk_second.{name} == {it.compute}(1))"
-        for name, it in outputs.items()
+        f"({looks_unset[name]} && rk_second.{name} == {output.compute}(1))"
+        for name, output in outputs.items()
     )
     tail = f""";}}(); return {{{", ".join(outputs)}, true}}; }}
 __device__ Outputs evaluate({parameters}) {{

@@ -28,7 +28,8 @@ def _draw(name: str, parameters: str, doc: str, **named: Any) -> Op:
 
 
 def _working_float(dtype: DType) -> str:
-    """The float that a random fill is computed in: wide enough to reach every value of `dtype`."""
+    """Return the float that a random fill is computed in: wide enough to reach every value of
+    `dtype`."""
     if dtype.kind == "b":
         raise BadType("a random fill needs a numeric dtype; for a mask, write rand(seed) < p")
     is_wide = dtype.itemsize >= {"f": 8, "c": 16}.get(dtype.kind, 4)
@@ -62,7 +63,8 @@ def _uniform(
 
 
 def _uniform_checks(bound: Mapping[str, Any]) -> list[str]:
-    """Bounds that the dtype cannot reach would pile the numbers up at its ends."""
+    """Return the checks on the bounds. Any that the dtype cannot reach would pile numbers up at its
+    ends."""
     dtype = bound["dtype"]
     width = as_dtype(_working_float(dtype)).bounds[1]
     least, greatest = dtype.bounds
@@ -138,5 +140,5 @@ OPS = (
 
 
 def shape_of_fill(fill: Op, given: Any) -> Any:
-    """As in NumPy, eye(n) is n by n."""
+    """Return a fill's shape. As in NumPy, eye(n) is n by n."""
     return (given, given) if fill.name == "eye" and isinstance(given, Integral) else given

@@ -11,7 +11,7 @@ _FLAT = ("0", "0")
 
 def _comparison(ufunc: np.ufunc, symbol: str, kinds: str = "biuf") -> Op:
     name, doc, code = ufunc.__name__, f"a {symbol} b.", {kinds: f"$a {symbol} $b"}
-    return Op(name, "a, b", doc, Like(ufunc), code, _FLAT, (f"np_{name}",), nominal=True)
+    return Op(name, "a, b", doc, Like(ufunc), code, _FLAT, (f"np_{name}",), rounds_operands=True)
 
 
 def _connective(word: str, symbol: str) -> Op:
@@ -85,6 +85,6 @@ OPS = (
        {"iu": "u8(__popcll(magnitude<$U>($x)))"}, ("0",)),
     Op("bitcast", "x, dtype", "The same bits, read as another dtype of the same size.",
        reinterpreting, {"biufc": "bit_cast<$R>($stored_x)"}, ("0",),
-       nominal=True),
+       rounds_operands=True),
 )
 # fmt: on

@@ -59,8 +59,8 @@ def _reducer(name: str, parameters: str, *fields: Any, **named: Any) -> Op:
 
 
 def _extremum(name: str, doc: str, function: str, combine: str, end: str, **named: Any) -> list[Op]:
-    """The op, and its twin that gives `end` of the dtype's range for no elements."""
-    twin = f"{name}_or_{end}"
+    """Return the op, and a variant that gives `end` of the dtype's range for no elements."""
+    variant = f"{name}_or_{end}"
     winning_nan = "isnan(x) & isnan(top)" if end == "nan" else "isnan(x)"
     shared_among_ties = (
         f"top = {name}(x, axis, keepdims=True); hit = (x == top) | ({winning_nan});"
@@ -68,13 +68,13 @@ def _extremum(name: str, doc: str, function: str, combine: str, end: str, **name
     )
     op = _reducer(
         name, WITH_INITIAL, doc, promoted, {"biuf": f"{function}($a, $b)"}, (shared_among_ties,),
-        definition=_with_options(twin, None, combine), pairwise=combine,
+        definition=_with_options(variant, None, combine), pairwise=combine,
         **named,
     )  # fmt: skip
-    own = (shared_among_ties.replace(name, twin),)
+    derivatives = (shared_among_ties.replace(name, variant),)
     return [
         replace(op, allows_empty=False),
-        replace(op, name=twin, noun=name, derivatives=own, public=False),
+        replace(op, name=variant, noun=name, derivatives=derivatives, public=False),
     ]
 
 

@@ -34,8 +34,10 @@ def _through_numpy(types: Sequence[ElementType], resolve: Callable[..., Sequence
             return FLOAT16.numpy
         return of.widened.numpy
 
-    found = [as_dtype(dtype) for dtype in resolve(*map(stand_in, types))]
-    *operands, result = [BFLOAT16 if only_bfloat16 and it is FLOAT16 else it for it in found]
+    resolved = [as_dtype(dtype) for dtype in resolve(*map(stand_in, types))]
+    *operands, result = [
+        BFLOAT16 if only_bfloat16 and dtype is FLOAT16 else dtype for dtype in resolved
+    ]
     return operands, result
 
 
@@ -49,7 +51,8 @@ def promote(*types: ElementType) -> DType:
 
 @dataclass(frozen=True)
 class Like:
-    """The rule of a NumPy ufunc. With `same_values`, it may also stand in for the op on scalars."""
+    """Takes an op's types from a NumPy ufunc. With `same_values`, that also computes it on
+    scalars."""
 
     ufunc: np.ufunc
     same_values: bool = True
@@ -69,7 +72,7 @@ def promoted(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
 
 
 def floating(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
-    """The smallest float that holds the typed operands; weak parameters never widen it."""
+    """Return the smallest float that holds the typed operands; weak parameters never widen it."""
     typed = [of for of in types if isinstance(of, DType) or of is complex]
     common = promote(*typed)
     if common.kind not in "fc":
@@ -92,17 +95,17 @@ def logical(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
 
 
 def first(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
-    """Nothing is converted, and the result has the first operand's dtype."""
-    own = [of if isinstance(of, DType) else WEAK_DEFAULTS[of] for of in types]
-    return own, own[0]
+    """Convert nothing, and give the result the first operand's dtype."""
+    dtypes = [of if isinstance(of, DType) else WEAK_DEFAULTS[of] for of in types]
+    return dtypes, dtypes[0]
 
 
 def reinterpreting(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
-    own, source = first(types, None)
+    dtypes, source = first(types, None)
     assert dtype is not None
     if dtype.itemsize != source.itemsize:
         raise TypeError(f"{dtype} has another size")
-    return own, dtype
+    return dtypes, dtype
 
 
 def float_to_int32(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
@@ -125,7 +128,8 @@ def summing(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
 
 
 def averaging(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
-    """Wide integers could overflow a sum. Narrow ones cannot, and add quicker than floats."""
+    """Sum wide integers as floats, since they could overflow. Narrow ones cannot, and add
+    quicker."""
     common = promote(*types)
     common = FLOAT64 if common.is_integer and common.itemsize > 2 else common
     return [common], common

@@ -18,7 +18,7 @@ def _unary(name: str, doc: str, code: str, derivative: str, *aliases: str) -> Op
 def _special(
     name: str, parameters: str, doc: str, code: str, *derivatives: str | None, **named: Any
 ) -> Op:
-    """A derivative is None where it has no closed form."""
+    """Declare a special function. A derivative is None where it has no closed form."""
     rule = _BINARY_FLOAT if len(derivatives) == 2 else floating
     return Op(name, parameters, doc, rule, {"f": code}, derivatives, **named)
 

@@ -8,9 +8,10 @@ from rtckern.ir.op import Op
 from rtckern.ops.rules import Like, dividing, floating
 
 
-def _libm(name: str, c_name: str, doc: str, derivative: str, own: str = "") -> Op:
-    """A NumPy ufunc that is one C function on reals, or our `own`, and has a complex twin."""
-    code = {"f": f"{own or c_name}($x)", "c": f"complex_{c_name}($x)"}
+def _libm(name: str, c_name: str, doc: str, derivative: str, function: str = "") -> Op:
+    """Declare a ufunc that is one C function on reals, or our `function`, and another on complex
+    numbers."""
+    code = {"f": f"{function or c_name}($x)", "c": f"complex_{c_name}($x)"}
     aliases = () if c_name == name else (c_name,)
     return Op(name, "x", doc, Like(getattr(np, name)), code, (derivative,), aliases)
 

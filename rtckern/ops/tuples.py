@@ -22,8 +22,8 @@ def _reducer(name: str, doc: str, noun: str, **named: Any) -> Op:
 
 
 def _indexing(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
-    own = promote(types[0])
-    return [own, INT64], tuple_of("Indexed", own.widened)
+    element = promote(types[0])
+    return [element, INT64], tuple_of("Indexed", element.widened)
 
 
 def _to_index(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
@@ -49,12 +49,12 @@ OPS = (
     SCALED_OF, SCALED_PRODUCT, RUNNING_SCALED_PRODUCT, UNSCALED,
 
     _internal("indexed", "x, position", "A value and its position.", _indexing,
-              {"biuf": "$R($x, $position)"}, ("0", "0"), nominal=True),
+              {"biuf": "$R($x, $position)"}, ("0", "0"), rounds_operands=True),
     _reducer("first_largest", "The first of the largest values; NaN wins.", "argmax"),
     _internal("position_of", "x", "The position in a tuple.", _to_index,
               {"V": "$x.position"}, ("0",)),
     _internal("reversed_order", "x", "Values that sort the other way round.", first,
-              {"b": "!$x", "iu": "$T(~$x)", "f": "-$x"}, ("0",), nominal=True),
+              {"b": "!$x", "iu": "$T(~$x)", "f": "-$x"}, ("0",), rounds_operands=True),
 
     _internal("moments_of", "x, counts", "One value's moments, or none's.",
               code={"f": "$R::of($x, $counts)"}, derivatives=("0", "0")),
@@ -96,7 +96,7 @@ def _shifted_sum(struct: str, steps: str, shifts: str, *, takes_mask: bool = Fal
     )
 
 
-# By `f`.
+# The key is the rule's `f`.
 SHIFTED_SUMS = {
     _BY_NAME["square"]: _shifted_sum(
         "Moments", "moments_of merge_moments squares_about", "sum", takes_mask=True

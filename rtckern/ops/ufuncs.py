@@ -1,4 +1,4 @@
-"""What NumPy's ufuncs have besides their operands: `dtype=`, `where=`, `out=` and `reduce`."""
+"""NumPy's ufuncs have more than their operands: `dtype=`, `where=`, `out=` and `reduce`."""
 
 import functools
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ def is_ufunc(op: Op) -> bool:
 
 
 def for_keywords(op: Op, keywords: Mapping[str, Any]) -> tuple[Op, dict[str, Any]]:
-    """The op that takes a call's keywords, and those."""
+    """Return the op that takes a call's keywords, and the keywords to give it."""
     if UFUNC_KEYWORDS.isdisjoint(keywords) or not is_ufunc(op):
         return op, dict(keywords)
     out = keywords.get("out") if "where" in keywords and not keywords.get("accumulate") else None
@@ -47,7 +47,8 @@ def for_keywords(op: Op, keywords: Mapping[str, Any]) -> tuple[Op, dict[str, Any
 
 @functools.cache
 def with_keywords(op: Op) -> Op:
-    """`previous` is what out= holds, which stays where the condition is false."""
+    """Return a ufunc that takes dtype= and where=. Its `previous` is what out= holds, which stays
+    where the condition is false."""
 
     def definition(
         dtype: DType | None, where: Array | None, previous: Array | None, **arguments: Any
@@ -70,13 +71,14 @@ def with_keywords(op: Op) -> Op:
 
 
 def _takes(op: Op, number: int, dtype: Any) -> bool:
-    """Whether an operand gets the result's dtype. A comparison's do not, nor ldexp's exponent."""
+    """Tell whether an operand gets the result's dtype. A comparison's do not, nor ldexp's
+    exponent."""
     if dtype is None or op.roles.get(op.operands[number]) == "condition":
         return False
     if isinstance(op.rule, Like):
-        loops = [it for it in op.rule.ufunc.types if it[-1] == dtype.widened.numpy.char]
-        own = {it[number] == it[-1] for it in loops}
-        return own == {True} if dtype.kind == "b" else own != {False}
+        loops = [kind for kind in op.rule.ufunc.types if kind[-1] == dtype.widened.numpy.char]
+        are_equal = {loop[number] == loop[-1] for loop in loops}
+        return are_equal == {True} if dtype.kind == "b" else are_equal != {False}
     return dtype.kind != "b"
 
 

@@ -1,1 +1,1 @@
-"""How a kernel is pickled, and how pickles of earlier releases are read."""
+"""Pickle kernels, and read the pickles of earlier releases."""

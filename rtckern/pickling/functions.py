@@ -13,7 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-from rtckern.arrays.device_array import OWN
+from rtckern.arrays.device_array import DEVICE_ARRAYS
 from rtckern.ir.op import Op
 from rtckern.op_functions import function_for
 from rtckern.ops import VISIBLE
@@ -47,7 +47,7 @@ def load_function(pickled: bytes, user_ops: Mapping[str, Any]) -> Callable[..., 
 
 
 def load_op_function(op: Any, name: str) -> Callable[..., Any]:
-    return function_for(decode_value(op), name, OWN)
+    return function_for(decode_value(op), name, DEVICE_ARRAYS)
 
 
 def load_as_is(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Version 1 of pickled kernels, as today's graphs.
+"""Load version 1 of pickled kernels as today's graphs.
 
 Its gradients were taken without shapes, and in ops that nothing else uses. They live on here, as
 expansions into today's.
@@ -15,7 +15,7 @@ from rtckern.ir.encoding import StoredOp
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import CHECK, CONSTANT, FRAME, OPERAND
+from rtckern.ir.primitives import CHECK, CONSTANT, DOMAIN, OPERAND
 from rtckern.ir.shapes import padded, reduced_shape, resolve_axes
 from rtckern.ir.verifier import verify_graph
 from rtckern.ops import BUILTIN
@@ -26,7 +26,7 @@ from rtckern.transforms.autodiff import check_target, checked_upstream, refuse_c
 
 
 def _spread(x: Array, like: Array, axis: Any, keepdims: bool) -> Array:
-    """An upstream gradient, or a reduction's, broadcast to `like` across the axes that it lost."""
+    """Broadcast a reduction's result, or its gradient, to `like` across the axes that it lost."""
     builder: Any = x.builder
     refuse_complex(x.node)
     refuse_complex(like.node)
@@ -74,7 +74,7 @@ def op_of_version_2(stored: StoredOp) -> Op:
 def load_version_1(data: dict[str, Any]) -> Graph:
     names = data["operands"]
     operands = [Node(OPERAND, (), {"name": name, "index": n}) for n, name in enumerate(names)]
-    frame = Node(FRAME, tuple(operands[: data["framing"]]))
+    domain = Node(DOMAIN, tuple(operands[: data["framing"]]))
     nodes: list[Node] = []
     for stored, numbers, value, dtype, axis, keepdims, as_operator in data["nodes"]:
         op, args = (
@@ -93,7 +93,7 @@ def load_version_1(data: dict[str, Any]) -> Graph:
             attrs["draw"] = value
         if as_operator:
             attrs["as_operator"] = True
-        nodes.append(Node(op, (*args, frame) if op.kind is Kind.POSITIONAL else args, attrs))
+        nodes.append(Node(op, (*args, domain) if op.kind is Kind.POSITIONAL else args, attrs))
     verify_graph(nodes)
     checks = tuple(
         Node(
@@ -103,7 +103,7 @@ def load_version_1(data: dict[str, Any]) -> Graph:
         )
         for condition, text, named in data["checks"]
     )
-    return Graph(names, tuple(nodes[number] for number in data["outputs"]), checks, frame)
+    return Graph(names, tuple(nodes[number] for number in data["outputs"]), checks, domain)
 
 
 class GraphWithVariants(Definition):
@@ -122,12 +122,12 @@ class GraphWithVariants(Definition):
 
     def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
         named = zip(self.operands, args, strict=True)
-        statics = {name: it for name, it in named if isinstance(it, Static)}
+        statics = {name: arg for name, arg in named if isinstance(arg, Static)}
         if not statics:
             return self._whole.emit(trace, args)
         are_defaults = all(
-            name in self.defaults and it == Static(self.defaults[name])
-            for name, it in statics.items()
+            name in self.defaults and static == Static(self.defaults[name])
+            for name, static in statics.items()
         )
         if not (are_defaults and tuple(statics) in self.variants):
             raise BadType(

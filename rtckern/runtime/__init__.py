@@ -1,1 +1,1 @@
-"""A call, from its arguments to its launches."""
+"""The runtime takes a call from its arguments to its launches."""

@@ -1,4 +1,4 @@
-"""A call's arguments: matching them to operands, and reading its keywords."""
+"""Match a call's arguments to operands, and read its keywords."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,8 @@ class Signature:
 
     def _takes(self) -> str:
         count = len(self.operands)
-        return f"{self.name} takes {count} operand{'s' * (count != 1)} ({', '.join(self.operands)})"
+        noun = "operand" if count == 1 else "operands"
+        return f"{self.name} takes {count} {noun} ({', '.join(self.operands)})"
 
 
 def read_options(keywords: Mapping[str, Any]) -> Options:
@@ -84,5 +85,5 @@ def _optional_dtype(dtype: Any) -> DType | None:
 
 
 def backward_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a call that its gradient takes too."""
+    """Return those keywords of a call that its gradient takes too."""
     return {name: keywords[name] for name in ("shape", "device") if name in keywords}

@@ -1,4 +1,4 @@
-"""From a recipe to a loaded function, through the caches in memory and on disk.
+"""Turn a recipe into a loaded function, through the caches in memory and on disk.
 
 An entry's key comes from its source. A *link* leads to it from the recipe, so that a hit renders
 nothing and loads no compiler.
@@ -77,7 +77,8 @@ def load_source(source: SourceText, device: Device, binary: Binary | None = None
 
 
 def _build_side_by_side(sources: Sequence[SourceText], device: Device) -> dict[SourceText, Binary]:
-    """Only compile here. The caller's thread loads, since it may be capturing a graph."""
+    """Compile sources on several threads. The caller's thread loads them, since it may be
+    capturing."""
     compiler, binaries = device.compiler, {}
     keys = {source: _key_of(source, compiler) for source in sources}
     needed = [source for source, key in keys.items() if (device, key) not in _functions]

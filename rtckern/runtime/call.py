@@ -1,4 +1,4 @@
-"""Reading a call: its operands and outputs as views, scalars and statics.
+"""Read a call's operands and outputs as views, scalars and statics.
 
 Running a call, explaining it and showing its source all begin here, on any library's arrays.
 """
@@ -46,29 +46,31 @@ class Call(NamedTuple):
 
     @property
     def views(self) -> list[View]:
-        return [it for it in (*self.operands.values(), *self.outs) if isinstance(it, View)]
+        return [value for value in (*self.operands.values(), *self.outs) if isinstance(value, View)]
 
     @property
     def values(self) -> list[Any]:
-        """The operands. 0-d host arrays are typed scalars here, so they go with any device."""
+        """Return the operands. A 0-d host array becomes a typed scalar, so it goes with any
+        device."""
         return [
-            as_scalar(it.as_numpy()[()]) if is_host_scalar(it) else it
-            for it in self.operands.values()
+            as_scalar(operand.as_numpy()[()]) if is_host_scalar(operand) else operand
+            for operand in self.operands.values()
         ]
 
     def checked(self, given: Sequence[Any]) -> "Call":
-        """Once its operands have been read from those `given`, for what they mean together."""
+        """Check what the operands mean together, once they have been read from those `given`."""
         refuse_misaligned(
-            (name, own)
-            for (name, it), own in zip(self.operands.items(), given, strict=False)
-            if isinstance(it, View) and it.array is not own
+            (name, original)
+            for (name, operand), original in zip(self.operands.items(), given, strict=False)
+            if isinstance(operand, View) and operand.array is not original
         )
         return _with_unified_placed(self)
 
     def request(
         self, values: Sequence[Any], keeps_memory_order: bool = True, modes: Modes = NO_MODES
     ) -> Request:
-        """An array that kernels cannot use in place counts as the copy that they get."""
+        """Describe the call. An array that kernels cannot use in place counts as the copy that they
+        get."""
         options = self.options
         outs = tuple([_spec_of(out) if out else None for out in self.outs])
         return Request(
@@ -79,7 +81,9 @@ class Call(NamedTuple):
             options.shape,
             keeps_memory_order,
             modes,
-            tuple([n for n, it in enumerate(self.operands.values()) if _is_immutable(it)]),
+            tuple(
+                [n for n, operand in enumerate(self.operands.values()) if _is_immutable(operand)]
+            ),
             self.graph,
         )
 
@@ -87,7 +91,7 @@ class Call(NamedTuple):
 def read_call(definition: Definition, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
     options = read_options(keywords)
     pairs = zip(definition.operands, operands, strict=True)
-    read = {name: read_operand(definition, name, it) for name, it in pairs}
+    read = {name: read_operand(definition, name, operand) for name, operand in pairs}
     return Call(read, list(map(read_out, options.outs or ())), options).checked(operands)
 
 
@@ -100,12 +104,12 @@ def read_out(value: Any) -> View | None:
 
 
 def is_static(definition: Definition, value: Any) -> bool:
-    """Whether a function gets this operand as it is. To one with a graph, a tuple is an array,
+    """Tell whether a function gets this operand as it is. To one with a graph, a tuple is an array,
     unless the function may be indexing it."""
     if not definition.takes_statics:
         return False
     if isinstance(value, tuple):
-        parts = (as_scalar(it) is not None or is_static(definition, it) for it in value)
+        parts = (as_scalar(item) is not None or is_static(definition, item) for item in value)
         return (definition.graph is None or definition.graph.moves_elements) and all(parts)
     is_setting = isinstance(value, str | enum.Enum) and not isinstance(value, int)
     return value is None or is_setting or is_dtype_object(value) or callable(value)
@@ -138,15 +142,15 @@ def _read(name: str, operand: Any, *, is_out: bool = False) -> Any:
 
 
 def _with_unified_placed(call: Call) -> Call:
-    """Managed and mapped arrays are device arrays beside one, and else the host's."""
-    on_device = [it for it in call.views if it.device is not None]
-    if not on_device or not all(isinstance(it.array, np.ndarray) for it in on_device):
+    """Treat managed and mapped arrays as device arrays if there is one, and else as the host's."""
+    on_device = [view for view in call.views if view.device is not None]
+    if not on_device or not all(isinstance(view.array, np.ndarray) for view in on_device):
         return call
 
-    def on_host(it: Any) -> Any:
-        return view_of(it.array) if isinstance(it, View) and it.device else it
+    def on_host(value: Any) -> Any:
+        return view_of(value.array) if isinstance(value, View) and value.device else value
 
-    operands = {name: on_host(it) for name, it in call.operands.items()}
+    operands = {name: on_host(operand) for name, operand in call.operands.items()}
     return Call(operands, list(map(on_host, call.outs)), call.options)
 
 

@@ -1,4 +1,4 @@
-"""The graph that torch or CuPy is capturing on this thread.
+"""Find the graph that torch or CuPy is capturing on this thread.
 
 rtckern's own arrays have no current stream. A call on them joins such a capture, since it would
 otherwise run at once and be missing from the graph.

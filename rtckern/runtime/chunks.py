@@ -1,5 +1,4 @@
-"""What host chunks and Dask's tasks share: the programs that run a chunk at a time, and
-positions."""
+"""Host chunks and Dask's tasks share these: programs that run a chunk at a time, and positions."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -37,6 +36,6 @@ def chunked_programs(program_for: Callable[[Fusion], Program]) -> tuple[Program,
     def can_be_chunked(program: Program) -> bool:
         return all(stage.can_be_chunked for stage in stages_of(program))
 
-    rows, plain = program_for(Fusion.ROWS), program_for(Fusion.NONE)
+    rows, plain = program_for(Fusion.ROWS), program_for(Fusion.SPLIT)
     last = plain if can_be_chunked(plain) else program_for(Fusion.REGIONS)
     return tuple(filter(can_be_chunked, [last] if rows is plain else [rows, last]))

@@ -1,4 +1,4 @@
-"""Where a call runs, and what kind of array it returns."""
+"""Decide where a call runs, and what kind of array it returns."""
 
 import os
 from dataclasses import dataclass
@@ -34,7 +34,8 @@ class Context:
 
     @property
     def waits(self) -> bool:
-        """Whether a call raises its own kernels' faults. A graph capture cannot wait for them."""
+        """Tell whether a call raises its own kernels' faults. A graph capture cannot wait for
+        them."""
         if self.is_host or self.stands_for:
             return True
         return are_calls_checked() and not self.device.is_capturing(self.stream)
@@ -58,7 +59,8 @@ class Context:
         return library.empty(spec, self.memory, self.stream)
 
     def _lends_scratch(self) -> bool:
-        """A library with streams keeps scratch safe on them, but a graph needs it for ever."""
+        """Tell whether the library may allocate the scratch. One with streams keeps it safe on
+        them, but a captured graph needs it for ever."""
         current_stream = self.library.stream_getter(self.device)
         if current_stream is None:
             return False
@@ -71,17 +73,24 @@ def are_calls_checked() -> bool:
     return os.environ.get(CHECK_VARIABLE, "").strip() not in ("", "0")
 
 
-def find_context(call: Call, own: Library, *, makes_arrays: bool = False) -> Context:
-    """`own` makes the results where no other library has a claim to them."""
+def find_context(call: Call, default_library: Library, *, makes_arrays: bool = False) -> Context:
+    """Find a call's context. `default_library` makes results that no other library has a claim
+    to."""
     options = call.options
     arrays = [("out=", out) for out in call.outs if out]
     pairs = call.operands.items()
-    arrays += [(name, it) for name, it in pairs if isinstance(it, View) and not is_host_scalar(it)]
+    arrays += [
+        (name, value)
+        for name, value in pairs
+        if isinstance(value, View) and not is_host_scalar(value)
+    ]
     if not arrays:
         is_fill = makes_arrays or options.shape is not None
-        library = own if is_fill else _library_of_scalars(call) or own
+        library = default_library if is_fill else _library_of_scalars(call) or default_library
         device = find_device(options.device)
-        return Context(device, _stream(options, device, None), library, is_host=library is not own)
+        return Context(
+            device, _stream(options, device, None), library, is_host=library is not default_library
+        )
 
     first_name, first = arrays[0]
     for name, view in arrays:
@@ -96,12 +105,12 @@ def find_context(call: Call, own: Library, *, makes_arrays: bool = False) -> Con
     if options.device is not None:
         _check_device(options.device, first.device, first_name)
     stream = _stream(options, first.device, first.stream)
-    library = own if first.library is BUFFERS else first.library
+    library = default_library if first.library is BUFFERS else first.library
     return Context(first.device, stream, library, is_host=False)
 
 
 def _stream(options: Options, device: Device, owners: int | None) -> int:
-    """`owners` is the current stream of the deciding array's library, if that has one."""
+    """Choose the call's stream. `owners` is the current stream of the deciding array's library."""
     if options.stream is not None:
         return options.stream
     return (capturing_stream(device) or DEFAULT_STREAM) if owners is None else owners
@@ -110,11 +119,15 @@ def _stream(options: Options, device: Device, owners: int | None) -> int:
 def _library_of_scalars(call: Call) -> Library | None:
     if views := call.views:
         return views[0].library
-    return NUMPY if any(isinstance(it, np.generic) for it in call.operands.values()) else None
+    return (
+        NUMPY
+        if any(isinstance(operand, np.generic) for operand in call.operands.values())
+        else None
+    )
 
 
 def _check_device(asked: Any, device: Device, name: str) -> None:
-    """`device=` cannot move an array that is already on one."""
+    """Refuse a `device=` that would have to move an array which is already on a device."""
     kind, ordinal = parse_device(asked)
     if (kind == "cpu") != (device is CPU) or ordinal not in (None, device.ordinal):
         raise BadValue(f"device={asked!r} was asked for, but {name} is on {device}")

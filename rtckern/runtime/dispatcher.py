@@ -14,7 +14,7 @@ from rtckern.runtime.call import is_static, read_call
 from rtckern.runtime.context import find_context
 from rtckern.runtime.execute import execute
 from rtckern.runtime.fast_path.cached_launch import DECLINED, UNLIKE, CallHandler
-from rtckern.runtime.fast_path.pattern import is_repeatable
+from rtckern.runtime.fast_path.generic_launch import is_cacheable
 from rtckern.runtime.fast_path.table import Table, outs_in
 from rtckern.runtime.libraries import recorder_of
 from rtckern.runtime.planner import Planner
@@ -24,17 +24,17 @@ from rtckern.util.memo import remember
 
 
 class Dispatcher:
-    """`own` makes the results that belong to no other library."""
+    """Runs a definition's calls. `default_library` makes the results that belong to no other."""
 
     def __init__(
         self,
         definition: Definition,
-        own: Library,
+        default_library: Library,
         fast_math: bool = False,
         primal: "Dispatcher | None" = None,
     ) -> None:
         self.definition = definition
-        self.own = own
+        self.default_library = default_library
         self.signature = Signature(definition.name, definition.operands, definition.defaults)
         self.planner: Planner = Planner(definition, fast_math, primal.planner if primal else None)
         self.foreach: Any = None  # its way in, once a call has needed it
@@ -42,7 +42,8 @@ class Dispatcher:
         self._arity = len(definition.operands)
         self._table = Table(self.planner, self, self._look_up)
         self._relatives: dict[Hashable, Dispatcher] = {}
-        # The way in: this, or the last repeat that ran. Read it for each call.
+        # Calls enter here. It is `_look_up` or the last cached launch that ran, so read it for each
+        # call.
         self.call: CallHandler = self._look_up
 
     def gradient(
@@ -62,13 +63,15 @@ class Dispatcher:
         )
 
     def for_call(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> "Dispatcher":
-        """Itself, unless it is the gradient of a function that is traced when called. How many
-        outputs that has shows only in the number of upstream gradients."""
+        """Return the dispatcher for a call. That is this one, except for a function's gradient,
+        whose number of outputs shows only in the number of upstream gradients."""
         definition = self.definition
         if definition.graph or not isinstance(definition, GradientDefinition):
             return self
         primals = definition.operands[: -definition.upstream_count]
-        named = [it for it in keywords if it.startswith("grad") and it not in primals]
+        named = [
+            keyword for keyword in keywords if keyword.startswith("grad") and keyword not in primals
+        ]
         more = max(len(operands) - len(primals), 0) + len(named) - definition.upstream_count
         if more <= 0:
             return self
@@ -81,13 +84,16 @@ class Dispatcher:
     def _relative(
         self, key: Hashable, definition: Definition, primal: "Dispatcher | None" = None
     ) -> "Dispatcher":
-        relative = Dispatcher(definition, self.own, self.planner.fast_math, primal)
+        relative = Dispatcher(definition, self.default_library, self.planner.fast_math, primal)
         return remember(self._relatives, key, relative)
 
     def _look_up(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if len(operands) != self._arity:
-            if not self.definition.graph and (it := self.for_call(operands, keywords)) is not self:
-                return it.call(operands, keywords)
+            if (
+                not self.definition.graph
+                and (longer := self.for_call(operands, keywords)) is not self
+            ):
+                return longer.call(operands, keywords)
             return self.call(self.signature.bind(operands, keywords), keywords)
         results = self._table.attempt(operands, keywords)
         if results is UNLIKE or results is DECLINED:
@@ -106,8 +112,10 @@ class Dispatcher:
         )
         views = call.views
         if lazy := next((view for view in views if not view.has_data), None):
-            return unwrapped(lazy.library.call_lazily(self.planner, call, self.own))
-        context = find_context(call, self.own, makes_arrays=self.definition.makes_arrays)
+            return unwrapped(lazy.library.call_lazily(self.planner, call, self.default_library))
+        context = find_context(
+            call, self.default_library, makes_arrays=self.definition.makes_arrays
+        )
         context.device.raise_fault()
         if seeded is not operands:
             refuse_frozen_seed(self.definition, seeded, context)
@@ -116,26 +124,29 @@ class Dispatcher:
         results, written, planned = execute(self.planner, call, context)
         for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
             out.library.note_write([out.array])
-        if planned and is_new and seeded is operands and is_repeatable(call, context):
+        if planned and is_new and seeded is operands and is_cacheable(call, context):
             self._table.learn(operands, keywords, call, context, planned)
         # An array in out=, or a written operand, comes back as the very object that was given.
         read, objects = (*call.operands.values(), *call.outs), (*operands, *outs_in(keywords))
         given = dict(zip(map(id, read), objects, strict=True))
         publish = context.library.publish
-        return unwrapped([given[id(it)] if id(it) in given else publish(it) for it in results])
+        return unwrapped(
+            [given[id(result)] if id(result) in given else publish(result) for result in results]
+        )
 
     def _inline(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        """A call from the function that is being traced."""
+        """Add a call from the function that is being traced to that trace."""
         trace, definition = current_trace.get(), self.definition
         if trace is None:
             raise escaped()
-        if others := [it for it in keywords if it != "out"]:
+        if others := [keyword for keyword in keywords if keyword != "out"]:
             raise BadType(f"{others[0]}= belongs on the call of the outer kernel")
         args = [
-            Static(it)
-            if it is None or (not isinstance(it, Tracer) and is_static(definition, it))
-            else it
-            for it in operands
+            Static(operand)
+            if operand is None
+            or (not isinstance(operand, Tracer) and is_static(definition, operand))
+            else operand
+            for operand in operands
         ]
         result, out = unwrapped(definition.inline(trace, args)), keywords.get("out")
         return result if out is None else written_to(out, result)

@@ -48,7 +48,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(planner: Planner, call: Call, context: Context) -> Prepared:
-    """Raises for all that can be known before a kernel runs."""
+    """Plan a call, and raise all that can be known before a kernel runs."""
     for out in filter(None, call.outs):
         _refuse_unwritable(out, "out=")
     operands, modes = call.values, context.modes(planner.definition)
@@ -73,7 +73,7 @@ def prepare(planner: Planner, call: Call, context: Context) -> Prepared:
 
 
 def execute(planner: Planner, call: Call, context: Context) -> Outcome:
-    """Nothing is written until nothing can be refused. Only indices are checked afterwards."""
+    """Run a call. Nothing is written until nothing can be refused, but for indices out of range."""
     planned, values, views, copied = prepare(planner, call, context)
     interface = planned.interface
     if copied:
@@ -96,7 +96,7 @@ def execute(planner: Planner, call: Call, context: Context) -> Outcome:
 def run(
     executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], context: Context
 ) -> None:
-    """`views` has every array but the scratch, and `values` the arguments and the iotas."""
+    """Launch an executable. `views` has every array but the scratch, and `values` the scalars."""
     executable.load(context.device)
     if executable.scratch_bytes:
         views = {
@@ -131,7 +131,7 @@ def _run_in_chunks(
 
 
 def in_order(views: Collection[View], context: Context) -> AbstractContextManager[None]:
-    """Launches within this take their turn with all other work on the arrays."""
+    """Make launches within a `with` block take their turn with all other work on the arrays."""
     return context.device.ordered(
         context.stream,
         [view.block for view in views if view.block is not None],
@@ -191,8 +191,8 @@ def _execute_on_copies(
 ) -> Outcome:
     originals = dict(zip(planned.interface.results, call.outs, strict=False))
     operands = {
-        name: compact_copy(it, context) if name in copied else it
-        for name, it in call.operands.items()
+        name: compact_copy(operand, context) if name in copied else operand
+        for name, operand in call.operands.items()
     }
     outs = [
         _stand_in(out, call, context) if out and name in copied else out
@@ -207,23 +207,26 @@ def _execute_on_copies(
     for name in set(written).intersection(copied):
         _copy(operands[name], call.operands[name], context)
     pairs = zip(planned.interface.results, results, strict=True)
-    return Outcome([call.operands.get(name, it) for name, it in pairs], written)
+    return Outcome([call.operands.get(name, result) for name, result in pairs], written)
 
 
 def _execute_uploaded(planner: Planner, call: Call, context: Context, planned: Planned) -> Outcome:
-    """Host arrays that cannot go through the GPU a chunk at a time go there whole."""
+    """Run a call on whole copies of host arrays that cannot go through the GPU a chunk at a
+    time."""
 
-    def moved(it: Any) -> Any:
-        return uploaded(it, context.device) if isinstance(it, View) else it
+    def moved(value: Any) -> Any:
+        return uploaded(value, context.device) if isinstance(value, View) else value
 
     operands = dict(zip(call.operands, map(moved, call.values), strict=True))
     there = Call(
         operands, list(map(moved, call.outs)), call.options, planned.interface.graph.for_any_strides
     )
     on_gpu = Context(context.device, context.stream, BUFFERS, is_host=False, stands_for=context)
-    found, written, *_ = execute(planner, there, on_gpu)
-    pairs = zip(planned.interface.results, found, strict=True)
-    results = [call.operands.get(name) or downloaded(it, context.library) for name, it in pairs]
+    on_device, written, *_ = execute(planner, there, on_gpu)
+    pairs = zip(planned.interface.results, on_device, strict=True)
+    results = [
+        call.operands.get(name) or downloaded(result, context.library) for name, result in pairs
+    ]
     for number, out in enumerate(call.outs):
         if out:
             _copy(results[number], out, context)

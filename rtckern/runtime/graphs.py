@@ -72,16 +72,22 @@ class Graphs:
         return remember_another(self._graphs, key, graph)
 
     def with_written_scalars(self, call: Call) -> Call:
-        """A 0-d host array is passed by value, unless the kernel writes its memory."""
-        scalars = {name: it for name, it in call.operands.items() if is_host_scalar(it)}
+        """Mark the 0-d host arrays whose memory the kernel writes. All others are passed by
+        value."""
+        scalars = {
+            name: operand for name, operand in call.operands.items() if is_host_scalar(operand)
+        }
         if not scalars:
             return call
         writes = self.for_call(call).writes
-        targets = [it for name, _ in writes if isinstance(it := call.operands[name], View)]
+        targets = [target for name, _ in writes if isinstance(target := call.operands[name], View)]
         written = {
-            name: replace(own, is_written=True)
-            for name, own in scalars.items()
-            if any(overlaps(it.spec, own.spec, own.pointer - it.pointer) for it in targets)
+            name: replace(scalar, is_written=True)
+            for name, scalar in scalars.items()
+            if any(
+                overlaps(target.spec, scalar.spec, scalar.pointer - target.pointer)
+                for target in targets
+            )
         }
         return call._replace(operands=call.operands | written)
 
@@ -127,9 +133,10 @@ def call_type_of(names: Sequence[str], request: Request, graph: Graph | None = N
 
 
 def scalars_of(request: Request, values: Sequence[Any]) -> list[Any]:
-    """Passes have reference cycles, which must not keep arrays alive until they are collected."""
+    """Return the values without the arrays. Passes have reference cycles, which would keep those
+    alive."""
     pairs = zip(request.operands, values, strict=True)
-    return [None if isinstance(kind, ArraySpec) else it for kind, it in pairs]
+    return [None if isinstance(kind, ArraySpec) else value for kind, value in pairs]
 
 
 def _ranks_and_dtypes(call: CallType) -> Hashable:

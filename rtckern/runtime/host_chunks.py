@@ -1,4 +1,4 @@
-"""Host arrays through a GPU, a chunk at a time, so that their size does not matter.
+"""Send host arrays through a GPU a chunk at a time, so that their size does not matter.
 
 Each worker thread has a staging buffer. While one copies a chunk into pinned memory, others have
 theirs on the bus or in a kernel. What passes between stages waits in host memory.
@@ -40,7 +40,7 @@ Array = np.ndarray[Any, Any]
 
 
 class _Packing(NamedTuple):
-    """How a chunk of one shape lies in a staging buffer: inputs, outputs, then the scratch."""
+    """Says how a chunk of one shape lies in a staging buffer: inputs, outputs, then the scratch."""
 
     specs: Mapping[str, ArraySpec]
     executable: Executable
@@ -68,7 +68,7 @@ def choose_program(programs: Sequence[Program]) -> Program | None:
 
 
 def _room(arrays: int, element_bytes: int) -> int:
-    """How many elements a chunk may have."""
+    """Return how many elements a chunk may have."""
     return power_of_two_below((STAGING_BYTES - BUFFER_ALIGNMENT * arrays) // element_bytes)
 
 
@@ -117,7 +117,8 @@ def _empty(spec: ArraySpec) -> Array:
 def _pipelines(
     stage: Stage, operands: list[Any], values: Mapping[str, Any], device: Gpu
 ) -> list["_Pipeline"]:
-    """One for the stage and, if its chunks cut a reduced axis, more for their partial results."""
+    """Return a pipeline for a stage and, if its chunks cut a reduced axis, more for partial
+    results."""
     box = _chunk_shape(stage, operands)
     grid = [divide_up(size, step) or 1 for size, step in zip(stage.shape, box, strict=True)]
     if all(grid[axis] == 1 for axis in stage.axes):
@@ -135,8 +136,8 @@ def _pipelines(
 
 
 class _Pipeline:
-    """`operands` has an Iota or an array, with the stage's axes, for each read and write. That of
-    a reduction has an entry for each chunk along the reduced axes."""
+    """Runs a stage chunk by chunk. `operands` has an Iota or an array with the stage's axes for
+    each read and write. That of a reduction has an entry for each chunk along the reduced axes."""
 
     def __init__(
         self,
@@ -192,9 +193,13 @@ class _Pipeline:
         operand = self._operands[number]
         if isinstance(operand, Iota):
             return operand.spec(shape)
-        own = tuple(1 if whole == 1 else n for whole, n in zip(operand.shape, shape, strict=True))
-        own = reduced_shape(own, self._stage.axes, keepdims=True) if number in self._totals else own
-        return dense_spec(own, as_dtype(operand.dtype), memory_order(own, [operand.strides]))
+        sizes = tuple(1 if whole == 1 else n for whole, n in zip(operand.shape, shape, strict=True))
+        sizes = (
+            reduced_shape(sizes, self._stage.axes, keepdims=True)
+            if number in self._totals
+            else sizes
+        )
+        return dense_spec(sizes, as_dtype(operand.dtype), memory_order(sizes, [operand.strides]))
 
     def _drain(self, cells: Iterator[Shape]) -> workers.Steps:
         with self._device.staging.take() as staging:
@@ -215,8 +220,8 @@ class _Pipeline:
             elif spec.size:
                 pinned = np.ndarray(spec.shape, operand.dtype, staging.host, offset, spec.strides)
                 cuts = [
-                    slice(None) if n == 1 else it
-                    for n, it in zip(operand.shape, spans, strict=True)
+                    slice(None) if n == 1 else span
+                    for n, span in zip(operand.shape, spans, strict=True)
                 ]
                 for axis in self._stage.axes if number in self._totals else ():
                     cuts[axis] = slice(cell[axis], cell[axis] + 1)
@@ -233,14 +238,15 @@ class _Pipeline:
 
 
 def _chunk_shape(stage: Stage, operands: Sequence[Array | Iota]) -> Shape:
-    """The largest box that fits a staging buffer, grown from the largest array's fastest axis."""
-    arrays = [it for it in operands if isinstance(it, np.ndarray)]
+    """Return the largest box that fits a staging buffer, grown from the largest array's fastest
+    axis."""
+    arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]
     # Partial results may be wider than what they replace, so a reduction's count at their widest.
-    element_bytes = sum(it.itemsize for it in arrays) + sum(
+    element_bytes = sum(array.itemsize for array in arrays) + sum(
         out.reducer.dtype.itemsize for out in stage.body.outputs if out.reducer
     )
     room = _room(len(arrays), element_bytes)
-    lead = max(arrays, key=lambda it: it.size)
+    lead = max(arrays, key=lambda array: array.size)
     fastest_first = memory_order(lead.shape, [lead.strides])[::-1]
     box = [1] * len(stage.shape)
     reduced = [axis for axis in fastest_first if axis in stage.axes]
@@ -253,7 +259,7 @@ def _chunk_shape(stage: Stage, operands: Sequence[Array | Iota]) -> Shape:
 
 
 def _without_repeats(array: Array) -> Array:
-    """A broadcast view with its repeated axes cut to size 1, so that they cross the bus once."""
+    """Cut a broadcast view's repeated axes to size 1, so that they cross the bus once."""
     cuts = (slice(None) if stride or not array.size else slice(1) for stride in array.strides)
     return array[(*cuts, ...)]
 

@@ -15,7 +15,7 @@ class _Axis(NamedTuple):
 
 
 def refuse_misaligned(operands: Iterable[tuple[str, Any]]) -> None:
-    labelled = [(name, it.shape, axes) for name, it in operands if (axes := _axes_of(it))]
+    labelled = [(name, array.shape, axes) for name, array in operands if (axes := _axes_of(array))]
     for first, second in itertools.combinations(labelled, 2):
         (name, shape, axes), (other_name, other_shape, other_axes) = first, second
         if broadcast(shape, other_shape) is None:  # then their elements are not paired

@@ -1,4 +1,4 @@
-"""Whether an output shares memory with anything else in its call."""
+"""Find out whether an output shares memory with anything else in its call."""
 
 import enum
 import math
@@ -19,7 +19,7 @@ Reach = tuple[int, int]  # as in ArraySpec
 
 
 class Conflict(enum.IntEnum):
-    """Whether a written array may share memory with an operand."""
+    """Says whether a written array may share memory with an operand."""
 
     NONE = enum.auto()  # the operand is no longer read by then
     UNLESS_IN_PLACE = enum.auto()  # they may lie at one address: each thread reads what it writes
@@ -32,7 +32,7 @@ class _Use(NamedTuple):
 
 
 class Uses:
-    """When some programs first write each given array, and when they last read it."""
+    """Knows when some programs first write each given array, and when they last read it."""
 
     def __init__(self, programs: Sequence[Program], written: Collection[str]) -> None:
         self._each = [_uses_in(program, written) for program in programs] if written else []
@@ -72,28 +72,30 @@ def _uses_in(program: Program, written: Collection[str]) -> tuple[dict[str, _Use
 def near_pairs(
     reaches: Iterable[Reach], addresses: Iterable[int], written: float = math.inf
 ) -> Iterator[tuple[int, int]]:
-    """The positions of the arrays whose ranges of addresses meet, found by sorting. One of each
-    pair is among the first so many, which are `written`."""
+    """Yield the pairs of arrays whose ranges of addresses meet, found by sorting. One of each pair
+    is among the first `written` arrays."""
     pairs = enumerate(zip(reaches, addresses, strict=True))
-    # The end and the position of each that may reach this far.
+    # These hold the end and the position of each array that may reach this far.
     writes, reads = list[tuple[int, int]](), list[tuple[int, int]]()
     for start, end, number in sorted((at + low, at + high, n) for n, ((low, high), at) in pairs):
         for active in (writes, reads) if number < written else (writes,):
-            active[:] = [it for it in active if it[0] > start]
+            active[:] = [entry for entry in active if entry[0] > start]
             yield from ((min(other, number), max(other, number)) for _, other in active)
         (writes if number < written else reads).append((end, number))
 
 
 def writes_are_apart(starts: Any, ends: Any, is_written: Any) -> bool:
-    """Whether `near_pairs` would find none. These are arrays."""
+    """Tell whether `near_pairs` would find none. All three arguments are NumPy arrays."""
     order = np.argsort(starts)
     starts, ends, is_written = starts[order], ends[order], is_written[order]
-    of_all, of_writes = (np.maximum.accumulate(it)[:-1] for it in (ends, ends * is_written))
+    of_all, of_writes = (
+        np.maximum.accumulate(bounds)[:-1] for bounds in (ends, np.where(is_written, ends, 0))
+    )
     return bool((starts[1:] >= np.where(is_written[1:], of_all, of_writes)).all())
 
 
 def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
-    """Whether two arrays, `distance` bytes apart, have a byte in common."""
+    """Tell whether two arrays, `distance` bytes apart, have a byte in common."""
     return _share(numpy_at(_ANYWHERE, first), numpy_at(_ANYWHERE + distance, second))
 
 
@@ -109,7 +111,8 @@ def refuse_self_overlap(spec: ArraySpec, name: str = "out=") -> None:
 
 
 def _has_nested_axes(spec: ArraySpec) -> bool:
-    """Whether each axis steps over all that the faster ones cover, as in slices of an array."""
+    """Tell whether each axis steps over all that the faster ones cover, as in slices of an
+    array."""
     covered = spec.dtype.itemsize
     pairs = zip(spec.strides, spec.shape, strict=True)
     for stride, size in sorted((abs(stride), size) for stride, size in pairs if size > 1):

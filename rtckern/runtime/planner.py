@@ -39,7 +39,7 @@ _FREE_TRACES = 8  # with no plan serving a new size meanwhile; after that they g
 
 
 class Purpose(enum.Enum):
-    """What a call is planned for, if not to be launched on some chip."""
+    """Says what a call is planned for, if not to be launched on some chip."""
 
     DESCRIPTION = enum.auto()  # only its results, and what it reads
     CHUNKS = enum.auto()
@@ -47,7 +47,7 @@ class Purpose(enum.Enum):
 
 @dataclass(eq=False)
 class Interface:
-    """What a plan takes and gives, apart from its sizes."""
+    """Says what a plan takes and gives, apart from its sizes."""
 
     graph: Graph
     results: Sequence[str]  # the buffer of each output
@@ -151,7 +151,8 @@ class Planner:
         return planned, arguments
 
     def _is_trace_due(self) -> bool:
-        """A trace costs a few plans, and is wasted on a function that is tied to its sizes."""
+        """Tell whether to trace. That costs a few plans, and is wasted on a function tied to its
+        sizes."""
         self._unserved += 1
         return self._unserved <= _FREE_TRACES or self._unserved.bit_count() == 1
 

@@ -1,4 +1,4 @@
-"""What autograd cannot follow: a call that writes an array while gradients are recorded."""
+"""Autograd cannot follow a call that writes an array while gradients are recorded."""
 
 from rtckern.errors import BadValue, Error
 from rtckern.ir.graph import Graph
@@ -17,7 +17,7 @@ def graph_without_writes(planner: Planner, call: Call) -> Graph:
 
 
 def unfollowed_write(operand: str | None) -> Error:
-    """None stands for out=."""
+    """Return the error for a write to an operand, or to out= if `operand` is None."""
     what, fix = "a write to out=", "use the returned result"
     if operand:
         what = f"an assignment to {operand}"

@@ -14,7 +14,8 @@ from rtckern.util.imports import is_instance
 def with_seed(
     definition: Definition, operands: Sequence[Any], outs: Sequence[Any] = (), *, draws: bool = True
 ) -> Sequence[Any]:
-    """`operands` itself, if there is nothing to replace. Unless it `draws`, no generator moves."""
+    """Put a drawn seed in the place of a generator or None. With nothing to replace, `operands`
+    itself comes back. Unless it `draws`, no generator moves."""
     if "seed" not in definition.operands:
         return operands
     position = definition.operands.index("seed")
@@ -26,7 +27,7 @@ def with_seed(
 
 
 def refuse_frozen_seed(definition: Definition, seeded: Sequence[Any], context: Context) -> None:
-    """A seed that `with_seed` has drawn on the host would be the same in each replay of a graph."""
+    """Refuse a seed that was drawn on the host during a capture: each replay would repeat it."""
     is_on_host = isinstance(seeded[definition.operands.index("seed")], int)
     is_captured = not context.is_host and context.device.is_capturing(context.stream)
     if is_on_host and is_captured and definition.may_use_seed:

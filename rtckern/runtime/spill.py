@@ -24,7 +24,7 @@ _ONE_BLOCK = Grid(blocks=1, threads=256, cluster=1, shared_bytes=0)
 
 
 class SpilledFunction(Function):
-    """Its parameter is the address that the arguments go to, followed by those."""
+    """A function whose parameter is the address that its arguments go to, followed by those."""
 
     def __init__(self, function: Function, device: Device) -> None:
         self._function = function

@@ -25,8 +25,8 @@ Condition = tuple[Callable[[], Any], Any]  # likewise, for the state of the proc
 
 
 class Guard(NamedTuple):
-    """How a repeated call makes sure that an array is like the first call's. Functions in C are
-    best, since a frame of Python's takes a tenth of a launch's time."""
+    """Says how a repeated call checks that an array is like the first call's. Functions in C are
+    best, since one Python call takes a tenth of a launch's time."""
 
     probe: Probe
     checks: Callable[[Any, bool], Sequence[Check]]  # from an array, and whether sizes are free
@@ -56,7 +56,7 @@ class View:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a kernel can access its elements where they are."""
+        """Tell whether a kernel can access its elements where they are."""
         is_swapped = isinstance(self.array, np.ndarray) and not self.array.dtype.isnative
         return self.spec.has_aligned_elements and not is_swapped
 
@@ -97,7 +97,7 @@ class Library(ABC):
         return self.view(self._with_room(self.allocator(spec, device), device))
 
     def _with_room(self, allocate: Allocator, device: Device | None) -> Any:
-        """The room that another allocator lacks may lie idle in our pool."""
+        """Allocate, and if that fails, try again after releasing what lies idle in our own pool."""
         if device is not None:
             with suppress(self.memory_error):
                 return allocate()
@@ -108,15 +108,17 @@ class Library(ABC):
             raise self.out_of_memory(str(error)) from None
 
     def stream_getter(self, device: Device) -> Callable[[], int] | None:
-        """Gives the library's current stream; None if that is always the default one."""
+        """Return a function that gives the library's current stream, or None if that never
+        changes."""
         return None
 
     def recording_test(self, operands: Sequence[Any]) -> Callable[[], bool] | None:
-        """Says whether autograd follows a call on operands like these; None if it never does."""
+        """Return a test of whether autograd follows a call on such operands, or None if it never
+        does."""
         return None
 
     def is_deterministic(self) -> bool:
-        """Whether the library has been asked for the same bits on every run."""
+        """Tell whether the library has been asked for the same bits on every run."""
         return False
 
     def autocast_test(self, device: Device | None) -> Callable[[], bool]:
@@ -127,7 +129,7 @@ class Library(ABC):
         """Return what must take a call on these arrays, if the library is tracing them."""
         return None
 
-    def call_lazily(self, planner: Any, call: Any, own: "Library") -> list[Any]:
+    def call_lazily(self, planner: Any, call: Any, default_library: "Library") -> list[Any]:
         raise NotImplementedError
 
     def call_with_autograd(self, dispatcher: Any, operands: Any, call: Any, context: Any) -> Any:
@@ -152,7 +154,7 @@ class Library(ABC):
         return None
 
     def publish(self, view: View) -> Any:
-        """What the user gets for a result that `empty` made."""
+        """Return what the user gets for a result that `empty` made."""
         return view.array
 
     def note_write(self, arrays: Sequence[Any]) -> None:  # noqa: B027
@@ -160,7 +162,8 @@ class Library(ABC):
 
 
 def native_dtype(dtype: Any) -> DType:
-    """Of device memory, which is read as it is."""
+    """Return the dtype of device memory, which is read as it is and so must be in native byte
+    order."""
     row, text = as_dtype(dtype), str(dtype).strip()
     if text.startswith(">") and row.itemsize > 1:
         raise BadType("a big-endian device array is not supported; swap its bytes first")
@@ -173,7 +176,7 @@ def spec_at(pointer: int, shape: Sequence[int], strides: Sequence[int], dtype: D
 
 
 def numpy_at(pointer: int, spec: ArraySpec, owner: Any = None) -> np.ndarray[Any, Any]:
-    """A NumPy array at any address. If that is a GPU's, only its geometry may be used."""
+    """Make a NumPy array at any address. If that is a GPU's, only its geometry may be used."""
     interface = {
         "version": 3,
         "data": (pointer or VECTOR_BYTES, False),  # NumPy refuses the null of an empty array

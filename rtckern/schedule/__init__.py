@@ -1,1 +1,1 @@
-"""From a stage and its buffers' strides to loops and launches. All of it is pure."""
+"""Pure functions turn a stage and its buffers' strides into loops and launches."""

@@ -1,4 +1,4 @@
-"""Other orders for an elementwise loop's blocks, in which the L2 cache has what is read again."""
+"""Reorder an elementwise loop's blocks, so that the L2 cache still has what is read again."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from rtckern.util.integers import divide_up
 
 
 def retraced(layout: Layout, shape: Shape, tuning: Tuning) -> Layout:
-    """For a loop that reads again what a reduction has: the rows side by side, as that took them,
-    and from their ends."""
+    """Order the blocks of a loop that rereads a reduction's input. They take the rows side by side,
+    as the reduction did, and start from their ends."""
     rows = math.prod(shape[:-1])
     rows = rows if rows <= tuning.most_interleaved else 1
     each = divide_up(layout.blocks, rows)
@@ -20,12 +20,13 @@ def retraced(layout: Layout, shape: Shape, tuning: Tuning) -> Layout:
 
 
 def banded(layout: Layout, shape: Shape, inputs: Sequence[Operand], tuning: Tuning) -> Layout:
-    """For a large input that is broadcast along the outermost axis: a band of it meets every step
-    of that axis before the next band's turn."""
+    """Order the blocks for a large input that is broadcast along the outermost axis. One band of it
+    meets every step of that axis before the next band starts."""
     reread = sum(
-        it.itemsize * math.prod(n for n, stride in zip(shape, it.strides, strict=True) if stride)
-        for it in inputs
-        if not it.strides[0]
+        input.itemsize
+        * math.prod(n for n, stride in zip(shape, input.strides, strict=True) if stride)
+        for input in inputs
+        if not input.strides[0]
     )
     if reread <= tuning.most_reread_bytes:
         return layout
@@ -36,7 +37,8 @@ def banded(layout: Layout, shape: Shape, inputs: Sequence[Operand], tuning: Tuni
 
 
 def _reordered(layout: Layout, sizes: Shape, strides: Shape, first: int = 0) -> Layout:
-    """Blocks count through `sizes`, and each does the work that lies at its offset from `first`."""
+    """Make blocks count through `sizes`. Each does the work that lies at its offset from
+    `first`."""
     loop, rank = layout.loop, len(sizes)
     order = Field("order", "Extent", rank), Field("order_strides", length=rank)
     fields = *order, Field("blocks"), Field("first")

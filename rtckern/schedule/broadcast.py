@@ -1,4 +1,5 @@
-"""The loop for a large array and a row that is broadcast down it, such as a bias.
+"""The broadcast loop serves a large array and a vector that is broadcast over its rows, such as a
+bias.
 
 A thread takes several vectors that lie a whole number of rows apart, a `pitch`, so it finds and
 loads its share of that row once. That pays where a card runs short of instructions before it does
@@ -29,22 +30,28 @@ def plan_broadcast(
         return None
     has_fast_memory = chip.bandwidth >= tuning.least_broadcast_rate * chip.processors
     is_busy = has_fast_memory and (row < width or body.calls_functions)
-    is_busy |= not any(it.is_streamed for it in inputs)
+    is_busy |= not any(input.is_streamed for input in inputs)
     if not is_busy or body.indices or body.statement_count > tuning.most_broadcast_body:
         return None
     operands = [*inputs, *outputs]
-    flat = {it.name: it._replace(strides=(1,)) for it in operands if it.strides == (row, 1)}
-    strided = [it for it in operands if it.name not in flat]
-    invariant = [it for it in strided if not it.strides[0]]
+    flat = {
+        operand.name: operand._replace(strides=(1,))
+        for operand in operands
+        if operand.strides == (row, 1)
+    }
+    strided = [operand for operand in operands if operand.name not in flat]
+    invariant = [operand for operand in strided if not operand.strides[0]]
     stays_in_row = not row % width
     if (
         count % width
-        or not any(it.strides[1] for it in invariant)
-        or not all(it.name in flat and flat[it.name].allows_vectors(width) for it in outputs)
+        or not any(operand.strides[1] for operand in invariant)
+        or not all(
+            output.name in flat and flat[output.name].allows_vectors(width) for output in outputs
+        )
         or (len(invariant) < len(strided) and not stays_in_row)
     ):
         return None
-    # Whole rows, whole vectors and, if the rows are short, whole warps.
+    # The period covers whole rows, whole vectors and, if the rows are short, whole warps.
     period = row // math.gcd(row % width, width)
     period *= WARP // math.gcd(period % WARP, WARP) if period < THREADS else 1
     pitch, unroll = round_up(THREADS, period), tuning.broadcast_unroll
@@ -52,9 +59,13 @@ def plan_broadcast(
     if vectors < tuning.least_broadcast_bands * pitch * unroll:
         return None
 
-    patterns = {it.name: access_pattern(flat.get(it.name, it), width) for it in operands}
+    patterns = {
+        operand.name: access_pattern(flat.get(operand.name, operand), width) for operand in operands
+    }
     if not stays_in_row:  # element by element, whatever their size
-        patterns |= {it.name: access_pattern(it._replace(itemsize=0), width) for it in strided}
+        patterns |= {
+            operand.name: access_pattern(operand._replace(itemsize=0), width) for operand in strided
+        }
     builder = LayoutBuilder(shape, operands)
     builder.number(vectors=vectors)
     builder.extents("pitch", (pitch,))
@@ -63,4 +74,6 @@ def plan_broadcast(
     blocks = divide_up(divide_up(vectors, pitch * unroll) * pitch, THREADS)
     variant = "within" if stays_in_row else "across"
     layout = builder.finish("broadcast", blocks, patterns, variant, width=width, unroll=unroll)
-    return layout._replace(loop=layout.loop._replace(invariant=tuple(it.name for it in invariant)))
+    return layout._replace(
+        loop=layout.loop._replace(invariant=tuple(operand.name for operand in invariant))
+    )

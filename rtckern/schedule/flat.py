@@ -16,8 +16,9 @@ def plan_flat(
     tuning: Tuning,
     indices: Collection[str],
 ) -> Layout | None:
-    """The layout, or None if the outputs have gaps, or no one head aligns them all. Also for
-    very long rows with a value each, since lanes that may straddle rows cannot share its work.
+    """Return the layout, or None if the outputs have gaps or no one head aligns them all. It is
+    None for very long rows with a value each too, since lanes that may straddle rows cannot share
+    that value's work.
 
     A flat input is indexed by the element's number alone. The others need its coordinates, which
     are found once a vector if vectors stay `within` rows, twice if they `straddle` two rows, and
@@ -38,7 +39,9 @@ def plan_flat(
     stays_in_row = len(shape) == 1 or not (head or shape[-1] % width)
     if stays_in_row or not any(any(operand.strides) for operand in strided):
         variant = "within"
-    elif shape[-1] > tuning.most_straddled_row and any(not it.strides[-1] for it in strided):
+    elif shape[-1] > tuning.most_straddled_row and any(
+        not operand.strides[-1] for operand in strided
+    ):
         return None
     else:
         variant = "straddle" if shape[-1] >= width else "short"
@@ -56,10 +59,14 @@ def plan_flat(
     builder.strides(strided)
     blocks = max(divide_up(vectors + leftovers, THREADS), 1)
     rank = {"rank": len(shape)} if strided else {}
-    streamed = [it.name for it in inputs if it.is_streamed]
+    streamed = [input.name for input in inputs if input.is_streamed]
     lone = streamed if len(streamed) == 1 and streamed[0] in flat else []
-    by_row = (it.name for it in strided if it.itemsize and any(it.strides) and not it.strides[-1])
+    by_row = (
+        operand.name
+        for operand in strided
+        if operand.itemsize and any(operand.strides) and not operand.strides[-1]
+    )
     prefetched = (*lone, *(name for name in by_row if name in indices))
-    ahead = tuning.blocks_ahead * bool(prefetched)
+    ahead = tuning.blocks_ahead if prefetched else 0
     layout = builder.finish("flat", blocks, patterns, variant, width=width, ahead=ahead, **rank)
     return layout._replace(loop=layout.loop._replace(prefetched=prefetched))

@@ -20,7 +20,7 @@ def schedule(
     for fusion in (Fusion.COLUMNS, Fusion.ROWS):
         fused = program_for(fusion)
         if any(0 in stage.shape for stage in stages_of(fused)):
-            plain = program_for(Fusion.NONE)
+            plain = program_for(Fusion.SPLIT)
             needed = [stage for stage in stages_of(plain) if stage.has_results or not skips]
             return Schedule(Scheduler(plain._replace(steps=needed), chip).schedule())
         scheduler = Scheduler(fused, chip)
@@ -30,9 +30,9 @@ def schedule(
             continue
         if scheduler.is_simple:
             return Schedule(scheduled)
-        if _traffic(fused) * LEAST_SAVING < _traffic(program_for(Fusion.TUPLES)):
+        if _traffic(fused) * LEAST_SAVING < _traffic(program_for(Fusion.ONLINE)):
             return Schedule(scheduled)
-    scheduler = Scheduler(program_for(Fusion.TUPLES), chip)
+    scheduler = Scheduler(program_for(Fusion.ONLINE), chip)
     scheduled = scheduler.schedule()
     assert scheduler.is_complete
     return Schedule(scheduled, is_too_long)

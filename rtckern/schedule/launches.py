@@ -96,7 +96,7 @@ class Scheduler:
         if stage.interior:
             box, body, reads, arguments = stage.interior
             stage = stage._replace(body=body, reads=reads, arguments=arguments)
-        elif len({it.buffer for it in (*stage.reads, *stage.writes)}) == len(
+        elif len({access.buffer for access in (*stage.reads, *stage.writes)}) == len(
             stage.reads + stage.writes
         ):
             return None
@@ -104,14 +104,16 @@ class Scheduler:
         taps, stores = (
             [
                 stencil.Tap(
-                    own, it.buffer, it.offset(self._spec(it)) // self._spec(it).dtype.itemsize
+                    operand,
+                    access.buffer,
+                    access.offset(self._spec(access)) // self._spec(access).dtype.itemsize,
                 )
-                for own, it in zip(*pair, strict=True)
+                for operand, access in zip(*pair, strict=True)
             ]
             for pair in ((inputs, stage.reads), (outputs, stage.writes))
         )
         used = {node.attrs["index"] for node in nodes if node.op is LOAD}
-        others = [it for number, it in enumerate(inputs) if number not in used]
+        others = [input for number, input in enumerate(inputs) if number not in used]
         count = max(len(nodes), statement_count(nodes))
         layout = stencil.plan_stencil(
             stage.shape, box, [taps[n] for n in sorted(used)], stores, others, count
@@ -121,23 +123,26 @@ class Scheduler:
     def _operands(self, stage: Stage) -> tuple[list[Operand], list[Operand]]:
         rank = len(stage.shape)
         inputs = [
-            self._operand(it.name, access, rank, it.is_iota)
-            for it, access in zip(stage.body.inputs, stage.reads, strict=True)
+            self._operand(input.name, access, rank, input.is_iota)
+            for input, access in zip(stage.body.inputs, stage.reads, strict=True)
         ]
-        return inputs, [self._operand(f"out{n}", it, rank) for n, it in enumerate(stage.writes)]
+        return inputs, [
+            self._operand(f"out{n}", write, rank) for n, write in enumerate(stage.writes)
+        ]
 
     def _operand(self, name: str, access: Access, rank: int, is_iota: bool = False) -> Operand:
         spec = self._spec(access)
         size = spec.dtype.itemsize
         strides = tuple([stride // size for stride in access.strides(spec, rank)])
         misalignment = (spec.misalignment + access.offset(spec)) % VECTOR_BYTES
-        return Operand(name, strides, size * (not is_iota), misalignment)
+        return Operand(name, strides, 0 if is_iota else size, misalignment)
 
     def _spec(self, access: Access) -> ArraySpec:
         return self._program.specs.get(access.buffer) or self._temporaries[access.buffer]
 
     def _row_program(self, stage: Stage) -> list[Launch]:
-        """Its sums down the columns leave partial results, which a second launch combines."""
+        """Schedule a row program. Its column sums leave partial results, which a second launch
+        combines."""
         shape, body = stage.shape, stage.body
         summed = tuple(axis for axis in stage.column_axes if axis not in stage.axes)
         batched = tuple(n for n in range(len(shape)) if summed and n not in (*summed, *stage.axes))
@@ -153,22 +158,22 @@ class Scheduler:
                 (totals if out.per_row else stores).append(operand)
         rows = Reduction.of(shape, stage.axes, inputs, stores, totals, outermost=batched)
         names = [f"out{n}" for n, out in enumerate(body.outputs) if out.reducer]
-        columns = [it for it in rows.stores if it.name in names]
+        columns = [store for store in rows.stores if store.name in names]
         batches = math.prod(shape[axis] for axis in batched)
-        found = resident.plan_resident(body, rows, columns, batches, self._chip)
+        plan = resident.plan_resident(body, rows, columns, batches, self._chip)
         is_across_batches = not rows.is_inner and rows.fastest in batched
-        self.is_on_chip &= bool(found and found.is_on_chip) and not is_across_batches
-        if found is None:
+        self.is_on_chip &= bool(plan and plan.is_on_chip) and not is_across_batches
+        if plan is None:
             self.is_complete = False
             return []
-        self.is_simple &= found.is_simple
+        self.is_simple &= plan.is_simple
         if not columns:
-            return [Launch(stage, found.layout)]
+            return [Launch(stage, plan.layout)]
         axes = (0, *(axis + 1 for axis in stage.column_axes if axis in stage.axes))
-        between = (found.parts, *part_shape)
+        between = (plan.parts, *part_shape)
         first, second = self._split(stage._replace(axes=summed), between, axes, range(len(between)))
         combining = self._launches(second, may_split=False)
-        return [Launch(first._replace(axes=stage.axes), found.layout), *combining]
+        return [Launch(first._replace(axes=stage.axes), plan.layout), *combining]
 
     def _reduction(
         self, stage: Stage, inputs: list[Operand], outputs: list[Operand], may_split: bool
@@ -241,8 +246,9 @@ class Scheduler:
 
 
 def _outer_axes_first(shape: Shape, axes: Shape, reduction: Reduction, tuning: Tuning) -> Shape:
-    """The axes to reduce in a launch of their own, if any. Where short runs alternate with kept
-    axes, as in a batch norm, vectors do better across the runs, which are reduced afterwards."""
+    """Return the axes to reduce in a launch of their own, if any. Where short runs alternate with
+    kept axes, as in a batch norm, vectors do better across the runs, which are reduced
+    afterwards."""
     order = [axis for axis in reduction.order if shape[axis] != 1]
     outer = tuple(sorted(itertools.takewhile(axes.__contains__, order)))
     has_short_runs = reduction.is_inner and reduction.reduced[-1] <= tuning.most_short_run
@@ -251,10 +257,11 @@ def _outer_axes_first(shape: Shape, axes: Shape, reduction: Reduction, tuning: T
 
 
 def _without_unit_axes(shape: Shape, operands: Sequence[Operand]) -> list[Operand]:
-    """A stride along an axis of size 1 is never used, so it must not look like a broadcast."""
+    """Give each axis of size 1 a stride of 1. It is never used, but must not look like a
+    broadcast."""
     return [
-        it._replace(
-            strides=tuple(s if n != 1 else 1 for n, s in zip(shape, it.strides, strict=True))
+        operand._replace(
+            strides=tuple(s if n != 1 else 1 for n, s in zip(shape, operand.strides, strict=True))
         )
-        for it in operands
+        for operand in operands
     ]

@@ -1,4 +1,4 @@
-"""What the loop shapes share: arrays as a loop sees them, merged dimensions, and the result."""
+"""All loops share these: arrays as a loop sees them, merged dimensions, and the result."""
 
 import enum
 import math
@@ -31,11 +31,11 @@ class Operand(NamedTuple):
 
     @property
     def is_streamed(self) -> bool:
-        """Whether each step of the loop takes fresh memory, unlike a broadcast."""
+        """Tell whether each step of the loop takes fresh memory, unlike a broadcast."""
         return bool(self.itemsize) and all(self.strides)
 
     def allows_vectors(self, width: int, axis: int = -1, head: int = 0) -> bool:
-        """Whether every run of `width` elements along `axis`, after the `head`, is aligned."""
+        """Tell whether every run of `width` elements along `axis`, after the `head`, is aligned."""
         others = [stride for n, stride in enumerate(self.strides) if n != axis % len(self.strides)]
         if not self.itemsize or self.strides[axis] != 1:
             return False
@@ -43,15 +43,18 @@ class Operand(NamedTuple):
         return not any(offset % min(width * self.itemsize, VECTOR_BYTES) for offset in offsets)
 
     def is_in_phase(self, other: "Operand", width: int) -> bool:
-        """Whether its vectors along the last axis are aligned where the other's are."""
+        """Tell whether its vectors along the last axis are aligned where the other's are."""
         if not self.itemsize or self.strides[-1] != 1:
             return False
-        own, others = ((it.misalignment // it.itemsize, *it.strides) for it in (self, other))
-        return not any((a - b) % width for a, b in zip(own, others, strict=True))
+        phases, others = (
+            (operand.misalignment // operand.itemsize, *operand.strides)
+            for operand in (self, other)
+        )
+        return not any((a - b) % width for a, b in zip(phases, others, strict=True))
 
 
 class AccessPattern(enum.Enum):
-    """How the elements of one vector lie in an operand's memory."""
+    """Says how the elements of one vector lie in an operand's memory."""
 
     VECTOR = "vector"  # adjacent and aligned: one access
     WORDS = "words"  # the same, and small: held as words
@@ -70,7 +73,8 @@ class AccessPattern(enum.Enum):
 def access_pattern(
     operand: Operand, width: int, axis: int = -1, head: int = 0, *, is_anywhere: bool = False
 ) -> AccessPattern:
-    """`is_anywhere` says that vectors may start at any element, so that none is known aligned."""
+    """Choose how to access an operand. With `is_anywhere`, vectors may start at any element, so
+    none is known to be aligned."""
     if width == 1 or not operand.strides[axis]:
         return AccessPattern.SAME
     if operand.strides[axis] != 1:
@@ -179,7 +183,7 @@ class LayoutBuilder:
 
 
 def extent_values(sizes: Sequence[int], index_bits: int) -> Iterator[int]:
-    """Sizes, each with the multiplier and the shift that divide by it."""
+    """Yield each size, with the multiplier and the shift that divide by it."""
     for size in (max(size, 1) for size in sizes):
         shift = (size - 1).bit_length()
         yield from (size, (((1 << shift) - size) << index_bits) // size + 1, shift)
@@ -188,8 +192,8 @@ def extent_values(sizes: Sequence[int], index_bits: int) -> Iterator[int]:
 def merged(
     shape: Shape, operands: Sequence[Operand], order: Sequence[int]
 ) -> tuple[Shape, list[Operand]]:
-    """The axes in `order`, with those of size 1 dropped, and neighbours that every operand steps
-    through as one joined. One axis is always left."""
+    """Put the axes in `order`, drop those of size 1, and join neighbours that every operand steps
+    through as one. One axis is always left."""
     sizes: list[int] = []
     kept: list[int] = []
     for axis in (axis for axis in order if shape[axis] != 1):
@@ -206,7 +210,7 @@ def merged(
 
 
 def widest_vectors(width: int, extent: int, operands: Sequence[Operand], axis: int = -1) -> int:
-    """`width`, halved until it divides `extent` and all of `operands` allow vectors."""
+    """Halve `width` until it divides `extent` and all of `operands` allow vectors."""
     while width > 1 and (
         extent % width or not all(p.allows_vectors(width, axis) for p in operands)
     ):
@@ -215,5 +219,5 @@ def widest_vectors(width: int, extent: int, operands: Sequence[Operand], axis: i
 
 
 def overlapping_width(width: int, extent: int) -> int:
-    """For vectors of which the last overlaps the one before: `width`, halved until two fit."""
+    """Halve `width` until two vectors fit, for a loop whose last vector overlaps the one before."""
     return max(min(width, power_of_two_below(extent // 2)), 1)

@@ -1,4 +1,4 @@
-"""What scheduling gives: launches, and the temporaries that they need."""
+"""Scheduling gives a Program whose steps are launches."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, cast
@@ -31,7 +31,8 @@ class Launch(NamedTuple):
         return [f"{heading}: the {self.layout.loop.template} loop", *accesses]
 
     def find_fault(self, specs: Mapping[str, ArraySpec]) -> str | None:
-        """Its stage was checked before it was scheduled, and may now be only an interior's."""
+        """Check only the grid. The stage was checked before scheduling, and may now be an
+        interior's."""
         return None if self.layout.blocks >= 0 else "has a negative number of blocks"
 
 

@@ -53,7 +53,7 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
     vectors = _choose_vectors(reduction, tuning)
     unroll = tuning.reduce_unroll(vectors.width, reduction.loaded_bytes)
     row, run = reduction.kept[-1], reduction.reduced[-1]
-    reach = row * vectors.rows + (vectors.results - 1) * vectors.is_ragged
+    reach = row * vectors.rows + (vectors.results - 1 if vectors.is_ragged else 0)
     kept = (*reduction.kept[:-1], divide_up(reach, vectors.results))
     reduced = (*reduction.reduced[:-1], divide_up(run, vectors.step_size))
     outputs, steps = math.prod(kept), math.prod(reduced)
@@ -74,7 +74,7 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
         rounds = _MOST_ROUNDS
     else:
         rounds = tuning.long_rounds if is_small or block_results > WARP else tuning.reduce_rounds
-    parts = max(divide_up(steps, group * unroll * rounds) * may_split, 1)
+    parts = max(divide_up(steps, group * unroll * rounds), 1) if may_split else 1
     # The second launch is quickest if its vectors run along the longer side.
     is_part_fastest = parts > math.prod(reduction.kept)
 
@@ -82,7 +82,9 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
     second_level = partials if partials <= _MOST_PARTIALS_IN_SEQUENCE else math.isqrt(partials)
     totals = _destinations(reduction, parts, is_part_fastest)
     # A thread stores what it has found alone, if that is one access. Else shared memory sorts it.
-    is_one_access = vectors.is_ragged or all(_is_one_access(it, vectors.results) for it in totals)
+    is_one_access = vectors.is_ragged or all(
+        _is_one_access(total, vectors.results) for total in totals
+    )
     is_direct = partials == 1 and is_one_access
     builder = LayoutBuilder(reduction.shape, [*operands, *reduction.totals])
     builder.number(outputs=outputs, block_outputs=block_outputs, block_results=block_results)
@@ -115,7 +117,7 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
 
 
 def _choose_vectors(reduction: Reduction, tuning: Tuning) -> _Vectors:
-    """Vectors that divide their axis if there are such; else the last overlaps the one before."""
+    """Choose vectors that divide their axis if there are any. Otherwise the last one overlaps."""
     is_inner, axis = reduction.is_inner, reduction.lane_axis
     most = tuning.width if is_inner else min(tuning.width, reduction.most_results or 1)
     extent = reduction.shape[axis]
@@ -135,7 +137,7 @@ def _choose_vectors(reduction: Reduction, tuning: Tuning) -> _Vectors:
 
 
 def _stores_matter(reduction: Reduction, width: int, tuning: Tuning) -> bool:
-    """Whether there are several rows of results, cheap to find, and a vector is one store."""
+    """Tell whether there are several rows of results, cheap to find, and a vector is one store."""
     is_cheap = len(reduction.kept) > 1 and math.prod(reduction.reduced) < tuning.least_shared_run
     return is_cheap and all(
         operand.strides[-1] == 1 and width * operand.itemsize <= VECTOR_BYTES
@@ -144,7 +146,8 @@ def _stores_matter(reduction: Reduction, width: int, tuning: Tuning) -> bool:
 
 
 def _rows_end_to_end(reduction: Reduction, width: int, tuning: Tuning) -> _Vectors | None:
-    """Short rows that follow each other in memory are read as longer ones of whole vectors."""
+    """Read short rows that follow each other in memory as longer rows of whole vectors, if that
+    pays."""
     axis, row, run = reduction.lane_axis, reduction.kept[-1], reduction.reduced[-1]
     rows = width // math.gcd(row % width, width)
     if row * rows > tuning.most_joined_outputs * width or row * run < THREADS * width:
@@ -162,8 +165,9 @@ def _rows_end_to_end(reduction: Reduction, width: int, tuning: Tuning) -> _Vecto
 
 
 def _inner_group(steps: int, unroll: int, is_small: bool, tuning: Tuning) -> int:
-    """Enough threads to read whole cache lines, and more while each still has a few rounds. While
-    the card is far from full, all that counts is how often a thread waits: once, if it can be."""
+    """Choose the threads that share a result: enough to read whole cache lines, and more while each
+    still has a few rounds. If the card is far from full, a thread should wait for memory only
+    once."""
     in_one_round = power_of_two_above(divide_up(steps, unroll))
     if is_small or in_one_round <= tuning.line_group:
         return min(in_one_round, THREADS)
@@ -176,7 +180,8 @@ def _inner_group(steps: int, unroll: int, is_small: bool, tuning: Tuning) -> int
 def _outer_group(
     steps: int, unroll: int, row: int, outputs: int, is_small: bool, tuning: Tuning
 ) -> int:
-    """A block reads a stretch of a row, or several short rows, and its group further rows."""
+    """Choose the threads that share a result, across rows. A block reads a stretch of one row, or
+    several short rows, and its group reads further rows."""
     if is_small:
         return min(power_of_two_above(divide_up(steps, unroll)), THREADS // 2)
     kept_busy = steps // (unroll * tuning.busy_rounds)
@@ -184,7 +189,7 @@ def _outer_group(
 
 
 def _destinations(reduction: Reduction, parts: int, is_part_fastest: bool) -> list[Operand]:
-    """Where the results go. Their first stride is that between parts."""
+    """Return where the results go. The first stride of each is that between parts."""
     if parts == 1:
         return [operand._replace(strides=(0, *operand.strides)) for operand in reduction.totals]
     kept = reduction.kept

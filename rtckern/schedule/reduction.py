@@ -32,8 +32,8 @@ class Reduction(NamedTuple):
         *,
         in_order: bool = False,
     ) -> "Reduction":
-        """Whatever their order in memory, the kept axes in `outermost` come first, and the reduced
-        ones are `in_order` if that is asked for."""
+        """Describe a reduction. The kept axes in `outermost` come first, whatever their order in
+        memory, and with `in_order` the reduced axes keep their order."""
         lead = max(
             [*stores, *inputs], key=lambda operand: _bytes_touched(shape, operand), default=None
         )
@@ -41,7 +41,7 @@ class Reduction(NamedTuple):
         fastest = next((axis for axis in reversed(order) if shape[axis] != 1), None)
         loaded = sum(operand.itemsize for operand in inputs if operand.is_streamed)
         streams = [*inputs, *stores]
-        others = sorted((a for a in order if a not in axes), key=lambda it: it not in outermost)
+        others = sorted((a for a in order if a not in axes), key=lambda axis: axis not in outermost)
         kept, outer = _merged(shape, [*streams, *totals], others)
         reduced, inner = _merged(
             shape, streams, axes if in_order else [a for a in order if a in axes]
@@ -64,14 +64,15 @@ class Reduction(NamedTuple):
 
     @property
     def lane_axis(self) -> int:
-        """The axis that vectors run along."""
+        """Return the axis that vectors run along."""
         return -1 if self.is_inner else len(self.kept) - 1
 
 
 def _merged(
     shape: Shape, operands: Sequence[Operand], order: Sequence[int]
 ) -> tuple[Shape, list[Operand]]:
-    """With no stride for the axis that `merged` leaves when there is none."""
+    """Merge axes as `merged` does, but give stride 0 to the axis that it leaves when there is
+    none."""
     shape, operands = merged(shape, operands, order)
     return shape, [
         operand._replace(strides=(0,)) if shape == (1,) else operand for operand in operands

@@ -31,7 +31,7 @@ def plan_rows(
     wider = min(tuning.width, power_of_two_below(row // tuning.least_ragged_row))
     is_ragged = wider > width and all(operand.strides[-1] == 1 for operand in outputs)
     width = wider if is_ragged else width
-    grid = (*shape[:-1], divide_up(row + (width - 1) * is_ragged, width))
+    grid = (*shape[:-1], divide_up(row + width - 1 if is_ragged else row, width))
     vectors, unroll = math.prod(grid), tuning.unroll(width)
 
     builder = LayoutBuilder(shape, operands)
@@ -41,14 +41,14 @@ def plan_rows(
     patterns = {
         operand.name: access_pattern(operand, width, is_anywhere=is_ragged) for operand in operands
     }
-    blocks, variant = max(divide_up(vectors, THREADS * unroll), 1), "ragged" * is_ragged
+    blocks, variant = max(divide_up(vectors, THREADS * unroll), 1), "ragged" if is_ragged else ""
     sizes = {"width": width, "unroll": unroll, "rank": len(shape)}
     partial_bytes = _partial_bytes(outputs[0], row, tuning)
     return builder.finish("rows", blocks, patterns, variant, partial_bytes=partial_bytes, **sizes)
 
 
 def _partial_bytes(output: Operand, row: int, tuning: Tuning) -> int:
-    """How much to prefetch where a row ends within a sector; 0 if rows never do."""
+    """Return how much to prefetch where a row ends within a sector, or 0 if rows never do."""
     pitches = [abs(stride) * output.itemsize for stride in output.strides[:-1]]
     offsets = output.misalignment, row * output.itemsize, *pitches
     if not pitches or not any(offset % SECTOR_BYTES for offset in offsets):

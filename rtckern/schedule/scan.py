@@ -55,7 +55,7 @@ class Scan(NamedTuple):
     def scanned(self) -> Shape:
         *others, run = self.rows.reduced
         width = 1 if self.variant == "outer" else self.width
-        return *others, divide_up(run + (width - 1) * self.is_ragged, width)
+        return *others, divide_up(run + width - 1 if self.is_ragged else run, width)
 
     @property
     def threads(self) -> int:
@@ -63,7 +63,7 @@ class Scan(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        """For each part."""
+        """Return the number of blocks for each part."""
         rows = self.threads // self.group * (self.unroll if self.variant == "short" else 1)
         return divide_up(math.prod(self.kept), rows)
 
@@ -73,7 +73,7 @@ class Scan(NamedTuple):
 
 
 def plan_scan(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
-    """`total_bytes` is the size of a running total."""
+    """Plan a scan. `total_bytes` is the size of a running total."""
     scan = (_inner if rows.is_inner else _outer)(rows, total_bytes, tuning, chip)
     if (
         scan.blocks >= chip.processors * tuning.least_scan_share
@@ -91,9 +91,10 @@ def plan_scan(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> 
 
 
 def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
-    """Parts' totals lie densely, with the axis of the parts as fast as the scanned one is."""
+    """Lay a scan out. The parts' totals lie densely, and their axis is as fast as the scanned
+    one."""
     rows, first = scan.rows, scan.rows.stores[0]
-    operands = [*rows.inputs, *rows.stores * stores]
+    operands = [*rows.inputs, *rows.stores] if stores else [*rows.inputs]
     builder = LayoutBuilder(rows.shape, [*rows.inputs, *rows.stores])
     builder.number(rows=math.prod(scan.kept), steps=math.prod(scan.scanned))
     builder.number(run=rows.shape[rows.lane_axis])
@@ -116,7 +117,7 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
     layout = builder.finish(
         "scan",
         scan.parts * scan.blocks,
-        {it.name: _pattern(scan, it) for it in operands},
+        {operand.name: _pattern(scan, operand) for operand in operands},
         scan.variant,
         threads=scan.threads,
         least_blocks=max(scan.resident_threads // scan.threads, 1),
@@ -131,7 +132,7 @@ def scan_layout(scan: Scan, total_bytes: int, *, stores: bool = True) -> Layout:
     totals = scan.width if scan.variant == "outer" else 1
     shared = 2 * scan.threads // WARP * scan.columns * totals * total_bytes
     prefetches = scan.prefetches and scan.rounds > scan.parts
-    streamed = (it.name for it in rows.inputs if it.is_streamed and prefetches)
+    streamed = (input.name for input in rows.inputs if input.is_streamed and prefetches)
     loop = layout.loop._replace(prefetched=tuple(streamed))
     return layout._replace(
         loop=loop, threads=scan.threads, shared_bytes=round_up(shared, VECTOR_BYTES)
@@ -174,7 +175,7 @@ def _inner(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
 
 
 def _for_few_rows(scan: Scan, waves: int, total_bytes: int, tuning: Tuning) -> Scan:
-    """A block for each, and all resident at once if their registers allow."""
+    """Give each of a few rows a block, and make all resident at once if their registers allow."""
     if waves <= tuning.lone_scan_rows:
         return scan._replace(
             group=tuning.most_scan_threads,
@@ -187,8 +188,9 @@ def _for_few_rows(scan: Scan, waves: int, total_bytes: int, tuning: Tuning) -> S
 
 
 def _outer(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Scan:
-    """Enough threads to a row to fill the card, and to keep a block short-lived: blocks that run
-    for long drift apart, and then visit the memory's pages one at a time."""
+    """Plan a scan across rows, with enough threads to a row to fill the card and to keep a block
+    short-lived. Blocks that run for long drift apart, and then visit the memory's pages one at a
+    time."""
     steps, threads = math.prod(rows.reduced), tuning.most_scan_threads
     most = min(tuning.width, tuning.scan_total_bytes // total_bytes or 1)
     width, spacing = _lanes_across(rows, most, tuning)
@@ -207,7 +209,7 @@ def _outer(rows: Reduction, total_bytes: int, tuning: Tuning, chip: Chip) -> Sca
 
 
 def _lanes_across(rows: Reduction, most: int, tuning: Tuning) -> tuple[int, int]:
-    """How many lanes a thread has, and how far apart they lie."""
+    """Return how many lanes a thread has, and how far apart they lie."""
     axis, row = rows.lane_axis, rows.kept[-1]
     aligned = widest_vectors(most, row, _adjacent(rows.stores, axis), axis)
     spaced = min(most, tuning.most_spaced_lanes, power_of_two_below(row // WARP or 1))
@@ -225,4 +227,4 @@ def _unroll(rows: Reduction, width: int, tuning: Tuning, times: int) -> int:
 
 
 def _adjacent(stores: Sequence[Operand], axis: int) -> list[Operand]:
-    return [it for it in stores if it.strides[axis] == 1]
+    return [store for store in stores if store.strides[axis] == 1]

@@ -30,7 +30,7 @@ def plan_scan_slabs(rows: Reduction, total_bytes: int, tuning: Tuning) -> Layout
         or not 0 < unroll <= room
         or run > tuning.most_slab_steps * columns**0.5
         or count < THREADS * width
-        or any(it.strides != dense for it in operands)
+        or any(operand.strides != dense for operand in operands)
     ):
         return None
     each = (THREADS * unroll - 1) * width // slab
@@ -38,7 +38,7 @@ def plan_scan_slabs(rows: Reduction, total_bytes: int, tuning: Tuning) -> Layout
     builder.number(count=count, span=each * slab, run=run, slab=slab)
     builder.number(lead=rows.stores[0].misalignment // rows.stores[0].itemsize)
     builder.extents("rows", (each, columns))
-    flat = (it._replace(strides=(1,)) for it in operands)
-    patterns = {it.name: access_pattern(it, width, is_anywhere=True) for it in flat}
+    flat = (operand._replace(strides=(1,)) for operand in operands)
+    patterns = {operand.name: access_pattern(operand, width, is_anywhere=True) for operand in flat}
     blocks = divide_up(count, each * slab)
     return builder.finish("scan_slabs", blocks, patterns, width=width, unroll=unroll)

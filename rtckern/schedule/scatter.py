@@ -26,11 +26,11 @@ _MOST_COUNTED = 1 << 31  # elements for one block, whose counters have 32 bits
 def plan_scatter(
     shape: Shape, inputs: Sequence[Operand], body: Body, target: ArraySpec, chip: Chip
 ) -> Layout:
-    """Where a few counters are hit often, each block adds up its own in shared memory first, with
-    a copy for each lane if there is room. Otherwise neighbouring threads take neighbouring
-    elements, since those tend to have neighbouring positions."""
+    """Plan a scatter. Where a few counters are hit often, each block first adds up its own in
+    shared memory, with a copy for each lane if there is room. Otherwise neighbouring threads take
+    neighbouring elements, since those tend to have neighbouring positions."""
     (out,) = body.outputs
-    shape, inputs = merged(shape, inputs, memory_order(shape, [it.strides for it in inputs]))
+    shape, inputs = merged(shape, inputs, memory_order(shape, [input.strides for input in inputs]))
     count, row, itemsize = math.prod(shape), shape[-1], target.dtype.itemsize
     tuning = tune(inputs, body.statement_count)
     counts = is_constant(out.value, 1) and target.dtype.is_integer
@@ -49,7 +49,7 @@ def plan_scatter(
     needed = divide_up(math.prod(grid), THREADS * unroll)
     blocks = max(min(blocks, needed) if is_local else needed, 1)
 
-    whole = Operand("target", tuple(it // itemsize for it in target.strides), itemsize, 0)
+    whole = Operand("target", tuple(stride // itemsize for stride in target.strides), itemsize, 0)
     sizes, (whole,) = merged(target.shape, [whole], range(len(target.shape)))
     builder = LayoutBuilder(shape, inputs)
     builder.index_bits = max(builder.index_bits, LayoutBuilder(sizes, [whole]).index_bits)
@@ -57,7 +57,9 @@ def plan_scatter(
     builder.extents("extents", grid)
     builder.extents("target", sizes)
     builder.strides([*inputs, whole])
-    patterns = {it.name: access_pattern(it, width, is_anywhere=row % width > 0) for it in inputs}
+    patterns = {
+        input.name: access_pattern(input, width, is_anywhere=row % width > 0) for input in inputs
+    }
     variant = ("counts" if counts else "sums") if is_local else ""
     constants = {
         "width": width,

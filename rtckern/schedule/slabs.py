@@ -25,13 +25,13 @@ _ALL_BANKS_BYTES = WARP * WORD_BYTES
 
 
 def plan_slabs(reduction: Reduction, tuning: Tuning) -> Layout | None:
-    """The layout, or None if the reductions are long, or vectors suit them better."""
+    """Return the layout, or None if the reductions are long, or vectors suit them better."""
     shape, inputs = reduction.shape, reduction.inputs
     leads = [operand for operand in inputs if operand.itemsize and min(operand.strides) > 0]
     lead = max(leads, key=lambda operand: operand.itemsize, default=None)
     if lead is None or lead.itemsize > VECTOR_BYTES or not _suits(reduction, lead, tuning):
         return None
-    staged = [it for it in leads if it.strides == lead.strides][: tuning.most_staged]
+    staged = [operand for operand in leads if operand.strides == lead.strides][: tuning.most_staged]
     span = power_of_two_below(tuning.slab_bytes // sum(operand.itemsize for operand in staged))
     pitch, slab_results, steps = lead.strides[0], math.prod(reduction.kept[1:]), shape[-1]
     reach = 1 + sum((n - 1) * step for n, step in zip(shape[1:], lead.strides[1:], strict=True))
@@ -88,7 +88,7 @@ def _suits(reduction: Reduction, lead: Operand, tuning: Tuning) -> bool:
 
 
 def _thread_steps(outputs: int, steps: int, tuning: Tuning) -> int:
-    """The steps for each thread of an output's group, so that all of a block's have work."""
+    """Return the steps for each thread of an output's group, so that all of a block's have work."""
     group = min(THREADS // outputs, tuning.most_slab_group, divide_up(steps, tuning.slab_round))
     return divide_up(steps, group)
 
@@ -96,8 +96,8 @@ def _thread_steps(outputs: int, steps: int, tuning: Tuning) -> int:
 def _avoid_bank_conflicts(
     outputs: int, steps: int, output_bytes: int, tuning: Tuning
 ) -> tuple[int, int]:
-    """How many bytes each thread takes, so that it begins at the bank after the last that the one
-    before reads; and a number of outputs. A few idle outputs let each thread take fewer."""
+    """Return the bytes for each thread, and a number of outputs. A thread begins at the bank after
+    the last that its neighbour reads, and a few idle outputs let each take fewer bytes."""
     counts = range(outputs, outputs + tuning.most_idle_outputs + 1)
     choices = [(_thread_steps(n, steps, tuning), n) for n in counts]
     return min((least + (n * output_bytes - least) % _ALL_BANKS_BYTES, n) for least, n in choices)

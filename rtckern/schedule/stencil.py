@@ -37,20 +37,29 @@ def plan_stencil(
     others: Sequence[Operand],
     statements: int,
 ) -> Layout | None:
-    """`taps` are the inputs of the interior, which is `box` if that is given, and `others` the
-    rest. None if another loop does as well."""
-    operands = [it.operand for it in (*taps, *stores)]
+    """Return the layout, or None if another loop does as well. `taps` are the inputs of the
+    interior, which is `box` if that is given, and `others` are the rest."""
+    operands = [tap.operand for tap in (*taps, *stores)]
     # An axis with edges must stay apart from the others, as it does for an iota along it.
-    spans = {n: it for n, it in enumerate(box or ()) if it.size < shape[n]}
-    markers = [Operand("", tuple(int(n == it) for n in range(len(shape))), 0, 0) for it in spans]
+    spans = {n: span for n, span in enumerate(box or ()) if span.size < shape[n]}
+    markers = [
+        Operand("", tuple(int(n == edged) for n in range(len(shape))), 0, 0) for edged in spans
+    ]
     order = memory_order(shape, [stores[0].operand.strides])
-    shape, found = merged(shape, [*operands, *others, *markers], order)
+    shape, operands_merged = merged(shape, [*operands, *others, *markers], order)
     inside = list(whole_box(shape))
-    for marker, span in zip(found[len(found) - len(spans) :], spans.values(), strict=True):
+    for marker, span in zip(
+        operands_merged[len(operands_merged) - len(spans) :], spans.values(), strict=True
+    ):
         inside[marker.strides.index(1)] = span
-    both = [it._replace(operand=own) for it, own in zip((*taps, *stores), found, strict=False)]
+    both = [
+        tap._replace(operand=operand)
+        for tap, operand in zip((*taps, *stores), operands_merged, strict=False)
+    ]
     planner = _Planner(shape, inside, both[: len(taps)], both[len(taps) :], statements)
-    return planner.layout(found[len(both) : len(found) - len(spans)], has_interior=box is not None)
+    return planner.layout(
+        operands_merged[len(both) : len(operands_merged) - len(spans)], has_interior=box is not None
+    )
 
 
 class _Planner:
@@ -63,7 +72,7 @@ class _Planner:
         statements: int,
     ) -> None:
         self._shape, self._inside, self._taps, self._stores = shape, inside, taps, stores
-        self._tuning = tuning = tune([it.operand for it in (*taps, *stores)], statements)
+        self._tuning = tuning = tune([tap.operand for tap in (*taps, *stores)], statements)
         self._channels = self._count_channels()
         self._lead = lead = stores[0].operand
         width, lanes, row = tuning.width, inside[-1], shape[-1]
@@ -74,19 +83,19 @@ class _Planner:
         self._width = width
         # Vectors start where the first output is aligned, which may differ from row to row.
         self._aligns = lead.strides[-1] == 1
-        self._head = lead.misalignment // lead.itemsize % width * self._aligns
-        self._is_ragged = self._aligns and any(it % width for it in lead.strides[:-1])
+        self._head = lead.misalignment // lead.itemsize % width if self._aligns else 0
+        self._is_ragged = self._aligns and any(stride % width for stride in lead.strides[:-1])
 
     def layout(self, others: Sequence[Operand], *, has_interior: bool) -> Layout | None:
         shape, width, tuning, row = self._shape, self._width, self._tuning, self._shape[-1]
         windows = list(self._windows())
-        is_shared = self._channels or any(len(it.taps) > 1 for it in windows)
-        steps = [abs(it.operand.strides[-1]) for it in self._taps if it.operand.is_streamed]
+        is_shared = self._channels or any(len(window.taps) > 1 for window in windows)
+        steps = [abs(tap.operand.strides[-1]) for tap in self._taps if tap.operand.is_streamed]
         if not (has_interior or is_shared) or max(steps, default=0) > tuning.most_tap_step:
             return None
         lanes = self._inside[-1] if width > 1 else Span(0, row)
         skipped = (0, width - 1) if self._is_ragged else (-(self._head + lanes.start) % width,)
-        counts = [max((lanes.size - it) // width, 0) for it in skipped]
+        counts = [max((lanes.size - skip) // width, 0) for skip in skipped]
         vectors, singles = counts[0], row - counts[-1] * width
         has_edges = has_interior or singles > 0
         is_small = math.prod(shape) < tuning.least_stencil
@@ -94,7 +103,7 @@ class _Planner:
             return None
 
         taps, owners = [*self._taps, *self._stores], self._stride_owners()
-        operands = [*(it.operand for it in taps), *others]
+        operands = [*(tap.operand for tap in taps), *others]
         builder = LayoutBuilder(shape, operands)
         if self._channels or not has_edges:
             slots = math.prod(shape[:-1]) * divide_up(row, width)
@@ -103,14 +112,17 @@ class _Planner:
             slots = self._group_rows(builder, vectors, singles)
         builder.number(slots=slots, elements=math.prod(shape), row=row, head=self._head)
         builder.number(start=lanes.start, stop=lanes.start + lanes.size)
-        builder.array("starts", [it.start for it in self._inside])
+        builder.array("starts", [span.start for span in self._inside])
         builder.array("spans", box_shape(self._inside))
-        builder.strides([it for it in operands if it.name not in owners])
+        builder.strides([operand for operand in operands if operand.name not in owners])
         axis, prefetched = self._prefetch(builder)
         layout = builder.finish(
             "stencil",
             divide_up(slots, THREADS),
-            {it.name: access_pattern(it._replace(itemsize=0), width) for it in operands},
+            {
+                operand.name: access_pattern(operand._replace(itemsize=0), width)
+                for operand in operands
+            },
             width=width,
             rank=len(shape),
             channels=self._channels,
@@ -119,15 +131,15 @@ class _Planner:
             aligns=int(self._aligns),
             ahead_axis=axis,
         )
-        windows += [self._window([it]) for it in self._stores]
+        windows += [self._window([store]) for store in self._stores]
         loop = layout.loop._replace(
             windows=tuple(windows), prefetched=prefetched, shared_strides=tuple(owners.items())
         )
         return layout._replace(loop=loop)
 
     def _group_rows(self, builder: LayoutBuilder, vectors: int, singles: int) -> int:
-        """A group of rows has slots for all its vectors and then for its single elements, so that
-        few warps have both. The result is the number of slots."""
+        """Group the rows, and return the number of slots. A group has slots for all its vectors and
+        then for its single elements, so that few warps have both."""
         rows, each = math.prod(self._shape[:-1]), vectors + singles
         group = min(max(self._tuning.group_slots // each, 1), rows)
         builder.extents("extents", (*self._shape[:-1], 1))
@@ -136,44 +148,49 @@ class _Planner:
         return divide_up(rows, group) * group * each
 
     def _stride_owners(self) -> dict[str, str]:
-        """Operands that step through an array as an earlier one does share its offset."""
+        """Map each operand that steps through an array as an earlier one does, to that one."""
         firsts: dict[tuple[str, Shape], str] = {}
         owners = {
-            it.operand.name: firsts.setdefault((it.buffer, it.operand.strides), it.operand.name)
-            for it in (*self._taps, *self._stores)
+            tap.operand.name: firsts.setdefault((tap.buffer, tap.operand.strides), tap.operand.name)
+            for tap in (*self._taps, *self._stores)
         }
         return {name: owner for name, owner in owners.items() if name != owner}
 
     def _prefetch(self, builder: LayoutBuilder) -> tuple[int, tuple[str, ...]]:
-        """Each array's last tap is requested some steps ahead. The result is the axis of those
-        steps, and the taps."""
-        streamed = (it for it in self._taps if it.operand.is_streamed)
-        lasts = {it.buffer: it.operand for it in sorted(streamed, key=lambda it: it.offset)}
+        """Prefetch each array's last tap some steps ahead. Return the axis of those steps, and the
+        taps."""
+        streamed = (tap for tap in self._taps if tap.operand.is_streamed)
+        lasts = {tap.buffer: tap.operand for tap in sorted(streamed, key=lambda tap: tap.offset)}
         for axis, stride in enumerate(self._lead.strides if lasts else ()):
             if stride and (steps := self._tuning.bytes_ahead // abs(stride * self._lead.itemsize)):
                 builder.number(ahead=steps)
-                return axis, tuple(it.name for it in lasts.values())
+                return axis, tuple(last.name for last in lasts.values())
         return 0, ()
 
     def _count_channels(self) -> int:
-        """How many outputs take turns to fill one run of memory, or 0. A block joins them in shared
-        memory, since each alone would write parts of sectors."""
+        """Count the outputs that take turns to fill one run of memory, or return 0. A block joins
+        them in shared memory, since each alone would write parts of sectors."""
         first, count = self._stores[0], len(self._stores)
         wanted = [
             (first.buffer, first.offset + n, dense_strides(self._shape, count))
             for n in range(count)
         ]
-        are_channels = wanted == [(it.buffer, it.offset, it.operand.strides) for it in self._stores]
+        are_channels = wanted == [
+            (store.buffer, store.offset, store.operand.strides) for store in self._stores
+        ]
         fits = count * first.operand.itemsize * THREADS <= self._tuning.tile_bytes * 2
-        return count * (count > 1 and are_channels and fits and not first.operand.misalignment)
+        is_joined = count > 1 and are_channels and fits and not first.operand.misalignment
+        return count if is_joined else 0
 
     def _windows(self) -> Iterator[Window]:
         tuning, run = self._tuning, list[Tap]()
         steps = range(1, tuning.most_window_step + 1) if self._width > 1 else ()
         loaded = (
-            it for it in self._taps if it.operand.itemsize and it.operand.strides[-1] in steps
+            candidate
+            for candidate in self._taps
+            if candidate.operand.itemsize and candidate.operand.strides[-1] in steps
         )
-        for tap in sorted(loaded, key=lambda it: (it.buffer, it.operand.strides, it.offset)):
+        for tap in sorted(loaded, key=lambda tap: (tap.buffer, tap.operand.strides, tap.offset)):
             is_alike = run and (run[0].buffer, run[0].operand.strides) == (
                 tap.buffer,
                 tap.operand.strides,
@@ -189,9 +206,10 @@ class _Planner:
         *outer, step = first.strides
         chunk = min(self._width, VECTOR_BYTES // first.itemsize)
         pairs = zip(outer, self._lead.strides, strict=False)
-        is_known = not any((own - step * lead * self._aligns) % chunk for own, lead in pairs)
+        shift = step if self._aligns else 0
+        is_known = not any((stride - shift * lead) % chunk for stride, lead in pairs)
         lead = (first.misalignment // first.itemsize - step * self._head) % chunk
-        members = tuple((it.operand.name, it.offset - taps[0].offset) for it in taps)
+        members = tuple((tap.operand.name, tap.offset - taps[0].offset) for tap in taps)
         return Window(
             members,
             min(max(step, 0), self._tuning.most_window_step),

@@ -17,7 +17,7 @@ from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, RANDOM
 from rtckern.util.forking import cached_property
 from rtckern.util.integers import round_up
 
-# Roughly in instructions.
+# These costs are roughly in instructions.
 _LOAD_COST, _CHEAPER_MATH_COST, _FUNCTION_COST, _DRAW_COST = 2, 3, 8, 30
 
 
@@ -36,16 +36,19 @@ class Steps:
 
     @cached_property
     def buffers(self) -> dict[Node, int]:
-        """The buffer for each carried value. One that is no longer read passes its own on."""
+        """Assign each carried value a buffer. A value that is no longer read passes its buffer
+        on."""
         last_reads = {node: step for step in self.steps for node in step.reads}
         buffers: dict[Node, int] = {}
         free: list[Node] = []
         for step in self.steps:
             free += [node for node in step.reads if last_reads[node] is step]
             for node in step.keeps:
-                reused = next((it for it in free if carried_dtype(it) is carried_dtype(node)), None)
+                reused = next(
+                    (old for old in free if carried_dtype(old) is carried_dtype(node)), None
+                )
                 buffers[node] = buffers[reused] if reused else len(set(buffers.values()))
-                free = [it for it in free if it is not reused]
+                free = [old for old in free if old is not reused]
         return buffers
 
     @cached_property
@@ -58,7 +61,7 @@ class Steps:
 
     @cached_property
     def peak_bytes(self) -> int:
-        """The most that is carried for an element at any one time."""
+        """Return the most that is carried for an element at any one time."""
         live: set[Node] = set()
         peak = 0
         for step in reversed(self.steps):
@@ -72,9 +75,9 @@ class Steps:
 
     @cached_property
     def totals_bytes(self) -> int:
-        """The most that a step exchanges for a row, with room for padding."""
-        sizes = [[accumulator(it).itemsize for it in step.totals] for step in self.steps]
-        return max(round_up(sum(own), max(own)) for own in sizes if own)
+        """Return the most that a step exchanges for a row, with room for padding."""
+        sizes = [[accumulator(total).itemsize for total in step.totals] for step in self.steps]
+        return max(round_up(sum(of_step), max(of_step)) for of_step in sizes if of_step)
 
 
 def carried_dtype(node: Node) -> DType:
@@ -89,8 +92,8 @@ _known: WeakKeyDictionary[Body, dict[tuple[frozenset[int], float], Steps]] = Wea
 
 
 def steps_of(body: Body, held: frozenset[int], most_cost: float) -> Steps:
-    """The inputs in `held` are loaded once, by the first step. A value that takes over `most_cost`
-    to compute again is carried."""
+    """Cut a row program into steps. The inputs in `held` are loaded once, by the first step. A
+    value that costs over `most_cost` to compute again is carried."""
     known = _known.setdefault(body, {})
     if (held, most_cost) not in known:
         known[held, most_cost] = _Planner(body, held, most_cost).steps()
@@ -110,7 +113,9 @@ class _Planner:
                 is_total = body.inputs[node.attrs["index"]].per_row
             if is_total or (node.op is not LOAD and self._per_row.issuperset(node.args)):
                 self._per_row.add(node)
-        self._held = [it for it in body.nodes if it.op is LOAD and it.attrs["index"] in held]
+        self._held = [
+            node for node in body.nodes if node.op is LOAD and node.attrs["index"] in held
+        ]
         self._carried: set[Node] = set()
         self._computed_by: dict[Node, Step] = {}
 
@@ -121,8 +126,8 @@ class _Planner:
         return Steps(steps, frozenset(self._per_row))
 
     def _delay_row_nodes(self, last: int) -> None:
-        """A row's value is computed when it is needed, and a load a step before. So no thread waits
-        for an index, or for what it gathers, with its own loads yet to start."""
+        """Compute each value of a row only when it is needed, and a load one step before. So no
+        thread waits for an index, or for what it gathers, before it has started its own loads."""
         needed_by: dict[Node, int] = {}
         for node in reversed(self._body.nodes):
             step = needed_by.get(node, last)
@@ -138,11 +143,16 @@ class _Planner:
         row_nodes, totals = [], []
         for node, level in self._levels.items():
             if node.op.kind is Kind.REDUCTION:
-                totals += [node] * (level == number + 1)
+                if level == number + 1:
+                    totals.append(node)
             elif level == number and node in self._per_row and node.op not in (ARGUMENT, CONSTANT):
                 row_nodes.append(node)
-        totals.sort(key=lambda it: -accumulator(it).itemsize)  # so that their struct has no holes
-        roots = [total.args[0] for total in totals] + self._held * (number == 0)
+        totals.sort(
+            key=lambda total: -accumulator(total).itemsize
+        )  # so that their struct has no holes
+        roots = [total.args[0] for total in totals]
+        if number == 0:
+            roots += self._held
         roots += [out.value for out in self._body.outputs if is_last and not out.per_row]
 
         costs = self._costs()
@@ -164,7 +174,7 @@ class _Planner:
         return step
 
     def _costs(self) -> dict[Node, int]:
-        """What it takes to compute each earlier value again."""
+        """Return what it costs to compute each earlier value again."""
         costs: dict[Node, int] = {}
         for node in self._computed_by:
             if node in self._carried or node in self._held:

@@ -37,7 +37,7 @@ class _Tile(NamedTuple):
 def plan_tiles(
     shape: Shape, inputs: Sequence[Operand], outputs: Sequence[Operand], tuning: Tuning
 ) -> Layout | None:
-    """The layout, or None if no input would gain from tiles."""
+    """Return the layout, or None if no input would gain from tiles."""
     last = len(shape) - 1
     transposed = [p for p in inputs if p.itemsize and p.strides[last] and _fastest_axis(p) != last]
     if not transposed or tuning.has_long_body:
@@ -48,7 +48,9 @@ def plan_tiles(
     is_near = shape[last] < tuning.least_tiled_row and down == last - 1
     if is_near or math.prod(shape[down:]) <= tuning.least_tiled_area:
         return None
-    names = [it.name for it in transposed if _fastest_axis(it) == down][: tuning.most_staged]
+    names = [operand.name for operand in transposed if _fastest_axis(operand) == down][
+        : tuning.most_staged
+    ]
     order = [*(axis for axis in range(last) if axis != down), down, last]
     operands = [p._replace(strides=tuple(p.strides[a] for a in order)) for p in (*inputs, *outputs)]
     staged = [operand for operand in operands if operand.name in names]
@@ -96,7 +98,8 @@ def _lay_out(
         **tile._asdict(),
         "pack_factor": _pack_factor(tile, staged, patterns),
     }
-    return builder.finish("tiles", math.prod(grid) * band, patterns, "ragged" * is_ragged, **sizes)
+    variant = "ragged" if is_ragged else ""
+    return builder.finish("tiles", math.prod(grid) * band, patterns, variant, **sizes)
 
 
 def _choose_tile(
@@ -123,9 +126,9 @@ def _choose_tile(
 def _stores(
     most: int, columns: int, all_columns: int, outputs: list[Operand], tuning: Tuning
 ) -> tuple[int, int]:
-    """Their width, and a margin. The L2 cache is slow to take a part of a sector. So if the
-    outputs' rows begin within sectors, the tiles are ragged: they overlap by a margin, within
-    which each row moves back to where a sector begins."""
+    """Return the stores' width, and a margin. The L2 cache is slow to take a part of a sector. So
+    if the outputs' rows begin within sectors, the tiles are ragged: they overlap by a margin,
+    within which each row moves back to where a sector begins."""
     width, margin = widest_vectors(most, all_columns, outputs), most * _MARGIN_VECTORS
     is_misaligned = any(
         operand.strides[-2] * operand.itemsize % SECTOR_BYTES for operand in outputs
@@ -137,7 +140,8 @@ def _stores(
 
 
 def _pack_factor(tile: _Tile, staged: Sequence[Operand], patterns: dict[str, AccessPattern]) -> int:
-    """How many of a thread's vectors lie side by side: enough to fill a word, or else one."""
+    """Return how many of a thread's vectors lie side by side: enough to fill a word, or else
+    one."""
     [count, *others] = {
         WORD_BYTES // operand.itemsize if patterns[operand.name].is_in_words else 1
         for operand in staged
@@ -153,7 +157,7 @@ def _fastest_axis(operand: Operand) -> int:
 def _tile_size(
     rows: int, columns: int, staged: Sequence[Operand], tuning: Tuning
 ) -> tuple[int, int]:
-    """As square as the matrix allows, and else stretched along its long side to the same area."""
+    """Return a tile that is as square as the matrix allows, or else stretched to the same area."""
     least = min(rows, columns)
     area = tuning.tile_area(sum(operand.itemsize for operand in staged), least)
     short = max(

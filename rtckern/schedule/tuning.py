@@ -101,7 +101,8 @@ class Tuning(NamedTuple):
     most_slab_steps: int = 160  # of a row that one thread scans; more if there are rows beside it
 
     def for_tuples(self, *, is_inner: bool) -> "Tuning":
-        """To merge two tuples costs several elements' work, so each thread gathers more first."""
+        """Adapt to an online reduction. Merging two of its tuples costs several elements' work, so
+        each thread gathers more first."""
         if is_inner:
             return self._replace(reduce_rounds=8, long_rounds=8, interleaves=True)
         return self._replace(
@@ -109,17 +110,21 @@ class Tuning(NamedTuple):
         )
 
     def unroll(self, width: int) -> int:
-        """How many vectors of `width` a thread takes."""
+        """Return how many vectors of `width` a thread takes."""
         return min(self.width // width, self.most_unroll)
 
     def tile_area(self, element_bytes: int, shorter_side: int) -> int:
-        """Small elements get larger tiles if the matrix fills them, to move whole cache lines."""
+        """Return a tile's area. Small elements get larger tiles if the matrix fills them, so that
+        whole cache lines move."""
         is_large = shorter_side > 2 * self.tile_side
-        wanted = max(self.tile_side**2, is_large * THREADS * self.most_unroll * self.width)
+        wanted = self.tile_side**2
+        if is_large:
+            wanted = max(wanted, THREADS * self.most_unroll * self.width)
         return min(wanted, power_of_two_below(self.tile_bytes // element_bytes))
 
     def reduce_unroll(self, width: int, element_bytes: int) -> int:
-        """The same in a reduction, when one element of each input is `element_bytes` in all."""
+        """Return how many vectors a thread of a reduction takes. `element_bytes` is the sum of the
+        inputs' item sizes."""
         needed = divide_up(self.reduce_bytes_in_flight, width * element_bytes or VECTOR_BYTES)
         return 1 if self.has_long_body else min(power_of_two_above(needed), self.most_reduce_unroll)
 

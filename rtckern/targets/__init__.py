@@ -1,1 +1,1 @@
-"""Where kernels are compiled and run: CUDA GPUs, and the CPU. Targets know nothing of ops."""
+"""Targets compile and run kernels, on CUDA GPUs and on the CPU. They know nothing of ops."""

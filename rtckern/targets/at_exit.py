@@ -27,7 +27,8 @@ def _report() -> None:
 
 @functools.cache
 def _fail() -> None:
-    """Python ignores what an exit handler raises, so the C library sets the exit status."""
+    """Make the process exit with status 1. Python ignores what an exit handler raises, so libc does
+    it."""
     if os.name == "posix":
         libc = ctypes.CDLL(None)
         libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(1), None)

@@ -1,4 +1,4 @@
-"""What every target offers."""
+"""The interface that every target implements."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -51,16 +51,18 @@ class Function(ABC):
     def launch(self, grid: Grid, parameter: bytes, stream: int) -> None: ...
 
     def driver_call(self, grid: Grid) -> bytes | None:
-        """What the fast path needs to launch it directly, outside a capture, if it can."""
+        """Return what the fast path needs to launch this directly, or None if it cannot."""
         return None
 
     def fits(self, grid: Grid, stream: int) -> bool:
-        """Whether the part of the device that runs `stream` has room for one of its clusters."""
+        """Tell whether the part of the device that runs `stream` has room for one of its
+        clusters."""
         return True
 
 
 class Device(ABC):
-    """The methods that have a body here suit a device that runs each launch to its end."""
+    """A place where kernels run. The methods that have a body suit one that runs each launch to its
+    end."""
 
     name: str
     ordinal: int | None = None  # None for the CPU
@@ -73,12 +75,12 @@ class Device(ABC):
 
     @property
     def compiler_label(self) -> str:
-        """Tells compilers apart, if can be without loading one."""
+        """Return a text that tells compilers apart, if possible without loading one."""
         return self.compiler.identity(SourceText("", "", fast_math=False))
 
     @property
     def table_bytes(self) -> int:
-        """The largest parameter of a launch, in whole words."""
+        """Return the size of the largest parameter of a launch, in whole words."""
         return 32760
 
     @abstractmethod
@@ -94,11 +96,12 @@ class Device(ABC):
     def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None: ...
 
     def free_list(self, nbytes: int) -> deque[Block]:
-        """Blocks of this size that are ready for the default stream. Take one with `pop`."""
+        """Return the blocks of this size that are ready for the default stream. Take one with
+        `pop`."""
         return NOWHERE
 
     def borrow(self, address: int, owner: Any) -> Block:
-        """Another's memory. `owner` is kept alive for as long as a kernel may use it."""
+        """Wrap another's memory. `owner` is kept alive for as long as a kernel may use it."""
         block = Block(address, owner=owner)
         block.is_shared = True
         return block
@@ -119,8 +122,9 @@ class Device(ABC):
     def ordered(
         self, stream: int, blocks: Sequence[Block], others: Sequence[int], borrowed: Sequence[Any]
     ) -> AbstractContextManager[None]:
-        """Launches on `stream` within this come after earlier, and before later, work on `blocks`
-        and on the `others` streams. `borrowed` objects are kept alive until they have run."""
+        """Order the launches on `stream` within a `with` block after earlier, and before later,
+        work on `blocks` and on the `others` streams. `borrowed` objects are kept alive until they
+        have run."""
         return nullcontext()
 
     def share(self, block: Block, stream: int | None) -> None:
@@ -177,7 +181,8 @@ class Device(ABC):
             self.status.tell_loops(False)
 
     def last_error(self) -> Error | None:
-        """At exit, return what the last kernels report. Nothing needs their loops any more."""
+        """Return what the last kernels report at exit. Their loops are ended, since nothing needs
+        them."""
         self.status.tell_loops(True)
         try:
             self._finish()

@@ -1,4 +1,4 @@
-"""What a schedule needs to know about a GPU."""
+"""A Chip holds the facts about a GPU that a schedule needs."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""From a name, or from none, to a device."""
+"""Find a device by its name, or the default one."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from rtckern.targets.cuda.gpu import gpu
 
 
 def find_device(name: Any = None) -> Device:
-    """`name`, else RTCKERN_DEVICE, else the first GPU, else the CPU."""
+    """Return the device in `name`, else in RTCKERN_DEVICE, else the first GPU, else the CPU."""
     source = "device="
     if name is None:
         source, name = "RTCKERN_DEVICE", os.environ.get("RTCKERN_DEVICE", "").strip() or None
@@ -28,7 +28,7 @@ def find_device(name: Any = None) -> Device:
 
 def parse_device(name: Any, source: str = "device=") -> tuple[str, int | None]:
     text = "" if isinstance(name, int) else str(name).strip().lower()
-    found = re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", text)
-    if found is None:
+    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", text)
+    if match is None:
         raise BadValue(f"{source} must be 'cuda', 'cuda:N' or 'cpu', not {shown(name)}")
-    return found[0].partition(":")[0], int(found[1]) if found[1] else None
+    return match[0].partition(":")[0], int(match[1]) if match[1] else None

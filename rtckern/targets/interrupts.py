@@ -30,7 +30,8 @@ class _Watcher:
         threading.Thread(target=self._watch, name="rtckern interrupts", daemon=True).start()
 
     def listen(self) -> None:
-        """There is only one wakeup socket, so we pass signals on to an event loop that had it."""
+        """Start to listen. There is only one wakeup socket, so signals go on to an event loop that
+        had it."""
         previous = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
         if previous != self._writer.fileno():
             self._other_listener = previous

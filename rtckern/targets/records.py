@@ -1,4 +1,4 @@
-"""What the code generator hands to a target, and what a compiler hands back."""
+"""The records that the code generator hands to a target, and that a compiler hands back."""
 
 from typing import NamedTuple, Protocol
 
@@ -26,13 +26,13 @@ class Binary(NamedTuple):
 class Compiler(Protocol):
     @property
     def target(self) -> str:
-        """The folder of templates to render with: "cuda" or "cpu"."""
+        """Return the folder of templates to render with: "cuda" or "cpu"."""
 
     @property
     def name(self) -> str:
-        """What it compiles for, in a few words."""
+        """Say in a few words what it compiles for."""
 
     def identity(self, source: SourceText) -> str:
-        """Everything apart from the text that the binary depends on."""
+        """Return everything apart from the text that the binary depends on."""
 
     def build(self, source: SourceText) -> Binary: ...

@@ -11,7 +11,7 @@ PAGE_BYTES = 4096
 
 
 class Status(ctypes.Structure):
-    """The layout is that of `struct Status` in the templates."""
+    """One status, laid out like `struct Status` in the templates."""
 
     fault: int
     must_stop: int

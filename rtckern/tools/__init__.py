@@ -1,1 +1,1 @@
-"""Ways to look at a call without making it, and the command line."""
+"""Look at a call without making it."""

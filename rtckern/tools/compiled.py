@@ -34,7 +34,7 @@ class Compiled:
 def source_of(dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]) -> str:
     arch = keywords.pop("arch", None)
     described = describe_call(dispatcher, operands, keywords)
-    return "\n".join(it.text for it in described.sources(described.chip(arch)))
+    return "\n".join(source.text for source in described.sources(described.chip(arch)))
 
 
 def compile_for(
@@ -46,13 +46,13 @@ def compile_for(
     compiler = gpu.compiler if gpu else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
     if not (sources := described.sources(described.chip(None if gpu else compiler.name))):
         raise BadValue("this call changes nothing and returns nothing, so it has no kernel")
-    first, *rest = (_compile(*it, compiler) for it in sources.items())
+    first, *rest = (_compile(*pair, compiler) for pair in sources.items())
     return dataclasses.replace(first, rest=tuple(rest))
 
 
 def _compile(source: SourceText, recipe: Recipe, compiler: Nvrtc) -> Compiled:
     cubin, ptx, log = binary_for(source, compiler)
     leave_link(recipe.describe(), label_of(compiler.name), source, compiler)
-    registers = int(found[1]) if (found := re.search(rb"Used (\d+) registers", log)) else 0
+    registers = int(match[1]) if (match := re.search(rb"Used (\d+) registers", log)) else 0
     text = log.decode(errors="replace")
     return Compiled(source.text, ptx.decode(), cubin, text, source.entry, compiler.name, registers)

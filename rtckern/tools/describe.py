@@ -1,4 +1,4 @@
-"""The executable of a call that is described, and not made."""
+"""Plan a call without making it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.nvrtc import capability_of
 from rtckern.targets.records import SourceText
 
-_NOMINAL_LENGTH = 1024
+_DEFAULT_LENGTH = 1024
 
 
 class Described(NamedTuple):
@@ -31,7 +31,7 @@ class Described(NamedTuple):
 
     @property
     def gpu(self) -> Gpu | None:
-        return next((it.device for it in self.call.views if isinstance(it.device, Gpu)), None)
+        return next((view.device for view in self.call.views if isinstance(view.device, Gpu)), None)
 
     def chip(self, arch: Any = None) -> Chip:
         if (capability := capability_of(arch)) is not None:
@@ -52,7 +52,7 @@ class Described(NamedTuple):
 def describe_call(
     dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, Any]
 ) -> Described:
-    """A dtype stands for a contiguous 1-d array, as long as the others' last axis."""
+    """Plan a call. A dtype stands for a contiguous 1-d array, as long as the others' last axis."""
     dispatcher = dispatcher.for_call(given, keywords)
     signature, definition = dispatcher.signature, dispatcher.definition
     operands = with_seed(definition, signature.bind(given, keywords), draws=False)
@@ -69,7 +69,7 @@ def describe_call(
     keywords["out"] = list(map(stand_in, out)) if is_sequence(out) else stand_in(out)
     call = read_call(definition, list(map(stand_in, operands, definition.operands)), keywords)
     shapes = [*(view.spec.shape for view in call.views), call.options.shape or ()]
-    length = max((shape[-1] for shape in shapes if shape), default=_NOMINAL_LENGTH)
+    length = max((shape[-1] for shape in shapes if shape), default=_DEFAULT_LENGTH)
     for view in stand_ins:
         view.spec = dense_spec((length,), view.spec.dtype)
     call = dispatcher.planner.graphs.with_written_scalars(call)
@@ -80,7 +80,7 @@ def describe_call(
 
 
 def _stands_for_array(definition: Definition, name: str, value: Any) -> bool:
-    """A function may also take text, or a dtype, for its own use."""
+    """Tell whether a text or a dtype stands for an array. A function may also take one as it is."""
     if not (isinstance(value, str) or is_dtype_object(value)):
         return False
     if not (name and definition.takes_statics):

@@ -1,4 +1,4 @@
-"""What a call would launch, and how its memory traffic compares with the least possible."""
+"""Say what a call would launch, and how its memory traffic compares with the least possible."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ class LaunchReport(NamedTuple):
 
 
 class Explanation(str):
-    """Text to print. The same facts are in `launches`, `bytes_moved` and `least_bytes`."""
+    """Text to print, which also holds its facts in attributes."""
 
     launches: tuple[LaunchReport, ...]
     bytes_moved: int
@@ -43,17 +43,19 @@ def explain_call(
     schedule = described.schedule(described.chip())
     specs = schedule.program.specs
     launches = tuple(_report(launch, specs) for launch in schedule.launches)
-    moved = sum(sum(it.reads.values()) + sum(it.writes.values()) for it in launches)
+    moved = sum(sum(launch.reads.values()) + sum(launch.writes.values()) for launch in launches)
     least = _least_bytes(launches, plan.buffers.specs)
 
-    arrays = ", ".join(f"{it}: {_type(specs[it])}" if it in specs else it for it in call.operands)
-    results = ", ".join(_type(specs[it]) for it in plan.results)
+    arrays = ", ".join(
+        f"{operand}: {_type(specs[operand])}" if operand in specs else operand
+        for operand in call.operands
+    )
+    results = ", ".join(_type(specs[result]) for result in plan.results)
     lines = [f"{name}({arrays}) -> {results or None}"]
     for number, launch in enumerate(launches, start=1):
         lines += _lines(number, launch)
-    lines += ["The rows are too long to stay on the chip."] * (
-        schedule.is_too_long and moved > least * 1.1
-    )
+    if schedule.is_too_long and moved > least * 1.1:
+        lines.append("The rows are too long to stay on the chip.")
     count = f"{len(launches)} launch{'es move' if len(launches) != 1 else ' moves'}"
     ratio = f", {moved / least:.2f} times the least possible ({_size(least)})" if least else ""
     explanation = Explanation("\n".join([*lines, f"{count} {_size(moved)}{ratio}"]))
@@ -64,7 +66,7 @@ def explain_call(
 
 
 def _least_bytes(launches: Sequence[LaunchReport], specs: Mapping[str, ArraySpec]) -> int:
-    """What is touched of the call's own arrays, each byte once."""
+    """Return the bytes that are touched of the call's own arrays, counting each once."""
     reads, writes = Counter[str](), Counter[str]()
     for launch in launches:
         reads.update(launch.reads)
@@ -82,8 +84,8 @@ def _report(launch: Launch, specs: Mapping[str, ArraySpec]) -> LaunchReport:
 
 def _lines(number: int, launch: LaunchReport) -> list[str]:
     verb = "along" if launch.loop.startswith("scan") else "reducing"
-    axes = f", {verb} ax{'i' if len(launch.axes) == 1 else 'e'}s " * bool(launch.axes)
-    axes += ", ".join(map(str, launch.axes))
+    noun = "axis" if len(launch.axes) == 1 else "axes"
+    axes = f", {verb} {noun} {', '.join(map(str, launch.axes))}" if launch.axes else ""
     lines = [f"{number}. {launch.name}: the {launch.loop} loop over {launch.shape}{axes}"]
     if launch.reason:
         lines.append(f"   split because {launch.reason}")

@@ -70,8 +70,8 @@ def differentiate(
     user_ops: Sequence[Op],
     reduced: Collection[Node],
 ) -> list[Node]:
-    """The gradient for each target, in its shape and dtype. `builder` must infer types, and keep
-    in `reduced` the nodes that depend on a reduction."""
+    """Return the gradient for each target, in its shape and dtype. `builder` must infer types, and
+    keep in `reduced` the nodes that depend on a reduction."""
     sweep = _Sweep(builder, user_ops, reduced)
     for output, gradient in zip(outputs, upstream, strict=True):
         sweep.seed(output, gradient)
@@ -85,7 +85,8 @@ def differentiate(
 
 
 def checked_upstream(builder: OpBuilder, gradient: Node, output: Node, shape: Shape) -> Node:
-    """An upstream gradient that broadcasts to `shape`. A weak one takes the dtype of `output`."""
+    """Return an upstream gradient that broadcasts to `shape`. A weak one takes the dtype of
+    `output`."""
     given = gradient.type.shape
     if broadcast(shape, given) != shape:
         raise BadValue(f"an upstream gradient has shape {given}, but its output {shape}")
@@ -111,8 +112,8 @@ def check_target(target: Node) -> None:
 
 
 class _Sweep:
-    """A node has a flow for each shape that gradient reaches it in. They are summed to the node's
-    own shape as late as can be, so that no launch ends before it must."""
+    """The backward pass. A node has a flow for each shape in which gradient reaches it. They are
+    summed to the node's own shape as late as possible, so that no launch ends before it must."""
 
     def __init__(
         self, builder: OpBuilder, user_ops: Sequence[Op], reduced: Collection[Node]
@@ -133,7 +134,7 @@ class _Sweep:
         if flows:
             refuse_complex(node)
         if flows and (node.op in ADJOINTS or node.op.kind is Kind.SCAN):
-            flow = reduce(self._added, (self._in_shape_of(node, it) for it in flows))
+            flow = reduce(self._added, (self._in_shape_of(node, flow) for flow in flows))
             back = self._moved_back if node.op in ADJOINTS else self._scanned_back
             for number in numbers:
                 self._send(node.args[number], back(node, number, flow))
@@ -146,26 +147,29 @@ class _Sweep:
                 self._send(node.args[number], self._through(flow, derivative))
 
     def visit_loop(self, loop: Node, active: Collection[Node]) -> None:
-        """What has reached its results goes straight to what it reads, times their tangents."""
+        """Send what has reached a loop's results straight to what it reads, times their
+        tangents."""
         check_loops([loop])
-        results = (it for it in self._flows if it.op is FINAL and it.args[0] is loop)
-        flows = {it.attrs["index"]: list(self._flows[it].values()) for it in results}
+        results = (node for node in self._flows if node.op is FINAL and node.args[0] is loop)
+        flows = {result.attrs["index"]: list(self._flows[result].values()) for result in results}
         builder: Any = self._builder
         forward = Forward(builder, loop, flows, self._chained)
 
         def times(finals: Sequence[Tangents], direction: Node) -> list[_Flow]:
-            pairs = ((flow, finals[n].get(direction)) for n, own in flows.items() for flow in own)
+            pairs = (
+                (flow, finals[n].get(direction)) for n, arrived in flows.items() for flow in arrived
+            )
             # A tangent is zero where the loop did not take a branch, or took no step.
-            found = (self._through(flow, tangent) for flow, tangent in pairs if tangent)
-            return [it._replace(has_gaps=True) for it in found]
+            products = (self._through(flow, tangent) for flow, tangent in pairs if tangent)
+            return [flow._replace(has_gaps=True) for flow in products]
 
-        def summed(found: Sequence[_Flow], node: Node, shape: Shape) -> Node:
+        def summed(products: Sequence[_Flow], node: Node, shape: Shape) -> Node:
             like = builder.broadcast(Array(builder, node).full(()).node, shape)
-            terms = (sum_to(builder, self._masked(it), like) for it in found)
+            terms = (sum_to(builder, self._masked(flow), like) for flow in products)
             return reduce(partial(self._op, ADD), terms)
 
-        inputs, one = [it for it in forward.inputs if it in active], builder.constant(1.0)
-        finals = forward.finals(loop, {it: {it: one} for it in inputs})
+        inputs, one = [input for input in forward.inputs if input in active], builder.constant(1.0)
+        finals = forward.finals(loop, {input: {input: one} for input in inputs})
         for node in inputs:
             for flow in times(finals, node):
                 shape = forward.shape_in_loop(node)
@@ -174,10 +178,12 @@ class _Sweep:
                 else:
                     total = summed([flow], node, shape)
                     self._send(node, _Flow(builder.reshape(total, node.type.shape), has_gaps=True))
-        for gather in (it for it in forward.gathers if it.args[0] in active):
+        for gather in (node for node in forward.gathers if node.args[0] in active):
             entry = TableEntry(builder, gather)
-            if found := times(forward.finals(loop, {gather: {gather: entry.tangent}}), gather):
-                total = summed(found, gather, forward.shape_in_loop(gather, gather.attrs["axes"]))
+            if products := times(forward.finals(loop, {gather: {gather: entry.tangent}}), gather):
+                total = summed(
+                    products, gather, forward.shape_in_loop(gather, gather.attrs["axes"])
+                )
                 self._send(gather.args[0], _Flow(entry.gradient_of_table(total), has_gaps=True))
 
     def _chained(self, tangent: Node, node: Node, number: int) -> Node:
@@ -191,7 +197,7 @@ class _Sweep:
         return reduce(lambda a, b: self._op(ADD, a, b), terms)
 
     def _undo_movement(self, node: Node, flows: Sequence[_Flow]) -> _Flow:
-        """All that has reached a reduction or a reshape, in the shape of its argument."""
+        """Add up all that has reached a reduction or a reshape, in the shape of its argument."""
         value, mask, has_gaps = reduce(
             self._added, (self._in_shape_of(node, flow) for flow in flows)
         )
@@ -203,14 +209,15 @@ class _Sweep:
 
     def _moved_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
         builder: Any = self._builder
-        args, result = [Array(builder, it) for it in node.args], Array(builder, node)
+        args, result = [Array(builder, arg) for arg in node.args], Array(builder, node)
         given = Array(builder, self._masked(flow)).as_dtype(flow.value.type.dtype)
         value = ADJOINTS[node.op](given.broadcast_to(result.shape), args, node.attrs, number)
         has_gaps = flow.has_gaps or flow.mask is not None or not _reads_all_of(node, number)
         return _Flow(value.node, has_gaps=has_gaps)
 
     def _scanned_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
-        """A scan the other way. Nothing is divided, so a product may have zeros."""
+        """Send gradient back through a scan, by scanning the other way. Nothing is divided, so a
+        product may have zeros."""
         given, x = self._masked(flow), node.args[0]
         has_gaps = flow.has_gaps or flow.mask is not None
         times = partial(self._op, SCALED_TANGENT if has_gaps else MUL)
@@ -233,9 +240,9 @@ class _Sweep:
             known = {"additions": self._additions, "reduced": self._reduced}
             total = factored_sum(builder, flow.value, axes, **known)
         if total is not None:
-            own = flow.mask and builder.call(BROADCAST, [flow.mask], shape=total.type.shape)
+            summed_mask = flow.mask and builder.call(BROADCAST, [flow.mask], shape=total.type.shape)
             reshaped = partial(builder.call, RESHAPE, shape=node.type.shape)
-            return _Flow(reshaped([total]), own and reshaped([own]), flow.has_gaps)
+            return _Flow(reshaped([total]), summed_mask and reshaped([summed_mask]), flow.has_gaps)
         total = sum_to(builder, self._masked(flow), node)
         if flow.mask is None:
             return _Flow(total, has_gaps=flow.has_gaps)
@@ -252,7 +259,7 @@ class _Sweep:
             whole = whole_op(op)
             ops = {**PUBLIC, **self._user_ops, op.name: whole}
             outputs = zip(op.custom.outputs, whole.parts, strict=True)
-            scope |= {name: self._builder.call(it, node.args) for (name, _), it in outputs}
+            scope |= {name: self._builder.call(part, node.args) for (name, _), part in outputs}
         return formula(
             self._builder, derivative_text(op, number), scope, as_operator=False, ops=ops
         )
@@ -279,7 +286,7 @@ class _Sweep:
         total = self._op(ADD, self._masked(first), self._masked(second))
         self._additions.add(total)
         # An element is left out of the sum only if both flows leave it out.
-        may_skip = [it.has_gaps or it.mask is not None for it in (first, second)]
+        may_skip = [flow.has_gaps or flow.mask is not None for flow in (first, second)]
         return _Flow(total, mask, all(may_skip) and (first.has_gaps or second.has_gaps))
 
     def _masked(self, flow: _Flow) -> Node:
@@ -292,7 +299,7 @@ class _Sweep:
 
 
 def _reads_all_of(node: Node, number: int) -> bool:
-    """Whether a primitive that moves elements is sure to read each one of an argument."""
+    """Tell whether a primitive that moves elements is sure to read each one of an argument."""
     if node.op is VIEW:  # only windows repeat an element, and they leave none out
         return math.prod(node.type.shape) >= math.prod(node.args[0].type.shape)
     if node.op is SCATTER:

@@ -24,17 +24,17 @@ from rtckern.ops.indexing.movement import extended, gathered, scattered, strided
 
 
 class Batcher:
-    """`builder` infers types. What does not depend on the `examples` stays as it is, so they share
-    positions, and random numbers if they share a seed."""
+    """Rewrites typed nodes for a batch. What does not depend on the `examples` stays as it is, so
+    they share positions, and random numbers if they share a seed."""
 
     def __init__(self, builder: Any, examples: Sequence[Node]) -> None:
         self._builder = builder
         self._size: Any = examples[0].args[0].type.shape[0]
-        self._batched = {it: it.args[0] for it in examples}
+        self._batched = {example: example.args[0] for example in examples}
         self._seen = set(examples)
 
     def rewritten(self, root: Node) -> Node:
-        order = toposort([root], lambda it: [a for a in it.args if a not in self._seen])
+        order = toposort([root], lambda user: [a for a in user.args if a not in self._seen])
         order = [node for node in order if node not in self._seen]
         dependent = self._dependent(order)
         for node in order:
@@ -52,14 +52,14 @@ class Batcher:
         dependent: set[Node] = set()
         while True:
             count = len(dependent)
-            for node, own in inputs.items():
-                if any(it in dependent or it in self._batched for it in own):
+            for node, sources in inputs.items():
+                if any(source in dependent or source in self._batched for source in sources):
                     dependent.add(node)
             if len(dependent) == count:
                 return dependent
 
     def stacked(self, node: Node) -> Node:
-        """With the first axis, whether it depends on the examples or not."""
+        """Return a node with the batch axis, whether or not it depends on the examples."""
         return self._builder.broadcast(self.rewritten(node), (self._size, *node.type.shape))
 
     def _rewrite(self, node: Node) -> Node:
@@ -84,7 +84,7 @@ class Batcher:
         )
 
     def _aligned(self, arg: Node, user: Node) -> Node:
-        """So that it broadcasts in the user's batched shape."""
+        """Return an argument in a shape that broadcasts with its user's batched shape."""
         if arg not in self._batched:
             return arg
         shape = self._size, *padded(arg.type.shape, len(user.type.shape))
@@ -100,7 +100,7 @@ class Batcher:
         return strided(x, shape, (0, *offsets), rows) if self._size else x.full(shape)
 
     def _extend(self, node: Node) -> Array:
-        axis, start, mode = (node.attrs[it] for it in ("axis", "start", "mode"))
+        axis, start, mode = (node.attrs[name] for name in ("axis", "start", "mode"))
         size: Any = node.type.shape[axis]
         return extended(self._whole(node.args[0]), axis + 1, start, size, mode)
 
@@ -110,11 +110,11 @@ class Batcher:
 
     def _gather(self, node: Node) -> Array:
         x, *given = node.args
-        arrays = (Array(self._builder, self._aligned(it, node)) for it in given)
+        arrays = (Array(self._builder, self._aligned(index, node)) for index in given)
         indices = [next(arrays) if axis is None else axis + 1 for axis in node.attrs["axes"]]
         shape: Any = self._size, *node.type.shape
         table = Array(self._builder, self._batched.get(x, x))
-        return gathered(table, shape, [0] * (x in self._batched) + indices)
+        return gathered(table, shape, [0, *indices] if x in self._batched else indices)
 
     def _scatter(self, node: Node) -> Array:
         x, values, positions = map(self._whole, node.args)

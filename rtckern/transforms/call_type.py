@@ -1,4 +1,4 @@
-"""What the passes know of a call: its operands' types, and what it asks of its outputs."""
+"""The passes know a call by its operands' types, and what it asks of its outputs."""
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -10,7 +10,7 @@ from rtckern.ir.types import Type
 
 
 class OutputType(NamedTuple):
-    """What a call asks of one output."""
+    """The dtype, the shape and the options that a call asks of one output."""
 
     dtype: DType | None = None
     shape: Shape | None = None  # that of out=

@@ -14,14 +14,15 @@ from rtckern.transforms.fitting import Fit, HostArgument, exactly, fitted, round
 
 
 class Value(NamedTuple):
-    """What a typed node has become: a lowered `node`, a `host` scalar, or a weak `choice`."""
+    """The result of lowering a typed node: a lowered `node`, a `host` scalar, or a weak
+    `choice`."""
 
-    dtype: DType  # nominal: a float16 value lives in a float
+    dtype: DType  # the storage dtype: a float16 value lives in a float
     node: Node | None = None
     host: Node | None = None
     choice: "Choice | None" = None
     is_weak: bool = False
-    is_rounded: bool = True  # whether a narrow float holds a value of its nominal dtype
+    is_rounded: bool = True  # whether a narrow float holds a value of its storage dtype
 
 
 class Choice:
@@ -60,7 +61,7 @@ class Converter(Builder):
         return self.add(ARGUMENT, (), {"index": index}, Type(argument.dtype))
 
     def promoted(self, value: Value, dtype: DType, fit: Fit = exactly) -> Node:
-        """`value` in the compute type of `dtype`. Only weak integers are range-checked."""
+        """Return `value` in the compute type of `dtype`. Only weak integers are range-checked."""
         if value.choice is not None:
             return self._choose(value.choice, dtype)
         if value.host is not None and value.is_weak:
@@ -70,7 +71,7 @@ class Converter(Builder):
         return self._cast(node, value.dtype, dtype)
 
     def converted(self, value: Value, dtype: DType) -> Node:
-        """`value` as astype converts it, short of the last rounding to a narrow float."""
+        """Convert `value` as astype does, short of the last rounding to a narrow float."""
         loses_kind = value.dtype.kind in "fc" and dtype.kind not in ("c", value.dtype.kind)
         if value.is_weak and (loses_kind or (value.dtype.kind == "f" and dtype.is_narrow)):
             if value.host and value.host.op is CONSTANT and dtype.is_narrow and not loses_kind:
@@ -95,7 +96,7 @@ class Converter(Builder):
         while dtype not in first.built:
             choice = waiting[-1]
             inner = [branch.choice for branch in choice.branches if branch.choice]
-            if missing := [it for it in inner if dtype not in it.built]:
+            if missing := [option for option in inner if dtype not in option.built]:
                 waiting += missing
                 continue
             branches = [self.promoted(branch, dtype) for branch in choice.branches]

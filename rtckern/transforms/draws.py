@@ -1,9 +1,10 @@
-"""What loops and lists make of a draw. This is part of the random stream, a stored format."""
+"""Loops and lists change a draw's seed and offset. This is part of the random stream, a stored
+format."""
 
 from rtckern.frontend.calls import OpBuilder
 from rtckern.frontend.text.reader import formula
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import FRAME
+from rtckern.ir.primitives import DOMAIN
 
 _SHIFTED = "cast(offset, 'uint64') + cast(start, 'uint64')"
 _MIXED_SEED = (
@@ -12,14 +13,16 @@ _MIXED_SEED = (
 
 
 def draw_arguments(
-    builder: OpBuilder, frame: Node, seed: Node, offset: Node, position: Node
+    builder: OpBuilder, domain: Node, seed: Node, offset: Node, position: Node
 ) -> tuple[Node, ...]:
-    """In a loop they end with its step. The steps of the loops around that change the seed."""
+    """Return a draw's arguments. In a loop they end with its step, and outer loops' steps change
+    the seed."""
     steps = []
-    while frame.args and frame.args[-1].op is FRAME:
-        value, role, frame = frame.args[0], frame.attrs.get("role"), frame.args[-1]
-        steps += [value] * (role == "step")
-        if role == "start":
+    while domain.args and domain.args[-1].op is DOMAIN:
+        value, role, domain = domain.args[0], domain.attrs.get("role"), domain.args[-1]
+        if role == "step":
+            steps.append(value)
+        elif role == "start":
             offset = formula(builder, _SHIFTED, {"offset": offset, "start": value})
     for step in reversed(steps[1:]):
         seed = formula(builder, _MIXED_SEED, {"seed": seed, "step": step})

@@ -21,7 +21,7 @@ _MOST_FACTORS = 32
 
 
 class _Term(NamedTuple):
-    """`inside`, with each op of `outside` applied to it in turn."""
+    """Stands for `inside`, with each op of `outside` applied to it in turn."""
 
     inside: Node | None  # None stands for 1
     outside: tuple[tuple[Op, tuple[Node, ...]], ...] = ()
@@ -35,10 +35,12 @@ def factored_sum(
     additions: Collection[Node],
     reduced: Collection[Node],
 ) -> Node | None:
-    """The sum of `value` over `axes`, or None if none of the nodes in `reduced` can be taken out.
-    `additions` are those that may be opened."""
+    """Return the sum of `value` over `axes`, or None if none of the nodes in `reduced` can be taken
+    out. `additions` are those that may be opened."""
     terms = _Factoring(builder, value, axes, additions).terms()
-    if not any(it in reduced for term in terms for _, others in term.outside for it in others):
+    if not any(
+        other in reduced for term in terms for _, others in term.outside for other in others
+    ):
         return None
     settings = {"axis": tuple(axes), "keepdims": True, "dtype": value.type.dtype}
     totals = []
@@ -67,7 +69,7 @@ class _Factoring:
         self._additions = additions
 
     def terms(self) -> list[_Term]:
-        depths, found = {self._value: 0}, dict[Node, list[_Term]]()
+        depths, terms_of = {self._value: 0}, dict[Node, list[_Term]]()
 
         def parts(node: Node) -> Sequence[Node]:
             args = node.args if depths[node] < _MOST_FACTORS and self._opens(node) else ()
@@ -75,17 +77,18 @@ class _Factoring:
             return args
 
         for node in toposort([self._value], parts):
-            terms = self._combined(node, [found[arg] for arg in parts(node)])
+            terms = self._combined(node, [terms_of[arg] for arg in parts(node)])
             is_short = all(len(term.outside) <= _MOST_FACTORS for term in terms)
-            found[node] = terms if is_short and len(terms) <= _MOST_TERMS else [_Term(node)]
-        return found[self._value]
+            terms_of[node] = terms if is_short and len(terms) <= _MOST_TERMS else [_Term(node)]
+        return terms_of[self._value]
 
     def _opens(self, node: Node) -> bool:
-        """Operands of another precision stay inside, or the product of the rest would have it."""
+        """Tell whether to look inside a node. Operands of another precision stay inside, or the
+        product of the rest would have that precision."""
         is_linear = node.op in (MUL, NEGATION, BROADCAST) or node in self._additions
         is_linear |= node.op is DIV and self._is_factor(node.args[1])
         dtype = self._value.type.dtype.widened
-        is_alike = all(it.type.is_weak or it.type.dtype.widened is dtype for it in node.args)
+        is_alike = all(arg.type.is_weak or arg.type.dtype.widened is dtype for arg in node.args)
         return is_linear and is_alike and not self._is_factor(node)
 
     def _is_factor(self, node: Node) -> bool:
@@ -93,7 +96,7 @@ class _Factoring:
 
     def _combined(self, node: Node, args: list[list[_Term]]) -> list[_Term]:
         if not args:
-            factor = _Term(None, ((MUL, (node,)),) * (not is_constant(node, 1)))
+            factor = _Term(None, () if is_constant(node, 1) else ((MUL, (node,)),))
             return [factor if self._is_factor(node) else _Term(node)]
         if node.op is MUL:
             return [self._product(first, second) for first in args[0] for second in args[1]]
@@ -103,7 +106,7 @@ class _Factoring:
         return [term for terms in args for term in terms]
 
     def _product(self, first: _Term, second: _Term) -> _Term:
-        insides = [it.inside for it in (first, second) if it.inside]
+        insides = [term.inside for term in (first, second) if term.inside]
         inside = (
             self._builder.call(MUL, insides) if len(insides) == 2 else first.inside or second.inside
         )

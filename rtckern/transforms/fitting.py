@@ -1,4 +1,4 @@
-"""Fitting a host scalar to the dtype in which a kernel takes it."""
+"""Fit a host scalar to the dtype in which a kernel takes it."""
 
 import math
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def as_exponent(value: Any, dtype: DType) -> Any:
 
 
 def as_philox_keys(value: Any, dtype: DType) -> Any:
-    """What `keys_of` in the templates makes of a seed."""
+    """Expand a seed to its keys, as `keys_of` in the templates does."""
     return np.frombuffer(exactly(value, dtype).to_bytes(8, "little"), "<u4") + _PHILOX_KEY_STEPS
 
 
@@ -82,13 +82,13 @@ def clamped(value: Any, dtype: DType) -> Any:
 
 
 def side(value: Any, dtype: DType) -> int:
-    """-1 or 1 if an integer lies below or above the dtype's range, else 0."""
+    """Return -1 or 1 if an integer lies below or above the dtype's range, and else 0."""
     least, greatest = dtype.bounds
     return -1 if value < least else 1 if value > greatest else 0
 
 
 def round_to_odd(value: float) -> float:
-    """A float32 that rounds to any narrower float just as `value` itself would."""
+    """Return a float32 that rounds to any narrower float just as `value` itself would."""
     with np.errstate(all="ignore"):
         near = np.float32(value)
     if float(near) != value and not near.view(np.uint32) & 1:

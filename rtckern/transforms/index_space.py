@@ -1,4 +1,4 @@
-"""The index at which a value needs each of its arguments, within one loop.
+"""Find the index at which a value needs each of its arguments, within one loop.
 
 Indices stay affine wherever the loop's bounds allow, since strides can then stand for them.
 """
@@ -56,7 +56,8 @@ class IndexSpace:
         self._computed: dict[Any, Affine] = {}
 
     def args(self, user: Indexed) -> list[Indexed]:
-        """An update has only those that it may choose here. A gather has its indices first."""
+        """Return the arguments that a value needs, each with its index. An update has only those
+        that it may choose here, and a gather has its indices first."""
         node, index = user
         if node.op.kind is Kind.MOVEMENT:
             return _RULES[node.op](self, node, index)
@@ -64,31 +65,31 @@ class IndexSpace:
         if node.op is RESHAPE:
             return [(node.args[0], self.reshaped(index, shape, node.args[0].type.shape))]
         return [
-            (it, index if it.type.shape == shape else broadcast_index(index, it.type.shape))
-            for it in node.args
+            (arg, index if arg.type.shape == shape else broadcast_index(index, arg.type.shape))
+            for arg in node.args
         ]
 
     def reshaped(self, index: IndexMap, shape: Any, wanted: Any) -> IndexMap:
-        long = [it for it, size in zip(index, shape, strict=True) if size != 1]
+        long = [part for part, size in zip(index, shape, strict=True) if size != 1]
         sizes, others = long_sizes(shape), long_sizes(wanted)
         if sizes != others and 0 in sizes:  # no element is read, and the axes may have no runs
             return (ZERO,) * len(wanted)
-        found = iter(long if sizes == others else self._regrouped(long, sizes, others))
-        return tuple([ZERO if size == 1 else next(found) for size in wanted])
+        parts = iter(long if sizes == others else self._regrouped(long, sizes, others))
+        return tuple([ZERO if size == 1 else next(parts) for size in wanted])
 
     def within(self, update: Node, index: IndexMap) -> tuple[IndexMap, list[Affine]] | None:
-        """The index in an update's value, and what must all be 0 for that to be chosen. None if it
-        never is."""
+        """Return the index into an update's value, and the tests that must all be 0 for that value
+        to be chosen. Return None if it never is."""
         pairs = list(zip(index, update.attrs["box"], strict=True))
         if any(self._misses(*pair) for pair in pairs):
             return None
         inner, tests = [], []
-        for own, span in pairs:
-            moved = own.plus(-span.start)
+        for part, span in pairs:
+            moved = part.plus(-span.start)
             inside = self._clamped(moved, span.last - span.start)
             position, rest = self._divided(inside, span.step)
             inner.append(position)
-            if undecided := [it for it in (moved.minus(inside), rest) if it != ZERO]:
+            if undecided := [test for test in (moved.minus(inside), rest) if test != ZERO]:
                 tests += undecided
                 self._suggest_unroll(moved, span)
                 self._note_seam(moved)
@@ -103,25 +104,26 @@ class IndexSpace:
     def _extend(self, node: Node, index: IndexMap) -> list[Indexed]:
         (source,), axis, mode = node.args, node.attrs["axis"], node.attrs["mode"]
         size: Any = source.type.shape[axis]
-        own = index[axis].plus(node.attrs["start"])
+        part = index[axis].plus(node.attrs["start"])
         if mode == "edge":
-            own = self._clamped(own, size - 1)
+            part = self._clamped(part, size - 1)
         elif mode == "wrap":
-            _, own = self._divided(own, size)
+            _, part = self._divided(part, size)
         else:
-            own = self._mirrored(own, size, repeats_edge=mode == "symmetric")
-        return [(source, (*index[:axis], own, *index[axis + 1 :]))]
+            part = self._mirrored(part, size, repeats_edge=mode == "symmetric")
+        return [(source, (*index[:axis], part, *index[axis + 1 :]))]
 
     def _update(self, node: Node, index: IndexMap) -> list[Indexed]:
         base, value = node.args
-        found = self.within(node, index)
-        if found is None:
+        choice = self.within(node, index)
+        if choice is None:
             return [(base, index)]
-        return [(value, found[0]), *[(base, index)] * bool(found[1])]
+        inner, tests = choice
+        return [(value, inner), (base, index)] if tests else [(value, inner)]
 
     def _gather(self, node: Node, index: IndexMap) -> list[Indexed]:
         source, *arrays = node.args
-        given = ((it, broadcast_index(index, it.type.shape)) for it in arrays)
+        given = ((array, broadcast_index(index, array.type.shape)) for array in arrays)
         needed, inner = [], []
         size: Any
         for axis, size in zip(node.attrs["axes"], source.type.shape, strict=True):
@@ -136,7 +138,8 @@ class IndexSpace:
         return [*needed, (source, tuple(inner))]
 
     def _regrouped(self, index: Sequence[Affine], sizes: Shape, wanted: Shape) -> Iterator[Affine]:
-        """Axes mix only within the shortest runs that hold as many elements in both shapes."""
+        """Yield the index in another shape. Axes mix only within the shortest runs that hold as
+        many elements in both shapes."""
         while sizes:
             given = taken = 1
             while (have := math.prod(sizes[:given])) != (need := math.prod(wanted[:taken])):
@@ -149,9 +152,9 @@ class IndexSpace:
             index, sizes, wanted = index[given:], sizes[given:], wanted[taken:]
 
     def _divided(self, index: Affine, divisor: int) -> tuple[Affine, Affine]:
-        """As Python's divmod."""
-        whole = tuple((it, n // divisor) for it, n in index.terms if n % divisor == 0)
-        rest = Affine(index.constant, tuple(it for it in index.terms if it[1] % divisor))
+        """Return an index's quotient and remainder, as Python's divmod does."""
+        whole = tuple((variable, n // divisor) for variable, n in index.terms if n % divisor == 0)
+        rest = Affine(index.constant, tuple(term for term in index.terms if term[1] % divisor))
         low, high = rest.bounds(self.shape)
         turns = low // divisor
         rest, high = rest.plus(-turns * divisor), high - turns * divisor
@@ -194,31 +197,36 @@ class IndexSpace:
 
     def _misses(self, index: Affine, span: Span) -> bool:
         low, high = index.bounds(self.shape)
-        common = common_divisor([span.step * (span.size > 1), *(n for _, n in index.terms)])
+        step = span.step if span.size > 1 else 0
+        common = common_divisor([step, *(n for _, n in index.terms)])
         return high < span.start or low > span.last or (index.constant - span.start) % common != 0
 
     def _note_seam(self, index: Affine) -> None:
-        """Where it changes from negative to not, or back."""
+        """Record where along the loop an index changes its sign."""
         match index.terms:
             case [(int() as axis, factor)]:
                 start = -(index.constant // factor) if factor > 0 else index.constant // -factor + 1
-                self.seams += [(axis, start)] * (0 < start < self.shape[axis])
+                if 0 < start < self.shape[axis]:
+                    self.seams.append((axis, start))
 
     def _suggest_split(self, flat: Affine, step: int) -> None:
         for axis, factor in flat.terms:
             inner = step // abs(factor)
             if isinstance(axis, int) and inner > 1 and step % factor == 0:
                 parts, rest = divmod(self.shape[axis], inner)
-                self.splits += [Cut(axis, parts)] * (parts > 1 and not rest)
+                if parts > 1 and not rest:
+                    self.splits.append(Cut(axis, parts))
 
     def _suggest_unroll(self, moved: Affine, span: Span) -> None:
         match moved.terms:
             case [(int() as axis, 1)] if span.step > 1:
-                self.unrolls += [Cut(axis, span.step, True)] * (self.shape[axis] % span.step == 0)
+                if self.shape[axis] % span.step == 0:
+                    self.unrolls.append(Cut(axis, span.step, take_turns=True))
             case [(int() as axis, 1)]:
                 parts, rest = divmod(self.shape[axis], span.size)
                 is_aligned = not (rest or moved.constant % span.size)
-                self.unrolls += [Cut(axis, parts)] * (is_aligned and parts > 1)
+                if is_aligned and parts > 1:
+                    self.unrolls.append(Cut(axis, parts))
 
 
 _RULES = {

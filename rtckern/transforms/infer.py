@@ -25,9 +25,9 @@ from rtckern.ir.primitives import (
     CHECK,
     CHECKED,
     CONSTANT,
+    DOMAIN,
     EXAMPLE,
     FINAL,
-    FRAME,
     GUARD,
     IOTA,
     IS_VIEW,
@@ -127,7 +127,7 @@ class Inference(OpBuilder):
 
     def call(self, op: Op, args: Sequence[Node], **attrs: Any) -> Node:
         if op.kind is Kind.POSITIONAL:
-            args, attrs = (*args, self.frame), {**attrs, "draw": self.draws}
+            args, attrs = (*args, self.domain), {**attrs, "draw": self.draws}
         return self._infer(op, args, attrs)
 
     def constant(self, value: Any) -> Node:
@@ -137,16 +137,17 @@ class Inference(OpBuilder):
     def apply(
         self, name: str, args: Sequence[Any], keywords: Attrs = NO_ATTRS, as_operator: bool = False
     ) -> Any:
-        """An expansion follows NumPy's arithmetic, even among Python's scalars."""
+        """Apply an op within an expansion, which follows NumPy's arithmetic even among Python's
+        scalars."""
         return super().apply(name, args, keywords)
 
     def move(self, op: Op, args: Sequence[Node], shape: Shape, **attrs: Any) -> Node:
-        own = Type(args[0].type.dtype, shape, args[0].type.is_weak)
-        return self.noted(self.add(op, tuple(args), attrs, own))
+        result = Type(args[0].type.dtype, shape, args[0].type.is_weak)
+        return self.noted(self.add(op, tuple(args), attrs, result))
 
     def remade(self, node: Node, args: Sequence[Node], shape: Shape) -> Node:
-        own = node.type._replace(shape=shape)
-        return self.noted(self.add(node.op, tuple(args), node.attrs, own))
+        result = node.type._replace(shape=shape)
+        return self.noted(self.add(node.op, tuple(args), node.attrs, result))
 
     def carry(self, init: Node, type: Type) -> Node:
         self.has_loops = True
@@ -199,33 +200,35 @@ class Inference(OpBuilder):
     def copy_assertion(self, node: Node) -> None:
         named = node.args[1:] if node.op is CHECK else ()
         types = [self.type_of(arg) for arg in named]
-        if all(it.is_host for it in types):
+        if all(kind.is_host for kind in types):
             self.require(node.op, [self.typed(arg) for arg in node.args], **node.attrs)
-        elif all(it.is_host or (it.is_weak and not it.shape) for it in types):
+        elif all(kind.is_host or (kind.is_weak and not kind.shape) for kind in types):
             # A framework passes one of the user's Python numbers as an array.
             self.checked(self.typed(node.args[0]), failed_check(node.attrs["text"]))
 
     def check_requested_shape(self) -> None:
         asked = self.call_type.shape
-        if asked is not None and broadcast(asked, self._arrays_shape(self.frame)) != asked:
+        if asked is not None and broadcast(asked, self._arrays_shape(self.domain)) != asked:
             raise BadValue(
                 f"the arrays do not broadcast to shape={asked}; {self._operand_shapes()}"
             )
 
     def filled(self, output: Node) -> Node:
-        """An output that has the shape of the operands together takes the one asked for."""
+        """Broadcast an output to the shape= that was asked for, if it has the operands' common
+        shape."""
         asked = self.call_type.shape
         if not asked or output in self._reduced or output in self._gradients:
             return output
-        is_whole = output.type.shape == self._arrays_shape(self.frame)
+        is_whole = output.type.shape == self._arrays_shape(self.domain)
         return self.call(BROADCAST, [output], shape=asked) if is_whole else output
 
     def has_own_positions(self, like: Sequence[Node]) -> bool:
-        """For a draw: what comes of a reduction or a view need not broadcast with the operands."""
-        return any(it in self._reduced or it in self._moved for it in like)
+        """Tell whether a draw counts in its operand's own shape. What comes of a reduction or a
+        view need not broadcast with the kernel's operands."""
+        return any(node in self._reduced or node in self._moved for node in like)
 
     def copy(self, node: Node, copies: MutableMapping[Node, Node]) -> Node:
-        """`copies` has those of its arguments."""
+        """Return the typed copy of a node. `copies` has those of its arguments."""
         if node.op is LOOP:
             return self._loops.infer(node, copies)
         if node.op is IS_VIEW:
@@ -251,10 +254,10 @@ class Inference(OpBuilder):
         return node
 
     def _expand(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        if op.kind is Kind.NESTED and not self.call_type.moves_elements:
+        if op.kind is Kind.COMPOSITE and not self.call_type.moves_elements:
             raise BadType(f"a derivative cannot use {op.noun or op.name}; it must be elementwise")
         assert op.expansion is not None
-        if op.kind is not Kind.NESTED:
+        if op.kind is not Kind.COMPOSITE:
             settings = {name: attrs[name] for name in op.attributes}
             return expand(self, op.expansion, settings | dict(zip(op.operands, args, strict=True)))
         result = expand(self, op.expansion, {"nodes": args, **attrs})
@@ -268,27 +271,30 @@ class Inference(OpBuilder):
         if op is OPERAND:
             return self.add(op, (), attrs, self.call_type.operands[attrs["name"]])
         values = attrs["array"].values
-        own, computed = Type(as_dtype(values.dtype), values.shape), as_progression(self, values)
-        node = self.add(op, (), attrs, own) if computed is None else computed.node
+        array_type, computed = (
+            Type(as_dtype(values.dtype), values.shape),
+            as_progression(self, values),
+        )
+        node = self.add(op, (), attrs, array_type) if computed is None else computed.node
         self._constants[node] = values
         return node
 
     def _pointwise(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         types = [arg.type for arg in args]
-        is_host = types[0].is_host and all(it.is_host for it in types)
+        is_host = types[0].is_host and all(kind.is_host for kind in types)
         function = is_host and scalars.host_function(op, attrs)
-        if function and all(it.is_weak for it in types):
+        if function and all(kind.is_weak for kind in types):
             return self._among_python_scalars(Node(op, tuple(args), attrs), function)
         _, dtype, is_weak = resolve(op, args, attrs.get("dtype"))
-        shape = self._common_shape([it.shape for it in types], op)
+        shape = self._common_shape([kind.shape for kind in types], op)
         return self.add(op, tuple(args), attrs, Type(dtype, shape, is_weak, bool(function)))
 
     def _among_python_scalars(self, node: Node, function: Callable[..., Any]) -> Node:
-        """Python's arithmetic on sample values tells the type. Constants are folded."""
-        samples = [it.attrs["value"] if it.op is CONSTANT else _one(it) for it in node.args]
+        """Type an op on Python's scalars by running it on sample values. Constants are folded."""
+        samples = [arg.attrs["value"] if arg.op is CONSTANT else _one(arg) for arg in node.args]
         if node.op is POWER and node.args[1].op is not CONSTANT:
             exponent = node.args[1]
-            if node.attrs.get("as_operator") and all(isinstance(it, int) for it in samples):
+            if node.attrs.get("as_operator") and all(isinstance(sample, int) for sample in samples):
                 test = self.call(LESS, [exponent, self.constant(0)], as_operator=True)
                 is_negative = scalars.evaluate(test, self._values)
                 self.require(GUARD, [test], value=is_negative)
@@ -299,24 +305,24 @@ class Inference(OpBuilder):
         return self.add(node.op, node.args, node.attrs, Type.of_scalar(type(value)))
 
     def _reduction(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        """It keeps its axes, and a reshape drops them."""
+        """Type a reduction. Its node keeps the reduced axes, and a reshape then drops them."""
         shape = args[0].type.shape
         axes = reduced_axes(attrs["axis"], len(shape))
         if not op.allows_empty and any(shape[axis] == 0 for axis in axes):
             raise BadValue(f"{op.name} of no elements has no value")
         _, dtype, _ = resolve(op, args, attrs.get("dtype"))
-        own = {**attrs, "axis": axes, "keepdims": True}
-        node = self.add(op, tuple(args), own, Type(dtype, reduced_shape(shape, axes, True)))
+        settings = {**attrs, "axis": axes, "keepdims": True}
+        node = self.add(op, tuple(args), settings, Type(dtype, reduced_shape(shape, axes, True)))
         self._reduced.add(node)
         return self.call(RESHAPE, [node], shape=reduced_shape(shape, axes, attrs["keepdims"]))
 
     def _scan(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        """As in NumPy, a scalar counts as one element along an axis."""
+        """Type a scan. As in NumPy, a scalar counts as one element along an axis."""
         shape = self._common_shape([arg.type.shape for arg in args], op) or (1,)
         _, dtype, _ = resolve(op, args, None)
-        own = {**attrs, "axis": resolve_axes(attrs["axis"], len(shape))}
+        settings = {**attrs, "axis": resolve_axes(attrs["axis"], len(shape))}
         return self.add(
-            op, tuple(self.broadcast(it, shape) for it in args), own, Type(dtype, shape)
+            op, tuple(self.broadcast(arg, shape) for arg in args), settings, Type(dtype, shape)
         )
 
     def _movement(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
@@ -341,7 +347,7 @@ class Inference(OpBuilder):
     def _index(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         if attrs["axis"] is None or len(attrs["axis"]) != 1:
             raise BadType("index takes one axis, as in index(0)")
-        shape = self._frame_shape(args[0])
+        shape = self._domain_shape(args[0])
         is_absent = op is MATRIX_INDEX and -attrs["axis"][0] > len(shape)
         return self.iota(shape, () if is_absent else resolve_axes(attrs["axis"], len(shape)))
 
@@ -350,17 +356,17 @@ class Inference(OpBuilder):
         return self.iota(shape, axis and reduced_axes(axis, len(shape)))
 
     def _draw(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        *like, seed, offset, frame = args
+        *like, seed, offset, domain = args
         draw = DRAWS[op]
         wanted = like[0].type.dtype if draw.has_operands_dtype else attrs.get("dtype", FLOAT32)
         _, dtype, _ = resolve(op, [seed, offset], wanted)
         has_own = self.has_own_positions(like)
-        position = self.iota(like[0].type.shape if has_own else self._frame_shape(frame), None)
-        args = draw_arguments(self, frame, seed, offset, position)
+        position = self.iota(like[0].type.shape if has_own else self._domain_shape(domain), None)
+        args = draw_arguments(self, domain, seed, offset, position)
         shape = self._common_shape([arg.type.shape for arg in args], op)
-        own = {"distribution": draw.distribution, "draw": attrs["draw"]}
+        settings = {"distribution": draw.distribution, "draw": attrs["draw"]}
         self.draws = max(self.draws, attrs["draw"] + 1)
-        node = self.add(RANDOM if len(args) == 3 else SEQUENCE, args, own, Type(dtype, shape))
+        node = self.add(RANDOM if len(args) == 3 else SEQUENCE, args, settings, Type(dtype, shape))
         may_round_to_one = draw.stays_below_one and dtype.is_narrow
         return self.call(BELOW_ONE, [node]) if may_round_to_one else node
 
@@ -368,8 +374,8 @@ class Inference(OpBuilder):
         return self.carry(args[0], args[0].type._replace(is_host=False))
 
     def _final(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        own = LoopParts.of(args[0]).carries[attrs["index"]].type
-        return self.add(op, tuple(args), attrs, own._replace(shape=args[0].type.shape))
+        carry_type = LoopParts.of(args[0]).carries[attrs["index"]].type
+        return self.add(op, tuple(args), attrs, carry_type._replace(shape=args[0].type.shape))
 
     def _variable(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         self.is_differentiating = True
@@ -388,18 +394,22 @@ class Inference(OpBuilder):
         self.checks = [batcher.rewritten(check) for check in self.checks if not check.carries]
         return batcher.stacked(args[0])
 
-    def _frame(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        """It has no type: its arguments need to broadcast only if something counts in it."""
+    def _domain(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        """Copy an index domain. It has no type: its arguments must broadcast only if something
+        counts in it."""
         return self.add(op, tuple(args), attrs)
 
     def _vjp(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        """The node holds the targets and then their gradients, for `_result` to pick from."""
+        """Differentiate. The node holds the targets and then their gradients, for `_result` to pick
+        from."""
         count = attrs["outputs"]
-        outputs, targets = [self.filled(it) for it in args[:count]], args[2 * count :]
+        outputs, targets = [self.filled(arg) for arg in args[:count]], args[2 * count :]
         upstream, user_ops = args[count : 2 * count], attrs["user_ops"]
-        found = autodiff.differentiate(self, outputs, upstream, targets, user_ops, self._reduced)
+        gradients = autodiff.differentiate(
+            self, outputs, upstream, targets, user_ops, self._reduced
+        )
         self.checks.clear()  # the forward pass has made those that the gradients do not need
-        return Node(op, (*targets, *found))
+        return Node(op, (*targets, *gradients))
 
     def _result(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         pairs, index = args[0].args, attrs["index"]
@@ -407,17 +417,17 @@ class Inference(OpBuilder):
         self._gradients.add(gradient := pairs[len(pairs) // 2 + index])
         return gradient
 
-    def _frame_shape(self, frame: Node) -> Shape:
-        while not _has_arrays(frame) and frame.args and frame.args[-1].op is FRAME:
-            frame = frame.args[-1]
-        if _has_arrays(frame) and (frame.args[-1].op is FRAME or self.call_type.shape is None):
-            return self._arrays_shape(frame)
+    def _domain_shape(self, domain: Node) -> Shape:
+        while not _has_arrays(domain) and domain.args and domain.args[-1].op is DOMAIN:
+            domain = domain.args[-1]
+        if _has_arrays(domain) and (domain.args[-1].op is DOMAIN or self.call_type.shape is None):
+            return self._arrays_shape(domain)
         asked = [self.call_type.shape, *(output.shape for output in self.call_type.outputs)]
         return next((shape for shape in asked if shape is not None), ())
 
-    def _arrays_shape(self, frame: Node) -> Shape:
-        shapes = [arg.type.shape for arg in frame.args if arg.op is not FRAME]
-        return self._common_shape([(), *shapes], FRAME)
+    def _arrays_shape(self, domain: Node) -> Shape:
+        shapes = [arg.type.shape for arg in domain.args if arg.op is not DOMAIN]
+        return self._common_shape([(), *shapes], DOMAIN)
 
     def _common_shape(self, shapes: Sequence[Shape], op: Op) -> Shape:
         common = shapes[0]
@@ -425,7 +435,7 @@ class Inference(OpBuilder):
             both = broadcast(shape, common)
             if both is None:
                 context = (
-                    "index and rand count in one shape, but" if op is FRAME else f"in {op.name},"
+                    "index and rand count in one shape, but" if op is DOMAIN else f"in {op.name},"
                 )
                 fix = "; to broadcast a reduction's result, give it keepdims=True"
                 raise BadValue(
@@ -436,13 +446,13 @@ class Inference(OpBuilder):
         return common
 
     def _operand_shapes(self) -> str:
-        pairs = [(name, it.shape) for name, it in self.call_type.operands.items()]
+        pairs = [(name, operand.shape) for name, operand in self.call_type.operands.items()]
         pairs += [("out=", output.shape or ()) for output in self.call_type.outputs]
         return ", ".join(f"{name} is {shape}" for name, shape in pairs if shape)
 
 
-def _has_arrays(frame: Node) -> bool:
-    return any(arg.op is not FRAME and arg.type.shape for arg in frame.args)
+def _has_arrays(domain: Node) -> bool:
+    return any(arg.op is not DOMAIN and arg.type.shape for arg in domain.args)
 
 
 def _one(weak: Node) -> Any:
@@ -468,7 +478,7 @@ _RULES: dict[Op | Kind, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] 
     FINAL: Inference._final,
     EXAMPLE: Inference._example,
     BATCH: Inference._batch,
-    FRAME: Inference._frame,
+    DOMAIN: Inference._domain,
     VJP: Inference._vjp,
     RESULT: Inference._result,
 }

@@ -1,4 +1,4 @@
-"""The types that a loop's carries settle on, and the check that its body is elementwise."""
+"""Find the types that a loop's carries settle on, and check that its body is elementwise."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
@@ -87,13 +87,13 @@ def settled(
 
 
 def typed_loop(builder: Any, parts: LoopParts) -> Node:
-    """Each of the elements that its values broadcast to runs the loop by itself."""
+    """Add a loop. Each of the elements that its values broadcast to runs the loop by itself."""
     shape = parts.condition.type.shape
-    for number, it in enumerate(parts.carries):
-        if (both := broadcast(shape, it.type.shape)) is None:
+    for number, carry in enumerate(parts.carries):
+        if (both := broadcast(shape, carry.type.shape)) is None:
             raise BadValue(
-                f"a loop's carry {number} has shape {it.type.shape}, which does not broadcast with "
-                f"the {shape} of its condition and its other carries"
+                f"a loop's carry {number} has shape {carry.type.shape}, which does not "
+                f"broadcast with the {shape} of its condition and its other carries"
             )
         shape = both
     return builder.noted(builder.add(LOOP, parts.args, {}, Type(BOOL, shape)))
@@ -125,7 +125,8 @@ def _crosses_elements(node: Node) -> str | None:
 
 
 def _check_alignment(loop: Node) -> None:
-    """An element may read only its own carries, though a reshape or a gather could reach others."""
+    """Check that an element reads only its own carries. A reshape or a gather could reach
+    others."""
     indices = indices_in(loop)
     for number, carry in enumerate(LoopParts.of(loop).carries):
         if len(indices[carry]) > 1:
@@ -133,7 +134,7 @@ def _check_alignment(loop: Node) -> None:
 
 
 def indices_in(loop: Node) -> dict[Node, list[IndexMap]]:
-    """Where an element of a loop needs each node that it computes or reads, tables aside."""
+    """Return the indices at which an element of a loop needs each node, tables aside."""
     space = IndexSpace(loop.type.shape)
 
     def args(user: Indexed) -> list[Indexed]:
@@ -141,10 +142,10 @@ def indices_in(loop: Node) -> dict[Node, list[IndexMap]]:
             return []
         return space.args(user)[: -1 if user[0].op is GATHER else None]
 
-    found = defaultdict(list)
+    indices = defaultdict(list)
     for node, index in toposort([(loop, space.loop)], args):
-        found[node].append(index)
-    return found
+        indices[node].append(index)
+    return indices
 
 
 def _not_elementwise(what: str, number: int) -> BadValue:

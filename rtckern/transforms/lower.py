@@ -70,7 +70,7 @@ class Lowered(NamedTuple):
 
 
 def lower(graph: Graph, *, unrolls: bool = False) -> Lowered:
-    """It `unrolls` tiny reductions if asked to, which needs sizes as numbers."""
+    """Lower a typed graph. To unroll tiny reductions, it needs the sizes as numbers."""
     lowering, values = _Lowering(unrolls), dict[Node, Value]()
     longest = cache(lambda: _longest_loops(graph))  # most graphs have no loop
 
@@ -84,7 +84,7 @@ def lower(graph: Graph, *, unrolls: bool = False) -> Lowered:
             values[node] = Value(node.type.dtype, host=node, is_weak=node.type.is_weak)
         else:
             rule = _RULES.get(node.op) or _RULES.get(node.op.kind)
-            args = [values[it] for it in args_of(node)]
+            args = [values[arg] for arg in args_of(node)]
             values[node] = (rule or _Lowering.apply)(lowering, node, args)
     stores = [lowering.promoted(values[store], store.type.dtype) for store in graph.outputs]
     return Lowered(toposort(stores), list(lowering.arguments))
@@ -109,6 +109,13 @@ def _longest_loops(graph: Graph) -> dict[Node, Node]:
 
 def _is_hoisted(node: Node) -> bool:
     return node.type.is_host and node.op is not VARIABLE and (node.type.is_weak or not node.args)
+
+
+class _Unfitting(NamedTuple):
+    position: int  # among the operands
+    dtype: DType  # that it may not fit
+    nearest: Node  # the nearest value in that dtype
+    side: Node  # -1 or 1 if it lies below or above the dtype's range, and else 0
 
 
 class _Lowering(Converter):
@@ -139,10 +146,11 @@ class _Lowering(Converter):
             is_complete = self._emit(completeness_of(op), common, BOOL, operands)
             checked = self.compute(CHECKED, BOOL, is_complete, fault=fault)
             lowered = self.select(result, checked, lowered, lowered)
-        return Value(result, lowered, is_weak=is_weak, is_rounded=op.nominal)
+        return Value(result, lowered, is_weak=is_weak, is_rounded=op.rounds_operands)
 
     def compare(self, node: Node, args: Sequence[Value]) -> Value:
-        """Integers compare by their true values, also where no dtype holds both."""
+        """Lower a comparison. Integers compare by their true values, even where no dtype holds
+        both."""
         unfitting = self._unfitting_integer(args)
         if unfitting is None:
             return self.apply(node, args)
@@ -187,7 +195,7 @@ class _Lowering(Converter):
         else:
             keys = self.from_host(seed.host, PHILOX_KEYS, fitting.as_philox_keys, UINT64)
         nodes = keys, self.promoted(offset, UINT64), self.promoted(position, INT64)
-        dtype, steps = node.type.dtype, (self.promoted(it, it.dtype) for it in step)
+        dtype, steps = node.type.dtype, (self.promoted(value, value.dtype) for value in step)
         drawn = self.compute(node.op, dtype, *nodes, *steps, **node.attrs)
         return Value(dtype, drawn, is_rounded=False)
 
@@ -200,7 +208,7 @@ class _Lowering(Converter):
         return Value(dtype, carry, is_weak=is_weak, is_rounded=False)
 
     def loop(self, node: Node, args: Sequence[Value]) -> Value:
-        dtypes = [BOOL, *(it.dtype for it in args[1::2] for _ in range(2))]
+        dtypes = [BOOL, *(arg.dtype for arg in args[1::2] for _ in range(2))]
         nodes = tuple(map(self.promoted, args, dtypes))
         return Value(BOOL, self.add(LOOP, nodes, {}, node.type))
 
@@ -213,21 +221,25 @@ class _Lowering(Converter):
         dtype, shape = node.type.dtype, node.args[0].type.shape
         total = self.promoted(args[0], dtype)
         if axes := tuple(axis for axis in node.attrs["axis"] if shape[axis] != 1):
-            own, whole = Type(dtype.widened, node.type.shape), self._in_shape(total, shape)
-            if self.unrolls and node.op.pairwise and (terms := self._terms(whole, axes, own.shape)):
+            result, whole = Type(dtype.widened, node.type.shape), self._in_shape(total, shape)
+            if (
+                self.unrolls
+                and node.op.pairwise
+                and (terms := self._terms(whole, axes, result.shape))
+            ):
                 pairwise = PAIRWISE[node.op]
                 total = reduce(
-                    lambda a, b: self._emit(pairwise, own.dtype, own.dtype, [a, b]), terms
+                    lambda a, b: self._emit(pairwise, result.dtype, result.dtype, [a, b]), terms
                 )
             elif node.op is PROD and dtype.kind in "fc":
-                total = self._scaled(SCALED_PRODUCT, whole, {"axis": axes}, own)
+                total = self._scaled(SCALED_PRODUCT, whole, {"axis": axes}, result)
             else:
-                total = self.add(node.op, (whole,), {"axis": axes}, own)
+                total = self.add(node.op, (whole,), {"axis": axes}, result)
         return Value(dtype, total, is_rounded=False)
 
     def scan(self, node: Node, args: Sequence[Value]) -> Value:
         dtype, shape, op = node.type.dtype, node.type.shape, node.op
-        terms, wide = [self.promoted(it, dtype) for it in args], dtype.widened
+        terms, wide = [self.promoted(arg, dtype) for arg in args], dtype.widened
         axes = tuple(axis for axis in node.attrs["axis"] if shape[axis] != 1)
         if not axes or 0 in shape:
             first = self.literal(wide.numpy.type(op is RUNNING_PRODUCT).item(), wide)
@@ -243,20 +255,22 @@ class _Lowering(Converter):
                 COMPOSITION,
                 [self._emit(AFFINE_MAP, wide, tuple_of("AffineMap", wide), terms)],
             )
-        own = Type(terms[0].type.dtype if op is COMPOSITION else wide, shape)
-        total = self.add(op, (self._in_shape(terms[0], shape),), {**node.attrs, "axis": axes}, own)
+        result = Type(terms[0].type.dtype if op is COMPOSITION else wide, shape)
+        total = self.add(
+            op, (self._in_shape(terms[0], shape),), {**node.attrs, "axis": axes}, result
+        )
         if op is COMPOSITION:
-            total = self._emit(IMAGE_OF_ZERO, own.dtype, wide, [total])
+            total = self._emit(IMAGE_OF_ZERO, result.dtype, wide, [total])
         return Value(dtype, total, is_rounded=False)
 
     def move(self, node: Node, args: Sequence[Value]) -> Value:
         dtype, is_weak = node.type.dtype, node.type.is_weak
-        nodes = [self.promoted(it, it.dtype) for it in args]
+        nodes = [self.promoted(arg, arg.dtype) for arg in args]
         adds = node.attrs.get("combine") is Combine.ADD
-        is_rounded = all(it.is_rounded for it in args) and not adds
+        is_rounded = all(arg.is_rounded for arg in args) and not adds
         if nodes[0].type.shape or node.op in (UPDATE, SCATTER):
             pairs = zip(nodes, node.args, strict=True)
-            whole = tuple(self._in_shape(it, arg.type.shape) for it, arg in pairs)
+            whole = tuple(self._in_shape(value, arg.type.shape) for value, arg in pairs)
             nodes[0] = self.add(node.op, whole, node.attrs, Type(dtype, node.type.shape))
         return Value(dtype, nodes[0], is_weak=is_weak, is_rounded=is_rounded)
 
@@ -275,7 +289,7 @@ class _Lowering(Converter):
         return self._emit(UNSCALED, scaled, result.dtype, [product])
 
     def _terms(self, node: Node, axes: Shape, total: Shape) -> list[Node]:
-        """The elements of a tiny reduction, each as a view. A longer one has none."""
+        """Return the elements of a tiny reduction as views, or nothing for a longer one."""
         shape: Any = node.type.shape
         if 0 in shape or math.prod(shape[axis] for axis in axes) > _MOST_UNROLLED:
             return []
@@ -284,8 +298,11 @@ class _Lowering(Converter):
             tuple(int(m == n and total[n] != 1) for n in range(rank)) for m in range(rank)
         )
         origins = product(*(range(size if n in axes else 1) for n, size in enumerate(shape)))
-        own = Type(node.type.dtype, total)
-        return [self.add(VIEW, (node,), {"strides": Strides(it, steps)}, own) for it in origins]
+        term_type = Type(node.type.dtype, total)
+        return [
+            self.add(VIEW, (node,), {"strides": Strides(origin, steps)}, term_type)
+            for origin in origins
+        ]
 
     def _in_shape(self, node: Node, shape: Shape) -> Node:
         if node.type.shape == shape:
@@ -293,7 +310,7 @@ class _Lowering(Converter):
         return self.add(BROADCAST, (node,), {}, Type(node.type.dtype, shape))
 
     def _operand(self, op: Op, name: str, value: Value, dtype: DType) -> Node:
-        if not op.nominal:
+        if not op.rounds_operands:
             if value.node is not None and value.dtype is dtype:
                 return value.node
             fit = _INTEGER_FITS.get(op.roles.get(name)) if dtype.is_integer else None
@@ -313,9 +330,8 @@ class _Lowering(Converter):
             operands = [operands[number] for number in reads]
         return self.compute(op, result, *operands, operand=operand)
 
-    def _unfitting_integer(self, args: Sequence[Value]) -> tuple[int, DType, Node, Node] | None:
-        """The operand that may not fit the other's dtype: its position, that dtype, the nearest
-        value in it, and the side (-1, 0 or 1) on which it falls outside."""
+    def _unfitting_integer(self, args: Sequence[Value]) -> _Unfitting | None:
+        """Find an integer operand that may not fit the other's dtype."""
         for position, (value, other) in enumerate([args, args[::-1]]):
             if value.dtype.kind != "i" or other.dtype.kind not in "biu":
                 continue
@@ -324,10 +340,11 @@ class _Lowering(Converter):
                 if host.op is CONSTANT and not fitting.side(host.attrs["value"], dtype):
                     return None
                 nearest = self.from_host(host, dtype, fitting.clamped)
-                return position, dtype, nearest, self.from_host(host, INT32, fitting.side, dtype)
+                side = self.from_host(host, INT32, fitting.side, dtype)
+                return _Unfitting(position, dtype, nearest, side)
             if dtype is UINT64 and not value.is_weak:
                 side = self._emit(SIDE, INT64, INT32, [self.promoted(value, INT64)])
-                return position, dtype, self.promoted(value, dtype), side
+                return _Unfitting(position, dtype, self.promoted(value, dtype), side)
         return None
 
 

@@ -19,7 +19,7 @@ _EVERY_ELEMENT = Node(CONSTANT, (), {"value": True}, Type(BOOL))
 
 
 def with_tuple_reducers(order: Sequence[Node]) -> Sequence[Node]:
-    """`order` is a lowered graph. It comes back as it is if there is nothing to rewrite."""
+    """Rewrite a lowered graph to use online reductions. It comes back as it is if none applies."""
     copies: dict[Node, Node] = {}
     tuples: dict[Hashable, Node] = {}  # so that sums which need the same one share it
     for node in order:
@@ -49,21 +49,21 @@ def _rewritten(total: Node, tuples: dict[Hashable, Node]) -> Node | None:
     if value.type.shape != total.args[0].type.shape or not _suits(rule, shift, value, mask, total):
         return None
     dtype = total.type.dtype
-    own = tuple_of(rule.struct, dtype)
-    lifted = _node(rule.lift, (value, mask)[: 1 + rule.takes_mask], Type(own, value.type.shape))
-    reduced = Node(rule.reducer, (lifted,), total.attrs, Type(own, total.type.shape))
+    struct = tuple_of(rule.struct, dtype)
+    lifted = _node(rule.lift, (value, mask)[: 1 + rule.takes_mask], Type(struct, value.type.shape))
+    reduced = Node(rule.reducer, (lifted,), total.attrs, Type(struct, total.type.shape))
     reduced = tuples.setdefault((rule.reducer, value, mask, total.attrs["axis"]), reduced)
     return _node(rule.finish, (reduced, shift), total.type)
 
 
 def _suits(rule: ShiftedSum, shift: Node, value: Node, mask: Node, total: Node) -> bool:
-    """Whether `shift` has one element for each total, and comes from the right reduction."""
-    cone = toposort([shift], lambda it: () if it.op.kind is Kind.REDUCTION else it.args)
-    return all(it.type.shape in ((), total.type.shape) for it in cone) and any(
-        it.op in rule.shifts
-        and it.attrs["axis"] == total.attrs["axis"]
-        and _unconverted(value) in (_unconverted(it.args[0]), _under(mask, it.args[0]))
-        for it in cone
+    """Tell whether `shift` has one element for each total, and comes from the right reduction."""
+    cone = toposort([shift], lambda user: () if user.op.kind is Kind.REDUCTION else user.args)
+    return all(node.type.shape in ((), total.type.shape) for node in cone) and any(
+        node.op in rule.shifts
+        and node.attrs["axis"] == total.attrs["axis"]
+        and _unconverted(value) in (_unconverted(node.args[0]), _under(mask, node.args[0]))
+        for node in cone
     )
 
 
@@ -83,7 +83,7 @@ def _unconverted(node: Node) -> Node:
 
 
 def _under(mask: Node, node: Node) -> Node | None:
-    """The `v` of `where(mask, v, 0)`."""
+    """Return the `v` of `where(mask, v, 0)`."""
     node = _unconverted(node)
     is_masked = node.op is WHERE and node.args[0] is mask and is_constant(node.args[2], 0)
     return _unconverted(node.args[1]) if is_masked else None

@@ -10,10 +10,12 @@ from rtckern.ops.core import GRADIENT_SUM
 
 
 def with_cheaper_math(order: Sequence[Node]) -> Sequence[Node]:
-    reduced = _dependents(order, lambda it: it.op.kind is Kind.REDUCTION)
-    choices = {it: "float64" for it in reduced if it.op.float64 and it.type.dtype is FLOAT64}
+    reduced = _dependents(order, lambda node: node.op.kind is Kind.REDUCTION)
+    choices = {
+        node: "float64" for node in reduced if node.op.float64 and node.type.dtype is FLOAT64
+    }
     for name, nodes in (("relaxed", _relaxed(order, reduced)), ("quick", _quick(order))):
-        choices |= {it: name for it in nodes if it.attrs["operand"].widened is FLOAT32}
+        choices |= {node: name for node in nodes if node.attrs["operand"].widened is FLOAT32}
     if not choices:
         return order
     copies: dict[Node, Node] = {}
@@ -24,7 +26,7 @@ def with_cheaper_math(order: Sequence[Node]) -> Sequence[Node]:
 
 
 def _quick(order: Sequence[Node]) -> list[Node]:
-    """The ops with quick code of whose results only narrow floats are made.
+    """Return the ops with quick code of whose results only narrow floats are made.
 
     Quick code is off by a few parts in 100,000. Products and selections keep that error small;
     a subtraction, a comparison or another function could amplify it, so those get exact operands.
@@ -40,14 +42,15 @@ def _quick(order: Sequence[Node]) -> list[Node]:
 
 
 def _relaxed(order: Sequence[Node], reduced: set[Node]) -> list[Node]:
-    """The `reduced` nodes with relaxed code that reach only 16-bit floats and gradients' sums.
+    """Return the `reduced` nodes with relaxed code that reach only 16-bit floats and gradients'
+    sums.
 
     Relaxed code is off by about as much as a sum is. An op that is exact otherwise uses it only if
     its last operand comes of a float sum, whose last bits are left open in any case.
     """
     if not reduced:
         return []
-    summed = _dependents(order, lambda it: it.op.rounds and it.type.dtype.kind == "f")
+    summed = _dependents(order, lambda node: node.op.rounds and node.type.dtype.kind == "f")
     wide: set[Node] = set()
     for node in reversed(order):
         dtype = node.type.dtype
@@ -65,11 +68,11 @@ def _relaxed(order: Sequence[Node], reduced: set[Node]) -> list[Node]:
 
 
 def _dependents(order: Sequence[Node], is_source: Callable[[Node], bool]) -> set[Node]:
-    found: set[Node] = set()
+    dependents: set[Node] = set()
     for node in order:
-        if is_source(node) or (found and not found.isdisjoint(node.args)):
-            found.add(node)
-    return found
+        if is_source(node) or (dependents and not dependents.isdisjoint(node.args)):
+            dependents.add(node)
+    return dependents
 
 
 def _carries_error(node: Node) -> bool:

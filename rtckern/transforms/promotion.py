@@ -19,7 +19,7 @@ class Promotion(NamedTuple):
 
 
 def resolve(op: Op, args: Sequence[Node], dtype: DType | None) -> Promotion:
-    """`dtype` is the op's setting, if it has one."""
+    """Return the dtypes that an op works in. `dtype` is the op's setting, if it has one."""
     try:
         return _resolve(op, tuple([(arg.type.dtype, arg.type.is_weak) for arg in args]), dtype)
     except TypeError as error:
@@ -37,7 +37,7 @@ def _resolve(op: Op, types: tuple[tuple[DType, bool], ...], dtype: DType | None)
     types = types[conditions:]
     all_weak = all(is_weak for _, is_weak in types)
     elements: list[ElementType] = [
-        Type(own, is_weak=is_weak and not all_weak).element for own, is_weak in types
+        Type(given, is_weak=is_weak and not all_weak).element for given, is_weak in types
     ]
     operands, result = op.rule(elements, dtype)
     if op.code and for_kind(op.code, operands[0].kind) is None:

@@ -61,7 +61,7 @@ class ScalarProgram:
 
     @property
     def numbers(self) -> tuple[int, ...]:
-        """Its numbers in the call that it was made for."""
+        """Return its numbers in the call that it was made for."""
         return tuple(
             [node.attrs["number" if node.op is SIZE_OF else "value"] for _, node in self._sized]
         )
@@ -112,7 +112,7 @@ class Scalars(NamedTuple):
 
 
 def evaluate(root: Node, operands: Sequence[Any]) -> Any:
-    """A host scalar's value in the call that is being planned."""
+    """Return a host scalar's value in the call that is being planned."""
     values: dict[Node, Any] = {}
     for node in toposort([root]):
         if node.op is CONSTANT:
@@ -127,7 +127,7 @@ def evaluate(root: Node, operands: Sequence[Any]) -> Any:
 
 
 def host_function(op: Op, attrs: Mapping[str, Any]) -> HostFunction | None:
-    """What computes an op on Python scalars, if anything does."""
+    """Return the function that computes an op on Python scalars, if there is one."""
     if attrs.get("as_operator") and op in OPERATOR_OF:
         return OPERATOR_OF[op].function
     rule = op.rule
@@ -157,7 +157,8 @@ def _initial(node: Node, value: Any) -> Any:
 
 
 def _args_of(node: Node) -> Sequence[Node]:
-    """A guard's own slot starts with the bits that it expects."""
+    """Return a node's inputs. A guard is one of its own, since its slot starts with the bits that
+    it expects."""
     return (node, *node.args) if node.op is GUARD else node.args
 
 

@@ -1,4 +1,4 @@
-"""A whole graph typed for a call, with each of its results as a store to a buffer."""
+"""Type a whole graph for a call, with each of its results as a store to a buffer."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -11,7 +11,7 @@ from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import FRAME, OPERAND, STORE
+from rtckern.ir.primitives import DOMAIN, OPERAND, STORE
 from rtckern.ir.shapes import broadcast, long_sizes
 from rtckern.ir.types import Type
 from rtckern.ops.array import Array
@@ -28,13 +28,13 @@ else:
 
 
 def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Graph:
-    """The typed graph, whose outputs are stores.
+    """Return the typed graph, whose outputs are stores.
 
     `values` has the scalar operands' values, by position. They are read only for the sign of an
     integer exponent, since `2 ** -1` is a float; the graph then gets a guard on that sign.
     """
     inference = Inference(call, values)
-    inference.frame = inference.typed(graph.frame)
+    inference.domain = inference.typed(graph.domain)
     inference.check_requested_shape()
     for assertion in graph.assertions:
         inference.copy_assertion(assertion)
@@ -49,7 +49,7 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
     check_loops(stores if inference.has_loops else ())
     if call.modes.is_deterministic:
         stores = reproducible.with_reproducible_sums(inference, stores)
-    return Graph(graph.operands, tuple(stores), tuple(inference.assertions), inference.frame)
+    return Graph(graph.operands, tuple(stores), tuple(inference.assertions), inference.domain)
 
 
 def result_names(graph: Graph, call: CallType) -> list[str]:
@@ -66,16 +66,16 @@ def result_names(graph: Graph, call: CallType) -> list[str]:
 def _store_output(inference: Inference, number: int, output: Node) -> Node:
     request, name = inference.call_type.outputs[number], output_name(number)
     value = inference.typed(output)
-    own, dtype = inference.filled(value).type.shape, request.dtype or value.type.dtype
+    natural, dtype = inference.filled(value).type.shape, request.dtype or value.type.dtype
     if (
         inference.call_type.modes.widens_totals
         and not request.dtype
         and _is_total(inference, output)
     ):
         dtype = dtype.widened
-    shape = own if request.shape is None else request.shape
-    if broadcast(shape, own) != shape:
-        raise BadValue(f"the result has shape {own}, which does not fit out= of shape {shape}")
+    shape = natural if request.shape is None else request.shape
+    if broadcast(shape, natural) != shape:
+        raise BadValue(f"the result has shape {natural}, which does not fit out= of shape {shape}")
     if request.accumulate:
         attrs = {"name": name, "index": len(inference.call_type.operands) + number}
         value = inference.call(ADD, [inference.add(OPERAND, (), attrs, Type(dtype, shape)), value])
@@ -90,12 +90,13 @@ def _store_output(inference: Inference, number: int, output: Node) -> Node:
 
 
 def _is_total(inference: Inference, output: Node) -> bool:
-    """Whether an output comes of a sum or a product, and is neither broadcast nor cast after it."""
+    """Tell whether an output comes of a sum or a product, and is neither broadcast nor cast after
+    it."""
 
     def sources(node: Node) -> list[Node]:
         if node.op in TOTALS or node.op in CONVERSIONS or node.op.kind is Kind.STRUCTURAL:
             return []
-        arrays = [arg for arg in node.args if arg.op is not FRAME]
+        arrays = [arg for arg in node.args if arg.op is not DOMAIN]
         if node.op.kind is not Kind.POINTWISE or "axis" in node.attrs:
             return arrays
         sizes = long_sizes(inference.type_of(node).shape)
@@ -113,11 +114,11 @@ def _store_operand(inference: Inference, name: str, value: Node) -> Node:
 def _store_checks(inference: Inference) -> list[Node]:
     """Return a store that forces the checks to run, even those that no result depends on."""
     checks = [
-        it
-        for it in dict.fromkeys(inference.checks)
+        check
+        for check in dict.fromkeys(inference.checks)
         if inference.call_type.modes.checks_all
-        or it.attrs["fault"].error != INDEX_OUT_OF_BOUNDS.error
+        or check.attrs["fault"].error != INDEX_OUT_OF_BOUNDS.error
     ]
-    if not (tests := [Array(inference, it).all() for it in checks if not it.carries]):
+    if not (tests := [Array(inference, check).all() for check in checks if not check.carries]):
         return []
     return [inference.add(STORE, (reduce(and_, tests).node,), {"name": CHECKS}, Type(BOOL))]

@@ -1,4 +1,5 @@
-"""The strides that NumPy would give a function's arrays, which decide if a reshape is a view.
+"""Work out the strides that NumPy would give a function's arrays. They decide if a reshape is a
+view.
 
 A view's strides come from NumPy itself, on an array that has no data. A new array's follow its
 arguments', but only where all of NumPy's ways to make it agree. Otherwise they are unknown.
@@ -13,13 +14,13 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from rtckern.errors import BadValue
-from rtckern.ir.forms import has_sequence_key, unflatten
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Aliasing, Kind
-from rtckern.ir.primitives import ARRAY, FRAME, OPERAND, VARIABLE
+from rtckern.ir.primitives import ARRAY, DOMAIN, OPERAND, VARIABLE
 from rtckern.ir.printer import describe
 from rtckern.ir.shapes import Shape, dense_strides, long_sizes, memory_order
 from rtckern.ir.sizes import untraced
+from rtckern.ir.structure import STRUCTURE, has_sequence_key, unflatten
 from rtckern.ops.core import ALWAYS_IN_C_ORDER, CAST_LIKE, IN_ANY_ORDER, RAVEL, ROUNDINGS, WRITES
 
 
@@ -46,7 +47,7 @@ class NumpyStrides:
         return [] if node in self._strides else self._arrays(node)
 
     def _arrays(self, node: Node) -> list[Node]:
-        return [arg for arg in node.args if arg.op is not FRAME and self._shape(arg)]
+        return [arg for arg in node.args if arg.op is not DOMAIN and self._shape(arg)]
 
     def _find(self, node: Node) -> Shape | None:
         op, aliasing = node.op, node.op.aliasing
@@ -60,7 +61,7 @@ class NumpyStrides:
             return self._strides.get(node.args[0], ())
         if aliasing is Aliasing.IF_BASIC and not self._has_basic_key(node):
             return self._gathered(node)
-        if aliasing is None or op.kind is not Kind.NESTED:
+        if aliasing is None or op.kind is not Kind.COMPOSITE:
             return self._computed(node)
         if self._strides.get(node.args[0], ()) is None:
             return None
@@ -69,16 +70,16 @@ class NumpyStrides:
         return self._viewed(node)
 
     def _is_same_memory(self, node: Node) -> bool:
-        own, base = (self._inference.type_of(it).dtype for it in (node, node.args[0]))
+        dtype, base = (self._inference.type_of(array).dtype for array in (node, node.args[0]))
         aliasing = node.op.aliasing
         return (
             aliasing is Aliasing.PART
-            or (aliasing is Aliasing.IF_SAME_DTYPE and own is base)
+            or (aliasing is Aliasing.IF_SAME_DTYPE and dtype is base)
             or (aliasing is Aliasing.IF_REAL and base.kind != "c")
         )
 
     def _has_basic_key(self, node: Node) -> bool:
-        return not (has_sequence_key(node.attrs["form"]) or any(map(self._shape, node.args[1:])))
+        return not (has_sequence_key(node.attrs[STRUCTURE]) or any(map(self._shape, node.args[1:])))
 
     def _reshaped(self, node: Node) -> Shape | None:
         """Return the strides of a reshape if it is a view, and else None."""
@@ -95,21 +96,22 @@ class NumpyStrides:
 
     def _viewed(self, node: Node) -> Shape | None:
         base, *others = node.args
-        known = [self._inference.known(self._inference.typed(it)) for it in others]
+        known = [self._inference.known(self._inference.typed(other)) for other in others]
         values = [0 if value is None else untraced(value) for value in known]
-        array, *settings = unflatten(node.attrs["form"], [self._without_data(base), *values])
+        array, *settings = unflatten(node.attrs[STRUCTURE], [self._without_data(base), *values])
         if node.op.aliasing is Aliasing.IF_BASIC:
             strides = array[settings[0]].strides if self._shape(node) else ()
             # A typed index may be a 0-d array, which makes a copy without gaps.
-            is_surely_view = all(self._inference.type_of(it).is_weak for it in others)
+            is_surely_view = all(self._inference.type_of(other).is_weak for other in others)
             return strides if is_surely_view or self._is_contiguous(node, strides) else None
         function = getattr(np, node.op.name, None) or getattr(np.lib.stride_tricks, node.op.name)
         view = function(array, *settings)
         return (view[node.attrs["part"]] if "part" in node.attrs else view).strides
 
     def _gathered(self, node: Node) -> Shape | None:
-        """NumPy puts the index arrays' axes first in memory, wherever they stand in the result."""
-        _, _, key = node.attrs["form"]
+        """Return a gather's strides, or None. NumPy puts the index arrays' axes first in memory,
+        wherever they stand in the result."""
+        _, _, key = node.attrs[STRUCTURE]
         first = key[1] if key[0] == "tuple" else key
         is_leading = first[0] == "list" or (
             first[0] == "value" and bool(self._shape(node.args[first[1]]))
@@ -124,15 +126,15 @@ class NumpyStrides:
         if len(long_sizes(shape)) < 2:
             return self._dense(node)
         arrays = self._arrays(node)[: 1 if node.op is CAST_LIKE else None]
-        models = [it for it in arrays if len(long_sizes(self._shape(it))) > 1]
-        orders = [self._order(it) for it in models]
+        models = [array for array in arrays if len(long_sizes(self._shape(array))) > 1]
+        orders = [self._order(model) for model in models]
         if node.op in IN_ANY_ORDER or None in orders:
             return None
         if all(order == sorted(order or ()) for order in orders):
             return self._dense(node)
         is_elementwise = node.op.kind is Kind.POINTWISE or node.op is CAST_LIKE
         are_alike = orders.count(orders[0]) == len(orders)
-        are_whole = all(self._shape(it) == shape for it in models)
+        are_whole = all(self._shape(model) == shape for model in models)
         if not (is_elementwise and are_alike and are_whole) or node.op in ROUNDINGS:
             return None
         return self._dense(node, memory_order(shape, [self._strides[models[0]] or ()]))
@@ -150,7 +152,9 @@ class NumpyStrides:
     def _is_contiguous(self, node: Node, strides: Shape) -> bool:
         shape = self._shape(node)
         axes = zip(shape, strides, self._dense(node), strict=True)
-        return not math.prod(shape) or all(size == 1 or own == dense for size, own, dense in axes)
+        return not math.prod(shape) or all(
+            size == 1 or stride == dense for size, stride, dense in axes
+        )
 
     def _without_data(self, node: Node) -> Any:
         """Return an array of the node's shape and strides, whose elements must not be read.

@@ -1,4 +1,4 @@
-"""The derivatives of a loop's results, by tangents that are carried along it. There is no tape.
+"""Differentiate a loop by carrying tangents along it. There is no tape.
 
 A *direction* is one thing to differentiate by. Each has a tangent for every value that it reaches.
 """
@@ -24,7 +24,7 @@ from rtckern.transforms.loop_types import indices_in, settled, typed_loop
 
 Tangents = dict[Hashable, Node]
 
-# From a tangent of a node's argument at a position, to its share of the node's.
+# Turns the tangent of a node's argument at some position into its share of the node's tangent.
 Chain = Callable[[Node, Node, int], Node]
 
 
@@ -59,27 +59,32 @@ def _needed_for(loop: Node, wanted: Collection[int]) -> list[Node]:
 
 
 class Forward:
-    """It follows only what the `wanted` carries of a loop depend on. `builder` infers types."""
+    """Forward-mode differentiation of all that the `wanted` carries of a loop depend on."""
 
     def __init__(self, builder: Any, loop: Node, wanted: Collection[int], chain: Chain) -> None:
         self._builder, self._chain = builder, chain
         self._needed = dict.fromkeys(_needed_for(loop, wanted))
         inside = {node for node in self._needed if is_inside(node, loop)}
-        self.inputs = [it for it in self._needed if it not in inside]
-        self.gathers = [it for it in self._needed if it in inside and it.op is GATHER]
+        self.inputs = [node for node in self._needed if node not in inside]
+        self.gathers = [node for node in self._needed if node in inside and node.op is GATHER]
         self._loop, self._indices = loop, indices_in(loop)
 
     def shape_in_loop(self, node: Node, axes: Collection[int | None] | None = None) -> Shape:
-        """The loop's shape where a node's `axes` lie, else 1. A reshape in the body moves them."""
+        """Return the loop's shape where a node's `axes` lie, with 1 elsewhere. A reshape in the
+        body moves them."""
         shape, (index, *others) = self._loop.type.shape, self._indices[node]
-        own = [it for n, it in enumerate(index) if it != ZERO and (axes is None or n in axes)]
-        along = [it for it in loop_index(shape) if it in own]
-        if others or along != own:
+        used = [
+            part for n, part in enumerate(index) if part != ZERO and (axes is None or n in axes)
+        ]
+        along = [axis for axis in loop_index(shape) if axis in used]
+        if others or along != used:
             raise BadValue("a gradient cannot follow a reshape in a loop's body; reshape before it")
-        return tuple(n if it in own else 1 for n, it in zip(shape, loop_index(shape), strict=True))
+        return tuple(
+            n if axis in used else 1 for n, axis in zip(shape, loop_index(shape), strict=True)
+        )
 
     def finals(self, loop: Node, known: Mapping[Node, Tangents]) -> list[Tangents]:
-        """Each carry's tangents once the loop has ended, given those of what it reads."""
+        """Return each carry's tangents once the loop has ended, given those of what it reads."""
         builder, parts = self._builder, LoopParts.of(loop)
         open_carries = loop.carries.union(parts.carries)
         # An inner loop sees to its own nodes.
@@ -88,30 +93,50 @@ class Forward:
             for node in parts.inside()
             if node in self._needed and node.carries <= open_carries and node.op is not CARRY
         ]
-        starts = [known.get(it.args[0], {}) if it in self._needed else {} for it in parts.carries]
-        places = {(number, it): None for number, own in enumerate(starts) for it in own}
+        starts = [
+            known.get(carry.args[0], {}) if carry in self._needed else {} for carry in parts.carries
+        ]
+        places = {
+            (number, tangents): None
+            for number, direction in enumerate(starts)
+            for tangents in direction
+        }
 
         def nexts_of(carries: Sequence[Node]) -> list[Tangents]:
-            given = {**known, **{it: Tangents() for it in parts.carries}}
+            given = {**known, **{carry: Tangents() for carry in parts.carries}}
             for (number, direction), carry in zip(places, carries, strict=True):
                 given[parts.carries[number]][direction] = carry
-            found = self._through(inside, given)
+            tangents = self._through(inside, given)
             pairs = zip(parts.carries, loop.args[2::2], strict=True)
-            return [found.get(it, {}) if carry in self._needed else {} for carry, it in pairs]
+            return [
+                tangents.get(following, {}) if carry in self._needed else {}
+                for carry, following in pairs
+            ]
 
         def inits() -> list[Node]:
             zero = builder.constant(0.0)
-            return [self._like(starts[n].get(it, zero), parts.carries[n]) for n, it in places]
+            return [
+                self._like(starts[n].get(direction, zero), parts.carries[n])
+                for n, direction in places
+            ]
 
         def body(carries: list[Node]) -> LoopParts:
-            found, zero = nexts_of(carries), builder.constant(0.0)
-            return LoopParts(parts.condition, carries, [found[n].get(it, zero) for n, it in places])
+            tangents, zero = nexts_of(carries), builder.constant(0.0)
+            return LoopParts(
+                parts.condition,
+                carries,
+                [tangents[n].get(direction, zero) for n, direction in places],
+            )
 
         count = -1
         while count != len(places):  # until no direction reaches another carry
             count = len(places)
-            found = nexts_of([builder.call(CARRY, [it]) for it in inits()])
-            places |= {(number, it): None for number, own in enumerate(found) for it in own}
+            reached = nexts_of([builder.call(CARRY, [init]) for init in inits()])
+            places |= {
+                (number, tangents): None
+                for number, direction in enumerate(reached)
+                for tangents in direction
+            }
         results = [Tangents() for _ in parts.carries]
         if places:
             added = settled(builder, inits(), body)
@@ -133,8 +158,8 @@ class Forward:
         return given
 
     def _of(self, node: Node, given: Mapping[Node, Tangents]) -> Tangents:
-        """A gather has only the tangents that it was given."""
-        builder, found = self._builder, dict(given.get(node, {}))
+        """Return a node's tangents. A gather has only those that it was given."""
+        builder, tangents = self._builder, dict(given.get(node, {}))
         for number in () if node.op is GATHER else differentiable_args(node):
             for direction, tangent in given.get(node.args[number], {}).items():
                 if node.op is RESHAPE:
@@ -142,10 +167,10 @@ class Forward:
                     term = builder.reshape(whole, node.type.shape)
                 else:
                     term = self._chain(tangent, node, number)
-                if direction in found:
-                    term = builder.call(ADD, [found[direction], term])
-                found[direction] = term
-        return found
+                if direction in tangents:
+                    term = builder.call(ADD, [tangents[direction], term])
+                tangents[direction] = term
+        return tangents
 
     def _like(self, tangent: Node, carry: Node) -> Node:
         if carry.type.is_weak or carry.type.dtype.kind != "f":
@@ -158,12 +183,14 @@ class TableEntry:
     loop's derivative is taken for one, and then batched over them all."""
 
     def __init__(self, builder: Any, gather: Node) -> None:
-        table, *indices = (Array(builder, it) for it in gather.args)
+        table, *indices = (Array(builder, arg) for arg in gather.args)
         axes, shape = gather.attrs["axes"], Array(builder, gather).shape
         sizes = [size for size, axis in zip(table.shape, axes, strict=True) if axis is None]
         entry = table.wrap(builder.call(EXAMPLE, [builder.iota((math.prod(sizes),), None)]))
         chosen = [entry // math.prod(sizes[n + 1 :]) % size for n, size in enumerate(sizes)]
-        is_read = reduce(and_, (it == own for it, own in zip(indices, chosen, strict=True)))
+        is_read = reduce(
+            and_, (index == wanted for index, wanted in zip(indices, chosen, strict=True))
+        )
         self.tangent = is_read.where(1.0, 0.0).node
 
         used, given = tuple(size if n in axes else 1 for n, size in enumerate(shape)), iter(chosen)
@@ -171,8 +198,14 @@ class TableEntry:
         self._positions = gathered(table.positions(), used, place).node
         self._table, self._batcher = table, Batcher(builder, [entry.node])
 
-    def gradient_of_table(self, own: Node) -> Node:
-        """From the entry's own, which has the axes along which the gather takes no index."""
-        table, own = self._table, self._table.builder.reshape(own, self._positions.type.shape)
-        positions, values = (table.wrap(self._batcher.stacked(it)) for it in (self._positions, own))
+    def gradient_of_table(self, gradient: Node) -> Node:
+        """Return the table's gradient from the entry's, which has the axes that the gather does not
+        index."""
+        table, gradient = (
+            self._table,
+            self._table.builder.reshape(gradient, self._positions.type.shape),
+        )
+        positions, values = (
+            table.wrap(self._batcher.stacked(node)) for node in (self._positions, gradient)
+        )
         return scattered(table.full(table.shape), positions, values, Combine.ADD).node

@@ -32,7 +32,7 @@ _register_at_fork(
 
 
 def reset_in_child(reset: Callable[[], object]) -> None:
-    """For state that a forked child must not inherit."""
+    """Register a function that resets state which a forked child must not inherit."""
     _register_at_fork(after_in_child=reset)
 
 
@@ -49,7 +49,7 @@ def no_fork() -> Iterator[None]:
 
 
 class cached_property(Generic[T]):
-    """As in `functools`, but without the lock that it holds up to Python 3.11."""
+    """Works like `functools.cached_property`, without the lock that it holds up to Python 3.11."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
@@ -58,5 +58,5 @@ class cached_property(Generic[T]):
     def __get__(self, instance: Any, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        found: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
-        return found
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value

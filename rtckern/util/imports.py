@@ -1,4 +1,4 @@
-"""Work that waits until someone else imports a module."""
+"""Import modules late, and run actions when someone else imports one."""
 
 import functools
 import importlib
@@ -10,7 +10,7 @@ from rtckern.util.forking import no_fork
 
 
 class _Watcher(NamedTuple):
-    """It finds no module, and only sees which are asked for."""
+    """A finder that finds nothing, and only notices which modules are asked for."""
 
     module: str
     action: Callable[[], None]
@@ -21,7 +21,7 @@ class _Watcher(NamedTuple):
 
 
 def on_import(module: str, action: Callable[[], None]) -> None:
-    """At once if it is loaded, and else just before it is; its parents are loaded by then."""
+    """Run an action now if a module is loaded, or else just before it loads, after its parents."""
     if module in sys.modules:
         action()
     else:
@@ -31,7 +31,7 @@ def on_import(module: str, action: Callable[[], None]) -> None:
 @functools.cache
 @no_fork()
 def imported(module: str) -> Any:
-    """A module that is loaded only when it is needed."""
+    """Import a module on first use."""
     return importlib.import_module(module)
 
 
@@ -48,5 +48,5 @@ class LazyModule:
 
 
 def is_instance(value: Any, module: str, class_name: str) -> bool:
-    """Without importing the module."""
+    """Do what `isinstance` does, without importing the class's module."""
     return isinstance(value, getattr(sys.modules.get(module), class_name, ()))

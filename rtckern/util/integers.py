@@ -8,12 +8,13 @@ def divide_up(total: int, each: int) -> int:
 
 
 def common_divisor(numbers: Iterable[int]) -> int:
-    """The greatest, or 1 if all are 0. Unlike `math.gcd`, it can be traced."""
-    found = 0
+    """Return the greatest common divisor, or 1 if all are 0. Unlike `math.gcd`, this can be
+    traced."""
+    divisor = 0
     for number in numbers:
         while number:
-            found, number = number, found % number
-    return abs(found) or 1
+            divisor, number = number, divisor % number
+    return abs(divisor) or 1
 
 
 def round_up(number: int, unit: int) -> int:
@@ -21,10 +22,10 @@ def round_up(number: int, unit: int) -> int:
 
 
 def power_of_two_below(limit: int) -> int:
-    """The largest that is at most `limit`."""
+    """Return the largest power of two that is at most `limit`."""
     return 1 << limit.bit_length() >> 1
 
 
 def power_of_two_above(need: int) -> int:
-    """The smallest that is at least `need`."""
+    """Return the smallest power of two that is at least `need`."""
     return 1 << max(need - 1, 0).bit_length()

@@ -1,4 +1,4 @@
-"""Bounded memory for what a kernel has worked out before."""
+"""Dicts of bounded size remember what a kernel has worked out before."""
 
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ def remember(memo: dict[Any, Value], key: Any, value: Value, limit: int = 256) -
     each time on a cycle that is just too long. A plain dict keeps look-ups cheapest."""
     if len(memo) >= limit:
         for dropped in list(memo.copy())[::_DROPPED_SHARE]:
-            memo.pop(dropped, None)  # another thread may be at it too
+            memo.pop(dropped, None)  # another thread may have dropped it already
     memo[key] = value
     return value
 

@@ -14,7 +14,7 @@ from rtckern.util.forking import reset_in_child
 # Takes work from what all threads share until none is left, and yields after each short step.
 Steps = Generator[None, None, None]
 
-# ctypes lets go of the GIL around any call, so the least of them will do.
+# ctypes releases the GIL around any call, so the cheapest function will do.
 _let_others_run = ctypes.CFUNCTYPE(ctypes.c_int)(("Py_IsInitialized", ctypes.pythonapi))
 
 
@@ -51,7 +51,8 @@ class _Job:
         self.task: Callable[[], Steps] | None = task  # None once no step may start
         self.locks = [threading.Lock() for _ in range(helpers)]  # held while a helper works
         self.errors: list[BaseException] = []
-        # Ends when no helper works. Unlike a wait for a lock, it runs no signal handler.
+        # This iterator ends when no helper works. Unlike a wait for a lock, it runs no signal
+        # handler.
         is_working = chain(*(iter(lock.locked, False) for lock in self.locks))
         self.polls = zip(is_working, iter(_let_others_run, None), strict=False)
 
@@ -79,9 +80,11 @@ class _Job:
 
 @functools.cache
 def _queue() -> SimpleQueue[Callable[[], None]]:
-    """Unlike an executor's threads, daemons still serve once the main thread has ended."""
+    """Start the workers and return their queue. They are daemons, because an executor's threads
+    stop serving once the main thread has ended."""
     queue = SimpleQueue[Callable[[], None]]()
-    with suppress(RuntimeError):  # none may start at exit, and then the caller does it all
+    # No thread may start at exit, and the caller then does all the work.
+    with suppress(RuntimeError):
         for _ in range(core_count()):
             threading.Thread(target=_serve, args=(queue,), name="rtckern", daemon=True).start()
     return queue

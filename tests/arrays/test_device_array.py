@@ -208,7 +208,7 @@ def test_numpys_functions_say_once_that_they_copy(target, caplog):
     warn_once.cache_clear()
     assert isinstance(np.sum(d), rk.DeviceArray)
     assert np.shape(d) == np.asarray(d).shape == np.array(d).shape
-    for function in (lambda it: np.where(it > 0, it, x), lambda it: np.stack([it, it])):
+    for function in (lambda a: np.where(a > 0, a, x), lambda a: np.stack([a, a])):
         assert isinstance(function(d), rk.DeviceArray)
         assert_same(function(d), function(x))
     assert not caplog.messages
@@ -261,9 +261,9 @@ def test_it_has_the_methods_of_traced_values(target):
         "take": ([3, 0], 2),
     }
     for name, args in calls.items():
-        found, expected = getattr(d.T, name)(*args), getattr(x.T, name)(*args)
-        assert isinstance(found, rk.DeviceArray)
-        np.testing.assert_allclose(host(found), expected, 1e-12, strict=True)
+        actual, expected = getattr(d.T, name)(*args), getattr(x.T, name)(*args)
+        assert isinstance(actual, rk.DeviceArray)
+        np.testing.assert_allclose(host(actual), expected, 1e-12, strict=True)
         if hasattr(np, name):
             assert isinstance(getattr(np, name)(d, *args), rk.DeviceArray)
     assert int(rk.arange(5).searchsorted(2.5)) == 3
@@ -273,7 +273,7 @@ def test_it_has_the_methods_of_traced_values(target):
     d.ravel()[1] = 8
     x[:, 0, 0], x[0, 0, 1] = 7, 8
     assert_same(d, x)
-    assert {it for it in dir(Tracer) if not it.startswith("_")} <= set(dir(d))
+    assert {name for name in dir(Tracer) if not name.startswith("_")} <= set(dir(d))
 
 
 @pytest.mark.parametrize(
@@ -329,9 +329,9 @@ def test_basic_indices_give_numpys_views(target):
             with pytest.raises(rk.Error):
                 moved[::-1][key]
             continue
-        found = moved[::-1][key]
-        assert found.shape == expected.shape, key
+        actual = moved[::-1][key]
+        assert actual.shape == expected.shape, key
         if expected.size and expected.ndim:
-            assert found._pointer - moved._pointer == expected.ctypes.data - values.ctypes.data
-            pairs = zip(found.strides, expected.strides, found.shape, strict=True)
-            assert all(own == wanted for own, wanted, size in pairs if size > 1), key
+            assert actual._pointer - moved._pointer == expected.ctypes.data - values.ctypes.data
+            pairs = zip(actual.strides, expected.strides, actual.shape, strict=True)
+            assert all(stride == wanted for stride, wanted, size in pairs if size > 1), key

@@ -102,7 +102,7 @@ def test_sixteen_processes_race_for_one_key(cache_dir):
         assert found == {rk.compile("add", ["float32"] * 2).cubin}
         assert rk.cache.info().misses == 0
     """)
-    assert sorted(it.suffix for it in cache_dir.iterdir()) == [".kernel", ".link"]
+    assert sorted(file.suffix for file in cache_dir.iterdir()) == [".kernel", ".link"]
 
 
 FILE_CALLS = [
@@ -262,7 +262,7 @@ def test_whatever_changes_the_binary_changes_the_key(monkeypatch):
 
     source, compiler = SourceText("", "", False), cxx.Cxx.from_environment()
     here = compiler.identity(source)
-    monkeypatch.setattr(cxx, "_FLAGS", tuple(it for it in cxx._FLAGS if "native" not in it))
+    monkeypatch.setattr(cxx, "_FLAGS", tuple(flag for flag in cxx._FLAGS if "native" not in flag))
     assert (
         set(here.splitlines())
         - set(compiler.identity(source).splitlines())
@@ -353,7 +353,7 @@ def test_a_link_that_leads_nowhere_is_a_miss(target, cache_dir):
 def test_no_link_is_left_once_the_files_have_changed(cache_dir, monkeypatch):
     monkeypatch.setattr(recipe, "_IMPORTED_AT", 0)
     rk.compile("x + 1", "int8")
-    assert [it.suffix for it in cache_dir.iterdir()] == [".kernel"]
+    assert [file.suffix for file in cache_dir.iterdir()] == [".kernel"]
 
 
 def test_a_slow_compile_says_so_once_with_its_cause(monkeypatch, caplog):

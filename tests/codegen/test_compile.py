@@ -137,9 +137,9 @@ def test_only_fast_math_contracts():
 
 
 def test_architectures_as_people_write_them():
-    assert {rk.compile("exp", "float32", arch=it).arch for it in ("sm_90", "SM90", "9.0", 90)} == {
-        "sm_90"
-    }
+    assert {
+        rk.compile("exp", "float32", arch=arch).arch for arch in ("sm_90", "SM90", "9.0", 90)
+    } == {"sm_90"}
     assert rk.compile("exp", "float32").arch == "sm_80"
     virtual = rk.compile("exp", "float32", arch="compute_90")
     assert (virtual.arch, virtual.cubin, ".target sm_90" in virtual.ptx) == (

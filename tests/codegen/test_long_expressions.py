@@ -40,7 +40,7 @@ def test_many_functions_are_each_compiled_once(target, result):
 def test_everyday_formulas_stay_inline():
     for workload in workloads.LARGE + workloads.ARITHMETIC:
         kernel = rk.fuse(with_namespace(workload.function, RTCKERN))
-        dtypes = [it.dtype for it in workload.data]
+        dtypes = [array.dtype for array in workload.data]
         assert "auto call_" not in kernel.source(*(dtypes * 2)[: len(kernel.args)])
     softmax = rk.fuse(with_namespace(row_functions.softmax, numpy_namespace()))
     for dtype, row in zip(["f2", "f4", "f8"] * 2, [100, 4099, 50257, 3000, 768, 2], strict=True):
@@ -70,11 +70,11 @@ def test_loops_draws_and_users_ops_across_segments(target):
 
     def function(x, steps):
         low, high = halves(x)
-        t = rk.fori_loop(0, 3, lambda i, it: it + low, x) + (rk.rand(1) < 2)
+        t = rk.fori_loop(0, 3, lambda i, value: value + low, x) + (rk.rand(1) < 2)
         early = t
         for _ in range(steps):
             t = (t ^ 5) + 1
-        return t, rk.fori_loop(0, 2, lambda i, it: it + high, t) - early + (rk.rand(1) < 2)
+        return t, rk.fori_loop(0, 2, lambda i, value: value + high, t) - early + (rk.rand(1) < 2)
 
     x = np.arange(50)
     assert "called(" in rk.fuse(function).source(x, 600)
@@ -92,7 +92,9 @@ def test_the_partition_of_a_long_gradient_does_work_in_step_with_it(step):
         """Of Python's functions, which unlike a time are the same in every run."""
         profile, inner = cProfile.Profile(), plan.Plan._partition
         kernel = rk.fuse("t = x\n" + f"{step}\n" * count + "t").grad()
-        with mock.patch.object(plan.Plan, "_partition", lambda *it: profile.runcall(inner, *it)):
+        with mock.patch.object(
+            plan.Plan, "_partition", lambda *args: profile.runcall(inner, *args)
+        ):
             kernel.explain(X, X)
         return pstats.Stats(profile).total_calls
 

@@ -36,19 +36,20 @@ np.subtract.at(x, [0], np.uint8([1]))
 @pytest.mark.parametrize("way", ["host", "device", "op by op"])
 def test_a_program_does_what_it_does_in_numpy(target, way, text):
     function, place = defined(text), np.copy if way == "host" else rk.to_device
-    for layout in (lambda it: it, np.transpose):
+    for layout in (lambda a: a, np.transpose):
         wanted = [layout(sample((4, 4), "f8", seed)) for seed in range(2)]
         operands = [layout(place(sample((4, 4), "f8", seed))) for seed in range(2)]
         run = function if way == "op by op" else rk.fuse(function)
         for _ in range(3):  # the last call takes the fast path
             results = [
-                it if isinstance(it, tuple) else (it,) for it in (run(*operands), function(*wanted))
+                results if isinstance(results, tuple) else (results,)
+                for results in (run(*operands), function(*wanted))
             ]
-            for found, expected in zip(
+            for actual, expected in zip(
                 (*results[0], *operands), (*results[1], *wanted), strict=True
             ):
                 if expected is not None:
-                    assert_same(found, expected)
+                    assert_same(actual, expected)
 
 
 def test_a_written_argument_is_returned_itself(target, place):

@@ -14,15 +14,17 @@ from tests.support.programs import ASSIGNMENTS
 
 
 def check(function, arrays, move=on_device, calls=1, kernel=None):
-    kernel, moved = kernel or rk.fuse(function), [move(it.copy()) for it in arrays]
+    kernel, moved = kernel or rk.fuse(function), [move(array.copy()) for array in arrays]
     for _ in range(calls):
-        found, expected = kernel(*moved), function(*arrays)
+        actual, expected = kernel(*moved), function(*arrays)
         assert (
-            type(found) is tuple
+            type(actual) is tuple
             if type(expected) is tuple
-            else (found is None) == (expected is None)
+            else (actual is None) == (expected is None)
         )
-        pairs = zip(found, expected, strict=True) if type(found) is tuple else [(found, expected)]
+        pairs = (
+            zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
+        )
         for result, wanted in (*pairs, *zip(moved, arrays, strict=True)):
             if wanted is not None:
                 assert_same(result, wanted)

@@ -80,12 +80,14 @@ def check_traced_values(text):
         parts = parts_of(evaluate(text, x))
         assert len(parts) == len(expected)
         pairs = list(zip(parts, expected, strict=True))
-        others[:] = [bool(it == own) for it, own in pairs if not is_array(own)]
-        return [x[0, 0], *(it for it, own in pairs if is_array(own))]
+        others[:] = [
+            bool(value == reference) for value, reference in pairs if not is_array(reference)
+        ]
+        return [x[0, 0], *(value for value, reference in pairs if is_array(reference))]
 
     _, *results = parts_of(rk.fuse(function)(x))
-    for result, own in zip(results, filter(is_array, expected), strict=True):
-        assert_like(result, own, text)
+    for result, reference in zip(results, filter(is_array, expected), strict=True):
+        assert_like(result, reference, text)
     assert all(others), text
     assert_like(x, expected_x, text)
 
@@ -146,7 +148,7 @@ def check_traced_memory(text):
 def check_device_array(text):
     def shared(layout):
         parts = parts_of(evaluate(text, x := laid_out(layout)))
-        return [isinstance(it, np.ndarray) and np.shares_memory(it, x) for it in parts]
+        return [isinstance(part, np.ndarray) and np.shares_memory(part, x) for part in parts]
 
     has_views = any(any(shared(layout)) for layout in LAYOUTS)
     for layout in LAYOUTS if has_views else ["C"]:
@@ -169,7 +171,7 @@ def check_device_array(text):
 
 def check(text, *, may_refuse=None):
     """`may_refuse` is a word that the refusal must have, if the call may be refused."""
-    if may_refuse is None and any(re.search(it, text) for it in REFUSED_CALLS):
+    if may_refuse is None and any(re.search(call, text) for call in REFUSED_CALLS):
         may_refuse = ""
     for check_one in (check_traced_values, check_traced_memory, check_device_array):
         try:
@@ -201,7 +203,7 @@ def test_each_parameter_by_position_and_by_name(target, function):
 
 
 def test_the_samples_cover_all_of_ndarray():
-    names = {it for it in dir(np.ndarray) if it.startswith("__") or not it.startswith("_")}
+    names = {name for name in dir(np.ndarray) if name.startswith("__") or not name.startswith("_")}
     assert names - NOT_ABOUT_VALUES - set(NDARRAY) == set()
 
 
@@ -215,7 +217,7 @@ def test_each_attribute_and_protocol(target, name):
             check(text)
 
 
-@pytest.mark.parametrize("name", [it for it in dir(np.ndarray) if not it.startswith("_")])
+@pytest.mark.parametrize("name", [name for name in dir(np.ndarray) if not name.startswith("_")])
 def test_an_attribute_is_assigned_or_refused(target, name):
     def assign(x):
         setattr(x, name, 1)

@@ -13,18 +13,20 @@ from rtckern.ops import VISIBLE, hint_for
 from tests.support.helpers import BF16, ROOT, assert_same, host, on_device, refused, sample
 from tests.support.programs import NUMPY_CALLS
 
-NUMPY_CALLS = [it.strip() for it in NUMPY_CALLS]
+NUMPY_CALLS = [call.strip() for call in NUMPY_CALLS]
 
 
 def _function(text):
     return eval(f"lambda x, y: {text}", {"np": np})
 
 
-def assert_close(found, expected, what=""):
-    found, expected = (it if isinstance(it, tuple) else (it,) for it in (found, expected))
-    for own, wanted in zip(map(host, found), map(np.asarray, expected), strict=True):
-        assert (own.dtype, own.shape) == (wanted.dtype, wanted.shape), what
-        np.testing.assert_allclose(own, wanted, 1e-5, 1e-5, err_msg=what)
+def assert_close(actual, expected, what=""):
+    actual, expected = (
+        value if isinstance(value, tuple) else (value,) for value in (actual, expected)
+    )
+    for result, wanted in zip(map(host, actual), map(np.asarray, expected), strict=True):
+        assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape), what
+        np.testing.assert_allclose(result, wanted, 1e-5, 1e-5, err_msg=what)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i4"])
@@ -88,9 +90,9 @@ def test_out_writes_in_order(target):
         return t
 
     u, v = sample(9, "f8"), sample(9, "f8", 1)
-    own = u.copy()
-    assert_close(rk.fuse(step)(own, v), step(u, v))
-    assert_same(own, u)
+    copied = u.copy()
+    assert_close(rk.fuse(step)(copied, v), step(u, v))
+    assert_same(copied, u)
 
 
 def test_lerp_and_complex(target):
@@ -124,8 +126,8 @@ def test_gradients_against_differences(target, text):
     function, point = _function(text), np.stack([sample((3, 4), "f8", n) for n in (0, 1)])
     upstream = sample(function(*point).shape, "f8", 2)
     steps = 1e-6 * np.eye(point.size).reshape(-1, *point.shape)
-    changes = [(function(*(point + it)) - function(*(point - it))) * upstream for it in steps]
-    expected = np.reshape([it.sum() / 2e-6 for it in changes], point.shape)
+    changes = [(function(*(point + step)) - function(*(point - step))) * upstream for step in steps]
+    expected = np.reshape([change.sum() / 2e-6 for change in changes], point.shape)
     kernel = pickle.loads(pickle.dumps(rk.fuse(text, args="x, y").grad()))
     np.testing.assert_allclose(kernel(*point, upstream), expected, 1e-6, 1e-7)
 
@@ -182,8 +184,8 @@ def test_a_like_name_in_another_module_is_not_taken_for_the_op():
 
 
 def test_another_function_is_never_suggested():
-    names = [it for module in (special, math, np, np.linalg) for it in dir(module)]
-    hints = {it: hint_for(it, VISIBLE) for it in names if it not in VISIBLE}
+    names = [name for module in (special, math, np, np.linalg) for name in dir(module)]
+    hints = {name: hint_for(name, VISIBLE) for name in names if name not in VISIBLE}
     assert not {name: hint for name, hint in hints.items() if "did you mean" in hint}
     assert "'gammainc'" in hint_for("gamainc", VISIBLE)
 
@@ -191,8 +193,8 @@ def test_another_function_is_never_suggested():
 @pytest.mark.parametrize("axes", [range(2), np.array([2, 0])], ids=["range", "array"])
 def test_gradient_takes_its_axes_from_any_sequence(target, axes):
     x = sample((4, 5, 6), "f8")
-    found = rk.fuse(lambda x: np.gradient(x, axis=axes))(x)
-    np.testing.assert_allclose(found, np.gradient(x, axis=axes), rtol=1e-14)
+    actual = rk.fuse(lambda x: np.gradient(x, axis=axes))(x)
+    np.testing.assert_allclose(actual, np.gradient(x, axis=axes), rtol=1e-14)
 
 
 @pytest.mark.parametrize(
@@ -202,14 +204,14 @@ def test_gradient_takes_its_axes_from_any_sequence(target, axes):
 def test_the_manuals_forms_of_missing_functions(target, missing, instead):
     a, x, y = sample(7, "f8"), sample((4, 4), "f8"), sample((4, 4), "f8", seed=1)
     operands = a, np.where(a > 0, a, 0.5), x, y
-    original, rewritten = (eval(f"lambda a, b, x, y: {it}") for it in (missing, instead))
+    original, rewritten = (eval(f"lambda a, b, x, y: {text}") for text in (missing, instead))
     with refused(TypeError, "cannot be fused"):
         rk.fuse(original)(*operands)
-    found = rk.fuse(rewritten)(*operands)
-    np.testing.assert_allclose(found, original(*operands), rtol=1e-14, strict=True)
+    actual = rk.fuse(rewritten)(*operands)
+    np.testing.assert_allclose(actual, original(*operands), rtol=1e-14, strict=True)
 
 
-@pytest.mark.parametrize("piece", [lambda it: it - it.mean(), np.cumsum, lambda it: it[::-1]])
+@pytest.mark.parametrize("piece", [lambda a: a - a.mean(), np.cumsum, lambda a: a[::-1]])
 def test_piecewise_never_gives_a_function_elements_that_numpy_would_not(target, piece):
     def function(x):
         return np.piecewise(x, [x < 0], [piece, 1])

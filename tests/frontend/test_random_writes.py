@@ -51,7 +51,7 @@ def is_right(program, way):
 @pytest.mark.parametrize("batch", range(BATCHES))
 @pytest.mark.parametrize("way", WAYS)
 def test_random_programs_do_what_numpy_does(target, way, batch, pytestconfig):
-    start, count = (pytestconfig.getoption(it) for it in ("--fuzz-start", "--fuzz-cases"))
+    start, count = (pytestconfig.getoption(option) for option in ("--fuzz-start", "--fuzz-cases"))
     outcomes = []
     for seed in range(start + batch, start + count, BATCHES):
         program = random_program(seed)

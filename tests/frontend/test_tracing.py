@@ -227,8 +227,8 @@ def scaled(x, axis=-1):
 def test_kernels_that_are_traced_when_called_nest_and_have_gradients(target):
     assert_same(rk.fuse(lambda x: scaled(x, 0)[0] + scaled(x)[0])(X), X / 6 + X / 10)
     expected = np.float32(1 / 10) * X + 2 * X * ROW
-    for found in (scaled.grad("x")(X, -1, X, ROW), scaled.grad("x")(X, grad0=X, grad1=ROW)):
-        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    for actual in (scaled.grad("x")(X, -1, X, ROW), scaled.grad("x")(X, grad0=X, grad1=ROW)):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
     assert_same(scaled.grad("x").grad("x")(X, -1, X, ROW, 1.0), np.broadcast_to(2 * ROW, X.shape))
     with refused(TypeError, "2 outputs"):
         scaled.grad("x")(X, -1, X)
@@ -298,7 +298,7 @@ def test_a_kernel_and_its_gradient_draw_one_mask(target, inner, is_gradient_firs
             return backward(x, s, 1.0), f(x, s), f(x, s)
         return f(x, s), backward(x, s, 1.0), f(x, s)
 
-    masks = [host(it) != 0 for it in rk.fuse(both)(X, 3)]
+    masks = [host(result) != 0 for result in rk.fuse(both)(X, 3)]
     for mask, draw in zip(masks, (0, 0, 2), strict=True):
         assert_same(mask, uniforms(3, 0, 60, draw=draw).reshape(X.shape) >= 0.5)
 
@@ -326,7 +326,9 @@ def test_a_subclass_of_list_is_a_list(target):
     assert_same(rk.fuse(lambda x: np.concatenate(LoopParts([x, x])))(X), np.concatenate([X, X]))
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda original: pickle.loads(pickle.dumps(original))]
+)
 def test_a_lambdas_default_survives_a_copy(target, clone):
     kernel = clone(rk.fuse(lambda x, b=None: x * 2 if b is None else x + b))
     assert_same(kernel(X), X * 2)

@@ -24,11 +24,11 @@ X = sample((6, 10), "f8")
 
 
 @pytest.mark.parametrize("shape", [(7,), (33, 301), (3, 5, 64), (2, 70_001)], ids=str)
-@pytest.mark.parametrize("function", NORMS, ids=lambda it: it.__name__)
+@pytest.mark.parametrize("function", NORMS, ids=lambda norm: norm.__name__)
 def test_norms_as_their_authors_write_them(target, function, shape):
     operands = operands_of(function, shape, "f4")
     result = rk.fuse(function)(*map(on_device, operands))
-    exact = function(*(it.astype("f8") for it in operands))
+    exact = function(*(operand.astype("f8") for operand in operands))
     np.testing.assert_allclose(host(result), exact.astype("f4"), 1e-5, 1e-6, strict=True)
 
 
@@ -108,14 +108,14 @@ def test_an_empty_arrays_sums_broadcast_over_a_view(target, shape, axis):
 
     x, y, kernel = np.zeros(shape), np.zeros((3, *shape)), rk.fuse(scaled)
     assert_same(kernel(*on_device(x, y)), scaled(x, y))
-    for found, operand in zip(kernel.grad(("x", "y"))(*on_device(x, y, y)), (x, y), strict=True):
-        assert_same(found, operand)
+    for actual, operand in zip(kernel.grad(("x", "y"))(*on_device(x, y, y)), (x, y), strict=True):
+        assert_same(actual, operand)
 
 
 def test_writes_wait_for_every_read(target):
     x = sample((50, 50), "i8")
     centre = rk.fuse("x - amax(x, 1, keepdims=True)")
-    for view in (lambda it: it, lambda it: it.T, lambda it: it[::-1]):
+    for view in (lambda a: a, lambda a: a.T, lambda a: a[::-1]):
         for _ in range(3):
             moved = on_device(x)
             centre(moved, out=view(moved))
@@ -138,7 +138,7 @@ def test_a_long_iteration_does_not_redo_its_start_in_every_launch(target):
 
     k, kernel = np.exp(X), rk.fuse(sinkhorn)
     np.testing.assert_allclose(kernel(k, 10), sinkhorn(k, 10), rtol=1e-13)
-    assert max(len(it.reads) for it in kernel.explain(k, 300).launches) < 20
+    assert max(len(launch.reads) for launch in kernel.explain(k, 300).launches) < 20
 
 
 def test_more_reductions_than_a_launch_has_room_for(target):

@@ -27,22 +27,22 @@ class Case:
             return t / np.sqrt((t * t).sum(axis, keepdims=True) + 1)
 
         self._function, self.kernel = normalized, rk.fuse(normalized)
-        self._shapes = [it.view(it.host).shape for it in buffers]
+        self._shapes = [buffer.view(buffer.host).shape for buffer in buffers]
 
     def draw(self):
         """Two operands, and an upstream gradient."""
-        x0, x1 = (0.5 * self._noise.normal(size=it) for it in self._shapes)
+        x0, x1 = (0.5 * self._noise.normal(size=shape) for shape in self._shapes)
         return x0, x1, self._noise.normal(size=self._function(x0, x1, *INDICES).shape)
 
     def check(self, drawn, result, gradients):
         *points, upstream = drawn
         expected = self._function(*points, *INDICES)
         np.testing.assert_allclose(result, expected, 1e-9, 1e-9, err_msg=self._source, strict=True)
-        directions = [self._noise.normal(size=it) for it in self._shapes]
-        moved = (x + 1e-30j * it for x, it in zip(points, directions, strict=True))
+        directions = [self._noise.normal(size=shape) for shape in self._shapes]
+        moved = (x + 1e-30j * direction for x, direction in zip(points, directions, strict=True))
         derivative = 1e30 * (upstream * self._function(*moved, *INDICES).imag).sum()
-        found = sum((a * b).sum() for a, b in zip(gradients, directions, strict=True))
-        assert np.isclose(found, derivative, 1e-8, 1e-8), self._source
+        actual = sum((a * b).sum() for a, b in zip(gradients, directions, strict=True))
+        assert np.isclose(actual, derivative, 1e-8, 1e-8), self._source
 
 
 def _torch_on(target):
@@ -53,7 +53,7 @@ def _torch_on(target):
 
 
 def _tensors(torch, target, arrays):
-    return [torch.tensor(it, device=target) for it in arrays]
+    return [torch.tensor(array, device=target) for array in arrays]
 
 
 def _through_autograd(torch, function, x0, x1, upstream, *indices):
@@ -63,7 +63,7 @@ def _through_autograd(torch, function, x0, x1, upstream, *indices):
 
 
 def _check_tensors(case, drawn, tensors):
-    result, *gradients = (it.detach().cpu().numpy() for it in tensors)
+    result, *gradients = (tensor.detach().cpu().numpy() for tensor in tensors)
     case.check(drawn, result, gradients)
 
 
@@ -86,12 +86,12 @@ def under_vmap(case, target):
     indices = _tensors(torch, target, INDICES)
 
     def with_gradients(x0, x1, upstream):
-        result, backward = torch.func.vjp(lambda *it: case.kernel(*it, *indices), x0, x1)
+        result, backward = torch.func.vjp(lambda *args: case.kernel(*args, *indices), x0, x1)
         return result, *backward(upstream)
 
     batches = _tensors(torch, target, map(np.stack, zip(*examples, strict=True)))
-    for drawn, *found in zip(examples, *torch.func.vmap(with_gradients)(*batches), strict=True):
-        _check_tensors(case, drawn, found)
+    for drawn, *actual in zip(examples, *torch.func.vmap(with_gradients)(*batches), strict=True):
+        _check_tensors(case, drawn, actual)
 
 
 def in_a_cuda_graph(case, target):
@@ -104,12 +104,12 @@ def in_a_cuda_graph(case, target):
     with torch.cuda.stream(warming):
         _through_autograd(torch, case.kernel, *given)
     with capturing(graph):
-        found = _through_autograd(torch, case.kernel, *given)
+        actual = _through_autograd(torch, case.kernel, *given)
     for drawn in (case.draw(), case.draw()):
         for tensor, values in zip(given, _tensors(torch, target, drawn), strict=False):
             tensor.detach().copy_(values)
         graph.replay()
-        _check_tensors(case, drawn, found)
+        _check_tensors(case, drawn, actual)
 
 
 def under_jax_jit(case, target):
@@ -119,7 +119,7 @@ def under_jax_jit(case, target):
 
     @jax.jit
     def with_gradients(x0, x1, upstream):
-        result, backward = jax.vjp(lambda *it: case.kernel(*it, *INDICES), x0, x1)
+        result, backward = jax.vjp(lambda *args: case.kernel(*args, *INDICES), x0, x1)
         return result, backward(upstream)
 
     with jax.enable_x64(True), jax.default_device(jax.devices(target)[0]):
@@ -136,15 +136,15 @@ def from_threads(case, target):
 
     draws = [case.draw() for _ in range(16)]
     with ThreadPoolExecutor(4) as pool:
-        for drawn, found in zip(draws, pool.map(work, draws), strict=True):
-            case.check(drawn, *found)
+        for drawn, actual in zip(draws, pool.map(work, draws), strict=True):
+            case.check(drawn, *actual)
 
 
 def on_dask(case, target):
     da, drawn = pytest.importorskip("dask.array"), case.draw()
     x0, x1, upstream = (
-        da.from_array(it, [case.random.choice([-1, max(n // 2, 1)]) for n in it.shape])
-        for it in drawn
+        da.from_array(array, [case.random.choice([-1, max(n // 2, 1)]) for n in array.shape])
+        for array in drawn
     )
     lazy = case.kernel(x0, x1, *INDICES), case.kernel.grad(WRT)(x0, x1, *INDICES, upstream)
     case.check(drawn, *da.compute(*lazy))
@@ -152,11 +152,11 @@ def on_dask(case, target):
 
 def over_lists(case, target):
     draws, indices = [case.draw() for _ in range(3)], on_device(*INDICES)
-    x0, x1, upstream = (on_device(*it) for it in zip(*draws, strict=True))
+    x0, x1, upstream = (on_device(*column) for column in zip(*draws, strict=True))
     results = case.kernel.foreach(x0, x1, *indices)
     gradients = case.kernel.grad(WRT).foreach(x0, x1, *indices, upstream)
-    for drawn, result, *own in zip(draws, results, *gradients, strict=True):
-        case.check(drawn, host(result), [*map(host, own)])
+    for drawn, result, *of_draw in zip(draws, results, *gradients, strict=True):
+        case.check(drawn, host(result), [*map(host, of_draw)])
 
 
 WAYS = [

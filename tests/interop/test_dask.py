@@ -50,7 +50,7 @@ def test_reductions(target):
 
 @pytest.mark.parametrize("chunks", [-1, 20, 13])
 def test_reductions_in_the_middle_and_their_gradients(target, chunks):
-    check_layer_norm(rk.fuse(layer_norm), lambda it: da.from_array(it, chunks), np.asarray)
+    check_layer_norm(rk.fuse(layer_norm), lambda a: da.from_array(a, chunks), np.asarray)
 
 
 def test_gradients_count_the_whole_array(target):
@@ -167,8 +167,8 @@ def test_device_arrays_beside_dask(target):
     d = rk.to_device(x)
     assert_same(np.concatenate([d, da.from_array(x, 2)]).compute(), np.concatenate([x, x]))
     doubled = rk.mul(da.from_array(x, 2).map_blocks(rk.to_device, meta=d[:0]), 2)
-    for found in (doubled.sum() / 8, doubled.mean(), rk.mean(doubled)):
-        np.testing.assert_allclose(float(found.compute()), 2 * x.mean())
+    for actual in (doubled.sum() / 8, doubled.mean(), rk.mean(doubled)):
+        np.testing.assert_allclose(float(actual.compute()), 2 * x.mean())
 
 
 def test_with_query_planning(target):
@@ -193,17 +193,17 @@ def test_with_query_planning(target):
 @pytest.mark.parametrize("text", ["x * k", "take(x * k, [3, 1])"])
 def test_calls_that_differ_share_no_task(target, text):
     x = da.from_array(X, chunks=20)
-    cases = [(it, k) for it in (text, text.replace("*", "+")) for k in (2, 3)]
-    found = da.compute(*(rk.apply(it, x, k) for it, k in cases))
-    for result, (it, k) in zip(found, cases, strict=True):
-        assert_same(result, eval(it, vars(np), {"x": X, "k": k}))
+    cases = [(source, k) for source in (text, text.replace("*", "+")) for k in (2, 3)]
+    actual = da.compute(*(rk.apply(source, x, k) for source, k in cases))
+    for result, (source, k) in zip(actual, cases, strict=True):
+        assert_same(result, eval(source, vars(np), {"x": X, "k": k}))
 
 
 def test_a_chunk_that_differs_from_what_dask_declares(target):
     wide = da.from_array(ROW, chunks=20).map_blocks(np.float64, dtype="f4")
     assert_same(rk.apply("x * 2 + 1", wide).compute(), ROW * 2 + 1)
     np.testing.assert_allclose(rk.sum(wide).compute(), ROW.sum(), 1e-5)
-    short = da.from_array(ROW, chunks=20).map_blocks(lambda it: it[1:], dtype="f4")
+    short = da.from_array(ROW, chunks=20).map_blocks(lambda chunk: chunk[1:], dtype="f4")
     for text in ("x * 2", "sum(x)", "x[1:] - x[:-1]", "x[[3, 1]]"):
         with refused(ValueError, "shape"):
             rk.apply(text, short).compute()

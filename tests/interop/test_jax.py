@@ -48,7 +48,7 @@ def test_a_concrete_array_inside_jit(place):
     values = np.arange(4, dtype="f4")
     x = place(values)
     # The second call needs the data of the first one's result.
-    function = jax.jit(lambda it: it + rk.add(rk.mul(x, 2), 1))
+    function = jax.jit(lambda a: a + rk.add(rk.mul(x, 2), 1))
     assert_same(function(x), 3 * values + 1)
 
 

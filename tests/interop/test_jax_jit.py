@@ -24,8 +24,8 @@ def arrays(*shapes, dtype="f4"):
     return [jnp.asarray(sample(shape, dtype, n)) for n, shape in enumerate(shapes)]
 
 
-def assert_close(found, expected, tolerance=2e-5):
-    for result, wanted in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+def assert_close(actual, expected, tolerance=2e-5):
+    for result, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(result, wanted, tolerance, tolerance, strict=True)
 
 
@@ -110,7 +110,7 @@ def test_ops_settings_and_several_results():
 def test_scratch_memory_comes_from_xla():
     x = sample((3000, 700), "i4")
     assert_same(
-        jax.jit(lambda it: rk.apply("x - amax(x) + amin(x, 0)", it))(x), x - x.max() + x.min(0)
+        jax.jit(lambda a: rk.apply("x - amax(x) + amin(x, 0)", a))(x), x - x.max() + x.min(0)
     )
 
 
@@ -124,7 +124,7 @@ def test_weak_types_are_weak_and_results_follow_x64():
     for is_wide, dtype in ((False, "f4"), (True, "f8")):
         with jax.enable_x64(is_wide):
             assert_same(
-                jax.jit(lambda it: rk.div(it, 4))(np.int32([1, 2])), np.array([0.25, 0.5], dtype)
+                jax.jit(lambda a: rk.div(a, 4))(np.int32([1, 2])), np.array([0.25, 0.5], dtype)
             )
 
 
@@ -133,14 +133,14 @@ def test_outputs_and_operands_without_a_gradient():
         y, _, position = rk.apply("x[i] * 3, sqrt(x), argmax(x)", x, i)
         return y.sum() * (position + 1)
 
-    found = jax.jit(jax.grad(total))(jnp.array([-1.0, 4.0, 0.0]), jnp.array([0, 0, 2]))
-    assert_same(found, np.float32([12, 0, 6]))
+    actual = jax.jit(jax.grad(total))(jnp.array([-1.0, 4.0, 0.0]), jnp.array([0, 0, 2]))
+    assert_same(actual, np.float32([12, 0, 6]))
 
 
 def test_backward_keeps_only_what_it_reads():
     x, b, r = arrays((8, 16), (16,), (8, 16))
     _, backward = jax.vjp(lambda x, r: rk.apply("x * b + r", x, b, r), x, r)
-    assert [it.shape for it in jax.tree.leaves(backward)] == [b.shape]
+    assert [leaf.shape for leaf in jax.tree.leaves(backward)] == [b.shape]
     assert_close(backward(r), (r * b, r))
 
 
@@ -151,9 +151,9 @@ def test_seeds_are_operands():
     def dropped(x, seed):
         return rk.dropout(x, 0.5, seed=seed)
 
-    found = jax.jit(jax.vmap(dropped, (None, 0)))(x, seeds)
-    assert_same(found, np.stack([dropped(np.asarray(x), int(it)) for it in seeds]))
-    assert_same(jax.jit(jax.grad(lambda x: dropped(x, seeds[0]).sum()))(x), np.asarray(found[0]))
+    actual = jax.jit(jax.vmap(dropped, (None, 0)))(x, seeds)
+    assert_same(actual, np.stack([dropped(np.asarray(x), int(seed)) for seed in seeds]))
+    assert_same(jax.jit(jax.grad(lambda x: dropped(x, seeds[0]).sum()))(x), np.asarray(actual[0]))
     with refused(TypeError, "same in every run"):
         jax.jit(lambda x: rk.dropout(x, 0.5))(x)
 
@@ -161,15 +161,15 @@ def test_seeds_are_operands():
 def test_what_is_refused_by_name():
     (x,) = arrays((3,))
     for kind, match, function in (
-        (ValueError, "immutable", lambda it: rk.exp(it, out=it)),
-        (ValueError, "immutable", rk.fuse(lambda it: it.fill(1))),
-        (ValueError, "do not broadcast", lambda it: rk.add(it, it[1:])),
-        (TypeError, "DeviceArray, which JAX cannot trace", lambda it: rk.add(it, rk.empty(3))),
+        (ValueError, "immutable", lambda a: rk.exp(a, out=a)),
+        (ValueError, "immutable", rk.fuse(lambda a: a.fill(1))),
+        (ValueError, "do not broadcast", lambda a: rk.add(a, a[1:])),
+        (TypeError, "DeviceArray, which JAX cannot trace", lambda a: rk.add(a, rk.empty(3))),
         (TypeError, "tracer", rk.to_device),
         (RuntimeError, "did not compile", rk.define("broken_in_jit", "x", "x +* nothing")),
     ):
         with refused(kind, match):
-            jax.jit(lambda it, function=function: function(it))(x)
+            jax.jit(lambda a, function=function: function(a))(x)
     with pytest.raises(TypeError, match="forward-mode"):
         jax.jvp(rk.exp, (x,), (x,))
 
@@ -211,8 +211,8 @@ def test_a_float_that_changes_adds_no_callback():
     kernel, [x] = rk.fuse("tanh(x * s)"), arrays(4)
     counts = []
     for scale in (1.5, 2.5, 3.5, 4.5):
-        found = jax.grad(lambda x, scale=scale: kernel(x, scale).sum())(x)
-        assert_close(found, scale / jnp.cosh(x * scale) ** 2)
+        actual = jax.grad(lambda x, scale=scale: kernel(x, scale).sum())(x)
+        assert_close(actual, scale / jnp.cosh(x * scale) ** 2)
         counts.append(len(xla_ffi._callbacks))
     assert len(set(counts)) == 1
 

@@ -8,6 +8,8 @@ from rtckern.runtime.planner import Planner
 from tests.support.helpers import assert_equal, assert_same, on_device, refused, sample
 from tests.support.norms import NORMS
 
+pytestmark = pytest.mark.fast_path
+
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
@@ -69,7 +71,7 @@ def test_exotic_tensors_are_refused_by_name(tensor):
 @pytest.mark.parametrize("calls", [0, 3])
 def test_jit_trace_is_refused(tensor, calls):
     kernel, x = rk.fuse("x + 1"), tensor(5)
-    for function in (lambda it: kernel(it), lambda it: kernel(it, out=it)):
+    for function in (lambda a: kernel(a), lambda a: kernel(a, out=a)):
         for _ in range(calls):
             function(x)
         with refused(TypeError, "cannot record"):
@@ -145,12 +147,12 @@ def test_ties_and_kinks_follow_torch(tensor):
     )
     kernels = [rk.fuse(text, args="a, b").grad() for text in KINKED]
     together = rk.fuse(lambda a, b: [part for kernel in kernels for part in kernel(a, b, 1.0)])
-    found = iter(together(a.detach(), b.detach()))
+    actual = iter(together(a.detach(), b.detach()))
     for text, function in KINKED.items():
         result = function(a, b[0] if function is F.prelu else b).sum()
         for expected in torch.autograd.grad(result, (a, b), materialize_grads=True):
             torch.testing.assert_close(
-                next(found), expected, msg=lambda report, text=text: f"{text}: {report}"
+                next(actual), expected, msg=lambda report, text=text: f"{text}: {report}"
             )
 
 
@@ -160,8 +162,8 @@ def test_gradients_of_reductions(tensor, name):
     for axis, keepdims in [(1, False), (-1, True)]:
         g = getattr(tensor(4, 5, 3, dtype=torch.float64), name)(axis, keepdims)
         expected = torch.autograd.grad(getattr(torch, name)(x, axis, keepdims), x, g)
-        found = torch.autograd.grad(getattr(rk, name)(x, axis, keepdims=keepdims), x, g)
-        torch.testing.assert_close(found, expected)
+        actual = torch.autograd.grad(getattr(rk, name)(x, axis, keepdims=keepdims), x, g)
+        torch.testing.assert_close(actual, expected)
 
 
 @pytest.mark.parametrize(
@@ -202,16 +204,16 @@ def test_backward_saves_only_what_it_reads(tensor, text, needs, expected):
     for _ in range(3):
         saved = []
         with torch.autograd.graph.saved_tensors_hooks(
-            lambda it, saved=saved: saved.append(it.data_ptr()) or it, lambda it: it
+            lambda t, saved=saved: saved.append(t.data_ptr()) or t, lambda t: t
         ):
             results = kernel(**operands)
         assert saved == [operands[name].data_ptr() for name in expected]
         results = results if isinstance(results, tuple) else (results,)
-        upstream = [torch.ones_like(it) for it in results]
-        found = torch.autograd.grad(results, [operands[name] for name in needs], upstream)
+        upstream = [torch.ones_like(result) for result in results]
+        actual = torch.autograd.grad(results, [operands[name] for name in needs], upstream)
         with torch.no_grad():
             wanted = kernel.grad(list(needs))(*operands.values(), *upstream)
-        torch.testing.assert_close(found, wanted if len(needs) > 1 else (wanted,))
+        torch.testing.assert_close(actual, wanted if len(needs) > 1 else (wanted,))
 
 
 def test_what_is_saved_follows_the_trace(tensor):
@@ -286,7 +288,7 @@ def test_gradients_of_statistics_to_second_order(tensor, text, theirs):
 def test_a_detached_output_does_not_require_grad(tensor):
     x = tensor(5, grad=True)
     assert not rk.detach(x).requires_grad
-    assert [it.requires_grad for it in rk.apply("detach(2 * x), x * x", x)] == [False, True]
+    assert [result.requires_grad for result in rk.apply("detach(2 * x), x * x", x)] == [False, True]
 
 
 def test_a_length_of_zero_has_a_gradient_of_zero(tensor):
@@ -297,10 +299,10 @@ def test_a_length_of_zero_has_a_gradient_of_zero(tensor):
 
 def test_outputs_without_a_gradient(tensor):
     x, bias, saved = tensor(8, 16, grad=True), tensor(16), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda it: saved.append(it) or it, lambda it: it):
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         y, positive, unused = rk.apply("silu(x + bias) * s, x > 0, sqrt(x)", x, bias, 2.0)
     y.sum().backward()
-    assert [it.data_ptr() for it in saved] == [x.data_ptr(), bias.data_ptr()]
+    assert [t.data_ptr() for t in saved] == [x.data_ptr(), bias.data_ptr()]
     assert (positive.requires_grad, unused.requires_grad) == (False, True)
     torch.testing.assert_close(x.grad, torch.autograd.grad((F.silu(x + bias) * 2).sum(), x)[0])
 
@@ -332,14 +334,14 @@ def test_a_repeated_call_follows_the_autograd_mode(tensor):
         product, difference = kernel(a, b)
         assert_equal(torch.autograd.grad((product + difference).sum(), a)[0], b + 1)
         with torch.no_grad():
-            assert not any(it.requires_grad for it in kernel(a, b))
+            assert not any(result.requires_grad for result in kernel(a, b))
     with refused(ValueError, "autograd cannot follow"):
         kernel(a, b, out=(tensor(9), tensor(9)))
     with torch.autograd.forward_ad.dual_level(), refused(TypeError, "dual"):
         kernel(a, torch.autograd.forward_ad.make_dual(b, b))
 
 
-@pytest.mark.parametrize("function", NORMS, ids=lambda it: it.__name__)
+@pytest.mark.parametrize("function", NORMS, ids=lambda norm: norm.__name__)
 def test_norms_through_autograd_twice(tensor, function):
     names, theirs = NORMS[function]
     shapes = [(4, 33, 70), (70,), (70,)][: len(names)]
@@ -348,7 +350,7 @@ def test_norms_through_autograd_twice(tensor, function):
 
     def orders(result):
         first = torch.autograd.grad(result, inputs, g, create_graph=True)
-        total = sum(it.sin().sum() for it in first)
+        total = sum(result.sin().sum() for result in first)
         return result, first, torch.autograd.grad(total, [*inputs, g], materialize_grads=True)
 
     kernel, expected = rk.fuse(function), orders(theirs(F, *inputs))
@@ -370,7 +372,7 @@ def test_autograd_through_views_and_gathers(tensor):
         padded[1:, 1::2] = y[:-1] ** 2
         return m.concatenate([padded, m.tanh(x.reshape(8, 5).T)], 0)
 
-    inputs = [tensor(*it, dtype=torch.float64, grad=True) for it in ((5, 8), (3, 4))]
+    inputs = [tensor(*shape, dtype=torch.float64, grad=True) for shape in ((5, 8), (3, 4))]
     tokens = torch.tensor([0, 2, 2, -1, 1], device=inputs[0].device)
     kernel = rk.fuse(lambda x, table, tokens: function(np, x, table, tokens))
     torch.testing.assert_close(kernel(*inputs, tokens), function(torch, *inputs, tokens))
@@ -381,12 +383,12 @@ def test_autograd_through_views_and_gathers(tensor):
 def test_cross_entropy_is_torchs(tensor):
     x = tensor(6, 7, 3, grad=True)
     labels = torch.arange(18, device=x.device).reshape(6, 3) % 7
-    found, wanted = (
+    actual, wanted = (
         rk.cross_entropy(x, labels, dim=1, ignore_index=2),
         F.cross_entropy(x, labels, ignore_index=2),
     )
-    torch.testing.assert_close(found, wanted)
-    torch.testing.assert_close(torch.autograd.grad(found, x), torch.autograd.grad(wanted, x))
+    torch.testing.assert_close(actual, wanted)
+    torch.testing.assert_close(torch.autograd.grad(actual, x), torch.autograd.grad(wanted, x))
 
 
 def test_an_assignment_counts_as_a_write(tensor):

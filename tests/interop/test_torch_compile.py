@@ -44,7 +44,7 @@ def no_recompiling():
 
 def with_gradients(function, *inputs):
     result = function(*inputs)
-    wanted = [it for it in inputs if getattr(it, "requires_grad", False)]
+    wanted = [input for input in inputs if getattr(input, "requires_grad", False)]
     return result, torch.autograd.grad(result.sin().sum(), wanted)
 
 
@@ -69,8 +69,8 @@ def ours(x, w):
 
 
 def theirs(x, w):
-    def norm(it, w=None, eps=1e-6):
-        return F.rms_norm(it, it.shape[-1:], w, eps)
+    def norm(a, w=None, eps=1e-6):
+        return F.rms_norm(a, a.shape[-1:], w, eps)
 
     a, b = x.chunk(2, -1)
     y = F.silu(norm(x.sin(), w)) * torch.cat([-b, a], -1) + norm(x, eps=0.5)
@@ -240,12 +240,12 @@ def test_reduce_overhead(tensor, compiled):
     for step in range(8):
         torch.compiler.cudagraph_mark_step_begin()
         inputs = tensor(600, 800, grad=True), tensor(800, grad=True), step + 0.5
-        found = with_gradients(
-            lambda *it: masks.add((both := model(*it))[0].count_nonzero().item()) or both[1],
+        actual = with_gradients(
+            lambda *args: masks.add((both := model(*args))[0].count_nonzero().item()) or both[1],
             *inputs,
         )
         expected = with_gradients(lambda x, w, scale: theirs(x, w) * scale + x.sum(), *inputs)
-        assert_close(found[0], expected[0], rtol=1e-4, atol=1e-2)
+        assert_close(actual[0], expected[0], rtol=1e-4, atol=1e-2)
     assert len(masks) > 5
     assert counters["inductor"]["cudagraph_skips"] == skips
 
@@ -305,7 +305,7 @@ def test_other_calls_break_the_graph_and_run_as_outside(tensor, compiled, target
     moved = on_device(values)
 
     def model(x):
-        scaled_x = scaled(x.sin(), torch.tensor(0.0)) + rk.fuse(lambda it: it + 1)(x)
+        scaled_x = scaled(x.sin(), torch.tensor(0.0)) + rk.fuse(lambda a: a + 1)(x)
         return scaled_x, kernel(values, 2), rk.roll(moved, 1) + values[0], rk.eye(2)
 
     x = tensor(3)
@@ -372,16 +372,16 @@ def test_a_compiled_step_leaves_no_tensor_to_the_collector(tensor, compiled, wit
         gc.set_debug(gc.DEBUG_SAVEALL * is_watched)
         gc.collect()
         gc.set_debug(0)
-    found = [it for it in gc.garbage if type(it) is torch.Tensor]
+    leaked = [item for item in gc.garbage if type(item) is torch.Tensor]
     gc.garbage.clear()
-    assert not found
+    assert not leaked
 
 
 def test_slicing_a_device_array_breaks_the_graph(tensor, compiled):
     values = np.arange(12.0).reshape(3, 4)
     moved = on_device(values)
-    _, found = compiled(lambda x: (x + 1, moved[1:, 2] + 1), fullgraph=False)(tensor(2))
-    assert_same(found, values[1:, 2] + 1)
+    _, actual = compiled(lambda x: (x + 1, moved[1:, 2] + 1), fullgraph=False)(tensor(2))
+    assert_same(actual, values[1:, 2] + 1)
 
 
 @pytest.mark.parametrize("first", ["rtckern", "torch._dynamo"])

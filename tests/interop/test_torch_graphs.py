@@ -19,7 +19,7 @@ def function_of(line):
 
 
 def ops_in(graph_module):
-    return [str(it.target) for it in graph_module.graph.nodes if "rtckern" in str(it.target)]
+    return [str(node.target) for node in graph_module.graph.nodes if "rtckern" in str(node.target)]
 
 
 @pytest.mark.parametrize("calls", [0, 3])
@@ -64,7 +64,7 @@ def test_opcheck(tensor, text, keywords):
     traced = make_fx(lambda x, b: kernel(x, b, **({"out": x} if "out" in keywords else keywords)))(
         *inputs
     )
-    [node] = [it for it in traced.graph.nodes if "rtckern" in str(it.target)]
+    [node] = [candidate for candidate in traced.graph.nodes if "rtckern" in str(candidate.target)]
     given = dict(zip(traced.graph.nodes, inputs, strict=False))
     report = torch.library.opcheck(node.target, torch.fx.node.map_arg(node.args, given.get))
     assert set(report.values()) == {"SUCCESS"}
@@ -156,7 +156,7 @@ def test_symbolic_shapes_hold_wherever_their_guards_do(line):
         fakes = list(
             map(FakeTensorMode(shape_env=symbols).from_tensor, map(torch.tensor, arrays(first)))
         )
-        sizes = [it.node.expr for fake in fakes for it in fake.shape]
+        sizes = [size.node.expr for fake in fakes for size in fake.shape]
         result, served = rk.fuse(function)(*fakes), 0
         for shape in (first, (first[0], 6, 15), (first[0] + 2, 10, 20), (2, 2, 2), (30, 12, 5)):
             if symbols.evaluate_guards_for_args(
@@ -167,12 +167,13 @@ def test_symbolic_shapes_hold_wherever_their_guards_do(line):
                 except (IndexError, ValueError):
                     continue
                 values = dict(zip(sizes, (*shape, 2, 3), strict=True))
-                found = [
-                    it if type(it) is int else it.node.expr.subs(values) for it in result.shape
+                actual = [
+                    size if type(size) is int else size.node.expr.subs(values)
+                    for size in result.shape
                 ]
-                assert tuple(found) == np.shape(expected), text
+                assert tuple(actual) == np.shape(expected), text
                 served += 1
-        assert served > 1 or (served and any(it in text for it in _TIED)), text
+        assert served > 1 or (served and any(word in text for word in _TIED)), text
 
 
 @pytest.mark.parametrize("line", LINES)
@@ -182,10 +183,10 @@ def test_vmap_of_views_and_gathers(target, line):
     x, i = sample((3, *shape), "i4"), sample((3, 2, 3), "i8") % 10 - 5
     kernel = rk.fuse(lambda x, i: (*function(x, i), x))
     for dims in ((0, 0), (0, None), (None, 0))[: 1 if line in VIEWS else 3]:
-        given = [it if dim == 0 else it[0] for it, dim in zip((x, i), dims, strict=True)]
-        found = torch.vmap(kernel, dims)(*(torch.tensor(it, device=target) for it in given))
+        given = [array if dim == 0 else array[0] for array, dim in zip((x, i), dims, strict=True)]
+        array = torch.vmap(kernel, dims)(*(torch.tensor(array, device=target) for array in given))
         each = [function(x[n * (dims[0] == 0)], i[n * (dims[1] == 0)]) for n in range(3)]
-        for text, result, *wanted in zip(line.split("; "), found, *each, strict=False):
+        for text, result, *wanted in zip(line.split("; "), array, *each, strict=False):
             assert_same(result.cpu(), np.stack(wanted), what=text)
 
 
@@ -198,11 +199,12 @@ def test_vmap_of_ranks_reductions_and_scatters(tensor):
     kernel = rk.fuse(lambda x, b, i: function(np, x, b, i))
     x, b = tensor(5, 3, 5, 5), tensor(5, 3, 5)
     i = (tensor(5, 3, 9) * 100).long() % 5
-    found = torch.vmap(torch.vmap(kernel), in_dims=1)(x, b, i)
+    actual = torch.vmap(torch.vmap(kernel), in_dims=1)(x, b, i)
     for m in range(3):
         for n in range(5):
             assert_close(
-                [it[m, n] for it in found], list(function(torch, x[n, m], b[n, m], i[n, m]))
+                [result[m, n] for result in actual],
+                list(function(torch, x[n, m], b[n, m], i[n, m])),
             )
     assert_close(torch.vmap(rk.mul, (None, 0))(x[0, 0], b[:, 0, 0]), x[0, 0] * b[:, :1, :1])
     assert torch.vmap(rk.roll, (0, None))(x[:0], 1).shape == (0, 3, 5, 5)
@@ -217,7 +219,7 @@ def test_vmap_checks_indices_on_the_host():
 def test_vmap_counts_positions_in_each_example(tensor):
     x = torch.ones_like(tensor(4, 500))
     assert_equal(torch.vmap(rk.fuse("x * 0 + index(0) > 2"))(x), (x.cumsum(1) > 3))
-    seeded = torch.vmap(lambda it: rk.dropout(it, 0.5, seed=3))(x)
+    seeded = torch.vmap(lambda a: rk.dropout(a, 0.5, seed=3))(x)
     assert_equal(seeded, rk.dropout(x[0], 0.5, seed=3).expand(4, -1))
     for randomness, count in (("same", 1), ("different", 4)):
         assert len(torch.vmap(rk.dropout, randomness=randomness)(x).unique(dim=0)) == count
@@ -234,12 +236,12 @@ def test_torch_func_transforms_nest(tensor):
     i = (tensor(4, 2) * 100).long() % 18
     for transform in (
         lambda f: func.vmap(func.grad(f, (0, 1)), (None, 0, 0)),
-        lambda f: func.grad(lambda *it: func.vmap(f, (None, 0, 0))(*it).sum(), (0, 1)),
+        lambda f: func.grad(lambda *args: func.vmap(f, (None, 0, 0))(*args).sum(), (0, 1)),
         lambda f: lambda w, x, i: func.jacrev(func.jacrev(f))(w, x[0], i[0]),
     ):
-        found = transform(losses(rk.softmax, rk.take))(*inputs, i)
+        actual = transform(losses(rk.softmax, rk.take))(*inputs, i)
         assert_close(
-            found, transform(losses(torch.softmax, lambda x, i: x.flatten()[i]))(*inputs, i)
+            actual, transform(losses(torch.softmax, lambda x, i: x.flatten()[i]))(*inputs, i)
         )
 
 
@@ -247,12 +249,12 @@ def test_backward_saves_only_what_it_reads(tensor):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     inputs, saved = [tensor(8, 16, grad=True), tensor(16), tensor(8, 16, grad=True)], []
-    traced = make_fx(lambda *it: rk.apply("x * b + r, sqrt(x)", it))(*inputs)
-    with torch.autograd.graph.saved_tensors_hooks(lambda it: saved.append(it) or it, lambda it: it):
-        result = make_fx(lambda *it: rk.apply("x * b + r", it))(*inputs)
+    traced = make_fx(lambda *args: rk.apply("x * b + r, sqrt(x)", args))(*inputs)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        result = make_fx(lambda *args: rk.apply("x * b + r", args))(*inputs)
         saved.clear()
         result(*inputs)
-    assert [it.data_ptr() for it in saved] == [inputs[1].data_ptr()]
+    assert [t.data_ptr() for t in saved] == [inputs[1].data_ptr()]
     assert_equal(
         torch.autograd.grad(traced(*inputs)[0].sum(), inputs[0])[0], inputs[1].expand(8, 16)
     )
@@ -262,9 +264,9 @@ def test_what_is_refused_by_name(tensor):
     x, func = tensor(3, 3), torch.func
     for match, call in {
         "dual|forward mode": lambda: func.jvp(rk.exp, (x,), (x,)),
-        "forward mode": lambda: func.hessian(lambda it: rk.exp(it).sum())(x),
-        "vmap cannot follow out=": lambda: func.vmap(lambda it: rk.exp(it, out=it))(x),
-        "b is a ndarray": lambda: func.vmap(lambda it: rk.add(it, np.ones(3)))(x),
+        "forward mode": lambda: func.hessian(lambda a: rk.exp(a).sum())(x),
+        "vmap cannot follow out=": lambda: func.vmap(lambda a: rk.exp(a, out=a))(x),
+        "b is a ndarray": lambda: func.vmap(lambda a: rk.add(a, np.ones(3)))(x),
         "stream=": lambda: rk.exp(x.to("meta"), stream=0),
     }.items():
         with refused(TypeError, match):
@@ -289,4 +291,4 @@ def test_a_dtensor_is_refused(tmp_path):
 def test_autocast_changes_no_dtype(tensor, target):
     x = tensor(4, 4)
     with torch.autocast(target, torch.bfloat16):
-        assert [rk.softmax(it).dtype for it in (x, x @ x)] == [torch.float32, torch.bfloat16]
+        assert [rk.softmax(a).dtype for a in (x, x @ x)] == [torch.float32, torch.bfloat16]

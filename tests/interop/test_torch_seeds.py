@@ -47,7 +47,9 @@ def test_manual_seed_repeats_a_run(tensor, name):
 def test_a_generator_is_a_seed(tensor, target):
     x = tensor(500)
     for make in (np.random.default_rng, lambda seed: torch.Generator(target).manual_seed(seed)):
-        runs = [torch.stack([rk.dropout(x, seed=it) for _ in range(4)]) for it in map(make, [5, 5])]
+        runs = [
+            torch.stack([rk.dropout(x, seed=seed) for _ in range(4)]) for seed in map(make, [5, 5])
+        ]
         assert_equal(*runs)
         assert len(runs[0].unique(dim=0)) == 4
 

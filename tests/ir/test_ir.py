@@ -29,7 +29,7 @@ def test_types_follow_from_the_operands():
     graph = typed(
         "x * w, mean(x, 1), amax(w * s, keepdims=True)", x=x, w=w, s=Type.of_scalar(float)
     )
-    assert [(it.type.dtype.name, it.type.shape) for it in graph.outputs] == [
+    assert [(output.type.dtype.name, output.type.shape) for output in graph.outputs] == [
         ("float16", (N, D)),
         ("float64", (N,)),
         ("float16", (1,)),

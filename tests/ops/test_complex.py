@@ -25,13 +25,13 @@ def assert_close(actual, expected, what, ulps=8):
     info = np.finfo(actual.dtype)
     size = np.nan_to_num(np.abs([expected.real, expected.imag]), posinf=0).max(axis=0)
     allowed = ulps * np.maximum(size * info.eps, info.smallest_subnormal)
-    for found, wanted in ((actual.real, expected.real), (actual.imag, expected.imag)):
+    for part, wanted in ((actual.real, expected.real), (actual.imag, expected.imag)):
         is_near = (
-            (found == wanted)
-            | (np.abs(found - wanted) <= allowed)
-            | (np.isnan(found) & np.isnan(wanted))
+            (part == wanted)
+            | (np.abs(part - wanted) <= allowed)
+            | (np.isnan(part) & np.isnan(wanted))
         )
-        assert is_near.all(), (what, np.flatnonzero(~is_near), found[~is_near], wanted[~is_near])
+        assert is_near.all(), (what, np.flatnonzero(~is_near), part[~is_near], wanted[~is_near])
 
 
 def everything(names, z):
@@ -49,7 +49,7 @@ def test_functions(target, dtype):
     """Both zeros lie on every cut, so each side of it is checked."""
     sizes = [0.0, 1e-20, 0.5, 1, 1.001, 2, 7]
     z = np.concatenate(
-        [grid([*sizes, *(-float(it) for it in sizes)], dtype), sample(500, dtype) * 2]
+        [grid([*sizes, *(-float(size) for size in sizes)], dtype), sample(500, dtype) * 2]
     )
     for name, result in everything(FUNCTIONS, z):
         assert result.dtype == getattr(np, name)(z).dtype
@@ -69,8 +69,8 @@ def test_special_values(target, dtype):
         expected = getattr(np, name)(z)
         # Beside a NaN, C leaves the sign of the other part unspecified.
         unsigned = [
-            np.where(np.isnan(expected), grid([0], dtype) + _magnitudes(it), it)
-            for it in (result, expected)
+            np.where(np.isnan(expected), grid([0], dtype) + _magnitudes(array), array)
+            for array in (result, expected)
         ]
         assert_close(*unsigned, name)
     for name, result in everything(EXACT, z):
@@ -91,7 +91,7 @@ def test_no_needless_overflow_or_underflow(target, dtype):
         ["sqrt", "log", "abs", "sign", "arcsin", "arccosh", "arctanh"], z
     ):
         assert_close(result, getattr(np, name)(z.astype(np.clongdouble)), name)
-    a, b = (it.ravel() for it in np.meshgrid(z, z))
+    a, b = (grid.ravel() for grid in np.meshgrid(z, z))
     assert_close(rk.div(a, b), a.astype(np.clongdouble) / b, "div")
     steep = np.array([np.log(info.max) + 0.3 + 0.8j], dtype)
     for name, result in everything(["exp", "cosh", "sinh"], steep):

@@ -38,9 +38,9 @@ CALLS = [
 
 @pytest.mark.parametrize(("name", "args", "keywords"), CALLS)
 def test_alone(target, name, args, keywords):
-    found = getattr(rk, name)(*args, **keywords)
-    assert isinstance(found, rk.DeviceArray)
-    assert_same(found, getattr(np, name)(*args, **keywords))
+    actual = getattr(rk, name)(*args, **keywords)
+    assert isinstance(actual, rk.DeviceArray)
+    assert_same(actual, getattr(np, name)(*args, **keywords))
 
 
 def test_linspace_between_arrays(target):

@@ -48,10 +48,10 @@ def test_gradients(target):
     define_softcap()
     x = X.astype("f8")
     ours = rk.fuse("softcap(x * x, c)").grad()(x, 3.0, x)
-    for found, expected in zip(
+    for actual, expected in zip(
         ours, rk.fuse("c * tanh(x * x / c)", args="x, c").grad()(x, 3.0, x), strict=True
     ):
-        np.testing.assert_allclose(found, expected, atol=1e-13)
+        np.testing.assert_allclose(actual, expected, atol=1e-13)
     rk.define("opaque", "x", "x")
     with refused(TypeError, "opaque has no derivative with respect to x"):
         rk.fuse("opaque(x)").grad()
@@ -98,8 +98,8 @@ def test_a_users_own_definitions_win(target):
 
 def test_complex_operands(target):
     z = sample(9, "c16")
-    found = rk.define("parts", "z", "T(abs(z), z.real() - z.imag())")(z)
-    np.testing.assert_allclose(found, abs(z) + 1j * (z.real - z.imag), rtol=1e-15)
+    actual = rk.define("parts", "z", "T(abs(z), z.real() - z.imag())")(z)
+    np.testing.assert_allclose(actual, abs(z) + 1j * (z.real - z.imag), rtol=1e-15)
     assert rk.compile("parts", z).cubin
 
 
@@ -203,9 +203,9 @@ def test_several_outputs(target):
     assert_same(is_left, x < 0)
     kernel = rk.fuse("r, turn, left = polar(x, y); where(left, r * turn, r)")
     assert kernel.source(x, y).count("::evaluate(") == 1
-    found = pickle.loads(pickle.dumps(kernel)).grad()(x[:2], y[:2], 1.0)
-    np.testing.assert_allclose(found, [[0.6, -np.pi], [0.8, -1]], 1e-6)
-    spiral = rk.fuse(lambda x, y: rk.fori_loop(0, 2, lambda i, it: polar(*it)[:2], (x, y)))
+    actual = pickle.loads(pickle.dumps(kernel)).grad()(x[:2], y[:2], 1.0)
+    np.testing.assert_allclose(actual, [[0.6, -np.pi], [0.8, -1]], 1e-6)
+    spiral = rk.fuse(lambda x, y: rk.fori_loop(0, 2, lambda i, pair: polar(*pair)[:2], (x, y)))
     np.testing.assert_allclose(spiral(x, y)[0][:2], np.hypot(r, turn)[:2], 1e-6)
     with refused(ValueError, "rename the output"):
         rk.define("clash", "x", "x = 1", outputs="x")
@@ -226,5 +226,5 @@ def test_the_complex_type(target):
     np.testing.assert_allclose(rk.define("tour", "z", code)(z), expected, 1e-5)
     phasor = rk.define("phasor", "x", "exp(Complex<T>(0, x))", dtype="complex64")
     np.testing.assert_allclose(phasor(z.real), np.exp(1j * z.real), 1e-6)
-    own = "__device__ T conj(T z) { return z; }"
-    assert_same(rk.define("shadowed", "z", "conj(z)", helpers=own)(z), z)
+    helper = "__device__ T conj(T z) { return z; }"
+    assert_same(rk.define("shadowed", "z", "conj(z)", helpers=helper)(z), z)

@@ -41,7 +41,7 @@ def test_in_text_and_in_a_function(target, line):
 @pytest.mark.parametrize("dtype", ["u1", BF16, "f8"], ids=str)
 def test_rows_of_a_table(target, dtype, width):
     base, tokens = sample((50, width + 1), dtype), sample(333, "u1") % 50
-    for view in (lambda it: it[:, 1:], lambda it: it[::-1, :-1], lambda it: it):
+    for view in (lambda a: a[:, 1:], lambda a: a[::-1, :-1], lambda a: a):
         assert_same(rk.take(view(on_device(base)), on_device(tokens), 0), view(base)[tokens])
 
 
@@ -159,8 +159,8 @@ def test_a_histograms_weights_add_up_past_float32s_integers(target):
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_a_value_at_an_edge_lands_in_numpys_bin(target, dtype):
     x = np.linspace(0, 1, 41).astype(dtype)
-    for found, expected in zip(*(m.histogram(x, 10, (0, 1)) for m in (rk, np)), strict=True):
-        assert_same(found, expected)
+    for actual, expected in zip(*(m.histogram(x, 10, (0, 1)) for m in (rk, np)), strict=True):
+        assert_same(actual, expected)
     with refused(ValueError, "must increase"):
         rk.histogram(x, [0, 1, 0.5])
 
@@ -250,10 +250,10 @@ def test_cross_entropy(target, classes):
         np.testing.assert_allclose(host(result), expected, 1e-12, 1e-14)
     backward = rk.fuse("cross_entropy(x, labels)").grad("x")
     expected = (special.softmax(x, 1) - (np.arange(classes) == labels[:, None])) / 7
-    found = host(backward(*on_device(x, labels), 1.0))
-    np.testing.assert_allclose(found[counts], expected[counts], 1e-11, 1e-16)
-    assert not found[~counts].any()
-    assert sum("x" in it.reads for it in backward.explain(x, labels, 1.0).launches) == 1
+    actual = host(backward(*on_device(x, labels), 1.0))
+    np.testing.assert_allclose(actual[counts], expected[counts], 1e-11, 1e-16)
+    assert not actual[~counts].any()
+    assert sum("x" in launch.reads for launch in backward.explain(x, labels, 1.0).launches) == 1
 
 
 def test_picking_from_each_row_needs_no_scatter_in_backward():
@@ -293,7 +293,7 @@ def test_a_large_broadcast_operand_is_taken_in_bands(target, tokens, width):
     kernel = rk.fuse("table[indices] + positions")
     assert_same(kernel(*on_device(table, indices, positions)), table[indices] + positions)
     [(_, layout)] = launches_of(kernel, table, indices, positions)
-    assert "order" in [it.name for it in layout.loop.fields]
+    assert "order" in [field.name for field in layout.loop.fields]
 
 
 @pytest.mark.parametrize(("dtype", "loop"), [("f4", "reduce"), ("f8", "resident")])

@@ -46,15 +46,21 @@ def _expected(oracle, operands):
 
 
 def _check_values(oracles, operands):
-    expected = {name: found for name, it in oracles.items() if (found := _expected(it, operands))}
+    expected = {
+        name: outcome
+        for name, oracle in oracles.items()
+        if (outcome := _expected(oracle, operands))
+    }
     args = ", ".join("abc"[: len(operands)])
     lines, outputs = [], []
     for name, results in expected.items():
-        own = [f"{name}_{n}" for n in range(len(results))]
-        lines.append(f"{', '.join(own)} = {name}({args})")
-        outputs += own
+        names_here = [f"{name}_{n}" for n in range(len(results))]
+        lines.append(f"{', '.join(names_here)} = {name}({args})")
+        outputs += names_here
     results = iter(
-        rk.apply("\n".join([*lines, ", ".join(outputs)]), [on_device(it) for it in operands])
+        rk.apply(
+            "\n".join([*lines, ", ".join(outputs)]), [on_device(operand) for operand in operands]
+        )
     )
     for name, wanted in expected.items():
         for part in wanted:
@@ -118,7 +124,9 @@ def test_result_dtypes_and_refusals(name):
         else:
             results = rk.apply(name, operands, device="cpu")
             results = results if isinstance(results, tuple) else (results,)
-            assert [it.dtype for it in results] == [it.dtype for it in expected], dtypes
+            assert [result.dtype for result in results] == [
+                reference.dtype for reference in expected
+            ], dtypes
 
 
 @pytest.mark.parametrize(
@@ -178,13 +186,17 @@ def test_op_functions_describe_themselves():
 def test_casts(target, source):
     x = edge_values(source)
     targets = [*REALS, BF16]
-    results = rk.apply(", ".join(f"astype(x, '{it.name}')" for it in targets), on_device(x))
+    results = rk.apply(
+        ", ".join(f"astype(x, '{dtype_to.name}')" for dtype_to in targets), on_device(x)
+    )
     for dtype, result in zip(targets, results, strict=True):
         with np.errstate(all="ignore"):
             if dtype.kind in "iu" and source.kind not in "biu":
                 info = np.iinfo(dtype)
                 wide = np.nan_to_num(x.astype(float), posinf=1e300, neginf=-1e300)
-                expected = np.array([min(max(int(it), info.min), info.max) for it in wide], dtype)
+                expected = np.array(
+                    [min(max(int(value), info.min), info.max) for value in wide], dtype
+                )
             else:
                 expected = x.astype(dtype)
         assert_same(result, expected, what=dtype.name)

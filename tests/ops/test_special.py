@@ -14,7 +14,7 @@ from tests.support.special_oracles import SPECIAL
 
 CALLS = [
     *SPECIAL,
-    *(f"{it}(x)" for it in "exp1 expi exprel i0e i1e k0 k1 dawsn ellipk ellipe".split()),
+    *(f"{name}(x)" for name in "exp1 expi exprel i0e i1e k0 k1 dawsn ellipk ellipe".split()),
     *("rel_entr(x, y)", "kl_div(x, y)", "huber(delta, x)"),
 ]
 
@@ -36,9 +36,11 @@ def test_edges_as_in_scipy(target, call):
     name, operands = _parts(call)
     values = np.array([0, 0.25, 0.5, 1, 1.5, 2, 3, 7.25, np.inf])
     values = np.concatenate([values, -values[1:]])
-    is_order = [it in ("n", "lmbda") or (call, it) == ("zeta(x, q)", "x") for it in operands]
-    axes = [values[np.isfinite(values)] if it else values for it in is_order]
-    grids = [it.ravel() for it in np.meshgrid(*axes)]
+    is_order = [
+        operand in ("n", "lmbda") or (call, operand) == ("zeta(x, q)", "x") for operand in operands
+    ]
+    axes = [values[np.isfinite(values)] if flag else values for flag in is_order]
+    grids = [grid.ravel() for grid in np.meshgrid(*axes)]
     with np.errstate(all="ignore"):
         grids[0] = np.trunc(grids[0]) if name == "yn" else grids[0]
         expected = getattr(sp, name)(*grids)
@@ -50,7 +52,7 @@ def test_edges_as_in_scipy(target, call):
         assert np.isnan(rk.apply(call, unknown)).all()
 
 
-@pytest.mark.parametrize("call", [it for it in CALLS if "polygamma" not in it])
+@pytest.mark.parametrize("call", [call for call in CALLS if "polygamma" not in call])
 def test_scipys_own_function_fuses(target, call):
     name, operands = _parts(call)
     x, first = np.linspace(0.05, 0.95, 64, dtype="f4"), [2.0, 3.5][: len(operands) - 1]
@@ -75,12 +77,12 @@ def test_huge_arguments_end(target):
     wronskian = rk.apply("jn(n + 1, x) * yn(n, x) - jn(n, x) * yn(n + 1, x)", n, x)
     np.testing.assert_allclose(wronskian, 2 / np.pi / x, 1e-7)
     sizes = np.array([5e-324, 1e-300, 1e-8, 0.3, 299, 1e18, 1e300, np.finfo("f8").max])
-    a, b, c = (it.ravel() for it in np.meshgrid(sizes, sizes, [5e-324, 1e-9, 0.5, 1 - 2**-53]))
+    a, b, c = (grid.ravel() for grid in np.meshgrid(sizes, sizes, [5e-324, 1e-9, 0.5, 1 - 2**-53]))
     others = "jn(a, b), jn(-a, b), yn(a, b), zeta(a, b), zeta(a, -b), polygamma(a, b), beta(-a, b)"
     *tails, bounded = rk.apply(
         f"gammainc(a, b), gammaincc(a, b), betainc(a, b, c), {others}", a, b, c
     )[:4]
-    assert all(np.all((it >= 0) & (it <= 1)) for it in tails)
+    assert all(np.all((tail >= 0) & (tail <= 1)) for tail in tails)
     assert_same(np.abs(bounded) <= 1, (a != b) | (a < 2**31))
 
 
@@ -106,14 +108,14 @@ def test_derivatives(target, call):
     points = [*points[: len(names) - 1], points[-1]]
     for name in wrt:
         once = rk.fuse(call).grad(name)
-        found = once(*points, 1.0), once.grad(name)(*points, 1.0, 1.0)
-        for order, own in enumerate(found, 1):
-            orders = [order * (it == name) for it in names]
+        actual = once(*points, 1.0), once.grad(name)(*points, 1.0, 1.0)
+        for order, derivative in enumerate(actual, 1):
+            orders = [order * (other == name) for other in names]
             with mp.workprec(100):
                 expected = [
-                    float(mp.diff(function, it, orders)) for it in zip(*points, strict=True)
+                    float(mp.diff(function, point, orders)) for point in zip(*points, strict=True)
                 ]
-            np.testing.assert_allclose(own, expected, 1e-11 if order == 1 else 1e-7)
+            np.testing.assert_allclose(derivative, expected, 1e-11 if order == 1 else 1e-7)
 
 
 def test_a_derivative_without_a_closed_form_is_refused():

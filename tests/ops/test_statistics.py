@@ -34,13 +34,13 @@ def _numpy_is_quiet():
         yield
 
 
-def assert_close(found, expected, what=""):
+def assert_close(actual, expected, what=""):
     """To the precision of NumPy's own result."""
-    found, expected = host(found), np.asarray(expected)
+    actual, expected = host(actual), np.asarray(expected)
     if expected.dtype.kind in "biu":
-        return assert_same(found, expected, what=what)
+        return assert_same(actual, expected, what=what)
     slack = (4 if expected.itemsize == 2 else 50) * np.finfo(expected.dtype).eps
-    return np.testing.assert_allclose(found, expected, slack, slack, err_msg=what, strict=True)
+    return np.testing.assert_allclose(actual, expected, slack, slack, err_msg=what, strict=True)
 
 
 def check(calls, **operands):
@@ -48,7 +48,7 @@ def check(calls, **operands):
     text = ", ".join(calls) + ","
     function = eval(f"lambda {', '.join(operands)}: ({text})", {"np": np})
     expected = function(**operands)
-    moved = {name: on_device(it) for name, it in operands.items()}
+    moved = {name: on_device(operand) for name, operand in operands.items()}
     for kernel in (rk.fuse(text, args=list(operands)), rk.fuse(function)):
         results = kernel(**moved)
         for call, result, wanted in zip(
@@ -100,11 +100,11 @@ def test_the_first_of_ties_and_of_nans(target, dtype):
     x[: len(edges)] = edges[:, None]
     x[-50:] = np.where(np.isnan(x[-50:]), -x[:50][:, :1], x[-50:]) if is_float(dtype) else x[-50:]
     wide = x.astype("f4") if dtype == BF16 else x
-    for view in (lambda it: it, lambda it: it.T, lambda it: it[::-1, ::-1]):
-        found = rk.apply("argmax(x, 1), argmin(x, 1), argmax(x), argmin(x)", view(on_device(x)))
+    for view in (lambda a: a, lambda a: a.T, lambda a: a[::-1, ::-1]):
+        actual = rk.apply("argmax(x, 1), argmin(x, 1), argmax(x), argmin(x)", view(on_device(x)))
         values = view(wide)
         expected = values.argmax(1), values.argmin(1), values.argmax(), values.argmin()
-        for result, wanted in zip(found, expected, strict=True):
+        for result, wanted in zip(actual, expected, strict=True):
             assert_same(result, wanted)
 
 
@@ -123,13 +123,13 @@ def test_a_variance_in_one_read(target, shape, axis, dtype):
     lines = np.moveaxis(x, axis, 1)
     lines[1, 0], lines[2] = 1e7, 0.1  # an outlier that is met first, and no spread at all
     kernel = rk.fuse(f"var(x, {axis}, ddof=1), std(x, {axis}), nanvar(x, {axis})")
-    found = kernel(on_device(x))
+    actual = kernel(on_device(x))
     wide = x.astype(np.longdouble)
     expected = wide.var(axis, ddof=1), wide.std(axis), wide.var(axis)
     eps = np.finfo(dtype).eps
-    for result, wanted in zip(found, expected, strict=True):
+    for result, wanted in zip(actual, expected, strict=True):
         np.testing.assert_allclose(host(result), wanted.astype("f8"), 30 * eps, eps)
-    assert sum("x" in it.reads for it in kernel.explain(x).launches) == 1
+    assert sum("x" in launch.reads for launch in kernel.explain(x).launches) == 1
 
 
 @pytest.mark.parametrize("length", [5, 1_200_000])

@@ -22,7 +22,7 @@ def values_of(dtype):
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_it_goes_away_from_zero_if_the_draw_is_below_the_fraction(target, dtype, source):
     values, random = values_of(dtype), np.random.default_rng(0)
-    low, high = (np.resize(it, 70_001) for it in (values[:-1], values[1:]))
+    low, high = (np.resize(side, 70_001) for side in (values[:-1], values[1:]))
     size = (low + (high - low) * random.random(len(low)) * (random.random(len(low)) > 0.1)).astype(
         source
     )

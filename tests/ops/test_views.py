@@ -119,7 +119,7 @@ def test_whole_functions_are_one_kernel(target, name, is_large):
     kernel = rk.fuse(with_namespace(function, np))
     with stencils_of_any_size(is_large):
         result = host(kernel(*map(on_device, arrays)))
-        assert [it.loop for it in kernel.explain(*arrays).launches] == [loops[-is_large]]
+        assert [launch.loop for launch in kernel.explain(*arrays).launches] == [loops[-is_large]]
     np.testing.assert_allclose(result, function(np, *arrays), 1e-11, 1e-12, strict=True)
 
 
@@ -147,7 +147,7 @@ def test_block_quantisation_is_one_kernel(target, rows):
 )
 def test_strides_stand_for_what_they_can(text):
     [(stage, layout)] = launches_of(rk.fuse(text), np.zeros((50, 128), "f2"))
-    assert not any(it.is_indirect for it in stage.reads)
+    assert not any(read.is_indirect for read in stage.reads)
     assert {pattern.value for _, pattern in layout.loop.patterns} == {"words"}
 
 
@@ -168,7 +168,7 @@ def test_a_chain_of_stencils_stays_linear(target, step):
 
     x, kernel = sample((23, 37), "i4"), rk.fuse(chain)
     assert_same(kernel(on_device(x), 7), chain(x, 7))
-    counts = [it.stage.body.statement_count for it in launches_of(kernel, x, 60)]
+    counts = [launch.stage.body.statement_count for launch in launches_of(kernel, x, 60)]
     assert sum(counts) < 60 * 300
     assert max(counts) < 2500
 
@@ -353,7 +353,7 @@ def test_a_stencil_whose_rows_fill_several_groups(target, dtype):
     assert_same(kernel(on_device(x)), step(x))
     [(_, layout)] = launches_of(kernel, x)
     assert bool(layout.loop.prefetched) == (x.itemsize == 2)
-    assert "group_rows" in [it.name for it in layout.loop.fields]
+    assert "group_rows" in [field.name for field in layout.loop.fields]
 
 
 @pytest.mark.gpu

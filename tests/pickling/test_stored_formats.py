@@ -64,21 +64,22 @@ def test_version_1_gradients(target, text):
     """As they were stored, and stored once more as today's version."""
     torch = pytest.importorskip("torch")
     inputs = [
-        torch.tensor(sample(it, "f8", n), requires_grad=True) for n, it in enumerate([(5, 4), 4])
+        torch.tensor(sample(shape, "f8", n), requires_grad=True)
+        for n, shape in enumerate([(5, 4), 4])
     ]
     orders, given = [_in_torch(torch, text)(*inputs)], [[*inputs]]
     for seed in (2, 3):
-        upstream = [torch.tensor(sample(tuple(it.shape), "f8", seed)) for it in orders[-1]]
-        total = sum((it * g).sum() for it, g in zip(orders[-1], upstream, strict=True))
+        upstream = [torch.tensor(sample(tuple(t.shape), "f8", seed)) for t in orders[-1]]
+        total = sum((t * g).sum() for t, g in zip(orders[-1], upstream, strict=True))
         orders.append(torch.autograd.grad(total, inputs, create_graph=True, materialize_grads=True))
         given.append(given[-1] + upstream)
     stored = _load("more-kernels-v1.pickle")[text]
     derived = stored[1].grad(("a", "b"))
     for kernel, order in zip((*stored, derived), (0, 1, 2, 2), strict=True):
         for each in (kernel, pickle.loads(pickle.dumps(kernel))):
-            found = each(*(it.detach().numpy() for it in given[order]))
-            found = found if isinstance(found, tuple) else (found,)
-            for result, wanted in zip(found, orders[order], strict=True):
+            actual = each(*(actual.detach().numpy() for actual in given[order]))
+            actual = actual if isinstance(actual, tuple) else (actual,)
+            for result, wanted in zip(actual, orders[order], strict=True):
                 # torch's trigamma has eight digits.
                 rtol = 1e-7 if "digamma" in text else 1e-11
                 np.testing.assert_allclose(result, wanted.detach(), rtol, 1e-12, strict=True)
@@ -145,7 +146,7 @@ def test_version_1_of_torchs_ops(tensor):
     texts, ops = json.loads((STORED / "torch-ops-v1.json").read_text()), torch.ops.rtckern
     x, y = tensor(7, 4), tensor(7, 4)
     mixed = (x**3).flip(0) * x.new_tensor([1, 2, 3, 4]) * 0.5 + 7, x.sum(0)
-    torch.testing.assert_close(ops.call(*texts["mixed"], [x], [7]), [it.float() for it in mixed])
+    torch.testing.assert_close(ops.call(*texts["mixed"], [x], [7]), [t.float() for t in mixed])
     torch.testing.assert_close(ops.call(*texts["vmap of grad"], [x, y], []), [2 * x * y])
     expected = y + x * x
     ops.write(*texts["write"], [x], [], [y])

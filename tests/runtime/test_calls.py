@@ -11,6 +11,8 @@ import pytest
 import rtckern as rk
 from tests.support.helpers import assert_same, compiles, on_device, refused, sample
 
+pytestmark = pytest.mark.fast_path
+
 X, Y = sample(100, "f4", 1), sample(100, "f4", 2)
 
 

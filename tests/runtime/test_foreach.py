@@ -28,9 +28,9 @@ def plain(array):
     )
 
 
-def assert_each(found, expected):
-    assert type(found) is list
-    for actual, wanted in zip(found, expected, strict=True):
+def assert_each(results, expected):
+    assert type(results) is list
+    for actual, wanted in zip(results, expected, strict=True):
         assert_same(plain(actual), wanted)
 
 
@@ -38,14 +38,14 @@ def assert_each(found, expected):
 def launches(monkeypatch):
     made = []
     for kind in (CpuFunction, CudaFunction):
-        monkeypatch.setattr(kind, "launch", lambda *it, run=kind.launch: made.append(run(*it)))
+        monkeypatch.setattr(kind, "launch", lambda *args, run=kind.launch: made.append(run(*args)))
     return made
 
 
 @pytest.fixture
 def full_calls(monkeypatch):
     made, call = [], Foreach._call_in_full
-    monkeypatch.setattr(Foreach, "_call_in_full", lambda *it: made.append(1) or call(*it))
+    monkeypatch.setattr(Foreach, "_call_in_full", lambda *args: made.append(1) or call(*args))
     return made
 
 
@@ -59,11 +59,11 @@ def test_steps_in_place_take_the_fast_path(place, full_calls):
     params, moments = list(map(place, p)), tuple(map(place, m))
     for step, rate in enumerate((0.5, 0.25, 2.0)):
         g = samples(seed=2 + step)
-        found = kernel.foreach(params, list(map(place, g)), moments, rate, out=(params, moments))
-        p, m = zip(*(momentum(*it, rate) for it in zip(p, g, m, strict=True)), strict=True)
+        actual = kernel.foreach(params, list(map(place, g)), moments, rate, out=(params, moments))
+        p, m = zip(*(momentum(*entry, rate) for entry in zip(p, g, m, strict=True)), strict=True)
         assert_each(params, p)
-        assert_each(found[1], m)
-        assert all(a is b for a, b in zip(found[0], params, strict=True))
+        assert_each(actual[1], m)
+        assert all(a is b for a, b in zip(actual[0], params, strict=True))
     assert len(full_calls) == 1
 
 
@@ -74,8 +74,8 @@ def test_new_results_and_totals_take_the_fast_path(place, full_calls):
         results.append((x, w, s, kernel.foreach(list(map(place, x)), place(w), s)))
     for x, w, s, (scaled, sums, largest) in results:
         assert_each(scaled, [a * w + b for a, b in zip(x, s, strict=True)])
-        assert_same(plain(sums), np.array([np.floor(it).sum() for it in x]))
-        assert_same(plain(largest), np.array([it.max(initial=-9) for it in x]))
+        assert_same(plain(sums), np.array([np.floor(a).sum() for a in x]))
+        assert_same(plain(largest), np.array([a.max(initial=-9) for a in x]))
     assert len(full_calls) == 1
 
 
@@ -84,8 +84,8 @@ def test_thousands_of_arrays_take_a_few_launches(target, launches):
     spans = [slice(5000 * n, 5000 * n + size) for n, size in enumerate(sizes)]
     x, expected = np.arange(5000 * 3000, dtype="f4"), np.zeros(5000 * 3000, "f4")
     source, out = on_device(x, expected)
-    arrays = [source[it] for it in spans]
-    rk.fuse("x + 1").foreach(arrays, out=[out[it] for it in spans])
+    arrays = [source[span] for span in spans]
+    rk.fuse("x + 1").foreach(arrays, out=[out[span] for span in spans])
     for span in spans:
         expected[span] = x[span] + 1
     assert_same(out, expected)
@@ -97,17 +97,17 @@ def test_thousands_of_arrays_take_a_few_launches(target, launches):
 
 @pytest.mark.parametrize("move", [on_device, np.asarray])
 def test_mixed_dtypes_alignments_and_layouts(target, move):
-    bases = [sample((40, 50), it) for it in ("f4", "f2", BF16, "i2", "f8", "c8")]
+    bases = [sample((40, 50), dtype) for dtype in ("f4", "f2", BF16, "i2", "f8", "c8")]
     views = [
         lambda x: x, lambda x: x[1:], lambda x: x[3, 1:], lambda x: x[::2, ::-3], lambda x: x[:, 7]
     ]  # fmt: skip
     bases += [np.asfortranarray(bases[0])]
-    x = [view(it) for it in bases for view in views]
-    arrays = [view(it) for it in map(move, bases) for view in views]
-    assert_each(rk.fuse("x + x").foreach(arrays), [it + it for it in x])
-    outs = [view(move(np.zeros_like(it))) for it in bases for view in views]
+    x = [view(base) for base in bases for view in views]
+    arrays = [view(base) for base in map(move, bases) for view in views]
+    assert_each(rk.fuse("x + x").foreach(arrays), [a + a for a in x])
+    outs = [view(move(np.zeros_like(base))) for base in bases for view in views]
     rk.fuse("-x").foreach(arrays, out=outs)
-    assert_each(outs, [-it for it in x])
+    assert_each(outs, [-a for a in x])
 
 
 def test_totals_share_a_dtype(target):
@@ -122,10 +122,10 @@ def test_which_outputs_are_totals(target):
     scalars, both = on_device(*samples(shapes=[(), ()])), samples(shapes=[(3,), (3, 2)])
     first, second = rk.fuse("x * 2, mean(x)").foreach(scalars)
     assert (type(first), second.shape) == (list, (2,))
-    assert_each(rk.fuse("amax(x, 0)").foreach(both), [it.max(0) for it in both])
+    assert_each(rk.fuse("amax(x, 0)").foreach(both), [a.max(0) for a in both])
     outs = np.zeros(2, "f4"), np.zeros(2, "f4")
     rk.fuse(lambda x: (x.max() + x.ndim, x.min())).foreach(both, out=outs)
-    assert_same(outs[1], np.array([it.min() for it in both]))
+    assert_same(outs[1], np.array([a.min() for a in both]))
 
 
 def looked_up(x):
@@ -148,8 +148,8 @@ def test_other_loops_than_elementwise(target, function):
         rk.fuse(function),
     )
     for _ in range(2):
-        for found, it in zip(kernel.foreach(on_device(*x)), x, strict=True):
-            np.testing.assert_allclose(host(found), function(it), rtol=1e-9, atol=1e-5)
+        for actual, a in zip(kernel.foreach(on_device(*x)), x, strict=True):
+            np.testing.assert_allclose(host(actual), function(a), rtol=1e-9, atol=1e-5)
 
 
 def test_assignments_statics_and_complex_scalars(place):
@@ -161,18 +161,18 @@ def test_assignments_statics_and_complex_scalars(place):
     arrays = list(map(place, x))
     for rates in ([1j] * 9, [2j] * 4 + [-1j] * 5):
         assert decay.foreach(arrays, rates, (0, 1)) is None
-        x = [it * (2 * rate) for it, rate in zip(x, rates, strict=True)]
+        x = [a * (2 * rate) for a, rate in zip(x, rates, strict=True)]
         assert_each(arrays, x)
     decay.foreach(arrays, rates, (0, 1), "drop")
-    assert not any(plain(it).any() for it in arrays)
+    assert not any(plain(array).any() for array in arrays)
 
 
 def test_draws_run_on_as_if_the_arrays_lay_end_to_end(place):
     kernel, x = rk.fuse("x + rand(seed) + randn(seed, 5)"), samples()
     for seed in (1, 2**63 + 5):
-        whole = kernel(np.concatenate([it.ravel() for it in x]), seed)
-        found = kernel.foreach(list(map(place, x)), seed)
-        assert_same(np.concatenate([plain(it).ravel() for it in found]), whole)
+        whole = kernel(np.concatenate([a.ravel() for a in x]), seed)
+        actual = kernel.foreach(list(map(place, x)), seed)
+        assert_same(np.concatenate([plain(a).ravel() for a in actual]), whole)
     assert_each(
         rk.fuse("x * 0 + index(0)").foreach([np.ones(2), np.ones(3)]),
         [np.arange(2.0), np.arange(3.0)],
@@ -187,7 +187,7 @@ def test_entries_that_depend_on_each_other_run_in_turn(target, move):
     for _ in range(2):
         kernel.foreach(x[:3], out=x[4:])
     kernel.foreach(x[:3], out=x[1:4])
-    assert [host(it)[-1] for it in x] == [0, 1, 2, 3, 1, 1, 1]
+    assert [host(a)[-1] for a in x] == [0, 1, 2, 3, 1, 1, 1]
     ramp = move(np.arange(100_000, dtype="f4"))
     kernel.foreach([ramp[:-1]], out=[ramp[1:]])
     assert_same(ramp, np.arange(100_000, dtype="f4"))
@@ -225,7 +225,7 @@ def test_bad_input_names_its_position_and_writes_nothing(place):
         kernel.foreach(x[0], x[1])
     with refused(TypeError, "cannot be traced"):
         rk.fuse(lambda a: kernel.foreach([a], 1))(x[0])
-    assert not any(plain(it).any() for it in outs)
+    assert not any(plain(out).any() for out in outs)
 
 
 @pytest.mark.usefixtures("without_collector")
@@ -233,7 +233,7 @@ def test_no_array_is_kept_alive(target):
     kernel, x = rk.fuse(lambda x: x + x.ndim), on_device(*samples())
     references = list(map(weakref.ref, x + kernel.foreach(x, out=x) + kernel.foreach(x)))
     del x
-    assert not any(it() is not None for it in references)
+    assert not any(reference() is not None for reference in references)
 
 
 def test_a_repeated_call_names_the_position_too(place):
@@ -248,7 +248,7 @@ def test_parameters_as_torch_hands_them_out(tensor):
     import torch
 
     kernel, params = rk.fuse("x + 1"), torch.nn.ParameterList([tensor(2), tensor(3)])
-    expected, frozen = [it.detach() + 1 for it in params], tensor(4)
+    expected, frozen = [param.detach() + 1 for param in params], tensor(4)
     with refused(ValueError, "position 1 of the lists: autograd cannot follow"):
         kernel.foreach([frozen, *params], out=[before := frozen.clone(), *params])
     torch.testing.assert_close(before, frozen)
@@ -256,7 +256,7 @@ def test_parameters_as_torch_hands_them_out(tensor):
         for given in (params, params.parameters(), dict(params.named_parameters()).values()):
             torch.testing.assert_close(kernel.foreach(given), expected)
         kernel.foreach(params.parameters(), out=params.parameters())
-    torch.testing.assert_close([it.detach() for it in params], expected)
+    torch.testing.assert_close([param.detach() for param in params], expected)
 
 
 def test_autograd_follows_each_entry(tensor):
@@ -264,17 +264,17 @@ def test_autograd_follows_each_entry(tensor):
 
     x = [tensor(*shape, grad=True) for shape in [(3,), (2, 5), ()]]
     squares, totals = rk.fuse("x * x, sum(x * 3)").foreach(x)
-    (sum(it.sum() for it in squares) + totals @ torch.arange(3.0).to(totals)).backward()
-    for n, it in enumerate(x):
-        torch.testing.assert_close(it.grad, 2 * it + 3 * n)
+    (sum(square.sum() for square in squares) + totals @ torch.arange(3.0).to(totals)).backward()
+    for n, a in enumerate(x):
+        torch.testing.assert_close(a.grad, 2 * a + 3 * n)
     doubled = rk.fuse("x * 2").foreach([x[0], tensor(2)], out=[None, out := tensor(2)])
     torch.testing.assert_close(doubled, [x[0] * 2, out])
-    versions = [it._version for it in x]
+    versions = [a._version for a in x]
     with torch.no_grad():
         kernel = rk.fuse("x + 1")
         for _ in range(2):
             kernel.foreach(x, out=x)
-    assert [it._version for it in x] == [it + 2 for it in versions]
+    assert [a._version for a in x] == [version + 2 for version in versions]
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
@@ -292,13 +292,15 @@ def test_in_torch_compile(tensor, backend, launches):
     compiled = torch.compile(update, backend=backend, fullgraph=True)
     p, g, m = ([tensor(n + 2, 4) for n in range(12)] for _ in range(3))
     for rate in (0.5, 0.25, 0.125):
-        own_p, own_m = zip(*(momentum(*it, rate) for it in zip(p, g, m, strict=True)), strict=True)
+        own_p, own_m = zip(
+            *(momentum(*entry, rate) for entry in zip(p, g, m, strict=True)), strict=True
+        )
         launches.clear()
         totals, moved = compiled(p, g, m, rate)
         assert len(launches) < 12
         torch.testing.assert_close((p, m), (own_p, own_m))
-        torch.testing.assert_close(totals, torch.stack([it.square().sum() for it in g]))
-        expected = [momentum(*it, totals.sum())[0] for it in zip(p, g, m, strict=True)]
+        torch.testing.assert_close(totals, torch.stack([a.square().sum() for a in g]))
+        expected = [momentum(*entry, totals.sum())[0] for entry in zip(p, g, m, strict=True)]
         torch.testing.assert_close(moved, expected)
 
 
@@ -306,27 +308,27 @@ def test_in_torch_s_transforms(tensor):
     import torch
 
     kernel, x = rk.fuse("sum(x * x)"), [tensor(4, 3), tensor(4, 2)]
-    found = torch.func.grad(lambda x: kernel.foreach(x).sum())(x)
-    torch.testing.assert_close(found, [2 * it for it in x])
-    assert kernel.foreach([it.to("meta") for it in x]).shape == (2,)
+    actual = torch.func.grad(lambda x: kernel.foreach(x).sum())(x)
+    torch.testing.assert_close(actual, [2 * a for a in x])
+    assert kernel.foreach([a.to("meta") for a in x]).shape == (2,)
 
 
 def test_dask(target):
     da = pytest.importorskip("dask.array")
     kernel, x = rk.fuse("x + rand(1), sum(x > 0)"), samples(shapes=[(9,), (4, 5)])
-    noisy, counts = kernel.foreach([da.from_array(it, 3) for it in x])
-    assert_each([it.compute() for it in noisy], kernel.foreach(x)[0])
-    assert_same(counts.compute(), np.array([(it > 0).sum() for it in x]))
+    noisy, counts = kernel.foreach([da.from_array(a, 3) for a in x])
+    assert_each([a.compute() for a in noisy], kernel.foreach(x)[0])
+    assert_same(counts.compute(), np.array([(a > 0).sum() for a in x]))
 
 
 def test_jax(target):
     jax = pytest.importorskip("jax")
     kernel, x = rk.fuse("x * 2, amax(x)"), samples(shapes=[(9,), (4, 5)])
     for call in (kernel.foreach, jax.jit(kernel.foreach)):
-        doubled, largest = call([jax.numpy.asarray(it) for it in x])
+        doubled, largest = call([jax.numpy.asarray(a) for a in x])
         assert isinstance(largest, jax.Array)
-        assert_each(doubled, [it * 2 for it in x])
-        assert_same(largest, np.array([it.max() for it in x]))
+        assert_each(doubled, [a * 2 for a in x])
+        assert_same(largest, np.array([a.max() for a in x]))
 
 
 @pytest.mark.gpu
@@ -344,7 +346,7 @@ def test_in_a_cuda_graph(tensor):
     for _ in range(3):
         graph.replay()
     torch.testing.assert_close(whole, expected)
-    torch.testing.assert_close(totals, torch.stack([it.square().sum() for it in x]))
+    torch.testing.assert_close(totals, torch.stack([a.square().sum() for a in x]))
 
 
 @pytest.mark.parametrize("table_bytes", [4096, 32760])

@@ -17,6 +17,8 @@ from tests.support.helpers import assert_same, defined, on_device, refused, samp
 from tests.support.norms import softmax
 from tests.support.programs import ASSIGNMENTS, GATHERS, NUMPY_CALLS, VIEWS
 
+pytestmark = pytest.mark.fast_path
+
 
 @pytest.fixture
 def launches(monkeypatch):
@@ -83,7 +85,9 @@ def outcome(kernel, make, dtype, sizes, launches):
     except rk.Error as error:
         return str(error)
     results = results if isinstance(results, tuple) else (results,)
-    return [(it.shape, it.strides) for it in results if it is not None], launches.copy()
+    return [
+        (result.shape, result.strides) for result in results if result is not None
+    ], launches.copy()
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -97,9 +101,9 @@ def test_resized_launches_are_the_planned_ones(launches, full_calls, monkeypatch
         for _ in range(10):
             sizes[chance.choice([0, 0, 1, 2])] += chance.choice([1, 2, 8, 16, 64])
             before = len(full_calls)
-            found = outcome(warm, make, dtype, sizes, launches)
+            actual = outcome(warm, make, dtype, sizes, launches)
             replays += len(full_calls) == before
-            assert found == outcome(cold, make, dtype, sizes, launches), (dtype, sizes)
+            assert actual == outcome(cold, make, dtype, sizes, launches), (dtype, sizes)
     assert replays > 40
 
 
@@ -115,8 +119,8 @@ TIED = {"x[[1, 1, -2]]"}
 
 
 def expressions(texts, operands):
-    parts = (it for line in texts.strip().splitlines() for it in line.split("; "))
-    return {it: eval(f"lambda {operands}: {it}") for it in parts}
+    parts = (part for line in texts.strip().splitlines() for part in line.split("; "))
+    return {part: eval(f"lambda {operands}: {part}") for part in parts}
 
 
 def three_axes(at, m):
@@ -143,7 +147,7 @@ MOVING = [
         (expressions(GATHERS, "x, i"), with_indices),
         (expressions("\n".join(NUMPY_CALLS), "x, y"), two_matrices),
         (
-            {it: defined(it) for it in ASSIGNMENTS.strip().splitlines()},
+            {line: defined(line) for line in ASSIGNMENTS.strip().splitlines()},
             two_squares,
         ),
     )
@@ -160,11 +164,11 @@ def test_a_graph_that_moves_elements_is_not_planned_again(
     replays = 0
     for size in range(4000, 4512, 64):
         before = len(full_calls)
-        found = outcome(warm, make, "float32", [size], launches)
+        actual = outcome(warm, make, "float32", [size], launches)
         replays += len(full_calls) == before
-        assert found == outcome(cold, make, "float32", [size], launches), size
+        assert actual == outcome(cold, make, "float32", [size], launches), size
     assert "planned for each size" not in caplog.text
-    is_launched = not isinstance(found, str) and found[1]
+    is_launched = not isinstance(actual, str) and actual[1]
     assert replays or not is_launched or request.node.callspec.id in TIED
 
 
@@ -189,8 +193,10 @@ def test_replays_agree_with_numpy_also_where_sizes_come_to_be_equal(target, full
     shapes += [(40, columns) for columns in range(32, 96, 8)]
     for shape in shapes:
         x = sample(shape, "i4")
-        found, expected = kernel(given := on_device(x)), function(x)
-        pairs = zip(found, expected, strict=True) if type(found) is tuple else [(found, expected)]
+        actual, expected = kernel(given := on_device(x)), function(x)
+        pairs = (
+            zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
+        )
         for result, wanted in (*pairs, (given, x)):
             assert_same(result, wanted, what=shape)
     assert len(full_calls) < len(shapes) / 2

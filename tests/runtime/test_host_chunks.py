@@ -50,8 +50,8 @@ def test_slices_go_through_in_chunks(monkeypatch):
         patch.setattr(execute, "uploaded", None)
         assert_same(rk.apply("sum(u[2:, ::-1] - u[:-2], 0)", u), (u[2:, ::-1] - u[:-2]).sum(0))
     assert_same(rk.fuse(step)(*arrays), step(u, out))
-    for found, wanted in zip(arrays, (u, out), strict=True):
-        assert_same(found, wanted)
+    for actual, wanted in zip(arrays, (u, out), strict=True):
+        assert_same(actual, wanted)
 
 
 def test_what_cannot_be_chunked_goes_whole():
@@ -63,8 +63,8 @@ def test_what_cannot_be_chunked_goes_whole():
     given, out = x.copy(), np.zeros((300, 800), "i2")[:, ::2]
     first, second = rk.fuse(function)(given, i, out=(out, None))
     assert first is out
-    for found, wanted in zip((first, second, given), (*function(x, i), x), strict=True):
-        assert_same(found, wanted)
+    for actual, wanted in zip((first, second, given), (*function(x, i), x), strict=True):
+        assert_same(actual, wanted)
 
 
 def test_host_arrays_go_through_in_chunks(tmp_path):

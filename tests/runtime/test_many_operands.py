@@ -10,6 +10,8 @@ import rtckern as rk
 from rtckern.runtime import executable
 from tests.support.helpers import assert_same, on_device, refused, sample
 
+pytestmark = pytest.mark.fast_path
+
 
 def total(*arrays):
     return functools.reduce(operator.add, arrays)

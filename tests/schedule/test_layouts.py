@@ -52,10 +52,10 @@ def test_layouts_of_a_transposed_copy(target, shape, dtype):
 @pytest.mark.parametrize("dtypes", ["u1 u1 u1 u1", "u1 u1", "u1 i2 f4", "i2 i2", "c16 c16 c16 c16"])
 @pytest.mark.parametrize("shape", [(2, 200, 3), (4, 1, 700), (140, 1, 150)], ids=str)
 def test_several_transposed_inputs_fit_in_shared_memory(target, shape, dtypes):
-    arrays = [sample(shape, "u1", seed).astype(it) for seed, it in enumerate(dtypes.split())]
+    arrays = [sample(shape, "u1", seed).astype(dtype) for seed, dtype in enumerate(dtypes.split())]
     kernel = rk.fuse(" + ".join(f"x{n}" for n in range(len(arrays))))
     turned, out = (
-        [it.T for it in on_device(*arrays)],
+        [array.T for array in on_device(*arrays)],
         rk.empty(shape[::-1], np.result_type(*arrays)),
     )
     assert kernel.compile(*turned, out=out, arch="sm_75").cubin
@@ -179,7 +179,7 @@ def test_all_reads_come_before_all_writes(target, place):
     assert_same(x, np.int32([0, *range(10, count + 9)]))
 
     m = sample((300, 300), "f4")
-    for view in (lambda it: it.T, lambda it: it[::-1], lambda it: it[0], whole):
+    for view in (lambda a: a.T, lambda a: a[::-1], lambda a: a[0], whole):
         moved = place(m)
         rk.add(moved, view(moved), out=moved)
         assert_same(moved, m + view(m))
@@ -296,7 +296,7 @@ def test_a_cards_bandwidth_picks_the_loop_for_a_bias(fake, monkeypatch, kilohert
 @pytest.mark.parametrize("row", [3, 24, 1001, 4096])
 def test_layouts_of_a_row_broadcast_down_a_large_array(target, with_fast_memory, row, dtypes):
     count = ((1 << 22) // row // 16 + 3) * 16
-    x, w = (sample(*it) for it in zip([(count, row), 2 * row], dtypes.split(), strict=True))
+    x, w = (sample(*pair) for pair in zip([(count, row), 2 * row], dtypes.split(), strict=True))
     kernel, column = rk.fuse("fmax(x * w + c, c)"), sample((count, 1), x.dtype, 2)
     canvas = np.zeros((count + 32, row), np.result_type(x, w))
     for cut, c in ((s[:row], 2), (s[::-2], column if row % 16 == 0 else w[1 : row + 1])):

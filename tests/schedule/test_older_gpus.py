@@ -72,10 +72,13 @@ def layouts_of(name, capability):
 
 @pytest.mark.parametrize("capability", SHARED_KIB)
 def test_these_calls_take_every_loop(capability):
-    loops = [it.layout.loop for name in CALLS for it in layouts_of(name, capability)]
+    loops = [launch.layout.loop for name in CALLS for launch in layouts_of(name, capability)]
     templates = {path.name.partition(".")[0] for path in TEMPLATES.glob("loops/*.cu.jinja")}
-    assert {it.template for it in loops} == templates
-    assert {it.variant for it in loops if it.template == "resident"} == {"registers", "shared"}
+    assert {loop.template for loop in loops} == templates
+    assert {loop.variant for loop in loops if loop.template == "resident"} == {
+        "registers",
+        "shared",
+    }
 
 
 @pytest.mark.parametrize("capability", SHARED_KIB)
@@ -85,7 +88,7 @@ def test_each_loop_compiles_for_each_card_and_fits_it(name, capability):
         pytest.skip("this NVRTC is too old")
     function, operands = prepared(name)
     first = rk.fuse(function).compile(*operands, arch=capability)
-    by_source = {it.source: it for it in (first, *first.rest)}
+    by_source = {kernel.source: kernel for kernel in (first, *first.rest)}
     for stage, layout in layouts_of(name, capability):
         compiled = by_source[render(stage.body, layout.loop, "cuda").text]
         assert compiled.cubin.startswith(b"\x7fELF")
@@ -103,8 +106,10 @@ def test_older_cards_schedules_give_numpys_results(monkeypatch, name, capability
     monkeypatch.setenv("RTCKERN_DEVICE", "cpu")
     monkeypatch.setattr(CPU, "chip", Chip.of(capability, processors=40))
     function, operands = prepared(name)
-    found, expected = rk.fuse(function)(*map(on_device, operands)), function(*operands)
-    for pair in zip(found, expected, strict=True) if type(found) is tuple else [(found, expected)]:
+    actual, expected = rk.fuse(function)(*map(on_device, operands)), function(*operands)
+    for pair in (
+        zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
+    ):
         assert_same(*pair)
 
 

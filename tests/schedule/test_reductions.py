@@ -42,7 +42,13 @@ def _traits(launches):
     stage, layout = launches[0]
     loop = layout.loop
     flags = [name for name, value in loop.constants if value]
-    return {loop.template, loop.variant, *flags, *(it.value for _, it in loop.patterns), stage.axes}
+    return {
+        loop.template,
+        loop.variant,
+        *flags,
+        *(pattern.value for _, pattern in loop.patterns),
+        stage.axes,
+    }
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2"])
@@ -50,7 +56,7 @@ def _traits(launches):
 def test_paths(target, path, dtype):
     shape, axis, traits = PATHS[path]
     memory, row = (sample(n, "u1").astype(dtype) for n in (np.prod(shape) + 1, shape[-1]))
-    x, moved = (it[1:].reshape(shape) for it in (memory, on_device(memory)))
+    x, moved = (array[1:].reshape(shape) for array in (memory, on_device(memory)))
     kernel = rk.fuse(f"t = x - row; amin(t, {axis}), sum(astype(t, 'float32'), {axis})")
     assert traits <= _traits(launches_of(kernel, moved, row))
     least, total = kernel(moved, on_device(row))
@@ -98,7 +104,7 @@ def test_a_few_columns_of_long_rows_are_read_alone():
 def test_layouts(target, axis):
     a, b = sample((30, 41, 70), "i2"), sample(33, "i4")
     kernel = rk.fuse(f"t = a - b; sum(t * t, axis={axis}), amax(t, axis={axis}), t")
-    views = [it[::-1, 1:, 3:69:2].transpose(1, 0, 2) for it in (a, on_device(a))]
+    views = [array[::-1, 1:, 3:69:2].transpose(1, 0, 2) for array in (a, on_device(a))]
     difference = views[0] - b
     expected = (difference * difference).sum(axis), difference.max(axis), difference
     for result, wanted in zip(kernel(views[1], on_device(b)), expected, strict=True):

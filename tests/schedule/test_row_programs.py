@@ -44,18 +44,18 @@ INVENTED = rk.fuse(invented)
 
 def traits(launches):
     """Of the one row program among a call's launches."""
-    [layout] = [it.layout for it in launches if it.layout.loop.template == "resident"]
+    [layout] = [launch.layout for launch in launches if launch.layout.loop.template == "resident"]
     constants = dict(layout.loop.constants)
-    found = {name for name in ("IS_INNER", "IS_RAGGED", "IS_CLUSTERED") if constants[name]}
-    found.add(layout.loop.variant)
+    names = {name for name in ("IS_INNER", "IS_RAGGED", "IS_CLUSTERED") if constants[name]}
+    names.add(layout.loop.variant)
     if constants["IN_REGISTERS"] and layout.loop.variant == "shared":
-        found.add("IN_REGISTERS")
-    return found | {"slab"} if layout.loop.staged else found
+        names.add("IN_REGISTERS")
+    return names | {"slab"} if layout.loop.staged else names
 
 
 def weights(shape, axis, dtype):
     axes = np.lib.array_utils.normalize_axis_tuple(axis, len(shape))
-    return sample([n if it in axes else 1 for it, n in enumerate(shape)], dtype, 1)
+    return sample([n if axis in axes else 1 for axis, n in enumerate(shape)], dtype, 1)
 
 
 def check_invented(x, moved, axis, **keywords):
@@ -135,11 +135,11 @@ def test_lengths_on_each_side_of_every_threshold(target, dtype):
 
 
 VIEWS = {
-    "misaligned": lambda it: it[:, 3:-2],
-    "every other element": lambda it: it[:, ::2],
-    "every other row": lambda it: it[::2, :-1],
-    "reversed": lambda it: it[::-1, ::-1],
-    "transposed": lambda it: it.T,
+    "misaligned": lambda a: a[:, 3:-2],
+    "every other element": lambda a: a[:, ::2],
+    "every other row": lambda a: a[::2, :-1],
+    "reversed": lambda a: a[::-1, ::-1],
+    "transposed": lambda a: a.T,
 }
 
 
@@ -206,7 +206,7 @@ def test_backward_reads_once_in_two_launches(target, shape):
     # Host arrays are scheduled for an H100, whose clusters the longest rows need.
     explanation = backward.explain(host(x), host(w), host(w), grad=host(x))
     assert explanation.launches[0].loop == "resident"
-    assert [{"x", "grad"} <= set(it.reads) for it in explanation.launches] == [True, False]
+    assert [{"x", "grad"} <= set(launch.reads) for launch in explanation.launches] == [True, False]
     for first, again in zip(backward(x, w, w, grad=x), backward(x, w, w, grad=x), strict=True):
         assert_same(first, host(again))
 
@@ -230,7 +230,7 @@ def test_sums_across_the_rows(target, shape, axis, columns):
     x, kernel = sample(shape, "i4"), rk.fuse(both)
     for result, wanted in zip(kernel(on_device(x)), both(x), strict=True):
         assert_same(result, wanted)
-    assert sum("x" in it.reads for it in kernel.explain(x).launches) == 1
+    assert sum("x" in launch.reads for launch in kernel.explain(x).launches) == 1
 
 
 @pytest.mark.parametrize("length", [50, 3000, 30_000])
@@ -282,8 +282,8 @@ def test_rows_beyond_the_chip_are_read_twice(function):
 def test_each_card_gets_what_fits_it(capability, length):
     x, kernel, chip = np.zeros((4, length), "f2"), rk.fuse(softmax), Chip.of(capability)
     launches = describe_call(kernel._dispatcher, [x], {}).schedule(chip).launches
-    assert all(it.layout.shared_bytes <= chip.shared_bytes for it in launches)
-    assert all(it.layout.cluster <= chip.most_cluster for it in launches)
+    assert all(launch.layout.shared_bytes <= chip.shared_bytes for launch in launches)
+    assert all(launch.layout.cluster <= chip.most_cluster for launch in launches)
     room = chip.shared_bytes * chip.most_cluster
     assert (len(launches) == 1) == (2 * length < room * 15 / 16)
     compiled = kernel.compile(x, arch=f"sm_{capability}")
@@ -295,7 +295,7 @@ def test_both_targets_run_the_same_text():
     x = np.zeros((4, 200_000), "f2")
     described = describe_call(rk.fuse(softmax)._dispatcher, [x], {})
     [(stage, layout)] = described.schedule(H100).launches
-    cuda, cpu = (render(stage.body, layout.loop, it).text for it in ("cuda", "cpu"))
+    cuda, cpu = (render(stage.body, layout.loop, target).text for target in ("cuda", "cpu"))
     loop = cuda[cuda.index("enum { THREADS") : cuda.index('extern "C"')]
     assert loop.strip() in cpu
 
@@ -333,7 +333,8 @@ def test_the_exponential_in_float64_after_a_reduction(target):
     x = np.append(np.random.default_rng(0).uniform(-750, 712, 3000), edge_values("f8"))
     with mpmath.workdps(30):
         exact = [
-            float(mpmath.exp(it)) if abs(it) < 1e3 else 0 if it < 0 else it * np.inf for it in x
+            float(mpmath.exp(value)) if abs(value) < 1e3 else 0 if value < 0 else value * np.inf
+            for value in x
         ]
     result = rk.apply("exp(x + sum(zero(x)))", on_device(x))
     assert ulp_distance(result, exact).max() <= 1

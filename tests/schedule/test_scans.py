@@ -55,7 +55,7 @@ def test_each_way(target, shape, axis, variant, count, dtype):
     x, kernel = whole(shape, dtype), rk.fuse(lambda x: np.cumsum(x, axis))
     assert_same(kernel(on_device(x)), np.cumsum(x, axis))
     if dtype == "f4":
-        launches = [it.layout.loop for it in launches_of(kernel, x)]
+        launches = [launch.layout.loop for launch in launches_of(kernel, x)]
         assert (launches[0].variant or launches[0].template, len(launches)) == (variant, count)
 
 
@@ -63,9 +63,9 @@ def test_each_way(target, shape, axis, variant, count, dtype):
 def test_each_way_backwards(target, shape, axis):
     x = whole(shape, "f4")
     upstream = whole(np.cumsum(x, axis).shape, "f4", 1)
-    found = rk.fuse(lambda x: np.cumsum(x, axis)).grad()(*on_device(x, upstream))
+    actual = rk.fuse(lambda x: np.cumsum(x, axis)).grad()(*on_device(x, upstream))
     expected = np.flip(np.cumsum(np.flip(upstream, axis), axis), axis).reshape(shape)
-    assert_same(found, expected, signed_zeros=False)
+    assert_same(actual, expected, signed_zeros=False)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -110,21 +110,21 @@ def test_in_place(target, shape, axis):
 
 def test_draws_across_odd_rows(target):
     x = whole((3, 40, 365), "f4")
-    found = rk.apply("cumsum(x * (rand(seed) < 0.5), 1)", x=x, seed=3)
+    actual = rk.apply("cumsum(x * (rand(seed) < 0.5), 1)", x=x, seed=3)
     kept = host(rk.uniform(x.shape, seed=3)) < 0.5
-    assert_same(found, np.cumsum(x * kept, 1), signed_zeros=False)
+    assert_same(actual, np.cumsum(x * kept, 1), signed_zeros=False)
 
 
 @pytest.mark.parametrize("name", ["cumsum", "cumprod"])
 @pytest.mark.parametrize("dtype", ["?", "u1", "i2", "i4", "u8", "i8", "f8", "c8", "c16"])
 def test_dtypes(target, name, dtype):
     x = sample((3, 41), dtype)
-    found, expected = host(getattr(rk, name)(x, 1)), getattr(np, name)(x, 1)
-    assert found.dtype == expected.dtype
+    actual, expected = host(getattr(rk, name)(x, 1)), getattr(np, name)(x, 1)
+    assert actual.dtype == expected.dtype
     if x.dtype.kind in "fc":
-        np.testing.assert_allclose(found, expected, rtol=100 * np.finfo(dtype).eps)
+        np.testing.assert_allclose(actual, expected, rtol=100 * np.finfo(dtype).eps)
     else:
-        assert_same(found, expected)
+        assert_same(actual, expected)
 
 
 @pytest.mark.parametrize("dtype", ["i1", "?", "f4", "f8"])
@@ -189,8 +189,8 @@ def as_tuple(results):
 def test_fused_with_the_work_around(target, name):
     (count, function), x, w = PROGRAMS[name], sample((6, 40), "f8"), sample(40, "f8", 1)
     kernel = rk.fuse(function)
-    for found, expected in zip(as_tuple(kernel(x, w)), as_tuple(function(x, w)), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-11)
+    for actual, expected in zip(as_tuple(kernel(x, w)), as_tuple(function(x, w)), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-11)
     assert len(launches_of(kernel, x, w)) == count
 
 
@@ -203,8 +203,8 @@ def test_with_draws_loops_and_assignments(target):
     def cube(x):
         return rk.fori_loop(0, 2, lambda i, a: a * x, x)
 
-    found = rk.fuse(lambda x: cube(np.cumsum(cube(x), 1)))(np.float64(x))
-    np.testing.assert_allclose(found, np.cumsum(np.float64(x) ** 3, 1) ** 3)
+    actual = rk.fuse(lambda x: cube(np.cumsum(cube(x), 1)))(np.float64(x))
+    np.testing.assert_allclose(actual, np.cumsum(np.float64(x) ** 3, 1) ** 3)
 
     def offsets(counts, starts):
         starts[1:] = np.cumsum(counts)
@@ -233,8 +233,10 @@ def test_the_gradient_of_long_products(tensor, shape, axis):
 
     x = (1 + tensor(*shape, dtype=torch.float64) / 500).requires_grad_()
     upstream = tensor(*shape, dtype=torch.float64)
-    found, expected = (torch.autograd.grad(it.cumprod(x, axis), x, upstream) for it in (rk, torch))
-    torch.testing.assert_close(found, expected)
+    actual, expected = (
+        torch.autograd.grad(module.cumprod(x, axis), x, upstream) for module in (rk, torch)
+    )
+    torch.testing.assert_close(actual, expected)
 
 
 def test_in_torch_s_transforms(tensor):
@@ -244,8 +246,8 @@ def test_in_torch_s_transforms(tensor):
         return (x.cumprod(0) + x.cumsum(-1)).sum()
 
     kernel, x = rk.fuse(function), tensor(3, 4, 5)
-    found, expected = (torch.vmap(torch.func.grad(it))(x) for it in (lambda x: kernel(x), function))
-    torch.testing.assert_close(found, expected)
+    actual, expected = (torch.vmap(torch.func.grad(f))(x) for f in (lambda x: kernel(x), function))
+    torch.testing.assert_close(actual, expected)
     torch.compiler.reset()
     model = torch.compile(lambda x: rk.cumsum(x), backend="aot_eager", fullgraph=True, dynamic=True)
     for x in (tensor(3, 4), tensor(5, 6)):
@@ -256,9 +258,9 @@ def test_in_torch_s_transforms(tensor):
 def test_dask(target, axis):
     da = pytest.importorskip("dask.array")
     x = whole((20, 30), "f4")
-    found = rk.cumsum(da.from_array(x, (7, 30)), axis)
-    assert_same(found.compute(), np.cumsum(x, axis))
-    assert axis != 1 or found.chunks == ((7, 7, 6), (30,))
+    actual = rk.cumsum(da.from_array(x, (7, 30)), axis)
+    assert_same(actual.compute(), np.cumsum(x, axis))
+    assert axis != 1 or actual.chunks == ((7, 7, 6), (30,))
 
 
 def test_a_pickled_kernel(target):

@@ -13,7 +13,7 @@ import rtckern as rk
 def texts_of(function, *tensors):
     """Of the last op."""
     nodes = make_fx(function, tracing_mode="symbolic")(*tensors).graph.nodes
-    return [it.args[:2] for it in nodes if str(it.target).startswith("rtckern")][-1]
+    return [node.args[:2] for node in nodes if str(node.target).startswith("rtckern")][-1]
 
 
 def main():

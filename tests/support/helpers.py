@@ -36,7 +36,7 @@ def edge_values(dtype):
         info = np.iinfo(dtype)
         values = [0, 1, 2, 3, 6, 7, 8, 31, 32, 39, 64, 100, info.max, info.max - 1, info.max // 3]
         values += [2**32, 2**32 + 1, 2**53 + 1, info.min, info.min + 1, -1, -2, -3, -7, -64]
-        return np.array(sorted({it for it in values if info.min <= it <= info.max}), dtype)
+        return np.array(sorted({value for value in values if info.min <= value <= info.max}), dtype)
     info = ml_dtypes.finfo(dtype)
     sizes = [0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 4, 7.25, 100.5, np.inf]
     sizes += map(float, (info.max, info.tiny, info.smallest_subnormal))
@@ -56,7 +56,7 @@ def sample(shape, dtype, seed=0):
 
 
 def on_device(*arrays):
-    moved = [rk.to_device(it) if isinstance(it, np.ndarray) else it for it in arrays]
+    moved = [rk.to_device(array) if isinstance(array, np.ndarray) else array for array in arrays]
     return moved[0] if len(moved) == 1 else moved
 
 
@@ -152,6 +152,6 @@ def run_command(words, *, cwd=None, timeout=120, status=0, **environment):
 
 
 def defined(line):
-    body = "".join(f"    {it}\n" for it in line.split("; "))
+    body = "".join(f"    {statement}\n" for statement in line.split("; "))
     exec(f"def program(x, y):\n{body}", scope := {"np": np})
     return scope["program"]

@@ -39,8 +39,8 @@ def check_layer_norm(kernel, place, fetch, shape=(60, 50), dtype="f8"):
     scale = 1 / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
     unit, h = (x - x.mean(-1, keepdims=True)) * scale, g * w
     dx = scale * (h - h.mean(-1, keepdims=True) - unit * (h * unit).mean(-1, keepdims=True))
-    operands = [place(it) for it in (x, w, b)]
-    found = [kernel(*operands), *kernel.grad(("x", "w", "b"))(*operands, grad=place(g))]
+    operands = [place(array) for array in (x, w, b)]
+    actual = [kernel(*operands), *kernel.grad(("x", "w", "b"))(*operands, grad=place(g))]
     tolerance = 1000 * np.finfo(dtype).eps
-    for result, wanted in zip(found, (unit * w + b, dx, (g * unit).sum(0), g.sum(0)), strict=True):
+    for result, wanted in zip(actual, (unit * w + b, dx, (g * unit).sum(0), g.sum(0)), strict=True):
         np.testing.assert_allclose(fetch(result), wanted, tolerance, tolerance, strict=True)

@@ -58,7 +58,7 @@ REQUIRED = {
     "tile": {"reps": "2"},
     "where": {"condition": "x > 0", "x": "x", "y": "x * 2"},
     "zeros": {"shape": "(2, 3)", "like": "x"},
-    **{f"nan{it}": {"a": GAPS} for it in ("max", "mean", "min", "std", "sum", "var")},
+    **{f"nan{name}": {"a": GAPS} for name in ("max", "mean", "min", "std", "sum", "var")},
 }
 
 # Values for an optional parameter. A dictionary gives other arguments beside it.
@@ -118,7 +118,7 @@ OPTIONAL = {
 }
 OWN_OPTIONAL = {
     "bincount": {"weights": [V]},
-    "clip": {it: [{it: "0.25", "a_min": None, "a_max": None}] for it in ("min", "max")},
+    "clip": {key: [{key: "0.25", "a_min": None, "a_max": None}] for key in ("min", "max")},
     "lib.stride_tricks.sliding_window_view": {"axis": ["(1, 0)"]},
     "squeeze": {"axis": ["0"]},
     "trapezoid": {"x": [SORTED]},
@@ -141,18 +141,22 @@ VARIADIC = [
 def functions():
     """Every function of NumPy's that has an op. Ufuncs all share one signature."""
     names = *np.__all__, *SUBMODULE_FUNCTIONS
-    found = [operator.attrgetter(name)(np) for name in names]
-    found = [it for it in found if inspect.isroutine(it) or hasattr(it, "__wrapped__")]
-    return sorted({it for it in found if op_name(it)}, key=numpy_name)
+    functions = [operator.attrgetter(name)(np) for name in names]
+    functions = [
+        function
+        for function in functions
+        if inspect.isroutine(function) or hasattr(function, "__wrapped__")
+    ]
+    return sorted({function for function in functions if op_name(function)}, key=numpy_name)
 
 
 def calls_of(function):
     """Yield the name of a parameter, or None for the plain call, and a call's arguments."""
     name, parameters = numpy_name(function), inspect.signature(function).parameters
-    named = [it for it in parameters.values() if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
-    required = {it.name: "x" for it in named if it.default is it.empty} | REQUIRED.get(name, {})
+    named = [p for p in parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = {p.name: "x" for p in named if p.default is p.empty} | REQUIRED.get(name, {})
     yield None, required
-    for parameter in (it.name for it in named if it.name not in required):
+    for parameter in (p.name for p in named if p.name not in required):
         if parameter == "out":
             plain = spellings(function, required)[0]
             values = [f"np.zeros_like({plain})"]
@@ -160,24 +164,26 @@ def calls_of(function):
             values = (OPTIONAL | OWN_OPTIONAL.get(name, {}))[parameter]
         for value in values:
             given = required | (value if isinstance(value, dict) else {parameter: value})
-            yield parameter, {key: it for key, it in given.items() if it is not None}
+            yield parameter, {key: value for key, value in given.items() if value is not None}
 
 
 def spellings(function, arguments):
     """Return the call with as many arguments by position as can be, and with as many by name."""
     parameters = inspect.signature(function).parameters.values()
-    kinds = {it.name: it.kind for it in parameters}
-    positional = [it for it in parameters if it.kind <= it.POSITIONAL_OR_KEYWORD]
+    kinds = {parameter.name: parameter.kind for parameter in parameters}
+    positional = [
+        parameter for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    ]
     while positional and positional[-1].name not in arguments:
         positional.pop()
 
     def call(by_position):
-        words = [arguments.get(it.name) or _default_text(it.default) for it in by_position]
-        taken = {it.name for it in by_position}
+        words = [arguments.get(p.name) or _default_text(p.default) for p in by_position]
+        taken = {p.name for p in by_position}
         words += [f"{name}={text}" for name, text in arguments.items() if name not in taken]
         return f"np.{numpy_name(function)}({', '.join(words)})"
 
-    only_positional = [it for it in positional if kinds[it.name] is it.POSITIONAL_ONLY]
+    only_positional = [p for p in positional if kinds[p.name] is p.POSITIONAL_ONLY]
     return list(dict.fromkeys([call(positional), call(only_positional)]))
 
 
@@ -234,25 +240,28 @@ _BITWISE = "and or xor lshift rshift".split()
 
 # Uses of each public attribute of `ndarray`, and of each protocol that it has.
 NDARRAY = {
-    **{it: [f"x.{it}"] for it in "T mT dtype itemsize nbytes ndim shape size".split()},
-    **{it: [f"x.{it}"] for it in "base ctypes data device flags flat strides".split()},
-    **{it: [f"x.{it}", f"{Z}.{it}"] for it in ("real", "imag")},
-    **{it: [f"x.{it}()", f"{Z}.{it}()", f"(x > 0).{it}()"] for it in ("conj", "conjugate")},
+    **{name: [f"x.{name}"] for name in "T mT dtype itemsize nbytes ndim shape size".split()},
+    **{name: [f"x.{name}"] for name in "base ctypes data device flags flat strides".split()},
+    **{name: [f"x.{name}", f"{Z}.{name}"] for name in ("real", "imag")},
     **{
-        it: [f"x.{it}()", f"x.{it}(1)", f"x.{it}(axis=0, keepdims=True)"]
-        for it in "all any argmax argmin max mean min prod std sum var".split()
+        name: [f"x.{name}()", f"{Z}.{name}()", f"(x > 0).{name}()"]
+        for name in ("conj", "conjugate")
     },
     **{
-        it: [f"x.{it}()", f"x.{it}(1, 'f8')", f"x.{it}(axis=0, out=x)"]
-        for it in ("cumprod", "cumsum")
+        name: [f"x.{name}()", f"x.{name}(1)", f"x.{name}(axis=0, keepdims=True)"]
+        for name in "all any argmax argmin max mean min prod std sum var".split()
     },
     **{
-        it: [f"x.{it}()", *(f"x.{it}({order!r})" for order in "CFAK"), f"x.{it}(order='F')"]
-        for it in ("copy", "flatten", "ravel")
+        name: [f"x.{name}()", f"x.{name}(1, 'f8')", f"x.{name}(axis=0, out=x)"]
+        for name in ("cumprod", "cumsum")
     },
     **{
-        it: [f"x.{it}()"]
-        for it in "argsort byteswap dumps nonzero sort tobytes tolist trace view".split()
+        name: [f"x.{name}()", *(f"x.{name}({order!r})" for order in "CFAK"), f"x.{name}(order='F')"]
+        for name in ("copy", "flatten", "ravel")
+    },
+    **{
+        name: [f"x.{name}()"]
+        for name in "argsort byteswap dumps nonzero sort tobytes tolist trace view".split()
     },
     "argpartition": ["x.argpartition(1)"],
     "partition": ["x.partition(1)"],
@@ -332,15 +341,18 @@ NDARRAY = {
     "__delitem__": [],
     "__delattr__": [],
     "__setstate__": [],  # NumPy refuses them, or pickle calls it
-    **{f"__{it}__": [f"operator.{it}(abs(x), 2)"] for it in _BINARY},
-    **{f"__r{it}__": [f"operator.{it}(2, x)"] for it in _BINARY},
-    **{f"__i{it}__": [f"operator.i{it}(x, np.float64(2))"] for it in _BINARY},
-    **{f"__{it}__": [f"operator.__{it}__({INTEGERS}, 2)"] for it in _BITWISE},
-    **{f"__r{it}__": [f"operator.__{it}__(2, {INTEGERS})"] for it in _BITWISE},
-    **{f"__i{it}__": [f"operator.i{it}({INTEGERS}.astype('i1'), np.int32(2))"] for it in _BITWISE},
-    **{f"__{it}__": [f"operator.{it}(x, x[0])"] for it in "eq ne lt le gt ge".split()},
-    **{f"__{it}__": [f"operator.{it}(x)"] for it in ("abs", "neg", "pos")},
-    **{f"__{it}__": [f"{it}(x[0, 0])"] for it in ("bool", "complex", "float", "int")},
+    **{f"__{name}__": [f"operator.{name}(abs(x), 2)"] for name in _BINARY},
+    **{f"__r{name}__": [f"operator.{name}(2, x)"] for name in _BINARY},
+    **{f"__i{name}__": [f"operator.i{name}(x, np.float64(2))"] for name in _BINARY},
+    **{f"__{name}__": [f"operator.__{name}__({INTEGERS}, 2)"] for name in _BITWISE},
+    **{f"__r{name}__": [f"operator.__{name}__(2, {INTEGERS})"] for name in _BITWISE},
+    **{
+        f"__i{name}__": [f"operator.i{name}({INTEGERS}.astype('i1'), np.int32(2))"]
+        for name in _BITWISE
+    },
+    **{f"__{name}__": [f"operator.{name}(x, x[0])"] for name in "eq ne lt le gt ge".split()},
+    **{f"__{name}__": [f"operator.{name}(x)"] for name in ("abs", "neg", "pos")},
+    **{f"__{name}__": [f"{name}(x[0, 0])"] for name in ("bool", "complex", "float", "int")},
     "__invert__": [f"~{INTEGERS}"],
     "__index__": ["[5, 6, 7][x[:, 0].argmax()]"],
     "__divmod__": ["divmod(x, 2)"],
@@ -364,5 +376,5 @@ NDARRAY = {
 
 # What tells of the object itself, and not of its values. Exports have tests of their own.
 NOT_ABOUT_VALUES = {*dir(object), "__class_getitem__", "__dlpack__", "__dlpack_device__"} | {
-    f"__array_{it}__" for it in "finalize interface priority struct wrap".split()
+    f"__array_{name}__" for name in "finalize interface priority struct wrap".split()
 }

@@ -51,8 +51,8 @@ def _fma(a, b, c):
     if a.dtype.kind != "f":
         return a * b + c
     with mp.workprec(2200):  # holds any product and sum of doubles exactly
-        exact = np.vectorize(lambda *it: to_float(mp.mpf(it[0]) * it[1] + it[2]), [float])(
-            *(it.astype(float) for it in (a, b, c))
+        exact = np.vectorize(lambda *args: to_float(mp.mpf(args[0]) * args[1] + args[2]), [float])(
+            *(array.astype(float) for array in (a, b, c))
         )
     return exact.astype(a.dtype)
 
@@ -277,7 +277,7 @@ def _on_positives(function):
 def _wide_expi(x):
     """SciPy's cancels beside the root."""
     result, is_near = sp.expi(x), np.abs(x - 0.3725074107813666) < 1e-6
-    result[is_near] = [mp.ei(it) for it in x[is_near]]
+    result[is_near] = [mp.ei(value) for value in x[is_near]]
     return result
 
 

@@ -35,26 +35,31 @@ def _widen(values):
 
 def _apply(text, function, terms, *, rounds=False):
     """NumPy's own result for a pair or one of terms and Python scalars."""
-    dtypes = [it.dtype for it in terms if isinstance(it, Term)]
+    dtypes = [term.dtype for term in terms if isinstance(term, Term)]
     if BF16 in dtypes:  # it promotes as float16 does, and with float16 to float32
         stand_in = np.dtype("f4" if np.float16 in dtypes else "f2")
         empties = [
-            np.empty(0, stand_in if it.dtype == BF16 else it.dtype) if isinstance(it, Term) else it
-            for it in terms
+            np.empty(0, stand_in if term.dtype == BF16 else term.dtype)
+            if isinstance(term, Term)
+            else term
+            for term in terms
         ]
     else:
-        empties = [np.empty(0, it.dtype) if isinstance(it, Term) else it for it in terms]
+        empties = [np.empty(0, term.dtype) if isinstance(term, Term) else term for term in terms]
     dtype, common = function(*empties).dtype, np.result_type(*empties)
     if BF16 in dtypes:
-        dtype, common = (BF16 if it == np.float16 else it for it in (dtype, common))
+        dtype, common = (BF16 if given == np.float16 else given for given in (dtype, common))
     values = [
-        (it.rounded() if rounds else it.values) if isinstance(it, Term) else it for it in terms
+        (term.rounded() if rounds else term.values) if isinstance(term, Term) else term
+        for term in terms
     ]
     if rounds and common in (BF16, np.float16):
-        values = [np.asarray(it).astype(common) for it in values]
+        values = [np.asarray(value).astype(common) for value in values]
     elif dtype in (BF16, np.float16):
-        values = [it if isinstance(it, int | float) else it.astype("f4") for it in values]
-    values = [_widen(it) if isinstance(it, np.ndarray) else it for it in values]
+        values = [
+            value if isinstance(value, int | float) else value.astype("f4") for value in values
+        ]
+    values = [_widen(value) if isinstance(value, np.ndarray) else value for value in values]
     return Term(text, np.asarray(function(*values)), dtype)
 
 
@@ -114,12 +119,11 @@ def check_random_call(random):
     dtypes = random.choices([*REALS, BF16, np.dtype("f4"), np.dtype("f2")], k=2)
     buffers = []
     for number in range(random.randint(1, 3)):
-        own = shape if not number else [1 if random.random() < 0.2 else size for size in shape]
-        own = own[random.choice([0, 0, 0, 1, len(own)]) :] if number else own
-        buffers.append(Buffer(random, own, random.choice(dtypes)))
+        sizes = shape if not number else [1 if random.random() < 0.2 else size for size in shape]
+        sizes = sizes[random.choice([0, 0, 0, 1, len(sizes)]) :] if number else sizes
+        buffers.append(Buffer(random, sizes, random.choice(dtypes)))
     terms = [
-        Term(f"x{n}", _widen(it.view(it.host).copy()), it.host.dtype)
-        for n, it in enumerate(buffers)
+        Term(f"x{n}", _widen(b.view(b.host).copy()), b.host.dtype) for n, b in enumerate(buffers)
     ]
     with np.errstate(all="ignore"):
         for _ in range(random.randint(1, 6)):
@@ -134,17 +138,21 @@ def check_random_call(random):
     targets = [
         _random_target(random, term, buffers[0], is_first=not n) for n, term in enumerate(outputs)
     ]
-    outs = tuple(None if it is None else it[0].view(it[0].device, it[1]) for it in targets)
+    outs = tuple(
+        None if target is None else target[0].view(target[0].device, target[1])
+        for target in targets
+    )
     text = ", ".join(term.text for term in outputs)
     results = rk.fuse(text, args=[f"x{n}" for n in range(len(buffers))])(*operands, out=outs)
     results = results if isinstance(results, tuple) else (results,)
-    what = f"{text} on {[(str(it.dtype), it.shape, it.strides) for it in operands]} into {outs}"
+    layouts = [(str(operand.dtype), operand.shape, operand.strides) for operand in operands]
+    what = f"{text} on {layouts} into {outs}"
     for result, wanted, target in zip(results, expected, targets, strict=True):
         if target is None:
             assert_same(result, wanted, what=what)
         else:
             target[0].view(target[0].host, target[1])[...] = wanted
-    for buffer in [*buffers, *(it[0] for it in targets if it)]:
+    for buffer in [*buffers, *(target[0] for target in targets if target)]:
         assert_same(buffer.device, buffer.host, what=what)
 
 
@@ -170,11 +178,11 @@ def check_random_layout(random):
     shape, dtype = _random_shape(random, 120_000), random.choice(["u1", "u1", "i2", "f4"])
     a, b, out = (Buffer(random, shape, dtype) for _ in range(3))
     out = random.choice([out, out, out, b])
-    views = [it.view(it.device) for it in (a, b, out)]
+    views = [buffer.view(buffer.device) for buffer in (a, b, out)]
     is_alone = random.random() < 0.3
     rk.sub(views[0], 1 if is_alone else views[1], out=views[2])
     np.subtract(a.view(a.host), 1 if is_alone else b.view(b.host), out=out.view(out.host))
-    assert_same(out.device, out.host, what=str([(it.shape, it.strides) for it in views]))
+    assert_same(out.device, out.host, what=str([(view.shape, view.strides) for view in views]))
 
 
 def check_random_reduction(random):
@@ -195,7 +203,9 @@ def check_random_reduction(random):
         ]
     )
     out = Buffer(random, expected.shape, expected.dtype, is_plain=is_plain)
-    views = [it.view(it.device) for it in (a, b, out)]
+    views = [buffer.view(buffer.device) for buffer in (a, b, out)]
     rk.apply(text, views[:2], out=views[2])
     out.view(out.host)[...] = expected
-    assert_same(out.device, out.host, what=f"{text} on {[(it.shape, it.strides) for it in views]}")
+    assert_same(
+        out.device, out.host, what=f"{text} on {[(view.shape, view.strides) for view in views]}"
+    )

@@ -64,7 +64,7 @@ def _value(random, a, b, array):
     size = shape[axis]
     widths = [(random.choice([0, 1, 1, 2, 11]), random.choice([0, 1, 3])) for _ in shape]
     modes = ["wrap" if size else "clip", "clip"]  # NumPy never ends wrapping round an empty axis
-    row = [n if it == axis else 1 for it, n in enumerate([random.choice([1, 1, 4])] * rank)]
+    row = [n if k == axis else 1 for k, n in enumerate([random.choice([1, 1, 4])] * rank)]
     return random.choice(
         [
             *[f"{a} + {b}", f"{a} * {b}", f"{a} - 2 * {a}[{_key(random, shape)}]", f"{a} * 3"] * 2,
@@ -116,8 +116,10 @@ def _write(random, a, b, array):
 def random_indexing_program(random, dtype):
     """The function `program(x0, x1, i, r)`, its source, and the Buffers for x0 and x1."""
     shape = [random.choice(_SIZES) for _ in range(random.choice([1, 2, 2, 2, 3, 3]))]
-    buffers = [Buffer(random, own, dtype) for own in (shape, shape[random.choice([0, 0, -1]) :])]
-    arrays = {f"x{n}": it.view(it.host).copy() for n, it in enumerate(buffers)}
+    buffers = [
+        Buffer(random, sizes, dtype) for sizes in (shape, shape[random.choice([0, 0, -1]) :])
+    ]
+    arrays = {f"x{n}": buffer.view(buffer.host).copy() for n, buffer in enumerate(buffers)}
     lines, writes = [], random.choice([0, 0.35])
     while len(lines) < 3 or random.random() < 0.75:
         names = list(arrays)
@@ -163,11 +165,13 @@ def check_random_indexing(random):
     program, source, buffers = random_indexing_program(
         random, random.choice(["i2", "i4", "i4", "i8"])
     )
-    expected = program(*(it.view(it.host) for it in buffers), *INDICES)
+    expected = program(*(buffer.view(buffer.host) for buffer in buffers), *INDICES)
     with stencils_of_any_size(random.random() < 0.7):
-        found = rk.fuse(program)(*(it.view(it.device) for it in buffers), *on_device(*INDICES))
-    what = f"{[it.view(it.host).shape for it in buffers]}\n{source}"
-    for result, wanted in zip(_as_tuple(found), expected, strict=True):
+        actual = rk.fuse(program)(
+            *(buffer.view(buffer.device) for buffer in buffers), *on_device(*INDICES)
+        )
+    what = f"{[buffer.view(buffer.host).shape for buffer in buffers]}\n{source}"
+    for result, wanted in zip(_as_tuple(actual), expected, strict=True):
         assert_same(result, wanted, what=what)
     for buffer in buffers:
         assert_same(buffer.device, buffer.host, what=what)
@@ -176,18 +180,18 @@ def check_random_indexing(random):
 def check_random_resizing(random):
     """One kernel at many sizes, so that most calls replay the trace of another's plan."""
     program, source, buffers = random_indexing_program(random, "i4")
-    first, second = (it.view(it.host).shape for it in buffers)
+    first, second = (buffer.view(buffer.host).shape for buffer in buffers)
     kernel, axis, step = rk.fuse(program), random.randrange(len(first)), random.choice([1, 2, 4])
     for turn in (0, 8, 12, 10, 1, -1):
         shape = [max(size + turn * step * (n == axis), 1) for n, size in enumerate(first)]
-        arrays = [sample(it, "i4", len(it)) for it in (shape, shape[-len(second) :])]
+        arrays = [sample(sizes, "i4", len(sizes)) for sizes in (shape, shape[-len(second) :])]
         given = on_device(*arrays)
         try:
             expected = program(*arrays, *INDICES)
         except (ValueError, IndexError):
             continue
-        found = _as_tuple(kernel(*given, *on_device(*INDICES)))
-        for result, wanted in zip((*found, *given), (*expected, *arrays), strict=True):
+        actual = _as_tuple(kernel(*given, *on_device(*INDICES)))
+        for result, wanted in zip((*actual, *given), (*expected, *arrays), strict=True):
             assert_same(result, wanted, what=f"{shape}\n{source}")
 
 
@@ -210,10 +214,10 @@ def check_random_stencil(random):
         for number, tap in enumerate(taps):
             plane, window = (
                 whole[..., number % step],
-                tuple(slice(it, it - 2 or None) for it in tap),
+                tuple(slice(shift, shift - 2 or None) for shift in tap),
             )
             moved = (
-                np.roll(plane, [it - 1 for it in tap], range(len(tap)))
+                np.roll(plane, [shift - 1 for shift in tap], range(len(tap)))
                 if mode == "roll"
                 else plane[window]
             )
@@ -225,9 +229,9 @@ def check_random_stencil(random):
 
     is_assigned = random.random() < 0.4
     with stencils_of_any_size():
-        found = rk.fuse(program)(x.view(x.device), y.view(y.device))
+        actual = rk.fuse(program)(x.view(x.device), y.view(y.device))
     what = f"{shape} {dtypes} {mode} {taps} {step} {channels}"
-    assert_same(found, program(x.view(x.host), y.view(y.host)), what=what)
+    assert_same(actual, program(x.view(x.host), y.view(y.host)), what=what)
     assert_same(y.device, y.host, what=what)
 
 
@@ -235,15 +239,15 @@ def check_random_indexing_gradients(random):
     """First and second gradients, each along a random direction."""
     program, source, buffers = random_indexing_program(random, "f8")
     noise = np.random.default_rng(random.getrandbits(32))
-    points = [0.5 * noise.normal(size=it.view(it.host).shape) for it in buffers]
-    v, w = ([noise.normal(size=it.shape) for it in points] for _ in "vw")
-    shapes = [it.shape for it in program(*(it.copy() for it in points), *INDICES)]
+    points = [0.5 * noise.normal(size=buffer.view(buffer.host).shape) for buffer in buffers]
+    v, w = ([noise.normal(size=point.shape) for point in points] for _ in "vw")
+    shapes = [result.shape for result in program(*(point.copy() for point in points), *INDICES)]
     upstream = [noise.normal(size=shape) for shape in shapes]
 
     def slope(step):
         """Along v, at a step along w."""
         moved = (x + step * far + 1e-30j * near for x, near, far in zip(points, v, w, strict=True))
-        return 1e30 * _dot(upstream, [it.imag for it in program(*moved, *INDICES)])
+        return 1e30 * _dot(upstream, [result.imag for result in program(*moved, *INDICES)])
 
     given = on_device(*points, *INDICES, *upstream)
     gradient = rk.fuse(program).grad(("x0", "x1"))

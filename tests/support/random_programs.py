@@ -48,8 +48,10 @@ def random_program(random):
     while np.prod(shape) > 20_000:
         shape.pop(0)
     other = [1 if random.random() < 0.4 else size for size in shape][random.choice([0, 0, 1]) :]
-    buffers = [Buffer(random, own, "f8") for own in (shape, other)]
-    scope = {"m": np, "s": 0.75} | {f"x{n}": it.view(it.host) for n, it in enumerate(buffers)}
+    buffers = [Buffer(random, sizes, "f8") for sizes in (shape, other)]
+    scope = {"m": np, "s": 0.75} | {
+        f"x{n}": buffer.view(buffer.host) for n, buffer in enumerate(buffers)
+    }
     shapes = {name: scope[name].shape for name in ("x0", "x1")}
     lines = []
     while len(lines) < 4 or random.random() < 0.8:
@@ -72,9 +74,9 @@ def _defined(source, module):
     return scope["program"]
 
 
-def _assert_close(found, expected, source):
-    found = found if isinstance(found, tuple) else (found,)
-    for result, wanted in zip(found, expected, strict=True):
+def _assert_close(actual, expected, source):
+    actual = actual if isinstance(actual, tuple) else (actual,)
+    for result, wanted in zip(actual, expected, strict=True):
         wanted = np.asarray(wanted)
         slack = 1e-9 * max(np.abs(wanted).max(), 1)
         np.testing.assert_allclose(host(result), wanted, 1e-9, slack, err_msg=source, strict=True)
@@ -100,10 +102,10 @@ def small_chip(random):
 def check_random_program(random):
     source, buffers = random_program(random)
     program = _defined(source, np)
-    expected = program(*(it.view(it.host) for it in buffers), 0.75)
+    expected = program(*(buffer.view(buffer.host) for buffer in buffers), 0.75)
     with small_chip(random):
-        found = rk.fuse(program)(*(it.view(it.device) for it in buffers), 0.75)
-    _assert_close(found, expected, source)
+        actual = rk.fuse(program)(*(buffer.view(buffer.device) for buffer in buffers), 0.75)
+    _assert_close(actual, expected, source)
 
 
 def check_random_gradients(random):
@@ -112,26 +114,34 @@ def check_random_gradients(random):
 
     def backward(outputs, inputs):
         noise = np.random.default_rng(random.getrandbits(32))
-        upstream = [torch.tensor(noise.normal(size=it.shape), requires_grad=True) for it in outputs]
-        total = sum((it * g).sum() for it, g in zip(outputs, upstream, strict=True))
+        upstream = [
+            torch.tensor(noise.normal(size=output.shape), requires_grad=True) for output in outputs
+        ]
+        total = sum((output * g).sum() for output, g in zip(outputs, upstream, strict=True))
         return upstream, torch.autograd.grad(
             total, inputs, create_graph=True, materialize_grads=True
         )
 
     def arrays(tensors):
-        return [it.detach().numpy() for it in tensors]
+        return [tensor.detach().numpy() for tensor in tensors]
 
     source, buffers = random_program(random)
-    inputs = [torch.tensor(it.view(it.host).copy(), requires_grad=True) for it in buffers]
+    inputs = [
+        torch.tensor(buffer.view(buffer.host).copy(), requires_grad=True) for buffer in buffers
+    ]
     upstream, first = backward(_defined(source, torch)(*inputs, 0.75), inputs)
-    given = [*(it.view(it.device) for it in buffers), 0.75, *map(on_device, arrays(upstream))]
+    given = [
+        *(buffer.view(buffer.device) for buffer in buffers),
+        0.75,
+        *map(on_device, arrays(upstream)),
+    ]
     gradient = rk.fuse(_defined(source, np)).grad(("x0", "x1"))
     with small_chip(random):
         _assert_close(gradient(*given), arrays(first), source)
     if random.random() < 0.5:
         more, second = backward(first, inputs)
-        found = gradient.grad(("x0", "x1"))(*given, *map(on_device, arrays(more)))
-        _assert_close(found, arrays(second), source)
+        actual = gradient.grad(("x0", "x1"))(*given, *map(on_device, arrays(more)))
+        _assert_close(actual, arrays(second), source)
 
 
 def check_random_rows(random):
@@ -147,8 +157,8 @@ def check_random_rows(random):
     dtypes.append(random.choice([dtypes[0], "f2", "f4", "i8"]))
     is_plain = random.random() < 0.5
     x, w, out = (
-        Buffer(random, own, dtype, is_plain=is_plain)
-        for own, dtype in zip((shape, other, shape), dtypes, strict=True)
+        Buffer(random, sizes, dtype, is_plain=is_plain)
+        for sizes, dtype in zip((shape, other, shape), dtypes, strict=True)
     )
     has_columns = random.random() < 0.4
 
@@ -161,8 +171,8 @@ def check_random_rows(random):
     expected = program(x.view(x.host), w.view(w.host))
     outs = out.view(out.device), *[None] * (len(expected) - 1)
     with small_chip(random):
-        found = rk.fuse(program)(x.view(x.device), w.view(w.device), out=outs)
+        actual = rk.fuse(program)(x.view(x.device), w.view(w.device), out=outs)
     out.view(out.host)[...] = expected[0]
     what = f"{shape} {other} {dtypes} over {axes} and {columns * has_columns}"
-    for result, wanted in zip((out.device, *found[1:]), (out.host, *expected[1:]), strict=True):
+    for result, wanted in zip((out.device, *actual[1:]), (out.host, *expected[1:]), strict=True):
         assert_same(result, wanted, what=what)

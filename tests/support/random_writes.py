@@ -47,11 +47,11 @@ class Program(NamedTuple):
 
     def operands(self, place=np.copy):
         """Return fresh memory, and the arguments in it."""
-        wholes = [place(it) for it in self.wholes]
-        return wholes, [eval(it, {"wholes": wholes}) for it in self.arguments]
+        wholes = [place(whole) for whole in self.wholes]
+        return wholes, [eval(argument, {"wholes": wholes}) for argument in self.arguments]
 
     def __str__(self):
-        arrays = [f"{it.dtype}{list(it.shape)}" for it in self.wholes]
+        arrays = [f"{whole.dtype}{list(whole.shape)}" for whole in self.wholes]
         return f"{self.source}\n# on {self.arguments} of {arrays}"
 
 
@@ -59,9 +59,9 @@ def random_program(seed):
     chance = random.Random(seed)
     shape, wholes, arguments = chance.choice(SHAPES[:-1]), [], []
     for number in range(3):
-        own = chance.choice([shape, shape, chance.choice(SHAPES)])
-        values = [chance.randrange(7) for _ in range(int(np.prod(own)))]
-        wholes.append(np.array(values, chance.choice(DTYPES)).reshape(own))
+        sizes = chance.choice([shape, shape, chance.choice(SHAPES)])
+        values = [chance.randrange(7) for _ in range(int(np.prod(sizes)))]
+        wholes.append(np.array(values, chance.choice(DTYPES)).reshape(sizes))
         # Now and then, two arguments are views of one array.
         base = chance.randrange(number + 1) if chance.random() < 0.1 else number
         layout = chance.choice(LAYOUTS) if wholes[base].ndim else "{}"
@@ -107,5 +107,5 @@ def _runs_exactly(program):
             values = program._replace(source=source).function(*program.operands()[1]).values()
     except (TypeError, ValueError, IndexError, ArithmeticError, AttributeError, Warning):
         return False
-    floats = [np.asarray(it) for it in values if np.asarray(it).dtype.kind in "fc"]
-    return all(((it.real >= 0) & (abs(it) < 100)).all() for it in floats)
+    floats = [np.asarray(value) for value in values if np.asarray(value).dtype.kind in "fc"]
+    return all(((values.real >= 0) & (abs(values) < 100)).all() for values in floats)

@@ -57,7 +57,7 @@ def _log_beta(a, b):
 
 def _beta(a, b):
     with mp.workprec(1300):
-        signs = [-1 if it < 0 and mp.floor(it) % 2 else 1 for it in (a, b, a + b)]
+        signs = [-1 if value < 0 and mp.floor(value) % 2 else 1 for value in (a, b, a + b)]
     return mp.fprod(signs) * mp.exp(max(min(_log_beta(a, b), 1e4), -1e4))
 
 
@@ -81,7 +81,7 @@ def _tail(log_density, x, step, end):
     if start < -2000:
         return mp.mpf(0)
     reach = min((end - x) / step * (1 - mp.mpf(2) ** -40), 128)
-    cuts = [it for it in (0, 2, 8, 32) if it < reach] + [reach]
+    cuts = [cut for cut in (0, 2, 8, 32) if cut < reach] + [reach]
 
     def ratio(u):
         with mp.workprec(160):
@@ -151,7 +151,9 @@ def _hurwitz_points(s):
 
 
 def _riemann_points(s):
-    near = s.signs() * s.powers(-15, 0) + s.mixed(*(np.full(s.count, it) for it in (0, 1, -2)))
+    near = s.signs() * s.powers(-15, 0) + s.mixed(
+        *(np.full(s.count, value) for value in (0, 1, -2))
+    )
     return [s.mixed(near, s.uniform(-12, 12), s.uniform(-300, 70), s.powers(-300, 300))]
 
 
@@ -214,11 +216,13 @@ def measure(call, count, devices=(None,)):
     operands = special.draw(Sampler(count))
     with mp.workprec(160):
         points = zip(*operands, strict=True)
-        expected = np.array([to_float(special.exact(*map(mp.mpf, it))) for it in points])
+        expected = np.array([to_float(special.exact(*map(mp.mpf, point))) for point in points])
     with np.errstate(all="ignore"):
-        results = [rk.apply(call, operands, device=it) for it in devices]
+        results = [rk.apply(call, operands, device=device) for device in devices]
         results.append(getattr(sp, call.partition("(")[0])(*operands))
         size = np.maximum(np.maximum(np.abs(expected), special.size(*operands)), 1e-300)
-        errors = [np.where(it == expected, 0, np.abs(it - expected) / size) for it in results]
-    errors = [np.nan_to_num(it, nan=np.inf, posinf=np.inf) for it in errors]
-    return [(it.max(), tuple(float(x[it.argmax()]) for x in operands)) for it in errors]
+        errors = [
+            np.where(result == expected, 0, np.abs(result - expected) / size) for result in results
+        ]
+    errors = [np.nan_to_num(error, nan=np.inf, posinf=np.inf) for error in errors]
+    return [(error.max(), tuple(float(x[error.argmax()]) for x in operands)) for error in errors]

@@ -52,28 +52,32 @@ def reference(name, operands):
         wide = [operand.astype(np.float64) for operand in operands]
         expected = np.array(oracle.wide(*wide), np.float64)
         if operands[0].itemsize == 8 or name == "float_power":
-            is_ordinary = np.all([np.isfinite(it) & (it != 0) for it in wide], axis=0)
+            is_ordinary = np.all([np.isfinite(values) & (values != 0) for values in wide], axis=0)
             for n in np.flatnonzero(is_ordinary):
-                expected[n] = to_float(mp.mpmathify(oracle.exact(*(mp.mpf(it[n]) for it in wide))))
+                expected[n] = to_float(
+                    mp.mpmathify(oracle.exact(*(mp.mpf(values[n]) for values in wide)))
+                )
     return expected
 
 
 def measure(names, dtype, count, devices=(None,)):
     """The worst error of each op, on each device. They share one kernel, which saves compiles."""
     operands = {name: points(name, dtype, count) for name in names}
-    length = min(len(it[0]) for it in operands.values())
+    length = min(len(operand[0]) for operand in operands.values())
     calls, arrays = [], []
     for name in names:
-        operands[name] = [it[:length] for it in operands[name]]
+        operands[name] = [values[:length] for values in operands[name]]
         args = ", ".join(f"x{len(arrays) + n}" for n in range(len(operands[name])))
         calls.append(call_of(name, args))
         arrays += operands[name]
     kernel = rk.fuse(", ".join(calls) + ", x0")
-    results = [kernel(*(rk.to_device(it, device) for it in arrays)) for device in devices]
+    results = [kernel(*(rk.to_device(array, device) for array in arrays)) for device in devices]
     worst = {}
-    for name, *found in zip(names, *results, strict=False):
+    for name, *actual in zip(names, *results, strict=False):
         expected = reference(name, operands[name])
-        worst[name] = [_worst(name, operands[name], it.to_numpy(), expected) for it in found]
+        worst[name] = [
+            _worst(name, operands[name], result.to_numpy(), expected) for result in actual
+        ]
     return worst
 
 
@@ -82,7 +86,7 @@ def _worst(name, operands, actual, expected):
     ulps, absolute = ulp_distance(actual, expected), 0.0
     if oracle.cancels:
         with np.errstate(all="ignore"):
-            wide = [it.astype(np.float64) for it in operands]
+            wide = [operand.astype(np.float64) for operand in operands]
             excused = (
                 oracle.cancels(*wide) & (ulps > bound(name, actual.dtype)) & np.isfinite(expected)
             )
@@ -94,4 +98,4 @@ def _worst(name, operands, actual, expected):
             absolute = float(np.max(error[excused], initial=0) / epsilon)
             ulps = np.where(excused, 0, ulps)
     worst = int(np.argmax(ulps))
-    return Worst(float(ulps[worst]), tuple(float(it[worst]) for it in operands), absolute)
+    return Worst(float(ulps[worst]), tuple(float(operand[worst]) for operand in operands), absolute)

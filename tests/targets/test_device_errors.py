@@ -16,6 +16,8 @@ from tests.support.helpers import (
     run_command,
 )
 
+pytestmark = pytest.mark.fast_path
+
 TABLE, GOOD, BAD = np.arange(5.0, dtype="f4"), np.array([0, -5, 4]), np.array([0, 5, 4])
 
 
@@ -45,9 +47,7 @@ def test_the_next_call_raises_and_does_not_run(target, place, earlier_calls):
     rk.synchronize()
 
 
-@pytest.mark.parametrize(
-    "wait", [rk.DeviceArray.to_numpy, str, np.asarray, lambda it: float(it[0])]
-)
+@pytest.mark.parametrize("wait", [rk.DeviceArray.to_numpy, str, np.asarray, lambda a: float(a[0])])
 def test_each_wait_raises_once(target, wait):
     result = look_up(*on_device(TABLE, BAD))
     with refused(IndexError, "in look_up"):
@@ -106,7 +106,7 @@ def test_under_torch_compile(target, tensor):
     torch.compiler.reset()
     settings = {"mode": "reduce-overhead"} if target == "cuda" else {"backend": "aot_eager"}
     compiled = torch.compile(lambda x, i: look_up(x + 1, i), fullgraph=True, **settings)
-    table, good, bad = (torch.tensor(it, device=target) for it in (TABLE, GOOD, BAD))
+    table, good, bad = (torch.tensor(values, device=target) for values in (TABLE, GOOD, BAD))
     for _ in range(4):
         assert compiled(table, good).tolist() == [2, 2, 10]
     with refused(IndexError, "out of bounds"):  # at once on the host, and else at the wait
@@ -133,7 +133,7 @@ def test_under_jax_jit(target, monkeypatch, check):
 @pytest.mark.parametrize("check", ["0", "1"])
 def test_in_the_replay_of_a_graph(on_the_gpu, torch, monkeypatch, check):
     monkeypatch.setenv("RTCKERN_CHECK", check)
-    table, indices = (torch.tensor(it, device="cuda") for it in (TABLE, GOOD))
+    table, indices = (torch.tensor(values, device="cuda") for values in (TABLE, GOOD))
     with capturing(graph := torch.cuda.CUDAGraph()):
         result = look_up(table, indices)
     graph.replay()

@@ -20,7 +20,7 @@ def test_a_call_runs_on_its_datas_device_and_restores_the_context(fake):
     first, second = rk.empty(8, device="cuda:0"), rk.empty(8, device="cuda:1")
     fake.cuCtxSetCurrent(555)
     for _ in range(2):
-        assert [rk.exp(it).device for it in (second, first)] == ["cuda:1", "cuda:0"]
+        assert [rk.exp(a).device for a in (second, first)] == ["cuda:1", "cuda:0"]
     assert (fake.launches, fake.stack) == ([1, 0, 1, 0], [555])
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(lambda: (rk.exp(second).device, fake.stack)).result() == ("cuda:1", [0])
@@ -205,8 +205,8 @@ def test_only_a_lost_context_is_called_fatal():
 
 
 def test_advice_for_an_old_driver_or_gpu(monkeypatch):
-    found = nvrtc.library()._replace(version=(13, 0), architectures=(75, 80))
-    monkeypatch.setattr(nvrtc, "library", lambda: found)
+    actual = nvrtc.library()._replace(version=(13, 0), architectures=(75, 80))
+    monkeypatch.setattr(nvrtc, "library", lambda: actual)
     for capability, version in ((80, 12_040), (70, 13_000)):
         with refused(RuntimeError, "pip uninstall nvidia-cuda-nvrtc.*cu12"):
             nvrtc.Nvrtc.for_gpu(capability, version)

@@ -72,10 +72,10 @@ def test_cupy_arrays(cupy):
         x = sample((30, 40), dtype)
         moved = cupy.asarray(x)
         for view in (
-            lambda it: it,
-            lambda it: it.T,
-            lambda it: it[::-1, 1:],
-            lambda it: it[:0],
+            lambda a: a,
+            lambda a: a.T,
+            lambda a: a[::-1, 1:],
+            lambda a: a[:0],
         ) * 2:
             result = rk.add(view(moved), view(moved))
             assert isinstance(result, cupy.ndarray)
@@ -93,7 +93,7 @@ def test_dask_arrays_of_cupy_chunks(cupy):
     def place(array):
         return da.from_array(cupy.asarray(array), chunks=17, asarray=False)
 
-    check_layer_norm(rk.fuse(layer_norm), place, lambda it: it.compute().get())
+    check_layer_norm(rk.fuse(layer_norm), place, lambda a: a.compute().get())
     x, row = sample((40, 30), "i4"), sample(30, "i4")
     assert_same(rk.fuse(lambda x: x.max(0) + row)(place(x)).compute().get(), x.max(0) + row)
     np.testing.assert_allclose(rk.mean(place(x), axis=0).compute().get(), x.mean(0), rtol=1e-15)
@@ -107,12 +107,12 @@ def test_other_libraries_device_arrays_are_no_constants(torch, cupy):
 
 
 def test_the_first_array_decides_the_kind(torch, cupy):
-    tensor, array, own = (
+    tensor, array, ours = (
         torch.ones(9, device="cuda"),
         cupy.ones(9, "f4"),
         on_device(np.ones(9, "f4")),
     )
-    for first, second in [(tensor, array), (array, own), (own, tensor)] * 2:
+    for first, second in [(tensor, array), (array, ours), (ours, tensor)] * 2:
         result = rk.add(first, second)
         assert type(result) is type(first)
         assert float(result.sum()) == 18

@@ -18,12 +18,12 @@ def test_torch_captures_and_replays(torch):
         torch.zeros(300, 700, device="cuda"),
         torch.zeros((), dtype=torch.int64, device="cuda"),
     )
-    own, graph = on_device(ZEROS), torch.cuda.CUDAGraph()
+    ours, graph = on_device(ZEROS), torch.cuda.CUDAGraph()
     with capturing(graph):  # every kernel is loaded during the capture
         y, total = rk.apply("t = x + 1.125; t, sum(t)", x)
         noise = rk.apply("rand(7, offset) + 0.0", offset, shape=100)
         rk.add(offset, 100, out=offset)
-        captured = rk.add(own, 2.125, stream=torch.cuda.current_stream())
+        captured = rk.add(ours, 2.125, stream=torch.cuda.current_stream())
         address = captured._pointer
         del captured
         gc.collect()
@@ -33,7 +33,7 @@ def test_torch_captures_and_replays(torch):
         assert y.eq(turn + 1.125).all()
         assert total.item() == (turn + 1.125) * x.numel()
         assert_same(noise.cpu(), rk.uniform(100, seed=7, offset=100 * turn).to_numpy())
-    assert address not in [it._pointer for it in [rk.empty(4096) for _ in range(8)]]
+    assert address not in [other._pointer for other in [rk.empty(4096) for _ in range(8)]]
 
 
 def test_cupy_captures_and_replays(cupy, slow_fill):
@@ -109,7 +109,7 @@ def test_a_replay_leaves_cupys_later_arrays_alone(cupy, earlier_calls):
         strangers = [cupy.full(128 << power, 7, "i4") for power in range(10) for _ in range(8)]
         graph.launch(side)
         assert int(total) == 1 << 24
-        assert all(bool((it == 7).all()) for it in strangers)
+        assert all(bool((stranger == 7).all()) for stranger in strangers)
 
 
 @pytest.mark.usefixtures("torch")
@@ -167,7 +167,7 @@ def test_a_captured_foreach_keeps_its_constants(torch, earlier_calls):
     rk.synchronize()
     graph.replay()
     assert_same(results[1].cpu(), row)
-    assert all(bool((it == 7).all()) for it in strangers)
+    assert all(bool((stranger == 7).all()) for stranger in strangers)
 
 
 @pytest.mark.parametrize("earlier_calls", [0, 3])
@@ -184,18 +184,18 @@ def test_a_call_on_device_arrays_joins_torchs_capture(torch, earlier_calls):
 
 
 def test_cupys_capture_takes_device_arrays_and_refuses_a_fresh_seed(cupy):
-    own, x, side = on_device(ZEROS), cupy.ones(8), cupy.cuda.Stream(non_blocking=True)
+    ours, x, side = on_device(ZEROS), cupy.ones(8), cupy.cuda.Stream(non_blocking=True)
     for _ in range(3):
         rk.dropout(x, 0.5)
     rk.synchronize()
     with side:
         side.begin_capture()
-        own += 1
+        ours += 1
         with refused(rk.Error, "seed"):
             rk.dropout(x, 0.5)
         graph = side.end_capture()
     graph.launch(side), graph.launch(side)
-    assert_same(own, ZEROS + 2)
+    assert_same(ours, ZEROS + 2)
 
 
 def test_memory_goes_with_the_graph_that_used_it(torch):
@@ -205,7 +205,7 @@ def test_memory_goes_with_the_graph_that_used_it(torch):
     address = block().address
     graph.replay()
     rk.synchronize()
-    assert address not in [it._pointer for it in reuse_freed_memory()]
+    assert address not in [other._pointer for other in reuse_freed_memory()]
     del graph
     for _ in range(500):  # CUDA tells of a graph's end from a thread of its own
         rk.synchronize()

@@ -27,7 +27,7 @@ def test_a_buffer_is_not_reused_while_a_kernel_may_read_it(cupy, slow_fill, expe
         result, address = rk.add(x, 1, stream=side), x._pointer
         del x
         fresh = [rk.identity(9.0, out=rk.empty(5000)) for _ in range(8)]
-        assert address in [it._pointer for it in fresh]
+        assert address in [other._pointer for other in fresh]
         rk.synchronize()
         return result.to_numpy()
 
@@ -39,7 +39,7 @@ def test_an_exported_buffer_is_not_reused_at_once(torch):
     address = torch.from_dlpack(x).data_ptr()
     del x
     gc.collect()
-    assert address not in [it._pointer for it in [rk.empty(777) for _ in range(8)]]
+    assert address not in [other._pointer for other in [rk.empty(777) for _ in range(8)]]
 
 
 @pytest.mark.parametrize("is_donated", [False, True])
@@ -51,7 +51,7 @@ def test_a_jax_input_outlives_the_kernel_and_its_result_waits(
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no CUDA")
     other, side = cupy.asarray(ZEROS), cupy.cuda.Stream(non_blocking=True)
-    overwrite = jax.jit(lambda it: it * 50, donate_argnums=0)
+    overwrite = jax.jit(lambda a: a * 50, donate_argnums=0)
     for _ in range(3):
         x = jax.numpy.ones(4096) * 1
         slow_fill(other.data.ptr, 0, side.ptr)
@@ -109,9 +109,9 @@ def test_a_dropped_kernel_still_runs_on_its_stream(torch, slow_fill, monkeypatch
     monkeypatch.setattr(binaries, "_functions", {})
     monkeypatch.setattr(gpu, "_MOST_RETIRED_MODULES", 0)
     side, x = torch.cuda.Stream(), torch.zeros(4096, device="cuda")
-    kernel, own = rk.fuse("x + 2.375"), on_device(ZEROS)
+    kernel, ours = rk.fuse("x + 2.375"), on_device(ZEROS)
     kernel(x)
-    rk.fuse("x * 2")(own, stream=0)
+    rk.fuse("x * 2")(ours, stream=0)
     rk.synchronize()
     with torch.cuda.stream(side):
         slow_fill(x.data_ptr(), 3, side.cuda_stream, 1_000_000_000)
@@ -119,7 +119,7 @@ def test_a_dropped_kernel_still_runs_on_its_stream(torch, slow_fill, monkeypatch
     del kernel
     binaries._functions.clear()
     gc.collect()
-    rk.fuse("x * 2")(own, stream=0)  # unloads what has been dropped
+    rk.fuse("x * 2")(ours, stream=0)  # unloads what has been dropped
     rk.synchronize()
     assert result.eq(5.375).all()
 

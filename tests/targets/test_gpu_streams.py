@@ -86,7 +86,7 @@ def test_numbas_unified_memory_waits_for_its_stream(slow_fill, kind):
     x = getattr(numba_cuda, kind)(4096, "f4", stream=stream)
     interface = x.__cuda_array_interface__
     uses = [lambda: rk.add(x[1:], 1), lambda: rk.add(ones[1:], x[1:])]
-    uses += [lambda: rk.add([x[1:]], 1)[0], lambda: rk.fuse(lambda it: it + x[1:])(ones[1:])]
+    uses += [lambda: rk.add([x[1:]], 1)[0], lambda: rk.fuse(lambda a: a + x[1:])(ones[1:])]
     for value, use in enumerate(uses * 2):
         slow_fill(interface["data"][0], value, interface["stream"])
         assert_same(use(), ZEROS[1:] + value + 1)
@@ -95,13 +95,13 @@ def test_numbas_unified_memory_waits_for_its_stream(slow_fill, kind):
 
 def test_streams_that_come_and_go(cupy):
     """A new stream may get the handle of a destroyed one whose work is still queued."""
-    own, x = on_device(ZEROS), cupy.asarray(ZEROS)
+    ours, x = on_device(ZEROS), cupy.asarray(ZEROS)
     rk.synchronize()
     for _ in range(300):
         with cupy.cuda.Stream(non_blocking=True):
             rk.add(x, 1, out=x)
-            rk.add(own, 1, out=own, stream=cupy.cuda.get_current_stream())
-            rk.add(x, own, out=x)
-            rk.sub(x, own, out=x)
-        assert own[0].item() == x[0].item()
-    assert_same(own, ZEROS + 300)
+            rk.add(ours, 1, out=ours, stream=cupy.cuda.get_current_stream())
+            rk.add(x, ours, out=x)
+            rk.sub(x, ours, out=x)
+        assert ours[0].item() == x[0].item()
+    assert_same(ours, ZEROS + 300)

@@ -17,6 +17,8 @@ from rtckern.targets.cuda import gpu
 from rtckern.util.memo import remember
 from tests.support.helpers import refused
 
+pytestmark = pytest.mark.fast_path
+
 MAIN, SIDE, THIRD = 7, 8, 9
 ADDRESS = 1 << 60
 
@@ -121,7 +123,9 @@ def test_a_module_retired_during_the_wait_is_kept_for_the_next(fake, monkeypatch
     retired, wait = gpu.gpu(0)._retired, fake.cuStreamSynchronize
     early, late = (fake.cuModuleLoadData(b"")[1] for _ in range(2))
     retired.append(early)
-    monkeypatch.setattr(fake, "cuStreamSynchronize", lambda it: retired.append(late) or wait(it))
+    monkeypatch.setattr(
+        fake, "cuStreamSynchronize", lambda stream: retired.append(late) or wait(stream)
+    )
     rk.synchronize()
     assert fake.modules == {late}
 
@@ -218,7 +222,7 @@ class PoolingLibrary(OwnLibrary):
 def pooled(fake, monkeypatch):
     library, own_library = PoolingLibrary(fake), lookup.own_library
     monkeypatch.setattr(
-        lookup, "own_library", lambda it: library if it is Pooled else own_library(it)
+        lookup, "own_library", lambda kind: library if kind is Pooled else own_library(kind)
     )
     array = rk.from_pointer(ADDRESS, 1 << 24, "float32")
     array.__class__ = Pooled

@@ -47,7 +47,7 @@ def test_elementwise_work_moves_the_least():
     ],
 )
 def test_why_a_graph_was_split(text, reason):
-    assert [it.reason for it in rk.explain(text, X, W).launches][:2] == ["", reason]
+    assert [launch.reason for launch in rk.explain(text, X, W).launches][:2] == ["", reason]
 
 
 @pytest.mark.parametrize("shape", ["4096x1024", "4096,1024", "(4096, 1024)", "4096 X 1024"])
@@ -70,7 +70,7 @@ def test_kernels_are_named_after_the_function():
         return x + 1
 
     def names(kernel, count=1):
-        return [it.name for it in kernel.explain(*[W] * count).launches]
+        return [launch.name for launch in kernel.explain(*[W] * count).launches]
 
     assert rk.fuse(größe).compile(W).entry == "rk_groe_flat"
     assert names(rk.fuse(größe).grad(), 2) == ["rk_groe_grad_flat"]
@@ -98,4 +98,4 @@ def test_names_that_c_or_the_templates_have_taken(target):
 def test_a_gather_counts_all_that_it_reads():
     y, slots = np.empty((16384, 4096), "f4"), np.arange(16384)
     kernel = rk.fuse(lambda y, slots: y[slots].reshape(4096, 4, -1).sum(axis=1))
-    assert sum(it.reads.get("y", 0) for it in kernel.explain(y, slots).launches) == y.nbytes
+    assert sum(launch.reads.get("y", 0) for launch in kernel.explain(y, slots).launches) == y.nbytes

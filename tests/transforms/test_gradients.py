@@ -22,28 +22,29 @@ def test_derivatives_against_mpmath(target, batch, order):
     calls, operands, expected = [], [], []
     for name in SMOOTH[batch::4]:
         oracle = APPROXIMATE[name]
-        own = [POINTS, np.roll(POINTS, 4)][: oracle.arity]
-        calls.append(call_of(name, ", ".join(f"x{len(operands) + n}" for n in range(len(own)))))
-        operands += own
+        points = [POINTS, np.roll(POINTS, 4)][: oracle.arity]
+        calls.append(call_of(name, ", ".join(f"x{len(operands) + n}" for n in range(len(points)))))
+        operands += points
         for axis in range(oracle.arity):
             orders = [order * (n == axis) for n in range(oracle.arity)]
             with mp.workprec(180 if name[0] in "jy" or "inv" in name or name == "ndtri" else 400):
                 derivatives = [
-                    _mp_derivative(oracle.exact, point, orders) for point in zip(*own, strict=True)
+                    _mp_derivative(oracle.exact, point, orders)
+                    for point in zip(*points, strict=True)
                 ]
             expected.append((name, np.array(derivatives)))
     kernel = rk.fuse(", ".join(calls))
     names, upstream = kernel.args, [1.0] * len(calls)
     if order == 1:
-        found = kernel.grad()(*operands, *upstream)
+        actual = kernel.grad()(*operands, *upstream)
     else:  # the pure second derivatives: one kernel for the first operands, one for the second
-        found = {}
+        actual = {}
         firsts = [call.partition("(")[2].replace(")", ",").partition(",")[0] for call in calls]
         for group in filter(None, (firsts, [name for name in names if name not in firsts])):
             twice = kernel.grad(group).grad(group)(*operands, *upstream, *[1.0] * len(group))
-            found |= zip(group, twice if len(group) > 1 else [twice], strict=True)
-        found = [found[name] for name in names]
-    for (name, derivatives), result in zip(expected, found, strict=True):
+            actual |= zip(group, twice if len(group) > 1 else [twice], strict=True)
+        actual = [actual[name] for name in names]
+    for (name, derivatives), result in zip(expected, actual, strict=True):
         known = np.isfinite(derivatives)
         assert known.sum() >= 3, name
         atol = 1e-100 if order == 1 else 1e-13
@@ -53,7 +54,7 @@ def test_derivatives_against_mpmath(target, batch, order):
 
 
 def _mp_derivative(function, point, orders):
-    point = [mp.mpf(it) for it in point]
+    point = [mp.mpf(value) for value in point]
     value = mp.mpmathify(function(*point))
     if not (isinstance(value, mp.mpf) and mp.isfinite(value)):
         return np.nan
@@ -219,7 +220,9 @@ def overwritten(x, v):
         (lambda x, v: np.log(x)[np.array([1, 1])], ([0, 0.5, 0], [0, 0])),
         (lambda x, v: np.where(x > 0, np.log(x)[np.arange(3) * 1], 0), ([0, 0.25, 0.5], [0, 0])),
         (
-            lambda x, v: rk.fori_loop(0, 1, lambda i, it: np.where(it > 0, np.log(it), 0), x),
+            lambda x, v: rk.fori_loop(
+                0, 1, lambda i, value: np.where(value > 0, np.log(value), 0), x
+            ),
             ([0, 0.25, 0.5], [0, 0]),
         ),
         (lambda x, v: np.where(x > 0, np.log(x[::-1]).cumsum()[::-1], 0), ([0, 0.25, 1], [0, 0])),
@@ -227,8 +230,8 @@ def overwritten(x, v):
 )
 def test_an_element_that_no_result_uses_has_no_gradient(target, function, expected):
     x, v = np.array([0.0, 4, 2]), np.array([5.0, 6])
-    for found, wanted in zip(rk.fuse(function).grad()(x, v, 1.0), expected, strict=True):
-        assert found.tolist() == wanted
+    for actual, wanted in zip(rk.fuse(function).grad()(x, v, 1.0), expected, strict=True):
+        assert actual.tolist() == wanted
 
 
 @pytest.mark.parametrize("text", ["amax(x)", "amin(x)"])

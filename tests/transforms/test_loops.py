@@ -159,15 +159,15 @@ def test_against_python(target, program):
     kernel, (x, n) = fused(program), operands()
     expected = listed(program(Plainly(), x, n))
     for given in ((x, n), on_device(np.asfortranarray(x), n)):
-        for found, wanted in zip(listed(kernel(*given)), expected, strict=True):
-            assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-            np.testing.assert_allclose(host(found), wanted, rtol=1e-12, atol=1e-13)
+        for actual, wanted in zip(listed(kernel(*given)), expected, strict=True):
+            assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+            np.testing.assert_allclose(host(actual), wanted, rtol=1e-12, atol=1e-13)
 
 
 @pytest.mark.parametrize("program", SMOOTH)
 def test_gradients_to_second_order(target, program):
     torch = pytest.importorskip("torch")
-    x, n = (torch.tensor(it, device=target) for it in operands((3, 5)))
+    x, n = (torch.tensor(array, device=target) for array in operands((3, 5)))
     x.requires_grad_()
 
     class Like(torch.Tensor):
@@ -182,7 +182,7 @@ def test_gradients_to_second_order(target, program):
         max = torch.Tensor.amax
 
     def orders(results):
-        total = sum(it.as_subclass(torch.Tensor).sin().sum() for it in listed(results))
+        total = sum(result.as_subclass(torch.Tensor).sin().sum() for result in listed(results))
         (first,) = torch.autograd.grad(total, x, create_graph=True)
         return first, *torch.autograd.grad(first.cos().sum(), x)
 
@@ -196,13 +196,13 @@ def test_gradients_to_second_order(target, program):
 def test_under_vmap(target, program):
     torch = pytest.importorskip("torch")
     kernel = fused(program)
-    x, n = (torch.tensor(it, device=target) for it in operands((4, 3, 5)))
+    x, n = (torch.tensor(array, device=target) for array in operands((4, 3, 5)))
     torch.testing.assert_close(
-        torch.vmap(kernel, (0, None))(x, n[0]), torch.stack([kernel(it, n[0]) for it in x])
+        torch.vmap(kernel, (0, None))(x, n[0]), torch.stack([kernel(row, n[0]) for row in x])
     )
-    found = torch.func.grad(lambda x: torch.vmap(kernel)(x, n).sin().sum())(x)
+    actual = torch.func.grad(lambda x: torch.vmap(kernel)(x, n).sin().sum())(x)
     each = torch.func.grad(lambda x, n: kernel(x, n).sin().sum())
-    torch.testing.assert_close(found, torch.stack([*map(each, x, n)]))
+    torch.testing.assert_close(actual, torch.stack([*map(each, x, n)]))
 
 
 def test_in_torch_compile_with_changing_counts(tensor):
@@ -211,7 +211,7 @@ def test_in_torch_compile_with_changing_counts(tensor):
     torch.compiler.reset()
     kernel = rk.fuse(lambda x, w, n: rk.fori_loop(0, n, lambda i, a: a * w + x, 1.0))
     model = torch.compile(
-        lambda *it: kernel(*it), backend="aot_eager", fullgraph=True, dynamic=True
+        lambda *args: kernel(*args), backend="aot_eager", fullgraph=True, dynamic=True
     )
     for rows, n in ((4, 2), (6, 3), (9, 5)):
         x, w = tensor(rows, 1), tensor(7)
@@ -229,8 +229,8 @@ def test_carries_take_the_dtype_that_the_body_settles_on(target):
 
     x, k = sample(9, "f4"), sample(9, "i8")
     expected = np.broadcast_arrays(*function(Plainly(), x, k))
-    for found, wanted in zip(fused(function)(x, k), expected, strict=True):
-        assert_same(found, wanted)
+    for actual, wanted in zip(fused(function)(x, k), expected, strict=True):
+        assert_same(actual, wanted)
 
 
 def test_a_16_bit_carry_is_kept_in_float32(target):
@@ -296,8 +296,8 @@ def test_users_ops_and_pickles(target):
 def test_dask(target):
     da = pytest.importorskip("dask.array")
     x, n = operands()
-    found = fused(nested)(da.from_array(x, (2, 20)), n)
-    np.testing.assert_allclose(found.compute(), nested(Plainly(), x, n))
+    actual = fused(nested)(da.from_array(x, (2, 20)), n)
+    np.testing.assert_allclose(actual.compute(), nested(Plainly(), x, n))
 
 
 def sequences(seed, positions, step, dtype="f4", draw=0):
@@ -428,12 +428,14 @@ def test_random_loops_have_second_derivatives(tensor, seed):
         return functools.reduce(lambda state, i: body(i, state), range(lower, upper), state)
 
     def function(loop):
-        return lambda x, c: sum(loop(0, 3, lambda i, it: step(i, *it, x, c), (start, x))) * x
+        return lambda x, c: sum(loop(0, 3, lambda i, pair: step(i, *pair, x, c), (start, x))) * x
 
     def derivatives(function):
         gradients = torch.autograd.grad(function(*inputs).sum(), inputs, create_graph=True)
-        return gradients, torch.autograd.grad(sum(it.square().sum() for it in gradients), inputs)
+        return gradients, torch.autograd.grad(
+            sum(gradient.square().sum() for gradient in gradients), inputs
+        )
 
     inputs = [tensor(size, dtype=torch.float64, grad=True) for size in (5, 3)]
-    found = derivatives(rk.fuse(function(rk.fori_loop)))
-    torch.testing.assert_close(found, derivatives(function(in_python)))
+    actual = derivatives(rk.fuse(function(rk.fori_loop)))
+    torch.testing.assert_close(actual, derivatives(function(in_python)))

@@ -1,4 +1,4 @@
-"""What the names in an expression stand for: values, constants, modules, dtypes and ops."""
+"""Resolve the names in an expression: values, constants, modules, dtypes and ops."""
 
 import ast
 import math
@@ -51,7 +51,7 @@ class Names(NamedTuple):
         return isinstance(function, ast.Name) and function.id in DTYPES.keys() - self.ops.keys()
 
     def callee(self, function: ast.expr) -> tuple[Op, list[ast.expr]]:
-        """The op that is called, and the value that it is a method of, if it is."""
+        """Return the op that is called, and the value whose method it is, if there is one."""
         receiver = []
         match function:
             case ast.Name(name):
@@ -86,10 +86,12 @@ class Names(NamedTuple):
                 if module in _NUMPY_MODULES and name == "nan_to_num" and len(args) > 1:
                     raise BadExpression("NumPy's second parameter is copy; write nan= and posinf=")
         if isinstance(function, ast.Attribute):
-            refuse_torch_meaning(function.attr, {it.arg or "": it.value for it in keywords})
+            refuse_torch_meaning(
+                function.attr, {keyword.arg or "": keyword.value for keyword in keywords}
+            )
 
     def library_of(self, tree: ast.expr) -> str | None:
-        """The other library that an attribute may belong to, as `F` in `F.relu`."""
+        """Return the other library that an attribute may belong to, as `F` in `F.relu`."""
         root = tree
         while isinstance(root, ast.Attribute):
             root = root.value

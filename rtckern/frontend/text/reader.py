@@ -12,9 +12,9 @@ from typing import Any, Protocol
 from rtckern.errors import BadExpression, Error
 from rtckern.frontend.text.names import Names, module_constant
 from rtckern.frontend.text.syntax import Text, read_text
-from rtckern.ir.forms import ShapeOf
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind, Op
+from rtckern.ir.structure import ShapeOf
 from rtckern.ops import BUILTIN
 from rtckern.ops.binding import bind_op, synonyms_of
 from rtckern.ops.core import CAST, CAST_LIKE, GETITEM, OPERATOR_OF, SIZE
@@ -117,7 +117,7 @@ class Reader:
                 self._assign(name, part)
 
     def _value(self, tree: ast.expr) -> Any:
-        """A node or a tuple of them."""
+        """Evaluate an expression to a value, or a flat tuple of values."""
         value = self._finished(self._visit(tree))
         parts = value if isinstance(value, tuple) else (value,)
         if not parts or not all(isinstance(part, self.value_class) for part in parts):
@@ -125,7 +125,7 @@ class Reader:
         return value
 
     def _finished(self, visit: Visit) -> Any:
-        """Visits are generators, so depth costs no Python stack."""
+        """Run a visit to its end. Visits are generators, so depth costs no Python stack."""
         visits, value = [visit], None
         while visits:
             try:
@@ -204,15 +204,17 @@ class Reader:
         keywords: list[ast.keyword],
     ) -> Visit:
         op, _ = self._names.callee(ufunc)
-        names = (METHODS.get(f"{it}.{method}") for it in (op.name, *op.aliases) if not op.custom)
+        names = (
+            METHODS.get(f"{alias}.{method}") for alias in (op.name, *op.aliases) if not op.custom
+        )
         if not (name := next(filter(None, names), None)):
             raise BadExpression(f"{op.name}.{method} cannot be fused; {', '.join(METHODS)} can")
-        if len(args) == 1 and all(it.arg != "axis" for it in keywords):
+        if len(args) == 1 and all(keyword.arg != "axis" for keyword in keywords):
             args = [*args, ast.copy_location(ast.Constant(0), tree)]
         return (yield from self._call(tree, BUILTIN[name], args, keywords))
 
     def _nested(self, tree: ast.expr | tuple[ast.expr, ...] | None) -> Visit:
-        """An argument that may be a tuple, a list, a slice or text."""
+        """Evaluate an argument that may be a tuple, a list, a slice or text."""
         match tree:
             case None | ast.Attribute(ast.Name(), "newaxis"):
                 return None
@@ -241,7 +243,8 @@ class Reader:
         return self._evaluator.lift(value) if type(value) is float else value
 
     def _refuse_library(self, tree: ast.expr) -> None:
-        """`F.relu(x)` is read as a method of an operand F. Where that fails, F is a library."""
+        """Refuse a library's prefix. `F.relu(x)` is first read as a method of an operand F, and
+        where that fails, F must be a library."""
         if library := self._names.library_of(tree):
             self._place = tree
             raise BadExpression(
@@ -280,7 +283,7 @@ class Reader:
         for name in (*positional, *written):  # in the order written
             if name in op.settings:
                 bound[name] = self._setting(name, bound[name])
-            elif op.kind is not Kind.NESTED:
+            elif op.kind is not Kind.COMPOSITE:
                 bound[name] = yield bound[name]
             elif name == "dtype":
                 bound[name] = yield from self._dtype(bound[name])
@@ -295,10 +298,10 @@ class Reader:
                 "in text, out= takes a new array, such as zeros_like(x); to write y, assign to "
                 "y[...], with where(condition, value, y) for a part of it"
             )
-        return {"previous" if name == "out" else name: it for name, it in named.items()}
+        return {"previous" if name == "out" else name: value for name, value in named.items()}
 
     def _dtype(self, tree: ast.expr) -> Visit:
-        """Its name, or the value that has it."""
+        """Evaluate a dtype argument to a dtype, or to the value whose dtype it means."""
         if isinstance(tree, ast.Attribute) and tree.attr == "dtype":
             return (yield tree.value)
         return self._setting("dtype", tree)

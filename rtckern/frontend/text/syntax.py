@@ -64,7 +64,8 @@ def is_lone_name(text: str) -> bool:
 
 
 def checked_names(names: Any, what: str) -> tuple[str, ...]:
-    """Distinct identifiers from a sequence or from 'a, b', in the form Python's parser gives."""
+    """Return distinct identifiers from a sequence or from 'a, b', in the form Python's parser
+    gives."""
     if isinstance(names, str):
         names = names.replace(",", " ").split()
     if not is_sequence(names) or not all(isinstance(name, str) for name in names):
@@ -112,8 +113,8 @@ def _continues(before: str, line: str, in_assignment: bool) -> bool:
 def _explain(error: SyntaxError, lines: list[str]) -> str:
     line = lines[min(error.lineno or 1, len(lines)) - 1]
     for pattern, advice in _FOREIGN_SPELLINGS:
-        if found := re.search(pattern, line):
-            return f"this is not Python syntax; {advice}{_caret(line, found.start())}"
+        if match := re.search(pattern, line):
+            return f"this is not Python syntax; {advice}{_caret(line, match.start())}"
     return f"{error.msg}{_caret(line, (error.offset or len(line) + 1) - 1)}"
 
 

@@ -36,7 +36,7 @@ from rtckern.targets import interrupts
 Chunks = tuple[tuple[int, ...], ...]
 
 
-def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
+def call_lazily(planner: Planner, call: Call, default_library: Library) -> list[Any]:
     if call.options.stream is not None or call.options.has_outs:
         raise BadValue("a call on Dask arrays is lazy, so it takes neither out= nor stream=")
     operands = call.values
@@ -47,14 +47,14 @@ def call_lazily(planner: Planner, call: Call, own: Library) -> list[Any]:
     if interface.traits.has_loops:
         interrupts.watch()  # the tasks run on threads, which cannot start to listen
     pairs = zip(call.operands, operands, strict=True)
-    arrays = {name: da.asarray(it.array) for name, it in pairs if isinstance(it, View)}
+    arrays = {name: da.asarray(value.array) for name, value in pairs if isinstance(value, View)}
     lazy = [view.array for view in call.views if not view.has_data]
-    mapper = _Mapper(lazy, values, call.options.device, own)
-    arrays |= {name: da.asarray(it.values) for name, it in interface.constants.items()}
+    mapper = _Mapper(lazy, values, call.options.device, default_library)
+    arrays |= {name: da.asarray(constant.values) for name, constant in interface.constants.items()}
     for program in planned.programs:
         if buffers := mapper.run(program, arrays):
             return [buffers[name] for name in interface.results]
-    return call_whole(planner, call, planned, own)
+    return call_whole(planner, call, planned, default_library)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _Mapper:
     operands: Sequence[Any]  # the Dask arrays among the call's
     values: Mapping[str, Any]
     device: Any
-    own: Library
+    default_library: Library
 
     def run(self, program: Program, given: Mapping[str, Any]) -> dict[str, Any] | None:
         """Return each buffer's Dask array, or None if the chunks cut rows that must be whole, or
@@ -93,26 +93,34 @@ class _Mapper:
                     )
                     key = access.key(shape, stage.shape)
                     whole[
-                        tuple(it if isinstance(it, slice) else slice(it, it + 1) for it in key)
+                        tuple(
+                            index if isinstance(index, slice) else slice(index, index + 1)
+                            for index in key
+                        )
                     ] = part
                     part = whole
                 arrays[access.buffer] = part
         return arrays
 
     def _chunked(self, stage: Stage, inputs: Sequence[Any]) -> tuple[Chunks, list[Any]]:
-        arrays = [it for it in inputs if not isinstance(it, Iota)]
-        if not all(any(it.shape[n] == size for it in arrays) for n, size in enumerate(stage.shape)):
+        arrays = [input for input in inputs if not isinstance(input, Iota)]
+        if not all(
+            any(array.shape[n] == size for array in arrays) for n, size in enumerate(stage.shape)
+        ):
             arrays.insert(0, self._model(stage.shape))
         return _unified(stage.shape, arrays or [self._model(())])
 
     def _results(self, stage: Stage, inputs: Sequence[Any]) -> list[Any]:
-        """The stage's outputs, with its axes. `inputs` has an Iota or an array for each read."""
+        """Return the stage's outputs, with its axes. `inputs` has an Iota or an array for each
+        read."""
         chunks, arrays = self._chunked(stage, inputs)
         if all(len(chunks[axis]) == 1 for axis in stage.axes):
             return self._mapped(stage, inputs, arrays, chunks)
 
         # The chunks' partial results are few enough to take at once.
-        shape = tuple(len(chunks[n]) if n in stage.axes else it for n, it in enumerate(stage.shape))
+        shape = tuple(
+            len(chunks[n]) if n in stage.axes else size for n, size in enumerate(stage.shape)
+        )
         totals = [n for n, out in enumerate(stage.body.outputs) if out.reducer]
         first, second = stage.split(shape, stage.axes, [f"partial[{n}]" for n in totals])
         results = self._mapped(first, inputs, arrays, chunks)
@@ -122,7 +130,7 @@ class _Mapper:
         return results
 
     def _model(self, shape: Shape) -> Any:
-        """An array that lends its chunks, where no input spans an axis of the loop."""
+        """Return an array that lends its chunks, for when no input spans an axis of the loop."""
         for operand in self.operands:
             if shape and operand.shape == shape:
                 return operand
@@ -134,18 +142,20 @@ class _Mapper:
     ) -> list[Any]:
         task = _Task(
             to_json(encode(stage.on_chunk(stage.shape))),
-            tuple(it if isinstance(it, Iota) else None for it in inputs),
+            tuple(input if isinstance(input, Iota) else None for input in inputs),
             tuple((name, self.values[name]) for name in stage.scalars),
-            tuple(as_dtype(it.dtype) for it in arrays),
+            tuple(as_dtype(array.dtype) for array in arrays),
             self.device,
-            self.own,
+            self.default_library,
         )
         outputs, rank = stage.body.outputs, len(stage.shape)
         metas = [meta_like(arrays[0], rank, out.dtype.carrier.numpy) for out in outputs]
         mapped = da.map_blocks(task, *arrays, chunks=chunks, meta=metas[0])
         if _is_plain(stage):
             return [mapped]
-        reduced = tuple((1,) * len(it) if n in stage.axes else it for n, it in enumerate(chunks))
+        reduced = tuple(
+            (1,) * len(chunk) if n in stage.axes else chunk for n, chunk in enumerate(chunks)
+        )
         return [
             mapped.map_blocks(
                 operator.getitem, n, chunks=reduced if out.is_reduced else chunks, meta=meta
@@ -155,21 +165,26 @@ class _Mapper:
 
 
 def _unified(shape: Shape, arrays: Sequence[Any]) -> tuple[Chunks, list[Any]]:
-    """The chunks of a loop, cut wherever an array's are, and the arrays in them."""
+    """Return the chunks of a loop, cut wherever an array's are, and the arrays in them."""
     chunks = tuple(
-        da.core.common_blockdim({it.chunks[axis] for it in arrays if it.shape[axis] == size})
+        da.core.common_blockdim(
+            {array.chunks[axis] for array in arrays if array.shape[axis] == size}
+        )
         for axis, size in enumerate(shape)
     )
     return chunks, [
-        it.rechunk(
-            tuple(own if sum(own) == n else (1,) for own, n in zip(chunks, it.shape, strict=True))
+        array.rechunk(
+            tuple(
+                sizes if sum(sizes) == n else (1,)
+                for sizes, n in zip(chunks, array.shape, strict=True)
+            )
         )
-        for it in arrays
+        for array in arrays
     ]
 
 
 def _is_plain(stage: Stage) -> bool:
-    """Whether a task's result is one array, in the chunk's shape. Otherwise it is a tuple."""
+    """Tell whether a task's result is one array, in the chunk's shape. Otherwise it is a tuple."""
     return len(stage.writes) == 1 and not stage.body.outputs[0].is_reduced
 
 
@@ -184,7 +199,7 @@ class _Task:
     arguments: tuple[tuple[str, Any], ...]
     dtypes: tuple[DType, ...]  # of the chunks' arrays
     device: Any
-    own: Library
+    default_library: Library
 
     def __call__(self, *chunks: Any, block_info: Any = None) -> Any:
         spans, shape = block_info[None]["array-location"], _shape_of(block_info[None])
@@ -195,12 +210,12 @@ class _Task:
         ]
         views = in_one_place([view_of(chunk) for chunk in declared])
         call = Call(
-            {f"chunk {n}": it for n, it in enumerate(views)}, (), Options(device=self.device)
+            {f"chunk {n}": view for n, view in enumerate(views)}, (), Options(device=self.device)
         )
-        context = find_context(call, self.own)
+        context = find_context(call, self.default_library)
 
         names = [access.buffer for access in stage.reads]
-        iotas = {name: it for name, it in zip(names, self.iotas, strict=True) if it}
+        iotas = {name: iota for name, iota in zip(names, self.iotas, strict=True) if iota}
         read = [name for name in names if name not in iotas]
         buffers = {
             name: view if view.is_plain else compact_copy(view, context)
@@ -209,17 +224,17 @@ class _Task:
         specs = [iotas[name].spec(shape) if name in iotas else buffers[name].spec for name in names]
         models = [view.spec for view in buffers.values() if context.library.keeps_memory_order]
         for access, out in zip(stage.writes, stage.body.outputs, strict=True):
-            own = reduced_shape(shape, stage.axes, keepdims=True) if out.is_reduced else shape
-            specs.append(dense_spec(own, out.dtype.carrier, order_like(own, models)))
+            out_shape = reduced_shape(shape, stage.axes, keepdims=True) if out.is_reduced else shape
+            specs.append(dense_spec(out_shape, out.dtype.carrier, order_like(out_shape, models)))
             buffers[access.buffer] = context.library.empty(
                 specs[-1], context.memory, context.stream
             )
         starts = {
-            name: it.start_at([int(start) for start, _ in spans]) for name, it in iotas.items()
+            name: iota.start_at([int(start) for start, _ in spans]) for name, iota in iotas.items()
         }
         executable = _load_chunk(stage, tuple(specs), context.device, context.stream)
         run(executable, buffers, starts | dict(self.arguments), context)
-        results = tuple(context.library.publish(buffers[it.buffer]) for it in stage.writes)
+        results = tuple(context.library.publish(buffers[write.buffer]) for write in stage.writes)
         return results[0] if _is_plain(stage) else results
 
 

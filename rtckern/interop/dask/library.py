@@ -28,8 +28,8 @@ class DaskLibrary(Library):
     def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
         raise NotImplementedError("each task allocates its own chunk")
 
-    def call_lazily(self, planner: Any, call: Any, own: Library) -> list[Any]:
-        return call_lazily(planner, call, own)
+    def call_lazily(self, planner: Any, call: Any, default_library: Library) -> list[Any]:
+        return call_lazily(planner, call, default_library)
 
     def stack(self, totals: Sequence[Any]) -> Any:
         return da.stack(totals)

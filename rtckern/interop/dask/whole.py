@@ -27,22 +27,28 @@ from rtckern.runtime.planner import Planned, Planner
 from rtckern.runtime.view import Library, View
 
 
-def call_whole(planner: Planner, call: Call, planned: Planned, own: Library) -> list[Any]:
-    """A result is cut into the chunks of an operand of its shape, if there is one."""
+def call_whole(
+    planner: Planner, call: Call, planned: Planned, default_library: Library
+) -> list[Any]:
+    """Make the call as one task. A result takes the chunks of an operand of its shape, if there is
+    one."""
     values = call.values
     graph = to_json(encode_graph(planned.interface.graph.for_any_strides))
     scalars = tuple(
-        None if isinstance(it, View) else 0 if isinstance(it, Static) else it for it in values
+        None if isinstance(value, View) else 0 if isinstance(value, Static) else value
+        for value in values
     )
-    specs = tuple(it.spec for it in values if isinstance(it, View))
+    specs = tuple(value.spec for value in values if isinstance(value, View))
     name, options = planner.definition.name, call.options
-    task = _Task(name, graph, planner.fast_math, scalars, specs, options, own)
-    arrays = [da.asarray(it.array) for it in values if isinstance(it, View)]
+    task = _Task(name, graph, planner.fast_math, scalars, specs, options, default_library)
+    arrays = [da.asarray(value.array) for value in values if isinstance(value, View)]
     lazy = [view.array for view in call.views if not view.has_data]
     # Each axis has an index of its own. The results pass for a 0-d array until they are picked.
     numbers = itertools.count()
     indexed = [
-        part for it in arrays for part in (it.rechunk(-1), [next(numbers) for _ in it.shape])
+        part
+        for array in arrays
+        for part in (array.rechunk(-1), [next(numbers) for _ in array.shape])
     ]
     results = da.blockwise(task, (), *indexed, concatenate=True, meta=np.empty(()))
     outputs = []
@@ -53,13 +59,14 @@ def call_whole(planner: Planner, call: Call, planned: Planned, own: Library) -> 
             operator.getitem, tuple(axes), results, (), number, None, new_axes=axes, meta=meta
         )
         outputs.append(
-            whole.rechunk(next((it.chunks for it in lazy if it.shape == spec.shape), -1))
+            whole.rechunk(next((array.chunks for array in lazy if array.shape == spec.shape), -1))
         )
     return outputs
 
 
 def as_declared(chunk: Any, shape: Shape, dtype: DType) -> Any:
-    """Dask does not hold a chunk to its array's dtype and shape, but a kernel relies on both."""
+    """Check a chunk's shape and convert its dtype. Dask promises neither, but a kernel relies on
+    both."""
     if np.shape(chunk) != shape:
         raise BadValue(
             f"a chunk has shape {np.shape(chunk)}, but its Dask array declares {shape}; give the "
@@ -70,13 +77,14 @@ def as_declared(chunk: Any, shape: Shape, dtype: DType) -> Any:
 
 
 def meta_like(array: Any, rank: int, dtype: np.dtype[Any]) -> Any:
-    """Dask casts the array's own, and a cast from complex would warn that it discards a part."""
-    own = array._meta
-    return da.utils.meta_from_array(own.real if own.dtype.kind == "c" else own, rank, dtype)
+    """Return Dask's meta for a result. It starts from the real part, since a cast from complex
+    warns."""
+    meta = array._meta
+    return da.utils.meta_from_array(meta.real if meta.dtype.kind == "c" else meta, rank, dtype)
 
 
 def in_one_place(views: Sequence[View]) -> list[View]:
-    """Constants and models are NumPy's, also beside chunks that are on a device."""
+    """Upload the host arrays, such as constants, if any chunk is on a device."""
     lead = next((view for view in views if view.device), None)
     if lead is None or lead.device is None:
         return list(views)
@@ -98,17 +106,19 @@ class _Task:
     scalars: tuple[Any, ...]  # None where an array goes
     specs: tuple[ArraySpec, ...]  # of the arrays
     options: Options
-    own: Library
+    default_library: Library
 
     def __call__(self, *arrays: Any) -> list[Any]:
         planner = _planner(self.name, self.graph, self.fast_math)
         pairs = zip(arrays, self.specs, strict=True)
-        declared = (as_declared(it, spec.shape, spec.dtype) for it, spec in pairs)
-        views = iter(in_one_place([view_of(it) for it in declared]))
-        operands = (next(views) if it is None else it for it in self.scalars)
+        declared = (as_declared(array, spec.shape, spec.dtype) for array, spec in pairs)
+        views = iter(in_one_place([view_of(array) for array in declared]))
+        operands = (next(views) if scalar is None else scalar for scalar in self.scalars)
         call = Call(dict(zip(planner.definition.operands, operands, strict=True)), (), self.options)
-        context = find_context(call, self.own)
-        return [context.library.publish(it) for it in execute(planner, call, context).results]
+        context = find_context(call, self.default_library)
+        return [
+            context.library.publish(result) for result in execute(planner, call, context).results
+        ]
 
 
 @functools.lru_cache(maxsize=64)

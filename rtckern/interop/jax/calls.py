@@ -34,23 +34,28 @@ def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, 
         if definition.may_use_seed:
             raise BadType(FROZEN_SEED)
         named["seed"] = 0
-    operands = [it if is_static(definition, it) else _read(name, it) for name, it in named.items()]
+    operands = [
+        value if is_static(definition, value) else _read(name, value)
+        for name, value in named.items()
+    ]
     keywords = plain_keywords(options)
     kernel, are_static = traced(dispatcher, list(map(example_of, operands)), keywords)
     if kernel.graph.writes:
         raise BadValue(f"{kernel.graph.writes[0][0]} is assigned to, but {_IMMUTABLE}")
-    operands = [0 if is_set else it for it, is_set in zip(operands, are_static, strict=True)]
+    operands = [
+        0 if is_set else operand for operand, is_set in zip(operands, are_static, strict=True)
+    ]
     # Among weak arrays alone, each keeps its dtype.
-    if not all(it.weak_type for it in operands if isinstance(it, jax.Array)):
-        kernel = kernel.weakened([getattr(it, "weak_type", False) for it in operands])
+    if not all(operand.weak_type for operand in operands if isinstance(operand, jax.Array)):
+        kernel = kernel.weakened([getattr(operand, "weak_type", False) for operand in operands])
     results = describe(kernel, operands, keywords).planned.new_arrays.values()
     dtypes = (spec.dtype.numpy for spec in results)
-    keywords["out_dtype"] = tuple(jax.dtypes.canonicalize_dtype(it).name for it in dtypes)
+    keywords["out_dtype"] = tuple(jax.dtypes.canonicalize_dtype(dtype).name for dtype in dtypes)
     return _differentiable(kernel, _varying_alike(operands), keywords)
 
 
 def record_list(*ignored: Any) -> None:
-    """XLA gets a call for each entry."""
+    """Decline to record a list as a whole, so that XLA gets a call for each entry."""
 
 
 def _read(name: str, operand: Any) -> Any:
@@ -64,14 +69,15 @@ def _read(name: str, operand: Any) -> Any:
 
 
 def _varying_alike(operands: Sequence[Any]) -> list[Any]:
-    """In `shard_map`, an operand that all devices share gets the sum of their gradients by this."""
-    axes = [_varying_axes(it) for it in operands]
+    """Make all operands vary over the same mesh axes. In `shard_map`, one that all devices share
+    then gets the sum of their gradients."""
+    axes = [_varying_axes(operand) for operand in operands]
     every = frozenset().union(*axes)
     return [
-        jax.lax.pcast(it, tuple(every - own), to="varying")
-        if isinstance(it, jax.Array) and every - own
-        else it
-        for it, own in zip(operands, axes, strict=True)
+        jax.lax.pcast(operand, tuple(every - varying), to="varying")
+        if isinstance(operand, jax.Array) and every - varying
+        else operand
+        for operand, varying in zip(operands, axes, strict=True)
     ]
 
 
@@ -84,14 +90,14 @@ def _varying_axes(operand: Any) -> frozenset[Any]:
 
 
 def _split(operands: Sequence[Any]) -> tuple[dict[int, Any], Callable[[Sequence[Any]], list[Any]]]:
-    """The arrays by position, and a function that puts others in their places."""
-    arrays = {n: it for n, it in enumerate(operands) if isinstance(it, jax.Array)}
+    """Return the arrays by position, and a function that puts others in their places."""
+    arrays = {n: operand for n, operand in enumerate(operands) if isinstance(operand, jax.Array)}
     places = list(arrays)
-    scalars = [None if n in arrays else it for n, it in enumerate(operands)]
+    scalars = [None if n in arrays else operand for n, operand in enumerate(operands)]
 
     def joined(others: Sequence[Any]) -> list[Any]:
-        found = dict(zip(places, others, strict=True))
-        return [found.get(n, it) for n, it in enumerate(scalars)]
+        replaced = dict(zip(places, others, strict=True))
+        return [replaced.get(n, scalar) for n, scalar in enumerate(scalars)]
 
     return arrays, joined
 
@@ -100,7 +106,7 @@ def _differentiable(
     kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]
 ) -> list[Any]:
     arrays, joined = _split(operands)
-    places, types = list(arrays), [jax.typeof(it) for it in arrays.values()]
+    places, types = list(arrays), [jax.typeof(array) for array in arrays.values()]
 
     @jax.custom_vjp
     def call(*arrays: Any) -> list[Any]:
@@ -108,9 +114,9 @@ def _differentiable(
         return _varying_alike([*arrays, *results])[len(arrays) :]
 
     def forward(*primals: Any) -> Any:
-        values = [it.value for it in primals]
+        values = [primal.value for primal in primals]
         results = call(*values)
-        wrt = [place for place, it in zip(places, primals, strict=True) if it.perturbed]
+        wrt = [place for place, primal in zip(places, primals, strict=True) if primal.perturbed]
         operands = [*joined(values), *results]
         backward = describe(kernel.gradient(wrt), operands, backward_keywords(keywords))
         read = backward.reads
@@ -122,22 +128,28 @@ def _differentiable(
         # Of what was not saved, only the shape and the dtype matter.
         pairs = zip(saved, types, strict=True)
         operands = joined(
-            [jax.numpy.zeros(own.shape, own.dtype) if it is None else it for it, own in pairs]
+            [
+                jax.numpy.zeros(kind.shape, kind.dtype) if array is None else array
+                for array, kind in pairs
+            ]
         )
-        unused = [n for n, it in enumerate(upstream) if _is_zero(it)]
-        operands += [0.0 if n in unused else it for n, it in enumerate(upstream)]
+        unused = [n for n, gradient in enumerate(upstream) if _is_zero(gradient)]
+        operands += [0.0 if n in unused else gradient for n, gradient in enumerate(upstream)]
         gradient = kernel.gradient(list(wrt), unused)
-        found = _differentiable(gradient, _varying_alike(operands), backward_keywords(keywords))
-        gradients = dict(zip(wrt, found, strict=True))
+        results = _differentiable(gradient, _varying_alike(operands), backward_keywords(keywords))
+        gradients = dict(zip(wrt, results, strict=True))
         typed = zip(places, types, strict=True)
-        return tuple(_sharded_as(own, gradients[n]) if n in gradients else None for n, own in typed)
+        return tuple(
+            _sharded_as(kind, gradients[n]) if n in gradients else None for n, kind in typed
+        )
 
     call.defvjp(forward, backward, symbolic_zeros=True)
     return call(*arrays.values())
 
 
 def _sharded_as(primal_type: Any, gradient: Any) -> Any:
-    """Under a mesh with explicit axes the sharding is part of the type, which a gradient keeps."""
+    """Give a gradient its operand's sharding, which is part of the type under explicit mesh
+    axes."""
     sharding = primal_type.sharding
     return jax.sharding.reshard(gradient, sharding) if any(sharding.spec) else gradient
 

@@ -1,4 +1,4 @@
-"""An executable as one custom call, on XLA's stream and in its buffers."""
+"""Run an executable as one custom call, on XLA's stream and in its buffers."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ from rtckern.targets.cuda.gpu import gpu, gpu_holding
 
 
 def example_of(operand: Any) -> Any:
-    """Without its data. XLA gives every array in C order."""
+    """Return an operand without its data. XLA gives every array in C order."""
     if not isinstance(operand, jax.Array):
         return operand
     if not all(isinstance(size, int) for size in operand.shape):
@@ -38,13 +38,14 @@ def describe(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, A
 
 
 def launch(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-    """Constant arrays are further operands, and the scratch memory is one more result."""
+    """Add the custom call. Constant arrays are further operands, and the scratch is one more
+    result."""
     described = describe(kernel, operands, keywords)
     interface, specs = described.planned.interface, described.planned.new_arrays.values()
     if not any(spec.size for spec in specs):
         return [jax.numpy.zeros(spec.shape, spec.dtype.numpy) for spec in specs]
     given = dict(zip(kernel.graph.operands, operands, strict=True))
-    given |= {name: _as_bytes(it.values) for name, it in interface.constants.items()}
+    given |= {name: _as_bytes(constant.values) for name, constant in interface.constants.items()}
     arrays = [given[name] for name in _inputs(kernel, interface)]
     # To load it now raises the compiler's errors here. A program may also run on the CPU.
     planner, call = kernel.dispatcher.planner, (described.request, described.operands)
@@ -57,8 +58,11 @@ def launch(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any
     types.append(jax.ShapeDtypeStruct((max(scratch_bytes, 1),), np.uint8))
 
     # The scalars stand apart from the rest, so that all their values share a callback.
-    kinds = [(it.shape, it.dtype.name) if isinstance(it, jax.Array) else None for it in operands]
-    scalars = [encode_value(it) for it in operands if not isinstance(it, jax.Array)]
+    kinds = [
+        (operand.shape, operand.dtype.name) if isinstance(operand, jax.Array) else None
+        for operand in operands
+    ]
+    scalars = [encode_value(operand) for operand in operands if not isinstance(operand, jax.Array)]
     text = to_json((kernel.text, kinds, dict(keywords)))
     return custom_call(_launcher, text, to_json((scalars, scratch_bytes)), types, *arrays)[:-1]
 
@@ -89,7 +93,7 @@ def _launcher(text: str) -> Callback:
         return _Call(plan.executable, buffers, arguments)
 
     def run(stream: int | None, addresses: list[int], settings: bytes) -> None:
-        if any(it % VECTOR_BYTES for it in addresses):
+        if any(address % VECTOR_BYTES for address in addresses):
             raise BadValue(f"XLA gave a buffer that is not aligned to {VECTOR_BYTES} bytes")
         device = (
             CPU if stream is None else gpus[0] if len(gpus) == 1 else gpu_holding(addresses[-1])
@@ -120,9 +124,9 @@ def _inputs(kernel: Portable, interface: Interface) -> list[str]:
 
 def _gpus() -> list[Device]:
     is_gpu = jax.default_backend() == "gpu"
-    return [gpu(it.local_hardware_id) for it in jax.local_devices()] if is_gpu else []
+    return [gpu(device.local_hardware_id) for device in jax.local_devices()] if is_gpu else []
 
 
 def _as_bytes(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """JAX would narrow 64-bit numbers."""
+    """Return a constant's bytes, because JAX would narrow 64-bit numbers."""
     return values.reshape(-1).view(np.uint8)

@@ -36,7 +36,7 @@ class JaxLibrary(Library):
     keeps_memory_order = False  # XLA's own arrays are all in C order
 
     def __init__(self, like: Any = None) -> None:
-        """Host results go where the array `like` is, and are committed there if it is."""
+        """Put host results where the array `like` is, and commit them there if it is committed."""
         self._like = like
 
     def view(self, array: Any) -> View:
@@ -62,7 +62,9 @@ class JaxLibrary(Library):
         if device is None:
             return NUMPY.empty(spec, None, stream)
         place = next(
-            it for it in jax.local_devices(backend="cuda") if it.local_hardware_id == device.ordinal
+            candidate
+            for candidate in jax.local_devices(backend="cuda")
+            if candidate.local_hardware_id == device.ordinal
         )
         view = self._with_room(lambda: _bytes_on(place, _size_class(spec.nbytes)), device)
         view.spec = spec
@@ -103,7 +105,8 @@ class JaxLibrary(Library):
 
 
 def _view_on_gpu(array: Any) -> View:
-    """XLA's stream will wait for the kernel, so the capsule can go. It would bar a donation."""
+    """View an array without keeping its capsule, which would bar a donation. XLA's stream will wait
+    for the kernel anyway."""
     view = view_dlpack(array, compute_stream(*array.devices()))
     view.borrowed = None
     return view

@@ -34,7 +34,7 @@ _callbacks: dict[bytes, Callback] = {}
 
 
 def _struct(**fields: Any) -> Any:
-    """Each begins with its size."""
+    """Declare one of XLA's structs, each of which begins with its size."""
     return type("Struct", (Structure,), {"_fields_": [("struct_size", c_size_t), *fields.items()]})
 
 
@@ -83,7 +83,8 @@ def custom_call(
 
 @functools.cache
 def compute_stream(device: Any) -> int:
-    """The stream on which XLA runs its programs on a GPU, and in whose order it reuses memory."""
+    """Return the stream on which XLA runs its programs on a GPU, and in whose order it reuses
+    memory."""
 
     def ask() -> Any:
         return custom_call(_stream_query, "", str(device), jax.ShapeDtypeStruct((1,), "uint8"))
@@ -106,14 +107,16 @@ def _answer(frame: Any, has_stream: bool) -> int | None:
     if frame.extension and frame.extension[0].type == _METADATA:
         metadata = frame.extension[0].metadata[0]
         metadata.version.major, metadata.version.minor = _API_VERSION
-        metadata.traits = _COMMAND_BUFFER_COMPATIBLE * has_stream
+        metadata.traits = _COMMAND_BUFFER_COMPATIBLE if has_stream else 0
         return None
     query = _StreamQuery(ctypes.sizeof(_StreamQuery), None, frame.context)
     if has_stream and (failure := frame.api[0].get_stream(query)):
         return failure
     buffers = frame.operands, frame.results
-    addresses = [it[0].data for part in buffers for it in part.at[: part.count]]
-    key, settings, text = (it[0] for it in frame.attributes.at[:3])  # XLA sorts them by name
+    addresses = [buffer[0].data for part in buffers for buffer in part.at[: part.count]]
+    key, settings, text = (
+        attribute[0] for attribute in frame.attributes.at[:3]
+    )  # XLA sorts them by name
     stream = (query.stream or 0) if has_stream else None
     _callback(_bytes_of(key), text)(stream, addresses, _bytes_of(settings))
     return None
@@ -210,6 +213,7 @@ def _target() -> str:
 
 
 def _finish_programs() -> None:
-    """A program that calls back once Python has begun to end would wait for ever."""
+    """Wait for JAX's programs, since one that calls back once Python is exiting would wait for
+    ever."""
     for device in jax.local_devices():
         jax.jit(lambda x: x + 1)(jax.device_put(0, device)).block_until_ready()

@@ -20,18 +20,19 @@ class Packed(NamedTuple):
     def unpack(self, written: Sequence[Any] = ()) -> tuple[list[Any], dict[str, Any]]:
         lists = {"tensor": self.tensors, "size": self.sizes, "written": written}
         operands, outs, keywords = _parsed(self.text)
-        outs = {"out": [_value(lists, *it) for it in outs]} if outs else {}
-        return [_value(lists, *it) for it in operands], keywords | outs
+        outs = {"out": [_value(lists, *out) for out in outs]} if outs else {}
+        return [_value(lists, *operand) for operand in operands], keywords | outs
 
 
 def pack(
     operands: Sequence[Any], keywords: Mapping[str, Any], written: Sequence[Any] = ()
 ) -> Packed:
-    """The `written` tensors go to the op apart, and only there, even if they are also read."""
+    """Pack a call for an op. The `written` tensors go apart, and only there, even if they are read
+    too."""
     lists: dict[str, list[Any]] = {"tensor": [], "size": []}
-    places = {id(it): number for number, it in enumerate(written)}
+    places = {id(tensor): number for number, tensor in enumerate(written)}
     entry = functools.partial(_entry, lists, places)
-    entries = (tuple(map(entry, it)) for it in (operands, keywords.get("out", ())))
+    entries = (tuple(map(entry, values)) for values in (operands, keywords.get("out", ())))
     others = {name: value for name, value in keywords.items() if name != "out"}
     return Packed(to_json((*entries, others)), lists["tensor"], lists["size"])
 
@@ -41,7 +42,7 @@ def _entry(
     lists: Mapping[str, list[Any]], places: Mapping[int, int], value: Any
 ) -> tuple[str, Any]:
     if type(value) is list:
-        return "list", tuple([_entry(lists, places, it) for it in value])
+        return "list", tuple([_entry(lists, places, item) for item in value])
     if id(value) in places:
         return "written", places[id(value)]
     if not isinstance(value, torch.Tensor | torch.SymInt):
@@ -53,5 +54,5 @@ def _entry(
 
 def _value(lists: Mapping[str, Sequence[Any]], kind: str, entry: Any) -> Any:
     if kind == "list":
-        return [_value(lists, *it) for it in entry]
+        return [_value(lists, *item) for item in entry]
     return decode_value(entry) if kind == "value" else lists[kind][entry]

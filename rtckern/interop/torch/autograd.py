@@ -54,7 +54,7 @@ def call_recorded(
     names = ("out_dtype", "shape", "stream", "device")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     pairs = zip(operands, call.values, strict=True)
-    frozen = [_frozen(*it, context) for it in pairs]
+    frozen = [_frozen(*pair, context) for pair in pairs]
     traced = kernel.of_trace(graph)
     # The kernel itself would choose its graph again, and by the copies, if there are any.
     has_copies = any(map(is_not, frozen, operands))
@@ -63,12 +63,13 @@ def call_recorded(
 
 
 def cached_call(kernel: Differentiable, graph: Graph, forward: Any) -> Callable[..., Any]:
-    """For operands of one set of sizes, which no transform of torch's has wrapped."""
+    """Return a quick autograd call for operands of one set of sizes that no transform has
+    wrapped."""
     return partial(_apply, _Recorded(kernel, graph, {}, forward))
 
 
 def _frozen(operand: Any, value: Any, context: Context) -> Any:
-    """Autograd notices a write before the backward pass only in a tensor, so others are copied."""
+    """Copy an array that is no tensor, since autograd could not notice a later write to it."""
     if isinstance(operand, torch.Tensor) or isinstance(value, Static):
         return operand
     return compact_copy(value, context).array if isinstance(value, View) else value
@@ -104,7 +105,7 @@ class _Recorded:
             unread: Mapping[int, Any] = {}
         else:
             unread = stand_ins(backward.planner, (*operands, *results), self.backward_keywords)
-        are_tensors = {n: isinstance(it, torch.Tensor) for n, it in enumerate(operands)}
+        are_tensors = {n: isinstance(operand, torch.Tensor) for n, operand in enumerate(operands)}
         saved = [n for n, is_tensor in are_tensors.items() if is_tensor and n not in unread]
         scalars = [n for n, is_tensor in are_tensors.items() if not is_tensor]
         detached = self.graph.detached_outputs
@@ -113,7 +114,8 @@ class _Recorded:
 
 
 class FusedKernel(torch.autograd.Function):
-    """Its backward is a call like any other, so it has a backward too."""
+    """A kernel in autograd's graph. Its backward is a call like any other, so it has a backward
+    too."""
 
     @staticmethod
     def forward(context: Any, call: _Recorded, *operands: Any) -> Any:
@@ -146,7 +148,7 @@ class FusedKernel(torch.autograd.Function):
         return None, *(next(gradients) if is_needed else None for is_needed in needs)
 
 
-# Beneath the wrapper in Python, which only looks for transforms.
+# This skips the wrapper in Python, which only looks for transforms.
 _apply = super(torch.autograd.Function, FusedKernel).apply
 
 

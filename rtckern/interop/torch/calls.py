@@ -26,7 +26,7 @@ from rtckern.transforms.call_type import Modes
 
 
 def record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-    if any(isinstance(it, torch.Tensor) and is_old_batch(it) for it in given):
+    if any(isinstance(value, torch.Tensor) and is_old_batch(value) for value in given):
         return _record_old_batch(dispatcher, given, keywords)
     with naming_sizes_from_data(given):
         return _record(dispatcher, given, keywords)
@@ -37,7 +37,7 @@ def _record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str,
     outs, keywords = list(options.outs or ()), plain_keywords(options)
     given = with_seed(dispatcher.definition, given, outs)
     kernel, operands = _traced(dispatcher, given, outs, options)
-    tensors = [it for it in (*outs, *operands) if isinstance(it, torch.Tensor)]
+    tensors = [value for value in (*outs, *operands) if isinstance(value, torch.Tensor)]
     kernel, operands = _without_symbolic_floats(kernel, operands, device_of(tensors))
     assigned = _assigned(kernel, operands)
     if dispatcher.definition.follows_autocast and options.out_dtype is None:
@@ -56,22 +56,25 @@ def _record(dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str,
 def _record_old_batch(
     dispatcher: Dispatcher, given: Sequence[Any], keywords: Mapping[str, Any]
 ) -> list[Any]:
-    """torch's older vmap knows no custom op, so its batches are handed to `torch.func.vmap`."""
+    """Record a call on batches of torch's older vmap. That knows no custom op, so `torch.func.vmap`
+    takes them over."""
     level = torch._C._vmapmode_increment_nesting() - 1
     torch._C._vmapmode_decrement_nesting()
     level = max(level, 1)  # a GPU's backward pass runs on another thread, which counts from 0
     batches = {
-        number: torch._remove_batch_dim(it, level, 1, 0)
-        for number, it in enumerate(given)
-        if isinstance(it, torch.Tensor) and is_old_batch(it)
+        number: torch._remove_batch_dim(value, level, 1, 0)
+        for number, value in enumerate(given)
+        if isinstance(value, torch.Tensor) and is_old_batch(value)
     }
     if any(map(is_old_batch, batches.values())):
         raise BadType("vectorize=True cannot be nested; use torch.func.jacrev")
 
     def call(examples: Mapping[int, Any]) -> list[Any]:
-        return record(dispatcher, [examples.get(n, it) for n, it in enumerate(given)], keywords)
+        return record(
+            dispatcher, [examples.get(n, value) for n, value in enumerate(given)], keywords
+        )
 
-    return [torch._add_batch_dim(it, 0, level) for it in torch.func.vmap(call)(batches)]
+    return [torch._add_batch_dim(result, 0, level) for result in torch.func.vmap(call)(batches)]
 
 
 def _for_autocast(
@@ -94,14 +97,15 @@ def _for_autocast(
 
 
 def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> list[Any] | None:
-    """As one op. None if that would hide a gradient or a transform, or takes several kernels."""
-    tensors = [it for it in lists.items() if isinstance(it, torch.Tensor)]
-    varying = (item for it in lists.operands if type(it) is list for item in it)
+    """Record a list as one op. Return None if that would hide a gradient or a transform, or needs
+    several kernels."""
+    tensors = [item for item in lists.items() if isinstance(item, torch.Tensor)]
+    varying = (item for operand in lists.operands if type(operand) is list for item in operand)
     if (
         _needs_gradient(tensors)
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_any_autocast_enabled()
-        or any(isinstance(it, torch.SymFloat) for it in varying)
+        or any(isinstance(item, torch.SymFloat) for item in varying)
     ):
         return None
     options = read_options(keywords)
@@ -114,14 +118,14 @@ def record_list(foreach: Foreach, lists: Lists, keywords: Mapping[str, Any]) -> 
     if len(set(kernels)) > 1 or kernels[0].graph.returned_operands:
         return None
     columns = zip(lists.operands, zip(*rows, strict=True), strict=True)
-    operands = [list(own) if type(it) is list else own[0] for it, own in columns]
+    operands = [list(column) if type(operand) is list else column[0] for operand, column in columns]
     kernel, operands = _without_symbolic_floats(kernels[0], operands, device_of(tensors))
     lists, each = lists._replace(operands=operands), []
     for number in range(lists.length):
         with at_position(number):
-            own = {**keywords, "out": lists.outs_of(number) or None}
+            entry_keywords = {**keywords, "out": lists.outs_of(number) or None}
             _refuse_overlap(kernel, lists.entry(number))
-            each.append(empty_results(kernel, lists.entry(number), own))
+            each.append(empty_results(kernel, lists.entry(number), entry_keywords))
     results = foreach.by_output(lists, keywords, each, _empty_totals)
     written = _distinct(Lists(_assigned(kernel, operands), results, lists.length).items())
     torch_ops.write(
@@ -134,11 +138,12 @@ def _without_operands(results: Sequence[Any], given: Sequence[Any], assigned: Se
     """Return out= for the op. A written operand that is returned as it is needs no entry."""
     operands = set(map(id, assigned))
     pairs = zip(results, given or [None] * len(results), strict=True)
-    return [None if out is None and id(it) in operands else it for it, out in pairs]
+    return [None if out is None and id(result) in operands else result for result, out in pairs]
 
 
 def _refuse_overlap(kernel: Portable, operands: Sequence[Any]) -> None:
-    """The op may get a clone of what it writes, and could then not see an overlap itself."""
+    """Refuse operands that may overlap. The op may get a clone of what it writes, and could not
+    tell."""
     named = dict(zip(kernel.graph.operands, operands, strict=True))
     for written, read in kernel.graph.apart:
         is_tensor = isinstance(named[read], torch.Tensor)
@@ -150,7 +155,7 @@ def _refuse_overlap(kernel: Portable, operands: Sequence[Any]) -> None:
 
 
 def _empty_totals(totals: Sequence[Any]) -> Any:
-    dtype = reduce(torch.promote_types, (it.dtype for it in totals))
+    dtype = reduce(torch.promote_types, (total.dtype for total in totals))
     return totals[0].new_empty(len(totals), dtype=dtype)
 
 
@@ -159,42 +164,50 @@ def _assigned(kernel: Portable, operands: Sequence[Any]) -> list[Any]:
 
 
 def _needs_gradient(tensors: Sequence[Any]) -> bool:
-    return torch.is_grad_enabled() and any(it.requires_grad for it in tensors)
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def _distinct(tensors: Iterable[Any]) -> list[Any]:
-    return list({id(it): it for it in tensors}.values())
+    return list({id(tensor): tensor for tensor in tensors}.values())
 
 
 def _traced(
     dispatcher: Dispatcher, given: Sequence[Any], outs: list[Any], options: Options
 ) -> tuple[Portable, list[Any]]:
-    """The kernel of a call, and its operands with 0 for each static."""
+    """Return the kernel of a call, and its operands with 0 for each static."""
     definition, keywords = dispatcher.definition, plain_keywords(options)
     operands = list(map(_with_fixed_parts, given))
-    tensors = [it for it in (*outs, *operands) if isinstance(it, torch.Tensor)]
+    tensors = [value for value in (*outs, *operands) if isinstance(value, torch.Tensor)]
     for tensor in tensors:
         refuse_exotic(tensor)
-    for name, it in (
+    for name, value in (
         *zip(definition.operands, operands, strict=True),
-        *(("out=", it) for it in outs),
+        *(("out=", out) for out in outs),
     ):
-        is_scalar = isinstance(it, SYMBOLS) or as_scalar(it) is not None
+        is_scalar = isinstance(value, SYMBOLS) or as_scalar(value) is not None
         if not (
-            isinstance(it, torch.Tensor) or it is None or is_scalar or is_static(definition, it)
+            isinstance(value, torch.Tensor)
+            or value is None
+            or is_scalar
+            or is_static(definition, value)
         ):
-            raise BadType(f"{name} is a {type(it).__name__}; torch's graphs need a tensor there")
-    if options.shape is not None and not any(it.ndim or not it.is_cpu for it in tensors):
+            raise BadType(f"{name} is a {type(value).__name__}; torch's graphs need a tensor there")
+    if options.shape is not None and not any(
+        tensor.ndim or not tensor.is_cpu for tensor in tensors
+    ):
         raise BadType("with shape= the result is no tensor; pass a tensor as out= instead")
 
     examples = list(map(example_of, operands))
     kernel, are_static = traced(dispatcher, examples, {**keywords, "out": example_of(outs) or None})
-    return kernel, [0 if is_set else it for it, is_set in zip(operands, are_static, strict=True)]
+    return kernel, [
+        0 if is_set else operand for operand, is_set in zip(operands, are_static, strict=True)
+    ]
 
 
 def _with_fixed_parts(operand: Any) -> Any:
-    """A function gets a tuple as it is, so the graph holds only for its values."""
-    if isinstance(operand, tuple) and any(isinstance(it, SYMBOLS) for it in operand):
+    """Pin the symbols in a tuple. A function gets one as it is, so the graph holds only for its
+    values."""
+    if isinstance(operand, tuple) and any(isinstance(item, SYMBOLS) for item in operand):
         return tuple(map(pinned, operand))
     return bool(operand) if isinstance(operand, torch.SymBool) else operand
 
@@ -202,18 +215,18 @@ def _with_fixed_parts(operand: Any) -> Any:
 def _without_symbolic_floats(
     kernel: Portable, operands: Sequence[Any], device: Any
 ) -> tuple[Portable, list[Any]]:
-    """torch would compile again for each value of a float that an op takes, but not for one that
-    scales a tensor. So it becomes a 0-d tensor, unless Python has needed its value."""
-    if not any(isinstance(it, torch.SymFloat) for it in operands):
+    """Turn each symbolic float into a 0-d tensor, unless Python has needed its value. torch would
+    compile again for each value of a float that an op takes."""
+    if not any(isinstance(operand, torch.SymFloat) for operand in operands):
         return kernel, list(operands)
-    guarded = toposort(it for it in kernel.graph.assertions if it.op is GUARD)
-    needed = {it.attrs["index"] for it in guarded if it.op is OPERAND}
+    guarded = toposort(assertion for assertion in kernel.graph.assertions if assertion.op is GUARD)
+    needed = {node.attrs["index"] for node in guarded if node.op is OPERAND}
     fixed = [
-        float(it) if number in needed and isinstance(it, torch.SymFloat) else it
-        for number, it in enumerate(operands)
+        float(operand) if number in needed and isinstance(operand, torch.SymFloat) else operand
+        for number, operand in enumerate(operands)
     ]
-    are_weak = [isinstance(it, torch.SymFloat) for it in fixed]
+    are_weak = [isinstance(value, torch.SymFloat) for value in fixed]
     return kernel.weakened(are_weak), [
-        torch.ones((), dtype=torch.float64, device=device) * it if is_weak else it
-        for it, is_weak in zip(fixed, are_weak, strict=True)
+        torch.ones((), dtype=torch.float64, device=device) * value if is_weak else value
+        for value, is_weak in zip(fixed, are_weak, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""What Dynamo traces in the place of a call. It puts one node in its graph, and runs that on fake
+"""Dynamo traces these in the place of a call. It puts one node in its graph, and runs that on fake
 tensors, where the ordinary call records an op."""
 
 import enum
@@ -26,7 +26,8 @@ _objects = types.ModuleType("objects")
 
 
 def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """Any call that is not on tensors alone breaks the graph, and runs as it does outside."""
+    """Put a call in Dynamo's graph. One that is not on tensors alone breaks the graph, and runs
+    outside."""
     if not CAN_RECORD:
         return _call_outside(entry, operands, keywords)
     kinds: set[str] = set()
@@ -47,7 +48,8 @@ def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
 
 
 def made(entry: str, expression: Any, **settings: Any) -> Any:
-    """A kernel of text is made once, while Dynamo traces. That of a function breaks the graph."""
+    """Make a kernel of text once, while Dynamo traces. Making one of a function breaks the
+    graph."""
     if CAN_RECORD and isinstance(expression, str):
         return getattr(_objects, _name_of_made(entry, expression, **settings))
     return _call_outside(entry, [expression], settings)

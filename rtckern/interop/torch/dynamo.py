@@ -27,7 +27,8 @@ def is_tracing() -> bool:
 
 
 def torch_compile() -> Any:
-    """Dynamo carries out an import statement, where it would try to trace `imported`."""
+    """Return the module that Dynamo traces. Dynamo runs an import statement, but would trace
+    `imported`."""
     from rtckern.interop.torch import compile as torch_compile  # noqa: PLC0415
 
     return torch_compile

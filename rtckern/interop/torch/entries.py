@@ -23,9 +23,9 @@ def register(entry: Callable[..., Any]) -> str:
 
 
 def find_entry(name: str) -> Callable[..., Any]:
-    """The name of a method may follow a dot."""
-    own, _, method = name.partition(".")
-    return getattr(ENTRIES[own], method) if method else ENTRIES[own]
+    """Find a callable by its name, which a dot and a method's name may follow."""
+    entry, _, method = name.partition(".")
+    return getattr(ENTRIES[entry], method) if method else ENTRIES[entry]
 
 
 def register_text_readers(**entries: Callable[..., Any]) -> None:

@@ -39,11 +39,11 @@ _TOO_OLD_TO_WRITE = (
 
 
 def _joint_check(tensors: Sequence[Any], any_sizes: bool) -> Callable[..., bool]:
-    """Dynamo's guard compares, in one native call, the types, dtypes, devices, sizes, strides,
-    requires_grad, and the dispatch keys, which tell of lazy views and of exotic layouts. It fails
-    if any tensor is given twice."""
-    sizes = [[None] * it.ndim if any_sizes else [*it.shape] for it in tensors]
-    strides = sizes if any_sizes else [[*it.stride()] for it in tensors]
+    """Return Dynamo's guard for some tensors. In one native call it compares types, dtypes,
+    devices, sizes, strides, requires_grad and dispatch keys, which tell of lazy views and exotic
+    layouts. It fails if any tensor is given twice."""
+    sizes = [[None] * tensor.ndim if any_sizes else [*tensor.shape] for tensor in tensors]
+    strides = sizes if any_sizes else [[*tensor.stride()] for tensor in tensors]
     return _TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
 
 
@@ -52,7 +52,7 @@ def _geometry(tensor: Any) -> Shape:
 
 
 class TorchOutOfMemory(OutOfMemory, torch.OutOfMemoryError):
-    """Code that tries a smaller batch catches torch's error."""
+    """Our error, but also torch's, which is what code that tries a smaller batch catches."""
 
 
 class TorchLibrary(Library):
@@ -107,7 +107,9 @@ class TorchLibrary(Library):
         return partial(torch._C._cuda_getCurrentRawStream, device.ordinal)
 
     def recording_test(self, operands: Sequence[Any]) -> Callable[[], bool] | None:
-        needs = (isinstance(it, torch.Tensor) and it.requires_grad for it in operands)
+        needs = (
+            isinstance(operand, torch.Tensor) and operand.requires_grad for operand in operands
+        )
         return _is_grad_enabled if any(needs) else None
 
     is_deterministic = staticmethod(torch._C._get_deterministic_algorithms)
@@ -139,7 +141,7 @@ class TorchLibrary(Library):
             return None
         return draw_seed(generator, [array for array in arrays if isinstance(array, torch.Tensor)])
 
-    # What `torch.autograd.graph.increment_version` calls.
+    # This is what `torch.autograd.graph.increment_version` calls.
     note_write = staticmethod(torch._C._increment_version)
 
 

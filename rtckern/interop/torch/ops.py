@@ -55,19 +55,21 @@ def _fake(kernel: str, text: str, tensors: Any, sizes: Any, written: Sequence[An
 
 
 def _call_with_autograd(kernel: str, text: str, tensors: Any, sizes: Any) -> list[Any]:
-    if torch.is_grad_enabled() and any(it.requires_grad for it in tensors):
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return list(_Call.apply(kernel, text, tuple(sizes), *tensors))
     with torch._C._AutoDispatchBelowAutograd():
         return _CALL(kernel, text, tensors, sizes)
 
 
 def _batched(kernel: str, packed: Packed, dims: Sequence[int | None]) -> list[Any]:
-    """The results have their batch in front."""
+    """Call the op under vmap. The results have their batch axis in front."""
     pairs = list(zip(packed.tensors, dims, strict=True))
-    moved = [it if dim is None else it.movedim(dim, 0) for it, dim in pairs]
+    moved = [tensor if dim is None else tensor.movedim(dim, 0) for tensor, dim in pairs]
     operands, keywords = packed._replace(tensors=moved).unpack()
     remaining = iter(dims)
-    chosen = [isinstance(it, torch.Tensor) and next(remaining) is not None for it in operands]
+    chosen = [
+        isinstance(operand, torch.Tensor) and next(remaining) is not None for operand in operands
+    ]
     return call(load(kernel).batched(chosen, keywords), operands, keywords)
 
 
@@ -81,7 +83,7 @@ def _vmap_write(*ignored: Any) -> Any:
 
 
 def _stand_in(like: Any, shape: Sequence[Any], dtype: Any, device: Any) -> Any:
-    """For a tensor that is not read. Inductor would launch a kernel to fill a 0-d one."""
+    """Stand in for a tensor that is not read. Inductor would launch a kernel to fill a 0-d one."""
     return like.new_empty([1] * len(shape), dtype=dtype, device=device).expand(shape)
 
 
@@ -98,7 +100,7 @@ class _Call(torch.autograd.Function):
         context.set_materialize_grads(False)
         context.mark_non_differentiable(*(results[n] for n in kernel.graph.detached_outputs))
         operands, keywords = packed._replace(tensors=tensors).unpack()
-        places = [n for n, it in enumerate(operands) if isinstance(it, torch.Tensor)]
+        places = [n for n, operand in enumerate(operands) if isinstance(operand, torch.Tensor)]
         needs = zip(places, context.needs_input_grad[-len(tensors) :], strict=True)
         context.wrt = [place for place, is_needed in needs if is_needed]
         read: Collection[str] = ()
@@ -110,21 +112,21 @@ class _Call(torch.autograd.Function):
                 read = describe(backward, [*operands, *results], keywords).reads
         except Error:  # to be raised by the backward pass, if that is ever asked for
             read = kernel.graph.operands
-        context.types = [(it.shape, it.dtype, it.device) for it in tensors]
+        context.types = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
         context.save_for_backward(
             *(operands[n] if kernel.graph.operands[n] in read else None for n in places)
         )
 
     @staticmethod
     def backward(context: Any, *upstream: Any) -> Any:
-        like = next((it for it in upstream if it is not None), None)
+        like = next((gradient for gradient in upstream if gradient is not None), None)
         if like is None:
             return (None,) * (3 + len(context.types))
         pairs = zip(context.saved_tensors, context.types, strict=True)
-        tensors = [_stand_in(like, *own) if it is None else it for it, own in pairs]
+        tensors = [_stand_in(like, *kind) if tensor is None else tensor for tensor, kind in pairs]
         operands, keywords = context.packed._replace(tensors=tensors).unpack()
-        unused = [number for number, it in enumerate(upstream) if it is None]
-        operands += [0.0 if it is None else it for it in upstream]
+        unused = [number for number, gradient in enumerate(upstream) if gradient is None]
+        operands += [0.0 if gradient is None else gradient for gradient in upstream]
         backward = context.kernel.gradient(context.wrt, unused)
         gradients = iter(call(backward, operands, backward_keywords(keywords)))
         needs = context.needs_input_grad[-len(tensors) :]

@@ -1,4 +1,4 @@
-"""Which tensors autograd must save: those that the backward pass reads."""
+"""Find the tensors that autograd must save: those that the backward pass reads."""
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
@@ -18,7 +18,8 @@ from rtckern.util.memo import remember_another
 
 
 class _Unread(NamedTuple):
-    """A view may leave out an operand at some sizes or bounds, and read it at others."""
+    """The operands that a plan does not read. A view may skip one at some sizes, and read it at
+    others."""
 
     positions: Sequence[int]
     scalars: Scalars  # whose guards must hold
@@ -31,7 +32,8 @@ _memos: WeakKeyDictionary[Planner, dict[Hashable, tuple[_Unread, ...]]] = WeakKe
 def stand_ins(
     backward: Planner, operands: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Mapping[int, Any]:
-    """By position, one for each tensor of which `backward` needs only the shape and the dtype.
+    """Return a stand-in, by position, for each tensor whose shape and dtype are all that `backward`
+    needs.
 
     `operands` are the forward's, and then its results in place of the upstream gradients.
     """
@@ -39,16 +41,16 @@ def stand_ins(
     key = *[_kind(backward, operand) for operand in operands], *keywords.items()
     try:
         known = (entry for entry in memo.get(key, ()) if entry.scalars.guards_hold(operands))
-        found = next(known, None) or remember_another(
+        unused = next(known, None) or remember_another(
             memo, key, _find(backward, operands, keywords)
         )
     except Error:  # to be raised by the backward pass, if that is ever asked for
-        found = remember_another(memo, key, _NOTHING)
-    unread = ((number, operands[number]) for number in found.positions)
+        unused = remember_another(memo, key, _NOTHING)
+    unread = ((number, operands[number]) for number in unused.positions)
     return {
-        number: _element(it.dtype, it.device).expand(it.shape)
-        for number, it in unread
-        if isinstance(it, torch.Tensor) and (it.ndim or it.is_cuda)
+        number: _element(operand.dtype, operand.device).expand(operand.shape)
+        for number, operand in unread
+        if isinstance(operand, torch.Tensor) and (operand.ndim or operand.is_cuda)
     }
 
 

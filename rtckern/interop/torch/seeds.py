@@ -39,7 +39,7 @@ def _draw(generator: Any, tensors: Sequence[Any]) -> Any:
             "pass a tensor as an operand or as out=, or pass a seed"
         )
     if generator is None:
-        ordinal = max((it.get_device() for it in tensors), default=-1)
+        ordinal = max((tensor.get_device() for tensor in tensors), default=-1)
         generator = (
             torch.default_generator if ordinal < 0 else torch.cuda.default_generators[ordinal]
         )

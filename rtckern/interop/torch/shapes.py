@@ -1,4 +1,4 @@
-"""Tensors without data: describing them, and making a call's results in their symbolic shapes."""
+"""Describe tensors without data, and make a call's results in their symbolic shapes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,25 +18,28 @@ from rtckern.transforms.call_type import NO_MODES, Modes
 
 
 def example_of(value: Any) -> Any:
-    """An operand, or `out=`, with numbers for its symbols and without its data."""
+    """Return an operand, or `out=`, with numbers for its symbols and without its data."""
     if isinstance(value, list):
         return list(map(example_of, value))
     if not isinstance(value, torch.Tensor):
         return example_value(value)
     view, dtype = without_data(None, (), value.dtype), as_dtype(value.dtype)
-    strides = [example_value(it) * dtype.itemsize for it in value.stride()]
+    strides = [example_value(stride) * dtype.itemsize for stride in value.stride()]
     view.spec = spec_at(0, list(map(example_value, value.shape)), strides, dtype)
     return view
 
 
 @contextmanager
 def naming_sizes_from_data(operands: Sequence[Any]) -> Iterator[None]:
-    """A refusal may be about the example for such a size, and then it should say so."""
+    """Add a note to a refusal that may be about the example value of a size that comes from
+    data."""
     try:
         yield
     except Error as error:
-        symbols = (n for it in operands for n in getattr(it, "shape", ()) or [it])
-        if unknown := [it for it in symbols if isinstance(it, SYMBOLS) and it.node.hint is None]:
+        symbols = (n for operand in operands for n in getattr(operand, "shape", ()) or [operand])
+        if unknown := [
+            symbol for symbol in symbols if isinstance(symbol, SYMBOLS) and symbol.node.hint is None
+        ]:
             error.args = (
                 f"{error} ({unknown[0]} comes from data, and {example_value(unknown[0])} stood "
                 "for it; torch._check can state its value or its bounds)",
@@ -45,13 +48,17 @@ def naming_sizes_from_data(operands: Sequence[Any]) -> Iterator[None]:
 
 
 def has_symbols(operands: Sequence[Any]) -> bool:
-    return any(isinstance(n, SYMBOLS) for it in operands for n in getattr(it, "shape", ()) or [it])
+    return any(
+        isinstance(n, SYMBOLS)
+        for operand in operands
+        for n in getattr(operand, "shape", ()) or [operand]
+    )
 
 
 def describe(
     kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any], modes: Modes = NO_MODES
 ) -> PlannedCall:
-    given = {name: example_of(it) for name, it in keywords.items()}
+    given = {name: example_of(keyword) for name, keyword in keywords.items()}
     return kernel.describe(list(map(example_of, operands)), given, modes=modes)
 
 

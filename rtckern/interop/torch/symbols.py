@@ -91,7 +91,7 @@ def result_shapes(graph: Graph, request: Request, operands: Sequence[Any]) -> li
 
 
 def _infer_shapes(graph: Graph, inference: Inference) -> list[Shape]:
-    inference.frame = inference.typed(graph.frame)
+    inference.domain = inference.typed(graph.domain)
     for guard in (node for node in graph.assertions if node.op is GUARD):
         untraced(inference.value_of(guard.args[0]))
     return [inference.filled(inference.typed(output)).type.shape for output in graph.outputs]

@@ -20,27 +20,30 @@ _MODE_FINDERS = torch._C._get_dispatch_mode, torch._ops._get_dispatch_mode_pre_d
 
 
 def is_recording_graph() -> bool:
-    """Whether `make_fx` or a fake mode is at work."""
+    """Tell whether `make_fx` or a fake mode is at work."""
     return bool(torch._C._get_dispatch_mode(_FAKE) or any(find(_MAKE_FX) for find in _MODE_FINDERS))
 
 
 def are_recorded(tensors: Sequence[Any]) -> bool:
-    """Whether torch must see a call on these as an op."""
+    """Tell whether torch must see a call on these as an op."""
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
     return (
         torch._C._are_functorch_transforms_active()
         or is_recording_graph()
         or any(
-            isinstance(it, _TRACED) or it.is_meta or is_wrapped(it) or is_old_batch(it)
-            for it in tensors
+            isinstance(tensor, _TRACED)
+            or tensor.is_meta
+            or is_wrapped(tensor)
+            or is_old_batch(tensor)
+            for tensor in tensors
         )
     )
 
 
 def device_of(values: Sequence[Any]) -> Any:
-    """A 0-d CPU tensor goes with any device."""
-    devices = [it.device for it in values if isinstance(it, torch.Tensor)]
-    return next((it for it in devices if it.type != "cpu"), devices[0])
+    """Return the tensors' device. A 0-d CPU tensor goes with any other."""
+    devices = [value.device for value in values if isinstance(value, torch.Tensor)]
+    return next((device for device in devices if device.type != "cpu"), devices[0])
 
 
 def refuse_exotic(tensor: Any) -> None:

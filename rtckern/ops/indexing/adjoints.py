@@ -40,12 +40,13 @@ def _view(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
 
 
 def _windows_added(g: Array, axis: int, window: int) -> Array:
-    """Element i of the result is the sum of g[i - k, k] over the window's k."""
+    """Undo a sliding window: element i of the result is the sum of g[i - k, k] over the window's
+    k."""
     shape, reach = list(g.shape), g.shape[window] - 1
     shape[axis] += 2 * reach
     padded = updated(g.full(shape), box_at(g.shape, axis, reach), g)
     shape[axis] -= reach
-    offsets, steps = [reach * (n == axis) for n in range(g.ndim)], np.eye(g.ndim, dtype=int)
+    offsets, steps = [reach if n == axis else 0 for n in range(g.ndim)], np.eye(g.ndim, dtype=int)
     steps[axis, window] = -1
     return _summed(strided(padded, shape, offsets, steps.tolist()), [window])
 
@@ -57,7 +58,9 @@ def _extend(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array
         return extended(g, axis, -start % size, size, mode)
     pieces = (_edges if mode == "edge" else _periods)(g, axis, start, size, mode)
     zeros = g.full(x.shape)
-    return reduce(add, (updated(zeros, box_at(it.shape, axis, at), it) for at, it in pieces))
+    return reduce(
+        add, (updated(zeros, box_at(piece.shape, axis, at), piece) for at, piece in pieces)
+    )
 
 
 def _edges(g: Array, axis: int, start: int, size: int, mode: str) -> Iterator[tuple[int, Array]]:
@@ -87,12 +90,12 @@ def _update(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array
 
 def _gather(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
     x, axes, given = args[0], attrs["axes"], iter(args[1:])
-    indices = [next(given) if it is None else it for it in axes]
+    indices = [next(given) if axis is None else axis for axis in axes]
     if any(size > 1 and axes.count(axis) != 1 for axis, size in enumerate(g.shape)):
         return scattered(g.full(x.shape), gathered(x.positions(), g.shape, indices), g, Combine.ADD)
 
     # Each row gives one element, so a comparison does what a scatter would.
-    steps = [[int(it == axis and n > 1) for it in axes] for axis, n in enumerate(g.shape)]
+    steps = [[int(source == axis and n > 1) for source in axes] for axis, n in enumerate(g.shape)]
 
     def along_rows(array: Array) -> Array:
         return strided(array.broadcast_to(g.shape), x.shape, [0] * g.ndim, steps)
@@ -101,8 +104,8 @@ def _gather(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array
         dtype = INT32 if x.shape[axis] < 1 << 31 else INT64
         return along_rows(index.as_dtype(dtype)) == x.positions(axis).as_dtype(dtype)
 
-    found = [hits(it, n) for n, it in enumerate(indices) if isinstance(it, Array)]
-    return reduce(and_, found, g.lift(True)).where(along_rows(g), 0)
+    matches = [hits(index, n) for n, index in enumerate(indices) if isinstance(index, Array)]
+    return reduce(and_, matches, g.lift(True)).where(along_rows(g), 0)
 
 
 def _scatter(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
@@ -119,7 +122,7 @@ def _summed(g: Array, axes: Sequence[int]) -> Array:
     return g.op("gradient_sum", axis=long, keepdims=True, dtype=g.dtype) if long else g
 
 
-# From the result's gradient, the arguments and the attributes: the gradient of one argument.
+# Each gives one argument's gradient, from the result's gradient, the arguments and the attributes.
 ADJOINTS: dict[Op, Callable[[Array, Sequence[Array], Attrs, int], Array]] = {
     VIEW: _view,
     EXTEND: _extend,

@@ -26,10 +26,10 @@ _PAD_MODES = ("constant", "edge", "wrap", "reflect", "symmetric")
 def concatenate(arrays: list[Array], axis: int | None = 0) -> Array:
     """Arrays end to end along an axis; with None, flattened first."""
     if axis is None:
-        arrays, axis = [it.reshape([it.size]) for it in arrays], 0
+        arrays, axis = [array.reshape([array.size]) for array in arrays], 0
     axis = normalize_axis_index(axis, arrays[0].ndim)
-    if len({(it.ndim, *it.shape[:axis], *it.shape[axis + 1 :]) for it in arrays}) > 1:
-        shapes = ", ".join(str(it.shape) for it in arrays)
+    if len({(array.ndim, *array.shape[:axis], *array.shape[axis + 1 :]) for array in arrays}) > 1:
+        shapes = ", ".join(str(array.shape) for array in arrays)
         raise BadValue(f"the shapes {shapes} may differ only along axis {axis}")
     return joined(arrays, axis)
 
@@ -37,16 +37,18 @@ def concatenate(arrays: list[Array], axis: int | None = 0) -> Array:
 @array_op(OPS)
 def stack(arrays: list[Array], axis: int = 0) -> Array:
     """Arrays of one shape along a new axis."""
-    if len({it.shape for it in arrays}) > 1:
-        raise BadValue(f"the shapes {', '.join(str(it.shape) for it in arrays)} must be equal")
+    if len({array.shape for array in arrays}) > 1:
+        raise BadValue(
+            f"the shapes {', '.join(str(array.shape) for array in arrays)} must be equal"
+        )
     axis = normalize_axis_index(axis, arrays[0].ndim + 1)
-    return joined([expand_dims(it, axis) for it in arrays], axis)
+    return joined([expand_dims(array, axis) for array in arrays], axis)
 
 
 @array_op(OPS)
 @shape_neutral()
 def roll(a: Array, shift: Any, axis: Any = None) -> Array:
-    """Shifted round some axes; with None, round the flattened array."""
+    """The array shifted round some axes; with None, round the flattened array."""
     if axis is None:
         return roll(a.reshape([a.size]), shift, 0).reshape(a.shape)
     axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
@@ -62,14 +64,14 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
 def pad(
     array: Array, pad_width: Any, mode: str = "constant", *, constant_values: AsWritten = 0
 ) -> Array:
-    """With margins, in the mode constant, edge, wrap, reflect or symmetric."""
+    """The array with margins, in the mode constant, edge, wrap, reflect or symmetric."""
     if mode not in _PAD_MODES:
         raise BadValue(f"the mode {mode!r} is none of {', '.join(_PAD_MODES)}")
     widths = np.broadcast_to(np.array(pad_width, object), (array.ndim, 2))
-    are_flags = {type(it) for it in widths.flat} == {bool}
-    if are_flags or not all(isinstance(it, int | np.integer) for it in widths.flat):
+    are_flags = {type(width) for width in widths.flat} == {bool}
+    if are_flags or not all(isinstance(width, int | np.integer) for width in widths.flat):
         raise BadType("pad_width must be made of integers")
-    if any(it < 0 for it in widths.flat):
+    if any(width < 0 for width in widths.flat):
         raise BadValue("pad_width cannot be negative")
     values = as_array(array.builder, constant_values)
     for axis, pair in enumerate(widths):
@@ -114,8 +116,8 @@ def tile(A: Array, reps: Any) -> Array:
     counts = read_integers(reps)
     rank = max(len(counts), A.ndim)
     pairs = list(zip(padded(counts, rank), padded(A.shape, rank), strict=True))
-    copies = A.reshape([it for _, size in pairs for it in (1, size)])
-    copies = copies.broadcast_to([it for pair in pairs for it in pair])
+    copies = A.reshape([length for _, size in pairs for length in (1, size)])
+    copies = copies.broadcast_to([length for pair in pairs for length in pair])
     return copies.reshape([count * size for count, size in pairs])
 
 
@@ -130,8 +132,8 @@ def diff(
         return a
     axis = normalize_axis_index(axis, a.ndim)
     edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-    parts = [it for it in (prepend, a, append) if it is not None]
-    a = concatenate([it if it.ndim else it.broadcast_to(edge) for it in parts], axis)
+    parts = [part for part in (prepend, a, append) if part is not None]
+    a = concatenate([part if part.ndim else part.broadcast_to(edge) for part in parts], axis)
     refuse_unrolling(steps := min(n, a.shape[axis]), "n")
     for _ in range(steps):
         difference = "not_equal" if a.dtype.kind == "b" else "sub"
@@ -141,13 +143,13 @@ def diff(
 
 @array_op(OPS)
 def tril(m: Array, k: int = 0) -> Array:
-    """With zeros above the kth diagonal of the last two axes."""
+    """The array with zeros above the kth diagonal of the last two axes."""
     return (_diagonal_numbers(m) <= m.number(k)).where(m, m.full(()))
 
 
 @array_op(OPS)
 def triu(m: Array, k: int = 0) -> Array:
-    """With zeros below the kth diagonal of the last two axes."""
+    """The array with zeros below the kth diagonal of the last two axes."""
     return (_diagonal_numbers(m) >= m.number(k)).where(m, m.full(()))
 
 

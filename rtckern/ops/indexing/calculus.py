@@ -19,14 +19,15 @@ OPS: list[Op] = []
 
 
 def _count_axes(bound: Mapping[str, Any]) -> int:
-    """0 for a bare result. Text does not know the rank, but its spacings may tell."""
+    """Count the results, or return 0 for a bare one. Text does not know the rank, but its spacings
+    may tell."""
     axis, f = bound["axis"], bound["f"]
     if axis is None:
         count = operator.index(f.ndim) if hasattr(f, "ndim") else len(bound["spacings"])
     else:
         is_several = type(axis) in (tuple, list, range) or (type(axis) is np.ndarray and axis.ndim)
         count = len(axis) if is_several else 1
-    return count * (count > 1)
+    return count if count > 1 else 0
 
 
 @array_op(OPS, count_parts=_count_axes)
@@ -38,7 +39,7 @@ def gradient(
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
     if part is None and len(axes) != 1:
         raise BadValue(f"f has {f.ndim} axes; name them, as in axis=0 or axis=(0, 1)")
-    given = [as_array(f.builder, it) for it in spacings or [1.0]]
+    given = [as_array(f.builder, spacing) for spacing in spacings or [1.0]]
     if len(given) != len(axes) and (len(given) > 1 or given[0].ndim):
         raise BadType(f"there are {len(given)} spacings for {len(axes)} axes")
     if edge_order not in (1, 2):
@@ -48,11 +49,11 @@ def gradient(
         raise BadValue(f"axis {axis} needs at least {edge_order + 1} elements")
     f = f if f.dtype.kind in "fc" else f.astype(FLOAT64)
     pieces = (_uneven if spacing.ndim else _even)(f, spacing, axis, edge_order)
-    return joined([it.as_dtype(f.dtype) for it in pieces], axis)
+    return joined([piece.as_dtype(f.dtype) for piece in pieces], axis)
 
 
 def _runs(f: Array, axis: int, count: int, start: int, stop: int) -> list[Array]:
-    """f[start:stop] along the axis, and the runs that follow it one element apart."""
+    """Return f[start:stop] along the axis, and the runs that follow it one element apart."""
     return [along(f, axis, start + n, stop + n) for n in range(count)]
 
 
@@ -78,7 +79,7 @@ def _uneven(f: Array, x: Array, axis: int, edge_order: int) -> list[Array]:
     dx = _on_axis(diff(x if x.dtype.kind == "f" else x.astype(FLOAT64)), axis, f.ndim)
 
     def slope(start: int, stop: int, at: int) -> Array:
-        """Of the parabola through three samples, at one of them."""
+        """Return the slope of the parabola through three samples, at one of them."""
         (a, b, c), (h, k) = _runs(f, axis, 3, start, stop), _runs(dx, axis, 2, start, stop)
         left, right = (b - a) / h, (c - b) / k
         return left + (right - left) / (h + k) * (-h if at == 0 else h if at == 1 else h + 2 * k)
@@ -92,10 +93,10 @@ def _uneven(f: Array, x: Array, axis: int, edge_order: int) -> list[Array]:
 @array_op(OPS)
 def trapezoid(y: Array, x: Array | None = None, dx: Array = 1.0, axis: int = -1) -> Array:  # type: ignore[assignment]
     """The integral along an axis by the trapezoidal rule, at the coordinates x or a spacing dx."""
-    own = normalize_axis_index(axis, y.ndim)
+    along_y = normalize_axis_index(axis, y.ndim)
     if x is not None:
-        dx = _on_axis(diff(x), own, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
-    return (dx * (along(y, own, 1, None) + along(y, own, None, -1)) / 2.0).sum(axis)
+        dx = _on_axis(diff(x), along_y, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
+    return (dx * (along(y, along_y, 1, None) + along(y, along_y, None, -1)) / 2.0).sum(axis)
 
 
 def _on_axis(vector: Array, axis: int, rank: int) -> Array:

@@ -30,9 +30,9 @@ def select(condlist: list[Array], choicelist: list[Array], default: Array = 0) -
     """The choice for the first condition that holds, and else default."""
     if len(condlist) != len(choicelist):
         raise BadValue(f"there are {len(condlist)} conditions, but {len(choicelist)} choices")
-    if any(it.dtype is not BOOL for it in condlist):
+    if any(condition.dtype is not BOOL for condition in condlist):
         raise BadType("each condition must be a boolean array")
-    dtype = promote(*(it.node.type.element for it in (*choicelist, default)))
+    dtype = promote(*(value.node.type.element for value in (*choicelist, default)))
     result = default.as_dtype(dtype)
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
         result = condition.where(choice.as_dtype(dtype), result)
@@ -42,12 +42,12 @@ def select(condlist: list[Array], choicelist: list[Array], default: Array = 0) -
 def _with_functions_called(
     args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """Each gets all of x, and the arguments that follow the list."""
+    """Call the functions among the pieces. Each gets all of x, and the arguments after the list."""
     named = dict(zip(("x", "condlist", "funclist"), args, strict=False), **keywords)
     pieces = named.get("funclist")
     if not (is_sequence(pieces) and "x" in named and any(map(callable, pieces))):
         return args, keywords
-    own: dict[str, Any] = {
+    arguments: dict[str, Any] = {
         name: named.pop(name) for name in ("x", "condlist", "funclist") if name in named
     }
 
@@ -55,11 +55,11 @@ def _with_functions_called(
         def function(x: Any) -> Any:
             return piece(x, *args[3:], **named)
 
-        checked = getattr(own["x"], "_apply_elementwise", None)
-        return checked(function) if checked else function(own["x"])
+        checked = getattr(arguments["x"], "_apply_elementwise", None)
+        return checked(function) if checked else function(arguments["x"])
 
-    own["funclist"] = [called(it) if callable(it) else it for it in pieces]
-    return (), own
+    arguments["funclist"] = [called(piece) if callable(piece) else piece for piece in pieces]
+    return (), arguments
 
 
 @array_op(OPS, prepare=_with_functions_called)
@@ -80,7 +80,7 @@ def polyval(p: AsWritten, x: Array) -> Array:
     """The polynomial with the coefficients p, highest power first, at x."""
     if is_sequence(p):
         refuse_unrolling(len(p), "the number of coefficients")
-        coefficients = [as_array(x.builder, it) for it in p]
+        coefficients = [as_array(x.builder, item) for item in p]
     elif not (p := as_array(x.builder, p)).ndim:
         raise BadType("p must be a sequence of coefficients")
     else:
@@ -88,13 +88,13 @@ def polyval(p: AsWritten, x: Array) -> Array:
             refuse_unrolling(p.shape[0], "the number of coefficients")
             coefficients = [sliced(p, power) for power in range(p.shape[0])]
     result = x.full(x.shape)
-    dtype = promote(*(it.dtype for it in coefficients or [x]))  # as an array of them would have
+    dtype = promote(*(term.dtype for term in coefficients or [x]))  # as an array of them would have
     for coefficient in coefficients:
         result = result * x + coefficient.as_dtype(dtype)
     return result
 
 
-@array_op(OPS, count_parts=lambda bound: 2 * (bound["returned"] is True))
+@array_op(OPS, count_parts=lambda bound: 2 if bound["returned"] is True else 0)
 def average(
     a: Array,
     axis: Any = None,
@@ -106,7 +106,7 @@ def average(
 ) -> Array:
     """The weighted mean over axes and, if returned, the weights' sum."""
     axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
-    sizes = tuple(a.shape[it] for it in axes)
+    sizes = tuple(a.shape[number] for number in axes)
     if weights is None:
         mean = a.mean(axes, keepdims=keepdims)
         return mean.full(mean.shape, a.number(math.prod(sizes))) if part else mean
@@ -115,7 +115,9 @@ def average(
             raise BadValue(f"weights of shape {weights.shape} fit neither {a.shape} nor its axis")
         shape = [size if n in axes else 1 for n, size in enumerate(a.shape)]
         weights = transpose(weights, np.argsort(axes)).reshape(shape)
-    dtype = promote(a.dtype, weights.dtype, *[FLOAT64] * (a.dtype.kind in "biu"))
+    dtype = promote(a.dtype, weights.dtype)
+    if a.dtype.kind in "biu":
+        dtype = promote(dtype, FLOAT64)
     weights = weights.as_dtype(dtype)
     terms = weights if part else a.as_dtype(dtype) * weights
     total = terms.broadcast_to(a.shape).sum(axes, keepdims=keepdims)
@@ -126,7 +128,7 @@ def average(
 @array_op(OPS)
 def vecdot(x1: Array, x2: Array, *, axis: int = -1, keepdims: bool = False) -> Array:
     """The sum of conj(x1) * x2 along an axis."""
-    a, b = (moveaxis(it, axis, -1) for it in (x1, x2))
+    a, b = (moveaxis(x, axis, -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise BadValue(f"the vectors have {a.shape[-1]} and {b.shape[-1]} elements")
     terms = (a.conj() if a.dtype.kind == "c" else a) * b

@@ -51,22 +51,26 @@ def arange(
     """The numbers from start, or from 0, in steps up to but without stop."""
     start, stop = (start.lift(0), start) if stop is None else (start, stop)
     ends = start, stop, start.lift(1) if step is None else step
-    if any(it.ndim or it.dtype.kind == "c" for it in ends):
+    if any(end.ndim or end.dtype.kind == "c" for end in ends):
         raise BadType("start, stop and step must be real numbers")
-    plain = (as_plain(it, "the length") for it in ends)
-    low, high, stride = (it.item() if isinstance(it, np.generic) else it for it in plain)
-    is_whole = all(isinstance(it, int) for it in (low, high, stride))
+    plain = (as_plain(end, "the length") for end in ends)
+    low, high, stride = (
+        value.item() if isinstance(value, np.generic) else value for value in plain
+    )
+    is_whole = all(isinstance(value, int) for value in (low, high, stride))
     if not stride or not (is_whole or math.isfinite(high - low + stride)):
         raise BadValue("the step must not be 0, and all three must be finite")
     count = -((low - high) // stride) if is_whole else math.ceil((high - low) / stride)
-    dtype = dtype or promote(INT64, *(it.dtype for it in ends))
+    dtype = dtype or promote(INT64, *(end.dtype for end in ends))
     # As in NumPy, the step is the difference of the first two elements.
-    first, second = (it.astype(dtype).astype(dtype.widened) for it in (start, start + ends[2]))
+    first, second = (
+        value.astype(dtype).astype(dtype.widened) for value in (start, start + ends[2])
+    )
     positions = start.full([max(count, 0)]).positions().astype(dtype.widened)
     return (first + positions * (second - first)).astype(dtype)
 
 
-@array_op(OPS, count_parts=lambda bound: 2 * (bound["retstep"] is True))
+@array_op(OPS, count_parts=lambda bound: 2 if bound["retstep"] is True else 0)
 def linspace(
     start: Array,
     stop: Array,
@@ -96,10 +100,11 @@ def linspace(
 
 
 def as_progression(builder: Typing, values: np.ndarray[Any, Any]) -> Array | None:
-    """A constant of whole numbers in equal steps, as from np.zeros or np.arange, by formula."""
+    """Return a formula for a constant of whole numbers in equal steps, as from np.arange, or
+    None."""
     if values.size < _LEAST_PROGRESSION or values.dtype.kind == "c":
         return None
-    first, second, last = (float(values.flat[it]) for it in (0, 1, -1))
+    first, second, last = (float(values.flat[position]) for position in (0, 1, -1))
     step = second - first
     is_whole = first.is_integer() and step.is_integer() and max(abs(first), abs(last)) < 2**53
     if not is_whole or last != first + step * (values.size - 1):

@@ -1,4 +1,4 @@
-"""From a Python function to an op's record. Its annotations say how to read each argument."""
+"""Declare an op by a Python function, whose annotations say how to read each argument."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -9,9 +9,9 @@ import numpy as np
 from rtckern.config import MAX_NODES
 from rtckern.errors import BadType, BadValue, our_class
 from rtckern.ir.dtypes import DType, as_dtype
-from rtckern.ir.forms import Form, unflatten
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.shapes import is_sequence
+from rtckern.ir.structure import STRUCTURE, unflatten
 from rtckern.ops.array import Array, Typing, xp
 from rtckern.ops.indexing.movement import joined
 from rtckern.util.pytree import leaves, map_leaves
@@ -31,10 +31,10 @@ def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
         declared = inspect.signature(function).parameters.values()
         parameters = [parameter for parameter in declared if parameter.name != "part"]
 
-        def expansion(nodes: Sequence[Any], form: Form, **part: int) -> Array:
+        def expansion(nodes: Sequence[Any], **attrs: Any) -> Array:
             builder = xp.builder
-            given = unflatten(form, [Array(builder, node) for node in nodes])
-            args, keywords = list[Any](), dict[str, Any](part)
+            given = unflatten(attrs.pop(STRUCTURE), [Array(builder, node) for node in nodes])
+            args, keywords = list[Any](), attrs  # only `part` may be left
             try:
                 for parameter, written in zip(parameters, given, strict=True):
                     value = _read(builder, parameter, written)
@@ -52,7 +52,7 @@ def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
             str(inspect.Signature(bare))[1:-1],
             " ".join((function.__doc__ or "").split()),
             expansion=expansion,
-            kind=Kind.NESTED,
+            kind=Kind.COMPOSITE,
             is_array_first=parameters[0].annotation is Array,
             **fields,
         )
@@ -75,10 +75,10 @@ def as_array(builder: Typing, value: Any) -> Array:
         return value
     if not (is_sequence(value) and any(isinstance(leaf, Array) for leaf in leaves(value))):
         return Array(builder, builder.data(np.array(value) if is_sequence(value) else value))
-    parts = [as_array(builder, it) for it in value]
-    if len({it.shape for it in parts}) > 1:
-        raise BadValue(f"the shapes {', '.join(str(it.shape) for it in parts)} must be equal")
-    return joined([it.reshape((1, *it.shape)) for it in parts], 0)
+    parts = [as_array(builder, item) for item in value]
+    if len({part.shape for part in parts}) > 1:
+        raise BadValue(f"the shapes {', '.join(str(part.shape) for part in parts)} must be equal")
+    return joined([part.reshape((1, *part.shape)) for part in parts], 0)
 
 
 def as_plain(tree: Any, what: str) -> Any:
@@ -106,4 +106,4 @@ def _read(builder: Typing, parameter: inspect.Parameter, value: Any) -> Any:
         return as_plain(value, parameter.name)
     if not (is_sequence(value) and value):
         raise BadValue(f"{parameter.name} must be a list or a tuple of at least one array")
-    return [as_array(builder, it) for it in value]
+    return [as_array(builder, item) for item in value]

@@ -49,7 +49,7 @@ def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "rais
 
 @array_op(OPS)
 def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
-    """From each row along an axis, the elements at that row of the indices."""
+    """The elements of each row along an axis that the same row of the indices picks."""
     if axis is None:
         arr, axis = arr.reshape([arr.size]), 0
     axis = normalize_axis_index(axis, arr.ndim)
@@ -67,22 +67,22 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
 @array_op(OPS)
 @shape_neutral()
 def searchsorted(a: Array, v: Array, side: str = "left") -> Array:
-    """Where each element of v would go in the sorted vector a."""
+    """The position at which each element of v would go in the sorted vector a."""
     if a.ndim != 1:
         raise BadValue(f"a must have one dimension, not {a.ndim}")
     if side not in ("left", "right"):
         raise BadValue(f"side is 'left' or 'right', not {side!r}")
-    v, found, size = (
+    v, position, size = (
         v.as_dtype(v.dtype),
         v.lift(np.int64(0)).broadcast_to(v.shape),
         a.number(a.size),
     )
     for bit in reversed(range(a.size.bit_length())):
-        count = (found + (1 << bit)).op("min", size)
+        count = (position + (1 << bit)).op("min", size)
         last = _at(a, count - 1)
         is_before = _sorts_before(last, v) if side == "left" else ~_sorts_before(v, last)
-        found = is_before.where(count, found)
-    return found
+        position = is_before.where(count, position)
+    return position
 
 
 @array_op(OPS)
@@ -97,7 +97,7 @@ def interp(
     y = last = sliced(fp, -1)
     if xp.size > 1:
         start = (searchsorted(xp, x, "right") - 1).clip(0, x.number(xp.size - 2))
-        x0, x1, f0, f1 = (_at(it, start + step) for it in (xp, fp) for step in (0, 1))
+        x0, x1, f0, f1 = (_at(points, start + step) for points in (xp, fp) for step in (0, 1))
         slope = (f1 - f0) / (x1 - x0)
         y, from_right = slope * (x - x0) + f0, slope * (x - x1) + f1
         # Among infinities NumPy tries the other end, and then the value that both ends share.
@@ -136,5 +136,5 @@ def _at(vector: Array, index: Array) -> Array:
 
 
 def _sorts_before(a: Array, b: Array) -> Array:
-    """NaN comes last."""
+    """Compare in sorted order, where NaN comes last."""
     return (a < b) | (xp.isnan(b) & ~xp.isnan(a))

@@ -26,7 +26,7 @@ _DECREASING = "the edges of a histogram's bins must increase"
 
 @array_op(OPS)
 def bincount(x: Array, weights: Array | None = None, minlength: int | None = None) -> Array:
-    """How often each integer below minlength occurs in the vector x, or its weights' sum."""
+    """The count of each integer below minlength in the vector x, or its weights' sum."""
     if minlength is None or minlength <= 0:
         raise BadValue("minlength must give the number of bins, since no shape may depend on data")
     if x.dtype.kind not in "biu":
@@ -60,14 +60,14 @@ def histogram(
         return edges
     last = a.number(edges.size - 2)
     if bins.ndim:
-        found = (searchsorted(edges, a, "right") - 1).op("min", last)
+        slot = (searchsorted(edges, a, "right") - 1).op("min", last)
     else:  # rounding may put the estimate one bin off
         low, high = sliced(edges, 0), sliced(edges, -1)
-        found = ((a - low) / (high - low) * (last + 1)).astype(INT64).clip(0, last)
-        below, above = (gathered(edges, a.shape, [found + step]) for step in (0, 1))
-        found = (found - (a < below) + (a >= above)).op("min", last)
+        slot = ((a - low) / (high - low) * (last + 1)).astype(INT64).clip(0, last)
+        below, above = (gathered(edges, a.shape, [slot + step]) for step in (0, 1))
+        slot = (slot - (a < below) + (a >= above)).op("min", last)
     is_inside = (a >= sliced(edges, 0)) & (a <= sliced(edges, -1))
-    counts = _counted(is_inside.where(found, -1), edges.size - 1, weights)
+    counts = _counted(is_inside.where(slot, -1), edges.size - 1, weights)
     if not density:
         return counts
     widths = sliced(edges, slice(1, None)) - sliced(edges, slice(-1))
@@ -95,7 +95,8 @@ def _increasing(edges: Array) -> Array:
 
 
 def _counted(bins: Array, count: int, weights: Array | None) -> Array:
-    """Floats are added in double precision, as in NumPy, or a large sum would stop growing."""
+    """Add up the weights in each bin. Floats add in double precision, as in NumPy, or a large sum
+    would stop growing."""
     if weights is None:
         weights = bins.lift(np.int64(1))
     elif weights.shape != bins.shape:

@@ -27,7 +27,7 @@ _MASK_AS_VALUE = (
 
 
 class Selection(NamedTuple):
-    """What a key comes to: a basic key that keeps the axes that arrays index, and those arrays."""
+    """A key in two parts: a basic key that keeps the axes that arrays index, and those arrays."""
 
     basic: tuple[Any, ...]
     arrays: dict[int, Index]  # by the axis, after `basic`, at which each begins
@@ -35,18 +35,20 @@ class Selection(NamedTuple):
 
     @property
     def mask(self) -> tuple[int, Any] | None:
-        found = (it for it in self.arrays.items() if it[1].dtype.kind == "b")
-        return next(found, None)
+        masks = (entry for entry in self.arrays.items() if entry[1].dtype.kind == "b")
+        return next(masks, None)
 
 
 def read_key(x: Array, key: Any) -> Selection:
-    parts = [_read_part(x.builder, it) for it in (key if isinstance(key, tuple) else (key,))]
+    parts = [_read_part(x.builder, part) for part in (key if isinstance(key, tuple) else (key,))]
     free = x.ndim - sum(map(_axes_taken, parts))
     basic: list[Any] = []
     arrays: dict[int, Index] = {}
-    places, axis = [], 0  # of the integers and the arrays: in the key, and in the view
+    # Of each integer and array: its position in the key, and its axis in the view.
+    places, axis = [], 0
     for number, part in enumerate(parts):
-        places += [(number, axis)] * isinstance(part, int | Array | np.ndarray)
+        if isinstance(part, int | Array | np.ndarray):
+            places.append((number, axis))
         if isinstance(part, Array | np.ndarray):
             arrays[axis] = part
             basic += [slice(None)] * _axes_taken(part)
@@ -57,8 +59,10 @@ def read_key(x: Array, key: Any) -> Selection:
     shape = sliced(x, *basic).shape
     for axis, part in list(arrays.items()):
         if part.dtype.kind == "b" and part.shape != shape[axis : axis + part.ndim]:
-            own = shape[axis : axis + part.ndim]
-            raise BadIndex(f"a mask of shape {part.shape} does not match the axes of shape {own}")
+            masked = shape[axis : axis + part.ndim]
+            raise BadIndex(
+                f"a mask of shape {part.shape} does not match the axes of shape {masked}"
+            )
         if part.dtype.kind == "b" and isinstance(part, np.ndarray):
             arrays |= dict(enumerate(part.nonzero(), start=axis))
     are_adjacent = bool(places) and places[-1][0] - places[0][0] == len(places) - 1
@@ -66,7 +70,8 @@ def read_key(x: Array, key: Any) -> Selection:
 
 
 def selected(x: Array, selection: Selection, missing: Any = None) -> Array:
-    """An index that is out of range gives `missing`: by default NaN, or 0 if the dtype has none."""
+    """Index x. An index out of range gives `missing`: by default NaN, or 0 if the dtype has
+    none."""
     view, arrays, first = sliced(x, *selection.basic), selection.arrays, selection.first
     if not arrays:
         return view
@@ -75,20 +80,20 @@ def selected(x: Array, selection: Selection, missing: Any = None) -> Array:
     common: Any = ()
     for array in arrays.values():
         if (common := broadcast(common, array.shape)) is None:
-            shapes = ", ".join(str(it.shape) for it in arrays.values())
+            shapes = ", ".join(str(index.shape) for index in arrays.values())
             raise BadIndex(f"index arrays of the shapes {shapes} do not broadcast")
     kept = [axis for axis in range(view.ndim) if axis not in arrays]
     sizes = [view.shape[axis] for axis in kept]
     shape, after = (*sizes[:first], *common, *sizes[first:]), (1,) * len(kept[first:])
     indices: dict[int, Index | int] = {
-        a: n + len(common) * (n >= first) for n, a in enumerate(kept)
+        axis: n if n < first else n + len(common) for n, axis in enumerate(kept)
     }
-    indices |= {axis: it.reshape(it.shape + after) for axis, it in arrays.items()}
+    indices |= {axis: index.reshape(index.shape + after) for axis, index in arrays.items()}
     return looked_up(view, shape, [indices[axis] for axis in range(view.ndim)], missing)
 
 
 def looked_up(x: Array, shape: Shape, indices: Sequence[Index | int], missing: Any = None) -> Array:
-    """As `gathered`, for indices that may be negative or out of range."""
+    """Gather at indices that may be negative or out of range."""
     safe: list[Array | int] = []
     tests = []
     for index, size in zip(indices, x.shape, strict=True):
@@ -111,13 +116,14 @@ def looked_up(x: Array, shape: Shape, indices: Sequence[Index | int], missing: A
 
 
 def is_within(index: Array, size: int) -> Array:
-    """Of int64. Without its sign, a negative number is larger than any size."""
+    """Test an int64 index with one comparison: without its sign, a negative one exceeds any
+    size."""
     return index.astype(UINT64) < index.number(size).astype(UINT64)
 
 
 @shape_neutral()
 def _constant_index(x: Array, index: np.ndarray[Any, Any], size: int, shape: Shape) -> Array | int:
-    """It is checked at once. One that just counts along an axis needs no memory."""
+    """Check a constant index at once. One that just counts along an axis becomes that axis."""
     low, high = (int(index.min()), int(index.max())) if index.size else (0, 0)
     if (low < -size or high >= size) and 0 not in shape:
         outside = index[(index < -size) | (index >= size)]

@@ -19,10 +19,10 @@ class ViewAxis(NamedTuple):
 
 
 def viewed(x: Array, axes: Sequence[ViewAxis], offsets: Sequence[int] | None = None) -> Array:
-    shape = [it.size for it in axes]
+    shape = [axis.size for axis in axes]
     if 0 in shape:
         return x.full(shape)
-    steps = [[it.steps.get(own, 0) for it in axes] for own in range(x.ndim)]
+    steps = [[axis.steps.get(source, 0) for axis in axes] for source in range(x.ndim)]
     return strided(x, shape, offsets or [0] * x.ndim, steps)
 
 
@@ -34,19 +34,19 @@ def strided(
     x: Array, shape: Sequence[int], offsets: Sequence[int], steps: Sequence[Sequence[int]]
 ) -> Array:
     shape = read_shape(shape)
-    own = tuple(
+    canonical = tuple(
         tuple(step if n != 1 else 0 for step, n in zip(row, shape, strict=True)) for row in steps
     )
     identity = tuple(
-        tuple(int(m == n and it != 1) for n, it in enumerate(shape)) for m in range(x.ndim)
+        tuple(int(m == n and size != 1) for n, size in enumerate(shape)) for m in range(x.ndim)
     )
-    if own == identity and shape == x.shape:
+    if canonical == identity and shape == x.shape:
         return x
-    return x.wrap(x.builder.move(VIEW, [x.node], shape, strides=Strides(tuple(offsets), own)))
+    return x.wrap(x.builder.move(VIEW, [x.node], shape, strides=Strides(tuple(offsets), canonical)))
 
 
 def sliced(x: Array, *key: Any) -> Array:
-    """Basic indexing."""
+    """Index x by a basic key."""
     offsets, axes = list[int](), list[ViewAxis]()
     for part in _for_each_axis(key, x.ndim):
         axis = len(offsets)
@@ -64,15 +64,18 @@ def sliced(x: Array, *key: Any) -> Array:
 
 
 def _for_each_axis(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
-    """With whole slices for the ellipsis, or at the end."""
-    at = next((n for n, it in enumerate(key) if it is ...), len(key))
+    """Return a key with whole slices in the place of its ellipsis, or at its end."""
+    at = next((n for n, part in enumerate(key) if part is ...), len(key))
     return *key[:at], *[slice(None)] * skipped_axes(key, rank), *key[at + 1 :]
 
 
 def _of_integers(key: slice) -> slice:
     try:
         return slice(
-            *(it if it is None else as_integer(it) for it in (key.start, key.stop, key.step))
+            *(
+                bound if bound is None else as_integer(bound)
+                for bound in (key.start, key.stop, key.step)
+            )
         )
     except TypeError:
         raise BadType("slice indices must be integers or None") from None
@@ -95,25 +98,28 @@ def updated(x: Array, box: Box, value: Array, *, is_filling: bool = False) -> Ar
         return x
     if shape == x.shape:
         return value
-    box = tuple(it if it.size != 1 else Span(it.start, 1) for it in box)
+    box = tuple(span if span.size != 1 else Span(span.start, 1) for span in box)
     return x.wrap(x.builder.move(UPDATE, [x.node, value.node], x.shape, box=box, fills=is_filling))
 
 
 def placed(x: Array, strides: Strides, value: Array) -> Array:
-    """x, with `value` in the place of a view that only slices, drops, adds and reorders axes."""
+    """Return x with `value` in the place of a view that only slices, drops, adds and reorders
+    axes."""
     box, offsets, steps = [], [0] * value.ndim, [[0] * x.ndim for _ in value.shape]
     for axis, (start, row) in enumerate(zip(*strides, strict=True)):
         span = Span(start, 1)
-        for own, step in enumerate(row):
+        for view_axis, step in enumerate(row):
             if step:
-                span = Span(start, value.shape[own], step)
-                offsets[own], steps[own][axis] = (0, 1) if step > 0 else (span.size - 1, -1)
+                span = Span(start, value.shape[view_axis], step)
+                offsets[view_axis], steps[view_axis][axis] = (
+                    (0, 1) if step > 0 else (span.size - 1, -1)
+                )
         box.append(span if span.step > 0 else Span(span.last, span.size, -span.step))
     return updated(x, tuple(box), strided(value, box_shape(box), offsets, steps))
 
 
 def extended(x: Array, axis: int, start: int, size: int, mode: str) -> Array:
-    """`mode` is one of `np.pad`'s: "edge", "wrap", "reflect" or "symmetric"."""
+    """Extend an axis past its ends, in np.pad's mode "edge", "wrap", "reflect" or "symmetric"."""
     shape = read_shape((*x.shape[:axis], size, *x.shape[axis + 1 :]))
     if not x.size:
         return x.full(shape)
@@ -123,11 +129,12 @@ def extended(x: Array, axis: int, start: int, size: int, mode: str) -> Array:
 
 
 def gathered(x: Array, shape: Shape, indices: Sequence[Array | int]) -> Array:
-    """For each axis of x: indices in range that broadcast to `shape`, or an axis of `shape`."""
+    """Gather from x. Each axis of x takes an array of valid indices, or runs along an axis of
+    `shape`."""
     if 0 in shape or not x.size:
         return x.full(shape)
-    arrays = [it.as_dtype(INT64).node for it in indices if isinstance(it, Array)]
-    axes = tuple(None if isinstance(it, Array) else it for it in indices)
+    arrays = [index.as_dtype(INT64).node for index in indices if isinstance(index, Array)]
+    axes = tuple(None if isinstance(index, Array) else index for index in indices)
     return x.wrap(x.builder.move(GATHER, [x.node, *arrays], read_shape(shape), axes=axes))
 
 
@@ -143,9 +150,9 @@ def scattered(x: Array, positions: Array, values: Array, combine: Combine) -> Ar
 
 
 def joined(arrays: Sequence[Array], axis: int) -> Array:
-    """The arrays end to end. Their other sizes must be equal."""
-    first, start = arrays[0].as_dtype(promote(*(it.dtype for it in arrays))), 0
-    total = sum(it.shape[axis] for it in arrays)
+    """Join arrays end to end. Their other sizes must be equal."""
+    first, start = arrays[0].as_dtype(promote(*(array.dtype for array in arrays))), 0
+    total = sum(array.shape[axis] for array in arrays)
     result = first.full((*first.shape[:axis], total, *first.shape[axis + 1 :]))
     for array in arrays:
         result = updated(result, box_at(array.shape, axis, start), array, is_filling=True)

@@ -33,9 +33,11 @@ def without_overwritten(x: Array, selection: Selection, positions: Array, value:
 
 
 def _are_distinct(selection: Selection, shape: tuple[int, ...], count: int) -> bool:
-    """Whether those index arrays that are constants keep the assigned elements apart."""
+    """Tell whether those index arrays that are constants keep the assigned elements apart."""
     arrays = selection.arrays.items()
-    known = [it % untraced(shape[axis]) for axis, it in arrays if isinstance(it, np.ndarray)]
+    known = [
+        index % untraced(shape[axis]) for axis, index in arrays if isinstance(index, np.ndarray)
+    ]
     if not known:
         return False
     rows = np.stack(np.broadcast_arrays(*known), axis=-1).reshape(-1, len(known))
@@ -46,7 +48,7 @@ def _is_last(slots: Array, size: int) -> Array:
     """Mark the last occurrence of each value in `slots`, a vector of numbers below `size`."""
     count, turn = slots.size, slots.positions()
     if count * count <= max(size, _FEW_PAIRS):
-        own_slot, own_turn = (it.reshape([count, 1]) for it in (slots, turn))
+        own_slot, own_turn = (vector.reshape([count, 1]) for vector in (slots, turn))
         return ~((own_slot == slots) & (own_turn < turn)).any(1)
     turn = turn.as_dtype(INT32 if count < 1 << 31 else INT64)
     last_turns = scattered(turn.full([size], -1), slots, turn, Combine.MAX)

@@ -28,7 +28,8 @@ _GUARD_BITS = 6
 def reproducible_add(target: Array, positions: Array, terms: Array) -> Array:
     if target.dtype.kind == "c":
         real, imag = (
-            reproducible_add(target.op(it), positions, terms.op(it)) for it in ("real", "imag")
+            reproducible_add(target.op(part), positions, terms.op(part))
+            for part in ("real", "imag")
         )
         return real.op("complex", imag)
     wide = terms.as_dtype(FLOAT64)

@@ -1,4 +1,4 @@
-"""What NumPy does by changing strides."""
+"""Views: the ops for which NumPy only changes strides."""
 
 import math
 import operator
@@ -47,49 +47,49 @@ def ravel(a: Array) -> Array:
 
 @_view
 def squeeze(a: Array, axis: Any = None) -> Array:
-    """Without some axes of size 1, by default all."""
+    """The array without some axes of size 1, by default all."""
     if axis is None or (not a.ndim and axis in (0, -1)):
         # A framework's symbolic size gets a guard from these comparisons, but none from `!=`.
         return a.reshape([size for size in a.shape if size > 1 or size < 1])
     axes = normalize_axis_tuple(axis, a.ndim)
-    if any(a.shape[it] != 1 for it in axes):
+    if any(a.shape[number] != 1 for number in axes):
         raise BadValue("cannot select an axis to squeeze out which has size not equal to one")
     return a.reshape([size for n, size in enumerate(a.shape) if n not in axes])
 
 
 @_view
 def expand_dims(a: Array, axis: Any) -> Array:
-    """With new axes of size 1."""
+    """The array with new axes of size 1."""
     axes = as_list(axis)
     return a.reshape(with_new_axes(a.shape, normalize_axis_tuple(axes, a.ndim + len(axes))))
 
 
 def _reordered(a: Array, reorder: Callable[..., Any], *axes: Any) -> Array:
-    own = own_axes(a)
-    return viewed(a, [own[axis] for axis in axis_order(a.ndim, reorder, *axes)])
+    unmoved = own_axes(a)
+    return viewed(a, [unmoved[axis] for axis in axis_order(a.ndim, reorder, *axes)])
 
 
 @_view
 def transpose(a: Array, axes: Any = None) -> Array:
-    """With the axes in another order, by default reversed."""
+    """The array with its axes in another order, by default reversed."""
     return _reordered(a, np.transpose, axes)
 
 
 @_view
 def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
-    """With two axes exchanged."""
+    """The array with two axes exchanged."""
     return _reordered(a, np.swapaxes, axis1, axis2)
 
 
 @_view
 def moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    """With some axes moved, and the others in their order."""
+    """The array with some axes moved, and the others in their order."""
     return _reordered(a, np.moveaxis, source, destination)
 
 
 @_view
 def flip(m: Array, axis: Any = None) -> Array:
-    """Reversed along some axes, by default all."""
+    """The array reversed along some axes, by default all."""
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return sliced(m, *(slice(None, None, -1 if n in axes else 1) for n in range(m.ndim)))
 
@@ -124,7 +124,7 @@ def split(ary: Array, indices_or_sections: Any, axis: int = 0, *, part: int) -> 
 
 @_read_only
 def broadcast_to(array: Array, shape: Any) -> Array:
-    """Repeated to fill a shape."""
+    """The array repeated to fill a shape."""
     return array.broadcast_to(shape)
 
 
@@ -133,31 +133,31 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     """The diagonal of two axes, as the last axis."""
     if a.ndim < 2:
         raise BadValue("a diagonal needs an array of at least two dimensions")
-    first, second = (normalize_axis_index(it, a.ndim) for it in (axis1, axis2))
+    first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
     if first == second:
         raise BadValue("axis1 and axis2 cannot be the same")
     offsets, offset = [0] * a.ndim, as_integer(offset)
     offsets[second if offset >= 0 else first] = abs(offset)
-    size = max(min(a.shape[it] - offsets[it] for it in (first, second)), 0)
-    others = [it for n, it in enumerate(own_axes(a)) if n not in (first, second)]
+    size = max(min(a.shape[axis] - offsets[axis] for axis in (first, second)), 0)
+    others = [axis for n, axis in enumerate(own_axes(a)) if n not in (first, second)]
     return viewed(a, [*others, ViewAxis(size, {first: 1, second: 1})], offsets)
 
 
 @_read_only
 def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     """Every window of a shape. The window's axes come last."""
-    window, own = read_integers(window_shape), own_axes(x)
+    window, view_axes = read_integers(window_shape), own_axes(x)
     axes = (
         range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     )
     if len(window) != len(axes):
         raise BadValue(f"window_shape has {len(window)} sizes for {len(axes)} axes")
     for number, size in zip(axes, window, strict=True):
-        if not 0 <= size <= own[number].size:
+        if not 0 <= size <= view_axes[number].size:
             raise BadValue("a window cannot be larger than the array, or negative")
-        own[number] = ViewAxis(own[number].size - size + 1, {number: 1})
-        own.append(ViewAxis(size, {number: 1}))
-    return viewed(x, own)
+        view_axes[number] = ViewAxis(view_axes[number].size - size + 1, {number: 1})
+        view_axes.append(ViewAxis(size, {number: 1}))
+    return viewed(x, view_axes)
 
 
 @array_op(OPS, public=False, noun="outer")

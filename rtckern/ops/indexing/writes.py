@@ -79,9 +79,9 @@ def _positions(x: Array, selection: Selection) -> Array:
 
 
 def _fitted(value: Array, shape: Shape) -> Array:
-    """An assigned value may have more axes, of size 1, in front."""
+    """Check an assigned value's shape, and drop any extra axes of size 1 in front."""
     extra = max(value.ndim - len(shape), 0)
-    own = value.shape[extra:]
-    if value.shape[:extra] != (1,) * extra or broadcast(shape, own) != shape:
+    sizes = value.shape[extra:]
+    if value.shape[:extra] != (1,) * extra or broadcast(shape, sizes) != shape:
         raise BadValue(f"a value of shape {value.shape} does not broadcast to {shape}")
-    return value.reshape(own)
+    return value.reshape(sizes)

@@ -1,4 +1,4 @@
-"""A repeated call as data."""
+"""A cached launch holds all that is needed to repeat a call, as data that C can read."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,13 +12,15 @@ CallHandler = Callable[[Sequence[Any], dict[str, Any]], Any]
 # this time only the full path can run it.
 UNLIKE, DECLINED = NotImplemented, Ellipsis
 
-# Its number; what launches it, given the parameter and the stream; the bytes with which the driver
-# can be called directly; words of the parameter, each with the slot whose address is added to it;
-# and the twin's idle memory for it.
-RepeatedLaunch = tuple[int, Callable[[bytes, int], None], bytes | None, tuple[Any, ...], list[Any]]
+# One kernel's launch, as (number, launch, driver call, addresses, idle). `launch` takes the
+# parameter and the stream. The driver call is bytes with which C can skip it. Each of the addresses
+# is a word of the parameter, and the slot whose address is added to it. `idle` is the Python
+# fallback's spare memory. This and the records below are plain tuples, which the fallback unpacks
+# faster.
+KernelLaunch = tuple[int, Callable[[bytes, int], None], bytes | None, tuple[Any, ...], list[Any]]
 
 
-class Repeat(NamedTuple):
+class CachedLaunch(NamedTuple):
     """One call's sizes and strides, ready to launch. `native.c` reads these fields by position.
 
     The slots are the operands, then the arrays in out=, and then those that it allocates.
@@ -36,7 +38,8 @@ class Repeat(NamedTuple):
     parameters: tuple[bytes, ...] | Callable[[Sequence[Any]], tuple[bytes, ...] | None]
     # Whether autograd is following, and what takes the operands if so.
     recording: tuple[Callable[[], bool], Callable[..., Any]] | None
-    # Two slots, the bounds and the exception of an AliasCheck, and an exact test of a distance.
+    # Each is (out, other, low, high, allows in place, exact test). The two slots may overlap only
+    # if the distance between their addresses lies between the bounds.
     alias_checks: tuple[tuple[int, int, int, int, bool, Callable[[int], bool]], ...]
     status: tuple[int, Any]  # the address of the device's status, and that as an object
     current_stream: Callable[[], int] | None
@@ -44,7 +47,7 @@ class Repeat(NamedTuple):
     other_streams: tuple[list[Callable[[int], int]], Any]
     may_be_capturing: Callable[[int], bool]
     allocators: tuple[Allocator, ...]
-    launches: tuple[RepeatedLaunch, ...]
+    launches: tuple[KernelLaunch, ...]
     written: tuple[int, ...]
     note_write: Callable[[Sequence[Any]], None]
     results: tuple[int, ...]

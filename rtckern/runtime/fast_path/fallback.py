@@ -1,38 +1,38 @@
-"""What `native.c` does, for where that could not be compiled."""
+"""The Python fallback does what `native.c` does, for installs without a C compiler."""
 
 import ctypes
 import struct
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.runtime.fast_path.cached_launch import DECLINED, UNLIKE, Repeat
+from rtckern.runtime.fast_path.cached_launch import DECLINED, UNLIKE, CachedLaunch
 
 _DRIVER_CALL = struct.Struct("PP")  # and then a CUlaunchConfig
 _STREAM_WORD = 4  # in that
 
 
-def call(repeat: Repeat, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """Any call but a like one, with no keyword but out=, goes to the repeat's `look_up`. So do
-    operands by name or by default, which only C is quicker to bind itself."""
+def call(cached: CachedLaunch, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Run a call that is like the cached one, and hand any other to its `look_up`. That also gets
+    calls with operands by name or by default, which only C is quicker to bind itself."""
     given = operands
     if keywords:
         out = keywords.get("out") if len(keywords) == 1 else ()
         outs = out if type(out) in (tuple, list) else (out,)
         given = (*operands, *outs) if outs else ()
-    if len(operands) == len(repeat.operands):
-        results = attempt(repeat, given)
+    if len(operands) == len(cached.operands):
+        results = attempt(cached, given)
         if results is not UNLIKE and results is not DECLINED:
             return results
-    return repeat.look_up(operands, keywords)
+    return cached.look_up(operands, keywords)
 
 
-def attempt(repeat: Repeat, given: Sequence[Any]) -> Any:
-    """`given` are the operands, and then the arrays in out=."""
+def attempt(cached: CachedLaunch, given: Sequence[Any]) -> Any:
+    """Run a cached launch on the operands, followed by the arrays in out=, if its checks pass."""
     (
         _, types, conditions, checks, joint_check, address_of, arrays, parameters, recording,
         alias_checks, (_, status), current_stream, (other_streams, ordinal), may_be_capturing,
         allocators, launches, written, note_write, results, _, _,
-    ) = repeat[:]  # fmt: skip  # a plain tuple unpacks sooner
+    ) = cached[:]  # fmt: skip  # a plain tuple unpacks sooner
     if len(given) != len(types):
         return UNLIKE
     for slot, kind in types:
@@ -96,14 +96,14 @@ def attempt(repeat: Repeat, given: Sequence[Any]) -> Any:
 
 
 class _Memory:
-    """What C has on its stack. A launch releases the GIL, so threads cannot share it."""
+    """Holds what C has on its stack. A launch releases the GIL, so threads cannot share one."""
 
     __slots__ = ("arguments", "config", "initial", "parameter", "start", "words")
 
     def __init__(self, parameter: bytes, driver_call: bytes | None) -> None:
         driver_call = driver_call or bytes(_DRIVER_CALL.size + 8 * (_STREAM_WORD + 1))
         start, function = _DRIVER_CALL.unpack_from(driver_call)
-        buffer, config = (_buffer(it) for it in (parameter, driver_call[_DRIVER_CALL.size :]))
+        buffer, config = (_buffer(data) for data in (parameter, driver_call[_DRIVER_CALL.size :]))
         self.words = memoryview(buffer).cast("B").cast("q")
         self.config = memoryview(config).cast("B").cast("Q")
         self.start = ctypes.CFUNCTYPE(ctypes.c_int)(start)

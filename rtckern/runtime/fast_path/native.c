@@ -1,4 +1,4 @@
-// Runs a Repeat (repeat.py), step for step as twin.py does. It links no framework and no driver,
+// Runs a CachedLaunch (cached_launch.py), step for step as fallback.py does. It links no framework and no driver,
 // and all that it needs is in that tuple, which only rtckern builds.
 
 #define Py_LIMITED_API 0x030B0000
@@ -24,7 +24,7 @@ typedef struct {
 } DriverCall;
 
 typedef struct {
-    PyObject *repeat, *given, *parameters;
+    PyObject *cached, *given, *parameters;
     Py_ssize_t given_count, count;  // of the slots; those after the given ones are ours to release
     PyObject **slots;
     int64_t *addresses;
@@ -70,41 +70,41 @@ static Status decline_if(PyObject *test, int64_t number) {
 }
 
 static Status check_guards(Call *call) {
-    PyObject *repeat = call->repeat, *types = ITEM(repeat, TYPES), *entry;
+    PyObject *cached = call->cached, *types = ITEM(cached, TYPES), *entry;
     Status status;
     if (call->given_count != PyTuple_Size(types)) return UNLIKE;
     FOR_EACH(entry, types) {
         call->slots[n] = ITEM(call->given, n);
         if ((PyObject *)Py_TYPE(call->slots[n]) != ITEM(entry, 1)) return UNLIKE;
     }
-    FOR_EACH(entry, ITEM(repeat, CONDITIONS)) {
+    FOR_EACH(entry, ITEM(cached, CONDITIONS)) {
         if ((status = expect(PyObject_CallNoArgs(ITEM(entry, 0)), ITEM(entry, 1)))) return status;
     }
-    FOR_EACH(entry, ITEM(repeat, CHECKS)) {
+    FOR_EACH(entry, ITEM(cached, CHECKS)) {
         PyObject *found = call_on(ITEM(entry, 1), call->slots[NUMBER(entry, 0)]);
         if ((status = expect(found, ITEM(entry, 2)))) return status;
     }
-    if ((entry = ITEM(repeat, JOINT_CHECK)) != Py_None) {
+    if ((entry = ITEM(cached, JOINT_CHECK)) != Py_None) {
         PyObject *arrays = call_on(ITEM(entry, 0), call->given);
         status = expect(arrays ? PyObject_CallObject(ITEM(entry, 1), arrays) : NULL, Py_True);
         Py_XDECREF(arrays);
         if (status) return status;
     }
-    FOR_EACH(entry, ITEM(repeat, ARRAYS)) {
+    FOR_EACH(entry, ITEM(cached, ARRAYS)) {
         const long long slot = NUMBER(entry, 0);
         int64_t *address = &call->addresses[slot];
-        if (read_address(call_on(ITEM(repeat, ADDRESS), call->slots[slot]), address)) return FAILED;
+        if (read_address(call_on(ITEM(cached, ADDRESS), call->slots[slot]), address)) return FAILED;
         if ((*address & 15) != NUMBER(entry, 1)) return UNLIKE;
         if (!*address) return DECLINED;
     }
-    entry = ITEM(repeat, PARAMETERS);
+    entry = ITEM(cached, PARAMETERS);
     call->parameters = PyTuple_CheckExact(entry) ? Py_NewRef(entry) : call_on(entry, call->given);
     return !call->parameters ? FAILED : call->parameters == Py_None ? UNLIKE : GOES_ON;
 }
 
 static Status check_aliases(Call *call) {
     PyObject *entry;
-    FOR_EACH(entry, ITEM(call->repeat, ALIAS_CHECKS)) {
+    FOR_EACH(entry, ITEM(call->cached, ALIAS_CHECKS)) {
         const int64_t distance = call->addresses[NUMBER(entry, 1)] - call->addresses[NUMBER(entry, 0)];
         const int is_near = NUMBER(entry, 2) < distance && distance < NUMBER(entry, 3);
         if (is_near && (distance || ITEM(entry, 4) != Py_True)) {
@@ -117,34 +117,34 @@ static Status check_aliases(Call *call) {
 
 // The full path raises the fault that an earlier kernel has reported.
 static Status check_status(Call *call) {
-    const volatile uint32_t *fault = PyLong_AsVoidPtr(ITEM(ITEM(call->repeat, STATUS), 0));
+    const volatile uint32_t *fault = PyLong_AsVoidPtr(ITEM(ITEM(call->cached, STATUS), 0));
     return *fault ? DECLINED : GOES_ON;
 }
 
 static Status check_other_streams(Call *call) {
-    PyObject *others = ITEM(call->repeat, OTHER_STREAMS), *getters = ITEM(others, 0);
+    PyObject *others = ITEM(call->cached, OTHER_STREAMS), *getters = ITEM(others, 0);
     for (Py_ssize_t n = 0; n < PyList_Size(getters); ++n) {
         int64_t stream;
         if (read_address(call_on(PyList_GetItem(getters, n), ITEM(others, 1)), &stream)) return FAILED;
-        const Status status = stream ? decline_if(ITEM(call->repeat, MAY_BE_CAPTURING), stream) : GOES_ON;
+        const Status status = stream ? decline_if(ITEM(call->cached, MAY_BE_CAPTURING), stream) : GOES_ON;
         if (status) return status;
     }
     return GOES_ON;
 }
 
 static Status find_stream(Call *call) {
-    PyObject *current_stream = ITEM(call->repeat, CURRENT_STREAM);
+    PyObject *current_stream = ITEM(call->cached, CURRENT_STREAM);
     int64_t stream = 0;
     if (current_stream != Py_None && read_address(PyObject_CallNoArgs(current_stream), &stream)) {
         return FAILED;
     }
     call->stream = (uintptr_t)stream;
-    return stream ? decline_if(ITEM(call->repeat, MAY_BE_CAPTURING), stream) : GOES_ON;
+    return stream ? decline_if(ITEM(call->cached, MAY_BE_CAPTURING), stream) : GOES_ON;
 }
 
 static Status allocate(Call *call) {
-    PyObject *address_of = ITEM(call->repeat, ADDRESS), *entry;
-    FOR_EACH(entry, ITEM(call->repeat, ALLOCATORS)) {
+    PyObject *address_of = ITEM(call->cached, ADDRESS), *entry;
+    FOR_EACH(entry, ITEM(call->cached, ALLOCATORS)) {
         PyObject *fresh = PyObject_CallNoArgs(entry);
         if (fresh) call->slots[call->count++] = fresh;
         if (!fresh || read_address(call_on(address_of, fresh), &call->addresses[call->count - 1])) {
@@ -156,9 +156,9 @@ static Status allocate(Call *call) {
     return GOES_ON;
 }
 
-static Status launch_words(Call *call, PyObject *repeated, int64_t *words, Py_ssize_t bytes) {
-    PyObject *packed_call = ITEM(repeated, 2), *entry;
-    FOR_EACH(entry, ITEM(repeated, 3)) words[NUMBER(entry, 0)] += call->addresses[NUMBER(entry, 1)];
+static Status launch_words(Call *call, PyObject *kernel, int64_t *words, Py_ssize_t bytes) {
+    PyObject *packed_call = ITEM(kernel, 2), *entry;
+    FOR_EACH(entry, ITEM(kernel, 3)) words[NUMBER(entry, 0)] += call->addresses[NUMBER(entry, 1)];
 
     if (packed_call != Py_None) {
         DriverCall driver;
@@ -173,18 +173,18 @@ static Status launch_words(Call *call, PyObject *repeated, int64_t *words, Py_ss
     }
     // The CPU target; or Python tries again in the right context, and raises if that fails too.
     PyObject *filled = PyBytes_FromStringAndSize((const char *)words, bytes);
-    PyObject *done = PyObject_CallFunction(ITEM(repeated, 1), "NK", filled, (unsigned long long)call->stream);
+    PyObject *done = PyObject_CallFunction(ITEM(kernel, 1), "NK", filled, (unsigned long long)call->stream);
     return truth_of(done) < 0 ? FAILED : GOES_ON;
 }
 
-static Status launch(Call *call, PyObject *repeated, PyObject *parameter) {
+static Status launch(Call *call, PyObject *kernel, PyObject *parameter) {
     int64_t on_stack[STACK_BYTES / sizeof(int64_t)];
     const Py_ssize_t bytes = PyBytes_Size(parameter);
     if (bytes < 0) return FAILED;
     int64_t *words = bytes <= STACK_BYTES ? on_stack : PyMem_Malloc(bytes);
     if (!words) return PyErr_NoMemory(), FAILED;
     memcpy(words, PyBytes_AsString(parameter), bytes);
-    const Status status = launch_words(call, repeated, words, bytes);
+    const Status status = launch_words(call, kernel, words, bytes);
     if (words != on_stack) PyMem_Free(words);
     return status;
 }
@@ -197,10 +197,10 @@ static PyObject *pick(Call *call, PyObject *slots) {
 }
 
 static Status run(Call *call, PyObject **results) {
-    PyObject *repeat = call->repeat, *entry;
+    PyObject *cached = call->cached, *entry;
     Status status;
     if ((status = check_guards(call))) return status;
-    if ((entry = ITEM(repeat, RECORDING)) != Py_None) {
+    if ((entry = ITEM(cached, RECORDING)) != Py_None) {
         const int is_recording = truth_of(PyObject_CallNoArgs(ITEM(entry, 0)));
         if (is_recording > 0) *results = PyObject_CallObject(ITEM(entry, 1), call->given);
         if (is_recording) return *results ? GOES_ON : FAILED;
@@ -208,16 +208,16 @@ static Status run(Call *call, PyObject **results) {
     if ((status = check_aliases(call)) || (status = check_status(call))) return status;
     if ((status = find_stream(call)) || (status = check_other_streams(call))) return status;
     if ((status = allocate(call))) return status;
-    FOR_EACH(entry, ITEM(repeat, LAUNCHES)) {
+    FOR_EACH(entry, ITEM(cached, LAUNCHES)) {
         if ((status = launch(call, entry, ITEM(call->parameters, n)))) return status;
     }
-    if (PyTuple_Size(ITEM(repeat, WRITTEN))) {
-        PyObject *written = pick(call, ITEM(repeat, WRITTEN));
-        const int truth = truth_of(written ? call_on(ITEM(repeat, NOTE_WRITE), written) : NULL);
+    if (PyTuple_Size(ITEM(cached, WRITTEN))) {
+        PyObject *written = pick(call, ITEM(cached, WRITTEN));
+        const int truth = truth_of(written ? call_on(ITEM(cached, NOTE_WRITE), written) : NULL);
         Py_XDECREF(written);
         if (truth < 0) return FAILED;
     }
-    entry = ITEM(repeat, RESULTS);
+    entry = ITEM(cached, RESULTS);
     switch (PyTuple_Size(entry)) {
         case 0: *results = Py_NewRef(Py_None); break;
         case 1: *results = Py_NewRef(call->slots[NUMBER(entry, 0)]); break;
@@ -227,14 +227,14 @@ static Status run(Call *call, PyObject **results) {
 }
 
 // Takes over `given`, a tuple or NULL.
-static PyObject *attempt_on(PyObject *repeat, PyObject *given) {
+static PyObject *attempt_on(PyObject *cached, PyObject *given) {
     PyObject *results = NULL, *slots[STACK_SLOTS];
     int64_t addresses[STACK_SLOTS];
     Call call;
     if (!given) return NULL;
-    call.repeat = repeat, call.given = given, call.parameters = NULL;
+    call.cached = cached, call.given = given, call.parameters = NULL;
     call.count = call.given_count = PyTuple_Size(given);
-    const Py_ssize_t most = call.count + PyTuple_Size(ITEM(repeat, ALLOCATORS));
+    const Py_ssize_t most = call.count + PyTuple_Size(ITEM(cached, ALLOCATORS));
     call.slots = most <= STACK_SLOTS ? slots : PyMem_Calloc(most, sizeof *slots);
     call.addresses = most <= STACK_SLOTS ? addresses : PyMem_Calloc(most, sizeof *addresses);
     const Status status = call.slots && call.addresses ? run(&call, &results) : DECLINED;
@@ -246,22 +246,22 @@ static PyObject *attempt_on(PyObject *repeat, PyObject *given) {
     return status == DECLINED ? Py_NewRef(Py_Ellipsis) : results;
 }
 
-static int has_repeat(PyObject *const *args, Py_ssize_t count, Py_ssize_t wanted) {
+static int has_cached_launch(PyObject *const *args, Py_ssize_t count, Py_ssize_t wanted) {
     if (count == wanted && PyTuple_Check(args[0]) && PyTuple_Size(args[0]) == FIELD_COUNT) return 1;
     PyErr_SetString(PyExc_TypeError, "rtckern's C module does not match its Python; install it again");
     return 0;
 }
 
 static PyObject *attempt(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    return has_repeat(args, count, 2) ? attempt_on(args[0], PySequence_Tuple(args[1])) : NULL;
+    return has_cached_launch(args, count, 2) ? attempt_on(args[0], PySequence_Tuple(args[1])) : NULL;
 }
 
 // The operands, by position, name or default, and then out=. If there is any other argument it gives
-// an empty tuple, which is unlike every repeat.
-static PyObject *given_in(PyObject *repeat, PyObject *operands, PyObject *keywords) {
-    PyObject *names = ITEM(repeat, OPERANDS), *entry;
+// an empty tuple, which is unlike every cached launch.
+static PyObject *given_in(PyObject *cached, PyObject *operands, PyObject *keywords) {
+    PyObject *names = ITEM(cached, OPERANDS), *entry;
     const Py_ssize_t positional = PySequence_Size(operands), wanted = PyTuple_Size(names);
-    const Py_ssize_t outs = PyTuple_Size(ITEM(repeat, TYPES)) - wanted;
+    const Py_ssize_t outs = PyTuple_Size(ITEM(cached, TYPES)) - wanted;
     Py_ssize_t unused = PyDict_Size(keywords);
     if (positional == wanted && !unused && !outs) return PySequence_Tuple(operands);
 
@@ -270,7 +270,7 @@ static PyObject *given_in(PyObject *repeat, PyObject *operands, PyObject *keywor
     if (positional > wanted || outs != (are_several ? PySequence_Size(out) : !!out)) return PyTuple_New(0);
     PyObject *given = PyTuple_New(wanted + outs);
     if (!given) return NULL;
-    FOR_EACH(entry, ITEM(repeat, TYPES)) {
+    FOR_EACH(entry, ITEM(cached, TYPES)) {
         PyObject *value;
         if (n < positional) value = PySequence_GetItem(operands, n);
         else if (n >= wanted) value = are_several ? PySequence_GetItem(out, n - wanted) : Py_NewRef(out);
@@ -283,7 +283,7 @@ static PyObject *given_in(PyObject *repeat, PyObject *operands, PyObject *keywor
 }
 
 static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!has_repeat(args, count, 3)) return NULL;
+    if (!has_cached_launch(args, count, 3)) return NULL;
     PyObject *results = attempt_on(args[0], given_in(args[0], args[1], args[2]));
     if (results != Py_NotImplemented && results != Py_Ellipsis) return results;
     Py_DECREF(results);

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from rtckern.codegen.parameters import spans_of
 from rtckern.runtime.executable import LinkedLaunch
-from rtckern.runtime.fast_path.cached_launch import RepeatedLaunch
+from rtckern.runtime.fast_path.cached_launch import KernelLaunch
 from rtckern.targets.base import Device, Function
 from rtckern.targets.records import Grid
 from rtckern.transforms.scalars import Scalars
 
 
 class LaunchFields(NamedTuple):
-    """Where the fields of a launch's parameter come from, whatever the sizes."""
+    """Says where the fields of a launch's parameter come from, whatever the sizes."""
 
     function: Function
     packing: struct.Struct
@@ -42,13 +42,14 @@ class LaunchFields(NamedTuple):
             [(field, arguments[name]) for field, name in names if name in arguments],
         )
 
-    def on(self, number: int, grid: Grid) -> RepeatedLaunch:
+    def on(self, number: int, grid: Grid) -> KernelLaunch:
         launch = functools.partial(self.function.launch, grid)
         return number, launch, self.function.driver_call(grid), self.addresses, []
 
 
 class PackedParameters:
-    """Scalars are immutable, so the same objects as last time give the same parameters."""
+    """Packs the parameters for a call's scalars. Those are immutable, so the same objects as last
+    time give the same bytes."""
 
     def __init__(
         self, sources: Sequence[LaunchFields], launches: Sequence[LinkedLaunch], scalars: Scalars

@@ -1,4 +1,4 @@
-"""A kernel's repeats, by their sizes; and its patterns, which make repeats for new sizes."""
+"""The table holds a kernel's cached launches by their sizes, and its generic launches by kind."""
 
 from collections.abc import Hashable, Sequence
 from operator import attrgetter
@@ -12,8 +12,8 @@ from rtckern.ir.dtypes import WEAK_DEFAULTS
 from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
-from rtckern.runtime.fast_path.cached_launch import UNLIKE, CallHandler, Repeat
-from rtckern.runtime.fast_path.pattern import Pattern, has_few_writes
+from rtckern.runtime.fast_path.cached_launch import UNLIKE, CachedLaunch, CallHandler
+from rtckern.runtime.fast_path.generic_launch import GenericLaunch, has_few_writes
 from rtckern.runtime.planner import Planned, Planner
 from rtckern.runtime.view import Probe, View
 from rtckern.util.memo import remember, remember_another
@@ -26,7 +26,7 @@ except ImportError:
 __all__ = ["Table", "outs_in", "runner"]
 
 _MOST_SIZES = 4096
-_MOST_PATTERNS = 256  # for the same dtypes and ranks
+_MOST_GENERIC_LAUNCHES = 256  # for the same dtypes and ranks
 
 # By exact type, what an operand is looked up under. The class of an array or a static is added when
 # a call on it first succeeds.
@@ -36,27 +36,27 @@ _dtype_and_rank = attrgetter("__class__", "dtype", "ndim")
 
 
 class Table:
-    """`caller.call` is the way in. It is set to the last repeat that ran, which sends other calls
-    to `look_up`."""
+    """Finds the cached launch for a call. It points `caller.call` at the last one that ran, which
+    sends any other call to `look_up`."""
 
     def __init__(self, planner: Planner, caller: Any, look_up: CallHandler) -> None:
         self._planner, self._caller, self._look_up = planner, caller, look_up
-        self._repeats: dict[Hashable, tuple[Repeat, ...]] = {}
+        self._cached: dict[Hashable, tuple[CachedLaunch, ...]] = {}
         self._seen: dict[Hashable, None] = {}  # sizes that have taken the full path once
-        self._patterns: dict[Hashable, tuple[Pattern, ...]] = {}
+        self._generic: dict[Hashable, tuple[GenericLaunch, ...]] = {}
 
     def attempt(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """The call's results, UNLIKE or DECLINED."""
+        """Return the call's results, UNLIKE or DECLINED."""
         try:
             given, others = _split(operands, keywords) if keywords else (operands, ())
-            key = others, *[_PROBES[type(it)](it) for it in given]
-            repeats = self._repeats.get(key, ())
+            key = others, *[_PROBES[type(value)](value) for value in given]
+            candidates = self._cached.get(key, ())
         except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without sizes
             return UNLIKE
-        for repeat in repeats:
-            if (results := runner.attempt(repeat, given)) is not UNLIKE:
+        for cached in candidates:
+            if (results := runner.attempt(cached, given)) is not UNLIKE:
                 if not others:
-                    self._caller.call = MethodType(runner.call, repeat)
+                    self._caller.call = MethodType(runner.call, cached)
                 return results
         return self._attempt_resized(given, others, key)
 
@@ -83,40 +83,44 @@ class Table:
             remember(self._seen, key, None, _MOST_SIZES)
         elif has_few_writes(planned, call):
             defaults = self._planner.definition.defaults
-            pattern = Pattern(planned, context, call, given, defaults, self._look_up)
-            repeat = self._with_autograd(pattern.repeat_for(planned, given), pattern, others)
-            remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
+            generic = GenericLaunch(planned, context, call, given, defaults, self._look_up)
+            cached = self._with_autograd(generic.cached_launch_for(planned, given), generic, others)
+            remember_another(self._cached, key, cached, keys=_MOST_SIZES)
             if is_generic:
-                remember_another(self._patterns, _kind_of(given, others), pattern, _MOST_PATTERNS)
+                remember_another(
+                    self._generic, _kind_of(given, others), generic, _MOST_GENERIC_LAUNCHES
+                )
 
     def _attempt_resized(self, given: Sequence[Any], others: Hashable, key: Hashable) -> Any:
         try:
             kind = _kind_of(given, others)
         except RuntimeError:  # a tensor without memory
             return UNLIKE
-        patterns = self._patterns.get(kind, ())
-        for number, pattern in enumerate(patterns):
-            if not (repeat := pattern.resized(given)):
+        candidates = self._generic.get(kind, ())
+        for number, generic in enumerate(candidates):
+            if not (cached := generic.resized(given)):
                 continue
-            repeat = self._with_autograd(repeat, pattern, others)
-            if (results := runner.attempt(repeat, given)) is not UNLIKE:
-                remember_another(self._repeats, key, repeat, keys=_MOST_SIZES)
+            cached = self._with_autograd(cached, generic, others)
+            if (results := runner.attempt(cached, given)) is not UNLIKE:
+                remember_another(self._cached, key, cached, keys=_MOST_SIZES)
                 self._planner.note_generic_hit()
                 if number:  # the next size is most likely near this one
-                    self._patterns[kind] = pattern, *patterns[:number], *patterns[number + 1 :]
+                    self._generic[kind] = generic, *candidates[:number], *candidates[number + 1 :]
                 return results
         return UNLIKE
 
-    def _with_autograd(self, repeat: Repeat, pattern: Pattern, others: Hashable) -> Repeat:
-        """A plain call goes straight to autograd, whose forward pass needs no guards again."""
-        if not repeat.recording or others or repeat.written:
-            return repeat
-        bare = repeat._replace(conditions=(), checks=(), joint_check=None, recording=None)
+    def _with_autograd(
+        self, cached: CachedLaunch, generic: GenericLaunch, others: Hashable
+    ) -> CachedLaunch:
+        """Send a plain call straight to autograd, whose forward pass then needs no guards again."""
+        if not cached.recording or others or cached.written:
+            return cached
+        bare = cached._replace(conditions=(), checks=(), joint_check=None, recording=None)
         forward = MethodType(runner.call, bare)
-        apply = pattern.context.library.cached_autograd_call(
-            self._caller, pattern.interface.graph, forward
+        apply = generic.context.library.cached_autograd_call(
+            self._caller, generic.interface.graph, forward
         )
-        return repeat._replace(recording=(repeat.recording[0], apply))
+        return cached._replace(recording=(cached.recording[0], apply))
 
 
 def outs_in(keywords: dict[str, Any]) -> Sequence[Any]:
@@ -125,22 +129,25 @@ def outs_in(keywords: dict[str, Any]) -> Sequence[Any]:
 
 
 def _split(operands: Sequence[Any], keywords: dict[str, Any]) -> tuple[Sequence[Any], Hashable]:
-    """The operands and then the outs; and a key for the other keywords."""
+    """Return the operands and then the outs; and a key for the other keywords."""
     outs = outs_in(keywords)
-    others = [static_key(it) for it in keywords.items() if it[0] != "out" or not outs]
+    others = [static_key(item) for item in keywords.items() if item[0] != "out" or not outs]
     return (*operands, *outs), tuple(others)
 
 
 def _kind_of(given: Sequence[Any], others: Hashable) -> Hashable:
-    return others, *[_KINDS[type(it)](it) for it in given]
+    return others, *[_KINDS[type(value)](value) for value in given]
 
 
 def _add_probes(given: Sequence[Any], call: Call, context: Context) -> None:
     guard = context.library.guard
     assert guard is not None
-    for own, read in zip(given, (*call.operands.values(), *call.outs), strict=True):
+    for value, read in zip(given, (*call.operands.values(), *call.outs), strict=True):
         if isinstance(read, Static):
-            _KINDS[type(own)] = _PROBES[type(own)] = static_key
-        elif isinstance(read, View) and type(own) not in _PROBES and read.array is own:
-            _KINDS[type(own)] = lambda it: (_dtype_and_rank(it), guard.address(it) % VECTOR_BYTES)
-            _PROBES[type(own)] = guard.probe
+            _KINDS[type(value)] = _PROBES[type(value)] = static_key
+        elif isinstance(read, View) and type(value) not in _PROBES and read.array is value:
+            _KINDS[type(value)] = lambda array: (
+                _dtype_and_rank(array),
+                guard.address(array) % VECTOR_BYTES,
+            )
+            _PROBES[type(value)] = guard.probe

@@ -17,25 +17,26 @@ from rtckern.util.imports import is_instance
 
 
 class Lists(NamedTuple):
-    """What varies is a `list`, and nothing else is. An entry is one position in all of them."""
+    """A call's arguments. Those that vary are `list`s, and an entry is one position in all of
+    them."""
 
     operands: list[Any]
     outs: list[Any]  # for each output a list, an array of totals, or None; empty without out=
     length: int
 
     def entry(self, number: int) -> list[Any]:
-        return [it[number] if type(it) is list else it for it in self.operands]
+        return [operand[number] if type(operand) is list else operand for operand in self.operands]
 
     def outs_of(self, number: int, element: Callable[[Any, int], Any] = getitem) -> list[Any]:
-        """`element` picks from an array of totals."""
+        """Return one entry's outs. `element` picks its element from an array of totals."""
         return [
-            it[number] if type(it) is list else None if it is None else element(it, number)
-            for it in self.outs
+            out[number] if type(out) is list else None if out is None else element(out, number)
+            for out in self.outs
         ]
 
     def items(self) -> Iterator[Any]:
-        for it in (*self.operands, *self.outs):
-            yield from it if type(it) is list else [it]
+        for value in (*self.operands, *self.outs):
+            yield from value if type(value) is list else [value]
 
 
 def read_lists(
@@ -44,22 +45,25 @@ def read_lists(
     def is_setting(value: Any) -> bool:
         return isinstance(value, tuple) and bool(value) and is_static(definition, value)
 
-    given = [list(it) if _varies(it) and not is_setting(it) else it for it in operands]
+    given = [
+        list(operand) if _varies(operand) and not is_setting(operand) else operand
+        for operand in operands
+    ]
     out = list(out) if _varies(out) else out
     lengths = {
-        name: len(it)
-        for name, it in zip(definition.operands, given, strict=True)
-        if type(it) is list
+        name: len(value)
+        for name, value in zip(definition.operands, given, strict=True)
+        if type(value) is list
     }
     if type(out) is not list:
         outs = [] if out is None else [out]
     elif any(map(_varies, out)) or (
         _may_be_totals(out, lengths) and count_outputs(Lists(given, [], 0)) == len(out)
     ):
-        outs = [list(it) if _varies(it) else it for it in out]
+        outs = [list(item) if _varies(item) else item for item in out]
     else:
         outs = [out]
-    lengths |= {out_name(n, outs): len(it) for n, it in enumerate(outs) if type(it) is list}
+    lengths |= {out_name(n, outs): len(item) for n, item in enumerate(outs) if type(item) is list}
     if not lengths:
         raise BadType("foreach needs a list or a tuple of arrays among its operands")
     first, length = next(iter(lengths.items()))
@@ -70,8 +74,8 @@ def read_lists(
                 f"the lists must have one length, but {first} has {length} entries and {name} "
                 f"has {other}; {short} ends before position {min(other, length)}"
             )
-    for number, it in enumerate(outs):
-        if type(it) is not list and it is not None and _shape_of(it) != (length,):
+    for number, item in enumerate(outs):
+        if type(item) is not list and item is not None and _shape_of(item) != (length,):
             raise BadValue(
                 f"{out_name(number, outs)} must be a list of {length} arrays or, for results of "
                 f"one element, an array of shape ({length},)"
@@ -80,13 +84,13 @@ def read_lists(
 
 
 def first_positions(lists: Lists, keywords: Mapping[str, Any]) -> list[Any]:
-    """Where each entry's elements would begin if all lay end to end."""
+    """Return where each entry's elements would begin if all lay end to end."""
 
     def size(number: int) -> Any:
-        shapes = [it for it in map(_shape_of, lists.entry(number)) if it]
+        shapes = [shape for shape in map(_shape_of, lists.entry(number)) if shape]
         given = keywords.get("shape")
         asked = map(_shape_of, lists.outs_of(number, lambda *_: None)) if given is None else [given]
-        shapes = shapes or [tuple(it) if is_sequence(it) else (it,) for it in asked]
+        shapes = shapes or [tuple(shape) if is_sequence(shape) else (shape,) for shape in asked]
         # A framework's symbolic size never stands for 1, and comparing it would leave a guard.
         columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
         long = ([n for n in column if type(n) is not int or n != 1] for column in columns)
@@ -113,14 +117,15 @@ def at_position(number: int) -> Iterator[None]:
 
 
 def _varies(value: Any) -> bool:
-    """`model.parameters()` is an iterator."""
+    """Tell whether an argument varies down the list. It may be an iterator, like
+    `model.parameters()`."""
     kinds = list | tuple | Iterator | ValuesView
     return isinstance(value, kinds) or is_instance(value, "torch.nn", "ParameterList")
 
 
 def _may_be_totals(out: Sequence[Any], lengths: Mapping[str, int]) -> bool:
     length = next(iter(lengths.values()), 0)
-    are_fit = all(it is None or _shape_of(it) == (length,) for it in out)
+    are_fit = all(item is None or _shape_of(item) == (length,) for item in out)
     return are_fit and length > 0 and (len(out), length) != (1, 1)
 
 

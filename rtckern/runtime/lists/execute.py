@@ -22,7 +22,7 @@ from rtckern.runtime.view import View, spec_at
 
 
 class Joined(NamedTuple):
-    """What ran, if the calls ran together."""
+    """The record of calls that ran together, from which a fast path is built."""
 
     tables: Tables
     prepared: Sequence[Prepared]
@@ -42,28 +42,28 @@ def execute_list(
     contexts: Sequence[Context],
     is_total: Callable[[int], bool],
 ) -> ListOutcome:
-    """`lists` has been read, and `calls` are its entries. An output of one element for each entry
+    """Run the `calls`, which are the entries of `lists`. An output of one element for each entry
     becomes one array if it `is_total`. Nothing is written until nothing can be refused."""
     context = contexts[0]
     prepared = _prepare_all(planner, calls, contexts)
-    written = [it.views[name] for it in prepared for name in it.planned.interface.written]
-    written += [it for it in lists._replace(operands=[]).items() if it]
+    written = [entry.views[name] for entry in prepared for name in entry.planned.interface.written]
+    written += [array for array in lists._replace(operands=[]).items() if array]
     totals = _new_totals(prepared, contexts, is_total)
     if totals:
-        calls = [_with_totals(it, n, totals, prepared[n]) for n, it in enumerate(calls)]
+        calls = [_with_totals(call, n, totals, prepared[n]) for n, call in enumerate(calls)]
         prepared = _prepare_all(planner, calls, contexts)
-    totals |= {number: it for number, it in enumerate(lists.outs) if isinstance(it, View)}
+    totals |= {number: out for number, out in enumerate(lists.outs) if isinstance(out, View)}
 
     joined = None
-    is_alike = all(it == context for it in contexts) and not context.goes_through_gpu
+    is_alike = all(other == context for other in contexts) and not context.goes_through_gpu
     if _are_independent(calls, prepared) and is_alike and _can_join(prepared, context):
         each, joined = _run_together(lists, calls, prepared, totals, context)
     else:
         each = []
-        for number, (call, own) in enumerate(zip(calls, contexts, strict=True)):
+        for number, (call, entry_context) in enumerate(zip(calls, contexts, strict=True)):
             with at_position(number):
-                each.append(execute(planner, call, own).results)
-    results = [totals.get(n) or list(it) for n, it in enumerate(zip(*each, strict=True))]
+                each.append(execute(planner, call, entry_context).results)
+    results = [totals.get(n) or list(column) for n, column in enumerate(zip(*each, strict=True))]
     return ListOutcome(results, written, joined)
 
 
@@ -77,14 +77,16 @@ def element_of(totals: View, number: int) -> View:
 def _prepare_all(
     planner: Planner, calls: Sequence[Call], contexts: Sequence[Context]
 ) -> list[Prepared]:
-    found: list[Prepared] = []
+    prepared: list[Prepared] = []
     for number, (call, context) in enumerate(zip(calls, contexts, strict=True)):
         with at_position(number):
-            found.append(prepare(planner, call, context))
-            own, first = (len(it.planned.interface.results) for it in (found[-1], found[0]))
-            if own != first:
-                raise BadValue(f"there are {own} outputs, but {first} at position 0")
-    return found
+            prepared.append(prepare(planner, call, context))
+            count, first = (
+                len(entry.planned.interface.results) for entry in (prepared[-1], prepared[0])
+            )
+            if count != first:
+                raise BadValue(f"there are {count} outputs, but {first} at position 0")
+    return prepared
 
 
 def _new_totals(
@@ -105,7 +107,7 @@ def _new_totals(
                     f"the arrays at position {position} of the lists are in another place than "
                     "those at position 0, but their totals would share one array"
                 )
-        dtypes = {it.dtype for it in specs}
+        dtypes = {spec.dtype for spec in specs}
         spec = dense_spec((len(specs),), promote(*dtypes) if len(dtypes) > 1 else specs[0].dtype)
         totals[number] = context.library.empty(spec, context.memory, context.stream)
     return totals
@@ -119,7 +121,8 @@ def _with_totals(call: Call, number: int, totals: dict[int, View], prepared: Pre
 
 
 def _can_join(prepared: Sequence[Prepared], context: Context) -> bool:
-    """An entry whose call waits for its checks runs alone, so that an error can name it."""
+    """Tell whether the entries can share launches. One that waits for its checks runs alone, so
+    that an error can name it."""
     waits = context.waits
     return not any(
         entry.copied
@@ -130,11 +133,12 @@ def _can_join(prepared: Sequence[Prepared], context: Context) -> bool:
 
 
 def _are_independent(calls: Sequence[Call], prepared: Sequence[Prepared]) -> bool:
-    """Whether no entry reads what another writes. Two that write the same memory are refused."""
+    """Tell whether no entry reads what another writes. Two that write the same memory are
+    refused."""
     writes = [
-        (number, name, it.views[name])
-        for number, it in enumerate(prepared)
-        for name in it.planned.interface.exclusive
+        (number, name, entry.views[name])
+        for number, entry in enumerate(prepared)
+        for name in entry.planned.interface.exclusive
     ]
     readers: dict[Any, set[int]] = {}
     for number, call in enumerate(calls):
@@ -169,8 +173,8 @@ def _run_together(
     totals: dict[int, View],
     context: Context,
 ) -> tuple[list[list[View]], Joined]:
-    slots = [it for it in lists.items() if isinstance(it, View)]
-    numbers = {id(it): number for number, it in enumerate(slots)}
+    slots = [item for item in lists.items() if isinstance(item, View)]
+    numbers = {id(slot): number for number, slot in enumerate(slots)}
 
     def place(view: View, whole: View | None) -> Place:
         whole = whole or view
@@ -182,14 +186,15 @@ def _run_together(
     for call, (planned, _, given, _) in zip(calls, prepared, strict=True):
         outputs, specs = planned.interface.results, planned.new_arrays
         views = {
-            name: on_device(it, context.device) for name, it in planned.interface.constants.items()
+            name: on_device(constant, context.device)
+            for name, constant in planned.interface.constants.items()
         }
         views |= given | {
             name: context.library.empty(specs[name], context.memory, context.stream)
             for name in outputs
             if name not in given
         }
-        wholes = {outputs[number]: it for number, it in totals.items()}
+        wholes = {outputs[number]: total for number, total in totals.items()}
         places = {name: place(view, wholes.get(name)) for name, view in views.items()}
         *_, first_position = call.operands.values()
         fixed = dict.fromkeys(
@@ -201,12 +206,12 @@ def _run_together(
     values = [call.values for call in calls]
     varying = [
         position
-        for position, it in enumerate(lists.operands)
-        if type(it) is list and any(np.isscalar(own[position]) for own in values)
+        for position, operand in enumerate(lists.operands)
+        if type(operand) is list and any(np.isscalar(row[position]) for row in values)
     ]
     tables = Tables(entries, varying, context.device)
     operands = [
-        [it[n] for it in values] if n in varying else values[0][n]
+        [value[n] for value in values] if n in varying else values[0][n]
         for n in range(len(lists.operands))
     ]
     scalars = tables.packed_scalars(operands)
@@ -217,6 +222,6 @@ def _run_together(
         else []
     )
     with in_order([*slots, *scratch], context):
-        addresses = np.array([it.pointer for it in (*slots, *scratch)], np.int64)
+        addresses = np.array([view.pointer for view in (*slots, *scratch)], np.int64)
         tables.launch(addresses, scalars, context.stream)
     return results, Joined(tables, prepared, slots)

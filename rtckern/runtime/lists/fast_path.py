@@ -11,7 +11,7 @@ from rtckern.ir.dtypes import UINT8
 from rtckern.ir.shapes import VECTOR_BYTES, dense_spec
 from rtckern.runtime.captures import capturing_stream
 from rtckern.runtime.context import Context
-from rtckern.runtime.fast_path.pattern import settings_of
+from rtckern.runtime.fast_path.generic_launch import settings_of
 from rtckern.runtime.lists.arguments import Lists
 from rtckern.runtime.lists.execute import Joined, ListOutcome
 from rtckern.runtime.overlap import writes_are_apart
@@ -21,7 +21,8 @@ from rtckern.util.picking import picker
 
 
 class ListFastPath:
-    """`given` is an earlier call as the user made it, and `read` is what was read of it."""
+    """Repeats an earlier call. `given` is that call as the user made it, and `read` is its
+    reading."""
 
     def __init__(
         self, given: Lists, read: Lists, outcome: ListOutcome, joined: Joined, context: Context
@@ -29,8 +30,8 @@ class ListFastPath:
         library, guard = context.library, context.library.guard
         assert guard is not None
         self._library, self._device, self._tables = library, context.device, joined.tables
-        traits = {it.planned.interface.traits for it in joined.prepared}
-        settings = (setting for own in traits for setting in settings_of(context, own))
+        traits = {entry.planned.interface.traits for entry in joined.prepared}
+        settings = (setting for each in traits for setting in settings_of(context, each))
         self._conditions, self._address_of = (*guard.conditions, *settings), guard.address
         self._partition = context.device.partition_of(context.stream)
         self._is_recording = library.recording_test(list(given.items())) or bool
@@ -38,13 +39,15 @@ class ListFastPath:
 
         items, kinds = list(given.items()), list(read.items())
         self._types = list(map(type, items))
-        self._statics = {n: it.key for n, it in enumerate(kinds) if isinstance(it, Static)}
-        self._positions = [n for n, it in enumerate(kinds) if isinstance(it, View)]
+        self._statics = {n: kind.key for n, kind in enumerate(kinds) if isinstance(kind, Static)}
+        self._positions = [n for n, kind in enumerate(kinds) if isinstance(kind, View)]
         views, count = joined.slots[: len(self._positions)], len(self._positions)
-        slots = {id(it): number for number, it in enumerate(joined.slots)}
+        slots = {id(slot): number for number, slot in enumerate(joined.slots)}
         # An array that is passed twice, as for an update in place, is looked at once.
         firsts: dict[int, int] = {}
-        same = [firsts.setdefault(id(items[it]), n) for n, it in enumerate(self._positions)]
+        same = [
+            firsts.setdefault(id(items[position]), n) for n, position in enumerate(self._positions)
+        ]
         self._repeated = [(n, first) for n, first in enumerate(same) if n != first]
         self._distinct = list(firsts.values())
         checks = [
@@ -58,10 +61,10 @@ class ListFastPath:
         self._joint_check = guard.joint_check and guard.joint_check(distinct, False)
         self._distinct_of = np.searchsorted(self._distinct, same)
 
-        self._written = [slots[id(it)] for it in outcome.written]
-        specs = [it.spec for it in views]
-        self._misalignments = np.array([it.misalignment for it in specs])
-        self._is_empty = np.array([not it.size for it in specs])
+        self._written = [slots[id(view)] for view in outcome.written]
+        specs = [view.spec for view in views]
+        self._misalignments = np.array([spec.misalignment for spec in specs])
+        self._is_empty = np.array([not spec.size for spec in specs])
         self._in_place, self._compared = _in_place_and_rest(views, joined, self._written)
         self._reaches = (
             np.array([specs[n].reach for n in self._compared], np.int64).reshape(-1, 2).T
@@ -69,10 +72,14 @@ class ListFastPath:
         self._is_written = np.isin(self._compared, self._written)
 
         self._results = [
-            [slots[id(view)] for view in it] if isinstance(it, list) else slots[id(it)]
-            for it in outcome.results
+            [slots[id(view)] for view in result] if isinstance(result, list) else slots[id(result)]
+            for result in outcome.results
         ]
-        outputs = {n for it in self._results for n in (it if isinstance(it, list) else [it])}
+        outputs = {
+            n
+            for result in self._results
+            for n in (result if isinstance(result, list) else [result])
+        }
         others = range(count, len(joined.slots))
         self._constants = {n: joined.slots[n] for n in others if n not in outputs}
         self._fresh = [n for n in others if n in outputs]
@@ -80,13 +87,15 @@ class ListFastPath:
         if scratch := joined.tables.scratch_bytes:
             self._fresh.append(len(joined.slots))
             allocated.append(dense_spec((scratch,), UINT8))
-        allocators = {it: library.allocator(it, context.memory) for it in set(allocated)}
-        self._allocators = [allocators[it] for it in allocated]
+        allocators = {spec: library.allocator(spec, context.memory) for spec in set(allocated)}
+        self._allocators = [allocators[spec] for spec in allocated]
         self._known = np.zeros(len(joined.slots) + 1, np.int64)
-        self._known[list(self._constants)] = [it.pointer for it in self._constants.values()]
+        self._known[list(self._constants)] = [
+            constant.pointer for constant in self._constants.values()
+        ]
 
     def __call__(self, lists: Lists) -> list[Any] | None:
-        """The results, or None if this call differs."""
+        """Return the results, or None if this call differs."""
         items = list(lists.items())
         if list(map(type, items)) != self._types:
             return None
@@ -98,8 +107,8 @@ class ListFastPath:
             return None
         if any(setting() != expected for setting, expected in self._conditions):
             return None
-        found = map(operator.call, self._getters, self._pick_checked(distinct))
-        if self._is_recording() or not all(map(operator.eq, found, self._expected)):
+        actual = map(operator.call, self._getters, self._pick_checked(distinct))
+        if self._is_recording() or not all(map(operator.eq, actual, self._expected)):
             return None
         if self._joint_check and not self._joint_check(*distinct):
             return None
@@ -120,11 +129,13 @@ class ListFastPath:
             self._library.note_write([arrays[n] for n in self._written])
         slots = dict(enumerate(arrays)) | dict(zip(self._fresh, fresh, strict=True))
         return [
-            [slots[n] for n in it] if isinstance(it, list) else slots[it] for it in self._results
+            [slots[n] for n in result] if isinstance(result, list) else slots[result]
+            for result in self._results
         ]
 
     def _can_launch_on(self, stream: int) -> bool:
-        """Only the full path raises an earlier fault, or keeps memory alive for a graph."""
+        """Tell whether this path may launch. Only the full one raises an earlier fault, or keeps
+        memory alive for a graph."""
         device = self._device
         if device.status.shared.fault or device.may_be_capturing(stream):
             return False
@@ -144,13 +155,15 @@ class ListFastPath:
 def _in_place_and_rest(
     views: Sequence[View], joined: Joined, written: Sequence[int]
 ) -> tuple[Any, Any]:
-    """The pairs of an operand and the output that is in its place; and all other arrays."""
-    slots, pairs, outs = {id(it): n for n, it in enumerate(views)}, [], set(written)
+    """Return the pairs of an operand and the output in its place, and then all other arrays."""
+    slots, pairs, outs = {id(view): n for n, view in enumerate(views)}, [], set(written)
     for prepared in joined.prepared:
-        own = [slots[id(it)] for it in prepared.views.values() if id(it) in slots]
-        places = {(views[n].pointer, views[n].spec): n for n in own if n in outs}
-        found = ((n, places.get((views[n].pointer, views[n].spec))) for n in own if n not in outs)
-        pairs += [(n, out) for n, out in found if out is not None]
+        of_entry = [slots[id(view)] for view in prepared.views.values() if id(view) in slots]
+        places = {(views[n].pointer, views[n].spec): n for n in of_entry if n in outs}
+        matches = (
+            (n, places.get((views[n].pointer, views[n].spec))) for n in of_entry if n not in outs
+        )
+        pairs += [(n, out) for n, out in matches if out is not None]
     covered = {n for n, _ in pairs}
-    rest = [n for n, it in enumerate(views) if it.spec.size and n not in covered]
+    rest = [n for n, view in enumerate(views) if view.spec.size and n not in covered]
     return np.array(pairs, np.intp).reshape(-1, 2).T, np.array(rest, np.intp)

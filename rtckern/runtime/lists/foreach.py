@@ -15,7 +15,7 @@ from rtckern.runtime.arguments import read_options
 from rtckern.runtime.call import Call, read_call, read_operand, read_out, without_data
 from rtckern.runtime.context import find_context
 from rtckern.runtime.dispatcher import Dispatcher, unwrapped
-from rtckern.runtime.fast_path.pattern import is_repeatable
+from rtckern.runtime.fast_path.generic_launch import is_cacheable
 from rtckern.runtime.libraries import library_of, recorder_of
 from rtckern.runtime.lists.arguments import (
     Lists,
@@ -39,7 +39,7 @@ class Foreach:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
         continued = ContinuedDefinition(dispatcher.definition)
-        self._each = Dispatcher(continued, dispatcher.own, dispatcher.planner.fast_math)
+        self._each = Dispatcher(continued, dispatcher.default_library, dispatcher.planner.fast_math)
         self._fast_paths: dict[Hashable, tuple[ListFastPath, ...]] = {}
 
     def call(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -49,10 +49,12 @@ class Foreach:
         operands = signature.bind(operands, keywords)
         signature.refuse_unknown(keywords)
         out = keywords.pop("out", None)
-        lists = read_lists(definition, operands, out, lambda it: len(self._graph(it).outputs))
+        lists = read_lists(
+            definition, operands, out, lambda partial_lists: len(self._graph(partial_lists).outputs)
+        )
         if not lists.length:
             outs = lists.outs or [None] * self._count_outputs(lists)
-            return unwrapped([[] if it is None else it for it in outs])
+            return unwrapped([[] if out is None else out for out in outs])
         seeded = with_seed(definition, lists.operands, [*lists.entry(0), *lists.outs_of(0)])
         has_drawn, lists = seeded is not lists.operands, lists._replace(operands=list(seeded))
         key = _key(lists, keywords)
@@ -68,30 +70,35 @@ class Foreach:
         each: Sequence[Sequence[Any]],
         stack: Callable[[Sequence[Any]], Any],
     ) -> list[Any]:
-        """From a framework's results for `each` entry. `stack` makes one array of totals."""
-        results: list[Any] = [list(it) for it in zip(*each, strict=True)]
+        """Regroup a framework's results for `each` entry by output. `stack` makes an array of
+        totals."""
+        results: list[Any] = [list(column) for column in zip(*each, strict=True)]
         for number, result in enumerate(results):
             if (given := lists.outs[number] if lists.outs else None) is not None:
                 results[number] = result if type(given) is list else given
-            elif not any(it.ndim for it in result) and self._is_total(lists, keywords, number):
+            elif not any(array.ndim for array in result) and self._is_total(
+                lists, keywords, number
+            ):
                 results[number] = stack(result)
         return results
 
     def _is_total(self, lists: Lists, keywords: Mapping[str, Any], output: int) -> bool:
-        """Of an output without axes: whether it has lost some, or would if there were any."""
+        """Tell whether an output without axes has lost some, or would if the operands had any."""
         if has_dimensions(lists, keywords):
             return True
-        return any("keepdims" in it.attrs for it in toposort([self._graph(lists).outputs[output]]))
+        return any(
+            "keepdims" in node.attrs for node in toposort([self._graph(lists).outputs[output]])
+        )
 
     def _call_in_full(
         self, lists: Lists, keywords: dict[str, Any], key: Hashable, has_drawn: bool
     ) -> list[Any]:
         if framework := recorder_of(list(lists.items())):
-            found = framework.record_list(self, lists, keywords)
-            return self._call_each(lists, keywords) if found is None else found
+            recorded = framework.record_list(self, lists, keywords)
+            return self._call_each(lists, keywords) if recorded is None else recorded
         read, options = self._read(lists), read_options(keywords)
-        views = [it for it in read.items() if isinstance(it, View)]
-        if not all(it.has_data for it in views):
+        views = [item for item in read.items() if isinstance(item, View)]
+        if not all(view.has_data for view in views):
             return self._call_each(lists, keywords)
         calls, contexts = [], []
         for number, start in enumerate(first_positions(read, keywords)):
@@ -103,30 +110,34 @@ class Foreach:
                 call = Call(dict(operands), outs, options._replace(outs=tuple(outs) or None))
                 call = call.checked(lists.entry(number))
                 calls.append(self._each.planner.graphs.with_written_scalars(call))
-                contexts.append(find_context(calls[-1], self.dispatcher.own))
-        for device in {it.device for it in contexts}:
+                contexts.append(find_context(calls[-1], self.dispatcher.default_library))
+        for device in {context.device for context in contexts}:
             device.raise_fault()
         if has_drawn:
             refuse_frozen_seed(self.dispatcher.definition, lists.operands, contexts[0])
-        if any(it.needs_gradient for it in views):
+        if any(view.needs_gradient for view in views):
             self._refuse_unfollowed_writes(calls)
             return self._call_each(lists, keywords)
         is_total = partial(self._is_total, lists, keywords)
         outcome = execute_list(self._each.planner, read, calls, contexts, is_total)
-        for library in {it.library for it in outcome.written}:
-            library.note_write([it.array for it in outcome.written if it.library is library])
+        for library in {view.library for view in outcome.written}:
+            library.note_write([view.array for view in outcome.written if view.library is library])
 
         context = contexts[0]
-        if outcome.joined and key and all(is_repeatable(_with_given(it), context) for it in calls):
+        if (
+            outcome.joined
+            and key
+            and all(is_cacheable(_with_given(call), context) for call in calls)
+        ):
             fast_path = ListFastPath(lists, read, outcome, outcome.joined, context)
-            if fast_path.allows(np.array([it.pointer for it in views], np.int64)):
+            if fast_path.allows(np.array([view.pointer for view in views], np.int64)):
                 remember_another(self._fast_paths, key, fast_path, _MOST_ALIKE)
 
         def published(view: View, given: Any, number: int = 0) -> Any:
             return contexts[number].library.publish(view) if given is None else given
 
         return [
-            [published(it, given and given[n], n) for n, it in enumerate(result)]
+            [published(view, given and given[n], n) for n, view in enumerate(result)]
             if isinstance(result, list)
             else published(result, given)
             for result, given in zip(
@@ -136,7 +147,7 @@ class Foreach:
 
     def _refuse_unfollowed_writes(self, calls: Sequence[Call]) -> None:
         for number, call in enumerate(calls):
-            if any(it.needs_gradient for it in call.views):
+            if any(view.needs_gradient for view in call.views):
                 with at_position(number):
                     graph_without_writes(self._each.planner, call)
 
@@ -144,28 +155,32 @@ class Foreach:
         def each(read: Any, value: Any) -> Any:
             if type(value) is not list:
                 return read(value)
-            found = []
-            for number, it in enumerate(value):
+            entries = []
+            for number, entry in enumerate(value):
                 with at_position(number):
-                    found.append(read(it))
-            return found
+                    entries.append(read(entry))
+            return entries
 
         definition = self.dispatcher.definition
         pairs = zip(definition.operands, lists.operands, strict=True)
-        operands = [each(partial(read_operand, definition, name), it) for name, it in pairs]
-        return Lists(operands, [each(read_out, it) for it in lists.outs], lists.length)
+        operands = [
+            each(partial(read_operand, definition, name), operand) for name, operand in pairs
+        ]
+        return Lists(operands, [each(read_out, out) for out in lists.outs], lists.length)
 
     def _call_each(self, lists: Lists, keywords: Mapping[str, Any]) -> list[Any]:
-        """For a framework that must see each call."""
+        """Make one call for each entry, for a framework that must see each."""
         each = []
         for number, start in enumerate(first_positions(lists, keywords)):
             outs = lists.outs_of(number)
             with at_position(number):
-                found = self._each.call(
+                results = self._each.call(
                     (*lists.entry(number), start),
                     {**keywords, "out": outs} if outs else {**keywords},
                 )
-            each.append(found if isinstance(found, tuple) else () if found is None else (found,))
+            each.append(
+                results if isinstance(results, tuple) else () if results is None else (results,)
+            )
         return self.by_output(lists, keywords, each, _stacked)
 
     def _count_outputs(self, empty: Lists) -> int:
@@ -178,7 +193,7 @@ class Foreach:
             return self.dispatcher.definition.output_count
 
     def _graph(self, lists: Lists) -> Graph:
-        """That of the first entry."""
+        """Return the graph of the first entry."""
         planner = self.dispatcher.planner
         if planner.definition.graph:
             return planner.definition.graph
@@ -192,8 +207,8 @@ def foreach_of(dispatcher: Dispatcher) -> Foreach:
 
 
 def _key(lists: Lists, keywords: Mapping[str, Any]) -> Hashable:
-    """None if it cannot be one."""
-    are_lists = [type(it) is list for it in (*lists.operands, *lists.outs)]
+    """Return the key of a call's fast paths, or None if its keywords cannot be hashed."""
+    are_lists = [type(value) is list for value in (*lists.operands, *lists.outs)]
     key = lists.length, *are_lists, *map(static_key, keywords.items())
     try:
         hash(key)
@@ -203,7 +218,7 @@ def _key(lists: Lists, keywords: Mapping[str, Any]) -> Hashable:
 
 
 def _with_given(call: Call) -> Call:
-    return call._replace(outs=[it for it in call.outs if it])
+    return call._replace(outs=[out for out in call.outs if out])
 
 
 def _described(value: Any) -> Any:

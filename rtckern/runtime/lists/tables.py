@@ -1,4 +1,4 @@
-"""The launches of many calls, joined wherever they run the same kernel.
+"""Join the launches of many calls wherever they run the same kernel.
 
 Such a launch takes a table with each call's parameter and first block. The table is passed by
 value, since a CUDA graph could not follow a copy from the host.
@@ -46,7 +46,7 @@ class _Row(NamedTuple):
 
 
 class Tables:
-    """`varying` are the operands whose scalars may differ down the list."""
+    """The joined launches. `varying` are the operands whose scalars may differ down the list."""
 
     def __init__(self, entries: Sequence[Entry], varying: Sequence[int], device: Device) -> None:
         self.scratch_bytes = 0  # its address comes last
@@ -68,15 +68,15 @@ class Tables:
                 groups[step, function, launch.grid._replace(blocks=0)].append(row)
         self._launches: list[tuple[Function, Grid]] = []
         tables, placed = list[bytes](), list[tuple[int, _Row]]()
-        for key in sorted(groups, key=lambda it: it[0]):
+        for key in sorted(groups, key=lambda key: key[0]):
             _, function, kind = key
             for rows in self._in_tables(groups[key], kind.cluster):
                 placed += [
-                    (len(tables) * self._size + n * len(it.constant), it)
-                    for n, it in enumerate(rows)
+                    (len(tables) * self._size + n * len(row.constant), row)
+                    for n, row in enumerate(rows)
                 ]
                 tables.append(self._table(rows))
-                grid = kind._replace(blocks=sum(it.blocks for it in rows))
+                grid = kind._replace(blocks=sum(row.blocks for row in rows))
                 self._launches.append((function, grid))
         self._constant = np.frombuffer(b"".join(tables), np.uint8)
         addresses = [((at + to) // 8, *place) for at, row in placed for to, *place in row.addresses]
@@ -85,8 +85,8 @@ class Tables:
         self._scalars = np.array(scalars, np.int64).reshape(-1, 2).T.copy()
 
     def packed_scalars(self, operands: Sequence[Any]) -> bytes | None:
-        """None if they need other graphs. `operands` has a list at each varying one, and lacks
-        the first position."""
+        """Pack the scalars, or return None if they need other graphs. `operands` has a list at each
+        varying one, and lacks the first position."""
         known: dict[Hashable, bytes] = {}
         row, parts = [*operands, 0], []
         for scalars, number in self._programs:
@@ -133,12 +133,12 @@ class Tables:
         yield table
 
     def _table(self, rows: Sequence[_Row]) -> bytes:
-        """As `struct Entries` declares."""
+        """Pack a table as `struct Entries` declares it."""
         size = len(rows[0].constant)
         capacity = table_capacity(self._size, size)
-        starts = [*itertools.accumulate((it.blocks for it in rows), initial=0)]
+        starts = [*itertools.accumulate((row.blocks for row in rows), initial=0)]
         starts += starts[-1:] * (capacity - len(rows))
-        parameters = b"".join(it.constant for it in rows).ljust(capacity * size, b"\0")
+        parameters = b"".join(row.constant for row in rows).ljust(capacity * size, b"\0")
         return (parameters + np.array(starts, np.int32).tobytes()).ljust(self._size, b"\0")
 
 

@@ -13,7 +13,7 @@ from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 
 
 class Role(enum.StrEnum):
-    """What NumPy would have in an array's place. The value says why that cannot be written."""
+    """Says what NumPy would have in an array's place. The value says why that cannot be written."""
 
     ARRAY = ""
     READ_ONLY = "read-only"
@@ -76,7 +76,7 @@ def empty_array(
 
 
 def upload(kind: type[Buffer], host: np.ndarray[Any, Any], device: Device) -> Buffer:
-    """A copy of `host` on the device, in the same memory order."""
+    """Copy `host` to the device, in the same memory order."""
     dtype = as_dtype(host.dtype)
     spec = spec_at(0, host.shape, host.strides, dtype)
     if not (spec.is_dense and host.dtype.isnative):

@@ -15,7 +15,8 @@ _kind_and_event = attrgetter(
 
 
 def _checks(array: DeviceBuffer, any_sizes: bool) -> list[Check]:
-    """A block without an event was last used on the default stream."""
+    """Return an array's checks. They ask for no event, which means a last use on the default
+    stream."""
     getter = _kind_and_event if any_sizes else _placement_and_event
     return [(getter, (*getter(array)[:-1], None))]
 
@@ -51,7 +52,7 @@ class OwnLibrary(Library):
         free_list, placement = device.free_list(nbytes), Placement.of(spec, device)
 
         def allocate() -> DeviceBuffer:
-            """`empty_array`, less all that can be done beforehand."""
+            """Do what `empty_array` does, less all that can be done beforehand."""
             block = free_list.pop() if free_list else device.allocate(nbytes)
             array = new(array_class)
             array._base, array._block = None, block
@@ -70,5 +71,5 @@ def own_library(array_class: type[DeviceBuffer]) -> OwnLibrary:
     )
 
 
-# For temporaries. It also marks the views of producers that we cannot ask for a result.
+# This library makes temporaries. It also marks the views of producers that cannot make a result.
 BUFFERS = own_library(DeviceBuffer)

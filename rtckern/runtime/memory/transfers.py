@@ -1,4 +1,4 @@
-"""Whole arrays from the host to a device, and back."""
+"""Move whole arrays from the host to a device, and back."""
 
 from weakref import WeakKeyDictionary
 
@@ -16,7 +16,8 @@ _constants: WeakKeyDictionary[HostArray, dict[Device, View]] = WeakKeyDictionary
 
 
 def on_device(constant: HostArray, device: Device) -> View:
-    """It is uploaded once. It counts as shared, since the fast path reads it on any stream."""
+    """Return a constant on a device, uploaded once. It counts as shared, since the fast path reads
+    it on any stream."""
     copies = _constants.setdefault(constant, {})
     if device not in copies:
         buffer = upload(DeviceBuffer, constant.values, device)
@@ -31,7 +32,7 @@ def uploaded(view: View, device: Device) -> View:
 
 
 def downloaded(view: View, library: Library) -> View:
-    """A dense array in host memory."""
+    """Return a dense array's copy in host memory."""
     if view.device is None:
         return view
     spec = view.spec if library.keeps_memory_order else dense_spec(view.spec.shape, view.spec.dtype)

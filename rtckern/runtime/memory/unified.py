@@ -14,7 +14,8 @@ from rtckern.targets.cuda.streams import read_stream
 
 
 def view_unified(array: Any) -> View | None:
-    """A NumPy array in managed or mapped memory, as the GPU sees it. None for anything else."""
+    """View a NumPy array in managed or mapped memory as the GPU sees it. Return None for any
+    other."""
     holder = array
     while type(holder) is not np.ndarray and isinstance(holder, np.ndarray):
         interface = getattr(holder, "__cuda_array_interface__", None)
@@ -33,5 +34,6 @@ def view_unified(array: Any) -> View | None:
 
 
 def interface_stream(interface: dict[str, Any]) -> int:
-    """Numba names no stream while work is pending on the default one, so none means that one."""
+    """Return an interface's stream. Numba names none while work is pending on the default
+    stream."""
     return read_stream(interface.get("stream") or DEFAULT_STREAM)

@@ -1,4 +1,4 @@
-"""From the choice of vectors and threads to a launch's numbers and its shared memory."""
+"""Turn the choice of vectors and threads into a launch's numbers and its shared memory."""
 
 import math
 from collections.abc import Sequence
@@ -27,8 +27,8 @@ class ResidentLayout(NamedTuple):
 def plan_resident(
     body: Body, rows: Reduction, columns: Sequence[Operand], batches: int, chip: Chip
 ) -> ResidentLayout | None:
-    """`columns` are those of the stores that take partial sums, each over the rows of one of the
-    `batches`. None if the chip has no room for those, or for the totals."""
+    """Plan a row program, or return None if the chip has no room for its totals or column sums.
+    `columns` are the stores that take partial sums, each over the rows of one of the `batches`."""
     access = choose_access(rows, columns, body.statement_count)
     for sharing in Sharer(body, access, chip).choices():
         layout, parts = _Planner(body, access, sharing, chip).layout(batches)
@@ -41,7 +41,8 @@ def plan_resident(
 
 
 def _streams_better(access: RowAccess) -> bool:
-    """With nothing to store, a long odd row's exchanges have only its read to hide behind."""
+    """Tell whether a streaming loop is quicker. With nothing to store, the exchanges of a long odd
+    row have only its read to hide behind."""
     is_long = access.rows.reduced[-1] >= access.tuning.least_streamed_row
     return access.is_ragged and access.is_large and is_long and not access.rows.stores
 
@@ -58,10 +59,10 @@ class _Planner:
         self._operands = [*rows.inputs, *rows.stores, *rows.totals]
         staged = list(self._slab.pitches) if self._slab else []
         self._builder = LayoutBuilder(rows.shape, self._operands, staged)
-        self._shared_bytes = _BARRIER_BYTES * (sharing.cluster > 1)
+        self._shared_bytes = _BARRIER_BYTES if sharing.cluster > 1 else 0
 
     def layout(self, batches: int) -> tuple[Layout, int]:
-        """And the number of parts that a batch is dealt out to."""
+        """Return the layout, and the number of parts that a batch's rows are dealt out to."""
         rows, access, sharing, builder = self._rows, self._access, self._sharing, self._builder
         length, width = access.length(sharing.width), sharing.width
         builder.number(vectors=length, group=sharing.group, run=rows.reduced[-1])
@@ -75,12 +76,13 @@ class _Planner:
         if sharing.residence is Residence.SHARED:
             slots = divide_up(length, sharing.group) - sharing.in_registers
             sizes = (
-                slots * sharing.threads * width * it.itemsize for it in sharing.steps.buffer_dtypes
+                slots * sharing.threads * width * dtype.itemsize
+                for dtype in sharing.steps.buffer_dtypes
             )
             builder.array("buffers_at", [self._reserve(size) for size in sizes])
         if access.columns:
-            widest = max(WORD_BYTES, *(it.itemsize for it in access.columns))
-            place = self._reserve(sharing.threads * width * widest * (sharing.rows > 1))
+            widest = max(WORD_BYTES, *(column.itemsize for column in access.columns))
+            place = self._reserve(sharing.threads * width * widest if sharing.rows > 1 else 0)
             builder.number(columns_at=place, part_size=batches * math.prod(rows.reduced))
         return self._finish(batches * parts), parts
 
@@ -88,8 +90,8 @@ class _Planner:
         rows, access, sharing, tuning = self._rows, self._access, self._sharing, self._tuning
         axis = -1 if access.is_inner else len(rows.kept) - 1
         patterns = {
-            it.name: access_pattern(it, sharing.width, axis, is_anywhere=access.is_ragged)
-            for it in (*rows.inputs, *rows.stores)
+            operand.name: access_pattern(operand, sharing.width, axis, is_anywhere=access.is_ragged)
+            for operand in (*rows.inputs, *rows.stores)
         }
         layout = self._builder.finish(
             "resident",
@@ -104,7 +106,7 @@ class _Planner:
             results=self._results,
             unroll=sharing.unroll,
             in_registers=sharing.in_registers,
-            whole=(sharing.unroll - 1) * sharing.is_fitted,
+            whole=sharing.unroll - 1 if sharing.is_fitted else 0,
             is_alone=int(sharing.is_fitted and sharing.group == 1),
             is_inner=int(access.is_inner),
             is_ragged=int(access.is_ragged),
@@ -112,7 +114,7 @@ class _Planner:
         )
         loop = layout.loop._replace(
             steps=sharing.steps,
-            streamed=tuple(it.name for it in access.streamed),
+            streamed=tuple(operand.name for operand in access.streamed),
             preloaded=self._preloaded() if sharing.residence is Residence.SHARED else (),
             invariant=self._invariant() if self._slab or access.columns else (),
         )
@@ -120,7 +122,7 @@ class _Planner:
         return Layout(loop, layout.values, blocks, *block)
 
     def _preloaded(self) -> tuple[str, ...]:
-        """The inputs whose vectors are aligned, and so can go straight to shared memory."""
+        """Return the inputs whose vectors are aligned, and so can go straight to shared memory."""
         rows, access, width = self._rows, self._access, self._sharing.width
 
         def phases(operand: Operand) -> list[int]:
@@ -133,22 +135,26 @@ class _Planner:
 
         keeps = self._sharing.steps.steps[0].keeps
         inputs = (rows.inputs[node.attrs["index"]] for node in keeps if node.op is LOAD)
-        whole_words = (it for it in inputs if width * it.itemsize >= WORD_BYTES)
-        return tuple(it.name for it in whole_words if is_aligned(it))
+        whole_words = (input for input in inputs if width * input.itemsize >= WORD_BYTES)
+        return tuple(word.name for word in whole_words if is_aligned(word))
 
     def _invariant(self) -> tuple[str, ...]:
-        """The inputs that are the same for every row, and worth their registers."""
+        """Return the inputs that are the same for every row, and worth their registers."""
         access, most_bytes = self._access, self._tuning.most_invariant_bytes
         names = [
-            it.name
-            for it, own in zip(self._rows.inputs, self._body.inputs, strict=True)
-            if 0 < it.itemsize * self._sharing.width <= most_bytes
-            and not (own.per_row or it in access.streamed or any(it.strides[: len(self._kept)]))
+            input.name
+            for input, declared in zip(self._rows.inputs, self._body.inputs, strict=True)
+            if 0 < input.itemsize * self._sharing.width <= most_bytes
+            and not (
+                declared.per_row
+                or input in access.streamed
+                or any(input.strides[: len(self._kept)])
+            )
         ]
         return () if access.is_ragged else tuple(names[: self._tuning.most_invariant])
 
     def _deal_rows(self, batches: int) -> int:
-        """Cuts a batch's rows into parts, each a block's work, and returns their number."""
+        """Cut a batch's rows into parts, each the work of one block, and return their number."""
         count, block_rows = math.prod(self._kept) // batches, self._sharing.rows
         part_rows = part_step = round_step = block_rows
         if self._slab:
@@ -169,7 +175,8 @@ class _Planner:
         return parts
 
     def _staying_blocks(self, turns: int, batches: int) -> int:
-        """How many blocks take a batch's `turns`. Each leaves partial sums, so few are best."""
+        """Return how many blocks take a batch's `turns`. Each leaves partial sums, so few are
+        best."""
         sharing, tuning, processors = self._sharing, self._tuning, self._chip.processors
         threads = tuning.most_threads * tuning.least_blocks
         at_once = processors * max(threads // sharing.threads, 1) // sharing.cluster
@@ -182,14 +189,17 @@ class _Planner:
         return parts
 
     def _reserve_exchange(self) -> None:
-        """Totals are combined within warps, then between a block's warps, then between blocks."""
+        """Reserve the memory in which totals are combined: within warps, between them, and between
+        blocks."""
         sharing, builder = self._sharing, self._builder
         if self._access.is_inner:
             in_warp, lane_step = min(sharing.members, WARP), 1
         else:
             in_warp, lane_step = max(WARP // sharing.rows, 1), sharing.rows
         warps = sharing.members // in_warp
-        entries = warps + sharing.cluster if sharing.cluster > 1 else warps * (warps > 1)
+        entries = warps if warps > 1 else 0  # a lone warp needs no memory
+        if sharing.cluster > 1:
+            entries = warps + sharing.cluster
         half = _aligned(entries * sharing.rows * self._results * sharing.steps.totals_bytes)
         builder.number(shuffles=(in_warp - 1) * lane_step, warp_shift=in_warp.bit_length() - 1)
         builder.number(warps=warps, cluster=sharing.cluster)

@@ -1,4 +1,4 @@
-"""How a row program's threads share a row, and where they keep it."""
+"""Choose how a row program's threads share a row, and where they keep it."""
 
 import enum
 import itertools
@@ -50,11 +50,13 @@ class Sharer:
     def __init__(self, body: Body, access: RowAccess, chip: Chip) -> None:
         self._body, self._access, self._chip, self._tuning = body, access, chip, access.tuning
         pairs = enumerate(zip(access.rows.inputs, body.inputs, strict=True))
-        self._along_rows = {number: it for number, (it, own) in pairs if not own.per_row}
-        self._held = frozenset(n for n, it in self._along_rows.items() if it in access.streamed)
+        self._along_rows = {
+            number: operand for number, (operand, declared) in pairs if not declared.per_row
+        }
+        self._held = frozenset(n for n, row in self._along_rows.items() if row in access.streamed)
 
     def choices(self) -> Iterator[Sharing]:
-        """The best first. Sums down the columns need registers."""
+        """Yield the ways to share a row, the best first. Column sums work only in registers."""
         yield from self._in_registers()
         if not self._access.columns:
             yield from self._in_shared_memory()
@@ -76,15 +78,17 @@ class Sharer:
         for least_rows, cluster in itertools.product(self._rows_across(width)[:2], clusters):
             members, rows = self._block(divide_up(length, unroll * cluster), width, least_rows)
             if members * rows <= tuning.most_threads:
-                own = divide_up(length, members * cluster) if is_fitted else unroll
+                vectors = divide_up(length, members * cluster) if is_fitted else unroll
                 block = members, rows, cluster
-                yield Sharing(Residence.REGISTERS, steps, width, own, *block, own, is_fitted)
+                yield Sharing(
+                    Residence.REGISTERS, steps, width, vectors, *block, vectors, is_fitted
+                )
 
     def _in_one_thread(self, steps: Steps) -> tuple[int, int]:
-        """The width and the number of the vectors that a thread keeps in registers."""
+        """Return the width and the number of the vectors that a thread keeps in registers."""
         tuning, access, width = self._tuning, self._access, self._access.width
         loaded = sum(self._along_rows[number].itemsize for number in self._held)
-        summed = sum(max(it.itemsize, WORD_BYTES) for it in access.columns)
+        summed = sum(max(column.itemsize, WORD_BYTES) for column in access.columns)
         most = min(
             max(tuning.bytes_in_flight // (loaded or 1), tuning.least_elements),
             tuning.register_room // (steps.peak_bytes + summed or 1),
@@ -101,11 +105,11 @@ class Sharer:
         if access.is_inner and access.is_large and fewer <= 2 * WARP:
             factors = tuning.ragged_stretches if access.is_ragged else tuning.stretches
             stretched = (int(unroll * factor) for factor in factors)
-            unroll = next((it for it in stretched if length <= fewer * it), unroll)
+            unroll = next((count for count in stretched if length <= fewer * count), unroll)
         return width, unroll
 
     def _block(self, needed: int, width: int, least_rows: int) -> tuple[int, int]:
-        """The threads for a row, of which it needs at least so many, and the rows of a block."""
+        """Return the threads for a row, which are at least `needed`, and the rows of a block."""
         tuning, access = self._tuning, self._access
         if not access.is_inner:
             rows = max(least_rows, power_of_two_below(tuning.block_threads // needed))
@@ -126,7 +130,7 @@ class Sharer:
         tuning, chip, width = self._tuning, self._chip, self._access.width
         costs = tuning.register_cost, tuning.shared_cost
         ways = (steps_of(self._body, self._held, cost) for cost in costs)
-        steps = min(ways, key=lambda it: it.buffer_bytes)
+        steps = min(ways, key=lambda way: way.buffer_bytes)
         if len(steps.buffer_dtypes) > _MOST_BUFFERS:
             return
         row_bytes = self._access.length(width) * width * steps.buffer_bytes
@@ -143,12 +147,15 @@ class Sharer:
             for rows in choices:
                 cluster = power_of_two_above(divide_up(row_bytes * rows, share * 15 // 16))
                 if cluster <= most_cluster:
-                    found = self._looping(steps, width, rows, cluster, row_bytes * rows // cluster)
-                    yield from self._two_to_a_processor(found) if share > half else ()
-                    yield found
+                    sharing = self._looping(
+                        steps, width, rows, cluster, row_bytes * rows // cluster
+                    )
+                    yield from self._two_to_a_processor(sharing) if share > half else ()
+                    yield sharing
 
     def _two_to_a_processor(self, alone: Sharing) -> Iterator[Sharing]:
-        """A block that would just fail to share a processor keeps a few vectors in registers."""
+        """Yield a variant that keeps a few vectors in registers, if two blocks then fit a
+        processor."""
         vector_bytes, cluster = alone.width * alone.steps.buffer_bytes, self._chip.most_cluster
         held = self._tuning.spare_bytes // vector_bytes
         members = round_up(alone.members // 2 or 1, max(WARP // alone.rows, 1))
@@ -160,9 +167,10 @@ class Sharer:
     def _looping(
         self, steps: Steps, width: int, rows: int, cluster: int, block_bytes: int
     ) -> Sharing:
-        """The blocks that fit a processor share its threads."""
+        """Plan a loop over a row in shared memory. The blocks that fit a processor share its
+        threads."""
         tuning, access = self._tuning, self._access
-        loaded = sum(it.itemsize for it in self._along_rows.values())
+        loaded = sum(row.itemsize for row in self._along_rows.values())
         # Vectors that are cut out of aligned words take twice the registers.
         loaded *= 2 if access.is_ragged and access.itemsize < WORD_BYTES else 1
         most = min(
@@ -177,7 +185,7 @@ class Sharer:
         return Sharing(Residence.SHARED, steps, width, unroll, threads // rows, rows, cluster)
 
     def _rows_across(self, width: int) -> list[int]:
-        """How many neighbouring vectors of rows a block may take, the best first."""
+        """Return how many neighbouring vectors of rows a block may take, the best choice first."""
         access = self._access
         if access.is_inner:
             return [1]

@@ -29,7 +29,7 @@ class RowTuning(NamedTuple):
     register_cluster: int = 1  # the most blocks for a row
     line_bytes: int = 64  # that a row's threads read side by side
 
-    # In shared memory.
+    # These apply to rows in shared memory.
     shared_cost: int = 24  # instructions that are worth less than a place there
     lone_share: int = 114 << 10  # the most bytes for a block that has a row to itself
     cluster_share: int = 76 << 10  # for a block of a cluster, if so few will do
@@ -40,11 +40,11 @@ class RowTuning(NamedTuple):
     looping_step: int = 32  # of which a block's are a multiple
     spare_bytes: int = 32  # that a thread keeps in registers, where that lets two blocks fit
 
-    # Where vectors run across rows.
+    # These apply where vectors run across rows.
     outer_vector_bytes: int = 8
     outer_line_bytes: tuple[int, ...] = (128, 64, 32)  # the best first
 
-    # Short rows, through copies of their slabs.
+    # These apply to short rows, which go through copies of their slabs.
     most_slab_run: int = 80  # bytes
     most_odd_slab_run: int = 512
     slab_bytes: int = 16 << 10  # for a block
@@ -62,8 +62,8 @@ class RowTuning(NamedTuple):
 
 
 def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool) -> RowTuning:
-    """`is_outer` says that vectors run across rows, and `is_odd` that the runs which they lie in
-    end within sectors."""
+    """Return the tuning for a kind of row. `is_outer` says that vectors run across rows, and
+    `is_odd` that the runs which they lie in end within sectors."""
     tuning = RowTuning()
     if itemsize >= 8:  # double-precision functions take so many registers that one block would fit
         tuning = tuning._replace(

@@ -1,4 +1,4 @@
-"""How a row program's threads reach memory: the vectors, and the copies that short rows need."""
+"""Choose how a row program's threads reach memory: the vectors, and the copies of short rows."""
 
 import math
 from collections.abc import Sequence
@@ -35,17 +35,17 @@ class RowAccess(NamedTuple):
         return math.prod(self.rows.shape) >= self.tuning.least_specialised
 
     def length(self, width: int) -> int:
-        """The most vectors that a row has."""
+        """Return the most vectors that a row has."""
         *outer, run = self.rows.reduced
         if self.is_inner:
-            run = divide_up(run + (width - 1) * self.is_ragged, width)
+            run = divide_up(run + width - 1 if self.is_ragged else run, width)
         return math.prod(outer) * run
 
 
 def choose_access(rows: Reduction, columns: Sequence[Operand], statements: int) -> RowAccess:
-    stores = [it for it in rows.stores if it not in columns]
-    streamed = [it for it in (*stores, *rows.inputs) if _is_streamed(it, rows)]
-    itemsize = max((it.itemsize for it in streamed), default=WORD_BYTES)
+    stores = [store for store in rows.stores if store not in columns]
+    streamed = [operand for operand in (*stores, *rows.inputs) if _is_streamed(operand, rows)]
+    itemsize = max((operand.itemsize for operand in streamed), default=WORD_BYTES)
     extent, is_inner = rows.shape[rows.lane_axis], rows.is_inner
     ends_within_sector = extent * itemsize % SECTOR_BYTES > 0
     tuning = tune_rows(
@@ -64,14 +64,17 @@ def choose_access(rows: Reduction, columns: Sequence[Operand], statements: int) 
         return access._replace(width=width if is_inner else 1)
     if is_short and is_one_run and access.is_large and (slab := _slab(access, stores)):
         return access._replace(width=width if is_inner else 1, is_inner=True, slab=slab)
-    is_adjacent = bool(streamed) and all(it.strides[-1] == 1 for it in (streamed[0], *stores))
+    is_adjacent = bool(streamed) and all(
+        operand.strides[-1] == 1 for operand in (streamed[0], *stores)
+    )
     if is_inner and is_odd and is_one_run and is_adjacent and extent >= 2 * full:
         return access._replace(width=full, is_ragged=True)
     return access if width == full or access.is_large else access._replace(width=1)
 
 
 def slabs_in_a_block(slab: Slab, block_rows: int, tuning: RowTuning) -> int:
-    """As many as fill the block's rounds best, within its room if one round fits there."""
+    """Return the count of slabs that fills a block's rounds best, within its room if one round
+    fits."""
     slab_bytes = sum(pitch * operand.itemsize for operand, pitch in slab.pitches.items())
     most_rounds = tuning.slab_bytes // slab_bytes * slab.rows // block_rows
     if most_rounds < tuning.few_rounds:
@@ -87,7 +90,8 @@ def _is_streamed(operand: Operand, rows: Reduction) -> bool:
 
 
 def _slab(access: RowAccess, stores: Sequence[Operand]) -> Slab | None:
-    """An input may have small gaps between its slabs, and an output none."""
+    """Return the slab for short rows, or None. An input may have small gaps between its slabs, and
+    an output none."""
     rows, tuning = access.rows, access.tuning
     outer = rows.kept if rows.is_inner else rows.kept[:-1]
     inner = rows.shape[len(outer) :]
@@ -100,7 +104,7 @@ def _slab(access: RowAccess, stores: Sequence[Operand]) -> Slab | None:
         most = size if operand in stores else 2 * size + VECTOR_BYTES // operand.itemsize
         if len(sizes) == 1 and min(steps) > 0 and reach <= pitch <= most:
             pitches[operand], reaches[operand] = pitch, reach
-    slab_bytes = sum(pitch * it.itemsize for it, pitch in pitches.items())
+    slab_bytes = sum(pitch * operand.itemsize for operand, pitch in pitches.items())
     if not 0 < slab_bytes <= tuning.most_slab_bytes or len(pitches) > tuning.most_staged:
         return None
     return Slab(size // rows.reduced[0], pitches, reaches)

@@ -22,10 +22,10 @@ class Context:
 
         A green context is a part of the primary one, with a default stream of its own. If the
         thread is in one, it stays there."""
-        own = call("cuCtxGetCurrent")
-        if int(own) not in (0, int(self._handle)) and self.green_context_of(DEFAULT_STREAM):
+        active = call("cuCtxGetCurrent")
+        if int(active) not in (0, int(self._handle)) and self.green_context_of(DEFAULT_STREAM):
             is_this_gpu = int(call("cuCtxGetDevice")) == int(self._device)
-            return self._entered(own if is_this_gpu else self._handle)
+            return self._entered(active if is_this_gpu else self._handle)
         return self.primary()
 
     def primary(self) -> AbstractContextManager[None]:
@@ -46,7 +46,7 @@ class Context:
 
     @contextmanager
     def _entered(self, handle: Any) -> Iterator[None]:
-        """Meanwhile, allocations and module loads are allowed even if a graph is being captured."""
+        """Make a context current, and allow allocations and module loads even during a capture."""
         relaxed = bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         call("cuCtxPushCurrent", handle)
         mode = call("cuThreadExchangeStreamCaptureMode", relaxed)

@@ -25,7 +25,7 @@ def bindings() -> Any:
 
 @functools.cache
 def absence() -> str | None:
-    """Why there is no GPU, or None if there is one. A GPU that cannot be used raises."""
+    """Return why there is no GPU, or None if there is one. A GPU that cannot be used raises."""
     try:
         (status,) = bindings().cuInit(0)
     except RuntimeError as error:
@@ -66,8 +66,8 @@ def call(function: str, *args: Any) -> Any:
 
 @functools.cache
 def bare(function: str) -> Any:
-    """A driver function that takes ctypes arguments as they are, and returns a plain status.
-    It spares a launch the conversions that the bindings make each time."""
+    """Return a driver function that takes ctypes arguments as they are, and returns a plain status.
+    That spares a launch the conversions that the bindings make each time."""
     address, _ = call("cuGetProcAddress", function.encode(), _LEAST_VERSION, _LEGACY_STREAM_FLAG)
     return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 

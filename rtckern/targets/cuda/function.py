@@ -23,7 +23,8 @@ _kept_attributes: dict[tuple[bool, int], tuple[Any, int]] = {}  # for ever: conf
 
 
 class CudaFunction(Function):
-    """When it dies, its module goes to `retired`, to be unloaded at a safe time."""
+    """A loaded kernel. When it dies, its module goes to `retired`, to be unloaded at a safe
+    time."""
 
     def __init__(
         self,
@@ -70,11 +71,11 @@ class CudaFunction(Function):
             raise failure(bindings().CUresult(status), "cuLaunchKernelEx")
 
     def driver_call(self, grid: Grid) -> bytes:
-        """The addresses of cuLaunchKernelEx and of the function, and a CUlaunchConfig."""
+        """Return the addresses of cuLaunchKernelEx and of the function, and a CUlaunchConfig."""
         return self._driver_call + _config(grid, self._waits, DEFAULT_STREAM)
 
     def fits(self, grid: Grid, stream: int) -> bool:
-        """A green context, MIG and MPS each leave fewer processors than a cluster may need."""
+        """Tell whether a cluster fits. A green context, MIG and MPS each leave fewer processors."""
         cluster = grid._replace(blocks=1)
         if self._context.green_context_of(stream):
             return self._count_clusters(cluster, stream) > 0
@@ -104,8 +105,11 @@ def _config(grid: Grid, waits: bool, stream: int) -> bytes:
 
 def _attributes(waits: bool, cluster: int) -> tuple[Any, int]:
     if (waits, cluster) not in _kept_attributes:
-        packed = [_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * waits
-        packed += [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
+        packed = []
+        if waits:
+            packed.append(_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0))
+        if cluster > 1:
+            packed.append(_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1))
         made = ctypes.create_string_buffer(b"".join(packed)), len(packed)
         _kept_attributes.setdefault((waits, cluster), made)
     return _kept_attributes[waits, cluster]

@@ -1,4 +1,4 @@
-"""One GPU."""
+"""A Gpu is the Device for one CUDA card."""
 
 import threading
 from collections import deque
@@ -118,7 +118,8 @@ class Gpu(Device):
             call("cuMemcpyDtoH", host_address, address, nbytes)
 
     def may_be_capturing(self, stream: int) -> bool:
-        """A failure counts as yes, which spares the fast path a switch of context."""
+        """Tell whether a stream may be capturing. A failed query counts as yes, which spares the
+        fast path a switch of context."""
         return stream != DEFAULT_STREAM and any(bindings().cuStreamIsCapturing(stream))
 
     def is_capturing(self, stream: int) -> bool:
@@ -135,10 +136,12 @@ class Gpu(Device):
         self, stream: int, blocks: Sequence[Block], others: Sequence[int], borrowed: Sequence[Any]
     ) -> Iterator[None]:
         with self.context.current(), self._lock:
-            captures = {it: capture_of(it) for it in (stream, *others)}
+            captures = {handle: capture_of(handle) for handle in (stream, *others)}
             # A stream that is in none joins the capture of one that it waits for.
-            capture = next((it for it in captures.values() if it is not None), None)
-            foreign = {it for it in captures if it != stream and captures[it] == capture}
+            capture = next((number for number in captures.values() if number is not None), None)
+            foreign = {
+                handle for handle in captures if handle != stream and captures[handle] == capture
+            }
             if capture is None:
                 yield from self._outside_capture(stream, blocks, foreign, borrowed)
             else:
@@ -205,14 +208,15 @@ class Gpu(Device):
         borrowed: Sequence[Any],
         capture: int,
     ) -> Iterator[None]:
-        """A graph cannot depend on work outside it, so only the capture's own events count."""
+        """Order launches in a capture. A graph cannot depend on outside work, so only its events
+        count."""
         if stream == DEFAULT_STREAM:
             raise BadValue(
                 "an operand's stream is being captured, but the call would run on the default "
                 "stream, which cannot be; pass the capturing stream as stream="
             )
         events = {block.captured_event for block in blocks} - {None}
-        for event in (*(self._record(it, capture) for it in foreign), *events):
+        for event in (*(self._record(other, capture) for other in foreign), *events):
             if event.capture == capture:
                 event.enqueue_wait(stream)
         yield
@@ -260,7 +264,7 @@ def gpus_in_use() -> list[Gpu]:
 
 
 def gpu_holding(address: int) -> Gpu | None:
-    """None if CUDA does not know the address."""
+    """Return the GPU that holds an address, or None if CUDA does not know it."""
     require_gpu()
     wanted = bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     status, ordinal = bindings().cuPointerGetAttribute(wanted, address)
@@ -268,15 +272,17 @@ def gpu_holding(address: int) -> Gpu | None:
 
 
 def describe(ordinal: int) -> tuple[int, str, int]:
-    """A GPU's compute capability (90 for 9.0), its model, and its memory in bytes."""
+    """Return a GPU's compute capability (90 for 9.0), its model, and its memory in bytes."""
     device = call("cuDeviceGet", ordinal)
-    major, minor = (_attribute(ordinal, f"COMPUTE_CAPABILITY_{it}") for it in ("MAJOR", "MINOR"))
+    major, minor = (
+        _attribute(ordinal, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
+    )
     model = call("cuDeviceGetName", 128, device).partition(b"\0")[0].decode()
     return 10 * major + minor, model, call("cuDeviceTotalMem", device)
 
 
 def _bandwidth(ordinal: int) -> int:
-    """In GB/s. The memory makes two transfers in a cycle."""
+    """Return the memory's bandwidth in GB/s. It makes two transfers in a cycle."""
     kilohertz = _attribute(ordinal, "MEMORY_CLOCK_RATE")
     return 2 * kilohertz * _attribute(ordinal, "GLOBAL_MEMORY_BUS_WIDTH") // 8_000_000
 

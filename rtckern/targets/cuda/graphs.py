@@ -1,4 +1,4 @@
-"""What captured graphs use is kept alive until CUDA has destroyed them."""
+"""Keep all that captured graphs use alive until CUDA has destroyed them."""
 
 import ctypes
 import threading
@@ -22,7 +22,7 @@ _RELEASE_LOCK = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_voi
 
 
 class _Graph:
-    """Its lock is held until the graph, its copies and its executables are all gone."""
+    """A captured graph. Its lock is held until it, its copies and its executables are all gone."""
 
     def __init__(self, handle: Any) -> None:
         self.kept: dict[int, Any] = {}
@@ -47,7 +47,7 @@ class Graphs:
             if int(capture) not in self._graphs:
                 self.drop_destroyed()
                 self._graphs[int(capture)] = _Graph(handle)
-            self._graphs[int(capture)].kept |= {id(it): it for it in used}
+            self._graphs[int(capture)].kept |= {id(value): value for value in used}
 
     def drop_destroyed(self) -> None:
         with self._lock:

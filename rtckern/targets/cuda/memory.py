@@ -27,13 +27,14 @@ _MOST_SHARED_BLOCKS, _MOST_SHARED_BYTES = 1024, 1 << 30
 
 
 def size_class(nbytes: int) -> int:
-    """`nbytes` rounded up by at most an eighth, so that near sizes reuse each other's blocks."""
+    """Round `nbytes` up by at most an eighth, so that near sizes reuse each other's blocks."""
     step = min(max(1 << max(nbytes.bit_length() - 4, 0), _LEAST_BLOCK), _COARSEST_STEP)
     return max(divide_up(nbytes, step), 1) * step
 
 
 class Pool:
-    """A free block is in the list that its last use chose, which says what reuse waits for."""
+    """Keeps freed blocks for reuse. A block's last use picks its list, which says what reuse waits
+    for."""
 
     def __init__(self, total_bytes: int, record: Callable[[int], Event]) -> None:
         self._most_idle = total_bytes // _IDLE_SHARE
@@ -63,7 +64,8 @@ class Pool:
         return self.with_room(lambda: self._fresh(size))
 
     def with_room(self, make: Callable[[], Item]) -> Item:
-        """For all that takes memory from the driver."""
+        """Call `make`, which takes memory from the driver, and again after a release if it runs
+        out."""
         with suppress(OutOfMemory):
             return make()
         self.release()
@@ -76,7 +78,7 @@ class Pool:
     def release(self) -> None:
         """Give every idle block back to the driver."""
         self.free_for_destroyed_graphs()
-        self._free(self._shared, *(it for _, it in self._free_lists()))
+        self._free(self._shared, *(blocks for _, blocks in self._free_lists()))
 
     def free_for_destroyed_graphs(self) -> None:
         self.graphs.drop_destroyed()
@@ -109,7 +111,7 @@ class Pool:
         block.is_shared = True
 
     def note_capture(self, block: Block, event: Event) -> None:
-        """From now on its memory lasts as long as the Block, which graphs and arrays hold."""
+        """Make a block's memory last as long as the Block, which graphs and arrays hold."""
         if block.captured_event is None:
             memory = Block(block.address, block.nbytes, block.owner)
             memory.is_shared = True
@@ -157,7 +159,7 @@ class Pool:
 
 
 def drain(free_list: deque[Item]) -> Iterator[Item]:
-    """Pops, because other threads take from the list and add to it without a lock."""
+    """Yield a list's items by popping them, because other threads use it without a lock."""
     with suppress(IndexError):
         while True:
             yield free_list.pop()

@@ -1,4 +1,4 @@
-"""NVRTC: from CUDA source to a cubin. It needs no GPU and no driver."""
+"""NVRTC compiles CUDA source to a cubin. It needs no GPU and no driver."""
 
 import ctypes
 import functools
@@ -51,7 +51,7 @@ def library() -> Library:
 
 
 def installed_file() -> tuple[str, int]:
-    """The library's name and size. It is loaded for that only if it comes from no wheel."""
+    """Return the library's name and size. It is loaded for that only if it comes from no wheel."""
     if "cuda.bindings.nvrtc" not in sys.modules:
         for place, folder in itertools.product(_WHEELS, sys.path):
             with suppress(OSError):
@@ -70,14 +70,15 @@ class Nvrtc:
 
     @classmethod
     def for_arch(cls, arch: Any) -> "Nvrtc":
-        """For an architecture as users write it: "sm_90", "90", "9.0", 90 or "compute_90"."""
-        found = _match_arch(arch)
+        """Make a compiler for an architecture as users write it: "sm_90", "90", "9.0", 90 or
+        "compute_90"."""
+        match = _match_arch(arch)
         known = library().architectures
-        if found is None or capability_of(arch) not in known:
+        if match is None or capability_of(arch) not in known:
             names = ", ".join(f"sm_{number}" for number in known)
             raise BadValue(f"arch must be one of {names}, not {shown(arch)}")
-        prefix = "compute" if found[1] == "compute" else "sm"
-        return cls(f"{prefix}_{found[2]}{found[3]}{found[4]}")
+        prefix = "compute" if match[1] == "compute" else "sm"
+        return cls(f"{prefix}_{match[2]}{match[3]}{match[4]}")
 
     @classmethod
     def for_gpu(cls, capability: int, driver_version: int) -> "Nvrtc":
@@ -86,19 +87,19 @@ class Nvrtc:
                 f"the GPU is sm_{capability}, and rtckern needs sm_{_LEAST_CAPABILITY} or later; "
                 "set RTCKERN_DEVICE=cpu to run without it"
             )
-        found = library()
-        if found.version[0] > driver_version // 1000:
+        loaded = library()
+        if loaded.version[0] > driver_version // 1000:
             raise TargetError(
-                f"{found.path} is from CUDA {found.version[0]}, but the driver supports only CUDA "
-                f"{driver_version // 1000}; update the driver, or {_TO_CUDA_12}"
+                f"{loaded.path} is from CUDA {loaded.version[0]}, but the driver supports only "
+                f"CUDA {driver_version // 1000}; update the driver, or {_TO_CUDA_12}"
             )
-        older = [number for number in found.architectures if number <= capability]
+        older = [number for number in loaded.architectures if number <= capability]
         if not older:
-            raise TargetError(f"{found.path} no longer supports sm_{capability}; {_TO_CUDA_12}")
+            raise TargetError(f"{loaded.path} no longer supports sm_{capability}; {_TO_CUDA_12}")
         return cls(f"sm_{capability}" if capability in older else f"compute_{max(older)}")
 
     def for_ptx(self) -> "Nvrtc":
-        """PTX runs on any later card too, whose driver compiles it."""
+        """Return a compiler to PTX, which runs on any later card too, whose driver compiles it."""
         return Nvrtc(self.name.replace("sm_", "compute_"))
 
     def identity(self, source: SourceText) -> str:
@@ -129,27 +130,32 @@ class Nvrtc:
             "--ptxas-options=--verbose",
             "--diag-suppress=177,186,549,550",  # on unused or unset values and foregone comparisons
             "--diag-error=117,940",  # in a user's code, a path without a result
-            *["--minimal"] * (version >= (12, 4)),
-            *["--no-cache"] * (version >= (12, 9)),  # its own cache would start the driver
+            *(["--minimal"] if version >= (12, 4) else []),
+            # Its own cache would start the driver.
+            *(["--no-cache"] if version >= (12, 9) else []),
         ]
 
 
 def capability_of(arch: Any) -> int | None:
-    """90 for "sm_90", and None for what names no architecture."""
-    found = _match_arch(arch)
-    return int(found[2] + found[3]) if found else None
+    """Return 90 for "sm_90", and None for what names no architecture."""
+    match = _match_arch(arch)
+    return int(match[2] + match[3]) if match else None
 
 
-def older_capability(own: int) -> int | None:
-    """The card that RTCKERN_ARCH asks a GPU to stand in for, if it is set."""
+def older_capability(actual: int) -> int | None:
+    """Return the card that RTCKERN_ARCH asks a GPU to stand in for, if it is set."""
     if not (text := os.environ.get("RTCKERN_ARCH", "").strip()):
         return None
     asked = capability_of(text)
-    possible = [it for it in library().architectures if _LEAST_CAPABILITY <= it <= own]
+    possible = [
+        architecture
+        for architecture in library().architectures
+        if _LEAST_CAPABILITY <= architecture <= actual
+    ]
     if asked not in possible:
-        names = ", ".join(f"compute_{it}" for it in possible)
+        names = ", ".join(f"compute_{number}" for number in possible)
         raise BadValue(
-            f"on an sm_{own} GPU, RTCKERN_ARCH must be one of {names}, not {shown(text)}"
+            f"on an sm_{actual} GPU, RTCKERN_ARCH must be one of {names}, not {shown(text)}"
         )
     return asked
 

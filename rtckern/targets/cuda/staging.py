@@ -16,8 +16,8 @@ STAGING_BYTES = 8 << 20
 
 
 class StagingBuffer:
-    """`host` and the device memory at `address` mirror each other. The latter has as much again
-    after its end, for a kernel's temporaries."""
+    """Pinned memory at `host`, and device memory at `address` that mirrors it. The latter has as
+    much again after its end, for a kernel's temporaries."""
 
     def __init__(self) -> None:
         self.address = int(call("cuMemAlloc", 2 * STAGING_BYTES))

@@ -1,4 +1,4 @@
-"""Order between streams, without ever making the host wait. The context must be current."""
+"""Order work between streams, without ever making the host wait. The context must be current."""
 
 import operator
 from contextlib import suppress
@@ -17,7 +17,7 @@ _CAPTURE_IMPLICIT = 906
 
 
 def read_stream(stream: Any) -> int:
-    """The handle of an integer, or of a torch, CuPy or `__cuda_stream__` stream."""
+    """Return the handle of an integer, or of a torch, CuPy or `__cuda_stream__` stream."""
     protocol = getattr(stream, "__cuda_stream__", None)
     if protocol is not None:
         handle = (protocol() if callable(protocol) else protocol)[1]
@@ -35,12 +35,13 @@ def is_capturing(stream: int) -> bool:
 
 
 def capture_of(stream: int) -> int | None:
-    """The number of the capture that the stream is in. No two in a process have the same."""
+    """Return the number of the stream's capture, which no other capture in the process has."""
     return int(call("cuStreamGetCaptureInfo", stream)[1]) if is_capturing(stream) else None
 
 
 def is_default_barred() -> bool:
-    """While a blocking stream is captured, any use of the default one destroys the capture."""
+    """Tell whether a blocking stream is being captured. Any use of the default one would destroy
+    that."""
     return bindings().cuStreamIsCapturing(DEFAULT_STREAM)[0] == _CAPTURE_IMPLICIT
 
 

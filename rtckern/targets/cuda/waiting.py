@@ -1,4 +1,4 @@
-"""Waiting for every stream of a GPU, those of other libraries included.
+"""Wait for every stream of a GPU, those of other libraries included.
 
 Synchronising the context does that, but destroys any thread's graph capture. `cuMemFree` waits too,
 and leaves out the streams that are being captured, but CUDA does not promise that it waits. So

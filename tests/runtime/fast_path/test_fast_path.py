@@ -1,4 +1,5 @@
-"""A call that repeats an earlier one is not read again, and still sees all that has changed."""
+"""A call that cached launches an earlier one is not read again, and still sees all that has
+changed."""
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from rtckern.runtime.fast_path.table import Table
 from rtckern.util.memo import remember
 from tests.support.helpers import assert_same, host, refused, sample
 from tests.support.norms import softmax
+
+pytestmark = pytest.mark.fast_path
 
 X, ROW = sample((20, 30), "i4"), sample(30, "i4", 1)
 
@@ -116,10 +119,11 @@ def test_new_sizes_under_autograd(tensor, full_calls):
     kernel, w = rk.fuse("x * w + y"), tensor(8, grad=True)
     for count in range(10, 60):
         x, y = tensor(count, 8, grad=True), tensor(count, 8, grad=True)
-        found, expected = (
-            torch.autograd.grad(it, (x, w, y), x.detach()) for it in (kernel(x, w, y), x * w + y)
+        actual, expected = (
+            torch.autograd.grad(result, (x, w, y), x.detach())
+            for result in (kernel(x, w, y), x * w + y)
         )
-        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(actual, expected)
     assert len(full_calls) < 20
 
 
@@ -198,4 +202,4 @@ def test_a_call_on_empty_arrays_is_learned_once(place, monkeypatch):
     for _ in range(3):
         kernel(x)
     monkeypatch.setattr(Table, "learn", lambda *args, **keywords: pytest.fail("learned again"))
-    assert [it.shape for it in kernel(x)] == [(0, 30), (0,)]
+    assert [result.shape for result in kernel(x)] == [(0, 30), (0,)]

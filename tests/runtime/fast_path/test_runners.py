@@ -15,12 +15,13 @@ import pytest
 from cuda.bindings import driver as real
 
 import rtckern as rk
-from rtckern.runtime.fast_path import fallback as twin
-from rtckern.runtime.fast_path import table
+from rtckern.runtime.fast_path import fallback, table
 from rtckern.runtime.fast_path.cached_launch import DECLINED, UNLIKE
 from rtckern.targets.cuda import function
 from rtckern.targets.records import Grid
 from tests.support.helpers import ROOT, assert_same, host, run_command
+
+pytestmark = pytest.mark.fast_path
 
 _ROUNDS = 600
 
@@ -36,7 +37,7 @@ def _fail(*args):
     raise KeyError("injected")
 
 
-def _warm_repeat(kernel, *operands, **keywords):
+def _warm_launch(kernel, *operands, **keywords):
     for _ in range(3):
         kernel(*operands, **keywords)
     return kernel._dispatcher.call.__self__
@@ -45,7 +46,7 @@ def _warm_repeat(kernel, *operands, **keywords):
 def test_no_way_out_leaks_a_reference(runner, fake):
     kernel, scalar = rk.fuse("x * s, x - sum(x)"), 12345.678
     x, y, z = (rk.empty(1 << 20) for _ in range(3))
-    fresh, into = _warm_repeat(kernel, x, scalar), _warm_repeat(kernel, x, scalar, out=(y, z))
+    fresh, into = _warm_launch(kernel, x, scalar), _warm_launch(kernel, x, scalar, out=(y, z))
     assert fresh.allocators
     assert into.allocators  # for its scratch
     ways = [
@@ -71,26 +72,26 @@ def test_no_way_out_leaks_a_reference(runner, fake):
         ),
         (into._replace(note_write=_fail), {"out": (y, z)}),
     ]
-    ways = [(it._replace(look_up=lambda *args: None), keywords) for it, keywords in ways]
+    ways = [(cached._replace(look_up=lambda *args: None), keywords) for cached, keywords in ways]
     watched = [x, y, z, scalar, UNLIKE, DECLINED, fresh.parameters, *fresh.parameters((x, scalar))]
 
     def counts():
         for _ in range(_ROUNDS):
-            for repeat, keywords in ways:
+            for cached, keywords in ways:
                 with suppress(KeyError):
-                    runner.call(repeat, [x, scalar], keywords)
-                    runner.call(repeat, (x,), {"s": scalar, **keywords})
-                    runner.call(repeat, (), {"x": x, **keywords})
+                    runner.call(cached, [x, scalar], keywords)
+                    runner.call(cached, (x,), {"s": scalar, **keywords})
+                    runner.call(cached, (), {"x": x, **keywords})
             fake.forget_launches()
         gc.collect()
-        return [sys.getrefcount(it) for it in watched], tracemalloc.get_traced_memory()[0]
+        return [sys.getrefcount(item) for item in watched], tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
         references, used = zip(*(counts() for _ in range(4)), strict=True)
     finally:
         tracemalloc.stop()
-    assert all(it == references[0] for it in references)
+    assert all(reference == references[0] for reference in references)
     # A leak grows in every pass. A table's resizing, or another thread's work, does not.
     assert min(np.diff(used)) < _ROUNDS * 4  # half a pointer for each round
 
@@ -157,14 +158,14 @@ def test_a_packed_config_is_the_drivers():
 
 def test_more_arrays_than_cs_stack_has_room_for(runner, fake):
     kernel, x = rk.fuse(", ".join(["x"] * 40)), rk.empty(8)
-    repeat = _warm_repeat(kernel, x)
-    crowded = repeat._replace(allocators=repeat.allocators * 20)
+    cached = _warm_launch(kernel, x)
+    crowded = cached._replace(allocators=cached.allocators * 20)
     assert len(runner.attempt(crowded, [x])) == 40
-    assert len(runner.attempt(repeat, [x])) == 40
+    assert len(runner.attempt(cached, [x])) == 40
 
 
 def test_under_the_address_sanitizer(tmp_path):
-    if table.runner is twin or not shutil.which("gcc"):
+    if table.runner is fallback or not shutil.which("gcc"):
         pytest.skip("needs the C module and gcc")
     skipped = shutil.ignore_patterns("*.so", "__pycache__", "stored")
     for folder in ("rtckern", "tests"):
@@ -175,8 +176,8 @@ def test_under_the_address_sanitizer(tmp_path):
     include = f"-I{sysconfig.get_path('include')}"
     run_command(["gcc", *flags.split(), include, source, "-o", source.with_suffix(".abi3.so")])
     libraries = (
-        subprocess.check_output(["gcc", f"-print-file-name={it}"], text=True).strip()
-        for it in ("libasan.so", "libstdc++.so")
+        subprocess.check_output(["gcc", f"-print-file-name={library}"], text=True).strip()
+        for library in ("libasan.so", "libstdc++.so")
     )
     chosen = "(native or test_fast_path) and not (torch or autograd or tensors or cupy)"
     files = (f"tests/runtime/fast_path/test_{name}.py" for name in ("runners", "fast_path"))

@@ -1,4 +1,4 @@
-"""Nested arguments as a flat list of values, and a hashable *form* that says where each goes."""
+"""Nested arguments flatten to a list of values, and a hashable *structure* that places them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,17 +6,22 @@ from typing import Any, NamedTuple
 from rtckern.ir.dtypes import as_dtype, is_dtype_object
 from rtckern.util.pytree import children, container_of
 
-Form = tuple[Any, ...]  # a tag, and what belongs to it
+STRUCTURE = "form"  # the attribute of a composite that holds one, as stored graphs name it
+
+Structure = tuple[Any, ...]  # a tag, and what belongs to it
 
 
 class ShapeOf(NamedTuple):
-    """`x.shape` in text, where the rank is not yet known."""
+    """Stands for `x.shape` in text, where the rank is not yet known."""
 
     value: Any
 
 
-def flatten(tree: Any, values: list[Any], kept: tuple[type, ...] = (int,), depth: int = 0) -> Form:
-    """Return the form of `tree`, and append to `values` the leaves that the form does not hold.
+def flatten(
+    tree: Any, values: list[Any], kept: tuple[type, ...] = (int,), depth: int = 0
+) -> Structure:
+    """Return the structure of `tree`, and append to `values` the leaves that the structure does not
+    hold.
 
     It holds the numbers in lists, and any others whose class is `kept`."""
     kind = type(tree)
@@ -37,36 +42,41 @@ def flatten(tree: Any, values: list[Any], kept: tuple[type, ...] = (int,), depth
     return "value", len(values) - 1
 
 
-def unflatten(form: Form, values: Sequence[Any]) -> Any:
-    return _rebuilt(form, values.__getitem__, _PYTHON)
+def unflatten(structure: Structure, values: Sequence[Any]) -> Any:
+    return _rebuilt(structure, values.__getitem__, _PYTHON)
 
 
-def print_form(form: Form, words: Sequence[str]) -> str:
-    return _rebuilt(form, words.__getitem__, _TEXT)
+def print_structure(structure: Structure, words: Sequence[str]) -> str:
+    return _rebuilt(structure, words.__getitem__, _TEXT)
 
 
-def has_tag(form: Form, *tags: str) -> bool:
-    return form[0] in tags or (form[0] in _PYTHON and any(has_tag(it, *tags) for it in form[1:]))
+def has_tag(structure: Structure, *tags: str) -> bool:
+    return structure[0] in tags or (
+        structure[0] in _PYTHON and any(has_tag(child, *tags) for child in structure[1:])
+    )
 
 
-def has_sequence_key(form: Form) -> bool:
-    """Whether the key in the form of `x[key]` holds a list or a tuple, which counts as an array."""
-    _, _, key = form
-    return has_tag(key, "list") or (key[0] == "tuple" and any(it[0] == "tuple" for it in key[1:]))
+def has_sequence_key(structure: Structure) -> bool:
+    """Tell whether the key in the structure of `x[key]` holds a list or a tuple, which counts as an
+    array."""
+    _, _, key = structure
+    return has_tag(key, "list") or (
+        key[0] == "tuple" and any(part[0] == "tuple" for part in key[1:])
+    )
 
 
-def _rebuilt(form: Form, value_at: Callable[[int], Any], makers: dict[str, Any]) -> Any:
-    tag, *rest = form
+def _rebuilt(structure: Structure, value_at: Callable[[int], Any], makers: dict[str, Any]) -> Any:
+    tag, *rest = structure
     if tag == "value":
         return value_at(rest[0])
     if tag in makers:
-        return makers[tag]([_rebuilt(it, value_at, makers) for it in rest])
+        return makers[tag]([_rebuilt(child, value_at, makers) for child in rest])
     plain = float(rest[0]) if tag == "float" else rest[0]
     return repr(plain) if makers is _TEXT else plain
 
 
 def _slice_text(parts: Sequence[str]) -> str:
-    return ":".join("" if it == "None" else it for it in parts[: 3 - (parts[2] == "None")])
+    return ":".join("" if part == "None" else part for part in parts[: 3 - (parts[2] == "None")])
 
 
 _PYTHON: dict[str, Any] = {
@@ -77,7 +87,7 @@ _PYTHON: dict[str, Any] = {
     "...": lambda parts: ...,
 }
 _TEXT: dict[str, Any] = {
-    "tuple": lambda parts: f"({', '.join(parts)}{',' * (len(parts) == 1)})",
+    "tuple": lambda parts: f"({', '.join(parts)}{',' if len(parts) == 1 else ''})",
     "list": lambda parts: f"[{', '.join(parts if len(parts) < 10 else [*parts[:8], '...'])}]",
     "slice": _slice_text,
     "shape": lambda parts: f"{parts[0]}.shape",

@@ -1,4 +1,4 @@
-"""What the partition hands on: buffers to fill, in groups that share a loop."""
+"""The partition hands on stores, each of which fills a buffer, in groups that share a loop."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -21,8 +21,8 @@ class Source(NamedTuple):
     dtype: DType | None = None  # the buffer's, unless that is the value's own
 
 
-class Job(NamedTuple):
-    """A buffer to fill: with `value`, or with what a reduction and its epilogue make of it."""
+class Store(NamedTuple):
+    """Fills a buffer with `value`, or with what a reduction and its epilogue make of it."""
 
     buffer: str
     type: Type
@@ -32,37 +32,39 @@ class Job(NamedTuple):
     axes: Shape = ()  # of the loop, that it is reduced over, scanned or the same along
     chain: tuple[Node, ...] = ()  # the reduction, and then its epilogue
     scatter: Node | None = None  # if the value goes to positions of its own
-    scan: Node | None = None  # if the value is one, which this job is to find
+    scan: Node | None = None  # if the value is one, which this store is to find
     base: str | None = None  # if it updates in place: the version whose other elements stay
 
-    def moved(self, axes: Sequence[Affine]) -> "Job":
-        """In another loop, in which `axes` are those of its own."""
+    def moved(self, axes: Sequence[Affine]) -> "Store":
+        """Return the store in another loop. `axes` gives its present loop's axes in terms of that
+        one."""
         return self._replace(at=substituted(self.at, axes), written=substituted(self.written, axes))
 
 
 class Group(NamedTuple):
-    """The jobs of one stage."""
+    """The stores of one stage."""
 
     level: int
     shape: Shape
     axes: Shape
-    jobs: tuple[Job, ...]
-    inner: tuple[Job, ...] = ()  # those whose results a row program or a scan uses itself
+    stores: tuple[Store, ...]
+    inner: tuple[Store, ...] = ()  # those whose results a row program or a scan uses itself
     column_axes: Shape = ()
     reason: str = ""
 
     @property
     def is_scatter(self) -> bool:
-        return self.jobs[0].scatter is not None
+        return self.stores[0].scatter is not None
 
     @property
     def updates_in_place(self) -> bool:
-        """Whether it changes a part of a buffer. No other group may then be moved across it."""
-        return any(job.base for job in self.jobs)
+        """Tell whether it changes a part of a buffer. No other group may then be moved across
+        it."""
+        return any(store.base for store in self.stores)
 
     @property
     def is_scan(self) -> bool:
-        return any(job.scan for job in (*self.inner, *self.jobs))
+        return any(store.scan for store in (*self.inner, *self.stores))
 
 
 class Walk:
@@ -72,27 +74,29 @@ class Walk:
         self.space = IndexSpace(group.shape)
         self._group = group
         self._sources = sources
-        jobs = (*group.inner, *group.jobs)
-        self._own = {job.buffer for job in jobs}
-        self._reduced = {job.chain[0]: (job.value, job.at) for job in jobs if job.chain}
-        self.order = toposort([it for job in group.jobs for it in self.roots(job)], self.args)
-        self.loads = [it for it in self.order if self.is_loaded(it[0])]
+        stores = (*group.inner, *group.stores)
+        self._own_buffers = {store.buffer for store in stores}
+        self._reduced = {store.chain[0]: (store.value, store.at) for store in stores if store.chain}
+        self.order = toposort(
+            [root for store in group.stores for root in self.roots(store)], self.args
+        )
+        self.loads = [needed for needed in self.order if self.is_loaded(needed[0])]
 
     def is_loaded(self, node: Node) -> bool:
         source = self._sources.get(node)
-        return source is not None and not (source.level and source.buffer in self._own)
+        return source is not None and not (source.level and source.buffer in self._own_buffers)
 
-    def is_per_row(self, job: Job) -> bool:
-        return bool(self._group.inner) and job.axes == self._group.axes and not job.scan
+    def is_per_row(self, store: Store) -> bool:
+        return bool(self._group.inner) and store.axes == self._group.axes and not store.scan
 
-    def roots(self, job: Job) -> Sequence[Indexed]:
-        """Its value and, for a scatter, its position."""
-        if job.scatter:
-            return [(it, job.at) for it in job.scatter.args[1:]]
-        if not (job.chain and self.is_per_row(job)):
-            return [(job.value, job.at)]
-        total, last = job.chain[0].type.shape, job.chain[-1]
-        index = broadcast_index(job.at, total)
+    def roots(self, store: Store) -> Sequence[Indexed]:
+        """Return what a store computes: its value and, for a scatter, its position."""
+        if store.scatter:
+            return [(arg, store.at) for arg in store.scatter.args[1:]]
+        if not (store.chain and self.is_per_row(store)):
+            return [(store.value, store.at)]
+        total, last = store.chain[0].type.shape, store.chain[-1]
+        index = broadcast_index(store.at, total)
         return [(last, self.space.reshaped(index, total, last.type.shape))]
 
     def args(self, user: Indexed) -> list[Indexed]:

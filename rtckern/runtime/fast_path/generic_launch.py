@@ -1,4 +1,4 @@
-"""What calls that differ only in their sizes and strides have in common, and a Repeat from that."""
+"""A generic launch makes cached launches for calls that differ only in their sizes and strides."""
 
 import functools
 import itertools
@@ -15,7 +15,7 @@ from rtckern.ir.stage import STATUS
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.captures import CURRENT_STREAMS
 from rtckern.runtime.context import CHECK_VARIABLE, Context
-from rtckern.runtime.fast_path.cached_launch import DECLINED, UNLIKE, CallHandler, Repeat
+from rtckern.runtime.fast_path.cached_launch import DECLINED, UNLIKE, CachedLaunch, CallHandler
 from rtckern.runtime.fast_path.parameters import LaunchFields, PackedParameters
 from rtckern.runtime.memory.transfers import on_device
 from rtckern.runtime.overlap import Conflict, overlaps
@@ -31,8 +31,9 @@ _MOST_PAIRS = 8192  # of arrays that must not overlap, which are compared one by
 _overlaps = functools.lru_cache(maxsize=256)(overlaps)
 
 
-def is_repeatable(call: Call, context: Context) -> bool:
-    """Whether the kernels ran on the user's own arrays, and a guard can tell others like them."""
+def is_cacheable(call: Call, context: Context) -> bool:
+    """Tell whether the kernels ran on the user's own arrays, and a guard can tell others like
+    them."""
     views, library = call.views, context.library
     return (
         library.guard is not None
@@ -42,7 +43,10 @@ def is_repeatable(call: Call, context: Context) -> bool:
         and (context.device is CPU or not context.is_host)
         and bool(views)
         and all(call.outs)
-        and all(it.library is library and it.is_direct and not is_host_scalar(it) for it in views)
+        and all(
+            view.library is library and view.is_direct and not is_host_scalar(view)
+            for view in views
+        )
     )
 
 
@@ -50,8 +54,9 @@ def has_few_writes(planned: Planned, call: Call) -> bool:
     return len(planned.interface.exclusive) * len(call.views) <= _MOST_PAIRS
 
 
-class Pattern:
-    """`given` are a call's operands and then its outs, and `call` is what was read of them."""
+class GenericLaunch:
+    """Built from one call. `given` are its operands and then its outs, and `call` is their
+    reading."""
 
     def __init__(
         self,
@@ -70,7 +75,9 @@ class Pattern:
         names = [*call.operands, *outputs, *([SCRATCH] if executable.scratch_bytes else [])]
         slots = {name: slot for slot, name in enumerate(names)}
         read = [*call.operands.values(), *call.outs]
-        self._views = {slot: it.spec for slot, it in enumerate(read) if isinstance(it, View)}
+        self._views = {
+            slot: value.spec for slot, value in enumerate(read) if isinstance(value, View)
+        }
         arrays = [names[slot] for slot in self._views]
         self._alias_checks = [
             (slots[written], slots[other], conflict is Conflict.UNLESS_IN_PLACE)
@@ -88,10 +95,12 @@ class Pattern:
         self._has_clusters = any(launch.grid.cluster > 1 for launch in executable.launches)
         self._asked_shape = call.options.shape or ()
         self._static_checks: list[tuple[Any, ...]] = [
-            (slot, static_key, it.key) for slot, it in enumerate(read) if isinstance(it, Static)
+            (slot, static_key, value.key)
+            for slot, value in enumerate(read)
+            if isinstance(value, Static)
         ]
         # Any of these may be an index, a bound or a shift.
-        self._integers = [slot for slot, it in enumerate(given) if type(it) is int]
+        self._integers = [slot for slot, value in enumerate(given) if type(value) is int]
         self._pick_integers = picker(self._integers)
         self._distinct = [*{id(given[slot]): slot for slot in self._views}.values()]
         self._kind_checks = self._checks(given, any_sizes=True)
@@ -106,14 +115,14 @@ class Pattern:
             partition = functools.partial(_partition, device, self._current_stream)
             conditions.append((partition, partition()))
         joins_captures = current_stream is None and device.ordinal is not None
-        self._blank = Repeat(
+        self._blank = CachedLaunch(
             operands=tuple([(name, defaults.get(name, UNLIKE)) for name in call.operands]),
             types=tuple(enumerate(map(type, given))),
             conditions=tuple(conditions),
             checks=(),
             joint_check=None,
             address=self._guard.address,
-            arrays=tuple([(slot, it.misalignment) for slot, it in self._views.items()]),
+            arrays=tuple([(slot, view.misalignment) for slot, view in self._views.items()]),
             parameters=(),
             recording=test and (test, _decline),
             alias_checks=(),
@@ -130,8 +139,9 @@ class Pattern:
             constants=constants,
         )
 
-    def resized(self, given: Sequence[Any]) -> Repeat | None:
-        """After `trace`: the repeat for these arrays, if they take the same way through it."""
+    def resized(self, given: Sequence[Any]) -> CachedLaunch | None:
+        """Return the cached launch for arrays of other sizes, or None if the generic plan does not
+        fit."""
         for slot, getter, expected in self._kind_checks:
             if getter(given[slot]) != expected:
                 return None
@@ -145,9 +155,9 @@ class Pattern:
             context, stream = self.context, self._current_stream()
             if planned.executable.smaller_chip(context.device.chip, context.device, stream):
                 return None
-        return self.repeat_for(planned, given)
+        return self.cached_launch_for(planned, given)
 
-    def repeat_for(self, planned: Planned, given: Sequence[Any]) -> Repeat:
+    def cached_launch_for(self, planned: Planned, given: Sequence[Any]) -> CachedLaunch:
         """Build the cached launch for some arrays, from the plan for their sizes."""
         _, scalars, new_arrays, executable, _ = planned
         allocated = [*new_arrays.values()]
@@ -181,7 +191,8 @@ class Pattern:
         ])  # fmt: skip
 
     def _checks(self, given: Sequence[Any], *, any_sizes: bool) -> tuple[Any, ...]:
-        """An array that is given again, as in place, has a joint check to itself."""
+        """Return the checks for a call's arrays. One that is given twice gets a joint check to
+        itself."""
         checks, checks_of = self._static_checks.copy(), self._guard.checks
         for slot in self._views:
             for getter, expected in checks_of(given[slot], any_sizes):
@@ -191,12 +202,12 @@ class Pattern:
         return tuple(checks)
 
     def _inputs(self, given: Sequence[Any]) -> list[int]:
-        found: list[int] = []
+        inputs: list[int] = []
         for slot in self._views:
-            found += self._guard.geometry(given[slot])
-        found += self._pick_integers(given)
-        found += self._asked_shape
-        return found
+            inputs += self._guard.geometry(given[slot])
+        inputs += self._pick_integers(given)
+        inputs += self._asked_shape
+        return inputs
 
 
 def _decline(*given: Any) -> Any:

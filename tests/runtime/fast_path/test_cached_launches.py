@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.runtime.fast_path.pattern import Pattern
+from rtckern.runtime.fast_path.generic_launch import GenericLaunch
 from tests.support.helpers import assert_same, host
+
+pytestmark = pytest.mark.fast_path
 
 
 def assigns(a, b):
@@ -48,7 +50,7 @@ def variation(usual, chance):
         return f"call(k, {usual[2:-1]}, {name}_{keyword[len(name) :]})"
     if kind == "count":
         return chance.choice(["k(m[:8])", "k(m[:8], n[:8], n[8:16])", "k()"])
-    places = [it for it in ("m[:8]", "n[:8]", "n[8:16]", "n[16:24]", " 3") if it in usual]
+    places = [place for place in ("m[:8]", "n[:8]", "n[8:16]", "n[16:24]", " 3") if place in usual]
     other = chance.choice((ARRAYS if kind == "array" else ODD).split())
     return usual.replace(chance.choice(places), other, 1)
 
@@ -57,7 +59,7 @@ def outcome(kernel, text, place, count):
     m, n = place(np.arange(32, dtype="i4") ** 2), place(-np.arange(32, dtype="i4"))
     scope = {"k": kernel, "m": m, "n": n, "np": np}
     scope["outs"] = lambda *given: given if count > 1 else given[0]
-    scope["call"] = lambda k, *args, **named: k(*args, **{_bare(it): named[it] for it in named})
+    scope["call"] = lambda k, *args, **named: k(*args, **{_bare(key): named[key] for key in named})
     try:
         results, message = eval(text, scope), ""
     except rk.Error as error:
@@ -65,8 +67,8 @@ def outcome(kernel, text, place, count):
     results = results if isinstance(results, tuple) else () if results is None else (results,)
     return (
         message,
-        [type(it) for it in results],
-        [host(rk.to_device(it)) for it in (m, n, *results)],
+        [type(result) for result in results],
+        [host(rk.to_device(array)) for array in (m, n, *results)],
     )
 
 
@@ -79,16 +81,18 @@ def _bare(keyword):
 def test_warm_calls_agree_with_first_ones(place, monkeypatch, name):
     chance, count = random.Random(name), 1 + (name == "two outputs")
     warm, cold, made = rk.fuse(SOURCES[name]), rk.fuse(SOURCES[name]), []
-    make = Pattern.repeat_for
-    monkeypatch.setattr(Pattern, "repeat_for", lambda *it: made.append(1) or make(*it))
+    make = GenericLaunch.cached_launch_for
+    monkeypatch.setattr(
+        GenericLaunch, "cached_launch_for", lambda *args: made.append(1) or make(*args)
+    )
     monkeypatch.setattr(cold._dispatcher._table, "learn", lambda *args, **keywords: None)
     for _ in range(150):
         usual = chance.choice(USUAL)
         for text in [usual] * 3 + [variation(usual, chance)] * 3:
-            (*found, arrays), (*expected, wanted) = (
+            (*actual, arrays), (*expected, wanted) = (
                 outcome(kernel, text, place, count) for kernel in (warm, cold)
             )
-            assert found == expected, text
+            assert actual == expected, text
             for pair in zip(arrays, wanted, strict=True):
                 assert_same(*pair, what=text)
     assert len(made) > 5
