@@ -3,13 +3,16 @@ PYTHON ?= python3
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cu12,cu13)
 BIN := .venv/bin
 
-.PHONY: demo test lint frameworks bench accuracy generated packaging
+.PHONY: demo test quick lint frameworks bench accuracy generated packaging
 
 demo: .venv/has-$(CUDA)
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+quick: .venv/has-test
+	$(BIN)/python -m pytest -n auto --quick $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check
