@@ -51,8 +51,9 @@ def _extra(kernel, shapes, place):
     """Return the median of how much longer a size's first call takes than its third."""
     extras = []
     for count in _ROW_COUNTS:
-        arrays = [place(np.ones((count, *shape), "f4")) for shape in shapes]
-        first, _, third = (_microseconds(kernel, arrays) for _ in range(3))
+        # Each call has arrays of its own, so that only their size is new to the first.
+        calls = [[place(np.ones((count, *shape), "f4")) for shape in shapes] for _ in range(3)]
+        first, _, third = (_microseconds(kernel, arrays) for arrays in calls)
         extras.append(first - third)
     return statistics.median(extras)
 

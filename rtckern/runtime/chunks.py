@@ -23,9 +23,10 @@ class Iota(NamedTuple):
     def spec(self, shape: Shape) -> ArraySpec:
         return ArraySpec(shape, self.strides, INT64)
 
-    def start_at(self, origin: Sequence[int]) -> int:
+    def from_origin(self, origin: Sequence[int]) -> "Iota":
+        """Return the positions of the chunk that begins at `origin`."""
         offset = sum(n * stride for n, stride in zip(origin, self.strides, strict=True))
-        return self.start + offset // INT64.itemsize
+        return self._replace(start=self.start + offset // INT64.itemsize)
 
 
 def chunked_programs(program_for: Callable[[Fusion], Program]) -> tuple[Program, ...]:

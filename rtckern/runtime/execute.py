@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -12,7 +12,6 @@ from rtckern.errors import BadValue
 from rtckern.frontend.parse import parse
 from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.dtypes import UINT8
-from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec, dense_spec
 from rtckern.ir.stage import STATUS
 from rtckern.runtime.arguments import Options
@@ -85,7 +84,10 @@ def execute(planner: Planner, call: Call, context: Context) -> Outcome:
         views[name] = context.library.empty(spec, context.memory, context.stream)
     results = [views[name] for name in interface.results]
     if chunked:
-        _run_in_chunks(chunked, interface, views, values, cast(Gpu, context.device))
+        arrays = {name: view.as_numpy() for name, view in views.items()}
+        arrays |= {name: constant.values for name, constant in interface.constants.items()}
+        work = host_chunks.work_of(chunked, arrays)
+        host_chunks.run_through_gpu(work, values, cast(Gpu, context.device))
         return Outcome(results, interface.written)
     views |= {name: on_device(array, context.device) for name, array in interface.constants.items()}
     run(planned.executable, views, values, context)
@@ -97,6 +99,7 @@ def run(
     executable: Executable, views: Mapping[str, View], values: Mapping[str, Any], context: Context
 ) -> None:
     """Launch an executable. `views` has every array but the scratch, and `values` the scalars."""
+    assert not context.goes_through_gpu  # a kernel cannot read the host's arrays
     executable.load(context.device)
     if executable.scratch_bytes:
         views = {
@@ -113,21 +116,6 @@ def run(
             executable.launch({**values, STATUS: status.address}, context.device, context.stream)
         if not context.is_host:
             context.device.wait_for(context.stream)
-
-
-def _run_in_chunks(
-    program: Program,
-    interface: Interface,
-    views: Mapping[str, View],
-    values: dict[str, Any],
-    gpu: Gpu,
-) -> None:
-    arrays = {name: view.as_numpy() for name, view in views.items()}
-    arrays |= {name: constant.values for name, constant in interface.constants.items()}
-    private = gpu.status.private() if interface.traits.can_fail else nullcontext()
-    with private as status, gpu.waiting():
-        values = {**values, STATUS: status.address} if status else values
-        host_chunks.run_through_gpu(program, arrays, values, gpu)
 
 
 def in_order(views: Collection[View], context: Context) -> AbstractContextManager[None]:

@@ -39,6 +39,11 @@ _LEAST_REDUCED = 256  # of a chunk, so that partial results are far fewer than t
 Array = np.ndarray[Any, Any]
 
 
+class Work(NamedTuple):
+    stage: Stage
+    operands: list[Any]  # an Iota or an array with the stage's axes, for each read and write
+
+
 class _Packing(NamedTuple):
     """Says how a chunk of one shape lies in a staging buffer: inputs, outputs, then the scratch."""
 
@@ -61,10 +66,14 @@ def choose_program(programs: Sequence[Program]) -> Program | None:
             for name, spec in program.specs.items()
             if program.storage[name] is not Storage.IOTA
         }
-        chunks = (_chunk_shape(stage, _operands(stage, program, arrays)) for stage in stages)
-        if all(stage.runs_on(chunk) for stage, chunk in zip(stages, chunks, strict=True)):
+        if all(fits_chunks(stage, _operands(stage, program, arrays)) for stage in stages):
             return program
     return None
+
+
+def fits_chunks(stage: Stage, operands: Sequence[Array | Iota]) -> bool:
+    """Tell whether a chunk has room for the rows that a stage needs whole."""
+    return not stage.body.needs_whole_rows or stage.runs_on(_chunk_shape(stage, operands))
 
 
 def _room(arrays: int, element_bytes: int) -> int:
@@ -72,19 +81,25 @@ def _room(arrays: int, element_bytes: int) -> int:
     return power_of_two_below((STAGING_BYTES - BUFFER_ALIGNMENT * arrays) // element_bytes)
 
 
-def run_through_gpu(
-    program: Program, given: Mapping[str, Array], values: Mapping[str, Any], device: Gpu
-) -> None:
+def work_of(program: Program, given: Mapping[str, Array]) -> list[Work]:
+    """Return each stage that has results, with its operands in host memory."""
     arrays = {**given, **_temporaries(program, given)}
-    # All are compiled before the first chunk is written.
-    pipelines = [
-        pipeline
-        for stage in stages_of(program)
-        if stage.has_results
-        for pipeline in _pipelines(stage, _operands(stage, program, arrays), values, device)
-    ]
-    for pipeline in pipelines:
-        pipeline.run()
+    stages = (stage for stage in stages_of(program) if stage.has_results)
+    return [Work(stage, _operands(stage, program, arrays)) for stage in stages]
+
+
+def run_through_gpu(work: Sequence[Work], values: Mapping[str, Any], device: Gpu) -> None:
+    """Run some stages in turn, and raise any fault that their kernels report."""
+    with device.status.private() as status, device.waiting():
+        values = {**values, STATUS: status.address}
+        # All are compiled before the first chunk is written.
+        pipelines = [
+            pipeline
+            for stage, operands in work
+            for pipeline in _pipelines(stage, operands, values, device)
+        ]
+        for pipeline in pipelines:
+            pipeline.run()
 
 
 def _temporaries(program: Program, given: Mapping[str, Array]) -> dict[str, Array]:
@@ -216,7 +231,7 @@ class _Pipeline:
         for number, (name, spec) in enumerate(packing.specs.items()):
             operand, offset = self._operands[number], packing.offsets[name]
             if isinstance(operand, Iota):
-                values[name] = operand.start_at([span.start for span in spans])
+                values[name] = operand.from_origin([span.start for span in spans]).start
             elif spec.size:
                 pinned = np.ndarray(spec.shape, operand.dtype, staging.host, offset, spec.strides)
                 cuts = [

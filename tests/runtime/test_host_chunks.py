@@ -144,6 +144,13 @@ def test_the_chunks_of_a_dask_chunk_count_on_from_its_start():
     assert_same(rk.argmax(lazy, 1).compute(), x.argmax(1))
 
 
+def test_a_dask_chunk_whose_rows_fit_no_staging_buffer():
+    da = pytest.importorskip("dask.array")
+    x = sample((2, STAGING_BYTES // 4), "i4")
+    lazy = rk.fuse("cumsum(x + index(0), 1)")(da.from_array(x, (1, -1)))
+    assert_same(lazy.compute(), np.cumsum(x + np.arange(2)[:, None], 1))
+
+
 def test_whole_rows_cross_the_bus_once(monkeypatch):
     launched = []
     monkeypatch.setattr(host_chunks._Pipeline, "run", lambda self: launched.append(self))

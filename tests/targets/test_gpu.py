@@ -59,12 +59,11 @@ def test_the_argument_block_has_the_kernels_size():
     x = on_device(sample((70, 90), "f2"))
     kernel = rk.fuse("t = x * s + n; t + z, mean(t, 0), mean(t * w)")
     kernel(x[:, 1:], 1.0, np.int8(1), 1j, np.complex128(1))
-    [(planned,)] = kernel._dispatcher.planner._planned.values()
-    launches = planned.executable.load(gpu(0), 0).launches
-    assert len(launches) >= 2
-    for launch in launches:
-        _, size = call("cuFuncGetParamInfo", launch.function.handle, 0)
-        assert size == launch.packing.size
+    [(planned,)] = kernel._dispatcher.planner._exact.values()
+    assert len(planned.executable.kernels) >= 2
+    for code in planned.executable.kernels:
+        _, size = call("cuFuncGetParamInfo", code.functions[gpu(0), False].handle, 0)
+        assert size == code.packing.size
 
 
 def test_cupy_arrays(cupy):
@@ -103,7 +102,7 @@ def test_other_libraries_device_arrays_are_no_constants(torch, cupy):
     for array in (torch.ones(4, device="cuda"), cupy.ones(4)):
         for function in (lambda x: x * array, lambda x: array * x):  # noqa: B023
             with refused(TypeError, "^a fused function met.*device array.*make it a parameter"):
-                rk.fuse(function)
+                rk.fuse(function)(np.ones(4))
 
 
 def test_the_first_array_decides_the_kind(torch, cupy):

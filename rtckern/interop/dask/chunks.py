@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 
 from rtckern.errors import BadValue
+from rtckern.interop.dask.one_chunk import run_chunk
 from rtckern.interop.dask.whole import as_declared, call_whole, in_one_place, meta_like
 from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine
@@ -19,15 +20,13 @@ from rtckern.ir.encoding import decode, encode, from_json, to_json
 from rtckern.ir.faults import Fault
 from rtckern.ir.primitives import Combine
 from rtckern.ir.program import Program
-from rtckern.ir.shapes import Shape, dense_spec, order_like, reduced_shape
+from rtckern.ir.shapes import Shape
 from rtckern.ir.stage import Stage, Stride, stages_of
 from rtckern.ops.stored import stored_op
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.chunks import Iota
 from rtckern.runtime.context import find_context
-from rtckern.runtime.executable import load_chunk
-from rtckern.runtime.execute import compact_copy, run
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.planner import Planner, Purpose
 from rtckern.runtime.view import Library, View
@@ -214,27 +213,11 @@ class _Task:
         )
         context = find_context(call, self.default_library)
 
-        names = [access.buffer for access in stage.reads]
-        iotas = {name: iota for name, iota in zip(names, self.iotas, strict=True) if iota}
-        read = [name for name in names if name not in iotas]
-        buffers = {
-            name: view if view.is_plain else compact_copy(view, context)
-            for name, view in zip(read, views[len(views) - len(read) :], strict=True)
-        }
-        specs = [iotas[name].spec(shape) if name in iotas else buffers[name].spec for name in names]
-        models = [view.spec for view in buffers.values() if context.library.keeps_memory_order]
-        for access, out in zip(stage.writes, stage.body.outputs, strict=True):
-            out_shape = reduced_shape(shape, stage.axes, keepdims=True) if out.is_reduced else shape
-            specs.append(dense_spec(out_shape, out.dtype.carrier, order_like(out_shape, models)))
-            buffers[access.buffer] = context.library.empty(
-                specs[-1], context.memory, context.stream
-            )
-        starts = {
-            name: iota.start_at([int(start) for start, _ in spans]) for name, iota in iotas.items()
-        }
-        executable = _load_chunk(stage, tuple(specs), context.device, context.stream)
-        run(executable, buffers, starts | dict(self.arguments), context)
-        results = tuple(context.library.publish(buffers[write.buffer]) for write in stage.writes)
+        origin = [int(start) for start, _ in spans]
+        arrays = iter(views[len(views) - self.iotas.count(None) :])
+        inputs = [iota.from_origin(origin) if iota else next(arrays) for iota in self.iotas]
+        outputs = run_chunk(stage, inputs, dict(self.arguments), context)
+        results = tuple(map(context.library.publish, outputs))
         return results[0] if _is_plain(stage) else results
 
 
@@ -246,6 +229,3 @@ def _shape_of(block: Mapping[str, Any]) -> Shape:
 def _decoded(stage: str) -> Stage:
     records = Stage, Body, Input, Output, Reducer, Combine, Access, Affine, Stride, Fault
     return decode(from_json(stage), stored_op, records)
-
-
-_load_chunk = functools.lru_cache(maxsize=256)(load_chunk)

@@ -17,14 +17,14 @@ from rtckern.runtime.memory.host import NUMPY
 from rtckern.runtime.view import Allocator, Library, Recorder, View, launch_stream
 from rtckern.targets.base import DEFAULT_STREAM, Block, Device
 from rtckern.util.imports import LazyModule
-from rtckern.util.integers import power_of_two_below, round_up
+from rtckern.util.integers import power_of_two_above, power_of_two_below, round_up
 
 if TYPE_CHECKING:
     from rtckern.interop.jax import calls
 else:
     calls = LazyModule("rtckern.interop.jax.calls")
 
-_LEAST_STEP = 4096  # in bytes, between the sizes that are allocated
+_SMALL_BYTES = 1 << 20  # larger results waste at most a sixteenth of their memory
 
 
 class JaxLibrary(Library):
@@ -113,9 +113,10 @@ def _view_on_gpu(array: Any) -> View:
 
 
 def _size_class(nbytes: int) -> int:
-    """Round a size up by at most a sixteenth, because XLA compiles a program for each new one."""
-    step = max(power_of_two_below(max(nbytes, 1)) // 16, _LEAST_STEP)
-    return round_up(max(nbytes, 1), step)
+    """Round a size up, because XLA compiles a program for each new one that it allocates."""
+    if nbytes <= _SMALL_BYTES:
+        return power_of_two_above(nbytes)
+    return round_up(nbytes, power_of_two_below(nbytes) // 16)
 
 
 def _bytes_on(place: Any, count: int) -> View:
