@@ -12,7 +12,7 @@ test: .venv/has-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 quick: .venv/has-test
-	$(BIN)/python -m pytest -n auto --quick $(ARGS)
+	$(BIN)/python -m pytest -n auto --quick --kernels=.pytest_cache/kernels $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

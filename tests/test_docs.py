@@ -33,6 +33,7 @@ def test_the_manuals_code(target, page):
     assert run_python(code_of(page)).stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["architecture.md", "usage.md"])
 def test_the_manual_shows_what_explain_prints(name):
     page = ROOT / "docs" / name

@@ -10,7 +10,6 @@ import stat
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,14 +18,13 @@ from rtckern.config import logger
 from rtckern.targets.records import Binary
 from rtckern.util.forking import reset_in_child
 
-_OURS = re.compile(r"[0-9a-f]{64}\.(kernel|link|[0-9a-f]{16}\.tmp)")
+_OURS = r"[0-9a-f]{64}\.(kernel|link|[0-9a-f]{16}\.tmp)"
 _LINK_BYTES = 4096  # what a small file takes of a disk
 _ABANDONED_AFTER_SECONDS = 600
 _SCANS_PER_FILL = 16  # how often a process looks for other processes' writes
 
 
-@dataclass(frozen=True)
-class CacheInfo:
+class CacheInfo(NamedTuple):
     directory: Path | None
     entries: int
     bytes: int
@@ -87,7 +85,7 @@ def fetch(key: str, *, is_executable: bool, counts_miss: bool = True) -> Binary 
 def follow(key: str, is_executable: bool) -> entry.Link | None:
     parts = _read(key, "link", is_executable)
     link = parts and entry.Link(*(part.decode(errors="replace") for part in parts[:2]))
-    return link if link and _OURS.fullmatch(f"{link.key}.kernel") else None
+    return link if link and re.fullmatch(_OURS, f"{link.key}.kernel") else None
 
 
 def publish(key: str, binary: Binary) -> None:
@@ -102,9 +100,9 @@ def publish_link(key: str, link: entry.Link) -> None:
 def _read(key: str, kind: str, is_executable: bool) -> Binary | None:
     folder, binary = settings.directory(), None
     if folder is not None:
-        path = folder / f"{key}.{kind}"
+        path = os.path.join(folder, f"{key}.{kind}")  # pathlib takes as long as the read
         with suppress(OSError):
-            with path.open("rb") as file:
+            with open(path, "rb", buffering=0) as file:
                 if not is_executable or _is_trusted(folder, os.fstat(file.fileno())):
                     binary = entry.decode(key, file.read())
             os.utime(path)  # eviction goes by this time
@@ -162,7 +160,7 @@ def _files(folder: Path | None) -> list[_File]:
     with suppress(OSError):
         names = os.listdir(folder) if folder else []
     files = []
-    for path in (folder / name for name in names if folder and _OURS.fullmatch(name)):
+    for path in (folder / name for name in names if folder and re.fullmatch(_OURS, name)):
         with suppress(OSError):
             status = path.stat()
             size = _LINK_BYTES if path.suffix == ".link" else status.st_size

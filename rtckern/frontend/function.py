@@ -20,7 +20,7 @@ from rtckern.frontend.trace import Static, Trace, static_key
 from rtckern.frontend.tracer import Tracer, node_of
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONSTANT
-from rtckern.ir.shapes import as_list
+from rtckern.util.pytree import container_of
 
 _NO_RESULTS = "a fused function must return its results, or write to an argument"
 _PROCESS = os.urandom(8).hex()
@@ -69,7 +69,9 @@ class PythonDefinition(Definition):
     def _outputs(self, trace: Trace, values: Sequence[Any]) -> list[Node]:
         with refusing_foreign(trace):
             result = self.run(trace, values)
-            outputs = [] if result is None else [node_of(trace, value) for value in as_list(result)]
+            # `isinstance` would make a tracer infer its type, which can wait for the plan.
+            results = result if container_of(result) in (tuple, list) else [result]
+            outputs = [] if result is None else [node_of(trace, value) for value in results]
         if None in outputs:
             raise BadType(_NO_RESULTS)
         return outputs

@@ -1,7 +1,6 @@
 """The memory plan: where each temporary lies. Those whose lifetimes do not meet share memory."""
 
 import itertools
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from rtckern.ir.program import Lifetime, Program, Storage
@@ -22,13 +21,13 @@ class MemoryPlan(NamedTuple):
     scratch_bytes: int
 
 
-@dataclass
 class _Slot:
     """Memory that holds one temporary at a time."""
 
-    nbytes: int
-    busy_from: int  # the first step of the earliest buffer that it has been given
-    result: str | None = None  # if it is a result's own memory
+    def __init__(self, nbytes: int, busy_from: int, result: str | None = None) -> None:
+        self.nbytes = nbytes
+        self.busy_from = busy_from  # the first step of the earliest buffer that it has been given
+        self.result = result  # if it is a result's own memory
 
 
 def plan_memory(program: Program) -> MemoryPlan:

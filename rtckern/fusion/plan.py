@@ -1,10 +1,9 @@
 """Run all the passes in turn: from a graph and a call's types to a Program of stages."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtckern.fusion.groups import Group
-from rtckern.fusion.hazards import without_hazards
 from rtckern.fusion.index import Heading, argument_name, build_stage
 from rtckern.fusion.merge import merge
 from rtckern.fusion.parameters import c_word
@@ -35,10 +34,17 @@ from rtckern.ir.verifier import verify_graph
 from rtckern.ops.core import TOTALS
 from rtckern.transforms.call_type import CHECKS, CallType
 from rtckern.transforms.lower import lower
-from rtckern.transforms.one_read import with_tuple_reducers
 from rtckern.transforms.precision import with_cheaper_math
 from rtckern.transforms.scalars import ScalarProgram, Scalars
 from rtckern.transforms.stores import result_names, typed_graph
+from rtckern.util.imports import LazyModule
+
+if TYPE_CHECKING:
+    from rtckern.fusion import hazards
+    from rtckern.transforms import one_read
+else:
+    one_read = LazyModule("rtckern.transforms.one_read")
+    hazards = LazyModule("rtckern.fusion.hazards")
 
 _MOST_COMMENT_LINES = 40
 
@@ -100,7 +106,7 @@ class Plan:
         if fusion not in self._programs:
             parts = self._plain
             if fusion is Fusion.ONLINE and parts.temporaries:
-                nodes = with_tuple_reducers(self._nodes)
+                nodes = one_read.with_online_reductions(self._nodes)
                 parts = parts if nodes is self._nodes else self._partition(nodes)
             has_rows = fusion in (Fusion.COLUMNS, Fusion.ROWS)
             groups = tuple(merge(parts, rows=has_rows, columns=fusion is Fusion.COLUMNS))
@@ -144,7 +150,9 @@ class Plan:
         if self.written or parts.homes:
             types = temporaries | self._stores
             overwritten = {name: types[name] for name in (*self.written, *parts.homes.values())}
-            stages, copies = without_hazards(stages, parts.homes, overwritten, self._heading.name)
+            stages, copies = hazards.without_hazards(
+                stages, parts.homes, overwritten, self._heading.name
+            )
             temporaries |= copies
         used = {name for stage in stages for name in stage.written_buffers}
         specs = {name: self._spec_of(type) for name, type in temporaries.items() if name in used}

@@ -10,8 +10,9 @@ from rtckern.frontend.definition import Definition, GraphDefinition
 from rtckern.frontend.derived import BatchedDefinition, WeakenedDefinition
 from rtckern.frontend.gradient import GradientDefinition
 from rtckern.frontend.trace import Static
-from rtckern.ir.encoding import decode_graph, encode_graph, from_json, to_json
+from rtckern.ir.encoding import decode_graph, encode_graph
 from rtckern.ir.graph import Graph
+from rtckern.ir.json_text import from_json, to_json
 from rtckern.ops.stored import stored_op
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Request, read_call

@@ -5,10 +5,8 @@ rows, so nothing recurses through a graph. A value that is not plain data become
 with its kind. Ops are stored by name, so a released op keeps its name, operands and attributes.
 """
 
-import base64
 import dataclasses
 import enum
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -57,6 +55,8 @@ class Encoder:
                 return ["ops", *map(_stored_op, value)]
             return tuple(map(self.value, value))
         match value:
+            case tuple():
+                return ["record", kind.__name__, *map(self.value, value)]
             case Node():
                 return ["node", self.node(value)]
             case Op():
@@ -77,9 +77,8 @@ class Encoder:
                 return ["map", *map(self.value, value.items())]
             case frozenset():
                 return ["set", *sorted(map(self.value, value), key=repr)]
-        if not isinstance(value, tuple):
-            value = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        return ["record", kind.__name__, *map(self.value, value)]
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return ["record", kind.__name__, *map(self.value, fields)]
 
 
 class Decoder:
@@ -165,43 +164,3 @@ def decode_graph(data: Mapping[str, Any], find_op: FindOp) -> Graph:
 
 def _stored_op(op: Op) -> StoredOp:
     return dataclasses.asdict(op.custom) if op.custom else op.name
-
-
-def to_json(value: Any) -> str:
-    return json.dumps(_tagged(value), separators=(",", ":"))
-
-
-def from_json(text: str) -> Any:
-    return _untagged(json.loads(text))
-
-
-def _tagged(value: Any) -> Any:
-    """Make a value fit for JSON. A tuple becomes an array, and anything else that JSON lacks
-    becomes an object whose one key names its kind."""
-    match value:
-        case tuple():
-            return list(map(_tagged, value))
-        case list():
-            return {"list": list(map(_tagged, value))}
-        case dict():
-            return {"dict": {key: _tagged(item) for key, item in value.items()}}
-        case complex():
-            return {"complex": [value.real, value.imag]}
-        case bytes():
-            return {"bytes": base64.b64encode(value).decode()}
-    return value
-
-
-def _untagged(value: Any) -> Any:
-    match value:
-        case list():
-            return tuple(map(_untagged, value))
-        case {"list": items}:
-            return list(map(_untagged, items))
-        case {"dict": entries}:
-            return {key: _untagged(entry) for key, entry in entries.items()}
-        case {"complex": [real, imaginary]}:
-            return complex(real, imaginary)
-        case {"bytes": text}:
-            return base64.b64decode(text)
-    return value

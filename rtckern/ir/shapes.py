@@ -123,7 +123,8 @@ def order_like(shape: Shape, models: Sequence[ArraySpec]) -> list[int]:
 
 def broadcast(first: Shape, second: Shape) -> Shape | None:
     """Return the common shape, or None if there is none."""
-    if first is second or not second:
+    # Tuples of two lengths compare their items too, which would leave guards on traced sizes.
+    if not second or (len(first) == len(second) and first == second):
         return first
     rank = max(len(first), len(second))
     pairs = list(zip(padded(first, rank), padded(second, rank), strict=True))

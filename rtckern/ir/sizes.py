@@ -297,6 +297,7 @@ class TracedNumber:
 
 
 _NUMBERS = TracedNumber, int, float
+_LEAVES = frozenset((int, str, bool))
 
 
 def as_integer(value: Any) -> int:
@@ -334,7 +335,8 @@ def map_numbers(function: Callable[[Any], Any], record: Any) -> Any:
         return {key: map_numbers(function, value) for key, value in record.items()}
     if kind is not list and not issubclass(kind, tuple):
         return record
-    return getattr(kind, "_make", kind)([map_numbers(function, item) for item in record])
+    items = [item if type(item) in _LEAVES else map_numbers(function, item) for item in record]
+    return getattr(kind, "_make", kind)(items)
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import map_numbers, untraced
 from rtckern.ir.stage import STATUS, Stage, Stride
 from rtckern.runtime.binaries import load_functions
-from rtckern.runtime.spill import SpilledFunction
 from rtckern.schedule.fusion import schedule
 from rtckern.schedule.layout import Layout, Loop
 from rtckern.schedule.records import Launch, Schedule
@@ -30,8 +29,10 @@ from rtckern.util.imports import LazyModule
 from rtckern.util.integers import power_of_two_below
 
 if TYPE_CHECKING:
+    from rtckern.runtime import spill
     from rtckern.targets import interrupts
 else:
+    spill = LazyModule("rtckern.runtime.spill")
     interrupts = LazyModule("rtckern.targets.interrupts")
 
 _LARGEST_PARAMETER = MAX_PARAMETER_BYTES - 16  # so that a table of lists has room for one too
@@ -85,7 +86,7 @@ class Executable(NamedTuple):
             for kernel, function in zip(missing, load_functions(recipes, device), strict=True):
                 is_spilled = kernel.is_spilled
                 kernel.functions[key] = (
-                    SpilledFunction(function, device) if is_spilled else function
+                    spill.SpilledFunction(function, device) if is_spilled else function
                 )
 
     def smaller_chip(self, chip: Chip, device: Device, stream: int) -> Chip | None:

@@ -6,7 +6,7 @@ from rtckern.ir.program import Program
 from rtckern.ir.stage import Fusion, stages_of
 from rtckern.schedule.launches import Scheduler
 from rtckern.schedule.records import Schedule
-from rtckern.schedule.resident.tuning import LEAST_SAVING
+from rtckern.schedule.tuning import LEAST_SAVING
 from rtckern.targets.chip import Chip
 
 

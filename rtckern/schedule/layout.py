@@ -3,12 +3,14 @@
 import enum
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rtckern.ir.shapes import VECTOR_BYTES, Shape
-from rtckern.schedule.steps import Steps
 from rtckern.targets.records import Grid
 from rtckern.util.integers import power_of_two_below
+
+if TYPE_CHECKING:
+    from rtckern.schedule.steps import Steps
 
 THREADS = 256
 WARP = 32
@@ -116,7 +118,7 @@ class Loop(NamedTuple):
     fields: tuple[Field, ...]
     variant: str = ""
     staged: tuple[str, ...] = ()  # the operands that pass through shared memory
-    steps: Steps | None = None  # of a row program
+    steps: "Steps | None" = None  # of a row program
     streamed: tuple[str, ...] = ()  # its operands that are not broadcast; outputs first
     preloaded: tuple[str, ...] = ()  # its inputs that are copied to shared memory all at once
     invariant: tuple[str, ...] = ()  # its inputs that a thread loads once for all its rows

@@ -18,7 +18,7 @@ from rtckern.ops.tuples import SHIFTED_SUMS, ShiftedSum
 _EVERY_ELEMENT = Node(CONSTANT, (), {"value": True}, Type(BOOL))
 
 
-def with_tuple_reducers(order: Sequence[Node]) -> Sequence[Node]:
+def with_online_reductions(order: Sequence[Node]) -> Sequence[Node]:
     """Rewrite a lowered graph to use online reductions. It comes back as it is if none applies."""
     copies: dict[Node, Node] = {}
     tuples: dict[Hashable, Node] = {}  # so that sums which need the same one share it

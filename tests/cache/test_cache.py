@@ -88,6 +88,7 @@ def test_settings(monkeypatch, tmp_path):
         Echo().get()
 
 
+@pytest.mark.slow
 def test_sixteen_processes_race_for_one_key(cache_dir):
     run_python("""
         import multiprocessing
@@ -316,6 +317,7 @@ def test_a_hit_loads_neither_jinja_nor_nvrtc():
     assert run_python(code, RTCKERN_DEVICE=None, RTCKERN_ARCH=None).stdout == "1 1 []\n"
 
 
+@pytest.mark.slow
 def test_an_edited_template_or_another_compiler_misses(tmp_path):
     shutil.copytree(ROOT / "rtckern", tmp_path / "rtckern")
     wheel = tmp_path / "other" / "nvidia" / "cu13" / "lib"
@@ -340,6 +342,7 @@ def test_an_edited_template_or_another_compiler_misses(tmp_path):
     assert outcome()[1] == "True"
 
 
+@pytest.mark.slow
 def test_a_link_that_leads_nowhere_is_a_miss(target, cache_dir):
     code = "print(rk.add(np.ones(2), 1), rk.cache.info().misses)"
     for suffix, content, misses in (("none", b"", 1), ("kernel", b"", 1), ("link", b"junk", 0)):

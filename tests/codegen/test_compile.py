@@ -80,6 +80,7 @@ def _takes(name, kind):
     return name in _OF_COMPLEX_NUMBERS if kind == "c" else name not in _NOT_OF[kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dtype", ["bool", "int8", "uint64", "float16", "float32", "float64", "complex64"]
 )

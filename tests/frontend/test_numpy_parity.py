@@ -191,6 +191,7 @@ def is_valid(text):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", functions(), ids=numpy_name)
 def test_each_parameter_by_position_and_by_name(target, function):
     tried = {}

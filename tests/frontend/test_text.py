@@ -120,6 +120,7 @@ def test_limits(text, match):
         rk.fuse(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

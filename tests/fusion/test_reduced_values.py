@@ -129,6 +129,7 @@ def test_writes_wait_for_every_read(target):
     assert_same(moved, 2 * x - x.max(1, keepdims=True))
 
 
+@pytest.mark.slow
 def test_a_long_iteration_does_not_redo_its_start_in_every_launch(target):
     def sinkhorn(k, steps):
         for _ in range(steps):

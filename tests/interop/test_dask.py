@@ -76,6 +76,7 @@ def test_a_real_result_of_complex_chunks_warns_of_nothing(target, text):
     assert_same(rk.apply(text, da.from_array(z, 20)).compute(), eval(text, vars(np), {"z": z}))
 
 
+@pytest.mark.slow
 def test_constants_scalars_and_odd_chunks(target):
     x = sample((9, 9), "i4")
     lazy = da.from_array(x.astype(">i4"), chunks=((4, 0, 5), (1, 8)))
@@ -100,6 +101,7 @@ def test_mistakes_show_before_anything_is_computed():
         rk.exp(x[x > 0])
 
 
+@pytest.mark.slow
 def test_worker_processes_share_one_cache(target, cache_dir):
     distributed = pytest.importorskip("distributed")
     softcap = rk.define("dask_softcap", ("x", "cap"), "cap * tanh(x / cap)")
@@ -121,6 +123,7 @@ def test_worker_processes_share_one_cache(target, cache_dir):
         assert_same(result, kernel(X, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [(7, 30), (7, 8)], ids=str)
 def test_row_programs_and_tuples(target, chunks):
     x = sample((20, 30), "i4") // 8
@@ -171,6 +174,7 @@ def test_device_arrays_beside_dask(target):
         np.testing.assert_allclose(float(actual.compute()), 2 * x.mean())
 
 
+@pytest.mark.slow
 def test_with_query_planning(target):
     run_python(
         """

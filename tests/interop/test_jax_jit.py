@@ -180,6 +180,7 @@ def test_a_kernel_is_a_function_to_jit():
     assert_close(jax.jit(rk.tanh)(x), jnp.tanh(x))
 
 
+@pytest.mark.slow
 def test_several_devices():
     run_python(
         """
@@ -222,6 +223,7 @@ def test_a_fresh_seed_is_refused_though_no_operand_is_traced():
         jax.jit(lambda x: x + rk.dropout(np.ones(3), 0.5))(jnp.ones(3))
 
 
+@pytest.mark.slow
 def test_a_gradient_under_a_mesh_with_explicit_axes():
     done = run_python(
         """

@@ -365,6 +365,7 @@ def test_tensors_in_a_closure():
         rk.fuse(lambda x: x * learnt)(plain, device="cpu")
 
 
+@pytest.mark.slow
 def test_autograd_through_views_and_gathers(tensor):
     def function(m, x, table, tokens):
         y = m.roll(x, 1, 0)[:, ::2] * table[tokens]

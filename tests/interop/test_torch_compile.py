@@ -78,6 +78,7 @@ def theirs(x, w):
     return y.reshape(len(y) * 2, -1).softmax(0) + norm(w).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
 def test_every_way_of_calling_is_one_graph(tensor, compiled, backend):
     model = compiled(ours, backend=backend)
@@ -87,6 +88,7 @@ def test_every_way_of_calling_is_one_graph(tensor, compiled, backend):
         assert_close(with_gradients(model, *inputs), with_gradients(theirs, *inputs))
 
 
+@pytest.mark.slow
 def test_new_sizes_compile_nothing(tensor, compiled):
     model = compiled(ours, dynamic=True)
     with_gradients(model, tensor(6, 8, grad=True), tensor(8, grad=True))
@@ -138,6 +140,7 @@ def test_a_float_that_python_needs_is_guarded(tensor, compiled):
         assert_equal(model(x, p), x * p if p > 1 else x + p)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_out_and_written_arguments(tensor, compiled, backend):
     @rk.fuse
@@ -281,6 +284,7 @@ def test_an_op_that_is_defined_again(tensor, compiled):
         assert_equal(model(x), 2 * factor * x)
 
 
+@pytest.mark.slow
 def test_an_edited_function_gets_nothing_stale_from_disk(target, tmp_path):
     for derivative in (2, 3):
         run_python(
@@ -362,6 +366,7 @@ def test_numpys_composites_keep_sizes_dynamic(compiled, target, text):
             np.testing.assert_allclose(function(x).cpu(), expected, 1e-9, 1e-12)
 
 
+@pytest.mark.slow
 def test_a_compiled_step_leaves_no_tensor_to_the_collector(tensor, compiled, without_collector):
     """torch's CUDA graphs take such a tensor for one that has escaped their pool."""
     kernel = rk.fuse("a * b")
@@ -384,6 +389,7 @@ def test_slicing_a_device_array_breaks_the_graph(tensor, compiled):
     assert_same(actual, values[1:, 2] + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["rtckern", "torch._dynamo"])
 def test_modules_may_load_while_dynamo_traces_a_call(first):
     """Dynamo fails if a dictionary that it is reading grows, as `sys.modules` may at any time."""

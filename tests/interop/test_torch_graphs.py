@@ -70,6 +70,7 @@ def test_opcheck(tensor, text, keywords):
     assert set(report.values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_strict", [False, True])
 def test_export_to_another_process(tensor, tmp_path, is_strict):
     table = np.float32([1, 2, 4, 8])
@@ -225,6 +226,7 @@ def test_vmap_counts_positions_in_each_example(tensor):
         assert len(torch.vmap(rk.dropout, randomness=randomness)(x).unique(dim=0)) == count
 
 
+@pytest.mark.slow
 def test_torch_func_transforms_nest(tensor):
     def losses(softmax, take):
         return lambda w, x, i: take(softmax(x * w, -1) ** 2, i).sum()
@@ -273,6 +275,7 @@ def test_what_is_refused_by_name(tensor):
             call()
 
 
+@pytest.mark.slow
 def test_a_dtensor_is_refused(tmp_path):
     run_python(
         """

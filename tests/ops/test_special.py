@@ -126,6 +126,7 @@ def test_a_derivative_without_a_closed_form_is_refused():
         rk.fuse("zeta(x)").grad()(x, x)
 
 
+@pytest.mark.slow
 def test_the_coefficients_are_the_scripts():
     script = runpy.run_path(str(ROOT / "tools" / "fit.py"))
     assert script["PATH"].read_text() == script["header"](), "run `make generated`"

@@ -79,6 +79,7 @@ def test_new_results_and_totals_take_the_fast_path(place, full_calls):
     assert len(full_calls) == 1
 
 
+@pytest.mark.slow
 def test_thousands_of_arrays_take_a_few_launches(target, launches):
     sizes = np.random.default_rng(0).choice([1, 7, 64, 100, 1000, 5000], 3000)
     spans = [slice(5000 * n, 5000 * n + size) for n, size in enumerate(sizes)]
@@ -95,6 +96,7 @@ def test_thousands_of_arrays_take_a_few_launches(target, launches):
     assert len(launches) <= 24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("move", [on_device, np.asarray])
 def test_mixed_dtypes_alignments_and_layouts(target, move):
     bases = [sample((40, 50), dtype) for dtype in ("f4", "f2", BF16, "i2", "f8", "c8")]
@@ -277,6 +279,7 @@ def test_autograd_follows_each_entry(tensor):
     assert [a._version for a in x] == [version + 2 for version in versions]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_in_torch_compile(tensor, backend, launches):
     import torch

@@ -90,6 +90,7 @@ def outcome(kernel, make, dtype, sizes, launches):
     ], launches.copy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_resized_launches_are_the_planned_ones(launches, full_calls, monkeypatch, name):
     (source, make), chance = CASES[name], random.Random(name)

@@ -67,6 +67,7 @@ def test_what_cannot_be_chunked_goes_whole():
         assert_same(actual, wanted)
 
 
+@pytest.mark.slow
 def test_host_arrays_go_through_in_chunks(tmp_path):
     shape = (37, 500, 1001)
     x = np.memmap(tmp_path / "x.bin", "i4", "w+", shape=shape)
@@ -91,6 +92,7 @@ def test_host_arrays_go_through_in_chunks(tmp_path):
     assert_same(x, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3, 2_500_001), (2_500_001, 3), (300, 20_011)], ids=str)
 def test_reductions_that_span_chunks(shape):
     x = np.abs(sample(shape, "f2"))
@@ -120,6 +122,7 @@ def test_a_gradient_of_several_stages_in_tiny_chunks(monkeypatch):
     assert_same(drow, (x[:, :1] * x).sum(0) + 2 * row)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(700, 30), (3, 9001)], ids=str)
 def test_reductions_in_the_middle_in_tiny_chunks(shape, monkeypatch):
     monkeypatch.setattr(host_chunks, "STAGING_BYTES", 24 << 10)
@@ -158,6 +161,7 @@ def test_whole_rows_cross_the_bus_once(monkeypatch):
     assert len(launched) == 1
 
 
+@pytest.mark.slow
 def test_a_softmax_in_place_in_a_file(tmp_path):
     x = np.memmap(tmp_path / "x.bin", "f4", "w+", shape=(3000, 5001))
     x[:] = sample(x.shape, "f4")

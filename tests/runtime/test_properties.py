@@ -60,5 +60,6 @@ def test_random_indexing_agrees_with_numpy(target, check, shard, request):
         check(random.Random(seed))
 
 
+@pytest.mark.slow
 def test_drawn_calls_agree_with_numpy(target):
     settings(max_examples=15)(given(st.randoms(use_true_random=True))(check_random_call))()

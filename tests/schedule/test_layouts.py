@@ -245,6 +245,7 @@ def _has_room(target):
     return target == "cuda" or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 12 << 30
 
 
+@pytest.mark.slow
 def test_over_2_to_the_32_elements(target):
     if not _has_room(target):
         pytest.skip("needs 12 GiB of memory")

@@ -123,6 +123,7 @@ def _thresholds(dtype, most):
     return search(16, most)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8"])
 def test_lengths_on_each_side_of_every_threshold(target, dtype):
     short = {n + step for n in (2**k for k in range(2, 13)) for step in (-1, 0, 1)}
@@ -233,6 +234,7 @@ def test_sums_across_the_rows(target, shape, axis, columns):
     assert sum("x" in launch.reads for launch in kernel.explain(x).launches) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [50, 3000, 30_000])
 def test_any_number_of_reductions(target, length):
     def sharpened(x):

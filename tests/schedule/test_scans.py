@@ -214,6 +214,7 @@ def test_with_draws_loops_and_assignments(target):
     assert_same(starts, np.cumsum(np.append(np.uint8(0), counts)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cumsum", "cumprod"])
 @pytest.mark.parametrize(("shape", "axis"), [((3, 6), 1), ((5, 2), 0), ((4, 1), 1)])
 def test_gradients_to_second_order(tensor, name, shape, axis):

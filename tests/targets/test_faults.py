@@ -58,6 +58,7 @@ def test_an_unusable_gpu_is_an_error(fake, monkeypatch, status, reason):
         rk.exp(np.ones(3))
 
 
+@pytest.mark.slow
 def test_modules_of_forgotten_kernels_are_unloaded(fake, monkeypatch):
     monkeypatch.setattr(binaries, "_functions", {})
     monkeypatch.setattr(binaries, "remember", partial(remember, limit=2))
@@ -114,6 +115,7 @@ def test_nothing_starts_before_it_is_needed(cache_dir):
     """)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pauses_at",
     [
@@ -183,6 +185,7 @@ def test_exit_is_quiet_with_everything_alive(target):
     assert done.stderr == ""
 
 
+@pytest.mark.slow
 def test_long_runs_leave_memory_flat(target):
     """A short run of benchmarks/endurance.py, whose limits are its own."""
     options = "--calls 20000 --kernels 900 --distinct 3 --shared-gpu".split()

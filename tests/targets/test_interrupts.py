@@ -64,12 +64,14 @@ def run(code):
     return run_python(PRELUDE + textwrap.dedent(code), timeout=90)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", WAYS)
 def test_ctrl_c_ends_a_loop(target, library):
     pytest.importorskip(library)
     assert run(WAYS[library]).returncode == 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_nest_of_short_loops(target):
     done = run("""
         def nest(depth, x):
@@ -83,6 +85,7 @@ def test_ctrl_c_ends_a_nest_of_short_loops(target):
     assert done.stdout == "True\n"
 
 
+@pytest.mark.slow
 def test_results_that_were_cut_short_are_never_taken_for_whole(target):
     """Here the interrupt arrives in a thread that has nothing to do with the call."""
     done = run("""
@@ -107,6 +110,7 @@ def test_a_programs_own_handler_keeps_its_loops(target):
     assert done.stdout == "handled\n"
 
 
+@pytest.mark.slow
 def test_an_interrupt_never_leaves_jax_a_wrong_result(target):
     pytest.importorskip("jax")
     done = run("""
@@ -127,6 +131,7 @@ def test_an_interrupt_never_leaves_jax_a_wrong_result(target):
     assert int(done.stdout) > 250
 
 
+@pytest.mark.slow
 def test_python_exits_while_a_jitted_call_is_pending(target):
     pytest.importorskip("jax")
     done = run("""

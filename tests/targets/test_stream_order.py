@@ -95,6 +95,7 @@ def test_the_default_stream_cannot_join_a_capture(fake):
     assert not fake.launches
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_blocking", [False, True])
 def test_housekeeping_leaves_a_capture_alone(fake, monkeypatch, is_blocking):
     monkeypatch.setattr(binaries, "remember", partial(remember, limit=1))

@@ -78,6 +78,7 @@ def test_mistakes(capsys, words, message):
     assert rk.cache.info().entries == 0
 
 
+@pytest.mark.slow
 def test_a_precompiled_folder_can_be_moved_and_used_read_only(tmp_path, target):
     made, moved = tmp_path / "made", tmp_path / "moved"
     arch = rk.compile("add", [rk.empty(1)] * 2).arch
@@ -127,6 +128,7 @@ def test_version(capsys):
     assert capsys.readouterr().out == f"rtckern {rk.__version__}\n"
 
 
+@pytest.mark.slow
 def test_precompiling_for_shapes(tmp_path, target):
     arch = "sm_90" if target == "cpu" else rk.compile("exp", rk.empty(1)).arch
     texts = ["softmax", "x[1:, 1:] - x[:-1, :-1]", "sum(x, 0)"]

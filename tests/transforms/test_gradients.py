@@ -15,6 +15,7 @@ POINTS = np.array(
 SMOOTH = [name for name in APPROXIMATE if name != "angle"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("batch", range(4))
 def test_derivatives_against_mpmath(target, batch, order):

@@ -164,6 +164,7 @@ def test_against_python(target, program):
             np.testing.assert_allclose(host(actual), wanted, rtol=1e-12, atol=1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", SMOOTH)
 def test_gradients_to_second_order(target, program):
     torch = pytest.importorskip("torch")

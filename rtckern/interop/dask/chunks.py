@@ -16,8 +16,9 @@ from rtckern.ir.access import Access
 from rtckern.ir.affine import Affine
 from rtckern.ir.body import Body, Input, Output, Reducer
 from rtckern.ir.dtypes import DType, as_dtype
-from rtckern.ir.encoding import decode, encode, from_json, to_json
+from rtckern.ir.encoding import decode, encode
 from rtckern.ir.faults import Fault
+from rtckern.ir.json_text import from_json, to_json
 from rtckern.ir.primitives import Combine
 from rtckern.ir.program import Program
 from rtckern.ir.shapes import Shape

@@ -14,7 +14,8 @@ from rtckern.errors import BadValue
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.frontend.trace import Static
 from rtckern.ir.dtypes import DType
-from rtckern.ir.encoding import decode_graph, encode_graph, from_json, to_json
+from rtckern.ir.encoding import decode_graph, encode_graph
+from rtckern.ir.json_text import from_json, to_json
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.ops.stored import stored_op
 from rtckern.runtime.arguments import Options

@@ -11,7 +11,7 @@ from rtckern.errors import BadValue
 from rtckern.fusion.memory import SCRATCH
 from rtckern.interop.jax.xla_ffi import Callback, custom_call
 from rtckern.interop.portable import PlannedCall, Portable, load
-from rtckern.ir.encoding import from_json, to_json
+from rtckern.ir.json_text import from_json, to_json
 from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.ir.stage import STATUS
 from rtckern.ops.stored import decode_value, encode_value

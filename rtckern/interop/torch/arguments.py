@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rtckern.ir.encoding import from_json, to_json
+from rtckern.ir.json_text import from_json, to_json
 from rtckern.ops.stored import decode_value, encode_value
 
 _parsed = functools.lru_cache(maxsize=1024)(from_json)

@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 from rtckern.targets.chip import PORTABLE_CLUSTER
 
-# An unusual row program must move this many times fewer bytes than the other loops would.
-LEAST_SAVING = 1.1
-
 
 class RowTuning(NamedTuple):
     least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels

@@ -7,7 +7,6 @@ import os
 import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,10 +62,12 @@ def label_of(arch: str) -> str:
     return "{} {} {}".format(*installed_file(), arch)
 
 
-@dataclass(frozen=True)
-class Nvrtc:
+class Nvrtc(NamedTuple):
     name: str  # "sm_90" for a cubin, "compute_90" for PTX alone
-    target = "cuda"
+
+    @property
+    def target(self) -> str:
+        return "cuda"
 
     @classmethod
     def for_arch(cls, arch: Any) -> "Nvrtc":

@@ -77,6 +77,7 @@ def _bare(keyword):
     return keyword.removesuffix("_")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOURCES)
 def test_warm_calls_agree_with_first_ones(place, monkeypatch, name):
     chance, count = random.Random(name), 1 + (name == "two outputs")

@@ -1,4 +1,5 @@
-"""The fast path's C module and its twin: references, threads, the driver's structs, and memory."""
+"""The fast path's C module and its fallback: references, threads, the driver's structs, and
+memory."""
 
 import ctypes
 import gc
@@ -26,9 +27,13 @@ pytestmark = pytest.mark.fast_path
 _ROUNDS = 600
 
 
-@pytest.fixture(params=["native", "twin"])
+@pytest.fixture(params=["native", "fallback"])
 def runner(request, monkeypatch):
-    module = pytest.importorskip(f"rtckern.runtime.fast_path.{request.param}")
+    module = (
+        pytest.importorskip("rtckern.runtime.fast_path.native")
+        if request.param == "native"
+        else fallback
+    )
     monkeypatch.setattr(table, "runner", module)
     return module
 
@@ -164,6 +169,7 @@ def test_more_arrays_than_cs_stack_has_room_for(runner, fake):
     assert len(runner.attempt(cached, [x])) == 40
 
 
+@pytest.mark.slow
 def test_under_the_address_sanitizer(tmp_path):
     if table.runner is fallback or not shutil.which("gcc"):
         pytest.skip("needs the C module and gcc")
