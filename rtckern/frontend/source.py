@@ -111,7 +111,8 @@ class SourceBuilder(OpBuilder):
     def finish(self, outputs: Sequence[Node], writes: Mapping[int, Node] = NO_ATTRS) -> Graph:  # type: ignore[assignment]
         names = tuple(self.operands)
         named = tuple((names[number], value) for number, value in writes.items())
-        apart = tuple(pair for pair in self._apart if pair[0] in dict(named))
+        written = {name for name, _ in named}
+        apart = tuple(pair for pair in self._apart if pair[0] in written)
         parts = names, tuple(outputs), tuple(self.assertions), self.domain
         return Graph(*parts, named, apart, tuple(self.computed_with))
 

@@ -129,7 +129,10 @@ class _Resolver:
             _, target = self._temporary_for(source, whole)
             for reader in self._readers.pop(version):
                 if reader >= number:
-                    self._stages[reader] = self._stages[reader].renamed({version: target.buffer})
+                    # Its writes stay, since an operand's name also stands for its last version.
+                    stage = self._stages[reader]
+                    moved = stage.renamed({version: target.buffer})
+                    self._stages[reader] = moved._replace(writes=stage.writes)
             return [self._copying(whole, [_Copy(source, target, dtype)], _SAVED)]
         copies: dict[Shape, list[_Copy]] = defaultdict(list)
         for reader, source in reads:

@@ -199,12 +199,13 @@ class Planner:
         else:
             chunked = chunked_programs(program_for) if goal is Purpose.CHUNKS else ()
             programs = chunked or [program_for(Fusion.ROWS)]
+        is_array = set(given).__contains__
         interface = Interface(
             graph,
             plan.results,
             plan.written,
             exclusive=[name for name in outs if specs[name].size],
-            apart=[pair for pair in graph.apart if set(pair).issubset(given)],
+            apart=[pair for pair in graph.apart if all(map(is_array, pair))],
             reads=programs[0].read_buffers,
             uses=Uses(programs, outs),
             constants=plan.constants,

@@ -80,3 +80,14 @@ def test_assignments_to_edges_between_time_steps(target):
         return u
 
     assert_like_numpy(steps, sample((12, 9), "i4"))
+
+
+def test_a_last_write_reaches_an_operand_whose_first_value_was_saved(target):
+    def steps(x, y):
+        first = x + y
+        for t in range(1, 4):
+            x[[6, t]] -= first[[6, t]] * 3
+        x[-1] = first[4]
+        return y + 1
+
+    assert_like_numpy(steps, sample(SHAPE, "i4"), sample(SHAPE, "i4", 1))

@@ -19,7 +19,7 @@ _STATEMENTS = """
     {a} = {b} + {c}; {a} += {b}; {a} -= {b} * 3; {a} = t; {a} ^= {b} >> 1; {a} = {b};
     {a}, {b} = {b}.copy(), {a}.copy(); {a} += {x}.sum(dtype='i4'); {a} = {b} - {c}.max();
     kept.append({a}.copy()); kept.append({a} * 2); kept.append({a}); {x} = {y}.copy();
-    {x}, {y} = {y}, {x}; np.add.at({x}, index, {y}[t]); {x}[t] = np.cumsum({y}[t - 1], dtype='i4');
+    {x}, {y} = {y}, {x}; np.add.at({x}, index, {y}[t]); {x}[t] = {y}[t - 1].cumsum(0, 'i4');
     {x}[{y} > 50] = -1; {x}[t] += {y}.max(0); {x} = {x} + {y}[t]
 """
 
