@@ -59,10 +59,9 @@ def load_functions(recipes: Sequence[Recipe], device: Device) -> list[Function]:
     unique = dict(zip(descriptions, recipes, strict=True))
     functions = {text: _follow_link(text, recipe, device) for text, recipe in unique.items()}
     missing = [text for text, function in functions.items() if function is None]
-    sources = [unique[text].render() for text in missing]
-    binaries = _build_side_by_side(sources, device) if len(sources) > 1 else {}
-    for text, source in zip(missing, sources, strict=True):
-        functions[text] = load_source(source, device, binaries.get(source))
+    built = _build_side_by_side([unique[text] for text in missing], device) if missing else []
+    for text, (source, binary) in zip(missing, built, strict=True):
+        functions[text] = load_source(source, device, binary)
         leave_link(text, device.compiler_label, source, device.compiler)
     return [cast(Function, functions[text]) for text in descriptions]
 
@@ -76,22 +75,29 @@ def load_source(source: SourceText, device: Device, binary: Binary | None = None
     return function
 
 
-def _build_side_by_side(sources: Sequence[SourceText], device: Device) -> dict[SourceText, Binary]:
-    """Compile sources on several threads. The caller's thread loads them, since it may be
-    capturing."""
-    compiler, binaries = device.compiler, {}
-    keys = {source: _key_of(source, compiler) for source in sources}
-    needed = [source for source, key in keys.items() if (device, key) not in _functions]
-    waiting = iter(needed)  # shared between the threads
+def _build_side_by_side(
+    recipes: Sequence[Recipe], device: Device
+) -> list[tuple[SourceText, Binary | None]]:
+    """Render and compile on several threads. The caller's loads, since it may be capturing."""
+    if len(recipes) == 1:
+        return [(recipes[0].render(), None)]
+    compiler, built = device.compiler, {}
+    waiting = iter(list(enumerate(recipes)))  # shared between the threads
+    # Rendering holds the GIL. If the threads take turns, the first can start to compile sooner.
+    rendering = threading.Lock()
 
     def build() -> workers.Steps:
-        for source in waiting:
-            with _lock_for(keys[source]):
-                binaries[source] = binary_for(source, compiler)
+        for number, recipe in waiting:
+            with rendering:
+                source = recipe.render()
+            key = _key_of(source, compiler)
+            with _lock_for(key):
+                is_loaded = (device, key) in _functions
+                built[number] = source, None if is_loaded else binary_for(source, compiler)
             yield
 
-    workers.run_together(build, min(len(needed), workers.core_count()))
-    return binaries
+    workers.run_together(build, min(len(recipes), workers.core_count()))
+    return [built[number] for number in range(len(recipes))]
 
 
 def _lock_for(key: str) -> threading.Lock:

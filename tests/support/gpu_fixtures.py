@@ -1,5 +1,7 @@
 """Shared by the tests that need a GPU."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,7 @@ def capturing(graph):
     torch's default mode, that would destroy the capture, and break JAX for later tests."""
     import torch
 
+    gc.collect()  # an earlier test's graph that died during this capture would destroy it
     return torch.cuda.graph(graph, capture_error_mode="thread_local")
 
 

@@ -56,6 +56,8 @@ def read_key(x: Array, key: Any) -> Selection:
         else:
             basic.append(part)
             axis += free if part is ... else not isinstance(part, int)
+    if not arrays:
+        return Selection(tuple(basic), {}, 0)
     shape = sliced(x, *basic).shape
     for axis, part in list(arrays.items()):
         if part.dtype.kind == "b" and part.shape != shape[axis : axis + part.ndim]:
