@@ -83,7 +83,8 @@ class Definition(ABC):
         """Make a call from within the function that is being traced, and return its results.
 
         As in any other call, they are new arrays, except for a written operand itself."""
-        args = [value if isinstance(value, Static) else node_of(trace, value) for value in operands]
+        # `isinstance` would make a tracer infer its type, which can wait for the plan.
+        args = [value if type(value) is Static else node_of(trace, value) for value in operands]
         primals = args[: len(args) - self.upstream_count]
         nodes = [arg for arg in primals if isinstance(arg, Node)]
         with (
