@@ -50,7 +50,7 @@ class Cell:
     @property
     def is_scalar(self) -> bool:
         """Tell whether NumPy would have a scalar or a number here, which cannot be written."""
-        if self._trace.type_of(self._first_node).shape:
+        if self._is_sliced or self._trace.type_of(self._first_node).shape:
             return False
         if self._op is None or self._op.name in ARRAY_MAKERS:
             return self._op is None
@@ -100,6 +100,13 @@ class Cell:
         return self._op.aliasing if self._op else None
 
     @property
+    def _is_sliced(self) -> bool:
+        """Tell whether a slice made this. Then it and its base have axes, whatever their types,
+        which spares a stencil's trace from inferring them."""
+        is_item = self._aliasing is Aliasing.IF_BASIC
+        return is_item and has_tag(self._first_node.attrs[STRUCTURE], "slice")
+
+    @property
     def _depends_on_strides(self) -> bool:
         return self._aliasing is Aliasing.IF_STRIDES_ALLOW
 
@@ -110,7 +117,7 @@ class Cell:
 
     def _is_view(self) -> bool:
         trace, node = self._trace, self._first_node
-        if self._sources[0].is_scalar or self.is_scalar:
+        if not self._is_sliced and (self._sources[0].is_scalar or self.is_scalar):
             return False
         match self._aliasing:
             case Aliasing.IF_BASIC:

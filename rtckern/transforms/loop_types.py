@@ -10,7 +10,7 @@ from rtckern.ir.dtypes import BOOL
 from rtckern.ir.loops import LoopParts, is_inside
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import GATHER, LOOP
+from rtckern.ir.primitives import GATHER, LOOP, RESHAPE
 from rtckern.ir.shapes import broadcast, check_rank
 from rtckern.ir.types import Type
 from rtckern.ops.core import WHERE
@@ -108,8 +108,9 @@ def check_loops(roots: Sequence[Node]) -> None:
         carries = [numbers[carry] for carry in node.carries if carry in numbers]
         if carries and (action := _crosses_elements(node)):
             raise _not_elementwise(action, min(carries))
-    for loop in loops:
-        _check_alignment(loop)
+    if any(node.carries and node.op in (RESHAPE, GATHER) for node in order):
+        for loop in loops:
+            _check_alignment(loop)
     if any(root.carries and root.op is not LOOP for root in roots):
         raise BadValue("a value from a loop's body is used outside it; return it as a carry")
 

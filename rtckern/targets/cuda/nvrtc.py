@@ -51,11 +51,17 @@ def library() -> Library:
 
 def installed_file() -> tuple[str, int]:
     """Return the library's name and size. It is loaded for that only if it comes from no wheel."""
-    if "cuda.bindings.nvrtc" not in sys.modules:
-        for place, folder in itertools.product(_WHEELS, sys.path):
-            with suppress(OSError):
-                return Path(place).name, Path(folder, place).stat().st_size
+    if "cuda.bindings.nvrtc" not in sys.modules and (found := _file_in_wheel(*sys.path)):
+        return found
     return library().path.name, library().size
+
+
+@functools.cache
+def _file_in_wheel(*folders: str) -> tuple[str, int] | None:
+    for place, folder in itertools.product(_WHEELS, folders):
+        with suppress(OSError):
+            return Path(place).name, Path(folder, place).stat().st_size
+    return None
 
 
 def label_of(arch: str) -> str:
