@@ -1,7 +1,8 @@
 """Put each version of an array in its buffer, and keep writes from destroying what is still needed.
 
-A write that nothing reads goes to a temporary instead, and a last stage copies that into place. For
-any other, what is still to be read of the older version is first saved in a temporary.
+A *hazard* is a write over elements that this stage or a later one still has to read. If the write
+is an operand's final value, it goes to a temporary, and a last stage copies that into place.
+Otherwise the elements at risk are first saved in a temporary, and their readers use that.
 """
 
 import math
@@ -62,7 +63,7 @@ class _Resolver:
             for version in dict.fromkeys(stage.read_buffers):
                 self._readers[version].append(number)
         # The versions that each buffer has held, and that may still be read.
-        self._held: dict[str, list[str]] = {name: [name] for name in types}
+        self._held: dict[str, list[str]] = {buffer: [buffer] for buffer in types}
 
     def resolve(self) -> list[Stage]:
         resolved = []
@@ -79,17 +80,25 @@ class _Resolver:
         home = self._homes.get(version, version)
         if home not in self._types:
             return []
-        held = [old for old in self._held[home] if self._readers[old][-1:] >= [number]]
+        held = [old for old in self._held[home] if self._is_read_from(old, number)]
         self._held[home] = held if version in held or version == home else [*held, version]
         saves: list[Stage] = []
         for old in held:
-            is_own = old == version != home  # under an operand's own name lies its first version
-            if not is_own and (reads := self._endangered(old, number, position)):
+            # A version's readers want its writes. But an operand's name stands for both its first
+            # and its last version, so there they want what was in the buffer before.
+            if old == version and version != home:
+                continue
+            if reads := self._endangered(old, number, position):
                 if version == home:
                     self._defer(number, position)
                     return saves
                 saves += self._save(old, reads, number)
         return saves
+
+    def _is_read_from(self, version: str, number: int) -> bool:
+        """Tell whether stage `number`, or a later one, reads a version."""
+        readers = self._readers[version]
+        return bool(readers) and readers[-1] >= number
 
     def _endangered(self, version: str, number: int, position: int) -> list[_Read]:
         """Return the reads of a version that a write could change. A thread may read the element
@@ -97,13 +106,14 @@ class _Resolver:
         writer = self._stages[number]
         write, output = writer.writes[position], writer.body.outputs[position]
         is_elementwise = not (output.is_reduced or write.is_indirect)
+        same_elements = write._replace(buffer=version)
         return [
             _Read(reader, read)
             for reader in self._readers[version]
             if reader >= number
             for read in self._stages[reader].reads
             if read.buffer == version
-            and not (reader == number and is_elementwise and read[1:] == write[1:])
+            and not (reader == number and is_elementwise and read == same_elements)
             and _may_meet(write, writer.shape, read, self._stages[reader].shape)
         ]
 
@@ -117,7 +127,7 @@ class _Resolver:
 
     def _save(self, version: str, reads: Sequence[_Read], number: int) -> list[Stage]:
         """Copy just what the endangered reads take, or else the whole version."""
-        dtype, whole = self._type_of(version)[:2]
+        dtype, whole = self._type_of(version).dtype, self._type_of(version).shape
         readers = [self._stages[read.stage] for read in reads]
         shapes = [_shape_of(read.access, s.shape) for read, s in zip(reads, readers, strict=True)]
         if (

@@ -23,11 +23,12 @@ _LEAST_RECURRENCE = 3  # small assignments in a row whose results are too costly
 class Family(NamedTuple):
     versions: list[Node]  # each is an update or a scatter of the one before
     store: Node | None  # the store into whose buffer they go, if they need no temporary
-    is_loaded: bool = False  # whether that buffer holds the first one's base already
-    owns_base: bool = False  # whether all who need that base read it from this buffer
+    is_loaded: bool = False  # whether that buffer already holds `base`
+    owns_base: bool = False  # whether every reader of `base` reads it from that buffer
 
     @property
     def base(self) -> Node:
+        """Return the array that the first version assigns to."""
         return self.versions[0].args[0]
 
 
@@ -40,9 +41,11 @@ def changes_nothing(node: Node) -> bool:
 
 
 def choose_in_place(order: Sequence[Node], stored: Collection[Node] = ()) -> set[Node]:
-    """Return the assignments that run in place. `stored` values would otherwise be copied whole."""
+    """Return the assignments that run in place.
+
+    `stored` has the values that must go to memory, where each would be a copy of a whole array."""
     assignments = [node for node in order if is_assignment(node)]
-    counts: dict[Node, tuple[int, int]] = {}  # of small updates up to each, and of stored ones
+    counts: dict[Node, tuple[int, int]] = {}  # small updates so far, and how many are stored
     chosen = set()
     written = _on_the_way_to_operands(order)
     for node in assignments:
@@ -64,7 +67,8 @@ def choose_in_place(order: Sequence[Node], stored: Collection[Node] = ()) -> set
 
 
 def find_families(order: Sequence[Node], in_place: Collection[Node]) -> list[Family]:
-    """Give each version's buffer to one of its assignments. Any other starts from a copy."""
+    """Group the versions by buffer. If several assignments start from one version, only one of
+    them, its *heir*, takes over the buffer; the others start from a copy."""
     written = _on_the_way_to_operands(order)
     heirs: dict[Node, Node] = {}
     for node in order:
@@ -131,7 +135,11 @@ def _on_the_way_to_operands(order: Sequence[Node]) -> dict[Node, Node]:
 
 
 def _is_plain_store(node: Node) -> bool:
-    return node.op is STORE and node.type[:2] == node.args[0].type[:2]
+    """Tell whether a node stores its value with no cast and no broadcast."""
+    if node.op is not STORE:
+        return False
+    stored, given = node.type, node.args[0].type
+    return (stored.dtype, stored.shape) == (given.dtype, given.shape)
 
 
 def _is_target(node: Node, store: Node) -> bool:

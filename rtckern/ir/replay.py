@@ -54,7 +54,7 @@ def compile_replay(trace: SizeTrace, result: Any) -> Replay:
 
 
 def guards_of(trace: SizeTrace) -> Iterator[Guard]:
-    """Yield the guards in order, less all that the earlier ones imply."""
+    """Yield the guards in order, and skip any that the earlier ones imply."""
     ranges: dict[Atom, Range] = {}
     for atom in trace.atoms:
         implied = _implied_range(atom, ranges)
@@ -129,7 +129,7 @@ class _Writer:
         returned = self._expression(result) or self._constant(result)
         unpacking = f"[{', '.join(f'v{atom.index}' for atom in self._inputs)}] = inputs"
         body = "\n        ".join([unpacking, *self._lines, f"return {returned}"])
-        # Where this arithmetic fails, the traced code would have taken another way.
+        # Where this arithmetic fails, the traced code would have taken another path.
         handler = "    except (ArithmeticError, ValueError):\n        return None"
         return f"def replay(inputs):\n    try:\n        {body}\n{handler}"
 

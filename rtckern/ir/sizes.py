@@ -3,7 +3,7 @@
 The traced code is ordinary Python that gets `TracedNumber`s in the place of integers. Its
 arithmetic is recorded, and each comparison leaves a *guard*. A number that leaves the trace, as an
 index or as text, is *pinned* to its value. Wherever all guards hold the code would take the same
-way, so the recorded arithmetic gives what it would return.
+path, so the recorded arithmetic gives what it would return.
 
 A number is kept as `factor * atom + offset`. So all comparisons of one atom with constants, however
 many there are, come to one range of values.

@@ -59,7 +59,7 @@ def load_functions(recipes: Sequence[Recipe], device: Device) -> list[Function]:
     unique = dict(zip(descriptions, recipes, strict=True))
     functions = {text: _follow_link(text, recipe, device) for text, recipe in unique.items()}
     missing = [text for text, function in functions.items() if function is None]
-    built = _build_side_by_side([unique[text] for text in missing], device) if missing else []
+    built = _build_side_by_side([unique[text] for text in missing], device)
     for text, (source, binary) in zip(missing, built, strict=True):
         functions[text] = load_source(source, device, binary)
         leave_link(text, device.compiler_label, source, device.compiler)
@@ -78,9 +78,11 @@ def load_source(source: SourceText, device: Device, binary: Binary | None = None
 def _build_side_by_side(
     recipes: Sequence[Recipe], device: Device
 ) -> list[tuple[SourceText, Binary | None]]:
-    """Render and compile on several threads. The caller's loads, since it may be capturing."""
-    if len(recipes) == 1:
-        return [(recipes[0].render(), None)]
+    """Return each recipe's source, and its binary if that was built here on a worker thread.
+
+    Loading is left to the calling thread, which may be capturing a graph."""
+    if len(recipes) < 2:
+        return [(recipe.render(), None) for recipe in recipes]
     compiler, built = device.compiler, {}
     waiting = iter(list(enumerate(recipes)))  # shared between the threads
     # Rendering holds the GIL. If the threads take turns, the first can start to compile sooner.

@@ -395,8 +395,8 @@ class Inference(OpBuilder):
         return batcher.stacked(args[0])
 
     def _domain(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
-        """Copy an index domain. It has no type: its arguments must broadcast only if something
-        counts in it."""
+        """Copy an index domain. It has no type, because its arguments need a common shape only
+        if an op such as `index` or `rand` uses it."""
         return self.add(op, tuple(args), attrs)
 
     def _vjp(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:

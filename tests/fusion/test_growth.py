@@ -6,45 +6,8 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from benchmarks.time_steps import copied, in_place, padded, rolled, swapped
 from tests.support.helpers import assert_same, compiles, launches_of, on_device, refused, sample
-
-
-def laplacian(p):
-    return p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] - 4 * p[1:-1, 1:-1]
-
-
-def rolled(u, steps):
-    for _ in range(steps):
-        u = u + 0.1 * (np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) - 3 * u)
-    return u
-
-
-def in_place(u, steps):
-    for _ in range(steps):
-        u[1:-1, 1:-1] += 0.1 * laplacian(u)
-    return u
-
-
-def copied(u, steps):
-    for _ in range(steps):
-        old, u = u, u.copy()
-        u[1:-1, 1:-1] += 0.1 * laplacian(old)
-    return u
-
-
-def padded(u, steps):
-    for _ in range(steps):
-        u = u + 0.1 * laplacian(np.pad(u, 1, "edge"))
-    return u
-
-
-def swapped(u, steps):
-    new = u.copy()
-    for _ in range(steps):
-        new[1:-1, 1:-1] = u[1:-1, 1:-1] + 0.1 * laplacian(u)
-        u, new = new, u
-    return u
-
 
 TIME_LOOPS = rolled, in_place, copied, padded, swapped
 

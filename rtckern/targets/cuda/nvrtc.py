@@ -51,8 +51,8 @@ def library() -> Library:
 
 def installed_file() -> tuple[str, int]:
     """Return the library's name and size. It is loaded for that only if it comes from no wheel."""
-    if "cuda.bindings.nvrtc" not in sys.modules and (found := _file_in_wheel(*sys.path)):
-        return found
+    if "cuda.bindings.nvrtc" not in sys.modules and (name_and_size := _file_in_wheel(*sys.path)):
+        return name_and_size
     return library().path.name, library().size
 
 
