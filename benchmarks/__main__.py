@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import json
 import platform
+from functools import partial
 from pathlib import Path
 
 from rich.progress import Progress
@@ -32,6 +33,8 @@ from benchmarks import (
     time_steps,
 )
 from benchmarks.contenders import PEERS, is_installed
+from benchmarks.formulas import held_out, tuned
+from benchmarks.formulas.measure import measure
 from benchmarks.timing import copy_rate
 from rtckern.targets.cuda import nvrtc
 from rtckern.targets.cuda.gpu import gpu
@@ -43,6 +46,8 @@ GROUPS = {
     "reductions": ("Reductions, in µs", throughput.reductions),
     "training": ("Forward plus backward, in µs", throughput.training),
     "rows": ("Row programs, in µs", rows.rows),
+    "tuned": ("Formulas that were tuned on, in µs", partial(measure, tuned.FORMULAS)),
+    "held-out": ("Formulas that were not tuned on, in µs", partial(measure, held_out.FORMULAS)),
     "one-row": ("One row from a graph, in µs", rows.one_row),
     "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
     "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),

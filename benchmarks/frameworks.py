@@ -6,8 +6,8 @@ from functools import partial
 import rtckern as rk
 from benchmarks import row_functions
 from benchmarks.contenders import with_namespace
+from benchmarks.namespaces import numpy_namespace
 from benchmarks.timing import Row, microseconds
-from benchmarks.whole_functions import numpy_namespace
 
 _TURNS = 7
 

@@ -25,13 +25,16 @@ def table(rows: list[Row]) -> str:
         cells = [_number(row.times.get(name)) for name in names]
         if has_floor:
             ours, *peers = row.times.values()
-            ratios = [f"{ours / row.floor:.3f}", f"{ours / min(peers):.3f}" if peers else ""]
+            ratios = [
+                f"{ours / other:.3f}" if other else ""
+                for other in (row.floor, min(peers, default=0))
+            ]
             cells = [_number(row.floor), *cells, *ratios]
         lines.append([row.name.replace("*", r"\*"), *cells])
     if has_floor and len(rows) > 3:
         means = [
             statistics.geometric_mean(
-                row.times[name] / row.floor for row in rows if name in row.times
+                row.times[name] / row.floor for row in rows if row.floor and name in row.times
             )
             for name in names
         ]

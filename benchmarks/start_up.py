@@ -13,8 +13,8 @@ import numpy as np
 import rtckern as rk
 from benchmarks import index_functions, row_functions
 from benchmarks.contenders import with_namespace
+from benchmarks.namespaces import numpy_namespace
 from benchmarks.timing import Row
-from benchmarks.whole_functions import numpy_namespace
 
 _RUNS = 5
 

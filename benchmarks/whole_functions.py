@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from types import SimpleNamespace
 from typing import NamedTuple
-
-import ml_dtypes
-import numpy as np
 
 import rtckern as rk
 from benchmarks.contenders import with_namespace
+from benchmarks.namespaces import numpy_namespace, torch_namespace
 from benchmarks.throughput import as_tuple, skipping_peers
 from benchmarks.timing import Row, microseconds
 
@@ -29,31 +26,6 @@ class Case(NamedTuple):
     prepare: Callable = lambda torch, *arrays: arrays  # from normal numbers to the operands
 
 
-def numpy_namespace(module=np):
-    names = {
-        name: getattr(module, name)
-        for name in (*_SHARED, "astype", "pad", "take", "take_along_axis")
-    }
-    return SimpleNamespace(float8=ml_dtypes.float8_e4m3fn, **names)
-
-
-_SHARED = """
-    abs amax argmax bincount concatenate cumsum exp float32 inf log mean reshape roll sqrt stack sum
-    var where
-""".split()
-
-
-def _torch_namespace(torch):
-    return SimpleNamespace(
-        astype=lambda x, dtype: x.to(dtype),  # Dynamo in 2.11 cannot trace Tensor.to here
-        float8=torch.float8_e4m3fn,
-        pad=lambda x, width, mode: torch.nn.functional.pad(x[None], [width] * 4, "replicate")[0],
-        take=lambda table, x: table[x.long()],
-        take_along_axis=torch.take_along_dim,
-        **{name: getattr(torch, name) for name in _SHARED},
-    )
-
-
 def arrays_for(torch, case):
     """The operands, and after them the upstream gradient if there is one."""
     dtype = getattr(torch, case.dtype)
@@ -66,7 +38,7 @@ def arrays_for(torch, case):
 
 
 def _eager(torch, case):
-    return partial(case.own, torch) if case.own else partial(case.function, _torch_namespace(torch))
+    return partial(case.own, torch) if case.own else partial(case.function, torch_namespace(torch))
 
 
 def _step(torch, case, function, arrays):
@@ -132,7 +104,7 @@ def contenders(run, torch, case, arrays):
         "rtckern": rk.fuse(with_namespace(case.function, numpy_namespace())),
         "torch": _eager(torch, case),
         "torch.compile": torch.compile(
-            partial(case.function, _torch_namespace(torch)), dynamic=False, fullgraph=True
+            partial(case.function, torch_namespace(torch)), dynamic=False, fullgraph=True
         ),
     }
     for name, function in functions.items():

@@ -10,7 +10,7 @@ import pytest
 import rtckern as rk
 from benchmarks import row_functions, workloads
 from benchmarks.contenders import RTCKERN, with_namespace
-from benchmarks.whole_functions import numpy_namespace
+from benchmarks.namespaces import numpy_namespace
 from rtckern.fusion import plan
 from tests.support.helpers import assert_same, sample
 
