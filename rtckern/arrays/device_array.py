@@ -8,7 +8,7 @@ import numpy as np
 
 from rtckern.arrays import numpy_functions, printing
 from rtckern.arrays.slicing import sliced
-from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
+from rtckern.arrays.views import VIEW_FUNCTIONS, as_other_dtype, geometry_of, viewed
 from rtckern.errors import BadType, BadValue, Error, NoAttribute, NotExportable, our_class
 from rtckern.frontend.elementwise import NotElementwise
 from rtckern.frontend.function import FunctionDefinition
@@ -289,6 +289,8 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
                 shape = bound.get("shape", -1)
                 view = self._reshaped(shape) if name != "ravel" or self._is_in_c_order else None
                 return self.copy().reshape(shape) if view is None else view
+            case Aliasing.BYTES:
+                return as_other_dtype(self, as_dtype(bound["dtype"] or dtype))
             case Aliasing.VIEW | Aliasing.READ_ONLY:
                 return viewed(self, _VIEWS_BY_OP[name], *settings)
         return self._run(name, (self, *settings), {})

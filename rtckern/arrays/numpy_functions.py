@@ -8,7 +8,13 @@ import numpy as np
 from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
 from rtckern.config import warn_once
 from rtckern.errors import BadType, BadValue
-from rtckern.frontend.numpy_calls import call_function, named_arguments, numpy_name, op_name
+from rtckern.frontend.numpy_calls import (
+    call_function,
+    named_arguments,
+    numpy_name,
+    op_name,
+    put_along_axis_arguments,
+)
 from rtckern.runtime.memory.buffer import DeviceBuffer, upload
 from rtckern.util.pytree import map_leaves
 
@@ -40,6 +46,10 @@ def _run(
     if function in VIEW_FUNCTIONS and (arranged := _with_array_first(function, args, keywords)):
         (first, *others), named = arranged
         return viewed(first, function, *others, **named)
+    if function is np.put_along_axis:
+        target, key, values = put_along_axis_arguments(args, keywords)
+        if isinstance(target, DeviceBuffer):
+            return target._write_items("with_along_axis", key, values)  # type: ignore[attr-defined]
     reason = "rtckern has no such op"
     if op_name(function) and all(issubclass(kind, DeviceBuffer | np.ndarray) for kind in types):
         out = named_arguments(function, args, keywords).get("out")

@@ -8,6 +8,7 @@ import numpy as np
 
 from rtckern.arrays.slicing import role_of_view, view_at
 from rtckern.errors import our_class
+from rtckern.ir.dtypes import DType
 from rtckern.runtime.memory.buffer import Buffer, Placement, Role
 from rtckern.runtime.view import numpy_at, spec_at
 
@@ -39,6 +40,14 @@ def viewed(array: Buffer, function: Callable[..., Any], *args: Any, **keywords: 
     return view_at(array, *places)
 
 
+def as_other_dtype(array: Buffer, dtype: DType) -> Any:
+    return view_at(array, *_places(array._placement, _with_itemsize, dtype))
+
+
+def _with_itemsize(geometry: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
+    return geometry.view(f"V{dtype.itemsize}")
+
+
 @functools.lru_cache(maxsize=1024)
 def _places(whole: Placement, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Return each view's offset in bytes, and its placement."""
@@ -47,7 +56,8 @@ def _places(whole: Placement, function: Callable[..., Any], *args: Any, **keywor
     if function in (np.real, np.imag):
         dtype = dtype.real
     else:  # NumPy lacks some of our dtypes
-        geometry = geometry.view(f"V{geometry.itemsize}")
+        geometry = _with_itemsize(geometry, dtype)
+        dtype = args[0] if function is _with_itemsize else dtype
     try:
         result = function(geometry, *args, **keywords)
     except (IndexError, ValueError, TypeError) as error:

@@ -29,6 +29,7 @@ from rtckern.ir.primitives import (
     LOAD_AT,
     LOOP,
     RANDOM,
+    ROUND,
     SEQUENCE,
     TOTAL,
 )
@@ -42,12 +43,12 @@ _MOST_UNROLLED_STATEMENTS = 32  # in a longer step, counting the round's steps c
 
 # Names that the templates, the compilers and their macros have taken.
 _TAKEN_PATTERN = re.compile(
-    r"(t|x|in|out|kept|stream|[iuf]|bf|c)\d+|(in_|at_|_|cuda|CU|\d).*|[A-Z][A-Z\d_]+"
+    r"(t|x|in|out|kept|stream|[iuf]|bf|c|e\dm)\d+|(in_|at_|_|cuda|CU|\d).*|[A-Z][A-Z\d_]+"
 )
 _TAKEN = frozenset(
     """alignas alignof and and_eq args asm auto bitand bitor bool break case catch char char16_t
     char32_t class compl const const_cast constexpr continue decltype default delete do double
-    dynamic_cast e4m3 e5m2 else enum explicit export extern false float for friend goto if inline
+    dynamic_cast else enum explicit export extern false float for friend goto if inline
     int Keys lane long memcpy mutable namespace new noexcept not not_eq nullptr operator or or_eq
     private protected public register reinterpret_cast restrict return short signed sizeof static
     static_assert static_cast struct switch template this thread_local throw true try typedef typeid
@@ -206,8 +207,12 @@ class Statements:
     def stored(self, node: Node, dtype: DType) -> str:
         """Return the C for a value that is about to be stored. Widening may rewrite a NaN, so an
         input that already has the storage type is taken as it was loaded."""
-        is_loaded = node.op is LOAD and node.type.dtype is dtype and dtype.is_narrow
-        return self._text(node) if is_loaded and node not in self._given else self.names[node]
+        if node.type.dtype is dtype and dtype.is_narrow and node not in self._given:
+            if node.op is LOAD:
+                return self._text(node)
+            if node.op is ROUND:  # to store it rounds it anyway
+                return self.names[node.args[0]]
+        return self.names[node]
 
     def _called(self, node: Node) -> str:
         """Return a node's C or, if that must not be inlined, a call of a function that holds it."""

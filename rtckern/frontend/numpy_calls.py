@@ -135,6 +135,12 @@ def named_arguments(
     return named
 
 
+def put_along_axis_arguments(args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Return the array, the key and the values that the op `with_along_axis` takes."""
+    given = named_arguments(np.put_along_axis, args, keywords)
+    return given["arr"], (given["indices"], given["axis"]), given["values"]
+
+
 @functools.lru_cache(maxsize=1024)
 def _binder_for(function: Function) -> Binder:
     return Binder(inspect.signature(_SIGNATURES.get(function, function)))

@@ -17,6 +17,7 @@ from rtckern.frontend.numpy_calls import (
     call_ufunc,
     numpy_name,
     op_name,
+    put_along_axis_arguments,
     ufunc_op_name,
 )
 from rtckern.frontend.numpy_casts import CastByNumpy
@@ -161,6 +162,9 @@ class Tracer(NumpyMethods):
             return function(
                 *(arg._for_promotion() if isinstance(arg, Tracer) else arg for arg in args)
             )
+        if function is np.put_along_axis:
+            array, key, values = put_along_axis_arguments(args, keywords)
+            return _writable(array)._write("with_along_axis", key, values)
         if function is np.where and len(args) == 1:
             function = np.nonzero
         if op_name(function):

@@ -4,7 +4,7 @@ import ctypes
 from typing import Any, NamedTuple
 
 from rtckern.errors import BadType, NotExportable
-from rtckern.ir.dtypes import DTYPES, as_dtype
+from rtckern.ir.dtypes import DTYPES, as_dtype, shareable
 from rtckern.ir.shapes import ArraySpec, dense_strides
 from rtckern.runtime.memory.buffer import DeviceBuffer
 from rtckern.runtime.view import numpy_at, spec_at
@@ -88,7 +88,7 @@ def export_array(
     deleter in C. One in Python crashes when an array dies while an exception propagates."""
     if not spec.has_aligned_elements:
         raise NotExportable("DLPack cannot describe misaligned elements; export a copy")
-    size = spec.dtype.itemsize
+    size = shareable(spec.dtype, "DLPack").itemsize
     stand_in = as_dtype("complex128" if size == 16 else f"uint{8 * size}")
     array = numpy_at(pointer, spec._replace(dtype=stand_in), owner)
     capsule = array.__dlpack__(max_version=max_version)

@@ -11,7 +11,13 @@ from rtckern.util.forking import cached_property
 from rtckern.util.imports import imported
 
 # The greatest values of the floats that NumPy lacks, so that ml_dtypes need not be loaded.
-_GREATEST = {"bfloat16": 2.0**128 - 2.0**120, "float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
+_GREATEST = {
+    "bfloat16": 2.0**128 - 2.0**120,
+    "float8_e4m3fn": 448.0,
+    "float8_e5m2": 57344.0,
+    "float8_e8m0fnu": 2.0**127,
+    "float4_e2m1fn": 6.0,
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +56,11 @@ class DType:
         """Return the dtype of a complex number's parts; any other dtype is its own."""
         return DTYPES[f"float{4 * self.itemsize}"] if self.kind == "c" else self
 
+    @property
+    def zero(self) -> float:
+        """Return the value that has no bit set, which is what `zeros` fills an array with."""
+        return 2.0**-127 if self is POWERS_OF_TWO else 0
+
     @cached_property
     def bounds(self) -> tuple[Any, Any]:
         """Return the least and the greatest finite value; for a complex dtype, of each part."""
@@ -84,6 +95,8 @@ DTYPES = {
         DType("uint16", "u", 2, "u16", "u16", "H", 1),
         DType("uint32", "u", 4, "u32", "u32", "I", 1),
         DType("uint64", "u", 8, "u64", "u64", "Q", 1),
+        DType("float4_e2m1fn", "f", 1, "e2m1", "float", "f", 17),
+        DType("float8_e8m0fnu", "f", 1, "e8m0", "float", "f", 14),
         DType("float8_e4m3fn", "f", 1, "e4m3", "float", "f", 10),
         DType("float8_e5m2", "f", 1, "e5m2", "float", "f", 12),
         DType("float16", "f", 2, "f16", "float", "f", 2),
@@ -100,6 +113,7 @@ BOOL, UINT8, INT32, UINT32, INT64, UINT64 = (
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX128 = (
     DTYPES[name] for name in ("float16", "bfloat16", "float32", "float64", "complex128")
 )
+FLOAT4, POWERS_OF_TWO = DTYPES["float4_e2m1fn"], DTYPES["float8_e8m0fnu"]
 
 # No array has this one. It is the launch argument that a random seed becomes.
 PHILOX_KEYS = DType("keys", "V", 80, "Keys", "Keys", "0q80s", -1)
@@ -172,6 +186,16 @@ def _from_numpy(dtype: np.dtype[Any]) -> DType:
     if dtype.name not in DTYPES:
         raise BadType(f"dtype {dtype} is not supported; convert to one of {', '.join(DTYPES)}")
     return DTYPES[dtype.name]
+
+
+def shareable(dtype: DType, library: str) -> DType:
+    """Return a dtype that another library's array is to have, or refuse it."""
+    if dtype is FLOAT4:
+        raise BadType(
+            f"{library} packs two {dtype} in a byte, and rtckern keeps one, as NumPy does; pass "
+            "bytes, as in c = x.view('uint8'); c[..., 0::2] | (c[..., 1::2] << 4)"
+        )
+    return dtype
 
 
 def tuple_of(struct: str, element: DType) -> DType:

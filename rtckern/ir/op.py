@@ -22,7 +22,7 @@ Rule = Callable[[Sequence[ElementType], DType | None], tuple[Sequence[DType], DT
 SETTINGS = frozenset(("dtype", "axis", "keepdims", "ord", "training", "return_noise"))
 
 # What C may call and still be an instruction or two.
-_CHEAP_CALLS = frozenset("T U larger smaller fabs fma bit_cast infinity not_a_number".split())
+_CHEAP_CALLS = frozenset("S T U larger smaller fabs fma bit_cast infinity not_a_number".split())
 
 
 class Kind(enum.Enum):
@@ -40,6 +40,7 @@ class Aliasing(enum.Enum):
 
     VIEW = enum.auto()
     READ_ONLY = enum.auto()
+    BYTES = enum.auto()  # always, as another dtype
     PART = enum.auto()  # always, except that the imaginary part of reals is a read-only copy
     IF_STRIDES_ALLOW = enum.auto()
     IF_BASIC = enum.auto()  # if its key has no arrays

@@ -25,6 +25,7 @@ from rtckern.ops import (
 )
 from rtckern.ops.indexing import (
     arrangements,
+    bits,
     calculus,
     composites,
     creation,
@@ -47,7 +48,7 @@ FAMILIES: dict[str, tuple[Op, ...]] = {
     "Reductions": (*reductions.OPS, *statistics.OPS, *tuples.OPS),
     "Scans": scans.OPS,
     "Softmax and norms": norms.OPS,
-    "Views": (*views.OPS, *arrangements.OPS),
+    "Views": (*views.OPS, *bits.OPS, *arrangements.OPS),
     "Gathers and scatters": (*gathers.OPS, *writes.OPS, *histograms.OPS),
     "Choices, vectors and calculus": (*composites.OPS, *calculus.OPS),
 }

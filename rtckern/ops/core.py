@@ -61,7 +61,8 @@ POSITIONS_OF = BUILTIN["positions"]
 IMAG = BUILTIN["imag"]
 RAVEL = BUILTIN["ravel"]
 WRITES = frozenset(
-    BUILTIN[name] for name in "setitem with_view in_place add_at subtract_at".split()
+    BUILTIN[name]
+    for name in "setitem with_view with_along_axis in_place add_at subtract_at".split()
 )
 ALWAYS_IN_C_ORDER = frozenset(BUILTIN[name] for name in "in_c_order zeros ones full".split())
 # NumPy makes these of transposes, so their results need not follow their arguments' order.

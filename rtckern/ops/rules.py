@@ -13,6 +13,7 @@ from rtckern.ir.dtypes import (
     FLOAT16,
     FLOAT64,
     INT64,
+    POWERS_OF_TWO,
     UINT64,
     WEAK_DEFAULTS,
     DType,
@@ -24,7 +25,7 @@ Resolved = tuple[Sequence[DType], DType]
 
 
 def _through_numpy(types: Sequence[ElementType], resolve: Callable[..., Sequence[Any]]) -> Resolved:
-    """Ask NumPy, with float16 standing in for bfloat16 and float32 for float8."""
+    """Ask NumPy, with float16 standing in for bfloat16 and float32 for smaller floats."""
     only_bfloat16 = BFLOAT16 in types and FLOAT16 not in types
 
     def stand_in(of: ElementType) -> Any:
@@ -136,8 +137,8 @@ def averaging(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
 
 
 def rounding(types: Sequence[ElementType], dtype: DType | None) -> Resolved:
-    if dtype is None or dtype.kind != "f" or dtype is FLOAT64:
-        raise TypeError(f"it rounds to float32 or a narrower float, not to {dtype}")
+    if dtype is None or dtype.kind != "f" or dtype in (FLOAT64, POWERS_OF_TWO):
+        raise TypeError(f"it rounds to float32 or a narrower float with a sign, not to {dtype}")
     return floating(types, None)[0], dtype
 
 

@@ -67,7 +67,14 @@ class NumpyStrides:
             return None
         if aliasing is Aliasing.IF_STRIDES_ALLOW:
             return self._reshaped(node) or self._dense(node)
-        return self._viewed(node)
+        return self._as_other_bytes(node) if aliasing is Aliasing.BYTES else self._viewed(node)
+
+    def _as_other_bytes(self, node: Node) -> Shape:
+        """Return the strides of a view as another dtype, which changes only the last axis."""
+        strides = self._strides.get(node.args[0]) or ()
+        if self._shape(node) == self._shape(node.args[0]):
+            return strides
+        return *strides[:-1], self._inference.type_of(node).dtype.itemsize
 
     def _is_same_memory(self, node: Node) -> bool:
         dtype, base = (self._inference.type_of(array).dtype for array in (node, node.args[0]))

@@ -11,6 +11,7 @@ from rtckern.errors import BadValue
 from rtckern.fusion.memory import SCRATCH
 from rtckern.interop.jax.xla_ffi import Callback, custom_call
 from rtckern.interop.portable import PlannedCall, Portable, load
+from rtckern.ir.dtypes import as_dtype, shareable
 from rtckern.ir.json_text import from_json, to_json
 from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.ir.stage import STATUS
@@ -30,7 +31,8 @@ def example_of(operand: Any) -> Any:
         return operand
     if not all(isinstance(size, int) for size in operand.shape):
         raise BadValue("JAX's symbolic shapes are not supported")
-    return without_data(None, operand.shape, operand.dtype, is_immutable=True)
+    dtype = shareable(as_dtype(operand.dtype), "JAX")
+    return without_data(None, operand.shape, dtype, is_immutable=True)
 
 
 def describe(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any]) -> PlannedCall:
@@ -42,8 +44,9 @@ def launch(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any
     result."""
     described = describe(kernel, operands, keywords)
     interface, specs = described.planned.interface, described.planned.new_arrays.values()
+    types = [jax.ShapeDtypeStruct(spec.shape, shareable(spec.dtype, "JAX").numpy) for spec in specs]
     if not any(spec.size for spec in specs):
-        return [jax.numpy.zeros(spec.shape, spec.dtype.numpy) for spec in specs]
+        return [jax.numpy.zeros(empty.shape, empty.dtype) for empty in types]
     given = dict(zip(kernel.graph.operands, operands, strict=True))
     given |= {name: _as_bytes(constant.values) for name, constant in interface.constants.items()}
     arrays = [given[name] for name in _inputs(kernel, interface)]
@@ -54,7 +57,6 @@ def launch(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any
         executable = planner.plan_for(*call, device, DEFAULT_STREAM)[0].executable
         executable.load(device)
         scratch_bytes = max(scratch_bytes, executable.scratch_bytes)
-    types = [jax.ShapeDtypeStruct(spec.shape, spec.dtype.numpy) for spec in specs]
     types.append(jax.ShapeDtypeStruct((max(scratch_bytes, 1),), np.uint8))
 
     # The scalars stand apart from the rest, so that all their values share a callback.

@@ -10,7 +10,7 @@ from rtckern.errors import BadType, BadValue, TargetError
 from rtckern.interop.dlpack import ExportableBuffer
 from rtckern.interop.jax.xla_ffi import compute_stream
 from rtckern.interop.protocols import view_dlpack
-from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.dtypes import as_dtype, shareable
 from rtckern.ir.shapes import ArraySpec
 from rtckern.runtime.memory.buffer import array_at
 from rtckern.runtime.memory.host import NUMPY
@@ -48,7 +48,7 @@ class JaxLibrary(Library):
             raise BadValue("the JAX array has been deleted or donated")
         if len(array.devices()) > 1:
             raise BadType("a sharded JAX array is not supported; pass each addressable shard")
-        as_dtype(array.dtype)
+        shareable(as_dtype(array.dtype), "JAX")
         is_on_host = next(iter(array.devices())).platform == "cpu"
         view = NUMPY.view(np.asarray(array)) if is_on_host else _view_on_gpu(array)
         view.library, view.read_only = JaxLibrary(array), "a JAX array, which is immutable"
@@ -86,6 +86,7 @@ class JaxLibrary(Library):
             raise BadType(calls.FROZEN_SEED)
 
     def publish(self, view: View) -> Any:
+        shareable(view.spec.dtype, "JAX")
         # Or JAX would quietly narrow a 64-bit result, and inside `jit` return a tracer.
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             if view.device is None:

@@ -10,7 +10,7 @@ import torch
 from rtckern.errors import BadType, OutOfMemory, TargetError
 from rtckern.interop.torch.seeds import draw_seed
 from rtckern.interop.torch.tensors import CAN_RECORD, are_recorded, refuse_exotic
-from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.dtypes import DType, as_dtype, shareable
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.runtime.view import Allocator, Guard, Library, Recorder, View, spec_at
 from rtckern.targets.base import Device
@@ -95,7 +95,7 @@ class TorchLibrary(Library):
         return view
 
     def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
-        shape, dtype, itemsize = spec.shape, getattr(torch, spec.dtype.name), spec.dtype.itemsize
+        shape, dtype, itemsize = spec.shape, torch_dtype(spec.dtype), spec.dtype.itemsize
         strides = tuple([stride // itemsize for stride in spec.strides])
         if device is not None and torch.cuda.device_count() == 1:
             # Inductor's own allocation, which skips the dispatcher but takes no device.
@@ -152,3 +152,7 @@ def define_ops() -> None:
     """Make sure that torch knows rtckern's two ops. Importing their module defines them."""
     if CAN_RECORD:
         _ = ops.call
+
+
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, shareable(dtype, "torch").name)

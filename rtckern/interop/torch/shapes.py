@@ -8,6 +8,7 @@ import torch
 
 from rtckern.errors import Error
 from rtckern.interop.portable import PlannedCall, Portable
+from rtckern.interop.torch.library import torch_dtype
 from rtckern.interop.torch.symbols import SYMBOLS, example_value, result_shapes
 from rtckern.interop.torch.tensors import device_of
 from rtckern.ir.dtypes import as_dtype
@@ -78,7 +79,7 @@ def empty_results(
             results[number] = torch.empty_permuted(
                 shapes[number] if shapes else spec.shape,
                 memory_order(spec.shape, [spec.strides]),
-                dtype=getattr(torch, spec.dtype.name),
+                dtype=torch_dtype(spec.dtype),
                 device=device,
             )
     return results

@@ -29,7 +29,8 @@ def full(shape: Any, fill_value: Array, dtype: DType | None = None) -> Array:
 @array_op(OPS)
 def zeros(shape: Any, dtype: DType | None = None) -> Array:
     """An array of zeros, by default in float64."""
-    return full(shape, as_array(xp.builder, 0), dtype or FLOAT64)
+    dtype = dtype or FLOAT64
+    return full(shape, as_array(xp.builder, dtype.zero), dtype)
 
 
 @array_op(OPS)

@@ -52,7 +52,11 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
     """The elements of each row along an axis that the same row of the indices picks."""
     if axis is None:
         arr, axis = arr.reshape([arr.size]), 0
-    axis = normalize_axis_index(axis, arr.ndim)
+    return picked_along(arr, indices, normalize_axis_index(axis, arr.ndim))
+
+
+def picked_along(arr: Array, indices: Array, axis: int, missing: int | None = None) -> Array:
+    """Return what `take_along_axis` does, with `missing` for an index that is out of range."""
     if indices.dtype.kind not in "iu":
         raise BadIndex(f"indices must be integers, not {indices.dtype}")
     if indices.ndim != arr.ndim:
@@ -61,7 +65,7 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
     if shape is None:
         raise BadIndex(f"indices of shape {indices.shape} do not fit {arr.shape}")
     whole = arr.broadcast_to((*shape[:axis], arr.shape[axis], *shape[axis + 1 :]))
-    return looked_up(whole, shape, [indices if n == axis else n for n in range(arr.ndim)])
+    return looked_up(whole, shape, [indices if n == axis else n for n in range(arr.ndim)], missing)
 
 
 @array_op(OPS)

@@ -2,19 +2,25 @@
 
 import math
 
+from numpy.lib.array_utils import normalize_axis_index
+
 from rtckern.errors import BadType, BadValue
-from rtckern.ir.dtypes import casts_within_kind
+from rtckern.ir.dtypes import INT32, INT64, casts_within_kind
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import VIEW, Combine
+from rtckern.ir.primitives import OPERAND, SCATTER, UPDATE, VIEW, Combine
 from rtckern.ir.shapes import Shape, broadcast
-from rtckern.ir.sizes import shape_neutral
+from rtckern.ir.sizes import shape_neutral, untraced
 from rtckern.ops.array import Array
-from rtckern.ops.indexing.declare import AsWritten, array_op
+from rtckern.ops.indexing.declare import AsWritten, array_op, as_array, as_plain
+from rtckern.ops.indexing.gathers import picked_along
 from rtckern.ops.indexing.keys import Selection, read_key, selected
-from rtckern.ops.indexing.movement import placed, scattered, sliced
+from rtckern.ops.indexing.movement import along, placed, scattered, sliced
 from rtckern.ops.indexing.repeats import without_overwritten
+from rtckern.ops.rules import promote
 
 OPS: list[Op] = []
+
+_MOST_COMPARED = 8
 
 _assignment = array_op(OPS, public=False, noun="an assignment")
 
@@ -38,6 +44,40 @@ def setitem(x: Array, key: AsWritten, value: Array) -> Array:
         chosen = _fitted(value, rest).as_dtype(x.dtype)
         value = mask.reshape(mask.shape + (1,) * len(rest)).where(chosen, view)
     return with_view(x, view, _fitted(value, view.shape))
+
+
+@array_op(OPS, public=False, noun="put_along_axis")
+@shape_neutral()
+def with_along_axis(x: Array, key: AsWritten, value: Array) -> Array:
+    """x after np.put_along_axis. The key holds its indices and its axis."""
+    indices, axis = as_array(x.builder, key[0]), as_plain(key[1], "axis")
+    if axis is None:
+        return with_along_axis(x.reshape([x.size]), (indices, 0), value).reshape(x.shape)
+    axis = normalize_axis_index(axis, x.ndim)
+    own = x.positions(axis).as_dtype(INT32 if x.shape[axis] < 1 << 31 else INT64)
+    places = picked_along(own, indices, axis, missing=-1)
+    is_few = places.shape[axis] <= _MOST_COMPARED and _has_one_row_each(x, places, axis)
+    is_in_memory = x.node.op in (OPERAND, UPDATE, SCATTER)
+    if is_in_memory or not is_few or promote(x.dtype) is not x.dtype:
+        return setitem(x, _key_along(x, indices, axis), value)
+    # Each element is computed anyway. It compares itself with its row's indices, and so this fuses.
+    value = _fitted(value, places.shape).as_dtype(x.dtype).broadcast_to(places.shape)
+    for turn in range(untraced(places.shape[axis])):
+        place, new = (along(array, axis, turn, turn + 1) for array in (places, value))
+        x = (own == place).where(new, x)
+    return x
+
+
+def _has_one_row_each(x: Array, positions: Array, axis: int) -> bool:
+    pairs = enumerate(zip(x.shape, positions.shape, strict=True))
+    return all(size == count for number, (size, count) in pairs if number != axis)
+
+
+def _key_along(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    def counting(number: int) -> Array:
+        return x.full([size if n == number else 1 for n, size in enumerate(x.shape)]).positions()
+
+    return tuple(indices if number == axis else counting(number) for number in range(x.ndim))
 
 
 @_assignment

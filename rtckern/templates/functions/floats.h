@@ -103,6 +103,32 @@ struct e5m2 {
     __device__ operator float() const { return f16_to_float(bits << 8); }
 };
 
+//: e2m1
+// Four bits in a byte of their own. It has no infinity and no NaN: those become 6 and 0.
+struct e2m1 {
+    u8 bits;
+    e2m1() = default;
+    __device__ explicit e2m1(float x) {
+        const float size = fmin(fmax(fabs(x), 0.0f), 6.0f), power = fmax(bit_cast<float>(bit_cast<u32>(size) & 0x7f800000), 1.0f);
+        // The sum's last bits count halves of the power, rounded, and its exponent counts the powers.
+        const u32 sum = bit_cast<u32>(fma(power, 0x1p22f, size));
+        bits = (sum + (sum >> 22) - 2 * 149 & 7) | (bit_cast<u32>(x) >> 28 & 8);
+    }
+    __device__ operator float() const { return f16_to_float((bits & 7) << 9 | (bits > 7) << 15) * 0x1p14f; }
+};
+
+//: e8m0
+// A power of two: the exponent of a float. Ties go up, and what is not above 0 becomes NaN.
+struct e8m0 {
+    u8 bits;
+    e8m0() = default;
+    __device__ explicit e8m0(float x) {
+        const u32 given = bit_cast<u32>(x);
+        bits = given - 1 >= 0x7f800000 ? 255 : given < 0x600000 ? 0 : (given + 0x400000) >> 23;
+    }
+    __device__ operator float() const { return bit_cast<float>(u32(bits) << 23 | (bits == 0 || bits == 255) << 22); }
+};
+
 //: narrow_bits
 // Rounds to a float of WIDTH bits, to nearest even. Overflow gives the bits TOO_LARGE.
 template <int WIDTH, int FRACTION, int BIAS, u32 TOO_LARGE, u32 NOT_A_NUMBER>
@@ -140,6 +166,7 @@ template <> struct Format<bf16> { enum { FRACTION = 7, LEAST = -126 }; };
 template <> struct Format<f16> { enum { FRACTION = 10, LEAST = -14 }; };
 template <> struct Format<e4m3> { enum { FRACTION = 3, LEAST = -6 }; };
 template <> struct Format<e5m2> { enum { FRACTION = 2, LEAST = -14 }; };
+template <> struct Format<e2m1> { enum { FRACTION = 1, LEAST = 0 }; };
 
 // To a neighbour among the values of S: the one away from 0, if x is past the fraction u of the way.
 template <class S, class T>
