@@ -33,7 +33,7 @@ from benchmarks import (
     time_steps,
 )
 from benchmarks.contenders import PEERS, is_installed
-from benchmarks.formulas import held_out, tuned
+from benchmarks.formulas import generated, held_out, tuned
 from benchmarks.formulas.measure import measure
 from benchmarks.timing import copy_rate
 from rtckern.targets.cuda import nvrtc
@@ -48,6 +48,7 @@ GROUPS = {
     "rows": ("Row programs, in µs", rows.rows),
     "tuned": ("Formulas that were tuned on, in µs", partial(measure, tuned.FORMULAS)),
     "held-out": ("Formulas that were not tuned on, in µs", partial(measure, held_out.FORMULAS)),
+    "generated": ("Random formulas, in µs", partial(measure, generated.FORMULAS)),
     "one-row": ("One row from a graph, in µs", rows.one_row),
     "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
     "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),

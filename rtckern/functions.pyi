@@ -259,6 +259,7 @@ __all__ = [
     "rdiv",
     "real",
     "reciprocal",
+    "reinterpret",
     "rel_entr",
     "relu",
     "relu6",
@@ -329,7 +330,6 @@ __all__ = [
     "uniform",
     "var",
     "vecdot",
-    "view",
     "where",
     "xlog1py",
     "xlogy",
@@ -834,6 +834,8 @@ def real(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The real part."""
 def reciprocal(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """1 / x, in the dtype of x."""
+def reinterpret(a: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The same bytes as another dtype. If that has another size, so has the last axis."""
 def rel_entr(x: Any, y: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x * log(x / y); 0 where x is 0, and inf outside the domain."""
 def relu(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -974,8 +976,6 @@ def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims:
     """The variance over axes, divided by their size less ddof."""
 def vecdot(x1: Any, x2: Any, *, axis: Any = -1, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """The sum of conj(x1) * x2 along an axis."""
-def view(a: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
-    """The same bytes as another dtype. If that has another size, so has the last axis."""
 def where(condition: Any, a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a where the condition holds, else b."""
 def xlog1py(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -57,7 +57,6 @@ class Formula(NamedTuple):
     dims: dict  # a count, which a seed moves; or a tuple of real widths, of which it picks one
     gradients: tuple[str, ...]  # the operands that the backward pass is for
     is_all_pairs: bool  # whether arithmetic bounds it, so that the memory's floor says nothing
-    rereads: str  # why it must read its data twice, if it must
 
     @property
     def name(self):
@@ -83,9 +82,9 @@ class Formula(NamedTuple):
         return [_drawn(torch, operand, sizes, generator) for operand in self.operands.values()]
 
 
-def formula(listing, *, gradients="", is_all_pairs=False, rereads="", **dims):
+def formula(listing, *, gradients="", is_all_pairs=False, **dims):
     def declare(function):
-        listing.append(Formula(function, dims, tuple(gradients.split()), is_all_pairs, rereads))
+        listing.append(Formula(function, dims, tuple(gradients.split()), is_all_pairs))
         return function
 
     return declare

@@ -42,7 +42,7 @@ def conversion_text(source: DType, target: DType) -> str:
     if source is FLOAT64 and target.real is FLOAT32:
         return "to_float32({0})" if target is FLOAT32 else f"{target.compute}(to_float32({{0}}))"
     if source.kind == "f" and target.is_integer:
-        return f"saturate<{target.compute}>({{0}})"
+        return f"to_integer<{target.compute}>({{0}})"
     return (
         "round_to_odd({0})"
         if source is FLOAT64 and target.is_narrow

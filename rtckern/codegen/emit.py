@@ -33,7 +33,6 @@ from rtckern.ir.primitives import (
     SEQUENCE,
     TOTAL,
 )
-from rtckern.ops.core import ADD, LESS, LOGICAL_AND
 from rtckern.ops.custom import custom_function
 from rtckern.util.integers import power_of_two_below
 
@@ -148,7 +147,7 @@ class Statements:
         inside = parts.inside()
         statements = statement_count(inside)
         round_steps = max(power_of_two_below(_ROUND_STATEMENTS // statements), 1)
-        steps, is_nest = _most_steps(parts), any(node.op is LOOP for node in inside)
+        steps, is_nest = parts.most_steps(), any(node.op is LOOP for node in inside)
         before = self.names.copy(), self._calls.copy()
         if steps is not None and steps <= round_steps and not is_nest:
             with self._block("for (;;)"):
@@ -182,7 +181,7 @@ class Statements:
 
         for carry, name in zip(parts.carries, variables, strict=True):
             self._declare(carry, f"t{next(self._numbers)}", name)
-        for test in _tests(parts.condition):
+        for test in parts.tests:
             emit([test])
             self._line(f"if (!{self.names[test]}) {leave}")
         emit(parts.nexts)
@@ -323,25 +322,3 @@ def _generator(draw: Node) -> str:
     """Return a draw's C type, without its last template argument."""
     precision = "double" if draw.type.dtype is FLOAT64 else "float"
     return f"{draw.attrs['distribution']}<{precision}, {draw.attrs['draw']}"
-
-
-def _tests(condition: Node) -> Sequence[Node]:
-    """Return a loop's exit tests in order.
-
-    The test of max_steps comes first, since the user's condition may index by the step."""
-    return condition.args[::-1] if condition.op is LOGICAL_AND else [condition]
-
-
-def _most_steps(parts: LoopParts) -> int | None:
-    """Return a bound on a loop's steps, if it counts by ones from a constant to a constant."""
-    test, nexts = _tests(parts.condition)[0], dict(zip(parts.carries, parts.nexts, strict=True))
-    if test.op is not LESS or (counter := test.args[0]) not in nexts:
-        return None
-    following = nexts[counter]
-    if not (counter.type.dtype.is_integer and following.op is ADD and following.args[0] is counter):
-        return None
-    numbers = counter.args[0], test.args[1], following.args[1]
-    if any(number.op is not CONSTANT for number in numbers):
-        return None
-    start, end, stride = (int(number.attrs["value"]) for number in numbers)
-    return max(end - start, 0) if stride == 1 else None

@@ -21,8 +21,9 @@ _USUAL_COST = 3
 _CALLS_BY_COST = {
     0: """bool ceil copysign double fabs float floor fma fmax fmin i8 i16 i32 i64 infinity is_finite
         is_inf is_nan larger not_a_number rint sign_bit smaller trunc u8 u16 u32 u64""",
-    1: """exp exp2 exp10 quick_divide quick_exp quick_gelu quick_share quick_sigmoid quick_silu
-        quick_sqrt rsqrt sigmoid sqrt straight_exp tanh""",
+    1: """exp exp2 exp10 quick_divide quick_exp quick_gelu quick_log quick_sigmoid quick_silu
+        quick_sqrt quick_tanh divide_unless_tiny reciprocal_of_large
+        rsqrt sigmoid sqrt straight_exp tanh""",
     2: "silu",
     8: """bessel_j bessel_k0 bessel_k1 bessel_y box_cox complex_exp cos dawson erfcinv
         exponential_e1 float_mod float_power fmod j0 j1 lgamma log_beta normcdfinv relative_entropy

@@ -32,6 +32,7 @@ _PHASES = {
     "reduce": ("accumulate", "combine_partials", "finish"),
     "stencil": ("run",),
     "scatter": ("clear", "run", "flush"),
+    "scatter_rows": ("run",),
     "resident": (),
     "scan": (),
     "scan_slabs": ("stage", "accumulate", "finish"),
@@ -67,7 +68,9 @@ def render(
         return Vector(name, dtype, mode.value, strides, name in loop.staged, **more)
 
     def output(name: str, out: Output) -> Vector:
-        plain = vector(name, out.dtype, reducer=out.reducer, per_row=out.per_row)
+        plain = vector(
+            name, out.dtype, reducer=out.reducer, per_row=out.per_row, per_segment=out.per_segment
+        )
         if not out.epilogue:
             return plain
         after = Statements(body, toposort([out.epilogue]))

@@ -8,8 +8,8 @@ from rtckern.codegen.vector import Vector
 from rtckern.ir.body import Body, Reducer
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD
-from rtckern.schedule.steps import Step, Steps
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOOP
+from rtckern.schedule.steps import Step, Steps, is_segment
 
 
 class Carried(NamedTuple):
@@ -33,6 +33,15 @@ class RenderedStep(NamedTuple):
     each: StepFunction | None
     keeps: list[Carried]
     totals: list[Vector]
+    segments: list[Vector]
+    scans: list["Scanned"]
+
+
+class Scanned(NamedTuple):
+    vector: Vector
+    buffer: int
+    is_reversed: bool
+    is_exclusive: bool
 
 
 class RowProgram:
@@ -41,7 +50,11 @@ class RowProgram:
     ) -> None:
         self._body, self._steps, self._inputs, self._outputs = body, steps, inputs, outputs
         self._numbers = {node: number for number, node in enumerate(body.nodes)}
-        self._step_of = {total: n for n, step in enumerate(steps.steps) for total in step.totals}
+        self._step_of = {
+            total: n
+            for n, step in enumerate(steps.steps)
+            for total in (*step.totals, *step.segments)
+        }
         self.buffers = [Vector(f"carried{n}", dtype) for n, dtype in enumerate(steps.buffer_dtypes)]
         self.steps = [self._step(step) for step in steps.steps]
 
@@ -58,6 +71,9 @@ class RowProgram:
         is_last = step is self._steps.steps[-1]
         pairs = list(zip(self._outputs, self._body.outputs, strict=True)) if is_last else []
         of_step = set(step.row_nodes)
+        for loop in (node for node in step.row_nodes if node.op is LOOP):
+            of_step.update(toposort(loop.args, lambda user: user.args if user.carries else ()))
+        of_step = {node for node in of_step if node.carries or node in step.row_nodes}
         used = {arg for node in self._body.nodes if node not in of_step for arg in node.args}
         used.update(out.value for out in self._body.outputs)
         results = [(self._value(node), node) for node in step.row_nodes if node in used]
@@ -67,18 +83,27 @@ class RowProgram:
         )
         row = self._function(row_nodes, results, set(row_nodes) - of_step)
 
-        totals = [self._value(total) for total in step.totals]
-        results = [
-            (vector, total.args[0]) for vector, total in zip(totals, step.totals, strict=True)
-        ]
-        results += [(self._value(node), node) for node in step.keeps if node.op is not LOAD]
+        exchanged = *step.totals, *step.segments, *step.scans
+        results = [(self._value(node), node.args[0]) for node in exchanged]
+        kept = (node for node in step.keeps if node.op is not LOAD and node not in step.scans)
+        results += [(self._value(node), node) for node in kept]
         results += [(vector.unrounded, out.value) for vector, out in pairs if not out.per_row]
         per_row = self._steps.per_row
-        divisors = {
-            value for value in per_row if value.op is not CONSTANT
-        }  # the compiler knows those
-        each = self._function(step.nodes, results, per_row, step.reads, shared=divisors)
-        return RenderedStep(row, each, list(map(self._carried, step.keeps)), totals)
+        # The compiler knows how to divide by a constant.
+        divisors = {value for value in self._steps.per_vector if value.op is not CONSTANT}
+        given = per_row.union(filter(is_segment, step.nodes))
+        each = self._function(step.nodes, results, given, step.reads, shared=divisors)
+        keeps = list(map(self._carried, step.keeps))
+        totals, segments = (list(map(self._value, nodes)) for nodes in (step.totals, step.segments))
+        scans = [
+            Scanned(
+                *self._carried(scan),
+                bool(scan.attrs.get("reversed")),
+                bool(scan.attrs.get("exclusive")),
+            )
+            for scan in step.scans
+        ]
+        return RenderedStep(row, each, keeps, totals, segments, scans)
 
     def _function(
         self,
@@ -118,8 +143,11 @@ class RowProgram:
         it."""
         number, dtype = self._numbers[node], node.type.dtype
         if node.op.kind is Kind.REDUCTION:
-            name, struct = f"total{number}", f"totals{self._step_of[node]}."
-            return Vector(name, dtype, label=struct, reducer=Reducer(node.op, dtype))
+            step = self._step_of[node]
+            struct = f"segments{step}.of[u]." if is_segment(node) else f"totals{step}."
+            return Vector(f"total{number}", dtype, label=struct, reducer=Reducer(node.op, dtype))
+        if node.op.kind is Kind.SCAN:
+            return Vector(f"running{number}", dtype, reducer=Reducer(node.op, dtype))
         return Vector(f"value{number}", dtype.widened)
 
     def _carried(self, node: Node) -> Carried:

@@ -18,6 +18,7 @@ class Vector(NamedTuple):
     is_iota: bool = False
     per_row: bool = False
     is_table: bool = False
+    per_segment: bool = False
     value: str = ""
     reducer: Reducer | None = None
     epilogue: tuple[str, ...] = ()  # the statements from a reduction's `total` to its `result`
@@ -39,7 +40,7 @@ class Vector(NamedTuple):
 
     @property
     def is_reduced(self) -> bool:
-        return self.per_row or self.reducer is not None
+        return self.per_row or self.per_segment or self.reducer is not None
 
     @property
     def is_in_words(self) -> bool:

@@ -141,7 +141,7 @@ class Cell:
             structure = *view.attrs[STRUCTURE], ("value", len(view.args))
             return self._trace.call_composite(SETITEM, structure, [*view.args, value], 0)[0]
         if self._aliasing is Aliasing.BYTES:
-            return self._apply("view", value, self._trace.type_of(base).dtype.name)
+            return self._apply("reinterpret", value, self._trace.type_of(base).dtype.name)
         if self._aliasing is Aliasing.PART and self._has_complex_base():
             real, imag = self._apply("real", base), self._apply("imag", base)
             parts = (real, value) if self._op is IMAG else (value, imag)

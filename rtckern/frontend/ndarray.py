@@ -21,7 +21,7 @@ ARRAY_MAKERS = frozenset(
 # These give a scalar for a scalar, and a 0-d array for an array.
 KIND_KEEPERS = frozenset(
     "identity in_c_order cast as_dtype conjugated real imag reshape squeeze transpose moveaxis "
-    "tile roll view".split()
+    "tile roll reinterpret".split()
 )
 _USUAL_KEYWORDS = frozenset(("axis", "keepdims"))
 
@@ -196,7 +196,9 @@ class NumpyMethods(Operators):
     def view(self, dtype: Any = None) -> Self:
         if isinstance(dtype, int | tuple):
             raise BadType("view takes a dtype, as in NumPy; for another shape, write reshape")
-        return self._call("view", (self, as_dtype(self.dtype if dtype is None else dtype).name), {})
+        return self._call(
+            "reinterpret", (self, as_dtype(self.dtype if dtype is None else dtype).name), {}
+        )
 
     def __matmul__(self, other: Any) -> Any:
         return np.matmul(cast(Any, self), other)

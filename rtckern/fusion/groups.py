@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rtckern.ir.affine import Affine, IndexMap, broadcast_index, substituted
+from rtckern.ir.affine import Affine, IndexMap, broadcast_index, substituted, variables_of
 from rtckern.ir.dtypes import DType
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
@@ -34,22 +34,43 @@ class Store(NamedTuple):
     scatter: Node | None = None  # if the value goes to positions of its own
     scan: Node | None = None  # if the value is one, which this store is to find
     base: str | None = None  # if it updates in place: the version whose other elements stay
+    # A reduction whose loop is shorter than its row takes further terms at each step of the loop,
+    # and a few at the row's ends just once.
+    also_at: tuple[IndexMap, ...] = ()
+    ends: tuple[IndexMap, ...] = ()
 
     def moved(self, axes: Sequence[Affine]) -> "Store":
         """Return the store in another loop. `axes` gives its present loop's axes in terms of that
         one."""
-        return self._replace(at=substituted(self.at, axes), written=substituted(self.written, axes))
+        own_axes = variables_of(tuple(axes[axis] for axis in self.axes))
+        return self._replace(
+            at=substituted(self.at, axes),
+            written=substituted(self.written, axes),
+            axes=tuple(sorted(axis for axis in own_axes if isinstance(axis, int))),
+            also_at=tuple(substituted(index, axes) for index in self.also_at),
+            ends=tuple(substituted(index, axes) for index in self.ends),
+        )
+
+    @property
+    def terms(self) -> list[Indexed]:
+        return [(self.value, index) for index in (self.at, *self.also_at, *self.ends)]
+
+    @property
+    def total(self) -> Indexed:
+        """Return its reduction, at the index that it finds."""
+        return self.chain[0], broadcast_index(self.at, self.chain[0].type.shape)
 
 
 class Group(NamedTuple):
     """The stores of one stage."""
 
-    level: int
     shape: Shape
     axes: Shape
     stores: tuple[Store, ...]
-    inner: tuple[Store, ...] = ()  # those whose results a row program or a scan uses itself
+    inner: tuple[Store, ...] = ()  # those whose results it uses itself
+    is_row_program: bool = False
     column_axes: Shape = ()
+    segment_axes: Shape = ()
     reason: str = ""
 
     @property
@@ -62,9 +83,11 @@ class Group(NamedTuple):
         it."""
         return any(store.base for store in self.stores)
 
-    @property
-    def is_scan(self) -> bool:
-        return any(store.scan for store in (*self.inner, *self.stores))
+    def is_per_row(self, store: Store) -> bool:
+        return self.is_row_program and store.axes == self.axes and not store.scan
+
+    def is_per_segment(self, store: Store) -> bool:
+        return bool(self.segment_axes) and store.axes == self.segment_axes
 
 
 class Walk:
@@ -76,7 +99,7 @@ class Walk:
         self._sources = sources
         stores = (*group.inner, *group.stores)
         self._own_buffers = {store.buffer for store in stores}
-        self._reduced = {store.chain[0]: (store.value, store.at) for store in stores if store.chain}
+        self.reductions = {store.total: store for store in stores if store.chain}
         self.order = toposort(
             [root for store in group.stores for root in self.roots(store)], self.args
         )
@@ -86,21 +109,51 @@ class Walk:
         source = self._sources.get(node)
         return source is not None and not (source.level and source.buffer in self._own_buffers)
 
-    def is_per_row(self, store: Store) -> bool:
-        return bool(self._group.inner) and store.axes == self._group.axes and not store.scan
-
     def roots(self, store: Store) -> Sequence[Indexed]:
-        """Return what a store computes: its value and, for a scatter, its position."""
+        """Return what a store computes: its value, a reduction's terms, or a scatter's value and
+        position."""
         if store.scatter:
             return [(arg, store.at) for arg in store.scatter.args[1:]]
-        if not (store.chain and self.is_per_row(store)):
-            return [(store.value, store.at)]
-        total, last = store.chain[0].type.shape, store.chain[-1]
-        index = broadcast_index(store.at, total)
-        return [(last, self.space.reshaped(index, total, last.type.shape))]
+        if not (
+            store.chain and (self._group.is_per_row(store) or self._group.is_per_segment(store))
+        ):
+            return store.terms
+        (total, index), last = store.total, store.chain[-1]
+        return [(last, self.space.reshaped(index, total.type.shape, last.type.shape))]
 
     def args(self, user: Indexed) -> list[Indexed]:
         node, _ = user
         if self.is_loaded(node):
             return []
-        return [self._reduced[node]] if node.op.kind is Kind.REDUCTION else self.space.args(user)
+        is_reduction = node.op.kind is Kind.REDUCTION
+        return self.reductions[user].terms if is_reduction else self.space.args(user)
+
+
+class Walks:
+    """Walks each group once, and says what it reads."""
+
+    def __init__(self, sources: Mapping[Node, Source]) -> None:
+        self.sources = sources
+        self._walks: dict[Group, Walk] = {}
+        self._reads: dict[Group, list[tuple[Source, IndexMap]]] = {}
+
+    def of(self, group: Group) -> Walk:
+        if group not in self._walks:
+            self._walks[group] = Walk(group, self.sources)
+        return self._walks[group]
+
+    def reads(self, group: Group) -> list[tuple[Source, IndexMap]]:
+        if group not in self._reads:
+            self._reads[group] = [(self.sources[node], at) for node, at in self.of(group).loads]
+        return self._reads[group]
+
+    def results_needed(self, *groups: Group) -> set[str]:
+        """Return the buffers that the groups need other groups to have written."""
+        loaded = {
+            source.buffer for group in groups for source, _ in self.reads(group) if source.level
+        }
+        return loaded.union(store.base for group in groups for store in group.stores if store.base)
+
+
+def written_by(*groups: Group) -> set[str]:
+    return {store.buffer for group in groups for store in group.stores}

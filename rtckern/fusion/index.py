@@ -6,11 +6,11 @@ the loop, with its vectors. At any other, the body computes the index and loads 
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from rtckern.fusion.groups import Group, Source, Store, Walk
+from rtckern.fusion.groups import Group, Store, Walks
 from rtckern.fusion.parameters import Parameters
 from rtckern.fusion.regions import interior
 from rtckern.ir.access import Access
@@ -38,7 +38,7 @@ from rtckern.ir.shapes import iota_strides
 from rtckern.ir.sizes import untraced
 from rtckern.ir.stage import POSITIONS, Interior, Stage, Stride
 from rtckern.ir.types import Type
-from rtckern.ops.core import ADD, BITWISE_OR, EQUAL, MUL, WHERE
+from rtckern.ops.core import ADD, BITWISE_OR, EQUAL, MUL, PAIRWISE, WHERE
 from rtckern.transforms.index_space import Indexed
 from rtckern.util.forking import cached_property
 
@@ -59,24 +59,26 @@ def argument_name(index: int) -> str:
     return f"arg[{index}]"
 
 
-def build_stage(
-    group: Group, sources: Mapping[Node, Source], labels: Sequence[str], heading: Heading
-) -> Stage:
+def build_stage(group: Group, walks: Walks, labels: Sequence[str], heading: Heading) -> Stage:
     """Build a group's stage. `labels` describes each of the plan's launch arguments."""
     given = Parameters(group)
-    builder = _BodyBuilder(group, given, sources, labels, heading.function)
+    builder = _BodyBuilder(group, given, walks, labels, heading.function)
     outputs, writes = zip(*map(builder.output, group.stores), strict=True)
 
     def body(*interior: Node) -> Body:
         parts = tuple(given.inputs), tuple(given.arguments), outputs
-        return Body(heading.name, heading.comment, *parts, heading.fast_math, interior)
+        return Body(
+            heading.name, heading.comment, *parts, heading.fast_math, interior, group.is_row_program
+        )
 
     names = tuple(given.reads), writes, tuple(given.values)
     stage = Stage(body(), group.shape, group.axes, *names, group.reason, group.column_axes)
-    if not (builder.has_seams and (region := interior(group, sources))):
+    rows = scatter.attrs.get("rows") if (scatter := group.stores[0].scatter) else None
+    stage = stage._replace(segment_axes=group.segment_axes, rows=rows)
+    if not (builder.has_seams and (region := interior(group, walks.sources))):
         return stage
     given.region = region
-    builder = _BodyBuilder(region.group, given, sources, labels, heading.function)
+    builder = _BodyBuilder(region.group, given, walks, labels, heading.function)
     both = body(*[builder.output(store)[0].value for store in region.group.stores])
     return stage._replace(
         interior=Interior(region.box, both, tuple(given.reads), tuple(given.values))
@@ -88,15 +90,16 @@ class _BodyBuilder:
         self,
         group: Group,
         parameters: Parameters,
-        sources: Mapping[Node, Source],
+        walks: Walks,
         labels: Sequence[str],
         function: str,
     ) -> None:
+        self._group = group
         self._function = function
         self._parameters = parameters
         self._labels = labels
-        self._sources = sources
-        self._walk = walk = Walk(group, sources)
+        self._sources = sources = walks.sources
+        self._walk = walk = walks.of(group)
         self.has_seams = bool(walk.space.seams)
         self._built: dict[Indexed, Node] = {}
         self._arithmetic: dict[Any, Node] = {}
@@ -110,34 +113,52 @@ class _BodyBuilder:
                 )
 
     def output(self, store: Store) -> tuple[Output, Access]:
-        value, *position = (self._built[root] for root in self._walk.roots(store))
+        value, *others = (self._built[root] for root in self._walk.roots(store))
         write, dtype = (
             Access(store.buffer, store.written, store.scatter is not None),
             store.type.dtype,
         )
         if store.scatter:
             combine = store.scatter.attrs["combine"]
-            return Output(dtype, value, position=position[0], combine=combine), write
-        if (per_row := self._walk.is_per_row(store)) or not store.chain:
+            return Output(dtype, value, position=others[0], combine=combine), write
+        per_row, per_segment = self._group.is_per_row(store), self._group.is_per_segment(store)
+        if per_row or per_segment or not store.chain:
             if value.op is ROUND and value.type.dtype is dtype:  # behind a view; the store rounds
                 (value,) = value.args
-            return Output(dtype, value, per_row=per_row), write
+            return Output(dtype, value, per_row=per_row, per_segment=per_segment), write
         reduction, last = store.chain[0], store.chain[-1]
         copies = {reduction: Node(TOTAL, type=Type(reduction.type.dtype))}
         for node in toposort([last], lambda user: () if user is reduction else user.args):
             if node is not reduction:
                 copies[node] = self._copy(node, [copies[arg] for arg in node.args])
         epilogue = None if copies[last].op is TOTAL else copies[last]
+        value = self._combined(reduction, [value, *others])
         return Output(dtype, value, Reducer(reduction.op, reduction.type.dtype), epilogue), write
 
     def _node(self, user: Indexed) -> Node:
         node, args = user[0], [self._built[arg] for arg in self._walk.args(user)]
+        if node.op.kind is Kind.REDUCTION:
+            return self._total(self._walk.reductions[user], args)
         if node.op is not UPDATE or len(args) == 1:
             return self._copy(node, args)
         _, tests = self._walk.space.within(*user) or ((), ())
         apart = reduce(lambda a, b: self._op(BITWISE_OR, a, b), map(self._integer, tests))
         is_inside = self._op(EQUAL, apart, self._integer(ZERO), dtype=BOOL)
         return Node(WHERE, (is_inside, *args), {"operand": node.type.dtype}, Type(node.type.dtype))
+
+    def _total(self, store: Store, terms: Sequence[Node]) -> Node:
+        reduction, count = store.chain[0], len(terms) - len(store.ends)
+        attrs = {"per_segment": True} if self._group.is_per_segment(store) else {}
+        along = self._combined(reduction, terms[:count])
+        total = Node(reduction.op, (along,), attrs, Type(reduction.type.dtype))
+        return self._combined(reduction, [total, *terms[count:]])
+
+    def _combined(self, reduction: Node, terms: Sequence[Node]) -> Node:
+        dtype = reduction.type.dtype
+        return reduce(
+            lambda a, b: Node(PAIRWISE[reduction.op], (a, b), {"operand": dtype}, Type(dtype)),
+            terms,
+        )
 
     def _copy(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op in (RESHAPE, BROADCAST) or node.op.kind is Kind.MOVEMENT:

@@ -19,6 +19,7 @@ from rtckern.ir.shapes import Shape, long_sizes
 from rtckern.transforms.index_space import Cut, IndexSpace
 
 _MOST_COPIES = 16  # of a loop's body
+_MOST_TERMS = 8  # the same, along a reduced axis
 _MOST_CHANNELS = 4
 # Both count nodes. Storing a value and loading it again costs about as much as the first. The
 # second bounds the size of a kernel.
@@ -51,9 +52,14 @@ class Nest(NamedTuple):
         new, (step, gap) = loop_index(shape), (cut.parts, 1) if cut.take_turns else (1, each)
         parts = [combined([(new[axis], step)], number * gap) for number in range(cut.parts)]
         olds = [(*new[:axis], part, *new[axis + 1 :]) for part in parts]
-        return Nest(
-            shape, (), tuple(substituted(index, old) for index in self.indices for old in olds)
-        )
+        indices = tuple(substituted(index, old) for index in self.indices for old in olds)
+        return Nest(shape, tuple(n for n in self.axes if shape[n] != 1), indices)
+
+    def can_unroll(self, cut: Cut) -> bool:
+        if cut.axis in self.axes:
+            is_left = len(self.axes) > 1 or cut.parts != self.shape[cut.axis]
+            return is_left and cut.parts * len(self.indices) <= _MOST_TERMS
+        return cut.parts * len(self.indices) <= (_MOST_CHANNELS if self.axes else _MOST_COPIES)
 
 
 class Nests:
@@ -94,7 +100,9 @@ class Nests:
 
     def of_rows(self, node: Node) -> Nest:
         """Return the loop of a reduction or a scan."""
-        return self._nest(node.args, node.args[0].type.shape, node.attrs["axis"])
+        shape, axes = node.args[0].type.shape, node.attrs["axis"]
+        has_pairwise = node.op.kind is Kind.REDUCTION and bool(node.op.pairwise)
+        return self._nest(node.args, shape, axes, may_unroll=has_pairwise)
 
     def of_scatter(self, node: Node) -> Nest:
         return self._nest(node.args[1:], node.args[1].type.shape, ())
@@ -123,12 +131,12 @@ class Nests:
         nest, key = Nest.plain(shape, axes), (*values, shape, axes, computes)
         while self._moves and 0 not in shape and key not in self._known:
             space = IndexSpace(nest.shape)
-            stored, needs_total = self._survey(space, nest, values, computes)
-            # A row program is over whole rows, so what may join one keeps its axes.
-            room = _MOST_COPIES // len(nest.indices) if may_unroll and not needs_total else 0
+            stored, needs_scan = self._survey(space, nest, values, computes)
+            # A scan cannot be folded, so what may join one keeps its axes.
+            unrolls = space.unrolls if may_unroll and not needs_scan else ()
             if space.splits:
                 nest = nest.split(space.splits[0])
-            elif cuts := [unroll for unroll in space.unrolls if unroll.parts <= room]:
+            elif cuts := [unroll for unroll in unrolls if nest.can_unroll(unroll)]:
                 nest = nest.unrolled(cuts[0])
             else:
                 self._known[key] = nest
@@ -139,7 +147,7 @@ class Nests:
     def _survey(
         self, space: IndexSpace, nest: Nest, values: Sequence[Node], computes: Node | None
     ) -> tuple[list[Node], bool]:
-        """Return the values to store, and whether a reduction is needed. Each node comes after all
+        """Return the values to store, and whether a scan is needed. Each node comes after all
         its users, so its indices are known, and the walk can stop before they multiply."""
         needed: dict[Node, dict[IndexMap, None]] = {}
         waiting: list[int] = []
@@ -166,7 +174,7 @@ class Nests:
             for index in indices:
                 for arg in space.args((node, index)):
                     need(*arg)
-        return stored, any(node.op.kind in _ALONG_ROWS for node in needed)
+        return stored, any(node.op.kind is Kind.SCAN for node in needed)
 
     def _ends_stage(self, node: Node) -> bool:
         return node in self._in_place or node.op.kind in _ALONG_ROWS
@@ -250,7 +258,8 @@ def _stored_for(family: Family) -> Iterator[Node]:
     """Yield the values that a scatter takes from its own array.
 
     To store them first is less work than to save that whole array from the scatter."""
-    members = {family.base, *family.versions}
+    is_base_held = family.is_loaded or family.owns_base
+    members = {family.base, *family.versions} if is_base_held else set(family.versions)
     for version in family.versions:
         reads_buffer = version is not family.versions[0] or family.is_loaded
         if version.op is SCATTER and reads_buffer:

@@ -52,7 +52,7 @@ class Parameters:
             word, label = _word_and_label(access.buffer)
             name = _unique("at_" if access.is_indirect else "in_", word, self.inputs)
             group = self._group
-            per_row = bool(group.inner) and variables_of(access.at).isdisjoint(group.axes)
+            per_row = group.is_row_program and variables_of(access.at).isdisjoint(group.axes)
             self._nodes[access] = Node(LOAD, (), {"index": len(self.reads)}, Type(dtype))
             self.inputs.append(Input(dtype, name, label, is_iota, per_row))
             self.reads.append(access)

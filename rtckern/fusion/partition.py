@@ -132,7 +132,7 @@ class _Partitioner:
             waiting[level, shape, store.axes, store.scatter or store.scan].append(store)
         for key in sorted(waiting, key=lambda key: (key[0], not key[2])):
             for stores in _in_batches(waiting[key]):
-                yield Group(*key[:3], tuple(stores))
+                yield Group(*key[1:3], tuple(stores))
 
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
@@ -242,8 +242,9 @@ class _Partitioner:
         """Add the stores that fill a buffer. `target` is a STORE node, or a value to keep in a
         temporary."""
         buffer, type = self._buffer(target, level + 1)
+        stores: dict[IndexMap, Store] = {}
         for index in nest.indices:
-            written = index
+            written, at = index, broadcast_index(index, value.type.shape)
             if chain:
                 total = chain[0].type.shape
                 written = IndexSpace(nest.shape).reshaped(
@@ -251,12 +252,15 @@ class _Partitioner:
                 )
             if "box" in target.attrs and target.op is STORE:
                 written = _within(target.attrs["box"], written)
-            at = broadcast_index(index, value.type.shape)
-            store = Store(buffer, type, value, at, written, nest.axes, chain)
-            store = store._replace(scan=target) if target.op.kind is Kind.SCAN else store
-            (self._outputs if target.op is STORE else self._stores).append(
-                (level, nest.shape, store)
-            )
+            if first := stores.get(written):  # a reduced axis is unrolled
+                stores[written] = first._replace(also_at=(*first.also_at, at))
+            else:
+                scan = target if target.op.kind is Kind.SCAN else None
+                stores[written] = Store(
+                    buffer, type, value, at, written, nest.axes, chain, scan=scan
+                )
+        waiting = self._outputs if target.op is STORE else self._stores
+        waiting += [(level, nest.shape, store) for store in stores.values()]
         return frozenset([Source(buffer, level + 1)])
 
     def _buffer(self, target: Node, ready: int) -> tuple[str, Type]:
@@ -332,12 +336,14 @@ class _Partitioner:
         return chain
 
 
+def accumulators_of(store: Store) -> int:
+    return divide_up(store.chain[0].type.dtype.itemsize, _ACCUMULATOR_BYTES) if store.chain else 0
+
+
 def _in_batches(stores: Sequence[Store]) -> list[list[Store]]:
     batches, used = [list[Store]()], 0
     for store in stores:
-        places = (
-            divide_up(store.chain[0].type.dtype.itemsize, _ACCUMULATOR_BYTES) if store.chain else 0
-        )
+        places = accumulators_of(store)
         if used + places > MOST_REDUCTIONS or len(batches[-1]) == MOST_OUTPUTS:
             batches.append([])
             used = 0

@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rtckern.fusion.groups import Group
-from rtckern.fusion.index import Heading, argument_name, build_stage
-from rtckern.fusion.merge import merge
+from rtckern.fusion.index import Heading, argument_name
 from rtckern.fusion.parameters import c_word
 from rtckern.fusion.partition import Partition, name_leaves, partition
-from rtckern.fusion.regions import regions
-from rtckern.fusion.scan_readers import with_scans_in_readers
-from rtckern.fusion.sharing import build_each_once, with_shared_bodies
+from rtckern.fusion.sharing import with_shared_bodies
+from rtckern.fusion.staging import Fusion, Staging
+from rtckern.ir.cost import Machine
 from rtckern.ir.dtypes import BOOL, INT64, type_name
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node
@@ -28,7 +26,7 @@ from rtckern.ir.primitives import (
 from rtckern.ir.printer import describe, print_expression
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, iota_strides, order_like
-from rtckern.ir.stage import POSITIONS, Fusion, Stage
+from rtckern.ir.stage import POSITIONS, Stage
 from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify_graph
 from rtckern.ops.core import TOTALS
@@ -37,6 +35,7 @@ from rtckern.transforms.lower import lower
 from rtckern.transforms.precision import with_cheaper_math
 from rtckern.transforms.scalars import ScalarProgram, Scalars
 from rtckern.transforms.stores import result_names, typed_graph
+from rtckern.util.forking import cached_property
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ class Traits(NamedTuple):
 
 
 class Plan:
-    """A graph that is lowered for one call. It gives a Program for each way of fusing it.
+    """A graph that is lowered for one call. It gives a Program for each machine.
 
     Buffers have names: an operand's own, "out[0]", "tmp[0]", "array[0]" or "iota[0]". `given` has
     the spec of each operand and of each array in out=, and new arrays follow the memory order of
@@ -89,7 +88,8 @@ class Plan:
         self._labels = [describe(argument.node) for argument in arguments]
         comment = _comment(graph, call, typed, fast_math)
         self._heading = Heading(_entry_stem(name, graph), comment, fast_math, name)
-        self._nodes = with_cheaper_math(nodes)
+        is_gradient = all(root.op is RESULT for root in graph.roots)
+        self._nodes = with_cheaper_math(nodes, is_gradient=is_gradient)
         self._leaves = name_leaves(self._nodes)
         self.constants: dict[str, HostArray] = {
             leaf.buffer: node.attrs["array"]
@@ -98,24 +98,25 @@ class Plan:
         }
         self._stores = {store.attrs["name"]: store.type for store in typed.outputs}
         self.buffers = self._outer_buffers(given)
-        self._plain = self._partition(self._nodes)
-        self._programs: dict[Fusion, Program] = {}
-        self._by_groups: dict[tuple[Group, ...], Program] = {}  # fusions often come to the same
 
-    def program(self, fusion: Fusion) -> Program:
-        if fusion not in self._programs:
-            parts = self._plain
-            if fusion is Fusion.ONLINE and parts.temporaries:
-                nodes = one_read.with_online_reductions(self._nodes)
-                parts = parts if nodes is self._nodes else self._partition(nodes)
-            has_rows = fusion in (Fusion.COLUMNS, Fusion.ROWS)
-            groups = tuple(merge(parts, rows=has_rows, columns=fusion is Fusion.COLUMNS))
-            if fusion is Fusion.REGIONS:
-                groups = tuple(part for group in groups for part in regions(group, parts.sources))
-            if groups not in self._by_groups:
-                self._by_groups[groups] = self._build(groups, parts)
-            self._programs[fusion] = self._by_groups[groups]
-        return self._programs[fusion]
+    def program(self, machine: Machine) -> Program:
+        """Return the stages that suit a machine.
+
+        Online reductions take more arithmetic, so they are tried only where rows do not fuse
+        well."""
+        fusions = [Fusion(self._plain, machine)]
+        if not fusions[0].is_ideal and self._online is not self._plain:
+            fusions = sorted([*fusions, Fusion(self._online, machine)], key=Fusion.cost)
+        return self._finished(fusions[0].stages(), fusions[0].staging.parts)
+
+    @cached_property
+    def _plain(self) -> Staging:
+        return self._staging(self._nodes)
+
+    @cached_property
+    def _online(self) -> Staging:
+        nodes = one_read.with_online_reductions(self._nodes)
+        return self._plain if nodes is self._nodes else self._staging(nodes)
 
     def _outer_buffers(self, given: Mapping[str, ArraySpec]) -> Program:
         """Return a program without steps, which has every buffer but the temporaries."""
@@ -138,14 +139,19 @@ class Plan:
     def _spec_of(self, type: Type) -> ArraySpec:
         return dense_spec(type.shape, type.dtype, order_like(type.shape, self._models))
 
-    def _partition(self, nodes: Sequence[Node]) -> Partition:
-        return with_scans_in_readers(partition(nodes, self._leaves))
+    def _staging(self, nodes: Sequence[Node]) -> Staging:
+        parts = partition(nodes, self._leaves)
 
-    def _build(self, groups: Sequence[Group], parts: Partition) -> Program:
-        def build(group: Group) -> Stage:
-            return build_stage(group, parts.sources, self._labels, self._heading)
+        def buffers() -> Program:
+            types = {**parts.temporaries, CHECKS: Type(BOOL)}
+            specs = {name: self._spec_of(type) for name, type in types.items()}
+            for version, home in parts.homes.items():
+                specs[version] = specs.get(home) or self.buffers.specs[home]
+            return self.buffers.with_temporaries(specs, ())
 
-        stages = list(build_each_once(groups, parts.sources, build))
+        return Staging(parts, self._labels, self._heading, buffers)
+
+    def _finished(self, stages: Sequence[Stage], parts: Partition) -> Program:
         temporaries = {**parts.temporaries, CHECKS: Type(BOOL)}
         if self.written or parts.homes:
             types = temporaries | self._stores

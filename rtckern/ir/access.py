@@ -50,11 +50,10 @@ class Access(NamedTuple):
                 strides[axis] += factor * stride  # type: ignore[index]
         return tuple(strides)
 
-    def nbytes(self, spec: ArraySpec, shape: Shape) -> int:
-        """Return an upper bound on the bytes that a loop over `shape` touches."""
+    def size(self, spec: ArraySpec, shape: Shape) -> int:
+        """Return an upper bound on the elements that a loop over `shape` touches."""
         pairs = zip(shape, self.strides(spec, len(shape)), strict=True)
-        sizes = (size for size, stride in pairs if stride or self.is_indirect)
-        return min(spec.dtype.itemsize * math.prod(sizes), spec.distinct_bytes)
+        return math.prod(size for size, stride in pairs if stride or self.is_indirect)
 
     def key(self, buffer_shape: Shape, shape: Shape) -> tuple[int | slice, ...]:
         """Return the slices that a slicing access takes of a buffer."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rtckern.ir.dtypes import DTYPES, DType
+from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM, Combine
@@ -14,6 +15,7 @@ from rtckern.ir.types import Type
 from rtckern.util.forking import cached_property
 
 _LOOP_STATEMENTS = 1000
+_FEW_STEPS = 8  # a loop of so few keeps its vectors
 _FEW_CALLS, _CALL_STATEMENTS, _CALLS_IN_A_DRAW = 24, 8, 2
 
 
@@ -46,17 +48,19 @@ class Output(NamedTuple):
     per_row: bool = False
     position: Node | None = None  # of a scatter: where the value goes, in C order
     combine: Combine = Combine.REPLACE
+    per_segment: bool = False
 
     @property
     def is_reduced(self) -> bool:
-        return self.per_row or self.reducer is not None
+        return self.per_row or self.per_segment or self.reducer is not None
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
     """The computation of one element, free of shapes and strides.
 
-    In a row program there are reductions among the nodes, and its outputs' run down the columns.
+    A row program has reductions or several scans among its nodes. A reduction there runs along the
+    row or, if it is marked `per_segment`, along a part of it. Its outputs' run down the columns.
     """
 
     name: str
@@ -66,6 +70,7 @@ class Body:
     outputs: tuple[Output, ...]
     fast_math: bool
     interior: tuple[Node, ...] = ()  # the outputs' values away from the edges
+    is_row_program: bool = False
     most_inlined: float = math.inf  # set for rendering: ops that cost more are called
 
     @cached_property
@@ -73,12 +78,13 @@ class Body:
         return toposort(root for out in self.outputs for root in (out.value, out.position) if root)
 
     @cached_property
-    def is_row_program(self) -> bool:
-        return any(node.op.kind is Kind.REDUCTION for node in self.nodes)
+    def scans(self) -> list[Node]:
+        return [node for node in self.nodes if node.op.kind is Kind.SCAN]
 
-    @cached_property
+    @property
     def scan(self) -> Node | None:
-        return next((node for node in self.nodes if node.op.kind is Kind.SCAN), None)
+        """Return its scan, if it has just that and is no row program."""
+        return self.scans[0] if self.scans and not self.is_row_program else None
 
     @property
     def needs_whole_rows(self) -> bool:
@@ -134,7 +140,11 @@ def statement_count(nodes: Sequence[Node]) -> int:
     counted = [node for node in nodes if node.op not in (ARGUMENT, CONSTANT)]
     calls = sum(_CALLS_IN_A_DRAW if node.op is RANDOM else _is_call(node) for node in counted)
     extra = _CALL_STATEMENTS * calls if calls > _FEW_CALLS else 0
-    return sum(_LOOP_STATEMENTS if node.op is LOOP else 1 for node in counted) + extra
+    return sum(_LOOP_STATEMENTS if _is_long_loop(node) else 1 for node in counted) + extra
+
+
+def _is_long_loop(node: Node) -> bool:
+    return node.op is LOOP and not 0 < (LoopParts.of(node).most_steps() or 0) <= _FEW_STEPS
 
 
 def _is_call(node: Node) -> bool:

@@ -1,6 +1,8 @@
 """Slices, boxes and moved axes, as arithmetic on sizes. `range` and NumPy would pin a traced
 one."""
 
+import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -90,6 +92,18 @@ def _indexed_axes(key: Sequence[Any]) -> int:
 def are_apart(first: Box, second: Box) -> bool:
     """Tell whether one box ends before the other begins, along some axis."""
     return any(a.last < b.start or b.last < a.start for a, b in zip(first, second, strict=True))
+
+
+def are_tiles_of(boxes: Sequence[Box], shape: Sequence[int]) -> bool:
+    """Tell whether some boxes hold each element of an array just once."""
+
+    def alternate(first: Box, second: Box) -> bool:
+        spans = zip(first, second, strict=True)
+        return any(a.step == b.step and (a.start - b.start) % a.step for a, b in spans)
+
+    pairs = itertools.combinations(boxes, 2)
+    is_enough = sum(math.prod(box_shape(box)) for box in boxes) == math.prod(shape)
+    return is_enough and all(are_apart(*pair) or alternate(*pair) for pair in pairs)
 
 
 def hull_of(first: Box, second: Box) -> Box:

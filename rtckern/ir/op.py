@@ -79,10 +79,12 @@ class Op:
     # Conditions that host scalars must meet, with spaces around the operands' names.
     checks: Sequence[str] | Callable[[Mapping[str, Any]], Sequence[str]] = ()
     quick: str = ""  # float32 code that is fit for a 16-bit result, and as a rule cheaper
-    relaxed: str = ""  # the same, but as accurate as a sum; for what follows a reduction
+    relaxed: str = ""  # the same, but as if its operand and its result were a few ULP off
     is_exact: bool = False  # with relaxed code: whether the usual code is correctly rounded
     float64: str = ""  # as accurate as the usual code; for what follows a reduction
     by_row: str = ""  # the same bits for less, where a whole row shares the last operand
+    by_shared: str = ""  # the same in float32 for still less, but a tiny result may be an ULP off
+    by_large: str = ""  # relaxed code for a last operand of at least 1
     carries_error: bool = False  # an operand's relative error reaches the result unamplified
     rounds_operands: bool = False  # narrow floats are rounded to their own dtype before use
     # Operands that are a "lower" or an "upper" bound, or an "exponent": a Python integer in such a

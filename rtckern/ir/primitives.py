@@ -168,6 +168,13 @@ class Combine(enum.StrEnum):
     MAX = "max"  # for integers
 
 
+class Rows(NamedTuple):
+    """Says that a scatter's positions come in runs, each of which is kept or dropped as a whole."""
+
+    length: int
+    share: tuple[int, int]  # the fraction of them that it is expected to keep
+
+
 class Strides(NamedTuple):
     """Says, for each axis of an array, its index at a view's origin and its step along each of the
     view's axes."""

@@ -1,36 +1,23 @@
 """A stage: a body in one loop over a shape, and the buffers that it touches."""
 
-import enum
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from rtckern.ir.access import Access
-from rtckern.ir.affine import Affine, substituted
+from rtckern.ir.affine import Affine, substituted, variables_of
 from rtckern.ir.body import Body
 from rtckern.ir.faults import Fault
 from rtckern.ir.geometry import Box
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import LOAD_AT
+from rtckern.ir.primitives import LOAD_AT, Rows
 from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec, Shape
-
-
-class Fusion(enum.Enum):
-    """The ways to cut one graph into stages, from the fewest reads to the fewest demands."""
-
-    COLUMNS = enum.auto()  # row programs, with their sums down the columns
-    ROWS = enum.auto()  # row programs
-    # Split at reductions, but online reductions such as Welford's spare a pass.
-    ONLINE = enum.auto()
-    SPLIT = enum.auto()  # split at reductions: each one ends a stage
-    REGIONS = enum.auto()  # split at reductions, and each edge of a stencil has a stage of its own
-
 
 POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own indices
 STATUS = "status[]"  # where a kernel reports a fault, and is told to stop
 
-# A chunk has no other fusion to fall back on, so its row program must do well on any card.
+# A chunk's stage cannot be split any more, so its row program must do well on any card.
 _LONGEST_CHUNKED_ROW = 1 << 16
 _MOST_CHUNKED_TOTALS = 16
 
@@ -65,10 +52,12 @@ class Stage(NamedTuple):
     reason: str = ""  # why it is not part of the stage before it
     column_axes: Shape = ()  # in a row program, those that its outputs are reduced over
     interior: Interior | None = None
+    segment_axes: Shape = ()  # in a row program, the last of its axes, for totals of parts of a row
+    rows: Rows | None = None  # of a scatter
 
     @property
     def has_results(self) -> bool:
-        reduced = () if self.body.scan else self.axes
+        reduced = () if self.body.scans else self.axes
         return all(size or axis in reduced for axis, size in enumerate(self.shape))
 
     @property
@@ -146,20 +135,29 @@ class Stage(NamedTuple):
 
     def traffic(self, specs: Mapping[str, ArraySpec]) -> tuple[dict[str, int], dict[str, int]]:
         """Return the bytes that it reads and writes, by buffer. No byte counts twice."""
-        pairs = zip(self.reads, self.body.inputs, strict=True)
-        reads = [access for access, input in pairs if not (access.is_indirect or input.is_iota)]
+        body = self.body
+        pairs = zip(self.reads, body.inputs, strict=True)
+        reads = [(access, input.dtype) for access, input in pairs if not input.is_iota]
         # Several look-ups may share one access, which holds only the strided part of their indices.
-        look_ups = (node for node in self.body.nodes if node.op is LOAD_AT)
-        reads += [self.reads[node.args[-1].attrs["index"]] for node in look_ups]
+        look_ups = (node for node in body.nodes if node.op is LOAD_AT)
+        reads += [(self.reads[node.args[-1].attrs["index"]], node.type.dtype) for node in look_ups]
+        writes = zip(self.writes, (out.dtype for out in body.outputs), strict=True)
         totals: tuple[dict[str, int], dict[str, int]] = {}, {}
-        for sizes, accesses in zip(totals, (reads, self.writes), strict=True):
-            for access in accesses:
+        for sizes, accesses in zip(totals, (reads, writes), strict=True):
+            for access, dtype in accesses:
                 spec = specs[access.buffer]
-                total = sizes.get(access.buffer, 0) + access.nbytes(spec, self.shape)
+                count = access.size(spec, self.shape)
+                is_along_row = access.is_indirect or len(self.shape) - 1 in variables_of(access.at)
+                if self.rows and is_along_row:
+                    count = count * self.rows.share[0] // self.rows.share[1]
+                total = sizes.get(access.buffer, 0) + count * dtype.itemsize
                 if access.buffer.startswith("partial["):  # its first axis is no axis of the loop
                     total = spec.distinct_bytes
                 sizes[access.buffer] = min(total, spec.distinct_bytes)
         return totals
+
+    def bytes_moved(self, specs: Mapping[str, ArraySpec]) -> int:
+        return sum(sum(side.values()) for side in self.traffic(specs))
 
     def runs_on(self, chunk: Shape) -> bool:
         """Tell whether a row program or a scan can run on chunks of which this is the largest."""

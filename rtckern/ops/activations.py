@@ -63,7 +63,7 @@ OPS = (
     Op("threshold_backward", "grad, x, threshold", "0 where x <= threshold, else grad.",
        definition=lambda grad, x, threshold: xp.where(x <= threshold, 0, grad)),
     Op("sigmoid", "x", "1 / (1 + exp(-x)).", floating,
-       {"f": "sigmoid($x)"}, ("result * sigmoid(-x)",), ("expit",), quick="quick_sigmoid($x)"),
+       {"f": "sigmoid($x)"}, ("result * sigmoid(-x)",), ("expit",), relaxed="quick_sigmoid($x)"),
     Op("log_sigmoid", "x", "log(sigmoid(x)).", floating,
        {"f": "-softrelu(-$x)"}, ("sigmoid(-x)",), ("logsigmoid", "log_expit"),
        quick="-quick_softrelu(-$x)"),
@@ -81,7 +81,7 @@ OPS = (
        ("square(1 / (1 + abs(x)))",)),
     Op("silu", "x", "x * sigmoid(x).", floating, {"f": "silu($x)"},
        ("sigmoid(x) * (1 + clip(x, -800, 800) * sigmoid(-x))",), ("swish",),
-       quick="quick_silu($x)"),
+       relaxed="quick_silu($x)"),
     Op("mish", "x", "x * tanh(softrelu(x)).", floating, {"f": "mish($x)"},
        ("s = softrelu(x);"
         "tanh(s) + 4 * clip(x, -800, 800) * sigmoid(x) * sigmoid(2 * s) * sigmoid(-2 * s)",),

@@ -67,7 +67,7 @@ def _replacing(types: Any, dtype: Any) -> Any:
     return ([result] * len(dtypes) if result.kind in "fc" else dtypes), result
 
 
-# Zero on reals but not on complex numbers, so the gradient has to get here to be refused there.
+# Zero on reals but not on complex numbers, so the gradient has to get here.
 _FLAT_IF_REAL = ("where(False, 1, 0)",)
 
 # fmt: off
@@ -163,7 +163,7 @@ OPS = (
     Op("loop_bound", "x", "x, if it is an integer.", counting, {"iu": "$x"}, ("0",),
        noun="a bound of fori_loop", public=False),
     Op("scaled_tangent", "t, d", "t * d, and 0 where t is, even if d is infinite.", promoted,
-       {"f": "$t == 0 ? $t : $t * $d"}, ("d", "t"), public=False),
+       {"fc": "$t == $T(0) ? $t : $t * $d"}, ("d", "t"), public=False),
     Op("as_float", "x", "x as the smallest float that holds it.", floating,
        {"fc": "$x"}, ("1",), carries_error=True, public=False),
     Op("complex", "x, y", "x + y * 1j, of real parts.", _pairing, {"f": "$R($x, $y)"}, ("1", "1")),

@@ -9,12 +9,17 @@ ADD = BUILTIN["add"]
 SUB = BUILTIN["sub"]
 MUL = BUILTIN["mul"]
 DIV = BUILTIN["div"]
+FMA = BUILTIN["fma"]
 NEGATION = BUILTIN["negation"]
 POWER = BUILTIN["power"]
+EXP = BUILTIN["exp"]
+LOG = BUILTIN["log"]
 SQUARE = BUILTIN["square"]
 LESS = BUILTIN["less"]
 EQUAL = BUILTIN["equal"]
 BITWISE_OR = BUILTIN["bitwise_or"]
+LEFT_SHIFT = BUILTIN["bitwise_left_shift"]
+RIGHT_SHIFT = BUILTIN["bitwise_right_shift"]
 WHERE = BUILTIN["where"]
 SUM = BUILTIN["sum"]
 PROD = BUILTIN["prod"]
@@ -27,6 +32,7 @@ ZEROS_LIKE = BUILTIN["zero"]
 SCALED_TANGENT = BUILTIN["scaled_tangent"]
 MAX = BUILTIN["max"]
 MIN = BUILTIN["min"]
+MAXIMA = frozenset(BUILTIN[name] for name in ("amax", "amax_or_least"))
 # No compiler can find an integer negation in these; see `is_above` in the templates.
 NEVER_NEGATE = frozenset(
     BUILTIN[name] for name in "add where max min fmax fmin clip clip_below clip_above".split()
@@ -39,13 +45,23 @@ PICKS_LARGER = {
 # Those that torch's autocast leaves in float32, since they can overflow 16 bits.
 TOTALS = frozenset(BUILTIN[name] for name in "sum prod norm running_sum running_product".split())
 
+NEAREST_WHOLE = frozenset(BUILTIN[name] for name in ("rint", "round"))
+# The ops on floats whose results jump.
+STEPS = (
+    NEAREST_WHOLE
+    | {op for op in BUILTIN.values() if op.code and set(op.derivatives) == {"0"}}
+    | {BUILTIN[name] for name in "mod fmod sign heaviside copysign nextafter".split()}
+)
+
 # For each reduction that has one, the op that does the same to two elements.
 PAIRWISE = {op: BUILTIN[op.pairwise] for op in BUILTIN.values() if op.pairwise}
 
 # Conversions.
 CONVERSIONS = frozenset(BUILTIN[name] for name in "cast as_dtype in_place".split())
 CAST = BUILTIN["cast"]
+BITCAST = BUILTIN["bitcast"]
 CAST_LIKE = BUILTIN["cast_like"]
+CONJUGATE = BUILTIN["conj"]
 REAL = BUILTIN["real"]
 JUST_BELOW = BUILTIN["just_below"]
 BELOW_ONE = BUILTIN["below_one"]

@@ -1,7 +1,13 @@
 """Names of NumPy's and torch's that differ from the op table's, or mean something else in it."""
 
 # NumPy's functions and methods whose names mean something else in the op table.
-NUMPY_SPELLINGS = {"max": "amax", "min": "amin", "around": "round", "flatten": "ravel"}
+NUMPY_SPELLINGS = {
+    "max": "amax",
+    "min": "amin",
+    "around": "round",
+    "flatten": "ravel",
+    "view": "reinterpret",
+}
 
 
 # NumPy's functions that have an op's name, but make a matrix from a size.

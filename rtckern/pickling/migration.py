@@ -22,14 +22,12 @@ from rtckern.ops import BUILTIN
 from rtckern.ops.array import Array, xp
 from rtckern.ops.fills import DRAWS
 from rtckern.ops.stored import stored_op
-from rtckern.transforms.autodiff import check_target, checked_upstream, refuse_complex, sum_to
+from rtckern.transforms.autodiff import check_target, checked_upstream, sum_to
 
 
 def _spread(x: Array, like: Array, axis: Any, keepdims: bool) -> Array:
     """Broadcast a reduction's result, or its gradient, to `like` across the axes that it lost."""
     builder: Any = x.builder
-    refuse_complex(x.node)
-    refuse_complex(like.node)
     shape = (builder.filled(like.node) if axis == () else like.node).type.shape
     axes = () if keepdims else resolve_axes(axis, len(shape))
     expected = reduced_shape(shape, axes, keepdims=False)
@@ -41,7 +39,6 @@ def _spread(x: Array, like: Array, axis: Any, keepdims: bool) -> Array:
 
 def _sum_to(x: Array, like: Array) -> Array:
     builder: Any = x.builder
-    refuse_complex(x.node)
     check_target(like.node)
     return x.wrap(sum_to(builder, x.node, like.node))
 

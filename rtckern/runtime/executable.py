@@ -18,9 +18,9 @@ from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import map_numbers, untraced
 from rtckern.ir.stage import STATUS, Stage, Stride
 from rtckern.runtime.binaries import load_functions
-from rtckern.schedule.fusion import schedule
+from rtckern.schedule.launches import schedule
 from rtckern.schedule.layout import Layout, Loop
-from rtckern.schedule.records import Launch, Schedule
+from rtckern.schedule.records import Launch, launches_of
 from rtckern.targets import at_exit
 from rtckern.targets.base import MAX_PARAMETER_BYTES, Device, Function
 from rtckern.targets.chip import Chip
@@ -114,12 +114,12 @@ class Executable(NamedTuple):
             kernel.functions[device, False].launch(grid, kernel.packing.pack(*fields), stream)
 
 
-def link(scheduled: Schedule) -> Executable:
+def link(scheduled: Program) -> Executable:
     """Give each temporary its place, and each launch its kernel and its packed fields."""
-    specs, (locations, scratch_bytes) = scheduled.program.specs, plan_memory(scheduled.program)
+    specs, (locations, scratch_bytes) = scheduled.specs, plan_memory(scheduled)
     kernels: dict[tuple[Body, Loop], KernelCode] = {}
     launches, spilled_bytes = [], 0
-    for launch in scheduled.launches:
+    for launch in launches_of(scheduled):
         # The loop is compiled in, so it must be the same at all sizes that this serves.
         body, layout = launch.stage.body, launch.layout
         layout = layout._replace(loop=map_numbers(untraced, layout.loop))
@@ -145,7 +145,7 @@ def load_chunk(stage: Stage, specs: Sequence[ArraySpec], device: Device, stream:
     program = Program(buffers, dict.fromkeys(buffers, Storage.GIVEN), [stage])
     chip: Chip | None = device.chip
     while chip:
-        executable = link(schedule(lambda _: program, chip))
+        executable = link(schedule(program, chip))
         chip = executable.smaller_chip(chip, device, stream)
     executable.load(device)
     return executable

@@ -14,20 +14,21 @@ from rtckern.config import logger
 from rtckern.errors import BadValue
 from rtckern.frontend.definition import Definition
 from rtckern.fusion.plan import Plan, Traits
+from rtckern.ir.cost import Machine
 from rtckern.ir.graph import Graph
 from rtckern.ir.primitives import HostArray
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.replay import Replay, compile_replay
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import SizeTrace
-from rtckern.ir.stage import Fusion
 from rtckern.ir.verifier import verify_program
 from rtckern.runtime.call import Request
-from rtckern.runtime.chunks import chunked_programs
+from rtckern.runtime.chunks import InChunks, chunked_programs
 from rtckern.runtime.executable import Executable, link
 from rtckern.runtime.graphs import Graphs, call_type_of, scalars_of
 from rtckern.runtime.overlap import Uses, refuse_self_overlap
-from rtckern.schedule.fusion import schedule
+from rtckern.schedule.cost import OnChip
+from rtckern.schedule.launches import schedule
 from rtckern.targets.base import Device
 from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import output_name
@@ -187,18 +188,19 @@ class Planner:
         for name in outs:
             refuse_self_overlap(specs[name], name if name in plan.written else "out=")
 
-        def program_for(fusion: Fusion) -> Program:
+        def program_for(machine: Machine) -> Program:
+            program = plan.program(machine)
             if verifies:
-                verify_program(plan.program(fusion))
-            return plan.program(fusion)
+                verify_program(program)
+            return program
 
         executable, chunked = _NO_LAUNCHES, tuple[Program, ...]()
         if isinstance(goal, Chip):
-            executable = link(scheduled := schedule(program_for, goal))
-            programs: Sequence[Program] = [scheduled.program]
+            programs: Sequence[Program] = [schedule(program_for(OnChip(goal)), goal)]
+            executable = link(programs[0])
         else:
             chunked = chunked_programs(program_for) if goal is Purpose.CHUNKS else ()
-            programs = chunked or [program_for(Fusion.ROWS)]
+            programs = chunked or [program_for(InChunks(has_whole_rows=True, needs_slices=False))]
         is_array = set(given).__contains__
         interface = Interface(
             graph,

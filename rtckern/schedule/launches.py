@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rtckern.ir.access import Access
 from rtckern.ir.body import statement_count
+from rtckern.ir.dtypes import DType
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.scans import in_parts
@@ -22,6 +23,7 @@ from rtckern.ir.shapes import (
 from rtckern.ir.stage import Stage, stages_of
 from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.broadcast import plan_broadcast
+from rtckern.schedule.bundles import bundled
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Operand, merged
 from rtckern.schedule.records import Launch
@@ -46,31 +48,39 @@ else:
     stencil = LazyModule("rtckern.schedule.stencil")
 
 
+class RowLaunches(NamedTuple):
+    launches: list[Launch]
+    is_simple: bool = False  # whether it is the usual case, which no other loop does better
+    objection: str = ""  # why the rows do not stay on the chip; there may be no launches then
+
+
+def schedule(program: Program, chip: Chip, *, skips: bool = True) -> Program:
+    """Turn stages into launches. It `skips` the stages that have no results."""
+    scheduler = Scheduler(program, chip)
+    stages = [stage for stage in stages_of(program) if stage.has_results or not skips]
+    launches = [launch for stage in stages for launch in scheduler.launches(stage)]
+    return program.with_temporaries(scheduler.temporaries, launches)
+
+
 class Scheduler:
     def __init__(self, program: Program, chip: Chip) -> None:
-        self.is_on_chip = self.is_simple = True  # of all its row programs
-        self.is_complete = True
+        self.temporaries: dict[str, ArraySpec] = {}  # for partial results
         self._program = program
-        self._temporaries: dict[str, ArraySpec] = {}  # for partial results
         self._partials = itertools.count()
         self._chip = chip
 
-    def schedule(self) -> Program:
-        launches = [
-            launch for stage in stages_of(self._program) for launch in self._launches(stage)
-        ]
-        return self._program.with_temporaries(self._temporaries, launches)
-
-    def _launches(self, stage: Stage, *, may_split: bool = True) -> list[Launch]:
+    def launches(self, stage: Stage, *, may_split: bool = True) -> list[Launch]:
         body = stage.body
         if body.is_row_program:
-            return self._row_program(stage)
+            launches = self.row_program(stage).launches
+            assert launches, "the fuser makes only row programs that the chip can run"
+            return launches
         inputs, outputs = self._operands(stage)
         if body.outputs[0].position:
             target = self._spec(stage.writes[0])
-            return [
-                Launch(stage, scatter.plan_scatter(stage.shape, inputs, body, target, self._chip))
-            ]
+            layout = scatter.plan_row_scatter(stage, inputs, target) if stage.rows else None
+            layout = layout or scatter.plan_scatter(stage.shape, inputs, body, target, self._chip)
+            return [Launch(stage, layout)]
         if body.scan:
             return self._scan(stage, inputs, outputs, may_split)
         if any(out.reducer for out in body.outputs):
@@ -123,26 +133,29 @@ class Scheduler:
     def _operands(self, stage: Stage) -> tuple[list[Operand], list[Operand]]:
         rank = len(stage.shape)
         inputs = [
-            self._operand(input.name, access, rank, input.is_iota)
+            self._operand(input.name, access, rank, None if input.is_iota else input.dtype)
             for input, access in zip(stage.body.inputs, stage.reads, strict=True)
         ]
+        writes = enumerate(zip(stage.writes, stage.body.outputs, strict=True))
         return inputs, [
-            self._operand(f"out{n}", write, rank) for n, write in enumerate(stage.writes)
+            self._operand(f"out{n}", write, rank, out.dtype) for n, (write, out) in writes
         ]
 
-    def _operand(self, name: str, access: Access, rank: int, is_iota: bool = False) -> Operand:
+    def _operand(self, name: str, access: Access, rank: int, dtype: DType | None) -> Operand:
+        """Describe an operand of the loop. An iota has no `dtype`."""
         spec = self._spec(access)
-        size = spec.dtype.itemsize
+        size = (dtype or spec.dtype).itemsize
         strides = tuple([stride // size for stride in access.strides(spec, rank)])
         misalignment = (spec.misalignment + access.offset(spec)) % VECTOR_BYTES
-        return Operand(name, strides, 0 if is_iota else size, misalignment)
+        return Operand(name, strides, size if dtype else 0, misalignment)
 
     def _spec(self, access: Access) -> ArraySpec:
-        return self._program.specs.get(access.buffer) or self._temporaries[access.buffer]
+        return self._program.specs.get(access.buffer) or self.temporaries[access.buffer]
 
-    def _row_program(self, stage: Stage) -> list[Launch]:
+    def row_program(self, stage: Stage) -> RowLaunches:
         """Schedule a row program. Its column sums leave partial results, which a second launch
         combines."""
+        stage = bundled(stage, self._program.specs)
         shape, body = stage.shape, stage.body
         summed = tuple(axis for axis in stage.column_axes if axis not in stage.axes)
         batched = tuple(n for n in range(len(shape)) if summed and n not in (*summed, *stage.axes))
@@ -156,24 +169,27 @@ class Scheduler:
                 stores.append(Operand(operand.name, part_strides, out.reducer.dtype.itemsize, 0))
             else:
                 (totals if out.per_row else stores).append(operand)
-        rows = Reduction.of(shape, stage.axes, inputs, stores, totals, outermost=batched)
+        is_ordered = bool(body.scans or stage.segment_axes)
+        rows = Reduction.of(shape, stage.axes, inputs, stores, totals, batched, in_order=is_ordered)
         names = [f"out{n}" for n, out in enumerate(body.outputs) if out.reducer]
         columns = [store for store in rows.stores if store.name in names]
         batches = math.prod(shape[axis] for axis in batched)
-        plan = resident.plan_resident(body, rows, columns, batches, self._chip)
-        is_across_batches = not rows.is_inner and rows.fastest in batched
-        self.is_on_chip &= bool(plan and plan.is_on_chip) and not is_across_batches
+        segment = math.prod(shape[axis] for axis in stage.segment_axes)
+        is_across = not rows.is_inner and (rows.fastest in batched or is_ordered)
+        if is_across or (is_ordered and rows.fastest not in (None, stage.axes[-1])):
+            return RowLaunches([], objection="the rows lie across the memory")
+        plan = resident.plan_resident(body, rows, columns, batches, segment, self._chip)
+        objection = "" if plan and plan.is_on_chip else "the rows are too long to stay on the chip"
         if plan is None:
-            self.is_complete = False
-            return []
-        self.is_simple &= plan.is_simple
+            return RowLaunches([], objection=objection)
         if not columns:
-            return [Launch(stage, plan.layout)]
+            return RowLaunches([Launch(stage, plan.layout)], plan.is_simple, objection)
         axes = (0, *(axis + 1 for axis in stage.column_axes if axis in stage.axes))
         between = (plan.parts, *part_shape)
         first, second = self._split(stage._replace(axes=summed), between, axes, range(len(between)))
-        combining = self._launches(second, may_split=False)
-        return [Launch(first._replace(axes=stage.axes), plan.layout), *combining]
+        combining = self.launches(second, may_split=False)
+        launches = [Launch(first._replace(axes=stage.axes), plan.layout), *combining]
+        return RowLaunches(launches, plan.is_simple)
 
     def _reduction(
         self, stage: Stage, inputs: list[Operand], outputs: list[Operand], may_split: bool
@@ -195,7 +211,7 @@ class Scheduler:
             inner = tuple(axis for axis in axes if axis not in outer)
             between = reduced_shape(shape, outer, keepdims=True)
             first, second = self._split(stage._replace(axes=outer), between, inner, reduction.order)
-            return [*self._launches(first), *self._launches(second)]
+            return [*self.launches(first), *self.launches(second)]
         if layout := slabs.plan_slabs(reduction, tuning):
             return [Launch(stage, layout)]
         layout, parts, is_part_fastest = reduce.plan_reduce(reduction, tuning, may_split=may_split)
@@ -205,7 +221,7 @@ class Scheduler:
         order.insert(len(order) if is_part_fastest else 0, 0)
         between = (parts, *reduced_shape(shape, axes, keepdims=True))
         first, second = self._split(stage, between, (0,), order)
-        return [Launch(first, layout), *self._launches(second)]
+        return [Launch(first, layout), *self.launches(second)]
 
     def _scan(
         self, stage: Stage, inputs: list[Operand], outputs: list[Operand], may_split: bool
@@ -227,11 +243,11 @@ class Scheduler:
         between = (plan.parts, *reduced_shape(shape, axes, keepdims=True))
         order = [axis + 1 for axis in rows.order]
         order.insert(len(order) if rows.is_inner else 0, 0)
-        self._temporaries[name] = dense_spec(between, node.type.dtype, order)
+        self.temporaries[name] = dense_spec(between, node.type.dtype, order)
         totals, starts, last = in_parts(stage, between, name)
         return [
             Launch(totals, scan.scan_layout(plan, size, stores=False)),
-            *self._launches(starts, may_split=False),
+            *self.launches(starts, may_split=False),
             Launch(last, scan.scan_layout(plan, size)),
         ]
 
@@ -241,7 +257,7 @@ class Scheduler:
         names = []
         for reducer in filter(None, (out.reducer for out in stage.body.outputs)):
             names.append(f"partial[{next(self._partials)}]")
-            self._temporaries[names[-1]] = dense_spec(shape, reducer.dtype, order)
+            self.temporaries[names[-1]] = dense_spec(shape, reducer.dtype, order)
         return stage.split(shape, axes, names)
 
 

@@ -36,10 +36,6 @@ class Launch(NamedTuple):
         return None if self.layout.blocks >= 0 else "has a negative number of blocks"
 
 
-class Schedule(NamedTuple):
-    program: Program  # its steps are launches
-    is_too_long: bool = False  # whether it reads rows again because they cannot stay on the chip
-
-    @property
-    def launches(self) -> Sequence[Launch]:
-        return cast(Sequence[Launch], self.program.steps)
+def launches_of(program: Program) -> Sequence[Launch]:
+    """Return the steps of a program that has been scheduled."""
+    return cast(Sequence[Launch], program.steps)

@@ -1,7 +1,8 @@
 """A row program as steps: what a thread does between two exchanges of totals.
 
 Each step runs over the thread's share of the row. What an earlier step has computed for an element
-is computed again if that is cheap, and else it is *carried*.
+is computed again if that is cheap, and else it is *carried*. A scan is always carried: its step
+scans each vector, and the exchange adds what the vectors before it come to.
 """
 
 from collections.abc import Sequence
@@ -13,12 +14,12 @@ from rtckern.ir.body import Body, Reducer
 from rtckern.ir.dtypes import DType
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, RANDOM
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, FINAL, LOAD, LOAD_AT, LOOP, RANDOM
 from rtckern.util.forking import cached_property
 from rtckern.util.integers import round_up
 
 # These costs are roughly in instructions.
-_LOAD_COST, _CHEAPER_MATH_COST, _FUNCTION_COST, _DRAW_COST = 2, 3, 8, 30
+_LOAD_COST, _CHEAPER_MATH_COST, _FUNCTION_COST, _DRAW_COST, _LOOP_COST = 2, 3, 8, 30, 1000
 
 
 class Step(NamedTuple):
@@ -27,12 +28,15 @@ class Step(NamedTuple):
     reads: list[Node]  # carried from an earlier step
     keeps: list[Node]  # carried to a later one
     totals: list[Node]  # the reductions that it ends with
+    segments: list[Node]  # those that run along a part of the row
+    scans: list[Node]
 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
     steps: list[Step]
     per_row: frozenset[Node]
+    per_vector: frozenset[Node]  # those, and what is the same all along a segment
 
     @cached_property
     def buffers(self) -> dict[Node, int]:
@@ -77,7 +81,15 @@ class Steps:
     def totals_bytes(self) -> int:
         """Return the most that a step exchanges for a row, with room for padding."""
         sizes = [[accumulator(total).itemsize for total in step.totals] for step in self.steps]
-        return max(round_up(sum(of_step), max(of_step)) for of_step in sizes if of_step)
+        return max(
+            (round_up(sum(of_step), max(of_step)) for of_step in sizes if of_step), default=0
+        )
+
+    @cached_property
+    def scan_bytes(self) -> int:
+        """Return the most that a scan exchanges for each vector of a thread."""
+        scans = (scan for step in self.steps for scan in step.scans)
+        return max((scan.type.dtype.itemsize for scan in scans), default=0)
 
 
 def carried_dtype(node: Node) -> DType:
@@ -106,51 +118,65 @@ class _Planner:
         self._most_cost = most_cost
         self._levels: dict[Node, int] = {}
         self._per_row: set[Node] = set()
+        self._per_vector: set[Node] = set()
         for node in body.nodes:
-            is_total = node.op.kind is Kind.REDUCTION
-            self._levels[node] = max(map(self._levels.__getitem__, node.args), default=0) + is_total
-            if node.op is LOAD:
-                is_total = body.inputs[node.attrs["index"]].per_row
-            if is_total or (node.op is not LOAD and self._per_row.issuperset(node.args)):
-                self._per_row.add(node)
+            if not node.carries:
+                self._classify(node)
         self._held = [
             node for node in body.nodes if node.op is LOAD and node.attrs["index"] in held
         ]
         self._carried: set[Node] = set()
         self._computed_by: dict[Node, Step] = {}
 
+    def _classify(self, node: Node) -> None:
+        args, is_total = _needs(node), node.op.kind is Kind.REDUCTION
+        is_exchanged = is_total or node.op.kind is Kind.SCAN
+        self._levels[node] = max(map(self._levels.__getitem__, args), default=0) + is_exchanged
+        if node.op is LOAD:
+            is_per_row = is_per_vector = self._body.inputs[node.attrs["index"]].per_row
+        elif is_exchanged:
+            is_per_row, is_per_vector = is_total and not is_segment(node), is_total
+        else:
+            is_per_row, is_per_vector = (
+                self._per_row.issuperset(args),
+                self._per_vector.issuperset(args),
+            )
+        if is_per_row:
+            self._per_row.add(node)
+        if is_per_vector:
+            self._per_vector.add(node)
+
     def steps(self) -> Steps:
         last = max(self._levels.values())
         self._delay_row_nodes(last)
         steps = [self._step(number, is_last=number == last) for number in range(last + 1)]
-        return Steps(steps, frozenset(self._per_row))
+        return Steps(steps, frozenset(self._per_row), frozenset(self._per_vector))
 
     def _delay_row_nodes(self, last: int) -> None:
         """Compute each value of a row only when it is needed, and a load one step before. So no
         thread waits for an index, or for what it gathers, before it has started its own loads."""
         needed_by: dict[Node, int] = {}
-        for node in reversed(self._body.nodes):
+        for node in reversed(self._levels):
             step = needed_by.get(node, last)
-            if node.op.kind is Kind.REDUCTION:
+            if node.op.kind in (Kind.REDUCTION, Kind.SCAN):
                 step = self._levels[node] - 1
             elif node in self._per_row:
                 step = max(step - (node.op in (LOAD, LOAD_AT)), self._levels[node])
                 self._levels[node] = step
-            for arg in node.args:
+            for arg in _needs(node):
                 needed_by[arg] = min(needed_by.get(arg, step), step)
 
     def _step(self, number: int, *, is_last: bool) -> Step:
-        row_nodes, totals = [], []
+        row_nodes, exchanged = [], []
         for node, level in self._levels.items():
-            if node.op.kind is Kind.REDUCTION:
+            if node.op.kind in (Kind.REDUCTION, Kind.SCAN):
                 if level == number + 1:
-                    totals.append(node)
+                    exchanged.append(node)
             elif level == number and node in self._per_row and node.op not in (ARGUMENT, CONSTANT):
                 row_nodes.append(node)
-        totals.sort(
-            key=lambda total: -accumulator(total).itemsize
-        )  # so that their struct has no holes
-        roots = [total.args[0] for total in totals]
+        # The largest come first, so that their struct has no holes.
+        exchanged.sort(key=lambda total: -accumulator(total).itemsize)
+        roots = [total.args[0] for total in exchanged]
         if number == 0:
             roots += self._held
         roots += [out.value for out in self._body.outputs if is_last and not out.per_row]
@@ -165,12 +191,18 @@ class _Planner:
                 self._computed_by[node].keeps.append(node)
             if node in self._carried:
                 reads.append(node)
-            return () if node in self._carried or node in self._per_row else node.args
+            is_given = node in self._carried or node in self._per_row or is_segment(node)
+            return () if is_given else node.args
 
-        step = Step(row_nodes, toposort(roots, needed_for), reads, [], totals)
-        self._computed_by |= {
-            node: step for node in step.nodes if node not in self._per_row and node not in reads
-        }
+        totals = [node for node in exchanged if node in self._per_row]
+        segments = list(filter(is_segment, exchanged))
+        scans = [node for node in exchanged if node.op.kind is Kind.SCAN]
+        step = Step(
+            row_nodes, toposort(roots, needed_for), reads, [*scans], totals, segments, scans
+        )
+        self._carried.update(scans)
+        computed = (node for node in step.nodes if not (node.carries or node in self._per_vector))
+        self._computed_by |= {node: step for node in computed if node not in reads}
         return step
 
     def _costs(self) -> dict[Node, int]:
@@ -179,13 +211,27 @@ class _Planner:
         for node in self._computed_by:
             if node in self._carried or node in self._held:
                 costs[node] = carried_dtype(node).is_narrow
-            else:
+            elif node.op is not LOOP:  # only its results can be carried
                 costs[node] = _cost(node) + sum(costs.get(arg, 0) for arg in set(node.args))
         return costs
 
 
+def is_segment(node: Node) -> bool:
+    return "per_segment" in node.attrs
+
+
+def _needs(node: Node) -> Sequence[Node]:
+    """Return a node's arguments. A loop needs all that its steps take from outside."""
+    if node.op is not LOOP:
+        return node.args
+    inside = toposort(node.args, lambda user: user.args if user.carries else ())
+    return [outer for outer in inside if not outer.carries]
+
+
 def _cost(node: Node) -> int:
+    if node.op is FINAL:
+        return _LOOP_COST
     if node.op in (LOAD, RANDOM, LOAD_AT):  # what is gathered is seldom still in a cache
         return _LOAD_COST if node.op is LOAD else _DRAW_COST
-    is_cheaper = node.attrs.get("math") in ("quick", "relaxed")
+    is_cheaper = node.attrs.get("math", "float64") != "float64"
     return 1 if node.op.is_cheap else _CHEAPER_MATH_COST if is_cheaper else _FUNCTION_COST

@@ -8,14 +8,15 @@ from rtckern.errors import BadType
 from rtckern.frontend.definition import Definition
 from rtckern.fusion.plan import Plan
 from rtckern.ir.dtypes import as_dtype, is_dtype_object
+from rtckern.ir.program import Program
 from rtckern.ir.shapes import dense_spec, is_sequence
 from rtckern.runtime.call import Call, read_call, without_data
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.executable import link
 from rtckern.runtime.seeds import with_seed
 from rtckern.runtime.view import View
-from rtckern.schedule.fusion import schedule
-from rtckern.schedule.records import Schedule
+from rtckern.schedule.cost import OnChip
+from rtckern.schedule.launches import schedule
 from rtckern.targets.chip import H100, Chip
 from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.nvrtc import capability_of
@@ -38,8 +39,8 @@ class Described(NamedTuple):
             return Chip.of(capability)
         return self.gpu.chip if self.gpu else H100
 
-    def schedule(self, chip: Chip, *, skips: bool = True) -> Schedule:
-        return schedule(self.plan.program, chip, skips=skips)
+    def schedule(self, chip: Chip, *, skips: bool = True) -> Program:
+        return schedule(self.plan.program(OnChip(chip)), chip, skips=skips)
 
     def sources(self, chip: Chip) -> dict[SourceText, Recipe]:
         """Return the CUDA source of each distinct kernel, even if the arrays are empty."""

@@ -9,7 +9,7 @@ from rtckern.ir.printer import print_program
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.executable import link
-from rtckern.schedule.records import Launch
+from rtckern.schedule.records import Launch, launches_of
 from rtckern.tools.describe import describe_call
 
 
@@ -41,8 +41,8 @@ def explain_call(
 ) -> Explanation:
     name, call, plan = described = describe_call(dispatcher, operands, keywords)
     schedule = described.schedule(described.chip())
-    specs = schedule.program.specs
-    launches = tuple(_report(launch, specs) for launch in schedule.launches)
+    specs = schedule.specs
+    launches = tuple(_report(launch, specs) for launch in launches_of(schedule))
     moved = sum(sum(launch.reads.values()) + sum(launch.writes.values()) for launch in launches)
     least = _least_bytes(launches, plan.buffers.specs)
 
@@ -54,14 +54,12 @@ def explain_call(
     lines = [f"{name}({arrays}) -> {results or None}"]
     for number, launch in enumerate(launches, start=1):
         lines += _lines(number, launch)
-    if schedule.is_too_long and moved > least * 1.1:
-        lines.append("The rows are too long to stay on the chip.")
     count = f"{len(launches)} launch{'es move' if len(launches) != 1 else ' moves'}"
     ratio = f", {moved / least:.2f} times the least possible ({_size(least)})" if least else ""
     explanation = Explanation("\n".join([*lines, f"{count} {_size(moved)}{ratio}"]))
     explanation.launches, explanation.bytes_moved, explanation.least_bytes = launches, moved, least
     explanation.scratch_bytes = link(schedule).scratch_bytes
-    explanation.program = "\n".join(print_program(schedule.program))
+    explanation.program = "\n".join(print_program(schedule))
     return explanation
 
 

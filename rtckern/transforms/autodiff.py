@@ -10,6 +10,7 @@ from rtckern.frontend.calls import OpBuilder
 from rtckern.frontend.derivatives import active_path, derivative_text
 from rtckern.frontend.text.reader import formula
 from rtckern.ir.dtypes import FLOAT64, DType, type_name
+from rtckern.ir.geometry import are_tiles_of
 from rtckern.ir.node import Node, is_constant
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
@@ -29,24 +30,33 @@ from rtckern.ir.shapes import Shape, broadcast, padded
 from rtckern.ir.sizes import shape_neutral
 from rtckern.ops import BUILTIN, PUBLIC
 from rtckern.ops.array import Array
+from rtckern.ops.complex_gradients import ANALYTIC, NOT_ANALYTIC
 from rtckern.ops.core import (
     ADD,
     ANY,
+    CONJUGATE,
+    EQUAL,
     GRADIENT_SUM,
     LOGICAL_AND,
     LOGICAL_NOT,
     LOGICAL_OR,
     MUL,
+    REAL,
     SCALED_TANGENT,
     WHERE,
     ZEROS_LIKE,
 )
 from rtckern.ops.custom import whole_op
 from rtckern.ops.indexing.adjoints import ADJOINTS
+from rtckern.ops.indexing.movement import is_zeros, updated
+from rtckern.ops.rules import promote
 from rtckern.ops.scans import RECURRENCE, RUNNING_PRODUCT, RUNNING_SUM
 from rtckern.transforms.factoring import factored_sum, is_constant_along
 from rtckern.transforms.loop_types import check_loops
+from rtckern.transforms.shifts import harmless_shifts
 from rtckern.transforms.tangents import Forward, TableEntry, Tangents
+
+_MOST_PIECES = 16
 
 
 class _Flow(NamedTuple):
@@ -59,6 +69,12 @@ class _Flow(NamedTuple):
     value: Node
     mask: Node | None = None
     has_gaps: bool = False
+    pieces: tuple["_Piece", ...] = ()  # if it is zero but for some boxes
+
+
+class _Piece(NamedTuple):
+    update: Node  # puts a gradient into a box of zeros
+    has_gaps: bool
 
 
 @shape_neutral()
@@ -76,10 +92,11 @@ def differentiate(
     for output, gradient in zip(outputs, upstream, strict=True):
         sweep.seed(output, gradient)
     path = active_path(outputs, {target for target in targets if _has_gradient(target)})
+    shifts = harmless_shifts(path, outputs)
     for node, numbers in reversed(path.items()):
         if node.op is LOOP:
             sweep.visit_loop(node, path)
-        elif node.op is not FINAL:
+        elif node.op is not FINAL and node not in shifts:
             sweep.visit(node, numbers)
     return [sweep.gradient(target) for target in targets]
 
@@ -90,7 +107,8 @@ def checked_upstream(builder: OpBuilder, gradient: Node, output: Node, shape: Sh
     given = gradient.type.shape
     if broadcast(shape, given) != shape:
         raise BadValue(f"an upstream gradient has shape {given}, but its output {shape}")
-    refuse_complex(gradient)
+    if _is_complex(gradient) and not _is_complex(output):
+        raise BadType("an upstream gradient is complex, but its output is real")
     if gradient.type.is_weak:
         return _sum(builder, gradient, (), _gradient_dtype(output))
     return gradient
@@ -103,7 +121,6 @@ def sum_to(builder: OpBuilder, value: Node, like: Node) -> Node:
 
 
 def check_target(target: Node) -> None:
-    refuse_complex(target)
     if not _has_gradient(target):
         raise BadType(
             f"{describe(target)} is {type_name(target.type.element)}, so it has no gradient; "
@@ -131,8 +148,8 @@ class _Sweep:
 
     def visit(self, node: Node, numbers: Sequence[int]) -> None:
         flows = list(self._flows.get(node, {}).values())
-        if flows:
-            refuse_complex(node)
+        if flows and (node.op.custom or node.op is RUNNING_PRODUCT):
+            _refuse_complex(node, node.op.noun or node.op.name)
         if flows and (node.op in ADJOINTS or node.op.kind is Kind.SCAN):
             flow = reduce(self._added, (self._in_shape_of(node, flow) for flow in flows))
             back = self._moved_back if node.op in ADJOINTS else self._scanned_back
@@ -142,9 +159,21 @@ class _Sweep:
         if flows and (node.op is RESHAPE or node.op.kind is Kind.REDUCTION):
             flows = [self._undo_movement(node, flows)]
         for number in numbers if flows else ():
-            derivative = self._derivative(node, number)
             for flow in flows:
-                self._send(node.args[number], self._through(flow, derivative))
+                self._send(node.args[number], self._passed_back(flow, node, number))
+
+    def _passed_back(self, flow: _Flow, node: Node, number: int) -> _Flow:
+        is_complex = any(map(_is_complex, (node, *node.args)))
+        if is_complex and node.op.name in NOT_ANALYTIC:
+            text = NOT_ANALYTIC[node.op.name][number]
+            value = self._formula(node, text, grad=flow.value)
+            if flow.has_gaps:
+                is_gap = self._op(EQUAL, flow.value, self._builder.constant(0))
+                value = self._op(WHERE, is_gap, self._builder.constant(0), value)
+            return _Flow(value, flow.mask, flow.has_gaps)
+        if is_complex and node.op.name in ANALYTIC:
+            return self._through(flow, self._formula(node, ANALYTIC[node.op.name][number]))
+        return self._through(flow, self._derivative(node, number))
 
     def visit_loop(self, loop: Node, active: Collection[Node]) -> None:
         """Send what has reached a loop's results straight to what it reads, times their
@@ -187,7 +216,7 @@ class _Sweep:
                 self._send(gather.args[0], _Flow(entry.gradient_of_table(total), has_gaps=True))
 
     def _chained(self, tangent: Node, node: Node, number: int) -> Node:
-        refuse_complex(node)
+        _refuse_complex(node, "a loop")
         derivative = self._derivative(node, number)
         return self._masked(self._through(_Flow(tangent, has_gaps=True), derivative))
 
@@ -198,7 +227,7 @@ class _Sweep:
 
     def _undo_movement(self, node: Node, flows: Sequence[_Flow]) -> _Flow:
         """Add up all that has reached a reduction or a reshape, in the shape of its argument."""
-        value, mask, has_gaps = reduce(
+        value, mask, has_gaps, _ = reduce(
             self._added, (self._in_shape_of(node, flow) for flow in flows)
         )
         move, shape = RESHAPE if node.op is RESHAPE else BROADCAST, node.args[0].type.shape
@@ -212,8 +241,10 @@ class _Sweep:
         args, result = [Array(builder, arg) for arg in node.args], Array(builder, node)
         given = Array(builder, self._masked(flow)).as_dtype(flow.value.type.dtype)
         value = ADJOINTS[node.op](given.broadcast_to(result.shape), args, node.attrs, number)
-        has_gaps = flow.has_gaps or flow.mask is not None or not _reads_all_of(node, number)
-        return _Flow(value.node, has_gaps=has_gaps)
+        had_gaps = flow.has_gaps or flow.mask is not None
+        is_piece = node.op is VIEW and value.node.op is UPDATE and is_zeros(value.node.args[0])
+        pieces = (_Piece(value.node, had_gaps),) if is_piece else ()
+        return _Flow(value.node, None, had_gaps or not _reads_all_of(node, number), pieces)
 
     def _scanned_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
         """Send gradient back through a scan, by scanning the other way. Nothing is divided, so a
@@ -251,8 +282,12 @@ class _Sweep:
         return _Flow(total, builder.call(RESHAPE, [mask], shape=node.type.shape), flow.has_gaps)
 
     def _derivative(self, node: Node, number: int) -> Node:
+        return self._formula(node, derivative_text(node.op, number))
+
+    def _formula(self, node: Node, text: str, **more: Node) -> Node:
+        """Build a text over a node's operands and its result."""
         op = node.op
-        scope = {"result": node, "axis": node.attrs.get("axis")}
+        scope = {"result": node, "axis": node.attrs.get("axis"), **more}
         scope |= zip(op.operands, node.args, strict=False)
         ops = BUILTIN
         if op.custom:
@@ -260,34 +295,52 @@ class _Sweep:
             ops = {**PUBLIC, **self._user_ops, op.name: whole}
             outputs = zip(op.custom.outputs, whole.parts, strict=True)
             scope |= {name: self._builder.call(part, node.args) for (name, _), part in outputs}
-        return formula(
-            self._builder, derivative_text(op, number), scope, as_operator=False, ops=ops
-        )
+        return formula(self._builder, text, scope, as_operator=False, ops=ops)
 
     def _through(self, flow: _Flow, derivative: Node) -> _Flow:
-        value, mask, has_gaps = flow
+        value, mask, has_gaps, _ = flow
         if derivative.op is WHERE and any(is_constant(arg, 0) for arg in derivative.args[1:]):
             condition, derivative, otherwise = derivative.args
             if not is_constant(otherwise, 0):
                 condition, derivative = self._op(LOGICAL_NOT, condition), otherwise
             mask = condition if mask is None else self._op(LOGICAL_AND, mask, condition)
+        if _is_complex(derivative):
+            derivative = self._op(CONJUGATE, derivative)
         if not is_constant(derivative, 1):
             may_be_infinite = has_gaps and derivative.op is not CONSTANT
             value = self._op(SCALED_TANGENT if may_be_infinite else MUL, value, derivative)
         return _Flow(value, mask, has_gaps)
 
     def _send(self, node: Node, flow: _Flow) -> None:
+        if _is_complex(flow.value) and not _is_complex(node):
+            flow = _Flow(self._op(REAL, flow.value), flow.mask, flow.has_gaps)
         flows, shape = self._flows.setdefault(node, {}), flow.value.type.shape
         flows[shape] = self._added(flows[shape], flow) if shape in flows else flow
 
     def _added(self, first: _Flow, second: _Flow) -> _Flow:
+        pieces = (*first.pieces, *second.pieces) if first.pieces and second.pieces else ()
+        pieces = pieces if len(pieces) <= _MOST_PIECES else ()
+        if pieces and are_tiles_of(
+            [piece.update.attrs["box"] for piece in pieces], first.value.type.shape
+        ):
+            return self._joined(pieces)
         both_masked = first.mask is not None and second.mask is not None
         mask = self._op(LOGICAL_OR, first.mask, second.mask) if both_masked else None
         total = self._op(ADD, self._masked(first), self._masked(second))
         self._additions.add(total)
         # An element is left out of the sum only if both flows leave it out.
         may_skip = [flow.has_gaps or flow.mask is not None for flow in (first, second)]
-        return _Flow(total, mask, all(may_skip) and (first.has_gaps or second.has_gaps))
+        return _Flow(total, mask, all(may_skip) and (first.has_gaps or second.has_gaps), pieces)
+
+    def _joined(self, pieces: Sequence[_Piece]) -> _Flow:
+        """Lay gradients side by side, as those of an array's halves or columns, with no zeros."""
+        builder: Any = self._builder
+        dtype = promote(*(piece.update.type.dtype for piece in pieces))
+        whole = Array(builder, pieces[0].update.args[0]).as_dtype(dtype)
+        for update, _ in pieces:
+            value = Array(builder, update.args[1])
+            whole = updated(whole, update.attrs["box"], value, is_filling=True)
+        return _Flow(whole.node, has_gaps=any(piece.has_gaps for piece in pieces))
 
     def _masked(self, flow: _Flow) -> Node:
         if flow.mask is None:
@@ -316,7 +369,7 @@ def _has_gradient(target: Node) -> bool:
 
 
 def _gradient_dtype(node: Node) -> DType:
-    return node.type.dtype if node.type.dtype.kind == "f" else FLOAT64
+    return node.type.dtype if node.type.dtype.kind in "fc" else FLOAT64
 
 
 def _broadcast_axes(shape: Shape, like: Node) -> tuple[int, ...]:
@@ -324,9 +377,13 @@ def _broadcast_axes(shape: Shape, like: Node) -> tuple[int, ...]:
     return tuple(axis for axis, (have, want) in pairs if have != want)
 
 
-def refuse_complex(node: Node) -> None:
-    if node.type.dtype.kind == "c":
+def _is_complex(node: Node) -> bool:
+    return node.type.dtype.kind == "c"
+
+
+def _refuse_complex(node: Node, what: str) -> None:
+    if any(map(_is_complex, (node, *node.args))):
         raise BadType(
-            f"gradients through complex values are not supported, and {describe(node)} is "
-            f"{node.type.dtype}; use real and imaginary parts"
+            f"{what} has no gradient through complex values, such as {describe(node)}; use real "
+            "and imaginary parts"
         )

@@ -36,6 +36,7 @@ from rtckern.ir.primitives import (
     RANDOM,
     RESHAPE,
     RESULT,
+    SCATTER,
     SEQUENCE,
     SIZE_OF,
     VARIABLE,
@@ -88,7 +89,7 @@ class Inference(OpBuilder):
     def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
         super().__init__()
         self.call_type = call
-        self.has_loops = False
+        self.has_loops = self.has_scatters = False
         self._values = values
         self._numbers: dict[Hashable, Node] = {}
         self._loops = LoopTyper(self)
@@ -142,6 +143,7 @@ class Inference(OpBuilder):
         return super().apply(name, args, keywords)
 
     def move(self, op: Op, args: Sequence[Node], shape: Shape, **attrs: Any) -> Node:
+        self.has_scatters |= op is SCATTER
         result = Type(args[0].type.dtype, shape, args[0].type.is_weak)
         return self.noted(self.add(op, tuple(args), attrs, result))
 

@@ -22,8 +22,9 @@ from rtckern.transforms.loop_types import check_loops
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
-    from rtckern.transforms import reproducible
+    from rtckern.transforms import reproducible, row_scatters
 else:
+    row_scatters = LazyModule("rtckern.transforms.row_scatters")
     reproducible = LazyModule("rtckern.transforms.reproducible")
 
 
@@ -49,6 +50,8 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
     check_loops(stores if inference.has_loops else ())
     if call.modes.is_deterministic:
         stores = reproducible.with_reproducible_sums(inference, stores)
+    elif inference.has_scatters:
+        stores = row_scatters.with_row_scatters(inference, stores)
     return Graph(graph.operands, tuple(stores), tuple(inference.assertions), inference.domain)
 
 

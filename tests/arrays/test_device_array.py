@@ -35,7 +35,6 @@ def test_round_trip(target, array):
 
 
 @pytest.mark.parametrize(
-    "view",
     [
         lambda a: a[1:, ::2].T,
         lambda a: a[-1],

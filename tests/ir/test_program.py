@@ -5,8 +5,9 @@ import pytest
 
 import rtckern as rk
 from rtckern.ir.program import Storage
-from rtckern.ir.stage import Fusion
 from rtckern.ir.verifier import verify_program
+from rtckern.schedule.cost import OnChip
+from rtckern.targets.chip import H100
 from rtckern.tools.describe import describe_call
 from tests.support.helpers import refused
 
@@ -18,7 +19,7 @@ def centred(x):
 @pytest.fixture
 def program():
     described = describe_call(rk.fuse(centred)._dispatcher, [np.ones((5, 4), "f4")], {})
-    return described.plan.program(Fusion.ROWS)
+    return described.plan.program(OnChip(H100))
 
 
 def test_the_printer_shows_each_buffer_and_each_access():

@@ -9,9 +9,9 @@ from scipy import special
 
 import rtckern as rk
 from rtckern.codegen.render import render
-from rtckern.fusion.plan import Plan
-from rtckern.ir.stage import Fusion
+from rtckern.ir.cost import Cost
 from rtckern.schedule import layout as schedule_layout
+from rtckern.schedule.cost import OnChip
 from rtckern.schedule.resident.sharing import Sharer
 from rtckern.targets.chip import H100, Chip
 from rtckern.targets.devices import find_device
@@ -283,7 +283,7 @@ def test_rows_beyond_the_chip_are_read_twice(function):
 @pytest.mark.parametrize("length", [37, 20_001, 70_000, 200_000, 600_000])
 def test_each_card_gets_what_fits_it(capability, length):
     x, kernel, chip = np.zeros((4, length), "f2"), rk.fuse(softmax), Chip.of(capability)
-    launches = describe_call(kernel._dispatcher, [x], {}).schedule(chip).launches
+    launches = describe_call(kernel._dispatcher, [x], {}).schedule(chip).steps
     assert all(launch.layout.shared_bytes <= chip.shared_bytes for launch in launches)
     assert all(launch.layout.cluster <= chip.most_cluster for launch in launches)
     room = chip.shared_bytes * chip.most_cluster
@@ -296,7 +296,7 @@ def test_each_card_gets_what_fits_it(capability, length):
 def test_both_targets_run_the_same_text():
     x = np.zeros((4, 200_000), "f2")
     described = describe_call(rk.fuse(softmax)._dispatcher, [x], {})
-    [(stage, layout)] = described.schedule(H100).launches
+    [(stage, layout)] = described.schedule(H100).steps
     cuda, cpu = (render(stage.body, layout.loop, target).text for target in ("cuda", "cpu"))
     loop = cuda[cuda.index("enum { THREADS") : cuda.index('extern "C"')]
     assert loop.strip() in cpu
@@ -360,7 +360,8 @@ def test_cheaper_math_is_only_for_16_bits():
     assert not is_cheap("x / sum(x)", "float32")
     assert not is_cheap("x / amax(x)", "float16")  # NumPy's bits can be had
     assert not is_cheap("cast(x / sum(x), 'float32')", "float16")
-    assert not is_cheap("mean(exp(x) / 3)", "float16")
+    assert not is_cheap("mean(exp(x) / 3)", "float32")
+    assert not is_cheap("floor(x / sum(x))", "float16")
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -374,13 +375,12 @@ def test_64_bit_indices(target, path, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(3, 1001), (70, 4096), (3, 70_000), (300, 5)], ids=str)
 def test_rows_that_cannot_stay_are_read_again(target, shape, monkeypatch):
-    """As a chunk's are, on a card with little room: it has no other fusion to fall back on."""
+    """As a chunk's are, on a card with little room: its stage cannot be split any more."""
     monkeypatch.setattr(Sharer, "_in_registers", lambda self: ())
     monkeypatch.setattr(Sharer, "_in_shared_memory", lambda self: ())
     x, w = sample(shape, "i2"), weights(shape, 1, "i2")
     kernel = rk.fuse(invented)
-    program = Plan.program
-    monkeypatch.setattr(Plan, "program", lambda plan, fusion: program(plan, Fusion.ROWS))
+    monkeypatch.setattr(OnChip, "cost", lambda *args: Cost(0))
     assert "memory" in traits(launches_of(kernel, x, w, 1))
     for result, wanted in zip(kernel(*on_device(x, w), 1), invented(x, w, 1), strict=True):
         assert_same(result, wanted)

@@ -126,7 +126,7 @@ def compiles():
 def launches_of(kernel, *operands, chip=H100, **keywords):
     """The schedule of a call. It is an H100's by default, whichever card runs the tests."""
     described = describe_call(kernel._dispatcher, operands, keywords)
-    return described.schedule(chip).launches
+    return described.schedule(chip).steps
 
 
 def code_of(page):

@@ -134,10 +134,12 @@ def _differentiable(
             ]
         )
         unused = [n for n, gradient in enumerate(upstream) if _is_zero(gradient)]
-        operands += [0.0 if n in unused else gradient for n, gradient in enumerate(upstream)]
+        operands += [
+            0.0 if n in unused else _conjugate(gradient) for n, gradient in enumerate(upstream)
+        ]
         gradient = kernel.gradient(list(wrt), unused)
         results = _differentiable(gradient, _varying_alike(operands), backward_keywords(keywords))
-        gradients = dict(zip(wrt, results, strict=True))
+        gradients = dict(zip(wrt, map(_conjugate, results), strict=True))
         typed = zip(places, types, strict=True)
         return tuple(
             _sharded_as(kind, gradients[n]) if n in gradients else None for n, kind in typed
@@ -145,6 +147,11 @@ def _differentiable(
 
     call.defvjp(forward, backward, symbolic_zeros=True)
     return call(*arrays.values())
+
+
+def _conjugate(gradient: Any) -> Any:
+    """JAX's complex gradients are the conjugates of ours, which are torch's."""
+    return gradient.conj() if jax.numpy.iscomplexobj(gradient) else gradient
 
 
 def _sharded_as(primal_type: Any, gradient: Any) -> Any:

@@ -11,6 +11,7 @@ from rtckern.ir.dtypes import INT32, INT64
 from rtckern.ir.geometry import box_at
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
+from rtckern.ir.sizes import untraced
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.movement import (
     along,
@@ -24,6 +25,8 @@ from rtckern.ops.indexing.movement import (
 )
 
 Attrs = Mapping[str, Any]
+
+_MOST_COMPARED = 4  # elements that are gathered from each row
 
 
 def _view(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
@@ -91,10 +94,26 @@ def _update(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array
 def _gather(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
     x, axes, given = args[0], attrs["axes"], iter(args[1:])
     indices = [next(given) if axis is None else axis for axis in axes]
-    if any(size > 1 and axes.count(axis) != 1 for axis, size in enumerate(g.shape)):
+    picking = [axis for axis, size in enumerate(g.shape) if size > 1 and axes.count(axis) != 1]
+    if not picking:
+        return _by_comparison(g, x, indices)
+    (axis, *others), count = picking, g.shape[picking[0]]
+    if others or axis in axes or count > _MOST_COMPARED:
         return scattered(g.full(x.shape), gathered(x.positions(), g.shape, indices), g, Combine.ADD)
 
-    # Each row gives one element, so a comparison does what a scatter would.
+    def taken(array: Any, turn: int) -> Any:
+        is_array = isinstance(array, Array)
+        return along(array.broadcast_to(g.shape), axis, turn, turn + 1) if is_array else array
+
+    turns = range(untraced(count))
+    return reduce(
+        add, (_by_comparison(taken(g, n), x, [taken(i, n) for i in indices]) for n in turns)
+    )
+
+
+def _by_comparison(g: Array, x: Array, indices: Sequence[Array | int]) -> Array:
+    """Undo a gather of one element from each row. A comparison does what a scatter would."""
+    axes = [None if isinstance(index, Array) else index for index in indices]
     steps = [[int(source == axis and n > 1) for source in axes] for axis, n in enumerate(g.shape)]
 
     def along_rows(array: Array) -> Array:

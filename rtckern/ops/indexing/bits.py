@@ -14,7 +14,7 @@ OPS: list[Op] = []
 
 
 @array_op(OPS, aliasing=Aliasing.BYTES)
-def view(a: Array, dtype: DType | None = None) -> Array:
+def reinterpret(a: Array, dtype: DType | None = None) -> Array:
     """The same bytes as another dtype. If that has another size, so has the last axis."""
     a = a.as_dtype(a.dtype)
     if dtype is None or dtype is a.dtype:
@@ -26,10 +26,12 @@ def view(a: Array, dtype: DType | None = None) -> Array:
             raise BadValue(f"the last axis does not divide into elements of {dtype.itemsize} bytes")
     if a.dtype.kind == "c":
         return (
-            view(_interleaved([a.op("real"), a.op("imag")]), dtype) if a.ndim else _same(a, dtype)
+            reinterpret(_interleaved([a.op("real"), a.op("imag")]), dtype)
+            if a.ndim
+            else _same(a, dtype)
         )
     if dtype.kind == "c" and dtype.itemsize != a.dtype.itemsize:
-        real, imag = _dealt(view(a, dtype.real), 2)
+        real, imag = _dealt(reinterpret(a, dtype.real), 2)
         return real.op("complex", imag)
     if dtype.itemsize == a.dtype.itemsize:
         return _same(a, dtype)

@@ -16,6 +16,7 @@ from rtckern.ir.sizes import as_integer, shape_neutral, untraced
 from rtckern.ops.array import Array, Typing
 from rtckern.ops.indexing.declare import as_array, as_plain
 from rtckern.ops.indexing.movement import gathered, sliced
+from rtckern.ops.ranges import range_of
 
 Index = Array | np.ndarray[Any, Any]
 
@@ -142,7 +143,8 @@ def _constant_index(x: Array, index: np.ndarray[Any, Any], size: int, shape: Sha
 
 def _always_fits(index: Array, size: int) -> bool:
     with shape_neutral():
-        return index.dtype.kind == "u" and index.dtype.bounds[1] < size
+        low, high = range_of(index.node)
+        return low >= 0 and math.isfinite(high) and high < size
 
 
 def _axes_taken(part: Any) -> int:

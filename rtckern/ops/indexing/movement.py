@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from rtckern.errors import BadIndex, BadType
 from rtckern.ir.dtypes import INT32, INT64
 from rtckern.ir.geometry import Box, Span, box_at, box_shape, skipped_axes
-from rtckern.ir.primitives import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
+from rtckern.ir.node import Node, is_constant
+from rtckern.ir.primitives import BROADCAST, EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
 from rtckern.ir.shapes import Shape, read_shape
 from rtckern.ir.sizes import as_integer
 from rtckern.ops.array import Array
@@ -100,6 +101,12 @@ def updated(x: Array, box: Box, value: Array, *, is_filling: bool = False) -> Ar
         return value
     box = tuple(span if span.size != 1 else Span(span.start, 1) for span in box)
     return x.wrap(x.builder.move(UPDATE, [x.node, value.node], x.shape, box=box, fills=is_filling))
+
+
+def is_zeros(node: Node) -> bool:
+    while node.op is BROADCAST or node.op.name == "cast":
+        (node,) = node.args
+    return is_constant(node, 0)
 
 
 def placed(x: Array, strides: Strides, value: Array) -> Array:

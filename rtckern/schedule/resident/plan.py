@@ -25,15 +25,20 @@ class ResidentLayout(NamedTuple):
 
 
 def plan_resident(
-    body: Body, rows: Reduction, columns: Sequence[Operand], batches: int, chip: Chip
+    body: Body, rows: Reduction, columns: Sequence[Operand], batches: int, segment: int, chip: Chip
 ) -> ResidentLayout | None:
     """Plan a row program, or return None if the chip has no room for its totals or column sums.
-    `columns` are the stores that take partial sums, each over the rows of one of the `batches`."""
-    access = choose_access(rows, columns, body.statement_count)
+    `columns` are the stores that take partial sums, each over the rows of one of the `batches`. A
+    `segment` has that many elements."""
+    outputs = enumerate(body.outputs)
+    per_segment = [f"out{number}" for number, out in outputs if out.per_segment]
+    access = choose_access(rows, columns, per_segment, segment, body.statement_count)
     for sharing in Sharer(body, access, chip).choices():
         layout, parts = _Planner(body, access, sharing, chip).layout(batches)
         if layout.shared_bytes <= chip.shared_bytes:
-            is_simple = access.is_inner and len(rows.reduced) == 1 and sharing.cluster == 1
+            is_simple = (
+                access.is_inner and (len(rows.reduced) == 1 or segment > 1) and sharing.cluster == 1
+            )
             is_simple &= not _streams_better(access)
             is_on_chip = sharing.residence is not Residence.MEMORY
             return ResidentLayout(layout, parts, is_on_chip, is_simple)
@@ -66,6 +71,8 @@ class _Planner:
         rows, access, sharing, builder = self._rows, self._access, self._sharing, self._builder
         length, width = access.length(sharing.width), sharing.width
         builder.number(vectors=length, group=sharing.group, run=rows.reduced[-1])
+        if access.segment > 1:
+            builder.number(segment=access.segment // width)
         parts = self._deal_rows(batches)
         block = sharing.rows, sharing.members
         builder.extents("threads", block if access.is_inner else block[::-1])
@@ -200,7 +207,9 @@ class _Planner:
         entries = warps if warps > 1 else 0  # a lone warp needs no memory
         if sharing.cluster > 1:
             entries = warps + sharing.cluster
-        half = _aligned(entries * sharing.rows * self._results * sharing.steps.totals_bytes)
+        steps = sharing.steps
+        entry_bytes = max(self._results * steps.totals_bytes, sharing.unroll * steps.scan_bytes)
+        half = _aligned(entries * sharing.rows * entry_bytes)
         builder.number(shuffles=(in_warp - 1) * lane_step, warp_shift=in_warp.bit_length() - 1)
         builder.number(warps=warps, cluster=sharing.cluster)
         builder.number(exchange_at=self._reserve(2 * half), half_bytes=half)

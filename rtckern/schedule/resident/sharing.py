@@ -49,6 +49,7 @@ class Sharing(NamedTuple):
 class Sharer:
     def __init__(self, body: Body, access: RowAccess, chip: Chip) -> None:
         self._body, self._access, self._chip, self._tuning = body, access, chip, access.tuning
+        self._in_segment = access.segment // access.width or 1  # threads
         pairs = enumerate(zip(access.rows.inputs, body.inputs, strict=True))
         self._along_rows = {
             number: operand for number, (operand, declared) in pairs if not declared.per_row
@@ -56,9 +57,13 @@ class Sharer:
         self._held = frozenset(n for n, row in self._along_rows.items() if row in access.streamed)
 
     def choices(self) -> Iterator[Sharing]:
-        """Yield the ways to share a row, the best first. Column sums work only in registers."""
+        """Yield the ways to share a row, the best first. Column sums, segments and scans work only
+        in registers."""
+        access = self._access
+        if self._in_segment != min(power_of_two_above(self._in_segment), WARP):
+            return
         yield from self._in_registers()
-        if not self._access.columns:
+        if not (access.columns or access.segment > 1 or self._body.scans):
             yield from self._in_shared_memory()
             steps = steps_of(self._body, frozenset(), math.inf)
             width = self._access.width if self._access.is_inner else 1
@@ -73,7 +78,8 @@ class Sharer:
         # To ask whether a thread has each of many narrow vectors would cost as much as the work.
         is_narrow = bool(access.slab) or width * access.itemsize < VECTOR_BYTES
         is_fitted = (is_narrow or bool(access.columns)) and access.is_large and not access.is_ragged
-        most_cluster = 1 if access.slab else min(tuning.register_cluster, self._chip.most_cluster)
+        is_in_block = access.slab or self._body.scans
+        most_cluster = 1 if is_in_block else min(tuning.register_cluster, self._chip.most_cluster)
         clusters = range(1, most_cluster + 1)
         for least_rows, cluster in itertools.product(self._rows_across(width)[:2], clusters):
             members, rows = self._block(divide_up(length, unroll * cluster), width, least_rows)
@@ -120,6 +126,7 @@ class Sharer:
             idle = self._chip.processors * tuning.most_threads // math.prod(access.rows.kept)
             wanted = line if access.columns else max(line, min(idle, tuning.most_threads))
             needed = max(needed, power_of_two_below(min(wanted, access.length(width))))
+        needed = max(needed, self._in_segment)
         must_divide = needed < WARP or access.columns  # a warp, or a processor's threads
         members = power_of_two_above(needed) if must_divide else round_up(needed, WARP)
         if access.columns and access.is_ragged:  # another row has other columns in its vectors

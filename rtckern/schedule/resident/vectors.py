@@ -27,6 +27,7 @@ class RowAccess(NamedTuple):
     tuning: RowTuning
     width: int
     is_inner: bool  # whether a vector runs along a row, or else across neighbouring rows
+    segment: int  # elements
     is_ragged: bool = False  # whether each row's vectors are moved to where they are aligned
     slab: Slab | None = None
 
@@ -42,8 +43,17 @@ class RowAccess(NamedTuple):
         return math.prod(outer) * run
 
 
-def choose_access(rows: Reduction, columns: Sequence[Operand], statements: int) -> RowAccess:
-    stores = [store for store in rows.stores if store not in columns]
+def choose_access(
+    rows: Reduction,
+    columns: Sequence[Operand],
+    per_segment: Sequence[str],
+    segment: int,
+    statements: int,
+) -> RowAccess:
+    """Choose the vectors. `per_segment` names the stores that take one value for each segment."""
+    stores = [
+        store for store in rows.stores if store not in columns and store.name not in per_segment
+    ]
     streamed = [operand for operand in (*stores, *rows.inputs) if _is_streamed(operand, rows)]
     itemsize = max((operand.itemsize for operand in streamed), default=WORD_BYTES)
     extent, is_inner = rows.shape[rows.lane_axis], rows.is_inner
@@ -54,7 +64,9 @@ def choose_access(rows: Reduction, columns: Sequence[Operand], statements: int) 
     most_copies = power_of_two_below(tuning.most_statements // (2 * statements))
     full = max(min(VECTOR_BYTES // itemsize, most_copies), 1)
     width = widest_vectors(full, extent, stores, rows.lane_axis)
-    access = RowAccess(rows, columns, streamed, itemsize, tuning, width, is_inner)
+    access = RowAccess(rows, columns, streamed, itemsize, tuning, width, is_inner, segment)
+    if segment > 1:  # no vector may reach into the next one
+        return access._replace(width=widest_vectors(width, segment, ()))
     is_odd = width < full if is_inner else ends_within_sector
     is_short = extent * itemsize <= (tuning.most_odd_slab_run if is_odd else tuning.most_slab_run)
     is_one_run = len(rows.reduced) == 1

@@ -29,6 +29,9 @@ inline u8 float_to_e4m3(float x) { return narrow_bits<8, 3, 7, 0x7f, 0x7f>(x); }
 //: float_to_e5m2
 inline u8 float_to_e5m2(float x) { return narrow_bits<8, 2, 15, 0x7c, 0x7e>(x); }
 
+//: to_integer
+template <class I, class T> I to_integer(T x) { return saturate<I>(x); }
+
 //: to_float32
 // In vectorised code, GCC 12 would turn double(float(x)) into x.
 inline float to_float32(double x) {

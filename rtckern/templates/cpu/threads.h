@@ -30,9 +30,9 @@ struct Threads {
         }
     }
 
-    template <auto FROM, auto TO>
-    void exchange(int mask) {
-        for (int n = 0; n < count; ++n) all[n].*TO = all[n ^ mask].*FROM;
+    template <class From, class To>
+    void exchange(From from, To to, int mask) {
+        for (int n = 0; n < count; ++n) to(all[n]) = from(all[n ^ mask]);
     }
 
     void join_cluster() {}

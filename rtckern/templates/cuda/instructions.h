@@ -83,6 +83,25 @@ __device__ inline u8 float_to_e5m2(float x) {
 #endif
 }
 
+//: to_integer
+// From a float to at most 32 bits, the instruction itself saturates and turns NaN into 0.
+template <class I, class T>
+__device__ I to_integer(T x) {
+    if constexpr (sizeof(T) == 8 || sizeof(I) == 8) {
+        return saturate<I>(x);
+    } else {
+        constexpr int KIND = I(-1) < I(1) ? -int(sizeof(I)) : sizeof(I);
+        u32 whole;
+        if constexpr (KIND == -4) asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(whole) : "f"(x));
+        if constexpr (KIND == -2) asm("cvt.rzi.s16.f32 %0, %1;" : "=r"(whole) : "f"(x));
+        if constexpr (KIND == -1) asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(whole) : "f"(x));
+        if constexpr (KIND == 1) asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(whole) : "f"(x));
+        if constexpr (KIND == 2) asm("cvt.rzi.u16.f32 %0, %1;" : "=r"(whole) : "f"(x));
+        if constexpr (KIND == 4) asm("cvt.rzi.u32.f32 %0, %1;" : "=r"(whole) : "f"(x));
+        return I(whole);
+    }
+}
+
 //: to_float32
 __device__ inline float to_float32(double x) { return float(x); }
 

@@ -25,7 +25,7 @@ struct Threads {
     }
 
     template <auto TOTALS> __device__ __forceinline__ void add_across(int mask) { (own.*TOTALS).add(across(own.*TOTALS, mask)); }
-    template <auto FROM, auto TO> __device__ __forceinline__ void exchange(int mask) { own.*TO = across(own.*FROM, mask); }
+    template <class From, class To> __device__ __forceinline__ void exchange(From from, To to, int mask) { to(own) = across(from(own), mask); }
 
     // Blocks send each other totals, and count the bytes that arrive in one of two barriers, which
     // lie at the start of shared memory. No block ends before all that is sent to it has come.

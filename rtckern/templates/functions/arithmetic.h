@@ -50,6 +50,17 @@ __device__ __forceinline__ T divide_by_shared(T a, T b) {
     return quotient;
 }
 
+//: divide_unless_tiny
+// The same without a branch, so a quotient under 2 ** -100 may be an ULP off. All that depends on b
+// alone is shared: a power of two brings it into [0.5, 1), or as near as can be.
+__device__ __forceinline__ float divide_unless_tiny(float a, float b) {
+    const float scale = bit_cast<float>(max(0x7e800000 - (bit_cast<i32>(b) & 0x7f800000), 0x00800000));
+    const float divisor = b * scale, reciprocal = 1 / divisor;
+    const float scaled = a * scale, near = scaled * reciprocal;
+    const float corrected = fma(fma(-divisor, near, scaled), reciprocal, near);
+    return fabs(corrected) > 0 ? corrected : near;  // which keeps infinities, and the sign of 0
+}
+
 //: leading_bits
 // Read as floats, they keep the order of doubles of ordinary size, and are quicker to compare.
 __device__ inline float leading_bits(float x) { return x; }

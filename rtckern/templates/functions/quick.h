@@ -16,11 +16,21 @@ __device__ inline float quick_divide(float a, float b) {
     return a * scale * approximate_reciprocal(b * scale);
 }
 
-//: quick_share
-// With one correction it has the bits of a / b, unless that is all but subnormal.
-__device__ inline float quick_share(float a, float b) {
-    const float reciprocal = 1 / b, near = a * reciprocal, corrected = fma(fma(-b, near, a), reciprocal, near);
-    return fabs(corrected) > 0 ? corrected : near;  // which keeps infinities, and the sign of 0
+//: reciprocal_of_large
+// Scaled, because the instruction flushes subnormals.
+__device__ inline float reciprocal_of_large(float x) { return 0.25f * approximate_reciprocal(0.25f * x); }
+
+//: quick_log
+// Near 1 the instruction's error is not relative to the result, so a series takes over.
+__device__ inline float quick_log(float x) {
+    const float d = x - 1;
+    return fabs(d) < 0.125f ? d * polynomial(d, 1, -0.499987509, 0.3333102, -0.253262878, 0.203740179) : approximate_log2(x) * float(LN2);
+}
+
+//: quick_tanh
+__device__ inline float quick_tanh(float x) {
+    const float far = fma(-2.0f, approximate_reciprocal(1 + approximate_exp2(x * float(2 / LN2))), 1.0f);
+    return fabs(x) < 0.25f ? x * polynomial(x * x, 1, -0.333246056, 0.128770667) : far;
 }
 
 //: quick_sqrt

@@ -78,6 +78,109 @@ __device__ __forceinline__ void all_reduce(Threads<Thread>& threads, const Args&
     threads.each([&](Thread& self) { ++self.exchanges; });
 }
 
+//: ForEachVector reduce_segments
+// Totals for each of a thread's vectors. A segment's vectors belong to neighbours in a warp.
+template <class Totals, int UNROLL>
+struct ForEachVector {
+    Totals of[UNROLL];
+    __device__ __forceinline__ void add(const ForEachVector& more) {
+        #pragma unroll
+        for (int u = 0; u < UNROLL; ++u) of[u].add(more.of[u]);
+    }
+};
+
+template <auto SEGMENTS, class Thread>
+__device__ __forceinline__ void reduce_segments(Threads<Thread>& threads, int members) {
+    #pragma unroll
+    for (int mask = 1; mask < 32; mask *= 2) {
+        if (mask < members) threads.template add_across<SEGMENTS>(mask);
+    }
+}
+
+//: RowScan all_scan
+// A thread's part in a scan along a row. "Before" means earlier in the scan's own direction.
+template <class T, int UNROLL, class Combine, bool IS_REVERSED>
+struct RowScan {
+    typedef Pack<T, UNROLL> Totals;
+    Totals own, others;  // for each vector: the total of a group of threads, and of the next group
+    Totals before;       // the total of that group's vectors before its own
+    T identity;
+
+    static __device__ __forceinline__ int in_order(int n, int count) { return IS_REVERSED ? count - 1 - n : n; }
+    __device__ __forceinline__ void clear(T nothing) { own = before = filled<UNROLL>(identity = nothing); }
+
+    template <bool IS_EXCLUSIVE, int N>
+    __device__ __forceinline__ void scan_lanes(int u, Pack<T, N>& terms) {
+        #pragma unroll
+        for (int n = 0; n < N; ++n) {
+            T& term = terms[in_order(n, N)];
+            const T earlier = own[u];
+            own[u] = n ? Combine()(earlier, term) : term;
+            term = IS_EXCLUSIVE ? earlier : own[u];
+        }
+    }
+
+    __device__ __forceinline__ void meet(bool is_upper) {
+        #pragma unroll
+        for (int u = 0; u < UNROLL; ++u) {
+            if (is_upper != IS_REVERSED) before[u] = Combine()(others[u], before[u]);
+            own[u] = is_upper != IS_REVERSED ? Combine()(others[u], own[u]) : Combine()(own[u], others[u]);
+        }
+    }
+
+    __device__ __forceinline__ void meet_warps(const Totals* of_warps, int gap, int own_warp, int warps) {
+        own = filled<UNROLL>(identity);
+        #pragma unroll 1
+        for (int n = 0; n < warps; ++n) {
+            others = of_warps[in_order(n, warps) * gap];
+            #pragma unroll
+            for (int u = 0; u < UNROLL; ++u) {
+                if (in_order(n, warps) == own_warp) before[u] = Combine()(own[u], before[u]);
+                own[u] = Combine()(own[u], others[u]);
+            }
+        }
+    }
+
+    template <int N>
+    __device__ __forceinline__ void finish(Held<T, N> (&vectors)[UNROLL]) {
+        T passed = identity;
+        #pragma unroll
+        for (int n = 0; n < UNROLL; ++n) {
+            const int u = in_order(n, UNROLL);
+            const T start = Combine()(passed, before[u]);
+            #pragma unroll
+            for (T& lane : vectors[u].pack.lanes) lane = Combine()(start, lane);
+            passed = Combine()(passed, own[u]);
+        }
+    }
+};
+
+// Turns VECTORS, each scanned by itself, into the scan of the whole row.
+template <auto SCAN, auto VECTORS, class Thread, class Args>
+__device__ __forceinline__ void all_scan(Threads<Thread>& threads, const Args& args, int rows) {
+    #pragma unroll
+    for (int mask = 1; mask < 32; mask *= 2) {
+        if (!(args.shuffles & mask)) continue;
+        threads.exchange([](Thread& self) -> auto& { return (self.*SCAN).own; }, [](Thread& self) -> auto& { return (self.*SCAN).others; }, mask);
+        threads.each([&](Thread& self) { (self.*SCAN).meet(self.thread & mask); });
+    }
+    if (args.warps > 1) {
+        const auto of_warps = [&](Thread& self) {
+            auto totals = (self.*SCAN).own;
+            return (decltype(totals)*)(self.shared + args.exchange_at + self.exchanges % 2 * args.half_bytes) + self.row;
+        };
+        threads.each([&](Thread& self) {
+            if (self.member % 32 == 0) of_warps(self)[self.member / 32 * rows] = (self.*SCAN).own;
+        });
+        threads.sync();
+        threads.each([&](Thread& self) {
+            (self.*SCAN).meet_warps(of_warps(self), rows, self.member / 32, args.warps);
+            ++self.exchanges;
+        });
+    }
+    threads.each([&](Thread& self) { (self.*SCAN).finish(self.*VECTORS); });
+}
+
 //: slab_shift
 // A block's slabs are copied as they lie: to the same address, modulo 16. `slab` has the copy's
 // place, the elements for one block, and all the elements.

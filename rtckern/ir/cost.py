@@ -1,0 +1,20 @@
+"""The fuser knows no card. It asks a Machine what a stage would cost there."""
+
+from typing import NamedTuple, Protocol
+
+from rtckern.ir.program import Program
+from rtckern.ir.stage import Stage
+
+
+class Cost(NamedTuple):
+    nbytes: int  # that memory could move in the time that the stage takes
+    is_least: bool = True  # whether that is just what it moves, so that no other way is cheaper
+    objection: str = ""  # why the machine cannot run it, if it cannot
+
+
+class Machine(Protocol):
+    @property
+    def needs_slices(self) -> bool:
+        """Tell whether each access must be a slice, so that a stencil's edges need stages."""
+
+    def cost(self, stage: Stage, buffers: Program) -> Cost: ...

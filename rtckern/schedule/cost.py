@@ -1,0 +1,57 @@
+"""What a stage costs on a chip, counted in the bytes that memory could move in the same time."""
+
+import math
+from typing import NamedTuple
+
+from rtckern.ir.cost import Cost
+from rtckern.ir.program import Program
+from rtckern.ir.shapes import memory_order
+from rtckern.ir.stage import Stage
+from rtckern.schedule.launches import Scheduler
+from rtckern.schedule.layout import SECTOR_BYTES
+from rtckern.targets.chip import Chip
+
+# A row program that needs a cluster, or whose vectors run across rows, takes a tenth more.
+_UNUSUAL_SHARE = 10
+
+
+class OnChip(NamedTuple):
+    chip: Chip
+    needs_slices: bool = False
+
+    def cost(self, stage: Stage, buffers: Program) -> Cost:
+        moved = stage.bytes_moved(buffers.specs)
+        wasted = _wasted_bytes(stage, buffers) if stage.axes else 0
+        if not stage.body.is_row_program:
+            return Cost(moved + wasted, not wasted)
+        rows = Scheduler(buffers, self.chip).row_program(stage)
+        if rows.objection:
+            return Cost(moved, objection=rows.objection)
+        if not rows.is_simple:
+            wasted += moved // _UNUSUAL_SHARE
+        return Cost(moved + wasted, rows.is_simple and not wasted)
+
+
+def _wasted_bytes(stage: Stage, buffers: Program) -> int:
+    """Count the rest of each sector that a transposed operand moves. Only an elementwise loop has
+    tiles for those."""
+    operands = []
+    for access in (*stage.reads, *stage.writes):
+        spec = buffers.specs[access.buffer]
+        strides = access.strides(spec, len(stage.shape))
+        is_whole = all(
+            stride or size == 1 for stride, size in zip(strides, stage.shape, strict=True)
+        )
+        if is_whole and not (access.is_indirect or access.buffer.startswith("iota[")):
+            operands.append((spec.dtype.itemsize, strides))
+    fastest = [
+        [axis for axis in memory_order(stage.shape, [strides]) if stage.shape[axis] != 1][-1:]
+        for _, strides in operands
+    ]
+    usual = max(fastest, key=fastest.count, default=[])
+    return math.prod(stage.shape) * sum(
+        max(min(abs(strides[axis]), SECTOR_BYTES) - itemsize, 0)
+        for (itemsize, strides), own in zip(operands, fastest, strict=True)
+        for axis in usual
+        if own != usual
+    )
