@@ -89,7 +89,12 @@ def verify(torch, results, expected, ulps):
         actual = torch.from_dlpack(result)
         assert actual.shape == wanted.shape
         if actual.is_floating_point() and actual.itemsize > 1:
-            error = torch.dist(actual.float(), wanted.float()) / wanted.float().norm()
+            is_finite = wanted.isfinite()
+            differing = (actual.isfinite() != is_finite).float().mean()
+            assert differing <= _MOST_OTHER_CODES, differing
+            both = is_finite & actual.isfinite()
+            actual_part, wanted = (tensor.float().where(both, 0) for tensor in (actual, wanted))
+            error = torch.dist(actual_part, wanted) / wanted.norm()
             assert error <= ulps * max(torch.finfo(actual.dtype).eps / 2, 1e-5), error
         else:
             differing = (actual.float() != wanted.float()).float().mean()

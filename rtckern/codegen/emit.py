@@ -119,7 +119,7 @@ class Statements:
                 self.names[node] = text
             elif node.op is LOOP:
                 self._loop(node, open_carries)
-            elif node.op is FINAL:
+            elif node.op is FINAL and node not in self._given:
                 self.names[node] = self._finals[node.args[0]][node.attrs["index"]]
             else:
                 value = text if node in self._given else self._filled_in(node, text)
@@ -283,7 +283,7 @@ class Statements:
         stream = self._stream(f"Table<{node.type.dtype.storage}", node)
         position = self.streams[-1].position
         is_run = "false" if position is None else f"is_run({self._body.inputs[position].name})"
-        return f"{stream}.next(lane, {{0}} + ({{1}} + {{2}}), {is_run})"
+        return f"{stream}.next(lane, {{0}} + {{2}} + {{1}}, {is_run})"
 
     def _stream(self, type: str, node: Node) -> str:
         *keys, position = node.args

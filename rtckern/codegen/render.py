@@ -113,14 +113,18 @@ def render(
         """Tell whether a vector has adjacent positions, and one seed and offset."""
         if stream.position is None:
             return False
-        wanted = {stream.position: AccessPattern.ADJACENT} | dict.fromkeys(
-            stream.keys, AccessPattern.SAME
-        )
+        wanted = {stream.position: ("adjacent", "aligned")} | dict.fromkeys(stream.keys, ("same",))
         return stream.position not in stream.keys and all(
-            inputs[n].pattern == mode.value
+            inputs[n].pattern in modes
             and not (loop.variant in ("straddle", "short") and inputs[n].has_strides)
-            for n, mode in wanted.items()
+            for n, modes in wanted.items()
         )
+
+    def declaration(stream: Stream, width: str) -> str:
+        if not is_one_run(stream):
+            return f"{stream.type}, 1>"
+        is_aligned = stream.position is not None and inputs[stream.position].pattern == "aligned"
+        return f"{stream.type}, {width}{', true' if is_aligned else ''}>"
 
     entry = entry_name(body, loop) + ("_each" if table_bytes else "")
     constants = {"THREADS": THREADS, **dict(loop.constants)}
@@ -138,7 +142,7 @@ def render(
         "outputs": outputs,
         "stores": [out for out in outputs if not out.is_reduced],
         "totals": [out for out in outputs if out.reducer],
-        "is_one_run": is_one_run,
+        "declaration": declaration,
         "entry": entry,
         "table_bytes": table_bytes,
         "is_spilled": is_spilled,

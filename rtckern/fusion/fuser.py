@@ -94,7 +94,7 @@ class Fuser:
         larger = self._fused(members, parts)
         if isinstance(larger, str):
             return larger
-        is_alike = group.axes in ((), candidate.group.axes) and not group.stores[0].scan
+        is_alike = not candidate.group.axes or group.axes in ((), candidate.group.axes)
         if not (is_alike or self._shares_data(candidate.parts, group)):
             return "it reads other arrays"
         objection = is_careful and self._objection(larger.group, [candidate.group, group])

@@ -6,7 +6,7 @@ the loop, with its vectors. At any other, the body computes the index and loads 
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ class Heading(NamedTuple):
     comment: tuple[str, ...]
     fast_math: bool
     function: str  # the name that its errors give
+    unit_strides: Container[Stride] = ()  # those that are known to be 1
 
 
 def argument_name(index: int) -> str:
@@ -62,7 +63,7 @@ def argument_name(index: int) -> str:
 def build_stage(group: Group, walks: Walks, labels: Sequence[str], heading: Heading) -> Stage:
     """Build a group's stage. `labels` describes each of the plan's launch arguments."""
     given = Parameters(group)
-    builder = _BodyBuilder(group, given, walks, labels, heading.function)
+    builder = _BodyBuilder(group, given, walks, labels, heading)
     outputs, writes = zip(*map(builder.output, group.stores), strict=True)
 
     def body(*interior: Node) -> Body:
@@ -78,7 +79,7 @@ def build_stage(group: Group, walks: Walks, labels: Sequence[str], heading: Head
     if not (builder.has_seams and (region := interior(group, walks.sources))):
         return stage
     given.region = region
-    builder = _BodyBuilder(region.group, given, walks, labels, heading.function)
+    builder = _BodyBuilder(region.group, given, walks, labels, heading)
     both = body(*[builder.output(store)[0].value for store in region.group.stores])
     return stage._replace(
         interior=Interior(region.box, both, tuple(given.reads), tuple(given.values))
@@ -92,10 +93,11 @@ class _BodyBuilder:
         parameters: Parameters,
         walks: Walks,
         labels: Sequence[str],
-        function: str,
+        heading: Heading,
     ) -> None:
         self._group = group
-        self._function = function
+        self._function = heading.function
+        self._unit_strides = heading.unit_strides
         self._parameters = parameters
         self._labels = labels
         self._sources = sources = walks.sources
@@ -185,14 +187,18 @@ class _BodyBuilder:
             steps = iota_strides(node.type.shape, node.attrs["axis"])
             return self._as(INT64, self._integer(combined(zip(index, steps, strict=True))))
         strided = tuple(Affine(0, part.terms) if part.is_strided else ZERO for part in index)
-        terms = []
+        terms = {}
         for axis, rest in enumerate(map(Affine.minus, index, strided)):
             if rest != ZERO:
-                stride = parameters.argument(Stride(buffer, axis), INT64, "a stride")
-                terms.append(self._op(MUL, self._as(INT64, self._integer(rest)), stride))
+                terms[axis] = self._as(INT64, self._integer(rest))
+                if Stride(buffer, axis) not in self._unit_strides:
+                    stride = parameters.argument(Stride(buffer, axis), INT64, "a stride")
+                    terms[axis] = self._op(MUL, terms[axis], stride)
         table = parameters.table(buffer, dtype)
-        start = parameters.load(Access(buffer, strided, is_indirect=True), INT64, is_iota=True)
-        return self._op(LOAD_AT, table, reduce(lambda a, b: self._op(ADD, a, b), terms), start)
+        start = parameters.load(Access(buffer, strided, True, tuple(terms)), INT64, is_iota=True)
+        return self._op(
+            LOAD_AT, table, reduce(lambda a, b: self._op(ADD, a, b), terms.values()), start
+        )
 
     def _integer(self, index: Affine) -> Node:
         """Return the node that computes an index."""

@@ -1,6 +1,7 @@
 """Run all the passes in turn: from a graph and a call's types to a Program of stages."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtckern.fusion.index import Heading, argument_name
@@ -57,6 +58,17 @@ class Traits(NamedTuple):
     has_narrow_totals: bool = False  # whether autocast could change their results' dtypes
 
 
+@dataclass(frozen=True)
+class _UnitStrides:
+    """Holds the strides of 1. It looks only when asked, since that ties a plan to the answer."""
+
+    specs: Mapping[str, ArraySpec]
+
+    def __contains__(self, stride: Any) -> bool:
+        spec = self.specs.get(stride.buffer)
+        return spec is not None and spec.strides[stride.axis] == spec.dtype.itemsize
+
+
 class Plan:
     """A graph that is lowered for one call. It gives a Program for each machine.
 
@@ -87,9 +99,11 @@ class Plan:
         self._models = models
         self._labels = [describe(argument.node) for argument in arguments]
         comment = _comment(graph, call, typed, fast_math)
-        self._heading = Heading(_entry_stem(name, graph), comment, fast_math, name)
-        is_gradient = all(root.op is RESULT for root in graph.roots)
-        self._nodes = with_cheaper_math(nodes, is_gradient=is_gradient)
+        self._heading = Heading(
+            _entry_stem(name, graph), comment, fast_math, name, _UnitStrides(given)
+        )
+        self._is_gradient = all(root.op is RESULT for root in graph.roots)
+        self._nodes = nodes
         self._leaves = name_leaves(self._nodes)
         self.constants: dict[str, HostArray] = {
             leaf.buffer: node.attrs["array"]
@@ -140,7 +154,7 @@ class Plan:
         return dense_spec(type.shape, type.dtype, order_like(type.shape, self._models))
 
     def _staging(self, nodes: Sequence[Node]) -> Staging:
-        parts = partition(nodes, self._leaves)
+        parts = partition(with_cheaper_math(nodes, is_gradient=self._is_gradient), self._leaves)
 
         def buffers() -> Program:
             types = {**parts.temporaries, CHECKS: Type(BOOL)}

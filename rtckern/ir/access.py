@@ -11,6 +11,7 @@ class Access(NamedTuple):
     buffer: str
     at: IndexMap  # a strided index for each axis of the buffer
     is_indirect: bool = False  # whether the body adds an index of its own to this one
+    computed: Shape = ()  # if it is a look-up, the buffer's axes along which it does
 
     @classmethod
     def along(cls, buffer: str, axes: Any) -> "Access":

@@ -10,7 +10,7 @@ from rtckern.ir.dtypes import DTYPES, DType
 from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM, Combine
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM, SEQUENCE, Combine
 from rtckern.ir.types import Type
 from rtckern.util.forking import cached_property
 
@@ -144,7 +144,9 @@ def statement_count(nodes: Sequence[Node]) -> int:
 
 
 def _is_long_loop(node: Node) -> bool:
-    return node.op is LOOP and not 0 < (LoopParts.of(node).most_steps() or 0) <= _FEW_STEPS
+    """A draw within a loop has the state of one element, so its loop takes no vectors either."""
+    is_long = node.op is LOOP and not 0 < (LoopParts.of(node).most_steps() or 0) <= _FEW_STEPS
+    return is_long or node.op is SEQUENCE
 
 
 def _is_call(node: Node) -> bool:

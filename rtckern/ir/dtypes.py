@@ -73,7 +73,7 @@ class DType:
     def carrier(self) -> "DType":
         """Return the dtype of the arrays that hold it between tasks or chunks. No library has
         tuples."""
-        carriers = {dtype.itemsize: dtype for dtype in (INT64, COMPLEX128, _THIRTY_TWO_BYTES)}
+        carriers = {dtype.itemsize: dtype for dtype in (INT64, COMPLEX128, *_PLAIN_BYTES)}
         return carriers.get(self.itemsize, self) if self.kind == "V" else self
 
     def __repr__(self) -> str:
@@ -117,8 +117,8 @@ FLOAT4, POWERS_OF_TWO = DTYPES["float4_e2m1fn"], DTYPES["float8_e8m0fnu"]
 
 # No array has this one. It is the launch argument that a random seed becomes.
 PHILOX_KEYS = DType("keys", "V", 80, "Keys", "Keys", "0q80s", -1)
-# No user's array has this one either. It holds the largest tuples between chunks, as plain bytes.
-_THIRTY_TWO_BYTES = DType("V32", "V", 32, "", "", "", -1)
+# No user's array has these either. They hold the largest tuples between chunks.
+_PLAIN_BYTES = [DType(f"V{size}", "V", size, "", "", "", -1) for size in (32, 64)]
 
 
 def _tuple(struct: str, element: DType, itemsize: int = 16) -> DType:
@@ -133,6 +133,8 @@ STRUCTS = {
         PHILOX_KEYS,
         *(_tuple("Indexed", dtype) for dtype in DTYPES.values() if dtype.kind != "c"),
         *(_tuple("Moments", real, 4 * real.itemsize) for real in (FLOAT32, FLOAT64)),
+        *(_tuple("Comoments", real, 8 * real.itemsize) for real in (FLOAT32, FLOAT64)),
+        *(_tuple("Tilted", real, 4 * real.itemsize) for real in (FLOAT32, FLOAT64)),
         *(_tuple("AffineMap", real, 2 * real.itemsize) for real in (FLOAT32, FLOAT64)),
         *(_tuple("Exponentials", real) for real in (FLOAT32, FLOAT64)),
         *(
@@ -140,7 +142,7 @@ STRUCTS = {
             for dtype in DTYPES.values()
             if dtype.kind in "fc" and not dtype.is_narrow
         ),
-        _THIRTY_TWO_BYTES,
+        *_PLAIN_BYTES,
     )
 }
 
@@ -181,8 +183,8 @@ def as_dtype(spec: Any) -> DType:
 
 @cache
 def _from_numpy(dtype: np.dtype[Any]) -> DType:
-    if dtype == _THIRTY_TWO_BYTES.numpy:
-        return _THIRTY_TWO_BYTES
+    if plain := next((row for row in _PLAIN_BYTES if dtype == row.numpy), None):
+        return plain
     if dtype.name not in DTYPES:
         raise BadType(f"dtype {dtype} is not supported; convert to one of {', '.join(DTYPES)}")
     return DTYPES[dtype.name]

@@ -84,7 +84,8 @@ class Op:
     float64: str = ""  # as accurate as the usual code; for what follows a reduction
     by_row: str = ""  # the same bits for less, where a whole row shares the last operand
     by_shared: str = ""  # the same in float32 for still less, but a tiny result may be an ULP off
-    by_large: str = ""  # relaxed code for a last operand of at least 1
+    by_constant: str = ""  # the same, for a last operand that is a constant of ordinary size
+    by_large: str = ""  # relaxed code for a last operand that is 0 or not tiny
     carries_error: bool = False  # an operand's relative error reaches the result unamplified
     rounds_operands: bool = False  # narrow floats are rounded to their own dtype before use
     # Operands that are a "lower" or an "upper" bound, or an "exponent": a Python integer in such a

@@ -126,6 +126,9 @@ ARGUMENT = _structural("argument", "", "The launch argument at `index`.")
 CONVERT = _structural("convert", "x", "x in another compute type.")
 ROUND = _pointwise("round_to_storage", "x rounded to a narrow float.", {"f": "rounded<$S>($x)"})
 SIDE = _pointwise("side", "-1 where x is negative, else 0.", {"i": "-($x < 0)"})
+HALF_POWER = _pointwise(
+    "half_power", "a ** b, for b of 1.5, -0.5 or -1.5.", {"f": "half_power($a, $b)"}, "a, b"
+)
 KEYS = _pointwise("keys", "The Philox keys of the seed x.", {"u": "keys_of($x)"})
 
 # These occur in a stage's body.

@@ -31,7 +31,7 @@ OPS = (
        {"f": "$a / $b", "c": "complex_divide($a, $b)"}, ("1 / b", "-result / b"),
        ("divide", "true_divide"), carries_error=True, relaxed="quick_divide($a, $b)",
        is_exact=True, by_row="divide_by_shared($a, $b)", by_shared="divide_unless_tiny($a, $b)",
-       by_large="$a * reciprocal_of_large($b)"),
+       by_constant="corrected_quotient($a, $b, 1 / $b)", by_large="$a * reciprocal_of_large($b)"),
     Op("div_by_share", "a, b", "a / b, where b is at most 1 and not tiny.", Like(np.divide),
        {"f": "$a / $b", "c": "complex_divide($a, $b)"}, ("1 / b", "-result / b"),
        carries_error=True, quick="divide_unless_tiny($a, $b)", noun="dropout", public=False),

@@ -67,6 +67,11 @@ def _product(node: Node, a: Range, b: Range) -> Range | None:
     return Range(min(corners), max(corners))
 
 
+def _quotient(node: Node, a: Range, b: Range) -> Range | None:
+    is_by_constant = 0 < b.low == b.high < math.inf
+    return Range(a.low / b.low, a.high / b.low) if is_by_constant else None
+
+
 def _larger(node: Node, a: Range, b: Range) -> Range:
     return Range(max(a.low, b.low), max(a.high, b.high))
 
@@ -101,6 +106,7 @@ _RULES: dict[str, Callable[..., Range | None]] = {
     "add": _sum,
     "sub": _difference,
     "mul": _product,
+    "div": _quotient,
     "mod": _remainder,
     "bitwise_and": _masked,
     "bitwise_right_shift": _shifted_right,

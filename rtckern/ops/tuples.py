@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from rtckern.ir.dtypes import INT64, DType, ElementType, tuple_of
 from rtckern.ir.op import Kind, Op
-from rtckern.ops import arithmetic, basic, reductions, transcendental
 from rtckern.ops.rules import Resolved, first, promote
 
 
@@ -65,46 +64,26 @@ OPS = (
     _internal("sum_about", "x, centre", "The sum of differences from a centre.",
               code={"V": "$x.about($centre).sum"}, derivatives=("0", "0")),
 
-    _internal("exponential_of", "x", "exp(x), as 1 at the scale x.", code={"f": "$R::of($x)"},
+    _internal("exponentials_of", "x", "exp(x), as 1 at the scale x.", code={"f": "$R::of($x)"},
               derivatives=("0",)),
     _reducer("merge_exponentials", "A sum of exponentials, at the largest's scale.", "sum"),
     _internal("exponentials_at", "x, scale", "The sum of exp(element - scale).",
               code={"V": "$x.at($scale)"}, derivatives=("0", "0")),
+
+    _internal("comoments_of", "x, y, counts", "One pair's joint moments, or none's.",
+              code={"f": "$R::of($x, $y, $counts)"}, derivatives=("0", "0", "0")),
+    _reducer("merge_comoments", "The count, the means and the products about them.", "covariance",
+             rounds=True),
+    _internal("products_about", "x, a, b", "The sum of products of differences from a and b.",
+              code={"V": "$x.about($a, $b).products"}, derivatives=("0", "0", "0")),
+
+    _internal("tilted_of", "x, rate, weight", "weight * exp(rate * x), at the scale x.",
+              code={"f": "$R::of($x, $rate, $weight)"}, derivatives=("0", "0", "0")),
+    _reducer("merge_tilted", "A weighted sum of exponentials, at the largest's scale.", "sum",
+             rounds=True),
+    _internal("tilted_largest", "x", "Its scale.", code={"V": "$x.largest"}, derivatives=("0",)),
+    _internal("tilted_sum", "x", "The sum at its scale.", code={"V": "$x.sum"}, derivatives=("0",)),
+    _internal("tilted_moment", "x, centre", "The same, each term times its distance from a centre.",
+              code={"V": "$x.moment_about($centre)"}, derivatives=("0", "0")),
 )
 # fmt: on
-
-
-class ShiftedSum(NamedTuple):
-    """`sum(f(v - c))` is `finish(reducer(lift(v)), c)`, where `c` comes of one of `shifts`."""
-
-    struct: str
-    lift: Op
-    reducer: Op
-    finish: Op
-    shifts: tuple[Op, ...]
-    takes_mask: bool = False
-
-
-_FAMILIES = OPS, arithmetic.OPS, basic.OPS, reductions.OPS, transcendental.OPS
-_BY_NAME = {op.name: op for family in _FAMILIES for op in family}
-
-
-def _shifted_sum(struct: str, steps: str, shifts: str, *, takes_mask: bool = False) -> ShiftedSum:
-    lift, reducer, finish = (_BY_NAME[name] for name in steps.split())
-    return ShiftedSum(
-        struct, lift, reducer, finish, tuple(_BY_NAME[name] for name in shifts.split()), takes_mask
-    )
-
-
-# The key is the rule's `f`.
-SHIFTED_SUMS = {
-    _BY_NAME["square"]: _shifted_sum(
-        "Moments", "moments_of merge_moments squares_about", "sum", takes_mask=True
-    ),
-    _BY_NAME["sub"]: _shifted_sum(
-        "Moments", "moments_of merge_moments sum_about", "sum", takes_mask=True
-    ),
-    _BY_NAME["exp"]: _shifted_sum(
-        "Exponentials", "exponential_of merge_exponentials exponentials_at", "amax amax_or_least"
-    ),
-}

@@ -4,7 +4,14 @@ import math
 from collections.abc import Collection, Sequence
 
 from rtckern.ir.shapes import Shape, dense_strides
-from rtckern.schedule.layout import THREADS, Layout, LayoutBuilder, Operand, access_pattern
+from rtckern.schedule.layout import (
+    THREADS,
+    Layout,
+    LayoutBuilder,
+    Operand,
+    access_pattern,
+    aligned_look_ups,
+)
 from rtckern.schedule.tuning import Tuning
 from rtckern.util.integers import divide_up
 
@@ -52,6 +59,8 @@ def plan_flat(
     head = min(head, count)
     vectors = (count - head) // width
     leftovers = count - vectors * width
+    if variant == "within" and not leftovers:
+        patterns |= aligned_look_ups(inputs, width)
     builder = LayoutBuilder(shape, operands)
     builder.number(head=head, vectors=vectors, leftovers=leftovers)
     if strided:

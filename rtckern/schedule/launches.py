@@ -16,7 +16,6 @@ from rtckern.ir.shapes import (
     ArraySpec,
     Shape,
     dense_spec,
-    dense_strides,
     memory_order,
     reduced_shape,
 )
@@ -38,7 +37,9 @@ from rtckern.util.integers import power_of_two_below
 if TYPE_CHECKING:
     from rtckern.schedule import reduce, scan, scan_slabs, scatter, slabs, stencil
     from rtckern.schedule.resident import plan as resident
+    from rtckern.schedule.resident import rows as resident_rows
 else:
+    resident_rows = LazyModule("rtckern.schedule.resident.rows")
     reduce = LazyModule("rtckern.schedule.reduce")
     resident = LazyModule("rtckern.schedule.resident.plan")
     scan = LazyModule("rtckern.schedule.scan")
@@ -147,7 +148,10 @@ class Scheduler:
         size = (dtype or spec.dtype).itemsize
         strides = tuple([stride // size for stride in access.strides(spec, rank)])
         misalignment = (spec.misalignment + access.offset(spec)) % VECTOR_BYTES
-        return Operand(name, strides, size if dtype else 0, misalignment)
+        is_aligned = access.computed and not any(
+            spec.strides[n] % VECTOR_BYTES for n in access.computed
+        )
+        return Operand(name, strides, size if dtype else 0, misalignment, size if is_aligned else 0)
 
     def _spec(self, access: Access) -> ArraySpec:
         return self._program.specs.get(access.buffer) or self.temporaries[access.buffer]
@@ -156,40 +160,29 @@ class Scheduler:
         """Schedule a row program. Its column sums leave partial results, which a second launch
         combines."""
         stage = bundled(stage, self._program.specs)
-        shape, body = stage.shape, stage.body
-        summed = tuple(axis for axis in stage.column_axes if axis not in stage.axes)
-        batched = tuple(n for n in range(len(shape)) if summed and n not in (*summed, *stage.axes))
-        part_shape = reduced_shape(shape, summed, keepdims=True)
         inputs, outputs = self._operands(stage)
-        pairs = zip(part_shape, dense_strides(part_shape, 1), strict=True)
-        part_strides = tuple(0 if size == 1 else stride for size, stride in pairs)
-        stores, totals = list[Operand](), list[Operand]()
-        for operand, out in zip(outputs, body.outputs, strict=True):
-            if out.reducer:
-                stores.append(Operand(operand.name, part_strides, out.reducer.dtype.itemsize, 0))
-            else:
-                (totals if out.per_row else stores).append(operand)
-        is_ordered = bool(body.scans or stage.segment_axes)
-        rows = Reduction.of(shape, stage.axes, inputs, stores, totals, batched, in_order=is_ordered)
-        names = [f"out{n}" for n, out in enumerate(body.outputs) if out.reducer]
-        columns = [store for store in rows.stores if store.name in names]
-        batches = math.prod(shape[axis] for axis in batched)
-        segment = math.prod(shape[axis] for axis in stage.segment_axes)
-        is_across = not rows.is_inner and (rows.fastest in batched or is_ordered)
-        if is_across or (is_ordered and rows.fastest not in (None, stage.axes[-1])):
+        if not (described := resident_rows.describe_rows(stage, inputs, outputs)):
             return RowLaunches([], objection="the rows lie across the memory")
-        plan = resident.plan_resident(body, rows, columns, batches, segment, self._chip)
+        rows, extras = described
+        plan = resident.plan_resident(stage.body, rows, extras, self._chip)
         objection = "" if plan and plan.is_on_chip else "the rows are too long to stay on the chip"
         if plan is None:
             return RowLaunches([], objection=objection)
-        if not columns:
+        if not extras.columns:
             return RowLaunches([Launch(stage, plan.layout)], plan.is_simple, objection)
-        axes = (0, *(axis + 1 for axis in stage.column_axes if axis in stage.axes))
-        between = (plan.parts, *part_shape)
-        first, second = self._split(stage._replace(axes=summed), between, axes, range(len(between)))
-        combining = self.launches(second, may_split=False)
+        if extras.summed_run:
+            between = resident_rows.lane_sums_shape(stage, rows.order, plan.summed_lanes)
+            first, second = self._split(stage, between, stage.column_axes, rows.order)
+        else:
+            summed = tuple(axis for axis in stage.column_axes if axis not in stage.axes)
+            axes = (0, *(axis + 1 for axis in stage.column_axes if axis in stage.axes))
+            between = (plan.parts, *reduced_shape(stage.shape, summed, keepdims=True))
+            first, second = self._split(
+                stage._replace(axes=summed), between, axes, range(len(between))
+            )
+        combining = self.launches(second, may_split=bool(extras.summed_run))
         launches = [Launch(first._replace(axes=stage.axes), plan.layout), *combining]
-        return RowLaunches(launches, plan.is_simple)
+        return RowLaunches(launches, plan.is_simple, objection)
 
     def _reduction(
         self, stage: Stage, inputs: list[Operand], outputs: list[Operand], may_split: bool
@@ -201,6 +194,10 @@ class Scheduler:
         inputs, stores = (_without_unit_axes(shape, operands) for operands in (inputs, stores))
         tuning = tune([*inputs, *stores], stage.body.statement_count)
         reduction = Reduction.of(shape, axes, inputs, stores, list(totals))
+        if _is_over_all_pairs(reduction, tuning):
+            # Vectors run across the results, so that their lanes share each load.
+            order = sorted(range(len(shape)), key=lambda axis: axis not in axes)
+            reduction = Reduction.of(shape, axes, inputs, stores, list(totals), order=order)
         if any(reducer.dtype.kind == "V" for reducer in totals.values()):
             tuning = tuning.for_tuples(is_inner=reduction.is_inner)
         accumulator_bytes = sum(reducer.accumulator.itemsize for reducer in totals.values())
@@ -259,6 +256,14 @@ class Scheduler:
             names.append(f"partial[{next(self._partials)}]")
             self.temporaries[names[-1]] = dense_spec(shape, reducer.dtype, order)
         return stage.split(shape, axes, names)
+
+
+def _is_over_all_pairs(reduction: Reduction, tuning: Tuning) -> bool:
+    """Tell whether each input belongs either to the results or to the terms, and both are many."""
+    rank = len(reduction.kept)
+    strides = [operand.strides for operand in (*reduction.inputs, *reduction.stores)]
+    is_apart = not any(any(steps[:rank]) and any(steps[rank:]) for steps in strides)
+    return is_apart and min(reduction.kept[-1], reduction.reduced[-1]) >= tuning.least_paired
 
 
 def _outer_axes_first(shape: Shape, axes: Shape, reduction: Reduction, tuning: Tuning) -> Shape:

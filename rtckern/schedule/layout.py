@@ -30,6 +30,8 @@ class Operand(NamedTuple):
     strides: Shape  # in elements
     itemsize: int  # 0 for an iota
     misalignment: int
+    # If it is the strided part of a look-up whose computed part keeps vectors aligned: the table's.
+    table_itemsize: int = 0
 
     @property
     def is_streamed(self) -> bool:
@@ -63,6 +65,7 @@ class AccessPattern(enum.Enum):
     SHIFTED = "shifted"  # adjacent and small: cut out of aligned words
     RAGGED = "ragged"  # adjacent, and aligned but for the ends of a row
     ADJACENT = "adjacent"
+    ALIGNED = "aligned"  # adjacent positions in a table, whose elements there make one access
     SAME = "same"
     STRIDED = "strided"
     CYCLIC = "cyclic"  # round and round a short row
@@ -89,6 +92,18 @@ def access_pattern(
         )
     is_small = operand.itemsize < WORD_BYTES < operand.itemsize * width
     return AccessPattern.SHIFTED if is_small else AccessPattern.ADJACENT
+
+
+def aligned_look_ups(
+    operands: Sequence[Operand], width: int, axis: int = -1
+) -> dict[str, AccessPattern]:
+    """Return the patterns of the look-ups that take whole vectors, in a loop that has no others."""
+    tables = (operand._replace(itemsize=operand.table_itemsize) for operand in operands)
+    return {
+        table.name: AccessPattern.ALIGNED
+        for table in tables
+        if width > 1 and table.allows_vectors(width, axis)
+    }
 
 
 class Field(NamedTuple):
@@ -124,6 +139,7 @@ class Loop(NamedTuple):
     invariant: tuple[str, ...] = ()  # its inputs that a thread loads once for all its rows
     prefetched: tuple[str, ...] = ()  # the inputs that a block requests for a later one
     shared_strides: tuple[tuple[str, str], ...] = ()  # operands, and whose strides they use
+    fixed: tuple[tuple[str, int], ...] = ()  # numbers that would be fields, if they could change
     windows: tuple[Window, ...] = ()  # of a stencil's inputs, and then of each output
 
 

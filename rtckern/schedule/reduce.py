@@ -20,6 +20,7 @@ from rtckern.schedule.layout import (
     LayoutBuilder,
     Operand,
     access_pattern,
+    aligned_look_ups,
     overlapping_width,
     widest_vectors,
 )
@@ -113,6 +114,13 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
         is_interleaved=int(is_interleaved),
         overlaps=int(run % vectors.step_size > 0),
     )
+    rank = len(reduction.kept)
+    invariant = [
+        input.name
+        for input in reduction.inputs
+        if input.itemsize and not any(input.strides[rank:]) and vectors.rows == 1
+    ]
+    layout = layout._replace(loop=layout.loop._replace(invariant=tuple(invariant)))
     return ReduceLayout(layout, parts, is_part_fastest)
 
 
@@ -130,6 +138,8 @@ def _choose_vectors(reduction: Reduction, tuning: Tuning) -> _Vectors:
     patterns = {
         p.name: access_pattern(p, width, axis, is_anywhere=extent % width > 0) for p in operands
     }
+    if extent % width == 0:
+        patterns |= aligned_look_ups(reduction.inputs, width, axis)
     if is_inner:
         return _Vectors(width, patterns, results=1, step_size=width)
     is_ragged = extent % width > 0 and _stores_matter(reduction, width, tuning)

@@ -31,13 +31,15 @@ class Reduction(NamedTuple):
         outermost: Shape = (),
         *,
         in_order: bool = False,
+        order: list[int] | None = None,
     ) -> "Reduction":
         """Describe a reduction. The kept axes in `outermost` come first, whatever their order in
-        memory, and with `in_order` the reduced axes keep their order."""
+        memory, and with `in_order` the reduced axes keep their order. The memory's `order` is by
+        default the largest array's."""
         lead = max(
             [*stores, *inputs], key=lambda operand: _bytes_touched(shape, operand), default=None
         )
-        order = memory_order(shape, [lead.strides] if lead else [])
+        order = order or memory_order(shape, [lead.strides] if lead else [])
         fastest = next((axis for axis in reversed(order) if shape[axis] != 1), None)
         loaded = sum(operand.itemsize for operand in inputs if operand.is_streamed)
         streams = [*inputs, *stores]

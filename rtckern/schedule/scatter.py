@@ -15,6 +15,7 @@ from rtckern.schedule.layout import (
     LayoutBuilder,
     Operand,
     access_pattern,
+    aligned_look_ups,
     merged,
     widest_vectors,
 )
@@ -104,6 +105,7 @@ def plan_row_scatter(stage: Stage, inputs: Sequence[Operand], target: ArraySpec)
     builder.extents("target", sizes)
     builder.strides([*inputs, whole])
     patterns = {input.name: access_pattern(input, width) for input in inputs}
+    patterns |= aligned_look_ups(inputs, width)
     constants = {"width": width, "unroll": unroll, "rank": len(shape), "target_rank": len(sizes)}
     return builder.finish(
         "scatter_rows", divide_up(math.prod(grid), THREADS), patterns, **constants

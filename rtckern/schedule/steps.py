@@ -20,6 +20,7 @@ from rtckern.util.integers import round_up
 
 # These costs are roughly in instructions.
 _LOAD_COST, _CHEAPER_MATH_COST, _FUNCTION_COST, _DRAW_COST, _LOOP_COST = 2, 3, 8, 30, 1000
+_SCAN_COST = 8
 
 
 class Step(NamedTuple):
@@ -76,6 +77,20 @@ class Steps:
     @cached_property
     def statement_count(self) -> int:
         return sum(len(step.nodes) for step in self.steps)
+
+    @cached_property
+    def instructions(self) -> int:
+        """Estimate the instructions that all the steps take for one element."""
+        return sum(
+            len(step.totals)
+            + _SCAN_COST * len(step.scans)
+            + sum(
+                min(_cost(node), _FUNCTION_COST)
+                for node in step.nodes
+                if node not in self.per_vector
+            )
+            for step in self.steps
+        )
 
     @cached_property
     def totals_bytes(self) -> int:
@@ -165,6 +180,8 @@ class _Planner:
                 self._levels[node] = step
             for arg in _needs(node):
                 needed_by[arg] = min(needed_by.get(arg, step), step)
+        finals = [node for node in self._per_row if node.op is FINAL]
+        self._levels |= {final: self._levels[final.args[0]] for final in finals}
 
     def _step(self, number: int, *, is_last: bool) -> Step:
         row_nodes, exchanged = [], []

@@ -67,6 +67,7 @@ class Tuning(NamedTuple):
     least_shared_run: int = 32  # steps; below this, a thread has an output to itself
     most_joined_outputs: int = 64  # vectors, of rows that are read end to end
     most_short_run: int = 255  # elements; such runs are reduced last
+    least_paired: int = 64  # results and terms, of a sum over all pairs
     least_outer_run: int = 128  # elements that must be reduced before them, for that to pay
 
     slab_bytes: int = 16 << 10
@@ -135,7 +136,8 @@ class Tuning(NamedTuple):
 def tune(operands: Sequence[Operand], statements: int) -> Tuning:
     if statements > _LONG_BODY:
         return Tuning(width=1, has_long_body=True)
-    widest = max((operand.itemsize for operand in operands if operand.is_streamed), default=4)
+    tables = [operand.table_itemsize for operand in operands if operand.table_itemsize]
+    widest = max([operand.itemsize for operand in operands if operand.is_streamed] or tables or [4])
     if widest == 1:  # 16 lanes take registers, so fewer blocks fit, and short ones do better
         return Tuning(width=VECTOR_BYTES, reduce_rounds=2, group_rounds=2.5, most_slab_run=480)
     if widest == 2:

@@ -7,6 +7,7 @@ _SHARED_KIB = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _DEFAULT_SHARED_KIB = 99
 
 PORTABLE_CLUSTER = 8
+REGISTERS = 1 << 16  # of a processor
 
 
 class Chip(NamedTuple):

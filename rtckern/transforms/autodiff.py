@@ -1,6 +1,7 @@
 """Reverse-mode differentiation of a typed graph."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from rtckern.ir.primitives import (
     CONSTANT,
     EXTEND,
     FINAL,
+    GATHER,
     LOOP,
     RESHAPE,
     SCATTER,
@@ -34,6 +36,7 @@ from rtckern.ops.complex_gradients import ANALYTIC, NOT_ANALYTIC
 from rtckern.ops.core import (
     ADD,
     ANY,
+    CAST,
     CONJUGATE,
     EQUAL,
     GRADIENT_SUM,
@@ -48,7 +51,7 @@ from rtckern.ops.core import (
 )
 from rtckern.ops.custom import whole_op
 from rtckern.ops.indexing.adjoints import ADJOINTS
-from rtckern.ops.indexing.movement import is_zeros, updated
+from rtckern.ops.indexing.movement import is_zeros, sliced, updated
 from rtckern.ops.rules import promote
 from rtckern.ops.scans import RECURRENCE, RUNNING_PRODUCT, RUNNING_SUM
 from rtckern.transforms.factoring import factored_sum, is_constant_along
@@ -139,6 +142,7 @@ class _Sweep:
         self._builder = builder
         self._user_ops = {op.name: op for op in user_ops}
         self._additions: set[Node] = set()
+        self._sums = defaultdict[Shape, dict[Node, Node]](dict)  # that are known, by their axes
         self._flows: dict[Node, dict[Shape, _Flow]] = {}
 
     def seed(self, output: Node, gradient: Node) -> None:
@@ -241,10 +245,20 @@ class _Sweep:
         args, result = [Array(builder, arg) for arg in node.args], Array(builder, node)
         given = Array(builder, self._masked(flow)).as_dtype(flow.value.type.dtype)
         value = ADJOINTS[node.op](given.broadcast_to(result.shape), args, node.attrs, number)
+        if node.op is GATHER and value.node.op is WHERE:
+            self._note_sum_of_one_hot(value, node.attrs["axes"])
         had_gaps = flow.has_gaps or flow.mask is not None
         is_piece = node.op is VIEW and value.node.op is UPDATE and is_zeros(value.node.args[0])
         pieces = (_Piece(value.node, had_gaps),) if is_piece else ()
         return _Flow(value.node, None, had_gaps or not _reads_all_of(node, number), pieces)
+
+    def _note_sum_of_one_hot(self, one_hot: Array, gathered: Sequence[int | None]) -> None:
+        """A row with one element that is not zero, such as a loss's target, sums to that
+        element."""
+        axes = tuple(n for n, axis in enumerate(gathered) if axis is None and one_hot.shape[n] != 1)
+        key = (slice(0, 1) if n in axes else slice(None) for n in range(one_hot.ndim))
+        elements = one_hot.wrap(one_hot.node.args[1]).broadcast_to(one_hot.shape)
+        self._sums[axes][one_hot.node] = sliced(elements, *key).node
 
     def _scanned_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
         """Send gradient back through a scan, by scanning the other way. Nothing is divided, so a
@@ -268,8 +282,8 @@ class _Sweep:
             return flow
         builder, axes, total = self._builder, _broadcast_axes(shape, node), None
         if flow.mask is None or is_constant_along(flow.mask, axes, len(shape)):
-            known = {"additions": self._additions, "reduced": self._reduced}
-            total = factored_sum(builder, flow.value, axes, **known)
+            sets = {"additions": self._additions, "reduced": self._reduced}
+            total = factored_sum(builder, flow.value, axes, **sets, known=self._sums[axes])
         if total is not None:
             summed_mask = flow.mask and builder.call(BROADCAST, [flow.mask], shape=total.type.shape)
             reshaped = partial(builder.call, RESHAPE, shape=node.type.shape)
@@ -314,6 +328,9 @@ class _Sweep:
     def _send(self, node: Node, flow: _Flow) -> None:
         if _is_complex(flow.value) and not _is_complex(node):
             flow = _Flow(self._op(REAL, flow.value), flow.mask, flow.has_gaps)
+        own, given = node.type.dtype.widened, flow.value.type.dtype
+        if own.kind == given.kind and own.itemsize < given.itemsize and not node.type.is_weak:
+            flow = _Flow(self._op(CAST, flow.value, dtype=own), flow.mask, flow.has_gaps)
         flows, shape = self._flows.setdefault(node, {}), flow.value.type.shape
         flows[shape] = self._added(flows[shape], flow) if shape in flows else flow
 

@@ -5,7 +5,7 @@ row where it would need four. Only the backward pass's own additions are opened.
 whole, since `sum(x - mean)` as a difference of sums would cancel.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -34,12 +34,14 @@ def factored_sum(
     *,
     additions: Collection[Node],
     reduced: Collection[Node],
+    known: Mapping[Node, Node],
 ) -> Node | None:
     """Return the sum of `value` over `axes`, or None if none of the nodes in `reduced` can be taken
-    out. `additions` are those that may be opened."""
+    out. `additions` are those that may be opened, and `known` has some terms' sums."""
     terms = _Factoring(builder, value, axes, additions).terms()
-    if not any(
-        other in reduced for term in terms for _, others in term.outside for other in others
+    factors = (other for term in terms for _, others in term.outside for other in others)
+    if not (
+        any(factor in reduced for factor in factors) or any(term.inside in known for term in terms)
     ):
         return None
     settings = {"axis": tuple(axes), "keepdims": True, "dtype": value.type.dtype}
@@ -47,7 +49,7 @@ def factored_sum(
     for inside, outside in terms:
         whole = inside or builder.call(CAST_LIKE, [builder.constant(1), value])
         whole = builder.call(BROADCAST, [whole], shape=value.type.shape)
-        total = builder.call(GRADIENT_SUM, [whole], **settings)
+        total = known.get(whole) or builder.call(GRADIENT_SUM, [whole], **settings)
         for op, others in outside:
             total = builder.call(op, [total, *others])
         totals.append(total)

@@ -89,7 +89,7 @@ class Inference(OpBuilder):
     def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
         super().__init__()
         self.call_type = call
-        self.has_loops = self.has_scatters = False
+        self.has_loops = self.has_scans = self.has_scatters = False
         self._values = values
         self._numbers: dict[Hashable, Node] = {}
         self._loops = LoopTyper(self)
@@ -320,6 +320,7 @@ class Inference(OpBuilder):
 
     def _scan(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         """Type a scan. As in NumPy, a scalar counts as one element along an axis."""
+        self.has_scans = True
         shape = self._common_shape([arg.type.shape for arg in args], op) or (1,)
         _, dtype, _ = resolve(op, args, None)
         settings = {**attrs, "axis": resolve_axes(attrs["axis"], len(shape))}

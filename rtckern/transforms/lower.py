@@ -22,9 +22,11 @@ from rtckern.ir.primitives import (
     CARRY,
     CHECKED,
     CONSTANT,
+    CONVERT,
     EXTEND,
     FINAL,
     GATHER,
+    HALF_POWER,
     IOTA,
     KEYS,
     LOOP,
@@ -45,7 +47,18 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ir.shapes import Shape
 from rtckern.ir.types import Type
-from rtckern.ops.core import CAST, JUST_BELOW, MAX, MIN, PAIRWISE, PICKS_LARGER, PROD, WHERE
+from rtckern.ops.core import (
+    CAST,
+    JUST_BELOW,
+    MAX,
+    MIN,
+    MUL,
+    PAIRWISE,
+    PICKS_LARGER,
+    POWER,
+    PROD,
+    WHERE,
+)
 from rtckern.ops.custom import common_dtype, completeness_of
 from rtckern.ops.logic import COMPARISONS
 from rtckern.ops.scans import AFFINE_MAP, COMPOSITION, IMAGE_OF_ZERO, RECURRENCE, RUNNING_PRODUCT
@@ -55,6 +68,8 @@ from rtckern.transforms.convert import Choice, Converter, Value
 from rtckern.transforms.promotion import resolve
 
 _MOST_UNROLLED = 9  # elements of a reduction
+_MOST_IN_TABLE = 32  # the same, if only a small table has that axis
+_MOST_LOOKED_AT = 16  # nodes, to find that out
 
 # How a weak integer is fitted to an integer dtype, where NumPy does more than check its range.
 _INTEGER_FITS: dict[str | None, fitting.Fit] = {
@@ -107,6 +122,27 @@ def _longest_loops(graph: Graph) -> dict[Node, Node]:
     }
 
 
+def _is_over_table(terms: Node, total: Shape) -> bool:
+    """Tell whether a reduction's terms are a few ops on its results' shape and on small tables."""
+
+    def is_whole(node: Node) -> bool:
+        return node.type.shape == terms.type.shape
+
+    waiting, leaves = [terms], []
+    for _ in range(_MOST_LOOKED_AT):
+        if not waiting:
+            return all(
+                leaf.type.shape == total or math.prod(leaf.type.shape) <= _MOST_IN_TABLE
+                for leaf in leaves
+            )
+        node = waiting.pop()
+        if is_whole(node) and node.op.kind is not Kind.POINTWISE and node.op is not CONVERT:
+            break
+        waiting += node.args if is_whole(node) else ()
+        leaves += [] if is_whole(node) else [node]
+    return False
+
+
 def _is_hoisted(node: Node) -> bool:
     return node.type.is_host and node.op is not VARIABLE and (node.type.is_weak or not node.args)
 
@@ -147,6 +183,24 @@ class _Lowering(Converter):
             checked = self.compute(CHECKED, BOOL, is_complete, fault=fault)
             lowered = self.select(result, checked, lowered, lowered)
         return Value(result, lowered, is_weak=is_weak, is_rounded=op.rounds_operands)
+
+    def power(self, node: Node, args: Sequence[Value]) -> Value:
+        """Lower a power. The usual constant exponents become what they cost, for all passes to
+        see."""
+        general = self.apply(node, args)
+        if general.node is None or general.node.op is not POWER or general.dtype.kind != "f":
+            return general
+        (base, exponent), dtype = general.node.args, general.dtype
+        number = float(exponent.attrs["value"]) if exponent.op is CONSTANT else None
+        if number in (1, 2, 3):
+            result = reduce(
+                lambda a, b: self._emit(MUL, dtype, dtype, [a, b]), [base] * int(number)
+            )
+        elif number in (-1.5, -0.5, 1.5):
+            result = self._emit(HALF_POWER, dtype, dtype, [base, exponent])
+        else:
+            return general
+        return general._replace(node=result)
 
     def compare(self, node: Node, args: Sequence[Value]) -> Value:
         """Lower a comparison. Integers compare by their true values, even where no dtype holds
@@ -291,7 +345,11 @@ class _Lowering(Converter):
     def _terms(self, node: Node, axes: Shape, total: Shape) -> list[Node]:
         """Return the elements of a tiny reduction as views, or nothing for a longer one."""
         shape: Any = node.type.shape
-        if 0 in shape or math.prod(shape[axis] for axis in axes) > _MOST_UNROLLED:
+        count = math.prod(shape[axis] for axis in axes)
+        is_tiny = count <= _MOST_UNROLLED or (
+            count <= _MOST_IN_TABLE and _is_over_table(node, total)
+        )
+        if 0 in shape or not is_tiny:
             return []
         rank = len(shape)
         steps = tuple(
@@ -354,6 +412,7 @@ _RULES: dict[Op | Kind, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
     **dict.fromkeys((OPERAND, ARRAY, IOTA), _Lowering.leaf),
     **dict.fromkeys((VARIABLE, BROADCAST), _Lowering.same),
     **dict.fromkeys(COMPARISONS, _Lowering.compare),
+    POWER: _Lowering.power,
     WHERE: _Lowering.where,
     CAST: _Lowering.cast,
     JUST_BELOW: _Lowering.just_below,

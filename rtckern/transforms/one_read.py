@@ -1,89 +1,278 @@
-"""Free a sum from the reduction that it waits for, so that one read of the data serves both.
+"""Free a sum from the mean or the maximum that it waits for, so that one read serves both.
 
-With `c` the same along the reduced axes, the sums of `v - c`, `(v - c) ** 2` and `exp(v - c)` each
-follow from `c` and from a tuple that is reduced over `v` alone. Such a `c` is a mean or a maximum
-of `v`, which also makes the two forms agree on infinities.
+A sum's term is read as a product. Factors that are the same all along the row go outside. Each
+other is, or is the exponential of, a *line* `slope * (v - centre) + offset`, in which only the
+centre and the offset wait for a reduction. The sum then follows from a tuple that is reduced over
+`v` alone. The centre must come of `v` itself, which makes the two forms agree on infinities.
 """
 
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
-from rtckern.ir.dtypes import BOOL, tuple_of
+from rtckern.ir.dtypes import BOOL, DType, tuple_of
 from rtckern.ir.node import Node, is_constant, toposort
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import CONSTANT, CONVERT
+from rtckern.ir.primitives import BROADCAST, CONSTANT, CONVERT, STORE
+from rtckern.ir.shapes import broadcast, padded
 from rtckern.ir.types import Type
-from rtckern.ops.core import MUL, POWER, SQUARE, SUB, SUM, WHERE
-from rtckern.ops.tuples import SHIFTED_SUMS, ShiftedSum
+from rtckern.ops import BUILTIN
+from rtckern.ops.core import ADD, DIV, EXP, MAXIMA, MUL, NEGATION, SQUARE, SUB, SUM, WHERE
 
+_MOST_FACTORS = 8
+_MOST_DEPTH = 16
 _EVERY_ELEMENT = Node(CONSTANT, (), {"value": True}, Type(BOOL))
+_ABSOLUTE = BUILTIN["abs"], BUILTIN["fabs"]
+
+Steps = tuple[tuple[Op, Node], ...]  # multiplications and divisions, to apply in turn
+
+
+class _Line(NamedTuple):
+    value: Node
+    centre: Node
+    slope: Steps = ()
+    offset: Node | None = None
+
+
+class _Term(NamedTuple):
+    outside: Steps
+    weights: Sequence[Node]  # the factors that wait for nothing
+    lines: Sequence[_Line]
+    exponents: Sequence[_Line]
+    mask: Node
 
 
 def with_online_reductions(order: Sequence[Node]) -> Sequence[Node]:
     """Rewrite a lowered graph to use online reductions. It comes back as it is if none applies."""
-    copies: dict[Node, Node] = {}
-    tuples: dict[Hashable, Node] = {}  # so that sums which need the same one share it
+    waiting: dict[Node, frozenset[Hashable]] = {}  # the axes of the reductions that each needs
+    terms: dict[Node, _Term] = {}
     for node in order:
-        args = tuple([copies.get(arg, arg) for arg in node.args])
-        copy = node if args == node.args else Node(node.op, args, node.attrs, node.type)
-        if node.op is SUM and node.type.dtype.kind == "f":
-            copy = _rewritten(copy, tuples) or copy
-        if copy is not node:
-            copies[node] = copy
-    if not copies:
+        own = [node.attrs["axis"]] if node.op.kind is Kind.REDUCTION else []
+        waiting[node] = frozenset(own).union(*[waiting[arg] for arg in node.args])
+        is_float_sum = node.op is SUM and node.type.dtype.kind == "f"
+        if is_float_sum and (term := _Reader(node, waiting).term()):
+            terms[node] = term
+    if not terms:
         return order
-    used = {arg for node in order for arg in node.args}
-    return toposort(copies.get(node, node) for node in order if node not in used)
+    writer, copies = _Writer(terms.values()), dict[Node, Node]()
+
+    def needs(node: Node) -> Sequence[Node]:
+        return [writer.rewritten(node, terms[node])] if node in terms else node.args
+
+    stores = [node for node in order if node.op is STORE]
+    for node in toposort(stores, needs):
+        args = tuple([copies[arg] for arg in needs(node)])
+        is_same = args == node.args
+        copies[node] = (
+            args[0]
+            if node in terms
+            else node
+            if is_same
+            else Node(node.op, args, node.attrs, node.type)
+        )
+    return toposort(copies[store] for store in stores)
 
 
-def _rewritten(total: Node, tuples: dict[Hashable, Node]) -> Node | None:
-    (term,), mask = total.args, _EVERY_ELEMENT
-    is_masked = term.op is WHERE and is_constant(term.args[2], 0)
-    if is_masked:
-        mask, term, _ = term.args
-    rule = SHIFTED_SUMS.get(SQUARE if _is_square(term) else term.op)
-    if rule is None or (is_masked and not rule.takes_mask):
+class _Reader:
+    """Reads the term of one sum."""
+
+    def __init__(self, total: Node, waiting: dict[Node, frozenset[Hashable]]) -> None:
+        self._total = total
+        self._waiting = waiting
+
+    def term(self) -> _Term | None:
+        (term,), mask = self._total.args, _EVERY_ELEMENT
+        if term.op is WHERE and is_constant(term.args[2], 0) and not self._waits(term.args[0]):
+            mask, term, _ = term.args
+        outside, weights, lines, exponents = list[tuple[Op, Node]](), list[Node](), [], []
+        factors = [term]
+        for _ in range(2 * _MOST_FACTORS):
+            if not factors:
+                read = _Term(tuple(outside), weights, lines, exponents, mask)
+                return read if self._has_tuple(read) else None
+            node = factors.pop()
+            if self._is_of_row(node):
+                outside.append((MUL, node))
+            elif not self._waits(node):
+                weights.append(node)
+            elif node.op in (MUL, SQUARE):
+                first, second = node.args[0], node.args[-1]
+                is_squared_size = first is second and first.op in _ABSOLUTE
+                factors += [first.args[0]] * 2 if is_squared_size else [first, second]
+            elif node.op is NEGATION or (node.op is DIV and self._is_of_row(node.args[1])):
+                outside.append((DIV, node.args[1]) if node.op is DIV else (MUL, _number(-1, node)))
+                factors.append(node.args[0])
+            elif line := self._line(node.args[0] if node.op is EXP else node):
+                (exponents if node.op is EXP else lines).append(line)
+            else:
+                break
         return None
-    if (difference := term if term.op is SUB else term.args[0]).op is not SUB:
-        return None
-    value, shift = difference.args
-    if value.type.shape != total.args[0].type.shape or not _suits(rule, shift, value, mask, total):
-        return None
-    dtype = total.type.dtype
-    struct = tuple_of(rule.struct, dtype)
-    lifted = _node(rule.lift, (value, mask)[: 1 + rule.takes_mask], Type(struct, value.type.shape))
-    reduced = Node(rule.reducer, (lifted,), total.attrs, Type(struct, total.type.shape))
-    reduced = tuples.setdefault((rule.reducer, value, mask, total.attrs["axis"]), reduced)
-    return _node(rule.finish, (reduced, shift), total.type)
+
+    def _line(self, node: Node, depth: int = _MOST_DEPTH) -> _Line | None:
+        if not depth or node.op not in (ADD, SUB, MUL, DIV, NEGATION):
+            return None
+        if node.op is NEGATION:
+            return _scaled(self._line(node.args[0], depth - 1), MUL, _number(-1, node))
+        is_swapped = self._is_of_row(node.args[0]) and node.op is not DIV
+        inner, of_row = node.args[::-1] if is_swapped else node.args
+        if not self._is_of_row(of_row):
+            return None
+        if node.op in (MUL, DIV):
+            return _scaled(self._line(inner, depth - 1), node.op, of_row)
+        if not self._waits(inner):
+            line: _Line | None = _Line(inner, of_row if node.op is SUB else _op(NEGATION, of_row))
+        elif line := self._line(inner, depth - 1):
+            line = line._replace(offset=_op(node.op, line.offset or _number(0, node), of_row))
+        return _scaled(line, MUL, _number(-1, node)) if is_swapped and node.op is SUB else line
+
+    def _has_tuple(self, term: _Term) -> bool:
+        lines, mask = term.lines, term.mask
+        if not term.exponents:
+            is_plain = not (term.weights or any(line.offset for line in lines))
+            return (
+                is_plain
+                and len(lines) in (1, 2)
+                and all(self._is_centred(line, [SUM], mask) for line in lines)
+            )
+        exponent, *others = term.exponents
+        if others or len(lines) > 1 or mask is not _EVERY_ELEMENT:
+            return False
+        has_own_rate = not any(self._waits(factor) for _, factor in exponent.slope)
+        is_alike = all(line.value is exponent.value for line in lines)
+        return has_own_rate and is_alike and self._is_centred(exponent, MAXIMA, mask)
+
+    def _is_centred(self, line: _Line, reductions: Collection[Op], mask: Node) -> bool:
+        """Tell whether a line's centre comes of one of some reductions of its own values."""
+        if line.value.type.shape != self._total.args[0].type.shape:
+            return False
+        cone = toposort(
+            [line.centre], lambda user: () if user.op.kind is Kind.REDUCTION else user.args
+        )
+        return any(
+            node.op in reductions
+            and node.attrs["axis"] == self._total.attrs["axis"]
+            and self._bare(line.value, mask) is self._bare(node.args[0], mask)
+            for node in cone
+        )
+
+    def _bare(self, node: Node, mask: Node) -> Node:
+        """Return a value without its conversions, its scalar factors and the sum's own mask."""
+        while True:
+            is_masked = node.op is WHERE and node.args[0] is mask and is_constant(node.args[2], 0)
+            if node.op is CONVERT or (node.op in (MUL, DIV) and not node.args[1].type.shape):
+                node = node.args[0]
+            elif is_masked or (node.op is MUL and not node.args[0].type.shape):
+                node = node.args[1]
+            else:
+                return node
+
+    def _waits(self, node: Node) -> bool:
+        return self._total.attrs["axis"] in self._waiting.get(node, ())
+
+    def _is_of_row(self, node: Node) -> bool:
+        shape = padded(node.type.shape, len(self._total.type.shape))
+        return all(shape[axis] == 1 for axis in self._total.attrs["axis"])
 
 
-def _suits(rule: ShiftedSum, shift: Node, value: Node, mask: Node, total: Node) -> bool:
-    """Tell whether `shift` has one element for each total, and comes from the right reduction."""
-    cone = toposort([shift], lambda user: () if user.op.kind is Kind.REDUCTION else user.args)
-    return all(node.type.shape in ((), total.type.shape) for node in cone) and any(
-        node.op in rule.shifts
-        and node.attrs["axis"] == total.attrs["axis"]
-        and _unconverted(value) in (_unconverted(node.args[0]), _under(mask, node.args[0]))
-        for node in cone
+class _Writer:
+    """Writes sums in terms of tuples. Those that need the same tuple share it."""
+
+    def __init__(self, terms: Iterable[_Term]) -> None:
+        self._tuples: dict[Hashable, Node] = {}
+        self._sums: dict[Node, Node] = {}
+        self._with_moments = {
+            term.exponents[0].value for term in terms if term.exponents and term.lines
+        }
+
+    def rewritten(self, total: Node, term: _Term) -> Node:
+        if total not in self._sums:
+            inner = (self._of_exponentials if term.exponents else self._of_moments)(total, term)
+            result = _applied(term.outside, inner)
+            is_whole = result.type.shape == total.type.shape
+            self._sums[total] = result if is_whole else Node(BROADCAST, (result,), {}, total.type)
+        return self._sums[total]
+
+    def _of_moments(self, total: Node, term: _Term) -> Node:
+        first, last = term.lines[0], term.lines[-1]
+        if first.value is last.value and first.centre is last.centre:
+            moments = self._reduced(total, "Moments", "moments", first.value, term.mask)
+            inner = _read(
+                "squares_about" if len(term.lines) == 2 else "sum_about",
+                total,
+                moments,
+                first.centre,
+            )
+        else:
+            both = self._reduced(
+                total, "Comoments", "comoments", first.value, last.value, term.mask
+            )
+            inner = _read("products_about", total, both, first.centre, last.centre)
+        return _applied([step for line in term.lines for step in line.slope], inner)
+
+    def _of_exponentials(self, total: Node, term: _Term) -> Node:
+        (value, centre, slope, offset), one = term.exponents[0], _number(1, total)
+        if not (slope or term.weights or value in self._with_moments):
+            plain = _read(
+                "exponentials_at",
+                total,
+                self._reduced(total, "Exponentials", "exponentials", value),
+                centre,
+            )
+            return _op(MUL, plain, _op(EXP, offset)) if offset else plain
+        weights = tuple((MUL, weight) for weight in term.weights)
+        key = value, slope, weights, total.attrs["axis"]
+        if key not in self._tuples:
+            self._tuples[key] = self._reduced(
+                total, "Tilted", "tilted", value, _applied(slope, one), _applied(weights, one)
+            )
+        tilted = self._tuples[key]
+        inner = _read("tilted_sum", total, tilted)
+        for line in term.lines:
+            moment = _applied(line.slope, _read("tilted_moment", total, tilted, line.centre))
+            inner = _op(ADD, moment, _op(MUL, line.offset, inner)) if line.offset else moment
+        exponent = _applied(slope, _op(SUB, _read("tilted_largest", total, tilted), centre))
+        return _op(MUL, inner, _op(EXP, _op(ADD, exponent, offset) if offset else exponent))
+
+    def _reduced(self, total: Node, struct: str, name: str, *args: Node) -> Node:
+        key = name, args, total.attrs["axis"]
+        if key not in self._tuples:
+            dtype, shape = tuple_of(struct, total.type.dtype), total.args[0].type.shape
+            lifted = Node(
+                BUILTIN[f"{name}_of"], args, {"operand": total.type.dtype}, Type(dtype, shape)
+            )
+            self._tuples[key] = Node(
+                BUILTIN[f"merge_{name}"], (lifted,), total.attrs, Type(dtype, total.type.shape)
+            )
+        return self._tuples[key]
+
+
+def _scaled(line: _Line | None, op: Op, factor: Node) -> _Line | None:
+    if line is None:
+        return None
+    return line._replace(
+        slope=(*line.slope, (op, factor)), offset=line.offset and _op(op, line.offset, factor)
     )
 
 
-def _node(op: Op, args: tuple[Node, ...], type: Type) -> Node:
-    return Node(op, args, {"operand": args[0].type.dtype.widened}, type)
+def _applied(steps: Iterable[tuple[Op, Node]], value: Node) -> Node:
+    for op, operand in steps:
+        value = _op(op, value, operand)
+    return value
 
 
-def _is_square(node: Node) -> bool:
-    is_product = node.op is MUL and node.args[0] is node.args[1]
-    return is_product or (node.op is POWER and is_constant(node.args[1], 2))
+def _read(name: str, total: Node, *args: Node) -> Node:
+    return Node(BUILTIN[name], args, {"operand": args[0].type.dtype}, total.type)
 
 
-def _unconverted(node: Node) -> Node:
-    while node.op is CONVERT:
-        (node,) = node.args
-    return node
+def _op(op: Op, *args: Node) -> Node:
+    dtype, shape = args[0].type.dtype.widened, broadcast(args[0].type.shape, args[-1].type.shape)
+    return Node(op, args, {"operand": dtype}, Type(dtype, shape or ()))
 
 
-def _under(mask: Node, node: Node) -> Node | None:
-    """Return the `v` of `where(mask, v, 0)`."""
-    node = _unconverted(node)
-    is_masked = node.op is WHERE and node.args[0] is mask and is_constant(node.args[2], 0)
-    return _unconverted(node.args[1]) if is_masked else None
+@functools.cache
+def _constant(value: int, dtype: DType) -> Node:
+    return Node(CONSTANT, (), {"value": float(value)}, Type(dtype))
+
+
+def _number(value: int, like: Node) -> Node:
+    return _constant(value, like.type.dtype.widened)

@@ -5,15 +5,29 @@ not NumPy's in any case, so an exact op on it has no bits to keep. Nor has any o
 """
 
 import enum
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from rtckern.ir.dtypes import BFLOAT16, FLOAT32, FLOAT64, POWERS_OF_TWO
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import CONVERT, LOOP, OPERAND, ROUND, STORE
-from rtckern.ops.core import ADD, DIV, FMA, GRADIENT_SUM, MUL, NEAREST_WHOLE, NEGATION, STEPS, SUB
+from rtckern.ir.primitives import CONSTANT, CONVERT, LOOP, OPERAND, ROUND, STORE
+from rtckern.ops.core import (
+    ADD,
+    DIV,
+    FMA,
+    GRADIENT_SUM,
+    MUL,
+    NEAREST_WHOLE,
+    NEGATION,
+    SQRT,
+    STEPS,
+    SUB,
+)
 from rtckern.ops.ranges import range_of
+
+_LEAST_ORDINARY = 1e-6
+_LEAST_LARGE = 1e-30  # of divisors whose reciprocals cannot overflow
 
 
 class _Kept(enum.IntEnum):
@@ -35,6 +49,9 @@ def with_cheaper_math(order: Sequence[Node], *, is_gradient: bool) -> Sequence[N
             copies[node] = _contracted(node, args, product)
             continue
         code = chooser.code_for(node)
+        if not node.args:  # a leaf stays the node that its buffer is named for
+            copies[node] = node
+            continue
         copies[node] = Node(
             node.op, args, {**node.attrs, "math": code} if code else node.attrs, node.type
         )
@@ -44,14 +61,30 @@ def with_cheaper_math(order: Sequence[Node], *, is_gradient: bool) -> Sequence[N
 class _Chooser:
     def __init__(self, order: Sequence[Node], is_gradient: bool) -> None:
         self._reduced = _dependents(order, lambda node: node.op.kind is Kind.REDUCTION)
-        self._of_functions = _dependents(order, _is_function, are_floats=True)
         summed = _dependents(order, _is_float_sum, are_floats=True)
+
+        def is_irrational(node: Node) -> bool:
+            is_norm = node.op is SQRT and node in summed and node.args[0].op is ADD  # with its eps
+            return is_norm or _is_function(node)
+
+        self._of_functions = _dependents(order, is_irrational, are_floats=True)
+        self._seen_exactly = _ancestors(order, _shows_bits, stops=self._is_blurring)
         self._inexact = set(order) if is_gradient else summed | self._of_functions
         self._kept = _kept_of(order)
         self._amplified = _ancestors(order, _amplifies, stops=_is_narrowing)
-        self._seen_when_tiny = _ancestors(order, _shows_tiny_values, stops=_hides_tiny_values)
+        self._seen_when_tiny = _ancestors(order, _shows_bits, stops=_hides_tiny_values)
         self._in_functions = _ancestors(order, _is_costly, stops=_is_float_sum)
         self._uses = Counter(arg for node in order for arg in node.args)
+        self._quotients = defaultdict[Node, list[Node]](list)  # by their divisor
+        for node in order:
+            if node.op is DIV:
+                self._quotients[node.args[1]].append(node)
+
+    def _is_blurring(self, node: Node) -> bool:
+        """Tell whether its operands' last bits are lost among a function's errors."""
+        return _is_function(node) or (
+            node.op in (ADD, SUB, MUL, DIV) and node in self._of_functions
+        )
 
     def code_for(self, node: Node) -> str:
         """Return the name of the op's code to use, or "" for the usual one."""
@@ -65,19 +98,37 @@ class _Chooser:
         if op is DIV:
             return self._division(node)
         if op.is_exact:
-            return "relaxed" if kept is _Kept.SIXTEEN_BITS and node in self._inexact else ""
+            return "relaxed" if self._may_relax(node) else ""
         return "relaxed" if op.relaxed and kept is not _Kept.ALL else ""
 
     def _division(self, node: Node) -> str:
-        divisor, kept = node.args[1], self._kept[node]
-        if kept is not _Kept.ALL and divisor in self._of_functions and range_of(divisor).low >= 1:
-            return "by_large"
-        # Two quotients by one scalar may be subtracted, as in x / t - m / t, and so must agree.
-        if kept is _Kept.SIXTEEN_BITS and node in self._inexact and divisor.type.shape:
-            return "relaxed"
+        divisor = node.args[1]
+        if self._may_relax(node) if divisor.type.shape else self._may_all_relax(divisor):
+            is_large = divisor.op is SQRT or range_of(divisor).low >= _LEAST_LARGE
+            return "by_large" if is_large else "relaxed"
         is_shared = node.type.shape[-1:] not in ((), (1,)) and divisor.type.shape[-1:] in ((), (1,))
         is_free = node in self._inexact or node not in self._seen_when_tiny
+        if (
+            divisor.op is CONSTANT
+            and _LEAST_ORDINARY < abs(divisor.attrs["value"]) < 1 / _LEAST_ORDINARY
+        ):
+            return "by_constant" if is_free else ""
         return "by_shared" if is_shared and is_free else ""
+
+    def _may_all_relax(self, scalar: Node) -> bool:
+        """Quotients by one scalar may be subtracted, as in x / t - m / t, and so must agree."""
+        return all(map(self._may_relax, self._quotients[scalar]))
+
+    def _may_relax(self, node: Node) -> bool:
+        """Tell whether an exact op's last bits are of no account. A sum may well be exact, and so a
+        code relies on its bits."""
+        kept, is_blurred = (
+            self._kept[node],
+            node not in self._seen_exactly or node in self._of_functions,
+        )
+        if kept is _Kept.SIXTEEN_BITS:
+            return is_blurred or node in self._inexact
+        return kept is _Kept.A_CODE and is_blurred
 
     def product_to_contract(self, node: Node) -> int | None:
         """Return the position of a product that an addition may leave unrounded, if it has one.
@@ -185,7 +236,7 @@ def _amplifies(node: Node) -> bool:
     return node.type.dtype.kind != "f" if node.op is CONVERT else not node.op.carries_error
 
 
-def _shows_tiny_values(node: Node) -> bool:
+def _shows_bits(node: Node) -> bool:
     return node.op in (STORE, ROUND) or _is_step(node)
 
 

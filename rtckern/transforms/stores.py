@@ -22,8 +22,9 @@ from rtckern.transforms.loop_types import check_loops
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
-    from rtckern.transforms import reproducible, row_scatters
+    from rtckern.transforms import reproducible, row_scatters, scan_forms
 else:
+    scan_forms = LazyModule("rtckern.transforms.scan_forms")
     row_scatters = LazyModule("rtckern.transforms.row_scatters")
     reproducible = LazyModule("rtckern.transforms.reproducible")
 
@@ -48,6 +49,8 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
         stores.append(_store_operand(inference, name, inference.typed(value)))
     stores += _store_checks(inference)
     check_loops(stores if inference.has_loops else ())
+    if inference.has_scans and call.moves_elements:
+        stores = scan_forms.with_canonical_scans(inference, stores)
     if call.modes.is_deterministic:
         stores = reproducible.with_reproducible_sums(inference, stores)
     elif inference.has_scatters:

@@ -1,18 +1,25 @@
 """Turn the choice of vectors and threads into a launch's numbers and its shared memory."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.ir.body import Body
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.shapes import VECTOR_BYTES
-from rtckern.schedule.layout import WARP, WORD_BYTES, Layout, LayoutBuilder, Operand, access_pattern
+from rtckern.schedule.layout import (
+    WARP,
+    WORD_BYTES,
+    Layout,
+    LayoutBuilder,
+    Operand,
+    access_pattern,
+    aligned_look_ups,
+)
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident.sharing import Residence, Sharer, Sharing
-from rtckern.schedule.resident.vectors import RowAccess, choose_access, slabs_in_a_block
-from rtckern.targets.chip import Chip
-from rtckern.util.integers import divide_up, round_up
+from rtckern.schedule.resident.vectors import Extras, RowAccess, choose_access, slabs_in_a_block
+from rtckern.targets.chip import REGISTERS, Chip
+from rtckern.util.integers import common_divisor, divide_up, round_up
 
 _BARRIER_BYTES = 16  # a cluster's two, at the start of shared memory
 
@@ -22,26 +29,22 @@ class ResidentLayout(NamedTuple):
     parts: int  # of each sum down the columns
     is_on_chip: bool
     is_simple: bool  # whether it is the usual case, which no other loop does better
+    summed_lanes: int  # the neighbouring elements of each partial result, if it sums lanes
 
 
-def plan_resident(
-    body: Body, rows: Reduction, columns: Sequence[Operand], batches: int, segment: int, chip: Chip
-) -> ResidentLayout | None:
-    """Plan a row program, or return None if the chip has no room for its totals or column sums.
-    `columns` are the stores that take partial sums, each over the rows of one of the `batches`. A
-    `segment` has that many elements."""
-    outputs = enumerate(body.outputs)
-    per_segment = [f"out{number}" for number, out in outputs if out.per_segment]
-    access = choose_access(rows, columns, per_segment, segment, body.statement_count)
+def plan_resident(body: Body, rows: Reduction, extras: Extras, chip: Chip) -> ResidentLayout | None:
+    """Plan a row program, or return None if the chip has no room for its totals or column sums."""
+    access = choose_access(rows, extras, body.statement_count)
     for sharing in Sharer(body, access, chip).choices():
-        layout, parts = _Planner(body, access, sharing, chip).layout(batches)
+        planner = _Planner(body, access, sharing, chip)
+        layout, parts = planner.layout(extras.batches)
         if layout.shared_bytes <= chip.shared_bytes:
-            is_simple = (
-                access.is_inner and (len(rows.reduced) == 1 or segment > 1) and sharing.cluster == 1
-            )
+            is_one_run = len(rows.reduced) == 1 or extras.segment > 1
+            is_simple = access.is_inner and is_one_run and sharing.cluster == 1
             is_simple &= not _streams_better(access)
             is_on_chip = sharing.residence is not Residence.MEMORY
-            return ResidentLayout(layout, parts, is_on_chip, is_simple)
+            lanes = planner.summing_threads * sharing.width
+            return ResidentLayout(layout, parts, is_on_chip, is_simple, lanes)
     return None
 
 
@@ -65,21 +68,42 @@ class _Planner:
         staged = list(self._slab.pitches) if self._slab else []
         self._builder = LayoutBuilder(rows.shape, self._operands, staged)
         self._shared_bytes = _BARRIER_BYTES if sharing.cluster > 1 else 0
+        self._fixed: dict[str, int] = {}
+        neighbours = sharing.members if access.is_inner else sharing.rows
+        run = access.extras.summed_run // sharing.width
+        self.summing_threads = common_divisor([WARP, neighbours, run]) if run else 0
+
+    def _of_block(self, **numbers: int) -> None:
+        """Add numbers that follow from a block's shape. A huge call is worth a kernel for those."""
+        if self._access.is_huge:
+            self._fixed |= numbers
+        else:
+            self._builder.number(**numbers)
 
     def layout(self, batches: int) -> tuple[Layout, int]:
         """Return the layout, and the number of parts that a batch's rows are dealt out to."""
         rows, access, sharing, builder = self._rows, self._access, self._sharing, self._builder
         length, width = access.length(sharing.width), sharing.width
-        builder.number(vectors=length, group=sharing.group, run=rows.reduced[-1])
-        if access.segment > 1:
-            builder.number(segment=access.segment // width)
+        builder.number(vectors=length, run=rows.reduced[-1])
+        self._of_block(group=sharing.group, members=sharing.members, rows=sharing.rows)
+        if access.extras.segment > 1:
+            self._of_block(segment=access.extras.segment // width)
+        if self.summing_threads:
+            self._of_block(
+                summing=self.summing_threads,
+                summed_bits=(self.summing_threads * width).bit_length() - 1,
+            )
+        self._reserve_exchange()
         parts = self._deal_rows(batches)
-        block = sharing.rows, sharing.members
-        builder.extents("threads", block if access.is_inner else block[::-1])
+        if not access.is_huge:
+            block = sharing.rows, sharing.members
+            builder.extents("threads", block if access.is_inner else block[::-1])
         builder.extents("kept", self._kept)
         builder.extents("reduced", (*rows.reduced[:-1], length // math.prod(rows.reduced[:-1])))
         builder.strides(self._operands)
-        self._reserve_exchange()
+        if ring := self._in_ring():
+            sizes = (2 * sharing.unroll * sharing.threads * width * row.itemsize for row in ring)
+            builder.array("rings_at", [self._reserve(size) for size in sizes])
         if sharing.residence is Residence.SHARED:
             slots = divide_up(length, sharing.group) - sharing.in_registers
             sizes = (
@@ -100,33 +124,75 @@ class _Planner:
             operand.name: access_pattern(operand, sharing.width, axis, is_anywhere=access.is_ragged)
             for operand in (*rows.inputs, *rows.stores)
         }
+        if not access.is_ragged:
+            patterns |= aligned_look_ups(rows.inputs, sharing.width, axis)
+        threads, least_blocks = (tuning.looping_threads, 1) if self._is_looping else self._bounds()
+        is_exact = access.is_huge and access.length(sharing.width) == sharing.group * sharing.unroll
         layout = self._builder.finish(
             "resident",
             blocks,
             patterns,
             sharing.residence.value,
-            threads=tuning.looping_threads if self._is_looping else tuning.most_threads,
-            least_blocks=1 if self._is_looping else tuning.least_blocks,
+            threads=threads,
+            least_blocks=least_blocks,
             kept_rank=len(rows.kept),
             reduced_rank=len(rows.reduced),
             width=sharing.width,
             results=self._results,
             unroll=sharing.unroll,
             in_registers=sharing.in_registers,
-            whole=sharing.unroll - 1 if sharing.is_fitted else 0,
+            whole=sharing.unroll - (not is_exact) if sharing.is_fitted else 0,
             is_alone=int(sharing.is_fitted and sharing.group == 1),
             is_inner=int(access.is_inner),
             is_ragged=int(access.is_ragged),
             is_clustered=int(sharing.cluster > 1),
+            sums_lanes=int(self.summing_threads > 0),
         )
         loop = layout.loop._replace(
             steps=sharing.steps,
             streamed=tuple(operand.name for operand in access.streamed),
             preloaded=self._preloaded() if sharing.residence is Residence.SHARED else (),
+            prefetched=tuple(operand.name for operand in self._in_ring()),
+            fixed=tuple(self._fixed.items()),
             invariant=self._invariant() if self._slab or access.columns else (),
         )
         block = sharing.threads, sharing.cluster, self._shared_bytes
         return Layout(loop, layout.values, blocks, *block)
+
+    def _bounds(self) -> tuple[int, int]:
+        """Return the most threads of a block, and the blocks that must fit a processor."""
+        sharing, tuning = self._sharing, self._tuning
+        if not (self._access.columns and self._access.is_huge):
+            return tuning.most_threads, tuning.least_blocks
+        return sharing.threads, self._blocks_at_once()
+
+    def _blocks_at_once(self) -> int:
+        """Return how many blocks that sum columns share a processor."""
+        sharing, tuning = self._sharing, self._tuning
+        threads = tuning.most_threads * tuning.least_blocks
+        if self._access.is_huge:
+            threads = REGISTERS // max(
+                sharing.registers + tuning.working_registers, tuning.least_registers
+            )
+        # Warps are dealt out to four quarters of a processor, each with its own registers.
+        return max(threads // (4 * WARP) * 4 * WARP // sharing.threads, 1)
+
+    def _in_ring(self) -> list[Operand]:
+        """Return the inputs of which a staying block copies its next two rows to shared memory."""
+        access, sharing, width = self._access, self._sharing, self._sharing.width
+        if not (access.columns and access.is_large and self._tuning.has_ring) or access.is_ragged:
+            return []
+        inputs = [
+            input
+            for input in self._rows.inputs
+            if input in access.streamed
+            and WORD_BYTES <= width * input.itemsize <= VECTOR_BYTES
+            and (width == 1 or input.allows_vectors(width, self._rows.lane_axis))
+        ]
+        nbytes = (
+            2 * sharing.unroll * sharing.threads * width * sum(input.itemsize for input in inputs)
+        )
+        return inputs if nbytes * self._blocks_at_once() <= self._chip.shared_bytes * 3 // 4 else []
 
     def _preloaded(self) -> tuple[str, ...]:
         """Return the inputs whose vectors are aligned, and so can go straight to shared memory."""
@@ -185,8 +251,7 @@ class _Planner:
         """Return how many blocks take a batch's `turns`. Each leaves partial sums, so few are
         best."""
         sharing, tuning, processors = self._sharing, self._tuning, self._chip.processors
-        threads = tuning.most_threads * tuning.least_blocks
-        at_once = processors * max(threads // sharing.threads, 1) // sharing.cluster
+        at_once = processors * self._blocks_at_once() // sharing.cluster
         is_one_wave = batches * tuning.least_parts <= at_once and sharing.rows < tuning.many_rows
         most = max((1 if is_one_wave else tuning.waves) * at_once // batches, 1)
         rounds = max(divide_up(turns, most), min(tuning.least_rounds, turns // processors))
@@ -198,7 +263,7 @@ class _Planner:
     def _reserve_exchange(self) -> None:
         """Reserve the memory in which totals are combined: within warps, between them, and between
         blocks."""
-        sharing, builder = self._sharing, self._builder
+        sharing = self._sharing
         if self._access.is_inner:
             in_warp, lane_step = min(sharing.members, WARP), 1
         else:
@@ -210,9 +275,9 @@ class _Planner:
         steps = sharing.steps
         entry_bytes = max(self._results * steps.totals_bytes, sharing.unroll * steps.scan_bytes)
         half = _aligned(entries * sharing.rows * entry_bytes)
-        builder.number(shuffles=(in_warp - 1) * lane_step, warp_shift=in_warp.bit_length() - 1)
-        builder.number(warps=warps, cluster=sharing.cluster)
-        builder.number(exchange_at=self._reserve(2 * half), half_bytes=half)
+        self._of_block(shuffles=(in_warp - 1) * lane_step, warp_shift=in_warp.bit_length() - 1)
+        self._of_block(warps=warps, cluster=sharing.cluster)
+        self._of_block(exchange_at=self._reserve(2 * half), half_bytes=half)
 
     def _reserve(self, nbytes: int) -> int:
         place = self._shared_bytes

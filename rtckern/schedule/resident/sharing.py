@@ -36,6 +36,7 @@ class Sharing(NamedTuple):
     cluster: int = 1
     in_registers: int = 0  # of a thread's vectors
     is_fitted: bool = False  # whether every thread has all its vectors but the last
+    registers: int = 0  # that a thread holds its share of the row in, and its sums
 
     @property
     def threads(self) -> int:
@@ -49,7 +50,7 @@ class Sharing(NamedTuple):
 class Sharer:
     def __init__(self, body: Body, access: RowAccess, chip: Chip) -> None:
         self._body, self._access, self._chip, self._tuning = body, access, chip, access.tuning
-        self._in_segment = access.segment // access.width or 1  # threads
+        self._in_segment = access.extras.segment // access.width or 1  # threads
         pairs = enumerate(zip(access.rows.inputs, body.inputs, strict=True))
         self._along_rows = {
             number: operand for number, (operand, declared) in pairs if not declared.per_row
@@ -63,7 +64,7 @@ class Sharer:
         if self._in_segment != min(power_of_two_above(self._in_segment), WARP):
             return
         yield from self._in_registers()
-        if not (access.columns or access.segment > 1 or self._body.scans):
+        if not (access.columns or access.extras.segment > 1 or self._body.scans):
             yield from self._in_shared_memory()
             steps = steps_of(self._body, frozenset(), math.inf)
             width = self._access.width if self._access.is_inner else 1
@@ -77,7 +78,8 @@ class Sharer:
         length = access.length(width)
         # To ask whether a thread has each of many narrow vectors would cost as much as the work.
         is_narrow = bool(access.slab) or width * access.itemsize < VECTOR_BYTES
-        is_fitted = (is_narrow or bool(access.columns)) and access.is_large and not access.is_ragged
+        is_worth_it = access.is_huge or (access.is_large and (is_narrow or bool(access.columns)))
+        is_fitted = is_worth_it and not access.is_ragged
         is_in_block = access.slab or self._body.scans
         most_cluster = 1 if is_in_block else min(tuning.register_cluster, self._chip.most_cluster)
         clusters = range(1, most_cluster + 1)
@@ -86,18 +88,41 @@ class Sharer:
             if members * rows <= tuning.most_threads:
                 vectors = divide_up(length, members * cluster) if is_fitted else unroll
                 block = members, rows, cluster
+                registers = vectors * width * self._held_bytes(steps) // WORD_BYTES
                 yield Sharing(
-                    Residence.REGISTERS, steps, width, vectors, *block, vectors, is_fitted
+                    Residence.REGISTERS,
+                    steps,
+                    width,
+                    vectors,
+                    *block,
+                    vectors,
+                    is_fitted,
+                    registers,
                 )
+
+    def _held_bytes(self, steps: Steps) -> int:
+        """Return the most that a thread holds for an element: what it carries, and its sums."""
+        summed = sum(max(column.itemsize, WORD_BYTES) for column in self._access.columns)
+        return steps.peak_bytes + summed
 
     def _in_one_thread(self, steps: Steps) -> tuple[int, int]:
         """Return the width and the number of the vectors that a thread keeps in registers."""
         tuning, access, width = self._tuning, self._access, self._access.width
         loaded = sum(self._along_rows[number].itemsize for number in self._held)
-        summed = sum(max(column.itemsize, WORD_BYTES) for column in access.columns)
-        most = min(
+        wanted, room = (
             max(tuning.bytes_in_flight // (loaded or 1), tuning.least_elements),
-            tuning.register_room // (steps.peak_bytes + summed or 1),
+            tuning.register_room,
+        )
+        # A thread's exchanges take instructions too, which only more elements can make up for.
+        instructions = steps.instructions + tuning.step_instructions * len(steps.steps) // wanted
+        moved = sum(operand.itemsize for operand in access.streamed)
+        if access.is_large and instructions > tuning.free_instructions * moved:
+            wanted, room = tuning.most_elements, max(room, tuning.heavy_room)
+        elif self._body.scans or self._in_segment > 1:  # these can stay nowhere else
+            room = max(room, tuning.heavy_room)
+        most = min(
+            wanted,
+            room // (self._held_bytes(steps) or 1),
             tuning.most_statements // steps.statement_count,
             tuning.most_elements,
         )
@@ -127,7 +152,8 @@ class Sharer:
             wanted = line if access.columns else max(line, min(idle, tuning.most_threads))
             needed = max(needed, power_of_two_below(min(wanted, access.length(width))))
         needed = max(needed, self._in_segment)
-        must_divide = needed < WARP or access.columns  # a warp, or a processor's threads
+        # A group divides a warp, or a processor's threads if blocks stay and their number is open.
+        must_divide = needed < WARP or (access.columns and not access.is_huge)
         members = power_of_two_above(needed) if must_divide else round_up(needed, WARP)
         if access.columns and access.is_ragged:  # another row has other columns in its vectors
             return max(members, WARP), 1

@@ -8,11 +8,12 @@ from rtckern.targets.chip import PORTABLE_CLUSTER
 
 class RowTuning(NamedTuple):
     least_specialised: int = 1 << 18  # elements; smaller calls share a few general kernels
+    least_fixed: int = 1 << 23  # elements; larger calls have their blocks' shape compiled in
     most_statements: int = 2048  # with the copies that unrolling makes
     most_unroll: int = 16
     least_streamed_row: float = 2048  # elements
 
-    # In registers. The first seven are for each thread.
+    # In registers. The first ten are for each thread.
     bytes_in_flight: int = 64
     least_elements: int = 16  # even if that is more bytes
     most_elements: int = 32
@@ -20,6 +21,9 @@ class RowTuning(NamedTuple):
     ragged_stretches: tuple[float, ...] = (1.5,)
     register_room: int = 128  # bytes that it may carry
     register_cost: int = 4  # instructions that are worth less than a register
+    step_instructions: int = 80  # that a thread spends on each step, whatever its elements
+    free_instructions: float = 3.5  # for each byte that is moved; with more, a body is heavy
+    heavy_room: int = 256  # bytes that a thread of such a body may carry
     block_threads: int = 128  # if a row needs fewer, a block takes several
     most_threads: int = 512
     least_blocks: int = 1  # of that size on a processor, which bounds a thread's registers
@@ -52,6 +56,9 @@ class RowTuning(NamedTuple):
     most_invariant_bytes: int = 4  # of their vectors
 
     # With sums down the columns, blocks stay and take rows in turn.
+    has_ring: bool = True
+    working_registers: int = 64  # that a thread needs beside what it holds
+    least_registers: int = 128
     least_rounds: int = 4
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
     many_rows: int = 64  # of a block; so short that their sums cost little

@@ -8,7 +8,7 @@ from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.schedule.layout import SECTOR_BYTES, WORD_BYTES, Operand, merged, widest_vectors
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.resident.tuning import RowTuning, tune_rows
-from rtckern.util.integers import divide_up, power_of_two_below
+from rtckern.util.integers import common_divisor, divide_up, power_of_two_below
 
 
 class Slab(NamedTuple):
@@ -19,21 +19,37 @@ class Slab(NamedTuple):
     reaches: dict[Operand, int]
 
 
+class Extras(NamedTuple):
+    """Says what a row program reduces, besides whole rows."""
+
+    columns: Sequence[str] = ()  # the stores that take partial sums, of the rows of one batch each
+    batches: int = 1
+    # If those sums run along the vectors too: over how many neighbouring elements. Threads then add
+    # up their lanes with their neighbours', and store that at once.
+    summed_run: int = 0
+    per_segment: Sequence[str] = ()  # the stores that take one value for each segment
+    segment: int = 1  # elements
+
+
 class RowAccess(NamedTuple):
     rows: Reduction
-    columns: Sequence[Operand]  # the stores that take partial sums
+    extras: Extras
+    columns: Sequence[Operand]  # the stores whose sums a thread keeps from row to row
     streamed: list[Operand]  # the other stores, and then the inputs, that are not broadcast
     itemsize: int  # the largest of those
     tuning: RowTuning
     width: int
     is_inner: bool  # whether a vector runs along a row, or else across neighbouring rows
-    segment: int  # elements
     is_ragged: bool = False  # whether each row's vectors are moved to where they are aligned
     slab: Slab | None = None
 
     @property
     def is_large(self) -> bool:
         return math.prod(self.rows.shape) >= self.tuning.least_specialised
+
+    @property
+    def is_huge(self) -> bool:
+        return math.prod(self.rows.shape) >= self.tuning.least_fixed
 
     def length(self, width: int) -> int:
         """Return the most vectors that a row has."""
@@ -43,16 +59,11 @@ class RowAccess(NamedTuple):
         return math.prod(outer) * run
 
 
-def choose_access(
-    rows: Reduction,
-    columns: Sequence[Operand],
-    per_segment: Sequence[str],
-    segment: int,
-    statements: int,
-) -> RowAccess:
-    """Choose the vectors. `per_segment` names the stores that take one value for each segment."""
-    stores = [
-        store for store in rows.stores if store not in columns and store.name not in per_segment
+def choose_access(rows: Reduction, extras: Extras, statements: int) -> RowAccess:
+    reduced = *extras.columns, *extras.per_segment
+    stores = [store for store in rows.stores if store.name not in reduced]
+    columns = [
+        store for store in rows.stores if store.name in extras.columns and not extras.summed_run
     ]
     streamed = [operand for operand in (*stores, *rows.inputs) if _is_streamed(operand, rows)]
     itemsize = max((operand.itemsize for operand in streamed), default=WORD_BYTES)
@@ -64,9 +75,10 @@ def choose_access(
     most_copies = power_of_two_below(tuning.most_statements // (2 * statements))
     full = max(min(VECTOR_BYTES // itemsize, most_copies), 1)
     width = widest_vectors(full, extent, stores, rows.lane_axis)
-    access = RowAccess(rows, columns, streamed, itemsize, tuning, width, is_inner, segment)
-    if segment > 1:  # no vector may reach into the next one
-        return access._replace(width=widest_vectors(width, segment, ()))
+    access = RowAccess(rows, extras, columns, streamed, itemsize, tuning, width, is_inner)
+    if extras.segment > 1 or extras.summed_run:  # no vector may reach into the next one
+        run = common_divisor([extras.summed_run, extras.segment if extras.segment > 1 else 0])
+        return access._replace(width=widest_vectors(width, run, ()))
     is_odd = width < full if is_inner else ends_within_sector
     is_short = extent * itemsize <= (tuning.most_odd_slab_run if is_odd else tuning.most_slab_run)
     is_one_run = len(rows.reduced) == 1

@@ -26,6 +26,14 @@ template <class T> u32 rounded_pair(float low, float high, T) { return T(low).bi
 //: float_to_e4m3
 inline u8 float_to_e4m3(float x) { return narrow_bits<8, 3, 7, 0x7f, 0x7f>(x); }
 
+//: floats_to_e4m3
+template <int N>
+Pack<u8, N> floats_to_e4m3(const Pack<float, N>& values) {
+    Pack<u8, N> bytes;
+    for (int lane = 0; lane < N; ++lane) bytes[lane] = float_to_e4m3(values[lane]);
+    return bytes;
+}
+
 //: float_to_e5m2
 inline u8 float_to_e5m2(float x) { return narrow_bits<8, 2, 15, 0x7c, 0x7e>(x); }
 
@@ -60,6 +68,9 @@ inline double rough_reciprocal(double x) { return bit_cast<double>(bit_cast<u64>
 
 //: approximate_reciprocal
 inline float approximate_reciprocal(float x) { return 1 / x; }
+
+//: reciprocal_of_ordinary
+inline float reciprocal_of_ordinary(float x) { return 1 / x; }
 
 //: approximate_sqrt
 inline float approximate_sqrt(float x) { return __builtin_sqrtf(x); }

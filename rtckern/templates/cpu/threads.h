@@ -43,6 +43,19 @@ struct Threads {
     void send(const Thread& self, int rank, T* place, const T& value) { *(T*)((u8*)place + (rank - self.rank) * shared_bytes) = value; }
 };
 
-//: start_copy wait_for_copies
+//: lanes_that
+// Only a GPU's warps need to know this.
+inline u32 lanes_that(bool) { return 0; }
+
+//: store_with_neighbours
+// Threads run in turn, so the first one stores and the others add.
+template <bool KNOWS_PRESENT, class Stored, class T, class Combine>
+void store_with_neighbours(Stored* to, T value, Combine combine, int thread, int count, u32) {
+    *to = Stored(thread & (count - 1) ? combine(T(*to), value) : value);
+}
+
+//: start_copy wait_for_copies end_batch_of_copies wait_for_older_copies
 template <int BYTES> void start_copy(void* to, const void* from) { memcpy(to, from, BYTES); }
 inline void wait_for_copies() {}
+inline void end_batch_of_copies() {}
+inline void wait_for_older_copies() {}

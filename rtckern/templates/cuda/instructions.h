@@ -72,6 +72,29 @@ __device__ inline u8 float_to_e4m3(float x) {
 #endif
 }
 
+//: floats_to_e4m3
+// In pairs, with one test for all of whether any overflows.
+template <int N>
+__device__ Pack<u16, N / 2> floats_to_e4m3(const Pack<float, N>& values) {
+    Pack<u16, N / 2> pairs;
+#if __CUDA_ARCH__ >= 890
+    float largest = 0;
+    #pragma unroll
+    for (int n = 0; n < N / 2; ++n) {
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pairs[n]) : "f"(values[2 * n + 1]), "f"(values[2 * n]));
+        largest = fmax(fmax(largest, fabs(values[2 * n])), fabs(values[2 * n + 1]));
+    }
+    if (largest <= 464) return pairs;
+    asm volatile("");  // stays a branch
+    #pragma unroll
+    for (int n = 0; n < N / 2; ++n) pairs[n] += (fabs(values[2 * n]) > 464) + (fabs(values[2 * n + 1]) > 464) * 256;
+#else
+    #pragma unroll
+    for (int n = 0; n < N / 2; ++n) pairs[n] = float_to_e4m3(values[2 * n]) | float_to_e4m3(values[2 * n + 1]) << 8;
+#endif
+    return pairs;
+}
+
 //: float_to_e5m2
 __device__ inline u8 float_to_e5m2(float x) {
 #if __CUDA_ARCH__ >= 890
@@ -159,6 +182,13 @@ __device__ inline double rough_reciprocal(double x) {
 __device__ inline float approximate_reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
+}
+
+//: reciprocal_of_ordinary
+// The bits of 1 / x, without its branch for numbers near the ends of the range.
+__device__ inline float reciprocal_of_ordinary(float x) {
+    const float rough = approximate_reciprocal(x), refined = fma(fma(-x, rough, 1.0f), rough, rough);
+    return refined == refined ? refined : rough;
 }
 
 //: approximate_sqrt

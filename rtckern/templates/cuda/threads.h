@@ -69,7 +69,27 @@ struct Threads {
     }
 };
 
-//: start_copy wait_for_copies
+//: lanes_that
+__device__ inline u32 lanes_that(bool hold) { return __ballot_sync(~0u, hold); }
+
+//: store_with_neighbours
+// Stores the total of `count` neighbouring threads' values. It is quicker if all the warp's threads
+// that are `present` are known.
+template <bool KNOWS_PRESENT, class Stored, class T, class Combine>
+__device__ __forceinline__ void store_with_neighbours(Stored* to, T value, Combine combine, int thread, int count, u32 present) {
+    const u32 neighbours = KNOWS_PRESENT ? present : ~0u >> (32 - count) << (thread & 31 & -count);
+    #pragma unroll
+    for (int mask = 16; mask; mask /= 2) {
+        if (mask >= count) continue;
+        auto words = bit_cast<Pack<u32, sizeof(T) / 4>>(value);
+        #pragma unroll
+        for (u32& word : words.lanes) word = __shfl_xor_sync(neighbours, word, mask);
+        value = combine(value, bit_cast<T>(words));
+    }
+    if (!(thread & (count - 1))) *to = Stored(value);
+}
+
+//: start_copy wait_for_copies end_batch_of_copies wait_for_older_copies
 // Of 4, 8 or 16 aligned bytes, to shared memory.
 template <int BYTES>
 __device__ void start_copy(void* to, const void* from) {
@@ -85,5 +105,18 @@ __device__ void start_copy(void* to, const void* from) {
 __device__ inline void wait_for_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+__device__ inline void end_batch_of_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// For all but the last batch.
+__device__ inline void wait_for_older_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group 1;" ::: "memory");
 #endif
 }

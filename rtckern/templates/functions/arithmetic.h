@@ -55,9 +55,12 @@ __device__ __forceinline__ T divide_by_shared(T a, T b) {
 // alone is shared: a power of two brings it into [0.5, 1), or as near as can be.
 __device__ __forceinline__ float divide_unless_tiny(float a, float b) {
     const float scale = bit_cast<float>(max(0x7e800000 - (bit_cast<i32>(b) & 0x7f800000), 0x00800000));
-    const float divisor = b * scale, reciprocal = 1 / divisor;
-    const float scaled = a * scale, near = scaled * reciprocal;
-    const float corrected = fma(fma(-divisor, near, scaled), reciprocal, near);
+    return corrected_quotient(a * scale, b * scale, reciprocal_of_ordinary(b * scale));
+}
+
+//: corrected_quotient
+__device__ __forceinline__ float corrected_quotient(float a, float b, float reciprocal) {
+    const float near = a * reciprocal, corrected = fma(fma(-b, near, a), reciprocal, near);
     return fabs(corrected) > 0 ? corrected : near;  // which keeps infinities, and the sign of 0
 }
 
@@ -99,6 +102,18 @@ __device__ T short_power(T a, T b) {
 
 //: float_power
 template <class T> __device__ T float_power(T a, T b) { return has_short_cut(b) ? short_power(a, b) : pow(a, b); }
+
+//: half_power
+// As for `pow`, -0 counts as 0 and -infinity as infinity. The cube is corrected for its root's error.
+template <class T>
+__device__ T half_power(T a, T b) {
+    const T x = a == -infinity<T>() ? -a : a + 0;
+    if (b > 0) return x * sqrt(x);
+    const T root = rsqrt(x), excess = fma(-x * root, root, T(1)), cube = root * root * root;
+    if (b > -1) return root;
+    const T corrected = fma(cube, T(1.5) * excess, cube);
+    return corrected == corrected ? corrected : cube;
+}
 
 //: magnitude
 template <class U, class T> __device__ U magnitude(T x) { return x > 0 ? U(x) : U(0) - U(x); }

@@ -109,10 +109,10 @@ struct e2m1 {
     u8 bits;
     e2m1() = default;
     __device__ explicit e2m1(float x) {
-        const float size = fmin(fmax(fabs(x), 0.0f), 6.0f), power = fmax(bit_cast<float>(bit_cast<u32>(size) & 0x7f800000), 1.0f);
-        // The sum's last bits count halves of the power, rounded, and its exponent counts the powers.
-        const u32 sum = bit_cast<u32>(fma(power, 0x1p22f, size));
-        bits = (sum + (sum >> 22) - 2 * 149 & 7) | (bit_cast<u32>(x) >> 28 & 8);
+        // The code is the least of four lines in the size. Adding 2 ** 23 rounds each to a whole number.
+        const float size = __saturatef(fabs(x) * 0.125f);
+        const float code = fmin(fmin(fma(size, 16.0f, 0x1p23f), fma(size, 8.0f, 0x1p23f + 2)), fmin(fma(size, 4.0f, 0x1p23f + 4), 0x1p23f + 7));
+        bits = bit_cast<u32>(code) | (bit_cast<u32>(x) >> 28 & 8);
     }
     __device__ operator float() const { return f16_to_float((bits & 7) << 9 | (bits > 7) << 15) * 0x1p14f; }
 };
@@ -159,7 +159,7 @@ __device__ inline float round_to_odd(double x) {
     return bit_cast<float>((bit_cast<u32>(near) - (fabs(double(near)) > fabs(x))) | 1);
 }
 
-//: round_by
+//: Format
 // The bits after the point, and the exponent of the least normal number.
 template <class S> struct Format { enum { FRACTION = 23, LEAST = -126 }; };
 template <> struct Format<bf16> { enum { FRACTION = 7, LEAST = -126 }; };
@@ -168,6 +168,7 @@ template <> struct Format<e4m3> { enum { FRACTION = 3, LEAST = -6 }; };
 template <> struct Format<e5m2> { enum { FRACTION = 2, LEAST = -14 }; };
 template <> struct Format<e2m1> { enum { FRACTION = 1, LEAST = 0 }; };
 
+//: round_by
 // To a neighbour among the values of S: the one away from 0, if x is past the fraction u of the way.
 template <class S, class T>
 __device__ float round_by(T x, T u) {
@@ -224,6 +225,8 @@ __device__ Pack<T, N> narrowed(const Pack<float, N>& values) {
         #pragma unroll
         for (int n = 0; n < N / 2; ++n) pairs[n] = rounded_pair(values[2 * n], values[2 * n + 1], T());
         return bit_cast<Pack<T, N>>(pairs);
+    } else if constexpr (N > 1 && Format<T>::FRACTION == 3) {
+        return bit_cast<Pack<T, N>>(floats_to_e4m3(values));
     } else {
         Pack<T, N> results;
         #pragma unroll

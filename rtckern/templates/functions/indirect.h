@@ -6,12 +6,16 @@ template <int N> __device__ bool is_run(const Pack<i64, N>& offsets) { return u3
 
 //: Table
 // Gives an element for each lane. Where all N have the same computed index, it loads them at once.
-template <class T, int N>
+template <class T, int N, bool IS_ALIGNED = false>
 struct Table {
     Pack<T, N> lanes;
     __device__ __forceinline__ T next(int lane, const T* at, bool is_whole) {
         if (N == 1) return *at;
-        if (lane == 0) lanes = load_anywhere<N>(at, is_whole);
+        if (lane > 0) return lanes[lane];
+        // Without a branch, the loads of several look-ups can be on their way together.
+        if constexpr (IS_ALIGNED && sizeof(T) < 4 && sizeof(T) * N >= 4) lanes = load_words<N>(at).lanes();
+        else if constexpr (IS_ALIGNED) lanes = load<N>(at);
+        else lanes = load_anywhere<N>(at, is_whole);
         return lanes[lane];
     }
 };

@@ -30,6 +30,16 @@ __device__ __forceinline__ Held<T, N> load_ragged(const T* from) {
     return vector;
 }
 
+//: offset_in_row
+// A last stride that is known to be 1 lets the compiler fold a vector's place into its address.
+template <bool IS_ADJACENT, int RANK>
+__device__ __forceinline__ Index offset_in_row(const Pack<Index, RANK>& coords, const Index* strides) {
+    Index sum = coords[RANK - 1] * (IS_ADJACENT ? 1 : strides[RANK - 1]);
+    #pragma unroll
+    for (int axis = 0; axis < RANK - 1; ++axis) sum += coords[axis] * strides[axis];
+    return sum;
+}
+
 //: all_reduce
 // Gives each thread of a row's group the whole group's TOTALS, combined in a fixed order: within
 // warps, then between a block's warps, then between a cluster's blocks. Two halves of the exchange
@@ -50,7 +60,7 @@ __device__ __forceinline__ void all_reduce(Threads<Thread>& threads, const Args&
         const auto parts = entries(self) + first * rows;
         self.*TOTALS = parts[0];
         (self.*TOTALS).add(parts[rows]);
-        #pragma unroll 2
+        #pragma unroll 6
         for (int n = 2; n < count; ++n) (self.*TOTALS).add(parts[n * rows]);
     };
     const int members = args.warps << args.warp_shift;

@@ -72,6 +72,85 @@ __device__ void reduce_into(Pack<Moments<T>, 1>& total, Pack<Moments<T>, N> valu
     for (int lane = 0; lane < N; ++lane) total[0] = merged(total[0], values[lane]);
 }
 
+//: Comoments
+// As Moments, for the products of two values.
+template <class T>
+struct alignas(16) Comoments {
+    T count, pivot_x, pivot_y, sum_x, sum_y, products, unused[2];
+    static __device__ Comoments identity() { return {}; }
+    static __device__ Comoments of(T x, T y, bool counts) { return {T(counts), counts ? x : 0, counts ? y : 0, 0, 0, 0}; }
+    __device__ Comoments about(T x, T y) const {
+        if (count == 0) return {};
+        const T dx = pivot_x - x, dy = pivot_y - y, moved_x = fma(count, dx, sum_x);
+        return {count, x, y, moved_x, fma(count, dy, sum_y), fma(dy, moved_x, fma(dx, sum_y, products))};
+    }
+};
+
+template <class T>
+__device__ Comoments<T> merged(Comoments<T> a, Comoments<T> b) {
+    const T count = a.count + b.count, x = a.count == 0 ? b.pivot_x : a.pivot_x, y = a.count == 0 ? b.pivot_y : a.pivot_y;
+    const T dx = (b.pivot_x - x) * b.count, dy = (b.pivot_y - y) * b.count;
+    if (b.count <= 1) return {count, x, y, a.sum_x + dx, a.sum_y + dy, fma(dx, dy, a.products)};
+    const T share = approximate_reciprocal(count), mean_x = fma(a.sum_x + b.sum_x + dx, share, x), mean_y = fma(a.sum_y + b.sum_y + dy, share, y);
+    a = a.about(mean_x, mean_y), b = b.about(mean_x, mean_y);
+    return {count, mean_x, mean_y, a.sum_x + b.sum_x, a.sum_y + b.sum_y, a.products + b.products};
+}
+
+template <class T, int N, class Combine>
+__device__ void reduce_into(Pack<Comoments<T>, 1>& total, Pack<Comoments<T>, N> values, Combine) {
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) total[0] = merged(total[0], values[lane]);
+}
+
+//: term_of
+// The instruction errs in proportion to x, so only in terms that are small beside the largest's 1.
+__device__ inline float term_of(float x, float rate = 1) { return approximate_exp2(x * (rate * float(1 / LN2))); }
+__device__ inline double term_of(double x, double rate = 1) { return straight_exp(x * rate); }
+
+//: Tilted
+// With d = element - largest: the sum of weight * exp(rate * d), and the sum of d times that.
+template <class T>
+struct alignas(16) Tilted {
+    T largest, rate, sum, moment;
+    static __device__ Tilted identity() { return {-infinity<T>(), 0, 0, 0}; }
+    static __device__ Tilted of(T x, T rate, T weight) { return {x, rate, weight, 0}; }
+    __device__ T moment_about(T centre) const { return fma(largest - centre, sum, moment); }
+    __device__ Tilted at(T scale, T any_rate) const {
+        if (largest == scale || (sum == 0 && moment == 0)) return {scale, any_rate, sum, moment};
+        const T ratio = term_of(largest - scale, any_rate);
+        return {scale, any_rate, sum * ratio, moment_about(scale) * ratio};
+    }
+};
+
+template <class T>
+__device__ Tilted<T> merged(Tilted<T> a, Tilted<T> b) {
+    const T largest = larger(a.largest, b.largest), rate = a.rate == 0 ? b.rate : a.rate;
+    a = a.at(largest, rate), b = b.at(largest, rate);
+    return {largest, rate, a.sum + b.sum, a.moment + b.moment};
+}
+
+// A lane is one element, unless partial results are being combined; then it has a moment.
+template <class T, int N, class Combine>
+__device__ void reduce_into(Pack<Tilted<T>, 1>& total, Pack<Tilted<T>, N> values, Combine) {
+    T largest = total[0].largest, rate = total[0].rate;
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) largest = larger(largest, values[lane].largest), rate = values[lane].rate == 0 ? rate : values[lane].rate;
+    Tilted<T> all = total[0].at(largest, rate);
+    // A vector that sticks out of its row has the identity at one end.
+    if (!is_finite(largest) || !(rate > 0) || values[0].sum == 0 || values[N - 1].sum == 0) {
+        #pragma unroll
+        for (int lane = 0; lane < N; ++lane) all = merged(all, values[lane]);
+    } else {
+        #pragma unroll
+        for (int lane = 0; lane < N; ++lane) {
+            const T distance = values[lane].largest - largest, ratio = term_of(distance, rate), term = values[lane].sum * ratio;
+            all.sum += term;
+            all.moment = values[lane].moment == 0 ? fma(distance, term, all.moment) : fma(values[lane].moment_about(largest), ratio, all.moment);
+        }
+    }
+    total[0] = all;
+}
+
 //: Exponentials
 // The sum of exp(element - largest); or of exp(element), while the largest is infinite.
 template <class T>
@@ -81,10 +160,6 @@ struct alignas(16) Exponentials {
     static __device__ Exponentials of(T x) { return {x, 1}; }
     __device__ T at(T scale) const { return sum * exp(largest - scale); }
 };
-
-// The instruction errs in proportion to x, so only in terms that are small beside the largest's 1.
-__device__ inline float term_of(float x) { return approximate_exp2(x * float(1 / LN2)); }
-__device__ inline double term_of(double x) { return straight_exp(x); }
 
 template <class T, int N, class Combine>
 __device__ void reduce_into(Pack<Exponentials<T>, 1>& total, Pack<Exponentials<T>, N> values, Combine) {

@@ -1,0 +1,81 @@
+"""Rewrite the usual views of a scan, so that it is read at the index at which it is found.
+
+A flip becomes a scan the other way, a shift by one an exclusive scan, and the last element a
+reduction. Each can then share a kernel with what reads it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from rtckern.ir.geometry import Span, box_at, whole_box
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Kind
+from rtckern.ir.primitives import UPDATE, VIEW
+from rtckern.ir.sizes import shape_neutral
+from rtckern.ops.array import Array
+from rtckern.ops.indexing.movement import along, extended, updated
+
+_LONGEST_ROW = 8192  # elements; a longer one would be read again for its last element
+
+
+@shape_neutral()
+def with_canonical_scans(inference: Any, roots: Sequence[Node]) -> list[Node]:
+    order = toposort(roots)
+    uses, copies = Counter(arg for node in order for arg in node.args), dict[Node, Node]()
+    for node in order:
+        args = tuple(copies.get(arg, arg) for arg in node.args)
+        copy = node if args == node.args else inference.add(node.op, args, node.attrs, node.type)
+        if node.op is VIEW and _is_plain_scan(args[0]):
+            copy = _of_view(Array(inference, copy), is_alone=uses[node.args[0]] == 1).node
+        elif node.op is UPDATE:
+            copy = _of_update(Array(inference, copy)).node
+        if copy is not node:
+            copies[node] = copy
+    return [copies.get(root, root) for root in roots]
+
+
+def _of_view(view: Array, *, is_alone: bool) -> Array:
+    scan = view.wrap(view.node.args[0])
+    (axis,), terms = scan.node.attrs["axis"], view.wrap(scan.node.args[0])
+    size, is_reversed = scan.shape[axis], scan.node.attrs.get("reversed", False)
+    if is_alone and view.node is along(scan, axis, None, None, -1).node:
+        return _scanned(scan, along(terms, axis, None, None, -1), reversed=not is_reversed)
+    if is_reversed or view.ndim != scan.ndim:
+        return view
+    is_short = axis == scan.ndim - 1 and 1 < size <= _LONGEST_ROW
+    if is_short and scan.dtype.kind == "f" and view.node is along(scan, axis, -1, None).node:
+        is_last = scan.positions(axis) == scan.number(size - 1)
+        return is_last.where(scan, -math.inf).op("amax", axis, keepdims=True)
+    if is_alone and view.node is along(scan, axis, 0, view.shape[axis]).node:
+        return _scanned(scan, along(terms, axis, 0, view.shape[axis]))
+    return view
+
+
+def _of_update(update: Array) -> Array:
+    """Rewrite a scan that is placed after one other element, as in a concatenation with 0."""
+    base, scan = map(update.wrap, update.node.args)
+    if not _is_plain_scan(scan.node) or scan.node.attrs.get("reversed"):
+        return update
+    (axis,), whole = scan.node.attrs["axis"], whole_box(update.shape)
+    size = update.shape[axis]
+    if update.node.attrs["box"] != (*whole[:axis], Span(1, size - 1), *whole[axis + 1 :]):
+        return update
+    terms = scan.wrap(scan.node.args[0])
+    longer = terms.wrap(terms.node.args[0]) if terms.node.op is VIEW else terms
+    if longer.shape != update.shape or along(longer, axis, 0, size - 1).node is not terms.node:
+        longer = extended(terms, axis, 0, size, "edge")
+    first = along(base, axis, 0, 1)
+    exclusive = _scanned(scan, longer, exclusive=True)
+    return updated(exclusive, box_at(first.shape, axis, 0), first, is_filling=True)
+
+
+def _is_plain_scan(node: Node) -> bool:
+    is_scan = node.op.kind is Kind.SCAN and len(node.args) == 1
+    return is_scan and len(node.attrs["axis"]) == 1 and not node.attrs.get("exclusive")
+
+
+def _scanned(like: Array, terms: Array, **changes: bool) -> Array:
+    builder: Any = like.builder
+    return like.wrap(builder.call(like.node.op, [terms.node], **{**like.node.attrs, **changes}))
