@@ -139,6 +139,7 @@ __all__ = [
     "hardtanh",
     "heaviside",
     "histogram",
+    "hsplit",
     "huber",
     "hypot",
     "i0",
@@ -235,6 +236,7 @@ __all__ = [
     "one",
     "ones",
     "ones_like",
+    "packbits",
     "pad",
     "piecewise",
     "polygamma",
@@ -328,6 +330,7 @@ __all__ = [
     "true_divide",
     "trunc",
     "uniform",
+    "unpackbits",
     "var",
     "vecdot",
     "where",
@@ -594,6 +597,8 @@ def heaviside(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """0 where a < 0, 1 where a > 0, and b where a is 0."""
 def histogram(a: Any, bins: Any = 10, range: Any = None, *, density: Any = None, weights: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The counts and the edges of some bins: a number of equal ones within range, or their edges."""
+def hsplit(ary: Any, indices_or_sections: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """split along the second axis, or along a vector."""
 def huber(delta: Any, r: Any, **keywords: Unpack[_Keywords]) -> Any:
     """r**2 / 2 up to abs(r) = delta, and a straight line beyond."""
 def hypot(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -786,6 +791,8 @@ def ones(shape: Any, dtype: Any = None, **keywords: Unpack[_FillKeywords]) -> An
     """An array of ones, by default in float64."""
 def ones_like(x: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """1, in the shape and dtype of x. Another name for one."""
+def packbits(a: Any, axis: Any = None, bitorder: Any = 'big', **keywords: Unpack[_Keywords]) -> Any:
+    """Truth values along an axis, eight to a byte; with None, of the flattened array."""
 def pad(array: Any, pad_width: Any, mode: Any = 'constant', *, constant_values: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """The array with margins, in the mode constant, edge, wrap, reflect or symmetric."""
 def piecewise(x: Any, condlist: Any, funclist: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -972,6 +979,8 @@ def trunc(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x rounded towards 0."""
 def uniform(shape: Any = None, low: Any = 0, high: Any = 1, *, seed: Any = None, offset: Any = 0, int_scale: Any = None, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
     """Uniform random numbers in [low, high)."""
+def unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: Any = 'big', **keywords: Unpack[_Keywords]) -> Any:
+    """The bits of bytes along an axis. `count` keeps so many or, if negative, drops them."""
 def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The variance over axes, divided by their size less ddof."""
 def vecdot(x1: Any, x2: Any, *, axis: Any = -1, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:

@@ -34,6 +34,8 @@ _SIGNATURES: dict[Function, Function] = {
     np.bincount: lambda x, weights=None, minlength=0: None,
     np.concatenate: lambda arrays, axis=0, out=None, *, dtype=None, casting="same_kind": None,
     np.empty_like: lambda a, dtype=None, order="K", subok=True, shape=None, *, device=None: None,
+    np.packbits: lambda a, axis=None, bitorder="big": None,
+    np.unpackbits: lambda a, axis=None, count=None, bitorder="big": None,
     np.where: lambda condition, x, y: None,
     np.zeros: lambda shape, dtype=None, order="C", *, device=None: None,
 }

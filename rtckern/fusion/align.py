@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rtckern.fusion.groups import Group, Store, Walks
 from rtckern.ir.affine import ZERO, Affine, IndexMap, combined, loop_index, variables_of
+from rtckern.ir.node import Node
 from rtckern.ir.shapes import Shape, dense_strides
 from rtckern.ir.sizes import untraced
 from rtckern.util.integers import common_divisor
@@ -47,15 +48,16 @@ def aligned(members: Sequence[Group], group: Group, walks: Walks) -> list[Group]
     link = _link_between(members, group, walks)
     if group.shape == members[0].shape and (link is None or link.written == link.read):
         return [*members, group]
-    if link is None:
+    if not (link := link or _shared_read(members, group, walks)):
         return None
-    rows = _row_of(members[0].shape, link.written), _row_of(group.shape, link.read)
-    if not rows[1]:
-        return None if group.axes else _in_one_loop(members, group, link)
+    own_row, row = _row_of(members[0].shape, link.written), _row_of(group.shape, link.read)
+    if not row:
+        return None if own_row and group.axes else _in_one_loop(members, group, link)
+    cuts = () if group.axes else _ways_to_cut(own_row, row, walks.of(group).space.seams)
     ways = (
         _in_one_loop(folded, reader[0], link)
-        for folds in _ways_to_fold(*rows)
-        if (folded := _folded(members, folds[0])) and (reader := _folded([group], folds[1]))
+        for own_fold, fold in (*_ways_to_fold(own_row, row), *cuts)
+        if (folded := _folded(members, own_fold)) and (reader := _folded([group], fold))
     )
     return _with_fewest_loads([way for way in ways if way], walks)
 
@@ -89,6 +91,26 @@ def _link_between(members: Sequence[Group], group: Group, walks: Walks) -> _Link
     return max(alike, key=lambda link: len(link.written.terms), default=None)
 
 
+def _shared_read(members: Sequence[Group], group: Group, walks: Walks) -> _Link | None:
+    """Link a reduction through an array that both it and the members read once, and whole."""
+
+    def positions(reader: Group) -> dict[Node, Affine]:
+        loads = (
+            load for load in walks.of(reader).loads if all(part.is_strided for part in load[1])
+        )
+        flat = ((node, _flat(index, node.type.shape)) for node, index in loads)
+        return {node: position for node, position in flat if not _row_of(reader.shape, position)}
+
+    own = (
+        {node: at for member in members for node, at in positions(member).items()}
+        if group.axes
+        else {}
+    )
+    return next(
+        (_Link(own[node], at) for node, at in positions(group).items() if node in own), None
+    )
+
+
 def _flat(index: IndexMap, shape: Shape) -> Affine:
     return combined(zip(index, dense_strides(shape, 1), strict=True))
 
@@ -120,6 +142,40 @@ def _ways_to_fold(*rows: Sequence[_Digit]) -> Iterator[tuple[_Fold | None, ...]]
                 None if digit.size == shorter else _trimmed(digit, start, shorter)
                 for (digit,) in rows
             )
+
+
+def _ways_to_cut(
+    own_row: Sequence[_Digit], row: Sequence[_Digit], seams: Sequence[tuple[int, int]]
+) -> Iterator[tuple[_Fold | None, ...]]:
+    """Yield folds for a reader whose row is a concatenation, such as of a header and its data.
+
+    Its short pieces are written once for each row."""
+    if len(row) != 1:
+        return
+    [(axis, size, _)], length = row, math.prod(digit.size for digit in own_row)
+    cuts = [0, *sorted({at for along, at in seams if along == axis}), size]
+    pieces = list(itertools.pairwise(cuts))
+    long = [(start, stop) for start, stop in pieces if stop - start > _MOST_ENDS]
+    if len(pieces) > _MOST_FOLDS or sum(stop - start for start, stop in long) == size:
+        return
+    ends = [
+        Affine(start + n)
+        for start, stop in pieces
+        if (start, stop) not in long
+        for n in range(untraced(stop - start))
+    ]
+    if not long:
+        yield None, _Fold(axis, 1, [], ends)
+        return
+    common = common_divisor([length, *(stop - start for start, stop in long)])
+    if common > 1 and max(length, size - len(ends)) <= _MOST_FOLDS * common:
+        parts = [
+            Affine.of(axis).plus(start + n * common)
+            for start, stop in long
+            for n in range(untraced((stop - start) // common))
+        ]
+        for own_fold in _folds(own_row, length // common):
+            yield own_fold, _Fold(axis, common, parts, ends)
 
 
 def _folds(row: Sequence[_Digit], count: int) -> Iterator[_Fold | None]:
@@ -172,7 +228,7 @@ def _copies_of(store: Store, fold: _Fold, shape: Shape) -> list[Store]:
         return []
     if not store.chain:
         return parts[:1]
-    if not store.chain[0].op.pairwise or (ends and store.axes != (fold.axis,)):
+    if ends and store.axes != (fold.axis,):
         return []
     first, *others = (index for part in parts for index in (part.at, *part.also_at))
     last = (index for end in ends for index in (end.at, *end.also_at))
@@ -200,7 +256,7 @@ def _in_one_loop(members: Sequence[Group], group: Group, link: _Link) -> list[Gr
     group = _moved(
         group, common, _as_sums(len(group.shape), [other for _, other in pieces], common)
     )
-    if not row:  # it has one element for each of the members' rows
+    if own_row and not row:  # it has one element for each of the members' rows
         same_along = tuple(
             n for n, (own, other) in enumerate(pieces) if not other and own.size != 1
         )
@@ -243,6 +299,9 @@ def _moved(group: Group, shape: Shape, axes: Sequence[Affine]) -> Group:
 
 def _with_fewest_loads(ways: Sequence[list[Group]], walks: Walks) -> list[Group] | None:
     def count(groups: Sequence[Group]) -> int:
-        return len({read for group in groups for read in walks.reads(group)})
+        reads = {read for group in groups for read in walks.reads(group)}
+        return sum(
+            1 if all(part.is_strided for part in index) else _MOST_FOLDS for _, index in reads
+        )
 
     return min(ways, key=count) if len(ways) > 1 else next(iter(ways), None)

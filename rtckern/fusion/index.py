@@ -151,9 +151,11 @@ class _BodyBuilder:
     def _total(self, store: Store, terms: Sequence[Node]) -> Node:
         reduction, count = store.chain[0], len(terms) - len(store.ends)
         attrs = {"per_segment": True} if self._group.is_per_segment(store) else {}
-        along = self._combined(reduction, terms[:count])
-        total = Node(reduction.op, (along,), attrs, Type(reduction.type.dtype))
-        return self._combined(reduction, [total, *terms[count:]])
+        # A tuple's vectors must hold single elements in their order, so each term has a total.
+        is_tuple = reduction.type.dtype.kind == "V"
+        along = terms[:count] if is_tuple else [self._combined(reduction, terms[:count])]
+        totals = [Node(reduction.op, (term,), attrs, Type(reduction.type.dtype)) for term in along]
+        return self._combined(reduction, [*totals, *terms[count:]])
 
     def _combined(self, reduction: Node, terms: Sequence[Node]) -> Node:
         dtype = reduction.type.dtype

@@ -39,7 +39,7 @@ def fused(members: Sequence[Group], walks: Walks, needed_later: Collection[str])
     columns = [store for store in others if store.axes not in segments]
     if any(store.scan for store in others) or not all(_ends_with(rows, axes) for axes in segments):
         return "they run along different axes"
-    if any(store.buffer in awaited or not store.chain for store in columns):
+    if any(store.buffer in awaited or not _is_plain_reduction(store) for store in columns):
         return "an element needs what other rows find"
     column_axes = {store.axes for store in columns}
     if len(segments) > 1 or len(column_axes) > 1 or len(columns) > _MOST_COLUMN_SUMS:
@@ -47,7 +47,7 @@ def fused(members: Sequence[Group], walks: Walks, needed_later: Collection[str])
 
     along = [store for store in stores if store.axes]
     is_scan = len(along) == 1 and bool(along[0].scan)
-    is_reduction = not (inner or others) and all(s.chain and not s.ends for s in along)
+    is_reduction = not (inner or others) and all(map(_is_plain_reduction, along))
     is_full = is_reduction and sum(map(accumulators_of, along)) > MOST_REDUCTIONS
     if is_full or len(kept) > MOST_OUTPUTS or any(len(s.terms) > _MOST_TERMS for s in stores):
         return NO_ROOM
@@ -70,6 +70,13 @@ def _rows_of(shape: Shape, stores: Sequence[Store], inner: Sequence[Store]) -> S
         if _ends_with(axes, rows) and short <= _LONGEST_SEGMENT and long <= _LONGEST_SEGMENTED:
             return axes
     return rows
+
+
+def _is_plain_reduction(store: Store) -> bool:
+    """Tell whether a store's total needs no more work once its threads have combined theirs."""
+    if not store.chain or store.ends:
+        return False
+    return not (store.also_at and store.chain[0].type.dtype.kind == "V")
 
 
 def _ends_with(rows: Shape, segment: Shape) -> bool:

@@ -101,8 +101,8 @@ class Nests:
     def of_rows(self, node: Node) -> Nest:
         """Return the loop of a reduction or a scan."""
         shape, axes = node.args[0].type.shape, node.attrs["axis"]
-        has_pairwise = node.op.kind is Kind.REDUCTION and bool(node.op.pairwise)
-        return self._nest(node.args, shape, axes, may_unroll=has_pairwise)
+        is_plain = node.op.kind is Kind.REDUCTION and node.type.dtype.kind != "V"
+        return self._nest(node.args, shape, axes, may_unroll=is_plain)
 
     def of_scatter(self, node: Node) -> Nest:
         return self._nest(node.args[1:], node.args[1].type.shape, ())

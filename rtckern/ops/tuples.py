@@ -15,6 +15,7 @@ def _internal(name: str, parameters: str, doc: str, *fields: Any, **named: Any) 
 
 def _reducer(name: str, doc: str, noun: str, **named: Any) -> Op:
     named |= {"kind": Kind.REDUCTION, "identity": {"V": "$T::identity()"}, "noun": noun}
+    named |= {"pairwise": "merged"}
     return _internal(
         name, "x, axis, keepdims", doc, first, {"V": "merged($a, $b)"}, ("0",), **named
     )
@@ -47,6 +48,8 @@ UNSCALED = _internal("unscaled", "x", "The plain number.", None, {"V": "$x.value
 OPS = (
     SCALED_OF, SCALED_PRODUCT, RUNNING_SCALED_PRODUCT, UNSCALED,
 
+    _internal("merged", "a, b", "What a reducer makes of two tuples.", first,
+              {"V": "merged($a, $b)"}, ("0", "0")),
     _internal("indexed", "x, position", "A value and its position.", _indexing,
               {"biuf": "$R($x, $position)"}, ("0", "0"), rounds_operands=True),
     _reducer("first_largest", "The first of the largest values; NaN wins.", "argmax"),
@@ -79,8 +82,7 @@ OPS = (
 
     _internal("tilted_of", "x, rate, weight", "weight * exp(rate * x), at the scale x.",
               code={"f": "$R::of($x, $rate, $weight)"}, derivatives=("0", "0", "0")),
-    _reducer("merge_tilted", "A weighted sum of exponentials, at the largest's scale.", "sum",
-             rounds=True),
+    _reducer("merge_tilted", "A weighted sum of exponentials, at the largest's scale.", "sum"),
     _internal("tilted_largest", "x", "Its scale.", code={"V": "$x.largest"}, derivatives=("0",)),
     _internal("tilted_sum", "x", "The sum at its scale.", code={"V": "$x.sum"}, derivatives=("0",)),
     _internal("tilted_moment", "x, centre", "The same, each term times its distance from a centre.",

@@ -11,6 +11,7 @@ from rtckern.ir.stage import Stage
 from rtckern.schedule.layout import (
     THREADS,
     WARP,
+    AccessPattern,
     Layout,
     LayoutBuilder,
     Operand,
@@ -63,6 +64,10 @@ def plan_scatter(
     patterns = {
         input.name: access_pattern(input, width, is_anywhere=row % width > 0) for input in inputs
     }
+    if len(shape) == 1 and row % width:  # only the last vector is out of line
+        patterns |= {
+            input.name: AccessPattern.RAGGED for input in inputs if input.allows_vectors(width)
+        }
     variant = ("counts" if counts else "sums") if is_local else ""
     constants = {
         "width": width,

@@ -45,7 +45,7 @@ from rtckern.ir.primitives import (
     Combine,
     Strides,
 )
-from rtckern.ir.shapes import Shape
+from rtckern.ir.shapes import Shape, padded
 from rtckern.ir.types import Type
 from rtckern.ops.core import (
     CAST,
@@ -122,24 +122,23 @@ def _longest_loops(graph: Graph) -> dict[Node, Node]:
     }
 
 
-def _is_over_table(terms: Node, total: Shape) -> bool:
-    """Tell whether a reduction's terms are a few ops on its results' shape and on small tables."""
+def _is_over_table(terms: Node, axes: Shape) -> bool:
+    """Tell whether a reduction's terms differ along its axes only by a few ops on small tables."""
 
-    def is_whole(node: Node) -> bool:
-        return node.type.shape == terms.type.shape
+    def varies(node: Node) -> bool:
+        shape = padded(node.type.shape, len(terms.type.shape))
+        return any(shape[axis] != 1 for axis in axes)
 
-    waiting, leaves = [terms], []
+    waiting = [terms]
     for _ in range(_MOST_LOOKED_AT):
         if not waiting:
-            return all(
-                leaf.type.shape == total or math.prod(leaf.type.shape) <= _MOST_IN_TABLE
-                for leaf in leaves
-            )
+            return True
         node = waiting.pop()
-        if is_whole(node) and node.op.kind is not Kind.POINTWISE and node.op is not CONVERT:
-            break
-        waiting += node.args if is_whole(node) else ()
-        leaves += [] if is_whole(node) else [node]
+        if node.op is IOTA or math.prod(node.type.shape) <= _MOST_IN_TABLE:
+            continue
+        if node.op.kind is not Kind.POINTWISE and node.op is not CONVERT:
+            return False
+        waiting += filter(varies, node.args)
     return False
 
 
@@ -278,7 +277,7 @@ class _Lowering(Converter):
             result, whole = Type(dtype.widened, node.type.shape), self._in_shape(total, shape)
             if (
                 self.unrolls
-                and node.op.pairwise
+                and (dtype.kind != "V" or _is_over_table(whole, axes))
                 and (terms := self._terms(whole, axes, result.shape))
             ):
                 pairwise = PAIRWISE[node.op]
@@ -347,7 +346,7 @@ class _Lowering(Converter):
         shape: Any = node.type.shape
         count = math.prod(shape[axis] for axis in axes)
         is_tiny = count <= _MOST_UNROLLED or (
-            count <= _MOST_IN_TABLE and _is_over_table(node, total)
+            count <= _MOST_IN_TABLE and _is_over_table(node, axes)
         )
         if 0 in shape or not is_tiny:
             return []

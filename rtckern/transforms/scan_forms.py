@@ -55,20 +55,30 @@ def _of_view(view: Array, *, is_alone: bool) -> Array:
 
 def _of_update(update: Array) -> Array:
     """Rewrite a scan that is placed after one other element, as in a concatenation with 0."""
-    base, scan = map(update.wrap, update.node.args)
-    if not _is_plain_scan(scan.node) or scan.node.attrs.get("reversed"):
+    base, value = map(update.wrap, update.node.args)
+    scan = value.wrap(value.node.args[0]) if value.node.op is VIEW else value
+    if not _is_plain_scan(scan.node) or scan.node.attrs.get("reversed") or scan.ndim != update.ndim:
         return update
     (axis,), whole = scan.node.attrs["axis"], whole_box(update.shape)
-    size = update.shape[axis]
-    if update.node.attrs["box"] != (*whole[:axis], Span(1, size - 1), *whole[axis + 1 :]):
+    size, terms = update.shape[axis], scan.wrap(scan.node.args[0])
+    is_shifted = update.node.attrs["box"] == (*whole[:axis], Span(1, size - 1), *whole[axis + 1 :])
+    if not (is_shifted and value.node is along(scan, axis, 0, size - 1).node):
         return update
-    terms = scan.wrap(scan.node.args[0])
-    longer = terms.wrap(terms.node.args[0]) if terms.node.op is VIEW else terms
-    if longer.shape != update.shape or along(longer, axis, 0, size - 1).node is not terms.node:
-        longer = extended(terms, axis, 0, size, "edge")
-    first = along(base, axis, 0, 1)
-    exclusive = _scanned(scan, longer, exclusive=True)
+    first = along(terms if base.node is scan.node else base, axis, 0, 1).as_dtype(update.dtype)
+    exclusive = _scanned(scan, _continued(terms, axis, size), exclusive=True)
     return updated(exclusive, box_at(first.shape, axis, 0), first, is_filling=True)
+
+
+def _continued(terms: Array, axis: int, size: int) -> Array:
+    """Return terms of some size that begin as these do. The last one will not be used."""
+    whole = terms.wrap(terms.node.args[0]) if terms.node.op is VIEW else terms
+    if whole.ndim == terms.ndim and along(whole, axis, 0, terms.shape[axis]).node is terms.node:
+        terms = whole
+    return (
+        along(terms, axis, 0, size)
+        if terms.shape[axis] >= size
+        else extended(terms, axis, 0, size, "edge")
+    )
 
 
 def _is_plain_scan(node: Node) -> bool:

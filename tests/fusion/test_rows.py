@@ -6,6 +6,7 @@ import pytest
 import rtckern as rk
 from rtckern.schedule.resident import vectors
 from tests.support.helpers import assert_same, defined, on_device
+from tests.support.random_rows import random_rows
 
 # On small integers every sum is exact, so the results have NumPy's bits.
 _START = "n = x.shape[-1]; t = x - x.max(-1, keepdims=True); "
@@ -20,6 +21,12 @@ ONE_LAUNCH = [
     "return np.concatenate([t, t.sum(-1, keepdims=True)], -1)",
     "u = np.concatenate([y[..., :1], x], -1); return (u - u.sum(-1, keepdims=True))[..., 1:]",
     "u = np.concatenate([x, y], -1); return u * u.min(-1, keepdims=True)",
+    "return np.concatenate([t[..., :2], t[..., : n // 2] + t[..., n // 2 :]], -1)",
+    "return np.stack([t.min(-1), t.sum(-1).astype(t.dtype)], -1)",
+    "d = np.take_along_axis(x, (x * y).argmax(-1, keepdims=True), -1); return (d * x)[..., ::2]",
+    "return (t[..., None] * y[..., :3, None].mT).sum(-2)",
+    "u = t.reshape(-1, n); u[np.arange(len(u)), u.argmin(-1)] -= 5; return u",
+    "c = t.cumsum(-1); c[..., 1:] = c[..., :-1]; c[..., 0] = 1; return c * y",
     "return np.roll(t, 3, -1) + t[..., ::-1]",
     "return t.swapaxes(0, 1).reshape(-1, n)",
     "return t.reshape(len(x), -1) + y.reshape(len(x), -1)",
@@ -86,6 +93,10 @@ def test_scans_of_odd_rows(target, kernels, width):
         ((6, 10, 4096), "t = x - x.max((1, 2), keepdims=True); return t, (t * y).sum((0, 2))"),
         ((6, 96, 1056), "t = x - x.max(1, keepdims=True); return t, (t * y).sum((0, 2))"),
         ((6, 21, 1056), "t = x - x.max(1, keepdims=True); return t, (t * y).max((0, 2))"),
+        (
+            (6, 12, 256),
+            "g = x.reshape(6, 3, -1); return g - g.max(-1, keepdims=True), x.sum((0, 2))",
+        ),
         ((30, 7, 640), _START + "return (t * y).sum()"),
     ],
 )
@@ -121,3 +132,12 @@ def test_a_loop_runs_between_two_reductions(target):
 )
 def test_what_does_not_fuse_is_right_and_says_why(target, line, reason):
     assert reason in check(defined(_START + line), *integers((3, 5, 1280), "f4"))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs(target, kernels, seed):
+    source, x = random_rows(seed)
+    function = defined(source)
+    results = rk.fuse(function)(on_device(x), 0)
+    for result, expected in zip(results, function(x, 0), strict=True):
+        assert_same(result, expected, what=source)

@@ -1,4 +1,4 @@
-"""`view(dtype)` and `put_along_axis`, against NumPy."""
+"""`view(dtype)`, packed bits and `put_along_axis`, against NumPy."""
 
 import itertools
 
@@ -96,3 +96,19 @@ def test_put_along_axis_keeps_the_last_of_repeats(target, picked, given, axis):
 def test_put_along_axis_out_of_range_is_an_error(target, function):
     with pytest.raises(IndexError):
         rk.fuse(function)(np.zeros((3, 4)), np.full((3, 2), 4), 1.0, 1)
+
+
+@pytest.mark.parametrize("bitorder", ["big", "little"])
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_packing_bits_and_back(target, axis, bitorder):
+    def both_ways(x):
+        packed = np.packbits(x, axis, bitorder=bitorder)
+        return (
+            packed,
+            np.unpackbits(packed, axis, count=-3, bitorder=bitorder),
+            *np.hsplit(x, [2, 9]),
+        )
+
+    x = np.random.default_rng(0).integers(-1, 2, (13, 16))
+    for result, expected in zip(rk.fuse(both_ways)(x), both_ways(x), strict=True):
+        assert_same(result, expected)

@@ -135,7 +135,7 @@ ELSEWHERE = set(
         count_nonzero ptp logsumexp norm softmax log_softmax rms_norm layer_norm detach empty_like
         reshape ravel squeeze expand_dims transpose swapaxes moveaxis flip split broadcast_to
         diagonal sliding_window_view concatenate stack roll pad repeat tile diff tril triu take
-        take_along_axis reinterpret
+        take_along_axis reinterpret hsplit packbits unpackbits
         searchsorted interp cross_entropy bincount histogram stochastic_round cumsum
         cumprod beta betaln gammainc gammaincc betainc polygamma zeta jn yn boxcox boxcox1p
         lerp complex full_like full zeros ones arange linspace select piecewise polyval average

@@ -11,13 +11,13 @@ from rtckern.ir.dtypes import INT32, INT64
 from rtckern.ir.geometry import box_at
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
-from rtckern.ir.sizes import untraced
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.movement import (
     along,
     extended,
     gathered,
     in_box,
+    picks_in_rows,
     placed,
     scattered,
     strided,
@@ -25,8 +25,6 @@ from rtckern.ops.indexing.movement import (
 )
 
 Attrs = Mapping[str, Any]
-
-_MOST_COMPARED = 4  # elements that are gathered from each row
 
 
 def _view(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
@@ -94,37 +92,19 @@ def _update(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array
 def _gather(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:
     x, axes, given = args[0], attrs["axes"], iter(args[1:])
     indices = [next(given) if axis is None else axis for axis in axes]
-    picking = [axis for axis, size in enumerate(g.shape) if size > 1 and axes.count(axis) != 1]
-    if not picking:
-        return _by_comparison(g, x, indices)
-    (axis, *others), count = picking, g.shape[picking[0]]
-    if others or axis in axes or count > _MOST_COMPARED:
+    if not (picks := picks_in_rows(x, g, axes)):
         return scattered(g.full(x.shape), gathered(x.positions(), g.shape, indices), g, Combine.ADD)
 
-    def taken(array: Any, turn: int) -> Any:
-        is_array = isinstance(array, Array)
-        return along(array.broadcast_to(g.shape), axis, turn, turn + 1) if is_array else array
+    # Each row gives a few elements, so comparisons do what a scatter would.
+    def one_hot(pick: Callable[[Array], Array]) -> Array:
+        def hits(index: Array, axis: int) -> Array:
+            dtype = INT32 if x.shape[axis] < 1 << 31 else INT64
+            return pick(index.as_dtype(dtype)) == x.positions(axis).as_dtype(dtype)
 
-    turns = range(untraced(count))
-    return reduce(
-        add, (_by_comparison(taken(g, n), x, [taken(i, n) for i in indices]) for n in turns)
-    )
+        matches = [hits(index, n) for n, index in enumerate(indices) if isinstance(index, Array)]
+        return reduce(and_, matches, g.lift(True)).where(pick(g), 0)
 
-
-def _by_comparison(g: Array, x: Array, indices: Sequence[Array | int]) -> Array:
-    """Undo a gather of one element from each row. A comparison does what a scatter would."""
-    axes = [None if isinstance(index, Array) else index for index in indices]
-    steps = [[int(source == axis and n > 1) for source in axes] for axis, n in enumerate(g.shape)]
-
-    def along_rows(array: Array) -> Array:
-        return strided(array.broadcast_to(g.shape), x.shape, [0] * g.ndim, steps)
-
-    def hits(index: Array, axis: int) -> Array:
-        dtype = INT32 if x.shape[axis] < 1 << 31 else INT64
-        return along_rows(index.as_dtype(dtype)) == x.positions(axis).as_dtype(dtype)
-
-    matches = [hits(index, n) for n, index in enumerate(indices) if isinstance(index, Array)]
-    return reduce(and_, matches, g.lift(True)).where(along_rows(g), 0)
+    return reduce(add, map(one_hot, picks))
 
 
 def _scatter(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Array:

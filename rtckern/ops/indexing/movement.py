@@ -1,6 +1,8 @@
 """The primitives that move elements. Each reads its argument only at indices that exist."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from rtckern.errors import BadIndex, BadType
@@ -9,9 +11,11 @@ from rtckern.ir.geometry import Box, Span, box_at, box_shape, skipped_axes
 from rtckern.ir.node import Node, is_constant
 from rtckern.ir.primitives import BROADCAST, EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
 from rtckern.ir.shapes import Shape, read_shape
-from rtckern.ir.sizes import as_integer
+from rtckern.ir.sizes import as_integer, untraced
 from rtckern.ops.array import Array
 from rtckern.ops.rules import promote
+
+_MOST_PICKS = 4
 
 
 class ViewAxis(NamedTuple):
@@ -143,6 +147,27 @@ def gathered(x: Array, shape: Shape, indices: Sequence[Array | int]) -> Array:
     arrays = [index.as_dtype(INT64).node for index in indices if isinstance(index, Array)]
     axes = tuple(None if isinstance(index, Array) else index for index in indices)
     return x.wrap(x.builder.move(GATHER, [x.node, *arrays], read_shape(shape), axes=axes))
+
+
+def picks_in_rows(
+    x: Array, gather: Array, axes: Sequence[int | None]
+) -> list[Callable[[Array], Array]]:
+    """Return a function for each element that a gather takes from every row of x, if those are few.
+
+    It spreads that element, of any array of the gather's shape, over its row."""
+    picking = [axis for axis, size in enumerate(gather.shape) if size > 1 and axes.count(axis) != 1]
+    count = math.prod(gather.shape[axis] for axis in picking)
+    if len(picking) > 1 or count > _MOST_PICKS or not set(picking).isdisjoint(axes):
+        return []
+    steps = [
+        [int(source == axis and n > 1) for source in axes] for axis, n in enumerate(gather.shape)
+    ]
+
+    def spread(turn: int, array: Array) -> Array:
+        offsets = [turn if axis in picking else 0 for axis in range(gather.ndim)]
+        return strided(array.broadcast_to(gather.shape), x.shape, offsets, steps)
+
+    return [partial(spread, turn) for turn in range(untraced(count))]
 
 
 def scattered(x: Array, positions: Array, values: Array, combine: Combine) -> Array:

@@ -122,6 +122,12 @@ def split(ary: Array, indices_or_sections: Any, axis: int = 0, *, part: int) -> 
     return along(ary, axis, part * each, (part + 1) * each)
 
 
+@array_op(OPS, aliasing=Aliasing.VIEW, count_parts=_count_parts)
+def hsplit(ary: Array, indices_or_sections: Any, *, part: int) -> Array:
+    """split along the second axis, or along a vector."""
+    return split(ary, indices_or_sections, min(ary.ndim - 1, 1), part=part)
+
+
 @_read_only
 def broadcast_to(array: Array, shape: Any) -> Array:
     """The array repeated to fill a shape."""

@@ -7,20 +7,19 @@ from numpy.lib.array_utils import normalize_axis_index
 from rtckern.errors import BadType, BadValue
 from rtckern.ir.dtypes import INT32, INT64, casts_within_kind
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import OPERAND, SCATTER, UPDATE, VIEW, Combine
+from rtckern.ir.primitives import GATHER, OPERAND, SCATTER, UPDATE, VIEW, Combine
 from rtckern.ir.shapes import Shape, broadcast
-from rtckern.ir.sizes import shape_neutral, untraced
+from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array, as_plain
 from rtckern.ops.indexing.gathers import picked_along
 from rtckern.ops.indexing.keys import Selection, read_key, selected
-from rtckern.ops.indexing.movement import along, placed, scattered, sliced
+from rtckern.ops.indexing.movement import picks_in_rows, placed, scattered, sliced
 from rtckern.ops.indexing.repeats import without_overwritten
 from rtckern.ops.rules import promote
 
 OPS: list[Op] = []
 
-_MOST_COMPARED = 8
 
 _assignment = array_op(OPS, public=False, noun="an assignment")
 
@@ -33,6 +32,8 @@ def setitem(x: Array, key: AsWritten, value: Array) -> Array:
     if selection.arrays and not selection.mask:
         positions = _positions(x, selection)
         value = _fitted(value, positions.shape)
+        if (compared := _by_comparison(x, positions, value)) is not None:
+            return compared
         positions = without_overwritten(x, selection, positions, value)
         return scattered(x, positions, value, Combine.REPLACE)
     view = sliced(x, *selection.basic)
@@ -54,23 +55,27 @@ def with_along_axis(x: Array, key: AsWritten, value: Array) -> Array:
     if axis is None:
         return with_along_axis(x.reshape([x.size]), (indices, 0), value).reshape(x.shape)
     axis = normalize_axis_index(axis, x.ndim)
-    own = x.positions(axis).as_dtype(INT32 if x.shape[axis] < 1 << 31 else INT64)
-    places = picked_along(own, indices, axis, missing=-1)
-    is_few = places.shape[axis] <= _MOST_COMPARED and _has_one_row_each(x, places, axis)
+    positions = picked_along(x.positions(), indices, axis, missing=-1)
+    compared = _by_comparison(x, positions, _fitted(value, positions.shape))
+    return setitem(x, _key_along(x, indices, axis), value) if compared is None else compared
+
+
+def _by_comparison(x: Array, positions: Array, value: Array) -> Array | None:
+    """Assign to a few elements in each row of an array that is computed anyway, or return None.
+
+    Each element compares its position with its row's, and so the assignment fuses."""
+    gather = positions.node.args[1] if positions.node.op.name == "where" else positions.node
     is_in_memory = x.node.op in (OPERAND, UPDATE, SCATTER)
-    if is_in_memory or not is_few or promote(x.dtype) is not x.dtype:
-        return setitem(x, _key_along(x, indices, axis), value)
-    # Each element is computed anyway. It compares itself with its row's indices, and so this fuses.
-    value = _fitted(value, places.shape).as_dtype(x.dtype).broadcast_to(places.shape)
-    for turn in range(untraced(places.shape[axis])):
-        place, new = (along(array, axis, turn, turn + 1) for array in (places, value))
-        x = (own == place).where(new, x)
+    if is_in_memory or promote(x.dtype) is not x.dtype or gather.op is not GATHER:
+        return None
+    axes = gather.attrs["axes"]
+    if gather.args[0] is not x.positions().node or not (picks := picks_in_rows(x, positions, axes)):
+        return None
+    dtype = INT32 if x.size < 1 << 31 else INT64
+    own, value = x.positions().as_dtype(dtype), value.as_dtype(x.dtype)
+    for pick in picks:
+        x = (own == pick(positions.as_dtype(dtype))).where(pick(value), x)
     return x
-
-
-def _has_one_row_each(x: Array, positions: Array, axis: int) -> bool:
-    pairs = enumerate(zip(x.shape, positions.shape, strict=True))
-    return all(size == count for number, (size, count) in pairs if number != axis)
 
 
 def _key_along(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:

@@ -180,7 +180,7 @@ class _Planner:
     def _in_ring(self) -> list[Operand]:
         """Return the inputs of which a staying block copies its next two rows to shared memory."""
         access, sharing, width = self._access, self._sharing, self._sharing.width
-        if not (access.columns and access.is_large and self._tuning.has_ring) or access.is_ragged:
+        if not (access.columns and access.is_large) or access.is_ragged:
             return []
         inputs = [
             input
@@ -189,10 +189,12 @@ class _Planner:
             and WORD_BYTES <= width * input.itemsize <= VECTOR_BYTES
             and (width == 1 or input.allows_vectors(width, self._rows.lane_axis))
         ]
-        nbytes = (
-            2 * sharing.unroll * sharing.threads * width * sum(input.itemsize for input in inputs)
+        own_bytes = sharing.unroll * width * sum(input.itemsize for input in inputs)
+        has_room = (
+            2 * own_bytes * sharing.threads * self._blocks_at_once()
+            <= self._chip.shared_bytes * 3 // 4
         )
-        return inputs if nbytes * self._blocks_at_once() <= self._chip.shared_bytes * 3 // 4 else []
+        return inputs if has_room and own_bytes <= self._tuning.most_ring_bytes else []
 
     def _preloaded(self) -> tuple[str, ...]:
         """Return the inputs whose vectors are aligned, and so can go straight to shared memory."""

@@ -116,7 +116,11 @@ class Sharer:
         # A thread's exchanges take instructions too, which only more elements can make up for.
         instructions = steps.instructions + tuning.step_instructions * len(steps.steps) // wanted
         moved = sum(operand.itemsize for operand in access.streamed)
-        if access.is_large and instructions > tuning.free_instructions * moved:
+        if (
+            access.is_large
+            and access.itemsize < WORD_BYTES
+            and instructions > tuning.free_instructions * moved
+        ):
             wanted, room = tuning.most_elements, max(room, tuning.heavy_room)
         elif self._body.scans or self._in_segment > 1:  # these can stay nowhere else
             room = max(room, tuning.heavy_room)
@@ -161,17 +165,21 @@ class Sharer:
 
     def _in_shared_memory(self) -> Iterator[Sharing]:
         tuning, chip, width = self._tuning, self._chip, self._access.width
-        costs = tuning.register_cost, tuning.shared_cost
-        ways = (steps_of(self._body, self._held, cost) for cost in costs)
+        costs = tuning.register_cost, tuning.shared_cost, tuning.cluster_cost
+        *ways, leanest = (steps_of(self._body, self._held, cost) for cost in costs)
         steps = min(ways, key=lambda way: way.buffer_bytes)
-        if len(steps.buffer_dtypes) > _MOST_BUFFERS:
-            return
-        row_bytes = self._access.length(width) * width * steps.buffer_bytes
         portable, half = min(chip.most_cluster, PORTABLE_CLUSTER), chip.shared_bytes // 2
         across, third = self._rows_across(width), min(tuning.cluster_share, half)
+        elements, lone = self._access.length(width) * width, min(tuning.lone_share, half)
+        if elements * steps.buffer_bytes * across[0] > lone:  # more blocks cost more than the work
+            steps = min(steps, leanest, key=lambda way: way.buffer_bytes)
+        if len(steps.buffer_dtypes) > _MOST_BUFFERS:
+            return
+        row_bytes = elements * steps.buffer_bytes
         # Blocks that share a processor work while each other's loads are on their way.
         for share, most_cluster, choices in (
-            (min(tuning.lone_share, half), 1, across[:1]),
+            (lone, 1, across[:1]),
+            (min(tuning.small_share, half), min(portable, tuning.shared_cluster), across[:1]),
             (third, min(portable, tuning.shared_cluster), across[:2]),
             (third, portable, across[1:]),
             (half, chip.most_cluster, across),

@@ -32,8 +32,10 @@ class RowTuning(NamedTuple):
 
     # These apply to rows in shared memory.
     shared_cost: int = 24  # instructions that are worth less than a place there
+    cluster_cost: int = 200  # the same, where the row then needs fewer blocks
     lone_share: int = 114 << 10  # the most bytes for a block that has a row to itself
-    cluster_share: int = 76 << 10  # for a block of a cluster, if so few will do
+    small_share: int = 40 << 10  # for a block of a cluster, if so few will do
+    cluster_share: int = 76 << 10  # or else, if these will
     shared_cluster: int = PORTABLE_CLUSTER  # blocks; narrower lines come before more
     looping_bytes: int = 192  # in flight for each thread, of all inputs
     looping_threads: int = 1024  # on one processor
@@ -56,13 +58,18 @@ class RowTuning(NamedTuple):
     most_invariant_bytes: int = 4  # of their vectors
 
     # With sums down the columns, blocks stay and take rows in turn.
-    has_ring: bool = True
+    most_ring_bytes: int = 127  # that a thread loads for a row; with more, enough are in flight
     working_registers: int = 64  # that a thread needs beside what it holds
     least_registers: int = 128
     least_rounds: int = 4
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
     many_rows: int = 64  # of a block; so short that their sums cost little
     waves: int = 8  # of blocks, in either case
+
+    def for_fixed_columns(self) -> "RowTuning":
+        """A kernel that knows its block gets the registers that it needs, so heavy bodies can have
+        more threads with fewer elements each."""
+        return self._replace(most_threads=512, register_room=416)
 
 
 def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool) -> RowTuning:

@@ -72,6 +72,8 @@ def choose_access(rows: Reduction, extras: Extras, statements: int) -> RowAccess
     tuning = tune_rows(
         itemsize, is_outer=not is_inner, is_odd=ends_within_sector, has_columns=bool(columns)
     )
+    if columns and math.prod(rows.shape) >= tuning.least_fixed:
+        tuning = tuning.for_fixed_columns()
     most_copies = power_of_two_below(tuning.most_statements // (2 * statements))
     full = max(min(VECTOR_BYTES // itemsize, most_copies), 1)
     width = widest_vectors(full, extent, stores, rows.lane_axis)
