@@ -34,6 +34,7 @@ from rtckern.ir.primitives import (
     TOTAL,
 )
 from rtckern.ops.custom import custom_function
+from rtckern.ops.loop_bounds import exit_tests
 from rtckern.util.integers import power_of_two_below
 
 # Reading the stop flag takes microseconds, so a loop runs this many statements between reads.
@@ -147,7 +148,7 @@ class Statements:
         inside = parts.inside()
         statements = statement_count(inside)
         round_steps = max(power_of_two_below(_ROUND_STATEMENTS // statements), 1)
-        steps, is_nest = parts.most_steps(), any(node.op is LOOP for node in inside)
+        steps, is_nest = loop.attrs["most_steps"], any(node.op is LOOP for node in inside)
         before = self.names.copy(), self._calls.copy()
         if steps is not None and steps <= round_steps and not is_nest:
             with self._block("for (;;)"):
@@ -181,7 +182,7 @@ class Statements:
 
         for carry, name in zip(parts.carries, variables, strict=True):
             self._declare(carry, f"t{next(self._numbers)}", name)
-        for test in parts.tests:
+        for test in exit_tests(parts.condition):
             emit([test])
             self._line(f"if (!{self.names[test]}) {leave}")
         emit(parts.nexts)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rtckern.fusion.align import aligned, without_thin_edges
 from rtckern.fusion.groups import Group, Store, Walks, written_by
-from rtckern.fusion.legality import NO_ROOM, fused
+from rtckern.fusion.legality import ACROSS_ROWS, NO_ROOM, fused
 from rtckern.ir.cost import Cost
 from rtckern.ir.primitives import FINAL
 from rtckern.ir.shapes import Shape
@@ -32,6 +32,7 @@ class Fuser:
         self._cost_of = cost_of
         self._readers = Counter[str]()
         self._refusals: dict[Store, str] = {}  # why its group did not join the one that it needs
+        self._early: set[Group] = set()  # sums across rows, which must end before those rows start
         self._doubted: set[tuple[Shape, Shape]] = set()  # the rows that a first try has failed on
 
     def fuse(self, groups: Sequence[Group]) -> list[Group]:
@@ -47,10 +48,13 @@ class Fuser:
         waiting = list(groups)
         while waiting:
             rows = waiting[0].shape, waiting[0].axes
-            if not _can_lead(waiting[0]):
+            if waiting[0] in self._early or not _can_lead(waiting[0]):
                 yield waiting.pop(0)
                 continue
+            early = len(self._early)
             before, candidate, after = self._gather(waiting, is_careful=rows in self._doubted)
+            if len(self._early) > early:
+                continue
             if rows not in self._doubted and self._objection(candidate.group, candidate.parts):
                 self._doubted.add(rows)
             elif len(candidate.parts) == 1:
@@ -79,14 +83,28 @@ class Fuser:
                 candidate = larger
             elif is_dependent:
                 self._refusals[group.stores[0]] = larger
+                if larger == ACROSS_ROWS:
+                    self._early.update(self._columns_before(candidate, needed))
                 after.append(group)
             else:
                 before.append(group)
         return before, candidate if is_careful else self._trimmed(candidate), after
 
+    def _columns_before(self, candidate: _Candidate, needed: set[str]) -> list[Group]:
+        """Return the sums across rows that keep a group from joining the rows that it also
+        needs."""
+        pairs = zip(candidate.parts, candidate.members, strict=True)
+        columns = [
+            part for part, member in pairs if member.axes == candidate.group.column_axes != ()
+        ]
+        of_rows = written_by(*candidate.parts) - written_by(*columns)
+        is_free = of_rows.isdisjoint(self._walks.results_needed(*columns))
+        return columns if is_free and needed & of_rows else []
+
     def _with(self, candidate: _Candidate, group: Group, is_careful: bool) -> _Candidate | str:
         """Return the candidate with one more group, or else why that does not join it."""
         is_tried = 0 not in group.shape and bool(candidate.group.axes or group.axes)
+        is_tried &= group not in self._early
         members = aligned(candidate.members, group, self._walks) if is_tried else None
         if not members:
             return "it loops over another shape"

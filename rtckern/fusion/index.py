@@ -39,6 +39,7 @@ from rtckern.ir.sizes import untraced
 from rtckern.ir.stage import POSITIONS, Interior, Stage, Stride
 from rtckern.ir.types import Type
 from rtckern.ops.core import ADD, BITWISE_OR, EQUAL, MUL, PAIRWISE, WHERE
+from rtckern.ops.loop_bounds import most_steps
 from rtckern.transforms.index_space import Indexed
 from rtckern.util.forking import cached_property
 
@@ -170,7 +171,10 @@ class _BodyBuilder:
         shapeless = Type(node.type.dtype)
         if node.op in (CHECKED, LOOP):
             fault = node.attrs.get("fault", INTERRUPTED).within(self._function)
-            return Node(node.op, tuple(args), self._parameters.for_reporting(fault), shapeless)
+            attrs: dict[str, Any] = self._parameters.for_reporting(fault)
+            if node.op is LOOP:
+                attrs["most_steps"] = most_steps(node)
+            return Node(node.op, tuple(args), attrs, shapeless)
         if node.op is not ARGUMENT:
             return Node(node.op, tuple(args), node.attrs, shapeless)
         index = node.attrs["index"]

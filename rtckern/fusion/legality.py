@@ -15,6 +15,7 @@ _MOST_COLUMN_SUMS = 4
 _LONGEST_SEGMENT, _LONGEST_SEGMENTED = 128, 8192  # elements
 _MOST_TERMS = 16  # of one reduction, at each step of the loop
 
+ACROSS_ROWS = "an element needs what other rows find"
 NO_ROOM = f"a launch has room for {MOST_REDUCTIONS} reductions, or {MOST_OUTPUTS} outputs"
 
 
@@ -40,7 +41,7 @@ def fused(members: Sequence[Group], walks: Walks, needed_later: Collection[str])
     if any(store.scan for store in others) or not all(_ends_with(rows, axes) for axes in segments):
         return "they run along different axes"
     if any(store.buffer in awaited or not _is_plain_reduction(store) for store in columns):
-        return "an element needs what other rows find"
+        return ACROSS_ROWS
     column_axes = {store.axes for store in columns}
     if len(segments) > 1 or len(column_axes) > 1 or len(columns) > _MOST_COLUMN_SUMS:
         return "it reduces other axes"

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 
 from rtckern.fusion.budget import can_be_stored, over_budget
 from rtckern.fusion.in_place import Family
-from rtckern.ir.affine import Affine, IndexMap, broadcast_index, combined, loop_index, substituted
+from rtckern.ir.affine import (
+    Affine,
+    IndexMap,
+    broadcast_index,
+    combined,
+    loop_index,
+    substituted,
+    variables_of,
+)
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import BROADCAST, EXTEND, FINAL, RESHAPE, SCATTER, STORE, UPDATE, VIEW
@@ -160,11 +168,11 @@ class Nests:
         for value in values:
             for index in nest.indices:
                 need(value, broadcast_index(index, value.type.shape))
-        stored = []
+        stored, picked = list[Node](), list[Cut]()
         while waiting:
             node = self._order[-heapq.heappop(waiting)]
             indices = list(needed[node])
-            space.unrolls += _picked_apart(node, indices, space)
+            picked += _picked_apart(node, indices, space)
             if node is not computes and (self._ends_stage(node) or node in self.stored):
                 continue
             if node is not computes and self._is_worth_storing(node, indices, nest.shape, computes):
@@ -174,6 +182,10 @@ class Nests:
             for index in indices:
                 for arg in space.args((node, index)):
                     need(*arg)
+        # What needs a row's total keeps the axes that count the rows, so that it can join them.
+        totals = (at for node in needed if node.op.kind is Kind.REDUCTION for at in needed[node])
+        of_rows = {axis for index in totals for axis in variables_of(index)}
+        space.unrolls += [cut for cut in picked if cut.axis not in of_rows]
         return stored, any(node.op.kind is Kind.SCAN for node in needed)
 
     def _ends_stage(self, node: Node) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rtckern.ir.dtypes import DTYPES, DType
-from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOAD_AT, LOOP, RANDOM, SEQUENCE, Combine
@@ -145,7 +144,7 @@ def statement_count(nodes: Sequence[Node]) -> int:
 
 def _is_long_loop(node: Node) -> bool:
     """A draw within a loop has the state of one element, so its loop takes no vectors either."""
-    is_long = node.op is LOOP and not 0 < (LoopParts.of(node).most_steps() or 0) <= _FEW_STEPS
+    is_long = node.op is LOOP and not 0 < (node.attrs["most_steps"] or 0) <= _FEW_STEPS
     return is_long or node.op is SEQUENCE
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtckern.ir.node import Node, carry_under, toposort
-from rtckern.ir.primitives import CONSTANT
 
 
 class LoopParts(NamedTuple):
@@ -28,29 +27,6 @@ class LoopParts(NamedTuple):
 
     def extended(self, carries: Sequence[Node], nexts: Sequence[Node]) -> "LoopParts":
         return LoopParts(self.condition, [*self.carries, *carries], [*self.nexts, *nexts])
-
-    @property
-    def tests(self) -> Sequence[Node]:
-        """Return its exit tests in order.
-
-        The test of max_steps comes first, since the user's condition may index by the step."""
-        condition = self.condition
-        return condition.args[::-1] if condition.op.name == "logical_and" else [condition]
-
-    def most_steps(self) -> int | None:
-        """Return a bound on its steps, if it counts by ones from a constant to a constant."""
-        test, nexts = self.tests[0], dict(zip(self.carries, self.nexts, strict=True))
-        if test.op.name != "less" or (counter := test.args[0]) not in nexts:
-            return None
-        following = nexts[counter]
-        is_counting = following.op.name == "add" and following.args[0] is counter
-        if not (counter.type.dtype.is_integer and is_counting):
-            return None
-        numbers = counter.args[0], test.args[1], following.args[1]
-        if any(number.op is not CONSTANT for number in numbers):
-            return None
-        start, end, stride = (int(number.attrs["value"]) for number in numbers)
-        return max(end - start, 0) if stride == 1 else None
 
     def inside(self) -> list[Node]:
         """Return the carries and the nodes that depend on them, in order."""

@@ -80,6 +80,7 @@ class Array(Operators):
     astype = op_method("cast")
     clip = op_method("clip")
     conj = op_method("conj")
+    max = op_method("amax")
     mean = op_method("mean")
     sum = op_method("sum")
 

@@ -33,6 +33,7 @@ ZEROS_LIKE = BUILTIN["zero"]
 SCALED_TANGENT = BUILTIN["scaled_tangent"]
 MAX = BUILTIN["max"]
 MIN = BUILTIN["min"]
+MAGNITUDES = frozenset(BUILTIN[name] for name in ("abs", "fabs"))
 MAXIMA = frozenset(BUILTIN[name] for name in ("amax", "amax_or_least"))
 # No compiler can find an integer negation in these; see `is_above` in the templates.
 NEVER_NEGATE = frozenset(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rtckern.ir.dtypes import INT64, DType, ElementType, tuple_of
 from rtckern.ir.op import Kind, Op
@@ -89,3 +89,26 @@ OPS = (
               code={"V": "$x.moment_about($centre)"}, derivatives=("0", "0")),
 )
 # fmt: on
+
+
+_BY_NAME = {op.name: op for op in OPS}
+
+
+class Online(NamedTuple):
+    """An online reduction: its C struct, the op that makes one of an element, and its reducer."""
+
+    struct: str
+    lift: Op
+    reducer: Op
+
+
+MOMENTS, COMOMENTS, EXPONENTIALS, TILTED = (
+    Online(name.title(), _BY_NAME[f"{name}_of"], _BY_NAME[f"merge_{name}"])
+    for name in ("moments", "comoments", "exponentials", "tilted")
+)
+SUM_ABOUT, SQUARES_ABOUT, PRODUCTS_ABOUT, EXPONENTIALS_AT = (
+    _BY_NAME[name] for name in ("sum_about", "squares_about", "products_about", "exponentials_at")
+)
+TILTED_LARGEST, TILTED_SUM, TILTED_MOMENT = (
+    _BY_NAME[f"tilted_{part}"] for part in ("largest", "sum", "moment")
+)

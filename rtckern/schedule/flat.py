@@ -59,7 +59,7 @@ def plan_flat(
     head = min(head, count)
     vectors = (count - head) // width
     leftovers = count - vectors * width
-    if variant == "within" and not leftovers:
+    if any(input.table_itemsize for input in inputs) and variant == "within" and not leftovers:
         patterns |= aligned_look_ups(inputs, width)
     builder = LayoutBuilder(shape, operands)
     builder.number(head=head, vectors=vectors, leftovers=leftovers)

@@ -118,7 +118,7 @@ def plan_reduce(reduction: Reduction, tuning: Tuning, *, may_split: bool = True)
     invariant = [
         input.name
         for input in reduction.inputs
-        if input.itemsize and not any(input.strides[rank:]) and vectors.rows == 1
+        if input.itemsize and not any(input.strides[rank:]) and vectors.rows == 1 and steps > 1
     ]
     layout = layout._replace(loop=layout.loop._replace(invariant=tuple(invariant)))
     return ReduceLayout(layout, parts, is_part_fastest)

@@ -16,13 +16,37 @@ from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import BROADCAST, CONSTANT, CONVERT, STORE
 from rtckern.ir.shapes import broadcast, padded
 from rtckern.ir.types import Type
-from rtckern.ops import BUILTIN
-from rtckern.ops.core import ADD, DIV, EXP, MAXIMA, MUL, NEGATION, SQUARE, SUB, SUM, WHERE
+from rtckern.ops.core import (
+    ADD,
+    DIV,
+    EXP,
+    MAGNITUDES,
+    MAXIMA,
+    MUL,
+    NEGATION,
+    SQUARE,
+    SUB,
+    SUM,
+    WHERE,
+)
+from rtckern.ops.tuples import (
+    COMOMENTS,
+    EXPONENTIALS,
+    EXPONENTIALS_AT,
+    MOMENTS,
+    PRODUCTS_ABOUT,
+    SQUARES_ABOUT,
+    SUM_ABOUT,
+    TILTED,
+    TILTED_LARGEST,
+    TILTED_MOMENT,
+    TILTED_SUM,
+    Online,
+)
 
 _MOST_FACTORS = 8
 _MOST_DEPTH = 16
 _EVERY_ELEMENT = Node(CONSTANT, (), {"value": True}, Type(BOOL))
-_ABSOLUTE = BUILTIN["abs"], BUILTIN["fabs"]
 
 Steps = tuple[tuple[Op, Node], ...]  # multiplications and divisions, to apply in turn
 
@@ -97,7 +121,7 @@ class _Reader:
                 weights.append(node)
             elif node.op in (MUL, SQUARE):
                 first, second = node.args[0], node.args[-1]
-                is_squared_size = first is second and first.op in _ABSOLUTE
+                is_squared_size = first is second and first.op in MAGNITUDES
                 factors += [first.args[0]] * 2 if is_squared_size else [first, second]
             elif node.op is NEGATION or (node.op is DIV and self._is_of_row(node.args[1])):
                 outside.append((DIV, node.args[1]) if node.op is DIV else (MUL, _number(-1, node)))
@@ -195,27 +219,25 @@ class _Writer:
     def _of_moments(self, total: Node, term: _Term) -> Node:
         first, last = term.lines[0], term.lines[-1]
         if first.value is last.value and first.centre is last.centre:
-            moments = self._reduced(total, "Moments", "moments", first.value, term.mask)
+            moments = self._reduced(total, MOMENTS, first.value, term.mask)
             inner = _read(
-                "squares_about" if len(term.lines) == 2 else "sum_about",
+                SQUARES_ABOUT if len(term.lines) == 2 else SUM_ABOUT,
                 total,
                 moments,
                 first.centre,
             )
         else:
-            both = self._reduced(
-                total, "Comoments", "comoments", first.value, last.value, term.mask
-            )
-            inner = _read("products_about", total, both, first.centre, last.centre)
+            both = self._reduced(total, COMOMENTS, first.value, last.value, term.mask)
+            inner = _read(PRODUCTS_ABOUT, total, both, first.centre, last.centre)
         return _applied([step for line in term.lines for step in line.slope], inner)
 
     def _of_exponentials(self, total: Node, term: _Term) -> Node:
         (value, centre, slope, offset), one = term.exponents[0], _number(1, total)
         if not (slope or term.weights or value in self._with_moments):
             plain = _read(
-                "exponentials_at",
+                EXPONENTIALS_AT,
                 total,
-                self._reduced(total, "Exponentials", "exponentials", value),
+                self._reduced(total, EXPONENTIALS, value),
                 centre,
             )
             return _op(MUL, plain, _op(EXP, offset)) if offset else plain
@@ -223,25 +245,23 @@ class _Writer:
         key = value, slope, weights, total.attrs["axis"]
         if key not in self._tuples:
             self._tuples[key] = self._reduced(
-                total, "Tilted", "tilted", value, _applied(slope, one), _applied(weights, one)
+                total, TILTED, value, _applied(slope, one), _applied(weights, one)
             )
         tilted = self._tuples[key]
-        inner = _read("tilted_sum", total, tilted)
+        inner = _read(TILTED_SUM, total, tilted)
         for line in term.lines:
-            moment = _applied(line.slope, _read("tilted_moment", total, tilted, line.centre))
+            moment = _applied(line.slope, _read(TILTED_MOMENT, total, tilted, line.centre))
             inner = _op(ADD, moment, _op(MUL, line.offset, inner)) if line.offset else moment
-        exponent = _applied(slope, _op(SUB, _read("tilted_largest", total, tilted), centre))
+        exponent = _applied(slope, _op(SUB, _read(TILTED_LARGEST, total, tilted), centre))
         return _op(MUL, inner, _op(EXP, _op(ADD, exponent, offset) if offset else exponent))
 
-    def _reduced(self, total: Node, struct: str, name: str, *args: Node) -> Node:
-        key = name, args, total.attrs["axis"]
+    def _reduced(self, total: Node, online: Online, *args: Node) -> Node:
+        key = online, args, total.attrs["axis"]
         if key not in self._tuples:
-            dtype, shape = tuple_of(struct, total.type.dtype), total.args[0].type.shape
-            lifted = Node(
-                BUILTIN[f"{name}_of"], args, {"operand": total.type.dtype}, Type(dtype, shape)
-            )
+            dtype, shape = tuple_of(online.struct, total.type.dtype), total.args[0].type.shape
+            lifted = Node(online.lift, args, {"operand": total.type.dtype}, Type(dtype, shape))
             self._tuples[key] = Node(
-                BUILTIN[f"merge_{name}"], (lifted,), total.attrs, Type(dtype, total.type.shape)
+                online.reducer, (lifted,), total.attrs, Type(dtype, total.type.shape)
             )
         return self._tuples[key]
 
@@ -260,8 +280,8 @@ def _applied(steps: Iterable[tuple[Op, Node]], value: Node) -> Node:
     return value
 
 
-def _read(name: str, total: Node, *args: Node) -> Node:
-    return Node(BUILTIN[name], args, {"operand": args[0].type.dtype}, total.type)
+def _read(op: Op, total: Node, *args: Node) -> Node:
+    return Node(op, args, {"operand": args[0].type.dtype}, total.type)
 
 
 def _op(op: Op, *args: Node) -> Node:

@@ -76,35 +76,29 @@ def _of_rows(target: Array, positions: Array, values: Array, combine: Combine, r
     slots = starts // target.number(length)  # -1 stays -1
     one = target.lift(np.int32(1))
     hits = scattered(one.full([rows]), slots, one, Combine.ADD)
-    own_hits = gathered(hits, slots.shape, [slots.op("max", 0)])
+    own_hits = gathered(hits, slots.shape, [slots.clip(0)])
     shape = (rows, length)
     hits, everywhere = hits.reshape([rows, 1]), target.full(shape).positions()
 
     def where(condition: Array, chosen: Array) -> Array:
         return condition.where(chosen, -1)
 
+    # The plan expects no row to be named twice. If some are, it only moves more.
+    zero, once, often = (
+        target.lift(0),
+        where(own_hits == 1, positions),
+        where(own_hits > 1, positions),
+    )
     rare, unnamed = (0, 1), (max(rows - count, 0), rows)
+    result = _scattered(target, once, values, Combine.REPLACE, rank, (1, 1), fills=True)
     if not target.dtype.is_narrow:
-        cleared = where(hits != 1, everywhere)
-        result = _scattered(
-            target, cleared, target.lift(0), Combine.REPLACE, 1, unnamed, fills=True
-        )
-        result = _scattered(
-            result, where(own_hits == 1, positions), values, Combine.REPLACE, rank, (1, 1)
-        )
-        return _scattered(result, where(own_hits > 1, positions), values, Combine.ADD, rank, rare)
-    sums = target.full(shape).astype(FLOAT32)
-    sums = _scattered(
-        sums, where(hits > 1, everywhere), sums.lift(0), Combine.REPLACE, 1, rare, fills=True
-    )
-    sums = _scattered(sums, where(own_hits > 1, positions), values, Combine.ADD, rank, rare)
-    # A row that nothing names reads the first one, which stays in the cache, and ignores it.
-    summed = gathered(sums, shape, [(hits > 1).where(hits.positions(), 0), 1])
-    result = _scattered(
-        target, where(own_hits == 1, positions), values, Combine.REPLACE, rank, (1, 1), fills=True
-    )
-    others = (hits > 1).where(summed, 0)
-    return _scattered(result, where(hits != 1, everywhere), others, Combine.REPLACE, 1, unnamed)
+        result = _scattered(result, where(hits != 1, everywhere), zero, Combine.REPLACE, 1, unnamed)
+        return _scattered(result, often, values, Combine.ADD, rank, rare)
+    shared, sums = where(hits > 1, everywhere), target.full(shape).astype(FLOAT32)
+    sums = _scattered(sums, shared, zero, Combine.REPLACE, 1, rare, fills=True)
+    sums = _scattered(sums, often, values, Combine.ADD, rank, rare)
+    result = _scattered(result, where(hits == 0, everywhere), zero, Combine.REPLACE, 1, unnamed)
+    return _scattered(result, shared, sums, Combine.REPLACE, 1, rare)
 
 
 def _scattered(

@@ -47,7 +47,7 @@ def _of_view(view: Array, *, is_alone: bool) -> Array:
     is_short = axis == scan.ndim - 1 and 1 < size <= _LONGEST_ROW
     if is_short and scan.dtype.kind == "f" and view.node is along(scan, axis, -1, None).node:
         is_last = scan.positions(axis) == scan.number(size - 1)
-        return is_last.where(scan, -math.inf).op("amax", axis, keepdims=True)
+        return is_last.where(scan, -math.inf).max(axis, keepdims=True)
     if is_alone and view.node is along(scan, axis, 0, view.shape[axis]).node:
         return _scanned(scan, along(terms, axis, 0, view.shape[axis]))
     return view

@@ -35,6 +35,7 @@ def test_round_trip(target, array):
 
 
 @pytest.mark.parametrize(
+    "view",
     [
         lambda a: a[1:, ::2].T,
         lambda a: a[-1],

@@ -90,11 +90,9 @@ def test_loops_draws_and_users_ops_across_segments(target):
 def test_the_partition_of_a_long_gradient_does_work_in_step_with_it(step):
     def calls(count):
         """Of Python's functions, which unlike a time are the same in every run."""
-        profile, inner = cProfile.Profile(), plan.Plan._partition
+        profile, inner = cProfile.Profile(), plan.Plan.program
         kernel = rk.fuse("t = x\n" + f"{step}\n" * count + "t").grad()
-        with mock.patch.object(
-            plan.Plan, "_partition", lambda *args: profile.runcall(inner, *args)
-        ):
+        with mock.patch.object(plan.Plan, "program", lambda *args: profile.runcall(inner, *args)):
             kernel.explain(X, X)
         return pstats.Stats(profile).total_calls
 

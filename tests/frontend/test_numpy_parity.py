@@ -39,7 +39,7 @@ REFUSED_CALLS = r"""
 REFUSED_ATTRIBUTES = set(
     """argpartition argsort base byteswap choose compress ctypes data device dot dumps flags flat
     getfield item nonzero partition put resize setfield setflags sort strides to_device tobytes
-    tolist trace view""".split()
+    tolist trace""".split()
 )
 
 

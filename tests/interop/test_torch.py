@@ -251,7 +251,7 @@ def test_training_at_new_sizes_plans_nothing(tensor, monkeypatch):
 
 
 def test_a_gradient_that_cannot_be_had_is_refused_only_when_asked_for(tensor):
-    result = rk.apply("abs(x * 1j)", tensor(5, grad=True))
+    result = rk.apply("abs(cumprod(x * 1j))", tensor(5, grad=True))
     with refused(TypeError, "complex"):
         result.sum().backward()
 
@@ -321,11 +321,6 @@ def test_writes_are_tracked_or_refused(tensor):
         with refused(ValueError, "no_grad"):
             rk.mul(operand, 2, out=out)
     assert_equal(weight.detach(), before * 2)
-
-
-def test_complex_gradients_are_refused_by_name(tensor):
-    with refused(TypeError, "complex"):
-        rk.abs(tensor(3, dtype=torch.complex64, grad=True)).sum().backward()
 
 
 def test_a_repeated_call_follows_the_autograd_mode(tensor):

@@ -18,16 +18,16 @@ def centred(x):
 
 @pytest.fixture
 def program():
-    described = describe_call(rk.fuse(centred)._dispatcher, [np.ones((5, 4), "f4")], {})
+    described = describe_call(rk.fuse(centred)._dispatcher, [np.ones((50, 4), "f4")], {})
     return described.plan.program(OnChip(H100))
 
 
 def test_the_printer_shows_each_buffer_and_each_access():
-    lines = rk.fuse(centred).explain(np.ones((5, 4), "f4")).program.splitlines()
+    lines = rk.fuse(centred).explain(np.ones((50, 4), "f4")).program.splitlines()
     assert lines[:3] == [
-        "given x: float32[5, 4]",
+        "given x: float32[50, 4]",
         "temporary tmp[0]: float32[]",
-        "result out[0]: float32[4, 4]",
+        "result out[0]: float32[49, 4]",
     ]
     assert [line[:2] for line in lines[3::3]] == ["1.", "2."]
     assert lines[-2:] == ["   reads x[i0 + 1, i1], tmp[0][]", "   writes out[0][i0, i1]"]

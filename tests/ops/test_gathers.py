@@ -168,7 +168,7 @@ def test_a_value_at_an_edge_lands_in_numpys_bin(target, dtype):
 def test_a_scatter_into_an_operand_touches_nothing_else():
     cache, rows = np.zeros((4096, 128), BF16), np.zeros((3, 128), BF16)
     [launch] = rk.fuse(assign).explain(cache, np.arange(3), rows).launches
-    assert (launch.loop, launch.writes) == ("scatter", {"x": rows.nbytes})
+    assert (launch.loop, launch.writes) == ("scatter_rows", {"x": rows.nbytes})
 
 
 @pytest.mark.parametrize(("dtype", "bins"), [("u1", 256), ("u1", 300), ("i8", 100), ("i2", 20_000)])

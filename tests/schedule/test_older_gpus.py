@@ -32,6 +32,12 @@ def with_column_sums(x):
     return centred, centred.sum(0)
 
 
+def with_rows_moved(x):
+    moved = np.zeros_like(x)
+    moved[x[:, 0] % len(x)] = x
+    return moved
+
+
 # A function and its operands' shapes. They are of int16, so no order of a sum matters.
 CALLS = {
     "flat": (lambda x, y: x + y, [(300, 64), (64,)]),
@@ -40,6 +46,7 @@ CALLS = {
     "tiles": (lambda x, y: x + y.T, [(333, 333)] * 2),
     "inner reduction": (lambda x: x.max(1), [(3, 70_001)]),
     "outer reduction": (lambda x: x.sum(0), [(3001, 201)]),
+    "scattered rows": (with_rows_moved, [(40, 512)]),
     "slabs": (lambda x: x.sum(1), [(3000, 7)]),
     "short rows": (below_the_top(1), [(7300, 37)]),
     "rows in registers": (below_the_top(1), [(70, 4096)]),

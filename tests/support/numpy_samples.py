@@ -261,8 +261,9 @@ NDARRAY = {
     },
     **{
         name: [f"x.{name}()"]
-        for name in "argsort byteswap dumps nonzero sort tobytes tolist trace view".split()
+        for name in "argsort byteswap dumps nonzero sort tobytes tolist trace".split()
     },
+    "view": ["x.view()", "x.copy().view('u1')", "x.view(f'i{x.itemsize}')"],
     "argpartition": ["x.argpartition(1)"],
     "partition": ["x.partition(1)"],
     "astype": [

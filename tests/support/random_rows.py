@@ -76,5 +76,5 @@ def random_rows(seed):
         if chance.random() < 0.2:
             results.append(f"r{number}")
             lines.append(f"r{number} = {chance.choice(_RESULTS)}")
-    results.append(chance.choice(_RESULTS))
+    results += [chance.choice(_RESULTS), "x[0, 0, 0]"]
     return "; ".join(["t = x", *lines, f"return ({', '.join(results)},)"]), x

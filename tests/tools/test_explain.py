@@ -41,9 +41,12 @@ def test_elementwise_work_moves_the_least():
     ("text", "reason"),
     [
         ("x + w, 2 * w", "it loops over another shape"),
-        ("sum(x + w, 1), amax(x)", "it reduces other axes"),
+        ("sum(x, 1), amax(w * index(0), 0)", "it runs along other axes"),
         ("sum(x + w)", "it combines the partial results of the one before"),
-        ("x / amin(w)", "it needs the amin that an earlier launch finds"),
+        (
+            "x / amin(w)",
+            "it needs the amin that an earlier launch finds: it loops over another shape",
+        ),
     ],
 )
 def test_why_a_graph_was_split(text, reason):

@@ -172,8 +172,8 @@ def test_mistakes():
         kernel.grad()(x, np.arange(3), x, device="cpu")
     with refused(ValueError, r"upstream gradient has shape \(2, 3\)"):
         kernel.grad("x")(x, x, np.ones((2, 3)), device="cpu")
-    with refused(TypeError, "complex"):
-        rk.fuse("imag(x * 1j)").grad()(x, x, device="cpu")
+    with refused(TypeError, "cumprod has no gradient through complex values"):
+        rk.fuse("imag(cumprod(x * 1j))").grad()(x, x, device="cpu")
 
 
 def test_the_gradients_of_two_halves_land_in_one_pass(target):

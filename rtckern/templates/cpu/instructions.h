@@ -163,3 +163,11 @@ void atomicMax(T* to, T value) {
 //: load_anywhere
 // Given a choice, GCC 12 takes the one branch's alignment for the other's too.
 template <int N, class T> Pack<T, N> load_anywhere(const T* at, int step) { return gather<N>(at, step); }
+
+//: load_ragged
+template <int N, class T>
+Held<T, N> load_ragged(const T* from) {
+    Held<T, N> vector;
+    vector.hold(load_anywhere<N>(from, 1));
+    return vector;
+}

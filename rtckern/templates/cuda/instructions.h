@@ -197,6 +197,16 @@ __device__ inline float approximate_sqrt(float x) {
     return x;
 }
 
+//: load_ragged
+// A vector that is aligned, unless it was pulled into its row.
+template <int N, class T>
+__device__ __forceinline__ Held<T, N> load_ragged(const T* from) {
+    Held<T, N> vector;
+    if (u64(from) % alignof(Pack<T, N>) == 0) vector = *(const Held<T, N>*)from;
+    else vector.hold(gather<N>(from, 1));
+    return vector;
+}
+
 //: load_anywhere
 // With a step of 0 or 1; in one access where it can.
 template <int N, class T>

@@ -20,16 +20,6 @@ struct Held<T, N, true> : Words<T, N> {
     }
 };
 
-//: load_ragged
-// A vector that is aligned, unless it was pulled into its row.
-template <int N, class T>
-__device__ __forceinline__ Held<T, N> load_ragged(const T* from) {
-    Held<T, N> vector;
-    if (u64(from) % alignof(Pack<T, N>) == 0) vector = *(const Held<T, N>*)from;
-    else vector.hold(gather<N>(from, 1));
-    return vector;
-}
-
 //: offset_in_row
 // A last stride that is known to be 1 lets the compiler fold a vector's place into its address.
 template <bool IS_ADJACENT, int RANK>
