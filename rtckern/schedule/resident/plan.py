@@ -169,13 +169,17 @@ class _Planner:
     def _blocks_at_once(self) -> int:
         """Return how many blocks that sum columns share a processor."""
         sharing, tuning = self._sharing, self._tuning
-        threads = tuning.most_threads * tuning.least_blocks
-        if self._access.is_huge:
-            threads = REGISTERS // max(
-                sharing.registers + tuning.working_registers, tuning.least_registers
-            )
-        # Warps are dealt out to four quarters of a processor, each with its own registers.
-        return max(threads // (4 * WARP) * 4 * WARP // sharing.threads, 1)
+        if not self._access.is_huge:
+            return max(tuning.most_threads * tuning.least_blocks // sharing.threads, 1)
+
+        def fitting(registers: int) -> int:
+            """Warps are dealt out to four quarters of a processor, each with its own registers."""
+            return REGISTERS // registers // (4 * WARP) * 4 * WARP // sharing.threads
+
+        blocks = fitting(max(sharing.registers + tuning.working_registers, tuning.least_registers))
+        if blocks * sharing.threads < tuning.least_staying:
+            blocks = min(blocks + 1, fitting(sharing.registers + tuning.fewest_working))
+        return max(blocks, 1)
 
     def _in_ring(self) -> list[Operand]:
         """Return the inputs of which a staying block copies its next two rows to shared memory."""

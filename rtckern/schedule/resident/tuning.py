@@ -61,6 +61,8 @@ class RowTuning(NamedTuple):
     most_ring_bytes: int = 127  # that a thread loads for a row; with more, enough are in flight
     working_registers: int = 64  # that a thread needs beside what it holds
     least_registers: int = 128
+    least_staying: int = 384  # threads on a processor; for the sake of more, each may be cramped
+    fewest_working: int = 24  # registers, if it is
     least_rounds: int = 4
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
     many_rows: int = 64  # of a block; so short that their sums cost little
