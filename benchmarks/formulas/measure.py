@@ -81,7 +81,20 @@ def prepare(torch, formula, sizes, device):
         result = eager(*[tensor.to("meta") for tensor in operands])
         upstream = torch.randn_like(result, device=device)
     wide = [tensor.float() if tensor.is_floating_point() else tensor for tensor in operands]
-    return operands, upstream, torch_step(torch, formula, eager, wide, upstream)()
+    with _true_division(torch):
+        return operands, upstream, torch_step(torch, formula, eager, wide, upstream)()
+
+
+def _true_division(torch):
+    """On a GPU torch multiplies by a Python number's reciprocal, and so breaks ties otherwise."""
+
+    class TrueDivision(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ == "div" and isinstance(args[1], int | float):
+                args = args[0], torch.tensor(float(args[1]), device=args[0].device)
+            return function(*args, **kwargs or {})
+
+    return TrueDivision()
 
 
 def verify(torch, results, expected, ulps):

@@ -146,7 +146,7 @@ def render(
         "entry": entry,
         "table_bytes": table_bytes,
         "is_spilled": is_spilled,
-        "phases": _PHASES[loop.template] + (("flush",) if constants.get("CHANNELS") else ()),
+        "phases": _PHASES[loop.template] + (("flush",) if constants.get("HAS_CHANNELS") else ()),
     }
     if loop.template == "stencil":
         values = [out.value for out in body.outputs]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.fusion.budget import can_be_stored, over_budget
+from rtckern.fusion.hoisting import worth_hoisting
 from rtckern.fusion.in_place import Family
 from rtckern.ir.affine import (
     Affine,
@@ -32,6 +33,8 @@ _MOST_CHANNELS = 4
 # Both count nodes. Storing a value and loading it again costs about as much as the first. The
 # second bounds the size of a kernel.
 _MOST_REPEATED, _MOST_BUILT = 64, 2048
+
+_Needs = dict[Node, dict[IndexMap, None]]  # the indices at which a loop needs each value
 
 
 class Nest(NamedTuple):
@@ -63,11 +66,13 @@ class Nest(NamedTuple):
         indices = tuple(substituted(index, old) for index in self.indices for old in olds)
         return Nest(shape, tuple(n for n in self.axes if shape[n] != 1), indices)
 
-    def can_unroll(self, cut: Cut) -> bool:
+    def can_unroll(self, cut: Cut, has_totals: bool) -> bool:
+        """A loop that has totals may join a row program, whose threads share each row."""
         if cut.axis in self.axes:
             is_left = len(self.axes) > 1 or cut.parts != self.shape[cut.axis]
             return is_left and cut.parts * len(self.indices) <= _MOST_TERMS
-        return cut.parts * len(self.indices) <= (_MOST_CHANNELS if self.axes else _MOST_COPIES)
+        most = _MOST_CHANNELS if self.axes or has_totals else _MOST_COPIES
+        return cut.parts * len(self.indices) <= most
 
 
 class Nests:
@@ -78,12 +83,14 @@ class Nests:
         self._in_place = {version for family in families for version in family.versions}
         self.stored.update(family.base for family in families if family.owns_base)
         self.stored |= over_budget(order, self._in_place)
+        self.stored |= worth_hoisting(order) - self._in_place
         self._bases = {
             family.versions[0] for family in families if not (family.is_loaded or family.owns_base)
         }
         # For a value that is stored since it is needed at several indices: its op and their count.
         self._repeats: dict[Node | None, tuple[Op, int]] = {}
         self._known: dict[Any, Nest] = {}
+        self._is_broadcast: dict[Node, bool] = {}  # whether some loop has an axis that it lacks
         self._moves = any(node.op.kind is Kind.MOVEMENT or _regroups(node) for node in order)
         if not self._moves:
             return
@@ -98,6 +105,10 @@ class Nests:
         for node in reversed(order):
             self._nest_all_of(node)
         self._is_open = False
+
+    def is_computed_once(self, value: Node) -> bool:
+        """Tell whether no loop is known to repeat a value. Unrolled copies of a body share it."""
+        return not self._is_broadcast.get(value, True)
 
     def of_store(self, value: Node, shape: Shape) -> Nest:
         return self._nest((value,), shape, (), may_unroll=True)
@@ -139,25 +150,34 @@ class Nests:
         nest, key = Nest.plain(shape, axes), (*values, shape, axes, computes)
         while self._moves and 0 not in shape and key not in self._known:
             space = IndexSpace(nest.shape)
-            stored, needs_scan = self._survey(space, nest, values, computes)
+            stored, needed = self._survey(space, nest, values, computes)
+            kinds = {node.op.kind for node in needed}
             # A scan cannot be folded, so what may join one keeps its axes.
-            unrolls = space.unrolls if may_unroll and not needs_scan else ()
+            unrolls = space.unrolls if may_unroll and Kind.SCAN not in kinds else ()
+            has_totals = Kind.REDUCTION in kinds
             if space.splits:
                 nest = nest.split(space.splits[0])
-            elif cuts := [unroll for unroll in unrolls if nest.can_unroll(unroll)]:
+            elif cuts := [unroll for unroll in unrolls if nest.can_unroll(unroll, has_totals)]:
                 nest = nest.unrolled(cuts[0])
             else:
                 self._known[key] = nest
                 if self._is_open:
                     self.stored.update(stored)
+                    self._note_broadcasts(needed, nest.shape)
         return self._known.get(key, nest)
+
+    def _note_broadcasts(self, needed: _Needs, loop: Shape) -> None:
+        rank = len(long_sizes(loop))
+        for node, indices in needed.items():
+            lacks_axis = any(len(variables_of(index)) < rank for index in indices)
+            self._is_broadcast[node] = lacks_axis or self._is_broadcast.get(node, False)
 
     def _survey(
         self, space: IndexSpace, nest: Nest, values: Sequence[Node], computes: Node | None
-    ) -> tuple[list[Node], bool]:
-        """Return the values to store, and whether a scan is needed. Each node comes after all
+    ) -> tuple[list[Node], _Needs]:
+        """Return the values to store, and all that are needed. Each node comes after all
         its users, so its indices are known, and the walk can stop before they multiply."""
-        needed: dict[Node, dict[IndexMap, None]] = {}
+        needed: _Needs = {}
         waiting: list[int] = []
 
         def need(node: Node, index: IndexMap) -> None:
@@ -186,7 +206,7 @@ class Nests:
         totals = (at for node in needed if node.op.kind is Kind.REDUCTION for at in needed[node])
         of_rows = {axis for index in totals for axis in variables_of(index)}
         space.unrolls += [cut for cut in picked if cut.axis not in of_rows]
-        return stored, any(node.op.kind is Kind.SCAN for node in needed)
+        return stored, needed
 
     def _ends_stage(self, node: Node) -> bool:
         return node in self._in_place or node.op.kind in _ALONG_ROWS
@@ -209,7 +229,14 @@ class Nests:
         """Estimate how many nodes it takes to compute one element. What is shared counts again."""
         if self._ends_stage(node) or not node.args:
             return int(bool(node.type.shape))
-        costs = [self._costs[arg] for arg in set(node.args)]
+        # An operand that is broadcast is shared by neighbouring elements, or else stored by itself.
+        is_pointwise, shape = node.op.kind is Kind.POINTWISE, node.type.shape
+        costs = [
+            min(self._costs[arg], 1)
+            if is_pointwise and arg.type.shape != shape
+            else self._costs[arg]
+            for arg in set(node.args)
+        ]
         return max(costs) + 1 if node.op is UPDATE else sum(costs) + (node.op not in _FREE)
 
 

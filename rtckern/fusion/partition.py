@@ -283,7 +283,8 @@ class _Partitioner:
         users = [user for user in self._users[node] if user.op is not RESHAPE]
         users = [user for user in users if user.op.kind is not Kind.MOVEMENT]
         is_broadcast = any(user.type.shape != node.type.shape for user in users)
-        return is_broadcast and node not in self._reduced and node.op is not KEYS
+        is_repeated = is_broadcast and not self._nests.is_computed_once(node)
+        return is_repeated and node not in self._reduced and node.op is not KEYS
 
     @cached_property
     def _reduced(self) -> set[Node]:

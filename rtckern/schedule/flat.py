@@ -73,7 +73,7 @@ def plan_flat(
     by_row = (
         operand.name
         for operand in strided
-        if operand.itemsize and any(operand.strides) and not operand.strides[-1]
+        if operand.itemsize and operand.strides[0] and not operand.strides[-1]
     )
     prefetched = (*lone, *(name for name in by_row if name in indices))
     ahead = tuning.blocks_ahead if prefetched else 0

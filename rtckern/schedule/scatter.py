@@ -111,9 +111,14 @@ def plan_row_scatter(stage: Stage, inputs: Sequence[Operand], target: ArraySpec)
     builder.strides([*inputs, whole])
     patterns = {input.name: access_pattern(input, width) for input in inputs}
     patterns |= aligned_look_ups(inputs, width)
-    constants = {"width": width, "unroll": unroll, "rank": len(shape), "target_rank": len(sizes)}
     return builder.finish(
-        "scatter_rows", divide_up(math.prod(grid), THREADS), patterns, **constants
+        "scatter_rows",
+        divide_up(math.prod(grid), THREADS),
+        patterns,
+        width=width,
+        unroll=unroll,
+        rank=len(shape),
+        target_rank=len(sizes),
     )
 
 

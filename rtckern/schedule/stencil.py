@@ -73,12 +73,12 @@ class _Planner:
     ) -> None:
         self._shape, self._inside, self._taps, self._stores = shape, inside, taps, stores
         self._tuning = tuning = tune([tap.operand for tap in (*taps, *stores)], statements)
-        self._channels = self._count_channels()
+        self._has_channels = self._are_channels()
         self._lead = lead = stores[0].operand
         width, lanes, row = tuning.width, inside[-1], shape[-1]
         # Channels take whole vectors end to end, so only the very last one may be partial.
         has_leftovers = lanes.size < row or (row % width and len(shape) > 1)
-        if self._channels > tuning.most_window_step or (self._channels and has_leftovers):
+        if self._has_channels and (has_leftovers or not self._channels_fit(width)):
             width = 1
         self._width = width
         # Vectors start where the first output is aligned, which may differ from row to row.
@@ -89,7 +89,7 @@ class _Planner:
     def layout(self, others: Sequence[Operand], *, has_interior: bool) -> Layout | None:
         shape, width, tuning, row = self._shape, self._width, self._tuning, self._shape[-1]
         windows = list(self._windows())
-        is_shared = self._channels or any(len(window.taps) > 1 for window in windows)
+        is_shared = self._has_channels or any(len(window.taps) > 1 for window in windows)
         steps = [abs(tap.operand.strides[-1]) for tap in self._taps if tap.operand.is_streamed]
         if not (has_interior or is_shared) or max(steps, default=0) > tuning.most_tap_step:
             return None
@@ -105,7 +105,7 @@ class _Planner:
         taps, owners = [*self._taps, *self._stores], self._stride_owners()
         operands = [*(tap.operand for tap in taps), *others]
         builder = LayoutBuilder(shape, operands)
-        if self._channels or not has_edges:
+        if self._has_channels or not has_edges:
             slots = math.prod(shape[:-1]) * divide_up(row, width)
             builder.extents("extents", (*shape[:-1], divide_up(row, width)))
         else:
@@ -125,7 +125,7 @@ class _Planner:
             },
             width=width,
             rank=len(shape),
-            channels=self._channels,
+            has_channels=int(self._has_channels),
             has_edges=int(has_edges),
             has_interior=int(has_interior),
             aligns=int(self._aligns),
@@ -167,20 +167,31 @@ class _Planner:
                 return axis, tuple(last.name for last in lasts.values())
         return 0, ()
 
-    def _count_channels(self) -> int:
-        """Count the outputs that take turns to fill one run of memory, or return 0. A block joins
-        them in shared memory, since each alone would write parts of sectors."""
-        first, count = self._stores[0], len(self._stores)
-        wanted = [
-            (first.buffer, first.offset + n, dense_strides(self._shape, count))
-            for n in range(count)
-        ]
-        are_channels = wanted == [
-            (store.buffer, store.offset, store.operand.strides) for store in self._stores
-        ]
-        fits = count * first.operand.itemsize * THREADS <= self._tuning.tile_bytes * 2
-        is_joined = count > 1 and are_channels and fits and not first.operand.misalignment
-        return count if is_joined else 0
+    def _are_channels(self) -> bool:
+        """Tell whether the outputs of each array take turns to fill it. A block joins them in
+        shared memory, since each alone would write parts of sectors."""
+        arrays = self._stores_by_array()
+        return (
+            len(arrays) < len(self._stores)
+            and self._channels_fit(1)
+            and all(
+                not stores[0].operand.misalignment
+                and (store.offset, store.operand.strides)
+                == (stores[0].offset + channel, dense_strides(self._shape, len(stores)))
+                for stores in arrays
+                for channel, store in enumerate(stores)
+            )
+        )
+
+    def _channels_fit(self, width: int) -> bool:
+        most = max(map(len, self._stores_by_array()))
+        nbytes = sum(store.operand.itemsize for store in self._stores) * width * THREADS
+        has_windows = width == 1 or most <= self._tuning.most_window_step
+        return has_windows and nbytes <= 2 * self._tuning.tile_bytes
+
+    def _stores_by_array(self) -> list[list[Tap]]:
+        buffers = dict.fromkeys(store.buffer for store in self._stores)
+        return [[store for store in self._stores if store.buffer == name] for name in buffers]
 
     def _windows(self) -> Iterator[Window]:
         tuning, run = self._tuning, list[Tap]()

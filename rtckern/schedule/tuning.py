@@ -11,9 +11,6 @@ from rtckern.util.integers import divide_up, power_of_two_above, power_of_two_be
 # compiler slow.
 _LONG_BODY = 200
 
-# An unusual row program must move this many times fewer bytes than the other loops would.
-LEAST_SAVING = 1.1
-
 
 class Tuning(NamedTuple):
     width: int  # elements in a full vector

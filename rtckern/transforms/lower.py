@@ -11,7 +11,17 @@ from functools import cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
-from rtckern.ir.dtypes import BOOL, INT32, INT64, PHILOX_KEYS, UINT64, DType, tuple_of
+from rtckern.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    INT64,
+    PHILOX_KEYS,
+    UINT8,
+    UINT64,
+    DType,
+    tuple_of,
+)
 from rtckern.ir.faults import failed_check
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node, toposort
@@ -57,10 +67,12 @@ from rtckern.ops.core import (
     PICKS_LARGER,
     POWER,
     PROD,
+    SUM,
     WHERE,
 )
 from rtckern.ops.custom import common_dtype, completeness_of
 from rtckern.ops.logic import COMPARISONS
+from rtckern.ops.ranges import range_of
 from rtckern.ops.scans import AFFINE_MAP, COMPOSITION, IMAGE_OF_ZERO, RECURRENCE, RUNNING_PRODUCT
 from rtckern.ops.tuples import RUNNING_SCALED_PRODUCT, SCALED_OF, SCALED_PRODUCT, UNSCALED
 from rtckern.transforms import fitting
@@ -280,10 +292,8 @@ class _Lowering(Converter):
                 and (dtype.kind != "V" or _is_over_table(whole, axes))
                 and (terms := self._terms(whole, axes, result.shape))
             ):
-                pairwise = PAIRWISE[node.op]
-                total = reduce(
-                    lambda a, b: self._emit(pairwise, result.dtype, result.dtype, [a, b]), terms
-                )
+                is_count = node.op is SUM and dtype.is_integer and range_of(whole) == (0, 1)
+                total = self._count(terms) if is_count else self._in_turn(node.op, terms)
             elif node.op is PROD and dtype.kind in "fc":
                 total = self._scaled(SCALED_PRODUCT, whole, {"axis": axes}, result)
             else:
@@ -333,6 +343,16 @@ class _Lowering(Converter):
         if value.op is ROUND and value.type.dtype is dtype:  # the store rounds
             (value,) = value.args
         return Value(dtype, self.add(STORE, (value,), node.attrs, node.type))
+
+    def _in_turn(self, reduction: Op, terms: Sequence[Node]) -> Node:
+        pairwise, dtype = PAIRWISE[reduction], terms[0].type.dtype
+        return reduce(lambda a, b: self._emit(pairwise, dtype, dtype, [a, b]), terms)
+
+    def _count(self, truths: Sequence[Node]) -> Node:
+        """Add up a few ones and zeros. A GPU turns a comparison into a float at no cost."""
+        dtype = truths[0].type.dtype
+        total = self._in_turn(SUM, [self._cast(truth, dtype, FLOAT32) for truth in truths])
+        return self._cast(self._cast(total, FLOAT32, UINT8), UINT8, dtype)
 
     def _scaled(self, op: Op, factors: Node, attrs: Any, result: Type) -> Node:
         """Multiply floats along axes, each with an exponent of its own."""

@@ -108,7 +108,8 @@ class _Reader:
         (term,), mask = self._total.args, _EVERY_ELEMENT
         if term.op is WHERE and is_constant(term.args[2], 0) and not self._waits(term.args[0]):
             mask, term, _ = term.args
-        outside, weights, lines, exponents = list[tuple[Op, Node]](), list[Node](), [], []
+        outside, weights = list[tuple[Op, Node]](), list[Node]()
+        lines, exponents = list[_Line](), list[_Line]()
         factors = [term]
         for _ in range(2 * _MOST_FACTORS):
             if not factors:

@@ -230,7 +230,7 @@ def test_columns_are_joined_in_whichever_order_they_are_written(target):
     function = defined("x[:, 2] -= x[:, 0]; x[:, 0] += x[:, 2]; x[:, 1] *= y[:, 0]")
     expected, y = sample((2, 100_000, 3), "f4")
     [launch] = launches_of(rk.fuse(function), expected, y)
-    assert dict(launch.layout.loop.constants)["CHANNELS"] == 3
+    assert dict(launch.layout.loop.constants)["HAS_CHANNELS"]
     rk.fuse(function)(x := on_device(expected), on_device(y))
     function(expected, y)
     assert_same(x, expected)

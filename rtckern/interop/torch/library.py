@@ -9,8 +9,8 @@ import torch
 
 from rtckern.errors import BadType, OutOfMemory, TargetError
 from rtckern.interop.torch.seeds import draw_seed
-from rtckern.interop.torch.tensors import CAN_RECORD, are_recorded, refuse_exotic
-from rtckern.ir.dtypes import DType, as_dtype, shareable
+from rtckern.interop.torch.tensors import CAN_RECORD, are_recorded, refuse_exotic, torch_dtype
+from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.runtime.view import Allocator, Guard, Library, Recorder, View, spec_at
 from rtckern.targets.base import Device
@@ -152,7 +152,3 @@ def define_ops() -> None:
     """Make sure that torch knows rtckern's two ops. Importing their module defines them."""
     if CAN_RECORD:
         _ = ops.call
-
-
-def torch_dtype(dtype: DType) -> Any:
-    return getattr(torch, shareable(dtype, "torch").name)

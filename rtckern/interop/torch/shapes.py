@@ -8,9 +8,8 @@ import torch
 
 from rtckern.errors import Error
 from rtckern.interop.portable import PlannedCall, Portable
-from rtckern.interop.torch.library import torch_dtype
 from rtckern.interop.torch.symbols import SYMBOLS, example_value, result_shapes
-from rtckern.interop.torch.tensors import device_of
+from rtckern.interop.torch.tensors import device_of, torch_dtype
 from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.shapes import memory_order
 from rtckern.runtime.call import without_data

@@ -8,6 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from rtckern.errors import BadType
+from rtckern.ir.dtypes import DType, shareable
 
 CAN_RECORD = torch.__version__ >= (2, 8)  # a call as an op in its graphs
 
@@ -63,3 +64,7 @@ def refuse_exotic(tensor: Any) -> None:
         raise BadType(f"a {type(tensor).__name__} wraps other tensors; pass the plain one")
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise BadType("a dual tensor would lose its tangent; only reverse mode is supported")
+
+
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, shareable(dtype, "torch").name)

@@ -65,16 +65,19 @@ def packbits(a: Array, axis: int | None = None, bitorder: str = "big") -> Array:
 def unpackbits(
     a: Array, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> Array:
-    """The bits of bytes along an axis. `count` keeps so many or, if negative, drops them."""
+    """The bits of bytes along an axis. `count` gives so many or, if negative, drops them."""
     if a.dtype is not UINT8:
         raise BadType(f"only uint8 can be unpacked, not {a.dtype}")
     a, axis = _with_axis(a, axis)
     before, size, after = a.shape[:axis], 8 * a.shape[axis], a.shape[axis + 1 :]
-    if count is not None and not -size <= count <= size:
+    if count is not None and count < -size:
         raise BadValue(f"count is {count}, but there are {size} bits")
     places = a.lift(np.array(_bit_places(bitorder), np.uint8)).reshape((8, *[1] * len(after)))
     bits = (a.reshape((*a.shape[: axis + 1], 1, *after)) >> places) & 1
-    return along(bits.reshape((*before, size, *after)), axis, 0, count)
+    bits = bits.reshape((*before, size, *after))
+    if count is not None and count > size:
+        return joined([bits, bits.full((*before, count - size, *after))], axis)
+    return along(bits, axis, 0, count)
 
 
 def _with_axis(a: Array, axis: int | None) -> tuple[Array, int]:
