@@ -1,6 +1,5 @@
 """The formulas that no schedule is tuned on. `m` is NumPy, torch or JAX, under NumPy's names."""
 
-import math
 from functools import partial
 
 from benchmarks.formulas import declare
@@ -27,25 +26,23 @@ def sandwich_norm(m, x: normal("n d"), residual: normal("n d"), w: normal("d")):
     return m.astype(residual + normed, x.dtype)
 
 
-@formula(n=48000, h=(24,), d=(128,))
-def head_norm_pairs_rope(m, q: normal("n h d"), w: normal("d"), angle: uniform("n 1 64", scale=6)):
-    t = standardised(m, widened(m, q)) * w
-    even, odd, cos, sin = t[..., 0::2], t[..., 1::2], m.cos(angle), m.sin(angle)
-    pairs = m.stack([even * cos - odd * sin, even * sin + odd * cos], axis=-1)
-    return m.astype(m.reshape(pairs, q.shape), q.dtype)
+@formula(n=40000, h=(32, 40), d=(80, 128), gradients="q")
+def partial_rotary(m, q: normal("n h d"), position: indices("n", "32768"), rate: uniform("16")):
+    angle = (m.astype(position, m.float32)[:, None] * (rate * 1e-3))[:, None]
+    cos, sin, t = m.cos(angle), m.sin(angle), widened(m, q)
+    first, second = t[..., :16], t[..., 16:32]
+    pieces = [first * cos - second * sin, second * cos + first * sin, t[..., 32:]]
+    return m.astype(m.concatenate(pieces, axis=-1), q.dtype)
 
 
-@formula(b=128, windows=(16,), h=(4, 6), s=(144,), gradients="scores")
-def window_attention(
-    m,
-    scores: normal("b windows h s s"),
-    table: normal("529 h"),
-    offsets: indices("s s", "529"),
-    same_region: mask("windows s s"),
+@formula(b=40, h=(12, 16), s=(512,), gradients="scores")
+def bucketed_attention(
+    m, scores: normal("b h s s"), table: normal("32 h"), distance: indices("s s", "s")
 ):
-    bias = m.moveaxis(table[offsets], -1, 0)
-    penalty = m.where(same_region, 0.0, -100.0)[:, None]
-    return m.astype(softmax(m, widened(m, scores) + bias + penalty), scores.dtype)
+    far = 16 + m.astype(7.69 * m.log((m.astype(distance, m.float32) + 0.5) / 16), m.int32)
+    bucket = m.where(distance < 16, distance, m.clip(far, 16, 31))
+    biased = widened(m, scores) + m.moveaxis(table[bucket], -1, 0)
+    return m.astype(softmax(m, biased), scores.dtype)
 
 
 @formula(b=256, s=(512,), v=(250002,), d=(768, 1024))
@@ -62,41 +59,36 @@ def embed_and_norm(
 
 
 @formula(n=1024, v=_VOCABULARIES, gradients="student")
-def distillation(m, student: normal("n v", scale=2), teacher: normal("n v", scale=2)):
-    log_q, log_p = (log_softmax(m, widened(m, logits) / 2) for logits in (student, teacher))
-    return 4 * m.mean(m.sum(m.exp(log_p) * (log_p - log_q), axis=-1))
+def hellinger_distance(m, student: normal("n v", scale=2), teacher: normal("n v", scale=2)):
+    log_q, log_p = (log_softmax(m, widened(m, logits)) for logits in (student, teacher))
+    return m.mean(1 - m.sum(m.exp(0.5 * (log_p + log_q)), axis=-1))
 
 
-@formula(n=80000, d=(2880, 4096))
-def microscaled_four_bits(m, x: normal("n d")):
-    blocks = blocks_of(m, widened(m, x), 32)
-    exponent = (m.view(m.amax(m.abs(blocks), **ALONG), m.int32) >> 23) - 2
-    exponent = m.clip(exponent, 1, 254)
-    scaled = blocks / m.view(exponent << 23, m.float32)
-    codes = m.reshape(m.float4_codes(m.clip(scaled, -6, 6)), (len(x), -1, 2))
-    return codes[..., 0] | (codes[..., 1] << 4), m.astype(exponent[..., 0], m.uint8)
+@formula(n=72000, d=(3584, 4096))
+def planar_four_bits(m, x: normal("n d")):
+    blocks = blocks_of(m, widened(m, x), 64)
+    step = m.amax(m.abs(blocks), **ALONG) / 8
+    codes = m.astype(m.clip(m.round(blocks / step) + 8, 0, 15), m.uint8)
+    return codes[..., :32] | (codes[..., 32:] << 4), m.astype(step[..., 0], x.dtype)
 
 
-@formula(n=4_000_000)
-def nearest_of_sixteen(m, x: normal("n 64"), edges: rising("15")):
-    t = widened(m, x)
-    largest = m.amax(m.abs(t), **ALONG)
-    codes = m.astype(m.sum((t / largest)[..., None] > edges, axis=-1), m.uint8)
-    return (codes[:, 0::2] << 4) | codes[:, 1::2], largest[:, 0]
+@formula(n=400_000, d=(192, 320))
+def tone_curve(m, x: normal("n d", "float32"), knots: rising("7"), gains: uniform("8")):
+    level = x / m.amax(m.abs(x), **ALONG)
+    return level * gains[m.sum(level[..., None] >= knots, axis=-1)]
 
 
-@formula(n=512, v=_VOCABULARIES)
-def penalised_draw(
-    m, logits: normal("n v", "float32", 3), is_new: mask("n v"), noise: uniform("n v")
-):
-    penalised = m.where(is_new, logits, m.where(logits > 0, logits / 1.2, logits * 1.2))
-    return m.argmax(softmax(m, penalised / 0.8) / -m.log(noise), axis=-1)
+@formula(n=768, v=_VOCABULARIES)
+def typical_draw(m, logits: normal("n v", scale=3), gumbel: normal("n v", "float32")):
+    log_p = log_softmax(m, widened(m, logits) / 0.7)
+    entropy = -m.sum(m.exp(log_p) * log_p, **ALONG)
+    return m.argmax(m.where(m.abs(log_p + entropy) < 2, log_p + gumbel, -m.inf), axis=-1)
 
 
-@formula(n=128_000, d=(512, 640), gradients="x w shift")
-def glu_then_norm(m, x: normal("n 2*d"), w: normal("d"), shift: normal("d")):
-    t, half = widened(m, x), x.shape[-1] // 2
-    return m.astype(standardised(m, t[:, :half] * sigmoid(m, t[:, half:])) * w + shift, x.dtype)
+@formula(n=16000, d=(4096, 6912), gradients="gate up w")
+def squared_relu_then_norm(m, gate: normal("n d"), up: normal("n d"), w: normal("d")):
+    active = m.clip(widened(m, gate), 0, None) ** 2 * up
+    return m.astype(rms_scaled(m, active) * w, gate.dtype)
 
 
 @formula(n=400_000, s=(128, 192), gradients="density")
@@ -132,20 +124,25 @@ def smoothed_cross_entropy(m, logits: normal("n v"), target: indices("n", "v")):
     return m.mean(log_total - 0.9 * chosen - 0.1 * m.mean(t, axis=-1) + 1e-4 * log_total**2)
 
 
-@formula(n=16_000_000, gradients="q v")
-def rotate_by_quaternion(m, q: normal("n 4", "float32"), v: normal("n 3", "float32")):
-    unit = q / m.sqrt(m.sum(q * q, **ALONG))
-    w, x, y, z = (unit[:, n] for n in range(4))
-    a, b, c = (v[:, n] for n in range(3))
-    s, t, u = 2 * (y * c - z * b), 2 * (z * a - x * c), 2 * (x * b - y * a)
-    turned = [a + w * s + y * u - z * t, b + w * t + z * s - x * u, c + w * u + x * t - y * s]
-    return m.stack(turned, axis=-1)
+@formula(n=14_000_000, gradients="normal_at colour")
+def shade(
+    m,
+    normal_at: normal("n 3", "float32"),
+    colour: uniform("n 3"),
+    to_light: normal("n 3", "float32"),
+):
+    unit, light = (v / m.sqrt(m.sum(v * v, **ALONG)) for v in (normal_at, to_light))
+    facing = m.clip(m.sum(unit * light, **ALONG), 0, None)
+    mirrored = 2 * facing * unit[:, 2:] - light[:, 2:]
+    return colour * (0.1 + facing) + 0.5 * m.clip(mirrored, 0, None) ** 2
 
 
-@formula(n=16000, k=16000, is_all_pairs=True)
-def kernel_density(m, points: normal("n 2", "float32"), samples: normal("k 2", "float32")):
-    squares = m.sum((points[:, None] - samples[None]) ** 2, axis=-1)
-    return m.mean(m.exp(-squares / 0.08), axis=1) / (0.08 * math.pi)
+@formula(n=12000, k=20000, is_all_pairs=True)
+def screened_potential(
+    m, probes: normal("n 3", "float32"), ions: normal("k 3", "float32"), charge: uniform("k")
+):
+    distance = m.sqrt(m.sum((probes[:, None] - ions) ** 2, axis=-1) + 0.01)
+    return m.sum(charge * m.exp(-1.5 * distance) / distance, axis=1)
 
 
 @formula(b=256, side=(28,), c=(768, 1024))
@@ -186,12 +183,13 @@ def merge_patches(m, x: normal("b side side c"), w: normal("4*c"), shift: normal
     return m.astype(standardised(m, joined) * w + shift, x.dtype)
 
 
-@formula(n=1200, pixels=(50176, 65536), gradients="logits")
-def dice_and_focal(m, logits: normal("n pixels", "float32"), truth: mask("n pixels")):
-    p, y = sigmoid(m, logits), m.astype(truth, logits.dtype)
-    dice = 1 - (2 * m.sum(p * y, axis=-1) + 1) / (m.sum(p, axis=-1) + m.sum(y, axis=-1) + 1)
-    right = m.where(truth, p, 1 - p)
-    return dice - m.mean((1 - right) ** 2 * m.log(right), axis=-1)
+@formula(n=2000, pixels=(36864, 65536), gradients="logits")
+def tversky_and_entropy(m, logits: normal("n pixels"), truth: mask("n pixels")):
+    t, y = widened(m, logits), m.astype(truth, m.float32)
+    p = sigmoid(m, t)
+    hit, false, missed = (m.sum(part, axis=-1) for part in (p * y, p * (1 - y), (1 - p) * y))
+    entropy = m.mean(m.log(1 + m.exp(t)) - t * y, axis=-1)
+    return 1 - hit / (hit + 0.3 * false + 0.7 * missed + 1) + entropy
 
 
 @formula(b=800, s=(384, 512), d=(768, 1024), gradients="tokens")

@@ -9,6 +9,7 @@ from benchmarks.formulas.parts import (
     blocks_of,
     log_softmax,
     rms_scaled,
+    sigmoid,
     silu,
     softmax,
     standardised,
@@ -218,3 +219,86 @@ def geglu(m, x: normal("n 2*d")):
     value, gate = t[:, :half], t[:, half:]
     gelu = 0.5 * gate * (1 + m.tanh(math.sqrt(2 / math.pi) * (gate + 0.044715 * gate**3)))
     return m.astype(value * gelu, x.dtype)
+
+
+@formula(n=48000, h=(24,), d=(128,))
+def head_norm_pairs_rope(m, q: normal("n h d"), w: normal("d"), angle: uniform("n 1 64", scale=6)):
+    t = standardised(m, widened(m, q)) * w
+    even, odd, cos, sin = t[..., 0::2], t[..., 1::2], m.cos(angle), m.sin(angle)
+    pairs = m.stack([even * cos - odd * sin, even * sin + odd * cos], axis=-1)
+    return m.astype(m.reshape(pairs, q.shape), q.dtype)
+
+
+@formula(b=128, windows=(16,), h=(4, 6), s=(144,), gradients="scores")
+def window_attention(
+    m,
+    scores: normal("b windows h s s"),
+    table: normal("529 h"),
+    offsets: indices("s s", "529"),
+    same_region: mask("windows s s"),
+):
+    bias = m.moveaxis(table[offsets], -1, 0)
+    penalty = m.where(same_region, 0.0, -100.0)[:, None]
+    return m.astype(softmax(m, widened(m, scores) + bias + penalty), scores.dtype)
+
+
+@formula(n=1024, v=_VOCABULARIES, gradients="student")
+def distillation(m, student: normal("n v", scale=2), teacher: normal("n v", scale=2)):
+    log_q, log_p = (log_softmax(m, widened(m, logits) / 2) for logits in (student, teacher))
+    return 4 * m.mean(m.sum(m.exp(log_p) * (log_p - log_q), axis=-1))
+
+
+@formula(n=80000, d=(2880, 4096))
+def microscaled_four_bits(m, x: normal("n d")):
+    blocks = blocks_of(m, widened(m, x), 32)
+    exponent = (m.view(m.amax(m.abs(blocks), **ALONG), m.int32) >> 23) - 2
+    exponent = m.clip(exponent, 1, 254)
+    scaled = blocks / m.view(exponent << 23, m.float32)
+    codes = m.reshape(m.float4_codes(m.clip(scaled, -6, 6)), (len(x), -1, 2))
+    return codes[..., 0] | (codes[..., 1] << 4), m.astype(exponent[..., 0], m.uint8)
+
+
+@formula(n=4_000_000)
+def nearest_of_sixteen(m, x: normal("n 64"), edges: rising("15")):
+    t = widened(m, x)
+    largest = m.amax(m.abs(t), **ALONG)
+    codes = m.astype(m.sum((t / largest)[..., None] > edges, axis=-1), m.uint8)
+    return (codes[:, 0::2] << 4) | codes[:, 1::2], largest[:, 0]
+
+
+@formula(n=512, v=_VOCABULARIES)
+def penalised_draw(
+    m, logits: normal("n v", "float32", 3), is_new: mask("n v"), noise: uniform("n v")
+):
+    penalised = m.where(is_new, logits, m.where(logits > 0, logits / 1.2, logits * 1.2))
+    return m.argmax(softmax(m, penalised / 0.8) / -m.log(noise), axis=-1)
+
+
+@formula(n=128_000, d=(512, 640), gradients="x w shift")
+def glu_then_norm(m, x: normal("n 2*d"), w: normal("d"), shift: normal("d")):
+    t, half = widened(m, x), x.shape[-1] // 2
+    return m.astype(standardised(m, t[:, :half] * sigmoid(m, t[:, half:])) * w + shift, x.dtype)
+
+
+@formula(n=16_000_000, gradients="q v")
+def rotate_by_quaternion(m, q: normal("n 4", "float32"), v: normal("n 3", "float32")):
+    unit = q / m.sqrt(m.sum(q * q, **ALONG))
+    w, x, y, z = (unit[:, n] for n in range(4))
+    a, b, c = (v[:, n] for n in range(3))
+    s, t, u = 2 * (y * c - z * b), 2 * (z * a - x * c), 2 * (x * b - y * a)
+    turned = [a + w * s + y * u - z * t, b + w * t + z * s - x * u, c + w * u + x * t - y * s]
+    return m.stack(turned, axis=-1)
+
+
+@formula(n=16000, k=16000, is_all_pairs=True)
+def kernel_density(m, points: normal("n 2", "float32"), samples: normal("k 2", "float32")):
+    squares = m.sum((points[:, None] - samples[None]) ** 2, axis=-1)
+    return m.mean(m.exp(-squares / 0.08), axis=1) / (0.08 * math.pi)
+
+
+@formula(n=1200, pixels=(50176, 65536), gradients="logits")
+def dice_and_focal(m, logits: normal("n pixels", "float32"), truth: mask("n pixels")):
+    p, y = sigmoid(m, logits), m.astype(truth, logits.dtype)
+    dice = 1 - (2 * m.sum(p * y, axis=-1) + 1) / (m.sum(p, axis=-1) + m.sum(y, axis=-1) + 1)
+    right = m.where(truth, p, 1 - p)
+    return dice - m.mean((1 - right) ** 2 * m.log(right), axis=-1)

@@ -17,6 +17,7 @@ torch = pytest.importorskip("torch")
 REAL = [*tuned.FORMULAS, *held_out.FORMULAS]
 RANDOM = [random_formula(seed) for seed in range(100, 140)]
 _MOST_BYTES = 1.15
+_READ_TWICE = ("response_norm",)  # each element waits for a whole image of over a megabyte
 
 
 def each(formulas):
@@ -48,16 +49,14 @@ def as_numpy(tensor):
 def assert_close(actual, expected):
     actual, expected = host(actual), np.asarray(expected)
     assert actual.shape == expected.shape
-    if (
-        actual.itemsize == 1
-    ):  # a code may differ where the last bit of a sum or a function decides it
+    if actual.itemsize == 1:
+        # A code may differ where the last bit of a sum or a function decides it.
         assert np.mean(actual.view("u1") != expected.view("u1")) < 2e-4
     else:
         allowed = 2**-7 if actual.dtype == BF16 else 2e-5
         wanted = expected.astype("f8")
-        np.testing.assert_allclose(
-            actual.astype("f8"), wanted, allowed, allowed * np.sqrt(np.mean(wanted**2))
-        )
+        typical = np.sqrt(np.mean(wanted[np.isfinite(wanted)] ** 2))
+        np.testing.assert_allclose(actual.astype("f8"), wanted, allowed, allowed * typical)
 
 
 @each([*REAL, *RANDOM])
@@ -129,7 +128,7 @@ def bytes_over_the_least(formula):
     return moved / least
 
 
-@each([formula for formula in tuned.FORMULAS if not formula.is_all_pairs])
+@each([f for f in REAL if not (f.is_all_pairs or f.name in _READ_TWICE)])
 def test_hardly_more_than_the_least_bytes_are_moved(formula):
     assert bytes_over_the_least(formula) <= _MOST_BYTES
 
