@@ -52,6 +52,7 @@ GROUPS = {
     "one-row": ("One row from a graph, in µs", rows.one_row),
     "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
     "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),
+    "shifted": ("The rows and the indexing at other sizes, in µs", indexing.at_other_sizes),
     "small-step": ("One small stencil, in µs", indexing.small_step),
     "time-steps": ("Twenty heat steps", time_steps.time_steps),
     "scans": ("Scans, in µs", scans.scans),
@@ -110,7 +111,7 @@ def main():
     parser.add_argument(
         "--peers", nargs="*", choices=[peer.name for peer in PEERS], help="default: all installed"
     )
-    parser.add_argument("--seed", type=int, default=0, help="of the sweep's sizes")
+    parser.add_argument("--seed", type=int, default=0, help="of the sizes that are drawn")
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
 

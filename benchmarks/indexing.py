@@ -6,9 +6,10 @@ import numpy as np
 
 import rtckern as rk
 from benchmarks import index_functions as plain
+from benchmarks import rows
 from benchmarks.contenders import to_torch, with_namespace
 from benchmarks.timing import Row, microseconds
-from benchmarks.whole_functions import Case, measure
+from benchmarks.whole_functions import Case, measure, shifted
 
 _Whole = partial(Case, kept_axis=None)
 _GRID, _VOCABULARY = (8192, 8192), 128256
@@ -27,12 +28,13 @@ def with_targets(torch, x):
 
 
 def with_tokens(torch, table, positions):
+    table = table[: len(table) - len(table) % len(positions)]
     tokens = torch.randperm(len(table), device=table.device).reshape(-1, len(positions))
     return table, tokens, positions
 
 
-def _bytes(torch, count):
-    return torch.randint(256, (count,), device="cuda", dtype=torch.uint8)
+def _bytes_like(torch, x):
+    return torch.randint_like(x, 256, dtype=torch.uint8)
 
 
 def _near_one(torch, f):
@@ -54,12 +56,12 @@ CASES = [
     _Whole("Sobel after pad", plain.sobel, [_GRID], dtype="float32"),
     Case("RGB to YUV", plain.yuv, [(4096, 5120, 3)], dtype="float32"),
     Case("2 x 2 max pool", plain.max_pool, [(16384, 112, 112)]),
-    _Whole("table of 256 by bytes", plain.look_up, [(256,)], dtype="float32",
-           prepare=lambda torch, table: (table, _bytes(torch, 1 << 27))),
+    _Whole("table of 256 by bytes", plain.look_up, [(1 << 27,), (256,)], dtype="float32",
+           prepare=lambda torch, x, table: (table, _bytes_like(torch, x))),
     _Whole("embedding plus positions", plain.embedding, [(65536, 2048), (2048, 2048)],
            prepare=with_tokens),
-    _Whole("bincount of bytes", plain.byte_counts, [],
-           prepare=lambda torch: (_bytes(torch, 1 << 29),)),
+    _Whole("bincount of bytes", plain.byte_counts, [(1 << 29,)],
+           prepare=lambda torch, x: (_bytes_like(torch, x),)),
 ]
 LATTICES = [
     _Whole("planes", plain.lattice_planes, [(9, 2816, 2816)], dtype="float32", prepare=_near_one),
@@ -74,6 +76,10 @@ def indexing(run):
 
 def lattices(run):
     return measure(run, LATTICES)
+
+
+def at_other_sizes(run):
+    return measure(run, [shifted(case, run.seed) for case in (*rows.CASES, *CASES, *LATTICES)])
 
 
 def small_step(run):

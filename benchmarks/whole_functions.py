@@ -1,5 +1,6 @@
 """Whole functions beside torch, `torch.compile` and `jax.jit`. The compilers get the same text."""
 
+import random
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
@@ -12,6 +13,7 @@ from benchmarks.throughput import as_tuple, skipping_peers
 from benchmarks.timing import Row, microseconds
 
 _CHECKED_ELEMENTS = 1 << 25  # at a time, in float64
+_LEAST_SHIFTED = 16
 _SHORT_NAMES = {"bfloat16": "", "float32": ", f32", "float64": ", f64"}
 
 
@@ -24,6 +26,17 @@ class Case(NamedTuple):
     has_backward: bool = False
     kept_axis: int | None = 0  # along which it can be checked a piece at a time
     prepare: Callable = lambda torch, *arrays: arrays  # from normal numbers to the operands
+
+
+def shifted(case, seed):
+    """Move the first long axis by up to an eighth, so that no size is a round one."""
+    axis, size = next((n, size) for n, size in enumerate(case.shapes[0]) if size >= _LEAST_SHIFTED)
+    moved = round(size * random.Random(f"{case.name} {size} {seed}").uniform(0.875, 1.125))
+    shapes = [
+        (*shape[:axis], moved, *shape[axis + 1 :]) if shape[axis : axis + 1] == (size,) else shape
+        for shape in case.shapes
+    ]
+    return case._replace(shapes=shapes)
 
 
 def arrays_for(torch, case):
