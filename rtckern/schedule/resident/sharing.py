@@ -172,6 +172,8 @@ class Sharer:
         across, third = self._rows_across(width), min(tuning.cluster_share, half)
         elements, lone = self._access.length(width) * width, min(tuning.lone_share, half)
         if elements * steps.buffer_bytes * across[0] > lone:  # more blocks cost more than the work
+            held = self._held - leanest.inputs_of_one_later_step if tuning.late else self._held
+            leanest = steps_of(self._body, held, tuning.cluster_cost)
             steps = min(steps, leanest, key=lambda way: way.buffer_bytes)
         if len(steps.buffer_dtypes) > _MOST_BUFFERS:
             return

@@ -37,6 +37,7 @@ class RowTuning(NamedTuple):
     small_share: int = 40 << 10  # for a block of a cluster, if so few will do
     cluster_share: int = 76 << 10  # or else, if these will
     shared_cluster: int = PORTABLE_CLUSTER  # blocks; narrower lines come before more
+    late: bool = True
     looping_bytes: int = 192  # in flight for each thread, of all inputs
     looping_threads: int = 1024  # on one processor
     least_looping: int = 256  # in a block
