@@ -15,6 +15,11 @@ def formats_of(body: Body) -> tuple[str, ...]:
     return *"q" * (len(body.inputs) + len(body.outputs)), *scalars
 
 
+def number_formats(layout: Layout) -> str:
+    """Return the formats of the layout's numbers, which come after those fields."""
+    return ("I" if layout.loop.index_bits == 32 else "Q") * len(layout.values)
+
+
 @functools.lru_cache(maxsize=256)
 def spans_of(formats: tuple[str, ...]) -> list[range]:
     """Return the bytes of each field."""
@@ -29,10 +34,8 @@ def table_capacity(table_bytes: int, parameter_bytes: int) -> int:
     return (table_bytes - 4) // (parameter_bytes + 4)
 
 
-def packing_for(formats: Sequence[str], layout: Layout) -> struct.Struct:
-    """Return the packing of the fields that a call fills in, and then of the layout's numbers."""
-    index = "I" if layout.loop.index_bits == 32 else "Q"
-    return struct.Struct("".join(formats) + index * len(layout.values) + "0Q")
+def packing_for(formats: Sequence[str]) -> struct.Struct:
+    return struct.Struct("".join(formats) + "0Q")
 
 
 def numbers_of(layout: Layout) -> tuple[int, ...]:

@@ -24,7 +24,7 @@ _IMPORTED_AT = time.time()
 
 
 class Recipe(NamedTuple):
-    body: Body
+    bodies: tuple[Body, ...]  # one, or those of a chain's parts
     loop: Loop
     target: str  # "cuda" or "cpu"
     table_bytes: int = 0

@@ -34,6 +34,7 @@ _PHASES = {
     "scatter": ("clear", "run", "flush"),
     "scatter_rows": ("run",),
     "resident": (),
+    "chain": (),
     "scan": (),
     "scan_slabs": ("stage", "accumulate", "finish"),
 }
@@ -47,15 +48,51 @@ class _Part(NamedTuple):
     outputs: list[Vector]
 
 
+class _Kernel(NamedTuple):
+    """A body in its loop, short of the device functions that it calls and of an entry."""
+
+    text: str
+    helpers: dict[str, None]
+    on_chip: list[str]  # its fields that point into shared memory, if it is part of a chain
+
+
 def entry_name(body: Body, loop: Loop) -> str:
     return f"rk_{body.name}_{loop.template}"
 
 
 def render(
-    body: Body, loop: Loop, target: str, table_bytes: int = 0, is_spilled: bool = False
+    bodies: Sequence[Body], loop: Loop, target: str, table_bytes: int = 0, is_spilled: bool = False
 ) -> SourceText:
     """Render a kernel for "cuda" or "cpu". Only the device functions and the entry depend on the
-    target. With `table_bytes`, the entry takes the arguments of as many calls as fit in that."""
+    target. With `table_bytes`, the entry takes the arguments of as many calls as fit in that. Only
+    a chain has several bodies."""
+    body, constants = bodies[0], dict(loop.constants)
+    pairs = list(zip(bodies, loop.parts or [loop], strict=True))
+    kernels = [_kernel(*pair, is_in_chain=bool(loop.parts)) for pair in pairs]
+    kernel = kernels[0].text
+    if loop.parts:
+        kernel = render_template("loops/chain.cu.jinja", {"parts": kernels, "constants": constants})
+    helpers = list({helper: None for part in kernels for helper in part.helpers})
+    entry = entry_name(body, loop) + ("_each" if table_bytes else "")
+    context = {
+        "body": body,
+        "may_negate": any(map(_may_negate, bodies)),
+        "layout": loop,
+        "constants": constants,
+        "pieces": pieces_for(f"{kernel} {' '.join(helpers)}", target),
+        "helpers": helpers,
+        "kernel": kernel,
+        "entry": entry,
+        "table_bytes": table_bytes,
+        "is_spilled": is_spilled,
+        "phases": _PHASES[loop.template] + (("flush",) if constants.get("HAS_CHANNELS") else ()),
+    }
+    text = _resume_line_numbers(render_template(f"{target}/file.cu.jinja", context))
+    bulk = describe_bulk(*max(pairs, key=lambda pair: len(pair[0].nodes)))
+    return SourceText(text + "\n", entry, body.fast_math, bulk)
+
+
+def _kernel(body: Body, loop: Loop, *, is_in_chain: bool) -> _Kernel:
     if (most := most_inlined(body, loop)) < body.most_inlined:
         body = dataclasses.replace(body, most_inlined=most)
     patterns, fields = dict(loop.patterns), {field.name for field in loop.fields}
@@ -65,7 +102,9 @@ def render(
     def vector(name: str, dtype: DType, **more: Any) -> Vector:
         mode, strides = patterns.get(name, AccessPattern.SAME), f"{owners.get(name, name)}_strides"
         strides = strides if strides in fields else ""
-        return Vector(name, dtype, mode.value, strides, name in loop.staged, **more)
+        return Vector(
+            name, dtype, mode.value, strides, name in loop.staged, name in loop.on_chip, **more
+        )
 
     def output(name: str, out: Output) -> Vector:
         plain = vector(
@@ -126,14 +165,11 @@ def render(
         is_aligned = stream.position is not None and inputs[stream.position].pattern == "aligned"
         return f"{stream.type}, {width}{', true' if is_aligned else ''}>"
 
-    entry = entry_name(body, loop) + ("_each" if table_bytes else "")
     constants = {"THREADS": THREADS, **dict(loop.constants)}
     context: dict[str, Any] = {
         "body": body,
-        "may_negate": _may_negate(body),
         "code": code,
         "scan": scan,
-        "helpers": list(helpers),
         "layout": loop,
         "constants": constants,
         "inputs": inputs,
@@ -143,21 +179,15 @@ def render(
         "stores": [out for out in outputs if not out.is_reduced],
         "totals": [out for out in outputs if out.reducer],
         "declaration": declaration,
-        "entry": entry,
-        "table_bytes": table_bytes,
-        "is_spilled": is_spilled,
-        "phases": _PHASES[loop.template] + (("flush",) if constants.get("HAS_CHANNELS") else ()),
+        "is_in_chain": is_in_chain,
     }
     if loop.template == "stencil":
         values = [out.value for out in body.outputs]
         context["edge"] = part(body.nodes, values)
         context["interior"] = part(body.interior_nodes, body.interior or values)
-    context["kernel"] = render_template(f"loops/{loop.template}.cu.jinja", context)
-    context["pieces"] = pieces_for(f"{context['kernel']} {' '.join(helpers)}", target)
-    text = render_template(f"{target}/file.cu.jinja", context)
-    return SourceText(
-        _resume_line_numbers(text) + "\n", entry, body.fast_math, describe_bulk(body, loop)
-    )
+    text = render_template(f"loops/{loop.template}.cu.jinja", context)
+    iotas = {input.name for input in inputs if input.is_iota}
+    return _Kernel(text, helpers, [name for name in loop.on_chip if name not in iotas])
 
 
 def _resume_line_numbers(text: str) -> str:

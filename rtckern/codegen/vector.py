@@ -14,6 +14,7 @@ class Vector(NamedTuple):
     pattern: str = AccessPattern.SAME.value
     strides: str = ""  # their field; with none, it is indexed by the element's number
     is_staged: bool = False
+    is_on_chip: bool = False  # whether a chain keeps a block's part of it in shared memory
     label: str = ""
     is_iota: bool = False
     per_row: bool = False

@@ -18,7 +18,7 @@ from rtckern.ir.stage import STATUS, Argument
 from rtckern.ir.types import Type
 
 _LONGEST_NAME = 40
-_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab", "_ahead")
+_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab", "_ahead", "_pitch")
 _LABELS = {
     "out": "out=, to add to",
     "tmp": "from an earlier launch",

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from rtckern.codegen.parameters import formats_of, numbers_of, packing_for
+from rtckern.codegen.parameters import formats_of, number_formats, numbers_of, packing_for
 from rtckern.codegen.recipe import Recipe
 from rtckern.fusion.memory import SCRATCH, Location, plan_memory
 from rtckern.ir.body import Body
@@ -19,7 +19,7 @@ from rtckern.ir.sizes import map_numbers, untraced
 from rtckern.ir.stage import STATUS, Stage, Stride
 from rtckern.runtime.binaries import load_functions
 from rtckern.schedule.launches import schedule
-from rtckern.schedule.layout import Layout, Loop
+from rtckern.schedule.layout import Loop
 from rtckern.schedule.records import Launch, launches_of
 from rtckern.targets import at_exit
 from rtckern.targets.base import MAX_PARAMETER_BYTES, Device, Function
@@ -43,19 +43,27 @@ _functions = WeakKeyDictionary()
 
 
 class KernelCode:
-    """A body in a loop. All the launches that run it share this, and its loaded functions."""
+    """A body in a loop, or a chain of them. All the launches that run it share this, and its loaded
+    functions."""
 
-    def __init__(self, body: Body, layout: Layout) -> None:
-        self.body, self.loop = body, layout.loop
-        self.formats = formats_of(body)  # of the fields that a call fills in
-        self.is_spilled = packing_for(self.formats, layout).size > _LARGEST_PARAMETER
+    def __init__(self, parts: Sequence[Launch], loop: Loop) -> None:
+        self.bodies, self.loop = tuple([part.stage.body for part in parts]), loop
+        self.formats = tuple(
+            [
+                format
+                for stage, layout in parts
+                for format in (*formats_of(stage.body), *number_formats(layout))
+            ]
+        )
+        self.is_spilled = packing_for(self.formats).size > _LARGEST_PARAMETER
         if self.is_spilled:
             self.formats = "q", *self.formats
-        self.packing = packing_for(self.formats, layout)
-        self.functions = _functions.setdefault(body, {}).setdefault(self.loop, {})
+        self.packing = packing_for(self.formats)
+        # A chain's loop tells its other bodies apart, since it holds their steps.
+        self.functions = _functions.setdefault(self.bodies[0], {}).setdefault(loop, {})
 
     def recipe(self, target: str, table_bytes: int = 0) -> Recipe:
-        return Recipe(self.body, self.loop, target, table_bytes, self.is_spilled)
+        return Recipe(self.bodies, self.loop, target, table_bytes, self.is_spilled)
 
 
 class LinkedLaunch(NamedTuple):
@@ -121,18 +129,22 @@ def link(scheduled: Program) -> Executable:
     launches, spilled_bytes = [], 0
     for launch in launches_of(scheduled):
         # The loop is compiled in, so it must be the same at all sizes that this serves.
-        body, layout = launch.stage.body, launch.layout
-        layout = layout._replace(loop=map_numbers(untraced, layout.loop))
-        if (body, layout.loop) not in kernels:
-            kernels[body, layout.loop] = KernelCode(body, layout)
-        kernel, fields = kernels[body, layout.loop], list(_fields(launch, specs, locations))
+        key = launch.parts[0].stage.body, map_numbers(untraced, launch.layout.loop)
+        if key not in kernels:
+            kernels[key] = KernelCode(launch.parts, key[1])
+        kernel = kernels[key]
+        fields = [
+            field
+            for part in launch.parts
+            for field in _fields(part, specs, locations, launch.on_chip)
+        ]
         if kernel.is_spilled:
             fields.insert(0, _Field(SCRATCH, scratch_bytes))
             spilled_bytes = max(spilled_bytes, kernel.packing.size)
         names = tuple([(number, field.name) for number, field in enumerate(fields) if field.name])
-        numbers = (*[field.number for field in fields], *numbers_of(layout))
-        launches.append(LinkedLaunch(kernel, layout.grid, names, numbers))
-    ops = {node.op for body, _ in kernels for node in body.nodes}
+        numbers = tuple([field.number for field in fields])
+        launches.append(LinkedLaunch(kernel, launch.layout.grid, names, numbers))
+    ops = {node.op for kernel in kernels.values() for body in kernel.bodies for node in body.nodes}
     total_bytes = scratch_bytes + spilled_bytes
     return Executable(
         tuple(launches), tuple(kernels.values()), total_bytes, CHECKED in ops, LOOP in ops
@@ -159,12 +171,17 @@ class _Field(NamedTuple):
 
 
 def _fields(
-    launch: Launch, specs: Mapping[str, ArraySpec], locations: Mapping[str, Location]
+    launch: Launch,
+    specs: Mapping[str, ArraySpec],
+    locations: Mapping[str, Location],
+    on_chip: Mapping[str, int],
 ) -> Iterator[_Field]:
-    """Yield the addresses and the scalars that a launch is given, in order."""
+    """Yield the addresses, the scalars and the layout's numbers that a launch is given."""
     stage = launch.stage
 
     def named(name: str, offset: int = 0) -> _Field:
+        if name in on_chip:
+            return _Field(None, on_chip[name] + offset)
         buffer, start = locations.get(name, (name, 0))
         return _Field(buffer, start + offset)
 
@@ -185,3 +202,4 @@ def _fields(
             yield _Field(None, number_of(argument))
         else:
             yield named(argument) if isinstance(argument, str) else _Field(None, argument)
+    yield from (_Field(None, number) for number in numbers_of(launch.layout))

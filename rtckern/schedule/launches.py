@@ -2,17 +2,15 @@
 
 import itertools
 import math
+from collections import ChainMap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
-from rtckern.ir.access import Access
 from rtckern.ir.body import statement_count
-from rtckern.ir.dtypes import DType
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.scans import in_parts
 from rtckern.ir.shapes import (
-    VECTOR_BYTES,
     ArraySpec,
     Shape,
     dense_spec,
@@ -25,7 +23,8 @@ from rtckern.schedule.broadcast import plan_broadcast
 from rtckern.schedule.bundles import bundled
 from rtckern.schedule.flat import plan_flat
 from rtckern.schedule.layout import Operand, merged
-from rtckern.schedule.records import Launch
+from rtckern.schedule.operands import operands_of
+from rtckern.schedule.records import Chain, Launch
 from rtckern.schedule.reduction import Reduction
 from rtckern.schedule.rows import plan_rows
 from rtckern.schedule.tiles import plan_tiles
@@ -36,9 +35,11 @@ from rtckern.util.integers import power_of_two_below
 
 if TYPE_CHECKING:
     from rtckern.schedule import reduce, scan, scan_slabs, scatter, slabs, stencil
+    from rtckern.schedule.chains import plan as chains
     from rtckern.schedule.resident import plan as resident
     from rtckern.schedule.resident import rows as resident_rows
 else:
+    chains = LazyModule("rtckern.schedule.chains.plan")
     resident_rows = LazyModule("rtckern.schedule.resident.rows")
     reduce = LazyModule("rtckern.schedule.reduce")
     resident = LazyModule("rtckern.schedule.resident.plan")
@@ -59,7 +60,13 @@ def schedule(program: Program, chip: Chip, *, skips: bool = True) -> Program:
     """Turn stages into launches. It `skips` the stages that have no results."""
     scheduler = Scheduler(program, chip)
     stages = [stage for stage in stages_of(program) if stage.has_results or not skips]
-    launches = [launch for stage in stages for launch in scheduler.launches(stage)]
+    may_chain = len(stages) > 1 and any(stage.axes for stage in stages)
+    chainer = chains.Chainer(program._replace(steps=stages), chip) if may_chain else None
+    launches, number = list[Launch | Chain](), 0
+    while number < len(stages):
+        chain = chainer and chainer.longest_from(number)
+        launches += [chain] if chain else scheduler.launches(stages[number])
+        number += len(chain.parts) if chain else 1
     return program.with_temporaries(scheduler.temporaries, launches)
 
 
@@ -67,6 +74,7 @@ class Scheduler:
     def __init__(self, program: Program, chip: Chip) -> None:
         self.temporaries: dict[str, ArraySpec] = {}  # for partial results
         self._program = program
+        self._specs = ChainMap(self.temporaries, cast(dict[str, ArraySpec], program.specs))
         self._partials = itertools.count()
         self._chip = chip
 
@@ -76,9 +84,9 @@ class Scheduler:
             launches = self.row_program(stage).launches
             assert launches, "the fuser makes only row programs that the chip can run"
             return launches
-        inputs, outputs = self._operands(stage)
+        inputs, outputs = operands_of(stage, self._specs)
         if body.outputs[0].position:
-            target = self._spec(stage.writes[0])
+            target = self._specs[stage.writes[0].buffer]
             layout = scatter.plan_row_scatter(stage, inputs, target) if stage.rows else None
             layout = layout or scatter.plan_scatter(stage.shape, inputs, body, target, self._chip)
             return [Launch(stage, layout)]
@@ -111,13 +119,14 @@ class Scheduler:
             stage.reads + stage.writes
         ):
             return None
-        (inputs, outputs), nodes = self._operands(stage), stage.body.interior_nodes
+        (inputs, outputs), nodes = operands_of(stage, self._specs), stage.body.interior_nodes
         taps, stores = (
             [
                 stencil.Tap(
                     operand,
                     access.buffer,
-                    access.offset(self._spec(access)) // self._spec(access).dtype.itemsize,
+                    access.offset(self._specs[access.buffer])
+                    // self._specs[access.buffer].dtype.itemsize,
                 )
                 for operand, access in zip(*pair, strict=True)
             ]
@@ -131,36 +140,11 @@ class Scheduler:
         )
         return layout and Launch(stage, layout)
 
-    def _operands(self, stage: Stage) -> tuple[list[Operand], list[Operand]]:
-        rank = len(stage.shape)
-        inputs = [
-            self._operand(input.name, access, rank, None if input.is_iota else input.dtype)
-            for input, access in zip(stage.body.inputs, stage.reads, strict=True)
-        ]
-        writes = enumerate(zip(stage.writes, stage.body.outputs, strict=True))
-        return inputs, [
-            self._operand(f"out{n}", write, rank, out.dtype) for n, (write, out) in writes
-        ]
-
-    def _operand(self, name: str, access: Access, rank: int, dtype: DType | None) -> Operand:
-        """Describe an operand of the loop. An iota has no `dtype`."""
-        spec = self._spec(access)
-        size = (dtype or spec.dtype).itemsize
-        strides = tuple([stride // size for stride in access.strides(spec, rank)])
-        misalignment = (spec.misalignment + access.offset(spec)) % VECTOR_BYTES
-        is_aligned = access.computed and not any(
-            spec.strides[n] % VECTOR_BYTES for n in access.computed
-        )
-        return Operand(name, strides, size if dtype else 0, misalignment, size if is_aligned else 0)
-
-    def _spec(self, access: Access) -> ArraySpec:
-        return self._program.specs.get(access.buffer) or self.temporaries[access.buffer]
-
     def row_program(self, stage: Stage) -> RowLaunches:
         """Schedule a row program. Its column sums leave partial results, which a second launch
         combines."""
         stage = bundled(stage, self._program.specs)
-        inputs, outputs = self._operands(stage)
+        inputs, outputs = operands_of(stage, self._specs)
         if not (described := resident_rows.describe_rows(stage, inputs, outputs)):
             return RowLaunches([], objection="the rows lie across the memory")
         rows, extras = described

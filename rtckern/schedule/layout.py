@@ -141,6 +141,8 @@ class Loop(NamedTuple):
     shared_strides: tuple[tuple[str, str], ...] = ()  # operands, and whose strides they use
     fixed: tuple[tuple[str, int], ...] = ()  # numbers that would be fields, if they could change
     windows: tuple[Window, ...] = ()  # of a stencil's inputs, and then of each output
+    parts: tuple["Loop", ...] = ()  # of a chain
+    on_chip: tuple[str, ...] = ()  # in one of those, the operands and tables in shared memory
 
 
 class Layout(NamedTuple):

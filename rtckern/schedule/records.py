@@ -1,6 +1,6 @@
 """Scheduling gives a Program whose steps are launches."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from rtckern.ir.program import Program
@@ -14,6 +14,14 @@ class Launch(NamedTuple):
 
     stage: Stage
     layout: Layout
+
+    @property
+    def parts(self) -> tuple["Launch", ...]:
+        return (self,)
+
+    @property
+    def on_chip(self) -> Mapping[str, int]:
+        return {}
 
     @property
     def read_buffers(self) -> Sequence[str]:
@@ -36,6 +44,49 @@ class Launch(NamedTuple):
         return None if self.layout.blocks >= 0 else "has a negative number of blocks"
 
 
-def launches_of(program: Program) -> Sequence[Launch]:
+class Chain(NamedTuple):
+    """A step whose one kernel runs several stages. Each block takes its own rows through all."""
+
+    parts: tuple[Launch, ...]
+    layout: Layout
+    on_chip: Mapping[str, int]  # the temporaries that stay in shared memory, and where they start
+
+    @property
+    def read_buffers(self) -> Sequence[str]:
+        return [
+            name for part in self.parts for name in part.read_buffers if name not in self.on_chip
+        ]
+
+    @property
+    def written_buffers(self) -> Sequence[str]:
+        return [
+            name for part in self.parts for name in part.written_buffers if name not in self.on_chip
+        ]
+
+    def places(self, specs: Mapping[str, ArraySpec]) -> Mapping[str, Hashable]:
+        return {}
+
+    def describe(self) -> list[str]:
+        lines = [line for part in self.parts for line in part.stage.describe()]
+        return [f"a chain that keeps {', '.join(self.on_chip) or 'nothing'} on the chip", *lines]
+
+    def find_fault(self, specs: Mapping[str, ArraySpec]) -> str | None:
+        is_even = all(part.layout.blocks == self.layout.blocks for part in self.parts)
+        return None if is_even else "has parts with different numbers of blocks"
+
+
+def traffic_of(
+    stages: Sequence[Stage], on_chip: Collection[str], specs: Mapping[str, ArraySpec]
+) -> tuple[dict[str, int], dict[str, int]]:
+    """Return the bytes that the stages of one launch read and write. No byte counts twice."""
+    reads, writes = dict[str, int](), dict[str, int]()
+    for stage in stages:
+        for totals, sizes in zip((reads, writes), stage.traffic(specs), strict=True):
+            for name in (name for name in sizes if name not in on_chip):
+                totals[name] = min(totals.get(name, 0) + sizes[name], specs[name].distinct_bytes)
+    return reads, writes
+
+
+def launches_of(program: Program) -> Sequence[Launch | Chain]:
     """Return the steps of a program that has been scheduled."""
-    return cast(Sequence[Launch], program.steps)
+    return cast(Sequence[Launch | Chain], program.steps)

@@ -43,7 +43,7 @@ class Reduction(NamedTuple):
         fastest = next((axis for axis in reversed(order) if shape[axis] != 1), None)
         loaded = sum(operand.itemsize for operand in inputs if operand.is_streamed)
         streams = [*inputs, *stores]
-        others = sorted((a for a in order if a not in axes), key=lambda axis: axis not in outermost)
+        others = [*outermost, *(axis for axis in order if axis not in (*axes, *outermost))]
         kept, outer = _merged(shape, [*streams, *totals], others)
         reduced, inner = _merged(
             shape, streams, axes if in_order else [a for a in order if a in axes]

@@ -9,7 +9,7 @@ from rtckern.ir.printer import print_program
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.executable import link
-from rtckern.schedule.records import Launch, launches_of
+from rtckern.schedule.records import Chain, Launch, launches_of, traffic_of
 from rtckern.tools.describe import describe_call
 
 
@@ -21,6 +21,7 @@ class LaunchReport(NamedTuple):
     reads: dict[str, int]  # bytes, by buffer
     writes: dict[str, int]
     reason: str  # why it is not part of the launch before it
+    later_shapes: tuple[Shape, ...]  # that a chain goes on to loop over
 
 
 class Explanation(str):
@@ -73,11 +74,11 @@ def _least_bytes(launches: Sequence[LaunchReport], specs: Mapping[str, ArraySpec
     return sum(min(nbytes, specs[name].distinct_bytes) for name, nbytes in pairs if name in specs)
 
 
-def _report(launch: Launch, specs: Mapping[str, ArraySpec]) -> LaunchReport:
-    stage, loop = launch.stage, launch.layout.loop
-    reads, writes = stage.traffic(specs)
-    name = entry_name(stage.body, loop)
-    return LaunchReport(name, loop.template, stage.shape, stage.axes, reads, writes, stage.reason)
+def _report(launch: Launch | Chain, specs: Mapping[str, ArraySpec]) -> LaunchReport:
+    stages, loop = [part.stage for part in launch.parts], launch.layout.loop
+    first, traffic = stages[0], traffic_of(stages, launch.on_chip, specs)
+    name, later = entry_name(first.body, loop), tuple(stage.shape for stage in stages[1:])
+    return LaunchReport(name, loop.template, first.shape, first.axes, *traffic, first.reason, later)
 
 
 def _lines(number: int, launch: LaunchReport) -> list[str]:
@@ -85,6 +86,7 @@ def _lines(number: int, launch: LaunchReport) -> list[str]:
     noun = "axis" if len(launch.axes) == 1 else "axes"
     axes = f", {verb} {noun} {', '.join(map(str, launch.axes))}" if launch.axes else ""
     lines = [f"{number}. {launch.name}: the {launch.loop} loop over {launch.shape}{axes}"]
+    lines += [f"   and then over {shape}" for shape in launch.later_shapes]
     if launch.reason:
         lines.append(f"   split because {launch.reason}")
     for verb, buffers in (("reads", launch.reads), ("writes", launch.writes)):

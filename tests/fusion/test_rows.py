@@ -1,11 +1,10 @@
 """What stays within a row shares a launch with the row's reductions, and has NumPy's values."""
 
-import numpy as np
 import pytest
 
 import rtckern as rk
 from rtckern.schedule.resident import vectors
-from tests.support.helpers import assert_same, defined, on_device
+from tests.support.helpers import assert_same, defined, on_device, small_integers
 from tests.support.random_rows import random_rows
 
 # On small integers every sum is exact, so the results have NumPy's bits.
@@ -54,7 +53,7 @@ def kernels(request, monkeypatch):
 
 
 def integers(shape, dtype):
-    return np.random.default_rng(0).integers(-3, 4, (2, *shape)).astype(dtype)
+    return small_integers((2, *shape), dtype)
 
 
 def check(function, x, y):
@@ -126,8 +125,11 @@ def test_a_loop_runs_between_two_reductions(target):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("return t[..., :100] * 2", "it loops over another shape"),
-        ("return np.roll(t.cumsum(-1), 5, -1)", "an element needs what another row finds"),
+        ("return t[1:] - t[:-1]", "it loops over another shape"),
+        (
+            "return np.roll(t.cumsum(-1), 1, 0).swapaxes(0, 1).sum(0)",
+            "that an earlier launch finds",
+        ),
     ],
 )
 def test_what_does_not_fuse_is_right_and_says_why(target, line, reason):

@@ -358,5 +358,5 @@ def test_nvrtc_takes_the_tables(text, table_bytes):
     if table_bytes > 4096 and nvrtc.library().version < (12, 1):
         pytest.skip("this NVRTC is too old")
     for stage, layout in launches_of(rk.fuse(text), np.empty((40, 200_000), "f4")):
-        source = render(stage.body, layout.loop, "cuda", table_bytes)
+        source = render([stage.body], layout.loop, "cuda", table_bytes)
         assert b".local" not in nvrtc.Nvrtc.for_arch("sm_90").build(source).ptx

@@ -63,6 +63,7 @@ CALLS = {
     "scans in slabs": (lambda x: x.cumsum(1), [(2001, 7)]),
     "a scan in parts": (lambda x: x.cumsum(), [(300_001,)]),
     "outer scans": (lambda x: x.cumsum(0), [(257, 360)]),
+    "a chain": (lambda x: np.roll(x.cumsum(1), 5, 1), [(301, 333)]),
     "counts": (lambda x: np.bincount(abs(x), minlength=256), [(1 << 20,)]),
 }
 
@@ -96,8 +97,9 @@ def test_each_loop_compiles_for_each_card_and_fits_it(name, capability):
     function, operands = prepared(name)
     first = rk.fuse(function).compile(*operands, arch=capability)
     by_source = {kernel.source: kernel for kernel in (first, *first.rest)}
-    for stage, layout in layouts_of(name, capability):
-        compiled = by_source[render(stage.body, layout.loop, "cuda").text]
+    for launch in layouts_of(name, capability):
+        bodies, layout = [part.stage.body for part in launch.parts], launch.layout
+        compiled = by_source[render(bodies, layout.loop, "cuda").text]
         assert compiled.cubin.startswith(b"\x7fELF")
         assert "warning" not in compiled.log
         static = sum(map(int, re.findall(r"(\d+) bytes smem", compiled.log)))

@@ -297,7 +297,7 @@ def test_both_targets_run_the_same_text():
     x = np.zeros((4, 200_000), "f2")
     described = describe_call(rk.fuse(softmax)._dispatcher, [x], {})
     [(stage, layout)] = described.schedule(H100).steps
-    cuda, cpu = (render(stage.body, layout.loop, target).text for target in ("cuda", "cpu"))
+    cuda, cpu = (render([stage.body], layout.loop, target).text for target in ("cuda", "cpu"))
     loop = cuda[cuda.index("enum { THREADS") : cuda.index('extern "C"')]
     assert loop.strip() in cpu
 

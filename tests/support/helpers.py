@@ -123,6 +123,11 @@ def compiles():
     return info.hits + info.misses
 
 
+def small_integers(shape, dtype):
+    """Their sums are exact, whatever the order."""
+    return np.random.default_rng(0).integers(-3, 4, shape).astype(dtype)
+
+
 def launches_of(kernel, *operands, chip=H100, **keywords):
     """The schedule of a call. It is an H100's by default, whichever card runs the tests."""
     described = describe_call(kernel._dispatcher, operands, keywords)

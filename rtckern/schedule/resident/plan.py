@@ -1,6 +1,7 @@
 """Turn the choice of vectors and threads into a launch's numbers and its shared memory."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rtckern.ir.body import Body
@@ -48,6 +49,19 @@ def plan_resident(body: Body, rows: Reduction, extras: Extras, chip: Chip) -> Re
     return None
 
 
+def plan_in_chain(
+    body: Body,
+    access: RowAccess,
+    sharing: Sharing,
+    chip: Chip,
+    rows: int,
+    on_chip: Mapping[str, int],
+) -> Layout:
+    """Plan a part of a chain, whose blocks take so many `rows` each. `on_chip` has the operands
+    that lie in shared memory, each with the elements that a block holds of it."""
+    return _Planner(body, access, sharing, chip).chained_layout(rows, on_chip)
+
+
 def _streams_better(access: RowAccess) -> bool:
     """Tell whether a streaming loop is quicker. With nothing to store, the exchanges of a long odd
     row have only its read to hide behind."""
@@ -80,7 +94,12 @@ class _Planner:
         else:
             self._builder.number(**numbers)
 
-    def layout(self, batches: int) -> tuple[Layout, int]:
+    def chained_layout(self, part_rows: int, on_chip: Mapping[str, int]) -> Layout:
+        self._builder.number(**{f"{name}_pitch": pitch for name, pitch in on_chip.items() if pitch})
+        layout, _ = self.layout(1, part_rows)
+        return layout._replace(loop=layout.loop._replace(on_chip=tuple(on_chip)))
+
+    def layout(self, batches: int, part_rows: int = 0) -> tuple[Layout, int]:
         """Return the layout, and the number of parts that a batch's rows are dealt out to."""
         rows, access, sharing, builder = self._rows, self._access, self._sharing, self._builder
         length, width = access.length(sharing.width), sharing.width
@@ -94,7 +113,7 @@ class _Planner:
                 summed_bits=(self.summing_threads * width).bit_length() - 1,
             )
         self._reserve_exchange()
-        parts = self._deal_rows(batches)
+        parts = self._deal_rows(batches, part_rows or sharing.rows)
         if not access.is_huge:
             block = sharing.rows, sharing.members
             builder.extents("threads", block if access.is_inner else block[::-1])
@@ -232,10 +251,10 @@ class _Planner:
         ]
         return () if access.is_ragged else tuple(names[: self._tuning.most_invariant])
 
-    def _deal_rows(self, batches: int) -> int:
+    def _deal_rows(self, batches: int, part_rows: int) -> int:
         """Cut a batch's rows into parts, each the work of one block, and return their number."""
         count, block_rows = math.prod(self._kept) // batches, self._sharing.rows
-        part_rows = part_step = round_step = block_rows
+        part_step, round_step = part_rows, block_rows
         if self._slab:
             slabs = slabs_in_a_block(self._slab, block_rows, self._tuning)
             part_rows = part_step = slabs * self._slab.rows

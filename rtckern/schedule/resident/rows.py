@@ -14,15 +14,16 @@ _LEAST_SUMMED = 32  # neighbouring elements; partial results of fewer would be t
 
 
 def describe_rows(
-    stage: Stage, inputs: Sequence[Operand], outputs: Sequence[Operand]
+    stage: Stage, inputs: Sequence[Operand], outputs: Sequence[Operand], outermost: Shape = ()
 ) -> tuple[Reduction, Extras] | None:
-    """Return None if the memory's order does not suit its scans, its segments or its batches."""
+    """Return None if the memory's order does not suit its scans, its segments or its batches. The
+    rows are numbered by the `outermost` axes first."""
     shape, body = stage.shape, stage.body
     pairs = list(zip(outputs, body.outputs, strict=True))
     stores = [operand for operand, out in pairs if not (out.per_row or out.reducer)]
     totals = [operand for operand, out in pairs if out.per_row]
     is_ordered = bool(body.scans or stage.segment_axes)
-    rows = Reduction.of(shape, stage.axes, inputs, stores, totals, in_order=is_ordered)
+    rows = Reduction.of(shape, stage.axes, inputs, stores, totals, outermost, in_order=is_ordered)
     if is_ordered and rows.fastest not in (None, stage.axes[-1]):
         return None
     extras = Extras(

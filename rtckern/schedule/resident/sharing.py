@@ -65,7 +65,7 @@ class Sharer:
             return
         yield from self._in_registers()
         if not (access.columns or access.extras.segment > 1 or self._body.scans):
-            yield from self._in_shared_memory()
+            yield from () if access.extras.chain_threads else self._in_shared_memory()
             steps = steps_of(self._body, frozenset(), math.inf)
             width = self._access.width if self._access.is_inner else 1
             rows = min(self._rows_across(width)[0], _MOST_ROWS_IN_MEMORY)
@@ -156,8 +156,10 @@ class Sharer:
             wanted = line if access.columns else max(line, min(idle, tuning.most_threads))
             needed = max(needed, power_of_two_below(min(wanted, access.length(width))))
         needed = max(needed, self._in_segment)
-        # A group divides a warp, or a processor's threads if blocks stay and their number is open.
-        must_divide = needed < WARP or (access.columns and not access.is_huge)
+        # A group divides a warp, a chain's block, or a processor's threads if blocks stay and their
+        # number is open.
+        is_open = bool(access.columns) and not access.is_huge
+        must_divide = needed < WARP or access.extras.chain_threads > 0 or is_open
         members = power_of_two_above(needed) if must_divide else round_up(needed, WARP)
         if access.columns and access.is_ragged:  # another row has other columns in its vectors
             return max(members, WARP), 1

@@ -69,6 +69,18 @@ class RowTuning(NamedTuple):
     many_rows: int = 64  # of a block; so short that their sums cost little
     waves: int = 8  # of blocks, in either case
 
+    def for_chain(self, threads: int) -> "RowTuning":
+        """The parts of a chain all have the same block, and none has slabs."""
+        return self._replace(
+            block_threads=threads,
+            most_threads=threads,
+            looping_threads=threads,
+            least_looping=threads,
+            looping_step=threads,
+            most_slab_run=0,
+            most_odd_slab_run=0,
+        )
+
     def for_fixed_columns(self) -> "RowTuning":
         """A kernel that knows its block gets the registers that it needs, so heavy bodies can have
         more threads with fewer elements each."""

@@ -29,6 +29,7 @@ class Extras(NamedTuple):
     summed_run: int = 0
     per_segment: Sequence[str] = ()  # the stores that take one value for each segment
     segment: int = 1  # elements
+    chain_threads: int = 0  # of a block, if it is part of a chain
 
 
 class RowAccess(NamedTuple):
@@ -74,6 +75,8 @@ def choose_access(rows: Reduction, extras: Extras, statements: int) -> RowAccess
     )
     if columns and math.prod(rows.shape) >= tuning.least_fixed:
         tuning = tuning.for_fixed_columns()
+    if extras.chain_threads:
+        tuning = tuning.for_chain(extras.chain_threads)
     most_copies = power_of_two_below(tuning.most_statements // (2 * statements))
     full = max(min(VECTOR_BYTES // itemsize, most_copies), 1)
     width = widest_vectors(full, extent, stores, rows.lane_axis)

@@ -6,7 +6,7 @@ struct Threads {
     const int count;
     const i64 shared_bytes;
     Thread* const all = new Thread[count]();
-    Pack<u32, 4>* shared;
+    Pack<u32, 4>* shared = nullptr;
 
     Threads(int threads, int blocks, i64 shared_bytes) : count(threads * blocks), shared_bytes(shared_bytes) {
         shared = new Pack<u32, 4>[blocks * shared_bytes / 16];
@@ -15,7 +15,14 @@ struct Threads {
             all[n].shared = (u8*)shared + all[n].rank * shared_bytes;
         }
     }
+
+    // The same threads, with other registers.
+    template <class Other>
+    explicit Threads(Threads<Other>& same) : count(same.count), shared_bytes(same.shared_bytes) {
+        for (int n = 0; n < count; ++n) all[n].thread = n, all[n].shared = same.memory();
+    }
     ~Threads() { delete[] all, delete[] shared; }
+    u8* memory() { return all[0].shared; }
 
     template <class Work> void each(Work work) {
         for (int n = 0; n < count; ++n) work(all[n]);

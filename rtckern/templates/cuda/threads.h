@@ -12,6 +12,10 @@ struct Threads {
 #endif
     }
 
+    // The same threads, with other registers.
+    template <class Other> __device__ __forceinline__ explicit Threads(Threads<Other>& same) : Threads(same.memory()) {}
+    __device__ __forceinline__ u8* memory() { return own.shared; }
+
     template <class Work> __device__ __forceinline__ void each(Work work) { work(own); }
     __device__ __forceinline__ void sync() { __syncthreads(); }
 

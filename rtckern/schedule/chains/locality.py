@@ -1,0 +1,67 @@
+"""Find the *units* of some stages: the parts of their work that need nothing of each other.
+
+A unit is a row, or several. It has one stretch of each buffer that passes between the stages.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.ir.access import Access
+from rtckern.ir.affine import Affine, combined
+from rtckern.ir.shapes import ArraySpec, Shape, dense_strides, long_sizes
+from rtckern.ir.stage import Stage
+
+
+class Units(NamedTuple):
+    total: int
+    axes: list[Shape]  # those of each stage's loop that count the units, the slowest first
+
+
+def passed_between(stages: Sequence[Stage]) -> list[str]:
+    """Return the buffers that one stage writes, and another reads or writes too."""
+    touched = [{*stage.read_buffers, *stage.written_buffers} for stage in stages]
+    written = dict.fromkeys(name for stage in stages for name in stage.written_buffers)
+    return [name for name in written if sum(name in names for names in touched) > 1]
+
+
+def units_of(stages: Sequence[Stage], specs: Mapping[str, ArraySpec]) -> Iterator[Units]:
+    """Yield the ways to cut the stages into units, the smallest units first."""
+    passed = {name: specs[name].shape for name in passed_between(stages)}
+    counts = itertools.accumulate(long_sizes(next(iter(passed.values()), ())), operator.mul)
+    for count in reversed(list(counts)):
+        axes = [_unit_axes(stage, passed, count) for stage in stages]
+        if all(axes):
+            yield Units(count, axes)
+
+
+def _unit_axes(stage: Stage, passed: Mapping[str, Shape], count: int) -> Shape:
+    """Return the axes on which all of a stage's accesses agree, or none."""
+    choices = {
+        _stretch_axes(access, passed[access.buffer], stage.shape, count)
+        for access in (*stage.reads, *stage.writes)
+        if access.buffer in passed
+    }
+    axes = choices.pop() if len(choices) == 1 else ()
+    return axes if set(axes).isdisjoint(stage.axes) else ()
+
+
+def _stretch_axes(access: Access, extent: Shape, loop: Shape, count: int) -> Shape:
+    """Cut a buffer into `count` equal stretches, in C order. Return the loop's axes that alone
+    decide which of them is accessed, or none if others may."""
+    length, rest = divmod(math.prod(extent), count)
+    strides = tuple(
+        step * (size != 1) for step, size in zip(dense_strides(extent, 1), extent, strict=True)
+    )
+    position = combined(zip(access.at, strides, strict=True))
+    terms: list[Any] = [term for term in position.terms if loop[term[0]] != 1]  # type: ignore[index]
+    outer = sorted((term for term in terms if term[1] >= length), key=lambda term: -term[1])
+    inner = Affine(position.constant, tuple(term for term in terms if term[1] < length))
+    low, high = inner.bounds(loop)
+    high += sum((extent[axis] - 1) * strides[axis] for axis in access.computed)
+    sizes = tuple(loop[axis] for axis, _ in outer)
+    is_dense = tuple(step for _, step in outer) == dense_strides(sizes, length)
+    is_local = is_dense and not rest and math.prod(sizes) == count and low >= 0 and high < length
+    return tuple(axis for axis, _ in outer) if is_local else ()
