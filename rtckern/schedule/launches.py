@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rtckern.ir.body import statement_count
@@ -60,13 +60,7 @@ def schedule(program: Program, chip: Chip, *, skips: bool = True) -> Program:
     """Turn stages into launches. It `skips` the stages that have no results."""
     scheduler = Scheduler(program, chip)
     stages = [stage for stage in stages_of(program) if stage.has_results or not skips]
-    may_chain = len(stages) > 1 and any(stage.axes for stage in stages)
-    chainer = chains.Chainer(program._replace(steps=stages), chip) if may_chain else None
-    launches, number = list[Launch | Chain](), 0
-    while number < len(stages):
-        chain = chainer and chainer.longest_from(number)
-        launches += [chain] if chain else scheduler.launches(stages[number])
-        number += len(chain.parts) if chain else 1
+    launches = list(scheduler.all_launches(stages))
     return program.with_temporaries(scheduler.temporaries, launches)
 
 
@@ -77,6 +71,26 @@ class Scheduler:
         self._specs = ChainMap(self.temporaries, cast(dict[str, ArraySpec], program.specs))
         self._partials = itertools.count()
         self._chip = chip
+
+    def all_launches(self, stages: Sequence[Stage]) -> Iterator[Launch | Chain]:
+        chainer, number = None, 0
+        if len(stages) > 1 and any(stage.axes for stage in stages):
+            program = self._program._replace(specs=self._specs, steps=stages)
+            chainer = chains.Chainer(program, self._chip, self._rows_first)
+        while number < len(stages):
+            if chainer and (found := chainer.longest_from(number)):
+                yield found.chain
+                yield from self.launches(found.combining) if found.combining else ()
+                number += len(found.chain.parts)
+            else:
+                yield from self.launches(stages[number])
+                number += 1
+
+    def _rows_first(self, stage: Stage) -> tuple[Stage, Stage]:
+        """Split a reduction into one along its last axis, and one that combines those results."""
+        *outer, last = stage.axes
+        between = reduced_shape(stage.shape, (last,), keepdims=True)
+        return self._split(stage._replace(axes=(last,)), between, tuple(outer), range(len(between)))
 
     def launches(self, stage: Stage, *, may_split: bool = True) -> list[Launch]:
         body = stage.body

@@ -74,6 +74,14 @@ def test_a_gather_from_a_scan(target):
     assert len(check(source, (9, 5, 300)).launches) == 1
 
 
+@pytest.mark.parametrize("axes", [None, (0, 2)])
+def test_a_total_of_all_rows_takes_a_small_second_launch(target, axes):
+    source = "c = x.cumsum(-1); d = c[..., 9:] - c[..., :-9]; "
+    source += f"return abs(d).sum({axes}), d.max({axes})"
+    explanation = check(source, (9, 5, 300))
+    assert explanation.bytes_moved < 1.05 * explanation.least_bytes
+
+
 def test_a_result_that_a_later_part_reads(target):
     source = "t = x.cumsum(-1); s = x.max(-1); return t, s, t[..., 5:] * s[..., None]"
     explanation = check(source, (9, 5, 300))

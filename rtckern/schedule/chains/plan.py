@@ -5,7 +5,7 @@ only the chain uses stays in shared memory, and what two parts read is still cac
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.ir.program import Program, Storage
@@ -38,23 +38,40 @@ class _Part(NamedTuple):
     sharing: Sharing
 
 
+class Found(NamedTuple):
+    chain: Chain
+    combining: Stage | None = None  # finishes a reduction that the last part does for each row
+
+
 class Chainer:
-    def __init__(self, program: Program, chip: Chip) -> None:
+    def __init__(
+        self, program: Program, chip: Chip, rows_first: Callable[[Stage], tuple[Stage, Stage]]
+    ) -> None:
         self._specs, self._storage, self._chip = program.specs, program.storage, chip
         self._stages = stages_of(program)
         self._lifetimes = program.lifetimes()
+        self._rows_first = rows_first
 
-    def longest_from(self, first: int) -> Chain | None:
+    def longest_from(self, first: int) -> Found | None:
         """Return the longest chain that begins with a stage and is worth it, if there is one."""
         stages = self._stages[first : first + _MOST_PARTS]
         count = next((n for n, stage in enumerate(stages) if not _can_join(stage)), len(stages))
         for end in range(count, 1, -1):
             parts, steps = stages[:end], range(first, first + end)
             on_chip = [name for name in passed_between(parts) if self._can_stay(name, steps)]
-            for units in units_of(parts, self._specs) if self._is_worth_it(parts, on_chip) else ():
-                if chain := self._chain(parts, units, on_chip):
-                    return chain
+            if not self._is_worth_it(parts, on_chip):
+                continue
+            if chain := self._in_any_units(parts, on_chip):
+                return Found(chain)
+            if _reduces_rows_and_more(parts[-1]):
+                by_rows, combining = self._rows_first(parts[-1])
+                if chain := self._in_any_units([*parts[:-1], by_rows], on_chip):
+                    return Found(chain, combining)
         return None
+
+    def _in_any_units(self, stages: Sequence[Stage], on_chip: Sequence[str]) -> Chain | None:
+        chains = (self._chain(stages, units, on_chip) for units in units_of(stages, self._specs))
+        return next(filter(None, chains), None)
 
     def _chain(self, stages: Sequence[Stage], units: Units, on_chip: Sequence[str]) -> Chain | None:
         longest = max(math.prod(stage.shape) for stage in stages) // units.total
@@ -72,13 +89,11 @@ class Chainer:
     def _can_stay(self, name: str, steps: range) -> bool:
         """Tell whether only these steps use a buffer, and each unit's stretch of it has no gaps."""
         spec, lifetime = self._specs[name], self._lifetimes[name]
-        in_order = zip(
-            spec.shape, spec.strides, dense_strides(spec.shape, spec.dtype.itemsize), strict=True
+        is_own = self._storage[name] is Storage.TEMPORARY and set(lifetime) <= set(steps)
+        dense = dense_strides(spec.shape, spec.dtype.itemsize)
+        return is_own and all(
+            n == 1 or a == b for n, a, b in zip(spec.shape, spec.strides, dense, strict=True)
         )
-        is_own = self._storage[name] is Storage.TEMPORARY and all(
-            step in steps for step in lifetime
-        )
-        return is_own and all(size == 1 or stride == dense for size, stride, dense in in_order)
 
     def _is_worth_it(self, stages: Sequence[Stage], on_chip: Sequence[str]) -> bool:
         if not any(stage.axes for stage in stages):  # elementwise stages have quicker loops
@@ -141,6 +156,13 @@ def _can_join(stage: Stage) -> bool:
     is_scatter = stage.body.outputs[0].position is not None
     is_light = stage.body.statement_count <= _MOST_STATEMENTS
     return is_light and not (is_scatter or stage.column_axes or 0 in stage.shape)
+
+
+def _reduces_rows_and_more(stage: Stage) -> bool:
+    """Tell whether a stage is a plain reduction along its last axis and others, as a loss is."""
+    reducers = [out.reducer for out in stage.body.outputs if out.reducer]
+    is_plain = bool(reducers) and all(reducer.dtype.kind != "V" for reducer in reducers)
+    return is_plain and len(stage.axes) > 1 and stage.axes[-1] == len(stage.shape) - 1
 
 
 def _pitches(stage: Stage, shares: Mapping[str, int]) -> dict[str, int]:
