@@ -15,8 +15,10 @@ import rtckern as rk
 from rtckern import kernel
 from rtckern.codegen import render
 from rtckern.fusion import plan
+from rtckern.fusion.fuser import Fuser
+from rtckern.fusion.staging import Fusion
 from rtckern.ops import FAMILIES
-from rtckern.schedule.launches import Scheduler
+from rtckern.tools import describe
 
 _X = np.empty((512, 1024), "float32")
 _RUNS = 3
@@ -34,10 +36,10 @@ _STAGES = {
     "parse": (kernel, "parse"),
     "infer": (plan, "typed_graph"),
     "lower": (plan, "lower"),
-    "partition": (plan.Plan, "_partition"),
-    "merge": (plan, "merge"),
-    "index": (plan.Plan, "_build"),
-    "schedule": (Scheduler, "schedule"),
+    "partition": (plan, "partition"),
+    "fuse": (Fuser, "fuse"),
+    "stages": (Fusion, "stages"),
+    "schedule": (describe, "schedule"),
     "render": (render, "render"),
 }
 

@@ -980,7 +980,7 @@ def trunc(x: Any, **keywords: Unpack[_Keywords]) -> Any:
 def uniform(shape: Any = None, low: Any = 0, high: Any = 1, *, seed: Any = None, offset: Any = 0, int_scale: Any = None, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
     """Uniform random numbers in [low, high)."""
 def unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: Any = 'big', **keywords: Unpack[_Keywords]) -> Any:
-    """The bits of bytes along an axis. `count` keeps so many or, if negative, drops them."""
+    """The bits of bytes along an axis. `count` gives so many or, if negative, drops them."""
 def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The variance over axes, divided by their size less ddof."""
 def vecdot(x1: Any, x2: Any, *, axis: Any = -1, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:

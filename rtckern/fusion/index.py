@@ -29,6 +29,8 @@ from rtckern.ir.primitives import (
     IOTA,
     LOAD_AT,
     LOOP,
+    QUOTIENT,
+    REMAINDER,
     RESHAPE,
     ROUND,
     TOTAL,
@@ -38,7 +40,7 @@ from rtckern.ir.shapes import iota_strides
 from rtckern.ir.sizes import untraced
 from rtckern.ir.stage import POSITIONS, Interior, Stage, Stride
 from rtckern.ir.types import Type
-from rtckern.ops.core import ADD, BITWISE_OR, EQUAL, MUL, PAIRWISE, WHERE
+from rtckern.ops.core import ADD, BITWISE_AND, BITWISE_OR, EQUAL, MUL, PAIRWISE, RIGHT_SHIFT, WHERE
 from rtckern.ops.loop_bounds import most_steps
 from rtckern.transforms.index_space import Indexed
 from rtckern.util.forking import cached_property
@@ -231,7 +233,13 @@ class _BodyBuilder:
     def _variable(self, variable: Computed) -> Node:
         if variable.op is None:
             return self._as(self._index_dtype, self._built[variable.args])
-        return self._op(variable.op, *map(self._integer, variable.args))
+        op, (index, other) = variable.op, variable.args
+        if op in (QUOTIENT, REMAINDER) and not other.constant & (other.constant - 1):
+            # The divisor is a launch argument, so the compiler cannot see it is a power of two.
+            mask = other.constant - 1
+            op, number = (RIGHT_SHIFT, mask.bit_length()) if op is QUOTIENT else (BITWISE_AND, mask)
+            other = Affine(number)
+        return self._op(op, self._integer(index), self._integer(other))
 
     def _number(self, value: int) -> Node:
         """Return an integer's node. Only 0, 1 and -1 are compiled in, since others change with the

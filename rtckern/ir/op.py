@@ -94,7 +94,7 @@ class Op:
     roles: Mapping[str, str] = field(default_factory=dict)
     identity: Mapping[str, str] = field(default_factory=dict)  # a reduction's starting value
     allows_empty: bool = True
-    rounds: bool = False  # a reduction whose result on floats depends on its order
+    rounds: bool = False  # a reduction or a scan whose result on floats depends on its order
     pairwise: str = ""  # the op that does what a reduction does, to two elements
     aliasing: Aliasing | None = None
     is_array_first: bool = True  # false if its first argument is a list of arrays, or a shape

@@ -28,7 +28,8 @@ def _public(name: str, scan: str, doc: str) -> Op:
 # fmt: off
 RUNNING_SUM = Op(
     "running_sum", "x, axis", "cumsum over axes, in C order.", summing, ADDITION, (None,),
-    kind=Kind.SCAN, identity={"iu": "$T(0)", "fc": "-$T(0)"}, noun="cumsum", public=False,
+    kind=Kind.SCAN, identity={"iu": "$T(0)", "fc": "-$T(0)"}, noun="cumsum", rounds=True,
+    public=False,
 )
 RUNNING_PRODUCT = Op(
     "running_product", "x, axis", "cumprod over axes, in C order.", summing, MULTIPLICATION,

@@ -81,7 +81,7 @@ class Scheduler:
             if chainer and (found := chainer.longest_from(number)):
                 yield found.chain
                 yield from self.launches(found.combining) if found.combining else ()
-                number += len(found.chain.parts)
+                number += found.stage_count
             else:
                 yield from self.launches(stages[number])
                 number += 1

@@ -74,19 +74,6 @@ class Steps:
             peak = max(peak, sum(carried_dtype(node).itemsize for node in live))
         return peak
 
-    @property
-    def inputs_of_one_later_step(self) -> set[int]:
-        """Return the held inputs that could as well be loaded by the one step that uses them."""
-        first, *later = self.steps
-        used = {arg for node in (*first.nodes, *first.totals) for arg in node.args}
-        return {
-            node.attrs["index"]
-            for node in first.keeps
-            if node.op is LOAD
-            and node not in used
-            and sum(node in step.reads for step in later) == 1
-        }
-
     @cached_property
     def statement_count(self) -> int:
         return sum(len(step.nodes) for step in self.steps)

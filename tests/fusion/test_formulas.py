@@ -134,7 +134,7 @@ def test_hardly_more_than_the_least_bytes_are_moved(formula):
 
 
 def test_random_formulas_move_hardly_more():
-    """Some do not fuse, such as a roll of a scan. The manual has the kinds."""
+    """A few do not fuse, such as sums down the columns of a rolled scan."""
     ratios = [bytes_over_the_least(random_formula(seed)) for seed in range(100, 250)]
-    assert statistics.geometric_mean(ratios) <= _MOST_BYTES
-    assert np.mean(np.array(ratios) <= _MOST_BYTES) > 0.85
+    assert statistics.geometric_mean(ratios) <= 1.05
+    assert np.mean(np.array(ratios) <= _MOST_BYTES) > 0.95

@@ -169,7 +169,7 @@ PROGRAMS = {
     "summed-area table": (2, lambda x, w: x.cumsum(0).cumsum(1)),
     "two scans": (1, lambda x, w: x.cumsum(1) * (1 + x / 9).cumprod(1)),
     "drawdown": (1, lambda x, w: (x.cumsum(1) - w).min(1)),
-    "moving mean": (2, lambda x, w: ((c := x.cumsum(1))[:, 5:] - c[:, :-5]) / 5),
+    "moving mean": (1, lambda x, w: ((c := x.cumsum(1))[:, 5:] - c[:, :-5]) / 5),
     "of a broadcast": (1, lambda x, w: x + np.cumsum(w)),
     "backwards": (1, lambda x, w: x[:, ::-1].cumsum(1)[:, ::-1]),
     "of a stencil": (1, lambda x, w: (np.roll(x, 1, 1) - x * w).cumsum(1)),

@@ -65,7 +65,7 @@ class Sharer:
             return
         yield from self._in_registers()
         if not (access.columns or access.extras.segment > 1 or self._body.scans):
-            yield from () if access.extras.chain_threads else self._in_shared_memory()
+            yield from () if access.extras.chain else self._in_shared_memory()
             steps = steps_of(self._body, frozenset(), math.inf)
             width = self._access.width if self._access.is_inner else 1
             rows = min(self._rows_across(width)[0], _MOST_ROWS_IN_MEMORY)
@@ -145,7 +145,7 @@ class Sharer:
 
     def _block(self, needed: int, width: int, least_rows: int) -> tuple[int, int]:
         """Return the threads for a row, which are at least `needed`, and the rows of a block."""
-        tuning, access = self._tuning, self._access
+        tuning, access, chain = self._tuning, self._access, self._access.extras.chain
         if not access.is_inner:
             rows = max(least_rows, power_of_two_below(tuning.block_threads // needed))
             return round_up(needed, max(WARP // rows, 1)), rows
@@ -153,13 +153,14 @@ class Sharer:
             line = tuning.line_bytes // (width * access.itemsize)
             # While the card is far from full, all that counts is how long one thread takes.
             idle = self._chip.processors * tuning.most_threads // math.prod(access.rows.kept)
+            idle = max(idle, chain.threads // chain.rows) if chain else idle
             wanted = line if access.columns else max(line, min(idle, tuning.most_threads))
             needed = max(needed, power_of_two_below(min(wanted, access.length(width))))
         needed = max(needed, self._in_segment)
         # A group divides a warp, a chain's block, or a processor's threads if blocks stay and their
         # number is open.
         is_open = bool(access.columns) and not access.is_huge
-        must_divide = needed < WARP or access.extras.chain_threads > 0 or is_open
+        must_divide = needed < WARP or bool(chain) or is_open
         members = power_of_two_above(needed) if must_divide else round_up(needed, WARP)
         if access.columns and access.is_ragged:  # another row has other columns in its vectors
             return max(members, WARP), 1
@@ -174,16 +175,16 @@ class Sharer:
         across, third = self._rows_across(width), min(tuning.cluster_share, half)
         elements, lone = self._access.length(width) * width, min(tuning.lone_share, half)
         if elements * steps.buffer_bytes * across[0] > lone:  # more blocks cost more than the work
-            held = self._held - leanest.inputs_of_one_later_step if tuning.late else self._held
-            leanest = steps_of(self._body, held, tuning.cluster_cost)
             steps = min(steps, leanest, key=lambda way: way.buffer_bytes)
         if len(steps.buffer_dtypes) > _MOST_BUFFERS:
             return
         row_bytes = elements * steps.buffer_bytes
+        # Each exchange costs a thread the same, so with many of them it needs more elements.
+        small = tuning.small_share if len(steps.steps) <= tuning.few_steps else tuning.fuller_share
         # Blocks that share a processor work while each other's loads are on their way.
         for share, most_cluster, choices in (
             (lone, 1, across[:1]),
-            (min(tuning.small_share, half), min(portable, tuning.shared_cluster), across[:1]),
+            (min(small, half), min(portable, tuning.shared_cluster), across[:1]),
             (third, min(portable, tuning.shared_cluster), across[:2]),
             (third, portable, across[1:]),
             (half, chip.most_cluster, across),

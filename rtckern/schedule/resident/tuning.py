@@ -35,9 +35,10 @@ class RowTuning(NamedTuple):
     cluster_cost: int = 200  # the same, where the row then needs fewer blocks
     lone_share: int = 114 << 10  # the most bytes for a block that has a row to itself
     small_share: int = 40 << 10  # for a block of a cluster, if so few will do
+    few_steps: int = 3
+    fuller_share: int = 54 << 10  # the same, for a body with more steps
     cluster_share: int = 76 << 10  # or else, if these will
     shared_cluster: int = PORTABLE_CLUSTER  # blocks; narrower lines come before more
-    late: bool = True
     looping_bytes: int = 192  # in flight for each thread, of all inputs
     looping_threads: int = 1024  # on one processor
     least_looping: int = 256  # in a block

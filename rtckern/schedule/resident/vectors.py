@@ -19,6 +19,11 @@ class Slab(NamedTuple):
     reaches: dict[Operand, int]
 
 
+class ChainBlock(NamedTuple):
+    threads: int
+    rows: int
+
+
 class Extras(NamedTuple):
     """Says what a row program reduces, besides whole rows."""
 
@@ -29,7 +34,7 @@ class Extras(NamedTuple):
     summed_run: int = 0
     per_segment: Sequence[str] = ()  # the stores that take one value for each segment
     segment: int = 1  # elements
-    chain_threads: int = 0  # of a block, if it is part of a chain
+    chain: ChainBlock | None = None  # the block that it must make do with, as part of a chain
 
 
 class RowAccess(NamedTuple):
@@ -75,8 +80,8 @@ def choose_access(rows: Reduction, extras: Extras, statements: int) -> RowAccess
     )
     if columns and math.prod(rows.shape) >= tuning.least_fixed:
         tuning = tuning.for_fixed_columns()
-    if extras.chain_threads:
-        tuning = tuning.for_chain(extras.chain_threads)
+    if extras.chain:
+        tuning = tuning.for_chain(extras.chain.threads)
     most_copies = power_of_two_below(tuning.most_statements // (2 * statements))
     full = max(min(VECTOR_BYTES // itemsize, most_copies), 1)
     width = widest_vectors(full, extent, stores, rows.lane_axis)
