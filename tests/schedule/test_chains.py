@@ -32,6 +32,7 @@ READERS = {
     "a sum of a slice": "return t[..., 3:-8].sum(-1), t[..., 3:-8].argmax(-1)",
     "a second row program": "u = t[..., 11:]; return u - u.max(-1, keepdims=True)",
     "a second scan": "return np.roll(t[..., 11:].cumsum(-1), 3, -1)",
+    "pairs": "return t[..., 8::2] - 2 * t[..., 9::2]",
     "swapped rows": "return t.swapaxes(0, 1)[..., 7:] * y.swapaxes(0, 1)[..., :-7]",
 }
 
@@ -132,6 +133,21 @@ def test_one_kernel_serves_changing_sizes(target):
     for shape in [(9, 100), (14, 100), (33, 104), (2, 104), (1, 104), (50, 108), (7, 2000)]:
         x = small_integers(shape, "i4")
         assert_same(kernel(on_device(x)), moving_sum(x))
+
+
+def test_each_entry_of_a_list_is_a_chain(target):
+    arrays = [small_integers(shape, "f4") for shape in [(9, 100), (30, 100), (4, 700)]]
+    kernel = rk.fuse(lambda x: np.roll(x.cumsum(-1), 5, -1))
+    for result, x in zip(kernel.foreach([on_device(x) for x in arrays]), arrays, strict=True):
+        assert_same(result, np.roll(x.cumsum(-1), 5, -1), signed_zeros=False)
+
+
+def test_draws_are_those_of_the_same_positions_alone(target):
+    x = on_device(small_integers((9, 300), "f4"))
+    walk = rk.fuse("roll(cumsum(x + (rand(3) < 0.5), 1), 5, 1) + (rand(4) < 0.5)")
+    steps, noise = map(host, rk.fuse("x + (rand(3) < 0.5), rand(4) < 0.5")(x))
+    assert walk.explain(x).launches[0].loop == "chain"
+    assert_same(walk(x), np.roll(steps.cumsum(1), 5, 1) + noise, signed_zeros=False)
 
 
 def test_a_narrow_scan_keeps_its_float32_precision(target):

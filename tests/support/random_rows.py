@@ -17,6 +17,7 @@ _STEPS = [
     "np.flip(np.flip(t, -1).cumsum(-1), -1) % 7",
     "np.concatenate([t[..., :1], t.cumsum(-1)[..., :-1]], -1) % 7",
     "t.cumsum(1) % 7",
+    "(t % 3).cumsum(-1, t.dtype)",
     "t[..., : n // 2] - t[..., n - n // 2 :]",
     "t[..., 0 : n - 1 : 2] * t[..., 1::2]",
     "t[..., k:] - t[..., :-k]",
@@ -72,7 +73,7 @@ def random_rows(seed):
             break
         sizes = {"n": n, "k": chance.choice([1, 1, 2, 5])}
         sizes["p"] = chance.choice([p for p in (1, 2, 4, 16, 32, 128) if n % p == 0][-3:])
-        step = chance.choice(_STEPS[:10] if number == 0 or chance.random() < 0.3 else _STEPS)
+        step = chance.choice(_STEPS[:11] if number == 0 or chance.random() < 0.3 else _STEPS)
         t = eval(step, {"np": np, "t": t, **sizes})
         lines += [f"{name} = {size}" for name, size in sizes.items()] + [f"t = {step}"]
         if chance.random() < 0.2:

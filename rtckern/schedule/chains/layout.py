@@ -55,15 +55,15 @@ def lay_out(
     if len(parts) < len(described) or not (block := _choose_block(parts, chip)):
         return None
     block_units, ways = block
-    shares = {name: block_units * (specs[name].size // units.total) for name in on_chip}
+    shares = {name: block_units * (specs[name].nbytes // units.total) for name in on_chip}
     launches = []
     for (stage, *_, unit_rows), way in zip(parts, ways, strict=True):
-        rows, pitches = block_units * unit_rows, _pitches(stage, shares)
+        rows, pitches = block_units * unit_rows, _pitches(stage, shares, specs)
         launches.append(Launch(stage, plan_in_chain(stage.body, *way, chip, rows, pitches)))
     places, end = {}, max(launch.layout.shared_bytes for launch in launches)
     for name, share in shares.items():
         places[name] = end
-        end += round_up(share * specs[name].dtype.itemsize, VECTOR_BYTES)
+        end += round_up(share, VECTOR_BYTES)
     first, loops = launches[0].layout, tuple(launch.layout.loop for launch in launches)
     if end > chip.shared_bytes or len({loop.index_bits for loop in loops}) > 1:
         return None
@@ -106,13 +106,19 @@ def _share(part: _Part, chip: Chip, threads: int, block_rows: int) -> _Shared | 
     return sharing and _Shared(access, sharing)
 
 
-def _pitches(stage: Stage, shares: Mapping[str, int]) -> dict[str, int]:
-    """Return, for each field that stands for a buffer on the chip, a block's elements of that."""
-    body = stage.body
-    names = *(input.name for input in body.inputs), *(f"out{n}" for n in range(len(body.outputs)))
-    pairs = zip(names, (*stage.reads, *stage.writes), strict=True)
-    pitches = {name: shares[access.buffer] for name, access in pairs if access.buffer in shares}
-    tables = zip(body.arguments, stage.arguments, strict=True)
-    return pitches | {
-        table.name: 0 for table, buffer in tables if table.is_table and buffer in shares
+def _pitches(
+    stage: Stage, shares: Mapping[str, int], specs: Mapping[str, ArraySpec]
+) -> dict[str, int]:
+    """Return, for each field that stands for a buffer on the chip, a block's elements of that.
+
+    The `shares` are in bytes, since a bundle's elements are wider than its buffer's."""
+    inputs, outputs = operands_of(stage, specs)
+    accesses = zip((*inputs, *outputs), (*stage.reads, *stage.writes), strict=True)
+    pitches = {
+        operand.name: shares[buffer] // (operand.itemsize or specs[buffer].dtype.itemsize)
+        for operand, (buffer, *_) in accesses
+        if buffer in shares
     }
+    arguments = zip(stage.body.arguments, stage.arguments, strict=True)
+    tables = [table.name for table, buffer in arguments if table.is_table and buffer in shares]
+    return pitches | dict.fromkeys(tables, 0)
