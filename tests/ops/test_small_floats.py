@@ -17,14 +17,40 @@ def test_every_pattern_going_up(target, dtype):
     assert_same(rk.astype(x, "float32"), x.astype("f4"))
 
 
-@both
-def test_values_on_each_side_of_every_tie_going_down(target, dtype):
+def nearest_codes(x, dtype):
+    """Round once, from the dtype's own values. A float4's ties go to even, and a power's go up."""
+    x = x.astype("f8")
+    sizes = (
+        np.arange(8, dtype="u1").view(FLOAT4) if dtype is FLOAT4 else 2.0 ** np.arange(-127, 129)
+    )
+    ties = (sizes[:-1].astype("f8") + sizes[1:].astype("f8")) / 2
+    down, up = (np.searchsorted(ties, abs(x), side) for side in ("left", "right"))
+    if dtype is POWERS:
+        return np.where(x > 0, up, 255).astype("u1")
+    return (np.where(down % 2, up, down) | np.signbit(x) << 3).astype("u1")
+
+
+def on_each_side_of_every_tie():
     upper = np.arange(1 << 16, dtype="u4") << 16
     x = np.concatenate([upper, upper + 1, upper - 1]).view("f4")
     x = x[~np.isnan(x)]
     with np.errstate(all="ignore"):
-        for source in (x, x.astype("f8") * (1 + 1e-12), x.astype("f2"), x.astype(BF16)):
-            assert_same(rk.astype(source, dtype).view("u1"), source.astype(dtype).view("u1"))
+        return x, x.astype("f8") * (1 + 1e-12), x.astype("f2"), x.astype(BF16)
+
+
+@both
+def test_values_on_each_side_of_every_tie_going_down(target, dtype):
+    for source in on_each_side_of_every_tie():
+        assert_same(rk.astype(source, dtype).view("u1"), nearest_codes(source, dtype))
+
+
+@both
+def test_those_are_the_codes_of_ml_dtypes(dtype):
+    # Before 0.7 it rounded a float64 twice, and some subnormals to the wrong power.
+    pytest.importorskip("ml_dtypes", minversion="0.7")
+    for source in on_each_side_of_every_tie():
+        with np.errstate(all="ignore"):
+            assert_same(source.astype(dtype).view("u1"), nearest_codes(source, dtype))
 
 
 def test_nan_becomes_what_the_dtype_has(target):
