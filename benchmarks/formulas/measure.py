@@ -41,10 +41,8 @@ def _jax_step(formula, operands, upstream):
     forward = jax.jit(function)
     if not formula.gradients:
         return lambda: as_tuple(forward(**arrays))
-    targets, seed = (
-        [arrays.pop(name) for name in formula.gradients],
-        jax.dlpack.from_dlpack(upstream),
-    )
+    targets = [arrays.pop(name) for name in formula.gradients]
+    seed = jax.dlpack.from_dlpack(upstream)
 
     @jax.jit
     def backward(targets, others, seed):

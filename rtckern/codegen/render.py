@@ -135,10 +135,8 @@ def _kernel(body: Body, loop: Loop, *, is_in_chain: bool) -> _Kernel:
     helpers = (scan.before.helpers if scan else {}) | code.helpers | helpers
 
     def part(nodes: Sequence[Node], values: Sequence[Node]) -> _Part:
-        statements, used = (
-            Statements(body, nodes),
-            {value.attrs["index"] for value in nodes if value.op is LOAD},
-        )
+        statements = Statements(body, nodes)
+        used = {value.attrs["index"] for value in nodes if value.op is LOAD}
         statements.cut_if_long(values)
         results = [
             result._replace(value=statements.stored(node, result.dtype))

@@ -119,10 +119,8 @@ class _BodyBuilder:
 
     def output(self, store: Store) -> tuple[Output, Access]:
         value, *others = (self._built[root] for root in self._walk.roots(store))
-        write, dtype = (
-            Access(store.buffer, store.written, store.scatter is not None),
-            store.type.dtype,
-        )
+        write = Access(store.buffer, store.written, store.scatter is not None)
+        dtype = store.type.dtype
         if store.scatter:
             combine = store.scatter.attrs["combine"]
             return Output(dtype, value, position=others[0], combine=combine), write

@@ -74,10 +74,8 @@ def load_version_1(data: dict[str, Any]) -> Graph:
     domain = Node(DOMAIN, tuple(operands[: data["framing"]]))
     nodes: list[Node] = []
     for stored, numbers, value, dtype, axis, keepdims, as_operator in data["nodes"]:
-        op, args = (
-            stored_op(stored, _RETIRED | _RENAMED_SINCE_1),
-            tuple(nodes[number] for number in numbers),
-        )
+        op = stored_op(stored, _RETIRED | _RENAMED_SINCE_1)
+        args = tuple(nodes[number] for number in numbers)
         if op is OPERAND:
             nodes.append(operands[value])
             continue

@@ -66,10 +66,8 @@ def _find(
         alike[access.buffer, *(index.terms for index in access.at)].append(number)
     for numbers in (numbers for numbers in alike.values() if len(numbers) > 1):
         spec = specs[accesses[numbers[0]].buffer]
-        itemsize, strides = (
-            spec.dtype.itemsize,
-            accesses[numbers[0]].strides(spec, len(stage.shape)),
-        )
+        itemsize = spec.dtype.itemsize
+        strides = accesses[numbers[0]].strides(spec, len(stage.shape))
         step = min((stride for stride in strides if stride > 0), default=0)
         if step not in _SIZES or step == itemsize or any(stride % step for stride in strides):
             continue

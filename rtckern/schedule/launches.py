@@ -225,10 +225,8 @@ class Scheduler:
         assert node is not None
         inputs, outputs = (_without_unit_axes(shape, operands) for operands in (inputs, outputs))
         rows = Reduction.of(shape, axes, inputs, outputs, (), in_order=True)
-        tuning, size = (
-            tune([*inputs, *outputs], stage.body.statement_count),
-            node.type.dtype.itemsize,
-        )
+        tuning = tune([*inputs, *outputs], stage.body.statement_count)
+        size = node.type.dtype.itemsize
         if layout := scan_slabs.plan_scan_slabs(rows, size, tuning):
             return [Launch(stage, layout)]
         plan = scan.plan_scan(rows, size, tuning, self._chip)

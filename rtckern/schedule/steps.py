@@ -152,10 +152,8 @@ class _Planner:
         elif is_exchanged:
             is_per_row, is_per_vector = is_total and not is_segment(node), is_total
         else:
-            is_per_row, is_per_vector = (
-                self._per_row.issuperset(args),
-                self._per_vector.issuperset(args),
-            )
+            is_per_row = self._per_row.issuperset(args)
+            is_per_vector = self._per_vector.issuperset(args)
         if is_per_row:
             self._per_row.add(node)
         if is_per_vector:

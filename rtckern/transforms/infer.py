@@ -273,10 +273,8 @@ class Inference(OpBuilder):
         if op is OPERAND:
             return self.add(op, (), attrs, self.call_type.operands[attrs["name"]])
         values = attrs["array"].values
-        array_type, computed = (
-            Type(as_dtype(values.dtype), values.shape),
-            as_progression(self, values),
-        )
+        array_type = Type(as_dtype(values.dtype), values.shape)
+        computed = as_progression(self, values)
         node = self.add(op, (), attrs, array_type) if computed is None else computed.node
         self._constants[node] = values
         return node

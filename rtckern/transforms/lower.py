@@ -314,10 +314,8 @@ class _Lowering(Converter):
             total = self._scaled(RUNNING_SCALED_PRODUCT, whole, attrs, Type(wide, shape))
             return Value(dtype, total, is_rounded=False)
         if op is RECURRENCE:
-            op, terms = (
-                COMPOSITION,
-                [self._emit(AFFINE_MAP, wide, tuple_of("AffineMap", wide), terms)],
-            )
+            op = COMPOSITION
+            terms = [self._emit(AFFINE_MAP, wide, tuple_of("AffineMap", wide), terms)]
         result = Type(terms[0].type.dtype if op is COMPOSITION else wide, shape)
         total = self.add(
             op, (self._in_shape(terms[0], shape),), {**node.attrs, "axis": axes}, result

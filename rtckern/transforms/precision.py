@@ -122,10 +122,8 @@ class _Chooser:
     def _may_relax(self, node: Node) -> bool:
         """Tell whether an exact op's last bits are of no account. A sum may well be exact, and so a
         code relies on its bits."""
-        kept, is_blurred = (
-            self._kept[node],
-            node not in self._seen_exactly or node in self._of_functions,
-        )
+        kept = self._kept[node]
+        is_blurred = node not in self._seen_exactly or node in self._of_functions
         if kept is _Kept.SIXTEEN_BITS:
             return is_blurred or node in self._inexact
         return kept is _Kept.A_CODE and is_blurred

@@ -84,11 +84,9 @@ def _of_rows(target: Array, positions: Array, values: Array, combine: Combine, r
         return condition.where(chosen, -1)
 
     # The plan expects no row to be named twice. If some are, it only moves more.
-    zero, once, often = (
-        target.lift(0),
-        where(own_hits == 1, positions),
-        where(own_hits > 1, positions),
-    )
+    zero = target.lift(0)
+    once = where(own_hits == 1, positions)
+    often = where(own_hits > 1, positions)
     rare, unnamed = (0, 1), (max(rows - count, 0), rows)
     result = _scattered(target, once, values, Combine.REPLACE, rank, (1, 1), fills=True)
     if not target.dtype.is_narrow:

@@ -63,10 +63,8 @@ def assert_close(actual, expected):
 def test_values_are_numpys(target, formula):
     arrays = list(map(as_numpy, formula.tensors(torch, small_sizes(formula), "cpu")))
     wide = [array.astype("f4") if array.dtype == BF16 else array for array in arrays]
-    results, expected = (
-        fused(formula)(*on_device(*arrays, None)[:-1]),
-        formula.function(numpy_namespace(), *wide),
-    )
+    results = fused(formula)(*on_device(*arrays, None)[:-1])
+    expected = formula.function(numpy_namespace(), *wide)
     pairs = (
         zip(results, expected, strict=True)
         if isinstance(expected, tuple)

@@ -18,10 +18,8 @@ F = torch.nn.functional
     "dtype", [torch.float32, torch.bfloat16, torch.int16, torch.complex64], ids=str
 )
 def test_tensors_in_and_out(tensor, dtype):
-    a, b = (
-        tensor(2, 8, 5, 6, dtype=dtype).to(memory_format=torch.channels_last),
-        tensor(8, 1, 1, dtype=dtype),
-    )
+    a = tensor(2, 8, 5, 6, dtype=dtype).to(memory_format=torch.channels_last)
+    b = tensor(8, 1, 1, dtype=dtype)
     for _ in range(2):
         result = rk.add(a, b)
         assert_equal(result, a + b)
@@ -379,10 +377,8 @@ def test_autograd_through_views_and_gathers(tensor):
 def test_cross_entropy_is_torchs(tensor):
     x = tensor(6, 7, 3, grad=True)
     labels = torch.arange(18, device=x.device).reshape(6, 3) % 7
-    actual, wanted = (
-        rk.cross_entropy(x, labels, dim=1, ignore_index=2),
-        F.cross_entropy(x, labels, ignore_index=2),
-    )
+    actual = rk.cross_entropy(x, labels, dim=1, ignore_index=2)
+    wanted = F.cross_entropy(x, labels, ignore_index=2)
     torch.testing.assert_close(actual, wanted)
     torch.testing.assert_close(torch.autograd.grad(actual, x), torch.autograd.grad(wanted, x))
 

@@ -75,11 +75,9 @@ def put_in_copy(x, indices, values, axis):
 )
 def test_put_along_axis_keeps_the_last_of_repeats(target, picked, given, axis):
     rng = np.random.default_rng(0)
-    expected, indices, values = (
-        rng.normal(size=(5, 7)),
-        rng.integers(-5, 5, picked),
-        rng.normal(size=given),
-    )
+    expected = rng.normal(size=(5, 7))
+    indices = rng.integers(-5, 5, picked)
+    values = rng.normal(size=given)
     traced, on_device = expected.copy(), rk.to_device(expected)
     assert_same(
         rk.fuse(put_in_copy)(expected, indices, values, axis),

@@ -129,11 +129,9 @@ def test_repeated_indices_add_up(target, dtype, bins, count):
 
 @pytest.mark.parametrize("count", [30, 100_000])
 def test_the_last_of_several_values_for_an_index_stays(target, count):
-    expected, i, v = (
-        np.zeros(10, "c16"),
-        np.arange(count) * 7 % 20 - 10,
-        np.arange(count) * (1 + 1j),
-    )
+    expected = np.zeros(10, "c16")
+    i = np.arange(count) * 7 % 20 - 10
+    v = np.arange(count) * (1 + 1j)
     rk.fuse(assign)(x := on_device(expected), *on_device(i, v))
     assign(expected, i, v)
     assert_same(x, expected)

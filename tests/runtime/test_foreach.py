@@ -145,10 +145,8 @@ def looked_up(x):
     ],
 )
 def test_other_loops_than_elementwise(target, function):
-    x, kernel = (
-        samples("f8", shapes=[(9, 100), (300_000,), (4, 100), (3, 40_000)]),
-        rk.fuse(function),
-    )
+    x = samples("f8", shapes=[(9, 100), (300_000,), (4, 100), (3, 40_000)])
+    kernel = rk.fuse(function)
     for _ in range(2):
         for actual, a in zip(kernel.foreach(on_device(*x)), x, strict=True):
             np.testing.assert_allclose(host(actual), function(a), rtol=1e-9, atol=1e-5)

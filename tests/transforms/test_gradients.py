@@ -97,11 +97,9 @@ def test_a_gradient_is_a_kernel_like_any_other(target):
 
 
 def test_gradients_come_in_their_operands_shape_and_dtype(target):
-    x, row, column = (
-        sample((40, 64), "i1").astype(BF16),
-        sample(64, "i1").astype("f4"),
-        sample((40, 1), "i1").astype("f8"),
-    )
+    x = sample((40, 64), "i1").astype(BF16)
+    row = sample(64, "i1").astype("f4")
+    column = sample((40, 1), "i1").astype("f8")
     g, unused = sample((40, 64), "i1", 3).astype("f8") % 3, np.ones(5, "f2")
     kernel = rk.fuse("x * row + column * s", args="x, row, column, s, unused").grad()
     expected = (

@@ -34,10 +34,8 @@ SHIFTS = [
 def test_only_a_harmless_shift_is_skipped(target, is_harmless, formula):
     x = sample((12, 12), "f8")
     result = formula(torch, tensor := torch.tensor(x, requires_grad=True))
-    upstream, backward = (
-        sample(tuple(result.shape), "f8", 1),
-        rk.fuse(lambda x: formula(np, x)).grad(),
-    )
+    upstream = sample(tuple(result.shape), "f8", 1)
+    backward = rk.fuse(lambda x: formula(np, x)).grad()
     (expected,) = torch.autograd.grad(result, tensor, torch.tensor(upstream))
     np.testing.assert_allclose(host(backward(x, upstream)), expected, 1e-11, 1e-14)
     nodes = [
@@ -52,10 +50,8 @@ def test_rows_that_are_named_never_once_or_often(target, dtype, count):
     rng = np.random.default_rng(0)
     table, tokens = np.zeros((4100, 264), dtype), rng.integers(-4100, 4100, count)
     tokens[::7] = 5
-    upstream, expected = (
-        rng.integers(-8, 9, (count, 264)).astype(dtype),
-        np.zeros(table.shape, "f4"),
-    )
+    upstream = rng.integers(-8, 9, (count, 264)).astype(dtype)
+    expected = np.zeros(table.shape, "f4")
     np.add.at(expected, tokens, upstream.astype("f4"))
     backward = rk.fuse("table[tokens]").grad("table")
     np.testing.assert_array_equal(

@@ -52,11 +52,11 @@ def _stretch_axes(access: Access, extent: Shape, loop: Shape, count: int) -> Sha
     """Cut a buffer into `count` equal stretches, in C order. Return the loop's axes that alone
     decide which of them is accessed, or none if others may."""
     length, rest = divmod(math.prod(extent), count)
-    strides = tuple(
-        step * (size != 1) for step, size in zip(dense_strides(extent, 1), extent, strict=True)
-    )
-    position = combined(zip(access.at, strides, strict=True))
-    terms: list[Any] = [term for term in position.terms if loop[term[0]] != 1]  # type: ignore[index]
+    # An axis of size 1 is broadcast, whatever its index.
+    pairs = zip(dense_strides(extent, 1), extent, strict=True)
+    strides = [0 if size == 1 else step for step, size in pairs]
+    position: Any = combined(zip(access.at, strides, strict=True))
+    terms = [(axis, step) for axis, step in position.terms if loop[axis] != 1]
     outer = sorted((term for term in terms if term[1] >= length), key=lambda term: -term[1])
     inner = Affine(position.constant, tuple(term for term in terms if term[1] < length))
     low, high = inner.bounds(loop)

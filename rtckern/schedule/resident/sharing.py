@@ -109,10 +109,8 @@ class Sharer:
         """Return the width and the number of the vectors that a thread keeps in registers."""
         tuning, access, width = self._tuning, self._access, self._access.width
         loaded = sum(self._along_rows[number].itemsize for number in self._held)
-        wanted, room = (
-            max(tuning.bytes_in_flight // (loaded or 1), tuning.least_elements),
-            tuning.register_room,
-        )
+        wanted = max(tuning.bytes_in_flight // (loaded or 1), tuning.least_elements)
+        room = tuning.register_room
         # A thread's exchanges take instructions too, which only more elements can make up for.
         instructions = steps.instructions + tuning.step_instructions * len(steps.steps) // wanted
         moved = sum(operand.itemsize for operand in access.streamed)
