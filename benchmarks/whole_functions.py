@@ -29,7 +29,7 @@ class Case(NamedTuple):
 
 
 def shifted(case, seed):
-    """Move the first long axis by up to an eighth, so that no size is a round one."""
+    """Return the case with its first long axis changed by a seeded amount, of up to an eighth."""
     axis, size = next((n, size) for n, size in enumerate(case.shapes[0]) if size >= _LEAST_SHIFTED)
     moved = round(size * random.Random(f"{case.name} {size} {seed}").uniform(0.875, 1.125))
     shapes = [

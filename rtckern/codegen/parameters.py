@@ -16,7 +16,7 @@ def formats_of(body: Body) -> tuple[str, ...]:
 
 
 def number_formats(layout: Layout) -> str:
-    """Return the formats of the layout's numbers, which come after those fields."""
+    """Return the `struct` formats of a layout's numbers, which follow the body's fields."""
     return ("I" if layout.loop.index_bits == 32 else "Q") * len(layout.values)
 
 

@@ -49,7 +49,7 @@ class _Part(NamedTuple):
 
 
 class _Kernel(NamedTuple):
-    """A body in its loop, short of the device functions that it calls and of an entry."""
+    """Holds the source of a body in its loop, without the device functions and the entry point."""
 
     text: str
     helpers: dict[str, None]

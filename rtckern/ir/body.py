@@ -110,6 +110,13 @@ class Body:
         return toposort(self.interior) if self.interior else self.nodes
 
     @cached_property
+    def without_edges(self) -> "Body":
+        """Return a body that computes only the interior's values."""
+        pairs = zip(self.outputs, self.interior, strict=True)
+        outputs = tuple(out._replace(value=value) for out, value in pairs)
+        return dataclasses.replace(self, outputs=outputs, interior=())
+
+    @cached_property
     def partial(self) -> "Body":
         """Return a body whose reductions store their raw totals, for `combining` to read."""
         outputs = (

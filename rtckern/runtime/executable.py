@@ -59,7 +59,7 @@ class KernelCode:
         if self.is_spilled:
             self.formats = "q", *self.formats
         self.packing = packing_for(self.formats)
-        # A chain's loop tells its other bodies apart, since it holds their steps.
+        # The first body is key enough for a chain, because its loop holds every part's steps.
         self.functions = _functions.setdefault(self.bodies[0], {}).setdefault(loop, {})
 
     def recipe(self, target: str, table_bytes: int = 0) -> Recipe:
@@ -129,10 +129,10 @@ def link(scheduled: Program) -> Executable:
     launches, spilled_bytes = [], 0
     for launch in launches_of(scheduled):
         # The loop is compiled in, so it must be the same at all sizes that this serves.
-        key = launch.parts[0].stage.body, map_numbers(untraced, launch.layout.loop)
-        if key not in kernels:
-            kernels[key] = KernelCode(launch.parts, key[1])
-        kernel = kernels[key]
+        body, loop = launch.parts[0].stage.body, map_numbers(untraced, launch.layout.loop)
+        if (body, loop) not in kernels:
+            kernels[body, loop] = KernelCode(launch.parts, loop)
+        kernel = kernels[body, loop]
         fields = [
             field
             for part in launch.parts

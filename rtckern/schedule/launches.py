@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from rtckern.ir.access import Access
 from rtckern.ir.body import statement_count
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.program import Program, Storage
@@ -73,20 +74,22 @@ class Scheduler:
         self._chip = chip
 
     def all_launches(self, stages: Sequence[Stage]) -> Iterator[Launch | Chain]:
+        """Yield the launches of all the stages in turn, as chains where those save bytes."""
         chainer, number = None, 0
         if len(stages) > 1 and any(stage.axes for stage in stages):
             program = self._program._replace(specs=self._specs, steps=stages)
-            chainer = chains.Chainer(program, self._chip, self._rows_first)
+            chainer = chains.Chainer(program, self._chip, self._split_by_rows)
         while number < len(stages):
-            if chainer and (found := chainer.longest_from(number)):
-                yield found.chain
-                yield from self.launches(found.combining) if found.combining else ()
-                number += found.stage_count
+            if chainer and (chosen := chainer.longest_from(number)):
+                yield chosen.chain
+                if chosen.combining:
+                    yield from self.launches(chosen.combining)
+                number += chosen.stage_count
             else:
                 yield from self.launches(stages[number])
                 number += 1
 
-    def _rows_first(self, stage: Stage) -> tuple[Stage, Stage]:
+    def _split_by_rows(self, stage: Stage) -> tuple[Stage, Stage]:
         """Split a reduction into one along its last axis, and one that combines those results."""
         *outer, last = stage.axes
         between = reduced_shape(stage.shape, (last,), keepdims=True)
@@ -134,18 +137,12 @@ class Scheduler:
         ):
             return None
         (inputs, outputs), nodes = operands_of(stage, self._specs), stage.body.interior_nodes
-        taps, stores = (
-            [
-                stencil.Tap(
-                    operand,
-                    access.buffer,
-                    access.offset(self._specs[access.buffer])
-                    // self._specs[access.buffer].dtype.itemsize,
-                )
-                for operand, access in zip(*pair, strict=True)
-            ]
-            for pair in ((inputs, stage.reads), (outputs, stage.writes))
-        )
+
+        def tap(operand: Operand, access: Access) -> "stencil.Tap":
+            spec = self._specs[access.buffer]
+            return stencil.Tap(operand, access.buffer, access.offset(spec) // spec.dtype.itemsize)
+
+        taps, stores = list(map(tap, inputs, stage.reads)), list(map(tap, outputs, stage.writes))
         used = {node.attrs["index"] for node in nodes if node.op is LOAD}
         others = [input for number, input in enumerate(inputs) if number not in used]
         count = max(len(nodes), statement_count(nodes))

@@ -142,7 +142,7 @@ class Loop(NamedTuple):
     fixed: tuple[tuple[str, int], ...] = ()  # numbers that would be fields, if they could change
     windows: tuple[Window, ...] = ()  # of a stencil's inputs, and then of each output
     parts: tuple["Loop", ...] = ()  # of a chain
-    on_chip: tuple[str, ...] = ()  # in one of those, the operands and tables in shared memory
+    on_chip: tuple[str, ...] = ()  # the operands and tables that a chain keeps in shared memory
 
 
 class Layout(NamedTuple):

@@ -15,7 +15,7 @@ def operands_of(
     """Return the inputs and the outputs."""
 
     def operand(name: str, access: Access, dtype: DType | None) -> Operand:
-        """An iota has no `dtype`."""
+        """Describe one operand. An iota has no `dtype`."""
         spec = specs[access.buffer]
         size = (dtype or spec.dtype).itemsize
         strides = tuple([stride // size for stride in access.strides(spec, len(stage.shape))])

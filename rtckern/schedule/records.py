@@ -45,7 +45,7 @@ class Launch(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """A step whose one kernel runs several stages. Each block takes its own rows through all."""
+    """A step whose one kernel runs several stages. A block runs them in turn on its rows."""
 
     parts: tuple[Launch, ...]
     layout: Layout

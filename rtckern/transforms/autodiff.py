@@ -314,7 +314,7 @@ class _Sweep:
     def _through(self, flow: _Flow, derivative: Node) -> _Flow:
         value, mask, has_gaps, _ = flow
         if derivative.op is WHERE and derivative.args[0].op is CONSTANT:
-            # As for `x ** 2`. A mask that hides nothing would still keep sums from being factored.
+            # The derivative of `x ** 2` has a constant test, whose mask would prevent factoring.
             derivative = derivative.args[1 if derivative.args[0].attrs["value"] else 2]
         if derivative.op is WHERE and any(is_constant(arg, 0) for arg in derivative.args[1:]):
             condition, derivative, otherwise = derivative.args

@@ -4,7 +4,13 @@ import pytest
 
 import rtckern as rk
 from rtckern.schedule.resident import vectors
-from tests.support.helpers import assert_same, defined, on_device, small_integers
+from tests.support.helpers import (
+    assert_same,
+    defined,
+    explained_after_check,
+    on_device,
+    small_integers,
+)
 from tests.support.random_rows import random_rows
 
 # On small integers every sum is exact, so the results have NumPy's bits.
@@ -56,32 +62,22 @@ def integers(shape, dtype):
     return small_integers((2, *shape), dtype)
 
 
-def check(function, x, y):
-    kernel = rk.fuse(function)
-    results, expected = kernel(*on_device(x, y)), function(x, y)
-    pairs = (
-        zip(results, expected, strict=True)
-        if isinstance(expected, tuple)
-        else [(results, expected)]
-    )
-    for result, wanted in pairs:
-        assert_same(result, wanted, signed_zeros=False)
-    return kernel.explain(x, y)
-
-
 @pytest.mark.parametrize(("width", "dtype"), [(64, "f4"), (1280, "i4")])
 @pytest.mark.parametrize("line", ONE_LAUNCH)
 def test_one_launch(target, kernels, line, width, dtype):
     if "c[..., -1:]" in line:
         dtype = "f4"  # only a float's last element becomes a reduction
-    explanation = check(defined(_START + line), *integers((3, 5, width), dtype))
+    explanation = explained_after_check(defined(_START + line), *integers((3, 5, width), dtype))
     assert len(explanation.launches) == 1, explanation
 
 
 @pytest.mark.parametrize("width", [11, 333, 4099])
 def test_scans_of_odd_rows(target, kernels, width):
     line = "return np.flip(np.flip(t, -1).cumsum(-1), -1) + y.cumsum(-1), t.cumsum(-1).max(-1)"
-    assert len(check(defined(_START + line), *integers((2, 9, width), "f4")).launches) == 1
+    assert (
+        len(explained_after_check(defined(_START + line), *integers((2, 9, width), "f4")).launches)
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,7 +97,11 @@ def test_scans_of_odd_rows(target, kernels, width):
 )
 def test_sums_along_two_axes_share_a_read(target, kernels, shape, line):
     x, y = integers(shape, "f4")
-    readers = [launch for launch in check(defined(line), x, y).launches if "x" in launch.reads]
+    readers = [
+        launch
+        for launch in explained_after_check(defined(line), x, y).launches
+        if "x" in launch.reads
+    ]
     assert len(readers) == 1
 
 
@@ -127,13 +127,13 @@ def test_a_loop_runs_between_two_reductions(target):
     [
         ("return t[1:] - t[:-1]", "it loops over another shape"),
         (
-            "return np.roll(t.cumsum(-1), 1, 0).swapaxes(0, 1).sum(0)",
-            "that an earlier launch finds",
+            "return np.roll(t.cumsum(-1), 5, -1).sum((0, 1))",
+            "an element needs what another row finds",
         ),
     ],
 )
 def test_what_does_not_fuse_is_right_and_says_why(target, line, reason):
-    assert reason in check(defined(_START + line), *integers((3, 5, 1280), "f4"))
+    assert reason in explained_after_check(defined(_START + line), *integers((3, 5, 1280), "f4"))
 
 
 @pytest.mark.parametrize("seed", range(40))

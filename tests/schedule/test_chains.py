@@ -9,6 +9,7 @@ from tests.support.helpers import (
     BF16,
     assert_same,
     defined,
+    explained_after_check,
     host,
     launches_of,
     on_device,
@@ -38,14 +39,7 @@ READERS = {
 
 
 def check(source, shape, dtype="f4"):
-    function, (x, y) = defined(source), small_integers((2, *shape), dtype)
-    kernel = rk.fuse(function)
-    results, expected = kernel(*on_device(x, y)), function(x, y)
-    for pair in (
-        zip(results, expected, strict=True) if type(expected) is tuple else [(results, expected)]
-    ):
-        assert_same(*pair, signed_zeros=False)
-    return kernel.explain(x, y)
+    return explained_after_check(defined(source), *small_integers((2, *shape), dtype))
 
 
 @pytest.mark.parametrize("shape", [(3, 7, 72), (2, 3, 1000)])
@@ -120,11 +114,12 @@ def test_an_assignment_to_the_operand(target):
 
     x = small_integers((300, 200), "f4")
     array = rk.to_device(x)
-    rk.fuse(shift)(array), shift(x)
+    rk.fuse(shift)(array)
+    shift(x)
     assert_same(array, x, signed_zeros=False)
 
 
-def test_one_kernel_serves_changing_sizes(target):
+def test_changing_sizes(target):
     def moving_sum(x):
         c = x.cumsum(-1)
         return c[:, 16:] - c[:, :-16]

@@ -128,6 +128,17 @@ def small_integers(shape, dtype):
     return np.random.default_rng(0).integers(-3, 4, shape).astype(dtype)
 
 
+def explained_after_check(function, *arrays):
+    """Check that the fused function has NumPy's bits, but for signs of zeros, and explain it."""
+    kernel = rk.fuse(function)
+    results, expected = kernel(*on_device(*arrays)), function(*arrays)
+    if not isinstance(expected, tuple):
+        results, expected = [results], [expected]
+    for result, wanted in zip(results, expected, strict=True):
+        assert_same(result, wanted, signed_zeros=False)
+    return kernel.explain(*arrays)
+
+
 def launches_of(kernel, *operands, chip=H100, **keywords):
     """The schedule of a call. It is an H100's by default, whichever card runs the tests."""
     described = describe_call(kernel._dispatcher, operands, keywords)

@@ -21,21 +21,26 @@ from rtckern.schedule.resident.vectors import ChainBlock, Extras, RowAccess, cho
 from rtckern.targets.chip import Chip
 from rtckern.util.integers import divide_up, round_up
 
-_THREADS = 128, 256, 512  # a block has the fewest with which every row fits in registers
+_BLOCK_SIZES = 128, 256, 512  # in threads; the first in whose registers every row fits is taken
 
 
 class _Part(NamedTuple):
     stage: Stage
     rows: Reduction
     extras: Extras
-    unit_rows: int
+    rows_per_unit: int
 
 
-class _Shared(NamedTuple):
+class _Threading(NamedTuple):
     """Says how a block's threads share a part's rows."""
 
     access: RowAccess
     sharing: Sharing
+
+
+class _Block(NamedTuple):
+    units: int
+    threadings: list[_Threading]  # for each part
 
 
 def lay_out(
@@ -45,80 +50,79 @@ def lay_out(
     specs: Mapping[str, ArraySpec],
     chip: Chip,
 ) -> Chain | None:
-    """Return None if the rows lie across the memory, or the chip has no room for them."""
+    """Return the stages as a chain, or None if their rows are not contiguous or do not fit."""
     described = [
         _part(piece, axes, units.total, specs)
-        for stage, axes in zip(stages, units.axes, strict=True)
+        for stage, axes in zip(stages, units.outer_axes, strict=True)
         for piece in cut_at_edges(stage, axes)
     ]
     parts = list(filter(None, described))
     if len(parts) < len(described) or not (block := _choose_block(parts, chip)):
         return None
-    block_units, ways = block
-    shares = {name: block_units * (specs[name].nbytes // units.total) for name in on_chip}
+    block_bytes = {name: block.units * (specs[name].nbytes // units.total) for name in on_chip}
     launches = []
-    for (stage, *_, unit_rows), way in zip(parts, ways, strict=True):
-        rows, pitches = block_units * unit_rows, _pitches(stage, shares, specs)
-        launches.append(Launch(stage, plan_in_chain(stage.body, *way, chip, rows, pitches)))
+    for part, (access, sharing) in zip(parts, block.threadings, strict=True):
+        stage, rows = part.stage, block.units * part.rows_per_unit
+        pitches = _pitches(stage, block_bytes, specs)
+        arguments = zip(stage.body.arguments, stage.arguments, strict=True)
+        tables = [table.name for table, buffer in arguments if table.is_table and buffer in on_chip]
+        layout = plan_in_chain(stage.body, access, sharing, chip, rows, pitches, tables)
+        launches.append(Launch(stage, layout))
     places, end = {}, max(launch.layout.shared_bytes for launch in launches)
-    for name, share in shares.items():
+    for name, nbytes in block_bytes.items():
         places[name] = end
-        end += round_up(share, VECTOR_BYTES)
+        end += round_up(nbytes, VECTOR_BYTES)
     first, loops = launches[0].layout, tuple(launch.layout.loop for launch in launches)
     if end > chip.shared_bytes or len({loop.index_bits for loop in loops}) > 1:
         return None
-    constants = ("THREADS", _THREADS[-1]), ("LEAST_BLOCKS", 1)
+    constants = ("THREADS", _BLOCK_SIZES[-1]), ("LEAST_BLOCKS", 1)
     loop = Loop("chain", first.loop.index_bits, constants, (), (), parts=loops)
     return Chain(tuple(launches), Layout(loop, (), first.blocks, first.threads, 1, end), places)
 
 
 def _part(
-    stage: Stage, unit_axes: Shape, units: int, specs: Mapping[str, ArraySpec]
+    stage: Stage, outer_axes: Shape, units: int, specs: Mapping[str, ArraySpec]
 ) -> _Part | None:
-    stage = bundled(as_row_program(stage, unit_axes), specs)
-    described = stage.axes and describe_rows(stage, *operands_of(stage, specs), unit_axes)
+    stage = bundled(as_row_program(stage, outer_axes), specs)
+    described = stage.axes and describe_rows(stage, *operands_of(stage, specs), outer_axes)
     if not (described and described[0].is_inner):
         return None
     rows, extras = described
     return _Part(stage, rows, extras, math.prod(rows.kept) // units)
 
 
-def _choose_block(parts: Sequence[_Part], chip: Chip) -> tuple[int, list[_Shared]] | None:
-    """Return a block's units, which give all its threads work in the largest part, and how those
-    threads share each part."""
+def _choose_block(parts: Sequence[_Part], chip: Chip) -> _Block | None:
+    """Choose a block that has just enough units to keep its threads busy in the largest part."""
     largest = max(parts, key=lambda part: math.prod(part.stage.shape))
-    for threads in _THREADS:
-        if not (lead := _share(largest, chip, threads, block_rows=threads)):
+    for threads in _BLOCK_SIZES:
+        if not (lead := _threading(largest, chip, threads, block_rows=threads)):
             continue
-        units = divide_up(lead.sharing.rows, largest.unit_rows)
-        tried = (_share(part, chip, threads, units * part.unit_rows) for part in parts)
-        ways = list(filter(None, tried))
-        fits = all(way.sharing.residence is Residence.REGISTERS for way in ways)
-        if len(ways) == len(parts) and (fits or threads == _THREADS[-1]):
-            return units, ways
+        units = divide_up(lead.sharing.rows, largest.rows_per_unit)
+        tried = (_threading(part, chip, threads, units * part.rows_per_unit) for part in parts)
+        threadings = list(filter(None, tried))
+        fits = all(sharing.residence is Residence.REGISTERS for _, sharing in threadings)
+        if len(threadings) == len(parts) and (fits or threads == _BLOCK_SIZES[-1]):
+            return _Block(units, threadings)
     return None
 
 
-def _share(part: _Part, chip: Chip, threads: int, block_rows: int) -> _Shared | None:
+def _threading(part: _Part, chip: Chip, threads: int, block_rows: int) -> _Threading | None:
     body, extras = part.stage.body, part.extras._replace(chain=ChainBlock(threads, block_rows))
     access = choose_access(part.rows, extras, body.statement_count)
     sharing = next(Sharer(body, access, chip).choices(), None)
-    return sharing and _Shared(access, sharing)
+    return sharing and _Threading(access, sharing)
 
 
 def _pitches(
-    stage: Stage, shares: Mapping[str, int], specs: Mapping[str, ArraySpec]
+    stage: Stage, block_bytes: Mapping[str, int], specs: Mapping[str, ArraySpec]
 ) -> dict[str, int]:
-    """Return, for each field that stands for a buffer on the chip, a block's elements of that.
+    """Return how many elements a block holds of each operand that lies in shared memory.
 
-    The `shares` are in bytes, since a bundle's elements are wider than its buffer's."""
+    It counts the operand's elements, which in a bundle are wider than the buffer's."""
     inputs, outputs = operands_of(stage, specs)
     accesses = zip((*inputs, *outputs), (*stage.reads, *stage.writes), strict=True)
-    pitches = {
-        operand.name: shares[buffer] // (operand.itemsize or specs[buffer].dtype.itemsize)
+    return {
+        operand.name: block_bytes[buffer] // (operand.itemsize or specs[buffer].dtype.itemsize)
         for operand, (buffer, *_) in accesses
-        if buffer in shares
+        if buffer in block_bytes
     }
-    arguments = zip(stage.body.arguments, stage.arguments, strict=True)
-    tables = [table.name for table, buffer in arguments if table.is_table and buffer in shares]
-    return pitches | dict.fromkeys(tables, 0)

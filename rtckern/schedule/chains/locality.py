@@ -1,6 +1,7 @@
-"""Find the *units* of some stages: the parts of their work that need nothing of each other.
+"""Cut the work of some stages into *units*, which need nothing of each other.
 
-A unit is a row, or several. It has one stretch of each buffer that passes between the stages.
+A unit is one row or several. For `roll(x.cumsum(1), 5, 1)` it is a row: row 7 of the roll reads
+only row 7 of the scan. The loop axes that number the units are a stage's *outer axes*.
 """
 
 import itertools
@@ -16,8 +17,8 @@ from rtckern.ir.stage import Stage
 
 
 class Units(NamedTuple):
-    total: int
-    axes: list[Shape]  # those of each stage's loop that count the units, the slowest first
+    total: int  # the number of units
+    outer_axes: list[Shape]  # for each stage, the slowest first
 
 
 def passed_between(stages: Sequence[Stage]) -> list[str]:
@@ -32,15 +33,15 @@ def units_of(stages: Sequence[Stage], specs: Mapping[str, ArraySpec]) -> Iterato
     passed = {name: specs[name].shape for name in passed_between(stages)}
     counts = itertools.accumulate(long_sizes(next(iter(passed.values()), ())), operator.mul)
     for count in reversed(list(counts)):
-        axes = [_unit_axes(stage, passed, count) for stage in stages]
+        axes = [_outer_axes(stage, passed, count) for stage in stages]
         if all(axes):
             yield Units(count, axes)
 
 
-def _unit_axes(stage: Stage, passed: Mapping[str, Shape], count: int) -> Shape:
-    """Return the axes on which all of a stage's accesses agree, or none."""
+def _outer_axes(stage: Stage, passed: Mapping[str, Shape], count: int) -> Shape:
+    """Return a stage's outer axes, or () if its accesses to the `passed` buffers disagree."""
     choices = {
-        _stretch_axes(access, passed[access.buffer], stage.shape, count)
+        _axes_that_pick_the_unit(access, passed[access.buffer], stage.shape, count)
         for access in (*stage.reads, *stage.writes)
         if access.buffer in passed
     }
@@ -48,9 +49,9 @@ def _unit_axes(stage: Stage, passed: Mapping[str, Shape], count: int) -> Shape:
     return axes if set(axes).isdisjoint(stage.axes) else ()
 
 
-def _stretch_axes(access: Access, extent: Shape, loop: Shape, count: int) -> Shape:
-    """Cut a buffer into `count` equal stretches, in C order. Return the loop's axes that alone
-    decide which of them is accessed, or none if others may."""
+def _axes_that_pick_the_unit(access: Access, extent: Shape, loop: Shape, count: int) -> Shape:
+    """Cut a buffer into `count` equal slices, in C order. Return the loop axes that decide which
+    slice an access falls in, or () if anything else can decide that."""
     length, rest = divmod(math.prod(extent), count)
     # An axis of size 1 is broadcast, whatever its index.
     pairs = zip(dense_strides(extent, 1), extent, strict=True)

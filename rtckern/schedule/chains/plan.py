@@ -18,44 +18,50 @@ from rtckern.targets.chip import Chip
 
 _MOST_STAGES = 4
 _MOST_STATEMENTS = 200  # of a part; a longer one is bound by arithmetic, and would gain nothing
-# A shorter unit would need slabs, and the cache could not hold all the running blocks' longer ones.
+# Shorter units need slabs, which chains lack. Longer ones would not stay cached between the parts.
 _SHORTEST_UNIT, _LONGEST_UNIT = 32, 16384  # elements
-_LEAST_GAIN = 10  # a chain must save a tenth of the bytes, since other loops are a little quicker
+# A chain must save one byte in this many, since the other loops are a little quicker.
+_LEAST_SAVING = 10
 
 
-class Found(NamedTuple):
+class ChosenChain(NamedTuple):
     chain: Chain
-    stage_count: int
+    stage_count: int  # how many of the program's stages it replaces
     combining: Stage | None = None  # finishes a reduction that the last part does for each row
 
 
 class Chainer:
+    """Looks for chains among a program's stages. `split_by_rows` turns a reduction into a stage
+    that reduces each row, and a stage that combines the rows' results."""
+
     def __init__(
-        self, program: Program, chip: Chip, rows_first: Callable[[Stage], tuple[Stage, Stage]]
+        self, program: Program, chip: Chip, split_by_rows: Callable[[Stage], tuple[Stage, Stage]]
     ) -> None:
         self._specs, self._storage, self._chip = program.specs, program.storage, chip
         self._stages = stages_of(program)
         self._lifetimes = program.lifetimes()
-        self._rows_first = rows_first
+        self._split_by_rows = split_by_rows
 
-    def longest_from(self, first: int) -> Found | None:
+    def longest_from(self, first: int) -> ChosenChain | None:
         """Return the longest chain that begins with a stage and is worth it, if there is one."""
         stages = self._stages[first : first + _MOST_STAGES]
         count = next((n for n, stage in enumerate(stages) if not _can_join(stage)), len(stages))
         for end in range(count, 1, -1):
             parts, steps = stages[:end], range(first, first + end)
-            on_chip = [name for name in passed_between(parts) if self._can_stay(name, steps)]
+            on_chip = [
+                name for name in passed_between(parts) if self._can_stay_on_chip(name, steps)
+            ]
             if not self._is_worth_it(parts, on_chip):
                 continue
-            if chain := self._in_any_units(parts, on_chip):
-                return Found(chain, end)
+            if chain := self._in_smallest_units(parts, on_chip):
+                return ChosenChain(chain, end)
             if _reduces_rows_and_more(parts[-1]):
-                by_rows, combining = self._rows_first(parts[-1])
-                if chain := self._in_any_units([*parts[:-1], by_rows], on_chip):
-                    return Found(chain, end, combining)
+                by_rows, combining = self._split_by_rows(parts[-1])
+                if chain := self._in_smallest_units([*parts[:-1], by_rows], on_chip):
+                    return ChosenChain(chain, end, combining)
         return None
 
-    def _in_any_units(self, stages: Sequence[Stage], on_chip: Sequence[str]) -> Chain | None:
+    def _in_smallest_units(self, stages: Sequence[Stage], on_chip: Sequence[str]) -> Chain | None:
         elements = max(math.prod(stage.shape) for stage in stages)
         for units in units_of(stages, self._specs):
             is_suitable = _SHORTEST_UNIT <= elements // units.total <= _LONGEST_UNIT
@@ -63,20 +69,20 @@ class Chainer:
                 return chain
         return None
 
-    def _can_stay(self, name: str, steps: range) -> bool:
-        """Tell whether only these steps use a buffer, and each unit's stretch of it has no gaps."""
+    def _can_stay_on_chip(self, name: str, steps: range) -> bool:
+        """Tell whether only these steps use a buffer, and whether it is in C order."""
         spec, lifetime = self._specs[name], self._lifetimes[name]
-        is_own = self._storage[name] is Storage.TEMPORARY and set(lifetime) <= set(steps)
+        is_private = self._storage[name] is Storage.TEMPORARY and set(lifetime) <= set(steps)
         in_order = dense_strides(spec.shape, spec.dtype.itemsize)
         strides = zip(spec.shape, spec.strides, in_order, strict=True)
-        return is_own and all(size == 1 or own == dense for size, own, dense in strides)
+        return is_private and all(size == 1 or step == dense for size, step, dense in strides)
 
     def _is_worth_it(self, stages: Sequence[Stage], on_chip: Sequence[str]) -> bool:
         if not any(stage.axes for stage in stages):  # elementwise stages have quicker loops
             return False
         apart = sum(stage.bytes_moved(self._specs) for stage in stages)
         together = sum(sum(side.values()) for side in traffic_of(stages, on_chip, self._specs))
-        return _LEAST_GAIN * (apart - together) >= apart
+        return _LEAST_SAVING * (apart - together) >= apart
 
 
 def _can_join(stage: Stage) -> bool:

@@ -14,12 +14,12 @@ from rtckern.ir.types import Type
 _bodies: WeakKeyDictionary[Body, dict[tuple[bool, ...], Body]] = WeakKeyDictionary()
 
 
-def as_row_program(stage: Stage, unit_axes: Shape) -> Stage:
-    """An elementwise stage takes a whole unit for its row."""
+def as_row_program(stage: Stage, outer_axes: Shape) -> Stage:
+    """Return the stage as a row program. An elementwise stage's row is all but its `outer_axes`."""
     body = stage.body
     if body.is_row_program:
         return stage
-    others = (n for n, size in enumerate(stage.shape) if size != 1 and n not in unit_axes)
+    others = (n for n, size in enumerate(stage.shape) if size != 1 and n not in outer_axes)
     axes = stage.axes or tuple(others)
     per_row = tuple(variables_of(access.at).isdisjoint(axes) for access in stage.reads)
     known = _bodies.setdefault(body, {})
@@ -28,13 +28,13 @@ def as_row_program(stage: Stage, unit_axes: Shape) -> Stage:
         known[per_row] = dataclasses.replace(
             body,
             inputs=tuple(input._replace(per_row=is_per_row) for input, is_per_row in pairs),
-            outputs=tuple(map(_with_own_total, body.outputs)),
+            outputs=tuple(map(_with_reduction_inlined, body.outputs)),
             is_row_program=True,
         )
     return stage._replace(body=known[per_row], axes=axes, interior=None)
 
 
-def _with_own_total(out: Output) -> Output:
+def _with_reduction_inlined(out: Output) -> Output:
     """Move an output's reduction, and its epilogue, among the body's nodes."""
     if not out.reducer:
         return out

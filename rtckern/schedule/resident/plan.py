@@ -1,7 +1,7 @@
 """Turn the choice of vectors and threads into a launch's numbers and its shared memory."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.ir.body import Body
@@ -37,8 +37,8 @@ def plan_resident(body: Body, rows: Reduction, extras: Extras, chip: Chip) -> Re
     """Plan a row program, or return None if the chip has no room for its totals or column sums."""
     access = choose_access(rows, extras, body.statement_count)
     for sharing in Sharer(body, access, chip).choices():
-        planner = _Planner(body, access, sharing, chip)
-        layout, parts = planner.layout(extras.batches)
+        planner = _Planner(body, access, sharing, chip, pitches={})
+        layout, parts = planner.layout(extras.batches, sharing.rows)
         if layout.shared_bytes <= chip.shared_bytes:
             is_one_run = len(rows.reduced) == 1 or extras.segment > 1
             is_simple = access.is_inner and is_one_run and sharing.cluster == 1
@@ -55,11 +55,15 @@ def plan_in_chain(
     sharing: Sharing,
     chip: Chip,
     rows: int,
-    on_chip: Mapping[str, int],
+    pitches: Mapping[str, int],
+    tables: Sequence[str],
 ) -> Layout:
-    """Plan a part of a chain, whose blocks take so many `rows` each. `on_chip` has the operands
-    that lie in shared memory, each with the elements that a block holds of it."""
-    return _Planner(body, access, sharing, chip).chained_layout(rows, on_chip)
+    """Plan a part of a chain, in which each block takes `rows` rows.
+
+    The operands in `pitches` lie in shared memory, where a block holds that many elements of each.
+    The `tables` lie there too."""
+    layout, _ = _Planner(body, access, sharing, chip, pitches).layout(1, rows)
+    return layout._replace(loop=layout.loop._replace(on_chip=(*pitches, *tables)))
 
 
 def _streams_better(access: RowAccess) -> bool:
@@ -70,7 +74,14 @@ def _streams_better(access: RowAccess) -> bool:
 
 
 class _Planner:
-    def __init__(self, body: Body, access: RowAccess, sharing: Sharing, chip: Chip) -> None:
+    def __init__(
+        self,
+        body: Body,
+        access: RowAccess,
+        sharing: Sharing,
+        chip: Chip,
+        pitches: Mapping[str, int],
+    ) -> None:
         self._body, self._access, self._sharing, self._chip = body, access, sharing, chip
         self._rows = rows = access.rows
         self._tuning = access.tuning
@@ -81,6 +92,7 @@ class _Planner:
         self._operands = [*rows.inputs, *rows.stores, *rows.totals]
         staged = list(self._slab.pitches) if self._slab else []
         self._builder = LayoutBuilder(rows.shape, self._operands, staged)
+        self._builder.number(**{f"{name}_pitch": pitch for name, pitch in pitches.items()})
         self._shared_bytes = _BARRIER_BYTES if sharing.cluster > 1 else 0
         self._fixed: dict[str, int] = {}
         neighbours = sharing.members if access.is_inner else sharing.rows
@@ -94,12 +106,7 @@ class _Planner:
         else:
             self._builder.number(**numbers)
 
-    def chained_layout(self, part_rows: int, on_chip: Mapping[str, int]) -> Layout:
-        self._builder.number(**{f"{name}_pitch": pitch for name, pitch in on_chip.items() if pitch})
-        layout, _ = self.layout(1, part_rows)
-        return layout._replace(loop=layout.loop._replace(on_chip=tuple(on_chip)))
-
-    def layout(self, batches: int, part_rows: int = 0) -> tuple[Layout, int]:
+    def layout(self, batches: int, part_rows: int) -> tuple[Layout, int]:
         """Return the layout, and the number of parts that a batch's rows are dealt out to."""
         rows, access, sharing, builder = self._rows, self._access, self._sharing, self._builder
         length, width = access.length(sharing.width), sharing.width
@@ -113,7 +120,7 @@ class _Planner:
                 summed_bits=(self.summing_threads * width).bit_length() - 1,
             )
         self._reserve_exchange()
-        parts = self._deal_rows(batches, part_rows or sharing.rows)
+        parts = self._deal_rows(batches, part_rows)
         if not access.is_huge:
             block = sharing.rows, sharing.members
             builder.extents("threads", block if access.is_inner else block[::-1])

@@ -65,7 +65,8 @@ class Sharer:
             return
         yield from self._in_registers()
         if not (access.columns or access.extras.segment > 1 or self._body.scans):
-            yield from () if access.extras.chain else self._in_shared_memory()
+            if not access.extras.chain:
+                yield from self._in_shared_memory()
             steps = steps_of(self._body, frozenset(), math.inf)
             width = self._access.width if self._access.is_inner else 1
             rows = min(self._rows_across(width)[0], _MOST_ROWS_IN_MEMORY)
@@ -155,10 +156,10 @@ class Sharer:
             wanted = line if access.columns else max(line, min(idle, tuning.most_threads))
             needed = max(needed, power_of_two_below(min(wanted, access.length(width))))
         needed = max(needed, self._in_segment)
-        # A group divides a warp, a chain's block, or a processor's threads if blocks stay and their
-        # number is open.
-        is_open = bool(access.columns) and not access.is_huge
-        must_divide = needed < WARP or bool(chain) or is_open
+        # A group must divide a warp if it is smaller than one, and a chain's block. It must also
+        # divide a processor's threads if blocks sum columns and their shape is not compiled in.
+        has_general_columns = bool(access.columns) and not access.is_huge
+        must_divide = needed < WARP or bool(chain) or has_general_columns
         members = power_of_two_above(needed) if must_divide else round_up(needed, WARP)
         if access.columns and access.is_ragged:  # another row has other columns in its vectors
             return max(members, WARP), 1
@@ -177,8 +178,12 @@ class Sharer:
         if len(steps.buffer_dtypes) > _MOST_BUFFERS:
             return
         row_bytes = elements * steps.buffer_bytes
-        # Each exchange costs a thread the same, so with many of them it needs more elements.
-        small = tuning.small_share if len(steps.steps) <= tuning.few_steps else tuning.fuller_share
+        # An exchange costs the same however few elements a thread has, so many steps need more.
+        small = (
+            tuning.small_share
+            if len(steps.steps) <= tuning.few_steps
+            else tuning.share_for_many_steps
+        )
         # Blocks that share a processor work while each other's loads are on their way.
         for share, most_cluster, choices in (
             (lone, 1, across[:1]),

@@ -35,9 +35,9 @@ class RowTuning(NamedTuple):
     cluster_cost: int = 200  # the same, where the row then needs fewer blocks
     lone_share: int = 114 << 10  # the most bytes for a block that has a row to itself
     small_share: int = 40 << 10  # for a block of a cluster, if so few will do
-    few_steps: int = 3
-    fuller_share: int = 54 << 10  # the same, for a body with more steps
     cluster_share: int = 76 << 10  # or else, if these will
+    few_steps: int = 3  # a body with more takes the next number in the place of `small_share`
+    share_for_many_steps: int = 54 << 10
     shared_cluster: int = PORTABLE_CLUSTER  # blocks; narrower lines come before more
     looping_bytes: int = 192  # in flight for each thread, of all inputs
     looping_threads: int = 1024  # on one processor
@@ -71,7 +71,7 @@ class RowTuning(NamedTuple):
     waves: int = 8  # of blocks, in either case
 
     def for_chain(self, threads: int) -> "RowTuning":
-        """The parts of a chain all have the same block, and none has slabs."""
+        """Adapt to a chain, whose parts all have the same threads and no slabs."""
         return self._replace(
             block_threads=threads,
             most_threads=threads,

@@ -20,6 +20,8 @@ class Slab(NamedTuple):
 
 
 class ChainBlock(NamedTuple):
+    """A chain gives each of its parts a block of this size."""
+
     threads: int
     rows: int
 
@@ -34,7 +36,7 @@ class Extras(NamedTuple):
     summed_run: int = 0
     per_segment: Sequence[str] = ()  # the stores that take one value for each segment
     segment: int = 1  # elements
-    chain: ChainBlock | None = None  # the block that it must make do with, as part of a chain
+    chain: ChainBlock | None = None  # if it is part of a chain
 
 
 class RowAccess(NamedTuple):

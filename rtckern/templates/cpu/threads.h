@@ -16,7 +16,7 @@ struct Threads {
         }
     }
 
-    // The same threads, with other registers.
+    // A part of a chain runs on the chain's threads and shared memory, with its own Thread struct.
     template <class Other>
     explicit Threads(Threads<Other>& same) : count(same.count), shared_bytes(same.shared_bytes) {
         for (int n = 0; n < count; ++n) all[n].thread = n, all[n].shared = same.memory();

@@ -12,7 +12,7 @@ struct Threads {
 #endif
     }
 
-    // The same threads, with other registers.
+    // A part of a chain runs on the chain's threads and shared memory, with its own Thread struct.
     template <class Other> __device__ __forceinline__ explicit Threads(Threads<Other>& same) : Threads(same.memory()) {}
     __device__ __forceinline__ u8* memory() { return own.shared; }
 
