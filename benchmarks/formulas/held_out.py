@@ -78,11 +78,12 @@ def tone_curve(m, x: normal("n d", "float32"), knots: rising("7"), gains: unifor
     return level * gains[m.sum(level[..., None] >= knots, axis=-1)]
 
 
-@formula(n=768, v=_VOCABULARIES)
-def typical_draw(m, logits: normal("n v", scale=3), gumbel: normal("n v", "float32")):
-    log_p = log_softmax(m, widened(m, logits) / 0.7)
-    entropy = -m.sum(m.exp(log_p) * log_p, **ALONG)
-    return m.argmax(m.where(m.abs(log_p + entropy) < 2, log_p + gumbel, -m.inf), axis=-1)
+@formula(n=640, v=_VOCABULARIES)
+def eta_draw(m, logits: normal("n v", scale=3), noise: uniform("n v")):
+    p = softmax(m, widened(m, logits) / 0.9)
+    entropy = -m.sum(p * m.log(p + 1e-20), **ALONG)
+    least = m.clip(0.03 * m.exp(-entropy), None, 9e-4)
+    return m.argmax(m.where(p >= least, p, 0) / -m.log(noise), axis=-1)
 
 
 @formula(n=16000, d=(4096, 6912), gradients="gate up w")
@@ -137,12 +138,13 @@ def shade(
     return colour * (0.1 + facing) + 0.5 * m.clip(mirrored, 0, None) ** 2
 
 
-@formula(n=12000, k=20000, is_all_pairs=True)
-def screened_potential(
-    m, probes: normal("n 3", "float32"), ions: normal("k 3", "float32"), charge: uniform("k")
+@formula(n=14000, k=18000, is_all_pairs=True)
+def vortex_speed(
+    m, probes: normal("n 2", "float32"), vortices: normal("k 2", "float32"), strength: uniform("k")
 ):
-    distance = m.sqrt(m.sum((probes[:, None] - ions) ** 2, axis=-1) + 0.01)
-    return m.sum(charge * m.exp(-1.5 * distance) / distance, axis=1)
+    apart = probes[:, None] - vortices
+    squares = m.sum(apart * apart, axis=-1) + 1e-4
+    return m.sum(strength * apart[..., 1] * (1 - m.exp(-squares / 0.02)) / squares, axis=1)
 
 
 @formula(b=256, side=(28,), c=(768, 1024))

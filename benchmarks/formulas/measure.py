@@ -26,7 +26,10 @@ def torch_step(torch, formula, function, operands, upstream):
 
     def step():
         result = function(*leaves)
-        return result.detach(), *torch.autograd.grad(result, targets, upstream.to(result.dtype))
+        # A model hands its whole backward to autograd's thread once. Here every formula would pay
+        # for that, and on a virtual machine it can take longer than the kernels.
+        with torch.autograd.set_multithreading_enabled(False):
+            return result.detach(), *torch.autograd.grad(result, targets, upstream.to(result.dtype))
 
     return step
 

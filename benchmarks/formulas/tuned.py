@@ -302,3 +302,18 @@ def dice_and_focal(m, logits: normal("n pixels", "float32"), truth: mask("n pixe
     dice = 1 - (2 * m.sum(p * y, axis=-1) + 1) / (m.sum(p, axis=-1) + m.sum(y, axis=-1) + 1)
     right = m.where(truth, p, 1 - p)
     return dice - m.mean((1 - right) ** 2 * m.log(right), axis=-1)
+
+
+@formula(n=768, v=_VOCABULARIES)
+def typical_draw(m, logits: normal("n v", scale=3), gumbel: normal("n v", "float32")):
+    log_p = log_softmax(m, widened(m, logits) / 0.7)
+    entropy = -m.sum(m.exp(log_p) * log_p, **ALONG)
+    return m.argmax(m.where(m.abs(log_p + entropy) < 2, log_p + gumbel, -m.inf), axis=-1)
+
+
+@formula(n=12000, k=20000, is_all_pairs=True)
+def screened_potential(
+    m, probes: normal("n 3", "float32"), ions: normal("k 3", "float32"), charge: uniform("k")
+):
+    distance = m.sqrt(m.sum((probes[:, None] - ions) ** 2, axis=-1) + 0.01)
+    return m.sum(charge * m.exp(-1.5 * distance) / distance, axis=1)

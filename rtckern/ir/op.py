@@ -86,6 +86,8 @@ class Op:
     by_shared: str = ""  # the same in float32 for still less, but a tiny result may be an ULP off
     by_constant: str = ""  # the same, for a last operand that is a constant of ordinary size
     by_large: str = ""  # relaxed code for a last operand that is 0 or not tiny
+    by_bounded: str = ""  # within an ULP and without a branch, for the same
+    by_root: str = ""  # likewise, for a square root, which is not huge either
     carries_error: bool = False  # an operand's relative error reaches the result unamplified
     rounds_operands: bool = False  # narrow floats are rounded to their own dtype before use
     # Operands that are a "lower" or an "upper" bound, or an "exponent": a Python integer in such a

@@ -61,6 +61,8 @@ def _difference(node: Node, a: Range, b: Range) -> Range:
 
 
 def _product(node: Node, a: Range, b: Range) -> Range | None:
+    if node.args[0] is node.args[1] and node.type.dtype.kind == "f":
+        return Range(0, math.inf)
     if not (_are_integers(node) and all(map(math.isfinite, (*a, *b)))):
         return None
     corners = [x * y for x in a for y in b]
@@ -111,6 +113,7 @@ _RULES: dict[str, Callable[..., Range | None]] = {
     "bitwise_and": _masked,
     "bitwise_right_shift": _shifted_right,
     "exp": lambda node, x: Range(0, math.inf),
+    "abs": lambda node, x: Range(0, math.inf) if node.type.dtype.kind == "f" else None,
     "where": lambda node, condition, a, b: _either(node, a, b),
     "update": _either,
     "clip": lambda node, x, low, high: _smaller(node, _larger(node, x, low), high),

@@ -193,6 +193,7 @@ class Scheduler:
             # Vectors run across the results, so that their lanes share each load.
             order = sorted(range(len(shape)), key=lambda axis: axis not in axes)
             reduction = Reduction.of(shape, axes, inputs, stores, list(totals), order=order)
+            tuning = tuning.for_all_pairs()
         if any(reducer.dtype.kind == "V" for reducer in totals.values()):
             tuning = tuning.for_tuples(is_inner=reduction.is_inner)
         accumulator_bytes = sum(reducer.accumulator.itemsize for reducer in totals.values())

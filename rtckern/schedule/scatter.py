@@ -11,7 +11,6 @@ from rtckern.ir.stage import Stage
 from rtckern.schedule.layout import (
     THREADS,
     WARP,
-    AccessPattern,
     Layout,
     LayoutBuilder,
     Operand,
@@ -50,24 +49,21 @@ def plan_scatter(
 
     width = min(tuning.width, power_of_two_below(row)) if is_local else 1
     unroll = 1 if tuning.has_long_body else tuning.most_unroll
-    grid = (*shape[:-1], divide_up(row, width))
+    # A lone row's last elements are taken one by one, so that all its vectors stay aligned.
+    tail = row % width if len(shape) == 1 else 0
+    overlaps = (row - tail) % width > 0
+    grid = (*shape[:-1], divide_up(row - tail, width))
     needed = divide_up(math.prod(grid), THREADS * unroll)
     blocks = max(min(blocks, needed) if is_local else needed, 1)
 
     sizes, whole = _flattened(target)
     builder = LayoutBuilder(shape, inputs)
     builder.index_bits = max(builder.index_bits, LayoutBuilder(sizes, [whole]).index_bits)
-    builder.number(vectors=math.prod(grid), row=row, blocks=blocks, bins=target.size)
+    builder.number(vectors=math.prod(grid), row=row, tail=tail, blocks=blocks, bins=target.size)
     builder.extents("extents", grid)
     builder.extents("target", sizes)
     builder.strides([*inputs, whole])
-    patterns = {
-        input.name: access_pattern(input, width, is_anywhere=row % width > 0) for input in inputs
-    }
-    if len(shape) == 1 and row % width:  # only the last vector is out of line
-        patterns |= {
-            input.name: AccessPattern.RAGGED for input in inputs if input.allows_vectors(width)
-        }
+    patterns = {input.name: access_pattern(input, width, is_anywhere=overlaps) for input in inputs}
     variant = ("counts" if counts else "sums") if is_local else ""
     constants = {
         "width": width,
@@ -75,7 +71,7 @@ def plan_scatter(
         "rank": len(shape),
         "places": places if is_local else 1,
         "copies": copies if is_local else 1,
-        "overlaps": int(row % width > 0),
+        "overlaps": int(overlaps),
     }
     return builder.finish("scatter", blocks, patterns, variant, **constants)
 

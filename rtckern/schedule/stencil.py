@@ -5,6 +5,7 @@ beside them has a thread of its own.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from rtckern.schedule.layout import (
     merged,
 )
 from rtckern.schedule.tuning import tune
-from rtckern.util.integers import divide_up
+from rtckern.util.integers import divide_up, round_up
 
 
 class Tap(NamedTuple):
@@ -97,7 +98,8 @@ class _Planner:
         skipped = (0, width - 1) if self._is_ragged else (-(self._head + lanes.start) % width,)
         counts = [max((lanes.size - skip) // width, 0) for skip in skipped]
         vectors, singles = counts[0], row - counts[-1] * width
-        has_edges = has_interior or singles > 0
+        band = self._band_rows(vectors)
+        has_edges = has_interior or singles > 0 or band > 1
         is_small = math.prod(shape) < tuning.least_stencil
         if is_small or (has_edges and lanes.size < tuning.least_edged_row * width):
             return None
@@ -109,7 +111,7 @@ class _Planner:
             slots = math.prod(shape[:-1]) * divide_up(row, width)
             builder.extents("extents", (*shape[:-1], divide_up(row, width)))
         else:
-            slots = self._group_rows(builder, vectors, singles)
+            slots = self._group_rows(builder, vectors, singles, band)
         builder.number(slots=slots, elements=math.prod(shape), row=row, head=self._head)
         builder.number(start=lanes.start, stop=lanes.start + lanes.size)
         builder.array("starts", [span.start for span in self._inside])
@@ -130,6 +132,7 @@ class _Planner:
             has_interior=int(has_interior),
             aligns=int(self._aligns),
             ahead_axis=axis,
+            band_rows=band,
         )
         windows += [self._window([store]) for store in self._stores]
         loop = layout.loop._replace(
@@ -137,15 +140,30 @@ class _Planner:
         )
         return layout._replace(loop=loop)
 
-    def _group_rows(self, builder: LayoutBuilder, vectors: int, singles: int) -> int:
+    def _band_rows(self, vectors: int) -> int:
+        """Return how many rows a block takes side by side. Where a row is also read for the one
+        above or below it, a block of several finds it in the L1 cache, and not in the slower L2."""
+        rows = self._tuning.band_rows
+        if self._has_channels or len(self._shape) < 2 or vectors < THREADS // rows:
+            return 1
+        lines = defaultdict(set)
+        for tap in self._taps:
+            if tap.operand.is_streamed and (pitch := tap.operand.strides[-2]):
+                lines[tap.buffer, pitch].add(round(tap.offset / pitch))
+        shares_rows = any(line + 1 in others for others in lines.values() for line in others)
+        return rows if shares_rows else 1
+
+    def _group_rows(self, builder: LayoutBuilder, vectors: int, singles: int, band: int) -> int:
         """Group the rows, and return the number of slots. A group has slots for all its vectors and
         then for its single elements, so that few warps have both."""
-        rows, each = math.prod(self._shape[:-1]), vectors + singles
-        group = min(max(self._tuning.group_slots // each, 1), rows)
+        rows, whole = math.prod(self._shape[:-1]), THREADS if band > 1 else 1
+        group = round_up(min(max(self._tuning.group_slots // (vectors + singles), 1), rows), band)
+        group_vectors = round_up(group * vectors, whole)
+        slots = round_up(group_vectors + group * singles, whole)
         builder.extents("extents", (*self._shape[:-1], 1))
-        builder.extents("slots_of", (group * each, vectors, singles))
-        builder.number(rows=rows, group_rows=group, group_vectors=group * vectors)
-        return divide_up(rows, group) * group * each
+        builder.extents("slots_of", (slots, vectors, singles))
+        builder.number(rows=rows, group_rows=group, group_vectors=group_vectors)
+        return divide_up(rows, group) * slots
 
     def _stride_owners(self) -> dict[str, str]:
         """Map each operand that steps through an array as an earlier one does, to that one."""

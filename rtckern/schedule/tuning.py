@@ -44,6 +44,7 @@ class Tuning(NamedTuple):
     least_stencil: int = 1 << 16  # elements; smaller calls share the general kernels
     least_edged_row: int = 16  # vectors, if some elements are left over
     group_slots: int = 8192  # of rows whose vectors come before their single elements
+    band_rows: int = 4  # that a block takes side by side, if they share their inputs
     bytes_ahead: int = 0  # how far its inputs are prefetched
     most_window_step: int = 4  # elements; with more, a warp's loads lie in too many lines
     most_window_reach: int = 12
@@ -109,6 +110,10 @@ class Tuning(NamedTuple):
         return self._replace(
             accumulator_bytes=128, reduce_bytes_in_flight=128, reduce_rounds=16, long_rounds=16
         )
+
+    def for_all_pairs(self) -> "Tuning":
+        """Adapt to a sum over all pairs. It waits for no memory, so long loops pay."""
+        return self._replace(reduce_rounds=16, long_rounds=16)
 
     def unroll(self, width: int) -> int:
         """Return how many vectors of `width` a thread takes."""

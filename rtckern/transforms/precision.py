@@ -72,7 +72,11 @@ class _Chooser:
         self._inexact = set(order) if is_gradient else summed | self._of_functions
         self._kept = _kept_of(order)
         self._amplified = _ancestors(order, _amplifies, stops=_is_narrowing)
-        self._seen_when_tiny = _ancestors(order, _shows_bits, stops=_hides_tiny_values)
+        self._seen_when_tiny = _ancestors(
+            order,
+            _shows_bits,
+            stops=lambda node: _hides_tiny_values(node) or self._is_blurring(node),
+        )
         self._in_functions = _ancestors(order, _is_costly, stops=_is_float_sum)
         self._uses = Counter(arg for node in order for arg in node.args)
         self._quotients = defaultdict[Node, list[Node]](list)  # by their divisor
@@ -103,8 +107,8 @@ class _Chooser:
 
     def _division(self, node: Node) -> str:
         divisor = node.args[1]
+        is_large = divisor.op is SQRT or range_of(divisor).low >= _LEAST_LARGE
         if self._may_relax(node) if divisor.type.shape else self._may_all_relax(divisor):
-            is_large = divisor.op is SQRT or range_of(divisor).low >= _LEAST_LARGE
             return "by_large" if is_large else "relaxed"
         is_shared = node.type.shape[-1:] not in ((), (1,)) and divisor.type.shape[-1:] in ((), (1,))
         is_free = node in self._inexact or node not in self._seen_when_tiny
@@ -113,7 +117,11 @@ class _Chooser:
             and _LEAST_ORDINARY < abs(divisor.attrs["value"]) < 1 / _LEAST_ORDINARY
         ):
             return "by_constant" if is_free else ""
-        return "by_shared" if is_shared and is_free else ""
+        if is_shared:
+            return "by_shared" if is_free else ""
+        if is_large and node in self._of_functions:
+            return "by_root" if divisor.op is SQRT else "by_bounded"
+        return ""
 
     def _may_all_relax(self, scalar: Node) -> bool:
         """Quotients by one scalar may be subtracted, as in x / t - m / t, and so must agree."""

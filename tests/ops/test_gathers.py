@@ -177,6 +177,7 @@ def test_bincount(target, dtype, bins, count):
     assert_same(rk.bincount(moved, minlength=bins), np.bincount(x[1:], minlength=bins))
     expected = np.bincount(x[1:], weights, bins).astype("f8")
     assert_same(rk.bincount(moved, on_device(weights), bins), expected)
+    assert_same(rk.bincount(on_device(x[:-1]), minlength=bins), np.bincount(x[:-1], minlength=bins))
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])

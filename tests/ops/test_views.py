@@ -123,6 +123,21 @@ def test_whole_functions_are_one_kernel(target, name, is_large):
     np.testing.assert_allclose(result, function(np, *arrays), 1e-11, 1e-12, strict=True)
 
 
+@pytest.mark.parametrize("shape", [(257, 272), (39, 3001), (130, 515), (67, 1026), (5, 51, 300)])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_stencils_in_bands_of_rows(target, shape, dtype):
+    def smooth(x):
+        return np.roll(x, 1, -2) + np.roll(x, -1, -2) + np.roll(x, 1, -1)
+
+    def inside(x):
+        return x[..., 2:, :] - x[..., 1:-1, :] + x[..., :-2, :]
+
+    x = sample(shape, dtype)
+    for function in (smooth, inside):
+        assert_same(rk.fuse(function)(on_device(x)), function(x))
+    assert "BAND_ROWS = 4" in rk.fuse(smooth).source(x)
+
+
 @pytest.mark.parametrize("rows", [lambda x: (len(x), -1, 128), lambda x: (-1, 128)])
 def test_block_quantisation_is_one_kernel(target, rows):
     def quantised(x):

@@ -331,6 +331,33 @@ def test_a_division_by_a_value_of_the_row_has_numpys_bits(target, dtype):
     assert "divide_by_shared" in kernel.source(a, b[:, :1])
 
 
+@pytest.mark.parametrize("divisor", [lambda b: np.sqrt(np.abs(b)), lambda b: 1e-20 + np.abs(b)])
+def test_a_quotient_of_a_function_is_within_an_ulp(target, divisor):
+    def terms(a, b):
+        return np.tanh(a) * a, divisor(b)
+
+    bits = np.random.default_rng(0).integers(1 << 32, size=(2, 500_000), dtype="u4")
+    edges = np.array(np.meshgrid(*[edge_values("f4")] * 2)).reshape(2, -1)
+    operands = on_device(*np.concatenate([bits.view("f4"), edges], axis=1))
+    kernel = rk.fuse(lambda a, b: np.divide(*terms(a, b)))
+    assert "corrected_quotient" in kernel.source(*operands)
+    with np.errstate(all="ignore"):
+        expected = np.divide(*map(host, rk.fuse(terms)(*operands)))
+    result, is_number = host(kernel(*operands)), ~np.isnan(expected)
+    assert_same(np.isnan(result), ~is_number)
+    np.testing.assert_array_max_ulp(result[is_number], expected[is_number], 1)
+
+
+def test_an_input_of_the_last_step_takes_no_shared_memory(target):
+    def shifted(x, noise):
+        return np.abs(x - x.max(axis=1, keepdims=True)) / np.abs(x).max(1, keepdims=True) + noise
+
+    x, noise = sample((3, 20_001), "f4"), sample((3, 20_001), "f4", 1)
+    kernel = rk.fuse(shifted)
+    assert_same(kernel(*on_device(x, noise)), shifted(x, noise))
+    assert "IS_CLUSTERED = 0" in kernel.source(x, noise)
+
+
 def test_the_exponential_in_float64_after_a_reduction(target):
     x = np.append(np.random.default_rng(0).uniform(-750, 712, 3000), edge_values("f8"))
     with mpmath.workdps(30):

@@ -188,23 +188,34 @@ class _Planner:
     def _bounds(self) -> tuple[int, int]:
         """Return the most threads of a block, and the blocks that must fit a processor."""
         sharing, tuning = self._sharing, self._tuning
-        if not (self._access.columns and self._access.is_huge):
-            return tuning.most_threads, tuning.least_blocks
-        return sharing.threads, self._blocks_at_once()
+        if self._access.is_huge and self._access.columns:
+            return sharing.threads, self._blocks_at_once()
+        # Left alone, the compiler takes so many registers that only one or two large blocks fit.
+        fit_at_ease = self._fitting(sharing.registers + tuning.working_registers)
+        fit_if_cramped = self._fitting(sharing.registers + tuning.fewest_working)
+        is_unbounded = tuning.least_blocks == 1 and not self._access.extras.chain
+        if (
+            self._access.is_huge
+            and is_unbounded
+            and fit_at_ease < tuning.taking_turns <= fit_if_cramped
+        ):
+            return sharing.threads, tuning.taking_turns
+        return tuning.most_threads, tuning.least_blocks
+
+    def _fitting(self, registers: int) -> int:
+        """Return how many blocks fit a processor, if each thread has so many registers. Warps are
+        dealt out to its four quarters, each with registers of its own."""
+        return REGISTERS // registers // (4 * WARP) * 4 * WARP // self._sharing.threads
 
     def _blocks_at_once(self) -> int:
         """Return how many blocks that sum columns share a processor."""
         sharing, tuning = self._sharing, self._tuning
         if not self._access.is_huge:
             return max(tuning.most_threads * tuning.least_blocks // sharing.threads, 1)
-
-        def fitting(registers: int) -> int:
-            """Warps are dealt out to four quarters of a processor, each with its own registers."""
-            return REGISTERS // registers // (4 * WARP) * 4 * WARP // sharing.threads
-
-        blocks = fitting(max(sharing.registers + tuning.working_registers, tuning.least_registers))
+        at_ease = max(sharing.registers + tuning.working_registers, tuning.least_registers)
+        blocks = self._fitting(at_ease)
         if blocks * sharing.threads < tuning.least_staying:
-            blocks = min(blocks + 1, fitting(sharing.registers + tuning.fewest_working))
+            blocks = min(blocks + 1, self._fitting(sharing.registers + tuning.fewest_working))
         return max(blocks, 1)
 
     def _in_ring(self) -> list[Operand]:

@@ -3,10 +3,12 @@
 import enum
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from rtckern.ir.body import Body
+from rtckern.ir.primitives import LOAD
 from rtckern.ir.shapes import VECTOR_BYTES
 from rtckern.schedule.layout import WARP, WORD_BYTES
 from rtckern.schedule.resident.vectors import RowAccess
@@ -168,7 +170,8 @@ class Sharer:
     def _in_shared_memory(self) -> Iterator[Sharing]:
         tuning, chip, width = self._tuning, self._chip, self._access.width
         costs = tuning.register_cost, tuning.shared_cost, tuning.cluster_cost
-        *ways, leanest = (steps_of(self._body, self._held, cost) for cost in costs)
+        held = self._held - self._read_once_and_late()
+        *ways, leanest = (steps_of(self._body, held, cost) for cost in costs)
         steps = min(ways, key=lambda way: way.buffer_bytes)
         portable, half = min(chip.most_cluster, PORTABLE_CLUSTER), chip.shared_bytes // 2
         across, third = self._rows_across(width), min(tuning.cluster_share, half)
@@ -201,6 +204,16 @@ class Sharer:
                     )
                     yield from self._two_to_a_processor(sharing) if share > half else ()
                     yield sharing
+
+    def _read_once_and_late(self) -> set[int]:
+        """Return the inputs that only one step needs, and not the first. To keep them until then
+        would spread the row over more blocks."""
+        steps = steps_of(self._body, frozenset(), math.inf).steps
+        first, *later = (
+            {node.attrs["index"] for node in step.nodes if node.op is LOAD} for step in steps
+        )
+        reads = Counter(itertools.chain(*later))
+        return {number for number, count in reads.items() if count == 1} - first
 
     def _two_to_a_processor(self, alone: Sharing) -> Iterator[Sharing]:
         """Yield a variant that keeps a few vectors in registers, if two blocks then fit a

@@ -27,6 +27,7 @@ class RowTuning(NamedTuple):
     block_threads: int = 128  # if a row needs fewer, a block takes several
     most_threads: int = 512
     least_blocks: int = 1  # of that size on a processor, which bounds a thread's registers
+    taking_turns: int = 3  # blocks on a processor, so that one loads while the others compute
     register_cluster: int = 1  # the most blocks for a row
     line_bytes: int = 64  # that a row's threads read side by side
 
@@ -98,7 +99,7 @@ def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool)
         )
     if itemsize <= 2:  # the exchange costs more, beside so few bytes
         tuning = (
-            tuning._replace(shared_cluster=4)
+            tuning._replace(shared_cluster=4, most_elements=64)
             if is_outer
             else tuning._replace(looping_step=256, ragged_stretches=(1.5, 2))
         )
