@@ -12,7 +12,7 @@ from rtckern.interop.torch.entries import TEXT_READERS, register_text_readers
 from rtckern.kernel import Kernel, fuse
 from rtckern.ops import VISIBLE, find_op
 from rtckern.runtime import op_calls
-from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.callers import Caller
 from rtckern.util.imports import LazyModule
 from rtckern.util.memo import remember
 
@@ -23,7 +23,7 @@ else:
     explanation = LazyModule("rtckern.tools.explanation")
 
 _LISTS = (list, tuple)
-_callers: dict[str, op_calls.Caller] = {}
+_callers: dict[str, op_calls.Caller | Caller] = {}
 
 
 def apply(op: str | Kernel, operands: Any = (), /, *more: Any, **keywords: Any) -> Any:
@@ -84,7 +84,7 @@ def forget_names() -> None:
     register_text_readers(apply=apply, fuse=fuse)
 
 
-def _caller(op: Any) -> op_calls.Caller:
+def _caller(op: Any) -> op_calls.Caller | Caller:
     if not isinstance(op, str):
         return _kernel(op)._dispatcher
     is_name = is_lone_name(op)
@@ -98,7 +98,7 @@ def _caller(op: Any) -> op_calls.Caller:
 
 def _resolve(
     op: Any, operands: Sequence[Any], keywords: dict[str, Any]
-) -> tuple[Dispatcher, Sequence[Any], dict[str, Any]]:
+) -> tuple[Caller, Sequence[Any], dict[str, Any]]:
     if len(operands) == 1 and type(operands[0]) in _LISTS:
         operands = operands[0]
     if isinstance(op, str) and is_lone_name(op):

@@ -1,5 +1,7 @@
 """The exceptions. Each derives from `Error` and from the builtin that NumPy would raise."""
 
+import builtins
+import functools
 import re
 import reprlib
 from collections.abc import Iterable
@@ -9,6 +11,8 @@ from typing import Any
 class Error(Exception):
     """The base of everything that rtckern raises."""
 
+    line: tuple[str, int] | None = None  # the user's file and line, if a function was traced
+
 
 class BadType(Error, TypeError):
     """An argument is of a kind, or has a dtype, that the call cannot take."""
@@ -16,6 +20,15 @@ class BadType(Error, TypeError):
 
 class BadValue(Error, ValueError):
     """An argument is of the right kind, but its value, shape or place is wrong."""
+
+
+class NoTruthValue(BadType, ValueError):
+    """An array of several elements stands where Python needs True or False."""
+
+
+class NotIterable(BadType):
+    """A scalar is asked for its length or its items. NumPy raises here too, and code that tests
+    for a scalar catches it."""
 
 
 class BadIndex(Error, IndexError, ValueError):
@@ -82,6 +95,12 @@ class CompileError(Error, RuntimeError):
                 lines.append(f"{file}, line {number} | {line}")
             number += 1
         return "\n".join(dict.fromkeys(lines))
+
+
+@functools.cache
+def class_named(name: str) -> type[Error]:
+    """Return one of the classes above, or one that is both ours and the builtin of that name."""
+    return globals().get(name) or type(name, (Error, getattr(builtins, name)), {})
 
 
 def our_class(error: Exception) -> type[Error]:

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from types import MethodType
 from typing import TYPE_CHECKING, Any, overload
 from weakref import WeakValueDictionary
 
@@ -17,7 +18,9 @@ from rtckern.interop.torch.dynamo import is_tracing, torch_compile
 from rtckern.interop.torch.entries import TEXT_READERS, register
 from rtckern.ir.primitives import LOOP
 from rtckern.ir.printer import print_expression
+from rtckern.runtime.callers import Caller, caller_of, gradient_of
 from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.functions.gradient import GradientCaller
 from rtckern.util.imports import LazyModule, imported
 
 if TYPE_CHECKING:
@@ -41,16 +44,17 @@ class Kernel:
 
     __name__: str
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        if not isinstance(dispatcher, Dispatcher):
+    def __init__(self, dispatcher: Caller) -> None:
+        if not isinstance(dispatcher, Caller):
             raise BadType("make a Kernel with fuse")
         self._dispatcher = dispatcher
         self.__name__ = dispatcher.signature.name
-        key = dispatcher.definition.key, dispatcher.planner.fast_math
-        first = _firsts.get(key)
-        # A kernel that has been traced may have read globals that have changed since.
-        if first is None or first._dispatcher.planner.graphs.has_traced:
-            first, _firsts[key] = None, self
+        # A function that calls this kernel must watch what this one reads from outside.
+        owner = dispatcher.function if isinstance(dispatcher, GradientCaller) else dispatcher
+        self._function = getattr(owner.definition, "function", None)
+        first = _firsts.get(key := (dispatcher.definition.key, dispatcher.fast_math))
+        if first is None:
+            _firsts[key] = self
         self._first: Kernel | None = first  # the entry needs it alive
         self._entry: str = first._entry if first else register(self)
         if _may_loop(dispatcher.definition):
@@ -62,6 +66,11 @@ class Kernel:
             return torch_compile().call(self._entry, operands, keywords)
         return self._dispatcher.call(operands, keywords)
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """Bind a function that takes `self`, as a method is bound. No other kernel is."""
+        is_method = self._function is not None and self.args[:1] in (("self",), ("cls",))
+        return MethodType(self, instance) if is_method and instance is not None else self
+
     def foreach(self, /, *operands: Any, **keywords: Any) -> Any:
         """Call the kernel for each position in lists of arrays, using only a few launches.
 
@@ -70,8 +79,7 @@ class Kernel:
         """
         if is_tracing():
             return torch_compile().call(self._entry + ".foreach", operands, keywords)
-        dispatcher = self._dispatcher.for_call(operands, keywords)
-        return foreach.foreach_of(dispatcher).call(operands, keywords)
+        return self._dispatcher.for_lists(operands, keywords, _call_foreach)
 
     @property
     def args(self) -> tuple[str, ...]:
@@ -108,7 +116,7 @@ class Kernel:
                 raise BadValue(f"{name!r} in wrt is not an operand{suggestion(name, self.args)}")
         if not names:
             raise BadValue("wrt names no operand")
-        return Kernel(self._dispatcher.gradient(names, definition.output_count))
+        return Kernel(gradient_of(self._dispatcher, names))
 
     def __repr__(self) -> str:
         graph = self._dispatcher.definition.graph
@@ -141,13 +149,12 @@ class Kernel:
     __copy__ = __deepcopy__
 
     def __getstate__(self) -> dict[str, Any]:
-        planner = self._dispatcher.planner
-        return pickling.dump_definition(planner.definition) | {"fast_math": planner.fast_math}
+        caller = self._dispatcher
+        return pickling.dump_definition(caller.definition) | {"fast_math": caller.fast_math}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Kernel.__init__(
-            self, Dispatcher(pickling.load_definition(state), DEVICE_ARRAYS, state["fast_math"])
-        )
+        definition = pickling.load_definition(state)
+        Kernel.__init__(self, caller_of(definition, DEVICE_ARRAYS, state["fast_math"]))
 
 
 Kernel.__module__ = "rtckern"  # what pickles name, so that this file is free to move
@@ -166,8 +173,8 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
     """Make one kernel of expression text or of a Python function. Also a decorator.
 
     Text's operands are its unknown names in order of first appearance, or `args`. A function is
-    traced when it is first called with some ranks and dtypes. Numbers and host arrays that it then
-    reads from its closure become constants.
+    traced when it is first called with some ranks and dtypes, and again if something that it reads
+    from outside has changed.
     `fast_math` allows contraction, flushing subnormals and approximate math.
     """
     if expression is None:
@@ -192,7 +199,11 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
 
 
 def _kernel(definition: Definition, fast_math: bool) -> Kernel:
-    return Kernel(Dispatcher(definition, DEVICE_ARRAYS, bool(fast_math)))
+    return Kernel(caller_of(definition, DEVICE_ARRAYS, bool(fast_math)))
+
+
+def _call_foreach(dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    return foreach.foreach_of(dispatcher.for_call(operands, keywords)).call(operands, keywords)
 
 
 def _may_loop(definition: Definition) -> bool:

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 import rtckern as rk
 from rtckern.config import warn_once
+from rtckern.frontend.function import CapturedDefinition
 from rtckern.runtime import dispatcher
 from rtckern.runtime.captures import CURRENT_STREAMS
 from rtckern.runtime.fast_path import fallback, table
@@ -165,3 +166,11 @@ def fake(monkeypatch):
     yield fake
     CURRENT_STREAMS.extend(real_streams)
     forget()
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Grows each time that a fused function is traced."""
+    made, trace = [], CapturedDefinition.trace
+    monkeypatch.setattr(CapturedDefinition, "trace", lambda *args: made.append(1) or trace(*args))
+    return made

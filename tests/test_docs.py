@@ -28,9 +28,11 @@ def test_example(target, path):
 
 
 @pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda path: path.stem)
-def test_the_manuals_code(target, page):
+def test_the_manuals_code(target, page, tmp_path):
     _skip_without_imports(code_of(page), target)
-    assert run_python(code_of(page)).stderr == ""
+    program = tmp_path / "page.py"  # a function's control flow is read from its file
+    program.write_text(f"import numpy as np, rtckern as rk\n{code_of(page)}")
+    assert run_command([sys.executable, program]).stderr == ""
 
 
 @pytest.mark.slow

@@ -1,20 +1,21 @@
 """Write the files that derive from the op table: the type stub and the op reference."""
 
 import inspect
-import textwrap
 from pathlib import Path
 
 import numpy as np
 
 from rtckern import functions
 from rtckern.config import CALL_KEYWORDS
+from rtckern.frontend import library
+from rtckern.frontend.numpy_calls import op_name, ufunc_op_name
+from rtckern.frontend.python import creation
 from rtckern.ir.op import for_kind
 from rtckern.ops import FAMILIES, PUBLIC
-from rtckern.ops.spellings import NUMPY_SPELLINGS, SUBMODULE_FUNCTIONS
-from rtckern.ops.ufuncs import METHODS
-from rtckern.ops.unfusable import WHY_UNFUSABLE
+from rtckern.ops.ufuncs import AT_METHODS, METHODS
 
 ROOT = Path(__file__).parent.parent
+TAKE_ARRAYS = np.ufunc, type(np.sum)  # the classes of functions that hand a call to its arrays
 KINDS = {"b": "bool", "i": "int", "u": "uint", "f": "float", "c": "complex"}
 
 STUB_HEAD = """\
@@ -51,17 +52,16 @@ without it is defined in terms of other ops. As functions, the four fills take t
 NUMPY_SECTION = """
 ## NumPy's functions
 
-These fuse when a traced function calls them on its values, as do a scalar type such as
-`np.float32`, `outer` of any binary ufunc, and SciPy's ufuncs that have an op's name:
+The table has each of NumPy's functions that takes arrays. One that works can be called on a fused
+function's values. Any other is refused by name, unless it gets only numbers, sizes and constants.
+NumPy then computes it while the function is traced, as it does those that take no array.
 
+| Module | Works | Refused |
+|---|---|---|
 {}
 
-These never can, and their errors name the nearest thing that does:
-
-{}
-
-Any other is refused by name, unless it gets only numbers, sizes and constants. NumPy then computes
-it while the function is traced.
+These work too: a scalar type such as `np.float32`, `mgrid`, `ogrid`, `r_` and `c_`, `outer` of any
+binary ufunc, SciPy's ufuncs that have an op's name, and {}.
 """
 
 
@@ -107,17 +107,24 @@ def reference():
 
 def numpy_section():
     def listed(names):
-        return textwrap.fill(", ".join(f"`{name}`" for name in names) + ".", 100)
+        return ", ".join(f"`{name}`" for name in sorted(names))
 
-    same = {*PUBLIC, *NUMPY_SPELLINGS, "ndim", "result_type", "shape", "size"} - {"eye", "identity"}
-    fused = [
-        *sorted(same.intersection(np.__all__)),
-        *SUBMODULE_FUNCTIONS,
-        "add.at",
-        "subtract.at",
-        *METHODS,
-    ]
-    return NUMPY_SECTION.format(listed(fused), listed(sorted(WHY_UNFUSABLE.keys() & {*np.__all__})))
+    rows = []
+    for module in (np, np.linalg, np.fft, np.lib.stride_tricks):
+        public = {name: getattr(module, name) for name in dir(module) if name[0] != "_"}
+        working = {name for name, function in public.items() if works(function)}
+        on_arrays = {name for name, function in public.items() if type(function) in TAKE_ARRAYS}
+        rows.append(f"| `{module.__name__}` | {listed(working)} | {listed(on_arrays - working)} |")
+    methods = [*METHODS, *(f"{name}.at" for name in AT_METHODS)]
+    return NUMPY_SECTION.format("\n".join(rows), listed(methods))
+
+
+def works(function):
+    if type(function) is np.ufunc:
+        return ufunc_op_name(function) is not None
+    others = *library.FUNCTIONS, *creation.FUNCTIONS, np.ndim, np.put_along_axis, np.result_type
+    is_other = any(function is other for other in (*others, np.shape))
+    return is_other or (type(function) in TAKE_ARRAYS and op_name(function) is not None)
 
 
 FILES = {ROOT / "rtckern" / "functions.pyi": stub, ROOT / "docs" / "ops.md": reference}

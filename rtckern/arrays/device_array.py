@@ -27,7 +27,8 @@ from rtckern.ops.indexing import creation
 from rtckern.ops.ufuncs import AT_METHODS
 from rtckern.runtime.call import read_call
 from rtckern.runtime.captures import capturing_stream
-from rtckern.runtime.graphs import Graphs
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.functions.caller import FunctionCaller
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.memory.buffer import Placement, Role, empty_array, upload
 from rtckern.runtime.memory.device import own_library
@@ -316,10 +317,15 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
 
     def _apply_elementwise(self, function: Any) -> Any:
         """Call a function of `piecewise`, unless tracing it shows that it is not elementwise."""
-        definition = FunctionDefinition(lambda x: x._apply_elementwise(function))
-        call = read_call(definition, [self], {})
+        checked = FunctionCaller(
+            FunctionDefinition(functools.partial(_applied, function)), DEVICE_ARRAYS, False
+        )
+
+        def trace(dispatcher: Dispatcher, operands: Any, keywords: Any) -> None:
+            dispatcher.planner.graphs.for_call(read_call(dispatcher.definition, operands, {}))
+
         try:
-            Graphs(definition).for_call(call)
+            checked.for_lists([self], {}, trace)
         except NotElementwise:
             raise
         except Error:  # the function cannot be traced, but it can still run on this array
@@ -396,6 +402,10 @@ DEVICE_ARRAYS = own_library(DeviceArray)
 _CREATIONS = frozenset(creation.OPS)
 _VIEWS_BY_OP = {function.__name__: function for function in VIEW_FUNCTIONS}
 _USUAL_OPERANDS = frozenset((DeviceArray, int, float))
+
+
+def _applied(function: Any, x: Any) -> Any:
+    return x._apply_elementwise(function)
 
 
 def _restore(host: np.ndarray[Any, Any], device: str) -> DeviceArray:

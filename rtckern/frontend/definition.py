@@ -12,14 +12,17 @@ from typing import Any, NamedTuple
 from rtckern.errors import BadValue
 from rtckern.frontend.aliasing import Cell
 from rtckern.frontend.calls import missing_operand
+from rtckern.frontend.script.decisions import Decisions, TraceAgain
 from rtckern.frontend.trace import CallInfo, Static, Trace
-from rtckern.frontend.tracer import Tracer, assign, node_of
+from rtckern.frontend.tracer import Tracer, assign, node_of, nodes_of_values
 from rtckern.ir.encoding import encode_graph
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.util.forking import cached_property
 
 Arg = Node | Static
+
+_MOST_PASSES = 200
 
 
 class Emitted(NamedTuple):
@@ -66,7 +69,27 @@ class Definition(ABC):
 
     def trace(self, call: CallInfo | None, statics: Mapping[str, Static] = NO_ATTRS) -> Graph:
         """Return its graph for a call. A definition that runs no user's Python needs no call."""
-        trace, args = Trace(call), []
+        decisions = Decisions()
+        for _ in range(_MOST_PASSES):
+            trace, decisions.is_outdated = Trace(call, decisions), False
+            try:
+                with trace.active():
+                    graph = self._traced(trace, self._operands_in(trace, statics))
+            except TraceAgain:
+                continue
+            except Exception:
+                if decisions.is_outdated:
+                    continue
+                raise
+            if not decisions.is_outdated:
+                return graph
+        raise BadValue(f"the variables of {self.name}'s loops settle on no dtypes and ranks")
+
+    def _traced(self, trace: Trace, args: Sequence[Arg]) -> Graph:
+        return trace.finish(*self.emit(trace, args))
+
+    def _operands_in(self, trace: Trace, statics: Mapping[str, Static]) -> list[Arg]:
+        args = []
         first_upstream = len(self.operands) - self.upstream_count
         if self.upstream_count:  # what it is the gradient of may be at the limit already
             trace.most_nodes = sys.maxsize
@@ -76,15 +99,17 @@ class Definition(ABC):
         trace.domain.args = tuple(
             node for node in trace.domain.args if node.attrs["name"] not in statics
         )
-        with trace.active():
-            return trace.finish(*self.emit(trace, args))
+        return args
 
     def inline(self, trace: Trace, operands: Sequence[Any]) -> list[Tracer]:
         """Make a call from within the function that is being traced, and return its results.
 
         As in any other call, they are new arrays, except for a written operand itself."""
         # `isinstance` would make a tracer infer its type, which can wait for the plan.
-        args = [value if type(value) is Static else node_of(trace, value) for value in operands]
+        given = iter(
+            nodes_of_values(trace, [each for each in operands if type(each) is not Static])
+        )
+        args = [value if type(value) is Static else next(given) for value in operands]
         primals = args[: len(args) - self.upstream_count]
         nodes = [arg for arg in primals if isinstance(arg, Node)]
         with (
@@ -171,7 +196,7 @@ class TracedDefinition(Definition):
 
     def __init__(self, definition: Definition, graph: Graph) -> None:
         self._definition = definition
-        self._traced = GraphDefinition(definition.name, graph)
+        self._graph = GraphDefinition(definition.name, graph)
         self.name, self.operands = definition.name, definition.operands
         self.defaults, self.upstream_count = definition.defaults, definition.upstream_count
         self.takes_statics = definition.takes_statics
@@ -181,7 +206,7 @@ class TracedDefinition(Definition):
         return self._definition.origin
 
     def emit(self, trace: Trace, args: Sequence[Arg]) -> Emitted:
-        return self._traced.emit(trace, args)
+        return self._graph.emit(trace, args)
 
 
 def _fingerprint(graph: Graph) -> str:

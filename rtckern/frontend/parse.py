@@ -13,7 +13,7 @@ from rtckern.errors import BadExpression
 from rtckern.frontend.aliasing import ConstantCell
 from rtckern.frontend.calls import checked_number
 from rtckern.frontend.definition import Definition, GraphDefinition
-from rtckern.frontend.function import PythonDefinition
+from rtckern.frontend.python_definition import PythonDefinition
 from rtckern.frontend.source import SourceBuilder
 from rtckern.frontend.text.names import Names
 from rtckern.frontend.text.reader import Reader

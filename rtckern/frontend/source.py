@@ -8,6 +8,7 @@ from rtckern.config import MAX_NODES, MAX_OPERANDS, RESERVED_NAMES
 from rtckern.errors import BadExpression, BadValue
 from rtckern.frontend.calls import OpBuilder
 from rtckern.ir.graph import Builder, Graph
+from rtckern.ir.lines import Line
 from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import DOMAIN, OPERAND
@@ -21,6 +22,7 @@ class SourceBuilder(OpBuilder):
         self.most_nodes = MAX_NODES
         self.written: set[str] = set()  # the operands that have been written so far
         self.computed_with: list[Node] = []  # the scalars that Python has taken as numbers
+        self.lines: dict[Node, Line] = {}
         self._apart: dict[tuple[str, str], None] = {}
         self._last_calls: dict[Hashable, tuple[int, bool]] = {}
 
@@ -41,7 +43,7 @@ class SourceBuilder(OpBuilder):
         index domain, and its name is not checked."""
         if name not in self.operands:
             if not is_upstream:
-                check_operand_names([name], earlier=len(self.operands))
+                _check_operand_names([name], earlier=len(self.operands))
             node = self.add(OPERAND, (), {"name": name, "index": len(self.operands)})
             self.operands[name] = node
             if not is_upstream:
@@ -67,7 +69,9 @@ class SourceBuilder(OpBuilder):
                     attrs = {**attrs, "draw": first_draw + attrs["draw"]}
                     self.draws = max(self.draws, attrs["draw"] + 1)
                 copies[node] = self.add(node.op, tuple([copies[arg] for arg in node.args]), attrs)
-        self.assertions |= dict.fromkeys(copies[node] for node in graph.assertions)
+        for assertion in map(copies.__getitem__, graph.assertions):
+            self.require(assertion.op, assertion.args, **assertion.attrs)
+        self.lines |= {copies[node]: line for node, line in graph.lines.items() if node in copies}
         given = dict(zip(graph.operands, operands, strict=True))
         for pair in ([given[name] for name in names] for names in graph.apart):
             if all(node.op is OPERAND for node in pair):
@@ -114,10 +118,10 @@ class SourceBuilder(OpBuilder):
         written = {name for name, _ in named}
         apart = tuple(pair for pair in self._apart if pair[0] in written)
         parts = names, tuple(outputs), tuple(self.assertions), self.domain
-        return Graph(*parts, named, apart, tuple(self.computed_with))
+        return Graph(*parts, named, apart, tuple(self.computed_with), self.lines)
 
 
-def check_operand_names(names: Sequence[str], earlier: int = 0) -> None:
+def _check_operand_names(names: Sequence[str], earlier: int = 0) -> None:
     """Raise for a name that every call has as a keyword, or for too many operands."""
     for name in RESERVED_NAMES.intersection(names):
         raise BadValue(f"{name!r} is a keyword of every call; rename the operand")

@@ -3,13 +3,18 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from rtckern.errors import BadType, BadValue, NoAttribute
-from rtckern.frontend.aliasing import ArgumentCell, Cell, ConstantCell, constant_written
+from rtckern.errors import BadType, BadValue, NoAttribute, NotIterable, NoTruthValue
+from rtckern.frontend import masks
+from rtckern.frontend.aliasing import ArgumentCell, Cell, ConstantCell, nodes_of, refuse_write
 from rtckern.frontend.elementwise import require_elementwise
+from rtckern.frontend.flat import FlatIterator
+from rtckern.frontend.host_calls import on_host
 from rtckern.frontend.host_values import host_array
 from rtckern.frontend.ndarray import NumpyMethods, refusing_the_rest
 from rtckern.frontend.numpy_calls import (
@@ -21,34 +26,42 @@ from rtckern.frontend.numpy_calls import (
     ufunc_op_name,
 )
 from rtckern.frontend.numpy_casts import CastByNumpy
+from rtckern.frontend.script.variation import Facet
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.ir.dtypes import as_dtype, as_scalar
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.operators import EQUALITIES
-from rtckern.ir.primitives import ARRAY, HostArray
+from rtckern.ir.primitives import ARRAY, IS_VIEW, HostArray
 from rtckern.ir.printer import describe
 from rtckern.ir.shapes import check_rank
 from rtckern.ir.structure import flatten
+from rtckern.ir.types import Type
 from rtckern.ops import BUILTIN
 from rtckern.ops.binding import bind_op
-from rtckern.ops.core import GETITEM
+from rtckern.ops.core import GETITEM, NDIM
 from rtckern.ops.ufuncs import AT_METHODS, for_keywords
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 from rtckern.util.pytree import leaves, map_leaves
 
+# NumPy's functions that are written in others. Each may decline by returning NotImplemented.
+LIBRARY: dict[Callable[..., Any], Callable[..., Any]] = {}
+
 _NO_TRUTH = (
-    "has no truth value, so `if`, `and`, `or`, max() and min() cannot see it; "
-    "write rk.where(c, a, b), (a) & (b), (a) | (b), rk.maximum or rk.minimum"
+    "has no truth value here. A branch needs the function's source, and cannot be in a generator "
+    "or in a call that is one graph; write rk.where(c, a, b), (a) & (b), (a) | (b), rk.maximum or "
+    "rk.minimum"
 )
 _NO_NUMBER = (
-    "is not a Python number; call rk.exp(x) or np.exp(x) in place of math.exp(x), "
-    "and convert with x.astype(dtype)"
+    "is on the device, but is needed here as a Python number; use NumPy's functions on it, as in "
+    "np.exp(x), and convert with x.astype(dtype)"
 )
 NO_ARRAY = (
-    "has no data for NumPy to read; leave out np.asarray, convert with x.astype(dtype), index a "
-    "constant with rk.take(table, x), and assign to rk.zeros(shape) in place of np.zeros(shape)"
+    "has no data for a library's own code to read; call that outside the function, or use one of "
+    "the functions that the op reference lists"
 )
+_DIVISIONS = "div", "floor_divide", "mod"
+_MOST_UNPACKED = 4
 
 
 def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,14 +93,25 @@ class Tracer(NumpyMethods):
         return self._cell.node
 
     @property
+    def _type(self) -> Type:
+        """Return its dtype and its rank, which may be only examples."""
+        return self._trace.type_of(masks.stand_in(self._cell))
+
+    @property
+    def _is_known(self) -> bool:
+        """Tell whether Python can have its value."""
+        return self._trace.is_known(masks.stand_in(self._cell))
+
+    @property
     def dtype(self) -> np.dtype[Any]:
-        return self._trace.type_of(self._node).dtype.numpy
+        return self._trace.type_of(masks.stand_in(self._cell), Facet.DTYPE).dtype.numpy
 
     @property
     def ndim(self) -> int:
-        if self._trace.has_views:  # after a squeeze it depends on sizes
-            return operator.index(self._call("ndim", (self,), {}))
-        return len(self._trace.type_of(self._node).shape)
+        trace, node = self._trace, masks.stand_in(self._cell)
+        rank = len(trace.type_of(node, Facet.RANK).shape)
+        # After a squeeze it depends on sizes.
+        return trace.pin(trace.add(NDIM, (node,)), is_count=True) if trace.has_squeezes else rank
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -106,27 +130,83 @@ class Tracer(NumpyMethods):
     def size(self) -> Any:
         return self._call("size", (self,), {})
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        trace, node = self._trace, self._cell.example
+        each = (trace.add(IS_VIEW, (node,), {"axis": axis}) for axis in range(self.ndim))
+        return tuple(trace.pin(stride, is_count=True) for stride in each)
+
+    @property
+    def flags(self) -> Any:
+        def is_dense(array: "Tracer") -> bool:
+            step = array.itemsize
+            for size, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+                if size != 1 and stride != step:
+                    return bool(array.size == 0)
+                step = step * size
+            return True
+
+        orders = {"c_contiguous": is_dense(self), "f_contiguous": is_dense(self.T)}
+        return SimpleNamespace(**orders, contiguous=orders["c_contiguous"], fnc=False)
+
+    @property
+    def flat(self) -> FlatIterator:
+        return FlatIterator(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        FlatIterator(self)[:] = values
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Pass for a number, so that `isinstance(axis, int)` holds for a Python integer."""
-        if not (node_type := self._trace.type_of(self._node)).is_host:
-            return Tracer
-        return (
-            node_type.element if isinstance(node_type.element, type) else node_type.dtype.numpy.type
-        )
+        """Pass for the real value, so that `isinstance` answers as it would for that."""
+        cell, type = self._cell, self._type
+        if type.shape or not cell.is_scalar:
+            return np.ndarray
+        is_python = type.is_weak and (type.is_host or cell.is_python_number)
+        return type.element if is_python else type.dtype.numpy.type  # type: ignore[return-value]
 
     def __len__(self) -> int:
-        if not self.ndim:
-            raise BadType(f"{describe(self._node)} is a scalar, so it has no length")
-        return operator.index(self.shape[0])
+        length, trace = self._length(), self._trace
+        if trace.variation(length._node) and trace.flow:
+            # A few values are most often unpacked, so they are taken to stay that few.
+            count = trace.call_info.value_of(length._node)
+            if 1 < count <= _MOST_UNPACKED:
+                error = ValueError(f"an array's length changed from {count}, but Python needs it")
+                trace.flow.require(length == count, error)
+                return count
+        return operator.index(length)
 
-    # So that they are refused by name.
+    # So that they go where NumPy's functions do, and are refused by name if those are.
     argsort = _as_function(np.argsort)
+    choose = _as_function(np.choose)
     dot = _as_function(np.dot)
     nonzero = _as_function(np.nonzero)
+    put = _as_function(np.put)
     sort = _as_function(np.sort)
+    trace = _as_function(np.trace)
 
-    __bool__ = _on_count(bool, _NO_TRUTH)
+    def compress(self, condition: Any, axis: Any = None) -> Any:
+        return np.compress(condition, self, axis)
+
+    def item(self, *index: Any) -> Any:
+        value = (
+            self.flat[index[0]] if len(index) == 1 else self[index] if index else self.reshape(())
+        )
+        return self._trace.flow.as_python_number(value)
+
+    def tolist(self) -> Any:
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
+    device = "cpu"  # what NumPy's arrays say, and all that its functions take
+
+    def __bool__(self) -> bool:
+        self._require_one_element()
+        return bool(self._pinned(_NO_TRUTH, is_count=True))
+
     __index__ = _on_count(operator.index)
     __int__ = _on_count(int)
     __float__ = _on_value(float)
@@ -149,6 +229,8 @@ class Tracer(NumpyMethods):
         if has_op and method == "at" and ufunc.__name__ in AT_METHODS:
             return _writable(args[0])._write(AT_METHODS[ufunc.__name__], *args[1:])
         if name := ufunc_op_name(ufunc, method):
+            if not keywords and _are_python_numbers(args):
+                return _ufunc_of_numbers(ufunc, name, method, args)
             return call_ufunc(self, name, method, args, keywords)
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return _call_on_numbers(getattr(ufunc, method), name, args, keywords)
@@ -167,6 +249,10 @@ class Tracer(NumpyMethods):
             return _writable(array)._write("with_along_axis", key, values)
         if function is np.where and len(args) == 1:
             function = np.nonzero
+        if function in LIBRARY:
+            result = LIBRARY[function](*args, **keywords)
+            if result is not NotImplemented:
+                return result
         if op_name(function):
             return call_function(self, function, args, keywords)
         return _call_on_numbers(function, numpy_name(function), args, keywords)
@@ -175,33 +261,70 @@ class Tracer(NumpyMethods):
         return (self[number] for number in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        return self._call("getitem", (self, key), {})
+        key = self._closed(key, is_key=True)
+        picked = masks.indexed(self, key)
+        return self._call("getitem", (self, key), {}) if picked is None else picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        key, value = self._closed(key, is_key=True), self._closed(value)
+        if masks.assigned(self, key, value):
+            return
         # After `x[key] += y`, Python assigns a view to the place that it has just written.
-        is_item = isinstance(value, Tracer) and value._node.op is GETITEM
+        is_item = isinstance(value, Tracer) and value._node.op is GETITEM and not masks.is_in(key)
         if not (is_item and value._node is self[key]._node and value._cell.is_view_of(self._cell)):
             self._write("setitem", key, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         attribute = getattr(Tracer, name, None)
         if not (name.startswith("_") or (isinstance(attribute, property) and attribute.fset)):
-            raise NoAttribute(f"a traced value's {name} cannot be assigned")
+            error = NoAttribute(f"a traced value's {name} cannot be assigned")
+            error.obj, error.name = self, name
+            raise error
         super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise BadType(f"the traced value {describe(self._node)} has no data to pickle")
 
     def __repr__(self) -> str:
-        return f"<traced {describe(self._node)}>"
+        if self._trace.flow and self._is_known and current_trace.get() is self._trace:
+            return repr(self._pinned(_NO_NUMBER, is_count=True))
+        return f"<traced {describe(masks.stand_in(self._cell))}>"
+
+    def __str__(self) -> str:
+        return format(self, "")
 
     def __format__(self, spec: str) -> str:
-        return format(self._pinned(_NO_NUMBER, is_count=True), spec) if spec else repr(self)
+        if self._is_known:
+            return format(self._pinned(_NO_NUMBER, is_count=True), spec)
+        flow = self._trace.flow
+        return flow.texts.of(lambda value: format(value, spec), [self]) if flow else repr(self)
+
+    def _wrap(self, cell: Cell) -> "Tracer":
+        return Tracer(self._trace, cell)
+
+    def _closed(self, value: Any, *, is_key: bool = False) -> Any:
+        trace = self._trace
+        return trace.flow.with_lists_closed(value, is_key) if trace.has_open_lists else value
+
+    def _length(self) -> "Tracer":
+        if not self.ndim:
+            raise NotIterable(f"{describe(self._node)} is a scalar, so it has no length")
+        return self._call("size", (self, 0), {})
+
+    def _require_one_element(self) -> None:
+        trace, node = self._trace, masks.stand_in(self._cell)
+        shape = trace.type_of(node).shape
+        if shape and math.prod(shape) != 1 and not trace.variation(node).only(Facet.SHAPE):
+            raise NoTruthValue(
+                f"the array {describe(node)} has no truth value; test its .any() or .all(), or "
+                "choose for each element with rk.where(c, a, b), rk.maximum or rk.minimum"
+            )
 
     def _call(
         self, name: str, args: tuple[Any, ...], keywords: dict[str, Any], as_operator: bool = False
     ) -> Any:
         op, keywords = for_keywords(BUILTIN[name], keywords)
+        args = self._closed(args)
         out = keywords.pop("out", None)
         result = call_traced(self._trace, op, bind_op(op, args, keywords), as_operator)
         return result if out is None else written_to(out, result)
@@ -209,26 +332,40 @@ class Tracer(NumpyMethods):
     def _operate(self, name: str, args: tuple[Any, ...]) -> Any:
         if name in EQUALITIES and (args[1] is None or isinstance(args[1], str | type | np.dtype)):
             return NotImplemented
-        return self._call(name, args, {}, as_operator=True)
+        has_sequence = not {list, tuple, str}.isdisjoint(map(type, args))
+        if name == "mul" and has_sequence and self.__class__ is int:  # as in [0] * n
+            return operator.mul(*(operator.index(arg) if arg is self else arg for arg in args))
+        if not _are_python_numbers(args):
+            return self._call(name, args, {}, as_operator=True)
+        divisor = args[-1]
+        if name in _DIVISIONS and isinstance(divisor, Tracer) and not divisor._type.is_host:
+            self._trace.flow.require(divisor != 0, ZeroDivisionError("division by zero"))
+        result = self._call(name, args, {}, as_operator=True)
+        if isinstance(result, Tracer):
+            result._cell.is_python_number = True
+        return result
 
     def _pinned(self, refusal: str, *, is_count: bool = False) -> Any:
         node = node_of(self._trace, self)
         if not self._trace.type_of(node).is_host:
+            self._trace.leave_to_numpy(node)
             raise BadType(f"the traced value {describe(node)} {refusal}")
         return self._trace.pin(node, is_count=is_count)
 
     def _for_promotion(self) -> Any:
-        element = self._trace.type_of(self._node).element
+        element = self._trace.type_of(masks.stand_in(self._cell), Facet.DTYPE).element
         return element() if isinstance(element, type) else element.numpy
 
     def _write(self, name: str, *args: Any) -> None:
-        assign(self, self._call(name, (self, *args), {})._node)
+        op = BUILTIN[name]
+        assign(self, _call_on_nodes(self._trace, op, bind_op(op, (self, *args), {}))._node)
 
     def _update(self, name: str, other: Any) -> Any:
         result = self._operate(name, (self, other))
         if self._cell.is_immutable:
             return result
-        self._write("in_place", result)
+        if not masks.updated(self, result):
+            self._write("in_place", result)
         return self
 
     def _apply_elementwise(self, function: Any) -> Any:
@@ -242,7 +379,7 @@ class Tracer(NumpyMethods):
         return self._call("ordered_like", (other, self), {})
 
 
-class _CastTracer(Tracer, CastByNumpy):  # type: ignore[misc]
+class _CastTracer(Tracer, CastByNumpy):  # type: ignore[misc, override]
     pass
 
 
@@ -262,12 +399,21 @@ def written_to(out: Any, result: Any) -> Any:
 
 def call_traced(trace: Trace, op: Op, bound: Mapping[str, Any], as_operator: bool = False) -> Any:
     """Call an op on tracers, numbers and host arrays, and return tracers."""
+    if trace.has_selections:
+        result = masks.applied(op, bound, partial(call_traced, trace, op, as_operator=as_operator))
+        if result is not None:
+            return result
+    return _call_on_nodes(trace, op, bound, as_operator)
+
+
+def _call_on_nodes(
+    trace: Trace, op: Op, bound: Mapping[str, Any], as_operator: bool = False
+) -> Any:
     if op.kind is Kind.COMPOSITE:
         return _call_nested(trace, op, bound)
-    nodes = {
-        name: value if name in op.settings else node_of(trace, value)
-        for name, value in bound.items()
-    }
+    names = [name for name in bound if name not in op.settings]
+    given = nodes_of_values(trace, [bound[name] for name in names])
+    nodes = {**bound, **dict(zip(names, given, strict=True))}
     result = trace.call_op(op, nodes, as_operator)
     if isinstance(result, tuple):
         return tuple(Tracer(trace, Cell(trace, node)) for node in result)
@@ -279,9 +425,9 @@ def call_traced(trace: Trace, op: Op, bound: Mapping[str, Any], as_operator: boo
 
 def _call_nested(trace: Trace, op: Op, bound: Mapping[str, Any]) -> Any:
     values: list[Any] = []
-    structure = flatten(tuple(bound.values()), values)
+    structure = flatten(tuple(_with_sizes_on_host(op, *item) for item in bound.items()), values)
     parts = op.count_parts(bound) if op.count_parts else 0
-    args = [node_of(trace, value) for value in values]
+    args = nodes_of_values(trace, values)
     nodes = trace.call_composite(op, structure, args, parts)
 
     def cell_of(value: Any, node: Node) -> Cell:
@@ -290,7 +436,58 @@ def _call_nested(trace: Trace, op: Op, bound: Mapping[str, Any]) -> Any:
     is_first_traced = isinstance(next(iter(bound.values())), Tracer)
     sources = list(map(cell_of, values, args)) if is_first_traced else []
     tracers = [Tracer(trace, Cell(trace, node, op, sources)) for node in nodes]
-    return tracers if parts else tracers[0]
+    if not parts:
+        return tracers[0]
+    return tracers if op.aliasing else tuple(tracers)  # NumPy's splits alone give lists
+
+
+def _with_sizes_on_host(op: Op, name: str, value: Any) -> Any:
+    """Read the sizes and the slices' bounds in an argument that are on the device."""
+    if name in op.host_parameters:
+        return map_leaves(brought_to_host, value) if has_tracer(value) else value
+    if name != "key" or not has_tracer(value):
+        return value
+
+    def with_bounds(part: Any) -> Any:
+        return map_leaves(brought_to_host, part) if type(part) is slice else part
+
+    return tuple(map(with_bounds, value)) if type(value) is tuple else with_bounds(value)
+
+
+def brought_to_host(value: Any) -> Any:
+    """Return a scalar that is on the host, if the script can wait for it, and else the value."""
+    if not isinstance(value, Tracer) or (type := value._type).is_host:
+        return value
+    trace = value._trace
+    (trace.leave_to_numpy if type.shape else trace.prefer_numpy)(value._node)
+    if type.shape or not trace.can_stage:
+        return value
+    example = trace.constant(type.dtype.numpy.type(1))
+    return value._wrap(on_host(trace, _as_it_is, [value._cell], example, "a size or a bound"))
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
+
+
+def _are_python_numbers(args: Sequence[Any]) -> bool:
+    """Tell whether NumPy would have only Python's own numbers here, one of them computed so."""
+    tracers = [arg for arg in args if isinstance(arg, Tracer)]
+    if not any(tracer._cell.is_python_number for tracer in tracers):
+        return False
+    types = (tracer._type for tracer in tracers)
+    return all(type.is_weak and not type.shape for type in types) and all(
+        type(arg) in (bool, int, float, complex) for arg in args if not isinstance(arg, Tracer)
+    )
+
+
+def _ufunc_of_numbers(ufunc: np.ufunc, name: str, method: str, args: Sequence[Any]) -> Any:
+    """Call a ufunc on Python's numbers. As in NumPy, the result has a dtype of its own."""
+    tracers = [arg for arg in args if isinstance(arg, Tracer)]
+    if all(tracer._is_known and tracer._type.dtype.is_integer for tracer in tracers):
+        return _call_on_numbers(getattr(ufunc, method), name, args, {})
+    result = call_ufunc(tracers[0], name, method, args, {})
+    return map_leaves(lambda part: part._call("cast_like", (part, part), {}), result)
 
 
 def assign(array: Any, value: Node) -> None:
@@ -301,7 +498,7 @@ def assign(array: Any, value: Node) -> None:
 
 def _writable(array: Any) -> Tracer:
     if not isinstance(array, Tracer):
-        raise constant_written(array)
+        refuse_write(current_trace.get(), array)
     return array
 
 
@@ -337,6 +534,23 @@ def node_of(trace: Trace, value: Any) -> Any:
     if not values.ndim:
         return trace.constant(values[()])
     return trace.add(ARRAY, (), {"array": HostArray(values)})
+
+
+def nodes_of_values(trace: Trace, values: Sequence[Any]) -> list[Any]:
+    """Do what `node_of` does for several values, and all in one block."""
+    block, nodes = trace.script.block, [node_of(trace, value) for value in values]
+    if trace.script.block is not block:
+        fresh = iter(nodes_of([value._cell for value in values if isinstance(value, Tracer)]))
+        pairs = zip(values, nodes, strict=True)
+        return [next(fresh) if isinstance(value, Tracer) else node for value, node in pairs]
+    return nodes
+
+
+def as_tracer(trace: Trace, value: Any) -> Tracer:
+    """Return a number or a host array as a traced constant."""
+    if isinstance(value, Tracer):
+        return value
+    return Tracer(trace, ConstantCell(trace, node_of(trace, value), value))
 
 
 def is_traced(operands: Sequence[Any]) -> bool:

@@ -7,14 +7,14 @@ from rtckern import errors
 
 
 class Fault(NamedTuple):
-    error: str  # the name of a class in `errors`, so that a stage with it stays plain data
+    error: str  # the name of its class, so that a stage with it stays plain data
     message: str
 
     def within(self, function: str) -> "Fault":
         return self._replace(message=f"in {function}, {self.message}")
 
     def exception(self) -> errors.Error:
-        return getattr(errors, self.error)(self.message)
+        return errors.class_named(self.error)(self.message)
 
 
 INDEX_OUT_OF_BOUNDS = Fault("BadIndex", "an index is out of bounds")

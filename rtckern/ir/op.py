@@ -100,6 +100,8 @@ class Op:
     pairwise: str = ""  # the op that does what a reduction does, to two elements
     aliasing: Aliasing | None = None
     is_array_first: bool = True  # false if its first argument is a list of arrays, or a shape
+    # The parameters of a composite whose values must be known on the host, such as a shape.
+    host_parameters: frozenset[str] = frozenset()
     synonyms: Mapping[str, str] = field(default_factory=dict)  # other keywords for its parameters
     prepare: Callable[..., Any] | None = None  # rewrites a call's arguments and keywords
     count_parts: Callable[[Mapping[str, Any]], int] | None = None  # if it has a list of results

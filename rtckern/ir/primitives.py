@@ -33,7 +33,12 @@ def _movement(name: str, parameters: str, doc: str, derivatives: Sequence[str]) 
 OPERAND = _structural("operand", "", "The kernel's operand `name`, at `index`.")
 CONSTANT = _structural("constant", "", "The number `value`.")
 ARRAY = _structural("array", "", "The HostArray `array`.")
-CHECK = _structural("check", "", "Its first argument must hold; `names` name the rest for `text`.")
+CHECK = _structural(
+    "check",
+    "",
+    "Its first argument must hold; `names` name the rest for `text`. One that has the name of an "
+    "`error` stands for the user's own `raise`.",
+)
 GUARD = _structural("guard", "x", "The graph is valid only while the host scalar x is `value`.")
 VARIABLE = _structural(
     "variable", "x", "x, as a thing to differentiate by. No two are merged.", derivatives=("1",)
@@ -62,7 +67,15 @@ VJP = _structural(
     "vjp", "", "Gradients. It takes `outputs` outputs, as many upstream gradients, and variables."
 )
 IS_VIEW = _structural(
-    "is_view", "x", "Whether NumPy makes the reshape x as a view, given the operands' strides."
+    "is_view",
+    "x",
+    "Whether NumPy makes the reshape x as a view, given the operands' strides. With an `axis`, it "
+    "is x's stride along that instead.",
+)
+HELD = _structural(
+    "held",
+    "example",
+    "What a script's `variable` holds as a `block` begins. The trace takes its type from example.",
 )
 RESULT = _structural("result", "x", "The gradient at `index` of a vjp.")
 EXAMPLE = _structural("example", "x", "Any one entry along x's first axis.", derivatives=("1",))

@@ -13,6 +13,7 @@ from rtckern.ir.primitives import (
     CARRY,
     CONSTANT,
     DOMAIN,
+    HELD,
     OPERAND,
     RESULT,
     SIZE_OF,
@@ -71,6 +72,8 @@ def print_typed(roots: Sequence[Node]) -> list[str]:
 
 
 def _shown_args(node: Node) -> Sequence[Node]:
+    if node.op is HELD:
+        return ()
     return node.args[:-1] if node.args and node.args[-1].op is DOMAIN else node.args
 
 
@@ -83,7 +86,7 @@ def _term(node: Node, args: list[Term]) -> Term:
     op = node.op
     if not op.custom and (operator := OPERATORS.get(op.name)):
         return _operator_term(operator, args)
-    if op is OPERAND:
+    if op in (OPERAND, HELD):
         return node.attrs["name"], _ATOM
     if op in (CONSTANT, ARRAY):
         text = repr(node.attrs["value" if op is CONSTANT else "array"])

@@ -31,6 +31,7 @@ from rtckern.ops.indexing import (
     creation,
     gathers,
     histograms,
+    selections,
     views,
     writes,
 )
@@ -49,7 +50,7 @@ FAMILIES: dict[str, tuple[Op, ...]] = {
     "Scans": scans.OPS,
     "Softmax and norms": norms.OPS,
     "Views": (*views.OPS, *bits.OPS, *arrangements.OPS),
-    "Gathers and scatters": (*gathers.OPS, *writes.OPS, *histograms.OPS),
+    "Gathers and scatters": (*gathers.OPS, *writes.OPS, *selections.OPS, *histograms.OPS),
     "Choices, vectors and calculus": (*composites.OPS, *calculus.OPS),
 }
 

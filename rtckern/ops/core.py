@@ -79,9 +79,12 @@ POSITIONS_OF = BUILTIN["positions"]
 # What decides where NumPy puts an array's elements.
 IMAG = BUILTIN["imag"]
 RAVEL = BUILTIN["ravel"]
+RESHAPE_ARRAY = BUILTIN["reshape"]
+SQUEEZE = BUILTIN["squeeze"]
 WRITES = frozenset(
     BUILTIN[name]
-    for name in "setitem with_view with_along_axis in_place add_at subtract_at".split()
+    for name in """setitem with_view with_masked with_along_axis in_place add_at subtract_at
+        maximum_at minimum_at""".split()
 )
 ALWAYS_IN_C_ORDER = frozenset(BUILTIN[name] for name in "in_c_order zeros ones full".split())
 # NumPy makes these of transposes, so their results need not follow their arguments' order.

@@ -28,8 +28,8 @@ METHODS = {
     "multiply.accumulate": "cumprod",
 }
 
-# The ops for the method `at` of these two ufuncs.
-AT_METHODS = {"add": "add_at", "subtract": "subtract_at"}
+# The ops for the method `at` of these ufuncs.
+AT_METHODS = {name: f"{name}_at" for name in ("add", "subtract", "maximum", "minimum")}
 
 
 def is_ufunc(op: Op) -> bool:

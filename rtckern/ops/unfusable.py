@@ -1,10 +1,7 @@
 """NumPy's functions that no kernel can hold, each with the nearest thing that works."""
 
-_SELECTS = (
-    "the result's shape depends on the data; write where(mask, x, fill), count_nonzero(mask), or "
-    "argmax(mask) for the first position"
-)
-_COUNTS = "the result's shape depends on the data; bincount(x, minlength=n) counts small integers"
+_IN_FUNCTIONS = "call NumPy's function from a Python function that is given to rk.fuse"
+_COUNTS = "it sorts; bincount(x) counts small integers"
 _SORTS = (
     "it sorts; do that before the call, or use amax, amin, argmax, argmin, or searchsorted on what "
     "is sorted already"
@@ -18,7 +15,7 @@ _LOOPS = "it takes functions, so call it from a Python function that is given to
 
 _FAMILIES = {
     "while_loop fori_loop": _LOOPS,
-    "nonzero flatnonzero argwhere compress extract": _SELECTS,
+    "nonzero flatnonzero argwhere compress extract": _IN_FUNCTIONS,
     "unique": _COUNTS,
     "sort argsort lexsort partition argpartition median quantile percentile": _SORTS,
     "matmul dot inner tensordot einsum": _MULTIPLIES,

@@ -1,7 +1,7 @@
 """The one way in for every call of a kernel."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from rtckern.errors import BadType
 from rtckern.frontend.definition import Definition, TracedDefinition
@@ -21,6 +21,11 @@ from rtckern.runtime.planner import Planner
 from rtckern.runtime.seeds import refuse_frozen_seed, with_seed
 from rtckern.runtime.view import Library
 from rtckern.util.memo import remember
+
+Result = TypeVar("Result")
+
+# Does something with a dispatcher, and with a call's operands and keywords for that.
+Resolved = Callable[["Dispatcher", Sequence[Any], dict[str, Any]], Result]
 
 
 class Dispatcher:
@@ -45,6 +50,19 @@ class Dispatcher:
         # Calls enter here. It is `_look_up` or the last cached launch that ran, so read it for each
         # call.
         self.call: CallHandler = self._look_up
+
+    @property
+    def fast_math(self) -> bool:
+        return self.planner.fast_math
+
+    def resolved(
+        self, args: Sequence[Any], keywords: dict[str, Any], action: Resolved[Result]
+    ) -> Result:
+        """Do something with the dispatcher that takes a call. A function has several, but a
+        definition with operands of its own has only this."""
+        return action(self, args, keywords)
+
+    for_lists = resolved
 
     def gradient(
         self, wrt: tuple[str, ...], outputs: int, unused: tuple[int, ...] = ()

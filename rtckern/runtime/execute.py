@@ -130,7 +130,7 @@ def in_order(views: Collection[View], context: Context) -> AbstractContextManage
 
 def compact_copy(view: View, context: Context) -> View:
     copy = context.temporary(view.spec.compacted())
-    _copy(view, copy, context)
+    copy_into(view, copy, context)
     copy.is_written = view.is_written
     return copy
 
@@ -190,10 +190,10 @@ def _execute_on_copies(
     results, written, *_ = execute(planner, on_copies, context)
     for number, (name, out) in enumerate(originals.items()):
         if out and name in copied:
-            _copy(results[number], out, context)
+            copy_into(results[number], out, context)
             results[number] = out
     for name in set(written).intersection(copied):
-        _copy(operands[name], call.operands[name], context)
+        copy_into(operands[name], call.operands[name], context)
     pairs = zip(planned.interface.results, results, strict=True)
     return Outcome([call.operands.get(name, result) for name, result in pairs], written)
 
@@ -217,10 +217,10 @@ def _execute_uploaded(planner: Planner, call: Call, context: Context, planned: P
     ]
     for number, out in enumerate(call.outs):
         if out:
-            _copy(results[number], out, context)
+            copy_into(results[number], out, context)
             results[number] = out
     for name in written:
-        _copy(downloaded(operands[name], NUMPY), call.operands[name], context)
+        copy_into(downloaded(operands[name], NUMPY), call.operands[name], context)
     return Outcome(results, written)
 
 
@@ -229,7 +229,7 @@ def _stand_in(out: View, call: Call, context: Context) -> View:
     return compact_copy(out, context) if is_read else context.temporary(out.spec.compacted())
 
 
-def _copy(source: View, target: View, context: Context) -> None:
+def copy_into(source: View, target: View, context: Context) -> None:
     if context.is_host:
         np.copyto(target.as_numpy(), source.as_numpy())
         return

@@ -7,10 +7,12 @@ from typing import Any
 from rtckern.config import warn_once
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.definition import Definition
+from rtckern.frontend.frames import line_of_error
 from rtckern.frontend.gradient import GradientDefinition
 from rtckern.frontend.trace import Static
 from rtckern.ir.dtypes import DType
 from rtckern.ir.graph import Graph, bits_of
+from rtckern.ir.lines import located
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import GUARD
 from rtckern.ir.shapes import ArraySpec
@@ -19,10 +21,17 @@ from rtckern.runtime.call import Call, Request, is_host_scalar
 from rtckern.runtime.overlap import overlaps
 from rtckern.runtime.view import View
 from rtckern.transforms.call_type import CallType, OutputType
-from rtckern.transforms.infer import Inference
+from rtckern.transforms.examples import ExampleInference
 from rtckern.util.memo import remember_another
 
 _MANY_TRACES = 16
+
+
+class IsScript(Exception):
+    """A call's trace is a script, and no single graph. Whoever made the call has to run that."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
 
 
 class Graphs:
@@ -42,6 +51,12 @@ class Graphs:
         return self.for_request(call.request(values := call.values), values)
 
     def for_request(self, request: Request, values: Sequence[Any]) -> Graph:
+        graph = self._chosen(request, values)
+        if graph.script:
+            raise IsScript(graph)
+        return graph
+
+    def _chosen(self, request: Request, values: Sequence[Any]) -> Graph:
         definition = self.definition
         if request.graph:
             return request.graph
@@ -50,7 +65,7 @@ class Graphs:
         if definition.graph and not statics:
             return definition.graph
         call_type = call_type_of(definition.operands, request)
-        inference = Inference(call_type, scalars_of(request, values))
+        inference = ExampleInference(call_type, scalars_of(request, values))
         key = _ranks_and_dtypes(call_type), request.immutable, *statics.items()
         known = self._graphs.get(key, ())
         for graph in known:
@@ -66,9 +81,8 @@ class Graphs:
         except (TypeError, AttributeError) as error:
             if isinstance(error, Error):
                 raise
-            raise BadType(
-                f"{definition.name} cannot be traced on these operands: {error}"
-            ) from error
+            refusal = BadType(f"{definition.name} cannot be traced on these operands: {error}")
+            raise located(refusal, line_of_error(error)) from error
         return remember_another(self._graphs, key, graph)
 
     def with_written_scalars(self, call: Call) -> Call:
@@ -145,8 +159,11 @@ def _ranks_and_dtypes(call: CallType) -> Hashable:
     return *operands, *[shape if shape is None else len(shape) for shape in shapes]
 
 
-def _holds(guard: Node, call: Inference) -> bool:
-    return bits_of(call.value_of(guard.args[0])) == bits_of(guard.attrs["value"])
+def _holds(guard: Node, call: ExampleInference) -> bool:
+    try:
+        return bits_of(call.value_of(guard.args[0])) == bits_of(guard.attrs["value"])
+    except Error:  # a new trace tells whether the function would get this far
+        return False
 
 
 def _output_types(request: Request, count: int) -> list[OutputType]:

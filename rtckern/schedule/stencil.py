@@ -146,10 +146,10 @@ class _Planner:
         rows = self._tuning.band_rows
         if self._has_channels or len(self._shape) < 2 or vectors < THREADS // rows:
             return 1
-        lines = defaultdict(set)
+        lines = defaultdict(list)  # the nearest row to each tap, by its buffer
         for tap in self._taps:
             if tap.operand.is_streamed and (pitch := tap.operand.strides[-2]):
-                lines[tap.buffer, pitch].add(round(tap.offset / pitch))
+                lines[tap.buffer].append((2 * tap.offset + pitch) // (2 * pitch))
         shares_rows = any(line + 1 in others for others in lines.values() for line in others)
         return rows if shares_rows else 1
 

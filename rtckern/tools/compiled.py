@@ -9,10 +9,10 @@ from typing import Any
 from rtckern.codegen.recipe import Recipe
 from rtckern.errors import BadValue
 from rtckern.runtime.binaries import binary_for, leave_link
-from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.callers import Caller
 from rtckern.targets.cuda.nvrtc import Nvrtc, label_of
 from rtckern.targets.records import SourceText
-from rtckern.tools.describe import describe_call
+from rtckern.tools.describe import Described, describe_call
 
 _DEFAULT_ARCH = "sm_80"
 
@@ -31,23 +31,27 @@ class Compiled:
     rest: tuple["Compiled", ...] = ()
 
 
-def source_of(dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]) -> str:
+def source_of(caller: Caller, operands: Sequence[Any], keywords: dict[str, Any]) -> str:
     arch = keywords.pop("arch", None)
-    described = describe_call(dispatcher, operands, keywords)
-    return "\n".join(source.text for source in described.sources(described.chip(arch)))
+    parts = describe_call(caller, operands, keywords).parts
+    return "\n".join(source.text for source in _sources(parts, arch))
 
 
-def compile_for(
-    dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]
-) -> Compiled:
+def compile_for(caller: Caller, operands: Sequence[Any], keywords: dict[str, Any]) -> Compiled:
     arch = keywords.pop("arch", None)
-    described = describe_call(dispatcher, operands, keywords)
-    gpu = described.gpu if arch is None else None
+    parts = describe_call(caller, operands, keywords).parts
+    gpu = parts[0].gpu if parts and arch is None else None
     compiler = gpu.compiler if gpu else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
-    if not (sources := described.sources(described.chip(None if gpu else compiler.name))):
+    if not (sources := _sources(parts, None if gpu else compiler.name)):
         raise BadValue("this call changes nothing and returns nothing, so it has no kernel")
     first, *rest = (_compile(*pair, compiler) for pair in sources.items())
     return dataclasses.replace(first, rest=tuple(rest))
+
+
+def _sources(parts: Sequence[Described], arch: Any) -> dict[SourceText, Recipe]:
+    return {
+        text: recipe for part in parts for text, recipe in part.sources(part.chip(arch)).items()
+    }
 
 
 def _compile(source: SourceText, recipe: Recipe, compiler: Nvrtc) -> Compiled:

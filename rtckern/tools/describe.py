@@ -1,18 +1,25 @@
 """Plan a call without making it."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from rtckern.codegen.recipe import Recipe
-from rtckern.errors import BadType
+from rtckern.errors import BadType, Error
 from rtckern.frontend.definition import Definition
 from rtckern.fusion.plan import Plan
 from rtckern.ir.dtypes import as_dtype, is_dtype_object
 from rtckern.ir.program import Program
+from rtckern.ir.script import Block, Script
 from rtckern.ir.shapes import dense_spec, is_sequence
+from rtckern.ir.types import Type
 from rtckern.runtime.call import Call, read_call, without_data
+from rtckern.runtime.callers import Caller
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.executable import link
+from rtckern.runtime.graphs import IsScript
+from rtckern.runtime.scripts.blocks import BlockRunner, Settings
+from rtckern.runtime.scripts.host_values import Weak, is_array
 from rtckern.runtime.seeds import with_seed
 from rtckern.runtime.view import View
 from rtckern.schedule.cost import OnChip
@@ -29,6 +36,10 @@ class Described(NamedTuple):
     name: str
     call: Call
     plan: Plan
+
+    @property
+    def parts(self) -> list["Described"]:
+        return [self]
 
     @property
     def gpu(self) -> Gpu | None:
@@ -50,10 +61,56 @@ class Described(NamedTuple):
         return {recipe.render(): recipe for recipe in recipes}
 
 
-def describe_call(
-    dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, Any]
-) -> Described:
-    """Plan a call. A dtype stands for a contiguous 1-d array, as long as the others' last axis."""
+class DescribedScript(NamedTuple):
+    name: str
+    script: Script
+    # Each block's kernel on the trace's examples; None if the host does all its work; or why the
+    # examples cannot be planned, as in a branch that they do not take.
+    blocks: dict[Block, Described | Error | None]
+
+    @property
+    def parts(self) -> list[Described]:
+        return [part for part in self.blocks.values() if isinstance(part, Described)]
+
+
+def describe_call(caller: Caller, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Plan a call, as a Described or as a DescribedScript."""
+
+    def describe(dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        try:
+            return _describe(dispatcher, operands, keywords)
+        except IsScript as error:
+            script, name = error.graph.script, dispatcher.definition.name
+        settings = Settings(name, dispatcher.default_library, dispatcher.fast_math)
+        blocks = (step for step in script.all_steps() if isinstance(step, Block))
+        return DescribedScript(
+            name, script, {block: _describe_block(block, settings) for block in blocks}
+        )
+
+    return caller.resolved(given, keywords, describe)
+
+
+def _describe_block(block: Block, settings: Settings) -> Described | Error | None:
+    def stand_in(type: Type, value: Any) -> Any:
+        if type.is_host:
+            return value
+        array = SimpleNamespace(shape=type.shape, dtype=type.dtype.numpy)
+        return Weak(array) if type.is_weak and not type.shape else array
+
+    values = [stand_in(*example) for example in block.examples]
+    try:
+        division = BlockRunner(block, settings).divide(values)
+        if division.dispatcher is None:
+            return None
+        operands = [without_data(None, v.shape, v.dtype) if is_array(v) else v for v in values]
+        operands += [without_data(None, (), "uint8")] if division.needs_anchor else []
+        return _describe(division.dispatcher, operands, {})
+    except Error as error:
+        return error
+
+
+def _describe(dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, Any]) -> Described:
+    """Plan one graph. A dtype stands for a contiguous vector as long as the others' last axis."""
     dispatcher = dispatcher.for_call(given, keywords)
     signature, definition = dispatcher.signature, dispatcher.definition
     operands = with_seed(definition, signature.bind(given, keywords), draws=False)

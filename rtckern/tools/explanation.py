@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 from rtckern.codegen.render import entry_name
 from rtckern.ir.printer import print_program
+from rtckern.ir.script import Block
 from rtckern.ir.shapes import ArraySpec, Shape
-from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.callers import Caller
 from rtckern.runtime.executable import link
 from rtckern.schedule.records import Chain, Launch, launches_of, traffic_of
-from rtckern.tools.describe import describe_call
+from rtckern.tools.describe import Described, DescribedScript, describe_call
+from rtckern.tools.script_text import print_script
 
 
 class LaunchReport(NamedTuple):
@@ -37,10 +39,50 @@ class Explanation(str):
         return str(self)
 
 
-def explain_call(
-    dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]
-) -> Explanation:
-    name, call, plan = described = describe_call(dispatcher, operands, keywords)
+def explain_call(caller: Caller, operands: Sequence[Any], keywords: dict[str, Any]) -> Explanation:
+    described = describe_call(caller, operands, keywords)
+    return _of_script(described) if isinstance(described, DescribedScript) else _of_graph(described)
+
+
+def _of_script(described: DescribedScript) -> Explanation:
+    """Explain each block for one trip. How often it runs is known only to a run."""
+    parts = {
+        block: _of_graph(part)
+        for block, part in described.blocks.items()
+        if isinstance(part, Described)
+    }
+
+    def lines_of(block: Block) -> list[str]:
+        if block in parts:
+            return parts[block].splitlines()[1:-1]
+        error = described.blocks[block]
+        return (
+            []
+            if error is None
+            else ["is planned when it runs, since a first trip's sizes do not suit it"]
+        )
+
+    launches = tuple(launch for part in parts.values() for launch in part.launches)
+    waits = sum(getattr(step, "waits", False) for step in described.script.all_steps())
+    summary = (
+        f"{len(launches)} launch{'es' * (len(launches) != 1)} and {waits} "
+        f"wait{'s' * (waits != 1)}, each counted once"
+    )
+    lines = [f"{described.name} is a script", *print_script(described.script, lines_of), summary]
+    explanation = Explanation("\n".join(lines))
+    explanation.launches = launches
+    explanation.bytes_moved = sum(part.bytes_moved for part in parts.values())
+    explanation.least_bytes = sum(part.least_bytes for part in parts.values())
+    explanation.scratch_bytes = max((part.scratch_bytes for part in parts.values()), default=0)
+    programs = print_script(
+        described.script, lambda block: parts[block].program.splitlines() if block in parts else []
+    )
+    explanation.program = "\n".join(programs)
+    return explanation
+
+
+def _of_graph(described: Described) -> Explanation:
+    name, call, plan = described
     schedule = described.schedule(described.chip())
     specs = schedule.specs
     launches = tuple(_report(launch, specs) for launch in launches_of(schedule))

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rtckern.config import MAX_NODES
-from rtckern.errors import BadExpression, BadType, BadValue
+from rtckern.errors import BadExpression, BadType, BadValue, Error
 from rtckern.frontend.calls import OpBuilder
 from rtckern.ir.dtypes import BOOL, FLOAT32, INT64, as_dtype, as_scalar, scalar_type
 from rtckern.ir.faults import Fault, failed_check
+from rtckern.ir.lines import Line, located
 from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import NO_ATTRS, Node, toposort
 from rtckern.ir.op import Kind, Op
@@ -89,6 +90,7 @@ class Inference(OpBuilder):
     def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
         super().__init__()
         self.call_type = call
+        self.lines: Mapping[Node, Line] = {}
         self.has_loops = self.has_scans = self.has_scatters = False
         self._values = values
         self._numbers: dict[Hashable, Node] = {}
@@ -110,7 +112,11 @@ class Inference(OpBuilder):
 
         if source not in copies:
             for node in toposort([source], untyped_args):
-                copies[node] = self.copy(node, copies)
+                try:
+                    copies[node] = self.copy(node, copies)
+                except Error as error:
+                    located(error, self.lines.get(node))
+                    raise
         return copies[source]
 
     def type_of(self, node: Node) -> Type:
@@ -200,6 +206,9 @@ class Inference(OpBuilder):
             super().require(op, args, **attrs)
 
     def copy_assertion(self, node: Node) -> None:
+        if "error" in node.attrs and not self.type_of(node.args[0]).is_host:
+            self.checked(self.typed(node.args[0]), Fault(node.attrs["error"], node.attrs["text"]))
+            return
         named = node.args[1:] if node.op is CHECK else ()
         types = [self.type_of(arg) for arg in named]
         if all(kind.is_host for kind in types):
@@ -234,6 +243,8 @@ class Inference(OpBuilder):
         if node.op is LOOP:
             return self._loops.infer(node, copies)
         if node.op is IS_VIEW:
+            if "axis" in node.attrs:
+                return self.constant(self._numpy_strides.of(node.args[0])[node.attrs["axis"]])
             return self.constant(self._numpy_strides.is_view(node.args[0]))
         typed = self._infer(node.op, [copies[arg] for arg in node.args], node.attrs)
         if node.op is WHERE and typed.type.is_weak and typed.type.dtype.kind in "biu":

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rtckern.config import MAX_INTEGER_BITS
-from rtckern.errors import BadValue, Error, our_class, shown
+from rtckern.errors import BadValue, Error, class_named, our_class, shown
 from rtckern.ir.graph import bits_of
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
@@ -175,6 +175,8 @@ def _function_of(node: Node) -> HostFunction:
 
 
 def _check(attrs: Mapping[str, Any], holds: Any, *named: Any) -> None:
+    if not holds and "error" in attrs:
+        raise class_named(attrs["error"])(attrs["text"])
     if not holds:
         pairs = zip(attrs["names"], named, strict=True)
         given = " and ".join(f"{name} is {shown(value)}" for name, value in pairs)

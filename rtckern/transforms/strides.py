@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 from rtckern.errors import BadValue
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Aliasing, Kind
-from rtckern.ir.primitives import ARRAY, DOMAIN, OPERAND, VARIABLE
+from rtckern.ir.primitives import ARRAY, DOMAIN, HELD, OPERAND, VARIABLE
 from rtckern.ir.printer import describe
 from rtckern.ir.shapes import Shape, dense_strides, long_sizes, memory_order
 from rtckern.ir.sizes import untraced
@@ -31,17 +31,27 @@ class NumpyStrides:
         self._inference = inference
         self._strides: dict[Node, Shape | None] = {}  # in bytes; None if they are unknown
 
+    def of(self, array: Node) -> Shape:
+        if (strides := self._known_of(array)) is None:
+            raise BadValue(
+                f"NumPy may lay {describe(array)} out in several ways, so its strides are unknown; "
+                "take those of its .copy()"
+            )
+        return strides
+
     def is_view(self, reshape: Node) -> bool:
-        base = reshape.args[0]
-        for node in toposort([base], self._unvisited_arrays):
-            if node not in self._strides:
-                self._strides[node] = self._find(node)
-        if self._strides[base] is None:
+        if self._known_of(reshape.args[0]) is None:
             raise BadValue(
                 f"a write depends on whether {describe(reshape)} is a view or a copy, and on these "
                 "operands NumPy may lay it out either way; add .copy() before the reshape"
             )
         return self._reshaped(reshape) is not None
+
+    def _known_of(self, array: Node) -> Shape | None:
+        for node in toposort([array], self._unvisited_arrays):
+            if node not in self._strides:
+                self._strides[node] = self._find(node)
+        return self._strides[array]
 
     def _unvisited_arrays(self, node: Node) -> list[Node]:
         return [] if node in self._strides else self._arrays(node)
@@ -53,6 +63,8 @@ class NumpyStrides:
         op, aliasing = node.op, node.op.aliasing
         if op is OPERAND:
             return self._inference.call_type.strides.get(node.attrs["name"], ())
+        if op is HELD:  # only the run can tell which of several arrays a variable holds
+            return None if node.attrs["varies"] else self._strides.get(node.args[0], ())
         if op is ARRAY:
             return self._dense(node) if node.attrs["array"].was_in_c_order else None
         if op in ALWAYS_IN_C_ORDER or not self._arrays(node):

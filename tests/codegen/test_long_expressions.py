@@ -76,14 +76,13 @@ def test_loops_draws_and_users_ops_across_segments(target):
             t = (t ^ 5) + 1
         return t, rk.fori_loop(0, 2, lambda i, value: value + high, t) - early + (rk.rand(1) < 2)
 
-    x = np.arange(50)
-    assert "called(" in rk.fuse(function).source(x, 600)
+    x, one_graph = np.arange(50), {"out_dtype": ("int64", "int64")}
+    assert "called(" in rk.fuse(function).source(x, 600, **one_graph)
     t = early = x + 3 * (x // 2) + 1
     for _ in range(600):
         t = (t ^ 5) + 1
-    assert_same(
-        np.stack(rk.fuse(function)(x, 600)), np.stack([t, t + 2 * (x - x // 2) - early + 1])
-    )
+    results = rk.fuse(function)(x, 600, **one_graph)
+    assert_same(np.stack(results), np.stack([t, t + 2 * (x - x // 2) - early + 1]))
 
 
 @pytest.mark.parametrize("step", ["t = cumsum(t * x, 1)", "t = t * x; t[1:] = t[:-1] + 1"])

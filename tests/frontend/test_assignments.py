@@ -197,12 +197,10 @@ def test_an_update_that_numpy_refuses_is_refused(target):
         ("x[0] = 1; x[9] = 1", IndexError, "out of bounds"),
         ("x[0] = 1; x[1:] += 0.5", TypeError, "cannot hold"),
         ("x[0] = 1; x[0] = 2**40", OverflowError, "outside int32"),
-        ("x[0] = 1; x[y > 0] = y", TypeError, "one value"),
-        ("x[0] = 1; x[y > 0] += 1", TypeError, "where"),
         ("np.diagonal(x)[0] = 1", ValueError, "read-only"),
         ("t = x + x.T; t.reshape(-1)[0] = 1; x[...] = t", ValueError, "view or a copy"),
         ("x.sum()[...] = 1", TypeError, "is a number"),
-        ("np.zeros((4, 4))[:] = x", TypeError, r"assign to rk\.zeros"),
+        ("np.zeros((4, 4))[:] = x", TypeError, "define it in a file"),
     ],
 )
 def test_a_refused_call_writes_nothing(target, line, kind, message):

@@ -8,6 +8,7 @@ import pytest
 
 import rtckern as rk
 from rtckern.frontend.numpy_calls import numpy_name
+from rtckern.frontend.tracer import Tracer
 from tests.support.helpers import host, sample
 from tests.support.numpy_samples import (
     MODULES,
@@ -34,12 +35,12 @@ REFUSED_CALLS = r"""
     'A'  (reshape|ravel|flatten)\(.*'K'  reshape\(.*copy=False  order='C',\scopy=False
     casting='(unsafe|no)'  (concatenate|stack|clip|maximum.reduce|outer)\(.*dtype=
     reflect_type  signature=  axes=\[  reduceat  multiply.at  @  'dtype'  pickle  namespace
+    choose  compress  \.put\(  nonzero  \.trace\(  \.flags  \.flat\[
     x\[x\s>\s0\]  x\[np.array\(\[True  np.array\(x\)  \sin\sx  ^(bool|complex|float|int)\(  ^\[5
 """.split()
 REFUSED_ATTRIBUTES = set(
-    """argpartition argsort base byteswap choose compress ctypes data device dot dumps flags flat
-    getfield item nonzero partition put resize setfield setflags sort strides to_device tobytes
-    tolist trace""".split()
+    """argpartition argsort base byteswap ctypes data dot dumps getfield partition resize setfield
+    setflags sort to_device tobytes""".split()
 )
 
 
@@ -73,28 +74,27 @@ def is_array(value):
 
 
 def check_traced_values(text):
-    expected_x, x, others = laid_out("C"), laid_out("C"), []
+    expected_x, x = laid_out("C"), laid_out("C")
     expected = parts_of(evaluate(text, expected_x))
 
     def function(x):
         parts = parts_of(evaluate(text, x))
         assert len(parts) == len(expected)
         pairs = list(zip(parts, expected, strict=True))
-        others[:] = [
-            bool(value == reference) for value, reference in pairs if not is_array(reference)
-        ]
+        assert all(value == reference for value, reference in pairs if not is_array(reference)), (
+            text
+        )
         return [x[0, 0], *(value for value, reference in pairs if is_array(reference))]
 
     _, *results = parts_of(rk.fuse(function)(x))
     for result, reference in zip(results, filter(is_array, expected), strict=True):
         assert_like(result, reference, text)
-    assert all(others), text
     assert_like(x, expected_x, text)
 
 
 def follows_a_write(array, other):
     """Whether a write to one array changes another. Traced values then have a new node."""
-    if type(array) is np.ndarray:
+    if not Tracer.__instancecheck__(array):  # `isinstance` would answer as for a real array
         return np.shares_memory(array, other)
     before = other._node
     array[...] = 7
@@ -139,6 +139,8 @@ def check_traced_memory(text):
                 try:
                     answer = traced_answer(question, text, layout, number)
                 except rk.Error as refusal:
+                    if question is is_writable and not expected:
+                        continue  # no handler within a function gets one of our errors
                     if question is not is_in_c_order or "either way" not in str(refusal):
                         raise
                 else:
@@ -224,9 +226,9 @@ def test_an_attribute_is_assigned_or_refused(target, name):
         setattr(x, name, 1)
         return x
 
-    expected = laid_out("C")
     for function, x in ((rk.fuse(assign), laid_out("C")), (assign, laid_out("C", rk.to_device))):
-        if name == "real":
+        expected = laid_out("C")
+        if name == "real" or (name == "flat" and function is not assign):
             assert_like(function(x), assign(expected), name)
         else:
             with pytest.raises((rk.Error, AttributeError)):

@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import re
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from scipy import special
 
 import rtckern as rk
 from rtckern.ops import VISIBLE, hint_for
-from tests.support.helpers import BF16, ROOT, assert_same, host, on_device, refused, sample
+from tests.support.helpers import BF16, assert_same, host, on_device, refused, sample
 from tests.support.programs import NUMPY_CALLS
 
 NUMPY_CALLS = [call.strip() for call in NUMPY_CALLS]
@@ -138,15 +137,11 @@ def test_a_cast_by_numpy_is_a_traced_value(target):
         lambda x: np.float32(x),
         lambda x: np.ones(6) + np.float32(x)[::-1],
         lambda x: np.where(np.bool_(np.int8(x)), np.float16(x), 0).sum(),
-    ):
-        assert_close(rk.fuse(function)(x), function(x))
-    for function in (
         lambda x: np.asarray(x, "f4").sum() + x,
         lambda x: np.array(x, dtype=np.float32) * x,
         lambda x: np.arange(9.0)[np.int32(x)] + x,
     ):
-        with refused(TypeError, r"leave out np\.asarray"):
-            rk.fuse(function)(x)
+        assert_close(rk.fuse(function)(x), function(x))
 
 
 @pytest.mark.parametrize(
@@ -195,20 +190,6 @@ def test_gradient_takes_its_axes_from_any_sequence(target, axes):
     x = sample((4, 5, 6), "f8")
     actual = rk.fuse(lambda x: np.gradient(x, axis=axes))(x)
     np.testing.assert_allclose(actual, np.gradient(x, axis=axes), rtol=1e-14)
-
-
-@pytest.mark.parametrize(
-    ("missing", "instead"),
-    re.findall(r"^\| `(np\..*)` \| `(.*)` \|$", (ROOT / "docs/numpy.md").read_text(), re.MULTILINE),
-)
-def test_the_manuals_forms_of_missing_functions(target, missing, instead):
-    a, x, y = sample(7, "f8"), sample((4, 4), "f8"), sample((4, 4), "f8", seed=1)
-    operands = a, np.where(a > 0, a, 0.5), x, y
-    original, rewritten = (eval(f"lambda a, b, x, y: {text}") for text in (missing, instead))
-    with refused(TypeError, "cannot be fused"):
-        rk.fuse(original)(*operands)
-    actual = rk.fuse(rewritten)(*operands)
-    np.testing.assert_allclose(actual, original(*operands), rtol=1e-14, strict=True)
 
 
 @pytest.mark.parametrize("piece", [lambda a: a - a.mean(), np.cumsum, lambda a: a[::-1]])

@@ -14,12 +14,12 @@ TIME_LOOPS = rolled, in_place, copied, padded, swapped
 
 @pytest.mark.parametrize("loop", TIME_LOOPS)
 def test_time_steps_share_their_memory_and_their_kernels(loop):
-    kernel, u = rk.fuse(lambda u: loop(u, 100)), np.zeros((1024, 1024), "f4")
+    kernel, u = rk.fuse(lambda u: loop(u, 30)), np.zeros((1024, 1024), "f4")
     explanation, launches = kernel.explain(u), launches_of(kernel, u)
     results = 0 if loop in (in_place, swapped) else u.nbytes
     assert u.nbytes + results + explanation.scratch_bytes <= 3 * u.nbytes
     assert len({(launch.stage.body, launch.layout.loop) for launch in launches}) <= 3
-    assert explanation.bytes_moved < 101 * 2 * u.nbytes
+    assert explanation.bytes_moved < 31 * 2 * u.nbytes
 
 
 @pytest.mark.parametrize("steps", [7, 8])

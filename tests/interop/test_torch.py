@@ -354,8 +354,8 @@ def test_norms_through_autograd_twice(tensor, function):
 def test_tensors_in_a_closure():
     plain, learnt = torch.arange(4.0), torch.ones(4, requires_grad=True)
     assert_equal(rk.fuse(lambda x: plain * x + plain)(plain, device="cpu"), plain * plain + plain)
-    with refused(TypeError, "tracked by autograd.*make it a parameter"):
-        rk.fuse(lambda x: x * learnt)(plain, device="cpu")
+    rk.fuse(lambda x: x * learnt)(plain, device="cpu").sum().backward()
+    assert_equal(learnt.grad, plain)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import copy
 import enum
 import gc
+import math
 import sys
 import textwrap
 
@@ -438,7 +439,7 @@ def test_a_size_from_data_may_be_any(compiled, target, function):
 
 
 def test_a_size_from_data_is_never_guessed(compiled, tensor):
-    kernel = rk.fuse(lambda x: x / len(x))
+    kernel = rk.fuse(lambda x: x / math.sqrt(len(x)))
     with (
         torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
         pytest.raises(Exception, match=r"data-dependent|comes from data"),

@@ -1,5 +1,7 @@
 """torch's other tracers and transforms: export, make_fx, torch.func, and tensors without data."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -108,7 +110,7 @@ def test_export_to_another_process(tensor, tmp_path, is_strict):
 def test_an_exported_program_refuses_what_it_was_not_traced_for(tensor):
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    kernel = rk.fuse(lambda x: x / len(x))
+    kernel = rk.fuse(lambda x: x / math.sqrt(len(x)))
     with refused(ValueError, "traced for other sizes"):
         make_fx(lambda x: kernel(x))(tensor(4))(tensor(5))
 
@@ -158,7 +160,7 @@ def test_symbolic_shapes_hold_wherever_their_guards_do(line):
             map(FakeTensorMode(shape_env=symbols).from_tensor, map(torch.tensor, arrays(first)))
         )
         sizes = [size.node.expr for fake in fakes for size in fake.shape]
-        result, served = rk.fuse(function)(*fakes), 0
+        (result,), served = rk.fuse(function)(*fakes), 0
         for shape in (first, (first[0], 6, 15), (first[0] + 2, 10, 20), (2, 2, 2), (30, 12, 5)):
             if symbols.evaluate_guards_for_args(
                 fakes, list(map(torch.tensor, arrays(shape))), ignore_static=False

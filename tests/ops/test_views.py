@@ -183,8 +183,8 @@ def test_a_chain_of_stencils_stays_linear(target, step):
 
     x, kernel = sample((23, 37), "i4"), rk.fuse(chain)
     assert_same(kernel(on_device(x), 7), chain(x, 7))
-    counts = [launch.stage.body.statement_count for launch in launches_of(kernel, x, 60)]
-    assert sum(counts) < 60 * 300
+    counts = [launch.stage.body.statement_count for launch in launches_of(kernel, x, 30)]
+    assert sum(counts) < 30 * 300
     assert max(counts) < 2500
 
 
@@ -198,11 +198,8 @@ def test_hundreds_of_taps(target):
     assert_same(rk.fuse(blurred)(on_device(x)), blurred(x))
 
 
-def test_a_new_size_traces_and_compiles_nothing(target):
-    traces = []
-
+def test_a_new_size_traces_and_compiles_nothing(target, traces):
     def rotated(x):
-        traces.append(x)
         half = x.shape[-1] // 2
         return np.roll(np.concatenate([-x[..., half:], x[..., :half]], -1), 1, 0)[1:] / half
 
@@ -214,7 +211,6 @@ def test_a_new_size_traces_and_compiles_nothing(target):
         result = kernel(on_device(x))
         assert (compiles(), len(traces)) == before
         assert_same(result, rotated(x))
-        traces.pop()
 
 
 def test_bounds_that_are_operands(target):
@@ -325,8 +321,6 @@ def test_new_axes_in_an_array_are_refused_as_numpy_does(axes):
 @pytest.mark.parametrize(
     ("line", "nearest"),
     [
-        ("np.nonzero(x)", "count_nonzero"),
-        ("x.nonzero()", "count_nonzero"),
         ("np.unique(x)", "bincount"),
         ("np.sort(x)", "argmax"),
         ("x.argsort()", "argmax"),

@@ -13,7 +13,7 @@ from rtckern.runtime import executable
 from rtckern.runtime.planner import Planner
 from rtckern.targets.base import Block, Function
 from rtckern.targets.cpu.device import CPU
-from tests.support.helpers import assert_same, defined, on_device, refused, sample
+from tests.support.helpers import assert_same, defined, never_learn, on_device, refused, sample
 from tests.support.norms import softmax
 from tests.support.programs import ASSIGNMENTS, GATHERS, NUMPY_CALLS, VIEWS
 
@@ -66,8 +66,7 @@ CASES = {
 def warm_and_cold(source, monkeypatch):
     """The second plans every size."""
     warm, cold = rk.fuse(source), rk.fuse(source)
-    monkeypatch.setattr(cold._dispatcher._table, "learn", lambda *args, **keywords: None)
-    monkeypatch.setattr(cold._dispatcher.planner, "_is_trace_due", lambda: False)
+    never_learn(cold, monkeypatch)
     return warm, cold
 
 

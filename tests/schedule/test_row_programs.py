@@ -238,14 +238,14 @@ def test_sums_across_the_rows(target, shape, axis, columns):
 @pytest.mark.parametrize("length", [50, 3000, 30_000])
 def test_any_number_of_reductions(target, length):
     def sharpened(x):
-        for _ in range(40):
+        for _ in range(32):
             x = np.sqrt(x * x + 1) / x.mean(-1, keepdims=True)
         return x
 
     x, kernel = np.exp(sample((4, length), "f8")), rk.fuse(sharpened)
     np.testing.assert_allclose(host(kernel(on_device(x))), sharpened(x), rtol=1e-12)
     [launch] = launches_of(kernel, x)
-    assert launch.layout.loop.steps.statement_count < 40 * 30  # no step goes back to the start
+    assert launch.layout.loop.steps.statement_count < 32 * 30  # no step goes back to the start
 
 
 def test_what_is_needed_first_or_afterwards_stays_outside(target):

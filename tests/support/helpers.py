@@ -7,6 +7,7 @@ import sys
 import textwrap
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -137,6 +138,21 @@ def explained_after_check(function, *arrays):
     for result, wanted in zip(results, expected, strict=True):
         assert_same(result, wanted, signed_zeros=False)
     return kernel.explain(*arrays)
+
+
+def never_learn(kernel, monkeypatch):
+    """Make a kernel take the full path, and plan each new size anew."""
+    caller = kernel._dispatcher
+
+    def chill(dispatcher, operands, keywords):
+        monkeypatch.setattr(dispatcher._table, "learn", lambda *args, **keywords: None)
+        monkeypatch.setattr(dispatcher.planner, "_is_trace_due", lambda: False)
+
+    def call(operands, keywords):
+        caller.resolved(operands, dict(keywords), chill)
+        return caller.call(operands, keywords)
+
+    monkeypatch.setattr(kernel, "_dispatcher", SimpleNamespace(call=call))
 
 
 def launches_of(kernel, *operands, chip=H100, **keywords):

@@ -246,7 +246,10 @@ _BITWISE = "and or xor lshift rshift".split()
 # Uses of each public attribute of `ndarray`, and of each protocol that it has.
 NDARRAY = {
     **{name: [f"x.{name}"] for name in "T mT dtype itemsize nbytes ndim shape size".split()},
-    **{name: [f"x.{name}"] for name in "base ctypes data device flags flat strides".split()},
+    **{name: [f"x.{name}"] for name in "base ctypes data device strides".split()},
+    "flags": ["x.flags.c_contiguous", "x.T.flags.f_contiguous"],
+    "flat": ["x.flat[3:7]"],
+    "tolist": ["x[0, 0].tolist()"],
     **{name: [f"x.{name}", f"{Z}.{name}"] for name in ("real", "imag")},
     **{
         name: [f"x.{name}()", f"{Z}.{name}()", f"(x > 0).{name}()"]
@@ -266,7 +269,7 @@ NDARRAY = {
     },
     **{
         name: [f"x.{name}()"]
-        for name in "argsort byteswap dumps nonzero sort tobytes tolist trace".split()
+        for name in "argsort byteswap dumps nonzero sort tobytes trace".split()
     },
     "view": ["x.view()", "x.copy().view('u1')", "x.view(f'i{x.itemsize}')"],
     "argpartition": ["x.argpartition(1)"],

@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 from rtckern.errors import Error
 from rtckern.interop.torch.entries import find_entry
+from rtckern.interop.torch.outside_state import versions, watch
 from rtckern.interop.torch.tensors import CAN_RECORD
 from rtckern.util.pytree import leaves, map_leaves
 
@@ -31,8 +32,11 @@ def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
     if not CAN_RECORD:
         return _call_outside(entry, operands, keywords)
     kinds: set[str] = set()
+    functions = []
 
     def for_graph(leaf: Any) -> Any:
+        if isinstance(leaf, types.FunctionType):
+            functions.append(_name_of(leaf))
         if isinstance(leaf, _NAMED):
             return _name_of(leaf)
         if isinstance(leaf, torch.Tensor):
@@ -43,7 +47,9 @@ def call(entry: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
 
     args, named = map_leaves(for_graph, (tuple(operands), keywords))
     if "tensor" in kinds and "other" not in kinds and keywords.get("stream") is None:
-        return _call_in_graph(entry, args, named)
+        watched = _watch(entry, *functions)
+        if not watched or getattr(versions, watched):
+            return _call_in_graph(entry, args, named)
     return _call_outside(entry, operands, keywords)
 
 
@@ -86,6 +92,11 @@ def _name_of(value: Any) -> str:
     name = f"{_PREFIX}{id(value)}"
     setattr(_objects, name, value)
     return name
+
+
+@torch.compiler.assume_constant_result
+def _watch(entry: str, *functions: str) -> str:
+    return watch(entry, tuple(map(_from_graph, functions)))
 
 
 @torch.compiler.assume_constant_result

@@ -18,11 +18,12 @@ from rtckern.targets.cuda.gpu import gpu
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
-    from rtckern.interop.torch import autograd, calls, ops
+    from rtckern.interop.torch import autograd, calls, ops, symbols
 else:
     autograd = LazyModule("rtckern.interop.torch.autograd")
     calls = LazyModule("rtckern.interop.torch.calls")
     ops = LazyModule("rtckern.interop.torch.ops")
+    symbols = LazyModule("rtckern.interop.torch.symbols")
 
 _is_grad_enabled = torch.is_grad_enabled
 
@@ -123,6 +124,12 @@ class TorchLibrary(Library):
         if not CAN_RECORD:
             raise TargetError("a call that torch traces or transforms needs torch 2.8 or later")
         return calls
+
+    def is_replayed(self, arrays: Sequence[Any]) -> bool:
+        return any(map(torch._subclasses.fake_tensor.is_fake, arrays))
+
+    def example_of(self, number: Any) -> Any:
+        return number if type(number) is int else symbols.example_value(number)
 
     def call_with_autograd(self, dispatcher: Any, operands: Any, call: Any, context: Any) -> Any:
         return autograd.call_recorded(dispatcher, operands, call, context)

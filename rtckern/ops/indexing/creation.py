@@ -45,7 +45,7 @@ def ordered_like(x: Array, model: Array) -> Array:
     return x
 
 
-@array_op(OPS)
+@array_op(OPS, host_parameters=frozenset(("start", "stop", "step")))
 def arange(
     start: Array, stop: Array | None = None, step: Array | None = None, dtype: DType | None = None
 ) -> Array:
@@ -63,12 +63,14 @@ def arange(
         raise BadValue("the step must not be 0, and all three must be finite")
     count = -((low - high) // stride) if is_whole else math.ceil((high - low) / stride)
     dtype = dtype or promote(INT64, *(end.dtype for end in ends))
+    positions = start.full([max(count, 0)]).positions()
+    if is_whole and (low, stride) == (0, 1):  # as an index, this is then seen to be an axis
+        return positions.as_dtype(dtype)
     # As in NumPy, the step is the difference of the first two elements.
     first, second = (
         value.astype(dtype).astype(dtype.widened) for value in (start, start + ends[2])
     )
-    positions = start.full([max(count, 0)]).positions().astype(dtype.widened)
-    return (first + positions * (second - first)).astype(dtype)
+    return (first + positions.astype(dtype.widened) * (second - first)).astype(dtype)
 
 
 @array_op(OPS, count_parts=lambda bound: 2 if bound["retstep"] is True else 0)

@@ -54,12 +54,17 @@ def array_op(family: list[Op], **fields: Any) -> Callable[[Any], Any]:
             expansion=expansion,
             kind=Kind.COMPOSITE,
             is_array_first=parameters[0].annotation is Array,
-            **fields,
+            **{"host_parameters": _host_parameters(parameters), **fields},
         )
         family.append(op)
         return function
 
     return declare
+
+
+def _host_parameters(parameters: Sequence[inspect.Parameter]) -> frozenset[str]:
+    data = AsWritten, Array, Array | None, list[Array], DType | None
+    return frozenset(parameter.name for parameter in parameters if parameter.annotation not in data)
 
 
 def refuse_unrolling(count: int, what: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from rtckern.errors import BadIndex, BadType
 from rtckern.ir.dtypes import INT64, UINT64
 from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
+from rtckern.ir.primitives import IOTA, RESHAPE, VIEW, Strides
 from rtckern.ir.shapes import Shape, broadcast, is_sequence, padded
 from rtckern.ir.sizes import as_integer, shape_neutral, untraced
 from rtckern.ops.array import Array, Typing
@@ -102,6 +103,8 @@ def looked_up(x: Array, shape: Shape, indices: Sequence[Index | int], missing: A
     for index, size in zip(indices, x.shape, strict=True):
         if isinstance(index, np.ndarray):
             index = _constant_index(x, index, size, shape)
+        elif isinstance(index, Array) and _counts_to(index, size):
+            index = padded(index.shape, len(shape)).index(size)
         elif isinstance(index, Array) and not _always_fits(index, size):
             wide = index.as_dtype(INT64)
             wide = (
@@ -139,6 +142,20 @@ def _constant_index(x: Array, index: np.ndarray[Any, Any], size: int, shape: Sha
         return padded(index.shape, len(shape)).index(size)
     wide = index.astype(np.int64)
     return x.lift(wide % (untraced(size) or 1) if low < 0 else wide)
+
+
+def _counts_to(index: Array, size: int) -> bool:
+    """Tell whether it is `arange(size)`, perhaps with more axes of one element."""
+    node = index.node
+    while node.op is RESHAPE or (node.op is VIEW and _only_adds_axes(node.attrs["strides"])):
+        (node,) = node.args
+    is_range = node.op is IOTA and node.type.shape == (size,)
+    return is_range and size > 1 and index.size == size and size in index.shape
+
+
+def _only_adds_axes(strides: Strides) -> bool:
+    offsets, steps = strides
+    return not any(offsets) and all(set(row) <= {0, 1} and sum(row) <= 1 for row in steps)
 
 
 def _always_fits(index: Array, size: int) -> bool:

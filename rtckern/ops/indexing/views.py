@@ -166,6 +166,19 @@ def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     return viewed(x, view_axes)
 
 
+@array_op(OPS, aliasing=Aliasing.READ_ONLY, public=False)
+def as_strided(x: Array, shape: Any, strides: Any) -> Array:
+    """A view of an array in C order, by strides in bytes. It must stay within the array."""
+    sizes, itemsize = read_integers(shape), x.dtype.itemsize
+    steps = [stride // itemsize for stride in read_integers(strides)]
+    if len(steps) != len(sizes) or any(n < 0 or n % itemsize for n in read_integers(strides)):
+        raise BadValue("each axis needs a stride of whole elements that is not negative")
+    pairs = list(zip(sizes, steps, strict=True))
+    if 0 not in sizes and sum((size - 1) * step for size, step in pairs) >= x.size:
+        raise BadValue("the view reaches past the end of the array")
+    return viewed(x.reshape([x.size]), [ViewAxis(size, {0: step}) for size, step in pairs])
+
+
 @array_op(OPS, public=False, noun="outer")
 def before_axes_of(a: Array, b: Array) -> Array:
     """a, with an axis of size 1 at its end for each of b's, as a ufunc's `outer` needs it."""

@@ -10,7 +10,7 @@ from rtckern.ir.op import Op
 from rtckern.ir.primitives import GATHER, OPERAND, SCATTER, UPDATE, VIEW, Combine
 from rtckern.ir.shapes import Shape, broadcast
 from rtckern.ir.sizes import shape_neutral
-from rtckern.ops.array import Array
+from rtckern.ops.array import Array, xp
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array, as_plain
 from rtckern.ops.indexing.gathers import picked_along
 from rtckern.ops.indexing.keys import Selection, read_key, selected
@@ -108,6 +108,38 @@ def add_at(x: Array, key: AsWritten, value: Array) -> Array:
 def subtract_at(x: Array, key: AsWritten, value: Array) -> Array:
     """x after np.subtract.at(x, key, value)."""
     return add_at(x, key, -_as_term(x, value))
+
+
+@array_op(OPS, public=False, noun="maximum.at")
+@shape_neutral()
+def maximum_at(x: Array, key: AsWritten, value: Array) -> Array:
+    """x after np.maximum.at(x, key, value)."""
+    positions, value = _positions(x, read_key(x, key)), _as_term(x, value)
+    if x.dtype.kind in "biu":
+        return scattered(x, positions, value, Combine.MAX)
+    if x.dtype.kind == "c" or x.builder.is_differentiating:
+        raise BadType("it takes real numbers, and has no gradient")
+    # Atomics compare only integers. Without its sign, a NaN's bits are above any number's.
+    wide = x.dtype.widened
+    integer = INT64 if wide.itemsize == INT64.itemsize else INT32
+    keys = (
+        _flipped(xp.isnan(floats).where(abs(floats), floats).op("bitcast", dtype=integer))
+        for floats in (x.astype(wide), value.astype(wide))
+    )
+    largest = scattered(next(keys), positions, next(keys), Combine.MAX)
+    return _flipped(largest).op("bitcast", dtype=wide).astype(x.dtype)
+
+
+@array_op(OPS, public=False, noun="minimum.at")
+def minimum_at(x: Array, key: AsWritten, value: Array) -> Array:
+    """x after np.minimum.at(x, key, value)."""
+    reverse = "bitwise_not" if x.dtype.kind in "biu" else "negation"
+    return maximum_at(x.op(reverse), key, _as_term(x, value).op(reverse)).op(reverse)
+
+
+def _flipped(bits: Array) -> Array:
+    """Turn a float's bits into an integer that has the floats' order, or turn that back."""
+    return (bits < 0).where(bits ^ bits.dtype.bounds[1], bits)
 
 
 def _as_term(x: Array, value: Array) -> Array:

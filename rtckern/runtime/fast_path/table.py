@@ -42,6 +42,8 @@ class Table:
     def __init__(self, planner: Planner, caller: Any, look_up: CallHandler) -> None:
         self._planner, self._caller, self._look_up = planner, caller, look_up
         self._cached: dict[Hashable, tuple[CachedLaunch, ...]] = {}
+        # Those that a generic launch made for calls with integers, which may be indices.
+        self._by_integers: dict[Hashable, tuple[CachedLaunch, ...]] = {}
         self._seen: dict[Hashable, None] = {}  # sizes that have taken the full path once
         self._generic: dict[Hashable, tuple[GenericLaunch, ...]] = {}
 
@@ -53,6 +55,8 @@ class Table:
             candidates = self._cached.get(key, ())
         except (KeyError, TypeError, RuntimeError):  # new, unhashable, or a tensor without sizes
             return UNLIKE
+        if self._by_integers:
+            candidates = self._by_integers.get((key, *_integers_in(given)), candidates)
         for cached in candidates:
             if (results := runner.attempt(cached, given)) is not UNLIKE:
                 if not others:
@@ -102,7 +106,10 @@ class Table:
                 continue
             cached = self._with_autograd(cached, generic, others)
             if (results := runner.attempt(cached, given)) is not UNLIKE:
-                remember_another(self._cached, key, cached, keys=_MOST_SIZES)
+                if key in self._cached and (integers := _integers_in(given)):
+                    remember_another(self._by_integers, (key, *integers), cached)
+                else:
+                    remember_another(self._cached, key, cached, keys=_MOST_SIZES)
                 self._planner.note_generic_hit()
                 if number:  # the next size is most likely near this one
                     self._generic[kind] = generic, *candidates[:number], *candidates[number + 1 :]
@@ -133,6 +140,10 @@ def _split(operands: Sequence[Any], keywords: dict[str, Any]) -> tuple[Sequence[
     outs = outs_in(keywords)
     others = [static_key(item) for item in keywords.items() if item[0] != "out" or not outs]
     return (*operands, *outs), tuple(others)
+
+
+def _integers_in(given: Sequence[Any]) -> list[int]:
+    return [value for value in given if type(value) is int]
 
 
 def _kind_of(given: Sequence[Any], others: Hashable) -> Hashable:

@@ -17,6 +17,7 @@ class Role(enum.StrEnum):
 
     ARRAY = ""
     READ_ONLY = "read-only"
+    COPY = "a NumPy array beside device arrays, which is read through a copy; move it to the device"
     SCALAR = "a scalar, and no view; index with an ellipsis, as in x[0, ...], to get a view"
 
 

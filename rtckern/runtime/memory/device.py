@@ -31,10 +31,10 @@ class OwnLibrary(Library):
     guard = Guard(attrgetter("_placement"), _checks, attrgetter("_pointer"), _geometry)
 
     def __init__(self, array_class: type[DeviceBuffer]) -> None:
-        self._array_class = array_class
+        self.array_class = array_class
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return own_library, (self._array_class,)
+        return own_library, (self.array_class,)
 
     def view(self, array: DeviceBuffer) -> View:
         placement = array._placement
@@ -44,11 +44,11 @@ class OwnLibrary(Library):
 
     def empty(self, spec: ArraySpec, device: Device | None, stream: int) -> View:
         assert device is not None
-        return self.view(empty_array(self._array_class, spec, device, stream))
+        return self.view(empty_array(self.array_class, spec, device, stream))
 
     def allocator(self, spec: ArraySpec, device: Device | None) -> Allocator:
         assert device is not None
-        array_class, new, nbytes = self._array_class, object.__new__, spec.nbytes
+        array_class, new, nbytes = self.array_class, object.__new__, spec.nbytes
         free_list, placement = device.free_list(nbytes), Placement.of(spec, device)
 
         def allocate() -> DeviceBuffer:

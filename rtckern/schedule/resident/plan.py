@@ -194,11 +194,8 @@ class _Planner:
         fit_at_ease = self._fitting(sharing.registers + tuning.working_registers)
         fit_if_cramped = self._fitting(sharing.registers + tuning.fewest_working)
         is_unbounded = tuning.least_blocks == 1 and not self._access.extras.chain
-        if (
-            self._access.is_huge
-            and is_unbounded
-            and fit_at_ease < tuning.taking_turns <= fit_if_cramped
-        ):
+        is_worth_it = fit_at_ease < tuning.taking_turns <= fit_if_cramped
+        if self._access.is_huge and is_unbounded and is_worth_it:
             return sharing.threads, tuning.taking_turns
         return tuning.most_threads, tuning.least_blocks
 

@@ -7,7 +7,7 @@ import pytest
 
 import rtckern as rk
 from rtckern.runtime.fast_path.generic_launch import GenericLaunch
-from tests.support.helpers import assert_same, host
+from tests.support.helpers import assert_same, host, never_learn
 
 pytestmark = pytest.mark.fast_path
 
@@ -86,7 +86,7 @@ def test_warm_calls_agree_with_first_ones(place, monkeypatch, name):
     monkeypatch.setattr(
         GenericLaunch, "cached_launch_for", lambda *args: made.append(1) or make(*args)
     )
-    monkeypatch.setattr(cold._dispatcher._table, "learn", lambda *args, **keywords: None)
+    never_learn(cold, monkeypatch)
     for _ in range(150):
         usual = chance.choice(USUAL)
         for text in [usual] * 3 + [variation(usual, chance)] * 3:

@@ -1,0 +1,13 @@
+"""NumPy's functions that have no op, because they are short to write in those that do."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rtckern.frontend.library import borrowed, counts, elements, windows
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **borrowed.FUNCTIONS,
+    **counts.FUNCTIONS,
+    **elements.FUNCTIONS,
+    **windows.FUNCTIONS,
+}

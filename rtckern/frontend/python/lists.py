@@ -1,0 +1,148 @@
+"""Lists whose length only a run knows, because a loop or a branch appends to them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rtckern.errors import BadType, BadValue
+from rtckern.frontend.frames import users_line
+from rtckern.frontend.python.flow import current_flow
+from rtckern.frontend.python.merging import (
+    Items,
+    Kind,
+    Unmergeable,
+    as_items,
+    flattened,
+    has_items,
+    held_in,
+    variable_tracer,
+)
+from rtckern.frontend.python.packing import shaped_like
+from rtckern.frontend.script.variation import DATA, Facet, Variation
+from rtckern.frontend.tracer import brought_to_host
+from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.script import Appended, HostCall, Variable
+from rtckern.ir.types import Type
+from rtckern.ops.rules import promote
+from rtckern.util.pytree import map_leaves
+
+COUNT = Kind(Type.of_scalar(int), True, Variation(Facet.VALUE, frozenset([DATA])))
+
+
+def is_open(value: Any) -> bool:
+    return type(value) in (list, tuple) and has_items(value)
+
+
+def items_of(values: Sequence[Any]) -> Items:
+    try:
+        items = as_items(current_flow().trace, values)
+    except Unmergeable:
+        raise BadType(
+            "a list that a loop or a branch appends to must hold numbers and arrays, or tuples of "
+            "them that are all alike"
+        ) from None
+    return items
+
+
+def computed(function: Callable[..., Any], items: Items, *args: Any) -> Variable:
+    """Return the variable for what a function gives for a list and some numbers."""
+    trace = current_flow().trace
+    inputs = [items.variable, *(held_in(trace, brought_to_host(arg)) for arg in args)]
+    target = trace.script.variable()
+    trace.script.add(HostCall(function, inputs, target, "a list", users_line(), takes_arrays=True))  # type: ignore[arg-type]
+    return target
+
+
+def length(values: Sequence[Any]) -> Any:
+    items = items_of(values)
+    variable = computed(operator.attrgetter("length"), items)
+    causes = Variation.of_all(kind.varies for kind in flattened(items.model) if kind).causes
+    kind = Kind(COUNT.type, True, Variation(Facet.VALUE, causes or COUNT.varies.causes))
+    return variable_tracer(current_flow().trace, variable, kind)
+
+
+def item(values: Sequence[Any], key: Any) -> Any:
+    """Return `values[key]`, for an integer or a slice."""
+    if type(key) is int and key < 0 and not has_items(values[key:]):
+        return values[key]
+    items, trace = items_of(values), current_flow().trace
+    if type(key) is slice:
+        bounds = [bound for bound in (key.start, key.stop, key.step) if bound is not None]
+        outline = map_leaves(lambda bound: bound is not None, key)
+
+        def sliced(whole: Appended, *given: Any) -> Appended:
+            rest = iter(given)
+            part = whole.items[map_leaves(lambda has: next(rest) if has else None, outline)]
+            return Appended(part, len(part))
+
+        return type(values)([Items(computed(sliced, items, *bounds), items.model)])  # type: ignore[call-arg]
+    if items.model is None:
+        raise IndexError("list index out of range")
+
+    def leaf(number: int, kind: Kind) -> Any:
+        def take(whole: Appended, index: int) -> Any:
+            return whole.shared[range(whole.length)[index]][number]
+
+        return variable_tracer(trace, computed(take, items, key), kind)
+
+    return shaped_like(items.model, (leaf(*entry) for entry in enumerate(flattened(items.model))))
+
+
+def popped(values: list[Any], position: Any = -1) -> Any:
+    if type(position) is not int or position not in (0, -1):
+        raise unsupported("pop() from its middle")
+    value = item(values, position)
+    values[:] = item(values, slice(-1) if position else slice(1, None))
+    return value
+
+
+def unsupported(what: str) -> BadType:
+    return BadType(
+        f"a list that a loop or a branch has appended to does not support {what}; turn it into an "
+        "array with np.array"
+    )
+
+
+def joined_type(values: Sequence[Any], *, is_end_to_end: bool) -> tuple[tuple[Any, ...], Any]:
+    """Return the shape of one item, or of them all end to end; and a zero of their common dtype."""
+    items, trace = items_of(values), current_flow().trace
+    if items.model is None:
+        return (), np.float64(0)
+    outer, model = list[int](), items.model
+    while type(model) is not Kind:
+        outer, model = [*outer, len(model)], model[0]
+    kinds = flattened(items.model)
+    rank = len(model.type.shape)
+
+    def shape_of(whole: Appended) -> tuple[int, ...]:
+        shapes: list[Any] = [getattr(leaf, "shape", ()) for item in whole.items for leaf in item]
+        if not (shapes or (rank == 0 and not outer)):
+            raise BadValue("a list that has no items does not tell the shape of an array")
+        if len({shape[is_end_to_end:] for shape in shapes}) > 1 or any(
+            len(s) != rank for s in shapes
+        ):
+            raise BadValue(
+                f"a list's arrays have the shapes {sorted(set(shapes))}, which do not join"
+            )
+        return (sum(shape[0] for shape in shapes), *shapes[0][1:]) if is_end_to_end else shapes[0]
+
+    def size(axis: int) -> Any:
+        variable = computed(lambda whole: int(shape_of(whole)[axis]), items)
+        return variable_tracer(trace, variable, COUNT)
+
+    def zero_of(whole: Appended) -> Any:
+        if whole.length:
+            shape_of(whole)
+        dtypes = {_dtype_of(leaf) for item in whole.items for leaf in item}
+        return np.result_type(*dtypes or [float]).type(0)
+
+    example = Type(promote(*(kind.type.dtype for kind in kinds)), is_host=True)
+    varies = Variation.of_all(kind.varies for kind in kinds).only(Facet.VALUE | Facet.DTYPE)
+    zero = variable_tracer(trace, computed(zero_of, items), Kind(example, True, varies))
+    return (*outer, *map(size, range(rank))), zero
+
+
+def _dtype_of(value: Any) -> np.dtype[Any]:
+    return as_dtype(getattr(value, "dtype", type(value))).numpy

@@ -1,0 +1,1 @@
+"""Build a Script while a function is traced."""

@@ -1,0 +1,160 @@
+"""A Script is a function with control flow: blocks of array code, and the steps that order them.
+
+Each block is a graph, which is planned into a Program like any other. Values pass between steps in
+numbered *variables*. A variable holds a number on the host, or a reference to an array, so two of
+them may hold one array. A block writes to the arrays in its variables as a function does to its
+arguments.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rtckern.ir.graph import Graph
+from rtckern.ir.lines import Line
+from rtckern.ir.types import Type
+
+Variable = int
+
+# What a variable holds if Python's name for it is unbound.
+UNBOUND: Any = type("Unbound", (), {"__repr__": lambda self: "<unbound>"})()
+
+
+class Appended(NamedTuple):
+    """A list as a variable holds it: the first `length` of some items, which its longer versions
+    share. Each item is a flat tuple of numbers and arrays."""
+
+    shared: list[tuple[Any, ...]]
+    length: int
+
+    @property
+    def items(self) -> list[tuple[Any, ...]]:
+        return self.shared[: self.length]
+
+    def extended(self, items: Sequence[tuple[Any, ...]]) -> "Appended":
+        shared = self.shared if len(self.shared) == self.length else self.items
+        shared.extend(items)
+        return Appended(shared, len(shared))
+
+
+class Example(NamedTuple):
+    """A variable as the trace saw it. In a loop, that is on the first trip."""
+
+    type: Type
+    value: Any = None  # if it is a number on the host
+
+
+@dataclass(eq=False)
+class Block:
+    graph: Graph
+    inputs: Sequence[Variable]  # one for each of the graph's operands
+    outputs: Sequence[Variable]
+    written: Sequence[Variable]  # one for each of its writes
+    lines: Sequence[Line]
+    examples: Sequence[Example]  # of the inputs
+
+
+@dataclass(eq=False)
+class HostCall:
+    """Calls a Python function on some variables."""
+
+    function: Callable[..., Any]
+    inputs: Sequence[Variable]
+    target: Variable
+    what: str  # for messages, as in "a print"
+    line: Line | None
+    waits: bool = False  # whether an input is on the device, and has to be read from there
+    takes_arrays: bool = False  # whether it gets arrays as they are, and not their values
+    has_effect: bool = False  # if not, it is dropped unless its result is used
+
+
+@dataclass(eq=False)
+class Move:
+    """Assigns all its targets at once."""
+
+    sources: dict[Variable, Variable] = field(default_factory=dict)  # by target
+
+
+@dataclass(eq=False)
+class Free:
+    """Lets go of variables that nothing will read again."""
+
+    variables: Sequence[Variable]
+
+
+@dataclass(eq=False)
+class Branch:
+    condition: Variable
+    line: Line | None
+    waits: bool
+    if_true: list["Step"] = field(default_factory=list)
+    if_false: list["Step"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Loop:
+    """Runs its body with the counter at 0, 1, 2 and so on. Without a count, only a jump ends it."""
+
+    counter: Variable
+    count: Variable | None
+    line: Line | None
+    body: list["Step"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Scope:
+    """Some steps that a jump can leave. `break` leaves one around a loop, `continue` one around a
+    trip, and `return` one around a helper."""
+
+    body: list["Step"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Jump:
+    out_of: Scope
+    word: str
+    line: Line | None
+
+
+@dataclass(eq=False)
+class Return:
+    """Ends the call. `finish` takes the inputs, makes the function's assignments to attributes and
+    items, and builds its result."""
+
+    finish: Callable[..., Any]
+    inputs: Sequence[Variable]
+    line: Line | None
+    is_plain: bool  # whether the result is just arrays, as a graph's is
+    assigns: bool
+
+
+Step = Block | HostCall | Move | Free | Branch | Loop | Scope | Jump | Return
+
+
+@dataclass(eq=False)
+class Script:
+    """Its first variables are the operands."""
+
+    steps: Sequence[Step]
+    names: Sequence[str]  # of all the variables
+    constants: Mapping[Variable, Any]
+    owners: Mapping[Variable, int]  # those that hold the caller's own containers, and which
+    written: frozenset[Variable]  # the operands that it may write
+    surely_written: frozenset[Variable]  # those that it writes by their own variables
+    writes_to_views: bool  # whether a variable may be a view of an array that is written
+
+    def all_steps(self) -> Iterator[Step]:
+        return each_step(self.steps)
+
+
+def bodies_of(step: Any) -> Sequence[list[Any]]:
+    if isinstance(step, Branch):
+        return step.if_true, step.if_false
+    return (step.body,) if isinstance(step, Loop | Scope) else ()
+
+
+def each_step(steps: Sequence[Any]) -> Iterator[Any]:
+    for step in steps:
+        yield step
+        for body in bodies_of(step):
+            yield from each_step(body)

@@ -1,0 +1,173 @@
+"""A variant serves the calls that fit one capture of a function."""
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from rtckern.errors import BadType, BadValue, Error
+from rtckern.frontend.function import CapturedDefinition, FunctionDefinition
+from rtckern.frontend.python.guards import compile_reader
+from rtckern.frontend.python.places import Capture
+from rtckern.ir.graph import Graph, bits_of
+from rtckern.ir.node import toposort
+from rtckern.ir.primitives import OPERAND
+from rtckern.ir.script import Script
+from rtckern.runtime.call import Call, read_call
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.fast_path.cached_launch import CallHandler
+from rtckern.runtime.graphs import IsScript
+from rtckern.runtime.libraries import library_of, recorder_of, view_of
+from rtckern.runtime.memory.buffer import Placement, Role, upload
+from rtckern.runtime.scripts.arrays import Arrays, DeviceArrays
+from rtckern.runtime.scripts.blocks import Settings
+from rtckern.runtime.scripts.host_values import is_array
+from rtckern.runtime.scripts.runner import ScriptRunner
+from rtckern.runtime.seeds import with_seed
+from rtckern.util.forking import cached_property
+from rtckern.util.memo import remember
+
+_NEED_ONE_GRAPH = frozenset(("out", "out_dtype", "accumulate", "shape"))
+_MOST_RECORDED_CALLS = 5000
+
+
+class Variant:
+    """`make_dispatcher` makes the way in for the calls whose traces may be scripts."""
+
+    def __init__(
+        self,
+        source: FunctionDefinition,
+        capture: Capture,
+        settings: Settings,
+        make_dispatcher: Callable[["Variant", CapturedDefinition], Dispatcher],
+    ) -> None:
+        self.capture, self.settings, self._source = capture, settings, source
+        self.read = compile_reader(capture, source.function)
+        self.dispatcher = make_dispatcher(self, CapturedDefinition(source, capture, is_flat=False))
+        # Whether the dispatcher can take the function's own arguments as they are.
+        self.is_direct = capture.is_flat and self.dispatcher.definition.operands == source.operands
+        self.is_direct &= not (capture.compares_identity or source.is_variadic)
+        self.short_cut: CallHandler | None = None
+        self._runners: WeakKeyDictionary[Script, ScriptRunner] = WeakKeyDictionary()
+        self._recent: dict[Hashable, Graph] = {}
+        self._guarded: set[int] = set()  # the scalar operands that some script is tied to
+        self._uploads: dict[int, Any] = {}  # each host array as it was, and its upload
+        self._default_arrays = {id(v) for v in source.defaults.values() if type(v) is np.ndarray}
+        self.is_direct &= not self._default_arrays
+        self._from_outside = [
+            number
+            for number, place in enumerate(capture.operands)
+            if place.value is np.ndarray and place not in capture.arguments.values()
+        ]
+
+    @cached_property
+    def flat(self) -> Dispatcher:
+        """Return the dispatcher whose every trace is one graph."""
+        definition = CapturedDefinition(self._source, self.capture, is_flat=True)
+        return Dispatcher(definition, *self.settings[1:])
+
+    def call(self, operands: Sequence[Any], owners: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if self._from_outside or self._default_arrays:
+            operands = self.with_uploads(operands)
+        call = self._read(operands, keywords) if self._recent else None
+        graph = call and self._recent.get(self._key(call))
+        if not graph:
+            try:
+                return self.dispatcher.call(operands, keywords.copy())
+            except IsScript as script:
+                graph = script.graph
+            if call := self._read(operands, keywords):
+                self._guarded.update(_scalars_in_guards(graph))
+                remember(self._recent, self._key(call), graph)
+        if needs_one_graph(keywords):
+            return self.flat.call(operands, keywords)
+        runner = self.runner_for(graph)
+        if call is None or not all(view.has_data for view in call.views):
+            return self._record(runner, operands, owners, keywords)
+        if any(view.needs_gradient for view in call.views):
+            return runner.run(Arrays(operands, keywords), owners)
+        seeded = with_seed(self.dispatcher.definition, operands)
+        return runner.run(
+            DeviceArrays(runner.script, seeded, call, self.settings.default_library), owners
+        )
+
+    def runner_for(self, graph: Graph) -> ScriptRunner:
+        if (runner := self._runners.get(graph.script)) is None:
+            runner = self._runners[graph.script] = ScriptRunner(graph.script, self.settings)
+        return runner
+
+    def with_uploads(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """Put the host arrays that are attributes, globals or defaults beside the call's device
+        arrays. Each is uploaded again only if it has changed."""
+        others = [value for value in operands if is_array(value) and type(value) is not np.ndarray]
+        if not others or recorder_of(others) or getattr(library_of(others[0]), "is_lazy", False):
+            return operands
+        if (device := view_of(others[0]).device) is None:
+            return operands
+        moved = list(operands)
+        defaults = (n for n, value in enumerate(operands) if id(value) in self._default_arrays)
+        for number in (*self._from_outside, *defaults):
+            host, (last, copy) = operands[number], self._uploads.get(number, (None, None))
+            is_alike = last is not None and (last.dtype, last.shape) == (host.dtype, host.shape)
+            if not (
+                is_alike and copy._placement.device is device and last.tobytes() == host.tobytes()
+            ):
+                copy = upload(self.settings.default_library.array_class, host, device)  # type: ignore[attr-defined]
+                copy._placement = Placement.of(copy._placement.spec, device, Role.COPY)
+                self._uploads[number] = host.copy(), copy
+            moved[number] = copy
+        return moved
+
+    def _read(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Call | None:
+        """Return the call, or None if a framework is tracing it."""
+        definition = self.dispatcher.definition
+        self.dispatcher.signature.refuse_unknown(keywords)
+        if recorder_of(operands):
+            return None
+        return read_call(definition, with_seed(definition, operands, draws=False), keywords)
+
+    def _key(self, call: Call) -> Hashable:
+        values = call.values
+        scalars = [bits_of(values[n]) for n in sorted(self._guarded) if np.isscalar(values[n])]
+        return call.request(values), len(self._guarded), *scalars
+
+    def _record(
+        self,
+        runner: ScriptRunner,
+        operands: Sequence[Any],
+        owners: Sequence[Any],
+        keywords: dict[str, Any],
+    ) -> Any:
+        """Make a call that a framework records. It is one op, or else one for each block."""
+        if runner.is_plain and not runner.assigns:
+            try:
+                return self.flat.call(operands, keywords.copy())
+            except Error:
+                pass
+        arrays = list(filter(is_array, operands))
+        libraries = filter(None, map(library_of, arrays))
+        if runner.assigns and any(library.is_replayed(arrays) for library in libraries):
+            raise BadType(
+                f"{self.settings.name} assigns to an attribute or an item, which a graph cannot"
+            )
+        calls = itertools.count()
+
+        def count(called: Any) -> None:
+            if next(calls) > _MOST_RECORDED_CALLS:
+                raise BadValue(
+                    f"a framework would record over {_MOST_RECORDED_CALLS:,} calls for this loop; "
+                    "make the call outside its graph, or loop with rk.fori_loop"
+                )
+
+        return runner.run(Arrays(operands, keywords), owners, count)
+
+
+def needs_one_graph(keywords: Mapping[str, Any]) -> bool:
+    return any(keywords.get(name) is not None for name in _NEED_ONE_GRAPH)
+
+
+def _scalars_in_guards(graph: Graph) -> list[int]:
+    """Return the positions of the operands that a graph's guards may read."""
+    return [node.attrs["index"] for node in toposort(graph.assertions) if node.op is OPERAND]

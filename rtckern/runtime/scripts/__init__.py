@@ -1,0 +1,1 @@
+"""Run a Script. The host follows its steps, and each block is a call of a kernel."""

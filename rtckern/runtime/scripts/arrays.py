@@ -1,0 +1,168 @@
+"""Choose the arrays that a script runs on, and turn its results into the caller's kind."""
+
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from rtckern.errors import BadValue
+from rtckern.ir.dtypes import UINT8
+from rtckern.ir.script import UNBOUND, Appended, Script
+from rtckern.ir.shapes import dense_spec
+from rtckern.runtime.call import Call, is_host_scalar
+from rtckern.runtime.context import Context, find_context
+from rtckern.runtime.execute import copy_into
+from rtckern.runtime.libraries import library_of
+from rtckern.runtime.memory.buffer import upload
+from rtckern.runtime.memory.host import NUMPY
+from rtckern.runtime.memory.transfers import downloaded
+from rtckern.runtime.overlap import near_pairs, overlaps
+from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound
+from rtckern.runtime.view import View
+
+
+class Arrays:
+    """The caller's own arrays, for a library that follows or records every call. No write reaches
+    a local array, because it could not follow that. Its variable gets a new array instead."""
+
+    is_in_place = False
+
+    def __init__(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        self.operands, self.keywords = list(operands), keywords
+        first: Any = next(filter(is_array, operands), None)
+        self.anchor = first.detach() if getattr(first, "requires_grad", False) else first
+
+    def as_example(self, value: Any) -> Any:
+        """Return a value, or a stand-in for an array, with plain numbers for any symbols."""
+        example_of = getattr(library_of(self.anchor), "example_of", lambda number: number)
+        if type(value) is Weak or value is UNBOUND:
+            return value
+        if not is_array(value):
+            return example_of(value)
+        return SimpleNamespace(dtype=value.dtype, shape=tuple(map(example_of, value.shape)))
+
+    def before_read(self) -> None:
+        """Get ready for the host to read an array."""
+
+    def exported(self, value: Any) -> Any:
+        if type(value) is Appended:
+            return Appended([tuple(map(self.exported, item)) for item in value.items], value.length)
+        if value is UNBOUND:
+            raise unbound()
+        return self._exported(value) if is_array(value) else value
+
+    def close(self) -> None:
+        """Finish the call, even if it has failed."""
+
+    def _exported(self, array: Any) -> Any:
+        return array.array if type(array) is Weak else array
+
+
+class DeviceArrays(Arrays):
+    """Arrays on the device, which are written in place. Host arrays and immutable ones are copied
+    there once, and not for each block."""
+
+    is_in_place = True
+
+    def __init__(self, script: Script, operands: Sequence[Any], call: Call, library: Any) -> None:
+        self._context = context = find_context(call, library)
+        self._library = library
+        context.device.raise_fault()
+        views = list(call.operands.values())
+        _check_written(script, call)
+        self._are_copies = context.is_host or context.library.guard is None
+        self._originals: dict[int, Any] = {}  # by the id of what stands for each
+        self._written: list[tuple[Any, View]] = []
+        values = []
+        for variable, (given, view) in enumerate(zip(operands, views, strict=True)):
+            value = given
+            if is_host_scalar(view) and variable not in script.written:
+                value = view.as_numpy()[()]
+            elif isinstance(view, View) and (
+                self._are_copies or view.library is not context.library or view.device is None
+            ):
+                value = self._copy_of(view)
+                self._originals[id(value)] = given
+                self._written += (
+                    [(value, view)] if variable in script.written and not view.read_only else []
+                )
+            values.append(value)
+        stream = call.options.stream
+        super().__init__(values, {} if stream is None or context.is_host else {"stream": stream})
+        if self.anchor is None:
+            self.anchor = library.empty(dense_spec((), UINT8), context.device, context.stream).array
+
+    def before_read(self) -> None:
+        device, stream = self._context.device, self._context.stream
+        if device.may_be_capturing(stream) and device.is_capturing(stream):
+            raise BadValue(
+                "it needs an array's value on the host, which a graph's capture cannot wait for; "
+                "choose with np.where, or loop with rk.while_loop"
+            )
+        if self.keywords:
+            device.wait_for(stream)
+
+    def close(self) -> None:
+        for copy, original in self._written:
+            source = self._library.view(copy)
+            if original.device is None:
+                np.copyto(original.as_numpy(), downloaded(source, NUMPY).as_numpy())
+            else:
+                copy_into(source, original, self._on_device)
+            original.library.note_write([original.array])
+        if self._context.is_host:
+            self._context.device.wait_for(self._context.stream)
+
+    @property
+    def _on_device(self) -> Context:
+        return Context(self._context.device, self._context.stream, self._library, is_host=False)
+
+    def _copy_of(self, view: View) -> Any:
+        device = self._context.device
+        if view.device is None:
+            return upload(self._library.array_class, view.as_numpy(), device)
+        copy = self._library.empty(view.spec.compacted(), device, self._context.stream)
+        copy_into(view, copy, self._on_device)
+        return copy.array
+
+    def _exported(self, array: Any) -> Any:
+        if type(array) is Weak:
+            self.before_read()
+            return fetched(array)
+        if id(array) in self._originals or not self._are_copies:
+            return self._originals.get(id(array), array)
+        context, library = self._context, self._context.library
+        view = self._library.view(array if array._placement.spec.is_dense else array.copy())
+        if context.is_host:
+            result = downloaded(view, library)
+        else:
+            result = library.empty(
+                dense_spec(view.spec.shape, view.spec.dtype), context.device, context.stream
+            )
+            copy_into(view, result, self._on_device)
+        self.operands.append(array)  # so that its id stays its own
+        return self._originals.setdefault(id(array), library.publish(result))
+
+
+def _check_written(script: Script, call: Call) -> None:
+    """Refuse before the first step what a block would refuse, once others had written."""
+    entries = [
+        (n, *entry) for n, entry in enumerate(call.operands.items()) if isinstance(entry[1], View)
+    ]
+    written = [(name, view) for n, name, view in entries if n in script.written]
+    for number, name, view in entries:
+        if number in script.surely_written and view.read_only:
+            raise BadValue(f"{name}, which is assigned to, is {view.read_only}")
+    arrays = written + [(name, view) for n, name, view in entries if n not in script.written]
+    reaches, addresses = (
+        (view.spec.reach for _, view in arrays),
+        (view.pointer for _, view in arrays),
+    )
+    for first, second in near_pairs(reaches, addresses, len(written)) if written else ():
+        (name, view), (other_name, other) = arrays[first], arrays[second]
+        if overlaps(view.spec, other.spec, other.pointer - view.pointer):
+            raise BadValue(
+                f"{name} is written in a loop or a branch, and overlaps {other_name}; pass a copy, "
+                "or take both from one argument inside the function"
+            )

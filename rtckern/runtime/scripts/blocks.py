@@ -1,0 +1,116 @@
+"""Run one block of a script: its numbers on the host, and its arrays by a kernel.
+
+A variable may hold a Python number on one trip and an array on the next, as a sum that starts at 0
+does. So the work is divided anew for each combination of its inputs' classes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.frontend.definition import Definition, GraphDefinition, unused_names
+from rtckern.frontend.source import SourceBuilder
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import WEAKEN
+from rtckern.ir.script import UNBOUND, Block, Variable
+from rtckern.ops.core import CAST_LIKE
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.scripts import host_values
+from rtckern.runtime.scripts.host_values import Evaluate, Weak, is_array
+from rtckern.runtime.view import Library
+from rtckern.util.memo import remember
+
+
+class Settings(NamedTuple):
+    """What all kernels of one function share."""
+
+    name: str
+    default_library: Library
+    fast_math: bool
+
+
+class Division(NamedTuple):
+    """How a block's work is divided."""
+
+    on_host: Sequence[Variable]
+    evaluate: Evaluate
+    dispatcher: Dispatcher | None
+    outputs: Sequence[tuple[Variable, bool]]  # those of the kernel, and whether each is weak
+    replaced: Sequence[Variable]  # the further outputs: new values for arrays that are not written
+    needs_anchor: bool  # whether no input tells the kernel its device and its library
+    has_weak: bool
+
+
+class BlockRunner:
+    def __init__(self, block: Block, settings: Settings) -> None:
+        self.block, self._settings = block, settings
+        self._divisions: dict[Any, Division] = {}
+
+    def division(
+        self, values: Sequence[Any], kept: frozenset[Variable], as_example: Callable[[Any], Any]
+    ) -> Division:
+        """`kept` are the variables whose arrays must stay as they are, and get new ones instead."""
+        key = kept, *map(type, values)
+        if (division := self._divisions.get(key)) is None:
+            examples = list(map(as_example, values))
+            division = remember(self._divisions, key, self.divide(examples, kept))
+        return division
+
+    def divide(self, values: Sequence[Any], kept: frozenset[Variable] = frozenset()) -> Division:
+        block, graph = self.block, self.block.graph
+        for name, value in zip(graph.operands, values, strict=True):
+            if value is UNBOUND:
+                raise host_values.unbound(name)
+        inference = host_values.inference_for(graph, values)
+        types = list(map(inference.type_of, graph.outputs))
+        on_host = [n for n, type in enumerate(types) if type.is_host]
+        on_device = [n for n, type in enumerate(types) if not type.is_host]
+        needs_anchor = not any(map(is_array, values))
+        replaced = [variable for variable in block.written if variable in kept]
+        definition = self._definition(values, on_device, replaced, needs_anchor)
+        return Division(
+            [block.outputs[n] for n in on_host],
+            host_values.evaluator(graph, [graph.outputs[n] for n in on_host]),
+            Dispatcher(definition, *self._settings[1:]) if definition else None,
+            [(block.outputs[n], _is_python_float(types[n])) for n in on_device],
+            replaced,
+            needs_anchor,
+            Weak in map(type, values),
+        )
+
+    def _definition(
+        self,
+        values: Sequence[Any],
+        outputs: Sequence[int],
+        replaced: Sequence[Variable],
+        needs_anchor: bool,
+    ) -> Definition | None:
+        block, graph, builder = self.block, self.block.graph, SourceBuilder()
+        builder.most_nodes += len(graph.nodes)
+        operands = list(map(builder.operand, graph.operands))
+        if needs_anchor:
+            builder.operand(*unused_names(graph.operands, "anchor", 1))
+        pairs = zip(operands, values, strict=True)
+        nodes = [
+            builder.add(WEAKEN, (node,)) if type(value) is Weak else node for node, value in pairs
+        ]
+        roots = builder.inline(graph, nodes)
+        new_values = dict(zip(block.written, roots, strict=False))
+        results = [roots[len(new_values) + n] for n in outputs] + [
+            new_values.pop(v) for v in replaced
+        ]
+        writes = {block.inputs.index(variable): value for variable, value in new_values.items()}
+        if not (results or writes):
+            results = _for_checks(builder)
+        if not (results or writes):
+            return None
+        return GraphDefinition(self._settings.name, builder.finish(results, writes))
+
+
+def _for_checks(builder: SourceBuilder) -> list[Node]:
+    """Return an output for a block that only checks, since a kernel needs one."""
+    conditions = [node.args[0] for node in builder.assertions if "error" in node.attrs]
+    return [builder.add(CAST_LIKE, (condition, condition)) for condition in conditions[:1]]
+
+
+def _is_python_float(type: Any) -> bool:
+    return type.is_weak and not type.shape and type.dtype.kind in "fc"

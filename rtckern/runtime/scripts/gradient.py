@@ -1,0 +1,120 @@
+"""The gradient of a script that cannot be one graph. It runs the script, keeps what each block was
+given, and then calls the blocks' own gradients in reverse."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rtckern.errors import BadType
+from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.script import HostCall
+from rtckern.runtime.libraries import view_of
+from rtckern.runtime.op_calls import builtin_caller
+from rtckern.runtime.scripts.arrays import DeviceArrays
+from rtckern.runtime.scripts.host_values import Weak, is_array
+from rtckern.runtime.scripts.runner import Called, ScriptRunner
+from rtckern.runtime.view import Library
+
+
+class _Recorded(DeviceArrays):
+    """Nothing is written, and the results stay as the blocks gave them."""
+
+    is_in_place = False
+
+    def exported(self, value: Any) -> Any:
+        return value.array if type(value) is Weak else value
+
+    def close(self) -> None: ...
+
+    def moved(self, value: Any) -> Any:
+        """Return a number or an array as one that the script's kernels can take."""
+        view = view_of(value)
+        return self._copy_of(view) if self._are_copies or view.device is None else value
+
+    def published(self, array: Any) -> Any:
+        return self._exported(array)
+
+
+def gradients(
+    runner: ScriptRunner,
+    operands: Sequence[Any],
+    call: Any,
+    library: Any,
+    wrt: Sequence[int],
+    upstream: Sequence[Any],
+) -> list[Any]:
+    """Return the gradients for the operands at the positions in `wrt`."""
+    if any(
+        isinstance(step, HostCall) and step.what == "a view" for step in runner.script.all_steps()
+    ):
+        raise BadType(
+            "a view that outlives a loop's trip or a branch has no gradient; give it a .copy()"
+        )
+    arrays, tape = _Recorded(runner.script, operands, call, library), list[Called]()
+    inputs = arrays.operands
+    for position in wrt:
+        value = inputs[position]
+        if not is_array(value) and np.asarray(value).dtype.kind in "fc":
+            array = arrays.moved(value)
+            inputs[position] = array if isinstance(value, np.generic) else Weak(array)
+    targets = [value.array if type(value := inputs[n]) is Weak else value for n in wrt]
+    result = runner.run(arrays, (), tape.append, kept=frozenset(range(len(inputs))))
+    results = result if type(result) is tuple else (result,)
+    if len(results) != len(upstream):
+        raise BadType(
+            f"it has {len(results)} outputs, so its gradient takes as many upstream gradients"
+        )
+
+    sums: dict[int, Any] = {}
+
+    def add(array: Any, gradient: Any) -> None:
+        earlier = sums.get(id(array))
+        sums[id(array)] = gradient if earlier is None else _call("add", library, earlier, gradient)
+
+    for array, gradient in zip(results, upstream, strict=True):
+        if is_array(array):
+            add(array, _call("in_place", library, array, arrays.moved(gradient)))
+    active = _active(tape, targets)
+    while tape:
+        dispatcher, given, made = tape.pop()
+        seeds = [sums.pop(id(array), None) for array in made]
+        sources = {
+            name: value
+            for name, value in zip(dispatcher.definition.operands, given, strict=True)
+            if id(value) in active
+        }
+        unused = tuple(number for number, seed in enumerate(seeds) if seed is None)
+        if sources and len(unused) < len(seeds):
+            backward = dispatcher.gradient(tuple(sources), len(seeds), unused)
+            parts = backward.call([*given, *(0.0 if seed is None else seed for seed in seeds)], {})
+            for source, part in zip(
+                sources.values(), parts if type(parts) is tuple else [parts], strict=True
+            ):
+                add(source, part)
+
+    def gradient_of(target: Any) -> Any:
+        if id(target) in sums:
+            return arrays.published(sums[id(target)])
+        return arrays.published(
+            _call("zero", library, target if is_array(target) else arrays.moved(0.0))
+        )
+
+    return list(map(gradient_of, targets))
+
+
+def _active(tape: Sequence[Called], targets: Sequence[Any]) -> set[int]:
+    """Return the ids of the float arrays that depend on the targets."""
+    active = set(map(id, filter(_has_gradient, targets)))
+    for _, given, made in tape:
+        if not active.isdisjoint(map(id, given)):
+            active.update(map(id, filter(_has_gradient, made)))
+    return active
+
+
+def _has_gradient(value: Any) -> bool:
+    return is_array(value) and as_dtype(value.dtype).kind in "fc"
+
+
+def _call(name: str, library: Library, *operands: Any) -> Any:
+    return builtin_caller(name, library).call(operands, {})

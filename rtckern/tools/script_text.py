@@ -1,0 +1,56 @@
+"""Print a script's loops, branches and waits, each with the user's line."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+from rtckern.ir.lines import Line
+from rtckern.ir.script import Block, Branch, HostCall, Jump, Loop, Return, Scope, Script, Step
+
+_INDENT = "    "
+_WAITING = "wait for the device, and "
+
+
+def print_script(script: Script, lines_of: Callable[[Block], Sequence[str]]) -> list[str]:
+    """`lines_of` says what a block does on the device. One that does nothing there is left out."""
+    return list(_lines(script.steps, lines_of))
+
+
+def _lines(steps: Sequence[Step], lines_of: Callable[[Block], Sequence[str]]) -> Iterator[str]:
+    def indented(body: Sequence[Step]) -> list[str]:
+        return [_INDENT + line for line in _lines(body, lines_of)]
+
+    for step in steps:
+        match step:
+            case Block() if details := lines_of(step):
+                yield _headed("run", step.lines)
+                yield from (_INDENT + line for line in details)
+            case HostCall() if step.waits or step.has_effect:
+                what = step.what if step.has_effect else f"read {step.what}"
+                yield _headed(_WAITING * step.waits + what, [step.line])
+            case Branch():
+                yield _headed(_WAITING * step.waits + "branch", [step.line])
+                yield from indented(step.if_true)
+                if otherwise := indented(step.if_false):
+                    yield from ("else", *otherwise)
+            case Loop():
+                how = "until a jump" if step.count is None else "for a count"
+                yield _headed(f"loop on the host {how}", [step.line])
+                yield from indented(step.body)
+            case Scope():
+                yield from _lines(step.body, lines_of)
+            case Jump():
+                yield _headed(step.word, [step.line])
+            case Return():
+                yield "return"
+
+
+def _headed(words: str, lines: Sequence[Line | None]) -> str:
+    """Put one line's place and text after some words, or the places of several."""
+    by_file: dict[str, list[Line]] = {}
+    for line in filter(None, lines):
+        by_file.setdefault(os.path.basename(line.file), []).append(line)
+    places = "; ".join(
+        f"{file}:{', '.join(str(line.number) for line in each)}" for file, each in by_file.items()
+    )
+    text = f": {lines[0].text}" if len(lines) == 1 and lines[0] and lines[0].text else ""
+    return f"{words} ({places}){text}" if places else words
