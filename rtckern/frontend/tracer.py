@@ -341,6 +341,10 @@ class Tracer(NumpyMethods):
         if name in _DIVISIONS and isinstance(divisor, Tracer) and not divisor._type.is_host:
             self._trace.flow.require(divisor != 0, ZeroDivisionError("division by zero"))
         result = self._call(name, args, {}, as_operator=True)
+        if name == "power" and not result._type.is_host and result.dtype.kind == "f":
+            is_real = (result == result) | (args[0] != args[0]) | (args[1] != args[1])
+            error = ValueError("a power of a negative float would be complex; use np.power")
+            self._trace.flow.require(is_real, error)
         if isinstance(result, Tracer):
             result._cell.is_python_number = True
         return result

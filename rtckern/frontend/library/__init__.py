@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from rtckern.frontend.library import borrowed, counts, elements, windows
+from rtckern.frontend.library import borrowed, counts, elements, totals, windows
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **borrowed.FUNCTIONS,
     **counts.FUNCTIONS,
     **elements.FUNCTIONS,
+    **totals.FUNCTIONS,
     **windows.FUNCTIONS,
 }

@@ -10,11 +10,10 @@ import numpy as np
 from rtckern.frontend.library.common import Functions
 from rtckern.frontend.python.flow import current_flow
 
-_NAMES = """allclose append apply_over_axes array_equal array_split atleast_1d atleast_2d atleast_3d
-    column_stack cumulative_prod cumulative_sum diag_indices_from dsplit dstack fliplr flipud hstack
-    iscomplex iscomplexobj isreal isrealobj ix_ logspace matrix_transpose meshgrid outer polyadd
-    polyder polyint polysub resize rollaxis rot90 tril_indices_from triu_indices_from unstack
-    vsplit vstack""".split()
+_NAMES = """allclose apply_over_axes array_equal array_split atleast_1d atleast_2d atleast_3d
+    column_stack diag_indices_from dsplit dstack fliplr flipud hstack iscomplex iscomplexobj isreal
+    isrealobj ix_ logspace matrix_transpose meshgrid outer polyadd polyder polyint polysub resize
+    rollaxis rot90 tril_indices_from triu_indices_from unstack vsplit vstack""".split()
 _OF_LINALG = "diagonal", "matrix_transpose", "outer", "vector_norm"
 
 

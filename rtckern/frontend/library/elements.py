@@ -73,6 +73,11 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 @numpys
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate([array(arr), array(values)], axis)
+
+
+@numpys
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     values, axis = _along(arr, axis)
     if is_computed(obj) and obj.ndim:
@@ -280,38 +285,3 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     is_first = op("arange", x.size if N is None else N) == 0
     powers = np.cumprod(np.where(is_first, base.dtype.type(1), base), axis=1)
     return powers if increasing else powers[:, ::-1].copy()
-
-
-def _without_nan(a: Any, value: Any) -> Any:
-    return np.where(np.isnan(a), a.dtype.type(value), a) if a.dtype.kind in "fc" else a
-
-
-def _require_a_number(a: Any, axis: Any) -> None:
-    require(~np.isnan(a).all(axis).any(), ValueError("All-NaN slice encountered"))
-
-
-@numpys
-def nanprod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return np.prod(_without_nan(a, 1), axis, dtype, keepdims=keepdims)
-
-
-@numpys
-def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return np.cumsum(_without_nan(a, 0), axis, dtype)
-
-
-@numpys
-def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return np.cumprod(_without_nan(a, 1), axis, dtype)
-
-
-@numpys
-def nanargmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    _require_a_number(a, axis)
-    return np.argmax(_without_nan(a, -np.inf), axis, keepdims=keepdims)
-
-
-@numpys
-def nanargmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    _require_a_number(a, axis)
-    return np.argmin(_without_nan(a, np.inf), axis, keepdims=keepdims)

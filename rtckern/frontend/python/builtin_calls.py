@@ -60,7 +60,7 @@ def _len(value: Any) -> Any:
     if lists.is_open(value):
         return lists.length(value)
     if not isinstance(value, Tracer):
-        return len(value)
+        return len(lists.closed(value))
     length = value._length()
     length._cell.is_python_number = True
     return length
@@ -116,9 +116,7 @@ def _all(items: Any) -> Any:
 
 
 def on_closed_lists(function: Any, *args: Any, **keywords: Any) -> Any:
-    if any(map(lists.is_open, args)):
-        raise lists.unsupported(f"{function.__name__}() here")
-    return function(*args, **keywords)
+    return function(*map(lists.closed, args), **keywords)
 
 
 def _reversed(sequence: Any) -> Any:
@@ -183,6 +181,8 @@ def is_same(first: Any, second: Any) -> Any:
 
 def is_in(value: Any, container: Any) -> Any:
     """Return `value in container`."""
+    if lists.is_open(container):
+        return current_flow().in_trace(sequences.contains)(container, value)
     if isinstance(container, Tracer):
         return as_bool((container == value).any())
     if type(container) not in (list, tuple, set, range) or not (
@@ -213,7 +213,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     all: _all,
     reversed: _reversed,
     warnings.warn: _warn,
-    **{each: partial(on_closed_lists, each) for each in (enumerate, zip, sorted, set, iter)},
     **{
         each: partial(each_run, each)
         for each in (print, *(getattr(logging, name) for name in _LEVELS))

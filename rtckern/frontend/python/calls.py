@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import starmap
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ _TAKE_LISTS = frozenset(
         polyval choose ravel_multi_index histogramdd broadcast_shapes result_type""".split()
 )
 _OF_NUMBERS = "datetime", "decimal", "fractions", "statistics"  # modules that take no tracer
+# These do not look into what they are given, or else ask for the frame that calls them.
+_ONLY_HOLD = list, tuple, dict, str, setattr, SimpleNamespace, super, locals, globals, vars, eval
 _RANDOM, _SEEDED = ("numpy.random", "random"), ("default_rng", "RandomState", "Random")
 _CHANGING = time.time, time.perf_counter, time.monotonic, time.process_time, os.urandom, open, input
 
@@ -52,6 +55,8 @@ def callee(function: Any) -> Any:
     is_bound = kind is MethodType or kind is BuiltinFunctionType
     if is_bound and (method := _for_method(function, function.__self__)) is not None:
         return method
+    if kind is np.vectorize:
+        return partial(_call_vectorized, function)
     if kind is partial:
         return partial(callee(function.func), *function.args, **function.keywords)
     if not (issubclass(kind, _FUNCTIONS) or kind.__name__ == _COMPILED_BY_CYTHON):
@@ -64,17 +69,27 @@ def callee(function: Any) -> Any:
         return _REPLACED[function]
     if kind is FunctionType and ownership.is_users(function):
         return _shadow_of(function)
+    return function if ownership.is_users(function) else _for_library(function)
+
+
+def _for_library(function: Any) -> Any:
     module = getattr(function, "__module__", None) or ""
+    owner, is_class = getattr(function, "__self__", None), isinstance(function, type)
     if getattr(function, "__name__", "") in _SEEDED and module.startswith(_RANDOM):
         return partial(_seeded, function)
-    if kind is type and issubclass(function, np.number | np.bool_):
+    if is_class and issubclass(function, np.number | np.bool_):
         return partial(_as_scalar_type, function)
+    if type(function) is np.ufunc or module.partition(".")[0] in ("numpy", "scipy"):
+        return function if is_class else partial(_call_numpy, function)
     if module in _OF_NUMBERS:
         return partial(_on_known_numbers, function)
-    is_numpys = kind is np.ufunc or module.partition(".")[0] in ("numpy", "scipy")
-    return (
-        partial(_call_numpy, function) if is_numpys and not isinstance(function, type) else function
-    )
+    is_joining = type(owner) is str and function.__name__ in ("format", "join")
+    is_error = is_class and issubclass(function, BaseException)
+    if function in _ONLY_HOLD or type(owner) in (list, dict) or is_joining or is_error:
+        return function
+    lists.closed(owner)
+    is_pythons = module in sys.stdlib_module_names or type(function) is BuiltinFunctionType
+    return partial(builtin_calls.on_closed_lists, function) if is_pythons else function
 
 
 def counted(function: Any) -> Any:
@@ -204,6 +219,20 @@ def _joined(function: Any, arrays: Any, axis: Any = 0) -> Any:
     return current_flow().in_trace(sequences.concatenated)(arrays, shape, zero)
 
 
+def _call_vectorized(function: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
+    if not has_tracer(args) or keywords or function.signature or function.excluded:
+        return function(*args, **keywords)
+    arrays = _call_numpy(np.broadcast_arrays, *args)
+    dtype = function.otypes and function.otypes[0]
+    return current_flow().in_trace(sequences.vectorized)(function.pyfunc, arrays, dtype)
+
+
+def _errstate(**settings: Any) -> Any:
+    if not {"raise", "call"}.isdisjoint(settings.values()):
+        raise BadType("a kernel reports no floating-point error; test the result with np.isfinite")
+    return np.errstate(**settings)
+
+
 def _call_method(method: Any, /, *args: Any, **keywords: Any) -> Any:
     return creation.adopted(method(*args, **keywords), (method.__self__, args, keywords))
 
@@ -240,4 +269,5 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     },
     **{each: partial(_with_callee_first, each) for each in (map, filter, reduce, starmap)},
     contextlib.suppress: _suppress,
+    np.errstate: _errstate,
 }

@@ -65,14 +65,14 @@ def _progression(start: Any, step: Any, position: Any) -> Any:
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if (inner := as_counted(iterable)) is None:
-        return enumerate(iterable, start)
+        return enumerate(lists.closed(iterable), start)
     return Counted(inner.count, lambda n: (_progression(start, 1, n), inner.item_at(n)))
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     each = [counted for counted in map(as_counted, iterables) if counted]
     if not each or len(each) < len(iterables):
-        return zip(*iterables, strict=strict)
+        return zip(*map(lists.closed, iterables), strict=strict)
     for other in each[1:] if strict else ():
         error = ValueError("zip() was given iterables of different lengths")
         current_flow().require(larger(other.count, 0) == larger(each[0].count, 0), error)
@@ -98,7 +98,7 @@ def _plain(number: Any) -> Any:
 def _product(*iterables: Any, repeat: int = 1) -> Any:
     each = [counted for counted in map(as_counted, iterables) if counted]
     if not each or len(each) < len(iterables):
-        return itertools.product(*iterables, repeat=repeat)
+        return itertools.product(*map(lists.closed, iterables), repeat=repeat)
     return _all_choices(each * repeat)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from rtckern.errors import BadType, Error, NotIterable
 from rtckern.frontend.frames import line_of_error, users_line
 from rtckern.frontend.python.merging import Merger, is_leaf
-from rtckern.frontend.python.packing import Packer, Texts
+from rtckern.frontend.python.packing import UNKNOWN_TEXT, Packer, Texts
 from rtckern.frontend.python.shadows import NeedsOperands, Shadows
 from rtckern.frontend.python.state import Path, Snapshot, are_same
 from rtckern.frontend.script.variation import FIXED, Site, Variation
@@ -173,6 +173,8 @@ class Flow(ABC):
             for owner, key, new in self.shadows.assignments()
         ]
         build = packer.pack(value)
+        if packer.has_stand_ins_text:
+            raise BadType(UNKNOWN_TEXT)
 
         def finish(*values: Any) -> Any:
             for owner, key, new in assignments:

@@ -18,13 +18,14 @@ from rtckern.frontend.python.branches import (
 from rtckern.frontend.python.builtin_calls import formatted, is_in, is_same
 from rtckern.frontend.python.calls import callee, counted
 from rtckern.frontend.python.flow import Try, current_flow
+from rtckern.frontend.python.lists import closed
 from rtckern.frontend.python.loops import Loop
 from rtckern.frontend.python.subscripts import indexed
 
 __all__ = [
-    "Frame", "Loop", "Try", "both", "branch", "callee", "caught", "chained", "chosen", "collected",
-    "counted", "either", "formatted", "holder", "indexed", "is_in", "is_not_in", "is_other",
-    "is_same", "negated", "raise_if", "raised",
+    "Frame", "Loop", "Try", "both", "branch", "callee", "caught", "chained", "chosen", "closed",
+    "collected", "counted", "either", "formatted", "holder", "indexed", "is_in", "is_not_in",
+    "is_other", "is_same", "negated", "raise_if", "raised",
 ]  # fmt: skip
 
 

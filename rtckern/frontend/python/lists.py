@@ -19,10 +19,11 @@ from rtckern.frontend.python.merging import (
     held_in,
     variable_tracer,
 )
-from rtckern.frontend.python.packing import shaped_like
+from rtckern.frontend.python.packing import UNKNOWN_TEXT, has_token, shaped_like
 from rtckern.frontend.script.variation import DATA, Facet, Variation
 from rtckern.frontend.tracer import brought_to_host
 from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.lines import located
 from rtckern.ir.script import Appended, HostCall, Variable
 from rtckern.ir.types import Type
 from rtckern.ops.rules import promote
@@ -95,6 +96,17 @@ def popped(values: list[Any], position: Any = -1) -> Any:
         raise unsupported("pop() from its middle")
     value = item(values, position)
     values[:] = item(values, slice(-1) if position else slice(1, None))
+    return value
+
+
+def closed(value: Any) -> Any:
+    """Return a value that Python is about to look into by itself. It must hold no placeholder."""
+    if type(value) is str and has_token(value):
+        raise BadType(UNKNOWN_TEXT)
+    if is_open(value):
+        kinds = [kind for part in value if type(part) is Items for kind in flattened(part.model)]
+        causes = Variation.of_all(kind.varies for kind in kinds if kind).causes
+        current_flow().trace.decisions.unroll(causes, located(unsupported("this"), users_line()))
     return value
 
 

@@ -16,6 +16,7 @@ from rtckern.frontend.python.branches import branch
 from rtckern.frontend.python.counting import Counted, as_counted
 from rtckern.frontend.python.flow import Construct, DeadEnd
 from rtckern.frontend.python.joins import Head, Join
+from rtckern.frontend.python.lists import closed
 from rtckern.frontend.python.merging import held_in
 from rtckern.frontend.script.builder import Region
 from rtckern.frontend.script.variation import FIXED, Facet, Variation
@@ -52,7 +53,7 @@ class Loop(Construct):
         if counted is None:
             if isinstance(items, Counted) and self._site in self._decisions.unrolled:
                 self._limit(operator.index(items.count))
-            yield from self._unrolled(items)
+            yield from self._unrolled(closed(items))
         elif self._is_short(counted.count):
             count = operator.index(counted.count)
             yield from self._unrolled(items, count, partial(self._staged, counted))

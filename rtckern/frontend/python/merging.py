@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rtckern.errors import BadType
 from rtckern.frontend.aliasing import VariableCell
 from rtckern.frontend.frames import users_line
 from rtckern.frontend.host_calls import variable_of
@@ -52,6 +53,9 @@ class Items:
 
     variable: Variable | None
     model: Any
+
+    def __repr__(self) -> str:
+        raise BadType("a list that a loop or a branch appends to has no text; print it by itself")
 
 
 OPAQUE: Any = object()  # in a model, anything that no variable can hold

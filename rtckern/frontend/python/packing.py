@@ -24,6 +24,10 @@ from rtckern.util.pytree import MAX_DEPTH
 Build = Callable[[Sequence[Any]], Any]
 
 _TOKEN = re.compile(r"<traced value (\d+)>")
+UNKNOWN_TEXT = (
+    "the text of a value that is only known as the function runs can be made by str() or format(), "
+    "and printed, logged, raised or returned, but not used otherwise"
+)
 
 
 class Texts:
@@ -65,11 +69,7 @@ class Texts:
 
     def refuse_unused(self) -> None:
         for line in self._unused.values():
-            refusal = BadType(
-                "the text of a value that is only known as the function runs can be printed, "
-                "logged, raised or returned, but not used otherwise"
-            )
-            raise located(refusal, line)
+            raise located(BadType(UNKNOWN_TEXT), line)
 
 
 def has_token(text: str) -> bool:
@@ -83,6 +83,7 @@ class Packer:
         self._trace, self._texts, self._owners = trace, texts, owners
         self.variables: list[Variable] = []
         self.has_device_values = False
+        self.has_stand_ins_text = False  # which is what `repr` gives
 
     def pack(self, value: Any, *, keeps_views: bool = False, depth: int = 0) -> Build:
         kind = type(value)
@@ -96,6 +97,7 @@ class Packer:
                 for piece in self._texts.taken_from(value)
             ]
             return lambda values: "".join(piece(values) for piece in pieces)
+        self.has_stand_ins_text |= kind is str and "<traced " in value
         if id(value) in self._owners:
             return self.owner(self._owners[id(value)])
         if not has_parts(value):

@@ -125,8 +125,22 @@ class _Expressions(ast.NodeTransformer):
             ):
                 node.args = [ast.copy_location(ast.ListComp(items.elt, items.generators), items)]
         self.generic_visit(node)
+        _close_starred(node)
         node.func = _expression("hooks.callee(F)", node.func, F=node.func)
         return node
+
+    def _close_a_field(self, node: Any) -> Any:
+        """Rewrite what Python is left to iterate over, or to test, by itself."""
+        self.generic_visit(node)
+        field = next(name for name in ("iter", "test", "value") if hasattr(node, name))
+        setattr(node, field, _closed(getattr(node, field)))
+        return node
+
+    visit_comprehension = visit_For = visit_If = visit_While = visit_YieldFrom = _close_a_field
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        unpacks = any(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
+        return self._close_a_field(node) if unpacks else self.generic_visit(node)
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
@@ -166,7 +180,7 @@ class _Expressions(ast.NodeTransformer):
             return _comparison(node, node.left, node.ops[0], node.comparators[0])
         if not _can_wait(*node.comparators):
             return node
-        left, right = ast.Name("_rk_left", ast.Load()), ast.Name("_rk_right", ast.Load())
+        left, right = _expression("_rk_left", node), _expression("_rk_right", node)
         link = "(lambda _rk_left, _rk_right: C, lambda: V)"
         links = [
             _expression(link, node, C=_comparison(node, left, op, right), V=value)
@@ -204,6 +218,7 @@ class _Expressions(ast.NodeTransformer):
             return self.visit(node)
         is_nest = any(_is_named(node.func, name) for name in ("enumerate", "zip", "reversed"))
         node.args = [self._iterable(arg) if is_nest else self.visit(arg) for arg in node.args]
+        _close_starred(node)
         node.keywords = list(map(self.visit, node.keywords))
         node.func = _expression("hooks.counted(F)", node.func, F=self.visit(node.func))
         return node
@@ -290,7 +305,7 @@ if {name}.takes(False):
         return node
 
     def visit_Match(self, node: ast.Match) -> Any:
-        node.subject = self.visit(node.subject)
+        node.subject = _closed(self.visit(node.subject))
         for case in node.cases:
             case.body = self.of(case.body)
         return node
@@ -299,8 +314,18 @@ if {name}.takes(False):
 def _comparison(place: ast.AST, left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
     hook = {ast.Is: "is_same", ast.IsNot: "is_other", ast.In: "is_in", ast.NotIn: "is_not_in"}
     if type(op) not in hook:
-        return ast.copy_location(ast.Compare(left, [op], [right]), place)
+        return ast.copy_location(ast.Compare(_closed(left), [op], [_closed(right)]), place)
     return _expression(f"hooks.{hook[type(op)]}(V, R)", place, V=left, R=right)
+
+
+def _closed(value: ast.expr) -> ast.expr:
+    return _expression("hooks.closed(V)", value, V=value)
+
+
+def _close_starred(call: ast.Call) -> None:
+    for arg in call.args:
+        if isinstance(arg, ast.Starred):
+            arg.value = _closed(arg.value)
 
 
 def _can_wait(*nodes: ast.AST) -> bool:

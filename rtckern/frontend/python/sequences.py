@@ -62,3 +62,20 @@ def mapped(function: Any, rows: Any, args: Any, keywords: Any) -> Any:
     for number in range(1, len(rows)):
         results[number] = function(rows[number], *args, **keywords)
     return results
+
+
+def contains(items: Any, value: Any) -> bool:
+    for item in items:  # noqa: SIM110  # `any` would be given a generator, which has no hooks
+        if item == value:
+            return True
+    return False
+
+
+def vectorized(function: Any, arrays: Sequence[Any], dtype: Any) -> Any:
+    """Call a function on each element, as Python's own number."""
+    flat = [array.ravel() for array in arrays]
+    first = np.asarray(function(*[vector[0].item() for vector in flat]), dtype)
+    results = np.zeros(len(flat[0]), first.dtype)
+    for number in range(len(results)):
+        results[number] = function(*[vector[number].item() for vector in flat])
+    return results.reshape(arrays[0].shape)

@@ -21,7 +21,8 @@ def indexed(container: Any) -> Any:
         return _OfArray(container)
     if kind in (list, tuple):
         return _OfSequence(container)
-    return _OfTrick(container) if kind.__module__.endswith("index_tricks_impl") else container
+    is_trick = kind.__module__.endswith("index_tricks_impl")
+    return _OfTrick(container) if is_trick else lists.closed(container)
 
 
 def _open_tracers(tree: Any) -> list[Tracer]:

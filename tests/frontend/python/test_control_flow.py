@@ -213,6 +213,10 @@ def caught(x):
     return x * scale
 
 
+def vectorized(x):
+    return np.vectorize(_clipped)(x, 0.5)
+
+
 def texts(x):
     return f"{x.max():.2f} of {len(x)}", "%d" % x.argmax()  # noqa: UP031
 
@@ -221,7 +225,8 @@ PROGRAMS = [
     if_elif_else, early_return, logic, helpers_branch, newton, break_continue_else,
     return_from_a_nest, triangular_slices, swapped_buffers, counts_from_data, iterators, builtins,
     of_math, appended, comprehensions, weak_numbers, starts_as_none, aliases, state_in_a_dict,
-    tables_by_counter, growing, indexes_by_a_list, with_a_stack, caught, texts,
+    tables_by_counter, growing, indexes_by_a_list, with_a_stack, caught,
+    vectorized, texts,
 ]  # fmt: skip
 
 
@@ -350,6 +355,44 @@ def test_a_refusal_names_the_line(function, offset, match):
     line = function.__code__.co_firstlineno + offset
     with refused(TypeError, rf"(?s){match}.*test_control_flow\.py\D+{line}\b"):
         rk.fuse(function).explain(UP)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda items: items == [],
+        lambda items: len(dict.fromkeys(items, 1)),
+        lambda items: np.fromiter((1 for _ in items), float),
+        lambda items: len(list(itertools.pairwise(items))),
+        lambda items: math.hypot(*items),
+        lambda items: sorted(items)[-1],
+    ],
+)
+def test_what_python_does_to_a_grown_list_is_right_or_refused(target, use):
+    def function(x, step):
+        items = []
+        for i in range(40):
+            x = x + 1
+            if i % step == 0:
+                items.append(i)
+        return x, use(items)
+
+    check(function, (UP, 3))
+    with refused(TypeError, "a loop or a branch has appended to"):
+        rk.fuse(function)(UP, UP[2:3])
+
+
+@pytest.mark.parametrize(
+    "use", [lambda v: (s := str(v), len(s)), lambda v: repr(v), lambda v: f"{v:.0f}" == "1"]
+)
+def test_the_text_of_a_value_cannot_be_looked_into(use):
+    with refused(TypeError, "the text of a value"):
+        rk.fuse(lambda x: use(x[0])).explain(UP)
+
+
+def test_a_power_that_python_would_make_complex_is_an_error(target):
+    with pytest.raises(ValueError, match="complex"):
+        check(lambda x: float(x[0]) ** 0.5, (UP,))(DOWN)
 
 
 def test_explain_shows_loops_branches_and_waits():
