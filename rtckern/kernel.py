@@ -66,11 +66,6 @@ class Kernel:
             return torch_compile().call(self._entry, operands, keywords)
         return self._dispatcher.call(operands, keywords)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        """Bind a function that takes `self`, as a method is bound. No other kernel is."""
-        is_method = self._function is not None and self.args[:1] in (("self",), ("cls",))
-        return MethodType(self, instance) if is_method and instance is not None else self
-
     def foreach(self, /, *operands: Any, **keywords: Any) -> Any:
         """Call the kernel for each position in lists of arrays, using only a few launches.
 
@@ -157,6 +152,17 @@ class Kernel:
         Kernel.__init__(self, caller_of(definition, DEVICE_ARRAYS, state["fast_math"]))
 
 
+class _Method(Kernel):
+    """A function that takes `self`, and is bound as a method is. No other kernel has `__get__`,
+    because some versions of Dynamo cannot read an instance's attribute that does."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return object.__new__, (Kernel,), self.__getstate__()
+
+
 Kernel.__module__ = "rtckern"  # what pickles name, so that this file is free to move
 
 
@@ -199,7 +205,9 @@ def fuse(expression: Any = None, *, args: Any = None, fast_math: bool = False) -
 
 
 def _kernel(definition: Definition, fast_math: bool) -> Kernel:
-    return Kernel(caller_of(definition, DEVICE_ARRAYS, bool(fast_math)))
+    is_function = isinstance(definition, FunctionDefinition)
+    kind = _Method if is_function and definition.operands[:1] in (("self",), ("cls",)) else Kernel
+    return kind(caller_of(definition, DEVICE_ARRAYS, bool(fast_math)))
 
 
 def _call_foreach(dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -200,7 +200,7 @@ def test_an_update_that_numpy_refuses_is_refused(target):
         ("np.diagonal(x)[0] = 1", ValueError, "read-only"),
         ("t = x + x.T; t.reshape(-1)[0] = 1; x[...] = t", ValueError, "view or a copy"),
         ("x.sum()[...] = 1", TypeError, "is a number"),
-        ("np.zeros((4, 4))[:] = x", TypeError, "define it in a file"),
+        ("np.zeros((4, 4))[:] = x", TypeError, "has no data"),
     ],
 )
 def test_a_refused_call_writes_nothing(target, line, kind, message):

@@ -246,7 +246,8 @@ _BITWISE = "and or xor lshift rshift".split()
 # Uses of each public attribute of `ndarray`, and of each protocol that it has.
 NDARRAY = {
     **{name: [f"x.{name}"] for name in "T mT dtype itemsize nbytes ndim shape size".split()},
-    **{name: [f"x.{name}"] for name in "base ctypes data device strides".split()},
+    **{name: [f"x.{name}"] for name in "base ctypes data strides".split()},
+    "device": ["isinstance(x.device, str)"],
     "flags": ["x.flags.c_contiguous", "x.T.flags.f_contiguous"],
     "flat": ["x.flat[3:7]"],
     "tolist": ["x[0, 0].tolist()"],

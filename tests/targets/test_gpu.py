@@ -98,11 +98,14 @@ def test_dask_arrays_of_cupy_chunks(cupy):
     np.testing.assert_allclose(rk.mean(place(x), axis=0).compute().get(), x.mean(0), rtol=1e-15)
 
 
-def test_other_libraries_device_arrays_are_no_constants(torch, cupy):
+def test_other_libraries_device_arrays_in_a_closure_are_operands(torch, cupy):
     for array in (torch.ones(4, device="cuda"), cupy.ones(4)):
-        for function in (lambda x: x * array, lambda x: array * x):  # noqa: B023
-            with refused(TypeError, "^a fused function met.*device array.*make it a parameter"):
-                rk.fuse(function)(np.ones(4))
+        kernel = rk.fuse(lambda x: array * x)  # noqa: B023
+        for value in (2, 3, 4):
+            array[:] = value
+            assert kernel(array + 1).tolist() == [value * (value + 1)] * 4
+        with refused(ValueError, "must be in one place"):
+            kernel(np.ones(4))
 
 
 def test_the_first_array_decides_the_kind(torch, cupy):

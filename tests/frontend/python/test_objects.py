@@ -126,6 +126,8 @@ def test_a_method(target):
     for dt in (0.1, 0.1, 0.2, 0.1, 0.3):
         assert_alike(ours.advance(dt), theirs.advance(dt))
         assert_alike(vars(ours), vars(theirs))
+    loaded = pickle.loads(pickle.dumps(Fused.advance))
+    assert_alike(loaded(Body(**vars(ours)), 0.1), theirs.advance(0.1))
     bound = rk.fuse(Body(X.copy(), Y.copy()).advance)
     assert_alike(bound(0.1), Body(X.copy(), Y.copy()).advance(0.1))
 
