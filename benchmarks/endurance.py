@@ -7,11 +7,11 @@ import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import rtckern as rk
+from benchmarks.timing import resident_bytes
 from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.gpu import gpus_in_use
 
@@ -23,7 +23,7 @@ def _memory(options):
     """The process's resident memory, and what the driver counts as used on its GPUs, in MiB."""
     gc.collect()
     rk.synchronize()
-    resident, used = int(Path("/proc/self/statm").read_text().split()[1]) * 4096, 0
+    resident, used = resident_bytes(), 0
     for gpu in gpus_in_use():
         with gpu.context.current():
             free, total = call("cuMemGetInfo")

@@ -1,15 +1,12 @@
 """Twenty steps of the heat equation, in several spellings, beside one step."""
 
-import os
 import statistics
-import tempfile
 import time
 
 import numpy as np
 
 import rtckern as rk
-from benchmarks.timing import Row, microseconds
-from rtckern.runtime import binaries
+from benchmarks.timing import Row, empty_caches, microseconds
 
 _SHAPE = 4096, 8192  # 128 MiB of float32
 _STEPS = 20
@@ -60,15 +57,11 @@ def _fused(loop, steps):
 
 def _first_call(loop, steps, u):
     """Return the milliseconds to the first result, with empty caches."""
-    kept = os.environ.copy()
-    with tempfile.TemporaryDirectory() as os.environ["RTCKERN_CACHE_DIR"]:
-        binaries._functions.clear()
+    with empty_caches():
         start = time.perf_counter()
         _fused(loop, steps)(u)
         rk.synchronize()
         seconds = time.perf_counter() - start
-    os.environ.clear()
-    os.environ.update(kept)
     return 1000 * seconds
 
 

@@ -1,10 +1,16 @@
 """How everything is timed, and the memory's own speed."""
 
+import os
 import statistics
+import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from unittest import mock
 
 import rtckern as rk
+from rtckern.runtime import binaries
 from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.gpu import gpu
 
@@ -43,3 +49,15 @@ def copy_rate():
             lambda: call("cuMemcpyDtoDAsync", target._pointer, source._pointer, size, 0)
         )
     return 2 * size / each
+
+
+@contextmanager
+def empty_caches():
+    with tempfile.TemporaryDirectory() as folder:
+        binaries._functions.clear()
+        with mock.patch.dict(os.environ, RTCKERN_CACHE_DIR=folder):
+            yield
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
