@@ -48,14 +48,12 @@ def _row(loop, steps):
     before = resident_bytes()
     trip = _seconds(kernel, x, steps) / steps
     growth = resident_bytes() - before
-    return Row(
-        f"{loop.__name__}, {steps:,} trips",
-        {
-            "compiling, in ms": 1e3 * compiling,
-            "a trip, in µs": 1e6 * trip,
-            "growth, in KiB": growth / 1024,
-        },
-    )
+    figures = {
+        "compiling, in ms": 1e3 * compiling,
+        "a trip, in µs": 1e6 * trip,
+        "growth, in KiB": growth / 1024,
+    }
+    return Row(f"{loop.__name__}, {steps:,} trips", figures)
 
 
 def host_loops(run):

@@ -129,10 +129,6 @@ class Library(ABC):
         """Return what must take a call on these arrays, if the library is tracing them."""
         return None
 
-    def is_replayed(self, arrays: Sequence[Any]) -> bool:
-        """Tell whether it records a call on these arrays for a graph that stands for the Python."""
-        return False
-
     def example_of(self, number: Any) -> Any:
         """Return a value that a symbolic size or scalar may have, without tying a graph to it."""
         return number

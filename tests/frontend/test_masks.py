@@ -81,6 +81,7 @@ def shrinking(x, y):
         shrinking,
         lambda x, y: x[x > 0] + 1,
         lambda x, y: x[x > 100],
+        lambda x, y: np.convolve(x[x > 0], y[0], "same"),
         lambda x, y: x[:, y[0] > 0],
         lambda x, y: np.nonzero(x > 0),
         lambda x, y: y[np.where(x > 0)],

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.lib import stride_tricks
 
 from rtckern.errors import BadValue
-from rtckern.frontend.library.common import Functions, array, op, standing_for
+from rtckern.frontend.library.common import Functions, array, op, require, standing_for
+from rtckern.frontend.python.flow import current_flow
 
 FUNCTIONS: Functions = {}
 
@@ -15,27 +16,31 @@ numpys = standing_for(FUNCTIONS)
 
 @numpys
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    signal, weights = _vectors(a, v)
-    if weights.size > signal.size:
-        signal, weights = weights, signal
-    return _slid(signal, weights[::-1], mode)
+    return current_flow().in_trace(_convolved)(*_vectors(a, v), mode)
 
 
 @numpys
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    signal, weights = _vectors(a, v)
-    weights = weights.conj()
-    return (
-        _slid(weights, signal, mode)[::-1].copy()
-        if weights.size > signal.size
-        else _slid(signal, weights, mode)
-    )
+    return current_flow().in_trace(_correlated)(*_vectors(a, v), mode)
+
+
+def _convolved(signal: Any, weights: Any, mode: str) -> Any:
+    if weights.size > signal.size:
+        return _slid(weights, signal[::-1], mode)
+    return _slid(signal, weights[::-1], mode)
+
+
+def _correlated(signal: Any, weights: Any, mode: str) -> Any:
+    if weights.size > signal.size:
+        return _slid(weights.conj(), signal, mode)[::-1].copy()
+    return _slid(signal, weights.conj(), mode)
 
 
 def _vectors(*given: Any) -> list[Any]:
     vectors = [vector if vector.ndim else vector[None] for vector in map(array, given)]
-    if any(vector.ndim != 1 or not vector.size for vector in vectors):
-        raise BadValue("convolve and correlate take vectors that are not empty")
+    for vector in vectors:
+        error = BadValue("convolve and correlate take vectors that are not empty")
+        require(vector.ndim == 1 and vector.size > 0, error)
     dtype = np.result_type(*vectors)
     return [vector.astype(dtype, copy=False) for vector in vectors]
 

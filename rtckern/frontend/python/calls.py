@@ -1,12 +1,16 @@
 """Choose what to call in the place of each function that rewritten code calls."""
 
 import contextlib
+import io
 import os
 import sys
 import time
+import weakref
 from collections.abc import Callable
+from datetime import date, datetime
 from functools import partial, reduce
 from itertools import starmap
+from operator import attrgetter
 from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -27,7 +31,7 @@ from rtckern.frontend.python import (
 )
 from rtckern.frontend.python.counting import COUNTING
 from rtckern.frontend.python.flow import current_flow
-from rtckern.frontend.python.shadows import OUTLIVING_GENERATOR
+from rtckern.frontend.python.shadows import OUTLIVING_GENERATOR, unwatched
 from rtckern.frontend.tracer import Tracer, has_tracer
 from rtckern.util.pytree import leaves, map_leaves
 
@@ -45,7 +49,10 @@ _OF_NUMBERS = "datetime", "decimal", "fractions", "statistics"  # modules that t
 # These do not look into what they are given, or else ask for the frame that calls them.
 _ONLY_HOLD = list, tuple, dict, str, setattr, SimpleNamespace, super, locals, globals, vars, eval
 _RANDOM, _SEEDED = ("numpy.random", "random"), ("default_rng", "RandomState", "Random")
-_CHANGING = time.time, time.perf_counter, time.monotonic, time.process_time, os.urandom, open, input
+_CHANGING = (
+    *attrgetter("time", "time_ns", "perf_counter", "monotonic", "process_time")(time),
+    *(os.urandom, os.getenv, open, input, np.load, np.loadtxt, np.fromfile),
+)
 
 
 def callee(function: Any) -> Any:
@@ -60,6 +67,8 @@ def callee(function: Any) -> Any:
     if kind is partial:
         return partial(callee(function.func), *function.args, **function.keywords)
     if not (issubclass(kind, _FUNCTIONS) or kind.__name__ == _COMPILED_BY_CYTHON):
+        if kind is weakref.ref:
+            raise unwatched(function)
         call = getattr(kind, "__call__", None)  # noqa: B004  # it is wanted, and not only tested for
         is_users = type(call) is FunctionType and ownership.is_users(call)
         return MethodType(callee(call), function) if is_users else function
@@ -109,6 +118,11 @@ def _for_method(method: Any, owner: Any) -> Any:
         return partial(lists.popped, owner)
     if type(owner) is np.ndarray:
         return partial(_call_method, method)
+    if issubclass(type(owner), io.IOBase) and method.__name__ in ("write", "flush"):
+        return partial(builtin_calls.each_run, method)
+    is_clock = (owner is datetime or owner is date) and method.__name__ in ("now", "today")
+    if is_clock or owner is os.environ or current_flow().shadows.is_unwatched(owner):
+        return partial(_refuse_changing, method)
     if issubclass(type(owner), Tracer) or not ownership.is_generator_of_numbers(owner):
         return None
     is_global = any(
@@ -263,10 +277,7 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     **builtin_calls.FUNCTIONS,
     **creation.FUNCTIONS,
     **{each: partial(_converting, each) for each in (np.array, np.asarray, np.asanyarray)},
-    **{
-        each: partial(_refuse_changing, each)
-        for each in (*_CHANGING, np.load, np.loadtxt, np.fromfile)
-    },
+    **{each: partial(_refuse_changing, each) for each in _CHANGING},
     **{each: partial(_with_callee_first, each) for each in (map, filter, reduce, starmap)},
     contextlib.suppress: _suppress,
     np.errstate: _errstate,

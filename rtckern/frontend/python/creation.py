@@ -81,8 +81,10 @@ def adopted(result: Any, given: Any) -> Any:
 
 
 def by_index_trick(trick: Any, key: Any) -> Any:
+    is_grid = trick is np.mgrid or trick is np.ogrid
+    key = tuple(key) if is_grid and type(key) is list else key
     parts = key if type(key) is tuple else (key,)
-    if trick is np.mgrid or trick is np.ogrid:
+    if is_grid:
         grid = partial(_grid, is_dense=trick is np.mgrid, is_lone=type(key) is not tuple)
         return created(
             grid, lambda *parts: trick[parts if type(key) is tuple else parts[0]], *parts

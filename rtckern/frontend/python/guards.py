@@ -103,7 +103,7 @@ class _Writer:
             self._aliases.append(place)
         elif role in (Role.OPERAND, Role.WRAPPER):
             self.fail_if(f"type({name}) is not {self._constant(value)}")
-        elif role in (Role.CONSTANT, Role.WATCHED):
+        elif role in (Role.CONSTANT, Role.WATCHED, Role.OPAQUE):
             constant = self._constant(value)
             self.fail_if(f"{name} is not {constant} and not equal({name}, {constant})")
         elif role is Role.TABLE:
@@ -150,8 +150,8 @@ class _Writer:
         name, constant = self.variable(place), self._constant(key)
         if place.role is Role.NAMESPACE:
             return f"{name}.get({constant}, MISSING)"
-        if place.role is not Role.CONTAINER:
-            return f"{name}.{key}"  # one of the few attributes that a capture asks for
+        if place.role is not Role.CONTAINER:  # only an opaque object's keys are the user's text
+            return f"getattr({name}, {constant})" if place.role is Role.OPAQUE else f"{name}.{key}"
         kind = place.value.kind
         if issubclass(kind, tuple | list | dict):
             return f"{name}[{constant}]"

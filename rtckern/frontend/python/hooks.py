@@ -1,6 +1,7 @@
 """All that rewritten code calls, by the names that `rewrite.py` uses."""
 
 import sys
+from types import ModuleType
 from typing import Any
 
 from rtckern.frontend.python import objects, sequences
@@ -20,6 +21,7 @@ from rtckern.frontend.python.calls import callee, counted
 from rtckern.frontend.python.flow import Try, current_flow
 from rtckern.frontend.python.lists import closed
 from rtckern.frontend.python.loops import Loop
+from rtckern.frontend.python.shadows import unwatched
 from rtckern.frontend.python.subscripts import indexed
 
 __all__ = [
@@ -40,6 +42,8 @@ def collected(items: Any, values_for: Any) -> list[Any]:
 
 
 def holder(value: Any) -> Any:
+    if type(value) is ModuleType and current_flow().shadows.is_unwatched(value):
+        raise unwatched(value)
     return objects.with_properties(callee, value)
 
 

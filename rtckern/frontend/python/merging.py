@@ -57,6 +57,11 @@ class Items:
     def __repr__(self) -> str:
         raise BadType("a list that a loop or a branch appends to has no text; print it by itself")
 
+    @property
+    def __array_struct__(self) -> Any:
+        """Keep NumPy from putting this into an array of objects."""
+        raise BadType("a list that a loop or a branch appends to needs np.array here")
+
 
 OPAQUE: Any = object()  # in a model, anything that no variable can hold
 

@@ -11,7 +11,9 @@ import os
 import random
 import sys
 import sysconfig
-from types import FunctionType, ModuleType, SimpleNamespace
+import weakref
+from contextvars import ContextVar
+from types import FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ _ARRAY_LIBRARIES = frozenset(
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _ARRAY_PROTOCOLS = "__array__", "__dlpack__", "__cuda_array_interface__", "__array_interface__"
+_SEE_THROUGH = weakref.ref, MappingProxyType, ContextVar  # hashable, but what they show may change
 NUMBERS = bool, int, float, complex
 
 
@@ -90,6 +93,8 @@ def _is_open_class(kind: type) -> bool:
 def is_immutable(value: Any) -> bool:
     """Tell whether a value that has no parts can be taken never to change."""
     kind: Any = type(value)
+    if kind in _SEE_THROUGH or (hasattr(kind, "__del__") and is_users(kind)):
+        return False
     has_own_hash = kind.__hash__ is not None and kind.__hash__ is not object.__hash__
     return (
         has_own_hash

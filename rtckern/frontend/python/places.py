@@ -39,6 +39,7 @@ _REFLECTIVE = frozenset(
 )
 _MAKES_INSTANCES = frozenset(("type", "__class__", "replace"))
 _CONSTRUCTORS = "__new__", "__init__", "__post_init__"
+_OF_A_FUNCTION = "__closure__", "__defaults__", "__kwdefaults__", "__dict__"
 _FOR_TEXT = "__repr__", "__str__", "__annotate_func__"
 
 
@@ -53,6 +54,7 @@ class Role(enum.Enum):
     FUNCTION = enum.auto()  # `value` is the first one that was seen here
     WRAPPER = enum.auto()  # a bound method or a partial; `value` is its class
     WATCHED = enum.auto()  # a constant whose attributes lead to the user's code
+    OPAQUE = enum.auto()  # an object that may change, and cannot be copied
 
 
 class Outline(NamedTuple):
@@ -128,6 +130,8 @@ class Capture:
         self.root = self._place(("function",), function, is_fixed=False)
         if type(function) is FunctionType and self.root.role is Role.FUNCTION:  # they are arguments
             del self.root.parts["__defaults__"], self.root.parts["__kwdefaults__"]
+            if not vars(function) and function.__name__ not in self.names:
+                del self.root.parts["__dict__"]
 
     def _argument(self, name: str, value: Any) -> Place:
         path = "argument", name
@@ -168,7 +172,7 @@ class Capture:
         place = Place(path, *_role_of(value))
         if place.role is not Role.CONSTANT and not issubclass(type(value), tuple):
             self._seen[id(value)] = value, place
-        is_fixed = not may_be_operand or place.role is Role.WATCHED
+        is_fixed = not may_be_operand or place.role in (Role.WATCHED, Role.OPAQUE)
         for key, part in self._parts(value, place, not may_be_operand).items():
             # A kernel runs its function's shadow, but other wrappers run the real one.
             is_real = is_fixed and (key != "_function" or not may_be_operand)
@@ -188,13 +192,17 @@ class Capture:
                 return parts if has_all else {key: parts[key] for key in parts if key in self.names}
             case Role.FUNCTION:
                 self._visit_function(value, is_fixed)
-                return _attributes(value, "__closure__", "__defaults__", "__kwdefaults__")
+                return _attributes(value, *_OF_A_FUNCTION)
             case Role.WRAPPER if type(value) is MethodType:
                 return _attributes(value, "__func__", "__self__")
             case Role.WRAPPER:
                 return _attributes(value, "func", "args", "keywords")
             case Role.WATCHED:
                 return _attributes(value, *_wrapped_by(value))
+            case Role.OPAQUE:
+                self._visit_class(type(value), is_called=False)
+                names = self.names.intersection(getattr(value, "__dict__", ()))
+                return _attributes(value, *sorted(names))
             case Role.CONSTANT if issubclass(type(value), type):
                 self._visit_class(value, is_called=True)
             case Role.CONSTANT if issubclass(type(value), ModuleType) and ownership.is_users(value):
@@ -215,7 +223,10 @@ class Capture:
         self.compares_identity |= code.compares_identity
         if not is_fixed and rewritten(function.__code__) is None:
             self.without_source.append((function, code))
-        self._visit_names(function.__globals__, code.globals, is_fixed)
+        names = code.globals
+        if "globals" in names:
+            names |= self.names & function.__globals__.keys()
+        self._visit_names(function.__globals__, names, is_fixed)
         for module in filter(None, map(sys.modules.get, sorted(code.imports))):
             if ownership.is_users(module):  # the statement will get the real one
                 self._visit_names(vars(module), self.names & vars(module).keys(), is_fixed=True)
@@ -318,10 +329,12 @@ def _role_of(value: Any) -> tuple[Role, Any]:
     is_constant = is_opaque or ownership.is_generator_of_numbers(value) or value is MISSING
     if not is_collection(value) and (is_constant or ownership.is_immutable(value)):
         return Role.CONSTANT, value
+    if hasattr(kind, "__del__"):  # a copy would release what the real one still needs
+        return Role.OPAQUE, value
     try:
         return Role.PICKLED, pickle.dumps(value)
     except Exception:  # such as a lock or a file
-        return Role.CONSTANT, value
+        return Role.OPAQUE, value
 
 
 def _wrapped_by(value: Any) -> list[str]:

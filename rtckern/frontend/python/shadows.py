@@ -5,6 +5,7 @@ assigned to the real object after each call.
 """
 
 import functools
+import io
 import pickle
 from collections.abc import Hashable, Iterator, Sequence
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -15,7 +16,7 @@ import numpy as np
 from rtckern.errors import BadType
 from rtckern.frontend.frames import HOOKS
 from rtckern.frontend.python.guards import owners_of
-from rtckern.frontend.python.ownership import is_generator_of_numbers
+from rtckern.frontend.python.ownership import is_generator_of_numbers, is_users
 from rtckern.frontend.python.places import MISSING, Capture, Path, Place, Role
 from rtckern.frontend.python.rewrite import rewritten
 from rtckern.frontend.python.state import fingerprint
@@ -56,6 +57,7 @@ class Shadows:
             if type(place.value) is dict
         }
         self._watched: list[tuple[Place, Any, Any]] = []  # with their shadows and fingerprints
+        self._opaque: dict[int, Any] = {}
         self.arguments = [self._shadow(place) for place in capture.arguments.values()]
         self.function = self._shadow(capture.root)
         for key, place in capture.namespaces.items():
@@ -82,6 +84,13 @@ class Shadows:
 
     def outlives_call(self, value: Any) -> bool:
         return any(value is shadow for _, shadow, _ in self._watched)
+
+    def is_unwatched(self, value: Any) -> bool:
+        """Tell whether a change to what a call or an item of this object gives would go unseen."""
+        if type(value) is not ModuleType:
+            return id(value) in self._opaque
+        is_captured = id(vars(value)) in self._modules or value in self._modules.values()
+        return is_users(value) and not is_captured
 
     def tables_under(self, array: Any = None) -> list[Path]:
         """Return the paths of the tables that an array is a view of, or else of them all."""
@@ -141,6 +150,10 @@ class Shadows:
                 return functools.partial(parts["func"], *parts["args"], **parts["keywords"])
             case Role.TABLE | Role.PICKLED:
                 value = value.copy("K") if place.role is Role.TABLE else pickle.loads(value)
+            case Role.OPAQUE if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+                value = iter(functools.partial(_refuse_step, value), None)
+            case Role.OPAQUE:
+                self._opaque[id(value)] = value
         if place.role in (Role.TABLE, Role.PICKLED) or is_generator_of_numbers(value):
             self._watched.append((place, value, fingerprint(value)))
         self._built[place] = value
@@ -210,6 +223,17 @@ def _empty_module(real: dict[str, Any]) -> ModuleType:
         {name: real[name] for name in _OF_ANY_MODULE if name in real}, __getattr__=refuse
     )
     return module
+
+
+def unwatched(value: Any) -> BadType:
+    return BadType(
+        f"what a {type(value).__name__} holds may change, but would be read only once; read it "
+        "outside the function, and pass the value in"
+    )
+
+
+def _refuse_step(iterator: Any) -> None:
+    raise _changed(iterator)
 
 
 def _changed(shadow: Any) -> BadType:

@@ -1,5 +1,6 @@
 """`a[key]`, where `a` is not traced, and the key or the assigned value may be."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from rtckern.frontend.python import creation, lists
 from rtckern.frontend.python.flow import current_flow
 from rtckern.frontend.python.merging import Items, common_model, flattened, is_leaf, model_of
 from rtckern.frontend.python.ownership import is_number
+from rtckern.frontend.python.shadows import unwatched
 from rtckern.frontend.script.variation import DATA, Facet, Variation
 from rtckern.frontend.tracer import Tracer, as_tracer
 from rtckern.ir.script import Appended
@@ -21,6 +23,8 @@ def indexed(container: Any) -> Any:
         return _OfArray(container)
     if kind in (list, tuple):
         return _OfSequence(container)
+    if container is os.environ or current_flow().shadows.is_unwatched(container):
+        raise unwatched(container)
     is_trick = kind.__module__.endswith("index_tricks_impl")
     return _OfTrick(container) if is_trick else lists.closed(container)
 
@@ -87,4 +91,5 @@ class _OfTrick(_Subscripted):
     """Stands for `np.mgrid`, `np.r_` and their kin."""
 
     def __getitem__(self, key: Any) -> Any:
+        key = current_flow().with_lists_closed(key, is_key=False)
         return creation.by_index_trick(self._container, key)

@@ -80,10 +80,6 @@ class ScriptBuilder:
         self.cut()
         self.region.steps.append(step)
 
-    def enter(self, steps: list[Any]) -> None:
-        """Go on in the body of the step that has just been added."""
-        self.move_to(Region(steps, self.region))
-
     def move_to(self, region: Region) -> None:
         self.cut()
         self.region, self.block = region, DraftBlock(region)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Kind
+from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import HELD, IS_VIEW
 from rtckern.ir.structure import STRUCTURE, Structure, has_tag
 from rtckern.ir.types import Type
@@ -71,7 +71,7 @@ class Variations:
             return whole._replace(facets=Facet.VALUE) if whole.facets & depends_on else FIXED
         if op in WRITES:
             return whole._replace(facets=args[0].facets | Facet.VALUE)
-        if op is CAST:
+        if op is CAST or (_is_predicate(op) and self._type_of(node).shape):
             return whole._replace(facets=whole.facets & ~Facet.DTYPE)
         if op is SQUEEZE and whole.facets & Facet.SHAPE:
             squeezes_all = has_tag(node.attrs[STRUCTURE], "NoneType")
@@ -94,6 +94,12 @@ class Variations:
             parts = [part for name, part in named if name in node.op.host_parameters]
         inner = (part for outer in parts for part in _parts_of(outer))
         return [node.args[part[1]] for part in inner if part[0] == "value"]
+
+
+def _is_predicate(op: Op) -> bool:
+    """Tell whether it gives truth values whatever its operands' dtypes."""
+    ufunc = getattr(op.rule, "ufunc", None)
+    return ufunc is not None and all(types[-1] in "?O" for types in ufunc.types)
 
 
 def _parts_of(structure: Structure) -> Iterator[Structure]:

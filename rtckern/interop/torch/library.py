@@ -125,9 +125,6 @@ class TorchLibrary(Library):
             raise TargetError("a call that torch traces or transforms needs torch 2.8 or later")
         return calls
 
-    def is_replayed(self, arrays: Sequence[Any]) -> bool:
-        return any(map(torch._subclasses.fake_tensor.is_fake, arrays))
-
     def example_of(self, number: Any) -> Any:
         return number if type(number) is int else symbols.example_value(number)
 

@@ -146,9 +146,7 @@ class Variant:
                 return self.flat.call(operands, keywords.copy())
             except Error:
                 pass
-        arrays = list(filter(is_array, operands))
-        libraries = filter(None, map(library_of, arrays))
-        if runner.assigns and any(library.is_replayed(arrays) for library in libraries):
+        if runner.assigns and recorder_of(operands):
             raise BadType(
                 f"{self.settings.name} assigns to an attribute or an item, which a graph cannot"
             )

@@ -48,7 +48,6 @@ class ScriptRunner:
         self.blocks = {
             step: BlockRunner(step, settings) for step in steps if isinstance(step, Block)
         }
-        self.has_control_flow = any(isinstance(step, Loop | Branch) for step in steps)
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
         self.assigns = any(step.assigns for step in steps if isinstance(step, Return))
         self.initial = [

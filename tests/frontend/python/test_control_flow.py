@@ -140,7 +140,7 @@ def indexes_by_a_list(x):
         if x[i - 1] < x[i] > x[i + 1]:
             peaks.append(i)  # noqa: PERF401
     x[peaks] *= 2
-    return x[peaks], peaks, np.arange(50)[peaks]
+    return x[peaks], peaks, np.arange(50)[peaks], np.r_[peaks, 0.5]
 
 
 def with_a_stack(x):
@@ -388,6 +388,11 @@ def test_what_python_does_to_a_grown_list_is_right_or_refused(target, use):
 def test_the_text_of_a_value_cannot_be_looked_into(use):
     with refused(TypeError, "the text of a value"):
         rk.fuse(lambda x: use(x[0])).explain(UP)
+
+
+def test_numpy_never_gets_a_grown_lists_placeholder():
+    with refused(TypeError, "needs np.array"):
+        rk.fuse(lambda x: np.ones(1).dot([v for v in x if v > 0])).explain(UP)
 
 
 def test_a_power_that_python_would_make_complex_is_an_error(target):

@@ -27,6 +27,7 @@ X = sample((3, 4), "f8")
         lambda x: np.arange(x.size).reshape(3, 4),
         lambda x: np.linspace(0, x.max(), 9),
         lambda x: np.mgrid[0 : len(x), 0:1:5j],
+        lambda x: np.mgrid[[slice(size) for size in x.shape]],
         lambda x: np.ogrid[0:4, 1:7:2][0],
         lambda x: np.indices(x.shape),
         lambda x: np.r_[x[0], 0, 1:3],

@@ -1,12 +1,18 @@
 """Nested arguments, methods and tests of type; and nothing from outside goes stale."""
 
 import dataclasses
+import datetime
 import decimal
 import functools
+import itertools
+import os
 import pickle
+import queue
 import random
+import threading
 import time
 import types
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -221,6 +227,17 @@ def test_closures_attributes_and_callables_are_read_on_each_call(target):
     assert [kernel(x).tolist() for kernel in kernels] == [[0] * 6] * 3
 
 
+def test_attributes_of_functions_and_of_thread_locals_are_read_on_each_call(target):
+    def helper(x):
+        return x * helper.scale
+
+    local, x = threading.local(), on_device(X)
+    kernel = rk.fuse(lambda x: helper(x) + local.shift + globals()["SCALE"])
+    for scale, shift in [(1, 0), (1, 0), (1, 0), (2, 0), (2, 5)]:
+        helper.scale, local.shift = scale, shift
+        assert_same(kernel(x), X * scale + shift + SCALE)
+
+
 def test_assignments_to_outside_state_happen_on_each_call(target):
     calls, total = 0, np.zeros(6)
 
@@ -238,6 +255,8 @@ def test_assignments_to_outside_state_happen_on_each_call(target):
 
 
 _GENERATOR, _LOG = np.random.default_rng(0), []
+_PROXY, _WEAK = types.MappingProxyType({"k": 1}), weakref.ref(Body)
+_COUNTER, _STREAM, _QUEUE = itertools.count(), (n for n in range(9)), queue.Queue()
 
 
 @pytest.mark.parametrize(
@@ -248,6 +267,14 @@ _GENERATOR, _LOG = np.random.default_rng(0), []
         (lambda x: x + np.random.default_rng().normal(), r"rk\.rand"),
         (lambda x: x * random.random(), r"rk\.rand"),
         (lambda x: x * time.time(), r"time\(\)"),
+        (lambda x: x * datetime.datetime.now().second, r"now\(\)"),
+        (lambda x: x * len(os.environ["PATH"]), "read only once"),
+        (lambda x: x * _PROXY["k"], "read only once"),
+        (lambda x: x * _WEAK().k, "read only once"),
+        (lambda x: x * len(os.environ.get("PATH")), r"get\(\)"),
+        (lambda x: x * next(_COUNTER), "outlives the call"),
+        (lambda x: x * next(_STREAM), "outlives the call"),
+        (lambda x: x * _QUEUE.qsize(), r"qsize\(\)"),
         (lambda x: _LOG.append(x) or x, "a list that outlives the call"),
     ],
 )
@@ -265,3 +292,25 @@ def test_a_program_pickles(target):
     assert_alike(
         pickle.loads(pickle.dumps(rk.fuse(_runs)))(Body(X.copy(), Y.copy())).time, 4.0, 1e-9
     )
+
+
+def test_a_torch_modules_parameters_are_operands(tensor):
+    torch = pytest.importorskip("torch")
+
+    class Scale(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(tensor(4))
+
+        @rk.fuse
+        def forward(self, x):
+            return x * self.weight if self.training else x
+
+    module, x = Scale(), tensor(4)
+    for _ in range(3):
+        module.weight = torch.nn.Parameter(tensor(4))
+        result = module(x)
+        result.sum().backward()
+        assert result.tolist() == (x * module.weight).tolist()
+        assert module.weight.grad.tolist() == x.tolist()
+    assert module.eval()(x).tolist() == x.tolist()

@@ -92,6 +92,9 @@ def test_jax(target):
         for transform in (jax.jit, jax.vmap):
             with refused(TypeError, NO_VALUE):
                 transform(rk.fuse(on_data))(x)
+        state = {}
+        with refused(TypeError, "assigns to an attribute or an item"):
+            jax.jit(rk.fuse(lambda x: state.update(last=x)))(x)
 
 
 def test_dask(target):
@@ -100,6 +103,41 @@ def test_dask(target):
     close(rk.fuse(nested)(x)["twice"].compute(), X * 2)
     with refused(TypeError, NO_VALUE):
         rk.fuse(on_data)(x)
+
+
+def relaxed(u, total):
+    while abs(u).max() > 0.05:
+        u[1:] = u[1:] * 0.5 + u[:-1] * 0.25
+        u[0] *= 0.5
+        total += u.sum(0)
+    return u, total[total > 0]
+
+
+def test_each_librarys_arrays_are_written_in_place(place):
+    kernel, expected = rk.fuse(relaxed), (X.copy(), np.zeros(6, "f4"))
+    picked = relaxed(*expected)[1]
+    for _ in range(3):
+        u, total = place(X), place(np.zeros(6, "f4"))
+        results = kernel(u, total)
+        assert results[0] is u
+        assert type(results[1]) is type(u)
+        for actual, wanted in zip((u, total, results[1]), (*expected, picked), strict=True):
+            close(actual.tolist(), wanted)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("on_the_gpu")
+def test_a_wait_is_for_the_calls_stream(torch, slow_fill):
+    kernel, side = rk.fuse(on_data), torch.cuda.Stream()
+    for sign in (1, -1, 1):
+        x = torch.zeros(4096, device="cuda")
+        torch.cuda.synchronize()
+        slow_fill(x.data_ptr(), 0, side.cuda_stream)
+        with torch.cuda.stream(side):
+            x += sign
+        result = kernel(x, stream=side)
+        side.synchronize()
+        assert result.eq(2 * sign).all()
 
 
 def test_what_must_be_one_graph(target):
