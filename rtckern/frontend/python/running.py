@@ -6,7 +6,7 @@ from typing import Any
 
 from rtckern.errors import BadExpression, BadType
 from rtckern.frontend.frames import line_of_error
-from rtckern.frontend.python import branches, calls, hooks, numbers
+from rtckern.frontend.python import branches, hooks, numbers, numpy_functions
 from rtckern.frontend.python.flow import Flow
 from rtckern.frontend.python.places import Capture
 from rtckern.frontend.python.shadows import Shadows, refuse_unseen_code, with_hooks
@@ -21,7 +21,7 @@ _ASKS_ABOUT_CLASSES = frozenset(("hasattr", "getattr"))
 
 class FunctionFlow(Flow):
     library = LIBRARY
-    with_lists_closed = staticmethod(calls.with_lists_closed)
+    with_lists_closed = staticmethod(numpy_functions.with_lists_closed)
     require = staticmethod(branches.require)
     as_python_number = staticmethod(numbers.as_python_number)
 

@@ -1,7 +1,6 @@
 """The way in for the gradient of a fused function."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from rtckern.errors import BadType, Error
@@ -115,8 +114,7 @@ class GradientCaller:
             return []
         call, graph = read_call(definition, operands, {}), None
         try:
-            with suppress(Error):
-                variant.dispatcher.planner.graphs.for_call(call)
+            variant.dispatcher.planner.graphs.for_call(call)
         except IsScript as script:
             graph = script.graph
         if graph is None or not (runner := variant.runner_for(graph)).is_plain or runner.assigns:
