@@ -146,8 +146,10 @@ class Tracer(NumpyMethods):
                 step = step * size
             return True
 
-        orders = {"c_contiguous": is_dense(self), "f_contiguous": is_dense(self.T)}
-        return SimpleNamespace(**orders, contiguous=orders["c_contiguous"], fnc=False)
+        is_c, is_f = is_dense(self), is_dense(self.T)
+        return SimpleNamespace(
+            c_contiguous=is_c, contiguous=is_c, f_contiguous=is_f, fnc=is_f and not is_c
+        )
 
     @property
     def flat(self) -> FlatIterator:

@@ -31,7 +31,7 @@ CASES = [
     lambda m, v, k: np.diag_indices_from(m[:, 1:]),
     lambda m, v, k: (np.maximum.at(v, k, m[0]), np.minimum.at(m, (k, k), 0.25)),
     lambda m, v, k: (m.flat[3], m.T.flat[k], m.flat.__setitem__(np.s_[::6], v[:2]), m.item(7)),
-    lambda m, v, k: (m.strides, m.T.strides, m[::2].flags.c_contiguous),
+    lambda m, v, k: (m.strides, m.T.strides, m[::2].flags.c_contiguous, m.T.flags.fnc),
     lambda m, v, k: as_strided(v, (5, 3), v.strides * 2).sum(1),
     lambda m, v, k: (*np.histogram(m), *np.histogram(k, 3, density=True)),
     lambda m, v, k: np.histogram_bin_edges(v, 4),

@@ -15,7 +15,7 @@ from rtckern.frontend.aliasing import VariableCell
 from rtckern.frontend.frames import users_line
 from rtckern.frontend.masks import stand_in
 from rtckern.frontend.python import lists, numbers, sequences
-from rtckern.frontend.python.branches import as_bool, either, negated
+from rtckern.frontend.python.branches import as_bool, negated
 from rtckern.frontend.python.flow import current_flow
 from rtckern.frontend.script.variation import Facet
 from rtckern.frontend.tracer import Tracer, has_tracer
@@ -181,16 +181,12 @@ def is_same(first: Any, second: Any) -> Any:
 
 def is_in(value: Any, container: Any) -> Any:
     """Return `value in container`."""
-    if lists.is_open(container):
-        return current_flow().in_trace(sequences.contains)(container, value)
     if isinstance(container, Tracer):
         return as_bool((container == value).any())
-    if type(container) not in (list, tuple, set, range) or not (
-        isinstance(value, Tracer) and not value._is_known
-    ):
-        return on_closed_lists(operator.contains, container, value)
-    first, *rest = [*container] or [None]
-    return first is not None and either(as_bool(value == first), lambda: is_in(value, rest))
+    is_unknown = isinstance(value, Tracer) and not value._is_known
+    if lists.is_open(container) or (is_unknown and type(container) in (list, tuple, set, range)):
+        return current_flow().in_trace(sequences.contains)(container, value)
+    return on_closed_lists(operator.contains, container, value)
 
 
 _LEVELS = "debug info warning error critical log".split()

@@ -11,7 +11,8 @@ import numpy as np
 from rtckern.errors import BadIndex, BadType
 from rtckern.ir.dtypes import INT64, UINT64
 from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
-from rtckern.ir.primitives import IOTA, RESHAPE, VIEW, Strides
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import IOTA, RESHAPE, VIEW
 from rtckern.ir.shapes import Shape, broadcast, is_sequence, padded
 from rtckern.ir.sizes import as_integer, shape_neutral, untraced
 from rtckern.ops.array import Array, Typing
@@ -145,17 +146,20 @@ def _constant_index(x: Array, index: np.ndarray[Any, Any], size: int, shape: Sha
 
 
 def _counts_to(index: Array, size: int) -> bool:
-    """Tell whether it is `arange(size)`, perhaps with more axes of one element."""
-    node = index.node
-    while node.op is RESHAPE or (node.op is VIEW and _only_adds_axes(node.attrs["strides"])):
-        (node,) = node.args
-    is_range = node.op is IOTA and node.type.shape == (size,)
-    return is_range and size > 1 and index.size == size and size in index.shape
+    """Tell whether an index is `arange(size)`, perhaps with more axes of one element."""
+    chain = [index.node]
+    while chain[-1].op is RESHAPE or (chain[-1].op is VIEW and _has_one_unit_step(chain[-1])):
+        chain.append(chain[-1].args[0])
+    if chain[-1].op is not IOTA or len(chain[-1].type.shape) != 1 or size < 2:
+        return False
+    # A second long axis on the way would let a transpose reorder the numbers.
+    shapes = (node.type.shape for node in chain)
+    return all(math.prod(shape) == size and size in shape for shape in shapes)
 
 
-def _only_adds_axes(strides: Strides) -> bool:
-    offsets, steps = strides
-    return not any(offsets) and all(set(row) <= {0, 1} and sum(row) <= 1 for row in steps)
+def _has_one_unit_step(view: Node) -> bool:
+    offsets, steps = view.attrs["strides"]
+    return not any(offsets) and [step for row in steps for step in row if step] == [1]
 
 
 def _always_fits(index: Array, size: int) -> bool:

@@ -395,6 +395,10 @@ def test_numpy_never_gets_a_grown_lists_placeholder():
         rk.fuse(lambda x: np.ones(1).dot([v for v in x if v > 0])).explain(UP)
 
 
+def test_membership_looks_past_none(target):
+    check(lambda x: (x[0] in (None, 1.0), x[0] not in {2.0, -1.0}, x[0] in []), (UP,), (DOWN,))  # noqa: RUF060
+
+
 def test_a_power_that_python_would_make_complex_is_an_error(target):
     with pytest.raises(ValueError, match="complex"):
         check(lambda x: float(x[0]) ** 0.5, (UP,))(DOWN)

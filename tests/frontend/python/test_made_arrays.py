@@ -61,6 +61,18 @@ def test_conversions_take_numbers_and_lists(target):
     check(function, (X, 2), (X, 2.5), (X, [1, 2, 3, 4]), (X, X[0]))
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda n: np.arange(n).reshape(2, -1).T.ravel(),
+        lambda n: np.lib.stride_tricks.as_strided(np.arange(n), (n,), (0,)),
+        lambda n: np.arange(n)[:, None],
+    ],
+)
+def test_a_rearranged_range_is_not_taken_for_an_axis(target, index):
+    check(lambda x: x[index(len(x))], (X.ravel(),))
+
+
 def test_a_large_array_is_never_made_on_the_host():
     def function(x):
         grid = np.zeros((20_000, 20_000))
