@@ -8,7 +8,7 @@ import rtckern as rk
 from benchmarks.timing import Row, empty_caches, resident_bytes
 
 _COUNTS = 100, 1_000_000
-_MOST_WAITS = 10_000  # of the loops whose trips cost more
+_SLOW_LOOP_TRIPS = 10_000  # The sliced and tested loops cost more a trip, so they take fewer.
 
 
 def counted(x, steps):
@@ -58,4 +58,4 @@ def _row(loop, steps):
 
 def host_loops(run):
     yield from (_row(counted, steps) for steps in _COUNTS)
-    yield from (_row(loop, _MOST_WAITS) for loop in (sliced, tested))
+    yield from (_row(loop, _SLOW_LOOP_TRIPS) for loop in (sliced, tested))

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Hashable, Iterator
-from types import FrameType, TracebackType
+import traceback
+from collections.abc import Hashable
+from types import FrameType
 
 import numpy as np
 
@@ -26,9 +27,9 @@ def users_line() -> Line | None:
 def line_of_error(error: BaseException) -> Line | None:
     """Return the innermost of the user's lines that an error has passed through."""
     lines = [
-        Line(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
-        for entry in _entries(error.__traceback__)
-        if not entry.tb_frame.f_code.co_filename.startswith(_NOT_THE_USERS)
+        Line(frame.f_code.co_filename, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
     ]
     return lines[-1] if lines else None
 
@@ -42,9 +43,3 @@ def present_site() -> Hashable:
             calls.append((id(frame.f_code), frame.f_lasti))
         frame = frame.f_back
     return tuple(calls)
-
-
-def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
-    while entry:
-        yield entry
-        entry = entry.tb_next

@@ -112,7 +112,7 @@ def indexed(array: Any, key: Any) -> Any:
         view = _selection(cell.whole[(*[_ALL] * cell.mask.ndim, *parts[1:])], cell.mask)
         cell.has_views = view._cell.has_views = True
         return view
-    if not is_in(key):
+    if not has_mask(key):
         return None
     trace = array._trace
     if (view := _under_leading_mask(array, parts)) is None or trace.decisions.compacts_at_once:
@@ -124,7 +124,7 @@ def indexed(array: Any, key: Any) -> Any:
 def assigned(array: Any, key: Any, value: Any) -> bool:
     """Do `array[key] = value` if the key has a mask and the value several elements."""
     parts = key if type(key) is tuple else (key,)
-    if not is_in(key):
+    if not has_mask(key):
         return False
     view, cell = _under_leading_mask(array, parts), _lazy_cell(value)
     if view is not None and cell and _is_same(cell.mask, parts[0]) and cell.whole.ndim == view.ndim:
@@ -176,7 +176,7 @@ def updated(selection: Any, result: Any) -> bool:
     return True
 
 
-def is_in(key: Any) -> bool:
+def has_mask(key: Any) -> bool:
     """Tell whether a key has a computed mask."""
     return any(map(_is_mask, key if type(key) is tuple else (key,)))
 

@@ -272,7 +272,9 @@ class Tracer(NumpyMethods):
         if masks.assigned(self, key, value):
             return
         # After `x[key] += y`, Python assigns a view to the place that it has just written.
-        is_item = isinstance(value, Tracer) and value._node.op is GETITEM and not masks.is_in(key)
+        is_item = (
+            isinstance(value, Tracer) and value._node.op is GETITEM and not masks.has_mask(key)
+        )
         if not (is_item and value._node is self[key]._node and value._cell.is_view_of(self._cell)):
             self._write("setitem", key, value)
 
@@ -517,6 +519,11 @@ def _call_on_numbers(function: Any, name: str, args: Any, keywords: dict[str, An
         return leaf._pinned(refusal) if isinstance(leaf, Tracer) else leaf
 
     return function(*map_leaves(plain, args), **map_leaves(plain, keywords))
+
+
+def is_unknown(value: Any) -> bool:
+    """Tell whether a value is traced and Python cannot have it until the program runs."""
+    return isinstance(value, Tracer) and not value._is_known
 
 
 def has_tracer(tree: Any) -> bool:

@@ -43,10 +43,6 @@ class Graphs:
         self._primal = primal
         self._graphs: dict[Hashable, tuple[Graph, ...]] = {}
 
-    @property
-    def has_traced(self) -> bool:
-        return bool(self._graphs)
-
     def for_call(self, call: Call) -> Graph:
         return self.for_request(call.request(values := call.values), values)
 

@@ -26,9 +26,9 @@ def _lines(steps: Sequence[Step], lines_of: Callable[[Block], Sequence[str]]) ->
                 yield from (_INDENT + line for line in details)
             case HostCall() if step.waits or step.has_effect:
                 what = step.what if step.has_effect else f"read {step.what}"
-                yield _headed(_WAITING * step.waits + what, [step.line])
+                yield _headed(_WAITING + what if step.waits else what, [step.line])
             case Branch():
-                yield _headed(_WAITING * step.waits + "branch", [step.line])
+                yield _headed(_WAITING + "branch" if step.waits else "branch", [step.line])
                 yield from indented(step.if_true)
                 if otherwise := indented(step.if_false):
                     yield from ("else", *otherwise)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtckern.frontend.python import creation
 from rtckern.frontend.python.flow import current_flow
-from rtckern.frontend.tracer import Tracer, as_tracer
+from rtckern.frontend.tracer import as_tracer
 
 Functions = dict[Callable[..., Any], Callable[..., Any]]
 
@@ -34,7 +34,3 @@ def op(name: str, *args: Any, **keywords: Any) -> Any:
 
 def require(condition: Any, error: Exception) -> None:
     current_flow().require(condition, error)
-
-
-def is_computed(value: Any) -> bool:
-    return isinstance(value, Tracer) and not value._is_known

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rtckern.errors import BadType, BadValue
-from rtckern.frontend.library.common import Functions, array, is_computed, op, require, standing_for
-from rtckern.frontend.tracer import Tracer, brought_to_host
+from rtckern.frontend.library.common import Functions, array, op, require, standing_for
+from rtckern.frontend.tracer import Tracer, brought_to_host, is_unknown
 from rtckern.util.pytree import leaves
 
 FUNCTIONS: Functions = {}
@@ -52,8 +52,8 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    has_range = range is not None and not any(map(is_computed, leaves(range)))
-    if not isinstance(bins, str) and (np.ndim(bins) or (has_range and not is_computed(bins))):
+    has_range = range is not None and not any(map(is_unknown, leaves(range)))
+    if not isinstance(bins, str) and (np.ndim(bins) or (has_range and not is_unknown(bins))):
         return NotImplemented
     edges = histogram_bin_edges(a, bins, range)
     counts, _ = op("histogram", a, edges, density=density, weights=weights)
@@ -115,6 +115,6 @@ def _outer_edges(values: Any, limits: Any) -> tuple[Any, Any]:
     require(
         np.isfinite(low) & np.isfinite(high) & (low <= high), ValueError("the range is not finite")
     )
-    if not (is_computed(low) or is_computed(high)):
+    if not (is_unknown(low) or is_unknown(high)):
         return (low - 0.5, high + 0.5) if low == high else (low, high)
     return np.where(low == high, low - 0.5, low)[()], np.where(low == high, high + 0.5, high)[()]

@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend import masks
 from rtckern.frontend.aliasing import refuse_write
-from rtckern.frontend.library.common import Functions, array, is_computed, op, require, standing_for
+from rtckern.frontend.library.common import Functions, array, op, require, standing_for
 from rtckern.frontend.python import sequences
 from rtckern.frontend.python.flow import current_flow
-from rtckern.frontend.tracer import Tracer, brought_to_host, written_to
+from rtckern.frontend.tracer import Tracer, brought_to_host, is_unknown, written_to
 from rtckern.util.pytree import leaves
 
 FUNCTIONS: Functions = {}
@@ -63,7 +63,7 @@ def trim_zeros(filt: Any, trim: str = "fb") -> Any:
 
 @numpys
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    if not (is_computed(repeats) and repeats.ndim):
+    if not (is_unknown(repeats) and repeats.ndim):
         return NotImplemented
     repeats._trace.prefer_numpy(repeats._node)
     values = array(a).ravel() if axis is None else array(a)
@@ -80,7 +80,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 @numpys
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     values, axis = _along(arr, axis)
-    if is_computed(obj) and obj.ndim:
+    if is_unknown(obj) and obj.ndim:
         is_kept = op("ones", values.shape[axis], bool)
         is_kept[obj] = False
         return compress(is_kept, values, axis)

@@ -18,7 +18,7 @@ from rtckern.frontend.python import lists, numbers, sequences
 from rtckern.frontend.python.branches import as_bool, negated
 from rtckern.frontend.python.flow import current_flow
 from rtckern.frontend.script.variation import Facet
-from rtckern.frontend.tracer import Tracer, has_tracer
+from rtckern.frontend.tracer import Tracer, has_tracer, is_unknown
 from rtckern.util.pytree import leaves, map_leaves
 
 _NO_DEFAULT: Any = object()
@@ -183,8 +183,8 @@ def is_in(value: Any, container: Any) -> Any:
     """Return `value in container`."""
     if isinstance(container, Tracer):
         return as_bool((container == value).any())
-    is_unknown = isinstance(value, Tracer) and not value._is_known
-    if lists.is_open(container) or (is_unknown and type(container) in (list, tuple, set, range)):
+    is_builtin = type(container) in (list, tuple, set, range)
+    if lists.is_open(container) or (is_builtin and is_unknown(value)):
         return current_flow().in_trace(sequences.contains)(container, value)
     return on_closed_lists(operator.contains, container, value)
 

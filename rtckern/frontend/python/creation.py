@@ -15,7 +15,7 @@ from rtckern.frontend.aliasing import Cell
 from rtckern.frontend.frames import present_site
 from rtckern.frontend.numpy_calls import call_function, copy_in_order
 from rtckern.frontend.python.flow import current_flow
-from rtckern.frontend.tracer import Tracer, as_tracer, has_tracer, node_of
+from rtckern.frontend.tracer import Tracer, as_tracer, has_tracer, is_unknown, node_of
 from rtckern.ir.dtypes import DTYPES
 from rtckern.util.pytree import leaves, map_leaves
 
@@ -46,7 +46,7 @@ def created(traced: Callable[..., Any], function: Any, /, *args: Any, **keywords
 
 def converted(traced: Callable[..., Any], function: Any, /, *args: Any, **keywords: Any) -> Any:
     """Do the same for a function that turns its first argument into an array."""
-    if args and isinstance(args[0], Tracer) and not args[0]._is_known:
+    if args and is_unknown(args[0]):
         return traced(*args, **keywords)
     if not has_tracer((args, keywords)):
         return adopted(function(*args, **keywords), (args, keywords))
@@ -90,7 +90,7 @@ def by_index_trick(trick: Any, key: Any) -> Any:
             grid, lambda *parts: trick[parts if type(key) is tuple else parts[0]], *parts
         )
     is_joining = (trick is np.r_ or trick is np.c_) and not any(type(part) is str for part in parts)
-    if is_joining and any(isinstance(leaf, Tracer) and not leaf._is_known for leaf in leaves(key)):
+    if is_joining and any(map(is_unknown, leaves(key))):
         arrays = [_ticks(part) if type(part) is slice else part for part in parts]
         dtype = np.result_type(
             *(_array(part) if type(part) in (list, tuple) else part for part in arrays)

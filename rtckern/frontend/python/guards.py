@@ -65,7 +65,7 @@ def compile_test(capture: Capture, function: Any) -> Callable[[], bool | None]:
 class _Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._scope: dict[str, Any] = {"equal": _is_equal, "same_table": _is_same_table}
+        self._scope: dict[str, Any] = {"equal": _is_equal, "same_table": is_same_table}
         self._scope |= {"dumps": pickle.dumps, "MISSING": MISSING}
         self._variables: dict[Place, str] = {}
         self._aliases: list[Place] = []
@@ -175,7 +175,8 @@ def _is_equal(value: Any, constant: Any) -> bool:
     return static_key(value) == static_key(constant) if is_number(value) else value == constant
 
 
-def _is_same_table(array: Any, copy: np.ndarray[Any, Any]) -> bool:
+def is_same_table(array: Any, copy: np.ndarray[Any, Any]) -> bool:
+    """Tell whether a host array has the dtype, shape and bits of an earlier copy."""
     if type(array) is not np.ndarray or (array.dtype, array.shape) != (copy.dtype, copy.shape):
         return False
     return array.tobytes() == copy.tobytes()

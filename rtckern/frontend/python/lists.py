@@ -33,6 +33,7 @@ COUNT = Kind(Type.of_scalar(int), True, Variation(Facet.VALUE, frozenset([DATA])
 
 
 def is_open(value: Any) -> bool:
+    """Tell whether a value is a list or tuple whose length is not known until the program runs."""
     return type(value) in (list, tuple) and has_items(value)
 
 

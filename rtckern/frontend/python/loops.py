@@ -20,7 +20,7 @@ from rtckern.frontend.python.lists import closed
 from rtckern.frontend.python.merging import held_in
 from rtckern.frontend.script.builder import Region
 from rtckern.frontend.script.variation import FIXED, Facet, Variation
-from rtckern.frontend.tracer import Tracer
+from rtckern.frontend.tracer import Tracer, is_unknown
 from rtckern.ir import script as steps
 
 SHORT = 32  # trips
@@ -45,8 +45,8 @@ class Loop(Construct):
 
     @property
     def choice(self) -> Variation:  # type: ignore[override]
-        own = Variation(Facet.VALUE, frozenset([self._site])) if self._is_staged else FIXED
-        return Variation.of_all([own, self._left.choice, self._ended.choice, self._trip.choice])
+        trips = Variation(Facet.VALUE, frozenset([self._site])) if self._is_staged else FIXED
+        return Variation.of_all([trips, self._left.choice, self._ended.choice, self._trip.choice])
 
     def over(self, items: Iterable[Any]) -> Iterator[Any]:
         counted = as_counted(items) if self._may_stage() else None
@@ -102,7 +102,7 @@ class Loop(Construct):
 
     def _is_short(self, count: Any) -> bool:
         """Tell whether to begin by unrolling. A plain count may mean a loop on plain values."""
-        if isinstance(count, Tracer) and not count._is_known:
+        if is_unknown(count):
             return False
         is_plain = not isinstance(count, Tracer)
         return self._site not in self._decisions.staged and (is_plain or bool(count <= SHORT))

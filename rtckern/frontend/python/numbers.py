@@ -13,7 +13,7 @@ from rtckern.frontend.aliasing import Cell
 from rtckern.frontend.host_calls import on_host
 from rtckern.frontend.python.branches import as_bool, chosen, require
 from rtckern.frontend.script.variation import Facet
-from rtckern.frontend.tracer import Tracer, as_tracer
+from rtckern.frontend.tracer import Tracer, as_tracer, is_unknown
 from rtckern.ir.primitives import WEAKEN
 
 # The op for each function of `math`. These may overflow, and the rest only leave their domain.
@@ -34,14 +34,9 @@ _TESTS = "isnan", "isinf", "isfinite"
 _WHOLE = "floor ceil trunc isqrt gcd lcm factorial comb perm".split()
 
 
-def _is_open(value: Any) -> bool:
-    """Tell whether it is a number that only a run knows."""
-    return isinstance(value, Tracer) and not value._is_known
-
-
 def _by_host(function: Callable[..., Any], example: Any, *args: Any) -> Any:
     """Call Python's own function: now if the trace knows its arguments, and else in each run."""
-    if not (tracers := [arg for arg in args if _is_open(arg)]):
+    if not (tracers := [arg for arg in args if is_unknown(arg)]):
         return function(*args)
     trace = tracers[0]._trace
     for tracer in tracers:
@@ -127,7 +122,7 @@ def rounded(number: Any, ndigits: Any = None) -> Any:
 def _extreme(is_better: Callable[[Any, Any], Any], function: Any, best: Any, other: Any) -> Any:
     """Return `other` if it is better, and else `best`, each with its own type as Python does."""
     tracers = [value for value in (best, other) if isinstance(value, Tracer)]
-    if not any(map(_is_open, tracers)):
+    if not any(map(is_unknown, tracers)):
         return other if is_better(other, best) else best
     trace = tracers[0]._trace
     pair = [as_tracer(trace, value) for value in (best, other)]
@@ -155,7 +150,7 @@ def _of_floats(name: str, *args: Any) -> Any:
     is_operand = all(type.is_weak for type in types) and any(
         type.dtype.kind == "f" for type in types
     )
-    if all(type.is_host for type in types) and (any(map(_is_open, args)) or not is_operand):
+    if all(type.is_host for type in types) and (any(map(is_unknown, args)) or not is_operand):
         return _by_host(function, True if name in _TESTS else 1.0, *args)
     reals = list(map(as_float, args))
     if name in _TESTS:

@@ -12,7 +12,7 @@ from rtckern.frontend.flat import FlatIterator
 from rtckern.frontend.numpy_calls import op_name
 from rtckern.frontend.python import creation, lists, sequences
 from rtckern.frontend.python.flow import current_flow
-from rtckern.frontend.tracer import Tracer, has_tracer
+from rtckern.frontend.tracer import Tracer, has_tracer, is_unknown
 from rtckern.util.pytree import leaves, map_leaves
 
 DISPATCHED = type(np.sum)  # the class of those that hand a call to their arrays
@@ -69,7 +69,7 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def _with_open_values_joined(value: Any) -> Any:
     """Leave a list of sizes to NumPy, so that `np.prod(x.shape)` is a plain number."""
-    is_known = all(not isinstance(leaf, Tracer) or leaf._is_known for leaf in leaves(value))
+    is_known = not any(map(is_unknown, leaves(value)))
     return value if is_known and not lists.is_open(value) else _as_array(value)
 
 

@@ -53,9 +53,9 @@ def in_scope(
 def compiled(module: ast.Module, name: str, filename: str) -> CodeType:
     """Return the code of the definition in what `in_scope` made."""
     code = _inner_codes(compile(module, filename, "exec", dont_inherit=True))[-1]
-    while not (found := [inner for inner in _inner_codes(code) if inner.co_name == name]):
+    while not (named := [inner for inner in _inner_codes(code) if inner.co_name == name]):
         code = _inner_codes(code)[-1]
-    return found[-1]
+    return named[-1]
 
 
 def class_name_of(code: CodeType) -> str | None:

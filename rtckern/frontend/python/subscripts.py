@@ -12,7 +12,7 @@ from rtckern.frontend.python.merging import Items, common_model, flattened, is_l
 from rtckern.frontend.python.ownership import is_number
 from rtckern.frontend.python.shadows import unwatched
 from rtckern.frontend.script.variation import DATA, Facet, Variation
-from rtckern.frontend.tracer import Tracer, as_tracer
+from rtckern.frontend.tracer import Tracer, as_tracer, is_unknown
 from rtckern.ir.script import Appended
 from rtckern.util.pytree import leaves
 
@@ -30,7 +30,7 @@ def indexed(container: Any) -> Any:
 
 
 def _open_tracers(tree: Any) -> list[Tracer]:
-    return [leaf for leaf in leaves(tree) if isinstance(leaf, Tracer) and not leaf._is_known]
+    return [leaf for leaf in leaves(tree) if is_unknown(leaf)]
 
 
 class _Subscripted:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.frontend.function import CapturedDefinition, FunctionDefinition
-from rtckern.frontend.python.guards import compile_reader
+from rtckern.frontend.python.guards import compile_reader, is_same_table
 from rtckern.frontend.python.places import Capture
 from rtckern.ir.graph import Graph, bits_of
 from rtckern.ir.node import toposort
@@ -110,9 +110,10 @@ class Variant:
         defaults = (n for n, value in enumerate(operands) if id(value) in self._default_arrays)
         for number in (*self._from_outside, *defaults):
             host, (last, copy) = operands[number], self._uploads.get(number, (None, None))
-            is_alike = last is not None and (last.dtype, last.shape) == (host.dtype, host.shape)
-            if not (
-                is_alike and copy._placement.device is device and last.tobytes() == host.tobytes()
+            if (
+                last is None
+                or copy._placement.device is not device
+                or not is_same_table(host, last)
             ):
                 copy = upload(self.settings.default_library.array_class, host, device)  # type: ignore[attr-defined]
                 copy._placement = Placement.of(copy._placement.spec, device, Role.COPY)
