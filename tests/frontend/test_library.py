@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
+import rtckern as rk
 from rtckern.frontend.library import FUNCTIONS
 from tests.support.helpers import sample
 from tests.support.parity import check
@@ -76,3 +77,31 @@ def test_every_function_has_a_case():
     codes += [inner for code in codes for inner in code.co_consts if hasattr(inner, "co_names")]
     named = {name for code in codes for name in code.co_names}
     assert {function.__name__ for function in FUNCTIONS} <= named
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda k: np.ravel_multi_index((k, k), (2, 3), mode=("clip", "wrap")),
+        lambda k: np.ravel_multi_index((k, k[::-1]), (4, 5), order="c"),
+        lambda k: np.unravel_index(k, (2, 3), order="c"),
+    ],
+)
+def test_other_spellings_of_modes_and_orders(target, case):
+    check(case, (K,))
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        (lambda k: np.choose(k, [1, 2], mode="warp"), "mode"),
+        (lambda k: np.put(k, k, 1, mode="warp"), "mode"),
+        (lambda k: np.ravel_multi_index((k, k), (4, 4), mode="warp"), "mode"),
+        (lambda k: np.unravel_index(k, (4, 4), order="K"), "order"),
+    ],
+)
+def test_an_unknown_mode_or_order_is_refused(case, cause):
+    with pytest.raises(ValueError):  # noqa: PT011
+        case(K.copy())
+    with pytest.raises(ValueError, match=cause):
+        rk.fuse(case).explain(K)

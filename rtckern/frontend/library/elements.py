@@ -165,15 +165,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 @numpys
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    indices = array(ind).ravel()
-    indices = (
-        indices % a.size
-        if mode == "wrap"
-        else indices.clip(0, a.size - 1)
-        if mode == "clip"
-        else indices
-    )
-    a.flat[indices] = array(v).ravel()
+    a.flat[_wrapped_or_clipped(array(ind).ravel(), a.size, mode)] = array(v).ravel()
 
 
 @numpys
@@ -230,7 +222,7 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     count = len(options)
     if mode == "raise":
         require(((index >= 0) & (index < count)).all(), ValueError("invalid entry in choice array"))
-    index = index % count if mode == "wrap" else index.clip(0, count - 1)
+    index = _wrapped_or_clipped(index, count, mode)
     dtype = np.result_type(*choices)
     return np.select(
         [index == n for n in range(count)], [each.astype(dtype) for each in options], dtype.type(0)
@@ -241,24 +233,23 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     sizes = list(shape) if type(shape) in (tuple, list) else [shape]
     rest, coordinates = array(indices, np.intp)[()], []
-    for size in sizes[::-1] if order == "C" else sizes:
+    for size in sizes[::-1] if _is_row_major(order) else sizes:
         rest, coordinate = divmod(rest, size)
         coordinates.append(coordinate)
     require((rest == 0).all(), ValueError("an index is out of bounds for the shape"))
-    return tuple(coordinates[::-1] if order == "C" else coordinates)
+    return tuple(coordinates[::-1] if _is_row_major(order) else coordinates)
 
 
 @numpys
-def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Any:
-    pairs, flat = list(zip(map(array, multi_index), dims, strict=True)), np.intp(0)
-    for index, size in pairs if order == "C" else pairs[::-1]:
-        if mode == "raise":
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+    modes = mode if type(mode) in (tuple, list) else [mode] * len(dims)
+    axes, flat = list(zip(map(array, multi_index), dims, modes, strict=True)), np.intp(0)
+    for index, size, axis_mode in axes if _is_row_major(order) else axes[::-1]:
+        if axis_mode == "raise":
             require(
                 ((index >= 0) & (index < size)).all(), ValueError("invalid entry in coordinates")
             )
-        flat = flat * size + (index % size if mode == "wrap" else index.clip(0, size - 1)).astype(
-            np.intp
-        )
+        flat = flat * size + _wrapped_or_clipped(index, size, axis_mode).astype(np.intp)
     return flat
 
 
@@ -285,3 +276,18 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     is_first = op("arange", x.size if N is None else N) == 0
     powers = np.cumprod(np.where(is_first, base.dtype.type(1), base), axis=1)
     return powers if increasing else powers[:, ::-1].copy()
+
+
+def _wrapped_or_clipped(index: Any, size: Any, mode: str) -> Any:
+    """Bring indices into range as `mode` says. For "raise", the caller checks them."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise BadValue(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if mode == "raise":
+        return index
+    return index % size if mode == "wrap" else index.clip(0, size - 1)
+
+
+def _is_row_major(order: str) -> bool:
+    if order not in ("C", "c", "F", "f"):
+        raise BadValue(f"order must be 'C' or 'F', not {order!r}")
+    return order in ("C", "c")
