@@ -114,7 +114,7 @@ def call_ufunc(
 
 def copy_in_order(array: Any, order: Any) -> Any:
     """Copy an array so that its views and reshapes are what they would be in NumPy."""
-    if (order := _read_order(order, "CFK")) == "F":
+    if (order := read_order(order, "CFK")) == "F":
         return copy_in_order(array.T, "C").T
     return array._call("in_c_order" if order == "C" else "identity", (array,), {})
 
@@ -175,7 +175,8 @@ def _call_op(array: Receiver, name: str, given: dict[str, Any]) -> Any:
     return array._call(name, tuple(args), keywords)
 
 
-def _read_order(order: Any, supported: str) -> str:
+def read_order(order: Any, supported: str) -> str:
+    """Return an `order=` argument in upper case, or refuse one that is not in `supported`."""
     if not (isinstance(order, str) and len(order) == 1 and order.upper() in supported):
         raise BadValue(f"order={shown(order)} is not supported here; use {' or '.join(supported)}")
     return order.upper()
@@ -205,7 +206,7 @@ def _nan_to_num(array: Any, name: str, given: dict[str, Any]) -> Any:
 
 def _reshape(array: Any, name: str, given: dict[str, Any]) -> Any:
     """Reshape or ravel. In Fortran order, that is a C-order reshape between two transposes."""
-    order = _read_order(given.pop("order", None) or "C", "CF")
+    order = read_order(given.pop("order", None) or "C", "CF")
     if given.get("copy") and given.pop("copy"):
         given["a"] = copy_in_order(given["a"], order)
     if order == "C":
@@ -217,7 +218,7 @@ def _reshape(array: Any, name: str, given: dict[str, Any]) -> Any:
 
 
 def _new_array(array: Any, name: str, given: dict[str, Any]) -> Any:
-    order = _read_order(given.pop("order", None) or "C", "CF")
+    order = read_order(given.pop("order", None) or "C", "CF")
     result = _call_op(array, name, given)
     return result if order == "C" else copy_in_order(result, order)
 

@@ -10,6 +10,7 @@ from rtckern.errors import BadType, BadValue
 from rtckern.frontend import masks
 from rtckern.frontend.aliasing import refuse_write
 from rtckern.frontend.library.common import Functions, array, op, require, standing_for
+from rtckern.frontend.numpy_calls import read_order
 from rtckern.frontend.python import sequences
 from rtckern.frontend.python.flow import current_flow
 from rtckern.frontend.tracer import Tracer, brought_to_host, is_unknown, written_to
@@ -233,18 +234,18 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     sizes = list(shape) if type(shape) in (tuple, list) else [shape]
     rest, coordinates = array(indices, np.intp)[()], []
-    for size in sizes[::-1] if _is_row_major(order) else sizes:
+    for size in sizes[::-1] if read_order(order, "CF") == "C" else sizes:
         rest, coordinate = divmod(rest, size)
         coordinates.append(coordinate)
     require((rest == 0).all(), ValueError("an index is out of bounds for the shape"))
-    return tuple(coordinates[::-1] if _is_row_major(order) else coordinates)
+    return tuple(coordinates[::-1] if read_order(order, "CF") == "C" else coordinates)
 
 
 @numpys
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
     modes = mode if type(mode) in (tuple, list) else [mode] * len(dims)
     axes, flat = list(zip(map(array, multi_index), dims, modes, strict=True)), np.intp(0)
-    for index, size, axis_mode in axes if _is_row_major(order) else axes[::-1]:
+    for index, size, axis_mode in axes if read_order(order, "CF") == "C" else axes[::-1]:
         if axis_mode == "raise":
             require(
                 ((index >= 0) & (index < size)).all(), ValueError("invalid entry in coordinates")
@@ -285,9 +286,3 @@ def _wrapped_or_clipped(index: Any, size: Any, mode: str) -> Any:
     if mode == "raise":
         return index
     return index % size if mode == "wrap" else index.clip(0, size - 1)
-
-
-def _is_row_major(order: str) -> bool:
-    if order not in ("C", "c", "F", "f"):
-        raise BadValue(f"order must be 'C' or 'F', not {order!r}")
-    return order in ("C", "c")

@@ -13,7 +13,7 @@ import numpy as np
 
 from rtckern.frontend.aliasing import Cell
 from rtckern.frontend.frames import present_site
-from rtckern.frontend.numpy_calls import call_function, copy_in_order
+from rtckern.frontend.numpy_calls import call_function, copy_in_order, read_order
 from rtckern.frontend.python.flow import current_flow
 from rtckern.frontend.tracer import Tracer, as_tracer, has_tracer, is_unknown, node_of
 from rtckern.ir.dtypes import DTYPES
@@ -140,6 +140,7 @@ def _array(
         array, copy = as_tracer(trace, 0)._call("reshape", (object, None), {}).copy(), None
     if dtype is not None and np.dtype(dtype) != array.dtype:
         array, copy = array.astype(dtype), None
+    order = read_order(order or "K", "CFAK")
     if order in ("C", "F") and (copy or not _is_in_order(array, order)):
         array = copy_in_order(array, order)
     elif copy:

@@ -73,6 +73,12 @@ def test_a_rearranged_range_is_not_taken_for_an_axis(target, index):
     check(lambda x: x[index(len(x))], (X.ravel(),))
 
 
+def test_conversions_read_an_order_in_either_case(target):
+    check(lambda x: (np.array(x, order="f").strides, np.asarray(x.T, order="c").strides), (X,))
+    with pytest.raises(ValueError, match="order"):
+        rk.fuse(lambda x: np.array(x, order="Z")).explain(X)
+
+
 def test_a_large_array_is_never_made_on_the_host():
     def function(x):
         grid = np.zeros((20_000, 20_000))
