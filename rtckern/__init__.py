@@ -1,6 +1,6 @@
 """Array math on a GPU: NumPy's answers at the memory's speed, on any library's arrays.
 
-The public names are those in `__all__`, with `complex`, `linalg.norm`, `cache.info` and
+The public names are those in `__all__`, with `complex`, those of `linalg`, `cache.info` and
 `cache.clear`.
 """
 

@@ -7,6 +7,8 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 
 class Error(Exception):
     """The base of everything that rtckern raises."""
@@ -37,6 +39,10 @@ class BadIndex(Error, IndexError, ValueError):
 
 class FailedCheck(Error, ValueError):
     """A kernel met a value that its op cannot take."""
+
+
+class LinAlgError(Error, np.linalg.LinAlgError):
+    """A matrix is not square, is singular, or cannot be factorised."""
 
 
 class Interrupted(Error, RuntimeError):

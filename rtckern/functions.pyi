@@ -62,6 +62,7 @@ __all__ = [
     "cbrt",
     "ceil",
     "celu",
+    "cholesky",
     "clamp",
     "clip",
     "concatenate",
@@ -69,9 +70,11 @@ __all__ = [
     "conjugate",
     "copy",
     "copysign",
+    "corrcoef",
     "cos",
     "cosh",
     "count_nonzero",
+    "cov",
     "cross",
     "cross_entropy",
     "cumprod",
@@ -79,6 +82,7 @@ __all__ = [
     "dawsn",
     "deg2rad",
     "degrees",
+    "det",
     "detach",
     "diagonal",
     "diff",
@@ -86,7 +90,11 @@ __all__ = [
     "div",
     "divide",
     "divmod",
+    "dot",
     "dropout",
+    "eigh",
+    "eigvalsh",
+    "einsum",
     "ellipe",
     "ellipk",
     "elu",
@@ -109,6 +117,11 @@ __all__ = [
     "exprel",
     "eye",
     "fabs",
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
     "fix",
     "flip",
     "float_power",
@@ -138,6 +151,7 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "heaviside",
+    "hfft",
     "histogram",
     "hsplit",
     "huber",
@@ -147,10 +161,20 @@ __all__ = [
     "i1",
     "i1e",
     "identity",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
     "imag",
     "index",
+    "inner",
     "interp",
+    "inv",
     "invert",
+    "irfft",
+    "irfft2",
+    "irfftn",
     "is_nonzero",
     "isclose",
     "isfinite",
@@ -165,6 +189,7 @@ __all__ = [
     "k0",
     "k1",
     "kl_div",
+    "kron",
     "layer_norm",
     "lcm",
     "ldexp",
@@ -195,6 +220,8 @@ __all__ = [
     "logit",
     "logsigmoid",
     "logsumexp",
+    "matmul",
+    "matvec",
     "max",
     "maximum",
     "mean",
@@ -236,9 +263,11 @@ __all__ = [
     "one",
     "ones",
     "ones_like",
+    "outer",
     "packbits",
     "pad",
     "piecewise",
+    "pinv",
     "polygamma",
     "polyval",
     "positive",
@@ -248,6 +277,7 @@ __all__ = [
     "prod",
     "psi",
     "ptp",
+    "qr",
     "rad2deg",
     "radians",
     "rand",
@@ -268,6 +298,10 @@ __all__ = [
     "remainder",
     "repeat",
     "reshape",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
     "rfloor_divide",
     "rfmod",
     "right",
@@ -295,12 +329,15 @@ __all__ = [
     "sinc",
     "sinh",
     "sliding_window_view",
+    "slogdet",
     "smooth_l1",
     "softmax",
     "softplus",
     "softrelu",
     "softshrink",
     "softsign",
+    "solve",
+    "solve_triangular",
     "spacing",
     "split",
     "sqrt",
@@ -312,6 +349,8 @@ __all__ = [
     "sub",
     "subtract",
     "sum",
+    "svd",
+    "svdvals",
     "swapaxes",
     "swish",
     "take",
@@ -319,6 +358,7 @@ __all__ = [
     "tan",
     "tanh",
     "tanhshrink",
+    "tensordot",
     "threshold",
     "threshold_backward",
     "tile",
@@ -332,7 +372,9 @@ __all__ = [
     "uniform",
     "unpackbits",
     "var",
+    "vdot",
     "vecdot",
+    "vecmat",
     "where",
     "xlog1py",
     "xlogy",
@@ -441,6 +483,8 @@ def ceil(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x rounded up."""
 def celu(x: Any, alpha: Any = 1.0, **keywords: Unpack[_Keywords]) -> Any:
     """x where it is positive, else alpha * expm1(x / alpha)."""
+def cholesky(a: Any, *, upper: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """The triangular factor of each positive definite matrix. It reads only that triangle of a."""
 def clamp(x: Any, lo: Any = None, hi: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """x confined to [lo, hi]; hi wins if they cross. Another name for clip."""
 def clip(x: Any, lo: Any = None, hi: Any = None, **keywords: Unpack[_Keywords]) -> Any:
@@ -457,14 +501,18 @@ def copy(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x itself. Another name for identity."""
 def copysign(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The size of a with the sign of b."""
+def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Pearson's correlation coefficients of variables, which are rows unless rowvar is false."""
 def cos(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The cosine."""
 def cosh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The hyperbolic cosine."""
 def count_nonzero(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """How many elements over axes are not 0."""
+def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, fweights: Any = None, aweights: Any = None, *, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The covariance matrix of variables, which are rows unless rowvar is false."""
 def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
-    """The cross product of vectors of 3 elements along an axis."""
+    """The cross product of vectors of 3 elements along an axis. One of 2 elements has 0 for its third, and two such give only the third of the result."""
 def cross_entropy(x: Any, target: Any, *, axis: Any = -1, ignore_index: Any = -100, reduction: Any = 'mean', **keywords: Unpack[_Keywords]) -> Any:
     """-log_softmax(x) at each row's target class: their mean, their sum, or none. A row whose target is ignore_index has a loss of 0, and does not count in the mean."""
 def cumprod(x: Any, axis: Any = None, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
@@ -477,6 +525,8 @@ def deg2rad(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Degrees to radians. Another name for radians."""
 def degrees(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Radians to degrees."""
+def det(a: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The determinant of each square matrix."""
 def detach(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x itself, with no gradient through it."""
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, **keywords: Unpack[_Keywords]) -> Any:
@@ -491,8 +541,16 @@ def divide(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a / b, as a float. Another name for div."""
 def divmod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The pair a // b, a % b."""
+def dot(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The sum of products over a's last axis and b's last but one, or b's only one."""
 def dropout(x: Any, p: Any = 0.5, training: Any = True, *, seed: Any = None, offset: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """0 with probability p, else x / (1 - p)."""
+def eigh(a: Any, UPLO: Any = 'L', **keywords: Unpack[_Keywords]) -> Any:
+    """Two results: the eigenvalues of each Hermitian matrix in rising order, and its eigenvectors as columns. It reads only the lower triangle, or the upper."""
+def eigvalsh(a: Any, UPLO: Any = 'L', **keywords: Unpack[_Keywords]) -> Any:
+    """The eigenvalues of each Hermitian matrix, in rising order."""
+def einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """Sums of products, in Einstein's notation. The cheapest pair of operands is always contracted first, whatever optimize says."""
 def ellipe(m: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The complete elliptic integral of the second kind."""
 def ellipk(m: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -537,6 +595,16 @@ def eye(shape: Any = None, *, dtype: Any = 'float32', **keywords: Unpack[_FillKe
     """1 where the last two indices are equal, else 0. As a function, eye(n) is n by n."""
 def fabs(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The magnitude, as a float."""
+def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The Fourier transform along an axis, which is first cut or padded to n elements."""
+def fft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """fftn, by default along the last two axes."""
+def fftfreq(n: Any, d: Any = 1.0, **keywords: Unpack[_Keywords]) -> Any:
+    """The frequencies of fft's results, for n samples at a spacing d."""
+def fftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The Fourier transform along several axes, by default all. s has their lengths."""
+def fftshift(x: Any, axes: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The array rolled so that the zero frequency is in the middle of some axes, by default all."""
 def fix(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x rounded towards 0. Another name for trunc."""
 def flip(m: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
@@ -595,6 +663,8 @@ def hardtanh(x: Any, min_val: Any = -1, max_val: Any = 1, **keywords: Unpack[_Ke
     """x confined to [min_val, max_val]."""
 def heaviside(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """0 where a < 0, 1 where a > 0, and b where a is 0."""
+def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """fft of a Hermitian signal, of which a is the first half."""
 def histogram(a: Any, bins: Any = 10, range: Any = None, *, density: Any = None, weights: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The counts and the edges of some bins: a number of equal ones within range, or their edges."""
 def hsplit(ary: Any, indices_or_sections: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -613,14 +683,34 @@ def i1e(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """exp(-abs(x)) * i1(x)."""
 def identity(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x itself."""
+def ifft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of fft."""
+def ifft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of fft2."""
+def ifftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of fftn."""
+def ifftshift(x: Any, axes: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of fftshift."""
+def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of hfft."""
 def imag(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The imaginary part."""
 def index(axis: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The element's position along an axis, as int64."""
+def inner(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The sum of products over the last axis of each."""
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """Linear interpolation between the points (xp, fp), in float64; xp must increase."""
+def inv(a: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of each square matrix."""
 def invert(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The complement; for bool, the opposite. Another name for bitwise_not."""
+def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of rfft, of n elements. By default that is an even number."""
+def irfft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of rfft2."""
+def irfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The inverse of rfftn. By default the last of the axes gets an even length."""
 def is_nonzero(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Whether x is not 0. Another name for NonZero."""
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False, **keywords: Unpack[_Keywords]) -> Any:
@@ -649,6 +739,8 @@ def k1(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The modified Bessel function of the second kind, order 1."""
 def kl_div(x: Any, y: Any, **keywords: Unpack[_Keywords]) -> Any:
     """rel_entr(x, y) - x + y."""
+def kron(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The Kronecker product: a copy of b in the place of each element of a, scaled by that."""
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-05, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
     """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, with mean and var along axes."""
 def lcm(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -709,6 +801,10 @@ def logsigmoid(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(sigmoid(x)). Another name for log_sigmoid."""
 def logsumexp(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """log(sum(exp(x))) over axes, without overflow."""
+def matmul(x1: Any, x2: Any, *, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The product of matrices or of stacks of them, `x1 @ x2`. A vector counts as a row on the left, and as a column on the right."""
+def matvec(x1: Any, x2: Any, *, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The products of a stack of matrices and a stack of vectors."""
 def max(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The larger; NaN wins."""
 def maximum(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -791,12 +887,16 @@ def ones(shape: Any, dtype: Any = None, **keywords: Unpack[_FillKeywords]) -> An
     """An array of ones, by default in float64."""
 def ones_like(x: Any, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """1, in the shape and dtype of x. Another name for one."""
+def outer(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The matrix of each element of a times each of b."""
 def packbits(a: Any, axis: Any = None, bitorder: Any = 'big', **keywords: Unpack[_Keywords]) -> Any:
     """Truth values along an axis, eight to a byte; with None, of the flattened array."""
 def pad(array: Any, pad_width: Any, mode: Any = 'constant', *, constant_values: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """The array with margins, in the mode constant, edge, wrap, reflect or symmetric."""
 def piecewise(x: Any, condlist: Any, funclist: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The value, or elementwise function of x, for the last condition that holds, in x's dtype. One more than there are conditions is for where none does."""
+def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The pseudo-inverse of each matrix. Singular values of up to rcond, or rtol, times the largest count as 0."""
 def polygamma(n: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The nth derivative of digamma."""
 def polyval(p: Any, x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -815,6 +915,8 @@ def psi(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The derivative of gammaln. Another name for digamma."""
 def ptp(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """amax less amin."""
+def qr(a: Any, mode: Any = 'reduced', **keywords: Unpack[_Keywords]) -> Any:
+    """Two results: Q with orthonormal columns, and the upper triangular R. The mode "complete" makes Q square, and "r" gives R alone."""
 def rad2deg(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Radians to degrees. Another name for degrees."""
 def radians(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -855,6 +957,14 @@ def repeat(a: Any, repeats: Any, axis: Any = None, **keywords: Unpack[_Keywords]
     """Each element several times along an axis; with None, flattened first."""
 def reshape(a: Any, shape: Any, **keywords: Unpack[_FillKeywords]) -> Any:
     """The same elements, in C order, in another shape. One size may be -1."""
+def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """fft of real numbers, without the negative frequencies."""
+def rfft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """rfftn, by default along the last two axes."""
+def rfftfreq(n: Any, d: Any = 1.0, **keywords: Unpack[_Keywords]) -> Any:
+    """The frequencies of rfft's results, for n samples at a spacing d."""
+def rfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """fftn of real numbers, without the negative frequencies along the last of the axes."""
 def rfloor_divide(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """floor_divide(b, a): the operands exchanged."""
 def rfmod(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -909,6 +1019,8 @@ def sinh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The hyperbolic sine."""
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """Every window of a shape. The window's axes come last."""
+def slogdet(a: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """Two results: the sign of each determinant, and the logarithm of its magnitude."""
 def smooth_l1(x: Any, sigma: Any = 1, **keywords: Unpack[_Keywords]) -> Any:
     """(sigma * x)**2 / 2 up to abs(x) = 1 / sigma**2, then linear."""
 def softmax(x: Any, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
@@ -921,6 +1033,10 @@ def softshrink(x: Any, lambd: Any = 0.5, **keywords: Unpack[_Keywords]) -> Any:
     """x moved towards 0 by lambd, and no further than 0."""
 def softsign(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x / (1 + abs(x))."""
+def solve(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """x with a @ x == b, for square matrices a. b is one vector, or matrices of columns."""
+def solve_triangular(a: Any, b: Any, *, lower: Any = False, unit_diagonal: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """solve for triangular matrices. It reads only the upper triangle of a, or the lower."""
 def spacing(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The step from x to the next float."""
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
@@ -943,6 +1059,10 @@ def subtract(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a - b. Another name for sub."""
 def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The sum over axes."""
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """Three results: U, the singular values in falling order, and Vh. Without compute_uv, it gives the values alone."""
+def svdvals(x: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The singular values of each matrix, in falling order."""
 def swapaxes(a: Any, axis1: Any, axis2: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The array with two axes exchanged."""
 def swish(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -957,6 +1077,8 @@ def tanh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The hyperbolic tangent."""
 def tanhshrink(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x - tanh(x)."""
+def tensordot(a: Any, b: Any, axes: Any = 2, **keywords: Unpack[_Keywords]) -> Any:
+    """The sum of products over pairs of axes: two lists of them, or a's last and b's first few."""
 def threshold(x: Any, threshold: Any, value: Any, **keywords: Unpack[_Keywords]) -> Any:
     """value where x <= threshold, else x."""
 def threshold_backward(grad: Any, x: Any, threshold: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -983,8 +1105,12 @@ def unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: Any = 'big
     """The bits of bytes along an axis. `count` gives so many or, if negative, drops them."""
 def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The variance over axes, divided by their size less ddof."""
+def vdot(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
+    """The sum of conj(a) * b, with both taken as flat vectors."""
 def vecdot(x1: Any, x2: Any, *, axis: Any = -1, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """The sum of conj(x1) * x2 along an axis."""
+def vecmat(x1: Any, x2: Any, *, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The products of a stack of vectors, conjugated, and a stack of matrices."""
 def where(condition: Any, a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a where the condition holds, else b."""
 def xlog1py(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -420,7 +420,9 @@ def _scalar_placement(placement: Placement) -> Placement:
 def _with_scalars(result: Any) -> Any:
     if isinstance(result, DeviceArray):
         return result if result._placement.spec.shape else result._as_scalar()
-    return type(result)(map(_with_scalars, result)) if isinstance(result, tuple | list) else result
+    for part in result if isinstance(result, tuple | list) else ():
+        _with_scalars(part)
+    return result
 
 
 def _is_basic(part: Any) -> bool:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from rtckern.cache import settings, store
 from rtckern.config import VERSION
 from rtckern.errors import Error
+from rtckern.ir.routines import MathLibrary
 from rtckern.runtime.fast_path import fallback, table
 from rtckern.targets.cpu.cxx import Cxx
 from rtckern.targets.cuda import driver, nvrtc
 from rtckern.targets.cuda.gpu import describe as describe_gpu
+from rtckern.targets.cuda.libraries import loading
 from rtckern.targets.devices import find_device
 
 
@@ -20,6 +22,7 @@ def describe() -> Iterator[tuple[str, str]]:
         "Driver": _driver,
         "GPUs": _gpus,
         "NVRTC": _nvrtc,
+        "Math libraries": _math_libraries,
         "C++ compiler": lambda: Cxx.from_environment().version,
         "Fast path": _fast_path,
         "Cache": describe_cache,
@@ -66,3 +69,9 @@ def _nvrtc() -> str:
     if not driver.absence():  # raises if the two do not go together
         nvrtc.Nvrtc.for_gpu(describe_gpu(0)[0], driver.call("cuDriverGetVersion"))
     return "{}.{}, from {}".format(*library.version, library.path)
+
+
+def _math_libraries() -> str:
+    versions = {library: loading.version(library) for library in MathLibrary}
+    listed = ", ".join(f"{library} {found or 'is missing'}" for library, found in versions.items())
+    return listed if all(versions.values()) else f"{listed}; run {loading.install_command()}"

@@ -214,3 +214,10 @@ def render_spill(target: str, words: int) -> SourceText:
     """Render the kernel that copies up to so many words of its own parameter to memory."""
     text = render_template("spill.cu.jinja", {"target": target, "words": words})
     return SourceText(text + "\n", "rk_spill", fast_math=False)
+
+
+def render_helper(name: str, dtype: DType) -> SourceText:
+    """Render one of the kernels that the math libraries lack."""
+    context = {"name": name, "real": dtype.real.compute, "parts": 2 if dtype.kind == "c" else 1}
+    text = render_template("cuda/routines.cu.jinja", context)
+    return SourceText(text + "\n", f"rk_{name}", fast_math=False)

@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from rtckern.errors import BadType, NoAttribute
+from rtckern.errors import BadType, BadValue, NoAttribute
 from rtckern.frontend.numpy_calls import call_function, copy_in_order, op_name
 from rtckern.ir.dtypes import as_dtype
 from rtckern.ops.syntax import Operators, op_method
@@ -100,6 +100,7 @@ class NumpyMethods(Operators):
     cumprod = _along_axes(np.cumprod)
     cumsum = _along_axes(np.cumsum)
     diagonal = _like_function(np.diagonal)
+    dot = _like_function(np.dot)
     max = _along_axes(np.max)
     mean = _along_axes(np.mean)
     min = _along_axes(np.min)
@@ -205,6 +206,11 @@ class NumpyMethods(Operators):
 
     def __rmatmul__(self, other: Any) -> Any:
         return np.matmul(other, cast(Any, self))
+
+    def __imatmul__(self, other: Any) -> Self:
+        if np.ndim(other) < 2 or np.shape(other)[-1] != np.shape(other)[-2]:
+            raise BadValue("x @= y needs square matrices as y; write x = x @ y")
+        return self._update("matmul", other)
 
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())

@@ -13,8 +13,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from rtckern.errors import BadType, BadValue, shown
+from rtckern.frontend import einsum_views
 from rtckern.ir.shapes import as_list
 from rtckern.ops import BUILTIN, PUBLIC
+from rtckern.ops.linalg.subscripts import with_text_first
 from rtckern.ops.spellings import NAMESAKES, NUMPY_SPELLINGS, SUBMODULE_FUNCTIONS
 from rtckern.ops.ufuncs import METHODS
 from rtckern.util.binding import Binder
@@ -33,6 +35,9 @@ _SIGNATURES: dict[Function, Function] = {
     np.arange: lambda start, stop=None, step=1, dtype=None, *, device=None: None,
     np.bincount: lambda x, weights=None, minlength=0: None,
     np.concatenate: lambda arrays, axis=0, out=None, *, dtype=None, casting="same_kind": None,
+    np.dot: lambda a, b, out=None: None,
+    np.inner: lambda a, b: None,
+    np.vdot: lambda a, b: None,
     np.empty_like: lambda a, dtype=None, order="K", subok=True, shape=None, *, device=None: None,
     np.packbits: lambda a, axis=None, bitorder="big": None,
     np.unpackbits: lambda a, axis=None, count=None, bitorder="big": None,
@@ -44,6 +49,7 @@ _SIGNATURES: dict[Function, Function] = {
 _RENAMED = {
     "where": {"x": "a", "y": "b"},
     "cross": {"x2": "b"},
+    "tensordot": {"x2": "b"},
     "reshape": {"newshape": "shape"},
 }
 
@@ -193,6 +199,20 @@ def _astype(array: Any, name: str, given: dict[str, Any]) -> Any:
     return _call_op(array, "cast" if given.pop("copy", True) else "as_dtype", given)
 
 
+def _einsum(array: Any, name: str, given: dict[str, Any]) -> Any:
+    subscripts, *operands = with_text_first(given.pop("*"))
+    order = read_order(given.pop("order", "K"), "CFK")
+    if given.pop("casting", "safe") not in ("safe", "same_kind", "unsafe"):
+        raise BadType("np.einsum is not supported with a stricter casting= than 'safe'")
+    given.pop("optimize", None)
+    if len(operands) == 1 and "out" not in given:
+        view = einsum_views.as_view(subscripts, operands[0])
+        if view is not None:
+            return view
+    result = array._call(name, (subscripts, *operands), given)
+    return result if order == "K" or "out" in given else copy_in_order(result, order)
+
+
 def _diff(array: Any, name: str, given: dict[str, Any]) -> Any:
     is_itself = isinstance(order := given.get("n"), int) and order == 0
     return given["a"] if is_itself else _call_op(array, name, given)
@@ -242,6 +262,7 @@ _WITH_LAYOUT: dict[str, Callable[[Any, str, dict[str, Any]], Any]] = {
     "copy": _copy,
     "astype": _astype,
     "diff": _diff,
+    "einsum": _einsum,
     "nan_to_num": _nan_to_num,
     **dict.fromkeys(("reshape", "ravel"), _reshape),
     **dict.fromkeys(("zeros", "ones", "full"), _new_array),

@@ -45,7 +45,8 @@ from rtckern.ops.unfusable import WHY_UNFUSABLE
 from rtckern.util.pytree import leaves, map_leaves
 
 # NumPy's functions that are written in others. Each may decline by returning NotImplemented.
-LIBRARY: dict[Callable[..., Any], Callable[..., Any]] = {}
+# SciPy's are here under their names, such as "scipy.fft.fft", so that SciPy need not be imported.
+LIBRARY: dict[Callable[..., Any] | str, Callable[..., Any]] = {}
 
 _NO_TRUTH = (
     "has no truth value here. A branch needs the function's source, and cannot be in a generator "
@@ -182,7 +183,6 @@ class Tracer(NumpyMethods):
     # So that they go where NumPy's functions do, and are refused by name if those are.
     argsort = _as_function(np.argsort)
     choose = _as_function(np.choose)
-    dot = _as_function(np.dot)
     nonzero = _as_function(np.nonzero)
     put = _as_function(np.put)
     sort = _as_function(np.sort)
@@ -444,8 +444,12 @@ def _call_nested(trace: Trace, op: Op, bound: Mapping[str, Any]) -> Any:
     is_first_traced = isinstance(next(iter(bound.values())), Tracer)
     sources = list(map(cell_of, values, args)) if is_first_traced else []
     tracers = [Tracer(trace, Cell(trace, node, op, sources)) for node in nodes]
+    if op.raises and trace.flow:
+        trace.flow.keep_error(tracers[0], op.raises())
     if not parts:
         return tracers[0]
+    if op.record:
+        return op.record(*tracers)
     return tracers if op.aliasing else tuple(tracers)  # NumPy's splits alone give lists
 
 

@@ -4,20 +4,21 @@ from collections.abc import Collection, Sequence
 
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import ARRAY, BROADCAST, LOOP, OPERAND, RESHAPE, STORE, UPDATE
+from rtckern.ir.primitives import ARRAY, BROADCAST, LOOP, OPERAND, RESHAPE, ROUTINE, STORE, UPDATE
 
 _MOST_ARRAYS = 64  # that one value is computed from
 # Of the values that it is computed from, those that are results themselves. A long recurrence whose
 # steps are all kept is cut into equal stages by this.
 _MOST_RESULTS = 15
 
+_ENDS = STORE, ROUTINE
 _NONE: frozenset[Node] = frozenset()
 
 
 def can_be_stored(node: Node) -> bool:
-    """Tell whether a value could have a buffer. A leaf needs none, and one within a loop
-    changes."""
-    return bool(node.args) and not node.carries and node.op is not LOOP
+    """Tell whether a value could have a buffer. A leaf and a library's result have one
+    already, and a value within a loop changes."""
+    return bool(node.args) and not node.carries and node.op not in (LOOP, ROUTINE)
 
 
 def over_budget(order: Sequence[Node], in_place: Collection[Node]) -> set[Node]:
@@ -33,7 +34,7 @@ def over_budget(order: Sequence[Node], in_place: Collection[Node]) -> set[Node]:
     inlined: dict[Node, frozenset[Node]] = {}  # the arrays and results that each value holds
     stored = set()
     for node in order:
-        if node in in_place or node.op.kind in (Kind.REDUCTION, Kind.SCAN) or node.op is STORE:
+        if node in in_place or node.op.kind in (Kind.REDUCTION, Kind.SCAN) or node.op in _ENDS:
             continue
         held = _NONE.union(*[inlined.get(arg, _NONE) for arg in node.args])
         if node in arrays or node in results:

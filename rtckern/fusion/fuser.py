@@ -35,11 +35,16 @@ class Fuser:
         self._early: set[Group] = set()  # sums across rows, which must end before those rows start
         self._doubted: set[tuple[Shape, Shape]] = set()  # the rows that a first try has failed on
 
-    def fuse(self, groups: Sequence[Group]) -> list[Group]:
+    def fuse(self, phases: Sequence[Sequence[Group]]) -> list[list[Group]]:
+        """Fuse the groups of each phase among themselves."""
+        if any(len(groups) > 1 and any(group.axes for group in groups) for groups in phases):
+            self._readers = self._count_readers([group for groups in phases for group in groups])
+        return list(map(self._fused_phase, phases))
+
+    def _fused_phase(self, groups: Sequence[Group]) -> list[Group]:
         if len(groups) < 2:
             return list(groups)
         if any(group.axes for group in groups):
-            self._readers = self._count_readers(groups)
             groups = list(self._stages([group for group in groups if not self._is_unread(group)]))
         reasons = ["", *map(self._reason, groups, groups[1:])]
         return [group._replace(reason=why) for group, why in zip(groups, reasons, strict=False)]

@@ -17,7 +17,7 @@ from rtckern.ir.dtypes import DType
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.shapes import Shape
-from rtckern.ir.stage import Stage
+from rtckern.ir.stage import Stage, Work
 from rtckern.ir.types import Type
 from rtckern.util.integers import common_divisor
 
@@ -37,42 +37,45 @@ class _Read(NamedTuple):
 
 
 def without_hazards(
-    stages: Sequence[Stage], homes: Mapping[str, str], types: Mapping[str, Type], name: str
-) -> tuple[list[Stage], dict[str, Type]]:
-    """Return the stages on real buffers, and the temporaries that they need in addition.
+    steps: Sequence[Work], homes: Mapping[str, str], types: Mapping[str, Type], name: str
+) -> tuple[list[Work], dict[str, Type]]:
+    """Return the steps on real buffers, and the temporaries that they need in addition.
 
     `homes` has the buffer of each version, and `types` the type of each buffer that is
     overwritten."""
-    resolver = _Resolver(stages, homes, types, name)
+    resolver = _Resolver(steps, homes, types, name)
     return resolver.resolve(), resolver.temporaries
 
 
 class _Resolver:
     def __init__(
         self,
-        stages: Sequence[Stage],
+        steps: Sequence[Work],
         homes: Mapping[str, str],
         types: Mapping[str, Type],
         name: str,
     ) -> None:
         self.temporaries: dict[str, Type] = {}
-        self._stages, self._homes, self._types, self._name = list(stages), homes, types, name
+        self._steps, self._homes, self._types, self._name = steps, homes, types, name
+        self._stages = {n: step for n, step in enumerate(steps) if isinstance(step, Stage)}
         self._deferred: dict[Shape, list[_Copy]] = defaultdict(list)
         self._readers: dict[str, list[int]] = defaultdict(list)  # of each version, in order
-        for number, stage in enumerate(stages):
-            for version in dict.fromkeys(stage.read_buffers):
+        for number, step in enumerate(steps):
+            for version in dict.fromkeys(step.read_buffers):
                 self._readers[version].append(number)
         # The versions that each buffer has held, and that may still be read.
         self._held: dict[str, list[str]] = {buffer: [buffer] for buffer in types}
 
-    def resolve(self) -> list[Stage]:
-        resolved = []
-        for number in range(len(self._stages)):
-            for position in range(len(self._stages[number].writes)):
+    def resolve(self) -> list[Work]:
+        resolved: list[Work] = []
+        for number, step in enumerate(self._steps):
+            for position in range(len(step.writes)) if isinstance(step, Stage) else ():
                 resolved += self._protect_from(number, position)
-            resolved.append(self._stages[number])
+            resolved.append(self._stages.get(number, step))
         resolved += [self._copying(*copies, _DEFERRED) for copies in self._deferred.items()]
-        return [stage.renamed(self._homes) for stage in resolved] if self._homes else resolved
+        if not self._homes:
+            return resolved
+        return [step.renamed(self._homes) if isinstance(step, Stage) else step for step in resolved]
 
     def _protect_from(self, number: int, position: int) -> list[Stage]:
         """Make one write safe, and return the stages that must then run before it."""
@@ -88,10 +91,11 @@ class _Resolver:
             # and its last version, so there they want what was in the buffer before.
             if old == version and version != home:
                 continue
-            if reads := self._endangered(old, number, position):
-                if version == home:
-                    self._defer(number, position)
-                    return saves
+            reads = self._endangered(old, number, position)
+            if version == home and (reads or self._is_read_by_library(old, number)):
+                self._defer(number, position)
+                return saves
+            if reads:
                 saves += self._save(old, reads, number)
         return saves
 
@@ -99,6 +103,11 @@ class _Resolver:
         """Tell whether stage `number`, or a later one, reads a version."""
         readers = self._readers[version]
         return bool(readers) and readers[-1] >= number
+
+    def _is_read_by_library(self, version: str, number: int) -> bool:
+        """Tell whether a library call after stage `number` reads a version. It gets a copy of any
+        array that is updated in place, so that can only be an operand that is written whole."""
+        return any(later > number and later not in self._stages for later in self._readers[version])
 
     def _endangered(self, version: str, number: int, position: int) -> list[_Read]:
         """Return the reads of a version that a write could change. A thread may read the element
@@ -110,7 +119,7 @@ class _Resolver:
         return [
             _Read(reader, read)
             for reader in self._readers[version]
-            if reader >= number
+            if reader >= number and reader in self._stages
             for read in self._stages[reader].reads
             if read.buffer == version
             and not (reader == number and is_elementwise and read == same_elements)

@@ -135,8 +135,8 @@ def _on_the_way_to_operands(order: Sequence[Node]) -> dict[Node, Node]:
 
 
 def _is_plain_store(node: Node) -> bool:
-    """Tell whether a node stores its value with no cast and no broadcast."""
-    if node.op is not STORE:
+    """Tell whether a node stores an output with no cast and no broadcast."""
+    if node.op is not STORE or node.attrs.get("is_awaited"):
         return False
     stored, given = node.type, node.args[0].type
     return (stored.dtype, stored.shape) == (given.dtype, given.shape)

@@ -23,7 +23,18 @@ from rtckern.ir.affine import (
 )
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind, Op
-from rtckern.ir.primitives import BROADCAST, EXTEND, FINAL, RESHAPE, SCATTER, STORE, UPDATE, VIEW
+from rtckern.ir.primitives import (
+    BROADCAST,
+    CONVERT,
+    EXTEND,
+    FINAL,
+    RESHAPE,
+    ROUTINE,
+    SCATTER,
+    STORE,
+    UPDATE,
+    VIEW,
+)
 from rtckern.ir.shapes import Shape, long_sizes
 from rtckern.transforms.index_space import Cut, IndexSpace
 
@@ -97,6 +108,7 @@ class Nests:
         self._order = order
         self._places = {node: place for place, node in enumerate(order)}
         self._padded = _padded_copies(order)
+        self._joined = _joined_values(order)
         self._costs: dict[Node, int] = {}
         for place, node in enumerate(order):
             cost = min(self._cost(node), place + 1)
@@ -209,7 +221,7 @@ class Nests:
         return stored, needed
 
     def _ends_stage(self, node: Node) -> bool:
-        return node in self._in_place or node.op.kind in _ALONG_ROWS
+        return node in self._in_place or node.op.kind in _ALONG_ROWS or node.op is ROUTINE
 
     def _is_worth_storing(
         self, node: Node, indices: Sequence[IndexMap], loop: Shape, user: Node | None
@@ -218,6 +230,8 @@ class Nests:
         if copies == 1 or not can_be_stored(node) or node.op in _FREE or node in self._padded:
             return False
         times = min(copies, copies * _size(loop) / max(_size(node.type.shape), 1))
+        if times <= 1 and node in self._joined:
+            return False  # Each copy takes another part, which is judged by itself.
         cost = self._costs[node]
         # The first of several time steps is cheap enough to fuse, but then needs its own kernel.
         is_step = self._repeats.get(user) == (node.op, copies)
@@ -274,6 +288,20 @@ def _padded_copies(order: Sequence[Node]) -> set[Node]:
         for node, sources in origins.items()
         if any(source is not node and source.args and source in computed_with for source in sources)
     }
+
+
+def _joined_values(order: Sequence[Node]) -> set[Node]:
+    """Return the short rows that are joined from parts, as those of small matrices are, and what
+    follows from them element by element."""
+    joined: set[Node] = set()
+    for node in order:
+        follows = node.op.kind is Kind.POINTWISE or node.op is CONVERT
+        is_join = node.op is UPDATE and node.attrs["fills"]
+        if (is_join or (follows and not joined.isdisjoint(node.args))) and node.type.shape[
+            -1
+        ] <= _MOST_CHANNELS:
+            joined.add(node)
+    return joined
 
 
 def _only_moves(node: Node) -> bool:

@@ -23,6 +23,7 @@ _LABELS = {
     "out": "out=, to add to",
     "tmp": "from an earlier launch",
     "version": "as it has been assigned to",
+    "dense": "from a library",
     "array": "a constant",
     "iota": "position",
 }

@@ -3,10 +3,13 @@
 A reduction ends a group, and what needs its result goes in a later one, which computes the rest of
 what it needs again from the operands. A value's `level` counts the groups that must end before it
 can be had. Work of one level over one shape and the same axes shares a group.
+
+Library calls cut the levels into *phases*. A call runs once all the groups of its phase have, so it
+never comes between two groups that could fuse.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.fusion.budget import can_be_stored
@@ -22,6 +25,7 @@ from rtckern.fusion.in_place import (
 from rtckern.fusion.nests import Nest, Nests, is_unit_reshape
 from rtckern.ir.affine import ZERO, IndexMap, broadcast_index, combined
 from rtckern.ir.geometry import Box, are_apart, hull_of
+from rtckern.ir.library_call import LibraryCall
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import (
@@ -34,6 +38,7 @@ from rtckern.ir.primitives import (
     KEYS,
     OPERAND,
     RESHAPE,
+    ROUTINE,
     STORE,
     UPDATE,
 )
@@ -51,11 +56,17 @@ _LONGEST_EPILOGUE = 16  # nodes; the loops have several copies of one
 _MOST_TEMPORARIES_READ = 16
 
 
+_LEVELS_IN_PHASE = 1 << 32  # more than any graph has
 _NONE: frozenset[Source] = frozenset()
 
 
-class Partition(NamedTuple):
+class Phase(NamedTuple):
     groups: list[Group]
+    calls: list[LibraryCall]
+
+
+class Partition(NamedTuple):
+    phases: list[Phase]
     sources: dict[Node, Source]
     temporaries: dict[str, Type]
     homes: dict[str, str]  # for each version of an array that is updated in place, its buffer
@@ -88,7 +99,7 @@ def partition(nodes: Sequence[Node], leaves: Mapping[Node, Source]) -> Partition
     if in_place != (more := in_place | choose_in_place(nodes, nests.stored)):
         order, families, nests = _arrange(nodes, more)
     cutter = _Partitioner(order, leaves, families, nests)
-    return Partition(list(cutter.groups()), cutter.sources, cutter.temporaries, cutter.homes)
+    return Partition(cutter.phases(), cutter.sources, cutter.temporaries, cutter.homes)
 
 
 def _arrange(nodes: Sequence[Node], in_place: set[Node]) -> tuple[list[Node], list[Family], Nests]:
@@ -113,6 +124,8 @@ class _Partitioner:
         self.homes: dict[str, str] = {}
         self._stores: list[tuple[int, Shape, Store]] = []
         self._outputs: list[tuple[int, Shape, Store]] = []  # those that nothing waits for
+        self._calls: dict[str, tuple[int, LibraryCall]] = {}  # by first result, with their phases
+        self._filled_by_calls: set[str] = set()
         self._order = order
         self._nests = nests
         self._families = {version: family for family in families for version in family.versions}
@@ -120,9 +133,9 @@ class _Partitioner:
         self._runs: dict[Node, _Run] = {}
         self._place(order)
 
-    def groups(self) -> Iterator[Group]:
-        """Yield the groups in order. Within a level, reductions come first, and a scatter or a scan
-        has a group to itself."""
+    def phases(self) -> list[Phase]:
+        """Return the groups in order. Within a level, reductions come first, and a scatter or a
+        scan has a group to itself."""
         by_level = sorted([*self._stores, *self._outputs], key=lambda entry: entry[0])
         last = {shape: level for level, shape, _ in by_level}
         # An output can share the reads of the last stage of its shape.
@@ -130,9 +143,13 @@ class _Partitioner:
         waiting: dict[tuple[int, Shape, Shape, Node | None], list[Store]] = defaultdict(list)
         for level, shape, store in (*self._stores, *outputs):
             waiting[level, shape, store.axes, store.scatter or store.scan].append(store)
+        phases: dict[int, Phase] = defaultdict(lambda: Phase([], []))
         for key in sorted(waiting, key=lambda key: (key[0], not key[2])):
             for stores in _in_batches(waiting[key]):
-                yield Group(*key[1:3], tuple(stores))
+                phases[key[0] // _LEVELS_IN_PHASE].groups.append(Group(*key[1:3], tuple(stores)))
+        for number, call in self._calls.values():
+            phases[number].calls.append(call)
+        return [phases[number] for number in sorted(phases)]
 
     def _place(self, order: Sequence[Node]) -> None:
         reads: dict[Node, frozenset[Source]] = {}  # the temporaries that a value is computed from
@@ -155,9 +172,12 @@ class _Partitioner:
                 reads[node] = self._held_by(node, self._start(self._owners[node], level))
             elif node.op.kind is Kind.SCAN:
                 reads[node] = self._fill(node, level, node, self._nests.of_rows(node))
+            elif node.op is ROUTINE:
+                reads[node] = self._call(node, level // _LEVELS_IN_PHASE)
             elif node.op is STORE:
-                nest = self._nests.of_store(node.args[0], node.type.shape)
-                self._fill(node, level, node.args[0], nest)
+                if node.attrs["name"] not in self._filled_by_calls:
+                    nest = self._nests.of_store(node.args[0], node.type.shape)
+                    reads[node] = self._fill(node, level, node.args[0], nest)
             else:
                 if needed and not (node.op.is_cheap and costly.isdisjoint(node.args)):
                     costly.add(node)
@@ -178,6 +198,14 @@ class _Partitioner:
         steps = tuple(node for node in chain if node.op is not STORE)
         nest = self._nests.of_rows(chain[0])
         return self._fill(chain[-1], level, chain[0].args[0], nest, steps)
+
+    def _call(self, node: Node, phase: int) -> frozenset[Source]:
+        call, ready = node.attrs["call"], (phase + 1) * _LEVELS_IN_PHASE
+        buffer = call.results[node.attrs["part"]].buffer
+        self._calls[call.results[0].buffer] = phase, call
+        self._filled_by_calls.add(buffer)
+        self.sources[node] = Source(buffer, ready, len(self.sources), node.type.dtype)
+        return frozenset([Source(buffer, ready)])
 
     def _assign(self, node: Node, base_level: int, value_level: int) -> frozenset[Source]:
         """Add the stores of an update or a scatter that runs in place."""
@@ -259,7 +287,8 @@ class _Partitioner:
                 stores[written] = Store(
                     buffer, type, value, at, written, nest.axes, chain, scan=scan
                 )
-        waiting = self._outputs if target.op is STORE else self._stores
+        is_output = target.op is STORE and not target.attrs.get("is_awaited")
+        waiting = self._outputs if is_output else self._stores
         waiting += [(level, nest.shape, store) for store in stores.values()]
         return frozenset([Source(buffer, level + 1)])
 

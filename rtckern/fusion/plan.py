@@ -19,6 +19,7 @@ from rtckern.ir.primitives import (
     IOTA,
     LOOP,
     RESULT,
+    ROUTINE,
     VARIABLE,
     VJP,
     Combine,
@@ -27,7 +28,7 @@ from rtckern.ir.primitives import (
 from rtckern.ir.printer import describe, print_expression
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, iota_strides, order_like
-from rtckern.ir.stage import POSITIONS, Stage
+from rtckern.ir.stage import POSITIONS, Work
 from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify_graph
 from rtckern.ops.core import TOTALS
@@ -40,10 +41,11 @@ from rtckern.util.forking import cached_property
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
-    from rtckern.fusion import hazards
+    from rtckern.fusion import hazards, library_calls
     from rtckern.transforms import one_read
 else:
     one_read = LazyModule("rtckern.transforms.one_read")
+    library_calls = LazyModule("rtckern.fusion.library_calls")
     hazards = LazyModule("rtckern.fusion.hazards")
 
 _MOST_COMMENT_LINES = 40
@@ -54,6 +56,7 @@ class Traits(NamedTuple):
 
     can_fail: bool = False  # whether they check values, such as indices
     has_loops: bool = False
+    calls_libraries: bool = False
     adds_atomically: bool = False
     has_narrow_totals: bool = False  # whether autocast could change their results' dtypes
 
@@ -85,8 +88,10 @@ class Plan:
         given: Mapping[str, ArraySpec],
         models: Sequence[ArraySpec],
         name: str,
-        fast_math: bool,
+        *,
+        is_for_chunks: bool = False,
     ) -> None:
+        fast_math = call.fast_math
         typed = typed_graph(graph, call, values)
         nodes, arguments = lower(typed, unrolls=call.moves_elements)
         verify_graph(nodes)
@@ -111,7 +116,15 @@ class Plan:
             if node.op is ARRAY
         }
         self._stores = {store.attrs["name"]: store.type for store in typed.outputs}
+        self._in_c_order = {
+            store.attrs["name"] for store in typed.outputs if store.attrs.get("is_in_c_order")
+        }
         self.buffers = self._outer_buffers(given)
+        self._for_libraries: Mapping[str, ArraySpec] = {}  # the temporaries that they use
+        if self.traits.calls_libraries:
+            self._nodes, self._for_libraries = library_calls.with_library_calls(
+                nodes, self._leaves, self.buffers.specs, copies_all=is_for_chunks
+            )
 
     def program(self, machine: Machine) -> Program:
         """Return the stages that suit a machine.
@@ -121,7 +134,7 @@ class Plan:
         fusions = [Fusion(self._plain, machine)]
         if not fusions[0].is_ideal and self._online is not self._plain:
             fusions = sorted([*fusions, Fusion(self._online, machine)], key=Fusion.cost)
-        return self._finished(fusions[0].stages(), fusions[0].staging.parts)
+        return self._finished(fusions[0].steps(), fusions[0].staging.parts)
 
     @cached_property
     def _plain(self) -> Staging:
@@ -137,7 +150,9 @@ class Plan:
         buffers = {name: (spec, Storage.GIVEN) for name, spec in given.items()}
         for name, type in self._stores.items():
             if name not in given and name != CHECKS:
-                buffers[name] = self._spec_of(type), Storage.RESULT
+                is_fixed = name in self._in_c_order
+                spec = dense_spec(type.shape, type.dtype) if is_fixed else self._spec_of(type)
+                buffers[name] = spec, Storage.RESULT
         for node, leaf in self._leaves.items():
             if node.op is ARRAY:
                 buffers[leaf.buffer] = (
@@ -161,11 +176,11 @@ class Plan:
             specs = {name: self._spec_of(type) for name, type in types.items()}
             for version, home in parts.homes.items():
                 specs[version] = specs.get(home) or self.buffers.specs[home]
-            return self.buffers.with_temporaries(specs, ())
+            return self.buffers.with_temporaries({**specs, **self._for_libraries}, ())
 
         return Staging(parts, self._labels, self._heading, buffers)
 
-    def _finished(self, stages: Sequence[Stage], parts: Partition) -> Program:
+    def _finished(self, stages: Sequence[Work], parts: Partition) -> Program:
         temporaries = {**parts.temporaries, CHECKS: Type(BOOL)}
         if self.written or parts.homes:
             types = temporaries | self._stores
@@ -176,7 +191,9 @@ class Plan:
             temporaries |= copies
         used = {name for stage in stages for name in stage.written_buffers}
         specs = {name: self._spec_of(type) for name, type in temporaries.items() if name in used}
-        return self.buffers.with_temporaries(specs, with_shared_bodies(stages))
+        return self.buffers.with_temporaries(
+            {**specs, **self._for_libraries}, with_shared_bodies(stages)
+        )
 
 
 def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:
@@ -190,6 +207,7 @@ def _traits(graph: Graph, call: CallType, lowered: Sequence[Node]) -> Traits:
     return Traits(
         can_fail=CHECKED in ops,
         has_loops=LOOP in ops,
+        calls_libraries=ROUTINE in ops,
         adds_atomically=any(node.attrs.get("combine") is Combine.ADD for node in lowered),
         has_narrow_totals=is_narrow and any(node.op in TOTALS for node in graph.nodes),
     )

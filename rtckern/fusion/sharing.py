@@ -10,7 +10,7 @@ from rtckern.ir.body import Body, Input
 from rtckern.ir.encoding import encode
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import IOTA
-from rtckern.ir.stage import Stage
+from rtckern.ir.stage import Stage, Work
 
 
 class _Outline(NamedTuple):
@@ -61,7 +61,7 @@ def _outline_of(group: Group, sources: Mapping[Node, Source]) -> _Outline:
     return _Outline((group.shape, values, writes), list(buffers))
 
 
-def with_shared_bodies(stages: Sequence[Stage]) -> list[Stage]:
+def with_shared_bodies(stages: Sequence[Work]) -> list[Work]:
     """Give one body to stages whose bodies differ only in names and comments."""
     if len(stages) < 2:
         return list(stages)
@@ -79,6 +79,8 @@ def with_shared_bodies(stages: Sequence[Stage]) -> list[Stage]:
             body=shared(stage.body),
             interior=stage.interior and stage.interior._replace(body=shared(stage.interior.body)),
         )
+        if isinstance(stage, Stage)
+        else stage
         for stage in stages
     ]
 

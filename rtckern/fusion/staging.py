@@ -11,7 +11,7 @@ from rtckern.fusion.regions import regions
 from rtckern.fusion.sharing import build_each_once
 from rtckern.ir.cost import Cost, Machine
 from rtckern.ir.program import Program
-from rtckern.ir.stage import Stage
+from rtckern.ir.stage import Stage, Work
 
 
 class Staging:
@@ -48,18 +48,26 @@ class Fusion:
         self._machine = machine
         self._costs: dict[Group, Cost] = {}
         fuser = Fuser(staging.walks, self._cost_of)
-        self._groups = fuser.fuse(staging.parts.groups)
+        self._phases = fuser.fuse([phase.groups for phase in staging.parts.phases])
         self.is_ideal = fuser.is_ideal
 
     def cost(self) -> int:
-        return sum(self._cost_of(group._replace(reason="")).nbytes for group in self._groups)
+        groups = (group._replace(reason="") for phase in self._phases for group in phase)
+        return sum(self._cost_of(group).nbytes for group in groups)
 
-    def stages(self) -> list[Stage]:
+    def steps(self) -> list[Work]:
+        steps: list[Work] = []
+        for groups, phase in zip(self._phases, self.staging.parts.phases, strict=True):
+            steps += self._stages(groups)
+            steps += phase.calls
+        return steps
+
+    def _stages(self, groups: Sequence[Group]) -> list[Stage]:
         sources, build = self.staging.parts.sources, self.staging.stage_of
-        stages = list(build_each_once(self._groups, sources, build))
+        stages = list(build_each_once(groups, sources, build))
         if not self._machine.needs_slices or all(stage.can_be_chunked for stage in stages):
             return stages
-        parts = [part for group in self._groups for part in regions(group, sources)]
+        parts = [part for group in groups for part in regions(group, sources)]
         return list(build_each_once(parts, sources, build))
 
     def _cost_of(self, group: Group) -> Cost:

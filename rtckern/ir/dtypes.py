@@ -57,6 +57,11 @@ class DType:
         return DTYPES[f"float{4 * self.itemsize}"] if self.kind == "c" else self
 
     @property
+    def complex(self) -> "DType":
+        """Return the complex dtype with this one's precision, for float32, float64 and itself."""
+        return DTYPES[f"complex{16 * self.real.itemsize}"]
+
+    @property
     def zero(self) -> float:
         """Return the value that has no bit set, which is what `zeros` fills an array with."""
         return 2.0**-127 if self is POWERS_OF_TWO else 0

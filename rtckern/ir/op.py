@@ -23,6 +23,7 @@ SETTINGS = frozenset(("dtype", "axis", "keepdims", "ord", "training", "return_no
 
 # What C may call and still be an instruction or two.
 _CHEAP_CALLS = frozenset("S T U larger smaller fabs fma bit_cast infinity not_a_number".split())
+_BETWEEN_PARAMETERS = re.compile(r", (?![^(]*\))")  # A default may be a tuple.
 
 
 class Kind(enum.Enum):
@@ -105,6 +106,8 @@ class Op:
     synonyms: Mapping[str, str] = field(default_factory=dict)  # other keywords for its parameters
     prepare: Callable[..., Any] | None = None  # rewrites a call's arguments and keywords
     count_parts: Callable[[Mapping[str, Any]], int] | None = None  # if it has a list of results
+    record: Any = None  # the named tuple that NumPy gives those results in
+    raises: type[Exception] | None = None  # what some data makes it raise, even if it is not used
     noun: str = ""  # what messages call it, or a reduction's result, if not by the op's name
     advice: str = "convert with astype"  # for operands of dtypes that it refuses
     is_detach: bool = False  # whether autograd treats its result as a constant
@@ -116,7 +119,7 @@ class Op:
     def signature(self) -> inspect.Signature:
         parameters = []
         kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        for entry in filter(None, self.parameters.split(", ")):
+        for entry in filter(None, _BETWEEN_PARAMETERS.split(self.parameters)):
             if entry.startswith("*"):
                 if entry[1:]:
                     parameters.append(

@@ -113,7 +113,16 @@ RESHAPE = _structural(
     carries_error=True,
 )
 STORE = _structural(
-    "store", "x", "Writes x, broadcast and converted, to the buffer `name`, or its `box`."
+    "store",
+    "x",
+    "Writes x, broadcast and converted, to the buffer `name`, or its `box`. One that `is_awaited` "
+    "is a routine's operand.",
+)
+CONTRACTION = _structural(
+    "contraction", "a, b", "The sum of a * b along `axis`, which is kept.", derivatives=("1", "1")
+)
+ROUTINE = _structural(
+    "routine", "", "The result at `part` of a `routine` on its arguments.", derivatives=("1", "1")
 )
 
 # The five ops that move elements. Each reads its argument only at indices that exist.

@@ -52,6 +52,10 @@ class ArraySpec(NamedTuple):
         """Tell whether the elements fill one run of memory, forwards, in some order of the axes."""
         return strides_within(self) == strides_within(self.compacted())
 
+    @property
+    def is_in_c_order(self) -> bool:
+        return strides_within(self) == strides_within(dense_spec(self.shape, self.dtype))
+
     def compacted(self) -> "ArraySpec":
         """Return the spec of a copy without gaps, in the same memory order."""
         return dense_spec(self.shape, self.dtype, memory_order(self.shape, [self.strides]))
@@ -74,6 +78,23 @@ def dense_strides(shape: Shape, step: int, order: Sequence[int] | None = None) -
         strides[axis] = step
         step *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def reshaped_spec(spec: ArraySpec, shape: Shape) -> ArraySpec | None:
+    """Describe the same elements, in C order, in another shape. Return None if strides cannot."""
+    runs: list[tuple[int, int]] = []  # the size and the stride of axes that merge into one
+    for size, stride in zip(spec.shape, spec.strides, strict=True):
+        if size != 1:
+            continues = bool(runs) and runs[-1][1] == size * stride
+            runs.append((runs.pop()[0] * size if continues else size, stride))
+    strides, left, stride = [0] * len(shape), 1, 0
+    for axis in reversed(range(len(shape))):
+        if shape[axis] != 1:
+            left, stride = runs.pop() if left == 1 else (left, stride)
+            if left % shape[axis]:
+                return None
+            strides[axis], left, stride = stride, left // shape[axis], stride * shape[axis]
+    return spec._replace(shape=shape, strides=tuple(strides))
 
 
 def iota_strides(shape: Any, axes: Shape | None) -> Shape:

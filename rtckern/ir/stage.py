@@ -9,6 +9,7 @@ from rtckern.ir.affine import Affine, substituted, variables_of
 from rtckern.ir.body import Body
 from rtckern.ir.faults import Fault
 from rtckern.ir.geometry import Box
+from rtckern.ir.library_call import LibraryCall
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import LOAD_AT, Rows
 from rtckern.ir.program import Program
@@ -200,6 +201,13 @@ class Stage(NamedTuple):
         return self._replace(shape=shape, reads=reads, writes=writes, interior=None)
 
 
-def stages_of(program: Program) -> Sequence[Stage]:
-    """Return the steps of a program that has not been scheduled."""
-    return cast(Sequence[Stage], program.steps)
+# A step of a program that has not been scheduled.
+Work = Stage | LibraryCall
+
+
+def work_in(program: Program) -> Sequence[Work]:
+    return cast(Sequence[Work], program.steps)
+
+
+def stages_of(program: Program) -> list[Stage]:
+    return [step for step in program.steps if isinstance(step, Stage)]

@@ -16,6 +16,7 @@ from rtckern.ir.primitives import (
     LOOP,
     RESHAPE,
     RESULT,
+    ROUTINE,
     STORE,
     VARIABLE,
     VJP,
@@ -62,7 +63,7 @@ def _fault_in_type(node: Node) -> str | None:
         is_valid = shape == reduced_shape(shapes[0], node.attrs["axis"], keepdims=True)
     elif op is RESHAPE:
         is_valid = math.prod(shape) == math.prod(shapes[0])
-    elif op.kind is Kind.MOVEMENT or shapes.count(shape) == len(shapes):
+    elif op.kind is Kind.MOVEMENT or op is ROUTINE or shapes.count(shape) == len(shapes):
         return None
     else:
         is_valid = all(broadcast(shape, other) == shape for other in shapes)

@@ -35,6 +35,7 @@ from rtckern.ops.indexing import (
     views,
     writes,
 )
+from rtckern.ops.linalg import covariance, decompositions, einsum, fourier, products, solvers
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 
 FAMILIES: dict[str, tuple[Op, ...]] = {
@@ -51,7 +52,10 @@ FAMILIES: dict[str, tuple[Op, ...]] = {
     "Softmax and norms": norms.OPS,
     "Views": (*views.OPS, *bits.OPS, *arrangements.OPS),
     "Gathers and scatters": (*gathers.OPS, *writes.OPS, *selections.OPS, *histograms.OPS),
-    "Choices, vectors and calculus": (*composites.OPS, *calculus.OPS),
+    "Choices and calculus": (*composites.OPS, *calculus.OPS),
+    "Products": (*products.OPS, *einsum.OPS, *covariance.OPS),
+    "Solvers and decompositions": (*solvers.OPS, *decompositions.OPS),
+    "Fourier transforms": tuple(fourier.OPS),
 }
 
 # Every built-in op under each of its names, the internal ones included.

@@ -11,6 +11,7 @@ from rtckern.ir.dtypes import DType
 from rtckern.ir.faults import Fault
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
+from rtckern.ir.routines import Routine
 from rtckern.ir.shapes import Shape, broadcast, read_shape
 from rtckern.ir.sizes import as_integer
 from rtckern.ops.syntax import Operators, op_method
@@ -27,6 +28,8 @@ class Typing(Protocol):
     ) -> Any: ...
 
     def move(self, op: Op, args: Sequence[Any], shape: Shape, **attrs: Any) -> Any: ...
+
+    def routine(self, routine: Routine, args: Sequence[Any]) -> list[Any]: ...
 
     def reshape(self, node: Any, shape: Shape) -> Any: ...
 
@@ -50,6 +53,9 @@ class Typing(Protocol):
     @property
     def is_differentiating(self) -> bool:
         """Tell whether the graph takes a gradient."""
+
+    @property
+    def fast_math(self) -> bool: ...
 
 
 class Array(Operators):

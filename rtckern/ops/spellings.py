@@ -15,13 +15,15 @@ NAMESAKES = ("eye", "identity")
 
 
 # Outside NumPy's main module, only these mean what the op of their name does.
+_OF_LINALG = """cholesky cross det eigh eigvalsh inv matmul norm pinv qr slogdet solve svd svdvals
+    tensordot vecdot""".split()
+_OF_FFT = """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2
+    irfftn rfft rfft2 rfftfreq rfftn""".split()
 SUBMODULE_FUNCTIONS = (
-    "linalg.norm",
-    "linalg.cross",
-    "linalg.vecdot",
+    *(f"linalg.{name}" for name in _OF_LINALG),
+    *(f"fft.{name}" for name in _OF_FFT),
     "lib.stride_tricks.sliding_window_view",
 )
-
 
 # Methods that take a tuple's entries one by one, too.
 VARIADIC_METHODS = ("reshape", "transpose")

@@ -6,19 +6,15 @@ _SORTS = (
     "it sorts; do that before the call, or use amax, amin, argmax, argmin, or searchsorted on what "
     "is sorted already"
 )
-_MULTIPLIES = (
-    "it is a matrix product; do that outside the function, or, for a small matrix, write "
-    "(a[..., None] * b).sum(axis=-2)"
-)
-
+_GENERAL = "only Hermitian matrices are decomposed; use eigh or eigvalsh if yours is one"
 _LOOPS = "it takes functions, so call it from a Python function that is given to rk.fuse"
 
 _FAMILIES = {
     "while_loop fori_loop": _LOOPS,
-    "nonzero flatnonzero argwhere compress extract": _IN_FUNCTIONS,
+    "nonzero flatnonzero argwhere compress extract lstsq": _IN_FUNCTIONS,
     "unique": _COUNTS,
     "sort argsort lexsort partition argpartition median quantile percentile": _SORTS,
-    "matmul dot inner tensordot einsum": _MULTIPLIES,
+    "linalg.eig linalg.eigvals": _GENERAL,
 }
 
 WHY_UNFUSABLE = {name: why for names, why in _FAMILIES.items() for name in names.split()}

@@ -112,7 +112,13 @@ def is_static(definition: Definition, value: Any) -> bool:
         parts = (as_scalar(item) is not None or is_static(definition, item) for item in value)
         return (definition.graph is None or definition.graph.moves_elements) and all(parts)
     is_setting = isinstance(value, str | enum.Enum) and not isinstance(value, int)
-    return value is None or is_setting or is_dtype_object(value) or callable(value)
+    return (
+        value is None
+        or value is np._NoValue
+        or is_setting
+        or is_dtype_object(value)
+        or callable(value)
+    )
 
 
 def is_host_scalar(operand: Any) -> bool:

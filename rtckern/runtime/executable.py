@@ -12,8 +12,10 @@ from rtckern.codegen.recipe import Recipe
 from rtckern.fusion.memory import SCRATCH, Location, plan_memory
 from rtckern.ir.body import Body
 from rtckern.ir.faults import Fault, number_of
+from rtckern.ir.library_call import LibraryCall
 from rtckern.ir.primitives import CHECKED, LOOP
 from rtckern.ir.program import Program, Storage
+from rtckern.ir.routines import Product
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import map_numbers, untraced
 from rtckern.ir.stage import STATUS, Stage, Stride
@@ -29,13 +31,15 @@ from rtckern.util.imports import LazyModule
 from rtckern.util.integers import power_of_two_below
 
 if TYPE_CHECKING:
-    from rtckern.runtime import spill
+    from rtckern.runtime import library_calls, spill
     from rtckern.targets import interrupts
 else:
+    library_calls = LazyModule("rtckern.runtime.library_calls")
     spill = LazyModule("rtckern.runtime.spill")
     interrupts = LazyModule("rtckern.targets.interrupts")
 
 _LARGEST_PARAMETER = MAX_PARAMETER_BYTES - 16  # so that a table of lists has room for one too
+_NO_GRID = Grid(blocks=0, threads=0, cluster=1, shared_bytes=0)  # A library chooses its own.
 
 # The loaded functions of a body in a loop, by device and by whether they take a table.
 _functions: WeakKeyDictionary[Body, dict[Loop, dict[tuple[Device, bool], Function]]]
@@ -67,7 +71,7 @@ class KernelCode:
 
 
 class LinkedLaunch(NamedTuple):
-    kernel: KernelCode
+    kernel: "KernelCode | library_calls.RoutineCode"
     grid: Grid
     names: tuple[tuple[int, str], ...]  # each field that takes a named value, and that name
     fields: tuple[int, ...]  # all of the parameter, before the named values are added
@@ -76,6 +80,7 @@ class LinkedLaunch(NamedTuple):
 class Executable(NamedTuple):
     launches: tuple[LinkedLaunch, ...]
     kernels: tuple[KernelCode, ...]
+    routines: tuple["library_calls.RoutineCode", ...]
     scratch_bytes: int
     can_fail: bool
     has_loops: bool
@@ -86,6 +91,8 @@ class Executable(NamedTuple):
             interrupts.watch(device.end_loops)
         if self.can_fail:
             at_exit.watch(device)
+        for routine in self.routines:
+            routine.load(device)
         key = device, in_tables
         if missing := [kernel for kernel in self.kernels if key not in kernel.functions]:
             target = "cpu" if device.ordinal is None else "cuda"
@@ -98,7 +105,11 @@ class Executable(NamedTuple):
                 )
 
     def smaller_chip(self, chip: Chip, device: Device, stream: int) -> Chip | None:
-        """Return the chip to schedule for instead, if the stream has no room for its clusters."""
+        """Return the chip to schedule for instead, if the device lacks cuBLAS or the stream has no
+        room for its clusters."""
+        products = (code for code in self.routines if isinstance(code.routine, Product))
+        if not all(code.is_available(device) for code in products):
+            return chip._replace(has_blas=False)
         clustered = [launch for launch in self.launches if launch.grid.cluster > 1]
         if not clustered:
             return None
@@ -126,8 +137,12 @@ def link(scheduled: Program) -> Executable:
     """Give each temporary its place, and each launch its kernel and its packed fields."""
     specs, (locations, scratch_bytes) = scheduled.specs, plan_memory(scheduled)
     kernels: dict[tuple[Body, Loop], KernelCode] = {}
-    launches, spilled_bytes = [], 0
+    launches, routines, spilled_bytes = [], [], 0
     for launch in launches_of(scheduled):
+        if isinstance(launch, LibraryCall):
+            routines.append(library_calls.code_for(launch))
+            launches.append(_linked(routines[-1], _NO_GRID, _fields_of_call(launch, locations)))
+            continue
         # The loop is compiled in, so it must be the same at all sizes that this serves.
         body, loop = launch.parts[0].stage.body, map_numbers(untraced, launch.layout.loop)
         if (body, loop) not in kernels:
@@ -141,13 +156,16 @@ def link(scheduled: Program) -> Executable:
         if kernel.is_spilled:
             fields.insert(0, _Field(SCRATCH, scratch_bytes))
             spilled_bytes = max(spilled_bytes, kernel.packing.size)
-        names = tuple([(number, field.name) for number, field in enumerate(fields) if field.name])
-        numbers = tuple([field.number for field in fields])
-        launches.append(LinkedLaunch(kernel, launch.layout.grid, names, numbers))
+        launches.append(_linked(kernel, launch.layout.grid, fields))
     ops = {node.op for kernel in kernels.values() for body in kernel.bodies for node in body.nodes}
     total_bytes = scratch_bytes + spilled_bytes
     return Executable(
-        tuple(launches), tuple(kernels.values()), total_bytes, CHECKED in ops, LOOP in ops
+        tuple(launches),
+        tuple(kernels.values()),
+        tuple(routines),
+        total_bytes,
+        CHECKED in ops,
+        LOOP in ops,
     )
 
 
@@ -168,6 +186,20 @@ class _Field(NamedTuple):
 
     name: str | None
     number: int = 0
+
+
+def _linked(code: Any, grid: Grid, fields: Sequence[_Field]) -> LinkedLaunch:
+    names = tuple([(number, field.name) for number, field in enumerate(fields) if field.name])
+    return LinkedLaunch(code, grid, names, tuple([field.number for field in fields]))
+
+
+def _fields_of_call(call: LibraryCall, locations: Mapping[str, Location]) -> list[_Field]:
+    addresses, numbers = [], []
+    for name, spec, offset in (*call.operands, *call.results):
+        buffer, start = locations.get(name, (name, 0))
+        addresses.append(_Field(buffer, start + offset))
+        numbers += [_Field(None, number) for number in (*spec.shape, *spec.strides)]
+    return addresses + numbers
 
 
 def _fields(

@@ -57,6 +57,8 @@ class _Packing(NamedTuple):
 def choose_program(programs: Sequence[Program]) -> Program | None:
     """Return the first program for whose whole rows a chunk has room, if there is one."""
     for program in programs:
+        if len(stages_of(program)) < len(program.steps):  # A library needs whole arrays.
+            continue
         stages = [stage for stage in stages_of(program) if stage.body.needs_whole_rows]
         if not stages:
             return program

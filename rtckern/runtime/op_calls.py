@@ -66,7 +66,8 @@ class _WithSettings:
         dispatcher, resolved, rest = resolve(self._op, self._default_library, operands, keywords)
         if self._op.kind is not Kind.COMPOSITE and self._op not in FILLS and not is_ufunc(self._op):
             self._note(operands, keywords, dispatcher, list(rest))
-        return dispatcher.call(resolved, rest)
+        results = dispatcher.call(resolved, rest)
+        return self._op.record(*results) if self._op.record and type(results) is tuple else results
 
     def _note(
         self, args: Sequence[Any], keywords: dict[str, Any], dispatcher: Dispatcher, rest: list[str]

@@ -105,7 +105,7 @@ class Planner:
     def plan_for(
         self, request: Request, values: Sequence[Any], device: Device, stream: int
     ) -> tuple[Planned, dict[str, Any]]:
-        """Plan for a device, with clusters no larger than the stream has room for."""
+        """Plan for a device, with no larger clusters and no more libraries than it has."""
         chip: Chip | None = device.chip
         while chip:
             planned, arguments = self.plan(request, values, chip)
@@ -116,7 +116,9 @@ class Planner:
         """Record that a generic plan served new sizes, which shows that tracing them pays."""
         self._unserved = 0
 
-    def lower(self, graph: Graph, request: Request, values: Sequence[Any]) -> Plan:
+    def lower(
+        self, graph: Graph, request: Request, values: Sequence[Any], goal: Chip | Purpose
+    ) -> Plan:
         """Run the passes on a call. Nothing is kept."""
         names = self.definition.operands
         pairs = zip(names, request.operands, strict=True)
@@ -124,7 +126,11 @@ class Planner:
         models = list(given.values()) if request.keeps_memory_order else []
         given |= {output_name(n): out for n, out in enumerate(request.outs or ()) if out}
         call, scalars = call_type_of(names, request, graph), scalars_of(request, values)
-        return Plan(graph, call, scalars, given, models, self.definition.name, self.fast_math)
+        call = call._replace(
+            fast_math=self.fast_math, has_blas=isinstance(goal, Purpose) or goal.has_blas
+        )
+        name, is_for_chunks = self.definition.name, goal is Purpose.CHUNKS
+        return Plan(graph, call, scalars, given, models, name, is_for_chunks=is_for_chunks)
 
     def _plan_new_sizes(
         self, request: Request, values: Sequence[Any], goal: Chip | Purpose
@@ -182,7 +188,7 @@ class Planner:
         *,
         verifies: bool = False,
     ) -> Planned:
-        plan = self.lower(graph, request, values)
+        plan = self.lower(graph, request, values, goal)
         specs, given = plan.buffers.specs, plan.buffers.buffers_in(Storage.GIVEN)
         outs = [name for name in given if name in plan.written or name in plan.results]
         for name in outs:
@@ -219,7 +225,7 @@ class Planner:
         return Planned(interface, plan.scalars, new_arrays, executable, chunked)
 
 
-_NO_LAUNCHES = Executable((), (), 0, can_fail=False, has_loops=False)
+_NO_LAUNCHES = Executable((), (), (), 0, can_fail=False, has_loops=False)
 
 
 def size_inputs(request: Request, values: Sequence[Any]) -> list[int]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rtckern.ir.access import Access
 from rtckern.ir.body import statement_count
+from rtckern.ir.library_call import LibraryCall
 from rtckern.ir.primitives import LOAD
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.scans import in_parts
@@ -18,7 +19,7 @@ from rtckern.ir.shapes import (
     memory_order,
     reduced_shape,
 )
-from rtckern.ir.stage import Stage, stages_of
+from rtckern.ir.stage import Stage, Work, work_in
 from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.broadcast import plan_broadcast
 from rtckern.schedule.bundles import bundled
@@ -60,8 +61,12 @@ class RowLaunches(NamedTuple):
 def schedule(program: Program, chip: Chip, *, skips: bool = True) -> Program:
     """Turn stages into launches. It `skips` the stages that have no results."""
     scheduler = Scheduler(program, chip)
-    stages = [stage for stage in stages_of(program) if stage.has_results or not skips]
-    launches = list(scheduler.all_launches(stages))
+    steps = [
+        step
+        for step in work_in(program)
+        if isinstance(step, LibraryCall) or step.has_results or not skips
+    ]
+    launches = list(scheduler.all_launches(steps))
     return program.with_temporaries(scheduler.temporaries, launches)
 
 
@@ -73,20 +78,21 @@ class Scheduler:
         self._partials = itertools.count()
         self._chip = chip
 
-    def all_launches(self, stages: Sequence[Stage]) -> Iterator[Launch | Chain]:
-        """Yield the launches of all the stages in turn, as chains where those save bytes."""
+    def all_launches(self, steps: Sequence[Work]) -> Iterator[Launch | Chain | LibraryCall]:
+        """Yield the launches of all the steps in turn, as chains where those save bytes."""
         chainer, number = None, 0
-        if len(stages) > 1 and any(stage.axes for stage in stages):
-            program = self._program._replace(specs=self._specs, steps=stages)
+        if len(steps) > 1 and any(isinstance(step, Stage) and step.axes for step in steps):
+            program = self._program._replace(specs=self._specs, steps=steps)
             chainer = chains.Chainer(program, self._chip, self._split_by_rows)
-        while number < len(stages):
+        while number < len(steps):
             if chainer and (chosen := chainer.longest_from(number)):
                 yield chosen.chain
                 if chosen.combining:
                     yield from self.launches(chosen.combining)
                 number += chosen.stage_count
             else:
-                yield from self.launches(stages[number])
+                step = steps[number]
+                yield from self.launches(step) if isinstance(step, Stage) else [step]
                 number += 1
 
     def _split_by_rows(self, stage: Stage) -> tuple[Stage, Stage]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple, cast
 
+from rtckern.ir.library_call import LibraryCall
 from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import Stage
@@ -87,6 +88,6 @@ def traffic_of(
     return reads, writes
 
 
-def launches_of(program: Program) -> Sequence[Launch | Chain]:
+def launches_of(program: Program) -> Sequence[Launch | Chain | LibraryCall]:
     """Return the steps of a program that has been scheduled."""
-    return cast(Sequence[Launch | Chain], program.steps)
+    return cast(Sequence[Launch | Chain | LibraryCall], program.steps)

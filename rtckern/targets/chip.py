@@ -15,6 +15,7 @@ class Chip(NamedTuple):
     shared_bytes: int  # the most for one block
     most_cluster: int  # blocks
     bandwidth: int = 0  # of its memory at the peak, in GB/s; 0 if that is not known
+    has_blas: bool = True  # until a plan has asked for cuBLAS, and found none
 
     @classmethod
     def of(cls, capability: int, processors: int = 132, bandwidth: int = 0) -> "Chip":

@@ -43,7 +43,7 @@ def compile_for(caller: Caller, operands: Sequence[Any], keywords: dict[str, Any
     gpu = parts[0].gpu if parts and arch is None else None
     compiler = gpu.compiler if gpu else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
     if not (sources := _sources(parts, None if gpu else compiler.name)):
-        raise BadValue("this call changes nothing and returns nothing, so it has no kernel")
+        raise BadValue("this call has no kernel: it does nothing, or a library does it all")
     first, *rest = (_compile(*pair, compiler) for pair in sources.items())
     return dataclasses.replace(first, rest=tuple(rest))
 

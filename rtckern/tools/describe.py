@@ -1,6 +1,7 @@
 """Plan a call without making it."""
 
 from collections.abc import Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from rtckern.frontend.definition import Definition
 from rtckern.fusion.plan import Plan
 from rtckern.ir.dtypes import as_dtype, is_dtype_object
 from rtckern.ir.program import Program
+from rtckern.ir.routines import MathLibrary
 from rtckern.ir.script import Block, Script
 from rtckern.ir.shapes import dense_spec, is_sequence
 from rtckern.ir.types import Type
@@ -26,6 +28,7 @@ from rtckern.schedule.cost import OnChip
 from rtckern.schedule.launches import schedule
 from rtckern.targets.chip import H100, Chip
 from rtckern.targets.cuda.gpu import Gpu
+from rtckern.targets.cuda.libraries import loading
 from rtckern.targets.cuda.nvrtc import capability_of
 from rtckern.targets.records import SourceText
 
@@ -43,7 +46,7 @@ class Described(NamedTuple):
 
     @property
     def gpu(self) -> Gpu | None:
-        return next((view.device for view in self.call.views if isinstance(view.device, Gpu)), None)
+        return _gpu_of(self.call)
 
     def chip(self, arch: Any = None) -> Chip:
         if (capability := capability_of(arch)) is not None:
@@ -132,9 +135,16 @@ def _describe(dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, 
         view.spec = dense_spec((length,), view.spec.dtype)
     call = dispatcher.planner.graphs.with_written_scalars(call)
     planner, values = dispatcher.planner, call.values
-    plan = planner.lower(planner.graphs.for_call(call), call.request(values), values)
+    lower = partial(planner.lower, planner.graphs.for_call(call), call.request(values), values)
+    plan = lower(H100)
+    if plan.traits.calls_libraries and _gpu_of(call) and not loading.version(MathLibrary.BLAS):
+        plan = lower(H100._replace(has_blas=False))
     plan.scalars.arguments(values)  # a scalar that the call would refuse is refused here too
     return Described(definition.name, call, plan)
+
+
+def _gpu_of(call: Call) -> Gpu | None:
+    return next((view.device for view in call.views if isinstance(view.device, Gpu)), None)
 
 
 def _stands_for_array(definition: Definition, name: str, value: Any) -> bool:

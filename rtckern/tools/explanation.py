@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.codegen.render import entry_name
+from rtckern.ir.library_call import LibraryCall
 from rtckern.ir.printer import print_program
+from rtckern.ir.routines import MathLibrary
 from rtckern.ir.script import Block
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.runtime.callers import Caller
@@ -17,13 +19,13 @@ from rtckern.tools.script_text import print_script
 
 class LaunchReport(NamedTuple):
     name: str  # as a profiler shows it
-    loop: str
+    loop: str  # or the library that is called
     shape: Shape
     axes: Shape  # those that it reduces or scans
     reads: dict[str, int]  # bytes, by buffer
     writes: dict[str, int]
     reason: str  # why it is not part of the launch before it
-    later_shapes: tuple[Shape, ...]  # that a chain goes on to loop over
+    later_shapes: tuple[Shape, ...]  # that a chain goes on to loop over, or a library also takes
 
 
 class Explanation(str):
@@ -116,7 +118,13 @@ def _least_bytes(launches: Sequence[LaunchReport], specs: Mapping[str, ArraySpec
     return sum(min(nbytes, specs[name].distinct_bytes) for name, nbytes in pairs if name in specs)
 
 
-def _report(launch: Launch | Chain, specs: Mapping[str, ArraySpec]) -> LaunchReport:
+def _report(launch: Launch | Chain | LibraryCall, specs: Mapping[str, ArraySpec]) -> LaunchReport:
+    if isinstance(launch, LibraryCall):
+        name, library = launch.routine.name, launch.routine.library.value
+        first_shape, *later_shapes = (operand.spec.shape for operand in launch.operands)
+        return LaunchReport(
+            name, library, first_shape, (), *launch.traffic(), "", tuple(later_shapes)
+        )
     stages, loop = [part.stage for part in launch.parts], launch.layout.loop
     first, traffic = stages[0], traffic_of(stages, launch.on_chip, specs)
     name, later = entry_name(first.body, loop), tuple(stage.shape for stage in stages[1:])
@@ -124,17 +132,24 @@ def _report(launch: Launch | Chain, specs: Mapping[str, ArraySpec]) -> LaunchRep
 
 
 def _lines(number: int, launch: LaunchReport) -> list[str]:
-    verb = "along" if launch.loop.startswith("scan") else "reducing"
-    noun = "axis" if len(launch.axes) == 1 else "axes"
-    axes = f", {verb} {noun} {', '.join(map(str, launch.axes))}" if launch.axes else ""
-    lines = [f"{number}. {launch.name}: the {launch.loop} loop over {launch.shape}{axes}"]
-    lines += [f"   and then over {shape}" for shape in launch.later_shapes]
+    lines = _heading(number, launch)
     if launch.reason:
         lines.append(f"   split because {launch.reason}")
     for verb, buffers in (("reads", launch.reads), ("writes", launch.writes)):
         sizes = ", ".join(f"{buffer} {_size(nbytes)}" for buffer, nbytes in buffers.items())
         lines.append(f"   {verb} {sizes or 'nothing'}")
     return lines
+
+
+def _heading(number: int, launch: LaunchReport) -> list[str]:
+    if launch.loop in list(MathLibrary):
+        shapes = " and ".join(map(str, (launch.shape, *launch.later_shapes)))
+        return [f"{number}. {launch.name}: a call of {launch.loop} on {shapes}"]
+    verb = "along" if launch.loop.startswith("scan") else "reducing"
+    noun = "axis" if len(launch.axes) == 1 else "axes"
+    axes = f", {verb} {noun} {', '.join(map(str, launch.axes))}" if launch.axes else ""
+    first = f"{number}. {launch.name}: the {launch.loop} loop over {launch.shape}{axes}"
+    return [first, *(f"   and then over {shape}" for shape in launch.later_shapes)]
 
 
 def _type(spec: ArraySpec) -> str:

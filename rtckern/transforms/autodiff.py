@@ -17,11 +17,13 @@ from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
     BROADCAST,
     CONSTANT,
+    CONTRACTION,
     EXTEND,
     FINAL,
     GATHER,
     LOOP,
     RESHAPE,
+    ROUTINE,
     SCATTER,
     UPDATE,
     VIEW,
@@ -50,14 +52,17 @@ from rtckern.ops.core import (
     ZEROS_LIKE,
 )
 from rtckern.ops.custom import whole_op
-from rtckern.ops.indexing.adjoints import ADJOINTS
+from rtckern.ops.indexing import adjoints as movement_adjoints
 from rtckern.ops.indexing.movement import is_zeros, sliced, updated
+from rtckern.ops.linalg import adjoints as linalg_adjoints
 from rtckern.ops.rules import promote
 from rtckern.ops.scans import RECURRENCE, RUNNING_PRODUCT, RUNNING_SUM
 from rtckern.transforms.factoring import factored_sum, is_constant_along
 from rtckern.transforms.loop_types import check_loops
 from rtckern.transforms.shifts import harmless_shifts
 from rtckern.transforms.tangents import Forward, TableEntry, Tangents
+
+ADJOINTS = movement_adjoints.ADJOINTS | linalg_adjoints.ADJOINTS
 
 _MOST_PIECES = 16
 
@@ -372,12 +377,12 @@ class _Sweep:
 
 
 def _reads_all_of(node: Node, number: int) -> bool:
-    """Tell whether a primitive that moves elements is sure to read each one of an argument."""
+    """Tell whether a primitive is sure to read each element of an argument."""
     if node.op is VIEW:  # only windows repeat an element, and they leave none out
         return math.prod(node.type.shape) >= math.prod(node.args[0].type.shape)
     if node.op is SCATTER:
         return number == 0 and node.attrs["combine"] is Combine.ADD
-    return node.op is EXTEND or (node.op is UPDATE and number == 1)
+    return node.op in (EXTEND, CONTRACTION, ROUTINE) or (node.op is UPDATE and number == 1)
 
 
 def _sum(builder: OpBuilder, value: Node, axes: tuple[int, ...], dtype: DType) -> Node:

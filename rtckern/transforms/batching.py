@@ -9,10 +9,12 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
     BROADCAST,
+    CONTRACTION,
     EXTEND,
     GATHER,
     LOOP,
     RESHAPE,
+    ROUTINE,
     SCATTER,
     UPDATE,
     VARIABLE,
@@ -21,6 +23,7 @@ from rtckern.ir.primitives import (
 from rtckern.ir.shapes import padded
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.movement import extended, gathered, scattered, strided, updated
+from rtckern.ops.linalg.primitives import call_routine, contract
 
 
 class Batcher:
@@ -74,8 +77,8 @@ class Batcher:
             return builder.call(
                 op, list(map(self.stacked, node.args)), **{**node.attrs, "axis": axes}
             )
-        if op in _MOVEMENTS:
-            return _MOVEMENTS[op](self, node).node
+        if op in _RULES:
+            return _RULES[op](self, node).node
         args = [self._aligned(arg, node) for arg in node.args]
         return (
             builder.broadcast(*args, shape)
@@ -108,6 +111,13 @@ class Batcher:
         x, value = map(self._whole, node.args)
         return updated(x, (Span(0, self._size), *node.attrs["box"]), value)
 
+    def _contraction(self, node: Node) -> Array:
+        a, b = (Array(self._builder, self._aligned(arg, node)) for arg in node.args)
+        return contract(a, b, [axis + 1 for axis in node.attrs["axis"]])
+
+    def _routine(self, node: Node) -> Array:
+        return call_routine(node.attrs["routine"], *map(self._whole, node.args))[node.attrs["part"]]
+
     def _gather(self, node: Node) -> Array:
         x, *given = node.args
         arrays = (Array(self._builder, self._aligned(index, node)) for index in given)
@@ -123,10 +133,12 @@ class Batcher:
         return scattered(x, positions, values, node.attrs["combine"])
 
 
-_MOVEMENTS: dict[Op, Callable[[Batcher, Node], Array]] = {
+_RULES: dict[Op, Callable[[Batcher, Node], Array]] = {
     VIEW: Batcher._view,
     EXTEND: Batcher._extend,
     UPDATE: Batcher._update,
     GATHER: Batcher._gather,
     SCATTER: Batcher._scatter,
+    CONTRACTION: Batcher._contraction,
+    ROUTINE: Batcher._routine,
 }

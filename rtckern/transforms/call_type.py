@@ -37,6 +37,8 @@ class CallType(NamedTuple):
     modes: Modes = NO_MODES
     immutable: frozenset[str] = frozenset()  # the operands that `+=` does not write
     strides: Mapping[str, Shape] = MappingProxyType({})  # of the arrays, if the graph may ask
+    fast_math: bool = False
+    has_blas: bool = True  # whether a library may take the large products
 
 
 CHECKS = "checks[]"  # the temporary whose store makes a kernel run the checks that no result needs

@@ -26,6 +26,7 @@ from rtckern.ir.primitives import (
     CHECK,
     CHECKED,
     CONSTANT,
+    CONTRACTION,
     DOMAIN,
     EXAMPLE,
     FINAL,
@@ -37,6 +38,7 @@ from rtckern.ir.primitives import (
     RANDOM,
     RESHAPE,
     RESULT,
+    ROUTINE,
     SCATTER,
     SEQUENCE,
     SIZE_OF,
@@ -45,6 +47,7 @@ from rtckern.ir.primitives import (
     WEAKEN,
     HostArray,
 )
+from rtckern.ir.routines import Routine
 from rtckern.ir.shapes import Shape, broadcast, reduced_axes, reduced_shape, resolve_axes
 from rtckern.ir.sizes import identity_of, untraced
 from rtckern.ir.types import Type
@@ -91,7 +94,7 @@ class Inference(OpBuilder):
         super().__init__()
         self.call_type = call
         self.lines: Mapping[Node, Line] = {}
-        self.has_loops = self.has_scans = self.has_scatters = False
+        self.has_loops = self.has_scans = self.has_scatters = self.has_routines = False
         self._values = values
         self._numbers: dict[Hashable, Node] = {}
         self._loops = LoopTyper(self)
@@ -125,6 +128,10 @@ class Inference(OpBuilder):
     def value_of(self, node: Node) -> Any:
         return scalars.evaluate(self.typed(node), self._values)
 
+    @property
+    def fast_math(self) -> bool:
+        return self.call_type.fast_math
+
     def is_immutable(self, operand: str) -> bool:
         return operand in self.call_type.immutable
 
@@ -150,8 +157,17 @@ class Inference(OpBuilder):
 
     def move(self, op: Op, args: Sequence[Node], shape: Shape, **attrs: Any) -> Node:
         self.has_scatters |= op is SCATTER
+        self.has_routines |= op is CONTRACTION
         result = Type(args[0].type.dtype, shape, args[0].type.is_weak)
         return self.noted(self.add(op, tuple(args), attrs, result))
+
+    def routine(self, routine: Routine, args: Sequence[Node]) -> list[Node]:
+        self.has_routines = True
+        types = routine.result_types(*(arg.type for arg in args))
+        return [
+            self.noted(self.add(ROUTINE, tuple(args), {"routine": routine, "part": part}, type))
+            for part, type in enumerate(types)
+        ]
 
     def remade(self, node: Node, args: Sequence[Node], shape: Shape) -> Node:
         result = node.type._replace(shape=shape)

@@ -10,7 +10,7 @@ from rtckern.ir.dtypes import BOOL
 from rtckern.ir.loops import LoopParts, is_inside
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import GATHER, LOOP, RESHAPE
+from rtckern.ir.primitives import CONTRACTION, GATHER, LOOP, RESHAPE, ROUTINE
 from rtckern.ir.shapes import broadcast, check_rank
 from rtckern.ir.types import Type
 from rtckern.ops.core import WHERE
@@ -120,6 +120,8 @@ def _crosses_elements(node: Node) -> str | None:
     kind = node.op.kind
     if kind is Kind.SCAN or (kind is Kind.REDUCTION and node.type.shape != node.args[0].type.shape):
         return f"takes a {node.op.noun or node.op.name} over"
+    if node.op in (CONTRACTION, ROUTINE):
+        return "takes a product or a transform of"
     if kind is Kind.MOVEMENT and (node.op is not GATHER or node.args[0].carries):
         return "moves"
     return None

@@ -44,6 +44,7 @@ from rtckern.ir.primitives import (
     RANDOM,
     RESHAPE,
     ROUND,
+    ROUTINE,
     SCATTER,
     SEQUENCE,
     SIDE,
@@ -335,6 +336,14 @@ class _Lowering(Converter):
             nodes[0] = self.add(node.op, whole, node.attrs, Type(dtype, node.type.shape))
         return Value(dtype, nodes[0], is_weak=is_weak, is_rounded=is_rounded)
 
+    def routine(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype, pairs = node.args[0].type.dtype, zip(args, node.args, strict=True)
+        operands = (
+            self._in_shape(self.promoted(arg, dtype), typed.type.shape) for arg, typed in pairs
+        )
+        attrs = {**node.attrs, "operand": dtype}
+        return Value(node.type.dtype, self.add(ROUTINE, tuple(operands), attrs, node.type))
+
     def store(self, node: Node, args: Sequence[Value]) -> Value:
         dtype = node.type.dtype
         value = self.converted(args[0], dtype)
@@ -440,5 +449,6 @@ _RULES: dict[Op | Kind, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
     FINAL: _Lowering.final,
     WEAKEN: _Lowering.weaken,
     **dict.fromkeys((RESHAPE, VIEW, EXTEND, UPDATE, GATHER, SCATTER), _Lowering.move),
+    ROUTINE: _Lowering.routine,
     STORE: _Lowering.store,
 }

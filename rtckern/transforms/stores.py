@@ -11,7 +11,7 @@ from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
 from rtckern.ir.graph import Graph
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import DOMAIN, OPERAND, STORE
+from rtckern.ir.primitives import CONTRACTION, DOMAIN, OPERAND, RESHAPE, ROUTINE, STORE
 from rtckern.ir.shapes import broadcast, long_sizes
 from rtckern.ir.types import Type
 from rtckern.ops.array import Array
@@ -23,7 +23,9 @@ from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
     from rtckern.transforms import reproducible, row_scatters, scan_forms
+    from rtckern.transforms.linalg import choose
 else:
+    choose = LazyModule("rtckern.transforms.linalg.choose")
     scan_forms = LazyModule("rtckern.transforms.scan_forms")
     row_scatters = LazyModule("rtckern.transforms.row_scatters")
     reproducible = LazyModule("rtckern.transforms.reproducible")
@@ -48,8 +50,10 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
     ]
     for name, value in graph.writes:
         stores.append(_store_operand(inference, name, inference.typed(value)))
-    stores += _store_checks(inference)
+    stores += _store_checks(inference, stores)
     check_loops(stores if inference.has_loops else ())
+    if inference.has_routines:
+        stores = choose.with_chosen_routines(inference, stores)
     if inference.has_scans and call.moves_elements:
         stores = scan_forms.with_canonical_scans(inference, stores)
     if call.modes.is_deterministic:
@@ -93,7 +97,15 @@ def _store_output(inference: Inference, number: int, output: Node) -> Node:
             f"the result is {given.dtype}, which out= of {dtype} cannot hold; "
             f"add out_dtype={dtype.name!r} to convert it anyway"
         )
-    return inference.add(STORE, (value,), {"name": name}, Type(dtype, shape))
+    attrs = {"name": name, "is_in_c_order": inference.has_routines and _is_product(value)}
+    return inference.add(STORE, (value,), attrs, Type(dtype, shape))
+
+
+def _is_product(value: Node) -> bool:
+    """Tell whether a value is a product or a transform, whose layout follows no operand's."""
+    while value.op is RESHAPE:
+        (value,) = value.args
+    return value.op in (CONTRACTION, ROUTINE)
 
 
 def _is_total(inference: Inference, output: Node) -> bool:
@@ -118,14 +130,19 @@ def _store_operand(inference: Inference, name: str, value: Node) -> Node:
     return inference.add(STORE, (value,), {"name": name}, inference.call_type.operands[name])
 
 
-def _store_checks(inference: Inference) -> list[Node]:
-    """Return a store that forces the checks to run, even those that no result depends on."""
-    checks = [
-        check
-        for check in dict.fromkeys(inference.checks)
-        if inference.call_type.modes.checks_all
-        or check.attrs["fault"].error != INDEX_OUT_OF_BOUNDS.error
-    ]
+def _store_checks(inference: Inference, stores: Sequence[Node]) -> list[Node]:
+    """Return a store that forces the checks to run, even those that no result depends on.
+
+    Unless the call waits for its checks, an index is checked only where its element is used. So is
+    a matrix, if any of its batch is."""
+    used = set(toposort(stores)) if inference.has_routines else set()
+
+    def is_forced(check: Node) -> bool:
+        error = check.attrs["fault"].error
+        return error != INDEX_OUT_OF_BOUNDS.error and not (error == "LinAlgError" and check in used)
+
+    checks_all = inference.call_type.modes.checks_all
+    checks = [check for check in dict.fromkeys(inference.checks) if checks_all or is_forced(check)]
     if not (tests := [Array(inference, check).all() for check in checks if not check.carries]):
         return []
     return [inference.add(STORE, (reduce(and_, tests).node,), {"name": CHECKS}, Type(BOOL))]

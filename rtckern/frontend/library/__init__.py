@@ -3,12 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from rtckern.frontend.library import borrowed, counts, elements, totals, windows
+from rtckern.frontend.library import (
+    borrowed,
+    counts,
+    elements,
+    matrices,
+    scipy_spellings,
+    totals,
+    windows,
+)
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **borrowed.FUNCTIONS,
     **counts.FUNCTIONS,
     **elements.FUNCTIONS,
+    **matrices.FUNCTIONS,
+    **scipy_spellings.FUNCTIONS,
     **totals.FUNCTIONS,
     **windows.FUNCTIONS,
 }

@@ -157,6 +157,16 @@ def require(condition: Any, error: BaseException) -> None:
         raise_if(condition, lambda: error, when=False)
 
 
+def keep_error(result: Tracer, error: Exception) -> None:
+    flow = current_flow()
+    if flow.is_caught(error):
+        # The handler cannot run, so the call waits here, and raises before it gives a wrong answer.
+        flow.add_effect(_nothing, result.sum(), f"a test for {type(error).__name__}")
+    elif flow.trace.loop is None:
+        node = result._call("evaluated", (result,), {})._node
+        flow.trace.require(CHECK, [node], text=str(error), names=(), error=type(error).__name__)
+
+
 def _check_on_device(condition: Tracer, error_of: Callable[[], Any], when: bool) -> bool:
     flow = current_flow()
     trace = flow.trace
@@ -178,7 +188,7 @@ def _check_on_device(condition: Tracer, error_of: Callable[[], Any], when: bool)
     return True
 
 
-def _nothing() -> None: ...
+def _nothing(*values: Any) -> None: ...
 
 
 class Frame(Construct):

@@ -32,7 +32,8 @@ from rtckern.frontend.python.shadows import OUTLIVING_GENERATOR, unwatched
 from rtckern.frontend.tracer import Tracer
 
 _FUNCTIONS = FunctionType, BuiltinFunctionType, numpy_functions.DISPATCHED, np.ufunc, type
-_COMPILED_BY_CYTHON = "cython_function_or_method"  # each of its modules has a class of this name
+# Each of Cython's modules has a class of the first name. scipy.fft's functions are of the second.
+_COMPILED = "cython_function_or_method", "_Function"
 _GROWING_METHODS = "append", "extend", "copy", "clear"
 _OF_NUMBERS = "datetime", "decimal", "fractions", "statistics"  # modules that take no tracer
 # These do not look into what they are given, or else ask for the frame that calls them.
@@ -55,7 +56,7 @@ def callee(function: Any) -> Any:
         return partial(numpy_functions.call_vectorized, function)
     if kind is partial:
         return partial(callee(function.func), *function.args, **function.keywords)
-    if not (issubclass(kind, _FUNCTIONS) or kind.__name__ == _COMPILED_BY_CYTHON):
+    if not (issubclass(kind, _FUNCTIONS) or kind.__name__ in _COMPILED):
         if kind is weakref.ref:
             raise unwatched(function)
         call = getattr(kind, "__call__", None)  # noqa: B004  # it is wanted, and not only tested for

@@ -96,6 +96,10 @@ class Flow(ABC):
         """Make a run raise an error unless a condition holds."""
 
     @abstractmethod
+    def keep_error(self, result: Any, error: Exception) -> None:
+        """Make a run raise what the op behind a result may raise, even if nothing uses that."""
+
+    @abstractmethod
     def as_python_number(self, value: Any) -> Any: ...
 
     @abstractmethod

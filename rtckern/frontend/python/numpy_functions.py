@@ -12,7 +12,7 @@ from rtckern.frontend.flat import FlatIterator
 from rtckern.frontend.numpy_calls import op_name
 from rtckern.frontend.python import creation, lists, sequences
 from rtckern.frontend.python.flow import current_flow
-from rtckern.frontend.tracer import Tracer, has_tracer, is_unknown
+from rtckern.frontend.tracer import LIBRARY, NO_ARRAY, Tracer, has_tracer, is_unknown
 from rtckern.util.pytree import leaves, map_leaves
 
 DISPATCHED = type(np.sum)  # the class of those that hand a call to their arrays
@@ -21,7 +21,9 @@ _TAKE_LISTS = frozenset(
     getattr(np, name)
     for name in """block column_stack concatenate dstack hstack stack vstack select piecewise
         polyval choose ravel_multi_index histogramdd broadcast_shapes result_type""".split()
-)
+) | {np.linalg.multi_dot}
+# These take no array, so NumPy hands them to nobody.
+_FREQUENCIES = np.fft.fftfreq, np.fft.rfftfreq
 
 
 def with_lists_closed(value: Any, is_key: bool) -> Any:
@@ -49,12 +51,16 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     args = tuple(arg.copy() if type(arg) is FlatIterator else arg for arg in args)
     if args and lists.is_open(args[0]) and function in (np.concatenate, np.stack, np.vstack):
         return _joined(function, *args, **keywords)
+    if (name := _public_name(function)) in LIBRARY and has_tracer((args, keywords)):
+        return LIBRARY[name](*args, **keywords)
     if function not in _TAKE_LISTS:
         count = function.nin if type(function) is np.ufunc else 1
         args = *map(_with_open_values_joined, args[:count]), *args[count:]
     tracers = [leaf for leaf in leaves((args, keywords)) if isinstance(leaf, Tracer)]
     if not tracers:
         return creation.adopted(function(*args, **keywords), (args, keywords))
+    if function in _FREQUENCIES:
+        return tracers[0]._call(function.__name__, args, keywords)
     has_op = type(function) is np.ufunc or op_name(function)
     if unknown := [tracer for tracer in tracers if not tracer._is_known]:
         if type(function) is DISPATCHED and function not in _TAKE_LISTS:
@@ -63,8 +69,19 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
             return flow.library.get(function, flow.in_trace(function))(*args, **keywords)
     elif not (has_op or type(function) is DISPATCHED):
         function = partial(on_known_numbers, function)
-    result = function(*args, **keywords)
+    try:
+        result = function(*args, **keywords)
+    except BadType as error:
+        if NO_ARRAY in str(error):
+            error.args = (f"{name} is not supported: {error}",)
+        raise
     return result if has_op else creation.adopted(result, (args, keywords))
+
+
+def _public_name(function: Any) -> str:
+    """Return a name such as "scipy.fft.fft", without the inner modules, which change."""
+    module, name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")
+    return ".".join([*module.split(".")[:2], name])
 
 
 def _with_open_values_joined(value: Any) -> Any:

@@ -10,7 +10,7 @@ from rtckern.ir.dtypes import DTYPES
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ops import BUILTIN, unknown_op
-from rtckern.ops.spellings import NAMESAKES, NUMPY_SPELLINGS, TORCH_CASTS
+from rtckern.ops.spellings import NAMESAKES, NUMPY_SPELLINGS, SUBMODULE_FUNCTIONS, TORCH_CASTS
 from rtckern.ops.torch_words import refuse_torch_meaning
 
 _CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
@@ -56,8 +56,10 @@ class Names(NamedTuple):
         match function:
             case ast.Name(name):
                 pass
-            case ast.Attribute(ast.Attribute(ast.Name(), "linalg") | ast.Name("linalg"), "norm"):
-                return BUILTIN["norm"], []
+            case ast.Attribute(ast.Attribute(ast.Name(), module) | ast.Name(module), name) if (
+                f"{module}.{name}" in SUBMODULE_FUNCTIONS
+            ):
+                return BUILTIN[name], []
             case ast.Attribute(ast.Attribute(_, "stride_tricks"), name):
                 pass
             case ast.Attribute(ast.Name(module), name) if self.is_module(module):

@@ -20,9 +20,8 @@ from rtckern.ops.binding import bind_op, synonyms_of
 from rtckern.ops.core import CAST, CAST_LIKE, GETITEM, OPERATOR_OF, SIZE
 from rtckern.ops.spellings import VARIADIC_METHODS
 from rtckern.ops.ufuncs import METHODS, UFUNC_KEYWORDS, is_ufunc, with_keywords
-from rtckern.ops.unfusable import WHY_UNFUSABLE
 
-_BY_SYNTAX = {row.syntax: op for op, row in OPERATOR_OF.items()}
+_BY_SYNTAX = {row.syntax: op for op, row in OPERATOR_OF.items()} | {ast.MatMult: BUILTIN["matmul"]}
 _OUTER = BUILTIN["before_axes_of"]
 
 _REFUSALS: dict[type[ast.AST], str] = {
@@ -30,7 +29,6 @@ _REFUSALS: dict[type[ast.AST], str] = {
     ast.BoolOp: "write (a) & (b) for 'a and b', and (a) | (b) for 'a or b'",
     ast.Not: "write ~a, or logical_not(a), for 'not a'",
     ast.Compare: "write (a < b) & (b < c) for a chain; & and | bind tighter than comparisons",
-    ast.MatMult: f"@ is not elementwise, as * is: {WHY_UNFUSABLE['matmul']}",
 }
 
 _read_formula = functools.lru_cache(maxsize=1024)(read_text)
@@ -154,7 +152,9 @@ class Reader:
                 return (yield from self._operate(tree, syntax, [left, right]))
             case ast.Call(ast.Name("len"), [value], []) if "len" not in self._names.ops:
                 return (yield from self._call(tree, SIZE, [value, ast.Constant(0)], []))
-            case ast.Call(ast.Attribute(ufunc, "outer"), [a, b], []):
+            case ast.Call(ast.Attribute(ufunc, "outer"), [a, b], []) if not self._names.is_module(
+                getattr(ufunc, "id", "")
+            ):
                 op, _ = self._names.callee(ufunc)
                 first, second = (yield a), (yield b)
                 first = self._evaluator.call_op(_OUTER, bind_op(_OUTER, [first, second], {}))

@@ -19,10 +19,12 @@ from rtckern.ir.dtypes import DType, as_dtype
 from rtckern.ir.encoding import decode, encode
 from rtckern.ir.faults import Fault
 from rtckern.ir.json_text import from_json, to_json
-from rtckern.ir.primitives import Combine
+from rtckern.ir.library_call import LibraryCall
+from rtckern.ir.primitives import LOAD, Combine
 from rtckern.ir.program import Program
+from rtckern.ir.routines import Product
 from rtckern.ir.shapes import Shape
-from rtckern.ir.stage import Stage, Stride, stages_of
+from rtckern.ir.stage import Stage, Stride, work_in
 from rtckern.ops.stored import stored_op
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
@@ -68,7 +70,12 @@ class _Mapper:
         """Return each buffer's Dask array, or None if the chunks cut rows that must be whole, or
         cannot be put together from parts."""
         arrays, specs = dict(given), program.specs
-        for stage in stages_of(program):
+        for stage in work_in(program):
+            if isinstance(stage, LibraryCall):
+                if not isinstance(stage.routine, Product):
+                    return None
+                arrays[stage.results[0].buffer] = _multiplied(stage, stage.routine, arrays)
+                continue
             rank = len(stage.shape)
             inputs = [
                 access.in_stage(arrays[access.buffer], stage.shape)
@@ -113,6 +120,8 @@ class _Mapper:
     def _results(self, stage: Stage, inputs: Sequence[Any]) -> list[Any]:
         """Return the stage's outputs, with its axes. `inputs` has an Iota or an array for each
         read."""
+        if _only_copies(stage, inputs):
+            return list(inputs)
         chunks, arrays = self._chunked(stage, inputs)
         if all(len(chunks[axis]) == 1 for axis in stage.axes):
             return self._mapped(stage, inputs, arrays, chunks)
@@ -162,6 +171,31 @@ class _Mapper:
             )
             for n, (out, meta) in enumerate(zip(outputs, metas, strict=True))
         ]
+
+
+def _multiplied(call: LibraryCall, product: Product, arrays: Mapping[str, Any]) -> Any:
+    """Leave a large product to Dask, which multiplies chunks and adds up the results."""
+    a, b = (
+        arrays[operand.buffer].reshape(product.as_matrices(position, operand.spec.shape))
+        for position, operand in enumerate(call.operands)
+    )
+    shape, _, dtype, _ = call.results[0].spec
+    wide = dtype.widened.numpy
+    return (a.astype(wide) @ b.astype(wide)).astype(dtype.numpy).reshape(shape)
+
+
+def _only_copies(stage: Stage, inputs: Sequence[Any]) -> bool:
+    """Tell whether a stage just lays an array out for a library, which Dask has no need of."""
+    if len(inputs) != 1 or len(stage.writes) != 1 or isinstance(inputs[0], Iota):
+        return False
+    (output,), (array,) = stage.body.outputs, inputs
+    is_unchanged = output.value.op is LOAD and output.dtype.numpy == array.dtype
+    return (
+        is_unchanged
+        and _is_plain(stage)
+        and array.shape == stage.shape
+        and stage.writes[0].buffer.startswith("dense[")
+    )
 
 
 def _unified(shape: Shape, arrays: Sequence[Any]) -> tuple[Chunks, list[Any]]:

@@ -66,7 +66,9 @@ def launch(kernel: Portable, operands: Sequence[Any], keywords: Mapping[str, Any
     ]
     scalars = [encode_value(operand) for operand in operands if not isinstance(operand, jax.Array)]
     text = to_json((kernel.text, kinds, dict(keywords)))
-    return custom_call(_launcher, text, to_json((scalars, scratch_bytes)), types, *arrays)[:-1]
+    # A library allocates its workspace as it runs, and may wait for the device.
+    settings, may_capture = to_json((scalars, scratch_bytes)), not executable.routines
+    return custom_call(_launcher, text, settings, types, *arrays, may_capture=may_capture)[:-1]
 
 
 class _Call(NamedTuple):

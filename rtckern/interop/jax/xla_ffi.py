@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -20,7 +20,7 @@ from rtckern.targets.cpu.device import CPU
 # the call's settings.
 Callback = Callable[[int | None, list[int], bytes], None]
 
-_TARGET = "rtckern"
+_TARGETS = {True: "rtckern", False: "rtckern_uncaptured"}  # by whether XLA may capture the call
 # The first version of the API with all that the structs below declare. XLA refuses the handler once
 # it no longer supports this one.
 _API_VERSION = 0, 1
@@ -71,13 +71,23 @@ _Frame = _struct(
 )
 
 
+class _Mode(NamedTuple):
+    has_stream: bool
+    may_capture: bool
+
+
 def custom_call(
-    load: Callable[[str], Callback], text: str, settings: str, result_types: Any, *arrays: Any
+    load: Callable[[str], Callback],
+    text: str,
+    settings: str,
+    result_types: Any,
+    *arrays: Any,
+    may_capture: bool = True,
 ) -> Any:
-    """Have XLA call `load(text)`, whose result may only launch kernels: XLA may capture it."""
+    """Have XLA call `load(text)`. If XLA `may_capture` its result, that may only launch kernels."""
     _loaders[load.__name__.encode()] = load
     key = f"{load.__name__} {hashlib.sha256(text.encode()).hexdigest()}"
-    call = jax.ffi.ffi_call(_target(), result_types)
+    call = jax.ffi.ffi_call(_targets()[may_capture], result_types)
     return call(*arrays, key=key, settings=settings, text=text)
 
 
@@ -102,22 +112,22 @@ def _stream_query(text: str) -> Callback:
     return lambda stream, addresses, device: _streams.update({device: stream})
 
 
-def _answer(frame: Any, has_stream: bool) -> int | None:
+def _answer(frame: Any, mode: _Mode) -> int | None:
     """Return None, or the address of an error."""
     if frame.extension and frame.extension[0].type == _METADATA:
         metadata = frame.extension[0].metadata[0]
         metadata.version.major, metadata.version.minor = _API_VERSION
-        metadata.traits = _COMMAND_BUFFER_COMPATIBLE if has_stream else 0
+        metadata.traits = _COMMAND_BUFFER_COMPATIBLE if mode.has_stream and mode.may_capture else 0
         return None
     query = _StreamQuery(ctypes.sizeof(_StreamQuery), None, frame.context)
-    if has_stream and (failure := frame.api[0].get_stream(query)):
+    if mode.has_stream and (failure := frame.api[0].get_stream(query)):
         return failure
     buffers = frame.operands, frame.results
     addresses = [buffer[0].data for part in buffers for buffer in part.at[: part.count]]
     key, settings, text = (
         attribute[0] for attribute in frame.attributes.at[:3]
     )  # XLA sorts them by name
-    stream = (query.stream or 0) if has_stream else None
+    stream = (query.stream or 0) if mode.has_stream else None
     _callback(_bytes_of(key), text)(stream, addresses, _bytes_of(settings))
     return None
 
@@ -145,7 +155,7 @@ class _Interrupt(int):
     __del__ = staticmethod(_thread.interrupt_main)
 
 
-def _serve(frames: deque[Any], has_stream: bool) -> Generator[int | None, None, None]:
+def _serve(frames: deque[Any], mode: _Mode) -> Generator[int | None, None, None]:
     """Answer the latest of the frames, each time that this is resumed.
 
     If an exception left the handler, XLA would be told that all is well, or get a wild pointer. A
@@ -153,16 +163,16 @@ def _serve(frames: deque[Any], has_stream: bool) -> Generator[int | None, None, 
     failure: BaseException | None = None
     while True:
         try:
-            yield None if failure is None else _answer_after(failure, frames[0][0], has_stream)
+            yield None if failure is None else _answer_after(failure, frames[0][0], mode)
             while True:
-                yield _answer(frames[0][0], has_stream)
+                yield _answer(frames[0][0], mode)
         except GeneratorExit:
             return
         except BaseException as error:
             failure = error.with_traceback(None)
 
 
-def _answer_after(failure: BaseException, frame: Any, has_stream: bool) -> int:
+def _answer_after(failure: BaseException, frame: Any, mode: _Mode) -> int:
     """Return the handler's result for a call that raised `failure`.
 
     An ordinary exception becomes an XLA error. Ctrl-C must not, or `except KeyboardInterrupt` would
@@ -173,9 +183,9 @@ def _answer_after(failure: BaseException, frame: Any, has_stream: bool) -> int:
         return frame.api[0].create_error(error)
     try:
         with CPU.ending_loops():
-            return _Interrupt(_answer(frame, has_stream) or 0)
+            return _Interrupt(_answer(frame, mode) or 0)
     except Exception as later:
-        return _Interrupt(_answer_after(later, frame, has_stream))
+        return _Interrupt(_answer_after(later, frame, mode))
 
 
 class _Then:
@@ -192,24 +202,28 @@ class _Handler(threading.local):
 
     Both steps run in C, because Python may raise KeyboardInterrupt at any bytecode."""
 
-    def __init__(self, has_stream: bool) -> None:
+    def __init__(self, mode: _Mode) -> None:
         frames: deque[Any] = deque(maxlen=1)
-        next(server := _serve(frames, has_stream))
+        next(server := _serve(frames, mode))
         self.call = functools.partial(sum, [_Then(frames.append), _Then(server.send)])
 
     __call__ = property(operator.attrgetter("call"))
 
 
 _Function = ctypes.CFUNCTYPE(c_void_p, POINTER(_Frame))
-_HANDLERS = {"cpu": _Function(_Handler(False)), "CUDA": _Function(_Handler(True))}
+_HANDLERS = {
+    (name, platform): _Function(_Handler(_Mode(platform == "CUDA", may_capture)))
+    for may_capture, name in _TARGETS.items()
+    for platform in ("cpu", "CUDA")
+}
 
 
 @functools.cache
-def _target() -> str:
-    for platform, handler in _HANDLERS.items():
-        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handler), platform=platform)
+def _targets() -> dict[bool, str]:
+    for (name, platform), handler in _HANDLERS.items():
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)
     atexit.register(_finish_programs)
-    return _TARGET
+    return _TARGETS
 
 
 def _finish_programs() -> None:

@@ -1,11 +1,11 @@
-"""NumPy's choices among many arrays, polynomials, and products of vectors."""
+"""NumPy's choices among many arrays, polynomials and weighted means."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from rtckern.errors import BadType, BadValue
 from rtckern.ir.dtypes import BOOL, FLOAT64
@@ -14,10 +14,9 @@ from rtckern.ir.op import Op
 from rtckern.ir.shapes import as_list, is_sequence
 from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array
-from rtckern.ops.indexing.arrangements import stack
 from rtckern.ops.indexing.declare import AsWritten, array_op, as_array, refuse_unrolling
 from rtckern.ops.indexing.movement import sliced
-from rtckern.ops.indexing.views import moveaxis, transpose
+from rtckern.ops.indexing.views import transpose
 from rtckern.ops.rules import promote
 
 OPS: list[Op] = []
@@ -123,32 +122,3 @@ def average(
     total = terms.broadcast_to(a.shape).sum(axes, keepdims=keepdims)
     scale = weights.sum(axes, keepdims=keepdims)
     return total if part else (scale != 0).checked(_NO_WEIGHT).where(total / scale, np.nan)
-
-
-@array_op(OPS)
-def vecdot(x1: Array, x2: Array, *, axis: int = -1, keepdims: bool = False) -> Array:
-    """The sum of conj(x1) * x2 along an axis."""
-    a, b = (moveaxis(x, axis, -1) for x in (x1, x2))
-    if a.shape[-1] != b.shape[-1]:
-        raise BadValue(f"the vectors have {a.shape[-1]} and {b.shape[-1]} elements")
-    terms = (a.conj() if a.dtype.kind == "c" else a) * b
-    total = terms.sum(-1, keepdims=keepdims).as_dtype(terms.dtype)
-    return moveaxis(total, -1, axis) if keepdims else total
-
-
-@array_op(OPS)
-def cross(
-    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
-) -> Array:
-    """The cross product of vectors of 3 elements along an axis."""
-    if axis is not None:
-        axisa = axisb = axisc = axis
-    u, v = _components(a, axisa), _components(b, axisb)
-    return stack([u[n - 2] * v[n - 1] - u[n - 1] * v[n - 2] for n in range(3)], axisc)
-
-
-def _components(vectors: Array, axis: int) -> list[Array]:
-    axis = normalize_axis_index(axis, vectors.ndim)
-    if vectors.shape[axis] != 3:
-        raise BadValue(f"the vectors must have 3 elements, not {vectors.shape[axis]}")
-    return [sliced(vectors, *[slice(None)] * axis, n) for n in range(3)]

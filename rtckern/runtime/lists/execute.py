@@ -127,6 +127,7 @@ def _can_join(prepared: Sequence[Prepared], context: Context) -> bool:
     return not any(
         entry.copied
         or (waits and entry.planned.interface.traits.can_fail)
+        or entry.planned.executable.routines
         or any(kernel.is_spilled for kernel in entry.planned.executable.kernels)
         for entry in prepared
     )

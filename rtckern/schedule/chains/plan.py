@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.shapes import dense_strides
-from rtckern.ir.stage import Stage, stages_of
+from rtckern.ir.stage import Stage, work_in
 from rtckern.schedule.chains.layout import lay_out
 from rtckern.schedule.chains.locality import passed_between, units_of
 from rtckern.schedule.records import Chain, traffic_of
@@ -38,15 +38,18 @@ class Chainer:
         self, program: Program, chip: Chip, split_by_rows: Callable[[Stage], tuple[Stage, Stage]]
     ) -> None:
         self._specs, self._storage, self._chip = program.specs, program.storage, chip
-        self._stages = stages_of(program)
+        self._steps = work_in(program)
         self._lifetimes = program.lifetimes()
         self._split_by_rows = split_by_rows
 
     def longest_from(self, first: int) -> ChosenChain | None:
         """Return the longest chain that begins with a stage and is worth it, if there is one."""
-        stages = self._stages[first : first + _MOST_STAGES]
-        count = next((n for n, stage in enumerate(stages) if not _can_join(stage)), len(stages))
-        for end in range(count, 1, -1):
+        stages: list[Stage] = []
+        for step in self._steps[first : first + _MOST_STAGES]:
+            if not (isinstance(step, Stage) and _can_join(step)):
+                break
+            stages.append(step)
+        for end in range(len(stages), 1, -1):
             parts, steps = stages[:end], range(first, first + end)
             on_chip = [
                 name for name in passed_between(parts) if self._can_stay_on_chip(name, steps)

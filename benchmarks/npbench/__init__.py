@@ -1,0 +1,1 @@
+"""Run a clone of NPBench, unchanged: check each kernel, and time it beside its ports."""

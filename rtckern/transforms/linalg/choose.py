@@ -1,0 +1,63 @@
+"""The pass that leaves a routine only where a library is to run it.
+
+It comes after gradients and batching, which see each product and each solve as one node, and which
+change the sizes that the choice depends on.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import CONTRACTION, ROUTINE
+from rtckern.ir.routines import Determinant, Fourier, Routine
+from rtckern.ir.sizes import shape_neutral
+from rtckern.ops.array import Array, expand, xp
+from rtckern.ops.linalg.primitives import LARGEST_IN_THREAD, call_routine, identity
+from rtckern.transforms.linalg.contractions import computed
+from rtckern.transforms.linalg.small_matrices import IN_THREAD
+from rtckern.transforms.linalg.spectra import transformed
+
+
+@shape_neutral()
+def with_chosen_routines(inference: Any, roots: Sequence[Node]) -> list[Node]:
+    copies: dict[Node, Node] = {}
+    for node in toposort(roots):
+        args = tuple(copies.get(arg, arg) for arg in node.args)
+        if node.op is CONTRACTION:
+            arguments = {"a": args[0], "b": args[1], "axes": node.attrs["axis"]}
+            has_blas = inference.call_type.has_blas
+            copies[node] = expand(inference, computed, {**arguments, "has_blas": has_blas})
+        elif node.op is ROUTINE:
+            operands = [Array(inference, arg) for arg in args]
+            arguments = {"routine": node.attrs["routine"], "operands": operands}
+            copies[node] = expand(inference, _results, arguments)[node.attrs["part"]]
+        elif args != node.args:
+            copies[node] = inference.add(node.op, args, node.attrs, node.type)
+    return [copies.get(root, root) for root in roots]
+
+
+def _results(routine: Routine, operands: Sequence[Array]) -> Sequence[Array]:
+    first = operands[0]
+    if not first.size:
+        return _of_nothing(routine, operands)
+    if isinstance(routine, Fourier):
+        return [transformed(routine, first)]
+    if type(routine) in IN_THREAD and first.shape[-1] <= LARGEST_IN_THREAD:
+        return IN_THREAD[type(routine)](routine, *operands)
+    if not all(operand.size for operand in operands):
+        return _of_nothing(routine, operands)
+    if routine == Determinant(is_log=False):
+        sign, logarithm = call_routine(Determinant(is_log=True), first)
+        return [sign * xp.exp(logarithm)]
+    return call_routine(routine, *operands)
+
+
+def _of_nothing(routine: Routine, operands: Sequence[Array]) -> list[Array]:
+    """Return the results for an empty operand. An orthogonal factor may have elements even so."""
+    results = []
+    for part, result in enumerate(call_routine(routine, *operands)):
+        zeros = result.full(result.shape, int(isinstance(routine, Determinant) and not part))
+        is_matrix = math.prod(result.shape) and result.ndim == operands[0].ndim
+        results.append(identity(zeros, result.shape) if is_matrix else zeros)
+    return results
