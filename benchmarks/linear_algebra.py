@@ -98,9 +98,9 @@ _FACTORISATIONS = [
 
 def _operands(case):
     def drawn(shape):
-        if np.dtype(case.dtype).kind != "c":
-            return rk.randn(shape, dtype=case.dtype)
-        return rk.complex(rk.randn(shape), rk.randn(shape)).astype(case.dtype)
+        normal = partial(rk.normal, shape, dtype="float32")
+        is_complex = np.dtype(case.dtype).kind == "c"
+        return (rk.complex(normal(), normal()) if is_complex else normal()).astype(case.dtype)
 
     first, *others = case.shapes
     a = drawn(first[::-1]).T if case.is_by_columns else drawn(first)

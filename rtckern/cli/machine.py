@@ -22,7 +22,7 @@ def describe() -> Iterator[tuple[str, str]]:
         "Driver": _driver,
         "GPUs": _gpus,
         "NVRTC": _nvrtc,
-        "Math libraries": _math_libraries,
+        "Libraries": _math_libraries,
         "C++ compiler": lambda: Cxx.from_environment().version,
         "Fast path": _fast_path,
         "Cache": describe_cache,

@@ -461,12 +461,12 @@ def _with_sizes_on_host(op: Op, name: str, value: Any) -> Any:
         return value
 
     def with_bounds(part: Any) -> Any:
-        return map_leaves(brought_to_host, part) if type(part) is slice else part
+        return map_leaves(partial(brought_to_host, is_bound=True), part) if type(part) is slice else part
 
     return tuple(map(with_bounds, value)) if type(value) is tuple else with_bounds(value)
 
 
-def brought_to_host(value: Any) -> Any:
+def brought_to_host(value: Any, *, is_bound: bool = False) -> Any:
     """Return a scalar that is on the host, if the script can wait for it, and else the value."""
     if not isinstance(value, Tracer) or (type := value._type).is_host:
         return value
@@ -474,6 +474,8 @@ def brought_to_host(value: Any) -> Any:
     (trace.leave_to_numpy if type.shape else trace.prefer_numpy)(value._node)
     if type.shape or not trace.can_stage:
         return value
+    if is_bound and type.dtype.is_integer:  # One plan serves all of Python's integers.
+        return value._wrap(on_host(trace, int, [value._cell], trace.constant(1), "a bound"))
     example = trace.constant(type.dtype.numpy.type(1))
     return value._wrap(on_host(trace, _as_it_is, [value._cell], example, "a size or a bound"))
 

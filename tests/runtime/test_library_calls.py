@@ -32,9 +32,12 @@ def _on_host(array):
 
 @pytest.mark.fast_path
 def test_a_repeated_call_takes_the_fast_path(place, full_calls):
-    kernel, operands = rk.fuse(mixed), _operands()
+    def function(a, b):
+        return np.fft.fft(a @ b) + np.linalg.slogdet(a)[1]
+
+    kernel, operands = rk.fuse(function), _operands()
     for _ in range(5):
-        assert_close(_on_host(kernel(*map(place, operands))), mixed(*operands))
+        assert_close(_on_host(kernel(*map(place, operands))), function(*operands))
     assert len(full_calls) <= 2
 
 

@@ -8,7 +8,7 @@ from rtckern.errors import BadType
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONTRACTION, ROUTINE
 from rtckern.ir.routines import Cholesky, Determinant, Fourier, Solve, TriangularSolve
-from rtckern.ops.array import Array, xp
+from rtckern.ops.array import Array
 from rtckern.ops.indexing.arrangements import stack, tril, triu
 from rtckern.ops.indexing.movement import along, joined
 from rtckern.ops.linalg.fourier import resized
@@ -78,7 +78,7 @@ def _determinant(routine: Determinant, g: Array, args: Any, results: Any, part: 
     elif part:
         scale = g
     elif a.dtype.kind == "c":  # The sign turns with the determinant's phase.
-        scale = xp.imag(g * conjugate(results[0])) * 1j
+        scale = (g * conjugate(results[0])).op("imag") * 1j
     else:
         return [a.full(a.shape)]
     return [for_each_matrix(scale) * solved(adjoint(a), identity(a, a.shape), _SINGULAR)]
@@ -109,7 +109,7 @@ def _fourier(routine: Fourier, g: Array, args: Any, results: Any, part: int) -> 
     (x,), axis = args, g.ndim - 1 - routine.inner
     if not routine.is_inverse:
         whole = resized(g, axis, x.shape[axis])
-        return [xp.real(call_routine(dataclasses.replace(opposite, is_real=False), whole)[0])]
+        return [call_routine(dataclasses.replace(opposite, is_real=False), whole)[0].op("real")]
     (half,) = call_routine(opposite, g)
     frequency = half.positions(axis)
     is_inner = (frequency > 0) & (2 * frequency < g.number(g.shape[axis]))

@@ -18,6 +18,7 @@ from rtckern.ops.indexing.movement import sliced
 from rtckern.ops.linalg.primitives import (
     adjoint,
     call_routine,
+    for_each_matrix,
     identity,
     in_working_precision,
     multiply_matrices,
@@ -34,6 +35,12 @@ class _Singular(NamedTuple):
     u: Array
     s: Array
     vh: Array
+
+
+class _Tamed(NamedTuple):
+    matrices: Array
+    scale: Array  # by which to multiply their eigenvalues or singular values
+    is_finite: Array
 
 
 def _three_with_vectors(bound: Mapping[str, Any]) -> int:
@@ -140,11 +147,11 @@ def _eigen(a: Array, triangle: str, *, has_vectors: bool) -> list[Array]:
         raise BadValue("UPLO argument must be 'L' or 'U'")
     require_matrices(a, are_square=True)
     dtype, (a,) = in_working_precision(a)
-    whole, is_finite = _finite(_from_lower_triangle(a if triangle in "Ll" else adjoint(a)))
+    whole, scale, is_finite = _tamed(_from_lower_triangle(a if triangle in "Ll" else adjoint(a)))
     values, info, *vectors = call_routine(Eigh(has_vectors), whole)
     is_sound, message = is_finite & (info == 0), "Eigenvalues did not converge"
     return [
-        unless_failed(values, is_sound, message).as_dtype(dtype.real),
+        unless_failed(values * scale, is_sound, message).as_dtype(dtype.real),
         *(unless_failed(matrices, is_sound, message).as_dtype(dtype) for matrices in vectors),
     ]
 
@@ -167,19 +174,23 @@ def _checked_svd(tall: Array, *, has_vectors: bool, is_full: bool) -> list[Array
     """Return the singular values, and then U and Vh if asked. U may be full in any case."""
     with shape_neutral():
         is_jacobi = tall.ndim > 2 and tall.shape[-2] <= _LARGEST_JACOBI
-    tall, is_finite = _finite(tall)
+    tall, scale, is_finite = _tamed(tall)
     s, info, *vectors = call_routine(SVD(has_vectors, is_full or is_jacobi, is_jacobi), tall)
     if vectors and is_jacobi:
         vectors[1] = adjoint(vectors[1])
     is_sound = is_finite & (info == 0)
-    return [unless_failed(part, is_sound, "SVD did not converge") for part in (s, *vectors)]
+    return [unless_failed(part, is_sound, "SVD did not converge") for part in (s * scale, *vectors)]
 
 
-def _finite(a: Array) -> tuple[Array, Array]:
-    """Put zeros for infinities and NaN, on which an iteration need not end. Also return whether
-    each matrix had none."""
-    is_finite = xp.isfinite(a)
-    return is_finite.where(a, 0), is_finite.all((-2, -1))
+def _tamed(a: Array) -> _Tamed:
+    """Scale each matrix by a power of two, so that no square overflows. Put zeros for one that is
+    not finite, on which an iteration need not end."""
+    largest = xp.amax(xp.max(abs(xp.real(a)), abs(xp.imag(a))), (-2, -1), initial=0)
+    is_finite = xp.isfinite(largest)
+    _, exponent = xp.frexp(xp.detach(largest))
+    scale = xp.ldexp(largest.full(largest.shape, 0.5), exponent)
+    matrices = for_each_matrix(is_finite).where(a / for_each_matrix(scale), 0)
+    return _Tamed(matrices, scale.reshape((*scale.shape, 1)), is_finite)
 
 
 def _from_lower_triangle(a: Array) -> Array:

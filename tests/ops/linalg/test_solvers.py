@@ -145,7 +145,7 @@ def test_svd(shape, dtype):
 
 
 @pytest.mark.parametrize("shape", [(5, 3), (4, 5, 3), (4, 3, 3)], ids=str)
-@pytest.mark.parametrize("scale", [0, 1, 1e-150, 1e150])
+@pytest.mark.parametrize("scale", [0, 1, 1e-200, 1e200])
 def test_svd_of_a_matrix_of_low_rank(shape, scale):
     def rebuilt(a):
         u, s, vh = np.linalg.svd(a * scale)
@@ -188,7 +188,7 @@ FUNCTIONS = {
     "scipy eigh": lambda a, b: (abs(scipy.linalg.eigh(a, subset_by_index=[1, 3])[1]), scipy.linalg.eigvalsh(a)),
     "scipy eigh of two": lambda a, b: [abs(part) for part in scipy.linalg.eigh(b @ b.T.conj(), a, subset_by_index=[4, 5])],
     "scipy svd": lambda a, b: (scipy.linalg.svd(b)[1], scipy.linalg.svdvals(b), scipy.linalg.pinv(b)),
-    "scipy lstsq": lambda a, b: (scipy.linalg.lstsq(b, a), scipy.linalg.lstsq(b, a[0])),
+    "scipy lstsq": lambda a, b: [abs(part) for y in (a, a[0]) for part in scipy.linalg.lstsq(b, y)],
     "scipy norm": lambda a, b: scipy.linalg.norm(b, axis=0),
 }  # fmt: skip
 

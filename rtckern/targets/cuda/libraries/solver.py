@@ -165,12 +165,14 @@ def svd(
 ) -> None:
     batch = _Batch(session, a)
     height, width = batch.height, batch.width
-    u, v = vectors or (a, a)  # They are not touched if they are not asked for.
     if routine.is_jacobi:
+        # This method writes the vectors even if they are not asked for.
+        sizes = (batch.count * side * side * batch.dtype.itemsize for side in (height, width))
+        u, v = [vector.address for vector in vectors] or map(session.workspace, sizes)
         jacobi = _jacobi_settings("gesvdj")
         given = (
             int(routine.has_vectors), height, width, a.address, height, values.address,
-            u.address, height, v.address, width,
+            u, height, v, width,
         )  # fmt: skip
         work = batch.workspace_for("gesvdj_batched", *given, jacobi, batch.count)
         batch.solver("gesvdj_batched")(*given, *work, info.address, jacobi, batch.count)
@@ -178,9 +180,10 @@ def svd(
     job = ord(("A" if routine.is_full else "S") if vectors else "N")
     decompose, work = batch.solver("gesvd"), batch.workspace_for("gesvd", height, width)
     unconverged = session.workspace(width * batch.dtype.itemsize)
-    for matrix, own_values, own_info, own_u, own_v in batch.each(a, values, info, u, v):
+    for matrix, own_values, own_info, *own_vectors in batch.each(a, values, info, *vectors):
+        u, vh = own_vectors or (0, 0)
         decompose(
-            job, job, height, width, matrix, height, own_values, own_u, height, own_v, width,
+            job, job, height, width, matrix, height, own_values, u, height, vh, width,
             *work, unconverged, own_info,
         )  # fmt: skip
 
