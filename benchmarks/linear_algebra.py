@@ -39,6 +39,12 @@ _VECTORS = [
     )
 ]  # fmt: skip
 
+_VECTORS += [
+    Case("A @ p", _product, "float32", ((m, n), (n,)), by_columns)
+    for m, n in ((1 << 25, 3), (3, 1 << 25), (1 << 22, 50), (50, 1 << 22))
+    for by_columns in (False, True)
+]
+
 _SMALL = [
     *(Case("A @ B", _product, "float32", shapes) for shapes in (
         ((16_000, 16_000), (16_000, 2)), ((16_000, 16_000), (16_000, 4)), ((16_000, 16_000), (16_000, 8)),
@@ -49,11 +55,11 @@ _SMALL = [
         ((1 << 18, 16, 16),) * 2, ((1 << 20, 12, 12), (1 << 20, 12, 1)),
     )),
     *(
-        Case(name, function, dtype, ((1 << 22, n, n),))
+        Case(name, function, dtype, ((1 << 22, n, n),), is_definite=True)
         for n, dtype in ((2, "float32"), (3, "float32"), (3, "float64"), (4, "float64"))
         for name, function in (("inv", lambda a: np.linalg.inv(a)), ("det", lambda a: np.linalg.det(a)))
     ),
-    Case("solve", lambda a, b: np.linalg.solve(a, b), "float64", ((1 << 22, 4, 4), (1 << 22, 4, 1))),
+    Case("solve", lambda a, b: np.linalg.solve(a, b), "float64", ((1 << 22, 4, 4), (1 << 22, 4, 1)), is_definite=True),
 ]  # fmt: skip
 
 _PRODUCTS_AND_TRANSFORMS = [

@@ -18,6 +18,7 @@ from rtckern.runtime.captures import CURRENT_STREAMS
 from rtckern.runtime.fast_path import fallback, table
 from rtckern.targets.cpu.device import CPU
 from rtckern.targets.cuda import driver, gpu
+from rtckern.transforms.linalg import contractions
 from tests.support.fake_driver import FakeDriver
 
 pytest_plugins = ["tests.support.gpu_fixtures"]
@@ -174,3 +175,9 @@ def traces(monkeypatch):
     made, trace = [], CapturedDefinition.trace
     monkeypatch.setattr(CapturedDefinition, "trace", lambda *args: made.append(1) or trace(*args))
     return made
+
+
+@pytest.fixture
+def small_products_call_blas(monkeypatch):
+    """So that tests of the library's products need no large arrays."""
+    monkeypatch.setattr(contractions, "_LEAST_LARGE", 1 << 20)

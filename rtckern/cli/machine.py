@@ -73,5 +73,8 @@ def _nvrtc() -> str:
 
 def _math_libraries() -> str:
     versions = {library: loading.version(library) for library in MathLibrary}
-    listed = ", ".join(f"{library} {found or 'is missing'}" for library, found in versions.items())
+    listed = ", ".join(
+        f"{library} {'.'.join(map(str, version)) if version else 'is missing'}"
+        for library, version in versions.items()
+    )
     return listed if all(versions.values()) else f"{listed}; run {loading.install_command()}"

@@ -461,7 +461,11 @@ def _with_sizes_on_host(op: Op, name: str, value: Any) -> Any:
         return value
 
     def with_bounds(part: Any) -> Any:
-        return map_leaves(partial(brought_to_host, is_bound=True), part) if type(part) is slice else part
+        return (
+            map_leaves(partial(brought_to_host, is_bound=True), part)
+            if type(part) is slice
+            else part
+        )
 
     return tuple(map(with_bounds, value)) if type(value) is tuple else with_bounds(value)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rtckern.fusion.align import aligned, without_thin_edges
 from rtckern.fusion.groups import Group, Store, Walks, written_by
-from rtckern.fusion.legality import ACROSS_ROWS, NO_ROOM, fused
+from rtckern.fusion.legality import ACROSS_ROWS, NO_ROOM, fused, with_columns_as_rows
 from rtckern.ir.cost import Cost
 from rtckern.ir.primitives import FINAL
 from rtckern.ir.shapes import Shape
@@ -127,7 +127,19 @@ class Fuser:
         inside = self._count_readers(parts)
         needed_later = {name for name in written_by(*parts) if self._readers[name] > inside[name]}
         group = fused(members, self._walks, needed_later)
-        return group if isinstance(group, str) else _Candidate(group, members, parts)
+        if isinstance(group, str):
+            return group
+        return _Candidate(self._best_way_round(group), members, parts)
+
+    def _best_way_round(self, group: Group) -> Group:
+        """Exchange a group's rows and columns if it sums both, and that suits the memory better."""
+        if not (turned := with_columns_as_rows(group)):
+            return group
+
+        def badness(way: Group) -> tuple[bool, int]:
+            return bool((cost := self._cost_of(way)).objection), cost.nbytes
+
+        return min(group, turned, key=badness)
 
     def _trimmed(self, candidate: _Candidate) -> _Candidate:
         if not candidate.group.is_row_program:

@@ -58,6 +58,17 @@ def fused(members: Sequence[Group], walks: Walks, needed_later: Collection[str])
     )
 
 
+def with_columns_as_rows(group: Group) -> Group | None:
+    """Return the group the other way round, if it has sums along both that nothing waits for."""
+    if not group.column_axes or group.inner or not set(group.axes).isdisjoint(group.column_axes):
+        return None
+    along_rows = [store for store in group.stores if store.axes == group.axes]
+    if group.segment_axes or len(along_rows) > _MOST_COLUMN_SUMS:
+        return None
+    turned = group._replace(axes=group.column_axes, column_axes=group.axes)
+    return turned if all(map(_is_plain_reduction, along_rows)) else None
+
+
 def _rows_of(shape: Shape, stores: Sequence[Store], inner: Sequence[Store]) -> Shape:
     """Return the most axes that a total is waited for along or, if none is, the last ones.
 

@@ -13,10 +13,11 @@ from rtckern.fusion.groups import Source
 from rtckern.fusion.in_place import is_assignment
 from rtckern.ir.library_call import BufferView, LibraryCall
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import BROADCAST, IOTA, RESHAPE, ROUTINE, STORE, VIEW
+from rtckern.ir.primitives import IOTA, RESHAPE, ROUTINE, STORE
 from rtckern.ir.routines import Routine, dense_layout
-from rtckern.ir.shapes import VECTOR_BYTES, ArraySpec, dense_spec, reshaped_spec, strides_within
+from rtckern.ir.shapes import ArraySpec, dense_spec
 from rtckern.ir.types import Type
+from rtckern.ir.views import bases_of, moved
 
 
 class WithCalls(NamedTuple):
@@ -110,15 +111,19 @@ class _Binder:
             return self._store(arg, layout)
         if not self._copies_all:
             # The nearest to memory is tried first, since `x.T @ x` then stores x just once.
-            for base, moves in _bases(arg):
+            for base, moves in bases_of(arg):
                 stays = base in self._in_memory and base.type.dtype is layout.dtype
                 if not stays and _size(base) > _size(arg):
                     continue
                 dense = dense_spec(base.type.shape, layout.dtype)
-                view = _moved(self._in_memory[base] if stays else BufferView("", dense), moves)
+                view = moved(self._in_memory[base].spec if stays else dense, moves)
                 if view and routine.can_read(position, view.spec):
-                    held = _Operand(base, view) if stays else self._shared_store(base, dense)
-                    return _Operand(held.node, view._replace(buffer=held.view.buffer))
+                    held = (
+                        _Operand(base, self._in_memory[base])
+                        if stays
+                        else self._shared_store(base, dense)
+                    )
+                    return _Operand(held.node, BufferView(held.view.buffer, *view))
         return self._shared_store(arg, layout)
 
     def _shared_store(self, value: Node, layout: ArraySpec) -> _Operand:
@@ -153,41 +158,6 @@ def _sole_stores(
         if is_alike and spec.is_in_c_order and not spec.misalignment:
             outputs[value] = name
     return outputs
-
-
-def _bases(value: Node) -> list[tuple[Node, list[Node]]]:
-    """Return each node that a value is a view of, the furthest first, with the moves from there."""
-    bases: list[tuple[Node, list[Node]]] = [(value, [])]
-    while value.op in (VIEW, RESHAPE, BROADCAST):
-        bases.insert(0, (value.args[0], [value, *bases[0][1]]))
-        (value,) = value.args
-    return bases
-
-
-def _moved(view: BufferView, moves: Sequence[Node]) -> BufferView | None:
-    """Apply views, reshapes and broadcasts to strides. Return None if a reshape needs a copy."""
-    spec, offset = view.spec, 0
-    for move in moves:
-        shape, strides = move.type.shape, strides_within(spec)
-        if move.op is VIEW:
-            starts, steps = move.attrs["strides"]
-            offset += _dot(starts, strides)
-            strides = tuple(
-                _dot([row[axis] for row in steps], strides) for axis in range(len(shape))
-            )
-        elif move.op is BROADCAST:
-            strides = strides_within(spec, len(shape))
-        elif reshaped := reshaped_spec(spec, shape):
-            strides = reshaped.strides
-        else:
-            return None
-        spec = spec._replace(shape=shape, strides=strides)
-    misalignment = (spec.misalignment + offset) % VECTOR_BYTES
-    return BufferView(view.buffer, spec._replace(misalignment=misalignment), offset)
-
-
-def _dot(counts: Sequence[int], strides: Sequence[int]) -> int:
-    return sum(count * stride for count, stride in zip(counts, strides, strict=True))
 
 
 def _size(node: Node) -> int:

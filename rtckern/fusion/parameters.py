@@ -18,7 +18,18 @@ from rtckern.ir.stage import STATUS, Argument
 from rtckern.ir.types import Type
 
 _LONGEST_NAME = 40
-_TEMPLATE_SUFFIXES = ("_strides", "_tile", "_start", "_value", "_slab", "_ahead", "_pitch")
+_TEMPLATE_SUFFIXES = (
+    "_strides",
+    "_tile",
+    "_start",
+    "_value",
+    "_slab",
+    "_ahead",
+    "_pitch",
+    "_ring",
+    "_stage",
+    "_piped",
+)
 _LABELS = {
     "out": "out=, to add to",
     "tmp": "from an earlier launch",

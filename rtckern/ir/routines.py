@@ -15,6 +15,8 @@ from rtckern.ir.dtypes import INT32
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, reshaped_spec
 from rtckern.ir.types import Type
 
+_ELEMENTS_FOR_EACH_IN_BATCH = 8192
+
 
 class MathLibrary(enum.StrEnum):
     BLAS = "cuBLAS"
@@ -120,6 +122,19 @@ class Solve(Routine):
 
 
 @dataclass(frozen=True)
+class Inverse(Routine):
+    """Gives the inverse, and an info. That of a transpose is its transpose, so any order will do."""
+
+    name = "inv"
+    library = MathLibrary.BLAS
+    is_column_major = False
+
+    def result_types(self, *operands: Type) -> tuple[Type, ...]:
+        (a,) = operands
+        return Type(a.dtype, a.shape), _info_for(a)
+
+
+@dataclass(frozen=True)
 class TriangularSolve(Routine):
     """Gives x with `a @ x == b`, and reads only one triangle of a."""
 
@@ -202,13 +217,11 @@ class Eigh(Routine):
 
 @dataclass(frozen=True)
 class SVD(Routine):
-    """Gives the singular values of a matrix that is not wide, an info, and U and Vh if asked.
-
-    With Jacobi's method, which takes a batch of small matrices at once, it gives V for Vh."""
+    """Gives the singular values of a matrix that is not wide, an info, and U and V if asked."""
 
     has_vectors: bool
     is_full: bool
-    is_jacobi: bool
+    is_jacobi: bool  # That method takes a batch of small matrices at once.
 
     name = "svd"
     can_be_captured = False
@@ -219,6 +232,12 @@ class SVD(Routine):
         values = Type(a.dtype.real, (*batch, width)), _info_for(a)
         u = Type(a.dtype, (*batch, height, height if self.is_full else width))
         return (*values, u, Type(a.dtype, (*batch, width, width))) if self.has_vectors else values
+
+
+def is_batched_lu(count: int, size: int) -> bool:
+    """Tell whether to factorise matrices all at once. That gives each one processor, so larger ones
+    must be more."""
+    return count > 1 and size * size <= _ELEMENTS_FOR_EACH_IN_BATCH * count
 
 
 def dense_layout(routine: Routine, type: Type, rank: int) -> ArraySpec:

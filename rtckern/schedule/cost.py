@@ -13,6 +13,7 @@ from rtckern.targets.chip import Chip
 
 # A row program that needs a cluster, or whose vectors run across rows, takes a tenth more.
 _UNUSUAL_SHARE = 10
+_MOST_IN_BLOCK = 1 << 20  # bytes; a plain reduction would share a longer row among blocks
 
 
 class OnChip(NamedTuple):
@@ -27,8 +28,16 @@ class OnChip(NamedTuple):
         rows = Scheduler(buffers, self.chip).row_program(stage)
         if rows.objection:
             return Cost(moved, objection=rows.objection)
+        layout = rows.launches[0].layout
+        blocks = layout.blocks * layout.cluster
+        if not stage.column_axes and blocks < min(
+            2 * self.chip.processors, moved // _MOST_IN_BLOCK
+        ):
+            return Cost(moved, objection="its rows are too few to fill the card")
         if not rows.is_simple:
             wasted += moved // _UNUSUAL_SHARE
+        if rows.sums_lanes and layout.cluster > 1:
+            wasted += moved  # Each block then reads a narrow strip, at half the memory's speed.
         return Cost(moved + wasted, rows.is_simple and not wasted)
 
 

@@ -56,6 +56,7 @@ class RowLaunches(NamedTuple):
     launches: list[Launch]
     is_simple: bool = False  # whether it is the usual case, which no other loop does better
     objection: str = ""  # why the rows do not stay on the chip; there may be no launches then
+    sums_lanes: bool = False  # whether it also sums across rows that lie side by side in memory
 
 
 def schedule(program: Program, chip: Chip, *, skips: bool = True) -> Program:
@@ -183,7 +184,8 @@ class Scheduler:
             )
         combining = self.launches(second, may_split=bool(extras.summed_run))
         launches = [Launch(first._replace(axes=stage.axes), plan.layout), *combining]
-        return RowLaunches(launches, plan.is_simple, objection)
+        sums_lanes = bool(extras.summed_run) and not rows.is_inner
+        return RowLaunches(launches, plan.is_simple, objection, sums_lanes)
 
     def _reduction(
         self, stage: Stage, inputs: list[Operand], outputs: list[Operand], may_split: bool

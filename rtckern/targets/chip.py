@@ -7,6 +7,7 @@ _SHARED_KIB = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _DEFAULT_SHARED_KIB = 99
 
 PORTABLE_CLUSTER = 8
+_USUAL_GROUP, _LARGEST_GROUP = 16, 18  # processors
 REGISTERS = 1 << 16  # of a processor
 
 
@@ -24,6 +25,14 @@ class Chip(NamedTuple):
         is_large = capability in (90, 100, 103) and processors >= 128
         cluster = 1 if capability < 90 else PORTABLE_CLUSTER * (2 if is_large else 1)
         return cls(max(processors, 1), shared_kib << 10, cluster, bandwidth)
+
+    def clusters_at_once(self, cluster: int) -> int:
+        """Return how many clusters surely run at once, with a processor for each block. A cluster
+        lies within one group of processors, and the groups' sizes are even but differ."""
+        if cluster <= 2:
+            return max(self.processors // cluster, 1)
+        whole_groups = self.processors // _LARGEST_GROUP * (_USUAL_GROUP // cluster)
+        return max(self.processors * 7 // 8 // cluster if cluster <= 4 else whole_groups, 1)
 
 
 # What the CPU target schedules for, and so does a call that is described without a GPU.

@@ -14,6 +14,8 @@ from rtckern.targets.cuda.libraries import loading
 from rtckern.targets.cuda.nvrtc import Nvrtc
 from tests.support.matrices import assert_close, positive_definite, random, steps_of
 
+pytestmark = pytest.mark.usefixtures("small_products_call_blas")
+
 
 def mixed(a, b):
     factor = np.linalg.cholesky(a)

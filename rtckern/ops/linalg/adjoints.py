@@ -7,7 +7,7 @@ from typing import Any
 from rtckern.errors import BadType
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONTRACTION, ROUTINE
-from rtckern.ir.routines import Cholesky, Determinant, Fourier, Solve, TriangularSolve
+from rtckern.ir.routines import Cholesky, Determinant, Fourier, Inverse, Solve, TriangularSolve
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.arrangements import stack, tril, triu
 from rtckern.ops.indexing.movement import along, joined
@@ -19,10 +19,9 @@ from rtckern.ops.linalg.primitives import (
     conjugate,
     contract,
     for_each_matrix,
-    identity,
     multiply_matrices,
+    unless_failed,
 )
-from rtckern.ops.linalg.solvers import solved
 
 Attrs = Mapping[str, Any]
 
@@ -49,6 +48,11 @@ def _routine(g: Array, args: Sequence[Array], attrs: Attrs, number: int) -> Arra
 def _solve(routine: Solve, g: Array, args: Any, results: Any, part: int) -> list[Array]:
     of_b, _ = call_routine(routine, adjoint(args[0]), g)
     return [-multiply_matrices(of_b, adjoint(results[0])), of_b]
+
+
+def _inverse(routine: Inverse, g: Array, args: Any, results: Any, part: int) -> list[Array]:
+    back = adjoint(results[0])
+    return [-multiply_matrices(multiply_matrices(back, g), back)]
 
 
 def _triangular_solve(
@@ -81,7 +85,9 @@ def _determinant(routine: Determinant, g: Array, args: Any, results: Any, part: 
         scale = (g * conjugate(results[0])).op("imag") * 1j
     else:
         return [a.full(a.shape)]
-    return [for_each_matrix(scale) * solved(adjoint(a), identity(a, a.shape), _SINGULAR)]
+    inverse, info = call_routine(Inverse(), a)
+    regular = unless_failed(adjoint(inverse), info == 0, _SINGULAR, is_tied=True)
+    return [for_each_matrix(scale) * regular]
 
 
 def _cofactors(a: Array) -> Array:
@@ -119,6 +125,7 @@ def _fourier(routine: Fourier, g: Array, args: Any, results: Any, part: int) -> 
 # Each takes the gradient of the result at `part`, and gives those of all the operands.
 _OF_ROUTINES: dict[type, Callable[..., list[Array]]] = {
     Solve: _solve,
+    Inverse: _inverse,
     TriangularSolve: _triangular_solve,
     Cholesky: _cholesky,
     Determinant: _determinant,

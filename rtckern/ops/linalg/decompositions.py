@@ -176,7 +176,7 @@ def _checked_svd(tall: Array, *, has_vectors: bool, is_full: bool) -> list[Array
         is_jacobi = tall.ndim > 2 and tall.shape[-2] <= _LARGEST_JACOBI
     tall, scale, is_finite = _tamed(tall)
     s, info, *vectors = call_routine(SVD(has_vectors, is_full or is_jacobi, is_jacobi), tall)
-    if vectors and is_jacobi:
+    if vectors:
         vectors[1] = adjoint(vectors[1])
     is_sound = is_finite & (info == 0)
     return [unless_failed(part, is_sound, "SVD did not converge") for part in (s * scale, *vectors)]

@@ -1,5 +1,6 @@
 """The contraction and the call of a routine, and what the ops on matrices share."""
 
+import math
 from collections.abc import Sequence
 
 from rtckern.errors import BadType, BadValue, LinAlgError
@@ -8,6 +9,7 @@ from rtckern.ir.faults import Fault
 from rtckern.ir.primitives import CONTRACTION
 from rtckern.ir.routines import Routine
 from rtckern.ir.shapes import Shape, broadcast, padded, reduced_shape
+from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.views import swapaxes
 from rtckern.ops.rules import promote
@@ -88,10 +90,14 @@ def in_working_precision(*arrays: Array) -> tuple[DType, list[Array]]:
     return dtype, [array.as_dtype(working) for array in arrays]
 
 
-def unless_failed(result: Array, is_sound: Array, message: str) -> Array:
+def unless_failed(result: Array, is_sound: Array, message: str, *, is_tied: bool = False) -> Array:
     """Return a result, or raise LinAlgError through the status word. `is_sound` has one truth value
-    for each matrix."""
+    for each matrix.
+
+    A result that `is_tied` to the check keeps it alive, and shares its kernel. For a library's
+    result that would cost a pass over memory, so there the check runs by itself."""
     holds = is_sound.checked(Fault("LinAlgError", message))
-    return holds.reshape(holds.shape + (1,) * (result.ndim - holds.ndim)).where(
-        result, float("nan")
-    )
+    with shape_neutral():
+        if not is_tied and result.shape[holds.ndim] > LARGEST_IN_THREAD:
+            return result
+    return holds.reshape(holds.shape + (1,) * (result.ndim - holds.ndim)).where(result, math.nan)

@@ -6,7 +6,7 @@ from numpy.linalg._linalg import SlogdetResult
 
 from rtckern.errors import BadValue, LinAlgError
 from rtckern.ir.op import Op
-from rtckern.ir.routines import Cholesky, Determinant, Solve, TriangularSolve
+from rtckern.ir.routines import Cholesky, Determinant, Inverse, Solve, TriangularSolve
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.arrangements import tril
 from rtckern.ops.indexing.declare import array_op
@@ -15,7 +15,6 @@ from rtckern.ops.linalg.primitives import (
     adjoint,
     call_routine,
     common_shape,
-    identity,
     in_working_precision,
     require_matrices,
     unless_failed,
@@ -29,7 +28,7 @@ _may_fail = array_op(OPS, raises=LinAlgError)
 @_may_fail
 def solve(a: Array, b: Array) -> Array:
     """x with a @ x == b, for square matrices a. b is one vector, or matrices of columns."""
-    return _for_right_sides(solved, a, b)
+    return _for_right_sides(_solved, a, b)
 
 
 @_may_fail
@@ -52,7 +51,8 @@ def inv(a: Array) -> Array:
     """The inverse of each square matrix."""
     require_matrices(a, are_square=True)
     dtype, (a,) = in_working_precision(a)
-    return solved(a, identity(a, a.shape)).as_dtype(dtype)
+    inverse, info = call_routine(Inverse(), a)
+    return unless_failed(inverse, info == 0, "Singular matrix").as_dtype(dtype)
 
 
 @array_op(OPS)
@@ -87,10 +87,9 @@ def evaluated(x: Array) -> Array:
     return x.lift(True)
 
 
-def solved(a: Array, b: Array, message: str = "Singular matrix") -> Array:
-    """Solve for stacks of matrices that have the same dtype and the same leading axes."""
+def _solved(a: Array, b: Array) -> Array:
     x, info = call_routine(Solve(), a, b)
-    return unless_failed(x, info == 0, message)
+    return unless_failed(x, info == 0, "Singular matrix")
 
 
 def _for_right_sides(solver: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:

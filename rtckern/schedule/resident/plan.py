@@ -98,6 +98,7 @@ class _Planner:
         neighbours = sharing.members if access.is_inner else sharing.rows
         run = access.extras.summed_run // sharing.width
         self.summing_threads = common_divisor([WARP, neighbours, run]) if run else 0
+        self._stages = self._stage_count()
 
     def _of_block(self, **numbers: int) -> None:
         """Add numbers that follow from a block's shape. A huge call is worth a kernel for those."""
@@ -111,7 +112,12 @@ class _Planner:
         rows, access, sharing, builder = self._rows, self._access, self._sharing, self._builder
         length, width = access.length(sharing.width), sharing.width
         builder.number(vectors=length, run=rows.reduced[-1])
-        self._of_block(group=sharing.group, members=sharing.members, rows=sharing.rows)
+        # A piped block's share of a row is one stretch, and is not interleaved with the others'.
+        self._of_block(
+            group=sharing.members if self._stages else sharing.group,
+            members=sharing.members,
+            rows=sharing.rows,
+        )
         if access.extras.segment > 1:
             self._of_block(segment=access.extras.segment // width)
         if self.summing_threads:
@@ -127,7 +133,11 @@ class _Planner:
         builder.extents("kept", self._kept)
         builder.extents("reduced", (*rows.reduced[:-1], length // math.prod(rows.reduced[:-1])))
         builder.strides(self._operands)
-        if ring := self._in_ring():
+        if self._stages:
+            builder.number(barriers_at=self._reserve(8 * self._stages))
+            sizes = (self._stages * self._stage_bytes(input) for input in access.streamed)
+            builder.array("stages_at", [self._reserve(size) for size in sizes])
+        elif ring := self._in_ring():
             sizes = (2 * sharing.unroll * sharing.threads * width * row.itemsize for row in ring)
             builder.array("rings_at", [self._reserve(size) for size in sizes])
         if sharing.residence is Residence.SHARED:
@@ -154,6 +164,9 @@ class _Planner:
             patterns |= aligned_look_ups(rows.inputs, sharing.width, axis)
         threads, least_blocks = (tuning.looping_threads, 1) if self._is_looping else self._bounds()
         is_exact = access.is_huge and access.length(sharing.width) == sharing.group * sharing.unroll
+        short_slots = (
+            0 if is_exact else sharing.cluster if self._stages else 1
+        )  # that a thread may lack
         layout = self._builder.finish(
             "resident",
             blocks,
@@ -167,18 +180,21 @@ class _Planner:
             results=self._results,
             unroll=sharing.unroll,
             in_registers=sharing.in_registers,
-            whole=sharing.unroll - (not is_exact) if sharing.is_fitted else 0,
+            whole=max(sharing.unroll - short_slots, 0) if sharing.is_fitted else 0,
             is_alone=int(sharing.is_fitted and sharing.group == 1),
             is_inner=int(access.is_inner),
             is_ragged=int(access.is_ragged),
             is_clustered=int(sharing.cluster > 1),
             sums_lanes=int(self.summing_threads > 0),
+            stages=self._stages,
         )
         loop = layout.loop._replace(
             steps=sharing.steps,
             streamed=tuple(operand.name for operand in access.streamed),
             preloaded=self._preloaded() if sharing.residence is Residence.SHARED else (),
-            prefetched=tuple(operand.name for operand in self._in_ring()),
+            prefetched=tuple(
+                operand.name for operand in (access.streamed if self._stages else self._in_ring())
+            ),
             fixed=tuple(self._fixed.items()),
             invariant=self._invariant() if self._slab or access.columns else (),
         )
@@ -214,6 +230,27 @@ class _Planner:
         if blocks * sharing.threads < tuning.least_staying:
             blocks = min(blocks + 1, self._fitting(sharing.registers + tuning.fewest_working))
         return max(blocks, 1)
+
+    def _stage_count(self) -> int:
+        """Return how many rows the copy engine brings to a block ahead of time, or 0 if it does
+        not. The cards that have clusters have that engine."""
+        access, sharing = self._access, self._sharing
+        if not access.may_be_piped or self._chip.most_cluster == 1 or sharing.rows > 1:
+            return 0
+        later = (node for step in sharing.steps.steps[1:] for node in {*step.nodes} - {*step.reads})
+        read_later = [self._rows.inputs[node.attrs["index"]] for node in later if node.op is LOAD]
+        is_one_run = len(self._rows.reduced) == 1
+        if not (is_one_run and access.streamed) or any(
+            input.strides[-1] != 1 or input in read_later for input in access.streamed
+        ):
+            return 0
+        room = self._chip.shared_bytes * 7 // 8 // self._blocks_at_once()
+        stages = min(room // sum(map(self._stage_bytes, access.streamed)), self._tuning.most_stages)
+        return stages if stages > 1 else 0
+
+    def _stage_bytes(self, input: Operand) -> int:
+        sharing = self._sharing
+        return sharing.unroll * sharing.members * sharing.width * input.itemsize + VECTOR_BYTES
 
     def _in_ring(self) -> list[Operand]:
         """Return the inputs of which a staying block copies its next two rows to shared memory."""
@@ -291,7 +328,7 @@ class _Planner:
         """Return how many blocks take a batch's `turns`. Each leaves partial sums, so few are
         best."""
         sharing, tuning, processors = self._sharing, self._tuning, self._chip.processors
-        at_once = processors * self._blocks_at_once() // sharing.cluster
+        at_once = self._chip.clusters_at_once(sharing.cluster) * self._blocks_at_once()
         is_one_wave = batches * tuning.least_parts <= at_once and sharing.rows < tuning.many_rows
         most = max((1 if is_one_wave else tuning.waves) * at_once // batches, 1)
         rounds = max(divide_up(turns, most), min(tuning.least_rounds, turns // processors))

@@ -70,6 +70,13 @@ class RowTuning(NamedTuple):
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
     many_rows: int = 64  # of a block; so short that their sums cost little
     waves: int = 8  # of blocks, in either case
+    # Light work on long rows, such as a matrix's products with two vectors, is fed by the copy engine.
+    most_piped_body: int = 16  # statements
+    least_piped_row: int = 4 << 10  # bytes
+    most_stages: int = 4
+
+    def for_pipes(self) -> "RowTuning":
+        return self._replace(most_unroll=self.most_elements, least_staying=0, block_threads=64)
 
     def for_chain(self, threads: int) -> "RowTuning":
         """Adapt to a chain, whose parts all have the same threads and no slabs."""

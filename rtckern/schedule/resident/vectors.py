@@ -50,6 +50,7 @@ class RowAccess(NamedTuple):
     is_inner: bool  # whether a vector runs along a row, or else across neighbouring rows
     is_ragged: bool = False  # whether each row's vectors are moved to where they are aligned
     slab: Slab | None = None
+    may_be_piped: bool = False  # whether its rows suit the copy engine
 
     @property
     def is_large(self) -> bool:
@@ -100,6 +101,11 @@ def choose_access(rows: Reduction, extras: Extras, statements: int) -> RowAccess
         return access._replace(width=width if is_inner else 1)
     if is_short and is_one_run and access.is_large and (slab := _slab(access, stores)):
         return access._replace(width=width if is_inner else 1, is_inner=True, slab=slab)
+    is_light = not stores and itemsize > 1 and statements <= tuning.most_piped_body
+    if columns and is_light and access.is_huge and extent * itemsize >= tuning.least_piped_row:
+        # Narrow vectors keep their columns from row to row, which whole but odd ones would not.
+        narrow = widest_vectors(width, extent, streamed)
+        return access._replace(width=narrow, tuning=tuning.for_pipes(), may_be_piped=True)
     is_adjacent = bool(streamed) and all(
         operand.strides[-1] == 1 for operand in (streamed[0], *stores)
     )

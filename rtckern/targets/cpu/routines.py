@@ -40,6 +40,10 @@ def _solve(routine: routines.Solve, a: Array, b: Array, x: Array, info: Array) -
     _on_each(lambda a, b: [np.linalg.solve(a, b)], [a, b], [x], info)
 
 
+def _inverse(routine: routines.Inverse, a: Array, inverse: Array, info: Array) -> None:
+    _on_each(lambda a: [np.linalg.inv(a)], [a], [inverse], info)
+
+
 def _triangular_solve(routine: routines.TriangularSolve, a: Array, b: Array, x: Array) -> None:
     # NumPy exchanges no rows of an upper triangle, so its solve is then plain substitution.
     order = slice(None, None, -1 if routine.is_lower else 1)
@@ -79,7 +83,7 @@ def _svd(routine: routines.SVD, a: Array, values: Array, info: Array, *vectors: 
         if not vectors:
             return [np.linalg.svdvals(a)]
         u, s, vh = np.linalg.svd(a, routine.is_full)
-        return s, u, vh.mT.conj() if routine.is_jacobi else vh
+        return s, u, vh.mT.conj()
 
     _on_each(decompose, [a], [values, *vectors], info)
 
@@ -108,6 +112,7 @@ _FUNCTIONS: dict[type, Callable[..., None]] = {
     routines.Product: _product,
     routines.Fourier: _fourier,
     routines.Solve: _solve,
+    routines.Inverse: _inverse,
     routines.TriangularSolve: _triangular_solve,
     routines.Determinant: _determinant,
     routines.Cholesky: _cholesky,

@@ -17,6 +17,9 @@ class Context:
         self._handle = call("cuDevicePrimaryCtxRetain", self._device)
         self._has_green_contexts = call("cuDriverGetVersion") >= _FIRST_GREEN_DRIVER
 
+    def is_current(self) -> bool:
+        return int(call("cuCtxGetCurrent")) == int(self._handle)
+
     def current(self) -> AbstractContextManager[None]:
         """Make the context current in which the thread's work on this GPU is ordered.
 

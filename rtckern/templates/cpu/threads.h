@@ -66,3 +66,13 @@ template <int BYTES> void start_copy(void* to, const void* from) { memcpy(to, fr
 inline void wait_for_copies() {}
 inline void end_batch_of_copies() {}
 inline void wait_for_older_copies() {}
+
+//: open_stage request_stretch wait_for_stage
+inline void open_stage(u64*, int) {}
+
+template <class T>
+void request_stretch(u8* to, const T* from, Index count, u64*) {
+    if (count > 0) memcpy(to + u64(from) % 16, from, count * sizeof(T));
+}
+
+inline void wait_for_stage(u64*, u32) {}

@@ -124,3 +124,29 @@ __device__ inline void wait_for_older_copies() {
     asm volatile("cp.async.wait_group 1;" ::: "memory");
 #endif
 }
+
+//: open_stage request_stretch wait_for_stage
+// A stage is a place in shared memory that the copy engine fills, from sm_90 on. Its barrier counts
+// the requests, and then their bytes.
+__device__ inline void open_stage(u64* barrier, int requests) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(u32(__cvta_generic_to_shared(barrier))), "r"(requests) : "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// The elements land at the same address, modulo 16, since the engine moves only whole vectors.
+template <class T>
+__device__ void request_stretch(u8* to, const T* from, Index count, u64* barrier) {
+    const u32 skipped = u64(from) % 16, bytes = count > 0 ? (skipped + count * sizeof(T) + 15) / 16 * 16 : 0;
+    const u32 place = __cvta_generic_to_shared(to), counter = __cvta_generic_to_shared(barrier);
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(counter), "r"(bytes) : "memory");
+    if (!bytes) return;
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+        :: "r"(place), "l"((const u8*)from - skipped), "r"(bytes), "r"(counter) : "memory");
+}
+
+__device__ inline void wait_for_stage(u64* barrier, u32 uses) {
+    for (u32 is_done = 0; !is_done;) {
+        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+            : "=r"(is_done) : "r"(u32(__cvta_generic_to_shared(barrier))), "r"(uses % 2) : "memory");
+    }
+}

@@ -10,7 +10,7 @@ from typing import Any
 
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import CONTRACTION, ROUTINE
-from rtckern.ir.routines import Determinant, Fourier, Routine
+from rtckern.ir.routines import Determinant, Fourier, Inverse, Routine, Solve, is_batched_lu
 from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array, expand, xp
 from rtckern.ops.linalg.primitives import LARGEST_IN_THREAD, call_routine, identity
@@ -26,8 +26,7 @@ def with_chosen_routines(inference: Any, roots: Sequence[Node]) -> list[Node]:
         args = tuple(copies.get(arg, arg) for arg in node.args)
         if node.op is CONTRACTION:
             arguments = {"a": args[0], "b": args[1], "axes": node.attrs["axis"]}
-            has_blas = inference.call_type.has_blas
-            copies[node] = expand(inference, computed, {**arguments, "has_blas": has_blas})
+            copies[node] = expand(inference, computed, {**arguments, "call": inference.call_type})
         elif node.op is ROUTINE:
             operands = [Array(inference, arg) for arg in args]
             arguments = {"routine": node.attrs["routine"], "operands": operands}
@@ -43,6 +42,8 @@ def _results(routine: Routine, operands: Sequence[Array]) -> Sequence[Array]:
         return _of_nothing(routine, operands)
     if isinstance(routine, Fourier):
         return [transformed(routine, first)]
+    if isinstance(routine, Inverse) and not _is_batch_for_blas(first):
+        return _results(Solve(), [first, identity(first, first.shape)])
     if type(routine) in IN_THREAD and first.shape[-1] <= LARGEST_IN_THREAD:
         return IN_THREAD[type(routine)](routine, *operands)
     if not all(operand.size for operand in operands):
@@ -51,6 +52,11 @@ def _results(routine: Routine, operands: Sequence[Array]) -> Sequence[Array]:
         sign, logarithm = call_routine(Determinant(is_log=True), first)
         return [sign * xp.exp(logarithm)]
     return call_routine(routine, *operands)
+
+
+def _is_batch_for_blas(matrices: Array) -> bool:
+    *batch, _, size = matrices.shape
+    return size > LARGEST_IN_THREAD and is_batched_lu(math.prod(batch), size)
 
 
 def _of_nothing(routine: Routine, operands: Sequence[Array]) -> list[Array]:

@@ -10,18 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtckern.ir.node import Node
+from rtckern.ir.op import Kind
+from rtckern.ir.primitives import OPERAND
 from rtckern.ir.routines import Product
-from rtckern.ir.shapes import Shape, reduced_shape
+from rtckern.ir.shapes import Shape, dense_spec, memory_order, reduced_shape
+from rtckern.ir.views import bases_of, moved
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.movement import along, joined
 from rtckern.ops.indexing.views import transpose
 from rtckern.ops.linalg.primitives import call_routine, common_shape
+from rtckern.transforms.call_type import CallType
 
-# These were measured on an H100 and an H200.
-_MOST_SKINNY = 4  # rows or columns
+# These were measured on an H200.
+_LEAST_LARGE = 1 << 23  # multiplications; fewer take less time than it does to call a library
 _MOST_SHALLOW = 4  # terms of each sum
-_MOST_SMALL = 8  # along each side of the matrices in a batch
-_LEAST_LARGE = 1 << 20  # multiplications; with fewer, one more launch costs more than they do
+_MOST_SMALL = 16  # the same, if there are also so few rows or columns
+_MOST_SKINNY = 8  # rows or columns
+_MOST_GATHERED = 3  # of those, if their elements are interleaved in memory
+_MOST_CACHED = 128 << 10  # bytes of a skinny factor, which each processor reads again and again
 _LEAST_WIDE = 32  # columns, for which one matrix may be repeated along a batch
 
 
@@ -34,23 +41,53 @@ class _Axes(NamedTuple):
     columns: list[int]
 
 
-def computed(a: Array, b: Array, axes: Shape, has_blas: bool) -> Array:
+def computed(a: Array, b: Array, axes: Shape, call: CallType) -> Array:
     kept = reduced_shape(common_shape(a.shape, b.shape), axes, keepdims=True)
     if not (a.size and b.size):
         return a.full(kept)
     a, b = _presummed(a, b, axes), _presummed(b, a, axes)
     shape, roles = common_shape(a.shape, b.shape), _roles(a, b, axes)
     height, depth, width = (math.prod(shape[axis] for axis in group) for group in roles[1:])
-    if min(height, width) == 1 or math.prod(shape) < _LEAST_LARGE or depth <= _MOST_SHALLOW:
-        return _generated(a, b, axes).reshape(kept)
-    if max(height, depth, width) <= _MOST_SMALL:
-        return _generated(a, b, axes).reshape(kept)
-    if min(height, width) <= _MOST_SKINNY:
-        return _unrolled(a, b, axes, roles.rows if height < width else roles.columns)
-    if not (has_blas and a.dtype.kind in "fc" and a.dtype.itemsize > 1):
-        return _generated(a, b, axes).reshape(kept)
+    narrow, wide = sorted((height, width))
+    is_small = depth <= _MOST_SHALLOW or max(narrow, depth) <= _MOST_SMALL or wide <= _MOST_SKINNY
+    if narrow == 1 or math.prod(shape) < _LEAST_LARGE or is_small:
+        return _generated(a, b, axes)
+    if narrow <= _MOST_SKINNY:
+        skinny, large, short_axes = (a, b, roles.rows) if height < width else (b, a, roles.columns)
+        is_cached = narrow * depth * a.dtype.itemsize <= _MOST_CACHED
+        is_quick = is_cached and (narrow <= _MOST_GATHERED or _runs_along(skinny, axes, call))
+        if is_quick or not _runs_along(large, axes, call):
+            return _unrolled(a, b, axes, short_axes)
+        if narrow <= _MOST_SKINNY // 2:
+            return _generated(a, b, axes)
+    if not (call.has_blas and a.dtype.kind in "fc" and a.dtype.itemsize > 1):
+        return _generated(a, b, axes)
     is_transposed = roles.rows[-1] > roles.columns[-1]
     return _by_library(b, a, axes) if is_transposed else _by_library(a, b, axes)
+
+
+def _runs_along(x: Array, axes: Shape, call: CallType) -> bool:
+    """Tell whether a factor's neighbours in memory lie along one of some axes. A computed value is
+    taken to lie as the array that it comes from does."""
+    moves: list[Node] = []
+    node = x.node
+    while True:
+        node, earlier = bases_of(node)[0]
+        moves = earlier + moves
+        alike = [
+            arg
+            for arg in node.args
+            if node.op.kind is Kind.POINTWISE and arg.type.shape == node.type.shape
+        ]
+        if not alike:
+            break
+        node = alike[0]
+    spec = dense_spec(node.type.shape, node.type.dtype)
+    if node.op is OPERAND:
+        spec = spec._replace(strides=call.strides.get(node.attrs["name"], spec.strides))
+    view = moved(spec, moves)
+    order = memory_order(x.shape, [view.spec.strides] if view else [])
+    return next(axis for axis in reversed(order) if x.shape[axis] != 1) in axes
 
 
 def _roles(a: Array, b: Array, axes: Shape) -> _Axes:
@@ -79,16 +116,18 @@ def _total(terms: Array, axes: Sequence[int]) -> Array:
 def _generated(a: Array, b: Array, axes: Shape) -> Array:
     """Multiply and sum, without the axes that neither factor has. So `A @ p` and `r @ A` get the
     same loop, and can share it."""
-    long = [axis for axis, size in enumerate(common_shape(a.shape, b.shape)) if size != 1]
+    shape = common_shape(a.shape, b.shape)
+    long = [axis for axis, size in enumerate(shape) if size != 1]
     left, right = (x.reshape([x.shape[axis] for axis in long]) for x in (a, b))
-    return _total(left * right, [long.index(axis) for axis in axes if axis in long])
+    total = _total(left * right, [long.index(axis) for axis in axes if axis in long])
+    return total.reshape(reduced_shape(shape, axes, keepdims=True))
 
 
 def _unrolled(a: Array, b: Array, axes: Shape, short: Sequence[int]) -> Array:
     """Give each of a few rows or columns a sum of its own. One loop then finds them all, and loads
     the large factor once."""
     if not short:
-        return computed(a, b, axes, has_blas=False)
+        return _generated(a, b, axes)
     axis, *others = short
 
     def part(x: Array, position: int) -> Array:

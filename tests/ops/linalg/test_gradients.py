@@ -9,7 +9,7 @@ import rtckern as rk
 from tests.support.matrices import assert_close, positive_definite, random, well_conditioned
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.usefixtures("target")
+pytestmark = pytest.mark.usefixtures("target", "small_products_call_blas")
 
 OURS = SimpleNamespace(
     **{name: getattr(np, name) for name in ("einsum", "kron", "cov", "fft", "linalg", "tanh")},

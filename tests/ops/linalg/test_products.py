@@ -9,7 +9,7 @@ import pytest
 import rtckern as rk
 from tests.support.matrices import assert_close, check, random, steps_of
 
-pytestmark = pytest.mark.usefixtures("target")
+pytestmark = pytest.mark.usefixtures("target", "small_products_call_blas")
 
 LARGE = (130, 150), (150, 70)
 DTYPES = "bool int8 uint16 int32 int64 float16 float32 float64 complex64 complex128".split()
@@ -27,6 +27,9 @@ DTYPES = "bool int8 uint16 int32 int64 float16 float32 float64 complex64 complex
         ((20,), (3, 20, 5)),
         ((3, 2000), (2000, 300)),
         ((2000, 300), (300, 2)),
+        ((1000, 300), (300, 4)),
+        ((1000, 300), (300, 7)),
+        ((2, 4, 500), (500, 300)),
         ((0, 5), (5, 4)),
         ((4, 0), (0, 3)),
         ((1, 1), (1, 1)),
@@ -302,9 +305,9 @@ def test_one_kernel_serves_many_sizes_and_layouts():
 )
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
 def test_a_matrix_is_read_once_for_its_vectors(function, layout):
-    arguments = layout(random(2000, 1024)), random(1024), random(2000)
-    explanation = check(function, *arguments).explain(*arguments)
-    assert explanation.bytes_moved < 1.3 * arguments[0].nbytes
+    kernel = check(function, layout(random(600, 511)), random(511), random(600))
+    large = layout(np.empty((9000, 1024))), np.empty(1024), np.empty(9000)
+    assert kernel.explain(*large).bytes_moved < 1.3 * large[0].nbytes
 
 
 def test_other_spellings():
@@ -356,3 +359,28 @@ def test_shapes_that_do_not_match(function):
     with pytest.raises(ValueError) as error:  # noqa: PT011
         rk.fuse(function)(random(3, 4))
     assert isinstance(error.value, rk.Error)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("float64", (400, 22_001)), ("float32", (1100, 8200)), ("float16", (1400, 6003))],
+)
+def test_long_rows_and_columns_in_one_read(dtype, shape):
+    def products(a, p, r):
+        inner = a[1:, 1:]
+        return a @ p, r @ a, (inner @ p[1:]) @ inner
+
+    a, p, r = (random(*each, dtype=dtype) / 8 for each in (shape, shape[1:], shape[:1]))
+    expected = tuple(x.astype(dtype) for x in products(*(x.astype("float64") for x in (a, p, r))))
+    kernel = rk.fuse(products)
+    assert_close(kernel(*map(rk.to_device, (a, p, r))), expected)
+    assert "request_row" in kernel.source(a, p, r)
+    both = rk.fuse(lambda a, p, r: (p @ a, a @ r))
+    assert_close(both(*map(rk.to_device, (a.T, p, r))), expected[:2])
+    assert len(both.explain(a.T, p, r).launches) == 2
+
+
+def test_a_few_long_sums_are_shared_among_blocks():
+    points = np.empty((1 << 22, 3), "float32")
+    assert "resident" not in steps_of(lambda x: x.T @ x, points)
+    check(lambda x: x.T @ x, random(1 << 17, 3))

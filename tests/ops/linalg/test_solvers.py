@@ -26,6 +26,7 @@ RECTANGLES = [
     (2, 3, 7, 5),
     (2, 40, 33),
     (50, 70),
+    (2, 100, 66),
     (1, 5),
     (0, 4, 3),
     (3, 0),
@@ -144,7 +145,7 @@ def test_svd(shape, dtype):
     check(rebuilt, random(*shape, dtype=dtype))
 
 
-@pytest.mark.parametrize("shape", [(5, 3), (4, 5, 3), (4, 3, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 3), (4, 5, 3), (4, 3, 3), (90, 70)], ids=str)
 @pytest.mark.parametrize("scale", [0, 1, 1e-200, 1e200])
 def test_svd_of_a_matrix_of_low_rank(shape, scale):
     def rebuilt(a):

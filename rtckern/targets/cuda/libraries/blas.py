@@ -50,7 +50,7 @@ def product(session: Session, routine: Product, a: Buffer, b: Buffer, result: Bu
         for position, x in enumerate((a, b))
     )
     dtype = a.spec.dtype
-    kind, (one, zero) = DATA_TYPES[dtype.name], _one_and_zero(dtype)
+    kind, (one, zero) = DATA_TYPES[dtype.name], one_and_zero(dtype)
     if dtype.real.itemsize == 8:
         precision = _IN_FLOAT64
     else:
@@ -73,7 +73,7 @@ def triangular_solve(
     step_of_a, step_of_b = triangles.step * dtype.itemsize, size * sides * dtype.itemsize
     fill = LOWER if routine.is_lower != triangles.is_by_rows else UPPER
     settings = session.blas(), _LEFT, fill, triangles.is_by_rows, routine.has_unit_diagonal
-    sizes = size, sides, _one_and_zero(dtype)[0]
+    sizes = size, sides, one_and_zero(dtype)[0]
     if count > 1 and size <= _LARGEST_BATCHED:
         of_a = session.pointers(a.address, step_of_a, count, dtype)
         of_b = session.pointers(b.address, step_of_b, count, dtype)
@@ -95,7 +95,7 @@ def _matrices(spec: ArraySpec, shape: Shape) -> _Matrices:
     return _Matrices(shape[0], shape[1], shape[2], step, down if is_by_rows else across, is_by_rows)
 
 
-def _one_and_zero(dtype: DType) -> tuple[int, int]:
+def one_and_zero(dtype: DType) -> tuple[int, int]:
     """Return the addresses of 1 and 0 in the host's memory."""
     scalars = _SCALARS[dtype.widened.name]
     return scalars.ctypes.data, scalars.ctypes.data + scalars.itemsize

@@ -23,11 +23,11 @@ def bindings(library: MathLibrary) -> Any:
 
 
 @functools.cache
-def version(library: MathLibrary) -> str | None:
+def version(library: MathLibrary) -> tuple[int, ...] | None:
     """Load a library and return its version, or return None if it or nvmath is missing."""
     try:
         module = imported(f"nvmath.bindings.{_MODULES[library][1]}")
-        return ".".join(str(module.get_property(part)) for part in range(3))
+        return tuple(map(module.get_property, range(3)))
     except (ImportError, RuntimeError):  # The second is how a library is not found.
         return None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from rtckern.errors import BadValue, Error, TargetError
 from rtckern.ir import routines
 from rtckern.targets.cuda.gpu import Gpu
-from rtckern.targets.cuda.libraries import blas, fft, solver
+from rtckern.targets.cuda.libraries import blas, fft, solver, spectral
 from rtckern.targets.cuda.libraries.session import Buffer, Helpers, borrowed_session
 
 # Each takes a session and the routine, and then the operands and the results.
@@ -14,11 +14,12 @@ _FUNCTIONS: dict[type, Callable[..., None]] = {
     routines.TriangularSolve: blas.triangular_solve,
     routines.Fourier: fft.fourier,
     routines.Solve: solver.solve,
+    routines.Inverse: solver.inverse,
     routines.Determinant: solver.determinant,
     routines.Cholesky: solver.cholesky,
     routines.QR: solver.qr,
-    routines.Eigh: solver.eigh,
-    routines.SVD: solver.svd,
+    routines.Eigh: spectral.eigh,
+    routines.SVD: spectral.svd,
 }
 
 

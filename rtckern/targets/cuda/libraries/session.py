@@ -7,7 +7,7 @@ as have run at once.
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -49,7 +49,6 @@ class Session:
     def blas(self) -> int:
         """Return cuBLAS's handle, set to the call's stream."""
         cublas, handle = bindings(MathLibrary.BLAS), self._handle(MathLibrary.BLAS)
-        cublas.set_math_mode(handle, _FULL_PRECISION_SUMS)
         if self.stream != DEFAULT_STREAM:
             # Its own workspace would be shared between streams, or allocated by a captured graph.
             cublas.set_workspace(handle, self.workspace(_BLAS_WORKSPACE), _BLAS_WORKSPACE)
@@ -86,6 +85,8 @@ class Session:
         if library not in self._handles:
             with self.gpu.context.primary():
                 self._handles[library] = bindings(library).create()
+            if library is MathLibrary.BLAS:
+                bindings(library).set_math_mode(self._handles[library], _FULL_PRECISION_SUMS)
         bindings(library).set_stream(self._handles[library], self.stream)
         return self._handles[library]
 
@@ -104,7 +105,8 @@ def borrowed_session(gpu: Gpu, stream: int, helpers: Helpers) -> Iterator[Sessio
         session = idle.pop()
     session = session or Session(gpu)
     session.stream, session.helpers = stream, helpers
-    with gpu.context.current():
+    is_ready = stream == DEFAULT_STREAM and gpu.context.is_current()  # That saves microseconds.
+    with nullcontext() if is_ready else gpu.context.current():
         try:
             yield session
         finally:
