@@ -30,14 +30,22 @@ def _product(a, b):
 _TALL, _ODD = (18_000, 22_000), (9_001, 13_003)
 _VECTORS = [
     case
-    for dtype, (m, n) in (("float64", _TALL), ("float32", _ODD), ("float32", (1 << 20, 200)), ("float16", (32_000, 8192)), ("complex64", (8192, 8192)))
+    for dtype, (m, n) in (
+        ("float64", _TALL),
+        ("float32", _ODD),
+        ("float32", (1 << 20, 200)),
+        ("float16", (32_000, 8192)),
+        ("complex64", (8192, 8192)),
+    )
     for by_columns in (False, True)
     for case in (
         Case("1.5 * A @ p", lambda a, p: 1.5 * a @ p, dtype, ((m, n), (n,)), by_columns),
-        Case("A @ p, r @ A", lambda a, p, r: (a @ p, r @ a), dtype, ((m, n), (n,), (m,)), by_columns),
+        Case(
+            "A @ p, r @ A", lambda a, p, r: (a @ p, r @ a), dtype, ((m, n), (n,), (m,)), by_columns
+        ),
         Case("(A @ p) @ A", lambda a, p: (a @ p) @ a, dtype, ((m, n), (n,)), by_columns),
     )
-]  # fmt: skip
+]
 
 _VECTORS += [
     Case("A @ p", _product, "float32", ((m, n), (n,)), by_columns)
@@ -46,28 +54,59 @@ _VECTORS += [
 ]
 
 _SMALL = [
-    *(Case("A @ B", _product, "float32", shapes) for shapes in (
-        ((16_000, 16_000), (16_000, 2)), ((16_000, 16_000), (16_000, 4)), ((16_000, 16_000), (16_000, 8)),
-        ((2, 16_000), (16_000, 16_000)), ((4, 16_000), (16_000, 16_000)), ((8, 16_000), (16_000, 16_000)),
-        ((1 << 25, 3), (3, 3)), ((3, 1 << 25), (1 << 25, 3)), ((1 << 24, 8), (8, 8)), ((1 << 22, 64), (64, 3)),
-        ((16_000, 4), (4, 16_000)),
-        ((1 << 22, 3, 3),) * 2, ((1 << 22, 4, 4),) * 2, ((1 << 20, 6, 6),) * 2, ((1 << 20, 8, 8),) * 2,
-        ((1 << 18, 16, 16),) * 2, ((1 << 20, 12, 12), (1 << 20, 12, 1)),
-    )),
+    *(
+        Case("A @ B", _product, "float32", shapes)
+        for shapes in (
+            ((16_000, 16_000), (16_000, 2)),
+            ((16_000, 16_000), (16_000, 4)),
+            ((16_000, 16_000), (16_000, 8)),
+            ((2, 16_000), (16_000, 16_000)),
+            ((4, 16_000), (16_000, 16_000)),
+            ((8, 16_000), (16_000, 16_000)),
+            ((1 << 25, 3), (3, 3)),
+            ((3, 1 << 25), (1 << 25, 3)),
+            ((1 << 24, 8), (8, 8)),
+            ((1 << 22, 64), (64, 3)),
+            ((16_000, 4), (4, 16_000)),
+            ((1 << 22, 3, 3),) * 2,
+            ((1 << 22, 4, 4),) * 2,
+            ((1 << 20, 6, 6),) * 2,
+            ((1 << 20, 8, 8),) * 2,
+            ((1 << 18, 16, 16),) * 2,
+            ((1 << 20, 12, 12), (1 << 20, 12, 1)),
+        )
+    ),
     *(
         Case(name, function, dtype, ((1 << 22, n, n),), is_definite=True)
         for n, dtype in ((2, "float32"), (3, "float32"), (3, "float64"), (4, "float64"))
-        for name, function in (("inv", lambda a: np.linalg.inv(a)), ("det", lambda a: np.linalg.det(a)))
+        for name, function in (
+            ("inv", lambda a: np.linalg.inv(a)),
+            ("det", lambda a: np.linalg.det(a)),
+        )
     ),
-    Case("solve", lambda a, b: np.linalg.solve(a, b), "float64", ((1 << 22, 4, 4), (1 << 22, 4, 1)), is_definite=True),
-]  # fmt: skip
+    Case(
+        "solve",
+        lambda a, b: np.linalg.solve(a, b),
+        "float64",
+        ((1 << 22, 4, 4), (1 << 22, 4, 1)),
+        is_definite=True,
+    ),
+]
 
 _PRODUCTS_AND_TRANSFORMS = [
-    *(Case("A @ B", _product, dtype, ((4000, 4400), (4400, 3600))) for dtype in ("float16", "float32", "float64", "complex64")),
+    *(
+        Case("A @ B", _product, dtype, ((4000, 4400), (4400, 3600)))
+        for dtype in ("float16", "float32", "float64", "complex64")
+    ),
     Case("A @ B", _product, "float32", ((1024, 1024),) * 2),
     Case("A @ B", _product, "float64", ((64, 512, 512),) * 2),
     Case("A.T @ B.T", lambda a, b: a.T @ b.T, "float64", ((3000, 3000),) * 2),
-    Case("einsum", lambda q, k: np.einsum("bqhd,bkhd->bhqk", q, k), "float32", ((8, 1024, 16, 64),) * 2),
+    Case(
+        "einsum",
+        lambda q, k: np.einsum("bqhd,bkhd->bhqk", q, k),
+        "float32",
+        ((8, 1024, 16, 64),) * 2,
+    ),
     Case("cov", lambda x: np.cov(x), "float64", ((2000, 10_000),)),
     Case("fft", lambda x: np.fft.fft(x), "complex64", ((1 << 24,),)),
     Case("fft", lambda x: np.fft.fft(x), "float64", ((10_000, 1000),)),
@@ -79,7 +118,7 @@ _PRODUCTS_AND_TRANSFORMS = [
     Case("rfft along 0", lambda x: np.fft.rfft(x, axis=0), "float32", ((4096, 8192),)),
     Case("irfft", lambda x: np.fft.irfft(x), "complex64", ((8192, 2049),)),
     Case("irfft2", lambda x: np.fft.irfft2(x), "complex64", ((4096, 2049),)),
-]  # fmt: skip
+]
 
 _FACTORISATIONS = [
     case._replace(dtype=dtype, fast_math=fast_math)
@@ -90,16 +129,23 @@ _FACTORISATIONS = [
         Case("inv", lambda a: np.linalg.inv(a), "", ((10_000, 32, 32),)),
         Case("slogdet", lambda a: np.linalg.slogdet(a), "", ((3000, 3000),)),
         Case("cholesky", lambda a: np.linalg.cholesky(a), "", ((4000, 4000),), is_definite=True),
-        Case("cholesky", lambda a: np.linalg.cholesky(a), "", ((10_000, 32, 32),), is_definite=True),
+        Case(
+            "cholesky", lambda a: np.linalg.cholesky(a), "", ((10_000, 32, 32),), is_definite=True
+        ),
         Case("qr", lambda a: np.linalg.qr(a), "", ((4000, 2000),)),
         Case("eigh", lambda a: np.linalg.eigh(a), "", ((2000, 2000),), is_definite=True),
         Case("eigh", lambda a: np.linalg.eigh(a), "", ((20_000, 3, 3),), is_definite=True),
         Case("eigh", lambda a: np.linalg.eigh(a), "", ((64, 64, 64),), is_definite=True),
         Case("svd", lambda a: np.linalg.svd(a, full_matrices=False), "", ((1000, 600),)),
         Case("svd", lambda a: np.linalg.svd(a), "", ((20_000, 3, 3),)),
-        Case("lstsq", lambda a, b: np.linalg.lstsq(a, b, rcond=None)[0], "", ((20_000, 200), (20_000,))),
+        Case(
+            "lstsq",
+            lambda a, b: np.linalg.lstsq(a, b, rcond=None)[0],
+            "",
+            ((20_000, 200), (20_000,)),
+        ),
     )
-]  # fmt: skip
+]
 
 
 def _operands(case):

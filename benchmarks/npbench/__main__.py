@@ -82,8 +82,8 @@ def main():
     print(f"### NPBench at size {options.size}, in ms\n\n{report.table(list(rows.values()))}\n")
     print(*notes, sep="\n")
     print(
-        f"{verdicts.count(True)} of {len(verdicts)} are right, {verdicts.count(False)} are wrong or "
-        f"failed, and {verdicts.count(None)} took too long to tell"
+        f"{verdicts.count(True)} of {len(verdicts)} are right, {verdicts.count(False)} are wrong "
+        f"or failed, and {verdicts.count(None)} took too long to tell"
     )
     sys.exit(False in verdicts)
 

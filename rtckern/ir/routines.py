@@ -123,7 +123,7 @@ class Solve(Routine):
 
 @dataclass(frozen=True)
 class Inverse(Routine):
-    """Gives the inverse, and an info. That of a transpose is its transpose, so any order will do."""
+    """Gives the inverse, and an info. Inverting commutes with transposing, so any order does."""
 
     name = "inv"
     library = MathLibrary.BLAS

@@ -114,7 +114,8 @@ def test_the_helper_kernels_compile(name, dtype):
 
 
 def test_nothing_is_loaded_until_it_is_needed():
-    code = "import sys, numpy, rtckern as rk; rk.dot(*numpy.ones((2, 9))); print('nvmath' in sys.modules)"
+    code = "import sys, numpy, rtckern as rk; rk.dot(*numpy.ones((2, 9))); "
+    code += "print('nvmath' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

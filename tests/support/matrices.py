@@ -49,7 +49,7 @@ def assert_close(actual, expected):
 
 
 def check(function, *arguments, places=(rk.to_device,)):
-    """Compare the results, and what is left in the arguments. The third call takes the fast path."""
+    """Compare the results and the arguments afterwards. The third call takes the fast path."""
     kernel, theirs = rk.fuse(function), placed(arguments, np.copy)
     with np.errstate(all="ignore"):
         expected = function(*theirs)

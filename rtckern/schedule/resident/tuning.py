@@ -70,7 +70,7 @@ class RowTuning(NamedTuple):
     least_parts: int = 8  # of a batch; with fewer, one wave of blocks leaves too much idle
     many_rows: int = 64  # of a block; so short that their sums cost little
     waves: int = 8  # of blocks, in either case
-    # Light work on long rows, such as a matrix's products with two vectors, is fed by the copy engine.
+    # The copy engine feeds light work on long rows, such as a matrix's products with two vectors.
     most_piped_body: int = 16  # statements
     least_piped_row: int = 4 << 10  # bytes
     most_stages: int = 4

@@ -86,7 +86,11 @@ FUNCTIONS = {
     "inner": (np.inner, (4, 30), (2, 5, 30)),
     "outer": (np.outer, (4, 2), (5,)),
     "tensordot": (np.tensordot, (3, 4, 5), (4, 5, 6)),
-    "tensordot by lists": (lambda a, b: np.tensordot(a, b, ([1, 0], [0, 2])), (9, 10, 130), (10, 120, 9)),
+    "tensordot by lists": (
+        lambda a, b: np.tensordot(a, b, ([1, 0], [0, 2])),
+        (9, 10, 130),
+        (10, 120, 9),
+    ),
     "tensordot without a sum": (lambda a, b: np.linalg.tensordot(a, b, axes=0), (3, 4), (5,)),
     "kron": (np.kron, (2, 3), (4, 1, 5)),
     "cross": (np.cross, (10, 3), (3,)),
@@ -94,7 +98,11 @@ FUNCTIONS = {
     "cov of a vector": (np.cov, (60,)),
     "cov of two": (lambda a, b: np.cov(a, b, rowvar=False, ddof=0), (60, 3), (60,)),
     "large cov": (lambda a: np.cov(a.T, bias=True), (200, 90)),
-    "weighted cov": (lambda a, w: np.cov(a, fweights=np.arange(60) % 3, aweights=abs(w)), (5, 60), (60,)),
+    "weighted cov": (
+        lambda a, w: np.cov(a, fweights=np.arange(60) % 3, aweights=abs(w)),
+        (5, 60),
+        (60,),
+    ),
     "corrcoef": (np.corrcoef, (5, 60), (2, 60)),
     "multi_dot": (lambda a, b, c: np.linalg.multi_dot([a, b, b.T, c]), (9,), (9, 30), (9, 4)),
     "matrix_power": (lambda a: [np.linalg.matrix_power(a, n) for n in (0, 1, 6, -2)], (2, 5, 5)),
@@ -102,7 +110,7 @@ FUNCTIONS = {
     "dtype": (lambda a, b: np.matmul(a.real, b.real, dtype="float32"), (5, 6), (6, 7)),
     "a list": (lambda a: [1, 2, 3] @ a @ np.ones(4), (3, 4)),
     "a chain": (lambda a, b: np.tanh(2 * a @ b + 1) @ b.T, *LARGE),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])

@@ -18,7 +18,18 @@ pytestmark = pytest.mark.usefixtures("target")
 
 FLOATS = "float32 float64 complex64 complex128".split()
 # In a thread, in a library's batch, one at a time, and empty.
-SQUARES = [(1, 1), (50, 2, 2), (3, 3), (2, 20, 4, 4), (5, 5), (7, 12, 12), (70, 70), (2, 260, 260), (0, 6, 6), (2, 0, 0)]  # fmt: skip
+SQUARES = [
+    (1, 1),
+    (50, 2, 2),
+    (3, 3),
+    (2, 20, 4, 4),
+    (5, 5),
+    (7, 12, 12),
+    (70, 70),
+    (2, 260, 260),
+    (0, 6, 6),
+    (2, 0, 0),
+]
 RECTANGLES = [
     (6, 4),
     (4, 6),
@@ -155,7 +166,9 @@ def test_svd_of_a_matrix_of_low_rank(shape, scale):
     check(rebuilt, np.ones(shape))
 
 
-@pytest.mark.parametrize("shapes", [((30, 4), (30,)), ((30, 4), (30, 2)), ((4, 30), (4,)), ((5, 5), (5,))], ids=str)  # fmt: skip
+@pytest.mark.parametrize(
+    "shapes", [((30, 4), (30,)), ((30, 4), (30, 2)), ((4, 30), (4,)), ((5, 5), (5,))], ids=str
+)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_lstsq(shapes, dtype):
     a, b = (random(*shape, dtype=dtype) for shape in shapes)
@@ -175,23 +188,48 @@ FUNCTIONS = {
     "matrix_rank": lambda a, b: (np.linalg.matrix_rank(b @ b.T), np.linalg.matrix_rank(a, 10.0)),
     "norms": lambda a, b: [np.linalg.norm(b, order) for order in (1, -1, 2, -2, np.inf, "nuc")],
     "matrix_norm": lambda a, b: np.linalg.matrix_norm(np.stack([b, b]), ord=2, keepdims=True),
-    "tensors": lambda a, b: (np.linalg.tensorinv(a.reshape(6, 2, 3), 1), np.linalg.tensorsolve(a.reshape(2, 3, 6), b[:2])),
+    "tensors": lambda a, b: (
+        np.linalg.tensorinv(a.reshape(6, 2, 3), 1),
+        np.linalg.tensorsolve(a.reshape(2, 3, 6), b[:2]),
+    ),
     "polyfit": lambda a, b: (np.polyfit(b[:, 0], b[:, 1], 2), np.polyfit(b[:, 0], b, 1, w=a[0])),
-    "scipy solve": lambda a, b: [scipy.linalg.solve(np.triu(a) + 0.1, b, assume_a=kind) for kind in ("gen", "pos", "sym", "her")],
+    "scipy solve": lambda a, b: [
+        scipy.linalg.solve(np.triu(a) + 0.1, b, assume_a=kind)
+        for kind in ("gen", "pos", "sym", "her")
+    ],
     "scipy transposed": lambda a, b: scipy.linalg.solve(np.triu(a.real), b.real, transposed=True),
-    "scipy triangular": lambda a, b: [scipy.linalg.solve_triangular(a, b, trans, lower) for trans in "NTC" for lower in (False, True)],
-    "scipy unit diagonal": lambda a, b: scipy.linalg.solve_triangular(a, b[:, 0], unit_diagonal=True),
-    "scipy small triangular": lambda a, b: scipy.linalg.solve_triangular(a[:3, :3], b[:3], lower=True),
+    "scipy triangular": lambda a, b: [
+        scipy.linalg.solve_triangular(a, b, trans, lower)
+        for trans in "NTC"
+        for lower in (False, True)
+    ],
+    "scipy unit diagonal": lambda a, b: scipy.linalg.solve_triangular(
+        a, b[:, 0], unit_diagonal=True
+    ),
+    "scipy small triangular": lambda a, b: scipy.linalg.solve_triangular(
+        a[:3, :3], b[:3], lower=True
+    ),
     "scipy inv and det": lambda a, b: (scipy.linalg.inv(a), scipy.linalg.det(a)),
     "scipy cholesky": lambda a, b: (scipy.linalg.cholesky(a), scipy.linalg.cholesky(a, lower=True)),
-    "scipy cho_solve": lambda a, b: [scipy.linalg.cho_solve(scipy.linalg.cho_factor(a, lower), b) for lower in (False, True)],
+    "scipy cho_solve": lambda a, b: [
+        scipy.linalg.cho_solve(scipy.linalg.cho_factor(a, lower), b) for lower in (False, True)
+    ],
     "scipy qr": lambda a, b: [scipy.linalg.qr(b, mode=mode) for mode in ("full", "economic", "r")],
-    "scipy eigh": lambda a, b: (abs(scipy.linalg.eigh(a, subset_by_index=[1, 3])[1]), scipy.linalg.eigvalsh(a)),
-    "scipy eigh of two": lambda a, b: [abs(part) for part in scipy.linalg.eigh(b @ b.T.conj(), a, subset_by_index=[4, 5])],
-    "scipy svd": lambda a, b: (scipy.linalg.svd(b)[1], scipy.linalg.svdvals(b), scipy.linalg.pinv(b)),
+    "scipy eigh": lambda a, b: (
+        abs(scipy.linalg.eigh(a, subset_by_index=[1, 3])[1]),
+        scipy.linalg.eigvalsh(a),
+    ),
+    "scipy eigh of two": lambda a, b: [
+        abs(part) for part in scipy.linalg.eigh(b @ b.T.conj(), a, subset_by_index=[4, 5])
+    ],
+    "scipy svd": lambda a, b: (
+        scipy.linalg.svd(b)[1],
+        scipy.linalg.svdvals(b),
+        scipy.linalg.pinv(b),
+    ),
     "scipy lstsq": lambda a, b: [abs(part) for y in (a, a[0]) for part in scipy.linalg.lstsq(b, y)],
     "scipy norm": lambda a, b: scipy.linalg.norm(b, axis=0),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
@@ -220,10 +258,14 @@ def test_other_spellings():
 
 
 FAILURES = {
-    "Singular matrix": [np.linalg.inv, lambda a: np.linalg.solve(a, a), lambda a: rk.solve_triangular(a, a)],
+    "Singular matrix": [
+        np.linalg.inv,
+        lambda a: np.linalg.solve(a, a),
+        lambda a: rk.solve_triangular(a, a),
+    ],
     "not positive definite": [np.linalg.cholesky],
     "did not converge": [lambda a: np.linalg.svd(a / a)[0], lambda a: np.linalg.eigvalsh(a / a)],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (9, 3, 3), (6, 6), (9, 6, 6)], ids=str)

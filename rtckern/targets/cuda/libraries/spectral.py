@@ -82,9 +82,10 @@ class _SingleSvd:
         copy, nbytes = self._matrix("copy", height), height * width * self._batch.dtype.itemsize
         call("cuMemcpyDtoDAsync", copy, matrix, nbytes, session.stream)
         u, v = vectors or (self._matrix("u", height), self._matrix("v", width))
+        is_reduced = not (vectors and self._routine.is_full)
         given = (
-            session.solver(), _default("params"), bool(vectors), not (vectors and self._routine.is_full),
-            height, width, kind, copy, height, real_kind, values, kind, u, height, kind, v, width, kind,
+            session.solver(), _default("params"), bool(vectors), is_reduced, height, width,
+            kind, copy, height, real_kind, values, kind, u, height, kind, v, width, kind,
         )  # fmt: skip
         if self._polar_workspace is None:
             self._polar_workspace = _Workspace(session, *cusolver.xgesvdp_buffer_size(*given))
