@@ -267,6 +267,12 @@ class DeviceArray(ExportableBuffer, NumpyMethods):
             return result
         return _with_scalars(result)
 
+    def _call_fused(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Call a function of NumPy's that has no op, but is written in those that do."""
+        if is_tracing():
+            return outside_graph(self._call_fused)(function, args, keywords)
+        return _with_scalars(_caller_of(function).call(args, keywords))
+
     def _run(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Run an op's kernel, which gives new arrays."""
         if is_tracing():
@@ -415,6 +421,11 @@ def _restore(host: np.ndarray[Any, Any], device: str) -> DeviceArray:
 @functools.lru_cache(maxsize=256)
 def _scalar_placement(placement: Placement) -> Placement:
     return Placement.of(placement.spec, placement.device, Role.SCALAR)
+
+
+@functools.cache
+def _caller_of(function: Any) -> FunctionCaller:
+    return FunctionCaller(FunctionDefinition(function), DEVICE_ARRAYS, False)
 
 
 def _with_scalars(result: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
 from rtckern.config import warn_once
 from rtckern.errors import BadType, BadValue
+from rtckern.frontend.library import matrices
 from rtckern.frontend.numpy_calls import (
     call_function,
     named_arguments,
@@ -15,7 +16,10 @@ from rtckern.frontend.numpy_calls import (
     op_name,
     put_along_axis_arguments,
 )
+from rtckern.ops import BUILTIN
+from rtckern.runtime.captures import capturing_stream
 from rtckern.runtime.memory.buffer import DeviceBuffer, upload
+from rtckern.targets.base import DEFAULT_STREAM
 from rtckern.util.pytree import map_leaves
 
 Function = Callable[..., Any]
@@ -51,7 +55,8 @@ def _run(
         if isinstance(target, DeviceBuffer):
             return target._write_items("with_along_axis", key, values)  # type: ignore[attr-defined]
     reason = "rtckern has no such op"
-    if op_name(function) and all(issubclass(kind, DeviceBuffer | np.ndarray) for kind in types):
+    is_supported = op_name(function) or function in matrices.FUNCTIONS
+    if is_supported and all(issubclass(kind, DeviceBuffer | np.ndarray) for kind in types):
         out = named_arguments(function, args, keywords).get("out")
         try:
             if isinstance(out, np.ndarray):
@@ -79,9 +84,21 @@ def _on_device(array: Any, function: Function, args: Any, keywords: Mapping[str,
         return upload(type(array), host, array._placement.device) if host.ndim else host
 
     def call(*args: Any, **keywords: Any) -> Any:
+        if function in matrices.FUNCTIONS:
+            return array._call_fused(function, args, keywords)
         return call_function(array, function, args, keywords)
 
-    return _call_converted(call, args, keywords, np.ndarray, on_device)
+    result = _call_converted(call, args, keywords, np.ndarray, on_device)
+    device = array._placement.device
+    if _may_raise(function) and capturing_stream(device) is None:
+        device.wait_for(DEFAULT_STREAM)  # A `try` around the call is a common test of a matrix.
+    return result
+
+
+def _may_raise(function: Function) -> bool:
+    """Tell whether some values of a matrix make NumPy's function raise."""
+    name = op_name(function)
+    return bool(BUILTIN[name].raises) if name in BUILTIN else function in matrices.FUNCTIONS
 
 
 def _with_array_first(function: Function, args: Any, keywords: Mapping[str, Any]) -> Any:

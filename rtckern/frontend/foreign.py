@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 from rtckern.errors import BadType, Error
 from rtckern.frontend.trace import Trace
@@ -35,6 +36,16 @@ def _refuse_lost_cast(trace: Trace, more: str = "") -> None:
         raise BadType(f"the traced value {describe(casts[0]._node.args[0])} {NO_ARRAY}{more}")
 
 
+def _refuse_scipy(frame: FrameType, error: Exception) -> None:
+    name, module = frame.f_code.co_name, frame.f_globals["__name__"]
+    # In SciPy's other modules, an op's name may mean something else.
+    if name in PUBLIC and module.startswith("scipy.special"):
+        message = f"SciPy's {name} is no ufunc, so it cannot be traced; call rk.{name}"
+        raise BadType(message) from error
+    if isinstance(error, TypeError | AttributeError) and not isinstance(error, Error):
+        raise BadType(f"SciPy's {name} cannot be traced; call it outside the function") from error
+
+
 def _refuse_foreign(error: Exception) -> None:
     """Raise a clearer error if this one came from handing a traced value to another library."""
     if isinstance(error.__cause__, Error) and not isinstance(error, Error):
@@ -53,10 +64,8 @@ def _refuse_foreign(error: Exception) -> None:
     if any(frame.f_code is Tracer.__array_ufunc__.__code__ for frame in frames):
         return  # the library handed the call over, so the error is the right one
     packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
-    if "scipy" in packages and (name := frames[packages.index("scipy")].f_code.co_name) in PUBLIC:
-        raise BadType(
-            f"SciPy's {name} is no ufunc, so it cannot be traced; call rk.{name}"
-        ) from error
+    if "scipy" in packages:
+        _refuse_scipy(frames[packages.index("scipy")], error)
     if "Tracer" in str(error) and not isinstance(error, Error):  # these two leave no frame
         packages += [
             name for name, word in (("torch", "Tensor"), ("jax", "JAX")) if word in str(error)

@@ -205,7 +205,7 @@ def _einsum(array: Any, name: str, given: dict[str, Any]) -> Any:
     if given.pop("casting", "safe") not in ("safe", "same_kind", "unsafe"):
         raise BadType("np.einsum is not supported with a stricter casting= than 'safe'")
     given.pop("optimize", None)
-    if len(operands) == 1 and "out" not in given:
+    if len(operands) == 1 and hasattr(operands[0], "ndim") and "out" not in given:
         view = einsum_views.as_view(subscripts, operands[0])
         if view is not None:
             return view

@@ -190,6 +190,12 @@ def pinv(
     return np.linalg.pinv(a, rtol)
 
 
+def pinvh(a: Any, *, rtol: Any = None, lower: bool = True, check_finite: bool = True) -> Any:
+    a = _operand(a, check_finite)
+    rtol = a.shape[-1] * np.finfo(a.dtype).eps if rtol is None else rtol
+    return np.linalg.pinv(a if lower else a.mT.conj(), rtol, hermitian=True)
+
+
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
@@ -216,9 +222,16 @@ def _transform(name: str, /, x: Any, *args: Any, **keywords: Any) -> Any:
     return op(name, x.astype(np.float32) if x.dtype == np.float16 else x, *args[:3], **kept)
 
 
+def _of_fftpack(name: str, /, x: Any, *args: Any, **keywords: Any) -> Any:
+    """Call a complex transform by its older parameters. The real ones pack their results."""
+    if "shape" in keywords:
+        keywords["s"] = keywords.pop("shape")
+    return _transform(name, x, *args[:2], **keywords)
+
+
 _OF_LINALG: list[Callable[..., Any]] = [
-    cho_factor, cho_solve, cholesky, det, eigh, inv, lstsq, norm, pinv, qr, solve, solve_triangular,
-    svd, svdvals,
+    cho_factor, cho_solve, cholesky, det, eigh, inv, lstsq, norm, pinv, pinvh, qr, solve,
+    solve_triangular, svd, svdvals,
 ]  # fmt: skip
 _HELPERS = "fftshift", "ifftshift", "fftfreq", "rfftfreq"
 
@@ -227,4 +240,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "scipy.linalg.eigvalsh": partial(eigh, eigvals_only=True),
     **{f"scipy.fft.{name}": partial(_transform, name) for name in _TRANSFORMS},
     **{f"scipy.fft.{name}": partial(op, name) for name in _HELPERS},
+    **{
+        f"scipy.fftpack.{name}": partial(_of_fftpack, name)
+        for name in ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn")
+    },
 }

@@ -22,6 +22,8 @@ _TAKE_LISTS = frozenset(
     for name in """block column_stack concatenate dstack hstack stack vstack select piecewise
         polyval choose ravel_multi_index histogramdd broadcast_shapes result_type""".split()
 ) | {np.linalg.multi_dot}
+# These methods of an array take what the functions of their names take after the array.
+_LIKE_FUNCTIONS = "dot", "repeat", "searchsorted", "take"
 # These take no array, so NumPy hands them to nobody.
 _FREQUENCIES = np.fft.fftfreq, np.fft.rfftfreq
 
@@ -126,6 +128,9 @@ def _converting(function: Any, value: Any = (), /, *args: Any, **keywords: Any) 
 
 
 def call_method(method: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Call a method of one of NumPy's own arrays, which would not notice a traced argument."""
+    if method.__name__ in _LIKE_FUNCTIONS and has_tracer(args):
+        return call_numpy(getattr(np, method.__name__), method.__self__, *args, **keywords)
     return creation.adopted(method(*args, **keywords), (method.__self__, args, keywords))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.fftpack
 
 import rtckern as rk
 from tests.support.matrices import assert_close, check, random, steps_of
@@ -78,6 +79,7 @@ def test_dtypes(dtype):
         lambda x: np.fft.irfft(np.fft.rfft(x) * np.fft.rfftfreq(x.shape[-1]), x.shape[-1]),
         lambda x: np.fft.fft(x, out=np.empty(x.shape, complex)),
         lambda x: scipy.fft.irfft2(scipy.fft.rfft2(x, workers=-1), s=x.shape, norm="ortho"),
+        lambda x: scipy.fftpack.ifft2(scipy.fftpack.fft(x, 12, 0, False), shape=(4, 5)),
         lambda x: scipy.fft.fftshift(scipy.fft.fft(x, 12, 0, overwrite_x=False)),
         lambda x: (
             scipy.fft.fftfreq(x.shape[1]) * scipy.fft.fft(x, scipy.fft.next_fast_len(x.shape[1]))

@@ -76,6 +76,7 @@ def test_float32_keeps_all_its_bits_without_fast_math():
     np.testing.assert_array_equal(rk.matmul(rk.to_device(a), rk.to_device(b)), a)
 
 
+_WEIGHTS = random(5, 3)
 FUNCTIONS = {
     "dot": (np.dot, (4, 5, 6), (3, 6, 2)),
     "dot of vectors": (lambda a, b: a.dot(b), (9,), (9,)),
@@ -109,6 +110,8 @@ FUNCTIONS = {
     "trace": (lambda a: np.linalg.trace(a @ a), (3, 12, 12)),
     "dtype": (lambda a, b: np.matmul(a.real, b.real, dtype="float32"), (5, 6), (6, 7)),
     "a list": (lambda a: [1, 2, 3] @ a @ np.ones(4), (3, 4)),
+    "a constant's method": (lambda a: _WEIGHTS.dot(a), (3, 4)),
+    "einsum of a list": (lambda a: np.einsum("ij->j", [a, a]), (4,)),
     "a chain": (lambda a, b: np.tanh(2 * a @ b + 1) @ b.T, *LARGE),
 }
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.fftpack
 import scipy.linalg
 
 import rtckern as rk
@@ -228,6 +229,7 @@ FUNCTIONS = {
         scipy.linalg.pinv(b),
     ),
     "scipy lstsq": lambda a, b: [abs(part) for y in (a, a[0]) for part in scipy.linalg.lstsq(b, y)],
+    "scipy pinvh": lambda a, b: [scipy.linalg.pinvh(np.triu(a), lower=lower) for lower in (0, 1)],
     "scipy norm": lambda a, b: scipy.linalg.norm(b, axis=0),
 }
 
@@ -325,3 +327,29 @@ def test_what_is_missing_is_refused_by_name():
         rk.fuse(lambda a: np.linalg.eig(a))(random(3, 3))
     with pytest.raises(TypeError, match="expm"):
         rk.fuse(lambda a: scipy.linalg.expm(a))(random(3, 3))
+    with pytest.raises(TypeError, match="rfft cannot be traced"):  # It is not NumPy's rfft.
+        rk.fuse(lambda a: scipy.fftpack.rfft(a))(random(3, 3))
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_numpys_function_on_a_device_array_raises_at_once(size):
+    with pytest.raises(np.linalg.LinAlgError):
+        np.linalg.cholesky(rk.to_device(-positive_definite(size, size)))
+    with pytest.raises(np.linalg.LinAlgError):
+        np.linalg.matrix_power(rk.zeros((size, size)), -1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.linalg.lstsq(a, np.ones(6))[0],
+        lambda a: np.linalg.matrix_power(a.T @ a, 3),
+        lambda a: np.linalg.multi_dot([a, a.T, a]),
+        lambda a: np.linalg.norm(a, 2),
+        lambda a: np.linalg.norm(a, np.inf, axis=0),
+    ],
+)
+def test_functions_without_an_op_stay_on_the_device(function):
+    result = function(rk.to_device(random(6, 3)))
+    assert isinstance(result, rk.DeviceArray)
+    assert_close(result, function(random(6, 3)))
