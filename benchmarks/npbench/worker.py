@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.npbench.suite import Benchmark
 
 _TIMED_SECONDS, _MOST_RUNS = 0.2, 20
-_NUMPY_SECONDS = 120
+_NUMPY_SECONDS = 180
 
 
 class Library(NamedTuple):

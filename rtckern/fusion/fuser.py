@@ -133,7 +133,7 @@ class Fuser:
 
     def _best_way_round(self, group: Group) -> Group:
         """Exchange a group's rows and columns if it sums both, and that suits the memory better."""
-        if not (turned := with_columns_as_rows(group)):
+        if not (turned := with_columns_as_rows(group)) or self._cost_of(group).is_least:
             return group
 
         def badness(way: Group) -> tuple[bool, int]:

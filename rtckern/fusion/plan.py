@@ -93,7 +93,8 @@ class Plan:
     ) -> None:
         fast_math = call.fast_math
         typed = typed_graph(graph, call, values)
-        nodes, arguments = lower(typed, unrolls=call.moves_elements)
+        has_counters = any(x.is_weak and x.dtype.is_integer for x in call.operands.values())
+        nodes, arguments = lower(typed, unrolls=call.moves_elements, has_counters=has_counters)
         verify_graph(nodes)
         program = ScalarProgram(typed.assertions, arguments)
         self.scalars = Scalars(program, program.numbers)

@@ -97,9 +97,11 @@ class Lowered(NamedTuple):
     arguments: list[fitting.HostArgument]
 
 
-def lower(graph: Graph, *, unrolls: bool = False) -> Lowered:
-    """Lower a typed graph. To unroll tiny reductions, it needs the sizes as numbers."""
-    lowering, values = _Lowering(unrolls), dict[Node, Value]()
+def lower(graph: Graph, *, unrolls: bool = False, has_counters: bool = False) -> Lowered:
+    """Lower a typed graph. To unroll tiny reductions, it needs the sizes as numbers.
+
+    `has_counters` says that a slice's length may change from call to call."""
+    lowering, values = _Lowering(unrolls, has_counters), dict[Node, Value]()
     longest = cache(lambda: _longest_loops(graph))  # most graphs have no loop
 
     def args_of(node: Node) -> Sequence[Node]:
@@ -167,9 +169,9 @@ class _Unfitting(NamedTuple):
 
 
 class _Lowering(Converter):
-    def __init__(self, unrolls: bool) -> None:
+    def __init__(self, unrolls: bool, has_counters: bool) -> None:
         super().__init__()
-        self.unrolls = unrolls
+        self.unrolls, self.has_counters = unrolls, has_counters
 
     def leaf(self, node: Node, args: Sequence[Value]) -> Value:
         return Value(node.type.dtype, self.add(node.op, (), node.attrs, node.type))
@@ -372,8 +374,10 @@ class _Lowering(Converter):
         """Return the elements of a tiny reduction as views, or nothing for a longer one."""
         shape: Any = node.type.shape
         count = math.prod(shape[axis] for axis in axes)
+        # The total of a slice such as `x[:i]` would get a kernel for each of its lengths.
+        may_grow = self.has_counters and math.prod(total) == 1
         is_tiny = count <= _MOST_UNROLLED or (
-            count <= _MOST_IN_TABLE and _is_over_table(node, axes)
+            count <= _MOST_IN_TABLE and not may_grow and _is_over_table(node, axes)
         )
         if 0 in shape or not is_tiny:
             return []

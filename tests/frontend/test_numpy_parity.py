@@ -34,12 +34,12 @@ REFUSED_PARAMETERS = {"deg", "device", "mean", "period", "sorter", "writeable"}
 REFUSED_CALLS = r"""
     'A'  (reshape|ravel|flatten)\(.*'K'  reshape\(.*copy=False  order='C',\scopy=False
     casting='(unsafe|no)'  (concatenate|stack|clip|maximum.reduce|outer)\(.*dtype=
-    reflect_type  signature=  axes=\[  reduceat  multiply.at  @  'dtype'  pickle  namespace
+    reflect_type  signature=  axes=\[  reduceat  multiply.at  'dtype'  pickle  namespace
     choose  compress  \.put\(  nonzero  \.trace\(  \.flags  \.flat\[
     x\[x\s>\s0\]  x\[np.array\(\[True  np.array\(x\)  \sin\sx  ^(bool|complex|float|int)\(  ^\[5
 """.split()
 REFUSED_ATTRIBUTES = set(
-    """argpartition argsort base byteswap ctypes data dot dumps getfield partition resize setfield
+    """argpartition argsort base byteswap ctypes data dumps getfield partition resize setfield
     setflags sort to_device tobytes""".split()
 )
 

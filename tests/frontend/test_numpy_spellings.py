@@ -173,7 +173,7 @@ def test_mistakes(text, error, message):
 
 def test_a_like_name_in_another_module_is_not_taken_for_the_op():
     x = np.ones((2, 2, 2))
-    for function in (np.emath.sqrt, np.linalg.trace, np.subtract.reduce, special.k0e):
+    for function in (np.emath.sqrt, np.subtract.reduce, special.k0e):
         with refused(TypeError, "rtckern has no such op"):
             rk.fuse(lambda x: function(x))(x)  # noqa: B023
 

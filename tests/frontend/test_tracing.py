@@ -169,7 +169,6 @@ def test_host_arrays_in_a_closure(target):
         (lambda x: math.exp(x), r"np\.exp"),
         (lambda x: x + "1", "neither an array nor a number"),
         (lambda x: x + np.ma.array(X), "masked array"),
-        (lambda x: x @ x, "matmul, which cannot be fused"),
         (lambda x: x.sort(), "sort"),
         (lambda x: None, "must return"),
         (lambda x: np.unwrap(x), "unwrap, which cannot be fused"),

@@ -325,8 +325,6 @@ def test_new_axes_in_an_array_are_refused_as_numpy_does(axes):
         ("np.sort(x)", "argmax"),
         ("x.argsort()", "argmax"),
         ("np.median(x)", "sorts"),
-        ("x @ x.T", r"sum\(axis=-2\)"),
-        ("x.dot(x.T)", r"sum\(axis=-2\)"),
     ],
 )
 def test_what_cannot_be_fused_names_the_nearest_that_can(line, nearest):

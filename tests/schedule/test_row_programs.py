@@ -274,7 +274,7 @@ def test_a_new_length_compiles_nothing(target):
 
 @pytest.mark.parametrize("function", [softmax, lambda x: layer_norm(x, 2.0, 1.0)])
 def test_rows_beyond_the_chip_are_read_twice(function):
-    explanation = rk.fuse(function).explain(np.zeros((2, 1 << 22), "f4"))
+    explanation = rk.fuse(function).explain(np.zeros((300, 1 << 20), "f4"))
     assert explanation.bytes_moved / explanation.least_bytes == pytest.approx(1.5, abs=0.01)
     assert "too long to stay on the chip" in explanation
 

@@ -18,6 +18,7 @@ MODULES = {"np": np, "copy": copy, "operator": operator, "pickle": pickle}
 V, INTEGERS, Z = "x[0]", "(abs(x) * 2 % 3).astype('i8')", "(x + 1j * x[::-1])"
 HOLES = "np.where(x > 0.5, np.nan, np.where(x < -1, -np.inf, np.where(x < 0, np.inf, x)))"
 GAPS, SORTED = "np.where(x == x[0, 1], np.nan, x)", "np.cumsum(abs(x[0]))"
+DEFINITE = "x @ x.T"
 
 # The arguments that a function needs. A name that is not here gets `x`.
 REQUIRED = {
@@ -28,6 +29,7 @@ REQUIRED = {
     "clip": {"a_min": "-0.5", "a_max": "0.5"},
     "concatenate": {"arrays": "[x, x * 2]"},
     "cross": {"a": "x[:, 1:]", "b": "x[:, :3] * 2"},
+    "dot": {"b": "x.T"},
     "expand_dims": {"axis": "1"},
     "full": {"shape": "(2, 3)", "fill_value": "x[0, 0]", "like": "x"},
     "full_like": {"fill_value": "2.5"},
@@ -38,6 +40,9 @@ REQUIRED = {
     "interp": {"xp": SORTED, "fp": "x[1]"},
     "lib.stride_tricks.sliding_window_view": {"window_shape": "(2, 2)"},
     "linalg.cross": {"x1": "x[:, 1:]", "x2": "x[:, :3] * 2"},
+    "linalg.matmul": {"x2": "x.T"},
+    "linalg.solve": {"a": DEFINITE},
+    "linalg.tensordot": {"axes": "(1, 1)"},
     "linspace": {"start": V, "stop": "x[1]", "num": "3"},
     "moveaxis": {"source": "0", "destination": "1"},
     "nan_to_num": {"x": HOLES},
@@ -57,10 +62,12 @@ REQUIRED = {
     "swapaxes": {"axis1": "0", "axis2": "1"},
     "take": {"indices": f"{INTEGERS}[0]"},
     "take_along_axis": {"indices": INTEGERS, "axis": "1"},
+    "tensordot": {"axes": "(1, 1)"},
     "tile": {"reps": "2"},
     "unpackbits": {"a": "(abs(x) * 70 % 256).astype('u1')"},
     "where": {"condition": "x > 0", "x": "x", "y": "x * 2"},
     "zeros": {"shape": "(2, 3)", "like": "x"},
+    **{f"linalg.{name}": {"a": DEFINITE} for name in "cholesky det eigvalsh inv slogdet".split()},
     **{f"nan{name}": {"a": GAPS} for name in ("max", "mean", "min", "std", "sum", "var")},
 }
 
@@ -75,6 +82,8 @@ OPTIONAL = {
     "axisb": ["0"],
     "axisc": ["0"],
     "atol": ["0.5"],
+    "aweights": [f"abs({V})"],
+    "bias": ["True"],
     "bins": ["4", "[-1, 0, 0.5, 2]"],
     "bitorder": ["'little'"],
     "casting": ["'unsafe'", "'no'"],
@@ -92,6 +101,7 @@ OPTIONAL = {
     "edge_order": ["2"],
     "endpoint": ["False"],
     "equal_nan": ["True"],
+    "fweights": ["[1, 2, 1, 3]"],
     "initial": ["0.75"],
     "k": ["1"],
     "keepdims": ["True"],
@@ -102,6 +112,7 @@ OPTIONAL = {
     "n": ["0", "2"],
     "nan": ["5.0"],
     "neginf": ["-6.0"],
+    "norm": ["'ortho'", "'forward'"],
     "offset": ["1"],
     "ord": [{"ord": "1", "axis": "0"}],
     "order": ["'C'", "'F'", "'A'", "'K'"],
@@ -111,20 +122,27 @@ OPTIONAL = {
     "retstep": ["True"],
     "returned": ["True"],
     "right": ["9"],
+    "rcond": ["0.5"],
+    "rowvar": ["False"],
     "rtol": ["0.5"],
+    "s": [{"s": "(4, 2)", "axes": "(1, 0)"}],
     "shape": ["(5,)", "(2, 5)"],
     "side": ["'right'"],
     "sorter": ["[0, 1, 2, 3]"],
     "step": ["2"],
     "subok": ["True", "False"],
+    "UPLO": ["'U'"],
+    "upper": ["True"],
     "weights": ["abs(x)"],
     "where": ["x > -1"],
     "writeable": ["True"],
+    "y": ["x * x"],
 }
 OWN_OPTIONAL = {
     "bincount": {"weights": [V]},
     "clip": {key: [{key: "0.25", "a_min": None, "a_max": None}] for key in ("min", "max")},
     "lib.stride_tricks.sliding_window_view": {"axis": ["(1, 0)"]},
+    "linalg.pinv": {"hermitian": [{"a": DEFINITE, "hermitian": "True"}]},
     "squeeze": {"axis": ["0"]},
     "trapezoid": {"x": [SORTED]},
     **{
@@ -132,8 +150,12 @@ OWN_OPTIONAL = {
         for name in "amax amin max min nanmax nanmin".split()
     },
 }
+# The first three give vectors only up to their signs, and the others take no array by a name.
+TESTED_ELSEWHERE = "linalg.eigh linalg.qr linalg.svd einsum fft.fftfreq fft.rfftfreq".split()
 # Calls with what a signature does not name.
 VARIADIC = [
+    "np.einsum('ij,kj', x, x, dtype='f8')",
+    "np.einsum('ij->ji', x)",
     "np.gradient(x, 0.5, 2.0)",
     "np.pad(x, 1, constant_values=3)",
     "np.pad(x, 1, 'reflect', reflect_type='odd')",
@@ -152,7 +174,8 @@ def functions():
         for function in functions
         if inspect.isroutine(function) or hasattr(function, "__wrapped__")
     ]
-    return sorted({function for function in functions if op_name(function)}, key=numpy_name)
+    functions = {function for function in functions if numpy_name(function) not in TESTED_ELSEWHERE}
+    return sorted(filter(op_name, functions), key=numpy_name)
 
 
 def calls_of(function):
@@ -368,7 +391,7 @@ NDARRAY = {
     "__divmod__": ["divmod(x, 2)"],
     "__rdivmod__": ["divmod(2, x)"],
     "__matmul__": ["x @ x.T"],
-    "__rmatmul__": ["[1, 2, 3] @ x"],
+    "__rmatmul__": ["x.__rmatmul__(x.T)"],
     "__imatmul__": ["operator.imatmul(x, x.T @ x)"],
     "__len__": ["len(x)"],
     "__iter__": ["list(x)", "list(x[0])", "list(reversed(x))"],

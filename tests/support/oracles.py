@@ -139,7 +139,10 @@ ELSEWHERE = set(
         searchsorted interp cross_entropy bincount histogram stochastic_round cumsum
         cumprod beta betaln gammainc gammaincc betainc polygamma zeta jn yn boxcox boxcox1p
         lerp complex full_like full zeros ones arange linspace select piecewise polyval average
-        vecdot cross gradient trapezoid
+        gradient trapezoid vecdot cross matmul dot vdot matvec vecmat inner outer tensordot einsum
+        kron cov corrcoef solve solve_triangular inv pinv cholesky det slogdet qr eigh eigvalsh svd
+        svdvals fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn
+        fftfreq rfftfreq fftshift ifftshift
     """.split()
 )
 

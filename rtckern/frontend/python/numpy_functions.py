@@ -129,6 +129,7 @@ def _converting(function: Any, value: Any = (), /, *args: Any, **keywords: Any) 
 
 def call_method(method: Any, /, *args: Any, **keywords: Any) -> Any:
     """Call a method of one of NumPy's own arrays, which would not notice a traced argument."""
+    args = tuple(map(_as_array, args)) if method.__name__ in _LIKE_FUNCTIONS else args
     if method.__name__ in _LIKE_FUNCTIONS and has_tracer(args):
         return call_numpy(getattr(np, method.__name__), method.__self__, *args, **keywords)
     return creation.adopted(method(*args, **keywords), (method.__self__, args, keywords))

@@ -7,7 +7,7 @@ from numpy.linalg._linalg import SlogdetResult
 from rtckern.errors import BadValue, LinAlgError
 from rtckern.ir.op import Op
 from rtckern.ir.routines import Cholesky, Determinant, Inverse, Solve, TriangularSolve
-from rtckern.ops.array import Array
+from rtckern.ops.array import Array, xp
 from rtckern.ops.indexing.arrangements import tril
 from rtckern.ops.indexing.declare import array_op
 from rtckern.ops.indexing.views import diagonal, moveaxis
@@ -61,6 +61,12 @@ def det(a: Array) -> Array:
     require_matrices(a, are_square=True)
     dtype, (a,) = in_working_precision(a)
     return call_routine(Determinant(is_log=False), a)[0].as_dtype(dtype)
+
+
+def det_by_logarithm(a: Array) -> Array:
+    """Find large determinants as NumPy does, so that no partial product overflows."""
+    sign, logarithm = call_routine(Determinant(is_log=True), a)
+    return sign * xp.exp(logarithm)
 
 
 @array_op(OPS, count_parts=lambda bound: 2, record=SlogdetResult)

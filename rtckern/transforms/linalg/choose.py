@@ -12,11 +12,12 @@ from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import CONTRACTION, ROUTINE
 from rtckern.ir.routines import Determinant, Fourier, Inverse, Routine, Solve, is_batched_lu
 from rtckern.ir.sizes import shape_neutral
-from rtckern.ops.array import Array, expand, xp
+from rtckern.ops.array import Array, expand
 from rtckern.ops.linalg.primitives import LARGEST_IN_THREAD, call_routine, identity
+from rtckern.ops.linalg.small_matrices import IN_THREAD
+from rtckern.ops.linalg.solvers import det_by_logarithm
+from rtckern.ops.linalg.spectra import transformed
 from rtckern.transforms.linalg.contractions import computed
-from rtckern.transforms.linalg.small_matrices import IN_THREAD
-from rtckern.transforms.linalg.spectra import transformed
 
 
 @shape_neutral()
@@ -49,8 +50,7 @@ def _results(routine: Routine, operands: Sequence[Array]) -> Sequence[Array]:
     if not all(operand.size for operand in operands):
         return _of_nothing(routine, operands)
     if routine == Determinant(is_log=False):
-        sign, logarithm = call_routine(Determinant(is_log=True), first)
-        return [sign * xp.exp(logarithm)]
+        return [det_by_logarithm(first)]
     return call_routine(routine, *operands)
 
 

@@ -56,9 +56,10 @@ def computed(a: Array, b: Array, axes: Shape, call: CallType) -> Array:
         skinny, large, short_axes = (a, b, roles.rows) if height < width else (b, a, roles.columns)
         is_cached = narrow * depth * a.dtype.itemsize <= _MOST_CACHED
         is_quick = is_cached and (narrow <= _MOST_GATHERED or _runs_along(skinny, axes, call))
-        if is_quick or not _runs_along(large, axes, call):
+        is_few = narrow <= _MOST_SKINNY // 2
+        if is_quick or (is_few and not _runs_along(large, axes, call)):
             return _unrolled(a, b, axes, short_axes)
-        if narrow <= _MOST_SKINNY // 2:
+        if is_few:
             return _generated(a, b, axes)
     if not (call.has_blas and a.dtype.kind in "fc" and a.dtype.itemsize > 1):
         return _generated(a, b, axes)

@@ -392,7 +392,7 @@ def test_the_text_of_a_value_cannot_be_looked_into(use):
 
 def test_numpy_never_gets_a_grown_lists_placeholder():
     with refused(TypeError, "needs np.array"):
-        rk.fuse(lambda x: np.ones(1).dot([v for v in x if v > 0])).explain(UP)
+        rk.fuse(lambda x: np.ones(1).clip([v for v in x if v > 0])).explain(UP)
 
 
 def test_membership_looks_past_none(target):

@@ -111,6 +111,7 @@ FUNCTIONS = {
     "dtype": (lambda a, b: np.matmul(a.real, b.real, dtype="float32"), (5, 6), (6, 7)),
     "a list": (lambda a: [1, 2, 3] @ a @ np.ones(4), (3, 4)),
     "a constant's method": (lambda a: _WEIGHTS.dot(a), (3, 4)),
+    "a grown list": (lambda a: _WEIGHTS.dot([v for v in a if abs(v) >= 0]), (3,)),
     "einsum of a list": (lambda a: np.einsum("ij->j", [a, a]), (4,)),
     "a chain": (lambda a, b: np.tanh(2 * a @ b + 1) @ b.T, *LARGE),
 }
