@@ -49,7 +49,7 @@ def _findings(options, name, library, lock):
     for line in done.stdout.splitlines():
         findings |= json.loads(line) if line.startswith('{"') else {}
     if done.returncode == -signal.SIGALRM:
-        findings["too_slow"] = "a call ran past the limit"
+        findings["untold"] = "a call of its own, or NumPy's, ran past the limit"
     elif done.returncode:
         findings["failure"] = " ".join(done.stderr.splitlines()[-2:])[:300] or "it was killed"
     print(f"{name} in {library}: {findings}", file=sys.stderr, flush=True)
@@ -73,17 +73,17 @@ def main():
             rows[name].times["first call"] = 1e3 * findings["first"]
         if "seconds" in findings:
             rows[name].times[library] = 1e3 * findings["seconds"]
-        if why := findings.get("too_slow") or findings.get("failure"):
-            notes.append(f"- {library} has no time for {name}: {why}")
+        if why := findings.get("untold") or findings.get("failure"):
+            notes.append(f"- {name} in {library}: {why}")
         if library == _OURS:
-            verdicts.append(findings.get("is_right", None if "too_slow" in findings else False))
+            verdicts.append(findings.get("is_right", None if "untold" in findings else False))
             if findings.get("is_right") is False:
                 notes.append(f"- {name} DIFFERS from NumPy")
     print(f"### NPBench at size {options.size}, in ms\n\n{report.table(list(rows.values()))}\n")
     print(*notes, sep="\n")
     print(
         f"{verdicts.count(True)} of {len(verdicts)} are right, {verdicts.count(False)} are wrong "
-        f"or failed, and {verdicts.count(None)} took too long to tell"
+        f"or failed, and {verdicts.count(None)} cannot be told"
     )
     sys.exit(False in verdicts)
 

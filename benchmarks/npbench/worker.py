@@ -101,6 +101,20 @@ def _on_arrays(function, values, like):
     ]
 
 
+def _in_numpy(benchmark, arguments):
+    with _within(_NUMPY_SECONDS), np.errstate(all="ignore"):
+        return benchmark.function("numpy")(*arguments), arguments
+
+
+def _is_chaotic(benchmark, size, expected):
+    def nudged(x):
+        is_real = isinstance(x, np.ndarray) and x.dtype.kind == "f"
+        return np.where(x == 0, x, np.nextafter(x, np.inf)) if is_real else x
+
+    arguments = list(map(nudged, benchmark.arguments(size)))
+    return not benchmark.agrees(_in_numpy(benchmark, arguments), expected)
+
+
 def main(clone, name, size, library_name, lock, limit):
     benchmark, limit = Benchmark(Path(clone), name), int(limit)
     library, arguments = LIBRARIES[library_name](benchmark), benchmark.arguments(size)
@@ -118,10 +132,13 @@ def main(clone, name, size, library_name, lock, limit):
         first, outcome = run()
     _report(first=first)
     if library_name == "rtckern":
-        with _within(_NUMPY_SECONDS), np.errstate(all="ignore"):
-            expected = benchmark.function("numpy")(*arguments), arguments
+        expected = _in_numpy(benchmark, arguments)
         with _locked(lock, fcntl.LOCK_SH):
-            _report(is_right=benchmark.agrees(outcome, expected))
+            is_right = benchmark.agrees(outcome, expected)
+        if is_right or not _is_chaotic(benchmark, size, expected):
+            _report(is_right=is_right)
+        else:
+            _report(untold="NumPy's own results move as far if the last bit of each input changes")
     with _locked(lock, fcntl.LOCK_EX):
         times = [run()[0]]
         while sum(times) < _TIMED_SECONDS and len(times) < _MOST_RUNS:

@@ -133,11 +133,13 @@ class Fuser:
 
     def _best_way_round(self, group: Group) -> Group:
         """Exchange a group's rows and columns if it sums both, and that suits the memory better."""
-        if not (turned := with_columns_as_rows(group)) or self._cost_of(group).is_least:
+        if not (turned := with_columns_as_rows(group)):
             return group
+        if (cost := self._cost_of(group)).is_least and not cost.objection:
+            return group  # To ask about the other way would only add guards to the plan.
 
         def badness(way: Group) -> tuple[bool, int]:
-            return bool((cost := self._cost_of(way)).objection), cost.nbytes
+            return bool(self._cost_of(way).objection), self._cost_of(way).nbytes
 
         return min(group, turned, key=badness)
 

@@ -38,10 +38,12 @@ from rtckern.util.integers import power_of_two_below
 if TYPE_CHECKING:
     from rtckern.schedule import reduce, scan, scan_slabs, scatter, slabs, stencil
     from rtckern.schedule.chains import plan as chains
+    from rtckern.schedule.chains import row_form
     from rtckern.schedule.resident import plan as resident
     from rtckern.schedule.resident import rows as resident_rows
 else:
     chains = LazyModule("rtckern.schedule.chains.plan")
+    row_form = LazyModule("rtckern.schedule.chains.row_form")
     resident_rows = LazyModule("rtckern.schedule.resident.rows")
     reduce = LazyModule("rtckern.schedule.reduce")
     resident = LazyModule("rtckern.schedule.resident.plan")
@@ -197,6 +199,10 @@ class Scheduler:
         inputs, stores = (_without_unit_axes(shape, operands) for operands in (inputs, stores))
         tuning = tune([*inputs, *stores], stage.body.statement_count)
         reduction = Reduction.of(shape, axes, inputs, stores, list(totals))
+        if reduction.has_weights:
+            tuning = tuning.for_weights()
+            if _has_long_odd_rows(reduction, tuning) and (launch := self._piped(stage)):
+                return [launch]
         if _is_over_all_pairs(reduction, tuning):
             # Vectors run across the results, so that their lanes share each load.
             order = sorted(range(len(shape)), key=lambda axis: axis not in axes)
@@ -223,6 +229,13 @@ class Scheduler:
         between = (parts, *reduced_shape(shape, axes, keepdims=True))
         first, second = self._split(stage, between, (0,), order)
         return [Launch(first, layout), *self.launches(second)]
+
+    def _piped(self, stage: Stage) -> Launch | None:
+        """Run a reduction as a row program, whose threads keep their weights in registers."""
+        stage = row_form.as_row_program(stage, ())
+        described = resident_rows.describe_rows(stage, *operands_of(stage, self._specs))
+        layout = described and resident.plan_piped(stage.body, described[0], self._chip)
+        return Launch(stage, layout) if layout else None
 
     def _scan(
         self, stage: Stage, inputs: list[Operand], outputs: list[Operand], may_split: bool
@@ -258,6 +271,19 @@ class Scheduler:
             names.append(f"partial[{next(self._partials)}]")
             self.temporaries[names[-1]] = dense_spec(shape, reducer.dtype, order)
         return stage.split(shape, axes, names)
+
+
+def _has_long_odd_rows(reduction: Reduction, tuning: Tuning) -> bool:
+    """Tell whether the usual loop would have to cut every vector of many long rows out of two."""
+    run, width = reduction.reduced[-1], tuning.width
+    adjacent = [x for x in reduction.inputs if x.itemsize and x.strides[-1] == 1]
+    return (
+        reduction.is_inner
+        and width > 2
+        and run >= tuning.least_piped_run
+        and math.prod(reduction.kept) >= tuning.least_piped_rows
+        and (run % width > 0 or not all(x.allows_vectors(width) for x in adjacent))
+    )
 
 
 def _is_over_all_pairs(reduction: Reduction, tuning: Tuning) -> bool:

@@ -61,6 +61,14 @@ class Reduction(NamedTuple):
         return cls(kept, reduced, inputs, stores, totals, loaded, order, fastest, is_inner)
 
     @property
+    def has_weights(self) -> bool:
+        """Tell whether an input belongs to the terms alone, as the vector of `A @ p` does."""
+        rank = len(self.kept)
+        return any(
+            x.itemsize and any(x.strides[rank:]) and not any(x.strides[:rank]) for x in self.inputs
+        )
+
+    @property
     def shape(self) -> Shape:
         return self.kept + self.reduced
 

@@ -66,6 +66,8 @@ class Tuning(NamedTuple):
     most_joined_outputs: int = 64  # vectors, of rows that are read end to end
     most_short_run: int = 255  # elements; such runs are reduced last
     least_paired: int = 64  # results and terms, of a sum over all pairs
+    least_piped_run: int = 4096  # elements of a weighted sum, for the copy engine to bring them
+    least_piped_rows: int = 1024
     least_outer_run: int = 128  # elements that must be reduced before them, for that to pay
 
     slab_bytes: int = 16 << 10
@@ -110,6 +112,10 @@ class Tuning(NamedTuple):
         return self._replace(
             accumulator_bytes=128, reduce_bytes_in_flight=128, reduce_rounds=16, long_rounds=16
         )
+
+    def for_weights(self) -> "Tuning":
+        """Adapt to a weighted sum. A thread that reduces a slab loads its weights one by one."""
+        return self._replace(most_slab_run=min(self.most_slab_run, 512))
 
     def for_all_pairs(self) -> "Tuning":
         """Adapt to a sum over all pairs. It waits for no memory, so long loops pay."""

@@ -49,6 +49,16 @@ def plan_resident(body: Body, rows: Reduction, extras: Extras, chip: Chip) -> Re
     return None
 
 
+def plan_piped(body: Body, rows: Reduction, chip: Chip) -> Layout | None:
+    """Plan a row program that the copy engine feeds, or return None if it does not suit that."""
+    access = choose_access(rows, Extras(stays=True), body.statement_count)
+    for sharing in Sharer(body, access, chip).choices() if access.may_be_piped else ():
+        planner = _Planner(body, access, sharing, chip, pitches={})
+        if planner.stages:
+            return planner.layout(1, sharing.rows)[0]
+    return None
+
+
 def plan_in_chain(
     body: Body,
     access: RowAccess,
@@ -98,7 +108,7 @@ class _Planner:
         neighbours = sharing.members if access.is_inner else sharing.rows
         run = access.extras.summed_run // sharing.width
         self.summing_threads = common_divisor([WARP, neighbours, run]) if run else 0
-        self._stages = self._stage_count()
+        self.stages = self._stage_count()
 
     def _of_block(self, **numbers: int) -> None:
         """Add numbers that follow from a block's shape. A huge call is worth a kernel for those."""
@@ -114,7 +124,7 @@ class _Planner:
         builder.number(vectors=length, run=rows.reduced[-1])
         # A piped block's share of a row is one stretch, and is not interleaved with the others'.
         self._of_block(
-            group=sharing.members if self._stages else sharing.group,
+            group=sharing.members if self.stages else sharing.group,
             members=sharing.members,
             rows=sharing.rows,
         )
@@ -133,9 +143,9 @@ class _Planner:
         builder.extents("kept", self._kept)
         builder.extents("reduced", (*rows.reduced[:-1], length // math.prod(rows.reduced[:-1])))
         builder.strides(self._operands)
-        if self._stages:
-            builder.number(barriers_at=self._reserve(8 * self._stages))
-            sizes = (self._stages * self._stage_bytes(input) for input in access.streamed)
+        if self.stages:
+            builder.number(barriers_at=self._reserve(8 * self.stages))
+            sizes = (self.stages * self._stage_bytes(input) for input in access.streamed)
             builder.array("stages_at", [self._reserve(size) for size in sizes])
         elif ring := self._in_ring():
             sizes = (2 * sharing.unroll * sharing.threads * width * row.itemsize for row in ring)
@@ -165,7 +175,7 @@ class _Planner:
         threads, least_blocks = (tuning.looping_threads, 1) if self._is_looping else self._bounds()
         is_exact = access.is_huge and access.length(sharing.width) == sharing.group * sharing.unroll
         short_slots = (
-            0 if is_exact else sharing.cluster if self._stages else 1
+            0 if is_exact else sharing.cluster if self.stages else 1
         )  # that a thread may lack
         layout = self._builder.finish(
             "resident",
@@ -186,17 +196,17 @@ class _Planner:
             is_ragged=int(access.is_ragged),
             is_clustered=int(sharing.cluster > 1),
             sums_lanes=int(self.summing_threads > 0),
-            stages=self._stages,
+            stages=self.stages,
         )
         loop = layout.loop._replace(
             steps=sharing.steps,
             streamed=tuple(operand.name for operand in access.streamed),
             preloaded=self._preloaded() if sharing.residence is Residence.SHARED else (),
             prefetched=tuple(
-                operand.name for operand in (access.streamed if self._stages else self._in_ring())
+                operand.name for operand in (access.streamed if self.stages else self._in_ring())
             ),
             fixed=tuple(self._fixed.items()),
-            invariant=self._invariant() if self._slab or access.columns else (),
+            invariant=self._invariant() if self._slab or access.stays else (),
         )
         block = sharing.threads, sharing.cluster, self._shared_bytes
         return Layout(loop, layout.values, blocks, *block)
@@ -204,7 +214,7 @@ class _Planner:
     def _bounds(self) -> tuple[int, int]:
         """Return the most threads of a block, and the blocks that must fit a processor."""
         sharing, tuning = self._sharing, self._tuning
-        if self._access.is_huge and self._access.columns:
+        if self._access.is_huge and self._access.stays:
             return sharing.threads, self._blocks_at_once()
         # Left alone, the compiler takes so many registers that only one or two large blocks fit.
         fit_at_ease = self._fitting(sharing.registers + tuning.working_registers)
@@ -221,7 +231,7 @@ class _Planner:
         return REGISTERS // registers // (4 * WARP) * 4 * WARP // self._sharing.threads
 
     def _blocks_at_once(self) -> int:
-        """Return how many blocks that sum columns share a processor."""
+        """Return how many staying blocks share a processor."""
         sharing, tuning = self._sharing, self._tuning
         if not self._access.is_huge:
             return max(tuning.most_threads * tuning.least_blocks // sharing.threads, 1)
@@ -315,7 +325,7 @@ class _Planner:
                 place = self._reserve(slabs * pitch * operand.itemsize + VECTOR_BYTES)
                 self._builder.array(f"{operand.name}_slab", (place, slabs * pitch, whole))
         parts = divide_up(count, part_step)
-        if self._access.columns:
+        if self._access.stays:
             turns, parts = parts, self._staying_blocks(parts, batches)
             round_step = parts * block_rows
             part_rows = divide_up(turns, parts) * round_step

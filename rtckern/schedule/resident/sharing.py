@@ -66,7 +66,7 @@ class Sharer:
         if self._in_segment != min(power_of_two_above(self._in_segment), WARP):
             return
         yield from self._in_registers()
-        if not (access.columns or access.extras.segment > 1 or self._body.scans):
+        if not (access.stays or access.extras.segment > 1 or self._body.scans):
             if not access.extras.chain:
                 yield from self._in_shared_memory()
             steps = steps_of(self._body, frozenset(), math.inf)
@@ -155,7 +155,7 @@ class Sharer:
             # While the card is far from full, all that counts is how long one thread takes.
             idle = self._chip.processors * tuning.most_threads // math.prod(access.rows.kept)
             idle = max(idle, chain.threads // chain.rows) if chain else idle
-            wanted = line if access.columns else max(line, min(idle, tuning.most_threads))
+            wanted = line if access.stays else max(line, min(idle, tuning.most_threads))
             needed = max(needed, power_of_two_below(min(wanted, access.length(width))))
         needed = max(needed, self._in_segment)
         # A group must divide a warp if it is smaller than one, and a chain's block. It must also

@@ -96,7 +96,7 @@ class RowTuning(NamedTuple):
         return self._replace(most_threads=512, register_room=416)
 
 
-def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool) -> RowTuning:
+def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, stays: bool) -> RowTuning:
     """Return the tuning for a kind of row. `is_outer` says that vectors run across rows, and
     `is_odd` that the runs which they lie in end within sectors."""
     tuning = RowTuning()
@@ -115,7 +115,7 @@ def tune_rows(itemsize: int, *, is_outer: bool, is_odd: bool, has_columns: bool)
         tuning = tuning._replace(
             outer_line_bytes=(512, 256, 128), most_unroll=32, register_cluster=cluster
         )
-    if has_columns:  # few threads, each with all the registers that one can have
+    if stays:  # few threads, each with all the registers that one can have
         tuning = tuning._replace(
             bytes_in_flight=128,
             stretches=(),

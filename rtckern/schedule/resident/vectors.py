@@ -37,6 +37,7 @@ class Extras(NamedTuple):
     per_segment: Sequence[str] = ()  # the stores that take one value for each segment
     segment: int = 1  # elements
     chain: ChainBlock | None = None  # if it is part of a chain
+    stays: bool = False  # whether blocks are to take rows in turn, though they sum no columns
 
 
 class RowAccess(NamedTuple):
@@ -51,6 +52,11 @@ class RowAccess(NamedTuple):
     is_ragged: bool = False  # whether each row's vectors are moved to where they are aligned
     slab: Slab | None = None
     may_be_piped: bool = False  # whether its rows suit the copy engine
+
+    @property
+    def stays(self) -> bool:
+        """Tell whether a few blocks stay on the card, and take the rows in turn."""
+        return bool(self.columns) or self.extras.stays
 
     @property
     def is_large(self) -> bool:
@@ -78,10 +84,9 @@ def choose_access(rows: Reduction, extras: Extras, statements: int) -> RowAccess
     itemsize = max((operand.itemsize for operand in streamed), default=WORD_BYTES)
     extent, is_inner = rows.shape[rows.lane_axis], rows.is_inner
     ends_within_sector = extent * itemsize % SECTOR_BYTES > 0
-    tuning = tune_rows(
-        itemsize, is_outer=not is_inner, is_odd=ends_within_sector, has_columns=bool(columns)
-    )
-    if columns and math.prod(rows.shape) >= tuning.least_fixed:
+    stays = bool(columns) or extras.stays
+    tuning = tune_rows(itemsize, is_outer=not is_inner, is_odd=ends_within_sector, stays=stays)
+    if stays and math.prod(rows.shape) >= tuning.least_fixed:
         tuning = tuning.for_fixed_columns()
     if extras.chain:
         tuning = tuning.for_chain(extras.chain.threads)
@@ -97,12 +102,12 @@ def choose_access(rows: Reduction, extras: Extras, statements: int) -> RowAccess
     is_one_run = len(rows.reduced) == 1
 
     # A thread that sums columns must meet the same ones in each of its rows, one row at a time.
-    if columns and (is_short or not is_inner or len(rows.kept) > 1):
+    if stays and (is_short or not is_inner or len(rows.kept) > 1):
         return access._replace(width=width if is_inner else 1)
     if is_short and is_one_run and access.is_large and (slab := _slab(access, stores)):
         return access._replace(width=width if is_inner else 1, is_inner=True, slab=slab)
     is_light = not stores and itemsize > 1 and statements <= tuning.most_piped_body
-    if columns and is_light and access.is_huge and extent * itemsize >= tuning.least_piped_row:
+    if stays and is_light and access.is_huge and extent * itemsize >= tuning.least_piped_row:
         # Narrow vectors keep their columns from row to row, which whole but odd ones would not.
         narrow = widest_vectors(width, extent, streamed)
         return access._replace(width=narrow, tuning=tuning.for_pipes(), may_be_piped=True)

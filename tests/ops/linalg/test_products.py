@@ -392,6 +392,21 @@ def test_long_rows_and_columns_in_one_read(dtype, shape):
     assert len(both.explain(a.T, p, r).launches) == 2
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("float32", (1030, 8203)), ("float32", (1025, 20_001)), ("float16", (2101, 4099))],
+)
+def test_long_rows_of_an_odd_length(dtype, shape):
+    def products(a, p, r):
+        return 1.5 * a @ p + r, (a[1:, 1:] * p[1:]).max(1)
+
+    a, p, r = (random(*each, dtype=dtype) / 8 for each in (shape, shape[1:], shape[:1]))
+    expected = tuple(x.astype(dtype) for x in products(*(x.astype("float64") for x in (a, p, r))))
+    kernel = rk.fuse(products)
+    assert_close(kernel(*map(rk.to_device, (a, p, r))), expected)
+    assert "request_row" in kernel.source(a, p, r)
+
+
 def test_a_few_long_sums_are_shared_among_blocks():
     points = np.empty((1 << 22, 3), "float32")
     assert "resident" not in steps_of(lambda x: x.T @ x, points)
