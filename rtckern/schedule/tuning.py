@@ -66,7 +66,7 @@ class Tuning(NamedTuple):
     most_joined_outputs: int = 64  # vectors, of rows that are read end to end
     most_short_run: int = 255  # elements; such runs are reduced last
     least_paired: int = 64  # results and terms, of a sum over all pairs
-    least_piped_run: int = 4096  # elements of a weighted sum, for the copy engine to bring them
+    least_piped_run: int = 1024  # elements of a weighted sum, for the copy engine to bring them
     least_piped_rows: int = 1024
     least_outer_run: int = 128  # elements that must be reduced before them, for that to pay
 

@@ -62,7 +62,7 @@ LAYOUTS = {
 # A shape, its axes, and the traits that the schedule has if the call takes the path that is meant.
 PATHS = {
     "short rows": ((5001, 5), 1, {"slabs"}),
-    "longer rows, a group each": ((90, 301), 1, {"slabs"}),
+    "longer rows, a group each": ((90, 251), 1, {"slabs"}),
     "small slabs": ((70, 33, 7), 1, {"slabs"}),
     "slabs with few results": ((9, 700, 3), 1, {"slabs"}),
     "odd runs": ((40, 1301), 1, {"reduce", "inner", "OVERLAPS"}),
