@@ -1,8 +1,11 @@
 """Library calls on every library's arrays, on streams, in graphs, and without the libraries."""
 
+import gc
 import subprocess
 import sys
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +13,10 @@ import pytest
 import rtckern as rk
 from rtckern.codegen.render import render_helper
 from rtckern.ir.dtypes import as_dtype
-from rtckern.targets.cuda.libraries import loading
+from rtckern.ir.routines import Fourier
+from rtckern.ir.shapes import dense_spec
+from rtckern.targets.cuda.libraries import fft, loading
+from rtckern.targets.cuda.libraries.session import Buffer
 from rtckern.targets.cuda.nvrtc import Nvrtc
 from tests.support.matrices import assert_close, positive_definite, random, steps_of
 
@@ -171,6 +177,7 @@ def test_calls_are_captured(batch, is_warm):
     a, b = (torch.tensor(operand, device="cuda") for operand in operands)
     if is_warm:
         kernel(a, b)
+    gc.collect()  # Another library's finalizer, left by an earlier test, could end the capture.
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         results = kernel(a, b)
     for scale in (2, 4):
@@ -178,6 +185,27 @@ def test_calls_are_captured(batch, is_warm):
         rk.release_memory()
         graph.replay()
         assert_close(tuple(map(_on_host, results)), function(operands[0], scale * operands[1]))
+
+
+def test_a_plan_is_never_destroyed_in_a_capture(monkeypatch):
+    cufft, session = mock.MagicMock(), mock.MagicMock(plans=OrderedDict())
+    monkeypatch.setattr(fft, "bindings", lambda library: cufft)
+    monkeypatch.setattr(fft, "_MOST_PLANS", 1)
+    monkeypatch.setattr(fft, "_retired", type(fft._retired)())
+    cufft.create.side_effect, kept = range(3), []
+    session.gpu.pool.graphs.keep = lambda stream, plan: kept.append(plan)
+
+    def transform(length, *, is_captured):
+        session.gpu.is_capturing.return_value = is_captured
+        x = Buffer(0, dense_spec((length,), as_dtype("complex64")))
+        fft.fourier(session, mock.Mock(Fourier, rank=1, inner=0, is_inverse=False), x, x)
+
+    transform(8, is_captured=True)
+    transform(9, is_captured=False)
+    kept.clear()  # The next capture does this, once the graph has been destroyed.
+    assert cufft.destroy.mock_calls == []
+    transform(10, is_captured=False)
+    assert sorted(call.args[0] for call in cufft.destroy.mock_calls) == [0, 1]
 
 
 @pytest.mark.gpu

@@ -2,14 +2,20 @@
 
 import math
 import weakref
+from collections import deque
 
 from rtckern.ir.routines import Fourier, MathLibrary
 from rtckern.targets.cuda.libraries.blas import DATA_TYPES
 from rtckern.targets.cuda.libraries.loading import bindings
 from rtckern.targets.cuda.libraries.session import Buffer, Session
+from rtckern.targets.cuda.memory import drain
 
 _MOST_PLANS = 64  # of a session
 _FORWARD, _INVERSE = -1, 1
+
+# The handles of plans that nothing has any more. To destroy one would end a graph capture, in which
+# a finalizer may run.
+_retired: deque[int] = deque()
 
 
 class _Plan:
@@ -18,7 +24,7 @@ class _Plan:
     def __init__(self, routine: Fourier, x: Buffer, result: Buffer) -> None:
         cufft = bindings(MathLibrary.FFT)
         self.handle = cufft.create()
-        weakref.finalize(self, cufft.destroy, self.handle).atexit = False
+        weakref.finalize(self, _retired.append, self.handle).atexit = False
         cufft.set_auto_allocation(self.handle, False)
         end = len(x.spec.shape) - routine.inner
         axes, inner = slice(end - routine.rank, end), math.prod(x.spec.shape[end:])
@@ -49,6 +55,8 @@ def fourier(session: Session, routine: Fourier, x: Buffer, result: Buffer) -> No
         session.gpu.pool.graphs.keep(session.stream, plan)
     elif len(plans) > _MOST_PLANS:
         plans.popitem(last=False)
+        for handle in drain(_retired):
+            cufft.destroy(handle)
     cufft.set_stream(plan.handle, session.stream)
     if plan.workspace_bytes:
         cufft.set_work_area(plan.handle, session.workspace(plan.workspace_bytes))
