@@ -1,6 +1,9 @@
 PYTHON ?= python3
 # cu13 or cu12: the newest that the driver supports.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cu12,cu13)
+comma := ,
+# Only a GPU needs NVIDIA's math libraries, which are large.
+MATH ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),math-$(CUDA)$(comma))
 BIN := .venv/bin
 
 .PHONY: demo test quick lint frameworks bench accuracy generated packaging
@@ -41,5 +44,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/has-%: pyproject.toml setup.py rtckern/runtime/fast_path/native.c | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$(CUDA),$*]'
+	$(BIN)/python -m pip install --quiet --editable '.[$(CUDA),$(MATH)$*]'
 	touch $@

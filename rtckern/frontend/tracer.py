@@ -200,6 +200,15 @@ class Tracer(NumpyMethods):
     def tolist(self) -> Any:
         return [row.tolist() for row in self] if self.ndim else self.item()
 
+    def bit_count(self) -> Any:
+        return self._trace.flow.ask_number(self, "bit_count")
+
+    def bit_length(self) -> Any:
+        return self._trace.flow.ask_number(self, "bit_length")
+
+    def is_integer(self) -> Any:
+        return self._trace.flow.ask_number(self, "is_integer")
+
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 

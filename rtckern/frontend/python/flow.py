@@ -103,6 +103,10 @@ class Flow(ABC):
     def as_python_number(self, value: Any) -> Any: ...
 
     @abstractmethod
+    def ask_number(self, value: Any, method: str) -> Any:
+        """Call a method that Python's numbers have, and arrays do not."""
+
+    @abstractmethod
     def with_lists_closed(self, value: Any, is_key: bool) -> Any: ...
 
     @abstractmethod

@@ -106,6 +106,17 @@ def as_python_number(value: Tracer) -> Any:
     return convert(value)
 
 
+def ask_number(value: Tracer, method: str) -> Any:
+    kind = float if method == "is_integer" else operator.index
+
+    def asked(number: Any) -> Any:
+        return getattr(kind(number), method)()
+
+    asked.__name__ = method
+    _require_scalar(value)
+    return _by_host(asked, True if method == "is_integer" else 1, value)
+
+
 def _as_python(value: Tracer) -> Tracer:
     value._cell.is_python_number = True
     return value

@@ -24,6 +24,7 @@ class FunctionFlow(Flow):
     with_lists_closed = staticmethod(numpy_functions.with_lists_closed)
     require = staticmethod(branches.require)
     keep_error = staticmethod(branches.keep_error)
+    ask_number = staticmethod(numbers.ask_number)
     as_python_number = staticmethod(numbers.as_python_number)
 
     def __init__(self, trace: Trace, capture: Capture, operands: Sequence[Any]) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from rtckern.ir.dtypes import INT32
 from rtckern.ir.routines import Cholesky, Determinant, Solve, TriangularSolve
 from rtckern.ops.array import Array, xp
@@ -19,7 +21,7 @@ Matrix = list[list[Array]]
 
 
 class _Eliminated(NamedTuple):
-    rows: Matrix  # only what lies on and above the diagonal means anything
+    rows: Matrix  # the upper factor, and the lower one's multiples below its diagonal
     is_odd: Array  # whether the rows were exchanged an odd number of times
 
     @property
@@ -44,7 +46,7 @@ def _triangular_solve(routine: TriangularSolve, a: Array, b: Array) -> list[Arra
 def _determinant(routine: Determinant, a: Array) -> list[Array]:
     eliminated = _eliminated(_elements(a))
     pivots = eliminated.pivots
-    product = reduce(operator.mul, map(xp.sign, pivots) if routine.is_log else pivots)
+    product = reduce(operator.mul, map(xp.sign, pivots)) if routine.is_log else _product(pivots)
     results = [eliminated.is_odd.where(0 - product, product + 0)]  # so that 0 has no sign
     if routine.is_log:
         results.append(reduce(operator.add, (xp.log(abs(pivot)) for pivot in pivots)))
@@ -67,21 +69,48 @@ def _cholesky(routine: Cholesky, a: Array) -> list[Array]:
 
 
 def _eliminated(rows: Matrix) -> _Eliminated:
-    """Clear what lies below the diagonal by Gaussian elimination, with partial pivoting."""
+    """Factorise by Doolittle's method, with partial pivoting. It rounds as NumPy's OpenBLAS does,
+    so that both find the same matrices singular."""
+
+    def eliminate(i: int, j: int) -> None:
+        if terms := [rows[i][m] * rows[m][j] for m in range(min(i, j))]:
+            rows[i][j] = rows[i][j] - reduce(operator.add, terms)
+
     is_odd = rows[0][0].lift(False)
     for k in range(len(rows)):
-        for i in range(k + 1, len(rows)):
+        below = range(k + 1, len(rows))
+        for i in (k, *below):
+            eliminate(i, k)
+        for i in below:
             is_larger = _magnitude(rows[i][k]) > _magnitude(rows[k][k])
-            pairs = list(zip(rows[k][k:], rows[i][k:], strict=True))
-            rows[k][k:] = [is_larger.where(lower, upper) for upper, lower in pairs]
-            rows[i][k:] = [is_larger.where(upper, lower) for upper, lower in pairs]
+            pairs = list(zip(rows[k], rows[i], strict=True))
+            rows[k] = [is_larger.where(lower, upper) for upper, lower in pairs]
+            rows[i] = [is_larger.where(upper, lower) for upper, lower in pairs]
             is_odd = is_odd != is_larger
-        pivot = rows[k][k]
-        for row in rows[k + 1 :]:
-            multiple = row[k] / (pivot == 0).where(1, pivot)
-            pairs = list(zip(rows[k][k + 1 :], row[k + 1 :], strict=True))
-            row[k + 1 :] = [lower - multiple * upper for upper, lower in pairs]
+        for j in range(k + 1, len(rows[k])):
+            eliminate(k, j)
+        pivot = (rows[k][k] == 0).where(1, rows[k][k])
+        # The reciprocal of a subnormal pivot would overflow.
+        is_subnormal = _magnitude(pivot) < float(np.finfo(pivot.dtype.numpy).tiny)
+        scale = is_subnormal.where(2.0**64, 1.0).as_dtype(pivot.dtype.real)
+        for i in below:
+            rows[i][k] = rows[i][k] * scale * (1 / (pivot * scale))
     return _Eliminated(rows, is_odd)
+
+
+def _product(factors: Sequence[Array]) -> Array:
+    """Multiply with the exponents kept apart, so that only the result itself can overflow."""
+    if len(factors) <= 2:
+        return reduce(operator.mul, factors)
+    exponents = [xp.frexp(_magnitude(factor))[1] for factor in factors]
+    fractions = [_shifted(x, -exponent) for x, exponent in zip(factors, exponents, strict=True)]
+    return _shifted(reduce(operator.mul, fractions), reduce(operator.add, exponents))
+
+
+def _shifted(x: Array, exponent: Array) -> Array:
+    if x.dtype.kind == "c":
+        return xp.complex(xp.ldexp(xp.real(x), exponent), xp.ldexp(xp.imag(x), exponent))
+    return xp.ldexp(x, exponent)
 
 
 def _substituted(a: Matrix, b: Matrix, routine: TriangularSolve) -> Matrix:

@@ -26,6 +26,7 @@ except ImportError:
 __all__ = ["Table", "outs_in", "runner"]
 
 _MOST_SIZES = 4096
+_MOST_TRIED = 4  # launches for the same sizes, before a generic one is asked
 _MOST_GENERIC_LAUNCHES = 256  # for the same dtypes and ranks
 
 # By exact type, what an operand is looked up under. The class of an array or a static is added when
@@ -89,7 +90,10 @@ class Table:
             defaults = self._planner.definition.defaults
             generic = GenericLaunch(planned, context, call, given, defaults, self._look_up)
             cached = self._with_autograd(generic.cached_launch_for(planned, given), generic, others)
-            remember_another(self._cached, key, cached, keys=_MOST_SIZES)
+            if is_generic and len(self._cached.get(key, ())) >= _MOST_TRIED:
+                self._remember_by_integers(cached, given, key)
+            else:
+                remember_another(self._cached, key, cached, keys=_MOST_SIZES)
             if is_generic:
                 remember_another(
                     self._generic, _kind_of(given, others), generic, _MOST_GENERIC_LAUNCHES
@@ -106,15 +110,21 @@ class Table:
                 continue
             cached = self._with_autograd(cached, generic, others)
             if (results := runner.attempt(cached, given)) is not UNLIKE:
-                if key in self._cached and (integers := _integers_in(given)):
-                    remember_another(self._by_integers, (key, *integers), cached)
-                else:
-                    remember_another(self._cached, key, cached, keys=_MOST_SIZES)
+                self._remember_by_integers(cached, given, key)
                 self._planner.note_generic_hit()
                 if number:  # the next size is most likely near this one
                     self._generic[kind] = generic, *candidates[:number], *candidates[number + 1 :]
                 return results
         return UNLIKE
+
+    def _remember_by_integers(
+        self, cached: CachedLaunch, given: Sequence[Any], key: Hashable
+    ) -> None:
+        """Keep a launch that may fit these integers alone from the calls that have others."""
+        if key in self._cached and (integers := _integers_in(given)):
+            remember_another(self._by_integers, (key, *integers), cached)
+        else:
+            remember_another(self._cached, key, cached, keys=_MOST_SIZES)
 
     def _with_autograd(
         self, cached: CachedLaunch, generic: GenericLaunch, others: Hashable

@@ -80,6 +80,9 @@ def test_dtypes(dtype):
         lambda x: np.fft.fft(x, out=np.empty(x.shape, complex)),
         lambda x: scipy.fft.irfft2(scipy.fft.rfft2(x, workers=-1), s=x.shape, norm="ortho"),
         lambda x: scipy.fftpack.ifft2(scipy.fftpack.fft(x, 12, 0, False), shape=(4, 5)),
+        lambda x: np.fft.rfft(x, 1 << (2 * x.shape[1] - 1).bit_length()),
+        lambda x: np.fft.fft(x, len(x) + np.log2(len(x) + 1).is_integer() + len(x).bit_count()),
+        lambda x: np.fft.fft(x, int(abs(x).sum()).bit_length() + x[0, 0].is_integer()),
         lambda x: scipy.fft.fftshift(scipy.fft.fft(x, 12, 0, overwrite_x=False)),
         lambda x: (
             scipy.fft.fftfreq(x.shape[1]) * scipy.fft.fft(x, scipy.fft.next_fast_len(x.shape[1]))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from tests.support.helpers import compiles
 from tests.support.matrices import assert_close, check, random, steps_of
 
 pytestmark = pytest.mark.usefixtures("target", "small_products_call_blas")
@@ -411,3 +412,13 @@ def test_a_few_long_sums_are_shared_among_blocks():
     points = np.empty((1 << 22, 3), "float32")
     assert "resident" not in steps_of(lambda x: x.T @ x, points)
     check(lambda x: x.T @ x, random(1 << 17, 3))
+
+
+def test_a_growing_slice_shares_a_few_kernels():
+    def substituted(lower, x):
+        for i in range(len(x)):
+            x[i] -= lower[i, :i] @ x[:i]
+
+    before = compiles()
+    check(substituted, random(64, 64) / 8, random(64))
+    assert compiles() - before < 25

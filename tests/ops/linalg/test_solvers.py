@@ -353,3 +353,17 @@ def test_functions_without_an_op_stay_on_the_device(function):
     result = function(rk.to_device(random(6, 3)))
     assert isinstance(result, rk.DeviceArray)
     assert_close(result, function(random(6, 3)))
+
+
+def test_a_small_matrix_whose_last_pivot_cancels_is_singular():
+    with pytest.raises(np.linalg.LinAlgError):
+        rk.inv(np.arange(1.0, 10).reshape(3, 3))
+
+
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_small_matrices_at_the_ends_of_the_range(unit):
+    for diagonal in ([1e200, 1e200, 1e-200, 1e-200], [1e-200, 1e-200, 1e300], [1e200, 1e200, 0]):
+        a = np.diag(diagonal) * unit
+        np.testing.assert_allclose(rk.det(a), np.linalg.det(a), rtol=1e-12)
+    a, x = np.array([[4.0, 2], [2, 5]]), np.array([1.0, 2])
+    np.testing.assert_allclose(rk.solve(a * 2.0**-1040 * unit, a @ x * 2.0**-1040 * unit), x)
