@@ -297,9 +297,8 @@ def _joined_values(order: Sequence[Node]) -> set[Node]:
     for node in order:
         follows = node.op.kind is Kind.POINTWISE or node.op is CONVERT
         is_join = node.op is UPDATE and node.attrs["fills"]
-        if (is_join or (follows and not joined.isdisjoint(node.args))) and node.type.shape[
-            -1
-        ] <= _MOST_CHANNELS:
+        has_parts = is_join or (follows and not joined.isdisjoint(node.args))
+        if has_parts and node.type.shape[-1] <= _MOST_CHANNELS:
             joined.add(node)
     return joined
 
