@@ -273,7 +273,8 @@ def test_it_has_the_methods_of_traced_values(target):
     d.ravel()[1] = 8
     x[:, 0, 0], x[0, 0, 1] = 7, 8
     assert_same(d, x)
-    assert {name for name in dir(Tracer) if not name.startswith("_")} <= set(dir(d))
+    of_numbers = {"bit_count", "bit_length", "is_integer"}  # Sizes are traced too.
+    assert {name for name in dir(Tracer) if not name.startswith("_")} - of_numbers <= set(dir(d))
 
 
 @pytest.mark.parametrize(
