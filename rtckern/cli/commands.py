@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from numpy.linalg import LinAlgError
 from rich.console import Console
 from rich.progress import track
 from rich.syntax import Syntax
@@ -17,7 +18,7 @@ from rtckern import api
 from rtckern.cache import store
 from rtckern.cli import machine
 from rtckern.cli.operands import calls_to_precompile, read_dtypes, shaped_call
-from rtckern.errors import BadType, BadValue, TargetError
+from rtckern.errors import BadIndex, BadType, BadValue, TargetError
 from rtckern.ops import FAMILIES
 from rtckern.targets.cuda.nvrtc import Nvrtc
 from rtckern.util import workers
@@ -85,7 +86,7 @@ def precompile(options: Namespace) -> None:
             for operands, keywords in calls_to_precompile(name, dtypes, options.shape):
                 text = api.source(name, operands, arch=arch, **keywords)
                 calls[text, arch] = partial(api.compile, name, operands, arch=arch, **keywords)
-        except (BadType, BadValue):
+        except (BadIndex, BadType, BadValue, LinAlgError):
             if name in options.expressions:
                 raise
 

@@ -145,3 +145,16 @@ def test_precompiling_for_shapes(tmp_path, target):
         print(rk.cache.info().misses)
     """
     assert run_python(code, RTCKERN_CACHE_DIR=tmp_path).stdout == "0\n"
+
+
+def test_precompiling_all_passes_over_the_ops_that_need_matrices(tmp_path):
+    code = f"""
+import sys
+from rtckern import cli
+from rtckern.cli import commands
+few = "inv", "fft", "fft2", "einsum", "dot"
+commands._PUBLIC_OPS[:] = [row for row in commands._PUBLIC_OPS if row[1].name in few]
+sys.argv[1:] = ["precompile", "--all", "--cache-dir", {str(tmp_path)!r}]
+cli.main()
+"""
+    assert "Compiled" in run_command([sys.executable, "-c", code]).stdout

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rtckern.errors import BadValue, shown
+from rtckern.errors import BadType, BadValue, shown
 
 # A letter, or a negative number for an axis that an ellipsis stands for.
 Label = str | int
@@ -70,4 +70,7 @@ def _as_text(labels: Any) -> str:
             raise BadValue(f"a subscript must lie between 0 and {len(_LETTERS) - 1}")
         return _LETTERS[label]
 
-    return "".join("..." if label is ... else letter(label) for label in labels)
+    try:
+        return "".join("..." if label is ... else letter(label) for label in labels)
+    except TypeError:
+        raise BadType("einsum takes text first, or a list of integers after each operand") from None

@@ -422,3 +422,8 @@ def test_a_growing_slice_shares_a_few_kernels():
     before = compiles()
     check(substituted, random(64, 64) / 8, random(64))
     assert compiles() - before < 25
+
+
+def test_einsum_without_subscripts():
+    with pytest.raises(TypeError, match="text first"):
+        rk.einsum(random(3, 3), random(3, 3))
