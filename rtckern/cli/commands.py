@@ -84,8 +84,9 @@ def precompile(options: Namespace) -> None:
         read_dtypes(dtypes)
         try:
             for operands, keywords in calls_to_precompile(name, dtypes, options.shape):
-                text = api.source(name, operands, arch=arch, **keywords)
-                calls[text, arch] = partial(api.compile, name, operands, arch=arch, **keywords)
+                # A call that a library does alone has no source.
+                if text := api.source(name, operands, arch=arch, **keywords):
+                    calls[text, arch] = partial(api.compile, name, operands, arch=arch, **keywords)
         except (BadIndex, BadType, BadValue, LinAlgError):
             if name in options.expressions:
                 raise

@@ -154,7 +154,7 @@ from rtckern import cli
 from rtckern.cli import commands
 few = "inv", "fft", "fft2", "einsum", "dot"
 commands._PUBLIC_OPS[:] = [row for row in commands._PUBLIC_OPS if row[1].name in few]
-sys.argv[1:] = ["precompile", "--all", "--cache-dir", {str(tmp_path)!r}]
+sys.argv[1:] = ["precompile", "--all", "--dtype", "complex64", "--cache-dir", {str(tmp_path)!r}]
 cli.main()
 """
     assert "Compiled" in run_command([sys.executable, "-c", code]).stdout
