@@ -166,13 +166,21 @@ def _time(call):
     return microseconds(call, calls=math.ceil(_ROUND_MICROSECONDS / once), rounds=3)
 
 
+def _label(case):
+    label = f"{case.name}, {case.dtype} {' '.join(map(str, case.shapes))}"
+    if case.is_by_columns:
+        label += ", by columns"
+    if case.fast_math:
+        label += ", fast_math"
+    return label
+
+
 def _rows(cases, run, *, has_floor):
     for case in cases:
         arrays = _operands(case)
         call = partial(rk.fuse(case.function, fast_math=case.fast_math), *arrays)
         results = call()
-        flags = [", by columns"] * case.is_by_columns + [", fast_math"] * case.fast_math
-        row = Row(f"{case.name}, {case.dtype} {' '.join(map(str, case.shapes))}{''.join(flags)}")
+        row = Row(_label(case))
         row.times["rtckern"] = _time(call)
         if has_floor:
             every = *arrays, *(results if isinstance(results, tuple) else [results])

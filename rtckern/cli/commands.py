@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from numpy.linalg import LinAlgError
 from rich.console import Console
 from rich.progress import track
 from rich.syntax import Syntax
@@ -18,7 +17,7 @@ from rtckern import api
 from rtckern.cache import store
 from rtckern.cli import machine
 from rtckern.cli.operands import calls_to_precompile, read_dtypes, shaped_call
-from rtckern.errors import BadIndex, BadType, BadValue, TargetError
+from rtckern.errors import BadIndex, BadType, BadValue, LinAlgError, TargetError
 from rtckern.ops import FAMILIES
 from rtckern.targets.cuda.nvrtc import Nvrtc
 from rtckern.util import workers

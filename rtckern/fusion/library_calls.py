@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rtckern.fusion.groups import Source
 from rtckern.fusion.in_place import is_assignment
+from rtckern.ir.dtypes import DType
 from rtckern.ir.library_call import BufferView, LibraryCall
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import IOTA, RESHAPE, ROUTINE, STORE
@@ -37,8 +38,9 @@ def with_library_calls(
     *,
     copies_all: bool,
 ) -> WithCalls:
-    """`specs` has the call's own buffers. Where those are only nominal, as Dask's are, it
-    `copies_all` operands."""
+    """Bind each routine to buffers. `specs` describes the call's arguments and results.
+
+    `copies_all` gives every operand a temporary. Dask needs that, as its arrays have no strides."""
     binder = _Binder(order, leaves, specs, copies_all)
     copies: dict[Node, Node] = {}
     for node in order:
@@ -109,22 +111,25 @@ class _Binder:
     def _operand(self, routine: Routine, position: int, arg: Node, layout: ArraySpec) -> _Operand:
         if routine.overwrites(position):
             return self._store(arg, layout)
-        if not self._copies_all:
-            # The nearest to memory is tried first, since `x.T @ x` then stores x just once.
-            for base, moves in bases_of(arg):
-                stays = base in self._in_memory and base.type.dtype is layout.dtype
-                if not stays and _size(base) > _size(arg):
-                    continue
-                dense = dense_spec(base.type.shape, layout.dtype)
-                view = moved(self._in_memory[base].spec if stays else dense, moves)
-                if view and routine.can_read(position, view.spec):
-                    held = (
-                        _Operand(base, self._in_memory[base])
-                        if stays
-                        else self._shared_store(base, dense)
-                    )
-                    return _Operand(held.node, BufferView(held.view.buffer, *view))
-        return self._shared_store(arg, layout)
+        view = None if self._copies_all else self._as_view(routine, position, arg, layout.dtype)
+        return view or self._shared_store(arg, layout)
+
+    def _as_view(self, routine: Routine, position: int, arg: Node, dtype: DType) -> _Operand | None:
+        """Return the operand as a view of another array, if the routine can read such a view."""
+        # The nearest to memory is tried first, since `x.T @ x` then stores x just once.
+        for base, moves in bases_of(arg):
+            is_in_memory = base in self._in_memory and base.type.dtype is dtype
+            if not is_in_memory and _size(base) > _size(arg):
+                continue
+            dense = dense_spec(base.type.shape, dtype)
+            view = moved(self._in_memory[base].spec if is_in_memory else dense, moves)
+            if not (view and routine.can_read(position, view.spec)):
+                continue
+            if is_in_memory:
+                return _Operand(base, BufferView(self._in_memory[base].buffer, *view))
+            stored = self._shared_store(base, dense)
+            return _Operand(stored.node, BufferView(stored.view.buffer, *view))
+        return None
 
     def _shared_store(self, value: Node, layout: ArraySpec) -> _Operand:
         if (value, layout) not in self._stored:

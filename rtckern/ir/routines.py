@@ -68,7 +68,9 @@ class Product(Routine):
         return _suits_blas(reshaped_spec(spec, self.as_matrices(position, spec.shape)))
 
     def as_matrices(self, position: int, shape: Shape) -> Shape:
-        """Merge the axes of an operand, or at position 2 of the result, into three."""
+        """Merge an array's axes into the batch, the rows and the columns.
+
+        The factors are at positions 0 and 1, and the result is at 2."""
         sides = (self.rows, self.summed), (self.summed, self.columns), (self.rows, self.columns)
         height, width = sides[position]
         groups = shape[: -height - width], shape[-height - width : -width], shape[-width:]
@@ -111,7 +113,7 @@ class Fourier(Routine):
 
 @dataclass(frozen=True)
 class Solve(Routine):
-    """Gives x with `a @ x == b`, and an info."""
+    """The results are the solution x of `a @ x == b`, and `info`."""
 
     name = "solve"
     homes: ClassVar = {0: 1}
@@ -123,7 +125,9 @@ class Solve(Routine):
 
 @dataclass(frozen=True)
 class Inverse(Routine):
-    """Gives the inverse, and an info. Inverting commutes with transposing, so any order does."""
+    """The results are the inverse and `info`.
+
+    The inverse of a transpose is the transposed inverse, so the matrices may lie by rows."""
 
     name = "inv"
     library = MathLibrary.BLAS
@@ -136,7 +140,7 @@ class Inverse(Routine):
 
 @dataclass(frozen=True)
 class TriangularSolve(Routine):
-    """Gives x with `a @ x == b`, and reads only one triangle of a."""
+    """The result is the solution x of `a @ x == b`. Only one triangle of a is read."""
 
     is_lower: bool
     has_unit_diagonal: bool = False
@@ -157,7 +161,7 @@ class TriangularSolve(Routine):
 
 @dataclass(frozen=True)
 class Determinant(Routine):
-    """Gives the determinant or, if it `is_log`, its sign and the logarithm of its magnitude."""
+    """The result is the determinant or, with `is_log`, its sign and the log of its magnitude."""
 
     is_log: bool
 
@@ -171,7 +175,7 @@ class Determinant(Routine):
 
 @dataclass(frozen=True)
 class Cholesky(Routine):
-    """Gives the factor of a's lower triangle, with anything above it, and an info."""
+    """The results are the lower factor, undefined above its diagonal, and `info`."""
 
     name = "cholesky"
     homes: ClassVar = {0: 0}
@@ -183,7 +187,7 @@ class Cholesky(Routine):
 
 @dataclass(frozen=True)
 class QR(Routine):
-    """Gives R in a's shape, with anything below it, and then Q unless the mode is "r"."""
+    """The results are R, undefined below its diagonal, and then Q unless the mode is "r"."""
 
     mode: str
 
@@ -201,7 +205,7 @@ class QR(Routine):
 
 @dataclass(frozen=True)
 class Eigh(Routine):
-    """Gives the eigenvalues of a's lower triangle, an info, and the eigenvectors if asked."""
+    """The results are the eigenvalues, `info`, and the eigenvectors if it `has_vectors`."""
 
     has_vectors: bool
 
@@ -217,7 +221,9 @@ class Eigh(Routine):
 
 @dataclass(frozen=True)
 class SVD(Routine):
-    """Gives the singular values of a matrix that is not wide, an info, and U and V if asked."""
+    """The results are the singular values, `info`, and U and V if it `has_vectors`.
+
+    The matrix must have at least as many rows as columns."""
 
     has_vectors: bool
     is_full: bool
@@ -235,8 +241,8 @@ class SVD(Routine):
 
 
 def is_batched_lu(count: int, size: int) -> bool:
-    """Tell whether to factorise matrices all at once. That gives each one processor, so larger ones
-    must be more."""
+    """Tell whether to factorise a batch in one call. Each matrix then gets only one processor, so
+    the larger the matrices are, the more of them it takes to fill the card."""
     return count > 1 and size * size <= _ELEMENTS_FOR_EACH_IN_BATCH * count
 
 

@@ -30,15 +30,17 @@ class OnChip(NamedTuple):
             return Cost(moved, objection=rows.objection)
         layout = rows.launches[0].layout
         blocks = layout.blocks * layout.cluster
-        if not stage.column_axes and blocks < min(
-            2 * self.chip.processors, moved // _MOST_IN_BLOCK
-        ):
+        if not stage.column_axes and blocks < self._least_blocks(moved):
             return Cost(moved, objection="its rows are too few to fill the card")
         if not rows.is_simple:
             wasted += moved // _UNUSUAL_SHARE
         if rows.sums_lanes and layout.cluster > 1:
             wasted += moved  # Each block then reads a narrow strip, at half the memory's speed.
         return Cost(moved + wasted, rows.is_simple and not wasted)
+
+    def _least_blocks(self, nbytes: int) -> int:
+        """Return how many blocks it takes to move so many bytes at the memory's speed."""
+        return min(2 * self.chip.processors, nbytes // _MOST_IN_BLOCK)
 
 
 def _wasted_bytes(stage: Stage, buffers: Program) -> int:

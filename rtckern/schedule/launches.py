@@ -274,7 +274,7 @@ class Scheduler:
 
 
 def _has_long_odd_rows(reduction: Reduction, tuning: Tuning) -> bool:
-    """Tell whether the usual loop would have to cut every vector of many long rows out of two."""
+    """Tell whether there are many long rows, which the usual loop would load unaligned."""
     run, width = reduction.reduced[-1], tuning.width
     adjacent = [x for x in reduction.inputs if x.itemsize and x.strides[-1] == 1]
     return (

@@ -22,9 +22,9 @@ _TAKE_LISTS = frozenset(
     for name in """block column_stack concatenate dstack hstack stack vstack select piecewise
         polyval choose ravel_multi_index histogramdd broadcast_shapes result_type""".split()
 ) | {np.linalg.multi_dot}
-# These methods of an array take what the functions of their names take after the array.
+# For these methods, `x.name(...)` means the same as `np.name(x, ...)`.
 _LIKE_FUNCTIONS = "dot", "repeat", "searchsorted", "take"
-# These take no array, so NumPy hands them to nobody.
+# These take no array, so NumPy never calls `__array_function__` for them.
 _FREQUENCIES = np.fft.fftfreq, np.fft.rfftfreq
 
 
@@ -129,9 +129,10 @@ def _converting(function: Any, value: Any = (), /, *args: Any, **keywords: Any) 
 
 def call_method(method: Any, /, *args: Any, **keywords: Any) -> Any:
     """Call a method of one of NumPy's own arrays, which would not notice a traced argument."""
-    args = tuple(map(_as_array, args)) if method.__name__ in _LIKE_FUNCTIONS else args
-    if method.__name__ in _LIKE_FUNCTIONS and has_tracer(args):
-        return call_numpy(getattr(np, method.__name__), method.__self__, *args, **keywords)
+    if method.__name__ in _LIKE_FUNCTIONS:
+        args = tuple(map(_as_array, args))
+        if has_tracer(args):
+            return call_numpy(getattr(np, method.__name__), method.__self__, *args, **keywords)
     return creation.adopted(method(*args, **keywords), (method.__self__, args, keywords))
 
 

@@ -37,13 +37,13 @@ class _Singular(NamedTuple):
     vh: Array
 
 
-class _Tamed(NamedTuple):
+class _Normalised(NamedTuple):
     matrices: Array
     scale: Array  # by which to multiply their eigenvalues or singular values
     is_finite: Array
 
 
-def _three_with_vectors(bound: Mapping[str, Any]) -> int:
+def _count_svd_results(bound: Mapping[str, Any]) -> int:
     return 3 if bound["compute_uv"] else 0
 
 
@@ -75,7 +75,7 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Array:
     return _eigen(a, UPLO, has_vectors=False)[0]
 
 
-@array_op(OPS, count_parts=_three_with_vectors, record=SVDResult, raises=LinAlgError)
+@array_op(OPS, count_parts=_count_svd_results, record=SVDResult, raises=LinAlgError)
 def svd(
     a: Array,
     full_matrices: bool = True,
@@ -112,9 +112,8 @@ def pinv(
     u, s, vh = _singular(_from_lower_triangle(a) if hermitian else a, is_full=False)
     tolerance = next(given for given in (rcond, rtol, a.lift(1e-15)) if given is not None)
     inverses = _is_significant(s, tolerance).where(1 / s, 0)
-    return multiply_matrices(adjoint(vh), inverses.reshape((*s.shape, 1)) * adjoint(u)).as_dtype(
-        dtype
-    )
+    scaled = inverses.reshape((*s.shape, 1)) * adjoint(u)
+    return multiply_matrices(adjoint(vh), scaled).as_dtype(dtype)
 
 
 @array_op(OPS, count_parts=lambda bound: 4, public=False, noun="lstsq")
@@ -137,9 +136,8 @@ def least_squares(a: Array, b: Array, rcond: Array | None = None, *, part: int) 
     residuals = (abs(columns - multiply_matrices(a, x)) ** 2).sum(0)
     solution = x if b.ndim == 2 else x.reshape(x.shape[:1])
     rank = is_kept.sum().astype(INT32)
-    return (solution.as_dtype(dtype), residuals.as_dtype(dtype.real), rank, s.as_dtype(dtype.real))[
-        part
-    ]
+    results = solution.as_dtype(dtype), residuals.as_dtype(dtype.real), rank, s.as_dtype(dtype.real)
+    return results[part]
 
 
 def _eigen(a: Array, triangle: str, *, has_vectors: bool) -> list[Array]:
@@ -147,7 +145,9 @@ def _eigen(a: Array, triangle: str, *, has_vectors: bool) -> list[Array]:
         raise BadValue("UPLO argument must be 'L' or 'U'")
     require_matrices(a, are_square=True)
     dtype, (a,) = in_working_precision(a)
-    whole, scale, is_finite = _tamed(_from_lower_triangle(a if triangle in "Ll" else adjoint(a)))
+    whole, scale, is_finite = _normalised(
+        _from_lower_triangle(a if triangle in "Ll" else adjoint(a))
+    )
     values, info, *vectors = call_routine(Eigh(has_vectors), whole)
     is_sound, message = is_finite & (info == 0), "Eigenvalues did not converge"
     return [
@@ -174,7 +174,7 @@ def _checked_svd(tall: Array, *, has_vectors: bool, is_full: bool) -> list[Array
     """Return the singular values, and then U and Vh if asked. U may be full in any case."""
     with shape_neutral():
         is_jacobi = tall.ndim > 2 and tall.shape[-2] <= _LARGEST_JACOBI
-    tall, scale, is_finite = _tamed(tall)
+    tall, scale, is_finite = _normalised(tall)
     s, info, *vectors = call_routine(SVD(has_vectors, is_full or is_jacobi, is_jacobi), tall)
     if vectors:
         vectors[1] = adjoint(vectors[1])
@@ -182,7 +182,7 @@ def _checked_svd(tall: Array, *, has_vectors: bool, is_full: bool) -> list[Array
     return [unless_failed(part, is_sound, "SVD did not converge") for part in (s * scale, *vectors)]
 
 
-def _tamed(a: Array) -> _Tamed:
+def _normalised(a: Array) -> _Normalised:
     """Scale each matrix by a power of two, so that no square overflows. Put zeros for one that is
     not finite, on which an iteration need not end."""
     largest = xp.amax(xp.max(abs(xp.real(a)), abs(xp.imag(a))), (-2, -1), initial=0)
@@ -190,7 +190,7 @@ def _tamed(a: Array) -> _Tamed:
     _, exponent = xp.frexp(xp.detach(largest))
     scale = xp.ldexp(largest.full(largest.shape, 0.5), exponent)
     matrices = for_each_matrix(is_finite).where(a / for_each_matrix(scale), 0)
-    return _Tamed(matrices, scale.reshape((*scale.shape, 1)), is_finite)
+    return _Normalised(matrices, scale.reshape((*scale.shape, 1)), is_finite)
 
 
 def _from_lower_triangle(a: Array) -> Array:

@@ -18,8 +18,8 @@ from rtckern.ops.array import Array, xp
 from rtckern.ops.indexing.arrangements import roll
 from rtckern.ops.indexing.declare import array_op, as_array
 from rtckern.ops.indexing.movement import along, updated
-from rtckern.ops.indexing.views import moveaxis
 from rtckern.ops.linalg.primitives import call_routine, conjugate
+from rtckern.ops.linalg.spectra import with_axes_last
 
 OPS: list[Op] = []
 
@@ -190,17 +190,15 @@ def _unscaled(x: Array, axes: Sequence[int], *, is_inverse: bool) -> Array:
 
 def _along_axes(x: Array, axes: Sequence[int], **settings: bool) -> Array:
     """Call the routine. Its axes must be neighbours, so others are moved to the end and back."""
-    if list(axes) == list(range(axes[0], axes[0] + len(axes))):
-        return call_routine(Fourier(len(axes), x.ndim - 1 - axes[-1], **settings), x)[0]
-    last = range(-len(axes), 0)
-    (result,) = call_routine(Fourier(len(axes), 0, **settings), moveaxis(x, axes, last))
-    return moveaxis(result, last, axes)
+    routine = Fourier(len(axes), x.ndim - 1 - axes[-1], **settings)
+    are_neighbours = list(axes) == list(range(axes[0], axes[0] + len(axes)))
+    return call_routine(routine, x)[0] if are_neighbours else with_axes_last(routine, x, axes)
 
 
 def _extents(
     a: Array, lengths: Any, axes: Any, *, is_real: bool = False, is_halved: bool = False
 ) -> list[_Extent]:
-    """Read `s` and `axes`. If a `is_halved`, its last axis has only half of the spectrum."""
+    """Read NumPy's `s` and `axes`. `is_halved` says that the last axis holds half a spectrum."""
     if axes is None:
         axes = range(a.ndim) if lengths is None else range(-len(lengths), 0)
     axes = [normalize_axis_index(axis, a.ndim) for axis in read_integers(axes)]

@@ -125,7 +125,7 @@ def _substituted(a: Matrix, b: Matrix, routine: TriangularSolve) -> Matrix:
 
 
 def _magnitude(x: Array) -> Array:
-    """Return what LAPACK compares pivots by, which takes no root."""
+    """Return |re| + |im|, by which LAPACK compares pivots. It needs no square root."""
     return abs(xp.real(x)) + abs(xp.imag(x)) if x.dtype.kind == "c" else abs(x)
 
 

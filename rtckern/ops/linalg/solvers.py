@@ -89,7 +89,7 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
 
 @array_op(OPS, public=False)
 def evaluated(x: Array) -> Array:
-    """True. To assert it keeps the checks within x, without computing x."""
+    """Return True. Asserting this keeps x's checks in the graph, even if nothing uses x."""
     return x.lift(True)
 
 

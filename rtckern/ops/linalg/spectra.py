@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 from rtckern.ir.geometry import box_at
 from rtckern.ir.routines import Fourier
@@ -20,14 +21,19 @@ def transformed(routine: Fourier, x: Array) -> Array:
     has_outer = math.prod(x.shape[: axes.start]) != 1
     if not routine.inner or not (has_outer or routine.is_real):
         return call_routine(routine, x)[0]
+    return with_axes_last(routine, x, axes)
+
+
+def with_axes_last(routine: Fourier, x: Array, axes: Sequence[int]) -> Array:
+    """Move the axes to the end, transform along them there, and move them back."""
     last = range(-routine.rank, 0)
     (result,) = call_routine(dataclasses.replace(routine, inner=0), moveaxis(x, axes, last))
     return moveaxis(result, last, axes)
 
 
 def _hermitian(half: Array, axes: range, *, has_nyquist: bool) -> Array:
-    """Make half a spectrum that of a real signal. NumPy ignores what is not, but cuFFT's result
-    would be undefined. Only the frequencies that are their own mirror images need it."""
+    """Give half a spectrum the symmetry of a real signal's. NumPy ignores any asymmetric part, but
+    cuFFT's result would be undefined. Only the zero and Nyquist frequencies can have one."""
     *others, last = axes
     for position in [0, half.shape[last] - 1] if has_nyquist else [0]:
         plane = along(half, last, position, position + 1)

@@ -120,7 +120,8 @@ class Table:
     def _remember_by_integers(
         self, cached: CachedLaunch, given: Sequence[Any], key: Hashable
     ) -> None:
-        """Keep a launch that may fit these integers alone from the calls that have others."""
+        """File a launch under the call's integers if its sizes already have one. The integers may
+        be indices, so calls with other integers should not try it."""
         if key in self._cached and (integers := _integers_in(given)):
             remember_another(self._by_integers, (key, *integers), cached)
         else:

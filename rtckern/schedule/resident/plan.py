@@ -174,9 +174,8 @@ class _Planner:
             patterns |= aligned_look_ups(rows.inputs, sharing.width, axis)
         threads, least_blocks = (tuning.looping_threads, 1) if self._is_looping else self._bounds()
         is_exact = access.is_huge and access.length(sharing.width) == sharing.group * sharing.unroll
-        short_slots = (
-            0 if is_exact else sharing.cluster if self.stages else 1
-        )  # that a thread may lack
+        # A thread may have this many vectors fewer than `unroll`, at the end of a row.
+        most_missing = 0 if is_exact else sharing.cluster if self.stages else 1
         layout = self._builder.finish(
             "resident",
             blocks,
@@ -190,7 +189,7 @@ class _Planner:
             results=self._results,
             unroll=sharing.unroll,
             in_registers=sharing.in_registers,
-            whole=max(sharing.unroll - short_slots, 0) if sharing.is_fitted else 0,
+            whole=max(sharing.unroll - most_missing, 0) if sharing.is_fitted else 0,
             is_alone=int(sharing.is_fitted and sharing.group == 1),
             is_inner=int(access.is_inner),
             is_ragged=int(access.is_ragged),
