@@ -90,13 +90,16 @@ def _on_device(array: Any, function: Function, args: Any, keywords: Mapping[str,
 
     result = _call_converted(call, args, keywords, np.ndarray, on_device)
     device = array._placement.device
-    if _may_raise(function) and capturing_stream(device) is None:
+    if _may_raise(function, args, keywords) and capturing_stream(device) is None:
         device.wait_for(DEFAULT_STREAM)  # A `try` around the call is a common test of a matrix.
     return result
 
 
-def _may_raise(function: Function) -> bool:
-    """Tell whether some values of a matrix make NumPy's function raise."""
+def _may_raise(function: Function, args: Any, keywords: Mapping[str, Any]) -> bool:
+    """Tell whether some values of a matrix make this call of NumPy's function raise."""
+    if function is np.linalg.norm:  # Only a norm that needs singular values can fail.
+        given = named_arguments(function, args, keywords)
+        return given.get("ord") in (2, -2, "nuc") and np.ndim(given["x"]) > 1
     name = op_name(function)
     return bool(BUILTIN[name].raises) if name in BUILTIN else function in matrices.FUNCTIONS
 

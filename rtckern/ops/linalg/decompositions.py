@@ -93,13 +93,13 @@ def svd(
     return result.as_dtype(dtype.real if part == 1 else dtype)
 
 
-@array_op(OPS)
+@array_op(OPS, raises=LinAlgError)
 def svdvals(x: Array) -> Array:
     """The singular values of each matrix, in falling order."""
     return svd(x, compute_uv=False)
 
 
-@array_op(OPS)
+@array_op(OPS, raises=LinAlgError)
 def pinv(
     a: Array, rcond: Array | None = None, hermitian: bool = False, *, rtol: Array | None = None
 ) -> Array:
@@ -116,7 +116,7 @@ def pinv(
     return multiply_matrices(adjoint(vh), scaled).as_dtype(dtype)
 
 
-@array_op(OPS, count_parts=lambda bound: 4, public=False, noun="lstsq")
+@array_op(OPS, count_parts=lambda bound: 4, public=False, noun="lstsq", raises=LinAlgError)
 def least_squares(a: Array, b: Array, rcond: Array | None = None, *, part: int) -> Array:
     """Four results: the solution, each column's squared residual, a's rank and its singular
     values."""

@@ -367,3 +367,26 @@ def test_small_matrices_at_the_ends_of_the_range(unit):
         np.testing.assert_allclose(rk.det(a), np.linalg.det(a), rtol=1e-12)
     a, x = np.array([[4.0, 2], [2, 5]]), np.array([1.0, 2])
     np.testing.assert_allclose(rk.solve(a * 2.0**-1040 * unit, a @ x * 2.0**-1040 * unit), x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.linalg.svdvals(a),
+        lambda a: np.linalg.pinv(a),
+        lambda a: np.linalg.norm(a, 2),
+        lambda a: np.linalg.lstsq(a, a[0]),
+    ],
+)
+def test_a_try_never_misses_the_error_of_an_svd(function):
+    def converges(a):
+        try:
+            function(a)
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    bad = np.full((6, 6), np.nan)
+    assert converges(rk.to_device(bad)) is converges(bad) is False
+    with pytest.raises(np.linalg.LinAlgError):
+        check(converges, random(6, 6))(rk.to_device(bad))
