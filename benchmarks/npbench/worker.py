@@ -59,7 +59,8 @@ def _triton(benchmark):
     import torch
     from triton import language
 
-    # The fork's own harness sets this dtype, which some ports import.
+    # The fork's own harness sets this device, and this dtype, which some ports import.
+    torch.set_default_device("cuda")
     sys.modules["npbench.infrastructure.triton_framework"] = SimpleNamespace(
         tl_float=language.float64
     )

@@ -24,9 +24,9 @@ def op_text(op: Op, operand: DType, result: DType, variant: str = "") -> str:
     )
 
 
-def combine_text(op: Op, dtype: DType) -> str:
-    """Return the C that combines the variables `a` and `b` in a reduction."""
-    return Template(_for_kind(op.code, dtype)).substitute(_type_words(dtype, dtype), a="a", b="b")
+def combine_text(op: Op, dtype: DType, a: str = "a", b: str = "b") -> str:
+    """Return the C that combines two variables in a reduction."""
+    return Template(_for_kind(op.code, dtype)).substitute(_type_words(dtype, dtype), a=a, b=b)
 
 
 def identity_text(op: Op, dtype: DType) -> str:

@@ -87,7 +87,7 @@ def render(
         "is_spilled": is_spilled,
         "phases": _PHASES[loop.template] + (("flush",) if constants.get("HAS_CHANNELS") else ()),
     }
-    text = _resume_line_numbers(render_template(f"{target}/file.cu.jinja", context))
+    text = resume_line_numbers(render_template(f"{target}/file.cu.jinja", context))
     bulk = describe_bulk(*max(pairs, key=lambda pair: len(pair[0].nodes)))
     return SourceText(text + "\n", entry, body.fast_math, bulk)
 
@@ -188,7 +188,7 @@ def _kernel(body: Body, loop: Loop, *, is_in_chain: bool) -> _Kernel:
     return _Kernel(text, helpers, [name for name in loop.on_chip if name not in iotas])
 
 
-def _resume_line_numbers(text: str) -> str:
+def resume_line_numbers(text: str) -> str:
     """Restart the file's own line numbers after a user's code, which is numbered from its first
     line."""
 

@@ -490,10 +490,10 @@ def brought_to_host(value: Any, *, is_bound: bool = False) -> Any:
     if is_bound and type.dtype.is_integer:  # One plan serves all of Python's integers.
         return value._wrap(on_host(trace, int, [value._cell], trace.constant(1), "a bound"))
     example = trace.constant(type.dtype.numpy.type(1))
-    return value._wrap(on_host(trace, _as_it_is, [value._cell], example, "a size or a bound"))
+    return value._wrap(on_host(trace, as_it_is, [value._cell], example, "a size or a bound"))
 
 
-def _as_it_is(value: Any) -> Any:
+def as_it_is(value: Any) -> Any:
     return value
 
 

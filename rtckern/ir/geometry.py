@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rtckern.ir.sizes import varying_trace
+
 
 class Span(NamedTuple):
     """A range of indices with equal steps."""
@@ -23,6 +25,8 @@ class Span(NamedTuple):
         step = 1 if key.step is None else operator.index(key.step)
         if not step:
             raise ValueError("slice step cannot be zero")
+        if trace := varying_trace(key.start, key.stop, size):
+            return trace.span(key.start, key.stop, step, size)
         low, high = (0, size) if step > 0 else (-1, size - 1)
 
         def bound(given: Any, default: Any) -> Any:

@@ -163,6 +163,14 @@ REMAINDER = _pointwise("rest", "Of indices.", {"i": "$T($U($a) % $U($b))"}, "a, 
 WRAPPED = _pointwise("wrapped", "a % b, for a under 2 b.", {"i": "$a < $b ? $a : $a - $b"}, "a, b")
 TOTAL = _structural("total", "", "What a reduction has found.")
 
+# These occur in a loop nest.
+CONTENTS = _structural("contents", "", "What a `buffer` holds, as a block begins.")
+ELEMENT = _structural("element", "", "The element at a `place`.")
+INTEGER = _structural("integer", "", "A `number` that follows from counters and sizes.")
+NONNEGATIVE = _structural("nonnegative", "", "Whether such a `number` is at least 0.")
+COMBINED = _structural("combined", "total, term", "What a `reduction` makes of two values.")
+IDENTITY = _structural("no_terms", "", "What a `reduction` gives for no elements.")
+
 
 class HostArray:
     """A constant array. It is a copy, and compares by its contents."""

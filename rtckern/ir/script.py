@@ -15,6 +15,7 @@ from rtckern.ir.lines import Line
 from rtckern.ir.types import Type
 
 Variable = int
+Live = frozenset[Variable]  # those that a later step may read
 
 # What a variable holds if Python's name for it is unbound.
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda self: "<unbound>"})()
@@ -89,6 +90,7 @@ class Branch:
     waits: bool
     if_true: list["Step"] = field(default_factory=list)
     if_false: list["Step"] = field(default_factory=list)
+    live: Live = frozenset()  # after it
 
 
 @dataclass(eq=False)
@@ -99,6 +101,8 @@ class Loop:
     count: Variable | None
     line: Line | None
     body: list["Step"] = field(default_factory=list)
+    live: Live = frozenset()  # as a trip begins
+    live_after: Live = frozenset()
 
 
 @dataclass(eq=False)
@@ -107,6 +111,7 @@ class Scope:
     trip, and `return` one around a helper."""
 
     body: list["Step"] = field(default_factory=list)
+    live: Live = frozenset()  # after it
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 from rtckern.config import MAX_DIMENSIONS
 from rtckern.errors import BadIndex, BadType, BadValue, shown
 from rtckern.ir.dtypes import DType
-from rtckern.ir.sizes import as_integer, shape_neutral
+from rtckern.ir.sizes import as_integer, shape_neutral, varying_trace
 
 Shape = tuple[int, ...]
 
@@ -205,7 +205,7 @@ def read_shape(shape: Any) -> Shape:
     if any(size < 0 for size in sizes):
         raise BadValue(f"the shape {shown(sizes)} has a negative size")
     with shape_neutral():
-        if math.prod(size or 1 for size in sizes) >= 1 << 59:
+        if math.prod(size or 1 for size in sizes if not varying_trace(size)) >= 1 << 59:
             raise BadValue(f"the shape {shown(sizes)} is too large to address")
     return sizes
 

@@ -112,6 +112,10 @@ class SizeTrace:
             number.atom.is_pinned = True
             self._fix(number.atom)
 
+    def varies(self, number: Any) -> bool:
+        """Tell whether a number changes within one call, as a compiled loop's counter does."""
+        return False
+
     def _is_guarding(self) -> bool:
         return not (self._shapes_only and _is_shape_neutral.get())
 
@@ -316,6 +320,13 @@ def untraced(number: Any) -> Any:
 def value_of(number: Any) -> Any:
     """Return a number's plain value with no guard. No result may depend on it."""
     return number.value if type(number) is TracedNumber else number
+
+
+def varying_trace(*numbers: Any) -> Any:
+    """Return the trace of the first of some numbers that changes within one call, if one does. No
+    guard can decide a comparison of such a number, so that trace takes over."""
+    traces = ((number.atom.trace, number) for number in numbers if type(number) is TracedNumber)
+    return next((trace for trace, number in traces if trace.varies(number)), None)
 
 
 def larger(first: Any, second: Any) -> Any:

@@ -25,6 +25,8 @@ RIGHT_SHIFT = BUILTIN["bitwise_right_shift"]
 WHERE = BUILTIN["where"]
 SUM = BUILTIN["sum"]
 PROD = BUILTIN["prod"]
+AMAX = BUILTIN["amax"]
+AMIN = BUILTIN["amin"]
 GRADIENT_SUM = BUILTIN["gradient_sum"]
 LOGICAL_AND = BUILTIN["logical_and"]
 LOGICAL_OR = BUILTIN["logical_or"]
@@ -59,6 +61,9 @@ STEPS = (
 # For each reduction that has one, the op that does the same to two elements.
 PAIRWISE = {op: BUILTIN[op.pairwise] for op in BUILTIN.values() if op.pairwise}
 
+# The reductions that a loop's own arithmetic may amount to.
+ORDER_FREE = tuple(BUILTIN[name] for name in "sum prod amax amin nanmax nanmin any all".split())
+
 # Conversions.
 CONVERSIONS = frozenset(BUILTIN[name] for name in "cast as_dtype in_place".split())
 CAST = BUILTIN["cast"]
@@ -91,7 +96,37 @@ ALWAYS_IN_C_ORDER = frozenset(BUILTIN[name] for name in "in_c_order zeros ones f
 IN_ANY_ORDER = frozenset(BUILTIN[name] for name in "cross linspace".split())
 ROUNDINGS = frozenset(BUILTIN[name] for name in "round round_to".split())
 
+# The composites whose general case is right for arrays without elements too.
+TAKE_EMPTY = WRITES | frozenset(
+    BUILTIN[name]
+    for name in """getitem masked dot matmul matvec vecmat vecdot vdot inner outer tensordot einsum
+        flip transpose swapaxes moveaxis expand_dims broadcast_to ordered_like full zeros ones
+        arange take concatenate ravel""".split()
+)
+
+NEED_ELEMENTS = frozenset(BUILTIN[name] for name in ("argmax", "argmin"))
+
+# What a compiled loop reads as arithmetic on its counters. A sum has a factor for each operand.
+LINEAR_FACTORS = {ADD: (1, 1), SUB: (1, -1), NEGATION: (-1,), BUILTIN["identity"]: (1,)}
+PASS_SCALARS_ON = frozenset(BUILTIN[name] for name in ("getitem", "reshape", "identity"))
+MOD = BUILTIN["mod"]
+INDEX_FUNCTIONS = {MUL: "PRODUCT", BUILTIN["floor_divide"]: "QUOTIENT", MOD: "REMAINDER"}
+DIVISIONS = frozenset((DIV, BUILTIN["floor_divide"], MOD))
+BITWISE = frozenset(op for name, op in BUILTIN.items() if name.startswith("bitwise_"))
+BITWISE_NOT = BUILTIN["bitwise_not"]
+# For a comparison of integers a and b: it holds if `sign * (a - b) >= margin` for each of some
+# signs, or else, if the last is true, unless that is so.
+ORDERINGS = {
+    LESS: ((-1,), 1, False),
+    BUILTIN["less_equal"]: ((-1,), 0, False),
+    BUILTIN["greater"]: ((1,), 1, False),
+    BUILTIN["greater_equal"]: ((1,), 0, False),
+    EQUAL: ((1, -1), 0, False),
+    BUILTIN["not_equal"]: ((1, -1), 0, True),
+}
+
 # Python's syntax.
 GETITEM = BUILTIN["getitem"]
 SETITEM = BUILTIN["setitem"]
+WITH_VIEW = BUILTIN["with_view"]
 OPERATOR_OF = {BUILTIN[name]: row for name, row in OPERATORS.items()}

@@ -1,5 +1,6 @@
 """The interface that every target implements."""
 
+import ctypes
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -94,6 +95,10 @@ class Device(ABC):
 
     @abstractmethod
     def download(self, block: Block, address: int, host_address: int, nbytes: int) -> None: ...
+
+    def clear(self, address: int, nbytes: int, stream: int) -> None:
+        """Fill some memory with zeros, in its turn on a stream."""
+        ctypes.memset(address, 0, nbytes)
 
     def free_list(self, nbytes: int) -> deque[Block]:
         """Return the blocks of this size that are ready for the default stream. Take one with

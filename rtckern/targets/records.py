@@ -15,6 +15,7 @@ class Grid(NamedTuple):
     threads: int
     cluster: int
     shared_bytes: int  # dynamic
+    is_cooperative: bool = False  # whether all blocks must run at once, to wait for each other
 
 
 class Binary(NamedTuple):

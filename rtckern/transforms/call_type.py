@@ -39,6 +39,7 @@ class CallType(NamedTuple):
     strides: Mapping[str, Shape] = MappingProxyType({})  # of the arrays, if the graph may ask
     fast_math: bool = False
     has_blas: bool = True  # whether a library may take the large products
+    is_in_nest: bool = False  # whether it is part of a compiled loop, whose sizes may vary
 
 
 CHECKS = "checks[]"  # the temporary whose store makes a kernel run the checks that no result needs

@@ -323,9 +323,7 @@ class Inference(OpBuilder):
             exponent = node.args[1]
             if node.attrs.get("as_operator") and all(isinstance(sample, int) for sample in samples):
                 test = self.call(LESS, [exponent, self.constant(0)], as_operator=True)
-                is_negative = scalars.evaluate(test, self._values)
-                self.require(GUARD, [test], value=is_negative)
-                samples[1] = -1 if is_negative else 1
+                samples[1] = -1 if self.known(test) else 1
         value = scalars.compute(node, function, samples)
         if all(arg.op is CONSTANT for arg in node.args):
             return self.constant(value)

@@ -32,14 +32,17 @@ from rtckern.ir.primitives import (
     CARRY,
     CHECKED,
     CONSTANT,
+    CONTENTS,
     CONVERT,
     EXTEND,
     FINAL,
     GATHER,
     HALF_POWER,
+    INTEGER,
     IOTA,
     KEYS,
     LOOP,
+    NONNEGATIVE,
     OPERAND,
     RANDOM,
     RESHAPE,
@@ -101,31 +104,17 @@ def lower(graph: Graph, *, unrolls: bool = False, has_counters: bool = False) ->
     """Lower a typed graph. To unroll tiny reductions, it needs the sizes as numbers.
 
     `has_counters` says that a slice's length may change from call to call."""
-    lowering, values = _Lowering(unrolls, has_counters), dict[Node, Value]()
-    longest = cache(lambda: _longest_loops(graph))  # most graphs have no loop
-
-    def args_of(node: Node) -> Sequence[Node]:
-        if node.op is FINAL:
-            return [longest().get(node.args[0], node.args[0])]
-        return () if _is_hoisted(node) else node.args
-
-    for node in toposort(graph.outputs, args_of):
-        if _is_hoisted(node):
-            values[node] = Value(node.type.dtype, host=node, is_weak=node.type.is_weak)
-        else:
-            rule = _RULES.get(node.op) or _RULES.get(node.op.kind)
-            args = [values[arg] for arg in args_of(node)]
-            values[node] = (rule or _Lowering.apply)(lowering, node, args)
-    stores = [lowering.promoted(values[store], store.type.dtype) for store in graph.outputs]
+    lowering = Lowering(unrolls, has_counters)
+    stores = lowering.nodes_for(graph.outputs)
     return Lowered(toposort(stores), list(lowering.arguments))
 
 
-def _longest_loops(graph: Graph) -> dict[Node, Node]:
+def _longest_loops(roots: Sequence[Node]) -> dict[Node, Node]:
     """Map each loop to the longest one that begins with the same carries.
 
     A loop with tangents also does the work of the one that it came from."""
     by_condition: dict[Node, list[Node]] = defaultdict(list)
-    for node in toposort(graph.outputs):
+    for node in toposort(roots):
         if node.op is LOOP and not node.carries:
             by_condition[node.args[0]].append(node)
     return {
@@ -168,10 +157,30 @@ class _Unfitting(NamedTuple):
     side: Node  # -1 or 1 if it lies below or above the dtype's range, and else 0
 
 
-class _Lowering(Converter):
+class Lowering(Converter):
     def __init__(self, unrolls: bool, has_counters: bool) -> None:
         super().__init__()
         self.unrolls, self.has_counters = unrolls, has_counters
+        self._values: dict[Node, Value] = {}
+
+    def nodes_for(self, roots: Sequence[Node]) -> list[Node]:
+        """Return the lowered form of some typed nodes."""
+        values = self._values
+        longest = cache(lambda: _longest_loops(roots))  # most graphs have no loop
+
+        def args_of(node: Node) -> Sequence[Node]:
+            if node.op is FINAL:
+                return [longest().get(node.args[0], node.args[0])]
+            return () if _is_hoisted(node) or node in values else node.args
+
+        for node in toposort(roots, args_of):
+            if _is_hoisted(node):
+                values[node] = Value(node.type.dtype, host=node, is_weak=node.type.is_weak)
+            elif node not in values:
+                rule = _RULES.get(node.op) or _RULES.get(node.op.kind)
+                args = [values[arg] for arg in args_of(node)]
+                values[node] = (rule or Lowering.apply)(self, node, args)
+        return [self.promoted(values[root], root.type.dtype) for root in roots]
 
     def leaf(self, node: Node, args: Sequence[Value]) -> Value:
         return Value(node.type.dtype, self.add(node.op, (), node.attrs, node.type))
@@ -436,23 +445,23 @@ class _Lowering(Converter):
         return None
 
 
-_RULES: dict[Op | Kind, Callable[[_Lowering, Node, Sequence[Value]], Value]] = {
-    Kind.REDUCTION: _Lowering.reduce,
-    Kind.SCAN: _Lowering.scan,
-    **dict.fromkeys((OPERAND, ARRAY, IOTA), _Lowering.leaf),
-    **dict.fromkeys((VARIABLE, BROADCAST), _Lowering.same),
-    **dict.fromkeys(COMPARISONS, _Lowering.compare),
-    POWER: _Lowering.power,
-    WHERE: _Lowering.where,
-    CAST: _Lowering.cast,
-    JUST_BELOW: _Lowering.just_below,
-    **dict.fromkeys((RANDOM, SEQUENCE), _Lowering.random),
-    CHECKED: _Lowering.checked,
-    CARRY: _Lowering.carry,
-    LOOP: _Lowering.loop,
-    FINAL: _Lowering.final,
-    WEAKEN: _Lowering.weaken,
-    **dict.fromkeys((RESHAPE, VIEW, EXTEND, UPDATE, GATHER, SCATTER), _Lowering.move),
-    ROUTINE: _Lowering.routine,
-    STORE: _Lowering.store,
+_RULES: dict[Op | Kind, Callable[[Lowering, Node, Sequence[Value]], Value]] = {
+    Kind.REDUCTION: Lowering.reduce,
+    Kind.SCAN: Lowering.scan,
+    **dict.fromkeys((OPERAND, ARRAY, IOTA, CONTENTS, INTEGER, NONNEGATIVE), Lowering.leaf),
+    **dict.fromkeys((VARIABLE, BROADCAST), Lowering.same),
+    **dict.fromkeys(COMPARISONS, Lowering.compare),
+    POWER: Lowering.power,
+    WHERE: Lowering.where,
+    CAST: Lowering.cast,
+    JUST_BELOW: Lowering.just_below,
+    **dict.fromkeys((RANDOM, SEQUENCE), Lowering.random),
+    CHECKED: Lowering.checked,
+    CARRY: Lowering.carry,
+    LOOP: Lowering.loop,
+    FINAL: Lowering.final,
+    WEAKEN: Lowering.weaken,
+    **dict.fromkeys((RESHAPE, VIEW, EXTEND, UPDATE, GATHER, SCATTER), Lowering.move),
+    ROUTINE: Lowering.routine,
+    STORE: Lowering.store,
 }

@@ -17,11 +17,9 @@ from rtckern.frontend.tracer import Tracer, as_tracer, is_unknown
 from rtckern.ir.primitives import WEAKEN
 
 # The op for each function of `math`. These may overflow, and the rest only leave their domain.
-_GROWING = {name: name for name in "exp exp2 expm1 sinh cosh hypot gamma".split()} | {
-    "pow": "power"
-}
-_OPS = {
-    **_GROWING,
+GROWING = {name: name for name in "exp exp2 expm1 sinh cosh hypot gamma".split()} | {"pow": "power"}
+MATH_OPS = {
+    **GROWING,
     **{
         name: name
         for name in "sqrt cbrt log log2 log10 log1p sin cos tan tanh erf erfc fabs fmod".split()
@@ -168,7 +166,7 @@ def _of_floats(name: str, *args: Any) -> Any:
         return tracers[0]._call(name, tuple(reals), {})
     if name == "log" and len(reals) == 2:
         return _of_floats(name, reals[0]) / _of_floats(name, reals[1])
-    result = tracers[0]._call(_OPS[name], tuple(reals), {})
+    result = tracers[0]._call(MATH_OPS[name], tuple(reals), {})
     is_nan, is_finite = result != result, abs(result) < math.inf
     for real in reals:
         is_nan, is_finite = (
@@ -176,10 +174,10 @@ def _of_floats(name: str, *args: Any) -> Any:
             is_finite | (abs(real) == math.inf) | (real != real),
         )
     require(
-        is_nan == 0 if name in _GROWING else (is_nan == 0) & is_finite,
+        is_nan == 0 if name in GROWING else (is_nan == 0) & is_finite,
         ValueError("math domain error"),
     )
-    if name in _GROWING:
+    if name in GROWING:
         require(is_finite, OverflowError("math range error"))
     return _as_python(result)
 
@@ -194,6 +192,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.isclose: lambda a, b, **tolerances: _by_host(
         wraps(math.isclose)(partial(math.isclose, **tolerances)), True, a, b
     ),
-    **{getattr(math, name): partial(_of_floats, name) for name in (*_OPS, *_TESTS)},
+    **{getattr(math, name): partial(_of_floats, name) for name in (*MATH_OPS, *_TESTS)},
     **{getattr(math, name): partial(_by_host, getattr(math, name), 1) for name in _WHOLE},
 }

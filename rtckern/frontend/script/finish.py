@@ -22,6 +22,7 @@ from rtckern.ir.script import (
     Free,
     HostCall,
     Jump,
+    Live,
     Loop,
     Move,
     Return,
@@ -31,8 +32,6 @@ from rtckern.ir.script import (
     Variable,
     each_step,
 )
-
-Live = frozenset[Variable]
 
 _SHARED_COPY = (
     "this view outlives a loop's trip or a branch, and it or the array under it is written; take "
@@ -89,7 +88,7 @@ class _Pruner:
         example_of: Callable[[Node], Example],
     ) -> None:
         self._names, self._lines, self._example_of = names, lines, example_of
-        self._scopes: dict[Scope, tuple[Scope, Live]] = {}  # its copy, and what is live after it
+        self._scopes: dict[Scope, Scope] = {}  # the copy of each
         self._at_heads: dict[Loop, Live] = {}
         self._blocks: dict[tuple[DraftBlock, tuple[Variable, ...]], Block] = {}
 
@@ -117,15 +116,15 @@ class _Pruner:
                     self.kept(arm, live) for arm in (step.if_true, step.if_false)
                 )
                 if if_true or if_false:
-                    branch = replace(step, if_true=if_true, if_false=if_false)
+                    branch = replace(step, if_true=if_true, if_false=if_false, live=live)
                     return [branch], first | second | {step.condition}
             case Loop():
                 return self._loop(step, live)
             case Scope():
                 return self._scope(step, live)
             case Jump():
-                scope, after = self._scopes[step.out_of]
-                return [replace(step, out_of=scope)], after
+                scope = self._scopes[step.out_of]
+                return [replace(step, out_of=scope)], scope.live
             case Return():
                 return [step], frozenset(step.inputs)
         return (), live
@@ -141,13 +140,13 @@ class _Pruner:
                 break
             at_head |= before
         self._at_heads[loop] = at_head
+        copy = replace(loop, body=body, live=at_head, live_after=live)
         if loop.count is None:
-            return [replace(loop, body=body)], at_head
-        return ([replace(loop, body=body)], at_head | {loop.count}) if body else ((), live)
+            return [copy], at_head
+        return ([copy], at_head | {loop.count}) if body else ((), live)
 
     def _scope(self, scope: Scope, live: Live) -> tuple[Sequence[Step], Live]:
-        copy = Scope()
-        self._scopes[scope] = copy, live
+        copy = self._scopes[scope] = Scope(live=live)
         copy.body, before = self.kept(scope.body, live)
         if copy.body and isinstance(last := copy.body[-1], Jump) and last.out_of is copy:
             copy.body.pop()

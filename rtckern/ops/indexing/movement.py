@@ -11,7 +11,7 @@ from rtckern.ir.geometry import Box, Span, box_at, box_shape, skipped_axes
 from rtckern.ir.node import Node, is_constant
 from rtckern.ir.primitives import BROADCAST, EXTEND, GATHER, SCATTER, UPDATE, VIEW, Combine, Strides
 from rtckern.ir.shapes import Shape, read_shape
-from rtckern.ir.sizes import as_integer, untraced
+from rtckern.ir.sizes import as_integer, untraced, varying_trace
 from rtckern.ops.array import Array
 from rtckern.ops.rules import promote
 
@@ -61,6 +61,8 @@ def sliced(x: Array, *key: Any) -> Array:
             span = Span.of(_of_integers(part), x.shape[axis])
             offsets.append(span.start)
             axes.append(ViewAxis(span.size, {axis: span.step}))
+        elif trace := varying_trace(part, x.shape[axis]):
+            offsets.append(trace.position(part, x.shape[axis]))
         elif -(size := x.shape[axis]) <= part < size:
             offsets.append(part + size if part < 0 else part)
         else:

@@ -1,6 +1,7 @@
 """Choose the arrays that a script runs on, and turn its results into the caller's kind."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -93,9 +94,20 @@ class DeviceArrays(Arrays):
         if self.anchor is None:
             self.anchor = library.empty(dense_spec((), UINT8), context.device, context.stream).array
 
+    @property
+    def context(self) -> Context:
+        """Return the context in which the script's own arrays live."""
+        if not self._are_copies:
+            return self._context
+        return replace(self._on_device, stands_for=self._context if self._context.is_host else None)
+
+    @property
+    def can_read(self) -> bool:
+        return not self._context.device.is_capturing(self._context.stream)
+
     def before_read(self) -> None:
         device, stream = self._context.device, self._context.stream
-        if device.may_be_capturing(stream) and device.is_capturing(stream):
+        if not self.can_read:
             raise BadValue(
                 "it needs an array's value on the host, which a graph's capture cannot wait for; "
                 "choose with np.where, or loop with rk.while_loop"

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,15 @@ from rtckern.ir.script import (
     Step,
 )
 from rtckern.runtime.dispatcher import Dispatcher
-from rtckern.runtime.scripts.arrays import Arrays
+from rtckern.runtime.scripts.arrays import Arrays, DeviceArrays
 from rtckern.runtime.scripts.blocks import BlockRunner, Settings
 from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound
+from rtckern.util.imports import LazyModule
+
+if TYPE_CHECKING:
+    from rtckern.runtime.scripts import nests
+else:
+    nests = LazyModule("rtckern.runtime.scripts.nests")
 
 _NONE: frozenset[int] = frozenset()
 
@@ -48,11 +54,17 @@ class ScriptRunner:
         self.blocks = {
             step: BlockRunner(step, settings) for step in steps if isinstance(step, Block)
         }
+        self._settings, self._nests = settings, dict[Loop, "nests.NestRunner"]()
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
         self.assigns = any(step.assigns for step in steps if isinstance(step, Return))
         self.initial = [
             script.constants.get(variable, UNBOUND) for variable in range(len(script.names))
         ]
+
+    def nest_of(self, loop: Loop) -> "nests.NestRunner":
+        if loop not in self._nests:
+            self._nests[loop] = nests.NestRunner(loop, self.script, self._settings)
+        return self._nests[loop]
 
     def run(
         self,
@@ -183,7 +195,13 @@ class _Run:
         return self.follow(branch.if_true if answer else branch.if_false)
 
     def _loop(self, loop: Loop) -> Scope | Return | None:
-        values = self._values
+        values, arrays = self._values, self._arrays
+        has_trips = loop.count is None or values[loop.count] > 0
+        if has_trips and isinstance(arrays, DeviceArrays) and arrays.is_in_place:
+            way_out = self._runner.nest_of(loop).run(values, arrays)
+            if way_out is not None:
+                target = way_out.target
+                return self._return(target) if isinstance(target, Return) else target
         for trip in itertools.count() if loop.count is None else range(values[loop.count]):
             values[loop.counter] = trip
             if left := self.follow(loop.body):

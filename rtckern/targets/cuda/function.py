@@ -18,8 +18,8 @@ _WRONG_CONTEXT = (201, 400)  # none is current, or another than the function's
 # The driver's structs are packed here, since the bindings take microseconds to fill one in.
 _CONFIG = struct.Struct("7IPPI0P")  # CUlaunchConfig
 _ATTRIBUTE = struct.Struct("I4x3I52x")  # CUlaunchAttribute
-_CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6
-_kept_attributes: dict[tuple[bool, int], tuple[Any, int]] = {}  # for ever: configs point to them
+_COOPERATIVE, _CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 2, 4, 6
+_kept_attributes: dict[Any, tuple[Any, int]] = {}  # for ever: configs point to them
 
 
 class CudaFunction(Function):
@@ -97,19 +97,22 @@ class CudaFunction(Function):
 
 @functools.lru_cache(maxsize=256)
 def _config(grid: Grid, waits: bool, stream: int) -> bytes:
-    blocks, threads, cluster, shared_bytes = grid
-    attributes, count = _attributes(waits, cluster)
+    blocks, threads, cluster, shared_bytes, is_cooperative = grid
+    attributes, count = _attributes(waits, cluster, is_cooperative)
     sizes = blocks * cluster, 1, 1, threads, 1, 1, shared_bytes
     return _CONFIG.pack(*sizes, stream, ctypes.addressof(attributes), count)
 
 
-def _attributes(waits: bool, cluster: int) -> tuple[Any, int]:
-    if (waits, cluster) not in _kept_attributes:
+def _attributes(waits: bool, cluster: int, is_cooperative: bool) -> tuple[Any, int]:
+    if (key := (waits, cluster, is_cooperative)) not in _kept_attributes:
         packed = []
         if waits:
             packed.append(_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0))
         if cluster > 1:
             packed.append(_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1))
-        made = ctypes.create_string_buffer(b"".join(packed)), len(packed)
-        _kept_attributes.setdefault((waits, cluster), made)
-    return _kept_attributes[waits, cluster]
+        if is_cooperative:
+            packed.append(_ATTRIBUTE.pack(_COOPERATIVE, 1, 0, 0))
+        _kept_attributes.setdefault(
+            key, (ctypes.create_string_buffer(b"".join(packed)), len(packed))
+        )
+    return _kept_attributes[key]

@@ -86,6 +86,10 @@ class Gpu(Device):
                 self._settle(block)
             return block
 
+    def clear(self, address: int, nbytes: int, stream: int) -> None:
+        with self.context.current():
+            call("cuMemsetD8Async", address, 0, nbytes, stream)
+
     def free_list(self, nbytes: int) -> deque[Block]:
         return self.pool.free_list(nbytes)
 

@@ -46,6 +46,8 @@ def computed(a: Array, b: Array, axes: Shape, call: CallType) -> Array:
     if not (a.size and b.size):
         return a.full(kept)
     a, b = _presummed(a, b, axes), _presummed(b, a, axes)
+    if call.is_in_nest:
+        return _generated(a, b, axes)
     shape, roles = common_shape(a.shape, b.shape), _roles(a, b, axes)
     height, depth, width = (math.prod(shape[axis] for axis in group) for group in roles[1:])
     narrow, wide = sorted((height, width))

@@ -1,0 +1,309 @@
+"""Write a loop nest as a kernel."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from rtckern.codegen.c_text import combine_text, identity_text
+from rtckern.codegen.library import pieces_for
+from rtckern.codegen.nest_names import Names, identifier, integer_type
+from rtckern.codegen.render import resume_line_numbers
+from rtckern.codegen.templates import render_template
+from rtckern.ir import nest as ir
+from rtckern.ir.faults import INTERRUPTED, Fault
+from rtckern.ir.linear import ZERO, Linear, product
+from rtckern.ir.lines import Line
+from rtckern.ir.nest import Buffer, Crew, Nest
+from rtckern.ir.node import Node
+from rtckern.ir.op import Kind
+from rtckern.ops.core import NEVER_NEGATE
+from rtckern.targets.records import SourceText
+
+_LONGEST_UNROLLED = 16  # trips
+
+
+class Rendered(NamedTuple):
+    """A kernel's source, and the fields of its parameter that follow the scratch and the status."""
+
+    source: SourceText
+    arrays: Sequence[Buffer]
+    numbers: Sequence[Linear]
+    faults: Sequence[Fault]
+    formats: Sequence[str]  # of all the fields; the nest's arguments come last
+
+
+class _Team(NamedTuple):
+    text: str
+    size: int | None  # None for several blocks
+    end: ir.Label  # where it goes after a fault, or when it is told to stop
+
+
+def render_nest(nest: Nest, target: str) -> Rendered:
+    writer = _Writer(nest, target)
+    names, statements = writer.names, list(ir.walk(nest.body))
+    places = (place for statement in statements for place in ir.places_of(statement))
+    arrays = list(dict.fromkeys(buffer for buffer, _ in places if buffer.is_given))
+    written = ir.written_buffers(nest.body)
+    # A compiler may keep what it knows of a restricted array across a barrier.
+    has_teams = (
+        any(
+            isinstance(s, ir.Barrier | ir.Alone) or getattr(s, "accumulators", 0)
+            for s in statements
+        )
+        and nest.threads > 1
+    )
+    context = {
+        "nest": nest,
+        "arrays": [
+            (names.of(b), b.dtype.storage, b in written, not (has_teams and b in written))
+            for b in arrays
+        ],
+        "interrupted": names.fault(INTERRUPTED),
+        "numbers": [(name, integer_type(number.limit)) for number, name in names.numbers.items()],
+        "faults": list(names.faults.values()),
+        "lines": writer.lines,
+        "everyone": _everyone(nest, target),
+    }
+    kernel, entry = render_template("nest.cu.jinja", context), f"rk_{identifier(nest.name)}_nest"
+    context |= {
+        "may_negate": any(map(_may_negate, statements)),
+        "pieces": pieces_for(f"{kernel} {' '.join(names.helpers)}", target),
+        "helpers": list(names.helpers),
+        "kernel": kernel,
+        "entry": entry,
+    }
+    text = resume_line_numbers(render_template(f"{target}/nest.cu.jinja", context))
+    formats = [
+        *"q" * (2 + len(arrays)),
+        *("i" if integer_type(number.limit) == "int" else "q" for number in names.numbers),
+        *"I" * len(names.faults),
+        *(dtype.packing for dtype in nest.arguments),
+    ]
+    source = SourceText(
+        text + "\n", entry, nest.fast_math, f"its loop has {len(statements)} statements"
+    )
+    return Rendered(source, arrays, list(names.numbers), list(names.faults), formats)
+
+
+def _everyone(nest: Nest, target: str) -> str:
+    """Return the type of the team that is the whole launch."""
+    if target == "cpu" and nest.threads == 1:
+        return "Cores"
+    if nest.crew is Crew.BLOCK:
+        return "Team<THREADS>"
+    return f"Blocks<{'true' if nest.crew is Crew.CLUSTER else 'false'}>"
+
+
+def _may_negate(statement: ir.Statement) -> bool:
+    nodes = (node for node in ir.nodes_in(statement) if node.op.kind is Kind.POINTWISE)
+    return any(node.type.dtype.is_integer and node.op not in NEVER_NEGATE for node in nodes)
+
+
+class _Writer:
+    def __init__(self, nest: Nest, target: str) -> None:
+        self.names, self.lines = Names(nest), list[str]()
+        self._nest, self._is_for_cores = nest, _everyone(nest, target) == "Cores"
+        self._indent = ""
+        self._locals = defaultdict[int, list[Buffer]](list)  # by the id of the body
+        self._slices: dict[Buffer, int | None] = {}
+        for buffer, way in ir.homes_of(nest.body).items():
+            self._locals[id(way[-1])].append(buffer)
+            self._slices[buffer] = ir.team_at(way)
+        self._used_labels: set[ir.Label] = set()
+        size = nest.threads if nest.crew is Crew.BLOCK else None
+        team = _Team("everyone", size, ir.Label())
+        self._region("", nest.body, team)
+
+    def _region(self, head: str, body: ir.Body, team: _Team) -> None:
+        with self._block(head):
+            self._body(body, team)
+        self._label(team.end)
+
+    def _body(self, body: ir.Body, team: _Team) -> None:
+        for buffer in self._locals[id(body)]:
+            self._line(self._declaration(buffer))
+        for statement in body:
+            self._statement(statement, team)
+
+    def _declaration(self, buffer: Buffer) -> str:
+        type, name = buffer.dtype.storage, self.names.of(buffer)
+        if buffer.is_register:
+            return f"{type} {name};"
+        if buffer not in self._nest.scratch:
+            return f"{type} {name}[{product(buffer.shape).constant}];"
+        start, each = self._nest.scratch[buffer]
+        offset = self.names.argument(start)
+        if each != ZERO:
+            offset += (
+                f" + everyone.number_of_team({self._slices[buffer]}) * {self.names.argument(each)}"
+            )
+        return f"{type}* const {name} = ({type}*)(args.scratch + {offset});"
+
+    def _statement(self, statement: ir.Statement, team: _Team) -> None:
+        names = self.names
+        match statement:
+            case ir.Store(place, value, _, is_atomic):
+                dtype, target = place.buffer.dtype, names.place(place)
+                if not is_atomic:
+                    self._using(value, f"{target} = {dtype.storage}({{}});")
+                elif place.buffer.is_given or place.buffer in self._nest.scratch:
+                    add = "add_parts_atomically" if dtype.kind == "c" else "add_atomically"
+                    self._using(value, f"{add}(&{target}, {{}});")
+                else:
+                    self._using(value, f"{target} = {target} + {{}};")
+            case ir.Let(symbol, value):
+                self._line(f"{integer_type(symbol.limit)} {names.of(symbol)};")
+                self._using(value, f"{names.of(symbol)} = {{}};")
+            case ir.Check(value, fault, line):
+                report = f"watch.report({names.fault(self._located(fault, line))});"
+                self._using(value, f"if (!{{}}) {{ {report} {self._goto(team.end)} }}")
+            case ir.If(value, body, otherwise):
+                condition = names.of(statement, "is_taken")
+                self._line(f"bool {condition};")
+                self._using(value, f"{condition} = {{}};")
+                with self._block(f"if ({condition})"):
+                    self._body(body, team)
+                if otherwise:
+                    with self._block("else"):
+                        self._body(otherwise, team)
+            case ir.For():
+                self._for(statement, team)
+            case ir.Scope(label, body):
+                with self._block(""):
+                    self._body(body, team)
+                self._label(label)
+            case ir.Jump(label):
+                self._line(self._goto(label))
+            case ir.Spread():
+                with self._block(""):
+                    self._spread(statement, team)
+            case ir.Alone(body):
+                self._region(f"if ({team.text}.lane() == 0)", body, self._team(1))
+            case ir.Barrier():
+                self._line(f"{team.text}.sync();")
+            case ir.Poll(counter, period):
+                count = names.of(counter) if counter else "rounds++"
+                is_due = f"is_due({count}, {names.number(period)})"
+                self._line(f"if ({is_due} && watch.must_stop({team.text})) {self._goto(team.end)}")
+
+    def _for(self, loop: ir.For, team: _Team) -> None:
+        counter, count = self.names.of(loop.counter), loop.count
+        type = integer_type(loop.counter.limit, count.limit if count else 0)
+        if (
+            count
+            and not count.terms
+            and count.constant <= _LONGEST_UNROLLED
+            and not _has_open_loops(loop.body)
+        ):
+            self._line("#pragma unroll")
+        elif count and not ir.has_loops(loop.body):
+            self._line("#pragma unroll 4" if loop.is_parallel else "#pragma unroll 2")
+        test = f"{counter} < {self.names.number(count)}" if count else ""
+        with self._block(f"for ({type} {counter} = 0; {test}; ++{counter})"):
+            self._body(loop.body, team)
+
+    def _spread(self, spread: ir.Spread, team: _Team) -> None:
+        names, inner = self.names, self._team(spread.team)
+        totals = [(names.of(total), total.dtype, op) for total, op in spread.accumulators]
+        for name, dtype, op in totals:
+            self._line(f"const {dtype.compute} {name}_before = {name};")
+            self._line(f"{name} = {identity_text(op, dtype)};")
+        if any(isinstance(statement, ir.Poll) for statement in spread.body):
+            self._line("u32 rounds = 0;")
+        with self._trips(spread, team):
+            self._body(spread.body, inner)
+        self._label(inner.end)
+        if not totals:
+            return
+        if spread.team > 1:
+            # Each thread of a team has the team's total, which must count only once.
+            resets = " ".join(f"{name} = {identity_text(op, dtype)};" for name, dtype, op in totals)
+            self._line(f"if ({inner.text}.lane()) {{ {resets} }}")
+        self._line(
+            f"struct Totals {{ {' '.join(f'{d.compute} {name};' for name, d, _ in totals)} }};"
+        )
+        own = ", ".join(name for name, _, _ in totals)
+        both = ", ".join(
+            f"{dtype.compute}({combine_text(op, dtype, f'a.{name}', f'b.{name}')})"
+            for name, dtype, op in totals
+        )
+        combine = f"[](Totals a, Totals b) {{ return Totals{{{both}}}; }}"
+        self._line(f"const Totals totals = {team.text}.total(Totals{{{own}}}, {combine});")
+        for name, dtype, op in totals:
+            self._line(f"{name} = {combine_text(op, dtype, f'{name}_before', f'totals.{name}')};")
+
+    @contextmanager
+    def _trips(self, spread: ir.Spread, team: _Team) -> Iterator[None]:
+        """Open the loop over one team's share of some trips."""
+        names, counters = self.names, [self.names.of(loop.counter) for loop in spread.loops]
+        type = integer_type(*(extent.limit for extent in spread.extents))
+        extents = list(map(names.number, spread.extents))
+        lane = "sparse_lane" if spread.is_sparse and spread.team < self._nest.threads else "lane"
+        first, step = (f"{team.text}.{word}() / {spread.team}" for word in (lane, "size"))
+        if self._is_for_cores:
+            ends = (f"everyone.{word}({extents[0]})" for word in ("start", "end"))
+            head = "for ({0} {1} = {2}, end = {3}; {1} < end; ++{1})".format(
+                type, counters[0], *ends
+            )
+        elif len(counters) == 1:
+            if not ir.has_loops(spread.body):
+                self._line("#pragma unroll 4" if spread.accumulators else "#pragma unroll 1")
+            head = "for ({0} {1} = {2}; {1} < {3}; {1} += {4})".format(
+                type, counters[0], first, extents[0], step
+            )
+        else:
+            sizes = ", ".join(f"{type}({extent})" for extent in extents)
+            head = f"for (Trips<{type}, {len(counters)}> trips({first}, {step}, {{{sizes}}}); trips.go_on(); trips.advance())"
+        with self._block(head):
+            for number, counter in enumerate(counters) if len(counters) > 1 else ():
+                self._line(f"const {type} {counter} = trips.at[{number}];")
+            for loop, counter, extent in zip(spread.loops, counters, spread.extents, strict=True):
+                if loop.count and loop.count != extent:
+                    self._line(f"if ({counter} >= {names.number(loop.count)}) continue;")
+            yield
+
+    def _team(self, size: int) -> _Team:
+        return _Team("everyone" if self._is_for_cores else f"Team<{size}>()", size, ir.Label())
+
+    def _located(self, fault: Fault, line: Line | None) -> Fault:
+        if line and str(line) not in fault.message:
+            fault = fault._replace(message=f"{fault.message} (at {line})")
+        return fault.within(self._nest.name)
+
+    def _using(self, value: Node, statement: str) -> None:
+        """Write a statement whose `{}` stands for a value."""
+        lines, name = self.names.value(value)
+        if not lines:
+            self._line(statement.replace("{}", name))
+            return
+        with self._block(""):
+            for line in (*lines, statement.replace("{}", name)):
+                self._line(line)
+
+    def _goto(self, label: ir.Label) -> str:
+        self._used_labels.add(label)
+        return f"goto {self.names.of(label, 'end')};"
+
+    def _label(self, label: ir.Label) -> None:
+        if label in self._used_labels:
+            self._line(f"{self.names.of(label, 'end')}:;")
+
+    @contextmanager
+    def _block(self, head: str) -> Iterator[None]:
+        self._line(f"{head} {{".lstrip())
+        self._indent += "    "
+        yield
+        self._indent = self._indent[:-4]
+        self._line("}")
+
+    def _line(self, text: str) -> None:
+        self.lines.append(self._indent + text)
+
+
+def _has_open_loops(body: ir.Body) -> bool:
+    """Tell whether a body has a loop whose count is not compiled in, or that a team shares."""
+    return any(
+        isinstance(s, ir.Spread) or (isinstance(s, ir.For) and not (s.count and not s.count.terms))
+        for s in ir.walk(body)
+    )

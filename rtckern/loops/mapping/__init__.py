@@ -1,0 +1,1 @@
+"""Share a nest's work among the threads of a launch."""

@@ -1,0 +1,92 @@
+"""Estimate what a nest's statements cost a GPU. The figures are an H200's, in nanoseconds."""
+
+import math
+from typing import NamedTuple
+
+from rtckern.ir.linear import Symbol
+from rtckern.ir.nest import Place, Statement, Store, nodes_in, places_of, reads_of
+from rtckern.ir.node import Node
+
+WARP = 32
+
+_LOAD_WAIT = 280  # for the second-level cache
+_OP_WAIT = 5
+_OP_WORK = 0.009  # of a processor's time, for one thread
+_COSTLY_OP = 20  # cheap ones
+_OPS_FOR_AN_ADDRESS = 3
+_SECTOR_BYTES = 32
+_BYTES_A_NANOSECOND = 50  # that reach one processor
+_ATOMIC = 3  # accesses
+
+BLOCK_BARRIER, CLUSTER_BARRIER, GRID_BARRIER = 40, 650, 1300
+SHUFFLE = 20
+
+
+class Cost(NamedTuple):
+    wait: float = 0  # from start to end, if nothing else were running
+    work: float = 0  # of one processor
+
+    def __add__(self, other: "Cost") -> "Cost":  # type: ignore[override]
+        return Cost(self.wait + other.wait, self.work + other.work)
+
+    def times(self, count: float) -> "Cost":
+        return Cost(self.wait * count, self.work * count)
+
+
+class Lanes(NamedTuple):
+    """Says how neighbouring threads differ: `width` of them take one counter's successive values."""
+
+    counter: Symbol | None = None
+    width: int = WARP
+
+
+def operations(statement: Statement) -> float:
+    """Count the instructions of a statement's own value, roughly."""
+    in_memory = [place for place in places_of(statement) if not place.buffer.is_register]
+    return sum(map(_weight, nodes_in(statement))) + _OPS_FOR_AN_ADDRESS * len(in_memory)
+
+
+def cost_of(statement: Statement, team: int, lanes: Lanes, overlap: float) -> Cost:
+    """Return the cost of a statement's own value, if each thread of a team computes it. The loads
+    of `overlap` trips are under way at once."""
+    count = operations(statement)
+    has_loads = any(not place.buffer.is_register for place in reads_of(statement))
+    wait = _OP_WAIT * count / min(overlap, 2) + _LOAD_WAIT * has_loads / overlap
+    places = [place for place in places_of(statement) if not place.buffer.is_register]
+    if team == 1:
+        traffic = sum(_bytes_moved(place, lanes) for place in places)
+    else:
+        traffic = _SECTOR_BYTES * len(places) * max(team / WARP, 1)
+    traffic *= _ATOMIC if isinstance(statement, Store) and statement.is_atomic else 1
+    return Cost(wait, _OP_WORK * count * team + traffic / _BYTES_A_NANOSECOND)
+
+
+def stride_along(place: Place, counter: Symbol) -> float:
+    """Return how many elements apart a place is on two successive trips of a loop."""
+
+    def address(position: int) -> float:
+        def value(symbol: Symbol) -> float:
+            is_data = not symbol.is_counter and symbol.serial > counter.serial
+            return 1 + position * (symbol is counter) + position * is_data * _SECTOR_BYTES
+
+        buffer = place.buffer
+        sizes = [size.example(value) for size in buffer.shape]
+        strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+        strides = [stride.example(value) for stride in buffer.strides or ()] or strides
+        return sum(at.example(value) * step for at, step in zip(place.index, strides, strict=True))
+
+    return abs(address(2) - address(1))
+
+
+def _bytes_moved(place: Place, lanes: Lanes) -> float:
+    """Return one thread's share of the sectors that its warp's access touches."""
+    stride = stride_along(place, lanes.counter) if lanes.counter else 0
+    own = min(stride * place.buffer.dtype.itemsize, _SECTOR_BYTES)
+    return max(own, _SECTOR_BYTES / min(lanes.width, WARP))
+
+
+def _weight(node: Node) -> float:
+    if not node.args:
+        return 0
+    is_cheap = not (node.op.code or node.op.custom) or node.op.is_cheap
+    return (1 if is_cheap else _COSTLY_OP) * (3 if node.type.dtype.kind == "c" else 1)

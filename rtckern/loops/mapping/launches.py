@@ -1,0 +1,200 @@
+"""Choose the launch that runs a nest soonest, and finish the nest for it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from rtckern.ir.linear import ZERO, Function, Linear, applied, product
+from rtckern.ir.nest import (
+    Alone,
+    Body,
+    Buffer,
+    Crew,
+    For,
+    Spread,
+    Statement,
+    bodies_of,
+    homes_of,
+    nodes_in,
+    places_of,
+    team_at,
+    walk,
+    with_bodies,
+)
+from rtckern.ir.shapes import BUFFER_ALIGNMENT
+from rtckern.loops.dependences import Context
+from rtckern.loops.estimates import usual, usual_size
+from rtckern.loops.mapping import costs
+from rtckern.loops.mapping.barriers import with_barriers
+from rtckern.loops.mapping.costs import WARP, Lanes
+from rtckern.loops.mapping.polls import with_polls
+from rtckern.loops.mapping.teams import Mapper, Shape
+from rtckern.loops.optimise.registers import for_one_thread
+from rtckern.targets.chip import Chip
+
+_RESIDENT_THREADS = 1536  # of a processor
+_MOST_WAVES = 8  # of independent blocks; Ctrl-C has to wait for each
+_MOST_NODES_IN_FULL_BLOCK = (
+    90  # of a statement. A block of 1,024 threads has 64 registers for each.
+)
+_LARGEST_IN_THREAD = 1024  # bytes of an array that a thread keeps to itself
+_MOST_SCRATCH = 1 << 28  # bytes, beyond which independent blocks become fewer
+_TOTALS_BYTES = 2 * 256  # for each block, which passes its totals to the others in turns
+_CPU_BLOCKS, _LEAST_FOR_CORES = 1024, 200_000  # operations
+
+
+class Launch(NamedTuple):
+    body: Body
+    crew: Crew
+    shape: Shape
+    time: float  # in nanoseconds, as estimated
+    busy_time: float  # the same, if no thread ever waited
+
+
+class Finished(NamedTuple):
+    body: Body
+    blocks: Linear
+    scratch: dict[Buffer, tuple[Linear, Linear]]
+    scratch_bytes: Linear
+
+
+def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launch]:
+    largest = max(len(nodes_in(statement)) for statement in walk(body))
+    full = 1024 if largest <= _MOST_NODES_IN_FULL_BLOCK else 512
+    shapes = [(Crew.BLOCK, Shape(threads)) for threads in (1, WARP, 256, full)]
+    if (cluster := chip.most_cluster) > 1:
+        shapes += [
+            (Crew.CLUSTER, Shape(n, cluster, cluster, costs.CLUSTER_BARRIER)) for n in (256, full)
+        ]
+    processors = chip.processors
+    if _is_one_parallel_loop(body):
+        sizes = (WARP, 128, 256)
+        blocks = (processors * min(_RESIDENT_THREADS // threads, 32) for threads in sizes)
+        shapes = [
+            (Crew.INDEPENDENT, Shape(*pair, processors, 0))
+            for pair in zip(sizes, blocks, strict=True)
+        ]
+    elif has_whole_card:
+        shapes += [
+            (Crew.GRID, Shape(n, processors, processors, costs.GRID_BARRIER)) for n in (256, full)
+        ]
+    for crew, shape in shapes:
+        mapped, (wait, work) = Mapper(shape).body(body, shape.size, Context(), Lanes())
+        if crew is Crew.INDEPENDENT:
+            (spread,) = mapped
+            if not isinstance(spread, Spread):
+                continue
+            mapped = (replace(spread, is_sparse=False),)
+            busy = math.ceil(usual_size(spread.extents) * spread.team / shape.threads)
+            wait = max(wait, work / min(max(busy, 1), processors)) * (
+                1.02 if shape.threads != 128 else 1
+            )
+        yield Launch(mapped, crew, shape, max(wait, work / shape.processors), work / processors)
+
+
+def cpu_launch(body: Body) -> Launch:
+    """Give each core a stretch of the outermost loop, if that is parallel."""
+    time = _cpu_time(body, None)
+    if not _is_one_parallel_loop(body):
+        return Launch(body, Crew.BLOCK, Shape(1), time, time)
+    (loop,) = body
+    assert isinstance(loop, For)
+    assert loop.count is not None
+    spread = Spread((replace(loop, body=()),), (loop.count,), loop.body, team=1)
+    shape = Shape(1, _CPU_BLOCKS if time > _LEAST_FOR_CORES else 1)
+    return Launch((spread,), Crew.INDEPENDENT, shape, time / 2, time / 2)
+
+
+def finished(launch: Launch, is_gpu: bool) -> Finished:
+    body, crew, shape, *_ = launch
+    team = max(shape.size, 2) if crew is Crew.INDEPENDENT else shape.size
+    body = _with_registers(body, team, Context(), is_gpu)
+    body, _ = with_polls(with_barriers(body, team, Context()), team)
+    arrays = {
+        buffer: (_rounded(product(buffer.shape) * buffer.dtype.itemsize), team_at(way))
+        for buffer, way in homes_of(body).items()
+        if buffer.shape and not _is_in_thread(buffer, way, team)
+    }
+    blocks = Linear.of(shape.blocks)
+    if crew is Crew.INDEPENDENT:
+        each = Linear.sum(size * (shape.threads // (own or 1)) for size, own in arrays.values())
+        blocks = _independent_blocks(launch, each, is_gpu)
+    offset = Linear.of(0)
+    if crew in (Crew.CLUSTER, Crew.GRID):
+        offset = Linear.of(BUFFER_ALIGNMENT + _TOTALS_BYTES * shape.blocks)
+    scratch = {}
+    for buffer, (size, own) in arrays.items():
+        scratch[buffer] = offset, size if own else ZERO
+        offset += product([size, blocks * (shape.threads // own)]) if own else size
+    return Finished(body, blocks, scratch, offset)
+
+
+def _is_one_parallel_loop(body: Body) -> bool:
+    loop = body[0]
+    return len(body) == 1 and isinstance(loop, For) and loop.is_parallel and not loop.accumulators
+
+
+def _independent_blocks(launch: Launch, bytes_each: Linear, is_gpu: bool) -> Linear:
+    (spread,), shape = launch.body, launch.shape
+    assert isinstance(spread, Spread)
+    teams = shape.threads // spread.team
+    trips = product(applied(Function.GREATEST, extent, 0) for extent in spread.extents)
+    blocks = applied(Function.QUOTIENT, trips + (teams - 1), teams)
+    blocks = applied(Function.LEAST, blocks, shape.blocks * (_MOST_WAVES if is_gpu else 1))
+    if bytes_each != ZERO:
+        blocks = applied(
+            Function.LEAST, blocks, applied(Function.QUOTIENT, _MOST_SCRATCH, bytes_each + 1)
+        )
+    return applied(Function.GREATEST, blocks, 1)
+
+
+def _rounded(nbytes: Linear) -> Linear:
+    return applied(Function.QUOTIENT, nbytes + 63, 64) * 64
+
+
+def _is_in_thread(buffer: Buffer, way: tuple[Statement | Body, ...], team: int) -> bool:
+    if any(size.terms for size in buffer.shape):
+        return False
+    is_own = (team_at(way) or team) == 1 or any(isinstance(step, Alone) for step in way)
+    return (
+        is_own and 0 < product(buffer.shape).constant * buffer.dtype.itemsize <= _LARGEST_IN_THREAD
+    )
+
+
+def _with_registers(body: Body, team: int, context: Context, is_gpu: bool) -> Body:
+    def rewritten(statement: Statement, own: Context) -> Body:
+        inner = (
+            statement.team
+            if isinstance(statement, Spread)
+            else 1
+            if isinstance(statement, Alone)
+            else team
+        )
+        numbers = count()
+        statement = with_bodies(
+            statement,
+            lambda part: _with_registers(part, inner, own.within(statement, next(numbers)), is_gpu),
+        )
+        if team == 1 and isinstance(statement, For) and statement.origin:
+            return for_one_thread(statement, own, loads_ahead=is_gpu)
+        return (statement,)
+
+    return tuple(new for n, old in enumerate(body) for new in rewritten(old, context.at(body, n)))
+
+
+def _cpu_time(body: Body, innermost: For | None) -> float:
+    """Estimate the nanoseconds that one core takes. It is quick only along the memory."""
+    total = 0.0
+    for statement in body:
+        places = (place for place in places_of(statement) if place.buffer.shape)
+        jumps = (
+            sum(costs.stride_along(p, innermost.counter) > 2 for p in places) if innermost else 0
+        )
+        total += 0.15 * costs.operations(statement) + 3 * jumps
+        if isinstance(statement, For):
+            total += usual(statement.count) * _cpu_time(statement.body, statement)
+        else:
+            total += max((_cpu_time(inner, innermost) for inner in bodies_of(statement)), default=0)
+    return total

@@ -1,0 +1,69 @@
+"""Join neighbouring parallel loops, so that what one leaves for the other can stay in registers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from rtckern.ir.linear import Linear
+from rtckern.ir.nest import (
+    Body,
+    For,
+    Statement,
+    Store,
+    defined_symbols,
+    read_buffers,
+    substituted,
+    written_buffers,
+)
+from rtckern.loops.dependences import Context, accesses, dependences, exists, facts_within
+from rtckern.loops.solver import Facts, are_equal
+
+
+def fused(body: Body, context: Context) -> Body:
+    result: list[Statement] = []
+    for statement in body:
+        # A scalar's first value may stand between two loops.
+        start = len(result)
+        while start and isinstance(result[start - 1], Store):
+            start -= 1
+        first, stores = result[start - 1] if start else None, result[start:]
+        if isinstance(first, For) and isinstance(statement, For):
+            may_precede = _are_independent(stores, [first])
+            if (may_precede or _are_independent(stores, [statement])) and (
+                both := _joined(first, statement, context)
+            ):
+                result[start - 1 :] = [*stores, both] if may_precede else [both, *stores]
+                continue
+        result.append(statement)
+    return tuple(result)
+
+
+def _are_independent(first: Sequence[Statement], second: Sequence[Statement]) -> bool:
+    return all(
+        written_buffers(one).isdisjoint(read_buffers(other) | written_buffers(other))
+        for one, other in ((first, second), (second, first))
+    )
+
+
+def _joined(first: For, second: For, context: Context) -> For | None:
+    if not (first.is_parallel and second.is_parallel and first.count and second.count):
+        return None
+    if not are_equal(first.count, second.count):
+        return None
+    counter = Linear.of(first.counter)
+    rest = substituted(second.body, {second.counter: counter})
+    both = replace(
+        first,
+        body=(*first.body, *rest),
+        accumulators=(*first.accumulators, *second.accumulators),
+        origin=first.origin or second.origin,
+    )
+    own = facts_within(both)
+    earlier, later = list(accesses(first.body, own)), list(accesses(rest, own))
+    for sign in (1, -1):
+
+        def apart(again: Callable[[Linear], Linear], sign: int = sign) -> Facts:
+            return ((again(counter) - counter) * sign - 1,)
+
+        if exists(dependences(earlier, later, context.facts, defined_symbols([both]), apart)):
+            return None
+    return replace(both, body=fused(both.body, context.given(own)))

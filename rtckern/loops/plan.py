@@ -1,0 +1,105 @@
+"""Plan one of a script's loops as a kernel, or say why the host should drive it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from rtckern.ir.linear import Linear
+from rtckern.ir.nest import Body, Buffer, For, Nest, Spread, walk
+from rtckern.ir.script import Block, Branch, HostCall, Live, Loop, Script, Step, Variable, bodies_of
+from rtckern.loops.build.nests import Built, build
+from rtckern.loops.dependences import Context, buffers_in
+from rtckern.loops.estimates import usual
+from rtckern.loops.mapping.launches import Finished, Launch, cpu_launch, finished, gpu_launches
+from rtckern.loops.optimise.simplify import without_dead_code
+from rtckern.loops.optimise.ways import Optimiser, Way
+from rtckern.loops.solver import host_number
+from rtckern.loops.unfit import Unfit
+from rtckern.targets.chip import Chip
+from rtckern.transforms.call_type import CallType
+
+# What the host takes for a step, in nanoseconds.
+_BLOCK, _BLOCK_OF_NEW_SIZES, _WAIT, _INNER_LOOP = 8_000, 150_000, 25_000, 60_000
+_SLOWER_THAN_TUNED = 3  # Beyond this many times the host's own time, a trip's work hides that.
+
+_CPU_WAYS = frozenset([Way.INTERCHANGE])
+
+
+class Machine(NamedTuple):
+    chip: Chip | None  # None for the CPU
+    has_whole_card: bool = True  # whether a kernel can count on all the chip's processors
+
+
+class NestPlan(NamedTuple):
+    nest: Nest
+    built: Built
+    launch: Launch
+    blocks: Linear
+    scratch_bytes: Linear
+
+
+def plan_loop(
+    loop: Loop,
+    script: Script,
+    writable: Live,
+    inputs: Mapping[Variable, Any],
+    call: CallType,
+    machine: Machine,
+    name: str,
+) -> NestPlan:
+    built = build(loop, script, writable, inputs, call)
+    if not (body := without_dead_code(built.body)):
+        raise Unfit("it does nothing on the device", loop.line)
+    ways = set(Way if machine.chip else _CPU_WAYS)
+    ways -= {Way.FLOAT_ATOMICS} if call.modes.is_deterministic else set()
+    launch = min(_launches(body, ways, machine), key=lambda launch: launch.time)
+    _refuse_large_trips(loop, launch, built.has_varying_shapes)
+    done: Finished = finished(launch, is_gpu=machine.chip is not None)
+    nest = Nest(
+        name, done.body, launch.crew, launch.shape.threads,
+        [argument.dtype for argument in built.arguments], call.fast_math,
+        all(map(_is_small, buffers_in(done.body))), done.scratch,
+    )  # fmt: skip
+    return NestPlan(nest, built, launch, done.blocks, done.scratch_bytes)
+
+
+def _launches(body: Body, ways: set[Way], machine: Machine) -> Iterator[Launch]:
+    """Yield the launches of a nest with all its rearrangements, and with each left out in turn."""
+    optimiser = Optimiser(ways)
+    versions = [optimiser.body(body, Context())]
+    versions += [Optimiser(ways - {way}).body(body, Context()) for way in Way if way in optimiser.used]
+    for version in map(without_dead_code, versions):
+        if machine.chip:
+            yield from gpu_launches(version, machine.chip, machine.has_whole_card)
+        else:
+            yield cpu_launch(version)
+
+
+def _refuse_large_trips(loop: Loop, launch: Launch, has_varying_shapes: bool) -> None:
+    """Leave a loop to the host if each trip has so much work that tuned kernels do it sooner."""
+    outermost = (s for top in launch.body for s in walk([top]) if isinstance(s, For | Spread))
+    own = next((s for s in outermost if isinstance(s, For) and s.origin), None)
+    is_in_spread = any(isinstance(s, Spread) and own in walk(s.body) for s in walk(launch.body))
+    if own is None or is_in_spread or own.origin.line != loop.line or own.origin.how:  # type: ignore[union-attr]
+        return
+    host = sum(_host_time(step, has_varying_shapes) for step in loop.body)
+    if launch.busy_time / max(usual(own.count), 1) > _SLOWER_THAN_TUNED * host:
+        raise Unfit("each trip is large enough for launches of its own", loop.line)
+
+
+def _host_time(step: Step, has_varying_shapes: bool) -> float:
+    if isinstance(step, Loop):
+        return _INNER_LOOP
+    if isinstance(step, Block):
+        return _BLOCK_OF_NEW_SIZES if has_varying_shapes else _BLOCK
+    waits = isinstance(step, Branch | HostCall) and step.waits
+    inner = (_host_time(each, has_varying_shapes) for body in bodies_of(step) for each in body)
+    return _WAIT * waits + sum(inner)
+
+
+def _is_small(buffer: Buffer) -> bool:
+    sizes = list(map(host_number, buffer.shape))
+    if buffer.strides is None:
+        return math.prod(sizes) < 1 << 31
+    strides = (abs(host_number(stride)) for stride in buffer.strides)
+    return sum(size * stride for size, stride in zip(sizes, strides, strict=True)) < 1 << 31

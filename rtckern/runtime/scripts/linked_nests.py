@@ -1,0 +1,186 @@
+"""A compiled loop, linked so that it is quick to launch for any sizes that meet its guards."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rtckern.codegen.nests import render_nest
+from rtckern.codegen.parameters import packing_for
+from rtckern.errors import BadValue
+from rtckern.fusion.memory import SCRATCH
+from rtckern.ir.faults import number_of
+from rtckern.ir.nest import Buffer, Check, Crew, Poll, walk, written_buffers
+from rtckern.ir.replay import compile_replay
+from rtckern.ir.script import Variable
+from rtckern.ir.shapes import Shape, dense_spec
+from rtckern.ir.stage import STATUS
+from rtckern.loops.build.steps import Exit
+from rtckern.loops.build.values import Value
+from rtckern.loops.plan import NestPlan
+from rtckern.loops.solver import host_number
+from rtckern.loops.unfit import Unfit
+from rtckern.runtime.binaries import load_source
+from rtckern.runtime.executable import Executable, LinkedLaunch
+from rtckern.runtime.execute import run
+from rtckern.runtime.memory.transfers import on_device
+from rtckern.runtime.overlap import near_pairs, overlaps, refuse_self_overlap
+from rtckern.runtime.scripts.arrays import DeviceArrays
+from rtckern.runtime.scripts.host_values import Weak, fetched
+from rtckern.runtime.view import View
+from rtckern.targets.base import MAX_PARAMETER_BYTES, Device, Function
+from rtckern.targets.records import Grid
+from rtckern.transforms.scalars import ScalarProgram
+
+_ADDRESS_BYTES, _COUNTER_BYTES = 8, 4
+
+
+class _Sizes(NamedTuple):
+    """All that a launch takes from the sizes."""
+
+    numbers: list[int]
+    scalar_numbers: tuple[int, ...]
+    blocks: int
+    scratch_bytes: int
+    shapes: list[Shape]  # of the results
+
+
+class _Cooperative(Function):
+    """A kernel whose blocks count their arrivals at barriers, at the start of its scratch."""
+
+    def __init__(self, function: Function, device: Device) -> None:
+        self._function, self._device = function, device
+
+    def launch(self, grid: Grid, parameter: bytes, stream: int) -> None:
+        scratch = int.from_bytes(parameter[:_ADDRESS_BYTES], "little")
+        self._device.clear(scratch, _COUNTER_BYTES, stream)
+        self._function.launch(grid, parameter, stream)
+
+
+class LinkedNest:
+    def __init__(self, plan: NestPlan, device: Device) -> None:
+        nest, built, launch, blocks, scratch_bytes = plan
+        rendered = render_nest(nest, "cpu" if device.ordinal is None else "cuda")
+        self.packing = packing_for(rendered.formats)
+        if self.packing.size > MAX_PARAMETER_BYTES:
+            raise Unfit("it has too many arrays and sizes for one launch")
+        self._device, self._crew, self._shape = device, nest.crew, launch.shape
+        self.arrays, self.exits, self.exit_number = rendered.arrays, built.exits, built.exit_number
+        self.inputs = built.inputs
+        self.constants = {buffer: array for array, buffer in built.constants.items()}
+        outer = self.inputs.keys() | self.constants.keys()
+        values = [value for way_out in self.exits for value in way_out.values.values()]
+        held = (value.buffer for value in values if value.buffer)
+        self.results = [b for b in dict.fromkeys([*self.arrays, *held]) if b not in outer]
+        self.written = written_buffers(nest.body) & self.inputs.keys()
+        self.waits = len(self.exits) > 1 or any(
+            v.python_type or v.node.type.is_host for v in values
+        )
+        self._faults = list(map(number_of, rendered.faults))
+        self._can_fail = any(isinstance(statement, Check) for statement in walk(nest.body))
+        self._polls = any(isinstance(statement, Poll) for statement in walk(nest.body))
+        self._scalars = ScalarProgram(built.assertions, built.arguments)
+        sizes = _Sizes(
+            list(map(host_number, rendered.numbers)),
+            self._scalars.numbers,
+            host_number(blocks),
+            host_number(scratch_bytes),
+            [tuple(map(host_number, buffer.shape)) for buffer in self.results],
+        )
+        self._replay = compile_replay(built.trace, sizes)
+        function = load_source(rendered.source, device)
+        self.functions = {
+            (device, False): _Cooperative(function, device) if nest.crew is Crew.GRID else function
+        }
+
+    def fits(self, stream: int) -> bool:
+        function, grid = self.functions[self._device, False], self._grid(self._shape.blocks)
+        return self._crew is not Crew.CLUSTER or function.fits(grid, stream)
+
+    def call_for(self, integers: Sequence[int], scalars: Sequence[Any]) -> "NestCall | None":
+        """Return the launch for some inputs, if they meet the guards."""
+        sizes: _Sizes | None = self._replay(integers)
+        arguments = sizes and self._scalars.arguments(scalars, sizes.scalar_numbers)
+        if sizes is None or arguments is None:
+            return None
+        names = tuple(enumerate([SCRATCH, STATUS, *map(str, range(len(self.arrays)))]))
+        fields = *[0] * len(names), *sizes.numbers, *self._faults, *arguments
+        launch = LinkedLaunch(self, self._grid(sizes.blocks), names, fields)  # type: ignore[arg-type]
+        executable = Executable((launch,), (), (), sizes.scratch_bytes, self._can_fail, self._polls)
+        return NestCall(self, executable, sizes.shapes)
+
+    def _grid(self, blocks: int) -> Grid:
+        threads = self._shape.threads
+        if self._device.ordinal is None:
+            return Grid(
+                blocks, threads, 1, shared_bytes=blocks
+            )  # That is how the CPU's kernel learns it.
+        if self._crew is Crew.CLUSTER:
+            return Grid(1, threads, blocks, 0)
+        return Grid(blocks, threads, 1, 0, is_cooperative=self._crew is Crew.GRID)
+
+
+class NestCall(NamedTuple):
+    linked: LinkedNest
+    executable: Executable
+    shapes: Sequence[Shape]
+
+    def run(
+        self, values: list[Any], given: Mapping[Variable, View], arrays: DeviceArrays
+    ) -> Exit | None:
+        """Launch it, and assign the variables. Return None, having done nothing, if it cannot take
+        these arrays."""
+        linked, context = self.linked, arrays.context
+        views = {buffer: given[variable] for buffer, variable in linked.inputs.items()}
+        if not _are_apart(views, linked.written) or (linked.waits and not arrays.can_read):
+            return None
+        objects = {buffer: values[variable] for buffer, variable in linked.inputs.items()}
+        views |= {
+            buffer: on_device(array, context.device) for buffer, array in linked.constants.items()
+        }
+        context.device.raise_fault()
+        for buffer, shape in zip(linked.results, self.shapes, strict=True):
+            views[buffer] = context.library.empty(
+                dense_spec(shape, buffer.dtype), context.memory, context.stream
+            )
+        run(self.executable, {str(n): views[b] for n, b in enumerate(linked.arrays)}, {}, context)
+        for buffer in linked.written:
+            views[buffer].library.note_write([views[buffer].array])
+        objects |= {buffer: context.library.publish(views[buffer]) for buffer in linked.results}
+        if linked.waits:
+            arrays.before_read()
+            context.device.wait_for(context.stream)
+        way_out = linked.exits[
+            int(fetched(objects[linked.exit_number])) if len(linked.exits) > 1 else 0
+        ]
+        for variable, value in way_out.values.items():
+            values[variable] = _as_held(value, objects)
+        return way_out
+
+
+def _as_held(value: Value, objects: Mapping[Buffer, Any]) -> Any:
+    """Return a result as the host's own loop would have left it in its variable."""
+    assert value.buffer is not None
+    array, type = objects[value.buffer], value.node.type
+    if value.python_type and value.is_python and fetched(objects[value.is_python.attrs["buffer"]]):
+        number = fetched(array).item()
+        kind: Any = value.python_type.element
+        return kind(number if kind is complex else number.real)
+    if type.is_host:
+        return fetched(array).item() if type.is_weak else fetched(array)
+    is_python_float = type.is_weak and not type.shape and type.dtype.kind in "fc"
+    return Weak(array) if is_python_float and not isinstance(array, Weak) else array
+
+
+def _are_apart(views: Mapping[Buffer, View], written: set[Buffer]) -> bool:
+    """Tell whether each array that a nest writes is writable, and shares no memory."""
+    ordered = sorted(views, key=lambda buffer: buffer not in written)
+    each = [views[buffer] for buffer in ordered]
+    try:
+        for view in each[: len(written)]:
+            refuse_self_overlap(view.spec)
+    except BadValue:
+        return False
+    reaches, addresses = (view.spec.reach for view in each), (view.pointer for view in each)
+    return not any(view.read_only for view in each[: len(written)]) and not any(
+        overlaps(each[a].spec, each[b].spec, each[b].pointer - each[a].pointer)
+        for a, b in near_pairs(reaches, addresses, len(written))
+    )
