@@ -34,6 +34,7 @@ from rtckern.loops.mapping.teams import Mapper, Shape
 from rtckern.loops.optimise.registers import for_one_thread
 from rtckern.targets.chip import Chip
 
+_BLOCK_SIZES = 128, 256, 1024  # threads
 _RESIDENT_THREADS = 1536  # of a processor
 _MOST_WAVES = 8  # of independent blocks; Ctrl-C has to wait for each
 _MOST_NODES_IN_FULL_BLOCK = (
@@ -62,15 +63,16 @@ class Finished(NamedTuple):
 
 def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launch]:
     largest = max(len(nodes_in(statement)) for statement in walk(body))
-    full = 1024 if largest <= _MOST_NODES_IN_FULL_BLOCK else 512
-    shapes = [(Crew.BLOCK, Shape(threads)) for threads in (1, WARP, 256, full)]
+    small, medium, full = _BLOCK_SIZES
+    full = full if largest <= _MOST_NODES_IN_FULL_BLOCK else full // 2
+    shapes = [(Crew.BLOCK, Shape(threads)) for threads in (1, WARP, medium, full)]
     if (cluster := chip.most_cluster) > 1:
         shapes += [
-            (Crew.CLUSTER, Shape(n, cluster, cluster, costs.CLUSTER_BARRIER)) for n in (256, full)
+            (Crew.CLUSTER, Shape(n, cluster, cluster, costs.CLUSTER_BARRIER)) for n in (medium, full)
         ]
     processors = chip.processors
     if _is_one_parallel_loop(body):
-        sizes = (WARP, 128, 256)
+        sizes = (WARP, small, medium)
         blocks = (processors * min(_RESIDENT_THREADS // threads, 32) for threads in sizes)
         shapes = [
             (Crew.INDEPENDENT, Shape(*pair, processors, 0))
@@ -78,7 +80,7 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
         ]
     elif has_whole_card:
         shapes += [
-            (Crew.GRID, Shape(n, processors, processors, costs.GRID_BARRIER)) for n in (256, full)
+            (Crew.GRID, Shape(n, processors, processors, costs.GRID_BARRIER)) for n in (medium, full)
         ]
     for crew, shape in shapes:
         mapped, (wait, work) = Mapper(shape).body(body, shape.size, Context(), Lanes())
@@ -89,7 +91,7 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             mapped = (replace(spread, is_sparse=False),)
             busy = math.ceil(usual_size(spread.extents) * spread.team / shape.threads)
             wait = max(wait, work / min(max(busy, 1), processors)) * (
-                1.02 if shape.threads != 128 else 1
+                1.02 if shape.threads != small else 1
             )
         yield Launch(mapped, crew, shape, max(wait, work / shape.processors), work / processors)
 

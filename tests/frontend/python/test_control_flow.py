@@ -251,8 +251,8 @@ def test_a_new_count_compiles_nothing(target):
 
 def test_a_long_loop_takes_no_more_memory_than_a_short_one(target):
     kernel, x, peaks = rk.fuse(_decay), on_device(UP), []
-    kernel(x, 5000)
     for steps in (5000, 50_000):
+        kernel(x, steps)
         tracemalloc.start()
         kernel(x, steps)
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -1,0 +1,87 @@
+"""Fixtures that steer how a script's loops run, and that tell how they have."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from rtckern.codegen import library
+from rtckern.codegen import nests as rendering
+from rtckern.frontend.python import loops as traced_loops
+from rtckern.loops import plan
+from rtckern.loops.mapping import launches, teams
+from rtckern.loops.unfit import Unfit
+from rtckern.runtime.scripts import linked_nests, nests
+from rtckern.targets.chip import H100
+from rtckern.targets.records import Grid
+
+_SMALL_CHIP = H100._replace(processors=3, most_cluster=2)
+_ENTRY = """
+extern "C" void {0}(const void* parameter, long long first, long long, long long blocks) {{
+    launch(blocks, THREADS, [=] {{ kernel_of_{0}(*static_cast<const Args*>(parameter)); }});
+}}
+"""
+
+
+@pytest.fixture
+def short_loops_are_staged(monkeypatch):
+    """So that small arrays are enough to test loops that are not unrolled."""
+    monkeypatch.setattr(traced_loops, "SHORT", 0)
+
+
+@pytest.fixture
+def host_drives_loops(monkeypatch):
+    monkeypatch.setattr(nests.NestRunner, "run", lambda *_: None)
+
+
+@pytest.fixture
+def loop_plans(monkeypatch):
+    """Grows with each loop that is planned: its plan, or why the host drives it."""
+    plans, make_plan = [], nests.NestRunner.plan
+
+    def noted(*args):
+        try:
+            plans.append(make_plan(*args))
+        except Unfit as unfit:
+            plans.append(unfit)
+            raise
+        return plans[-1]
+
+    monkeypatch.setattr(nests.NestRunner, "plan", noted)
+    return plans
+
+
+@pytest.fixture
+def gpu_threads(target, monkeypatch):
+    """Have loops run on teams of threads. On the CPU target, fibers stand in for those."""
+    if target == "cpu":
+        emulate_gpu(monkeypatch)
+
+
+def choose_at_random(monkeypatch, seed):
+    """Take any legal launch and any sizes of teams, and not the quickest."""
+    generator, all_launches = random.Random(seed), plan._launches
+    monkeypatch.setattr(plan, "_launches", lambda *args: [generator.choice([*all_launches(*args)])])
+    monkeypatch.setattr(plan, "_refuse_large_trips", lambda *_: None)
+    monkeypatch.setattr(teams.Mapper, "_load", lambda *_: 1e18 * generator.random())
+
+
+def emulate_gpu(monkeypatch):
+    on_gpu = library._library("cuda")
+    pieces = library._library("cpu") | {name: on_gpu[name] for name in ("Team", "Blocks")}
+    prelude = Path(__file__).with_name("fibers.h").read_text(encoding="utf-8")
+
+    def render(nest, _):
+        with monkeypatch.context() as patch:
+            patch.setattr(library, "_library", lambda _: pieces)
+            rendered = rendering.render_nest(nest, "cuda")
+        entry = rendered.source.entry
+        text = rendered.source.text.replace('extern "C" __global__', "").replace(entry, f"kernel_of_{entry}")
+        source = rendered.source._replace(text=f"{prelude}\nnamespace {{\n{text}}}\n{_ENTRY.format(entry)}")
+        return rendered._replace(source=source)
+
+    monkeypatch.setattr(nests, "machine_of", lambda _: plan.Machine(_SMALL_CHIP))
+    monkeypatch.setattr(launches, "_BLOCK_SIZES", (64, 64, 64))
+    monkeypatch.setattr(launches, "_RESIDENT_THREADS", 128)
+    monkeypatch.setattr(linked_nests, "render_nest", render)
+    monkeypatch.setattr(linked_nests.LinkedNest, "_grid", lambda _, blocks: Grid(1, 1, 1, blocks))
