@@ -1,14 +1,14 @@
 """The C for a nest's integers, elements and values, and the launch arguments that those need."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from rtckern.codegen.c_text import combine_text, identity_text
 from rtckern.codegen.emit import Statements
 from rtckern.ir.body import Body, Input
 from rtckern.ir.faults import Fault
-from rtckern.ir.linear import ONE, ZERO, Applied, Function, Linear, Symbol, Term, product
-from rtckern.ir.nest import Buffer, Nest, Place, merged
+from rtckern.ir.linear import ONE, ZERO, Applied, Function, Linear, Symbol, Term
+from rtckern.ir.nest import Nest, Place, merged
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import COMBINED, ELEMENT, IDENTITY, INTEGER, NONNEGATIVE
 
@@ -61,16 +61,18 @@ class Names:
         return text[3:] if text[1] == "+" else f"-{text[3:]}"
 
     def place(self, place: Place) -> str:
-        buffer, name = place.buffer, self.of(place.buffer)
-        if buffer.is_register:
-            return name
+        name = self.of(place.buffer)
+        return name if place.buffer.is_register else f"{name}[{self.offset(place)}]"
+
+    def offset(self, place: Place) -> str:
+        buffer = place.buffer
         offsets = [
             f"Index({self.number(at)})"
             + ("" if stride == ONE else f" * Index({self.number(stride)})")
-            for at, stride in zip(place.index, _strides_of(buffer), strict=True)
+            for at, stride in zip(place.index, buffer.steps, strict=True)
             if ZERO not in (at, stride)
         ]
-        return f"{name}[{' + '.join(offsets) or 0}]"
+        return " + ".join(offsets) or "0"
 
     def value(self, root: Node) -> tuple[list[str], str]:
         """Return the statements that compute a value, and what it is called after them."""
@@ -108,7 +110,3 @@ class _Statements(Statements):
         if node.op is COMBINED:
             return combine_text(node.attrs["reduction"], node.type.dtype, "{0}", "{1}")
         return super()._text(node)
-
-
-def _strides_of(buffer: Buffer) -> Sequence[Linear]:
-    return buffer.strides or [product(buffer.shape[n + 1 :]) for n in range(len(buffer.shape))]

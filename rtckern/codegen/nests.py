@@ -48,7 +48,9 @@ def render_nest(nest: Nest, target: str) -> Rendered:
     # A compiler may keep what it knows of a restricted array across a barrier.
     has_teams = (
         any(
-            isinstance(s, ir.Barrier | ir.Alone) or getattr(s, "accumulators", 0)
+            isinstance(s, ir.Barrier | ir.Alone)
+            or getattr(s, "accumulators", 0)
+            or getattr(s, "is_run", 0)
             for s in statements
         )
         and nest.threads > 1
@@ -167,6 +169,8 @@ class _Writer:
                 if otherwise:
                     with self._block("else"):
                         self._body(otherwise, team)
+            case ir.For(is_run=True):
+                self._run(statement)
             case ir.For():
                 self._for(statement, team)
             case ir.Scope(label, body):
@@ -202,6 +206,15 @@ class _Writer:
         test = f"{counter} < {self.names.number(count)}" if count else ""
         with self._block(f"for ({type} {counter} = 0; {test}; ++{counter})"):
             self._body(loop.body, team)
+
+    def _run(self, loop: ir.For) -> None:
+        (store,), names = loop.body, self.names
+        assert isinstance(store, ir.Store)
+        is_load = not store.place.buffer.is_given
+        own, far = (store.place, *ir.reads_of(store))[:: 1 if is_load else -1]
+        start = names.offset(far.substituted({loop.counter: ZERO}))
+        function = f"{'load' if is_load else 'store'}_run<{far.direction(loop.counter)}>"
+        self._line(f"{function}({names.of(own.buffer)}, {names.of(far.buffer)}, {start});")
 
     def _spread(self, spread: ir.Spread, team: _Team) -> None:
         names, inner = self.names, self._team(spread.team)

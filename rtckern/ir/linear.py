@@ -112,6 +112,13 @@ class Linear:
     def symbols(self) -> frozenset[Symbol]:
         return frozenset(term for term in self.all_terms() if isinstance(term, Symbol))
 
+    @property
+    def is_affine(self) -> bool:
+        """Tell whether no symbol lies within a function."""
+        return not any(
+            isinstance(term, Applied) and Linear.of(term).symbols for term, _ in self.terms
+        )
+
     def factor_of(self, term: Term) -> int:
         return dict(self.terms).get(term, 0)
 

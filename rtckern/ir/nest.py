@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from rtckern.ir.dtypes import BOOL, INT64, DType
 from rtckern.ir.faults import Fault
 from rtckern.ir.graph import Builder
-from rtckern.ir.linear import ZERO, Applied, Function, Linear, Symbol, counter_to
+from rtckern.ir.linear import ZERO, Applied, Function, Linear, Symbol, counter_to, product
 from rtckern.ir.lines import Line
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
@@ -35,6 +35,11 @@ class Buffer:
     is_given: bool = False  # whether it is an input or a result
 
     @property
+    def steps(self) -> tuple[Linear, ...]:
+        """Return its strides."""
+        return self.strides or tuple(product(self.shape[n + 1 :]) for n in range(len(self.shape)))
+
+    @property
     def is_register(self) -> bool:
         return not (self.shape or self.is_given)
 
@@ -46,6 +51,18 @@ class Place(NamedTuple):
     @property
     def symbols(self) -> frozenset[Symbol]:
         return frozenset().union(*(part.symbols for part in self.index))
+
+    def direction(self, counter: Symbol) -> int:
+        """Return 1 or -1 if a loop's trips take neighbouring elements, and else 0."""
+        pairs = [
+            pair
+            for pair in zip(self.index, self.buffer.steps, strict=True)
+            if counter in pair[0].symbols
+        ]
+        if len(pairs) != 1 or pairs[0][1] != Linear.of(1) or not pairs[0][0].is_affine:
+            return 0
+        factor = pairs[0][0].factor_of(counter)
+        return factor if abs(factor) == 1 else 0
 
     def substituted(self, values: Mapping[Symbol, Linear]) -> "Place":
         return Place(self.buffer, tuple([part.substituted(values) for part in self.index]))
@@ -113,6 +130,9 @@ class For:
     is_parallel: bool = False
     accumulators: tuple[Accumulator, ...] = ()
     origin: Origin | None = None
+    # Whether it only copies neighbouring elements to or from a thread's own array. The threads of a
+    # warp can then do that for each other, so that each access is to whole sectors.
+    is_run: bool = False
 
 
 class Label:
@@ -347,6 +367,10 @@ def with_places(body: Iterable[Statement], change: Callable[[Place], Place]) -> 
     return _rewritten(body, change, lambda number: number)
 
 
+def moved(body: Iterable[Statement], places: Mapping[Place, Place]) -> Body:
+    return with_places(body, lambda place: places.get(place, place))
+
+
 def substituted(body: Iterable[Statement], values: Mapping[Symbol, Linear]) -> Body:
     return _rewritten(
         body, lambda place: place.substituted(values), lambda number: number.substituted(values)
@@ -393,6 +417,13 @@ def homes_of(body: Body) -> dict[Buffer, tuple[Statement | Body, ...]]:
 
     visit((body,), body)
     return homes
+
+
+def team_within(statement: Statement, team: int) -> int:
+    """Return the size of the team that runs a statement's bodies, from that of its own."""
+    if isinstance(statement, Spread):
+        return statement.team
+    return 1 if isinstance(statement, Alone) else team
 
 
 def team_at(way: Sequence[Statement | Body]) -> int | None:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from rtckern.ir.linear import Linear
 from rtckern.ir.nest import Body, Buffer, For, Nest, Spread, walk
 from rtckern.ir.script import Block, Branch, HostCall, Live, Loop, Script, Step, Variable, bodies_of
-from rtckern.loops.build.nests import Built, build
 from rtckern.loops.dependences import Context, buffers_in
 from rtckern.loops.estimates import usual
 from rtckern.loops.mapping.launches import Finished, Launch, cpu_launch, finished, gpu_launches
 from rtckern.loops.optimise.simplify import without_dead_code
 from rtckern.loops.optimise.ways import Optimiser, Way
 from rtckern.loops.solver import host_number
+from rtckern.loops.translate.nests import Built, build
 from rtckern.loops.unfit import Unfit
 from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import CallType
@@ -67,7 +67,9 @@ def _launches(body: Body, ways: set[Way], machine: Machine) -> Iterator[Launch]:
     """Yield the launches of a nest with all its rearrangements, and with each left out in turn."""
     optimiser = Optimiser(ways)
     versions = [optimiser.body(body, Context())]
-    versions += [Optimiser(ways - {way}).body(body, Context()) for way in Way if way in optimiser.used]
+    versions += [
+        Optimiser(ways - {way}).body(body, Context()) for way in Way if way in optimiser.used
+    ]
     for version in map(without_dead_code, versions):
         if machine.chip:
             yield from gpu_launches(version, machine.chip, machine.has_whole_card)

@@ -16,6 +16,7 @@ from rtckern.targets.chip import H100
 from rtckern.targets.records import Grid
 
 _SMALL_CHIP = H100._replace(processors=3, most_cluster=2)
+_PORTABLE = "Team", "Blocks", "exchange_in_groups", "load_run", "store_run"
 _ENTRY = """
 extern "C" void {0}(const void* parameter, long long first, long long, long long blocks) {{
     launch(blocks, THREADS, [=] {{ kernel_of_{0}(*static_cast<const Args*>(parameter)); }});
@@ -68,7 +69,7 @@ def choose_at_random(monkeypatch, seed):
 
 def emulate_gpu(monkeypatch):
     on_gpu = library._library("cuda")
-    pieces = library._library("cpu") | {name: on_gpu[name] for name in ("Team", "Blocks")}
+    pieces = library._library("cpu") | {name: on_gpu[name] for name in _PORTABLE}
     prelude = Path(__file__).with_name("fibers.h").read_text(encoding="utf-8")
 
     def render(nest, _):
@@ -76,8 +77,12 @@ def emulate_gpu(monkeypatch):
             patch.setattr(library, "_library", lambda _: pieces)
             rendered = rendering.render_nest(nest, "cuda")
         entry = rendered.source.entry
-        text = rendered.source.text.replace('extern "C" __global__', "").replace(entry, f"kernel_of_{entry}")
-        source = rendered.source._replace(text=f"{prelude}\nnamespace {{\n{text}}}\n{_ENTRY.format(entry)}")
+        text = rendered.source.text.replace('extern "C" __global__', "").replace(
+            entry, f"kernel_of_{entry}"
+        )
+        source = rendered.source._replace(
+            text=f"{prelude}\nnamespace {{\n{text}}}\n{_ENTRY.format(entry)}"
+        )
         return rendered._replace(source=source)
 
     monkeypatch.setattr(nests, "machine_of", lambda _: plan.Machine(_SMALL_CHIP))

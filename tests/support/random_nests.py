@@ -101,7 +101,12 @@ class _Writer:
 
     def condition(self, counters):
         i, j = self.pick(counters), self.pick(counters)
-        tests = [f"{self.element(counters)} > 2", f"{i} % 3 == 0", f"{i} + 1 < {j} + 2", f"{i} != 4"]
+        tests = [
+            f"{self.element(counters)} > 2",
+            f"{i} % 3 == 0",
+            f"{i} + 1 < {j} + 2",
+            f"{i} != 4",
+        ]
         return self.pick([*tests, f"{tests[0]} and {tests[1]}"])
 
     def position(self, counters):

@@ -16,6 +16,7 @@ _COSTLY_OP = 20  # cheap ones
 _OPS_FOR_AN_ADDRESS = 3
 _SECTOR_BYTES = 32
 _BYTES_A_NANOSECOND = 50  # that reach one processor
+_RUN_OVERHEAD = 1.5  # for the threads of a warp to load each other's elements
 _ATOMIC = 3  # accesses
 
 BLOCK_BARRIER, CLUSTER_BARRIER, GRID_BARRIER = 40, 650, 1300
@@ -38,6 +39,7 @@ class Lanes(NamedTuple):
 
     counter: Symbol | None = None
     width: int = WARP
+    serial: Symbol | None = None  # the counter of the loop that each runs by itself
 
 
 def operations(statement: Statement) -> float:
@@ -81,6 +83,8 @@ def stride_along(place: Place, counter: Symbol) -> float:
 def _bytes_moved(place: Place, lanes: Lanes) -> float:
     """Return one thread's share of the sectors that its warp's access touches."""
     stride = stride_along(place, lanes.counter) if lanes.counter else 0
+    if stride > 1 and lanes.serial and place.direction(lanes.serial):
+        return _RUN_OVERHEAD * place.buffer.dtype.itemsize
     own = min(stride * place.buffer.dtype.itemsize, _SECTOR_BYTES)
     return max(own, _SECTOR_BYTES / min(lanes.width, WARP))
 

@@ -20,6 +20,7 @@ from rtckern.ir.nest import (
     nodes_in,
     places_of,
     team_at,
+    team_within,
     walk,
     with_bodies,
 )
@@ -31,6 +32,7 @@ from rtckern.loops.mapping.barriers import with_barriers
 from rtckern.loops.mapping.costs import WARP, Lanes
 from rtckern.loops.mapping.polls import with_polls
 from rtckern.loops.mapping.teams import Mapper, Shape
+from rtckern.loops.optimise.groups import Neighbours
 from rtckern.loops.optimise.registers import for_one_thread
 from rtckern.targets.chip import Chip
 
@@ -68,7 +70,8 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
     shapes = [(Crew.BLOCK, Shape(threads)) for threads in (1, WARP, medium, full)]
     if (cluster := chip.most_cluster) > 1:
         shapes += [
-            (Crew.CLUSTER, Shape(n, cluster, cluster, costs.CLUSTER_BARRIER)) for n in (medium, full)
+            (Crew.CLUSTER, Shape(n, cluster, cluster, costs.CLUSTER_BARRIER))
+            for n in (medium, full)
         ]
     processors = chip.processors
     if _is_one_parallel_loop(body):
@@ -80,7 +83,8 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
         ]
     elif has_whole_card:
         shapes += [
-            (Crew.GRID, Shape(n, processors, processors, costs.GRID_BARRIER)) for n in (medium, full)
+            (Crew.GRID, Shape(n, processors, processors, costs.GRID_BARRIER))
+            for n in (medium, full)
         ]
     for crew, shape in shapes:
         mapped, (wait, work) = Mapper(shape).body(body, shape.size, Context(), Lanes())
@@ -112,7 +116,9 @@ def cpu_launch(body: Body) -> Launch:
 def finished(launch: Launch, is_gpu: bool) -> Finished:
     body, crew, shape, *_ = launch
     team = max(shape.size, 2) if crew is Crew.INDEPENDENT else shape.size
-    body = _with_registers(body, team, Context(), is_gpu)
+    body = _with_registers(
+        body, team, Context(), Neighbours(None, shape.threads) if is_gpu else None
+    )
     body, _ = with_polls(with_barriers(body, team, Context()), team)
     arrays = {
         buffer: (_rounded(product(buffer.shape) * buffer.dtype.itemsize), team_at(way))
@@ -165,22 +171,21 @@ def _is_in_thread(buffer: Buffer, way: tuple[Statement | Body, ...], team: int) 
     )
 
 
-def _with_registers(body: Body, team: int, context: Context, is_gpu: bool) -> Body:
+def _with_registers(body: Body, team: int, context: Context, neighbours: Neighbours | None) -> Body:
     def rewritten(statement: Statement, own: Context) -> Body:
-        inner = (
-            statement.team
-            if isinstance(statement, Spread)
-            else 1
-            if isinstance(statement, Alone)
-            else team
-        )
-        numbers = count()
-        statement = with_bodies(
-            statement,
-            lambda part: _with_registers(part, inner, own.within(statement, next(numbers)), is_gpu),
-        )
+        inner_team, inner_neighbours, numbers = team_within(statement, team), neighbours, count()
+        if neighbours and isinstance(statement, Spread):
+            inner_neighbours = neighbours._replace(counter=statement.loops[-1].counter)
+        elif neighbours and isinstance(statement, Alone):
+            inner_neighbours = neighbours._replace(counter=None)
+
+        def inner(part: Body) -> Body:
+            inside = own.within(statement, next(numbers))
+            return _with_registers(part, inner_team, inside, inner_neighbours)
+
+        statement = with_bodies(statement, inner)
         if team == 1 and isinstance(statement, For) and statement.origin:
-            return for_one_thread(statement, own, loads_ahead=is_gpu)
+            return for_one_thread(statement, own, neighbours)
         return (statement,)
 
     return tuple(new for n, old in enumerate(body) for new in rewritten(old, context.at(body, n)))

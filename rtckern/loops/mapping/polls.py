@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from rtckern.ir.linear import Linear, Parameter
 from rtckern.ir.nest import (
-    Alone,
     Body,
     For,
     Poll,
@@ -14,6 +13,7 @@ from rtckern.ir.nest import (
     bodies_of,
     has_loops,
     places_of,
+    team_within,
     walk,
     with_bodies,
 )
@@ -35,13 +35,7 @@ def with_polls(body: Body, team: int) -> tuple[Body, float]:
 
 
 def _polled(statement: Statement, team: int) -> tuple[Statement, float]:
-    inner_team = (
-        statement.team
-        if isinstance(statement, Spread)
-        else 1
-        if isinstance(statement, Alone)
-        else team
-    )
+    inner_team = team_within(statement, team)
     inners = [with_polls(inner, inner_team) for inner in bodies_of(statement)]
     bodies, time = iter(inners), max((time for _, time in inners), default=_STATEMENT) or _STATEMENT
     statement = with_bodies(statement, lambda _: next(bodies)[0])

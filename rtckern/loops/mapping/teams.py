@@ -112,6 +112,8 @@ class Mapper:
             return Mapped((statement,), inner.cost + Cost(self._barrier(team)))
         if isinstance(statement, For):
             overlap = _LOADS_AT_ONCE if team == 1 and not has_loops(statement.body) else 1
+            is_grouped = overlap > 1 and statement.origin and _writes_memory(statement)
+            lanes = lanes._replace(serial=statement.counter if is_grouped else None)
         cost = costs.cost_of(statement, team, lanes, overlap)
         inners = [
             self.body(

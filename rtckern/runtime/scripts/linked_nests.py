@@ -13,10 +13,10 @@ from rtckern.ir.replay import compile_replay
 from rtckern.ir.script import Variable
 from rtckern.ir.shapes import Shape, dense_spec
 from rtckern.ir.stage import STATUS
-from rtckern.loops.build.steps import Exit
-from rtckern.loops.build.values import Value
 from rtckern.loops.plan import NestPlan
 from rtckern.loops.solver import host_number
+from rtckern.loops.translate.steps import Exit
+from rtckern.loops.translate.values import Value
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.binaries import load_source
 from rtckern.runtime.executable import Executable, LinkedLaunch

@@ -9,10 +9,10 @@ import numpy as np
 from rtckern.config import logger
 from rtckern.errors import Error
 from rtckern.ir.script import UNBOUND, Appended, Loop, Script, Variable
-from rtckern.loops.build.nests import ArrayInput, check_steps, integers_of
-from rtckern.loops.build.steps import Exit
-from rtckern.loops.build.variables import inputs_of, passed_on_in, writable_variables
 from rtckern.loops.plan import Machine, NestPlan, plan_loop
+from rtckern.loops.translate.nests import ArrayInput, check_steps, integers_of
+from rtckern.loops.translate.steps import Exit
+from rtckern.loops.translate.variables import inputs_of, passed_on_in, writable_variables
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.context import Context
 from rtckern.runtime.libraries import view_of

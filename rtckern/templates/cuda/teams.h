@@ -28,14 +28,21 @@ struct Team {
             sync();
             #pragma unroll
             for (int distance = SIZE / 2; distance; distance /= 2) {
-                Bytes<T> other = Bytes<T>::of(value);
-                #pragma unroll
-                for (u32& word : other.words) word = __shfl_xor_sync(mask(), word, distance);
                 // Both partners must take the same order, or a tie could leave them different.
-                value = threadIdx.x & distance ? combine(other.value(), value) : combine(value, other.value());
+                const T other = across(value, distance);
+                value = threadIdx.x & distance ? combine(other, value) : combine(value, other);
             }
             return value;
         }
+    }
+
+    // That of the thread whose number differs by `distance`.
+    template <class T>
+    __device__ __forceinline__ T across(T value, int distance) const {
+        Bytes<T> bytes = Bytes<T>::of(value);
+        #pragma unroll
+        for (u32& word : bytes.words) word = __shfl_xor_sync(mask(), word, distance);
+        return bytes.value();
     }
 
     __device__ __forceinline__ u32 mask() const { return SIZE >= 32 ? ~0u : ~(~0u << SIZE % 32) << (threadIdx.x & 31 & -SIZE); }
@@ -112,3 +119,50 @@ struct Timer {
         return true;
     }
 };
+
+//: exchange_in_groups
+// Transposes the square in which each of N neighbouring threads holds a row.
+template <class T, int N>
+__device__ __forceinline__ void exchange_in_groups(T (&row)[N]) {
+    #pragma unroll
+    for (int distance = N / 2; distance; distance /= 2) {
+        const bool is_upper = threadIdx.x & distance;
+        #pragma unroll
+        for (int n = 0; n < N; ++n) {
+            if (n & distance) continue;
+            const T taken = Team<32>().across(is_upper ? row[n] : row[n + distance], distance);
+            row[n] = is_upper ? taken : row[n];
+            row[n + distance] = is_upper ? row[n + distance] : taken;
+        }
+    }
+}
+
+//: load_run store_run
+// A thread's N neighbouring elements, forwards or backwards. If the whole warp is here, N threads
+// take one element each of every run among them, so that an access touches few lines.
+template <int STEP, class T, int N>
+__device__ __forceinline__ void load_run(T (&own)[N], const T* array, Index start) {
+    if (__activemask() == ~0u) {
+        __syncwarp(~0u);
+        #pragma unroll
+        for (int n = 0; n < N; ++n) own[n] = array[__shfl_sync(~0u, start, n, N) + STEP * int(threadIdx.x % N)];
+        exchange_in_groups(own);
+    } else {
+        #pragma unroll
+        for (int n = 0; n < N; ++n) own[n] = array[start + STEP * n];
+    }
+}
+
+template <int STEP, class T, int N>
+__device__ __forceinline__ void store_run(T (&own)[N], T* array, Index start) {
+    if (__activemask() == ~0u) {
+        __syncwarp(~0u);
+        exchange_in_groups(own);
+        #pragma unroll
+        for (int n = 0; n < N; ++n) array[__shfl_sync(~0u, start, n, N) + STEP * int(threadIdx.x % N)] = own[n];
+        __syncwarp(~0u);
+    } else {
+        #pragma unroll
+        for (int n = 0; n < N; ++n) array[start + STEP * n] = own[n];
+    }
+}

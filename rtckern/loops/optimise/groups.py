@@ -1,0 +1,148 @@
+"""Run a thread's loop some trips at a time: first their loads, then the trips, then their stores.
+
+A load that follows a store would otherwise wait for it, since a compiler cannot tell the two apart.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from rtckern.ir.linear import Function, Linear, Symbol, applied, counter_to
+from rtckern.ir.nest import (
+    Body,
+    Buffer,
+    Check,
+    For,
+    If,
+    Place,
+    Scope,
+    Statement,
+    Store,
+    defined_symbols,
+    element,
+    has_loops,
+    moved,
+    nodes_in,
+    over,
+    reads_of,
+    substituted,
+    walk,
+)
+from rtckern.loops.dependences import (
+    Context,
+    accesses,
+    between,
+    carried,
+    facts_within,
+    is_in_bounds,
+)
+
+_LONGEST = 16  # trips
+_MOST_NODES = 1600  # of all a group's trips together
+_MOST_WORDS, _MOST_WORDS_IN_FULL_BLOCK = 80, 24  # of the registers that hold a group's elements
+_FULL_BLOCK = 1024  # threads
+
+
+class Neighbours(NamedTuple):
+    """The threads beside the one that runs a loop."""
+
+    counter: Symbol | None  # the one in which they differ, if they run the loop too
+    block: int  # their number
+
+
+def in_groups(loop: For, context: Context, neighbours: Neighbours) -> Body:
+    assert loop.count is not None
+    stores = [s for s in loop.body if isinstance(s, Store) and not s.place.buffer.is_register]
+    if has_loops(loop.body) or not stores:
+        return (loop,)
+
+    def is_run(place: Place) -> bool:
+        is_own = place.buffer.is_given and neighbours.counter in place.symbols
+        return is_own and bool(place.direction(loop.counter))
+
+    early = _early_loads(loop, context)
+    late = [
+        store.place for store in stores if is_run(store.place) and _can_wait(store, loop, early)
+    ]
+    length = _length(loop, [*early, *late], neighbours)
+    if length < 2 or not (early or late):
+        return (loop,)
+    groups = applied(Function.QUOTIENT, applied(Function.GREATEST, loop.count, 0), length)
+    group, size = counter_to(groups), Linear.of(length)
+    loaded, stored = (
+        {place: Buffer(place.buffer.name, place.buffer.dtype, (size,)) for place in places}
+        for places in (early, late)
+    )
+
+    def at(index: tuple[Linear, ...], body: Sequence[Statement]) -> Body:
+        return substituted(body, {loop.counter: Linear.of(group) * length + index[0]})
+
+    def copying(place: Place, own: Buffer, is_load: bool) -> Statement:
+        def copy(index: tuple[Linear, ...]) -> Body:
+            to, source = (Place(own, index), place) if is_load else (place, Place(own, index))
+            return at(index, [Store(to, element(source))])
+
+        return replace(over([size], copy)[0], is_run=is_run(place))  # type: ignore[call-arg]
+
+    def trip(index: tuple[Linear, ...]) -> Body:
+        body = list(moved(loop.body, {place: Place(own, index) for place, own in loaded.items()}))
+        # A trip may store to the very element that it has loaded.
+        for number, (old, new) in enumerate(zip(loop.body, body, strict=True)):
+            if isinstance(old, Store) and isinstance(new, Store):
+                target = Place(stored[old.place], index) if old.place in stored else old.place
+                body[number] = replace(new, place=target)
+        return at(index, body)
+
+    whole = (
+        *(copying(place, own, is_load=True) for place, own in loaded.items()),
+        *over([size], trip, is_parallel=False),
+        *(copying(place, own, is_load=False) for place, own in stored.items()),
+    )
+    rest = counter_to(left := loop.count - groups * length)
+    last_trips = substituted(loop.body, {loop.counter: groups * length + Linear.of(rest)})
+    return replace(loop, counter=group, count=groups, body=whole), For(rest, left, last_trips)
+
+
+def _length(loop: For, places: Sequence[Place], neighbours: Neighbours) -> int:
+    words = sum(max(place.buffer.dtype.itemsize // 4, 1) for place in places)
+    nodes = sum(len(nodes_in(statement)) for statement in walk(loop.body))
+    most_words = _MOST_WORDS if neighbours.block < _FULL_BLOCK else _MOST_WORDS_IN_FULL_BLOCK
+    length = _LONGEST
+    while length * words > most_words or length * nodes > _MOST_NODES:
+        length //= 2
+    return length
+
+
+def _early_loads(loop: For, context: Context) -> list[Place]:
+    """Return the elements that a trip reads, and that no store before that read can change."""
+    facts, inner = (*context.facts, *facts_within(loop)), defined_symbols(loop.body)
+    changed = {later.place for earlier, later in carried(loop, context) if earlier.is_write}
+    for position, statement in enumerate(loop.body):
+        before = loop.body[: position + isinstance(statement, If | Scope)]
+        found = between(before, [statement], facts)
+        changed |= {
+            later.place for earlier, later in found if earlier.is_write and not later.is_write
+        }
+    nested = (s for outer in loop.body for s in walk([outer]) if s is not outer)
+    changed |= {store.place for store in nested if isinstance(store, Store)}
+    reads = dict.fromkeys(place for statement in loop.body for place in reads_of(statement))
+    return [
+        place
+        for place in reads
+        if loop.counter in place.symbols
+        and not (place in changed or place.symbols & inner or context.is_private(place.buffer))
+        and is_in_bounds(place, facts)
+    ]
+
+
+def _can_wait(store: Store, loop: For, early: Sequence[Place]) -> bool:
+    """Tell whether nothing else in a loop would notice if a store came at its group's end."""
+    if store.is_atomic or store.place.symbols & defined_symbols(loop.body):
+        return False
+    if any(isinstance(statement, Check) for statement in walk(loop.body)):
+        return False
+    return all(
+        access.statement is store if access.is_write else access.place in early
+        for access in accesses(loop.body)
+        if access.place.buffer is store.place.buffer
+    )

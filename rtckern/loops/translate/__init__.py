@@ -1,0 +1,1 @@
+"""Write a script's loop as a nest of statements on single elements."""

@@ -1,0 +1,177 @@
+"""Where paths meet, a variable that differs between them gets a buffer, and each path fills it.
+
+In Python the variable would refer to each path's own array. A copy does as well, unless another
+variable refers to that array too, and one of the two is written.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from rtckern.ir import nest
+from rtckern.ir.dtypes import BOOL
+from rtckern.ir.linear import Symbol
+from rtckern.ir.nest import Buffer, Label
+from rtckern.ir.node import Node
+from rtckern.ir.script import Jump, Live, Return, Script, Variable
+from rtckern.ir.types import Type
+from rtckern.loops.translate.blocks import BlockCompiler
+from rtckern.loops.translate.regions import Region
+from rtckern.loops.translate.statements import Root, new_buffer
+from rtckern.loops.translate.values import Form, Value, joined
+from rtckern.loops.unfit import Unfit
+from rtckern.ops.array import Array
+
+State = dict[Variable, Value]  # It lacks the variables that may be unbound.
+
+
+class Edge(NamedTuple):
+    """The end of a path."""
+
+    region: Region
+    state: State
+    jump: Jump | Return | None = None
+
+    def close(self, label: Label) -> None:
+        if self.jump:
+            self.region.statements.append(nest.Jump(label, self.jump.line))
+
+
+class Merger:
+    """`borrowed` are the inputs to which something outside the loop's own variables may refer."""
+
+    def __init__(
+        self, script: Script, writable: Live, blocks: BlockCompiler, borrowed: Collection[Buffer]
+    ) -> None:
+        self._names, self._writable, self._borrowed = script.names, writable, borrowed
+        self._blocks, self._inference = blocks, blocks.inference
+
+    def form_of(self, value: Value) -> Form:
+        type = value.node.type
+        is_counted = type.is_host and type.is_weak and type.dtype.is_integer
+        limit = self._blocks.lowering.limit_of(value.node) if is_counted else 0
+        return Form(type, value.python_type, limit)
+
+    def merged(self, edges: Sequence[Edge], before: State, live: Live, since: Symbol) -> State:
+        """Return the state where some paths meet. Symbols newer than `since` end with them."""
+        bound = [v for v in sorted(live) if all(v in edge.state for edge in edges)]
+        kept = {v: before[v] for v in bound if all(e.state[v] is before.get(v) for e in edges)}
+        changed = [variable for variable in bound if variable not in kept]
+        return kept | self._joined(edges, changed, live, since)
+
+    def results(
+        self, edges: Sequence[Edge], variables: Iterable[Variable], live: Collection[Variable]
+    ) -> State:
+        """Copy what some variables hold at an exit to arrays that the host can take."""
+        results: State = {}
+        firsts: dict[tuple[object, ...], Variable] = {}
+        for variable in sorted(variables):
+            if any(variable not in edge.state for edge in edges):
+                raise Unfit("a variable may be read before it is assigned")
+            values = [edge.state[variable] for edge in edges]
+            buffers = tuple(value.buffer for value in values)
+            if len(set(buffers)) == 1 and buffers[0] and buffers[0].is_given:
+                results[variable] = values[0]
+            elif all(buffers) and firsts.setdefault(buffers, variable) != variable:
+                results[variable] = results[firsts[buffers]]
+            else:
+                alike = [v for v in live if all(e.state.get(v) == e.state[variable] for e in edges)]
+                others = frozenset(live).difference(alike)
+                results |= self._joined(edges, [variable], others, None)
+        return results
+
+    def assign(
+        self,
+        edge: Edge,
+        forms: Mapping[Variable, Form],
+        live: Collection[Variable],
+        targets: State | None = None,
+        since: Symbol | None = None,
+    ) -> State:
+        """At the end of a path, copy some variables to their buffers, which may be new."""
+        if targets is None:
+            targets = {v: self._new_value(v, form, since) for v, form in forms.items()}
+        self._inference.trace.region = edge.region
+        roots = []
+        for variable, form in forms.items():
+            value, target = edge.state[variable], targets[variable]
+            if value.buffer is not target.buffer:
+                self._refuse_shared_copy(variable, edge.state, live)
+            roots.append(Root(self._widened(value, form.type), target.buffer, form.type.shape))
+            if target.is_python:
+                is_python = np.bool_(value.node.type[:3] != form.type[:3])
+                flag = value.is_python or self._inference.constant(is_python)
+                roots.append(Root(flag, target.is_python.attrs["buffer"]))
+        self._blocks.write(roots)
+        return dict(targets)
+
+    def renewed(self, value: Value) -> Value:
+        """Return a value whose buffers have been assigned since its nodes were made."""
+
+        def new(node: Node) -> Node:
+            return self._inference.contents(node.attrs["buffer"], node.type)
+
+        return Value(new(value.node), value.python_type, value.is_python and new(value.is_python))
+
+    def _joined(
+        self,
+        edges: Sequence[Edge],
+        variables: Sequence[Variable],
+        live: Collection[Variable],
+        since: Symbol | None,
+    ) -> State:
+        """Without `since`, the new buffers are results."""
+        forms = {}
+        for variable in variables:
+            each = [self.form_of(edge.state[variable]) for edge in edges]
+            if (form := reduce(lambda a, b: a and joined(a, b), each)) is None:  # type: ignore[arg-type, return-value]
+                name = self._names[variable] or "a variable"
+                raise Unfit(f"{name} has another shape or dtype on each path")
+            forms[variable] = form
+        targets = {v: self._new_value(v, form, since, since is None) for v, form in forms.items()}
+        for edge in edges:
+            self.assign(edge, forms, live, targets)
+        return targets
+
+    def _new_value(
+        self, variable: Variable, form: Form, since: Symbol | None, is_result: bool = False
+    ) -> Value:
+        inference, type, name = self._inference, form.type, self._names[variable] or "value"
+        symbols = (s for size in type.shape for s in inference.trace.linear(size).symbols)
+        if any(is_result or (since and symbol.serial >= since.serial) for symbol in symbols):
+            raise Unfit(f"the size of {name} comes from within the loop")
+        buffer = new_buffer(name, type.dtype, type.shape, inference.trace)
+        buffer.is_given, inference.limits[buffer] = is_result, form.limit
+        if not (type.is_host and type.is_weak):
+            del inference.limits[buffer]
+        if variable in self._writable and not type.is_host:
+            self._blocks.changing.add(buffer)
+        flag = Buffer(f"{name}_is_python", BOOL, is_given=is_result)
+        is_python = form.python_type and inference.contents(flag, Type(BOOL))
+        return Value(inference.contents(buffer, type), form.python_type, is_python)
+
+    def _widened(self, value: Value, type: Type) -> Node:
+        """Return a value in the type of its buffer, if that holds it exactly."""
+        node, dtype = self._blocks.present(value), type.dtype
+        if node.type.dtype is dtype:
+            return node
+        if dtype.real.itemsize < node.type.dtype.real.itemsize or dtype.kind == "u":
+            number = self._inference.known(node) if not self._inference.changes(node) else None
+            with np.errstate(all="ignore"):
+                is_exact = number is not None and dtype.numpy.type(number).item() == number
+            if not is_exact:
+                raise Unfit(f"a variable holds a Python number or a {dtype}, as the data decides")
+        return Array(self._inference, node).astype(dtype).node
+
+    def _refuse_shared_copy(
+        self, variable: Variable, state: State, live: Iterable[Variable]
+    ) -> None:
+        buffer = state[variable].buffer
+        if buffer is None or buffer not in self._blocks.changing:
+            return
+        others = (state[other].buffer for other in live if other != variable and other in state)
+        if buffer in self._borrowed or buffer in others:
+            name = self._names[variable] or "a variable"
+            raise Unfit(f"{name} passes on an array that is written and has other names")

@@ -1,0 +1,142 @@
+"""Build the nest of one loop, for inputs of some types and layouts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtckern.ir.dtypes import INT64, as_scalar, scalar_type
+from rtckern.ir.linear import ZERO, Linear
+from rtckern.ir.nest import Body, Buffer
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import OPERAND, SIZE_OF, HostArray
+from rtckern.ir.script import UNBOUND, Block, HostCall, Live, Loop, Script, Variable, each_step
+from rtckern.ir.shapes import ArraySpec
+from rtckern.ir.sizes import untraced, value_of
+from rtckern.ir.types import Type
+from rtckern.loops.translate.blocks import BlockCompiler, can_compile
+from rtckern.loops.translate.inference import LoopInference
+from rtckern.loops.translate.merging import Merger, State
+from rtckern.loops.translate.numbers import LoopTrace
+from rtckern.loops.translate.regions import Region
+from rtckern.loops.translate.steps import BuildAgain, Exit, Guesses, StepCompiler
+from rtckern.loops.translate.values import Value
+from rtckern.loops.unfit import Unfit
+from rtckern.transforms.call_type import CallType
+from rtckern.transforms.fitting import HostArgument
+
+_MOST_NODES = 4000
+_MOST_ATTEMPTS = 64
+_LARGEST_FIXED_SIZE = 4  # An axis of up to this size is compiled in, so that its loops unroll.
+
+
+class ArrayInput(NamedTuple):
+    spec: ArraySpec
+    first: Variable  # the first of the variables that hold this very array
+    is_weak: bool
+    is_borrowed: bool  # whether anything but the script's variables may refer to it
+
+
+class Built(NamedTuple):
+    body: Body
+    trace: LoopTrace
+    inputs: Mapping[Buffer, Variable]
+    constants: Mapping[HostArray, Buffer]
+    exits: Sequence[Exit]
+    exit_number: Buffer
+    assertions: Sequence[Node]
+    arguments: Sequence[HostArgument]
+    has_varying_shapes: bool
+
+
+def check_steps(loop: Loop) -> None:
+    """Refuse a loop that no inputs could make fit."""
+    for step in each_step([loop]):
+        if isinstance(step, HostCall) and not can_compile(step):
+            raise Unfit(
+                f"the host has to do {step.what}"
+                if " " in step.what
+                else f"the host has to call {step.what}",
+                step.line,
+            )
+    blocks = (step for step in each_step([loop]) if isinstance(step, Block))
+    if sum(len(block.graph.nodes) for block in blocks) > _MOST_NODES:
+        raise Unfit(f"it has over {_MOST_NODES:,} nodes", loop.line)
+
+
+def integers_of(inputs: Mapping[Variable, Any]) -> list[int]:
+    """Return the numbers that a nest is traced on: sizes, strides and integer scalars."""
+    numbers: list[int] = []
+    for value in inputs.values():
+        if type(value) is ArrayInput:
+            shape, strides, dtype, _ = value.spec
+            numbers += shape
+            numbers += [stride // dtype.itemsize for stride in strides]
+        elif type(value) is int or type(value) is np.int64:
+            numbers.append(int(value))
+    return numbers
+
+
+def build(
+    loop: Loop, script: Script, writable: Live, inputs: Mapping[Variable, Any], call: CallType
+) -> Built:
+    """Each input is a number, an ArrayInput or unbound."""
+    trace, guesses = LoopTrace(integers_of(inputs)), Guesses()
+    for _ in range(_MOST_ATTEMPTS):
+        trace.region = Region()
+        blocks = BlockCompiler(inference := LoopInference(call, list(inputs.values()), trace))
+        state = _first_state(script, inputs, inference)
+        buffers = {value.buffer: v for v, value in reversed(state.items()) if value.buffer}
+        blocks.changing.update(state[v].buffer for v in writable if v in state and state[v].buffer)  # type: ignore[misc]
+        borrowed = {buffer for buffer, variable in buffers.items() if inputs[variable].is_borrowed}
+        merger = Merger(script, writable, blocks, borrowed)
+        steps = StepCompiler(script, writable, blocks, merger, guesses)
+        try:
+            body = steps.compile(loop, state)
+        except BuildAgain:
+            continue
+        return Built(
+            body, trace, buffers, blocks.constants, steps.exits, steps.exit_number,
+            list(inference.assertions), list(blocks.lowering.arguments),
+            inference.has_varying_shapes,
+        )  # fmt: skip
+    raise Unfit("the types of its variables do not settle", loop.line)
+
+
+def _first_state(script: Script, inputs: Mapping[Variable, Any], inference: LoopInference) -> State:
+    trace, state = inference.trace, State()
+    numbers, sizes = iter(trace.inputs), dict[int, Any]()
+
+    def size() -> Any:
+        number = next(numbers)
+        if number <= _LARGEST_FIXED_SIZE:
+            return untraced(number)
+        # Sizes that are equal become one, so that what is computed from them is equal too.
+        earlier = sizes.setdefault(value_of(number), number)
+        return earlier if earlier == number else number
+
+    def stride(length: Any) -> Linear:
+        number = next(numbers)
+        return ZERO if length == 1 else trace.linear(1 if number == 1 else number)
+
+    for position, (variable, given) in enumerate(inputs.items()):
+        name = script.names[variable] or "value"
+        if type(given) is ArrayInput:
+            shape = tuple([size() for _ in given.spec.shape])
+            lengths, strides = tuple(map(trace.linear, shape)), tuple(map(stride, shape))
+            buffer = Buffer(name, given.spec.dtype, lengths, strides, is_given=True)
+            value = Value(inference.contents(buffer, Type(buffer.dtype, shape, given.is_weak)))
+            state[variable] = state.get(given.first, value)
+        elif type(given) is int:
+            state[variable] = Value(inference.number(next(numbers)))
+        elif type(given) is np.int64:
+            state[variable] = Value(
+                Node(SIZE_OF, (), {"number": next(numbers)}, Type.of_scalar(INT64))
+            )
+        elif given is not UNBOUND:
+            type_ = Type.of_scalar(scalar_type(as_scalar(given)))
+            state[variable] = Value(Node(OPERAND, (), {"name": name, "index": position}, type_))
+    for variable, constant in script.constants.items():
+        if constant is not UNBOUND and (number := as_scalar(constant)) is not None:
+            state[variable] = Value(inference.constant(number))
+    return state

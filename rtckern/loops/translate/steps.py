@@ -1,0 +1,281 @@
+"""Follow a loop's steps, and write its branches, its inner loops and its exits."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from rtckern.ir import nest
+from rtckern.ir.dtypes import BOOL, INT32
+from rtckern.ir.linear import Linear, Symbol, counter_to
+from rtckern.ir.nest import Buffer, Label
+from rtckern.ir.script import (
+    Block,
+    Branch,
+    Free,
+    HostCall,
+    Jump,
+    Live,
+    Loop,
+    Move,
+    Return,
+    Scope,
+    Script,
+    Step,
+    Variable,
+)
+from rtckern.loops.dependences import facts_within
+from rtckern.loops.translate.blocks import BlockCompiler
+from rtckern.loops.translate.merging import Edge, Merger, State
+from rtckern.loops.translate.regions import Region
+from rtckern.loops.translate.statements import Root
+from rtckern.loops.translate.values import Form, Value, joined, with_room_to_count
+from rtckern.loops.translate.variables import assigned_in
+from rtckern.loops.unfit import Unfit
+from rtckern.ops.array import Array
+
+_MOST_PEELED = 2  # trips
+
+
+class BuildAgain(Exception):
+    """Ends an attempt that has guessed a variable's type wrong."""
+
+
+@dataclass
+class Guesses:
+    """What one attempt has learnt for the next. Both are kept for each copy of a loop."""
+
+    peeled: Counter[Hashable] = field(default_factory=Counter)  # trips that run ahead of the loop
+    forms: dict[tuple[Hashable, Variable], Form] = field(default_factory=dict)
+
+
+class Exit(NamedTuple):
+    """A way out of the nest, and the results that hold what it has assigned."""
+
+    target: Scope | Return | None
+    values: dict[Variable, Value]
+
+
+class StepCompiler:
+    def __init__(
+        self,
+        script: Script,
+        writable: Live,
+        blocks: BlockCompiler,
+        merger: Merger,
+        guesses: Guesses,
+    ) -> None:
+        self._script, self._writable, self._guesses = script, writable, guesses
+        self._blocks, self._merger = blocks, merger
+        self._inference, self._trace = blocks.inference, blocks.inference.trace
+        self._edges: dict[Scope | Return, list[Edge]] = {}
+        self._peeling: list[tuple[Loop, int]] = []
+        self.exits: list[Exit] = []
+        self.exit_number = Buffer("exit", INT32, is_given=True)
+
+    def compile(self, loop: Loop, state: State) -> nest.Body:
+        outside = self._trace.region
+        self._trace.region = inside = outside.inner()
+        last = self._loop(loop, state)
+        targets: dict[Scope | Return | None, list[Edge]] = dict(self._edges)  # type: ignore[arg-type]
+        if last is not None:
+            targets[None] = [Edge(inside, last)]
+        if not targets:
+            raise Unfit("it never ends", loop.line)
+        label, assigned = Label(), assigned_in([loop])
+        for number, (target, edges) in enumerate(targets.items()):
+            live = (
+                target.live
+                if isinstance(target, Scope)
+                else target.inputs
+                if target
+                else loop.live_after
+            )
+            values = self._merger.results(edges, assigned.intersection(live), live)
+            self.exits.append(Exit(target, values))
+            for edge in edges:
+                if len(targets) > 1:
+                    self._trace.region = edge.region
+                    code = Array(self._inference, self._inference.constant(number)).astype(INT32)
+                    self._blocks.write([Root(code.node, self.exit_number)])
+                edge.close(label)
+        return (nest.Scope(label, _finished(inside)),)
+
+    def _follow(self, steps: Sequence[Step], state: State) -> State | None:
+        """Compile some steps. Return the state after them, unless they end with a jump."""
+        state = state.copy()
+        for step in steps:
+            match step:
+                case Block():
+                    self._block(step, state)
+                case HostCall():
+                    state[step.target] = self._blocks.host_call(step, _read(state, step.inputs))
+                case Move(sources):
+                    moved = {to: state[source] for to, source in sources.items() if source in state}
+                    state = {
+                        key: value for key, value in state.items() if key not in sources
+                    } | moved
+                case Jump() | Return():
+                    target = step.out_of if isinstance(step, Jump) else step
+                    self._edges.setdefault(target, []).append(Edge(self._trace.region, state, step))
+                    return None
+                case Branch() | Loop() | Scope():
+                    compile = {Branch: self._branch, Loop: self._loop, Scope: self._scope}
+                    if (after := compile[type(step)](step, state)) is None:  # type: ignore[operator]
+                        return None
+                    state = after
+                case Free():
+                    pass
+        return state
+
+    def _block(self, block: Block, state: State) -> None:
+        are_writable = [variable in self._writable for variable in block.outputs]
+        names = [self._script.names[variable] or "value" for variable in block.outputs]
+        outputs = self._blocks.block(block, _read(state, block.inputs), are_writable, names)
+        state.update(zip(block.outputs, outputs, strict=True))
+
+    def _branch(self, branch: Branch, state: State) -> State | None:
+        inference, outside = self._inference, self._trace.region
+        inference.line = branch.line
+        condition = Array(inference, self._blocks.present(*_read(state, [branch.condition])))
+        if condition.size != 1:
+            raise Unfit("a condition is an array", branch.line)
+        if (answer := inference.decided(condition.node)) is not None:
+            return self._follow(branch.if_true if answer else branch.if_false, state)
+        truth = nest.Place(Buffer("condition", BOOL))
+        self._blocks.write([Root(condition.reshape(()).astype(BOOL).node, truth.buffer)])
+        arms = [branch.if_true, branch.if_false]
+        regions = [
+            outside.inner(inference.facts_if(condition.node, holds)) for holds in (True, False)
+        ]
+        outside.statements.append(_Branch(truth, regions, branch))
+        since, edges = Symbol("", 0), []
+        for number in sorted(range(2), key=lambda number: _goes_on(arms[number])):
+            if _goes_on(arms[number]) and not _goes_on(arms[1 - number]):
+                # The only arm that goes on need not be within the branch.
+                self._trace.region, outside.facts = outside, regions[number].facts
+                return self._follow(arms[number], state)
+            self._trace.region = regions[number]
+            if (after := self._follow(arms[number], state)) is not None:
+                edges.append(Edge(regions[number], after))
+        merged = self._merger.merged(edges, state, branch.live, since) if edges else None
+        self._trace.region = outside
+        return merged
+
+    def _scope(self, scope: Scope, state: State) -> State | None:
+        outside, label, since = self._trace.region, Label(), Symbol("", 0)
+        self._trace.region = inside = outside.inner()
+        outside.statements.append(_Scope(label, inside))
+        after = self._follow(scope.body, state)
+        edges = self._edges.pop(scope, []) + ([] if after is None else [Edge(inside, after)])
+        merged = self._merger.merged(edges, state, scope.live, since) if edges else None
+        for edge in edges:
+            edge.close(label)
+        self._trace.region = outside
+        return merged
+
+    def _loop(self, loop: Loop, state: State) -> State | None:
+        inference, trace, key = self._inference, self._trace, (loop, *self._peeling)
+        count = (
+            None
+            if loop.count is None
+            else self._blocks.as_linear(_read(state, [loop.count])[0].node)
+        )
+        peeled = self._guesses.peeled[key]
+        for trip in range(peeled):
+            self._peeling.append((loop, trip))
+            after = self._follow(loop.body, state | {loop.counter: Value(inference.constant(trip))})
+            self._peeling.pop()
+            if after is None:
+                return None
+            state = after
+        count = count and count - peeled
+        runs = count is None or trace.proves(count - 1)
+        carried = sorted(loop.live & assigned_in(loop.body))
+        forms = {v: self._form_at_head(key, v, state[v]) for v in carried if v in state}
+        outside = trace.region
+        heads = self._merger.assign(Edge(outside, state), forms, loop.live)
+        counter = counter_to(count)
+        statement = nest.For(counter, count, (), origin=nest.Origin(loop.line))
+        trace.region = inside = outside.inner(facts_within(statement))
+        outside.statements.append(_For(statement, inside))
+        position = Value(inference.integer(Linear.of(counter) + peeled))
+        end = self._follow(loop.body, state | heads | {loop.counter: position})
+        if end is not None:
+            self._check_forms(loop, key, forms, end, may_peel=runs and peeled < _MOST_PEELED)
+            # A variable that the first trip has to assign has a value only after the loop.
+            late = {v: self._merger.form_of(end[v]) for v in carried if v in end and v not in state}
+            self._merger.assign(Edge(inside, end), forms, loop.live, heads)
+            if runs and count is not None:
+                heads |= self._merger.assign(Edge(inside, end), late, loop.live, since=counter)
+        trace.region = outside
+        if count is None:
+            return None
+        return state | {variable: self._merger.renewed(value) for variable, value in heads.items()}
+
+    def _form_at_head(self, key: Hashable, variable: Variable, value: Value) -> Form:
+        form = with_room_to_count(self._merger.form_of(value))
+        return joined(form, self._guesses.forms.get((key, variable), form)) or form
+
+    def _check_forms(
+        self, loop: Loop, key: Hashable, forms: dict[Variable, Form], end: State, may_peel: bool
+    ) -> None:
+        """Start again unless each variable ends a trip in a form that its register can hold."""
+        wider = {}
+        for variable, form in forms.items():
+            last = with_room_to_count(self._merger.form_of(*_read(end, [variable])))
+            if (both := joined(form, last)) == form:
+                continue
+            is_other_type = both is None or both.python_type != form.python_type
+            if may_peel and is_other_type and not last.python_type:
+                self._guesses.peeled[key] += 1
+                self._guesses.forms.clear()
+                raise BuildAgain
+            if both is None:
+                name = self._script.names[variable] or "a variable"
+                raise Unfit(f"{name} changes its shape or its dtype from trip to trip", loop.line)
+            wider[key, variable] = both
+        if wider:
+            self._guesses.forms |= wider
+            raise BuildAgain
+
+
+# These stand for statements whose regions may still grow, since a later merge adds to them.
+class _Branch(NamedTuple):
+    condition: nest.Place
+    arms: Sequence[Region]
+    step: Branch
+
+
+class _Scope(NamedTuple):
+    label: Label
+    region: Region
+
+
+class _For(NamedTuple):
+    loop: nest.For
+    region: Region
+
+
+def _finished(region: Region) -> nest.Body:
+    def statement(draft: object) -> nest.Statement:
+        match draft:
+            case _Branch(condition, arms, step):
+                return nest.If(nest.element(condition), *map(_finished, arms), line=step.line)
+            case _Scope(label, inner):
+                return nest.Scope(label, _finished(inner))
+            case _For(loop, inner):
+                return replace(loop, body=_finished(inner))
+        return draft  # type: ignore[return-value]
+
+    return tuple(map(statement, region.statements))
+
+
+def _goes_on(steps: Sequence[Step]) -> bool:
+    return not (steps and isinstance(steps[-1], Jump | Return))
+
+
+def _read(state: State, variables: Iterable[Variable]) -> list[Value]:
+    if not state.keys() >= set(variables := list(variables)):
+        raise Unfit("a variable may be read before it is assigned")
+    return [state[variable] for variable in variables]

@@ -1,0 +1,86 @@
+"""What a script's loop reads and assigns, and which of its variables may hold written arrays."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from rtckern.ir.node import toposort
+from rtckern.ir.script import (
+    Block,
+    Branch,
+    HostCall,
+    Loop,
+    Move,
+    Return,
+    Script,
+    Step,
+    Variable,
+    each_step,
+)
+
+
+def assigned_in(steps: Sequence[Step]) -> set[Variable]:
+    return {variable for step in each_step(steps) for variable in _targets(step)}
+
+
+def inputs_of(loop: Loop, script: Script) -> list[Variable]:
+    """Return the variables whose values from before a loop matter to it."""
+    used = {variable for step in each_step([loop]) for variable in _sources(step)}
+    live = loop.live if loop.count is None else loop.live | {loop.count}
+    return sorted((live & (used | assigned_in([loop]))) - script.constants.keys())
+
+
+def passed_on_in(loop: Loop) -> set[Variable]:
+    """Return the variables that a loop assigns, or whose values it gives to others."""
+    return assigned_in([loop]).union(
+        *(pair for step in each_step([loop]) for pair in _shared_by(step))
+    )
+
+
+def writable_variables(script: Script) -> frozenset[Variable]:
+    """Return the variables that may hold an array which some block writes in place."""
+    relatives = defaultdict[Variable, list[Variable]](list)
+    written: list[Variable] = []
+    for step in script.all_steps():
+        for first, second in _shared_by(step):
+            relatives[first].append(second)
+            relatives[second].append(first)
+        written += step.written if isinstance(step, Block) else ()
+    return frozenset(toposort(written, relatives.__getitem__))
+
+
+def _shared_by(step: Step) -> Iterable[tuple[Variable, Variable]]:
+    match step:
+        case Move(sources):
+            return sources.items()
+        case HostCall(takes_arrays=True):
+            return [(step.target, source) for source in step.inputs]
+        case Block(graph):
+            inputs = dict(zip(graph.operands, step.inputs, strict=True))
+            return [(step.outputs[n], inputs[name]) for n, name in graph.returned_operands.items()]
+    return ()
+
+
+def _targets(step: Step) -> Iterable[Variable]:
+    match step:
+        case Block():
+            return step.outputs
+        case HostCall():
+            return [step.target]
+        case Move(sources):
+            return sources
+        case Loop():
+            return [step.counter]
+    return ()
+
+
+def _sources(step: Step) -> Iterable[Variable]:
+    match step:
+        case Block() | HostCall() | Return():
+            return step.inputs
+        case Move(sources):
+            return sources.values()
+        case Branch():
+            return [step.condition]
+        case Loop(count=int(count)):
+            return [count]
+    return ()
