@@ -10,7 +10,7 @@ from rtckern.ir.faults import Fault
 from rtckern.ir.linear import ONE, ZERO, Applied, Function, Linear, Symbol, Term
 from rtckern.ir.nest import Nest, Place, merged
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import COMBINED, ELEMENT, IDENTITY, INTEGER, NONNEGATIVE
+from rtckern.ir.primitives import COMBINED, ELEMENT, INTEGER, NO_TERMS, NONNEGATIVE
 
 _LARGEST_INT = (1 << 31) - (1 << 24)  # A counter may pass its count by the threads of a launch.
 
@@ -101,7 +101,7 @@ class Names:
         if node.op is NONNEGATIVE:
             return f"{self.number(node.attrs['number'])} >= 0"
         return (
-            identity_text(node.attrs["reduction"], node.type.dtype) if node.op is IDENTITY else None
+            identity_text(node.attrs["reduction"], node.type.dtype) if node.op is NO_TERMS else None
         )
 
 

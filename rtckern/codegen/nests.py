@@ -17,7 +17,7 @@ from rtckern.ir.lines import Line
 from rtckern.ir.nest import Buffer, Crew, Nest
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind
-from rtckern.ops.core import NEVER_NEGATE
+from rtckern.ops.core import NEVER_NEGATE, SUM
 from rtckern.targets.records import SourceText
 
 _LONGEST_UNROLLED = 16  # trips
@@ -37,6 +37,10 @@ class _Team(NamedTuple):
     text: str
     size: int | None  # None for several blocks
     end: ir.Label  # where it goes after a fault, or when it is told to stop
+
+
+def entry_name(nest: Nest) -> str:
+    return f"rk_{identifier(nest.name)}_nest"
 
 
 def render_nest(nest: Nest, target: str) -> Rendered:
@@ -67,7 +71,7 @@ def render_nest(nest: Nest, target: str) -> Rendered:
         "lines": writer.lines,
         "everyone": _everyone(nest, target),
     }
-    kernel, entry = render_template("nest.cu.jinja", context), f"rk_{identifier(nest.name)}_nest"
+    kernel, entry = render_template("nest.cu.jinja", context), entry_name(nest)
     context |= {
         "may_negate": any(map(_may_negate, statements)),
         "pieces": pieces_for(f"{kernel} {' '.join(names.helpers)}", target),
@@ -145,15 +149,16 @@ class _Writer:
     def _statement(self, statement: ir.Statement, team: _Team) -> None:
         names = self.names
         match statement:
-            case ir.Store(place, value, _, is_atomic):
+            case ir.Store(place, value, _, atomic):
                 dtype, target = place.buffer.dtype, names.place(place)
-                if not is_atomic:
+                if atomic is None:
                     self._using(value, f"{target} = {dtype.storage}({{}});")
                 elif place.buffer.is_given or place.buffer in self._nest.scratch:
                     add = "add_parts_atomically" if dtype.kind == "c" else "add_atomically"
-                    self._using(value, f"{add}(&{target}, {{}});")
+                    function = add if atomic is SUM else "atomicMax"
+                    self._using(value, f"{function}(&{target}, {dtype.compute}({{}}));")
                 else:
-                    self._using(value, f"{target} = {target} + {{}};")
+                    self._using(value, f"{target} = {combine_text(atomic, dtype, target, '{}')};")
             case ir.Let(symbol, value):
                 self._line(f"{integer_type(symbol.limit)} {names.of(symbol)};")
                 self._using(value, f"{names.of(symbol)} = {{}};")
@@ -198,7 +203,7 @@ class _Writer:
             count
             and not count.terms
             and count.constant <= _LONGEST_UNROLLED
-            and not _has_open_loops(loop.body)
+            and _is_plain(loop.body)
         ):
             self._line("#pragma unroll")
         elif count and not ir.has_loops(loop.body):
@@ -314,9 +319,9 @@ class _Writer:
         self.lines.append(self._indent + text)
 
 
-def _has_open_loops(body: ir.Body) -> bool:
-    """Tell whether a body has a loop whose count is not compiled in, or that a team shares."""
-    return any(
+def _is_plain(body: ir.Body) -> bool:
+    """Tell whether a body has only loops whose counts are compiled in, and that no team shares."""
+    return not any(
         isinstance(s, ir.Spread) or (isinstance(s, ir.For) and not (s.count and not s.count.terms))
         for s in ir.walk(body)
     )

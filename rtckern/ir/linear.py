@@ -27,8 +27,8 @@ class Symbol:
 
     name: str
     limit: int  # its magnitude is at most this
-    count: "Linear | None" = None  # a counter stays below this
-    is_counter: bool = False
+    is_counter: bool = False  # A count of elements passes for one, since it is not negative either.
+    count: "Linear | None" = None  # A counter stays below this.
     serial: int = field(default_factory=_serials.__next__)
 
 
@@ -174,7 +174,7 @@ def product(factors: Iterable[Linear]) -> Linear:
 
 def counter_to(count: Linear | None, name: str = "i") -> Symbol:
     """Return a new counter. No loop without a count lives to take 2 ** 48 trips."""
-    return Symbol(name, 1 << 48 if count is None else count.limit, count, is_counter=True)
+    return Symbol(name, 1 << 48 if count is None else count.limit, True, count)
 
 
 def upper_bound(number: Linear, over: frozenset[Symbol] | None = None) -> Linear | None:

@@ -17,7 +17,7 @@ from rtckern.ir.linear import ZERO, Applied, Function, Linear, Symbol, counter_t
 from rtckern.ir.lines import Line
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import COMBINED, ELEMENT, INTEGER, NONNEGATIVE
+from rtckern.ir.primitives import COMBINED, ELEMENT, INTEGER, NO_TERMS, NONNEGATIVE
 from rtckern.ir.types import Type
 
 
@@ -80,7 +80,11 @@ class Store:
     place: Place
     value: Node
     line: Line | None = None
-    is_atomic: bool = False  # if so, it adds the value to the element
+    atomic: Op | None = None  # the reduction by which it combines the value into the element
+
+    @property
+    def is_atomic(self) -> bool:
+        return self.atomic is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,6 +233,10 @@ def nonnegative(number: Linear) -> Node:
 
 def combined(reduction: Op, total: Node, term: Node) -> Node:
     return Node(COMBINED, (total, term), {"reduction": reduction}, Type(total.type.dtype))
+
+
+def no_terms(reduction: Op, dtype: DType) -> Node:
+    return Node(NO_TERMS, (), {"reduction": reduction}, Type(dtype))
 
 
 def over(
@@ -396,6 +404,11 @@ def _rewritten(
             statement = replace(statement, place=new_place(statement.place))
         if isinstance(statement, For) and statement.count:
             statement = replace(statement, count=new_number(statement.count))
+        if isinstance(statement, Spread):
+            loops = tuple(loop for loop in map(new, statement.loops) if isinstance(loop, For))
+            statement = replace(
+                statement, loops=loops, extents=tuple(map(new_number, statement.extents))
+            )
         return with_bodies(statement, lambda inner: map(new, inner))
 
     return tuple(map(new, body))

@@ -169,7 +169,7 @@ ELEMENT = _structural("element", "", "The element at a `place`.")
 INTEGER = _structural("integer", "", "A `number` that follows from counters and sizes.")
 NONNEGATIVE = _structural("nonnegative", "", "Whether such a `number` is at least 0.")
 COMBINED = _structural("combined", "total, term", "What a `reduction` makes of two values.")
-IDENTITY = _structural("no_terms", "", "What a `reduction` gives for no elements.")
+NO_TERMS = _structural("no_terms", "", "What a `reduction` gives for no elements.")
 
 
 class HostArray:

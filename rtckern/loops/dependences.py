@@ -21,6 +21,7 @@ from rtckern.ir.nest import (
     walk,
 )
 from rtckern.ir.node import Node
+from rtckern.ir.op import Op
 from rtckern.ir.primitives import NONNEGATIVE
 from rtckern.loops.solver import Facts, equality, is_possible, proves
 from rtckern.ops.core import BITWISE_AND, BITWISE_NOT, MUL
@@ -37,8 +38,10 @@ class Access(NamedTuple):
     statement: Statement
 
     @property
-    def is_atomic(self) -> bool:
-        return self.is_write and isinstance(self.statement, Store) and self.statement.is_atomic
+    def atomic(self) -> Op | None:
+        return (
+            self.statement.atomic if self.is_write and isinstance(self.statement, Store) else None
+        )
 
 
 class Dependence(NamedTuple):
@@ -136,7 +139,7 @@ def dependences(
     answers: dict[tuple[Place, Facts, Place, Facts], bool] = {}
     for first in earlier:
         for second in by_buffer.get(first.place.buffer, ()):
-            are_atomic = first.is_atomic and second.is_atomic
+            are_atomic = first.atomic is not None and first.atomic is second.atomic
             if (first.is_write or second.is_write) and not are_atomic:
                 if (key := (first.place, first.facts, second.place, second.facts)) not in answers:
                     answers[key] = _may_meet(first, second, known, others)

@@ -19,7 +19,8 @@ from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import CallType
 
 # What the host takes for a step, in nanoseconds.
-_BLOCK, _BLOCK_OF_NEW_SIZES, _WAIT, _INNER_LOOP = 8_000, 150_000, 25_000, 60_000
+_BLOCK, _BLOCK_AT_NEW_PLACES, _BLOCK_OF_NEW_SIZES = 8_000, 30_000, 150_000
+_WAIT, _INNER_LOOP = 25_000, 80_000
 _SLOWER_THAN_TUNED = 3  # Beyond this many times the host's own time, a trip's work hides that.
 
 _CPU_WAYS = frozenset([Way.INTERCHANGE])
@@ -47,13 +48,13 @@ def plan_loop(
     machine: Machine,
     name: str,
 ) -> NestPlan:
-    built = build(loop, script, writable, inputs, call)
+    built = build(loop, script, writable, inputs, call, is_for_gpu=machine.chip is not None)
     if not (body := without_dead_code(built.body)):
         raise Unfit("it does nothing on the device", loop.line)
     ways = set(Way if machine.chip else _CPU_WAYS)
     ways -= {Way.FLOAT_ATOMICS} if call.modes.is_deterministic else set()
     launch = min(_launches(body, ways, machine), key=lambda launch: launch.time)
-    _refuse_large_trips(loop, launch, built.has_varying_shapes)
+    _refuse_large_trips(loop, launch, built)
     done: Finished = finished(launch, is_gpu=machine.chip is not None)
     nest = Nest(
         name, done.body, launch.crew, launch.shape.threads,
@@ -77,25 +78,27 @@ def _launches(body: Body, ways: set[Way], machine: Machine) -> Iterator[Launch]:
             yield cpu_launch(version)
 
 
-def _refuse_large_trips(loop: Loop, launch: Launch, has_varying_shapes: bool) -> None:
+def _refuse_large_trips(loop: Loop, launch: Launch, built: Built) -> None:
     """Leave a loop to the host if each trip has so much work that tuned kernels do it sooner."""
     outermost = (s for top in launch.body for s in walk([top]) if isinstance(s, For | Spread))
     own = next((s for s in outermost if isinstance(s, For) and s.origin), None)
     is_in_spread = any(isinstance(s, Spread) and own in walk(s.body) for s in walk(launch.body))
     if own is None or is_in_spread or own.origin.line != loop.line or own.origin.how:  # type: ignore[union-attr]
         return
-    host = sum(_host_time(step, has_varying_shapes) for step in loop.body)
+    host = sum(_host_time(step, built) for step in loop.body)
     if launch.busy_time / max(usual(own.count), 1) > _SLOWER_THAN_TUNED * host:
         raise Unfit("each trip is large enough for launches of its own", loop.line)
 
 
-def _host_time(step: Step, has_varying_shapes: bool) -> float:
+def _host_time(step: Step, built: Built) -> float:
     if isinstance(step, Loop):
         return _INNER_LOOP
     if isinstance(step, Block):
-        return _BLOCK_OF_NEW_SIZES if has_varying_shapes else _BLOCK
+        if built.has_varying_shapes:
+            return _BLOCK_OF_NEW_SIZES
+        return _BLOCK_AT_NEW_PLACES if built.has_varying_views else _BLOCK
     waits = isinstance(step, Branch | HostCall) and step.waits
-    inner = (_host_time(each, has_varying_shapes) for body in bodies_of(step) for each in body)
+    inner = (_host_time(each, built) for body in bodies_of(step) for each in body)
     return _WAIT * waits + sum(inner)
 
 

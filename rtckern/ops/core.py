@@ -10,6 +10,7 @@ SUB = BUILTIN["sub"]
 MUL = BUILTIN["mul"]
 DIV = BUILTIN["div"]
 FMA = BUILTIN["fma"]
+IDENTITY = BUILTIN["identity"]
 NEGATION = BUILTIN["negation"]
 POWER = BUILTIN["power"]
 SQRT = BUILTIN["sqrt"]
@@ -101,13 +102,13 @@ TAKE_EMPTY = WRITES | frozenset(
     BUILTIN[name]
     for name in """getitem masked dot matmul matvec vecmat vecdot vdot inner outer tensordot einsum
         flip transpose swapaxes moveaxis expand_dims broadcast_to ordered_like full zeros ones
-        arange take concatenate ravel""".split()
+        arange take concatenate ravel true_positions""".split()
 )
 
 NEED_ELEMENTS = frozenset(BUILTIN[name] for name in ("argmax", "argmin"))
 
 # What a compiled loop reads as arithmetic on its counters. A sum has a factor for each operand.
-LINEAR_FACTORS = {ADD: (1, 1), SUB: (1, -1), NEGATION: (-1,), BUILTIN["identity"]: (1,)}
+LINEAR_FACTORS = {ADD: (1, 1), SUB: (1, -1), NEGATION: (-1,), IDENTITY: (1,)}
 PASS_SCALARS_ON = frozenset(BUILTIN[name] for name in ("getitem", "reshape", "identity"))
 MOD = BUILTIN["mod"]
 INDEX_FUNCTIONS = {MUL: "PRODUCT", BUILTIN["floor_divide"]: "QUOTIENT", MOD: "REMAINDER"}
@@ -128,5 +129,7 @@ ORDERINGS = {
 # Python's syntax.
 GETITEM = BUILTIN["getitem"]
 SETITEM = BUILTIN["setitem"]
+TRUE_POSITIONS = BUILTIN["true_positions"]
+UNSET = BUILTIN["unset"]
 WITH_VIEW = BUILTIN["with_view"]
 OPERATOR_OF = {BUILTIN[name]: row for name, row in OPERATORS.items()}

@@ -12,7 +12,7 @@ from rtckern.runtime.binaries import binary_for, leave_link
 from rtckern.runtime.callers import Caller
 from rtckern.targets.cuda.nvrtc import Nvrtc, label_of
 from rtckern.targets.records import SourceText
-from rtckern.tools.describe import Described, describe_call
+from rtckern.tools.describe import Described, DescribedScript, describe_call
 
 _DEFAULT_ARCH = "sm_80"
 
@@ -33,14 +33,17 @@ class Compiled:
 
 def source_of(caller: Caller, operands: Sequence[Any], keywords: dict[str, Any]) -> str:
     arch = keywords.pop("arch", None)
-    parts = describe_call(caller, operands, keywords).parts
+    parts = describe_call(caller, operands, keywords, arch).parts
     return "\n".join(source.text for source in _sources(parts, arch))
 
 
 def compile_for(caller: Caller, operands: Sequence[Any], keywords: dict[str, Any]) -> Compiled:
     arch = keywords.pop("arch", None)
-    parts = describe_call(caller, operands, keywords).parts
-    gpu = parts[0].gpu if parts and arch is None else None
+    described = describe_call(caller, operands, keywords, arch)
+    gpu = described.gpu if arch is None else None
+    if not (gpu or arch) and isinstance(described, DescribedScript):  # Its loops suit one chip.
+        described = describe_call(caller, operands, keywords, _DEFAULT_ARCH)
+    parts = described.parts
     compiler = gpu.compiler if gpu else Nvrtc.for_arch(arch or _DEFAULT_ARCH)
     if not (sources := _sources(parts, None if gpu else compiler.name)):
         raise BadValue("this call has no kernel: it does nothing, or a library does it all")
@@ -48,15 +51,14 @@ def compile_for(caller: Caller, operands: Sequence[Any], keywords: dict[str, Any
     return dataclasses.replace(first, rest=tuple(rest))
 
 
-def _sources(parts: Sequence[Described], arch: Any) -> dict[SourceText, Recipe]:
-    return {
-        text: recipe for part in parts for text, recipe in part.sources(part.chip(arch)).items()
-    }
+def _sources(parts: Sequence[Described], arch: Any) -> dict[SourceText, Recipe | None]:
+    return {text: recipe for part in parts for text, recipe in part.sources(arch).items()}
 
 
-def _compile(source: SourceText, recipe: Recipe, compiler: Nvrtc) -> Compiled:
+def _compile(source: SourceText, recipe: Recipe | None, compiler: Nvrtc) -> Compiled:
     cubin, ptx, log = binary_for(source, compiler)
-    leave_link(recipe.describe(), label_of(compiler.name), source, compiler)
+    if recipe:
+        leave_link(recipe.describe(), label_of(compiler.name), source, compiler)
     registers = int(match[1]) if (match := re.search(rb"Used (\d+) registers", log)) else 0
     text = log.decode(errors="replace")
     return Compiled(source.text, ptx.decode(), cubin, text, source.entry, compiler.name, registers)

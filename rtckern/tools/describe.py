@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtckern.codegen.recipe import Recipe
 from rtckern.errors import BadType, Error
@@ -12,9 +12,10 @@ from rtckern.fusion.plan import Plan
 from rtckern.ir.dtypes import as_dtype, is_dtype_object
 from rtckern.ir.program import Program
 from rtckern.ir.routines import MathLibrary
-from rtckern.ir.script import Block, Script
+from rtckern.ir.script import Block, Loop, Script, each_step
 from rtckern.ir.shapes import dense_spec, is_sequence
 from rtckern.ir.types import Type
+from rtckern.loops.unfit import Unfit
 from rtckern.runtime.call import Call, read_call, without_data
 from rtckern.runtime.callers import Caller
 from rtckern.runtime.dispatcher import Dispatcher
@@ -31,6 +32,15 @@ from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.libraries import loading
 from rtckern.targets.cuda.nvrtc import capability_of
 from rtckern.targets.records import SourceText
+from rtckern.util.imports import LazyModule
+
+if TYPE_CHECKING:
+    from rtckern.codegen import nests
+    from rtckern.loops.plan import NestPlan
+    from rtckern.tools import loop_plans
+else:
+    nests = LazyModule("rtckern.codegen.nests")
+    loop_plans = LazyModule("rtckern.tools.loop_plans")
 
 _DEFAULT_LENGTH = 1024
 
@@ -49,15 +59,14 @@ class Described(NamedTuple):
         return _gpu_of(self.call)
 
     def chip(self, arch: Any = None) -> Chip:
-        if (capability := capability_of(arch)) is not None:
-            return Chip.of(capability)
-        return self.gpu.chip if self.gpu else H100
+        return _chip(self.gpu, arch)
 
     def schedule(self, chip: Chip, *, skips: bool = True) -> Program:
         return schedule(self.plan.program(OnChip(chip)), chip, skips=skips)
 
-    def sources(self, chip: Chip) -> dict[SourceText, Recipe]:
+    def sources(self, arch: Any) -> dict[SourceText, Recipe | None]:
         """Return the CUDA source of each distinct kernel, even if the arrays are empty."""
+        chip = self.chip(arch)
         recipes = (
             kernel.recipe("cuda") for kernel in link(self.schedule(chip, skips=False)).kernels
         )
@@ -70,25 +79,47 @@ class DescribedScript(NamedTuple):
     # Each block's kernel on the trace's examples; None if the host does all its work; or why the
     # examples cannot be planned, as in a branch that they do not take.
     blocks: dict[Block, Described | Error | None]
+    loops: dict[Loop, "NestPlan | Unfit"]
+    gpu: Gpu | None
 
     @property
-    def parts(self) -> list[Described]:
-        return [part for part in self.blocks.values() if isinstance(part, Described)]
+    def parts(self) -> list["Described | DescribedNest"]:
+        """Return what has kernels, in the script's order."""
+        found = (self.blocks.get(step) or self.loops.get(step) for step in self.script.all_steps())  # type: ignore[call-overload]
+        return [
+            part if isinstance(part, Described) else DescribedNest(part, self.gpu)
+            for part in found
+            if part and not isinstance(part, Exception)
+        ]
 
 
-def describe_call(caller: Caller, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
+class DescribedNest(NamedTuple):
+    plan: "NestPlan"
+    gpu: Gpu | None
+
+    def sources(self, arch: Any) -> dict[SourceText, Recipe | None]:
+        return {nests.render_nest(self.plan.nest, "cuda").source: None}
+
+
+def describe_call(
+    caller: Caller, given: Sequence[Any], keywords: dict[str, Any], arch: Any = None
+) -> Any:
     """Plan a call, as a Described or as a DescribedScript."""
 
     def describe(dispatcher: Dispatcher, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        dispatcher, call = _read(dispatcher, operands, keywords)
         try:
-            return _describe(dispatcher, operands, keywords)
+            return _describe(dispatcher, call)
         except IsScript as error:
             script, name = error.graph.script, dispatcher.definition.name
         settings = Settings(name, dispatcher.default_library, dispatcher.fast_math)
-        blocks = (step for step in script.all_steps() if isinstance(step, Block))
-        return DescribedScript(
-            name, script, {block: _describe_block(block, settings) for block in blocks}
-        )
+        gpu, loops = _gpu_of(call), {}
+        if any(isinstance(step, Loop) for step in script.all_steps()):
+            loops = loop_plans.plan_loops(script, settings, call.values, _chip(gpu, arch))
+        compiled = set(each_step([loop for loop in loops if not isinstance(loops[loop], Unfit)]))
+        blocks = (s for s in script.all_steps() if isinstance(s, Block) and s not in compiled)
+        described = {block: _describe_block(block, settings) for block in blocks}
+        return DescribedScript(name, script, described, loops, gpu)
 
     return caller.resolved(given, keywords, describe)
 
@@ -102,18 +133,20 @@ def _describe_block(block: Block, settings: Settings) -> Described | Error | Non
 
     values = [stand_in(*example) for example in block.examples]
     try:
-        division = BlockRunner(block, settings).divide(values)
+        division = BlockRunner(block, settings).divide(values, may_allocate=False)
         if division.dispatcher is None:
             return None
         operands = [without_data(None, v.shape, v.dtype) if is_array(v) else v for v in values]
         operands += [without_data(None, (), "uint8")] if division.needs_anchor else []
-        return _describe(division.dispatcher, operands, {})
+        return _describe(*_read(division.dispatcher, operands, {}))
     except Error as error:
         return error
 
 
-def _describe(dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, Any]) -> Described:
-    """Plan one graph. A dtype stands for a contiguous vector as long as the others' last axis."""
+def _read(
+    dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Dispatcher, Call]:
+    """Read a call. A dtype stands for a contiguous vector as long as the others' last axis."""
     dispatcher = dispatcher.for_call(given, keywords)
     signature, definition = dispatcher.signature, dispatcher.definition
     operands = with_seed(definition, signature.bind(given, keywords), draws=False)
@@ -133,6 +166,10 @@ def _describe(dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, 
     length = max((shape[-1] for shape in shapes if shape), default=_DEFAULT_LENGTH)
     for view in stand_ins:
         view.spec = dense_spec((length,), view.spec.dtype)
+    return dispatcher, call
+
+
+def _describe(dispatcher: Dispatcher, call: Call) -> Described:
     call = dispatcher.planner.graphs.with_written_scalars(call)
     planner, values = dispatcher.planner, call.values
     lower = partial(planner.lower, planner.graphs.for_call(call), call.request(values), values)
@@ -140,7 +177,13 @@ def _describe(dispatcher: Dispatcher, given: Sequence[Any], keywords: dict[str, 
     if plan.traits.calls_libraries and _gpu_of(call) and not loading.version(MathLibrary.BLAS):
         plan = lower(H100._replace(has_blas=False))
     plan.scalars.arguments(values)  # a scalar that the call would refuse is refused here too
-    return Described(definition.name, call, plan)
+    return Described(dispatcher.definition.name, call, plan)
+
+
+def _chip(gpu: Gpu | None, arch: Any) -> Chip:
+    if (capability := capability_of(arch)) is not None:
+        return Chip.of(capability)
+    return gpu.chip if gpu else H100
 
 
 def _gpu_of(call: Call) -> Gpu | None:

@@ -1,20 +1,28 @@
 """Say what a call would launch, and how its memory traffic compares with the least possible."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rtckern.codegen import nests
 from rtckern.codegen.render import entry_name
 from rtckern.ir.library_call import LibraryCall
+from rtckern.ir.nest import Buffer, read_buffers, written_buffers
 from rtckern.ir.printer import print_program
 from rtckern.ir.routines import MathLibrary
-from rtckern.ir.script import Block
+from rtckern.ir.script import Block, each_step
 from rtckern.ir.shapes import ArraySpec, Shape
+from rtckern.loops.estimates import usual_size
+from rtckern.loops.unfit import Unfit
 from rtckern.runtime.callers import Caller
 from rtckern.runtime.executable import link
 from rtckern.schedule.records import Chain, Launch, launches_of, traffic_of
 from rtckern.tools.describe import Described, DescribedScript, describe_call
 from rtckern.tools.script_text import print_script
+
+if TYPE_CHECKING:
+    from rtckern.loops.plan import NestPlan
 
 
 class LaunchReport(NamedTuple):
@@ -64,23 +72,46 @@ def _of_script(described: DescribedScript) -> Explanation:
             else ["is planned when it runs, since a first trip's sizes do not suit it"]
         )
 
-    launches = tuple(launch for part in parts.values() for launch in part.launches)
-    waits = sum(getattr(step, "waits", False) for step in described.script.all_steps())
+    plans = {loop: plan for loop, plan in described.loops.items() if not isinstance(plan, Unfit)}
+    reports = {step: part.launches for step, part in parts.items()}
+    reports |= {loop: (_nest_report(plan),) for loop, plan in plans.items()}  # type: ignore[misc]
+    steps, compiled = list(described.script.all_steps()), set(each_step(list(plans)))
+    launches = tuple(launch for step in steps for launch in reports.get(step, ()))  # type: ignore[call-overload]
+    waits = sum(getattr(step, "waits", False) for step in steps if step not in compiled)
+    waits += sum(plan.built.waits for plan in plans.values())
     summary = (
         f"{len(launches)} launch{'es' * (len(launches) != 1)} and {waits} "
         f"wait{'s' * (waits != 1)}, each counted once"
     )
-    lines = [f"{described.name} is a script", *print_script(described.script, lines_of), summary]
+    lines = [
+        f"{described.name} is a script",
+        *print_script(described.script, lines_of, described.loops),
+        summary,
+    ]
     explanation = Explanation("\n".join(lines))
     explanation.launches = launches
     explanation.bytes_moved = sum(part.bytes_moved for part in parts.values())
     explanation.least_bytes = sum(part.least_bytes for part in parts.values())
     explanation.scratch_bytes = max((part.scratch_bytes for part in parts.values()), default=0)
     programs = print_script(
-        described.script, lambda block: parts[block].program.splitlines() if block in parts else []
+        described.script,
+        lambda block: parts[block].program.splitlines() if block in parts else [],
+        described.loops,
     )
     explanation.program = "\n".join(programs)
     return explanation
+
+
+def _nest_report(plan: "NestPlan") -> LaunchReport:
+    """Report a compiled loop as touching the whole of each array once."""
+
+    def sizes(buffers: Collection[Buffer]) -> dict[str, int]:
+        given = sorted((buffer for buffer in buffers if buffer.is_given), key=attrgetter("name"))
+        return {b.name: int(usual_size(b.shape)) * b.dtype.itemsize for b in given}
+
+    body = plan.nest.body
+    traffic = sizes(read_buffers(body)), sizes(written_buffers(body))
+    return LaunchReport(nests.entry_name(plan.nest), "nest", (), (), *traffic, "", ())
 
 
 def _of_graph(described: Described) -> Explanation:

@@ -1,23 +1,37 @@
 """Print a script's loops, branches and waits, each with the user's line."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rtckern.ir.lines import Line
 from rtckern.ir.script import Block, Branch, HostCall, Jump, Loop, Return, Scope, Script, Step
+from rtckern.loops.unfit import Unfit
+from rtckern.tools.nest_text import ways_of
+
+if TYPE_CHECKING:
+    from rtckern.loops.plan import NestPlan
 
 _INDENT = "    "
 _WAITING = "wait for the device, and "
 
 
-def print_script(script: Script, lines_of: Callable[[Block], Sequence[str]]) -> list[str]:
+def print_script(
+    script: Script,
+    lines_of: Callable[[Block], Sequence[str]],
+    loops: Mapping[Loop, "NestPlan | Unfit"],
+) -> list[str]:
     """`lines_of` says what a block does on the device. One that does nothing there is left out."""
-    return list(_lines(script.steps, lines_of))
+    return list(_lines(script.steps, lines_of, loops))
 
 
-def _lines(steps: Sequence[Step], lines_of: Callable[[Block], Sequence[str]]) -> Iterator[str]:
+def _lines(
+    steps: Sequence[Step],
+    lines_of: Callable[[Block], Sequence[str]],
+    loops: Mapping[Loop, "NestPlan | Unfit"],
+) -> Iterator[str]:
     def indented(body: Sequence[Step]) -> list[str]:
-        return [_INDENT + line for line in _lines(body, lines_of)]
+        return [_INDENT + line for line in _lines(body, lines_of, loops)]
 
     for step in steps:
         match step:
@@ -32,12 +46,20 @@ def _lines(steps: Sequence[Step], lines_of: Callable[[Block], Sequence[str]]) ->
                 yield from indented(step.if_true)
                 if otherwise := indented(step.if_false):
                     yield from ("else", *otherwise)
-            case Loop():
-                how = "until a jump" if step.count is None else "for a count"
-                yield _headed(f"loop on the host {how}", [step.line])
+            case Loop() if isinstance(plan := loops[step], Unfit):
+                yield _headed("loop on the host", [step.line])
+                place = (
+                    f" (line {plan.line.number})" if plan.line and plan.line != step.line else ""
+                )
+                yield f"{_INDENT}because {plan.reason}{place}"
                 yield from indented(step.body)
+            case Loop() if not isinstance(plan := loops[step], Unfit):
+                crew = "one thread" if plan.launch.shape.size == 1 else plan.nest.crew.value
+                yield _headed(f"loop in one kernel, on {crew}", [step.line])
+                for depth, line, way in ways_of(plan.nest):
+                    yield f"{_INDENT * (depth + 1)}{f'line {line.number}: ' if line else ''}{way}"
             case Scope():
-                yield from _lines(step.body, lines_of)
+                yield from _lines(step.body, lines_of, loops)
             case Jump():
                 yield _headed(step.word, [step.line])
             case Return():

@@ -213,6 +213,12 @@ def _stacked(axes: Sequence[Any]) -> Any:
     return np.stack([np.broadcast_to(axis, shape) for axis in axes]).copy()
 
 
+def _unset(zeros: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **keywords: (array := zeros(*args, **keywords))._call(
+        "unset", (array,), {}
+    )
+
+
 def _zeros_for(function: Any) -> Callable[..., Any]:
     """Make `empty` give zeros, so that a constant is the same in every trace."""
 
@@ -245,6 +251,6 @@ _CONVERTERS: Mapping[Any, Callable[..., Any]] = {
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{function: partial(created, traced, function) for function, traced in _MAKERS.items()},
     **{function: partial(converted, traced, function) for function, traced in _CONVERTERS.items()},
-    np.empty: partial(created, _MAKERS[np.zeros], _zeros_for(np.empty)),
-    np.ndarray: partial(created, _ndarray, _zeros_for(np.ndarray)),
+    np.empty: partial(created, _unset(_MAKERS[np.zeros]), _zeros_for(np.empty)),
+    np.ndarray: partial(created, _unset(_ndarray), _zeros_for(np.ndarray)),
 }

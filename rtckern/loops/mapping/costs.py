@@ -56,7 +56,7 @@ def cost_of(statement: Statement, team: int, lanes: Lanes, overlap: float) -> Co
     wait = _OP_WAIT * count / min(overlap, 2) + _LOAD_WAIT * has_loads / overlap
     places = [place for place in places_of(statement) if not place.buffer.is_register]
     if team == 1:
-        traffic = sum(_bytes_moved(place, lanes) for place in places)
+        traffic = sum(bytes_moved(place, lanes) for place in places)
     else:
         traffic = _SECTOR_BYTES * len(places) * max(team / WARP, 1)
     traffic *= _ATOMIC if isinstance(statement, Store) and statement.is_atomic else 1
@@ -80,7 +80,7 @@ def stride_along(place: Place, counter: Symbol) -> float:
     return abs(address(2) - address(1))
 
 
-def _bytes_moved(place: Place, lanes: Lanes) -> float:
+def bytes_moved(place: Place, lanes: Lanes) -> float:
     """Return one thread's share of the sectors that its warp's access touches."""
     stride = stride_along(place, lanes.counter) if lanes.counter else 0
     if stride > 1 and lanes.serial and place.direction(lanes.serial):

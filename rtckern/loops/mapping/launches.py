@@ -30,6 +30,7 @@ from rtckern.loops.estimates import usual, usual_size
 from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.barriers import with_barriers
 from rtckern.loops.mapping.costs import WARP, Lanes
+from rtckern.loops.mapping.jamming import jammed
 from rtckern.loops.mapping.polls import with_polls
 from rtckern.loops.mapping.teams import Mapper, Shape
 from rtckern.loops.optimise.groups import Neighbours
@@ -75,7 +76,7 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
         ]
     processors = chip.processors
     if _is_one_parallel_loop(body):
-        sizes = (WARP, small, medium)
+        sizes = (WARP, small, medium, full)
         blocks = (processors * min(_RESIDENT_THREADS // threads, 32) for threads in sizes)
         shapes = [
             (Crew.INDEPENDENT, Shape(*pair, processors, 0))
@@ -116,6 +117,8 @@ def cpu_launch(body: Body) -> Launch:
 def finished(launch: Launch, is_gpu: bool) -> Finished:
     body, crew, shape, *_ = launch
     team = max(shape.size, 2) if crew is Crew.INDEPENDENT else shape.size
+    body = jammed(body, team) if team > WARP and is_gpu else body
+    launch = launch._replace(body=body)
     body = _with_registers(
         body, team, Context(), Neighbours(None, shape.threads) if is_gpu else None
     )

@@ -37,6 +37,7 @@ from rtckern.loops.mapping.costs import WARP, Cost, Lanes
 
 _LOADS_AT_ONCE = 4  # trips of an innermost loop
 _MOST_PRIVATE_BYTES = 1 << 30  # of the temporaries of all teams together
+_WARP_AT_BARRIER = 8  # nanoseconds
 _SPREAD_WAIT = 40  # nanoseconds, to find a thread's first trip
 
 
@@ -91,8 +92,12 @@ class Mapper:
             if not writing:
                 statements += run
                 continue
-            start, end = writing[0], writing[-1] + 1
-            if _can_be_alone(run[start:end], body, context):
+            # The stores may need registers of their own, whose first values come before them.
+            end = writing[-1] + 1
+            starts = (
+                n for n in range(writing[0], -1, -1) if _can_be_alone(run[n:end], body, context)
+            )
+            if (start := next(starts, None)) is not None:
                 statements += [*run[:start], Alone(run[start:end]), *run[end:]]
             else:
                 statements += [
@@ -144,10 +149,11 @@ class Mapper:
             for last in range(len(loops))[::-1] if size == 1 else [len(loops) - 1]:
                 order = [*(n for n in range(len(loops)) if n != last), last]
                 width = max(int(min(usual(loops[last].count), team, WARP)), 1)
-                inner = self.body(body, size, context, Lanes(loops[last].counter, width))
+                overlap = 2 if outer.accumulators and not has_loops(body) else 1
+                inner = self.body(body, size, context, Lanes(loops[last].counter, width), overlap)
                 rounds = math.ceil(usual_size(extents) / (team // size)) or 1
                 work = (inner.cost.work + 0.05 * size * len(loops)) * trips
-                wait = max(rounds * (inner.cost.wait + 10), work / self._processors(team))
+                wait = math.hypot(rounds * (inner.cost.wait + 10), work / self._processors(team))
                 wait += _SPREAD_WAIT * len(loops) + self._ending(team, bool(outer.accumulators))
                 is_sparse = team > self._shape.threads and 2 * usual_size(extents) * size < team
                 spread = Spread(
@@ -167,7 +173,7 @@ class Mapper:
 
     def _barrier(self, team: int) -> float:
         if team == self._shape.size and team > self._shape.threads:
-            return self._shape.barrier
+            return self._shape.barrier + _WARP_AT_BARRIER * self._shape.threads / WARP
         return costs.BLOCK_BARRIER if team > WARP else costs.SHUFFLE
 
     def _ending(self, team: int, has_totals: bool) -> float:

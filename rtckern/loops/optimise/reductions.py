@@ -77,19 +77,25 @@ def with_atomic_sums(loop: For, buffers: Collection[Buffer]) -> For | None:
         is_atomic = isinstance(statement, Store) and statement.is_atomic
         if uses > (is_atomic and statement.place.buffer in buffers):  # type: ignore[union-attr]
             return None
-    return replace(loop, body=body)
+    kinds = {(s.place.buffer, s.atomic) for s in walk(body) if isinstance(s, Store) and s.is_atomic}
+    return replace(loop, body=body) if len(kinds) == len(dict(kinds)) else None
 
 
 def _as_atomic(store: Store) -> Store | None:
     value, dtype = store.value, store.place.buffer.dtype
-    is_sum = value.op in (core.ADD, core.SUB) or value.attrs.get("reduction") is core.SUM
-    if not is_sum or store.is_atomic or dtype.itemsize < 4 or value.type.dtype is not dtype:
+    reduction = (
+        core.SUM
+        if value.op is core.SUB
+        else value.attrs.get("reduction", _REDUCTIONS.get(value.op))
+    )
+    has_atomic = reduction is core.SUM or (reduction is core.AMAX and dtype.is_integer)
+    if not has_atomic or store.is_atomic or dtype.itemsize < 4 or value.type.dtype is not dtype:
         return None
     for own, term in (value.args,) if value.op is core.SUB else (value.args, value.args[::-1]):
         if own.op is ELEMENT and own.attrs["place"] == store.place:
             if value.op is core.SUB:
                 term = Node(core.NEGATION, (term,), {"operand": dtype}, Type(dtype))
-            return replace(store, value=term, is_atomic=True)
+            return replace(store, value=term, atomic=reduction)
     return None
 
 

@@ -44,7 +44,7 @@ def promoted(loop: For, context: Context) -> tuple[Body, For, Body]:
         for store in _plain_stores(loop, context):
             place = store.place
             if place.symbols.isdisjoint(inner) and is_in_bounds(place, facts):
-                others = [a for a in accesses([loop]) if a.place != place or a.is_atomic]
+                others = [a for a in accesses([loop]) if a.place != place or a.atomic]
                 if not exists(dependences([Access(place, True, (), store)], others, facts, ())):
                     registers[place] = Place(Buffer(place.buffer.name, place.buffer.dtype))
     if not registers:

@@ -113,7 +113,7 @@ class Optimiser:
             )
             if not atomic:
                 return None
-            loop, how = atomic, "with atomic additions"
+            loop, how = atomic, "with atomics"
         loop = replace(
             _noted(loop, how=how, obstacle=""), is_parallel=True, accumulators=accumulators
         )

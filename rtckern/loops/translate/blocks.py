@@ -16,7 +16,7 @@ from rtckern.ir.op import Kind
 from rtckern.ir.primitives import ARRAY, CONTENTS, RESHAPE, VIEW, HostArray
 from rtckern.ir.script import Block, HostCall
 from rtckern.ir.types import Type
-from rtckern.loops.translate.inference import LoopInference
+from rtckern.loops.translate.inference import LoopInference, counted_mask
 from rtckern.loops.translate.python_numbers import LoopLowering
 from rtckern.loops.translate.statements import Root, new_buffer, statements_for
 from rtckern.loops.translate.values import Value, mixed_values
@@ -46,6 +46,8 @@ class BlockCompiler:
         self.inference, self.lowering = inference, LoopLowering(inference)
         self.constants: dict[HostArray, Buffer] = {}
         self.changing: set[Buffer] = set()  # those that a block may write in place
+        self._present: dict[Buffer, dict[Node, Node]] = {}
+        inference.store = self._stored
 
     def block(
         self,
@@ -79,6 +81,9 @@ class BlockCompiler:
                 if output in mixed:
                     outputs[number] = mixed[output]._replace(node=outputs[number].node)
         self.write(roots)
+        for value, output in zip(outputs, graph.outputs, strict=True):
+            if value.buffer:
+                inference.origins.setdefault(self.present(value), inference.typed(output))
         return outputs
 
     def host_call(self, call: HostCall, inputs: Sequence[Value]) -> Value:
@@ -115,9 +120,14 @@ class BlockCompiler:
     def present(self, value: Value) -> Node:
         """Return a value's node. What may have been written gets a new one, so that nothing that
         has been read of it is taken for still valid."""
-        if value.buffer in self.changing:
-            return self.inference.contents(value.buffer, value.node.type)
-        return value.node
+        if value.buffer not in self.changing:
+            return value.node
+        new = self.inference.contents(value.buffer, value.node.type)
+        return self._present.setdefault(value.buffer, {}).setdefault(value.node, new)
+
+    def start_trips(self) -> None:
+        """Take every array that may be written for changed, as a loop's earlier trips leave it."""
+        self._present.clear()
 
     def write(self, roots: Sequence[Root]) -> None:
         """Write the statements for some typed roots, and for all that typing them has needed."""
@@ -144,6 +154,14 @@ class BlockCompiler:
         )
         inference.needed, inference.checks = [], []
         lowering.forget()
+        for root in roots:
+            self._present.pop(root.purpose, None)  # type: ignore[arg-type]
+
+    def _stored(self, array: Node) -> Node:
+        roots: list[Root] = []
+        value = self._held(array, "positions", roots)
+        self.write(roots)
+        return value.node
 
     def _buffer_of(self, leaf: Node) -> Buffer:
         if leaf.op is CONTENTS:
@@ -162,13 +180,23 @@ class BlockCompiler:
             return Value(node)
         if not (type.shape or is_writable) and self._can_wait(node):
             return Value(node)
+        known, is_shared = inference.trace.region.known, not (type.shape or is_writable)
+        mask = counted_mask(node)
+        key = (inference.origin(mask), "count") if mask else (node, "value")
+        if is_shared and (earlier := known.get(key)):
+            return earlier
         buffer = new_buffer(name, type.dtype, type.shape, inference.trace)
         if type.is_host and type.is_weak and type.dtype.is_integer:
             inference.limits[buffer] = self.lowering.limit_of(node)
         if is_writable and not type.is_host:
             self.changing.add(buffer)
         roots.append(Root(node, buffer, type.shape))
-        return Value(inference.contents(buffer, type))
+        value = Value(inference.contents(buffer, type))
+        if is_shared:
+            known[key] = value
+            if size := inference.counted_size(node):
+                inference.counted_sizes[buffer] = size
+        return value
 
     def _can_wait(self, scalar: Node) -> bool:
         """Tell whether a scalar is cheap, and will still be the same wherever it is used."""

@@ -87,6 +87,13 @@ class Elements:
                 self._values[wanted] = self._computed(wanted, args)
         return self._values[root]
 
+    def alone(self, node: Node, index: Index) -> tuple[list[Statement], Node]:
+        """Return an element with its own preludes, for a loop within the statement."""
+        inner = Elements(self._trace, self._homes, self._line)
+        value = inner.value(node, index)
+        self.reads += inner.reads
+        return inner.preludes, value
+
     def as_index(self, value: Node, size: Linear, least: int = 0) -> Linear:
         """Return an integer that its graph keeps from `least` to below `size`. One that comes from a
         temporary is checked even so, because a fault may have left that unwritten."""

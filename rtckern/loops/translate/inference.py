@@ -1,13 +1,13 @@
 """Type the blocks of a loop, for all its trips at once."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.ir.dtypes import BOOL, INT64, UINT64
 from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS, Fault
 from rtckern.ir.graph import Graph
-from rtckern.ir.linear import Function, Linear, Symbol, applied
+from rtckern.ir.linear import Function, Linear, Symbol, applied, counter_to, product
 from rtckern.ir.lines import Line
 from rtckern.ir.nest import Buffer
 from rtckern.ir.node import Node, toposort
@@ -20,6 +20,7 @@ from rtckern.ir.primitives import (
     INTEGER,
     NONNEGATIVE,
     OPERAND,
+    RESHAPE,
     SIZE_OF,
     UPDATE,
     VIEW,
@@ -61,10 +62,13 @@ class LoopInference(Inference):
         super().__init__(call, values)
         self.trace = trace
         self.needed: list[Needed] = []
+        self.store: Callable[[Node], Node]  # It puts an array into memory at once.
         self.line: Line | None = None
         self.node_lines: dict[Node, Line] = {}
-        self.has_varying_shapes = False
+        self.has_varying_shapes = self.has_varying_views = False
         self.limits: dict[Buffer, int] = {}  # of the registers that hold Python's integers
+        self.counted_sizes: dict[Buffer, Linear] = {}
+        self.origins: dict[Node, Node] = {}  # what each array has been filled with
         self._changes: dict[Node, bool] = {}
         self._operands: Mapping[str, Node] = {}
         self._composite: Op | None = None  # the outermost one that is being expanded
@@ -122,7 +126,8 @@ class LoopInference(Inference):
         """Return a comparison of sums as some facts, and whether it says that not all of them
         hold."""
         if node.op not in core.ORDERINGS or not node.type.is_host:
-            return None
+            number = self.as_linear(node)
+            return number and ((number, -number), True)
         first, second = map(self.as_linear, node.args)
         if first is None or second is None or (first - second).limit >= _LARGEST_INTEGER:
             return None
@@ -133,7 +138,8 @@ class LoopInference(Inference):
         facts, is_negated = self.as_facts(condition) or ((), False)
         if holds != is_negated:
             return facts
-        return (-facts[0] - 1,) if len(facts) == 1 else ()
+        doubtful = [fact for fact in facts if not self.trace.proves(fact)]
+        return (-doubtful[0] - 1,) if len(doubtful) == 1 else ()
 
     def decided(self, condition: Node) -> bool | None:
         """Return the truth of a condition, if it is the same wherever the present facts hold."""
@@ -153,6 +159,21 @@ class LoopInference(Inference):
         """Type a node for other arguments."""
         return self._infer(node.op, args, node.attrs)
 
+    def origin(self, array: Node) -> Node:
+        """Return the expression of which an array is a copy."""
+        while (
+            source := array.args[0] if array.op is core.IDENTITY else self.origins.get(array)
+        ) not in (None, array):
+            array = source  # type: ignore[assignment]
+        return array
+
+    def counted_size(self, node: Node) -> Linear | None:
+        """Return the size of a mask, if a node is the number of its true elements."""
+        if node.op is CONTENTS:
+            return self.counted_sizes.get(node.attrs["buffer"])
+        mask = counted_mask(node)
+        return mask and product(map(self.trace.linear, mask.type.shape))
+
     def need(self, holds: Node, fault: Fault) -> None:
         self.needed.append(Needed(holds, fault, self.line))
 
@@ -162,7 +183,7 @@ class LoopInference(Inference):
             return super().known(node)
         if node.op is not CONSTANT and (number := self.as_linear(node)) is not None:
             return self.trace.traced(number)
-        if (answer := self.decided(node)) is not None:
+        if node.type.dtype is BOOL and (answer := self.decided(node)) is not None:
             return answer
         if node.op is CONSTANT or not (self.changes(node) or node.type.dtype.is_integer):
             return super().known(node)
@@ -193,6 +214,8 @@ class LoopInference(Inference):
         if op is CONTRACTION:
             self._refuse_large_product(*args)
         self.has_varying_shapes |= any(map(self.trace.varies, shape))
+        offsets = attrs["strides"].offsets if op is VIEW else ()
+        self.has_varying_views |= any(map(self.trace.varies, offsets))
         return super().move(op, args, shape, **attrs)
 
     def _infer(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
@@ -211,6 +234,9 @@ class LoopInference(Inference):
             result = super()._expand(op, args, attrs)
         finally:
             self._composite = outer
+        if op is core.TRUE_POSITIONS:  # One mask often picks from several arrays.
+            known, key = self.trace.region.known, (self.origin(args[0]), op)
+            return known.get(key) or known.setdefault(key, self.store(result))
         return self._as_one_update(result) if op is core.WITH_VIEW else result
 
     def _refuse_special_sizes(self, op: Op, args: Sequence[Node]) -> None:
@@ -268,22 +294,36 @@ class LoopInference(Inference):
         return result if result.symbols else self.trace.linear(self.trace.traced(result))
 
     def _symbol_for(self, node: Node) -> Symbol:
-        symbols = self.trace.region.symbols
-        if node not in symbols:
-            dtype, value = node.type.dtype, Array(self, node)
-            if dtype is UINT64:
+        known = self.trace.region.known
+        if node not in known:
+            value = Array(self, node)
+            if node.type.dtype is UINT64:
                 fault = Fault("OutOfRange", "an integer does not fit in 64 bits")
                 self.need((value <= _LARGEST_INTEGER).node, fault)
-            limit = self.limits.get(node.attrs.get("buffer"), dtype.bounds[1] + 1)  # type: ignore[arg-type]
-            symbols[node] = Symbol("n", min(limit, _LARGEST_INTEGER))
-            self.needed.append(Needed(value.astype(INT64).node, symbols[node], self.line))
-        return symbols[node]
+            known[node] = self._new_symbol(node)
+            self.needed.append(Needed(value.astype(INT64).node, known[node], self.line))
+        return known[node]
+
+    def _new_symbol(self, node: Node) -> Symbol:
+        if size := self.counted_size(node):
+            count = counter_to(size + 1, "count")
+            self.trace.region.facts += Linear.of(count), size - Linear.of(count)
+            return count
+        limit = self.limits.get(node.attrs.get("buffer"), node.type.dtype.bounds[1] + 1)  # type: ignore[arg-type]
+        return Symbol("n", min(limit, _LARGEST_INTEGER))
 
     def _check_index(self, position: Linear, size: Linear) -> None:
         facts = position, size - position - 1
         tests = [Array(self, self.nonnegative(f)) for f in facts if not self.trace.proves(f)]
         self.need(math.prod(tests[1:], start=tests[0]).node, INDEX_OUT_OF_BOUNDS)
         self.trace.region.facts += facts
+
+
+def counted_mask(node: Node) -> Node | None:
+    """Return the mask whose true elements a scalar counts, if it does."""
+    total = node.args[0] if node.op is RESHAPE else node
+    is_count = total.op is core.SUM and total.args[0].type.dtype is BOOL and not node.type.shape
+    return total.args[0] if is_count else None
 
 
 def _composed(outer: Strides, inner: Strides) -> tuple[list[int], list[list[int]]]:

@@ -99,7 +99,9 @@ class Merger:
             value, target = edge.state[variable], targets[variable]
             if value.buffer is not target.buffer:
                 self._refuse_shared_copy(variable, edge.state, live)
-            roots.append(Root(self._widened(value, form.type), target.buffer, form.type.shape))
+            roots.append(
+                Root(self._widened(value, form.type), target.buffer, value.node.type.shape)
+            )
             if target.is_python:
                 is_python = np.bool_(value.node.type[:3] != form.type[:3])
                 flag = value.is_python or self._inference.constant(is_python)
@@ -107,13 +109,14 @@ class Merger:
         self._blocks.write(roots)
         return dict(targets)
 
-    def renewed(self, value: Value) -> Value:
+    def renewed(self, value: Value, type: Type | None = None) -> Value:
         """Return a value whose buffers have been assigned since its nodes were made."""
 
-        def new(node: Node) -> Node:
-            return self._inference.contents(node.attrs["buffer"], node.type)
+        def new(node: Node, type: Type | None = None) -> Node:
+            return self._inference.contents(node.attrs["buffer"], type or node.type)
 
-        return Value(new(value.node), value.python_type, value.is_python and new(value.is_python))
+        flag = value.is_python and new(value.is_python)
+        return Value(new(value.node, type), value.python_type, flag)
 
     def _joined(
         self,

@@ -47,6 +47,13 @@ class Built(NamedTuple):
     assertions: Sequence[Node]
     arguments: Sequence[HostArgument]
     has_varying_shapes: bool
+    has_varying_views: bool
+
+    @property
+    def waits(self) -> bool:
+        """Tell whether the host has to read something before it can go on after the loop."""
+        values = (value for way_out in self.exits for value in way_out.values.values())
+        return len(self.exits) > 1 or any(v.python_type or v.node.type.is_host for v in values)
 
 
 def check_steps(loop: Loop) -> None:
@@ -78,10 +85,16 @@ def integers_of(inputs: Mapping[Variable, Any]) -> list[int]:
 
 
 def build(
-    loop: Loop, script: Script, writable: Live, inputs: Mapping[Variable, Any], call: CallType
+    loop: Loop,
+    script: Script,
+    writable: Live,
+    inputs: Mapping[Variable, Any],
+    call: CallType,
+    *,
+    is_for_gpu: bool,
 ) -> Built:
     """Each input is a number, an ArrayInput or unbound."""
-    trace, guesses = LoopTrace(integers_of(inputs)), Guesses()
+    trace, guesses = LoopTrace(integers_of(inputs), is_for_gpu=is_for_gpu), Guesses()
     for _ in range(_MOST_ATTEMPTS):
         trace.region = Region()
         blocks = BlockCompiler(inference := LoopInference(call, list(inputs.values()), trace))
@@ -98,7 +111,7 @@ def build(
         return Built(
             body, trace, buffers, blocks.constants, steps.exits, steps.exit_number,
             list(inference.assertions), list(blocks.lowering.arguments),
-            inference.has_varying_shapes,
+            inference.has_varying_shapes, inference.has_varying_views,
         )  # fmt: skip
     raise Unfit("the types of its variables do not settle", loop.line)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rtckern.ir.dtypes import COMPLEX128, FLOAT32, FLOAT64, DType
 from rtckern.ir.faults import Fault
-from rtckern.ir.linear import ZERO, Symbol, product, upper_bound
+from rtckern.ir.linear import ZERO, Linear, Symbol, product, upper_bound
 from rtckern.ir.lines import Line
 from rtckern.ir.nest import (
     Accumulator,
@@ -25,23 +25,26 @@ from rtckern.ir.nest import (
     Store,
     combined,
     element,
+    no_terms,
     nonnegative,
     over,
     walk,
 )
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import CONVERT, IDENTITY, UPDATE, Combine
-from rtckern.ir.shapes import Shape
+from rtckern.ir.primitives import CONVERT, UPDATE, Combine
+from rtckern.ir.shapes import Shape, reduced_shape
 from rtckern.ir.types import Type
 from rtckern.loops.dependences import Context, between, carried, facts_within
 from rtckern.loops.estimates import most, usual_size
 from rtckern.loops.translate.elements import Elements, Index, Read, unflattened
 from rtckern.loops.translate.numbers import LoopTrace
 from rtckern.loops.translate.points import ASSIGNMENTS, in_order, points_of
+from rtckern.loops.translate.scans import scanned
 from rtckern.loops.unfit import Unfit
 from rtckern.ops.core import AMAX, SUM
 
+_MANY_LINES = 1024  # So many scans side by side are work enough.
 _MOST_SINGLE_TERMS = 4096  # A longer sum of float32 is kept in a double, for its accuracy.
 
 
@@ -170,7 +173,8 @@ class _Writer:
         elif node.op.kind is Kind.POINTWISE:
             self._fill(buffer := self._temporary(node), node, node.type.shape)
         else:
-            self._accumulate(node, buffer := self._temporary(node))
+            buffer = self._temporary(node)
+            (self._scan if node.op.kind is Kind.SCAN else self._reduce)(node, buffer)
         self._homes[node], self._versions[buffer] = buffer, node
 
     def _temporary(self, node: Node, dtype: DType | None = None) -> Buffer:
@@ -226,37 +230,60 @@ class _Writer:
         is_parallel = combine is Combine.REPLACE
         self._add(positions.type.shape, store, buffer, node, is_parallel=is_parallel)
 
-    def _accumulate(self, node: Node, buffer: Buffer) -> None:
-        """Write a reduction or a scan."""
-        (terms,), axes, is_scan = node.args, node.attrs["axis"], node.op.kind is Kind.SCAN
-        if len(node.attrs) > 1:
-            raise Unfit(f"it has a {node.op.noun} of a special form", self._line)
-        shape, dtype = terms.type.shape, node.type.dtype
-        along = [self._trace.linear(size if n in axes else 1) for n, size in enumerate(shape)]
+    def _reduce(self, node: Node, buffer: Buffer) -> None:
+        (terms,), dtype, along = node.args, node.type.dtype, self._along(node)
         is_long_sum = node.op is SUM and most(product(along)) > _MOST_SINGLE_TERMS
         if is_long_sum and dtype.real is FLOAT32:
             dtype = FLOAT64 if dtype is FLOAT32 else COMPLEX128
         total = Place(Buffer("total", dtype))
 
         def run(elements: Elements, outer: Index) -> list[Statement]:
-            def result(index: Index) -> Store:
-                value = _converted(element(total), node.type.dtype)
-                return Store(Place(buffer, index), value, self._line)
+            def add(inner: Index) -> list[Statement]:
+                before, term = elements.alone(terms, _sum(outer, inner))
+                value = combined(node.op, element(total), _converted(term, dtype))
+                return [*before, Store(total, value, self._line)]
 
-            def step(inner: Index) -> list[Statement]:
-                index = tuple(a + b for a, b in zip(outer, inner, strict=True))
-                term = _converted(elements.value(terms, index), dtype)
-                added = Store(total, combined(node.op, element(total), term), self._line)
-                preludes, elements.preludes = elements.preludes, []
-                return [*preludes, added, result(index)] if is_scan else [*preludes, added]
+            return [
+                Store(total, no_terms(node.op, dtype)),
+                *over(along, add, accumulators=(Accumulator(total.buffer, node.op),)),
+                Store(
+                    Place(buffer, outer), _converted(element(total), node.type.dtype), self._line
+                ),
+            ]
 
-            start = Store(total, Node(IDENTITY, (), {"reduction": node.op}, Type(dtype)))
-            if is_scan:
-                return [start, *over(along, step, is_parallel=False)]
-            accumulators = (Accumulator(total.buffer, node.op),)
-            return [start, *over(along, step, accumulators=accumulators), result(outer)]
+        self._add(node.type.shape, run)
 
-        self._add(tuple(1 if n in axes else size for n, size in enumerate(shape)), run)
+    def _scan(self, node: Node, buffer: Buffer) -> None:
+        if len(node.attrs) > 1:
+            raise Unfit(f"it has a {node.op.noun} of a special form", self._line)
+        axes, along = node.attrs["axis"], self._along(node)
+        lines = reduced_shape(node.type.shape, axes, keepdims=True)
+        in_parts = (
+            self._trace.is_for_gpu and usual_size(map(self._trace.linear, lines)) < _MANY_LINES
+        )
+
+        def run(elements: Elements, outer: Index) -> list[Statement]:
+            def index_at(position: Linear) -> Index:
+                parts = dict(
+                    zip(axes, unflattened(position, [along[n] for n in axes]), strict=True)
+                )
+                return tuple(parts.get(axis, part) for axis, part in enumerate(outer))
+
+            return scanned(
+                node.op,
+                node.type.dtype,
+                product(along),
+                lambda position: elements.alone(node.args[0], index_at(position)),
+                lambda position, value: Store(Place(buffer, index_at(position)), value, self._line),
+                in_parts=in_parts,
+            )
+
+        self._add(lines, run)
+
+    def _along(self, node: Node) -> list[Linear]:
+        """Return the sizes of the axes that a node reduces or scans, and 1 for the others."""
+        sizes = enumerate(node.args[0].type.shape)
+        return [self._trace.linear(size if n in node.attrs["axis"] else 1) for n, size in sizes]
 
     def _add(
         self,
@@ -287,6 +314,10 @@ class _Writer:
         for node in nodes:
             self._fill(copy := self._temporary(node, node.type.dtype), node, node.type.shape)
             self._homes[node] = copy
+
+
+def _sum(first: Index, second: Index) -> Index:
+    return tuple(a + b for a, b in zip(first, second, strict=True))
 
 
 def _converted(value: Node, dtype: DType) -> Node:

@@ -1,6 +1,6 @@
 """Follow a loop's steps, and write its branches, its inner loops and its exits."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from rtckern.loops.dependences import facts_within
 from rtckern.loops.translate.blocks import BlockCompiler
 from rtckern.loops.translate.merging import Edge, Merger, State
 from rtckern.loops.translate.regions import Region
+from rtckern.loops.translate.shrinking import Axis, Sizes, shrinking_axes
 from rtckern.loops.translate.statements import Root
 from rtckern.loops.translate.values import Form, Value, joined, with_room_to_count
 from rtckern.loops.translate.variables import assigned_in
@@ -43,10 +44,11 @@ class BuildAgain(Exception):
 
 @dataclass
 class Guesses:
-    """What one attempt has learnt for the next. Both are kept for each copy of a loop."""
+    """What one attempt has learnt for the next. All is kept for each copy of a loop."""
 
     peeled: Counter[Hashable] = field(default_factory=Counter)  # trips that run ahead of the loop
     forms: dict[tuple[Hashable, Variable], Form] = field(default_factory=dict)
+    shrinking: dict[Hashable, set[Axis]] = field(default_factory=lambda: defaultdict(set))
 
 
 class Exit(NamedTuple):
@@ -195,23 +197,28 @@ class StepCompiler:
         forms = {v: self._form_at_head(key, v, state[v]) for v in carried if v in state}
         outside = trace.region
         heads = self._merger.assign(Edge(outside, state), forms, loop.live)
-        counter = counter_to(count)
+        sizes, counter = Sizes(self._guesses.shrinking[key], state, trace), counter_to(count)
         statement = nest.For(counter, count, (), origin=nest.Origin(loop.line))
         trace.region = inside = outside.inner(facts_within(statement))
         outside.statements.append(_For(statement, inside))
         position = Value(inference.integer(Linear.of(counter) + peeled))
+        self._blocks.start_trips()
+        at_head = sizes.read(forms)
+        heads = {v: self._merger.renewed(head, at_head[v].type) for v, head in heads.items()}
         end = self._follow(loop.body, state | heads | {loop.counter: position})
         if end is not None:
-            self._check_forms(loop, key, forms, end, may_peel=runs and peeled < _MOST_PEELED)
+            self._check_forms(loop, key, at_head, end, may_peel=runs and peeled < _MOST_PEELED)
             # A variable that the first trip has to assign has a value only after the loop.
             late = {v: self._merger.form_of(end[v]) for v in carried if v in end and v not in state}
             self._merger.assign(Edge(inside, end), forms, loop.live, heads)
+            sizes.write(end)
             if runs and count is not None:
                 heads |= self._merger.assign(Edge(inside, end), late, loop.live, since=counter)
         trace.region = outside
         if count is None:
             return None
-        return state | {variable: self._merger.renewed(value) for variable, value in heads.items()}
+        types = {variable: form.type for variable, form in sizes.read(forms).items()}
+        return state | {v: self._merger.renewed(head, types.get(v)) for v, head in heads.items()}
 
     def _form_at_head(self, key: Hashable, variable: Variable, value: Value) -> Form:
         form = with_room_to_count(self._merger.form_of(value))
@@ -221,21 +228,29 @@ class StepCompiler:
         self, loop: Loop, key: Hashable, forms: dict[Variable, Form], end: State, may_peel: bool
     ) -> None:
         """Start again unless each variable ends a trip in a form that its register can hold."""
-        wider = {}
+        wider, is_outdated = {}, False
         for variable, form in forms.items():
             last = with_room_to_count(self._merger.form_of(*_read(end, [variable])))
+            axes = shrinking_axes(variable, form.type, last.type, self._trace)
+            if not axes <= self._guesses.shrinking[key]:
+                self._guesses.shrinking[key] |= axes
+                is_outdated = True
+            sizes = zip(form.type.shape, last.type.shape, strict=False)
+            if axes and all((variable, n) in axes or a == b for n, (a, b) in enumerate(sizes)):
+                continue
             if (both := joined(form, last)) == form:
                 continue
             is_other_type = both is None or both.python_type != form.python_type
             if may_peel and is_other_type and not last.python_type:
                 self._guesses.peeled[key] += 1
                 self._guesses.forms.clear()
+                self._guesses.shrinking.clear()
                 raise BuildAgain
             if both is None:
                 name = self._script.names[variable] or "a variable"
                 raise Unfit(f"{name} changes its shape or its dtype from trip to trip", loop.line)
             wider[key, variable] = both
-        if wider:
+        if wider or is_outdated:
             self._guesses.forms |= wider
             raise BuildAgain
 

@@ -5,7 +5,7 @@ import numpy as np
 from rtckern.ir.dtypes import INT32, INT64
 from rtckern.ir.primitives import Combine
 from rtckern.ir.shapes import padded
-from rtckern.ir.sizes import untraced
+from rtckern.ir.sizes import untraced, varying_trace
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.keys import Selection, selected
 from rtckern.ops.indexing.movement import scattered, sliced
@@ -47,7 +47,7 @@ def _are_distinct(selection: Selection, shape: tuple[int, ...], count: int) -> b
 def _is_last(slots: Array, size: int) -> Array:
     """Mark the last occurrence of each value in `slots`, a vector of numbers below `size`."""
     count, turn = slots.size, slots.positions()
-    if count * count <= max(size, _FEW_PAIRS):
+    if not varying_trace(count) and count * count <= max(size, _FEW_PAIRS):
         own_slot, own_turn = (vector.reshape([count, 1]) for vector in (slots, turn))
         return ~((own_slot == slots) & (own_turn < turn)).any(1)
     turn = turn.as_dtype(INT32 if count < 1 << 31 else INT64)

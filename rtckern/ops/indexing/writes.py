@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from rtckern.errors import BadType, BadValue
 from rtckern.ir.dtypes import INT32, INT64, casts_within_kind
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import GATHER, OPERAND, SCATTER, UPDATE, VIEW, Combine
+from rtckern.ir.primitives import CONTENTS, GATHER, OPERAND, SCATTER, UPDATE, VIEW, Combine
 from rtckern.ir.shapes import Shape, broadcast
 from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array, xp
@@ -65,7 +65,7 @@ def _by_comparison(x: Array, positions: Array, value: Array) -> Array | None:
 
     Each element compares its position with its row's, and so the assignment fuses."""
     gather = positions.node.args[1] if positions.node.op.name == "where" else positions.node
-    is_in_memory = x.node.op in (OPERAND, UPDATE, SCATTER)
+    is_in_memory = x.node.op in (OPERAND, CONTENTS, UPDATE, SCATTER)
     if is_in_memory or promote(x.dtype) is not x.dtype or gather.op is not GATHER:
         return None
     axes = gather.attrs["axes"]

@@ -10,7 +10,7 @@ import numpy as np
 from rtckern.errors import BadValue
 from rtckern.ir.dtypes import UINT8
 from rtckern.ir.script import UNBOUND, Appended, Script
-from rtckern.ir.shapes import dense_spec
+from rtckern.ir.shapes import ArraySpec, dense_spec
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.context import Context, find_context
 from rtckern.runtime.execute import copy_into
@@ -42,6 +42,10 @@ class Arrays:
         if not is_array(value):
             return example_of(value)
         return SimpleNamespace(dtype=value.dtype, shape=tuple(map(example_of, value.shape)))
+
+    def empty(self, spec: ArraySpec) -> Any:
+        """Return a new array. Only a script that writes in place asks for one."""
+        raise NotImplementedError
 
     def before_read(self) -> None:
         """Get ready for the host to read an array."""
@@ -100,6 +104,10 @@ class DeviceArrays(Arrays):
         if not self._are_copies:
             return self._context
         return replace(self._on_device, stands_for=self._context if self._context.is_host else None)
+
+    def empty(self, spec: ArraySpec) -> Any:
+        context = self.context
+        return context.library.publish(context.library.empty(spec, context.memory, context.stream))
 
     @property
     def can_read(self) -> bool:

@@ -4,7 +4,7 @@ A variable may hold a Python number on one trip and an array on the next, as a s
 does. So the work is divided anew for each combination of its inputs' classes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.frontend.definition import Definition, GraphDefinition, unused_names
@@ -15,6 +15,8 @@ from rtckern.ir.script import UNBOUND, Block, Variable
 from rtckern.ops.core import CAST_LIKE
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.scripts import host_values
+from rtckern.runtime.scripts.allocations import Allocation, allocations_in, starting_from
+from rtckern.runtime.scripts.arrays import Arrays
 from rtckern.runtime.scripts.host_values import Evaluate, Weak, is_array
 from rtckern.runtime.view import Library
 from rtckern.util.memo import remember
@@ -38,24 +40,31 @@ class Division(NamedTuple):
     replaced: Sequence[Variable]  # the further outputs: new values for arrays that are not written
     needs_anchor: bool  # whether no input tells the kernel its device and its library
     has_weak: bool
+    allocations: Sequence[Allocation]  # Those that are assigned are the kernel's next operands.
 
 
 class BlockRunner:
-    def __init__(self, block: Block, settings: Settings) -> None:
+    def __init__(
+        self, block: Block, settings: Settings, written: Collection[Variable] = ()
+    ) -> None:
         self.block, self._settings = block, settings
+        self._allocations = allocations_in(block, written)
         self._divisions: dict[Any, Division] = {}
 
     def division(
-        self, values: Sequence[Any], kept: frozenset[Variable], as_example: Callable[[Any], Any]
+        self, values: Sequence[Any], kept: frozenset[Variable], arrays: Arrays
     ) -> Division:
         """`kept` are the variables whose arrays must stay as they are, and get new ones instead."""
-        key = kept, *map(type, values)
+        key = kept, arrays.is_in_place, *map(type, values)
         if (division := self._divisions.get(key)) is None:
-            examples = list(map(as_example, values))
-            division = remember(self._divisions, key, self.divide(examples, kept))
+            examples = list(map(arrays.as_example, values))
+            division = self.divide(examples, kept, may_allocate=arrays.is_in_place)
+            remember(self._divisions, key, division)
         return division
 
-    def divide(self, values: Sequence[Any], kept: frozenset[Variable] = frozenset()) -> Division:
+    def divide(
+        self, values: Sequence[Any], kept: frozenset[Variable] = frozenset(), *, may_allocate: bool
+    ) -> Division:
         block, graph = self.block, self.block.graph
         for name, value in zip(graph.operands, values, strict=True):
             if value is UNBOUND:
@@ -63,10 +72,13 @@ class BlockRunner:
         inference = host_values.inference_for(graph, values)
         types = list(map(inference.type_of, graph.outputs))
         on_host = [n for n, type in enumerate(types) if type.is_host]
-        on_device = [n for n, type in enumerate(types) if not type.is_host]
-        needs_anchor = not any(map(is_array, values))
+        allocations = self._allocations if may_allocate else []
+        elsewhere = {*on_host, *(allocation.number for allocation in allocations)}
+        on_device = [n for n in range(len(types)) if n not in elsewhere]
+        assigned = [allocation.number for allocation in allocations if allocation.is_assigned]
+        needs_anchor = not (assigned or any(map(is_array, values)))
         replaced = [variable for variable in block.written if variable in kept]
-        definition = self._definition(values, on_device, replaced, needs_anchor)
+        definition = self._definition(values, on_device, replaced, assigned, needs_anchor)
         return Division(
             [block.outputs[n] for n in on_host],
             host_values.evaluator(graph, [graph.outputs[n] for n in on_host]),
@@ -75,6 +87,7 @@ class BlockRunner:
             replaced,
             needs_anchor,
             Weak in map(type, values),
+            allocations,
         )
 
     def _definition(
@@ -82,6 +95,7 @@ class BlockRunner:
         values: Sequence[Any],
         outputs: Sequence[int],
         replaced: Sequence[Variable],
+        assigned: Sequence[int],
         needs_anchor: bool,
     ) -> Definition | None:
         block, graph, builder = self.block, self.block.graph, SourceBuilder()
@@ -99,6 +113,13 @@ class BlockRunner:
             new_values.pop(v) for v in replaced
         ]
         writes = {block.inputs.index(variable): value for variable, value in new_values.items()}
+        for number, name in zip(
+            assigned, unused_names(graph.operands, "empty", len(assigned)), strict=True
+        ):
+            value = starting_from(
+                builder.operand(name), roots[len(block.written) + number], builder
+            )
+            writes[len(operands) + assigned.index(number)] = value
         if not (results or writes):
             results = _for_checks(builder)
         if not (results or writes):

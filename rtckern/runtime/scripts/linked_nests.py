@@ -71,9 +71,7 @@ class LinkedNest:
         held = (value.buffer for value in values if value.buffer)
         self.results = [b for b in dict.fromkeys([*self.arrays, *held]) if b not in outer]
         self.written = written_buffers(nest.body) & self.inputs.keys()
-        self.waits = len(self.exits) > 1 or any(
-            v.python_type or v.node.type.is_host for v in values
-        )
+        self.waits = built.waits
         self._faults = list(map(number_of, rendered.faults))
         self._can_fail = any(isinstance(statement, Check) for statement in walk(nest.body))
         self._polls = any(isinstance(statement, Poll) for statement in walk(nest.body))

@@ -51,9 +51,9 @@ class ScriptRunner:
     def __init__(self, script: Script, settings: Settings) -> None:
         self.script = script
         steps = list(script.all_steps())
-        self.blocks = {
-            step: BlockRunner(step, settings) for step in steps if isinstance(step, Block)
-        }
+        blocks = [step for step in steps if isinstance(step, Block)]
+        written = {variable for block in blocks for variable in block.written}
+        self.blocks = {block: BlockRunner(block, settings, written) for block in blocks}
         self._settings, self._nests = settings, dict[Loop, "nests.NestRunner"]()
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
         self.assigns = any(step.assigns for step in steps if isinstance(step, Return))
@@ -127,16 +127,22 @@ class _Run:
         inputs, kept = [values[variable] for variable in block.inputs], _NONE
         if not arrays.is_in_place:
             kept = frozenset(v for v in block.written if id(values[v]) not in self._callers)
-        on_host, evaluate, dispatcher, outputs, replaced, needs_anchor, has_weak = (
-            self._runner.blocks[block].division(inputs, kept, arrays.as_example)
+        on_host, evaluate, dispatcher, outputs, replaced, needs_anchor, has_weak, allocations = (
+            self._runner.blocks[block].division(inputs, kept, arrays)
         )
         if on_host:
             for variable, value in zip(on_host, evaluate(inputs), strict=True):
                 values[variable] = value
+        for allocation in allocations:
+            values[block.outputs[allocation.number]] = arrays.empty(allocation.spec_for(inputs))
         if dispatcher is None:
             return
         if has_weak:
             inputs = [value.array if type(value) is Weak else value for value in inputs]
+        if allocations:
+            inputs += [
+                values[block.outputs[each.number]] for each in allocations if each.is_assigned
+            ]
         if needs_anchor:
             inputs.append(arrays.anchor)
         results = dispatcher.call(inputs, {**arrays.keywords})
