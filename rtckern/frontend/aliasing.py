@@ -48,6 +48,7 @@ class Cell:
         self._block = trace.script.block  # in which `_node` holds
         self._region = self._block.region
         self.variable: Variable | None = None
+        self._name = ""
         # Set for a number that would be a plain one in Python, unlike a size or an argument.
         self.is_python_number = False
 
@@ -126,7 +127,14 @@ class Cell:
             if self._block is script.block:
                 script.cut()
             self.variable = script.output(self._block, self._node)
+            script.names[self.variable] = self._name
         return self.variable
+
+    def name_as(self, name: str) -> None:
+        """Give its variable a name for messages, unless that has one."""
+        self._name, names = self._name or name, self._trace.script.names
+        if self.variable is not None:
+            names[self.variable] = names[self.variable] or name
 
     def write(self, value: Node) -> None:
         """Give the whole array a new value, which must have its shape and its dtype."""

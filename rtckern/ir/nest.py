@@ -247,7 +247,7 @@ def over(
     accumulators: tuple[Accumulator, ...] = (),
 ) -> Body:
     """Return the loops that run a body at each index of a shape."""
-    counts = [None if size == Linear.of(1) else _as_count(size) for size in sizes]
+    counts = [None if size == Linear.of(1) else as_count(size) for size in sizes]
     counters = [count and counter_to(count) for count in counts]
     body = tuple(body_at(tuple(Linear.of(counter or 0) for counter in counters)))
     for counter in filter(None, reversed(counters)):
@@ -255,7 +255,7 @@ def over(
     return body
 
 
-def _as_count(size: Linear) -> Linear:
+def as_count(size: Linear) -> Linear:
     """Drop a size's bound at 0, since a negative count means no trips anyway."""
     match size:
         case Linear(((Applied(Function.GREATEST, count, floor), 1),), 0) if floor == ZERO:

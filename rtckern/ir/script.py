@@ -21,23 +21,6 @@ Live = frozenset[Variable]  # those that a later step may read
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda self: "<unbound>"})()
 
 
-class Appended(NamedTuple):
-    """A list as a variable holds it: the first `length` of some items, which its longer versions
-    share. Each item is a flat tuple of numbers and arrays."""
-
-    shared: list[tuple[Any, ...]]
-    length: int
-
-    @property
-    def items(self) -> list[tuple[Any, ...]]:
-        return self.shared[: self.length]
-
-    def extended(self, items: Sequence[tuple[Any, ...]]) -> "Appended":
-        shared = self.shared if len(self.shared) == self.length else self.items
-        shared.extend(items)
-        return Appended(shared, len(shared))
-
-
 class Example(NamedTuple):
     """A variable as the trace saw it. In a loop, that is on the first trip."""
 

@@ -1,18 +1,33 @@
 """Plan a script's loops without running it. Each array is only its type and its layout."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rtckern.errors import Error
-from rtckern.ir.script import UNBOUND, Block, HostCall, Loop, Move, Script, Step, bodies_of
+from rtckern.ir.lists import Join, Joined, Length, Take
+from rtckern.ir.script import (
+    UNBOUND,
+    Block,
+    Example,
+    HostCall,
+    Loop,
+    Move,
+    Script,
+    Step,
+    Variable,
+    bodies_of,
+)
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec
+from rtckern.ir.structure import unflatten
 from rtckern.loops.plan import Machine, NestPlan
-from rtckern.loops.translate.nests import ArrayInput
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import Weak, evaluator, inference_for, is_array
-from rtckern.runtime.scripts.nests import NestRunner
+from rtckern.runtime.scripts.nests import NestRunner, with_lists_spread
 from rtckern.runtime.view import View
 from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import NO_MODES
@@ -38,23 +53,20 @@ def plan_loops(
     """Return each loop's plan, or why the host drives it. A loop within a compiled one has none."""
     values = [script.constants.get(variable, UNBOUND) for variable in range(len(script.names))]
     values[: len(operands)] = [_StandIn(x.spec) if isinstance(x, View) else x for x in operands]
+    own = values[: len(operands)]
     blocks = [step for step in script.all_steps() if isinstance(step, Block)]
-    examples = {v: e.value for b in blocks for v, e in zip(b.inputs, b.examples, strict=True)}
+    examples = {v: e for b in blocks for v, e in zip(b.inputs, b.examples, strict=True)}
     plans: dict[Loop, NestPlan | Unfit] = {}
 
     def plan(loop: Loop) -> NestPlan | Unfit:
-        runner, firsts = NestRunner(loop, script, settings), dict[int, int]()
-        inputs = {variable: values[variable] for variable in runner.variables}
+        runner = NestRunner(loop, script, settings)
+        given = with_lists_spread({variable: values[variable] for variable in runner.variables})
         if loop.count is not None and values[loop.count] is not UNBOUND:
-            inputs[loop.count] = max(values[loop.count], 1)
-        for variable, value in inputs.items():
-            if is_array(value):
-                spec = (value.array if type(value) is Weak else value).spec
-                first = firsts.setdefault(id(value), variable)
-                is_borrowed = script.writes_to_views or any(
-                    value is x for x in values[: len(operands)]
-                )
-                inputs[variable] = ArrayInput(spec, first, type(value) is Weak, is_borrowed)
+            given[loop.count] = max(values[loop.count], 1)
+        specs = {
+            v: (x.array if type(x) is Weak else x).spec for v, x in given.items() if is_array(x)
+        }
+        inputs = runner.inputs_for(given, specs, values, own)
         try:
             return runner.plan(inputs, Machine(chip), NO_MODES)
         except Unfit as unfit:
@@ -67,15 +79,11 @@ def plan_loops(
                 case Block():
                     with suppress(Error, UnboundLocalError):
                         _evaluate(step, values)
+                case HostCall(function=Take(leaf)):
+                    items = getattr(values[step.inputs[0]], "items", None)
+                    values[step.target] = items[-1][leaf] if items else UNBOUND
                 case HostCall(target=target):
-                    values[target] = (
-                        _MANY_TRIPS if examples.get(target) is None else examples[target]
-                    )
-                    if not (step.waits or step.has_effect or step.takes_arrays):
-                        with suppress(ArithmeticError, TypeError, ValueError):
-                            values[target] = step.function(*(values[v] for v in step.inputs))
-                    elif step.takes_arrays:
-                        values[target] = object()
+                    values[target] = _outcome(step, [values[v] for v in step.inputs], examples)
                 case Move(sources):
                     for target, value in [(to, values[source]) for to, source in sources.items()]:
                         values[target] = value
@@ -88,6 +96,25 @@ def plan_loops(
 
     follow(script.steps, is_compiled=False)
     return plans
+
+
+def _outcome(call: HostCall, inputs: Sequence[Any], examples: Mapping[Variable, Example]) -> Any:
+    """Call a pure function of the host's own values. Any other gives what the trace saw."""
+    is_list = isinstance(call.function, Join | Joined)
+    if is_list or not (call.waits or call.has_effect or call.takes_arrays):
+        with suppress(ArithmeticError, AttributeError, TypeError, ValueError):
+            return call.function(*inputs)
+    if isinstance(call.function, Length):
+        return _MANY_TRIPS
+    if call.takes_arrays:
+        structure = call.function.args[0] if isinstance(call.function, partial) else None
+        with suppress(Error, AttributeError, IndexError, TypeError):
+            array, key = unflatten(structure, inputs)  # type: ignore[arg-type]
+            shape = np.broadcast_to(0, array.shape)[key].shape
+            return _StandIn(dense_spec(shape, array.spec.dtype))
+        return object()
+    example = examples.get(call.target)
+    return _MANY_TRIPS if example is None or example.value is None else example.value
 
 
 def _evaluate(block: Block, values: list[Any]) -> None:

@@ -11,6 +11,7 @@ from rtckern.frontend.python.merging import OPAQUE, Items, Kind, Merger, Path, U
 from rtckern.frontend.python.state import Held, Snapshot, are_same
 from rtckern.frontend.script.builder import Region
 from rtckern.frontend.script.variation import Facet, Site, Variation
+from rtckern.frontend.tracer import Tracer
 from rtckern.ir.lines import Line, located
 from rtckern.ir.script import UNBOUND, Jump, Move, Scope
 from rtckern.util.parts import CONTENTS, Parts, parts_of, set_parts
@@ -144,6 +145,8 @@ class Head:
 
     def _carrying(self, held: Held) -> Parts:
         container, parts, name = held.container, held.parts, _name_of(held)
+        if type(container) is CellType and isinstance(value := parts.get(CONTENTS), Tracer):
+            value._cell.name_as(name)
         if models := self._learnt.get((held.path, _ALL_ITEMS)):
             self._carried_lists.add(id(container))
             return self._merger.merged_parts([container, *models], name)

@@ -1,12 +1,12 @@
 """Lists whose length only a run knows, because a loop or a branch appends to them."""
 
-import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rtckern.errors import BadType, BadValue
+from rtckern.errors import BadType
 from rtckern.frontend.frames import users_line
 from rtckern.frontend.python.flow import current_flow
 from rtckern.frontend.python.merging import (
@@ -22,9 +22,9 @@ from rtckern.frontend.python.merging import (
 from rtckern.frontend.python.packing import UNKNOWN_TEXT, has_token, shaped_like
 from rtckern.frontend.script.variation import DATA, Facet, Variation
 from rtckern.frontend.tracer import brought_to_host
-from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.lines import located
-from rtckern.ir.script import Appended, HostCall, Variable
+from rtckern.ir.lists import Appended, Joined, Length, Take
+from rtckern.ir.script import HostCall, Variable
 from rtckern.ir.types import Type
 from rtckern.ops.rules import promote
 from rtckern.util.pytree import map_leaves
@@ -59,7 +59,7 @@ def computed(function: Callable[..., Any], items: Items, *args: Any) -> Variable
 
 def length(values: Sequence[Any]) -> Any:
     items = items_of(values)
-    variable = computed(operator.attrgetter("length"), items)
+    variable = computed(Length(), items)
     causes = Variation.of_all(kind.varies for kind in flattened(items.model) if kind).causes
     kind = Kind(COUNT.type, True, Variation(Facet.VALUE, causes or COUNT.varies.causes))
     return variable_tracer(current_flow().trace, variable, kind)
@@ -84,10 +84,7 @@ def item(values: Sequence[Any], key: Any) -> Any:
         raise IndexError("list index out of range")
 
     def leaf(number: int, kind: Kind) -> Any:
-        def take(whole: Appended, index: int) -> Any:
-            return whole.shared[range(whole.length)[index]][number]
-
-        return variable_tracer(trace, computed(take, items, key), kind)
+        return variable_tracer(trace, computed(Take(number), items, key), kind)
 
     return shaped_like(items.model, (leaf(*entry) for entry in enumerate(flattened(items.model))))
 
@@ -129,33 +126,12 @@ def joined_type(values: Sequence[Any], *, is_end_to_end: bool) -> tuple[tuple[An
     kinds = flattened(items.model)
     rank = len(model.type.shape)
 
-    def shape_of(whole: Appended) -> tuple[int, ...]:
-        shapes: list[Any] = [getattr(leaf, "shape", ()) for item in whole.items for leaf in item]
-        if not (shapes or (rank == 0 and not outer)):
-            raise BadValue("a list that has no items does not tell the shape of an array")
-        if len({shape[is_end_to_end:] for shape in shapes}) > 1 or any(
-            len(s) != rank for s in shapes
-        ):
-            raise BadValue(
-                f"a list's arrays have the shapes {sorted(set(shapes))}, which do not join"
-            )
-        return (sum(shape[0] for shape in shapes), *shapes[0][1:]) if is_end_to_end else shapes[0]
+    zero_of = Joined(None, rank, is_end_to_end, may_be_empty=rank == 0 and not outer)
 
     def size(axis: int) -> Any:
-        variable = computed(lambda whole: int(shape_of(whole)[axis]), items)
-        return variable_tracer(trace, variable, COUNT)
-
-    def zero_of(whole: Appended) -> Any:
-        if whole.length:
-            shape_of(whole)
-        dtypes = {_dtype_of(leaf) for item in whole.items for leaf in item}
-        return np.result_type(*dtypes or [float]).type(0)
+        return variable_tracer(trace, computed(replace(zero_of, axis=axis), items), COUNT)
 
     example = Type(promote(*(kind.type.dtype for kind in kinds)), is_host=True)
     varies = Variation.of_all(kind.varies for kind in kinds).only(Facet.VALUE | Facet.DTYPE)
     zero = variable_tracer(trace, computed(zero_of, items), Kind(example, True, varies))
     return (*outer, *map(size, range(rank))), zero
-
-
-def _dtype_of(value: Any) -> np.dtype[Any]:
-    return as_dtype(getattr(value, "dtype", type(value))).numpy

@@ -17,9 +17,10 @@ from rtckern.frontend.script.variation import Facet, Variation
 from rtckern.frontend.trace import Trace, static_key
 from rtckern.frontend.tracer import Tracer, as_tracer
 from rtckern.ir.dtypes import as_scalar, scalar_type
+from rtckern.ir.lists import Join
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import WEAKEN
-from rtckern.ir.script import UNBOUND, Appended, HostCall, Move, Variable
+from rtckern.ir.script import UNBOUND, HostCall, Move, Variable
 from rtckern.ir.types import Type
 from rtckern.util.parts import Parts, like, parts_of
 from rtckern.util.pytree import MAX_DEPTH
@@ -284,17 +285,10 @@ def as_items(trace: Trace, values: Sequence[Any]) -> Items:
         counts.append(len(flat))
         models.append(model_of(trace, value))
 
-    def joined(*given: Any) -> Appended:
-        whole, rest = Appended([], 0), iter(given)
-        for count in counts:
-            if count is not None:
-                whole = whole.extended([tuple(next(rest) for _ in range(count))])
-            else:
-                whole = whole.extended(next(rest).items) if whole.length else next(rest)
-        return whole
-
     target = script.variable()
-    script.add(HostCall(joined, inputs, target, "a list", users_line(), takes_arrays=True))  # type: ignore[arg-type]
+    script.add(
+        HostCall(Join(tuple(counts)), inputs, target, "a list", users_line(), takes_arrays=True)
+    )  # type: ignore[arg-type]
     return Items(target, common_model(models, Variation(Facet.VALUE)))
 
 

@@ -13,7 +13,7 @@ from rtckern.frontend.python.ownership import is_number
 from rtckern.frontend.python.shadows import unwatched
 from rtckern.frontend.script.variation import DATA, Facet, Variation
 from rtckern.frontend.tracer import Tracer, as_tracer, is_unknown
-from rtckern.ir.script import Appended
+from rtckern.ir.lists import Appended
 from rtckern.util.pytree import leaves
 
 

@@ -41,6 +41,7 @@ _FACTOR = 4
 _MOST_NODES = 400  # of all the copies of an innermost body together
 _MOST_TOTAL_WORDS = 32
 _LEAST_GAIN = 1.3  # in bytes for each trip
+_LEAST_ROUNDS = 4  # trips for each team, of a body without loops
 _LEAST_SHARE = 1 / 4  # of its threads, for which a launch must still have work
 
 
@@ -75,7 +76,7 @@ def _best_axes(spread: Spread, team: int, private: Collection[Buffer]) -> Sequen
     nodes = sum(len(nodes_in(statement)) for statement in innermost)
     words = sum(max(buffer.dtype.itemsize // 4, 1) for buffer in written_buffers(innermost))
     if not has_loops(spread.body):
-        return free[-2:][:1] if rounds >= _FACTOR and nodes * _FACTOR <= _MOST_NODES else ()
+        return free[-2:][:1] if rounds >= _LEAST_ROUNDS and nodes * _FACTOR <= _MOST_NODES else ()
     loads = {p for statement in innermost for p in reads_of(statement) if p.buffer.shape}
 
     def traffic(axes: Sequence[int]) -> float:

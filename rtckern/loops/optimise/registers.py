@@ -43,10 +43,11 @@ def promoted(loop: For, context: Context) -> tuple[Body, For, Body]:
         inner, facts = defined_symbols([loop]), (*context.facts, loop.count - 1)
         for store in _plain_stores(loop, context):
             place = store.place
-            if place.symbols.isdisjoint(inner) and is_in_bounds(place, facts):
-                others = [a for a in accesses([loop]) if a.place != place or a.atomic]
-                if not exists(dependences([Access(place, True, (), store)], others, facts, ())):
-                    registers[place] = Place(Buffer(place.buffer.name, place.buffer.dtype))
+            if place.symbols & inner or not is_in_bounds(place, facts):
+                continue
+            others = [a for a in accesses([loop]) if a.place != place or a.atomic]
+            if not exists(dependences([Access(place, True, (), store)], others, facts, ())):
+                registers[place] = Place(Buffer(place.buffer.name, place.buffer.dtype))
     if not registers:
         return (), loop, ()
     loads = tuple(Store(register, element(place)) for place, register in registers.items())

@@ -237,7 +237,7 @@ class LoopInference(Inference):
         if op is core.TRUE_POSITIONS:  # One mask often picks from several arrays.
             known, key = self.trace.region.known, (self.origin(args[0]), op)
             return known.get(key) or known.setdefault(key, self.store(result))
-        return self._as_one_update(result) if op is core.WITH_VIEW else result
+        return self._as_one_update(result) if op in (core.SETITEM, core.WITH_VIEW) else result
 
     def _refuse_special_sizes(self, op: Op, args: Sequence[Node]) -> None:
         """Refuse an op whose general case may be wrong for a size that some trip has."""

@@ -5,26 +5,34 @@ variable refers to that array too, and one of the two is written.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rtckern.ir import nest
-from rtckern.ir.dtypes import BOOL
-from rtckern.ir.linear import Symbol
-from rtckern.ir.nest import Buffer, Label
+from rtckern.ir.dtypes import BOOL, INT64
+from rtckern.ir.linear import ZERO, Function, Linear, Symbol, applied
+from rtckern.ir.nest import Buffer, Label, Place, Store, integer
 from rtckern.ir.node import Node
 from rtckern.ir.script import Jump, Live, Return, Script, Variable
 from rtckern.ir.types import Type
 from rtckern.loops.translate.blocks import BlockCompiler
+from rtckern.loops.translate.growing import read_length
+from rtckern.loops.translate.lists import ListCompiler, ListValue, NeedsColumns
 from rtckern.loops.translate.regions import Region
 from rtckern.loops.translate.statements import Root, new_buffer
 from rtckern.loops.translate.values import Form, Value, joined
 from rtckern.loops.unfit import Unfit
 from rtckern.ops.array import Array
 
-State = dict[Variable, Value]  # It lacks the variables that may be unbound.
+State = dict[Variable, Any]  # Values and ListValues. It lacks the variables that may be unbound.
+
+
+class ListResult(NamedTuple):
+    columns: Sequence[Buffer]
+    types: Sequence[Type]
+    length: Linear | Buffer
 
 
 class Edge(NamedTuple):
@@ -47,19 +55,52 @@ class Merger:
     ) -> None:
         self._names, self._writable, self._borrowed = script.names, writable, borrowed
         self._blocks, self._inference = blocks, blocks.inference
+        # It counts only in an attempt whose guesses have all been right.
+        self.objection: Unfit | None = None
+        self.lists = ListCompiler(blocks)
 
     def form_of(self, value: Value) -> Form:
+        if isinstance(value, ListValue):
+            raise Unfit("a list is made anew on each trip, and outlives it")
         type = value.node.type
         is_counted = type.is_host and type.is_weak and type.dtype.is_integer
         limit = self._blocks.lowering.limit_of(value.node) if is_counted else 0
         return Form(type, value.python_type, limit)
 
-    def merged(self, edges: Sequence[Edge], before: State, live: Live, since: Symbol) -> State:
+    def merged(
+        self, edges: Sequence[Edge], before: State, live: Live, since: Symbol, outside: Region
+    ) -> State:
         """Return the state where some paths meet. Symbols newer than `since` end with them."""
         bound = [v for v in sorted(live) if all(v in edge.state for edge in edges)]
         kept = {v: before[v] for v in bound if all(e.state[v] is before.get(v) for e in edges)}
         changed = [variable for variable in bound if variable not in kept]
-        return kept | self._joined(edges, changed, live, since)
+        lists = [v for v in changed if isinstance(edges[0].state[v], ListValue)]
+        others = [variable for variable in changed if variable not in lists]
+        merged = kept | self._joined(edges, others, live, since)
+        registers = {variable: self._length_register(edges, variable) for variable in lists}
+        self._inference.trace.region = outside
+        for variable, (register, most) in registers.items():
+            rows = read_length(register, most, self._inference.trace)
+            merged[variable] = edges[0].state[variable]._replace(rows=rows, most_rows=most)
+        return merged
+
+    def _length_register(self, edges: Sequence[Edge], variable: Variable) -> tuple[Place, Linear]:
+        """Have each path store a list's length. Return where, and a bound on it."""
+        versions, register = (
+            [edge.state[variable] for edge in edges],
+            Place(Buffer("length", INT64)),
+        )
+        if not all(whole.columns and not whole.loose for whole in versions):
+            raise NeedsColumns(
+                versions[0].source, max((whole.item_types for whole in versions), key=len)
+            )
+        if len({whole.columns for whole in versions}) > 1:
+            raise Unfit("a variable holds another list on each path")
+        for edge, whole in zip(edges, versions, strict=True):
+            edge.region.statements.append(Store(register, integer(whole.rows)))
+        return register, reduce(
+            partial(applied, Function.GREATEST), (w.most_rows for w in versions)
+        )
 
     def results(
         self, edges: Sequence[Edge], variables: Iterable[Variable], live: Collection[Variable]
@@ -71,6 +112,9 @@ class Merger:
             if any(variable not in edge.state for edge in edges):
                 raise Unfit("a variable may be read before it is assigned")
             values = [edge.state[variable] for edge in edges]
+            if isinstance(values[0], ListValue):
+                results[variable] = self._list_result(edges, variable)
+                continue
             buffers = tuple(value.buffer for value in values)
             if len(set(buffers)) == 1 and buffers[0] and buffers[0].is_given:
                 results[variable] = values[0]
@@ -81,6 +125,25 @@ class Merger:
                 others = frozenset(live).difference(alike)
                 results |= self._joined(edges, [variable], others, None)
         return results
+
+    def _list_result(self, edges: Sequence[Edge], variable: Variable) -> ListResult:
+        """Give a list's own buffers to the host. It reads the length, unless it knows that."""
+        whole, *others = (edge.state[variable] for edge in edges)
+        if not whole.columns or any(each.loose or each.columns != whole.columns for each in others):
+            raise Unfit("a list leaves it in several states")
+        if whole.loose:
+            self._inference.trace.region = edges[0].region
+            whole = self.lists.with_room(whole, whole.types, ZERO)
+            if others:
+                raise Unfit("a list leaves it in several states")
+        for column in whole.columns:
+            column.is_given = True
+        if not (others or whole.rows.symbols):
+            return ListResult(whole.columns, whole.types, whole.rows)
+        length = Place(Buffer("length", INT64, is_given=True))
+        for edge, each in zip(edges, (whole, *others), strict=True):
+            edge.region.statements.append(Store(length, integer(each.rows)))
+        return ListResult(whole.columns, whole.types, length.buffer)
 
     def assign(
         self,
@@ -165,7 +228,7 @@ class Merger:
             with np.errstate(all="ignore"):
                 is_exact = number is not None and dtype.numpy.type(number).item() == number
             if not is_exact:
-                raise Unfit(f"a variable holds a Python number or a {dtype}, as the data decides")
+                self.objection = Unfit(f"a variable's type depends on the data, and may be {dtype}")
         return Array(self._inference, node).astype(dtype).node
 
     def _refuse_shared_copy(
@@ -174,7 +237,11 @@ class Merger:
         buffer = state[variable].buffer
         if buffer is None or buffer not in self._blocks.changing:
             return
-        others = (state[other].buffer for other in live if other != variable and other in state)
+        others = (
+            getattr(state[other], "buffer", None)
+            for other in live
+            if other != variable and other in state
+        )
         if buffer in self._borrowed or buffer in others:
             name = self._names[variable] or "a variable"
             raise Unfit(f"{name} passes on an array that is written and has other names")

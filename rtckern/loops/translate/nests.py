@@ -15,8 +15,10 @@ from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import untraced, value_of
 from rtckern.ir.types import Type
 from rtckern.loops.translate.blocks import BlockCompiler, can_compile
+from rtckern.loops.translate.growing import Growth
 from rtckern.loops.translate.inference import LoopInference
-from rtckern.loops.translate.merging import Merger, State
+from rtckern.loops.translate.lists import ListValue, NeedsColumns, is_list_call
+from rtckern.loops.translate.merging import ListResult, Merger, State
 from rtckern.loops.translate.numbers import LoopTrace
 from rtckern.loops.translate.regions import Region
 from rtckern.loops.translate.steps import BuildAgain, Exit, Guesses, StepCompiler
@@ -37,6 +39,15 @@ class ArrayInput(NamedTuple):
     is_borrowed: bool  # whether anything but the script's variables may refer to it
 
 
+class ListInput(NamedTuple):
+    """A list, whose parts are further inputs. Those have negative numbers for variables."""
+
+    columns: tuple[Variable, ...]
+    kinds: tuple[tuple[bool, bool], ...]  # whether each column's items are weak, and on the host
+    rows: Variable | None
+    loose: tuple[tuple[Variable, ...], ...]
+
+
 class Built(NamedTuple):
     body: Body
     trace: LoopTrace
@@ -53,13 +64,18 @@ class Built(NamedTuple):
     def waits(self) -> bool:
         """Tell whether the host has to read something before it can go on after the loop."""
         values = (value for way_out in self.exits for value in way_out.values.values())
-        return len(self.exits) > 1 or any(v.python_type or v.node.type.is_host for v in values)
+        return len(self.exits) > 1 or any(
+            isinstance(v.length, Buffer)
+            if isinstance(v, ListResult)
+            else v.python_type or v.node.type.is_host
+            for v in values
+        )
 
 
 def check_steps(loop: Loop) -> None:
     """Refuse a loop that no inputs could make fit."""
     for step in each_step([loop]):
-        if isinstance(step, HostCall) and not can_compile(step):
+        if isinstance(step, HostCall) and not (can_compile(step) or is_list_call(step)):
             raise Unfit(
                 f"the host has to do {step.what}"
                 if " " in step.what
@@ -99,8 +115,11 @@ def build(
         trace.region = Region()
         blocks = BlockCompiler(inference := LoopInference(call, list(inputs.values()), trace))
         state = _first_state(script, inputs, inference)
-        buffers = {value.buffer: v for v, value in reversed(state.items()) if value.buffer}
-        blocks.changing.update(state[v].buffer for v in writable if v in state and state[v].buffer)  # type: ignore[misc]
+        arrays = {v: state[v].buffer for v, given in inputs.items() if type(given) is ArrayInput}
+        buffers = {buffer: variable for variable, buffer in reversed(arrays.items())}
+        blocks.changing.update(
+            buffer for variable, buffer in arrays.items() if variable in writable
+        )
         borrowed = {buffer for buffer, variable in buffers.items() if inputs[variable].is_borrowed}
         merger = Merger(script, writable, blocks, borrowed)
         steps = StepCompiler(script, writable, blocks, merger, guesses)
@@ -108,6 +127,13 @@ def build(
             body = steps.compile(loop, state)
         except BuildAgain:
             continue
+        except NeedsColumns as need:
+            if need.source is None or need.source in guesses.growths:
+                raise
+            guesses.growths[need.source] = Growth(need.types)  # type: ignore[index]
+            continue
+        if merger.objection:
+            raise merger.objection
         return Built(
             body, trace, buffers, blocks.constants, steps.exits, steps.exit_number,
             list(inference.assertions), list(blocks.lowering.arguments),
@@ -133,7 +159,7 @@ def _first_state(script: Script, inputs: Mapping[Variable, Any], inference: Loop
         return ZERO if length == 1 else trace.linear(1 if number == 1 else number)
 
     for position, (variable, given) in enumerate(inputs.items()):
-        name = script.names[variable] or "value"
+        name = (script.names[variable] or "value") if variable >= 0 else "item"
         if type(given) is ArrayInput:
             shape = tuple([size() for _ in given.spec.shape])
             lengths, strides = tuple(map(trace.linear, shape)), tuple(map(stride, shape))
@@ -146,6 +172,8 @@ def _first_state(script: Script, inputs: Mapping[Variable, Any], inference: Loop
             state[variable] = Value(
                 Node(SIZE_OF, (), {"number": next(numbers)}, Type.of_scalar(INT64))
             )
+        elif type(given) is ListInput:
+            state[variable] = _list_of(given, state, inference)
         elif given is not UNBOUND:
             type_ = Type.of_scalar(scalar_type(as_scalar(given)))
             state[variable] = Value(Node(OPERAND, (), {"name": name, "index": position}, type_))
@@ -153,3 +181,14 @@ def _first_state(script: Script, inputs: Mapping[Variable, Any], inference: Loop
         if constant is not UNBOUND and (number := as_scalar(constant)) is not None:
             state[variable] = Value(inference.constant(number))
     return state
+
+
+def _list_of(given: ListInput, parts: State, inference: LoopInference) -> ListValue:
+    columns = [parts[variable] for variable in given.columns]
+    types = (
+        Type(column.node.type.dtype, column.node.type.shape[1:], *kind)
+        for column, kind in zip(columns, given.kinds, strict=True)
+    )
+    rows = ZERO if given.rows is None else inference.as_linear(parts[given.rows].node) or ZERO
+    loose = tuple(tuple(parts[variable] for variable in item) for item in given.loose)
+    return ListValue(tuple(column.buffer for column in columns), tuple(types), rows, rows, loose)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rtckern.ir import nest
 from rtckern.ir.dtypes import BOOL, INT32
@@ -26,6 +26,8 @@ from rtckern.ir.script import (
 )
 from rtckern.loops.dependences import facts_within
 from rtckern.loops.translate.blocks import BlockCompiler
+from rtckern.loops.translate.growing import GrowingList, Growth
+from rtckern.loops.translate.lists import ListValue, is_list_call
 from rtckern.loops.translate.merging import Edge, Merger, State
 from rtckern.loops.translate.regions import Region
 from rtckern.loops.translate.shrinking import Axis, Sizes, shrinking_axes
@@ -48,6 +50,7 @@ class Guesses:
 
     peeled: Counter[Hashable] = field(default_factory=Counter)  # trips that run ahead of the loop
     forms: dict[tuple[Hashable, Variable], Form] = field(default_factory=dict)
+    growths: dict[tuple[Hashable, Variable], Growth] = field(default_factory=dict)
     shrinking: dict[Hashable, set[Axis]] = field(default_factory=lambda: defaultdict(set))
 
 
@@ -55,7 +58,7 @@ class Exit(NamedTuple):
     """A way out of the nest, and the results that hold what it has assigned."""
 
     target: Scope | Return | None
-    values: dict[Variable, Value]
+    values: State
 
 
 class StepCompiler:
@@ -106,10 +109,12 @@ class StepCompiler:
     def _follow(self, steps: Sequence[Step], state: State) -> State | None:
         """Compile some steps. Return the state after them, unless they end with a jump."""
         state = state.copy()
-        for step in steps:
+        for position, step in enumerate(steps):
             match step:
                 case Block():
                     self._block(step, state)
+                case HostCall() if is_list_call(step):
+                    state[step.target] = self._list_call(step, state, steps[position + 1 :][:1])
                 case HostCall():
                     state[step.target] = self._blocks.host_call(step, _read(state, step.inputs))
                 case Move(sources):
@@ -126,8 +131,9 @@ class StepCompiler:
                     if (after := compile[type(step)](step, state)) is None:  # type: ignore[operator]
                         return None
                     state = after
-                case Free():
-                    pass
+                case Free(variables):
+                    lists = {v for v in variables if isinstance(state.get(v), ListValue)}
+                    state = {key: value for key, value in state.items() if key not in lists}
         return state
 
     def _block(self, block: Block, state: State) -> None:
@@ -135,6 +141,14 @@ class StepCompiler:
         names = [self._script.names[variable] or "value" for variable in block.outputs]
         outputs = self._blocks.block(block, _read(state, block.inputs), are_writable, names)
         state.update(zip(block.outputs, outputs, strict=True))
+
+    def _list_call(self, call: HostCall, state: State, following: Sequence[Step]) -> Any:
+        inputs = _read(state, call.inputs, takes_lists=True)
+        freed = {v for step in following if isinstance(step, Free) for v in step.variables}
+        lists = ((v, value) for v, value in state.items() if isinstance(value, ListValue))
+        columns = inputs[0].columns if inputs and isinstance(inputs[0], ListValue) else None
+        holders = {variable for variable, value in lists if value.columns == columns}
+        return self._merger.lists.call(call, inputs, is_last_use=holders <= freed)
 
     def _branch(self, branch: Branch, state: State) -> State | None:
         inference, outside = self._inference, self._trace.region
@@ -160,7 +174,7 @@ class StepCompiler:
             self._trace.region = regions[number]
             if (after := self._follow(arms[number], state)) is not None:
                 edges.append(Edge(regions[number], after))
-        merged = self._merger.merged(edges, state, branch.live, since) if edges else None
+        merged = self._merger.merged(edges, state, branch.live, since, outside) if edges else None
         self._trace.region = outside
         return merged
 
@@ -170,7 +184,7 @@ class StepCompiler:
         outside.statements.append(_Scope(label, inside))
         after = self._follow(scope.body, state)
         edges = self._edges.pop(scope, []) + ([] if after is None else [Edge(inside, after)])
-        merged = self._merger.merged(edges, state, scope.live, since) if edges else None
+        merged = self._merger.merged(edges, state, scope.live, since, outside) if edges else None
         for edge in edges:
             edge.close(label)
         self._trace.region = outside
@@ -191,9 +205,22 @@ class StepCompiler:
             if after is None:
                 return None
             state = after
-        count = count and count - peeled
+        count = count and nest.as_count(count) - peeled
         runs = count is None or trace.proves(count - 1)
         carried = sorted(loop.live & assigned_in(loop.body))
+        lists = {
+            v: GrowingList(
+                state[v],
+                (key, v),
+                self._guesses.growths.get((key, v), Growth()),
+                count,
+                self._merger.lists,
+                trace,
+            )
+            for v in carried
+            if isinstance(state.get(v), ListValue)
+        }
+        carried = [variable for variable in carried if variable not in lists]
         forms = {v: self._form_at_head(key, v, state[v]) for v in carried if v in state}
         outside = trace.region
         heads = self._merger.assign(Edge(outside, state), forms, loop.live)
@@ -205,9 +232,18 @@ class StepCompiler:
         self._blocks.start_trips()
         at_head = sizes.read(forms)
         heads = {v: self._merger.renewed(head, at_head[v].type) for v, head in heads.items()}
-        end = self._follow(loop.body, state | heads | {loop.counter: position})
+        first_lists = {variable: whole.at(Linear.of(counter)) for variable, whole in lists.items()}
+        end = self._follow(loop.body, state | heads | first_lists | {loop.counter: position})
         if end is not None:
             self._check_forms(loop, key, at_head, end, may_peel=runs and peeled < _MOST_PEELED)
+            growths = {
+                (key, v): whole.end_trip(first_lists[v], end[v]) for v, whole in lists.items()
+            }
+            if any(
+                self._guesses.growths.get(k, Growth()) != growth for k, growth in growths.items()
+            ):
+                self._guesses.growths |= growths
+                raise BuildAgain
             # A variable that the first trip has to assign has a value only after the loop.
             late = {v: self._merger.form_of(end[v]) for v in carried if v in end and v not in state}
             self._merger.assign(Edge(inside, end), forms, loop.live, heads)
@@ -218,6 +254,7 @@ class StepCompiler:
         if count is None:
             return None
         types = {variable: form.type for variable, form in sizes.read(forms).items()}
+        state = state | {variable: whole.after() for variable, whole in lists.items()}
         return state | {v: self._merger.renewed(head, types.get(v)) for v, head in heads.items()}
 
     def _form_at_head(self, key: Hashable, variable: Variable, value: Value) -> Form:
@@ -245,6 +282,7 @@ class StepCompiler:
                 self._guesses.peeled[key] += 1
                 self._guesses.forms.clear()
                 self._guesses.shrinking.clear()
+                self._guesses.growths.clear()
                 raise BuildAgain
             if both is None:
                 name = self._script.names[variable] or "a variable"
@@ -290,7 +328,9 @@ def _goes_on(steps: Sequence[Step]) -> bool:
     return not (steps and isinstance(steps[-1], Jump | Return))
 
 
-def _read(state: State, variables: Iterable[Variable]) -> list[Value]:
+def _read(state: State, variables: Iterable[Variable], *, takes_lists: bool = False) -> list[Any]:
     if not state.keys() >= set(variables := list(variables)):
         raise Unfit("a variable may be read before it is assigned")
+    if not takes_lists and any(isinstance(state[variable], ListValue) for variable in variables):
+        raise Unfit("the host has to read a list")
     return [state[variable] for variable in variables]

@@ -9,7 +9,8 @@ import numpy as np
 
 from rtckern.errors import BadValue
 from rtckern.ir.dtypes import UINT8
-from rtckern.ir.script import UNBOUND, Appended, Script
+from rtckern.ir.lists import Appended
+from rtckern.ir.script import UNBOUND, Script
 from rtckern.ir.shapes import ArraySpec, dense_spec
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.context import Context, find_context

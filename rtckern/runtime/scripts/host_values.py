@@ -10,9 +10,10 @@ import numpy as np
 from rtckern.errors import BadType, Error
 from rtckern.ir.dtypes import as_dtype, as_scalar, scalar_type
 from rtckern.ir.graph import Graph, bits_of
+from rtckern.ir.lists import Appended
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import CONSTANT, OPERAND
-from rtckern.ir.script import UNBOUND, Appended
+from rtckern.ir.script import UNBOUND
 from rtckern.ir.types import Type
 from rtckern.ops.core import OPERATOR_OF, SIZE
 from rtckern.transforms.call_type import CallType

@@ -8,13 +8,17 @@ from rtckern.codegen.parameters import packing_for
 from rtckern.errors import BadValue
 from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.faults import number_of
+from rtckern.ir.linear import Linear
+from rtckern.ir.lists import Appended, Rows
 from rtckern.ir.nest import Buffer, Check, Crew, Poll, walk, written_buffers
 from rtckern.ir.replay import compile_replay
 from rtckern.ir.script import Variable
 from rtckern.ir.shapes import Shape, dense_spec
 from rtckern.ir.stage import STATUS
+from rtckern.ir.types import Type
 from rtckern.loops.plan import NestPlan
 from rtckern.loops.solver import host_number
+from rtckern.loops.translate.merging import ListResult
 from rtckern.loops.translate.steps import Exit
 from rtckern.loops.translate.values import Value
 from rtckern.loops.unfit import Unfit
@@ -41,6 +45,7 @@ class _Sizes(NamedTuple):
     blocks: int
     scratch_bytes: int
     shapes: list[Shape]  # of the results
+    lengths: list[int]  # of the lists among them, where the host knows those
 
 
 class _Cooperative(Function):
@@ -68,7 +73,10 @@ class LinkedNest:
         self.constants = {buffer: array for array, buffer in built.constants.items()}
         outer = self.inputs.keys() | self.constants.keys()
         values = [value for way_out in self.exits for value in way_out.values.values()]
-        held = (value.buffer for value in values if value.buffer)
+        lists = [value for value in values if isinstance(value, ListResult)]
+        held = [value.buffer for value in values if isinstance(value, Value)]
+        held += [column for whole in lists for column in whole.columns]
+        self.lengths = [whole.length for whole in lists if isinstance(whole.length, Linear)]
         self.results = [b for b in dict.fromkeys([*self.arrays, *held]) if b not in outer]
         self.written = written_buffers(nest.body) & self.inputs.keys()
         self.waits = built.waits
@@ -82,6 +90,7 @@ class LinkedNest:
             host_number(blocks),
             host_number(scratch_bytes),
             [tuple(map(host_number, buffer.shape)) for buffer in self.results],
+            list(map(host_number, self.lengths)),
         )
         self._replay = compile_replay(built.trace, sizes)
         function = load_source(rendered.source, device)
@@ -103,7 +112,7 @@ class LinkedNest:
         fields = *[0] * len(names), *sizes.numbers, *self._faults, *arguments
         launch = LinkedLaunch(self, self._grid(sizes.blocks), names, fields)  # type: ignore[arg-type]
         executable = Executable((launch,), (), (), sizes.scratch_bytes, self._can_fail, self._polls)
-        return NestCall(self, executable, sizes.shapes)
+        return NestCall(self, executable, sizes)
 
     def _grid(self, blocks: int) -> Grid:
         threads = self._shape.threads
@@ -119,10 +128,14 @@ class LinkedNest:
 class NestCall(NamedTuple):
     linked: LinkedNest
     executable: Executable
-    shapes: Sequence[Shape]
+    sizes: _Sizes
 
     def run(
-        self, values: list[Any], given: Mapping[Variable, View], arrays: DeviceArrays
+        self,
+        inputs: Mapping[Variable, Any],
+        given: Mapping[Variable, View],
+        values: list[Any],
+        arrays: DeviceArrays,
     ) -> Exit | None:
         """Launch it, and assign the variables. Return None, having done nothing, if it cannot take
         these arrays."""
@@ -130,12 +143,14 @@ class NestCall(NamedTuple):
         views = {buffer: given[variable] for buffer, variable in linked.inputs.items()}
         if not _are_apart(views, linked.written) or (linked.waits and not arrays.can_read):
             return None
-        objects = {buffer: values[variable] for buffer, variable in linked.inputs.items()}
+        objects: dict[Any, Any] = {
+            buffer: inputs[variable] for buffer, variable in linked.inputs.items()
+        }
         views |= {
             buffer: on_device(array, context.device) for buffer, array in linked.constants.items()
         }
         context.device.raise_fault()
-        for buffer, shape in zip(linked.results, self.shapes, strict=True):
+        for buffer, shape in zip(linked.results, self.sizes.shapes, strict=True):
             views[buffer] = context.library.empty(
                 dense_spec(shape, buffer.dtype), context.memory, context.stream
             )
@@ -149,19 +164,34 @@ class NestCall(NamedTuple):
         way_out = linked.exits[
             int(fetched(objects[linked.exit_number])) if len(linked.exits) > 1 else 0
         ]
+        objects |= zip(linked.lengths, self.sizes.lengths, strict=True)
         for variable, value in way_out.values.items():
             values[variable] = _as_held(value, objects)
         return way_out
 
 
-def _as_held(value: Value, objects: Mapping[Buffer, Any]) -> Any:
+def _as_held(value: Value | ListResult, objects: Mapping[Any, Any]) -> Any:
     """Return a result as the host's own loop would have left it in its variable."""
-    assert value.buffer is not None
+    if isinstance(value, ListResult):
+        columns = [objects[column] for column in value.columns]
+        # The sizes in a plan's types are traced.
+        types = [
+            t._replace(shape=tuple(c.shape[1:])) for t, c in zip(value.types, columns, strict=True)
+        ]
+        return Appended(Rows(columns, types, _row_of), int(fetched(objects[value.length])))
     array, type = objects[value.buffer], value.node.type
     if value.python_type and value.is_python and fetched(objects[value.is_python.attrs["buffer"]]):
         number = fetched(array).item()
         kind: Any = value.python_type.element
         return kind(number if kind is complex else number.real)
+    return _as_type(array, type)
+
+
+def _row_of(column: Any, index: int, type: Type) -> Any:
+    return _as_type(column[index, ...], type)
+
+
+def _as_type(array: Any, type: Type) -> Any:
     if type.is_host:
         return fetched(array).item() if type.is_weak else fetched(array)
     is_python_float = type.is_weak and not type.shape and type.dtype.kind in "fc"

@@ -8,9 +8,11 @@ import numpy as np
 
 from rtckern.config import logger
 from rtckern.errors import Error
-from rtckern.ir.script import UNBOUND, Appended, Loop, Script, Variable
+from rtckern.ir.lists import Appended, Rows
+from rtckern.ir.script import UNBOUND, Loop, Script, Variable
+from rtckern.ir.shapes import ArraySpec
 from rtckern.loops.plan import Machine, NestPlan, plan_loop
-from rtckern.loops.translate.nests import ArrayInput, check_steps, integers_of
+from rtckern.loops.translate.nests import ArrayInput, ListInput, check_steps, integers_of
 from rtckern.loops.translate.steps import Exit
 from rtckern.loops.translate.variables import inputs_of, passed_on_in, writable_variables
 from rtckern.loops.unfit import Unfit
@@ -20,11 +22,11 @@ from rtckern.runtime.scripts.arrays import DeviceArrays
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import Weak, is_array
 from rtckern.runtime.scripts.linked_nests import LinkedNest
-from rtckern.runtime.view import View
 from rtckern.transforms.call_type import CallType, Modes
 from rtckern.util.memo import remember
 
 _FREE_PLANS = 24  # After so many, a loop that needs ever new plans gets them ever more rarely.
+_MOST_LOOSE_ITEMS = 4
 _NUMBERS = bool, int, float, complex, np.generic
 
 
@@ -45,8 +47,11 @@ class NestRunner:
         if not importlib.util.find_spec("islpy"):
             raise Unfit("islpy is not installed")
         check_steps(self._loop)
-        if not all(isinstance(v, (ArrayInput, *_NUMBERS)) or v is UNBOUND for v in inputs.values()):
-            raise Unfit("it uses a list or an object")
+        if not all(
+            isinstance(v, (ArrayInput, ListInput, *_NUMBERS)) or v is UNBOUND
+            for v in inputs.values()
+        ):
+            raise Unfit("it uses an object, or a list that the host has filled")
         name, _, fast_math = self._settings
         call = CallType({}, moves_elements=True, modes=modes, fast_math=fast_math, is_in_nest=True)
         try:
@@ -59,21 +64,35 @@ class NestRunner:
             reason = f"it cannot be typed for all trips at once ({str(error).splitlines()[0]})"
             raise Unfit(reason, getattr(error, "line", None)) from error
 
+    def inputs_for(
+        self,
+        given: Mapping[Variable, Any],
+        specs: Mapping[Variable, ArraySpec],
+        values: Sequence[Any],
+        operands: Sequence[Any],
+    ) -> dict[Variable, Any]:
+        """Return what a plan needs to know of the loop's inputs. `values` has all the variables."""
+        inputs, firsts = dict(given), dict[int, Variable]()
+        for variable, spec in specs.items():
+            array = given[variable]
+            is_borrowed = variable not in self._passed_on or self._is_borrowed(
+                array, values, operands
+            )
+            inputs[variable] = ArrayInput(
+                spec, firsts.setdefault(id(array), variable), type(array) is Weak, is_borrowed
+            )
+        return inputs
+
     def run(self, values: list[Any], arrays: DeviceArrays) -> Exit | None:
         """Run the loop and assign its variables, or return None if the host has to."""
-        inputs, views = dict[Variable, Any](), dict[Variable, View]()
-        firsts: dict[int, Variable] = {}
-        for variable in self.variables:
-            inputs[variable] = value = values[variable]
-            if is_array(value):
-                views[variable] = view = view_of(value.array if type(value) is Weak else value)
-                if not view.is_plain:
-                    return None
-                is_borrowed = variable not in self._passed_on or self._is_borrowed(
-                    value, values, arrays
-                )
-                first = firsts.setdefault(id(value), variable)
-                inputs[variable] = ArrayInput(view.spec, first, type(value) is Weak, is_borrowed)
+        given = with_lists_spread({variable: values[variable] for variable in self.variables})
+        views = {
+            v: view_of(x.array if type(x) is Weak else x) for v, x in given.items() if is_array(x)
+        }
+        if not all(view.is_plain for view in views.values()):
+            return None
+        specs = {variable: view.spec for variable, view in views.items()}
+        inputs = self.inputs_for(given, specs, values, arrays.operands)
         context, integers = arrays.context, integers_of(inputs)
         machine = machine_of(context)
         modes = Modes(is_deterministic=context.library.is_deterministic())
@@ -89,7 +108,7 @@ class NestRunner:
                 call = plan.call_for(integers, scalars)
         except Error:  # Python's numbers fail, which counts only on a trip that gets to them.
             return None
-        return call and call.run(values, views, arrays)
+        return call and call.run(given, views, values, arrays)
 
     def _link(
         self,
@@ -116,11 +135,29 @@ class NestRunner:
         remember(self._plans, key, [linked, *(self._plans.get(key) or ())[:7]])
         return linked
 
-    def _is_borrowed(self, array: Any, values: Sequence[Any], arrays: DeviceArrays) -> bool:
+    def _is_borrowed(self, array: Any, values: Sequence[Any], operands: Sequence[Any]) -> bool:
         others = (value for n, value in enumerate(values) if n not in self.variables)
         has_lists = any(type(value) is Appended for value in values)
-        is_held = any(value is array for value in (*arrays.operands, *others))
+        is_held = any(value is array for value in (*operands, *others))
         return is_held or has_lists or self._script.writes_to_views
+
+
+def with_lists_spread(values: Mapping[Variable, Any]) -> dict[Variable, Any]:
+    """Return some variables' values, with each list's arrays and numbers as entries of their own."""
+    spread: dict[Variable, Any] = {}
+
+    def entry(part: Any) -> Variable:
+        spread[variable := -1 - len(spread)] = part
+        return variable
+
+    for variable, value in values.items():
+        if type(value) is Appended and isinstance(rows := value.shared, Rows):
+            kinds = tuple((type.is_weak, type.is_host) for type in rows.types)
+            value = ListInput(tuple(map(entry, rows.columns)), kinds, entry(value.length), ())
+        elif type(value) is Appended and value.length <= _MOST_LOOSE_ITEMS:
+            value = ListInput((), (), None, tuple(tuple(map(entry, item)) for item in value.items))
+        spread[variable] = value
+    return spread
 
 
 def machine_of(context: Context) -> Machine:
@@ -132,5 +169,5 @@ def machine_of(context: Context) -> Machine:
 
 def _kind_of(value: Any) -> Hashable:
     if type(value) is not ArrayInput:
-        return type(value)
+        return value if type(value) is ListInput else type(value)
     return value.spec.dtype, len(value.spec.shape), *value[1:]

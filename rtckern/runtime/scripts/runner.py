@@ -8,9 +8,9 @@ import numpy as np
 
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.ir.lines import located
+from rtckern.ir.lists import Appended
 from rtckern.ir.script import (
     UNBOUND,
-    Appended,
     Block,
     Branch,
     Free,

@@ -1,0 +1,85 @@
+"""Programs of the usual kinds are compiled, are right on any teams, and run in the way expected."""
+
+import re
+
+import pytest
+
+import rtckern as rk
+from rtckern.loops.mapping import jamming
+from rtckern.loops.unfit import Unfit
+from tests.loops.programs import PROGRAMS
+from tests.support.loop_fixtures import choose_at_random
+from tests.support.parity import check
+
+each_program = pytest.mark.parametrize("name", PROGRAMS)
+
+
+def check_program(name, plans):
+    function, arguments = PROGRAMS[name]
+    # Elimination leaves rounding errors where there should be zeros.
+    if name == "eliminate_with_pivots":
+        check(lambda a: function(a.copy()), arguments, rtol=1e-9)
+    else:
+        check(function, arguments, rtol=1e-11)
+    assert plans
+    assert not [plan.reason for plan in plans if isinstance(plan, Unfit)]
+
+
+@each_program
+@pytest.mark.usefixtures("target")
+def test_as_planned(name, loop_plans):
+    check_program(name, loop_plans)
+
+
+@each_program
+@pytest.mark.usefixtures("gpu_threads")
+def test_on_other_teams(name, loop_plans, monkeypatch):
+    choose_at_random(monkeypatch, name)
+    check_program(name, loop_plans)
+
+
+@pytest.mark.parametrize("name", ["distances", "lower_gram", "relax_until_steady"])
+@pytest.mark.usefixtures("gpu_threads")
+def test_with_several_trips_for_each_team(name, loop_plans, monkeypatch):
+    jams, jam = [], jamming._jam
+    monkeypatch.setattr(jamming, "_jam", lambda *args: jams.append(1) or jam(*args))
+    monkeypatch.setattr(jamming, "_LEAST_SHARE", 0)
+    monkeypatch.setattr(jamming, "_LEAST_ROUNDS", 0)
+    check_program(name, loop_plans)
+    assert jams
+
+
+@each_program
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+def test_it_compiles_for_a_gpu(name, arch):
+    function, arguments = PROGRAMS[name]
+    compiled = rk.fuse(function).compile(*arguments, arch=arch)
+    assert any(kernel.entry.endswith("_nest") for kernel in (compiled, *compiled.rest))
+
+
+@pytest.mark.parametrize(
+    ("name", "ways"),
+    [
+        ("distances", ["in parallel", "in parallel", ".*as a reduction"]),
+        ("lower_gram", ["in parallel", ".*as a reduction"]),
+        ("sparse_product", ["in parallel"]),
+        ("totals_by_label", ["in parallel, with atomics"]),
+        ("gated_down_columns", [r"in a thread, because line \d+ writes .*\bh\b.* on a later trip"]),
+        (
+            "tridiagonal",
+            ["in a thread, because .* of diagonal .*", "in a thread, because .* of x .*"],
+        ),
+        (
+            "edit_distance",
+            ["in order, with barriers, in waves.* of table .*", "in parallel, across.*"],
+        ),
+        ("factorise_by_rows", [".*in waves, because line .* of a .*", "in parallel, across.*"]),
+        ("relax_until_steady", [r"in order, with barriers, because a trip may end it at line \d+"]),
+    ],
+)
+def test_explain_names_each_loops_way(name, ways):
+    function, arguments = PROGRAMS[name]
+    text = rk.fuse(function).explain(*arguments)
+    found = re.findall(r"^ +line \d+: (.*)", text, re.MULTILINE)
+    assert len(found) == len(ways), text
+    assert all(map(re.fullmatch, ways, found)), text

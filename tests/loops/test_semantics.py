@@ -1,0 +1,257 @@
+"""A compiled loop keeps Python's meaning, or leaves the loop to the host."""
+
+import math
+import sys
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from rtckern.loops.unfit import Unfit
+from tests.loops.programs import PROGRAMS, floats, integers
+from tests.support.helpers import compiles, on_device, raised_at_the_next_wait
+from tests.support.parity import check
+
+pytestmark = pytest.mark.usefixtures("target")
+
+X = floats(50)
+
+
+def reasons(plans):
+    return [plan.reason for plan in plans if isinstance(plan, Unfit)]
+
+
+@pytest.mark.parametrize("limit", [0.5, 2.0])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_scalar_stays_pythons_until_the_data_replaces_it(limit, dtype, loop_plans):
+    def last_above(x, limit):
+        found = 0
+        for value in x:
+            if value > limit:
+                found = value
+        return found
+
+    x = X.astype(dtype)
+    result, expected = rk.fuse(last_above)(x, limit), last_above(x, limit)
+    assert (result, np.asarray(result).dtype) == (expected, np.asarray(expected).dtype)
+    assert not reasons(loop_plans)
+
+
+def test_the_mean_of_an_empty_row_divides_pythons_zero(loop_plans):
+    def means(x, first):
+        result = np.zeros(len(x))
+        for i in range(first, len(x)):
+            total = 0
+            for j in range(i):
+                total += x[j]
+            result[i] = total / i
+        return result
+
+    kernel = check(means, (X, 1))
+    with pytest.raises(ZeroDivisionError):
+        kernel(X, 0)
+    assert not reasons(loop_plans)
+
+
+def test_a_python_number_that_would_wrap_in_a_narrow_dtype_is_left_to_the_host(loop_plans):
+    def before_last(x):
+        last, result = 0, np.zeros(len(x), int)
+        for i in range(len(x)):
+            result[i] = last - 1
+            if x[i] > 7:
+                last = x[i]
+        return result
+
+    check(before_last, (np.arange(40, dtype="u1"),))
+    assert "depends on the data" in reasons(loop_plans)[0]
+
+
+@pytest.mark.parametrize(
+    ("step", "error"),
+    [
+        (lambda k, i: k * 3, OverflowError),
+        (lambda k, i: k + k, OverflowError),
+        (lambda k, i: k << 1, OverflowError),
+        (lambda k, i: k + 100 // (i - 60), ZeroDivisionError),
+        (lambda k, i: k + 100 % (i - 60), ZeroDivisionError),
+        (lambda k, i: k + int(1.5 / (i - 60)), ZeroDivisionError),
+        (lambda k, i: k >> (60 - i), ValueError),
+        (lambda k, i: k + int(math.sqrt(60 - i)), ValueError),
+        (lambda k, i: k + int((60.0 - i) ** 0.5), ValueError),
+    ],
+)
+def test_pythons_arithmetic_fails_as_in_python(step, error):
+    def run(x, count):
+        k = 1
+        for i in range(count):
+            k = step(k, i)
+            x[i] = k
+        return k
+
+    kernel = check(run, (np.zeros(80, int), 35))
+    with pytest.raises(error):
+        kernel(np.zeros(80, int), 80)
+
+
+def test_an_integer_near_the_limit_does_not_wrap():
+    def after(x):
+        for i in range(len(x)):
+            x[i] = (int(x[i]) + 1) // 2
+
+    check(after, (np.full(40, sys.maxsize - 1),))
+    with pytest.raises(OverflowError):
+        rk.fuse(after)(np.full(40, sys.maxsize))
+
+
+def test_a_counter_meets_a_narrow_array_as_a_python_integer(loop_plans):
+    def count_smaller(x, count):
+        result = np.zeros(count, int)
+        for i in range(count):
+            result[i] = (x < i - 150).sum()
+        return result
+
+    def add_counter(x, count):
+        for i in range(count):
+            x += i
+
+    x = np.arange(-128, 128, 5, dtype="i1")
+    check(count_smaller, (x, 300))
+    with pytest.raises(OverflowError):
+        check(add_counter, (x, 128))(x.copy(), 129)
+    assert not reasons(loop_plans)
+
+
+def test_negative_indices_and_slices_that_pass_the_ends(loop_plans):
+    def windows(x):
+        result = np.zeros(len(x))
+        for i in range(len(x)):
+            result[i - 3] = (
+                x[i - 5 : i + 5].sum() + x[-i:].sum() + x[i + 9 : 2 : -3].sum() + x[i - 1]
+            )
+        return result
+
+    check(windows, (X,), (floats(41),))
+    assert not reasons(loop_plans)
+
+
+def test_an_index_out_of_range_ends_a_loop_that_nothing_else_would():
+    def scan(x, seen):
+        i = 0
+        while x[i] > 0:
+            seen[0] += x.sum()
+            i += 1
+
+    whole, seen = on_device(np.ones(60), np.zeros(1))
+    with raised_at_the_next_wait(match=r"an index is out of bounds \(at .*test_semantics.py"):
+        rk.fuse(scan)(whole[:50], seen)
+    assert np.asarray(seen)[0] == 2500
+
+
+def test_a_store_out_of_range_writes_nothing():
+    def mark(x, places):
+        for place in places:
+            x[place] = 1
+
+    whole, places = on_device(np.zeros(60), np.arange(50))
+    with raised_at_the_next_wait():
+        rk.fuse(mark)(whole[10:50], places)
+    assert not np.asarray(whole)[np.r_[:10, 50:60]].any()
+
+
+def test_the_maximum_of_an_empty_slice_is_an_error():
+    def peaks(x, first):
+        for i in range(first, len(x)):
+            x[i] = x[:i].max() / 2
+
+    with pytest.raises(ValueError, match="no elements"):
+        check(peaks, (X, 1))(X.copy(), 0)
+
+
+def test_a_slice_of_one_element_still_broadcasts():
+    def spread(x, y):
+        for i in range(len(x)):
+            y += x[i : i + (1 if i % 2 else 3)][:3].sum() + x[i : i + 1]
+
+    check(spread, (X, floats(3)))
+
+
+def test_a_carried_name_for_an_argument_still_writes_it():
+    def steps(u, v, count):
+        for _ in range(count):
+            v[1:-1] = (u[2:] + u[:-2]) / 2
+            u, v = v, u
+
+    check(steps, (X, floats(50), 41))
+
+
+def test_a_list_sees_later_writes_to_its_arrays():
+    def history(x, count):
+        x, states = x.copy(), []
+        for _ in range(count):
+            x += 1
+            states.append(x)
+        return np.array(states)
+
+    check(history, (floats(3), 40))
+
+
+def test_views_of_one_array_that_overlap_keep_their_order():
+    def smear(x, count):
+        left, right = (x[:-1], x[1:]) if x[0] > 0 else (x[1:], x[:-1])
+        for i in range(count):
+            right[i] = left[i] + 1
+
+    check(smear, (X, 45))
+
+
+def test_a_plan_is_not_reused_where_its_trips_would_meet():
+    def shift(x, count, distance):
+        for i in range(count):
+            x[i + distance] = x[i] + 1
+
+    check(shift, *((floats(200), 70, distance) for distance in (100, 70, 69, 65, 100, 0)))
+
+
+def test_an_error_among_pythons_numbers_waits_for_its_trip():
+    def guarded(x, divisor):
+        for i in range(len(x)):
+            if x[i] > 5:
+                x[i] = 1 / divisor
+            x[i] += 1
+
+    check(guarded, (X, 0.0), (X + 4.5, 2.0))
+
+
+def test_a_long_sum_of_single_precision_stays_accurate():
+    def totals(x, count):
+        result = np.zeros(count, "f4")
+        for i in range(count):
+            result[i] = (x + i).sum()
+        return result
+
+    check(totals, (floats(300_000, dtype="f4"), 40), rtol=1e-6)
+
+
+def test_half_precision_is_rounded_where_it_is_stored():
+    def accumulate(x):
+        for i in range(1, len(x)):
+            x[i] = x[i - 1] + x[i]
+
+    check(accumulate, (floats(60, 9, dtype="f2"),), rtol=0)
+
+
+def test_new_sizes_and_counts_compile_nothing():
+    kernel = rk.fuse(PROGRAMS["edit_distance"][0])
+    kernel(integers(4, 70), integers(4, 90))
+    before = compiles()
+    kernel(integers(4, 75), integers(4, 101))
+    assert compiles() == before
+
+
+def test_explain_says_why_the_host_drives_a_loop():
+    def noisy(x, count):
+        for _ in range(count):
+            x = np.fft.fft(x).real / 7
+        return x
+
+    assert "because it has a library call" in rk.fuse(noisy).explain(X, 40)
