@@ -17,7 +17,7 @@ from rtckern.ir.linear import ZERO, Applied, Function, Linear, Symbol, counter_t
 from rtckern.ir.lines import Line
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import COMBINED, ELEMENT, INTEGER, NO_TERMS, NONNEGATIVE
+from rtckern.ir.primitives import COMBINED, CONVERT, ELEMENT, INTEGER, NO_TERMS, NONNEGATIVE
 from rtckern.ir.types import Type
 
 
@@ -235,6 +235,27 @@ def combined(reduction: Op, total: Node, term: Node) -> Node:
     return Node(COMBINED, (total, term), {"reduction": reduction}, Type(total.type.dtype))
 
 
+def reduction_in(value: Node) -> Op | None:
+    """Return the reduction by which a value combines two others, if it does."""
+    return value.attrs["reduction"] if value.op is COMBINED else None
+
+
+def converted(value: Node, dtype: DType) -> Node:
+    source = value.type.dtype
+    is_same = source.compute == dtype.compute
+    return value if is_same else Node(CONVERT, (value,), {"operand": source}, Type(dtype))
+
+
+def copied(source: Place, target: Place, shape: Sequence[Linear]) -> Body:
+    """Return the loops that copy a shape's elements. Each place has the index's first parts."""
+
+    def copy(index: tuple[Linear, ...]) -> list[Statement]:
+        value = converted(element(Place(source.buffer, source.index + index)), target.buffer.dtype)
+        return [Store(Place(target.buffer, target.index + index), value)]
+
+    return over(shape, copy)
+
+
 def no_terms(reduction: Op, dtype: DType) -> Node:
     return Node(NO_TERMS, (), {"reduction": reduction}, Type(dtype))
 
@@ -324,6 +345,12 @@ def numbers_of(statement: Statement) -> Iterator[Linear]:
         yield from (*statement.extents, *(loop.count for loop in statement.loops if loop.count))
 
 
+def buffers_in_order(body: Iterable[Statement]) -> list[Buffer]:
+    return list(
+        dict.fromkeys(buffer for statement in walk(body) for buffer, _ in places_of(statement))
+    )
+
+
 def read_buffers(body: Iterable[Statement]) -> set[Buffer]:
     return {place.buffer for statement in walk(body) for place in reads_of(statement)}
 
@@ -383,6 +410,42 @@ def substituted(body: Iterable[Statement], values: Mapping[Symbol, Linear]) -> B
     return _rewritten(
         body, lambda place: place.substituted(values), lambda number: number.substituted(values)
     )
+
+
+def with_own_buffers(body: Sequence[Statement], is_chosen: Callable[[Buffer], bool]) -> Body:
+    """Return a copy of some statements, with new buffers in the place of some that they write."""
+    new = {buffer: replace(buffer) for buffer in written_buffers(body) if is_chosen(buffer)}
+
+    def with_totals(statement: Statement) -> Statement:
+        statement = with_bodies(statement, lambda inner: map(with_totals, inner))
+        if not isinstance(statement, For | Spread):
+            return statement
+        totals = (Accumulator(new.get(old, old), op) for old, op in statement.accumulators)
+        return replace(statement, accumulators=tuple(totals))
+
+    renamed = with_places(
+        body, lambda place: Place(new.get(place.buffer, place.buffer), place.index)
+    )
+    return tuple(map(with_totals, renamed))
+
+
+def with_own_symbols(body: Iterable[Statement]) -> Body:
+    """Return a copy of some statements, with new symbols in the place of those that they define."""
+
+    def renamed(statements: Iterable[Statement], new: dict[Symbol, Linear]) -> Iterator[Statement]:
+        for statement in statements:
+            (head,) = substituted([with_bodies(statement, lambda _: ())], new)
+            inside = new.copy()
+            if isinstance(head, Let):
+                symbol = Symbol(head.symbol.name, head.symbol.limit)
+                new, head = new | {head.symbol: Linear.of(symbol)}, replace(head, symbol=symbol)
+            elif isinstance(head, For):
+                counter = counter_to(head.count)
+                inside[head.counter], head = Linear.of(counter), replace(head, counter=counter)
+            bodies = iter([tuple(renamed(inner, inside)) for inner in bodies_of(statement)])
+            yield with_bodies(head, lambda _, bodies=bodies: next(bodies))  # type: ignore[misc]
+
+    return tuple(renamed(body, {}))
 
 
 def _rewritten(

@@ -134,6 +134,9 @@ class Script:
     def all_steps(self) -> Iterator[Step]:
         return each_step(self.steps)
 
+    def written_in_blocks(self) -> set[Variable]:
+        return {v for step in self.all_steps() if isinstance(step, Block) for v in step.written}
+
 
 def bodies_of(step: Any) -> Sequence[list[Any]]:
     if isinstance(step, Branch):

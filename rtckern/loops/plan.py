@@ -2,33 +2,44 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from rtckern.ir.linear import Linear
-from rtckern.ir.nest import Body, Buffer, For, Nest, Spread, walk
+from rtckern.ir.nest import Body, Buffer, For, Nest, Spread, Store, walk
 from rtckern.ir.script import Block, Branch, HostCall, Live, Loop, Script, Step, Variable, bodies_of
 from rtckern.loops.dependences import Context, buffers_in
 from rtckern.loops.estimates import usual
 from rtckern.loops.mapping.launches import Finished, Launch, cpu_launch, finished, gpu_launches
 from rtckern.loops.optimise.simplify import without_dead_code
 from rtckern.loops.optimise.ways import Optimiser, Way
+from rtckern.loops.purposes import Backward, Purpose
+from rtckern.loops.reverse.requests import check_gradient, with_gradient
 from rtckern.loops.solver import host_number
 from rtckern.loops.translate.nests import Built, build
 from rtckern.loops.unfit import Unfit
 from rtckern.targets.chip import Chip
-from rtckern.transforms.call_type import CallType
+from rtckern.transforms.call_type import CallType, Modes
 
 # What the host takes for a step, in nanoseconds.
 _BLOCK, _BLOCK_AT_NEW_PLACES, _BLOCK_OF_NEW_SIZES = 8_000, 30_000, 150_000
 _WAIT, _INNER_LOOP = 25_000, 80_000
 _SLOWER_THAN_TUNED = 3  # Beyond this many times the host's own time, a trip's work hides that.
 
+_PRICE_OF_ATOMICS = 3
 _CPU_WAYS = frozenset([Way.INTERCHANGE])
 
 
 class Machine(NamedTuple):
     chip: Chip | None  # None for the CPU
     has_whole_card: bool = True  # whether a kernel can count on all the chip's processors
+
+
+class Request(NamedTuple):
+    inputs: Mapping[Variable, Any]  # as `build` takes them
+    machine: Machine
+    modes: Modes
+    purpose: Purpose | Backward
 
 
 class NestPlan(NamedTuple):
@@ -40,21 +51,24 @@ class NestPlan(NamedTuple):
 
 
 def plan_loop(
-    loop: Loop,
-    script: Script,
-    writable: Live,
-    inputs: Mapping[Variable, Any],
-    call: CallType,
-    machine: Machine,
-    name: str,
+    loop: Loop, script: Script, writable: Live, request: Request, call: CallType, name: str
 ) -> NestPlan:
-    built = build(loop, script, writable, inputs, call, is_for_gpu=machine.chip is not None)
+    inputs, machine, modes, purpose = request
+    translated = partial(build, loop, script, writable, inputs, call)
+    if isinstance(purpose, Backward):
+        built = with_gradient(translated(is_for_gpu=False, is_differentiated=True), purpose)
+        name += "_backward"
+    else:
+        built = translated(is_for_gpu=machine.chip is not None, is_differentiated=False)
+    if purpose is Purpose.RECORDED:
+        check_gradient(translated(is_for_gpu=False, is_differentiated=True))
     if not (body := without_dead_code(built.body)):
         raise Unfit("it does nothing on the device", loop.line)
     ways = set(Way if machine.chip else _CPU_WAYS)
-    ways -= {Way.FLOAT_ATOMICS} if call.modes.is_deterministic else set()
-    launch = min(_launches(body, ways, machine), key=lambda launch: launch.time)
-    _refuse_large_trips(loop, launch, built)
+    ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
+    launch = min(_launches(body, ways, machine), key=_penalised_time)
+    if purpose is Purpose.IN_PLACE:
+        _refuse_large_trips(loop, launch, built)
     done: Finished = finished(launch, is_gpu=machine.chip is not None)
     nest = Nest(
         name, done.body, launch.crew, launch.shape.threads,
@@ -62,6 +76,13 @@ def plan_loop(
         all(map(_is_small, buffers_in(done.body))), done.scratch,
     )  # fmt: skip
     return NestPlan(nest, built, launch, done.blocks, done.scratch_bytes)
+
+
+def _penalised_time(launch: Launch) -> float:
+    """Prefer a launch that gives the same bits on every run, unless it is far slower."""
+    stores = (statement for statement in walk(launch.body) if isinstance(statement, Store))
+    varies = any(store.is_atomic and not store.place.buffer.dtype.is_integer for store in stores)
+    return launch.time * (_PRICE_OF_ATOMICS if varies else 1)
 
 
 def _launches(body: Body, ways: set[Way], machine: Machine) -> Iterator[Launch]:

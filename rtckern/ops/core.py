@@ -19,6 +19,7 @@ LOG = BUILTIN["log"]
 SQUARE = BUILTIN["square"]
 LESS = BUILTIN["less"]
 EQUAL = BUILTIN["equal"]
+NOT_EQUAL = BUILTIN["not_equal"]
 BITWISE_AND = BUILTIN["bitwise_and"]
 BITWISE_OR = BUILTIN["bitwise_or"]
 LEFT_SHIFT = BUILTIN["bitwise_left_shift"]
@@ -63,6 +64,7 @@ STEPS = (
 PAIRWISE = {op: BUILTIN[op.pairwise] for op in BUILTIN.values() if op.pairwise}
 
 # The reductions that a loop's own arithmetic may amount to.
+SUMS = frozenset(BUILTIN[name] for name in ("sum", "gradient_sum", "running_sum"))
 ORDER_FREE = tuple(BUILTIN[name] for name in "sum prod amax amin nanmax nanmin any all".split())
 
 # Conversions.
@@ -123,7 +125,7 @@ ORDERINGS = {
     BUILTIN["greater"]: ((1,), 1, False),
     BUILTIN["greater_equal"]: ((1,), 0, False),
     EQUAL: ((1, -1), 0, False),
-    BUILTIN["not_equal"]: ((1, -1), 0, True),
+    NOT_EQUAL: ((1, -1), 0, True),
 }
 
 # Python's syntax.

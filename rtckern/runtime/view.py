@@ -144,6 +144,10 @@ class Library(ABC):
         """Return the function that takes a cached launch's operands while autograd is following."""
         raise NotImplementedError
 
+    def call_loop_with_autograd(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
+        """Run a RecordedNest forwards, as a step of this library's autograd."""
+        raise NotImplementedError
+
     def stack(self, totals: Sequence[Any]) -> Any:
         """Join 0-d results that the library has recorded into one vector."""
         raise NotImplementedError

@@ -22,7 +22,8 @@ from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.executable import link
 from rtckern.runtime.graphs import IsScript
 from rtckern.runtime.scripts.blocks import BlockRunner, Settings
-from rtckern.runtime.scripts.host_values import Weak, is_array
+from rtckern.runtime.scripts.host_values import Weak, inference_for, is_array
+from rtckern.runtime.scripts.allocations import Allocation, allocations_in
 from rtckern.runtime.seeds import with_seed
 from rtckern.runtime.view import View
 from rtckern.schedule.cost import OnChip
@@ -118,13 +119,14 @@ def describe_call(
             loops = loop_plans.plan_loops(script, settings, call.values, _chip(gpu, arch))
         compiled = set(each_step([loop for loop in loops if not isinstance(loops[loop], Unfit)]))
         blocks = (s for s in script.all_steps() if isinstance(s, Block) and s not in compiled)
-        described = {block: _describe_block(block, settings) for block in blocks}
+        written = script.written_in_blocks()
+        described = {block: _describe_block(block, settings, allocations_in(block, written)) for block in blocks}
         return DescribedScript(name, script, described, loops, gpu)
 
     return caller.resolved(given, keywords, describe)
 
 
-def _describe_block(block: Block, settings: Settings) -> Described | Error | None:
+def _describe_block(block: Block, settings: Settings, allocations: Sequence[Allocation]) -> Described | Error | None:
     def stand_in(type: Type, value: Any) -> Any:
         if type.is_host:
             return value
@@ -133,10 +135,13 @@ def _describe_block(block: Block, settings: Settings) -> Described | Error | Non
 
     values = [stand_in(*example) for example in block.examples]
     try:
-        division = BlockRunner(block, settings).divide(values, may_allocate=False)
+        division = BlockRunner(block, settings).divide(values, allocations=allocations)
         if division.dispatcher is None:
             return None
         operands = [without_data(None, v.shape, v.dtype) if is_array(v) else v for v in values]
+        assigned = (block.graph.outputs[each.number] for each in allocations if each.is_assigned)
+        types = map(inference_for(block.graph, values).type_of, assigned)
+        operands += [without_data(None, type.shape, type.dtype.numpy) for type in types]
         operands += [without_data(None, (), "uint8")] if division.needs_anchor else []
         return _describe(*_read(division.dispatcher, operands, {}))
     except Error as error:

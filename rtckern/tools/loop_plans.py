@@ -13,6 +13,7 @@ from rtckern.ir.script import (
     UNBOUND,
     Block,
     Example,
+    Free,
     HostCall,
     Loop,
     Move,
@@ -23,11 +24,12 @@ from rtckern.ir.script import (
 )
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec
 from rtckern.ir.structure import unflatten
-from rtckern.loops.plan import Machine, NestPlan
+from rtckern.loops.plan import Machine, NestPlan, Request
+from rtckern.loops.purposes import Purpose
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import Weak, evaluator, inference_for, is_array
-from rtckern.runtime.scripts.nests import NestRunner, with_lists_spread
+from rtckern.runtime.scripts.nests import NestRunner, inputs_for
 from rtckern.runtime.view import View
 from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import NO_MODES
@@ -60,15 +62,15 @@ def plan_loops(
 
     def plan(loop: Loop) -> NestPlan | Unfit:
         runner = NestRunner(loop, script, settings)
-        given = with_lists_spread({variable: values[variable] for variable in runner.variables})
+        given = runner.given(values)
         if loop.count is not None and values[loop.count] is not UNBOUND:
             given[loop.count] = max(values[loop.count], 1)
         specs = {
             v: (x.array if type(x) is Weak else x).spec for v, x in given.items() if is_array(x)
         }
-        inputs = runner.inputs_for(given, specs, values, own)
+        inputs = inputs_for(given, specs, runner.owned(values, own))
         try:
-            return runner.plan(inputs, Machine(chip), NO_MODES)
+            return runner.plan(Request(inputs, Machine(chip), NO_MODES, Purpose.IN_PLACE))
         except Unfit as unfit:
             return unfit
 
@@ -87,6 +89,9 @@ def plan_loops(
                 case Move(sources):
                     for target, value in [(to, values[source]) for to, source in sources.items()]:
                         values[target] = value
+                case Free(variables) if steps is script.steps:
+                    for variable in variables:
+                        values[variable] = UNBOUND
                 case Loop():
                     if not is_compiled:
                         plans[step] = plan(step)

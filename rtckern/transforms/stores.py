@@ -53,7 +53,8 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
     stores += _store_checks(inference, stores)
     check_loops(stores if inference.has_loops else ())
     if inference.has_routines:
-        stores = choose.with_chosen_routines(inference, stores)
+        copies = choose.chosen_routines(inference, stores)
+        stores = [copies.get(store, store) for store in stores]
     if inference.has_scans and call.moves_elements:
         stores = scan_forms.with_canonical_scans(inference, stores)
     if call.modes.is_deterministic:

@@ -41,6 +41,16 @@ def distances(x, y):
     return result
 
 
+@program(floats(3, 38, 42), floats(5, 5, 9))
+def correlate(images, filters):
+    rows, columns = images.shape[1] - 4, images.shape[2] - 4
+    result = np.empty((len(images), rows, columns, filters.shape[2]))
+    for i in range(rows):
+        for j in range(columns):
+            result[:, i, j] = (images[:, i : i + 5, j : j + 5, None] * filters).sum((1, 2))
+    return result
+
+
 @program(floats(45, 37), floats(45, 45))
 def lower_gram(x, result):
     for i in range(len(x)):

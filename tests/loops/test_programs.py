@@ -38,7 +38,7 @@ def test_on_other_teams(name, loop_plans, monkeypatch):
     check_program(name, loop_plans)
 
 
-@pytest.mark.parametrize("name", ["distances", "lower_gram", "relax_until_steady"])
+@pytest.mark.parametrize("name", ["correlate", "lower_gram", "relax_until_steady"])
 @pytest.mark.usefixtures("gpu_threads")
 def test_with_several_trips_for_each_team(name, loop_plans, monkeypatch):
     jams, jam = [], jamming._jam

@@ -32,7 +32,7 @@ def short_loops_are_staged(monkeypatch):
 
 @pytest.fixture
 def host_drives_loops(monkeypatch):
-    monkeypatch.setattr(nests.NestRunner, "run", lambda *_: None)
+    monkeypatch.setattr(nests.NestRunner, "call_for", lambda *_: None)
 
 
 @pytest.fixture

@@ -18,10 +18,11 @@ from rtckern.targets.cuda.gpu import gpu
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
-    from rtckern.interop.torch import autograd, calls, ops, symbols
+    from rtckern.interop.torch import autograd, calls, loops, ops, symbols
 else:
     autograd = LazyModule("rtckern.interop.torch.autograd")
     calls = LazyModule("rtckern.interop.torch.calls")
+    loops = LazyModule("rtckern.interop.torch.loops")
     ops = LazyModule("rtckern.interop.torch.ops")
     symbols = LazyModule("rtckern.interop.torch.symbols")
 
@@ -133,6 +134,9 @@ class TorchLibrary(Library):
 
     def cached_autograd_call(self, dispatcher: Any, graph: Any, forward: Any) -> Callable[..., Any]:
         return autograd.cached_call(dispatcher, graph, forward)
+
+    def call_loop_with_autograd(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
+        return loops.CompiledLoop.apply(nest, *arrays)
 
     def stack(self, totals: Sequence[Any]) -> Any:
         return torch.stack(totals)

@@ -7,10 +7,10 @@ matrix product, and all their loads are under way together.
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from rtckern.ir.linear import Function, Linear, Symbol, applied, counter_to
 from rtckern.ir.nest import (
-    Accumulator,
     Alone,
     Body,
     Buffer,
@@ -31,7 +31,7 @@ from rtckern.ir.nest import (
     team_at,
     walk,
     with_bodies,
-    with_places,
+    with_own_buffers,
     written_buffers,
 )
 from rtckern.loops.estimates import usual, usual_size
@@ -154,7 +154,12 @@ def _jam(spread: Spread, axes: Sequence[int]) -> Spread:
 
     offsets = itertools.product(map(Linear.of, range(_FACTOR)), repeat=len(axes))
     trips = list(map(trip, offsets))
-    together = _interleaved([_renamed(substituted(spread.body, values)) for values in trips])
+    together = _interleaved(
+        [
+            with_own_buffers(substituted(spread.body, values), attrgetter("is_register"))
+            for values in trips
+        ]
+    )
     one_by_one = over([Linear.of(_FACTOR)] * len(axes), if_it_exists, is_parallel=False)
     least = _least([test for values in trips for test in tests(values)])
     body = If(nonnegative(least), together, one_by_one)
@@ -173,23 +178,6 @@ def _least(numbers: Sequence[Linear]) -> Linear:
 
 def _under(tests: Sequence[Linear], body: Body) -> Body:
     return (If(nonnegative(_least(tests)), body),)
-
-
-def _renamed(body: Body) -> Body:
-    """Give a copy of a body registers of its own."""
-    registers = {old: replace(old) for old in written_buffers(body) if old.is_register}
-
-    def with_totals(statement: Statement) -> Statement:
-        statement = with_bodies(statement, lambda inner: map(with_totals, inner))
-        if not isinstance(statement, For | Spread):
-            return statement
-        totals = (Accumulator(registers[old], op) for old, op in statement.accumulators)
-        return replace(statement, accumulators=tuple(totals))
-
-    moved = with_places(
-        body, lambda place: place._replace(buffer=registers.get(place.buffer, place.buffer))
-    )
-    return tuple(map(with_totals, moved))
 
 
 def _interleaved(copies: Sequence[Body]) -> Body:

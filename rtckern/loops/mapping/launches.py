@@ -23,6 +23,7 @@ from rtckern.ir.nest import (
     team_within,
     walk,
     with_bodies,
+    with_places,
 )
 from rtckern.ir.shapes import BUFFER_ALIGNMENT
 from rtckern.loops.dependences import Context
@@ -44,7 +45,7 @@ _MOST_NODES_IN_FULL_BLOCK = (
     90  # of a statement. A block of 1,024 threads has 64 registers for each.
 )
 _LARGEST_IN_THREAD = 1024  # bytes of an array that a thread keeps to itself
-_MOST_SCRATCH = 1 << 28  # bytes, beyond which independent blocks become fewer
+_MOST_SCRATCH = 1 << 30  # bytes, beyond which independent blocks become fewer
 _TOTALS_BYTES = 2 * 256  # for each block, which passes its totals to the others in turns
 _CPU_BLOCKS, _LEAST_FOR_CORES = 1024, 200_000  # operations
 
@@ -135,10 +136,18 @@ def finished(launch: Launch, is_gpu: bool) -> Finished:
     offset = Linear.of(0)
     if crew in (Crew.CLUSTER, Crew.GRID):
         offset = Linear.of(BUFFER_ALIGNMENT + _TOTALS_BYTES * shape.blocks)
-    scratch = {}
+    scratch, interleaved = {}, {}
     for buffer, (size, own) in arrays.items():
-        scratch[buffer] = offset, size if own else ZERO
-        offset += product([size, blocks * (shape.threads // own)]) if own else size
+        teams = blocks * (shape.threads // own) if own else Linear.of(1)
+        if own == 1 and is_gpu:
+            # The threads' arrays take turns in the memory, so that a warp's accesses coalesce.
+            strides = tuple(product([step, teams]) for step in buffer.steps)
+            interleaved[buffer] = replace(buffer, strides=strides)
+            scratch[interleaved[buffer]] = offset, Linear.of(buffer.dtype.itemsize)
+        else:
+            scratch[buffer] = offset, size if own else ZERO
+        offset += product([size, teams])
+    body = with_places(body, lambda place: place._replace(buffer=interleaved.get(place.buffer, place.buffer)))
     return Finished(body, blocks, scratch, offset)
 
 

@@ -22,6 +22,7 @@ from rtckern.ir.nest import (
     merged,
     nodes_in,
     places_of,
+    reduction_in,
     walk,
     with_bodies,
     written_buffers,
@@ -86,7 +87,7 @@ def _as_atomic(store: Store) -> Store | None:
     reduction = (
         core.SUM
         if value.op is core.SUB
-        else value.attrs.get("reduction", _REDUCTIONS.get(value.op))
+        else reduction_in(value) or _REDUCTIONS.get(value.op)
     )
     has_atomic = reduction is core.SUM or (reduction is core.AMAX and dtype.is_integer)
     if not has_atomic or store.is_atomic or dtype.itemsize < 4 or value.type.dtype is not dtype:

@@ -16,10 +16,9 @@ from rtckern.ir.nest import (
     Place,
     Statement,
     Store,
+    copied,
     defined_symbols,
-    element,
     jumps_out_of,
-    over,
     used_symbols,
     with_bodies,
     with_places,
@@ -150,7 +149,9 @@ class Optimiser:
             loop.body, lambda p: Place(copies[p.buffer], p.index) if p in early else p
         )
         loop = _noted(loop, how=f"on a copy of {', '.join(b.name for b in copies)}", obstacle="")
-        copying = (statement for pair in copies.items() for statement in _copy(*pair))
+        copying = (
+            s for old, new in copies.items() for s in copied(Place(old), Place(new), old.shape)
+        )
         return *copying, replace(loop, body=body, is_parallel=True)
 
     def _split(self, loop: For, context: Context) -> Body | None:
@@ -216,10 +217,6 @@ def _lifted(body: Body) -> tuple[For, Body] | None:
     if isinstance(last, If) and last.body and not last.otherwise and (inner := _lifted(last.body)):
         return inner[0], (*scalars, replace(last, body=inner[1]))
     return None
-
-
-def _copy(source: Buffer, target: Buffer) -> Body:
-    return over(source.shape, lambda at: [Store(Place(target, at), element(Place(source, at)))])
 
 
 def _can_split(loop: For, position: int, context: Context) -> bool:

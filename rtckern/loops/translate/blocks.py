@@ -10,6 +10,7 @@ from rtckern.frontend.tracer import as_it_is
 from rtckern.ir.dtypes import BOOL, FLOAT64, INT64, WEAK_DEFAULTS, as_dtype
 from rtckern.ir.faults import Fault
 from rtckern.ir.linear import Linear
+from rtckern.ir.lines import Line
 from rtckern.ir.nest import Buffer
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
@@ -22,7 +23,7 @@ from rtckern.loops.translate.statements import Root, new_buffer, statements_for
 from rtckern.loops.translate.values import Value, mixed_values
 from rtckern.loops.unfit import Unfit
 from rtckern.ops.array import Array
-from rtckern.transforms.linalg.choose import with_chosen_routines
+from rtckern.transforms.linalg.choose import chosen_routines
 
 _MOST_DEFERRED = 12  # nodes of a scalar that is computed wherever it is used
 
@@ -138,9 +139,13 @@ class BlockCompiler:
         first += [Root(check, None, check.type.shape) for check in unused]
         typed = [root.node for root in (*first, *roots)]
         if inference.has_routines:
-            typed = with_chosen_routines(inference, typed)
+            copies, lines = chosen_routines(inference, typed), inference.node_lines
+            lines |= {new: lines[old] for old, new in copies.items() if old in lines}
+            typed = [copies.get(node, node) for node in typed]
         lowered = [
-            root._replace(node=node, line=root.line or inference.node_lines.get(root.node))
+            root._replace(
+                node=node, line=root.line or inference.node_lines.get(root.node, inference.line)
+            )
             for root, node in zip((*first, *roots), lowering.nodes_for(typed), strict=True)
         ]
         nodes = toposort(root.node for root in lowered)
@@ -150,7 +155,7 @@ class BlockCompiler:
             lowered[len(first) :],
             arrays,
             inference.trace,
-            lowering.lines(inference.node_lines),
+            _with_users_lines(nodes, lowering.lines(inference.node_lines)),
         )
         inference.needed, inference.checks = [], []
         lowering.forget()
@@ -252,3 +257,11 @@ class BlockCompiler:
             is_fine.node, Fault(error, f"math.{function.__name__} has no value here")
         )
         return result
+
+
+def _with_users_lines(nodes: Sequence[Node], lines: dict[Node, Line]) -> dict[Node, Line]:
+    """Give each node that has no line, such as a part of a composite op, that of a user."""
+    for node in reversed(nodes):
+        for arg in node.args if node in lines else ():
+            lines.setdefault(arg, lines[node])
+    return lines

@@ -51,7 +51,7 @@ class ListInput(NamedTuple):
 class Built(NamedTuple):
     body: Body
     trace: LoopTrace
-    inputs: Mapping[Buffer, Variable]
+    buffers: Mapping[Variable, Buffer]  # of the inputs that are arrays
     constants: Mapping[HostArray, Buffer]
     exits: Sequence[Exit]
     exit_number: Buffer
@@ -59,6 +59,11 @@ class Built(NamedTuple):
     arguments: Sequence[HostArgument]
     has_varying_shapes: bool
     has_varying_views: bool
+
+    @property
+    def inputs(self) -> dict[Buffer, Variable]:
+        """Return each input's buffer, with the first variable that holds it."""
+        return {buffer: variable for variable, buffer in reversed([*self.buffers.items()])}
 
     @property
     def waits(self) -> bool:
@@ -108,19 +113,20 @@ def build(
     call: CallType,
     *,
     is_for_gpu: bool,
+    is_differentiated: bool,
 ) -> Built:
     """Each input is a number, an ArrayInput or unbound."""
-    trace, guesses = LoopTrace(integers_of(inputs), is_for_gpu=is_for_gpu), Guesses()
+    trace, guesses = LoopTrace(integers_of(inputs), is_for_gpu=is_for_gpu, is_differentiated=is_differentiated), Guesses()
     for _ in range(_MOST_ATTEMPTS):
         trace.region = Region()
         blocks = BlockCompiler(inference := LoopInference(call, list(inputs.values()), trace))
+        inference.is_differentiating = is_differentiated
         state = _first_state(script, inputs, inference)
         arrays = {v: state[v].buffer for v, given in inputs.items() if type(given) is ArrayInput}
-        buffers = {buffer: variable for variable, buffer in reversed(arrays.items())}
         blocks.changing.update(
             buffer for variable, buffer in arrays.items() if variable in writable
         )
-        borrowed = {buffer for buffer, variable in buffers.items() if inputs[variable].is_borrowed}
+        borrowed = {buffer for variable, buffer in arrays.items() if inputs[variable].is_borrowed}
         merger = Merger(script, writable, blocks, borrowed)
         steps = StepCompiler(script, writable, blocks, merger, guesses)
         try:
@@ -135,7 +141,7 @@ def build(
         if merger.objection:
             raise merger.objection
         return Built(
-            body, trace, buffers, blocks.constants, steps.exits, steps.exit_number,
+            body, trace, arrays, blocks.constants, steps.exits, steps.exit_number,
             list(inference.assertions), list(blocks.lowering.arguments),
             inference.has_varying_shapes, inference.has_varying_views,
         )  # fmt: skip

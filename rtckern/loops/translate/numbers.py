@@ -31,9 +31,9 @@ _FUNCTIONS: dict[Operation, Function] = {
 
 
 class LoopTrace(SizeTrace):
-    def __init__(self, values: Sequence[int], *, is_for_gpu: bool) -> None:
+    def __init__(self, values: Sequence[int], *, is_for_gpu: bool, is_differentiated: bool) -> None:
         super().__init__(values)
-        self.is_for_gpu = is_for_gpu
+        self.is_for_gpu, self.is_differentiated = is_for_gpu, is_differentiated
         self.region = Region()
         # It is told of each index that only the kernel can check, and of the size of its axis.
         self.check_index: Callable[[Linear, Linear], None]

@@ -17,7 +17,8 @@ _COSTLY = 8  # cheap ops, or one of any other kind
 _CHEAP = 2
 
 
-def points_of(roots: Sequence[Node]) -> set[Node]:
+def points_of(roots: Sequence[Node], *, is_differentiated: bool) -> set[Node]:
+    """In a gradient no statement repeats another's work, since each would need its own tapes."""
     nodes = toposort(roots)
     points = {
         node
@@ -30,7 +31,7 @@ def points_of(roots: Sequence[Node]) -> set[Node]:
     for root in roots:
         users[root].add((root, None))
     for node in reversed(nodes):
-        if node.op.kind is Kind.POINTWISE and _is_worth_storing(node, costs[node], users[node]):
+        if node.op.kind is Kind.POINTWISE and _is_worth_storing(node, costs[node] and (_COSTLY if is_differentiated else costs[node]), users[node]):
             points.add(node)
         uses = {(node, None)} if node in points else users[node]
         if node.op.kind is Kind.MOVEMENT and node not in points:

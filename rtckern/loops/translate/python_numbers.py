@@ -5,7 +5,7 @@ kernel reports a fault.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import and_
 
@@ -13,6 +13,7 @@ from rtckern.ir.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 from rtckern.ir.faults import Fault
 from rtckern.ir.lines import Line
 from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONTENTS
 from rtckern.loops.translate.inference import LoopInference
 from rtckern.loops.unfit import Unfit
@@ -57,6 +58,11 @@ class LoopLowering(Lowering):
             return super().from_host(host, dtype, fit, fit_to)
         fitted = self._fitted(host, fit, fit_to or dtype.widened)
         return self.nodes_for([fitted.as_dtype(dtype.widened).node])[0]
+
+    def _emit(self, op: Op, operand: DType, result: DType, operands: Sequence[Node]) -> Node:
+        if op.is_detach and self._inference.is_differentiating:  # It would be dropped.
+            return self.compute(op, result, *operands, operand=operand)
+        return super()._emit(op, operand, result, operands)
 
     def limit_of(self, root: Node) -> int:
         """Return a number that an integer's magnitude does not exceed."""

@@ -24,6 +24,7 @@ from rtckern.ir.nest import (
     Statement,
     Store,
     combined,
+    converted,
     element,
     no_terms,
     nonnegative,
@@ -32,9 +33,8 @@ from rtckern.ir.nest import (
 )
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import CONVERT, UPDATE, Combine
+from rtckern.ir.primitives import UPDATE, Combine
 from rtckern.ir.shapes import Shape, reduced_shape
-from rtckern.ir.types import Type
 from rtckern.loops.dependences import Context, between, carried, facts_within
 from rtckern.loops.estimates import most, usual_size
 from rtckern.loops.translate.elements import Elements, Index, Read, unflattened
@@ -82,7 +82,7 @@ def statements_for(
 ) -> list[Statement]:
     """Return the statements for some roots. The `first` are done one by one, since later nodes may
     use their symbols, or rely on their checks. `arrays` has the leaves that are in memory."""
-    points = points_of([root.node for root in (*first, *rest)])
+    points = points_of([root.node for root in (*first, *rest)], is_differentiated=trace.is_differentiated)
     saved: dict[Node, int] = {}
     while True:
         writer = _Writer(trace, arrays, points, saved, lines)
@@ -240,15 +240,13 @@ class _Writer:
         def run(elements: Elements, outer: Index) -> list[Statement]:
             def add(inner: Index) -> list[Statement]:
                 before, term = elements.alone(terms, _sum(outer, inner))
-                value = combined(node.op, element(total), _converted(term, dtype))
+                value = combined(node.op, element(total), converted(term, dtype))
                 return [*before, Store(total, value, self._line)]
 
             return [
                 Store(total, no_terms(node.op, dtype)),
                 *over(along, add, accumulators=(Accumulator(total.buffer, node.op),)),
-                Store(
-                    Place(buffer, outer), _converted(element(total), node.type.dtype), self._line
-                ),
+                Store(Place(buffer, outer), converted(element(total), node.type.dtype), self._line),
             ]
 
         self._add(node.type.shape, run)
@@ -318,12 +316,6 @@ class _Writer:
 
 def _sum(first: Index, second: Index) -> Index:
     return tuple(a + b for a, b in zip(first, second, strict=True))
-
-
-def _converted(value: Node, dtype: DType) -> Node:
-    source = value.type.dtype
-    is_same = source.compute == dtype.compute
-    return value if is_same else Node(CONVERT, (value,), {"operand": source}, Type(dtype))
 
 
 def _to_save(writer: _Writer, trace: LoopTrace) -> dict[Node, int]:

@@ -1,12 +1,14 @@
 """The way in for the gradient of a fused function."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from rtckern.errors import BadType, Error
 from rtckern.frontend.definition import Definition
 from rtckern.frontend.gradient import GradientDefinition
 from rtckern.frontend.trace import current_trace
+from rtckern.ir.script import Loop
+from rtckern.util.memo import remember
 from rtckern.runtime.call import read_call
 from rtckern.runtime.dispatcher import Dispatcher, Resolved, Result, unwrapped
 from rtckern.runtime.functions.caller import Action, FunctionCaller
@@ -30,6 +32,7 @@ class GradientCaller:
         self._within_traces = Dispatcher(self.definition, function.default_library, self.fast_math)
         self.signature = self._within_traces.signature
         self._has_needed_script = False
+        self._as_one_graph: dict[Hashable, bool] = {}
 
     def call(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if current_trace.get():
@@ -38,16 +41,19 @@ class GradientCaller:
 
         def run(variant: Variant, operands: Sequence[Any], owners: Sequence[Any]) -> Any:
             operands = variant.with_uploads(operands)
-            if self._has_needed_script and (
-                results := self._by_script(variant, operands, upstream, keywords)
-            ):
-                return unwrapped(results)
+            # A loop goes by its script. Any other script does so only if one graph cannot hold it.
+            sizes = None if recorder_of(operands) else (variant, *map(_size_of, operands))
+            if sizes and sizes not in self._as_one_graph:
+                if results := self._by_script(variant, operands, upstream, keywords, needs_loop=not self._has_needed_script):
+                    return unwrapped(results)
+                remember(self._as_one_graph, sizes, True)
             try:
                 return self._dispatcher(variant).call([*operands, *upstream], keywords.copy())
             except Error:
-                if not (results := self._by_script(variant, operands, upstream, keywords)):
+                if not (results := self._by_script(variant, operands, upstream, keywords, needs_loop=False)):
                     raise
             self._has_needed_script = True
+            self._as_one_graph.pop(sizes, None)
             return unwrapped(results)
 
         return self.function.with_variant(arguments, run)
@@ -100,6 +106,8 @@ class GradientCaller:
         operands: Sequence[Any],
         upstream: Sequence[Any],
         keywords: dict[str, Any],
+        *,
+        needs_loop: bool,
     ) -> list[Any]:
         """Return the gradients by way of a script, or nothing if the call is not one for that."""
         definition, named = (
@@ -119,9 +127,17 @@ class GradientCaller:
             graph = script.graph
         if graph is None or not (runner := variant.runner_for(graph)).is_plain or runner.assigns:
             return []
+        if needs_loop and not any(isinstance(step, Loop) for step in runner.script.all_steps()):
+            return []
+        if not all(view.has_data and not view.needs_gradient for view in call.views):
+            return []
         wrt = [
             definition.operands.index(self._operand_for(variant, name))
             for name in self._orders[0].wrt
         ]
         seeds = [*upstream, *map(keywords.get, named)]
         return gradients(runner, operands, call, self.function.default_library, wrt, seeds)
+
+
+def _size_of(operand: Any) -> Hashable:
+    return operand if type(operand) is int else getattr(operand, "shape", None)

@@ -21,7 +21,7 @@ from rtckern.runtime.fast_path.cached_launch import CallHandler
 from rtckern.runtime.graphs import IsScript
 from rtckern.runtime.libraries import library_of, recorder_of, view_of
 from rtckern.runtime.memory.buffer import Placement, Role, upload
-from rtckern.runtime.scripts.arrays import Arrays, DeviceArrays
+from rtckern.runtime.scripts.arrays import Arrays, AutogradArrays, DeviceArrays
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import is_array
 from rtckern.runtime.scripts.runner import ScriptRunner
@@ -87,7 +87,8 @@ class Variant:
         if call is None or not all(view.has_data for view in call.views):
             return self._record(runner, operands, owners, keywords)
         if any(view.needs_gradient for view in call.views):
-            return runner.run(Arrays(operands, keywords), owners)
+            library = self.settings.default_library
+            return runner.run(AutogradArrays(operands, keywords, call, library), owners)
         seeded = with_seed(self.dispatcher.definition, operands)
         return runner.run(
             DeviceArrays(runner.script, seeded, call, self.settings.default_library), owners

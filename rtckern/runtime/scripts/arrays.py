@@ -9,7 +9,7 @@ import numpy as np
 
 from rtckern.errors import BadValue
 from rtckern.ir.dtypes import UINT8
-from rtckern.ir.lists import Appended
+from rtckern.ir.lists import Appended, Rows
 from rtckern.ir.script import UNBOUND, Script
 from rtckern.ir.shapes import ArraySpec, dense_spec
 from rtckern.runtime.call import Call, is_host_scalar
@@ -44,9 +44,23 @@ class Arrays:
             return example_of(value)
         return SimpleNamespace(dtype=value.dtype, shape=tuple(map(example_of, value.shape)))
 
+    @property
+    def context(self) -> Context | None:
+        """Return where the script's own arrays live, if kernels can be launched on them."""
+        return None
+
     def empty(self, spec: ArraySpec) -> Any:
-        """Return a new array. Only a script that writes in place asks for one."""
+        context = self.context
+        assert context is not None
+        return context.library.publish(context.library.empty(spec, context.memory, context.stream))
+
+    def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
+        """Run a RecordedNest forwards, so that its gradient can be taken."""
         raise NotImplementedError
+
+    def rows(self, rows: Rows) -> Rows:
+        """Return a compiled loop's list, in a form whose items a gradient can follow."""
+        return rows
 
     def before_read(self) -> None:
         """Get ready for the host to read an array."""
@@ -63,6 +77,29 @@ class Arrays:
 
     def _exported(self, array: Any) -> Any:
         return array.array if type(array) is Weak else array
+
+
+class AutogradArrays(Arrays):
+    """The tensors of a call that autograd follows."""
+
+    def __init__(
+        self, operands: Sequence[Any], keywords: Mapping[str, Any], call: Call, library: Any
+    ) -> None:
+        super().__init__(operands, keywords)
+        context = find_context(call, library)
+        are_own = all(
+            view.library is context.library and view.device is context.memory for view in call.views
+        )
+        is_plain = are_own and not (keywords or context.goes_through_gpu)
+        self._context = context if is_plain else None
+
+    @property
+    def context(self) -> Context | None:
+        return self._context
+
+    def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
+        assert self._context is not None
+        return self._context.library.call_loop_with_autograd(nest, arrays)
 
 
 class DeviceArrays(Arrays):
@@ -106,17 +143,9 @@ class DeviceArrays(Arrays):
             return self._context
         return replace(self._on_device, stands_for=self._context if self._context.is_host else None)
 
-    def empty(self, spec: ArraySpec) -> Any:
-        context = self.context
-        return context.library.publish(context.library.empty(spec, context.memory, context.stream))
-
-    @property
-    def can_read(self) -> bool:
-        return not self._context.device.is_capturing(self._context.stream)
-
     def before_read(self) -> None:
         device, stream = self._context.device, self._context.stream
-        if not self.can_read:
+        if device.is_capturing(stream):
             raise BadValue(
                 "it needs an array's value on the host, which a graph's capture cannot wait for; "
                 "choose with np.where, or loop with rk.while_loop"

@@ -55,15 +55,21 @@ class BlockRunner:
         self, values: Sequence[Any], kept: frozenset[Variable], arrays: Arrays
     ) -> Division:
         """`kept` are the variables whose arrays must stay as they are, and get new ones instead."""
-        key = kept, arrays.is_in_place, *map(type, values)
+        allocations = self._allocations
+        if not arrays.is_in_place:
+            allocations = [each for each in allocations if arrays.context and not each.is_assigned]
+        key = kept, len(allocations), *map(type, values)
         if (division := self._divisions.get(key)) is None:
             examples = list(map(arrays.as_example, values))
-            division = self.divide(examples, kept, may_allocate=arrays.is_in_place)
+            division = self.divide(examples, kept, allocations)
             remember(self._divisions, key, division)
         return division
 
     def divide(
-        self, values: Sequence[Any], kept: frozenset[Variable] = frozenset(), *, may_allocate: bool
+        self,
+        values: Sequence[Any],
+        kept: frozenset[Variable] = frozenset(),
+        allocations: Sequence[Allocation] = (),
     ) -> Division:
         block, graph = self.block, self.block.graph
         for name, value in zip(graph.operands, values, strict=True):
@@ -72,7 +78,6 @@ class BlockRunner:
         inference = host_values.inference_for(graph, values)
         types = list(map(inference.type_of, graph.outputs))
         on_host = [n for n, type in enumerate(types) if type.is_host]
-        allocations = self._allocations if may_allocate else []
         elsewhere = {*on_host, *(allocation.number for allocation in allocations)}
         on_device = [n for n in range(len(types)) if n not in elsewhere]
         assigned = [allocation.number for allocation in allocations if allocation.is_assigned]

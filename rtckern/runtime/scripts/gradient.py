@@ -2,17 +2,20 @@
 given, and then calls the blocks' own gradients in reverse."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rtckern.errors import BadType
 from rtckern.ir.dtypes import as_dtype
-from rtckern.ir.script import HostCall
+from rtckern.ir.lists import Rows
+from rtckern.ir.script import HostCall, Script
+from rtckern.ir.types import Type
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.op_calls import builtin_caller
 from rtckern.runtime.scripts.arrays import DeviceArrays
-from rtckern.runtime.scripts.host_values import Weak, is_array
+from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
 from rtckern.runtime.scripts.runner import Called, ScriptRunner
 from rtckern.runtime.view import Library
 
@@ -21,6 +24,27 @@ class _Recorded(DeviceArrays):
     """Nothing is written, and the results stay as the blocks gave them."""
 
     is_in_place = False
+
+    def __init__(self, script: Script, operands: Sequence[Any], call: Any, library: Any) -> None:
+        super().__init__(script, operands, call, library)
+        self.tape: list[Called] = []
+
+    def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
+        self.tape.append(Called(nest.backward, arrays, results := nest.forward(arrays)))
+        return results
+
+    def rows(self, rows: Rows) -> Rows:
+        def take(column: Any, index: int, type: Type) -> Any:
+            def backward(_: Any, seeds: Sequence[Any], __: Any) -> list[Any]:
+                gradient = _call("zero", self._library, column)
+                gradient[index] = seeds[0]
+                return [gradient]
+
+            row = rows.take(column, index, type)
+            self.tape.append(Called(backward, [column], [without_weak(row)]))
+            return row
+
+        return replace(rows, take=take)
 
     def exported(self, value: Any) -> Any:
         return value.array if type(value) is Weak else value
@@ -51,8 +75,8 @@ def gradients(
         raise BadType(
             "a view that outlives a loop's trip or a branch has no gradient; give it a .copy()"
         )
-    arrays, tape = _Recorded(runner.script, operands, call, library), list[Called]()
-    inputs = arrays.operands
+    arrays = _Recorded(runner.script, operands, call, library)
+    inputs, tape = arrays.operands, arrays.tape
     for position in wrt:
         value = inputs[position]
         if not is_array(value) and np.asarray(value).dtype.kind in "fc":
@@ -77,21 +101,13 @@ def gradients(
             add(array, _call("in_place", library, array, arrays.moved(gradient)))
     active = _active(tape, targets)
     while tape:
-        dispatcher, given, made = tape.pop()
+        backward, given, made = tape.pop()
         seeds = [sums.pop(id(array), None) for array in made]
-        sources = {
-            name: value
-            for name, value in zip(dispatcher.definition.operands, given, strict=True)
-            if id(value) in active
-        }
-        unused = tuple(number for number, seed in enumerate(seeds) if seed is None)
-        if sources and len(unused) < len(seeds):
-            backward = dispatcher.gradient(tuple(sources), len(seeds), unused)
-            parts = backward.call([*given, *(0.0 if seed is None else seed for seed in seeds)], {})
-            for source, part in zip(
-                sources.values(), parts if type(parts) is tuple else [parts], strict=True
-            ):
-                add(source, part)
+        are_wanted = [id(value) in active for value in given]
+        if any(are_wanted) and any(seed is not None for seed in seeds):
+            for source, part in zip(given, backward(given, seeds, are_wanted), strict=True):
+                if part is not None:
+                    add(source, part)
 
     def gradient_of(target: Any) -> Any:
         if id(target) in sums:

@@ -1,7 +1,7 @@
 """Compute a block's numbers on the host: counters, bounds, sizes and conditions."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ from rtckern.ir.graph import Graph, bits_of
 from rtckern.ir.lists import Appended
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import CONSTANT, OPERAND
-from rtckern.ir.script import UNBOUND
+from rtckern.ir.script import UNBOUND, Variable
 from rtckern.ir.types import Type
 from rtckern.ops.core import OPERATOR_OF, SIZE
+from rtckern.runtime.libraries import view_of
+from rtckern.runtime.view import View
 from rtckern.transforms.call_type import CallType
 from rtckern.transforms.infer import Inference
 from rtckern.transforms.scalars import compute, host_function
@@ -40,6 +42,15 @@ class Weak(NamedTuple):
 
 def is_array(value: Any) -> bool:
     return hasattr(value, "shape") and not isinstance(value, np.generic)
+
+
+def without_weak(value: Any) -> Any:
+    return value.array if type(value) is Weak else value
+
+
+def views_of(values: Mapping[Variable, Any]) -> dict[Variable, View]:
+    """Return a view of each array among some variables."""
+    return {v: view_of(without_weak(x)) for v, x in values.items() if is_array(x)}
 
 
 def fetched(value: Any) -> Any:

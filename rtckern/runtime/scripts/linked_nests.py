@@ -12,22 +12,21 @@ from rtckern.ir.linear import Linear
 from rtckern.ir.lists import Appended, Rows
 from rtckern.ir.nest import Buffer, Check, Crew, Poll, walk, written_buffers
 from rtckern.ir.replay import compile_replay
-from rtckern.ir.script import Variable
+from rtckern.ir.script import Return, Scope, Variable
 from rtckern.ir.shapes import Shape, dense_spec
 from rtckern.ir.stage import STATUS
 from rtckern.ir.types import Type
 from rtckern.loops.plan import NestPlan
 from rtckern.loops.solver import host_number
 from rtckern.loops.translate.merging import ListResult
-from rtckern.loops.translate.steps import Exit
 from rtckern.loops.translate.values import Value
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.binaries import load_source
+from rtckern.runtime.context import Context
 from rtckern.runtime.executable import Executable, LinkedLaunch
 from rtckern.runtime.execute import run
 from rtckern.runtime.memory.transfers import on_device
 from rtckern.runtime.overlap import near_pairs, overlaps, refuse_self_overlap
-from rtckern.runtime.scripts.arrays import DeviceArrays
 from rtckern.runtime.scripts.host_values import Weak, fetched
 from rtckern.runtime.view import View
 from rtckern.targets.base import MAX_PARAMETER_BYTES, Device, Function
@@ -79,6 +78,7 @@ class LinkedNest:
         self.lengths = [whole.length for whole in lists if isinstance(whole.length, Linear)]
         self.results = [b for b in dict.fromkeys([*self.arrays, *held]) if b not in outer]
         self.written = written_buffers(nest.body) & self.inputs.keys()
+        self.written_variables = [v for buffer, v in self.inputs.items() if buffer in self.written]
         self.waits = built.waits
         self._faults = list(map(number_of, rendered.faults))
         self._can_fail = any(isinstance(statement, Check) for statement in walk(nest.body))
@@ -102,7 +102,9 @@ class LinkedNest:
         function, grid = self.functions[self._device, False], self._grid(self._shape.blocks)
         return self._crew is not Crew.CLUSTER or function.fits(grid, stream)
 
-    def call_for(self, integers: Sequence[int], scalars: Sequence[Any]) -> "NestCall | None":
+    def sized(
+        self, integers: Sequence[int], scalars: Sequence[Any]
+    ) -> tuple[Executable, _Sizes] | None:
         """Return the launch for some inputs, if they meet the guards."""
         sizes: _Sizes | None = self._replay(integers)
         arguments = sizes and self._scalars.arguments(scalars, sizes.scalar_numbers)
@@ -112,7 +114,7 @@ class LinkedNest:
         fields = *[0] * len(names), *sizes.numbers, *self._faults, *arguments
         launch = LinkedLaunch(self, self._grid(sizes.blocks), names, fields)  # type: ignore[arg-type]
         executable = Executable((launch,), (), (), sizes.scratch_bytes, self._can_fail, self._polls)
-        return NestCall(self, executable, sizes)
+        return executable, sizes
 
     def _grid(self, blocks: int) -> Grid:
         threads = self._shape.threads
@@ -125,49 +127,48 @@ class LinkedNest:
         return Grid(blocks, threads, 1, 0, is_cooperative=self._crew is Crew.GRID)
 
 
+class Outcome(NamedTuple):
+    target: Scope | Return | None  # what a jump has left, if one has
+    values: dict[Variable, Any]
+
+
 class NestCall(NamedTuple):
     linked: LinkedNest
     executable: Executable
     sizes: _Sizes
+    given: Mapping[Variable, Any]
+    views: Mapping[Variable, View]
+    context: Context
 
-    def run(
-        self,
-        inputs: Mapping[Variable, Any],
-        given: Mapping[Variable, View],
-        values: list[Any],
-        arrays: DeviceArrays,
-    ) -> Exit | None:
-        """Launch it, and assign the variables. Return None, having done nothing, if it cannot take
-        these arrays."""
-        linked, context = self.linked, arrays.context
-        views = {buffer: given[variable] for buffer, variable in linked.inputs.items()}
-        if not _are_apart(views, linked.written) or (linked.waits and not arrays.can_read):
-            return None
-        objects: dict[Any, Any] = {
-            buffer: inputs[variable] for buffer, variable in linked.inputs.items()
-        }
-        views |= {
-            buffer: on_device(array, context.device) for buffer, array in linked.constants.items()
-        }
+    @property
+    def can_wait(self) -> bool:
+        """Tell whether the host can read what it has to. In a graph's capture it cannot."""
+        return not (self.linked.waits and self.context.device.is_capturing(self.context.stream))
+
+    @property
+    def can_write(self) -> bool:
+        views = {buffer: self.views[variable] for buffer, variable in self.linked.inputs.items()}
+        return _are_apart(views, self.linked.written)
+
+    def launch(self) -> Outcome:
+        linked, context = self.linked, self.context
+        views = {buffer: self.views[variable] for buffer, variable in linked.inputs.items()}
+        views |= {b: on_device(array, context.device) for b, array in linked.constants.items()}
         context.device.raise_fault()
         for buffer, shape in zip(linked.results, self.sizes.shapes, strict=True):
-            views[buffer] = context.library.empty(
-                dense_spec(shape, buffer.dtype), context.memory, context.stream
-            )
+            spec = dense_spec(shape, buffer.dtype)
+            views[buffer] = context.library.empty(spec, context.memory, context.stream)
         run(self.executable, {str(n): views[b] for n, b in enumerate(linked.arrays)}, {}, context)
         for buffer in linked.written:
             views[buffer].library.note_write([views[buffer].array])
-        objects |= {buffer: context.library.publish(views[buffer]) for buffer in linked.results}
         if linked.waits:
-            arrays.before_read()
             context.device.wait_for(context.stream)
-        way_out = linked.exits[
-            int(fetched(objects[linked.exit_number])) if len(linked.exits) > 1 else 0
-        ]
-        objects |= zip(linked.lengths, self.sizes.lengths, strict=True)
-        for variable, value in way_out.values.items():
-            values[variable] = _as_held(value, objects)
-        return way_out
+        held: dict[Any, Any] = {b: self.given[variable] for b, variable in linked.inputs.items()}
+        held |= {buffer: context.library.publish(views[buffer]) for buffer in linked.results}
+        held |= zip(linked.lengths, self.sizes.lengths, strict=True)
+        number = int(fetched(held[linked.exit_number])) if len(linked.exits) > 1 else 0
+        target, values = linked.exits[number]
+        return Outcome(target, {variable: _as_held(x, held) for variable, x in values.items()})
 
 
 def _as_held(value: Value | ListResult, objects: Mapping[Any, Any]) -> Any:
@@ -178,7 +179,7 @@ def _as_held(value: Value | ListResult, objects: Mapping[Any, Any]) -> Any:
         types = [
             t._replace(shape=tuple(c.shape[1:])) for t, c in zip(value.types, columns, strict=True)
         ]
-        return Appended(Rows(columns, types, _row_of), int(fetched(objects[value.length])))
+        return Appended(Rows(columns, types, row_of), int(fetched(objects[value.length])))
     array, type = objects[value.buffer], value.node.type
     if value.python_type and value.is_python and fetched(objects[value.is_python.attrs["buffer"]]):
         number = fetched(array).item()
@@ -187,7 +188,7 @@ def _as_held(value: Value | ListResult, objects: Mapping[Any, Any]) -> Any:
     return _as_type(array, type)
 
 
-def _row_of(column: Any, index: int, type: Type) -> Any:
+def row_of(column: Any, index: int, type: Type) -> Any:
     return _as_type(column[index, ...], type)
 
 

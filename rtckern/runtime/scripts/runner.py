@@ -1,14 +1,15 @@
 """Follow a script's steps."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rtckern.errors import BadType, BadValue, Error
 from rtckern.ir.lines import located
-from rtckern.ir.lists import Appended
+from rtckern.ir.lists import Appended, Rows
 from rtckern.ir.script import (
     UNBOUND,
     Block,
@@ -22,25 +23,31 @@ from rtckern.ir.script import (
     Scope,
     Script,
     Step,
+    Variable,
 )
+from rtckern.loops.purposes import Purpose
+from rtckern.runtime.context import Context
 from rtckern.runtime.dispatcher import Dispatcher
-from rtckern.runtime.scripts.arrays import Arrays, DeviceArrays
+from rtckern.runtime.scripts.arrays import Arrays
 from rtckern.runtime.scripts.blocks import BlockRunner, Settings
-from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound
+from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound, without_weak
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
-    from rtckern.runtime.scripts import nests
+    from rtckern.runtime.scripts import nests, recorded_nests
+    from rtckern.runtime.scripts.linked_nests import Outcome
 else:
+    recorded_nests = LazyModule("rtckern.runtime.scripts.recorded_nests")
     nests = LazyModule("rtckern.runtime.scripts.nests")
 
 _NONE: frozenset[int] = frozenset()
 
 
 class Called(NamedTuple):
-    """One call of a block's kernel, as a gradient needs it."""
+    """One call of a kernel, as a gradient needs it. `backward` takes the operands, the results'
+    gradients, and which operands' gradients are wanted. None stands for each that is missing."""
 
-    dispatcher: Dispatcher
+    backward: Callable[[Sequence[Any], Sequence[Any], Sequence[bool]], Sequence[Any]]
     operands: Sequence[Any]
     results: Sequence[Any]
 
@@ -52,7 +59,7 @@ class ScriptRunner:
         self.script = script
         steps = list(script.all_steps())
         blocks = [step for step in steps if isinstance(step, Block)]
-        written = {variable for block in blocks for variable in block.written}
+        written = script.written_in_blocks()
         self.blocks = {block: BlockRunner(block, settings, written) for block in blocks}
         self._settings, self._nests = settings, dict[Loop, "nests.NestRunner"]()
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
@@ -100,10 +107,11 @@ class _Run:
         self._runner, self._arrays, self._on_call = runner, arrays, on_call
         self._values = values = runner.initial.copy()
         values[: len(arrays.operands)] = arrays.operands
-        for variable, number in runner.script.owners.items():
+        for variable, number in runner.script.owners.items() if owners else ():
             values[variable] = _Owner(owners[number])
         self._callers = {id(each) for n, each in enumerate(arrays.operands) if n not in kept}
         self._listed: set[int] = set()  # the ids of arrays that a list may hold
+        self._unset: list[Any] = []  # the arrays of np.empty that are never written in place
         self.finish: Callable[[], Any] = lambda: None
 
     def follow(self, steps: Sequence[Step]) -> Scope | Return | None:
@@ -134,7 +142,10 @@ class _Run:
             for variable, value in zip(on_host, evaluate(inputs), strict=True):
                 values[variable] = value
         for allocation in allocations:
-            values[block.outputs[allocation.number]] = arrays.empty(allocation.spec_for(inputs))
+            values[block.outputs[allocation.number]] = new = arrays.empty(
+                allocation.spec_for(inputs)
+            )
+            self._unset += [] if arrays.is_in_place else [new]
         if dispatcher is None:
             return
         if has_weak:
@@ -152,7 +163,7 @@ class _Run:
         for variable, result in zip(replaced, results[len(outputs) :], strict=False):
             self._replace(values[variable], result)
         if self._on_call:
-            self._on_call(Called(dispatcher, inputs, results))
+            self._on_call(Called(partial(_backward_of, dispatcher), inputs, results))
 
     def _replace(self, old: Any, new: Any) -> None:
         """Give every variable and every list that holds an array its new value."""
@@ -160,7 +171,7 @@ class _Run:
         for variable, value in enumerate(values):
             if value is old:
                 values[variable] = new
-            elif type(value) is Appended and id(old) in self._listed:
+            elif type(value) is Appended and id(old) in self._listed and type(value.shared) is list:
                 value.shared[:] = [
                     tuple(new if leaf is old else leaf for leaf in item) for item in value.shared
                 ]
@@ -201,13 +212,46 @@ class _Run:
         return self.follow(branch.if_true if answer else branch.if_false)
 
     def _loop(self, loop: Loop) -> Scope | Return | None:
-        values, arrays = self._values, self._arrays
-        has_trips = loop.count is None or values[loop.count] > 0
-        if has_trips and isinstance(arrays, DeviceArrays) and arrays.is_in_place:
-            way_out = self._runner.nest_of(loop).run(values, arrays)
-            if way_out is not None:
-                target = way_out.target
+        values, context = self._values, self._arrays.context
+        if context and (loop.count is None or values[loop.count] > 0):
+            run = self._as_kernel if self._arrays.is_in_place else self._as_recorded_kernel
+            if outcome := run(loop, context):
+                for variable, value in outcome.values.items():
+                    values[variable] = value
+                target = outcome.target
                 return self._return(target) if isinstance(target, Return) else target
+        return self._by_host(loop)
+
+    def _as_kernel(self, loop: Loop, context: Context) -> "Outcome | None":
+        runner = self._runner.nest_of(loop)
+        given, owned = runner.given(self._values), runner.owned(self._values, self._arrays.operands)
+        call = runner.call_for(given, owned, context, Purpose.IN_PLACE)
+        return call.launch() if call and call.can_wait and call.can_write else None
+
+    def _as_recorded_kernel(self, loop: Loop, context: Context) -> "Outcome | None":
+        runner, arrays = self._runner.nest_of(loop), self._arrays
+        given, owned = runner.given(self._values), runner.owned(self._values, arrays.operands)
+        call = runner.call_for(given, owned, context, Purpose.RECORDED)
+        if not (call and call.can_wait):
+            return None
+        written = {variable: given[variable] for variable in call.linked.written_variables}
+        if not self._callers.isdisjoint(map(id, written.values())):
+            return None
+        unset = {v for v, array in written.items() if any(array is each for each in self._unset)}
+        nest = recorded_nests.RecordedNest(
+            runner, call, owned, unset, partial(_by_blocks, self._runner, loop)
+        )
+        results = arrays.call_loop(nest, [without_weak(given[v]) for v in nest.variables])
+        for old, new in zip(written.values(), results, strict=False):
+            self._replace(old, new)
+        _, values = outcome = nest.take_outcome()
+        for variable, value in values.items():
+            if type(value) is Appended and isinstance(value.shared, Rows):
+                values[variable] = value._replace(shared=arrays.rows(value.shared))
+        return outcome
+
+    def _by_host(self, loop: Loop) -> Scope | Return | None:
+        values = self._values
         for trip in itertools.count() if loop.count is None else range(values[loop.count]):
             values[loop.counter] = trip
             if left := self.follow(loop.body):
@@ -228,6 +272,35 @@ class _Run:
             *(v.container if type(v) is _Owner else exported(v) for v in values)
         )
         return step
+
+
+def _by_blocks(
+    runner: ScriptRunner, loop: Loop, given: Mapping[Variable, Any], written: Sequence[Variable]
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Drive a loop from some inputs, as a RecordedNest asks."""
+    arrays = Arrays([without_weak(value) for value in given.values() if is_array(value)], {})
+    arrays.operands = []
+    run = _Run(runner, arrays, (), None, _NONE)
+    values = run._values
+    for variable, value in nests.with_lists_gathered(given).items():
+        values[variable] = value
+    values += [given[variable] for variable in written]  # So they are replaced too.
+    run._by_host(loop)
+    return values[len(values) - len(written) :], values
+
+
+def _backward_of(
+    dispatcher: Dispatcher,
+    operands: Sequence[Any],
+    seeds: Sequence[Any],
+    are_wanted: Sequence[bool],
+) -> list[Any]:
+    names = tuple(itertools.compress(dispatcher.definition.operands, are_wanted))
+    unused = tuple(number for number, seed in enumerate(seeds) if seed is None)
+    backward = dispatcher.gradient(names, len(seeds), unused)
+    parts = backward.call([*operands, *(0.0 if seed is None else seed for seed in seeds)], {})
+    found = iter(parts if type(parts) is tuple else [parts])
+    return [next(found) if is_wanted else None for is_wanted in are_wanted]
 
 
 class _Owner(NamedTuple):

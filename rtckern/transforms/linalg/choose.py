@@ -21,7 +21,8 @@ from rtckern.transforms.linalg.contractions import computed
 
 
 @shape_neutral()
-def with_chosen_routines(inference: Any, roots: Sequence[Node]) -> list[Node]:
+def chosen_routines(inference: Any, roots: Sequence[Node]) -> dict[Node, Node]:
+    """Return the new form of each node that changes."""
     copies: dict[Node, Node] = {}
     for node in toposort(roots):
         args = tuple(copies.get(arg, arg) for arg in node.args)
@@ -34,7 +35,7 @@ def with_chosen_routines(inference: Any, roots: Sequence[Node]) -> list[Node]:
             copies[node] = expand(inference, _results, arguments)[node.attrs["part"]]
         elif args != node.args:
             copies[node] = inference.add(node.op, args, node.attrs, node.type)
-    return [copies.get(root, root) for root in roots]
+    return copies
 
 
 def _results(routine: Routine, operands: Sequence[Array]) -> Sequence[Array]:

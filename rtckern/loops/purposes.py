@@ -1,0 +1,25 @@
+"""What a loop is compiled for."""
+
+import enum
+from typing import NamedTuple
+
+from rtckern.ir.script import Variable
+
+
+class Purpose(enum.Enum):
+    IN_PLACE = enum.auto()
+    RECORDED = enum.auto()  # as the forward pass of a gradient
+
+
+class Output(NamedTuple):
+    """An array that a loop leaves behind."""
+
+    variable: Variable
+    leaf: int | None  # its place in a list's items; None for the new value of a written input
+
+
+class Backward(NamedTuple):
+    """The gradients of some inputs. Further inputs hold those of some outputs."""
+
+    wanted: tuple[Variable, ...]
+    seeds: tuple[tuple[Variable, Output], ...]

@@ -1,0 +1,1 @@
+"""Reverse-mode gradients of a nest, as a nest that runs forwards and then backwards."""

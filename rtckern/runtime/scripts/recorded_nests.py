@@ -1,0 +1,114 @@
+"""A compiled loop as one step of a gradient: it writes none of its inputs, and has a backward."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from rtckern.errors import BadType
+from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.lists import Appended, Rows
+from rtckern.ir.script import Variable
+from rtckern.loops.purposes import Backward, Output, Purpose
+from rtckern.runtime.execute import copy_into
+from rtckern.runtime.libraries import view_of
+from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
+from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
+from rtckern.runtime.scripts.nests import NestRunner
+
+_FIRST_SEED = -1 << 20  # The variables that stand for upstream gradients count down from here.
+
+# Has the host drive the loop from some inputs. It returns the new values of some written ones, and
+# then all the variables.
+ByHost = Callable[[Mapping[Variable, Any], Sequence[Variable]], tuple[Sequence[Any], Sequence[Any]]]
+
+
+class RecordedNest:
+    """Its methods take the arrays of the `variables`, since it must keep none alive itself.
+
+    `unset` are the written inputs whose old values do not matter."""
+
+    def __init__(
+        self,
+        runner: NestRunner,
+        call: NestCall,
+        owned: Collection[Variable],
+        unset: Collection[Variable],
+        by_host: ByHost,
+    ) -> None:
+        self._runner, self._context, self._by_host = runner, call.context, by_host
+        self._owned, self._unset = owned, unset
+        self.variables = list(call.linked.inputs.values())
+        self.written = call.linked.written_variables
+        positions = {id(call.given[variable]): n for n, variable in enumerate(self.variables)}
+        self._positions = {v: positions[id(x)] for v, x in call.given.items() if is_array(x)}
+        self._numbers = {v: None if is_array(x) else x for v, x in call.given.items()}
+        self._are_weak = [type(call.given[variable]) is Weak for variable in self.variables]
+        self._outputs: list[Output] = []
+        self._outcome: list[Outcome] = []
+
+    def forward(self, arrays: Sequence[Any]) -> list[Any]:
+        """Return the new values of the written inputs, and then the arrays among the results."""
+        context, arrays = self._context, list(arrays)
+        for variable in self.written:
+            old = view_of(arrays[self._positions[variable]])
+            new = context.library.empty(old.spec.compacted(), context.memory, context.stream)
+            if variable not in self._unset:
+                copy_into(old, new, context)
+            arrays[self._positions[variable]] = context.library.publish(new)
+        call = self._call(self._given(arrays), Purpose.RECORDED)
+        self._outcome.append(outcome := call.launch())
+        found = {Output(v, None): arrays[self._positions[v]] for v in self.written}
+        for output, array in _arrays_in(outcome.values).items():
+            if not any(array is other for other in (*arrays, *found.values())):
+                found[output] = array
+        self._outputs = list(found)
+        return list(found.values())
+
+    def take_outcome(self) -> Outcome:
+        return self._outcome.pop()
+
+    def backward(
+        self, arrays: Sequence[Any], seeds: Sequence[Any], are_wanted: Sequence[bool]
+    ) -> list[Any]:
+        """Return a gradient for each array, or None. So may a seed be."""
+        each = zip(self.variables, arrays, are_wanted, strict=True)
+        wanted = tuple(
+            v for v, x, is_wanted in each if is_wanted and as_dtype(x.dtype).kind in "fc"
+        )
+        present = [pair for pair in zip(self._outputs, seeds, strict=True) if pair[1] is not None]
+        given = {_FIRST_SEED - n: seed for n, (_, seed) in enumerate(present)}
+        seeded = tuple(zip(given, (output for output, _ in present), strict=True))
+        outcome = self._call(self._given(arrays) | given, Backward(wanted, seeded)).launch()
+        return [outcome.values.get(variable) for variable in self.variables]
+
+    def by_host(self, arrays: Sequence[Any]) -> list[Any]:
+        """Return what `forward` does, from a step for each block. Those have higher derivatives."""
+        written, values = self._by_host(self._given(arrays), self.written)
+        found = dict(zip((Output(v, None) for v in self.written), written, strict=True))
+
+        def result(output: Output) -> Any:
+            if type(value := values[output.variable]) is not Appended:
+                return without_weak(value)
+            return self._context.library.stack([without_weak(x[output.leaf]) for x in value.items])
+
+        return [found[output] if output in found else result(output) for output in self._outputs]
+
+    def _given(self, arrays: Sequence[Any]) -> dict[Variable, Any]:
+        held = [
+            Weak(x) if is_weak else x for x, is_weak in zip(arrays, self._are_weak, strict=True)
+        ]
+        return self._numbers | {variable: held[n] for variable, n in self._positions.items()}
+
+    def _call(self, given: Mapping[Variable, Any], purpose: Purpose | Backward) -> NestCall:
+        if call := self._runner.call_for(given, self._owned, self._context, purpose):
+            return call
+        raise BadType("a loop's gradient does not fit in one kernel; split the loop")
+
+
+def _arrays_in(values: Mapping[Variable, Any]) -> dict[Output, Any]:
+    found: dict[Output, Any] = {}
+    for variable, value in values.items():
+        if type(value) is Appended and isinstance(value.shared, Rows):
+            found |= {Output(variable, n): column for n, column in enumerate(value.shared.columns)}
+        elif is_array(value):
+            found[Output(variable, 0)] = without_weak(value)
+    return found
