@@ -14,7 +14,7 @@ from pathlib import Path
 import rtckern as rk
 from benchmarks import report
 from benchmarks.npbench.suite import Benchmark, names_in
-from benchmarks.npbench.worker import LIBRARIES
+from benchmarks.npbench.worker import LIBRARIES, ON_THE_CPU, PORTS
 from benchmarks.timing import Row
 
 _OURS, *_PEERS = LIBRARIES
@@ -36,8 +36,8 @@ def _options():
         parser.error(f"there is no kernel {', '.join(sorted(unknown))}")
     options.only = options.only or names
     if options.peers is None:
-        has_gpu = rk.default_device() != "cpu"
-        options.peers = [peer for peer in _PEERS if has_gpu and importlib.util.find_spec(peer)]
+        peers = ON_THE_CPU if rk.default_device() == "cpu" else PORTS
+        options.peers = [peer for peer in peers if importlib.util.find_spec(peer)]
     return options
 
 
@@ -62,7 +62,7 @@ def main():
         (name, library)
         for library in (_OURS, *options.peers)
         for name in options.only
-        if library == _OURS or Benchmark(options.clone, name).has_port(library)
+        if library not in PORTS or Benchmark(options.clone, name).has_port(library)
     ]
     with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(options.jobs) as pool:
         found = list(pool.map(lambda job: _findings(options, *job, lock.name), jobs))

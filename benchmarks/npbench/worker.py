@@ -4,6 +4,7 @@ First calls run side by side, since they mostly compile. Timed calls have the de
 """
 
 import fcntl
+import inspect
 import json
 import os
 import signal
@@ -73,7 +74,23 @@ def _triton(benchmark):
     )
 
 
-LIBRARIES = {"rtckern": _rtckern, "cupy": _cupy, "jax": _jax, "triton": _triton}
+def _numpy(benchmark):
+    return Library(benchmark.function("numpy"), np.asarray, np.copy, lambda _: None)
+
+
+def _numba(benchmark):
+    """Compile the NumPy source as it is, helpers included."""
+    import numba
+
+    module = sys.modules[benchmark.function("numpy").__module__]
+    for name, function in inspect.getmembers(module, inspect.isfunction):
+        setattr(module, name, numba.njit(function))
+    return _numpy(benchmark)
+
+
+PORTS = {"cupy": _cupy, "jax": _jax, "triton": _triton}
+ON_THE_CPU = {"numpy": _numpy, "numba": _numba}
+LIBRARIES = {"rtckern": _rtckern, **PORTS, **ON_THE_CPU}
 
 
 @contextmanager

@@ -21,9 +21,9 @@ from rtckern.runtime.callers import Caller
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.executable import link
 from rtckern.runtime.graphs import IsScript
+from rtckern.runtime.scripts.allocations import Allocation, allocations_in
 from rtckern.runtime.scripts.blocks import BlockRunner, Settings
 from rtckern.runtime.scripts.host_values import Weak, inference_for, is_array
-from rtckern.runtime.scripts.allocations import Allocation, allocations_in
 from rtckern.runtime.seeds import with_seed
 from rtckern.runtime.view import View
 from rtckern.schedule.cost import OnChip
@@ -120,13 +120,18 @@ def describe_call(
         compiled = set(each_step([loop for loop in loops if not isinstance(loops[loop], Unfit)]))
         blocks = (s for s in script.all_steps() if isinstance(s, Block) and s not in compiled)
         written = script.written_in_blocks()
-        described = {block: _describe_block(block, settings, allocations_in(block, written)) for block in blocks}
+        described = {
+            block: _describe_block(block, settings, allocations_in(block, written))
+            for block in blocks
+        }
         return DescribedScript(name, script, described, loops, gpu)
 
     return caller.resolved(given, keywords, describe)
 
 
-def _describe_block(block: Block, settings: Settings, allocations: Sequence[Allocation]) -> Described | Error | None:
+def _describe_block(
+    block: Block, settings: Settings, allocations: Sequence[Allocation]
+) -> Described | Error | None:
     def stand_in(type: Type, value: Any) -> Any:
         if type.is_host:
             return value

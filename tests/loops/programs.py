@@ -58,6 +58,14 @@ def lower_gram(x, result):
             result[i, : i + 1] += x[i, k] * x[: i + 1, k]
 
 
+@program(floats(37, 45))
+def upper_gram(x):
+    result = np.zeros((45, 45))
+    for i in range(x.shape[1]):
+        result[i, i:] = x[:, i] @ x[:, i:]
+    return result
+
+
 @program(np.cumsum(integers(5, 61)), integers(40, 400, dtype="i4"), floats(400), floats(40))
 def sparse_product(starts, columns, values, x):
     y = np.zeros(len(starts) - 1)

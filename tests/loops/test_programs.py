@@ -38,7 +38,7 @@ def test_on_other_teams(name, loop_plans, monkeypatch):
     check_program(name, loop_plans)
 
 
-@pytest.mark.parametrize("name", ["correlate", "lower_gram", "relax_until_steady"])
+@pytest.mark.parametrize("name", ["correlate", "lower_gram", "upper_gram", "relax_until_steady"])
 @pytest.mark.usefixtures("gpu_threads")
 def test_with_several_trips_for_each_team(name, loop_plans, monkeypatch):
     jams, jam = [], jamming._jam
@@ -64,7 +64,10 @@ def test_it_compiles_for_a_gpu(name, arch):
         ("lower_gram", ["in parallel", ".*as a reduction"]),
         ("sparse_product", ["in parallel"]),
         ("totals_by_label", ["in parallel, with atomics"]),
-        ("gated_down_columns", [r"in a thread, because line \d+ writes .*\bh\b.* on a later trip"]),
+        (
+            "gated_down_columns",
+            [r"in a thread, because line \d+ reads .* of h that .* on a later trip"],
+        ),
         (
             "tridiagonal",
             ["in a thread, because .* of diagonal .*", "in a thread, because .* of x .*"],

@@ -54,10 +54,34 @@ def jammed(body: Body, team: int) -> Body:
     def new(statement: Statement) -> Statement:
         if not isinstance(statement, Spread):
             return with_bodies(statement, lambda inner: map(new, inner))
-        axes = _best_axes(statement, team, private)
-        return _jam(statement, axes) if axes else statement
+        for spread, tests in ((statement, ()), *_from_zero(statement)):
+            if axes := _best_axes(spread, team, private):
+                return _jam(spread, axes, tests)
+        return statement
 
     return tuple(map(new, body))
+
+
+def _from_zero(spread: Spread) -> Iterator[tuple[Spread, Sequence[Linear]]]:
+    """Yield the same trips with a loop over `i:n` as one over `0:n`, and the test that skips the
+    first of those. Trips for different `i` then have elements in common."""
+    for outer, inner in itertools.permutations(spread.loops, 2):
+        if inner.count and inner.count.is_affine and inner.count.factor_of(outer.counter) == -1:
+            start = Linear.of(outer.counter)
+            if not (end := inner.count + start).symbols:
+                position = Linear.of(counter := counter_to(end)) - start
+                whole, number = (
+                    replace(inner, counter=counter, count=end),
+                    spread.loops.index(inner),
+                )
+                loops = *spread.loops[:number], whole, *spread.loops[number + 1 :]
+                extents = *spread.extents[:number], end, *spread.extents[number + 1 :]
+                others = substituted([*loops, *spread.body], {inner.counter: position})
+                loops = tuple(loop for loop in others[: len(loops)] if isinstance(loop, For))
+                yield (
+                    replace(spread, loops=loops, extents=extents, body=others[len(loops) :]),
+                    [position],
+                )
 
 
 def _best_axes(spread: Spread, team: int, private: Collection[Buffer]) -> Sequence[int]:
@@ -120,7 +144,7 @@ def _innermost(spread: Spread) -> tuple[Body, Lanes]:
     return body, lanes
 
 
-def _jam(spread: Spread, axes: Sequence[int]) -> Spread:
+def _jam(spread: Spread, axes: Sequence[int], more_tests: Sequence[Linear]) -> Spread:
     loops, extents = [], list(spread.extents)
     starts: dict[Symbol, Linear] = {}
     steps: dict[Symbol, Linear] = {}
@@ -147,7 +171,7 @@ def _jam(spread: Spread, axes: Sequence[int]) -> Spread:
             for old, new in pairs
             if old.count and old.count != new.count
         )
-        return [spare.substituted(values) for spare in spares]
+        return [spare.substituted(values) for spare in (*spares, *more_tests)]
 
     def if_it_exists(index: tuple[Linear, ...]) -> Body:
         return _under(tests(trip(index)), substituted(spread.body, trip(index)))

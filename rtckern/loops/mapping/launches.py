@@ -147,7 +147,9 @@ def finished(launch: Launch, is_gpu: bool) -> Finished:
         else:
             scratch[buffer] = offset, size if own else ZERO
         offset += product([size, teams])
-    body = with_places(body, lambda place: place._replace(buffer=interleaved.get(place.buffer, place.buffer)))
+    body = with_places(
+        body, lambda place: place._replace(buffer=interleaved.get(place.buffer, place.buffer))
+    )
     return Finished(body, blocks, scratch, offset)
 
 

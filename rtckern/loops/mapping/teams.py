@@ -144,7 +144,10 @@ class Mapper:
         private = _private_bytes(body, context)
         sizes = [1, 2, 4, 8, 16, WARP, self._shape.threads] if has_parallel_loops(body) else [1]
         for size in dict.fromkeys(size for size in sizes if size <= team):
-            if private * min(self._shape.size / size, 2 * trips) > _MOST_PRIVATE_BYTES and size < team:
+            if (
+                private * min(self._shape.size / size, 2 * trips) > _MOST_PRIVATE_BYTES
+                and size < team
+            ):
                 continue
             for last in range(len(loops))[::-1] if size == 1 else [len(loops) - 1]:
                 order = [*(n for n in range(len(loops)) if n != last), last]

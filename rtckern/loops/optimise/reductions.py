@@ -85,9 +85,7 @@ def with_atomic_sums(loop: For, buffers: Collection[Buffer]) -> For | None:
 def _as_atomic(store: Store) -> Store | None:
     value, dtype = store.value, store.place.buffer.dtype
     reduction = (
-        core.SUM
-        if value.op is core.SUB
-        else reduction_in(value) or _REDUCTIONS.get(value.op)
+        core.SUM if value.op is core.SUB else reduction_in(value) or _REDUCTIONS.get(value.op)
     )
     has_atomic = reduction is core.SUM or (reduction is core.AMAX and dtype.is_integer)
     if not has_atomic or store.is_atomic or dtype.itemsize < 4 or value.type.dtype is not dtype:

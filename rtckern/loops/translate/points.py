@@ -31,7 +31,9 @@ def points_of(roots: Sequence[Node], *, is_differentiated: bool) -> set[Node]:
     for root in roots:
         users[root].add((root, None))
     for node in reversed(nodes):
-        if node.op.kind is Kind.POINTWISE and _is_worth_storing(node, costs[node] and (_COSTLY if is_differentiated else costs[node]), users[node]):
+        if node.op.kind is Kind.POINTWISE and _is_worth_storing(
+            node, costs[node] and (_COSTLY if is_differentiated else costs[node]), users[node]
+        ):
             points.add(node)
         uses = {(node, None)} if node in points else users[node]
         if node.op.kind is Kind.MOVEMENT and node not in points:

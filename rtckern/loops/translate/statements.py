@@ -82,7 +82,9 @@ def statements_for(
 ) -> list[Statement]:
     """Return the statements for some roots. The `first` are done one by one, since later nodes may
     use their symbols, or rely on their checks. `arrays` has the leaves that are in memory."""
-    points = points_of([root.node for root in (*first, *rest)], is_differentiated=trace.is_differentiated)
+    points = points_of(
+        [root.node for root in (*first, *rest)], is_differentiated=trace.is_differentiated
+    )
     saved: dict[Node, int] = {}
     while True:
         writer = _Writer(trace, arrays, points, saved, lines)

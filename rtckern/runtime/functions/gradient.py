@@ -8,7 +8,6 @@ from rtckern.frontend.definition import Definition
 from rtckern.frontend.gradient import GradientDefinition
 from rtckern.frontend.trace import current_trace
 from rtckern.ir.script import Loop
-from rtckern.util.memo import remember
 from rtckern.runtime.call import read_call
 from rtckern.runtime.dispatcher import Dispatcher, Resolved, Result, unwrapped
 from rtckern.runtime.functions.caller import Action, FunctionCaller
@@ -16,6 +15,7 @@ from rtckern.runtime.functions.variant import Variant
 from rtckern.runtime.graphs import IsScript
 from rtckern.runtime.libraries import recorder_of
 from rtckern.runtime.scripts.gradient import gradients
+from rtckern.util.memo import remember
 
 
 class GradientCaller:
@@ -44,13 +44,19 @@ class GradientCaller:
             # A loop goes by its script. Any other script does so only if one graph cannot hold it.
             sizes = None if recorder_of(operands) else (variant, *map(_size_of, operands))
             if sizes and sizes not in self._as_one_graph:
-                if results := self._by_script(variant, operands, upstream, keywords, needs_loop=not self._has_needed_script):
+                if results := self._by_script(
+                    variant, operands, upstream, keywords, needs_loop=not self._has_needed_script
+                ):
                     return unwrapped(results)
                 remember(self._as_one_graph, sizes, True)
             try:
                 return self._dispatcher(variant).call([*operands, *upstream], keywords.copy())
             except Error:
-                if not (results := self._by_script(variant, operands, upstream, keywords, needs_loop=False)):
+                if not (
+                    results := self._by_script(
+                        variant, operands, upstream, keywords, needs_loop=False
+                    )
+                ):
                     raise
             self._has_needed_script = True
             self._as_one_graph.pop(sizes, None)
