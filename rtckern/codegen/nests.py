@@ -20,6 +20,7 @@ from rtckern.ir.op import Kind
 from rtckern.ops.core import NEVER_NEGATE, SUM
 from rtckern.targets.records import SourceText
 
+_TURNS = 8
 _LONGEST_UNROLLED = 16  # trips
 
 
@@ -258,7 +259,11 @@ class _Writer:
         type = integer_type(*(extent.limit for extent in spread.extents))
         extents = list(map(names.number, spread.extents))
         lane = "sparse_lane" if spread.is_sparse and spread.team < self._nest.threads else "lane"
-        first, step = (f"{team.text}.{word}() / {spread.team}" for word in (lane, "size"))
+        per_team = f" / {spread.team}" if spread.team > 1 else ""
+        first, step = (f"{team.text}.{word}(){per_team}" for word in (lane, "size"))
+        if spread.turn % _TURNS and team.size is None and spread.team == 1:
+            # Small loops that need not wait for each other start on different threads.
+            first = f"everyone.in_turn({first}, {spread.turn % _TURNS}, {_TURNS})"
         if self._is_for_cores:
             ends = (f"everyone.{word}({extents[0]})" for word in ("start", "end"))
             head = "for ({0} {1} = {2}, end = {3}; {1} < end; ++{1})".format(

@@ -40,7 +40,7 @@ class Appended(NamedTuple):
     def leaf_types(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         """Return each shape and dtype that its leaves have. Those of Rows come only once."""
         if isinstance(self.shared, Rows):
-            return [(type.shape, type.dtype.numpy) for type in self.shared.types if self.length]
+            return [(each.shape, each.dtype.numpy) for each in self.shared.types if self.length]
         leaves = (leaf for item in self.items for leaf in item)
         return [
             (getattr(x, "shape", ()), as_dtype(getattr(x, "dtype", type(x))).numpy) for x in leaves

@@ -168,6 +168,7 @@ class Spread:
     team: int  # the threads that run each trip
     accumulators: tuple[Accumulator, ...] = ()
     is_sparse: bool = False  # whether the trips are so few that each block should get some first
+    turn: int = 0  # how many loops have come before it since the last barrier
 
 
 @dataclass(frozen=True, eq=False)

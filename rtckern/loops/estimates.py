@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from rtckern.ir.linear import Linear, Symbol, upper_bound
+from rtckern.ir.nest import Buffer
 
 _USUAL_TRIPS = 100  # of a loop without a count
 _USUAL_LENGTH = 16  # of a range that comes from data, such as a sparse matrix's row
@@ -20,6 +21,10 @@ def usual(number: Linear | None) -> float:
 
 def usual_size(shape: Iterable[Linear]) -> float:
     return math.prod(map(usual, shape))
+
+
+def bytes_of(buffers: Iterable[Buffer]) -> float:
+    return sum(usual_size(buffer.shape) * buffer.dtype.itemsize for buffer in buffers)
 
 
 def most(number: Linear | None) -> float:

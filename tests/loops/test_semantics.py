@@ -8,7 +8,7 @@ import pytest
 
 import rtckern as rk
 from rtckern.loops.unfit import Unfit
-from tests.loops.programs import PROGRAMS, floats, integers
+from tests.loops.programs import floats
 from tests.support.helpers import compiles, on_device, raised_at_the_next_wait
 from tests.support.parity import check
 
@@ -241,10 +241,16 @@ def test_half_precision_is_rounded_where_it_is_stored():
 
 
 def test_new_sizes_and_counts_compile_nothing():
-    kernel = rk.fuse(PROGRAMS["edit_distance"][0])
-    kernel(integers(4, 70), integers(4, 90))
+    def sweeps(x, count):
+        for _ in range(count):
+            for i in range(1, len(x)):
+                x[i] = (x[i] + x[i - 1]) / 2
+
+    kernel = rk.fuse(sweeps)
+    kernel(floats(70, 90), 40)
     before = compiles()
-    kernel(integers(4, 75), integers(4, 101))
+    kernel(floats(75, 101), 55)
+    kernel(floats(75, 101), 3000)
     assert compiles() == before
 
 

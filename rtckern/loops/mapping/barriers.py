@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from rtckern.ir.linear import Symbol
@@ -57,6 +58,9 @@ class _Placer:
                 state = frozenset()
             state |= {_Pending(access, is_first, frozenset(varying)) for access in own}
             statement, state = self._within(statement, state, facts, context.at(body, number))
+            if isinstance(statement, Spread):
+                since = takewhile(lambda other: not isinstance(other, Barrier), reversed(result))
+                statement = replace(statement, turn=sum(isinstance(s, Spread) for s in since))
             result.append(statement)
         return tuple(result), state
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from rtckern.ir.linear import ZERO, Function, Linear, applied, product
+from rtckern.ir.linear import ZERO, Function, Linear, Parameter, applied, product
 from rtckern.ir.nest import (
     Alone,
     Body,
@@ -26,8 +26,8 @@ from rtckern.ir.nest import (
     with_places,
 )
 from rtckern.ir.shapes import BUFFER_ALIGNMENT
-from rtckern.loops.dependences import Context
-from rtckern.loops.estimates import usual, usual_size
+from rtckern.loops.dependences import Context, buffers_in
+from rtckern.loops.estimates import bytes_of, usual, usual_size
 from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.barriers import with_barriers
 from rtckern.loops.mapping.costs import WARP, Lanes
@@ -45,7 +45,7 @@ _MOST_NODES_IN_FULL_BLOCK = (
     90  # of a statement. A block of 1,024 threads has 64 registers for each.
 )
 _LARGEST_IN_THREAD = 1024  # bytes of an array that a thread keeps to itself
-_MOST_SCRATCH = 1 << 30  # bytes, beyond which independent blocks become fewer
+_USUAL_SCRATCH = 1 << 30  # bytes
 _TOTALS_BYTES = 2 * 256  # for each block, which passes its totals to the others in turns
 _CPU_BLOCKS, _LEAST_FOR_CORES = 1024, 200_000  # operations
 
@@ -89,16 +89,19 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             for n in (medium, full)
         ]
     for crew, shape in shapes:
-        mapped, (wait, work) = Mapper(shape).body(body, shape.size, Context(), Lanes())
+        mapped, (wait, work) = Mapper(shape, scratch_limit(body)).body(
+            body, shape.size, Context(), Lanes()
+        )
         if crew is Crew.INDEPENDENT:
             (spread,) = mapped
             if not isinstance(spread, Spread):
                 continue
             mapped = (replace(spread, is_sparse=False),)
+            # The estimate knows nothing of the loads that jamming saves.
+            gain = math.sqrt(jammed(mapped, shape.size).gain)
             busy = math.ceil(usual_size(spread.extents) * spread.team / shape.threads)
-            wait = max(wait, work / min(max(busy, 1), processors)) * (
-                1.02 if shape.threads != small else 1
-            )
+            wait, work = max(wait, work / min(max(busy, 1), processors)) / gain, work / gain
+            wait *= 1 if shape.threads == small else 1.02
         yield Launch(mapped, crew, shape, max(wait, work / shape.processors), work / processors)
 
 
@@ -118,7 +121,7 @@ def cpu_launch(body: Body) -> Launch:
 def finished(launch: Launch, is_gpu: bool) -> Finished:
     body, crew, shape, *_ = launch
     team = max(shape.size, 2) if crew is Crew.INDEPENDENT else shape.size
-    body = jammed(body, team) if team > WARP and is_gpu else body
+    body = jammed(body, team).body if team > WARP and is_gpu else body
     launch = launch._replace(body=body)
     body = _with_registers(
         body, team, Context(), Neighbours(None, shape.threads) if is_gpu else None
@@ -153,6 +156,11 @@ def finished(launch: Launch, is_gpu: bool) -> Finished:
     return Finished(body, blocks, scratch, offset)
 
 
+def scratch_limit(body: Body) -> float:
+    """Return the bytes that the temporaries of all teams may take together."""
+    return max(_USUAL_SCRATCH, bytes_of(buffer for buffer in buffers_in(body) if buffer.is_given))
+
+
 def _is_one_parallel_loop(body: Body) -> bool:
     loop = body[0]
     return len(body) == 1 and isinstance(loop, For) and loop.is_parallel and not loop.accumulators
@@ -167,7 +175,13 @@ def _independent_blocks(launch: Launch, bytes_each: Linear, is_gpu: bool) -> Lin
     blocks = applied(Function.LEAST, blocks, shape.blocks * (_MOST_WAVES if is_gpu else 1))
     if bytes_each != ZERO:
         blocks = applied(
-            Function.LEAST, blocks, applied(Function.QUOTIENT, _MOST_SCRATCH, bytes_each + 1)
+            Function.LEAST,
+            blocks,
+            applied(
+                Function.QUOTIENT,
+                Linear.of(Parameter(int(scratch_limit(launch.body)), 1 << 61)),
+                bytes_each + 1,
+            ),
         )
     return applied(Function.GREATEST, blocks, 1)
 

@@ -31,12 +31,11 @@ from rtckern.ir.nest import (
     written_buffers,
 )
 from rtckern.loops.dependences import Context
-from rtckern.loops.estimates import usual, usual_size
+from rtckern.loops.estimates import bytes_of, usual, usual_size
 from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.costs import WARP, Cost, Lanes
 
 _LOADS_AT_ONCE = 4  # trips of an innermost loop
-_MOST_PRIVATE_BYTES = 1 << 30  # of the temporaries of all teams together
 _WARP_AT_BARRIER = 8  # nanoseconds
 _SPREAD_WAIT = 40  # nanoseconds, to find a thread's first trip
 
@@ -60,8 +59,8 @@ class Mapped(NamedTuple):
 
 
 class Mapper:
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, shape: Shape, most_scratch: float) -> None:
+        self._shape, self._most_scratch = shape, most_scratch
         self._known: dict[tuple[Statement, int, Lanes, float], Mapped] = {}
 
     def body(
@@ -138,17 +137,28 @@ class Mapper:
         """Yield each way to share a parallel loop, and those directly within it, among a team."""
         loops, extents = _band(outer)
         body, trips = loops[-1].body, usual_size(loop.count for loop in loops if loop.count)
+        outside = context
         for loop in loops:
             context = context.within(loop)
         heads = [replace(loop, body=()) for loop in loops]
         private = _private_bytes(body, context)
         sizes = [1, 2, 4, 8, 16, WARP, self._shape.threads] if has_parallel_loops(body) else [1]
-        for size in dict.fromkeys(size for size in sizes if size <= team):
-            if (
-                private * min(self._shape.size / size, 2 * trips) > _MOST_PRIVATE_BYTES
-                and size < team
-            ):
-                continue
+        sizes = [size for size in dict.fromkeys(sizes) if size <= team]
+        # Each team has temporaries of its own. Without room for those, the trips take turns.
+        sizes = [
+            n
+            for n in sizes
+            if private
+            * (
+                trips
+                if self._shape.barrier == 0 and trips < self._shape.size / n
+                else self._shape.size / n
+            )
+            <= self._most_scratch
+        ]
+        if not sizes:
+            yield self._statement(replace(outer, is_parallel=False), team, outside, Lanes(), 1)
+        for size in sizes:
             for last in range(len(loops))[::-1] if size == 1 else [len(loops) - 1]:
                 order = [*(n for n in range(len(loops)) if n != last), last]
                 width = max(int(min(usual(loops[last].count), team, WARP)), 1)
@@ -164,8 +174,6 @@ class Mapper:
                     inner.body, size, outer.accumulators, is_sparse,
                 )  # fmt: skip
                 yield Mapped((spread,), Cost(wait, work + 0.2 * team))
-        if private * self._shape.size / min(team, self._shape.threads) > _MOST_PRIVATE_BYTES:
-            yield self._statement(replace(outer, is_parallel=False), team, context, Lanes(), 1)
 
     def _load(self, cost: Cost, team: int) -> float:
         """Return what a team's work costs while the other teams of its processor do the same."""
@@ -218,5 +226,4 @@ def _can_be_alone(run: Sequence[Statement], body: Body, context: Context) -> boo
 
 
 def _private_bytes(body: Body, context: Context) -> float:
-    arrays = (buffer for buffer in homes_of(body) if buffer.shape and context.is_private(buffer))
-    return sum(usual_size(buffer.shape) * buffer.dtype.itemsize for buffer in arrays)
+    return bytes_of(b for b in homes_of(body) if b.shape and context.is_private(b))

@@ -10,15 +10,18 @@ from rtckern.ir.nest import (
     Statement,
     Store,
     defined_symbols,
+    has_parallel_loops,
     read_buffers,
     substituted,
     written_buffers,
 )
-from rtckern.loops.dependences import Context, accesses, dependences, exists, facts_within
+from rtckern.loops.dependences import Context, accesses, between, dependences, exists, facts_within
 from rtckern.loops.solver import Facts, are_equal
 
 
-def fused(body: Body, context: Context) -> Body:
+def fused(body: Body, context: Context, *, at_any_depth: bool = False) -> Body:
+    """A loop over rows and one over single elements stay apart unless one needs the other, since
+    together they could no longer be shared out element by element."""
     result: list[Statement] = []
     for statement in body:
         # A scalar's first value may stand between two loops.
@@ -26,7 +29,11 @@ def fused(body: Body, context: Context) -> Body:
         while start and isinstance(result[start - 1], Store):
             start -= 1
         first, stores = result[start - 1] if start else None, result[start:]
-        if isinstance(first, For) and isinstance(statement, For):
+        if (
+            isinstance(first, For)
+            and isinstance(statement, For)
+            and (at_any_depth or _suit(first, statement, context))
+        ):
             may_precede = _are_independent(stores, [first])
             if (may_precede or _are_independent(stores, [statement])) and (
                 both := _joined(first, statement, context)
@@ -35,6 +42,11 @@ def fused(body: Body, context: Context) -> Body:
                 continue
         result.append(statement)
     return tuple(result)
+
+
+def _suit(first: For, second: For, context: Context) -> bool:
+    are_alike = has_parallel_loops(first.body) == has_parallel_loops(second.body)
+    return are_alike or exists(between([first], [second], context.facts))
 
 
 def _are_independent(first: Sequence[Statement], second: Sequence[Statement]) -> bool:

@@ -121,7 +121,10 @@ class Optimiser:
     def _interchanged(self, loop: For, context: Context) -> Body | None:
         """Move a parallel loop from within a loop to around it. Each of its trips is then a lane
         that takes all the other loop's trips by itself."""
-        lanes, body = _lifted(loop.body) or (None, ())
+        lanes, body = _lifted(fused(loop.body, context.within(loop), at_any_depth=True)) or (
+            None,
+            (),
+        )
         if not (lanes and lanes.count) or lanes.count.symbols & defined_symbols([loop]):
             return None
         inner = replace(loop, body=body)

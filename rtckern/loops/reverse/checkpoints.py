@@ -4,7 +4,7 @@ With stretches of the square root of the count, the memory grows as that root, f
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 from rtckern.ir.linear import Function, Linear, applied, counter_to
@@ -22,7 +22,7 @@ from rtckern.ir.nest import (
     written_buffers,
 )
 from rtckern.loops.dependences import Context
-from rtckern.loops.estimates import usual, usual_size
+from rtckern.loops.estimates import bytes_of, usual
 from rtckern.loops.reverse.sweep import Sweeper, Sweeps
 from rtckern.loops.solver import host_number
 from rtckern.loops.translate.numbers import LoopTrace
@@ -85,10 +85,6 @@ def swept(
             ),
         ),
     )
-
-
-def bytes_of(buffers: Iterable[Buffer]) -> float:
-    return sum(usual_size(buffer.shape) * buffer.dtype.itemsize for buffer in buffers)
 
 
 def _root_of(count: int, _: int) -> int:

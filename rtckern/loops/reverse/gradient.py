@@ -26,7 +26,8 @@ from rtckern.ir.nest import (
     written_buffers,
 )
 from rtckern.loops.dependences import Context, accesses, dependences, exists
-from rtckern.loops.reverse.checkpoints import bytes_of, swept
+from rtckern.loops.estimates import bytes_of
+from rtckern.loops.reverse.checkpoints import swept
 from rtckern.loops.reverse.partials import active_nodes, has_gradient
 from rtckern.loops.reverse.sweep import Sweeper, Sweeps, cleared
 from rtckern.loops.solver import are_equal

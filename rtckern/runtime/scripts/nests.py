@@ -53,7 +53,7 @@ class NestRunner:
         for variable in self._variables:
             value = values[variable]
             if type(value) is Appended and isinstance(rows := value.shared, Rows):
-                kinds = tuple((type.is_weak, type.is_host) for type in rows.types)
+                kinds = tuple((each.is_weak, each.is_host) for each in rows.types)
                 value = ListInput(tuple(map(entry, rows.columns)), kinds, entry(value.length), ())
             elif type(value) is Appended and value.length <= _MOST_LOOSE_ITEMS:
                 value = ListInput((), (), None, tuple(tuple(map(entry, x)) for x in value.items))

@@ -69,6 +69,12 @@ struct Blocks {
     __device__ __forceinline__ u32 size() const { return gridDim.x * blockDim.x; }
     __device__ __forceinline__ i64 number_of_team(u32 threads) const { return lane() / threads; }
 
+    // A lane's number, if the count starts some way round the team.
+    __device__ __forceinline__ u32 in_turn(u32 lane, u32 turn, u32 turns) const {
+        const u32 moved = lane + size() / 32 / turns * 32 * turn;
+        return moved < size() ? moved : moved - size();
+    }
+
     __device__ __forceinline__ void sync() {
         if constexpr (IS_CLUSTER) wait_for_cluster();
         else wait_for_grid((u32*)scratch, arrivals += gridDim.x);

@@ -404,9 +404,11 @@ def test_a_power_that_python_would_make_complex_is_an_error(target):
         check(lambda x: float(x[0]) ** 0.5, (UP,))(DOWN)
 
 
-def test_explain_shows_loops_branches_and_waits():
+def test_explain_shows_loops_branches_and_waits(monkeypatch):
+    assert "loop in one kernel" in rk.fuse(newton).explain(UP)
+    monkeypatch.setattr("rtckern.loops.translate.nests._MOST_NODES", 0)
     text, first = str(rk.fuse(newton).explain(UP)), newton.__code__.co_firstlineno
-    assert f"loop on the host until a jump (test_control_flow.py:{first + 2}): while" in text
+    assert f"loop on the host (test_control_flow.py:{first + 2}): while" in text
     assert f"wait for the device, and branch (test_control_flow.py:{first + 2})" in text
     assert "wait for" not in str(rk.fuse(triangular_slices).explain(LONG))
 
