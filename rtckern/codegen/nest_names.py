@@ -8,7 +8,8 @@ from rtckern.codegen.emit import Statements
 from rtckern.ir.body import Body, Input
 from rtckern.ir.faults import Fault
 from rtckern.ir.linear import ONE, ZERO, Applied, Function, Linear, Symbol, Term
-from rtckern.ir.nest import Nest, Place, merged
+from rtckern.ir.nest.statements import Nest, Place
+from rtckern.ir.nest.values import merged
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import COMBINED, ELEMENT, INTEGER, NO_TERMS, NONNEGATIVE
 
@@ -69,7 +70,7 @@ class Names:
         offsets = [
             f"Index({self.number(at)})"
             + ("" if stride == ONE else f" * Index({self.number(stride)})")
-            for at, stride in zip(place.index, buffer.steps, strict=True)
+            for at, stride in zip(place.indices, buffer.steps, strict=True)
             if ZERO not in (at, stride)
         ]
         return " + ".join(offsets) or "0"

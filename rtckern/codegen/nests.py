@@ -10,11 +10,21 @@ from rtckern.codegen.library import pieces_for
 from rtckern.codegen.nest_names import Names, identifier, integer_type
 from rtckern.codegen.render import resume_line_numbers
 from rtckern.codegen.templates import render_template
-from rtckern.ir import nest as ir
 from rtckern.ir.faults import INTERRUPTED, Fault
 from rtckern.ir.linear import ZERO, Linear, product
 from rtckern.ir.lines import Line
-from rtckern.ir.nest import Buffer, Crew, Nest
+from rtckern.ir.nest import statements as ir
+from rtckern.ir.nest.queries import (
+    has_loops,
+    homes_of,
+    nodes_in,
+    places_of,
+    reads_of,
+    team_at,
+    walk,
+    written_buffers,
+)
+from rtckern.ir.nest.statements import Buffer, Crew, Nest
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind
 from rtckern.ops.core import NEVER_NEGATE, SUM
@@ -46,10 +56,10 @@ def entry_name(nest: Nest) -> str:
 
 def render_nest(nest: Nest, target: str) -> Rendered:
     writer = _Writer(nest, target)
-    names, statements = writer.names, list(ir.walk(nest.body))
-    places = (place for statement in statements for place in ir.places_of(statement))
+    names, statements = writer.names, list(walk(nest.body))
+    places = (place for statement in statements for place in places_of(statement))
     arrays = list(dict.fromkeys(buffer for buffer, _ in places if buffer.is_given))
-    written = ir.written_buffers(nest.body)
+    written = written_buffers(nest.body)
     # A compiler may keep what it knows of a restricted array across a barrier.
     has_teams = (
         any(
@@ -60,7 +70,7 @@ def render_nest(nest: Nest, target: str) -> Rendered:
         )
         and nest.threads > 1
     )
-    context = {
+    context: dict[str, object] = {
         "nest": nest,
         "arrays": [
             (names.of(b), b.dtype.storage, b in written, not (has_teams and b in written))
@@ -103,7 +113,7 @@ def _everyone(nest: Nest, target: str) -> str:
 
 
 def _may_negate(statement: ir.Statement) -> bool:
-    nodes = (node for node in ir.nodes_in(statement) if node.op.kind is Kind.POINTWISE)
+    nodes = (node for node in nodes_in(statement) if node.op.kind is Kind.POINTWISE)
     return any(node.type.dtype.is_integer and node.op not in NEVER_NEGATE for node in nodes)
 
 
@@ -114,9 +124,9 @@ class _Writer:
         self._indent = ""
         self._locals = defaultdict[int, list[Buffer]](list)  # by the id of the body
         self._slices: dict[Buffer, int | None] = {}
-        for buffer, way in ir.homes_of(nest.body).items():
+        for buffer, way in homes_of(nest.body).items():
             self._locals[id(way[-1])].append(buffer)
-            self._slices[buffer] = ir.team_at(way)
+            self._slices[buffer] = team_at(way)
         self._used_labels: set[ir.Label] = set()
         size = nest.threads if nest.crew is Crew.BLOCK else None
         team = _Team("everyone", size, ir.Label())
@@ -207,7 +217,7 @@ class _Writer:
             and _is_plain(loop.body)
         ):
             self._line("#pragma unroll")
-        elif count and not ir.has_loops(loop.body):
+        elif count and not has_loops(loop.body):
             self._line("#pragma unroll 4" if loop.is_parallel else "#pragma unroll 2")
         test = f"{counter} < {self.names.number(count)}" if count else ""
         with self._block(f"for ({type} {counter} = 0; {test}; ++{counter})"):
@@ -217,7 +227,7 @@ class _Writer:
         (store,), names = loop.body, self.names
         assert isinstance(store, ir.Store)
         is_load = not store.place.buffer.is_given
-        own, far = (store.place, *ir.reads_of(store))[:: 1 if is_load else -1]
+        own, far = (store.place, *reads_of(store))[:: 1 if is_load else -1]
         start = names.offset(far.substituted({loop.counter: ZERO}))
         function = f"{'load' if is_load else 'store'}_run<{far.direction(loop.counter)}>"
         self._line(f"{function}({names.of(own.buffer)}, {names.of(far.buffer)}, {start});")
@@ -270,14 +280,15 @@ class _Writer:
                 type, counters[0], *ends
             )
         elif len(counters) == 1:
-            if not ir.has_loops(spread.body):
+            if not has_loops(spread.body):
                 self._line("#pragma unroll 4" if spread.accumulators else "#pragma unroll 1")
             head = "for ({0} {1} = {2}; {1} < {3}; {1} += {4})".format(
                 type, counters[0], first, extents[0], step
             )
         else:
             sizes = ", ".join(f"{type}({extent})" for extent in extents)
-            head = f"for (Trips<{type}, {len(counters)}> trips({first}, {step}, {{{sizes}}}); trips.go_on(); trips.advance())"
+            start = f"Trips<{type}, {len(counters)}> trips({first}, {step}, {{{sizes}}})"
+            head = f"for ({start}; trips.go_on(); trips.advance())"
         with self._block(head):
             for number, counter in enumerate(counters) if len(counters) > 1 else ():
                 self._line(f"const {type} {counter} = trips.at[{number}];")
@@ -328,5 +339,5 @@ def _is_plain(body: ir.Body) -> bool:
     """Tell whether a body has only loops whose counts are compiled in, and that no team shares."""
     return not any(
         isinstance(s, ir.Spread) or (isinstance(s, ir.For) and not (s.count and not s.count.terms))
-        for s in ir.walk(body)
+        for s in walk(body)
     )

@@ -127,7 +127,7 @@ class Linear:
             if isinstance(term, Applied):
                 function, first, second = term
                 return applied(function, first.substituted(values), second.substituted(values))
-            return values.get(term) or Linear.of(term)  # type: ignore[call-overload]
+            return values[term] if isinstance(term, Symbol) and term in values else Linear.of(term)
 
         return Linear.sum([self.constant, *(new(term) * factor for term, factor in self.terms)])
 
@@ -238,7 +238,7 @@ def _limit(term: Term) -> int:
             return second.limit
         case Applied(_, first, second):
             return max(first.limit, second.limit)
-    return term.limit  # type: ignore[union-attr]
+    return term.limit
 
 
 def _order(term: Term) -> tuple[Any, ...]:

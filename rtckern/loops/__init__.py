@@ -1,1 +1,1 @@
-"""From a script's loop to one kernel: build its nest, rearrange that, and share it among threads."""
+"""From a script's loop to one kernel: build its nest, rearrange it, and share it among threads."""

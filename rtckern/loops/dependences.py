@@ -5,21 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rtckern.ir.linear import Linear, Symbol
-from rtckern.ir.nest import (
-    Buffer,
-    Check,
-    For,
-    If,
-    Place,
-    Spread,
-    Statement,
-    Store,
-    bodies_of,
-    defined_symbols,
-    places_of,
-    reads_of,
-    walk,
-)
+from rtckern.ir.nest.queries import bodies_of, defined_symbols, places_of, reads_of, walk
+from rtckern.ir.nest.statements import Buffer, Check, For, If, Place, Spread, Statement, Store
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import NONNEGATIVE
@@ -169,7 +156,7 @@ def between(
 
 
 def is_in_bounds(place: Place, facts: Facts) -> bool:
-    pairs = zip(place.index, place.buffer.shape, strict=True)
+    pairs = zip(place.indices, place.buffer.shape, strict=True)
     return all(proves(facts, at) and proves(facts, size - at - 1) for at, size in pairs)
 
 
@@ -178,7 +165,7 @@ def exists(found: Iterator[Dependence]) -> bool:
 
 
 def _may_meet(first: Access, second: Access, facts: Facts, others: Mapping[Symbol, Linear]) -> bool:
-    pairs = zip(first.place.index, second.place.substituted(others).index, strict=True)
+    pairs = zip(first.place.indices, second.place.substituted(others).indices, strict=True)
     same_element = [fact for pair in pairs for fact in equality(*pair)]
     own = (fact.substituted(others) for fact in second.facts)
     return is_possible([*same_element, *facts, *first.facts, *own])

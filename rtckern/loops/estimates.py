@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from rtckern.ir.linear import Linear, Symbol, upper_bound
-from rtckern.ir.nest import Buffer
+from rtckern.ir.nest.statements import Buffer
 
 _USUAL_TRIPS = 100  # of a loop without a count
 _USUAL_LENGTH = 16  # of a range that comes from data, such as a sparse matrix's row

@@ -6,8 +6,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rtckern.ir.linear import Linear
-from rtckern.ir.nest import Body, Buffer, For, Nest, Spread, Store, walk
-from rtckern.ir.script import Block, Branch, HostCall, Live, Loop, Script, Step, Variable, bodies_of
+from rtckern.ir.nest.queries import walk
+from rtckern.ir.nest.statements import Body, Buffer, Check, For, Nest, Spread, Store
+from rtckern.ir.script import (
+    Block,
+    Branch,
+    HostCall,
+    Live,
+    Loop,
+    Script,
+    Step,
+    Variable,
+    bodies_of,
+    each_step,
+)
 from rtckern.loops.dependences import Context, buffers_in
 from rtckern.loops.estimates import usual
 from rtckern.loops.mapping.launches import Finished, Launch, cpu_launch, finished, gpu_launches
@@ -17,6 +29,7 @@ from rtckern.loops.purposes import Backward, Purpose
 from rtckern.loops.reverse.requests import check_gradient, with_gradient
 from rtckern.loops.solver import host_number
 from rtckern.loops.translate.nests import Built, build
+from rtckern.loops.translate.python_numbers import TOO_WIDE
 from rtckern.loops.unfit import Unfit
 from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import CallType, Modes
@@ -26,6 +39,7 @@ _BLOCK, _BLOCK_AT_NEW_PLACES, _BLOCK_OF_NEW_SIZES = 8_000, 30_000, 150_000
 _WAIT, _INNER_LOOP = 25_000, 80_000
 _SLOWER_THAN_TUNED = 3  # Beyond this many times the host's own time, a trip's work hides that.
 
+_MOST_TRIPS_FOR_WIDE_INTEGERS = 10_000
 _PRICE_OF_ATOMICS = 3
 _CPU_WAYS = frozenset([Way.INTERCHANGE])
 
@@ -64,6 +78,7 @@ def plan_loop(
         check_gradient(translated(is_for_gpu=False, is_differentiated=True))
     if not (body := without_dead_code(built.body)):
         raise Unfit("it does nothing on the device", loop.line)
+    _refuse_wide_integers(loop, body)
     ways = set(Way if machine.chip else _CPU_WAYS)
     ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
     launch = min(_launches(body, ways, machine), key=_penalised_time)
@@ -99,12 +114,27 @@ def _launches(body: Body, ways: set[Way], machine: Machine) -> Iterator[Launch]:
             yield cpu_launch(version)
 
 
+def _refuse_wide_integers(loop: Loop, body: Body) -> None:
+    """Leave a short loop to the host if it may need Python's own integers, as a factorial does."""
+    loops = [
+        statement for statement in walk(body) if isinstance(statement, For) and statement.origin
+    ]
+    may_overflow = any(isinstance(check, Check) and check.fault == TOO_WIDE for check in walk(body))
+    is_short = len(loops) == 1 and usual(loops[0].count) <= _MOST_TRIPS_FOR_WIDE_INTEGERS
+    if may_overflow and is_short and not any(map(_waits, each_step(loop.body))):
+        raise Unfit("a Python integer may outgrow 64 bits", loop.line)
+
+
+def _waits(step: Step) -> bool:
+    return isinstance(step, Branch | HostCall) and step.waits
+
+
 def _refuse_large_trips(loop: Loop, launch: Launch, built: Built) -> None:
     """Leave a loop to the host if each trip has so much work that tuned kernels do it sooner."""
-    outermost = (s for top in launch.body for s in walk([top]) if isinstance(s, For | Spread))
-    own = next((s for s in outermost if isinstance(s, For) and s.origin), None)
-    is_in_spread = any(isinstance(s, Spread) and own in walk(s.body) for s in walk(launch.body))
-    if own is None or is_in_spread or own.origin.line != loop.line or own.origin.how:  # type: ignore[union-attr]
+    own = next((s for s in walk(launch.body) if isinstance(s, For) and s.origin), None)
+    if own is None or own.origin is None or own.origin.line != loop.line or own.origin.how:
+        return
+    if any(isinstance(spread, Spread) and own in walk(spread.body) for spread in walk(launch.body)):
         return
     host = sum(_host_time(step, built) for step in loop.body)
     if launch.busy_time / max(usual(own.count), 1) > _SLOWER_THAN_TUNED * host:
@@ -118,9 +148,8 @@ def _host_time(step: Step, built: Built) -> float:
         if built.has_varying_shapes:
             return _BLOCK_OF_NEW_SIZES
         return _BLOCK_AT_NEW_PLACES if built.has_varying_views else _BLOCK
-    waits = isinstance(step, Branch | HostCall) and step.waits
     inner = (_host_time(each, built) for body in bodies_of(step) for each in body)
-    return _WAIT * waits + sum(inner)
+    return _WAIT * _waits(step) + sum(inner)
 
 
 def _is_small(buffer: Buffer) -> bool:

@@ -12,7 +12,7 @@ from rtckern.fusion.plan import Plan
 from rtckern.ir.dtypes import as_dtype, is_dtype_object
 from rtckern.ir.program import Program
 from rtckern.ir.routines import MathLibrary
-from rtckern.ir.script import Block, Loop, Script, each_step
+from rtckern.ir.script import Block, Loop, Script, Step, each_step
 from rtckern.ir.shapes import dense_spec, is_sequence
 from rtckern.ir.types import Type
 from rtckern.loops.unfit import Unfit
@@ -86,7 +86,8 @@ class DescribedScript(NamedTuple):
     @property
     def parts(self) -> list["Described | DescribedNest"]:
         """Return what has kernels, in the script's order."""
-        found = (self.blocks.get(step) or self.loops.get(step) for step in self.script.all_steps())  # type: ignore[call-overload]
+        parts: dict[Step, Described | NestPlan | Exception | None] = {**self.blocks, **self.loops}  # type: ignore[dict-item]
+        found = map(parts.get, self.script.all_steps())
         return [
             part if isinstance(part, Described) else DescribedNest(part, self.gpu)
             for part in found

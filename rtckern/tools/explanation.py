@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rtckern.codegen import nests
 from rtckern.codegen.render import entry_name
 from rtckern.ir.library_call import LibraryCall
-from rtckern.ir.nest import Buffer, read_buffers, written_buffers
+from rtckern.ir.nest.queries import read_buffers, written_buffers
+from rtckern.ir.nest.statements import Buffer
 from rtckern.ir.printer import print_program
 from rtckern.ir.routines import MathLibrary
-from rtckern.ir.script import Block, each_step
+from rtckern.ir.script import Block, Step, each_step
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.loops.estimates import usual_size
 from rtckern.loops.unfit import Unfit
@@ -73,10 +74,12 @@ def _of_script(described: DescribedScript) -> Explanation:
         )
 
     plans = {loop: plan for loop, plan in described.loops.items() if not isinstance(plan, Unfit)}
-    reports = {step: part.launches for step, part in parts.items()}
-    reports |= {loop: (_nest_report(plan),) for loop, plan in plans.items()}  # type: ignore[misc]
+    reports: dict[Step, Sequence[LaunchReport]] = {
+        step: part.launches for step, part in parts.items()
+    }
+    reports |= {loop: (_nest_report(plan),) for loop, plan in plans.items()}
     steps, compiled = list(described.script.all_steps()), set(each_step(list(plans)))
-    launches = tuple(launch for step in steps for launch in reports.get(step, ()))  # type: ignore[call-overload]
+    launches = tuple(launch for step in steps for launch in reports.get(step, ()))
     waits = sum(getattr(step, "waits", False) for step in steps if step not in compiled)
     waits += sum(plan.built.waits for plan in plans.values())
     summary = (

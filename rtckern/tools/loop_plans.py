@@ -96,8 +96,9 @@ def plan_loops(
                     if not is_compiled:
                         plans[step] = plan(step)
                     values[step.counter] = 0
+            has_plan = isinstance(step, Loop) and isinstance(plans.get(step), NestPlan)
             for body in bodies_of(step):
-                follow(body, is_compiled or isinstance(plans.get(step), NestPlan))  # type: ignore[call-overload]
+                follow(body, is_compiled or has_plan)
 
     follow(script.steps, is_compiled=False)
     return plans

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from rtckern.ir.lines import Line
-from rtckern.ir.nest import Body, For, Nest, Spread, bodies_of, team_within
+from rtckern.ir.nest.queries import bodies_of, team_within
+from rtckern.ir.nest.statements import Body, For, Nest, Spread
 
 
 def ways_of(nest: Nest) -> list[tuple[int, Line | None, str]]:

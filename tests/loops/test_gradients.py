@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from rtckern.ir.nest import Barrier, walk
+from rtckern.ir.nest.queries import walk
+from rtckern.ir.nest.statements import Barrier
 from rtckern.loops.unfit import Unfit
 from tests.loops.programs import floats, integers
 from tests.support.loop_fixtures import choose_at_random

@@ -90,7 +90,19 @@ def test_pythons_arithmetic_fails_as_in_python(step, error):
 
     kernel = check(run, (np.zeros(80, int), 35))
     with pytest.raises(error):
-        kernel(np.zeros(80, int), 80)
+        kernel(np.zeros(20_000, int), 20_000)
+
+
+def test_a_short_loop_keeps_pythons_wide_integers(loop_plans):
+    def exponential(x, terms):
+        total, factorial = np.ones_like(x), 1
+        for i in range(1, terms):
+            factorial *= i
+            total += x**i * (1 / factorial)
+        return total
+
+    check(exponential, (X, 40))
+    assert reasons(loop_plans) == ["a Python integer may outgrow 64 bits"]
 
 
 def test_an_integer_near_the_limit_does_not_wrap():
@@ -261,3 +273,26 @@ def test_explain_says_why_the_host_drives_a_loop():
         return x
 
     assert "because it has a library call" in rk.fuse(noisy).explain(X, 40)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [100, 20_000, 300_000])
+def test_a_loop_is_captured_in_a_graph(size, loop_plans):
+    torch = pytest.importorskip("torch")
+
+    def smooth(u):
+        for _ in range(60):
+            u[1:-1] = (u[:-2] + u[2:]) / 2
+
+    kernel, expected = rk.fuse(smooth), floats(size)
+    u = torch.tensor(expected, device="cuda")
+    kernel(u)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        kernel(u)
+    graph.replay()
+    graph.replay()
+    for _ in range(3):
+        smooth(expected)
+    np.testing.assert_array_equal(u.cpu(), expected)
+    assert loop_plans
+    assert not reasons(loop_plans)

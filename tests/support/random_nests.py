@@ -134,7 +134,9 @@ class _Writer:
         if name in "vw":
             return f"{name}[{span()}]"
         parts = [self.position(counters), span()]
-        return f"{name}[{', '.join(parts if name == 'a' or self.random.random() < 0.5 else parts[::-1])}]"
+        if name != "a" and self.random.random() >= 0.5:
+            parts.reverse()
+        return f"{name}[{', '.join(parts)}]"
 
     def vector(self, counters, span):
         first, second = (self.line(counters, span) for _ in range(2))

@@ -85,6 +85,43 @@ def test_ctrl_c_ends_a_nest_of_short_loops(target):
     assert done.stdout == "True\n"
 
 
+# Each would take minutes at the least, in one of the ways in which a Python loop can run.
+PYTHON_LOOPS = {
+    "in each thread": """
+        for i in range(len(x)):
+            for _ in range(count):
+                x[i] = np.sqrt(x[i] * x[i] + 1)
+    """,
+    "with barriers": """
+        for _ in range(count):
+            x[1:] = np.sqrt(x[:-1] * x[1:] + 1)
+    """,
+    "until a test fails": """
+        while x.sum() > 0 and count > 0:
+            x[:] = np.sqrt(x * x[::-1] + 1)
+            count -= 1
+    """,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [64, 200_000])
+@pytest.mark.parametrize("way", PYTHON_LOOPS)
+def test_ctrl_c_ends_a_python_loop(target, way, size, tmp_path):
+    (tmp_path / "program.py").write_text(f"import numpy as np\ndef f(x, count):{PYTHON_LOOPS[way]}")
+    done = run(f"""
+        import runpy
+        f = runpy.run_path({str(tmp_path / "program.py")!r})["f"]
+        loop, x, expected = rk.fuse(f), rk.ones({size}), np.ones({size}, "f4")
+        loop.compile(x, 2**31 - 2)
+        print(is_interrupted(lambda: [loop(x, 2**31 - 2), rk.synchronize()], after=4))
+        forget_the_interrupt()
+        loop(x := rk.to_device(expected), 100), f(expected, 100)
+        np.testing.assert_allclose(x.to_numpy(), expected, rtol=1e-5)
+    """)
+    assert done.stdout == "True\n"
+
+
 @pytest.mark.slow
 def test_results_that_were_cut_short_are_never_taken_for_whole(target):
     """Here the interrupt arrives in a thread that has nothing to do with the call."""

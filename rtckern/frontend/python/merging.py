@@ -286,9 +286,8 @@ def as_items(trace: Trace, values: Sequence[Any]) -> Items:
         models.append(model_of(trace, value))
 
     target = script.variable()
-    script.add(
-        HostCall(Join(tuple(counts)), inputs, target, "a list", users_line(), takes_arrays=True)
-    )  # type: ignore[arg-type]
+    join = Join(tuple(counts))
+    script.add(HostCall(join, inputs, target, "a list", users_line(), takes_arrays=True))  # type: ignore[arg-type]
     return Items(target, common_model(models, Variation(Facet.VALUE)))
 
 

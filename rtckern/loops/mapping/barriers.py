@@ -6,7 +6,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from rtckern.ir.linear import Symbol
-from rtckern.ir.nest import (
+from rtckern.ir.nest.queries import defined_symbols, reads_of
+from rtckern.ir.nest.statements import (
     Alone,
     Barrier,
     Body,
@@ -17,8 +18,6 @@ from rtckern.ir.nest import (
     Scope,
     Spread,
     Statement,
-    defined_symbols,
-    reads_of,
 )
 from rtckern.loops.dependences import Access, Context, accesses, dependences, exists, facts_within
 from rtckern.loops.solver import Facts

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from rtckern.ir.linear import Symbol
-from rtckern.ir.nest import Place, Statement, Store, nodes_in, places_of, reads_of
+from rtckern.ir.nest.queries import nodes_in, places_of, reads_of
+from rtckern.ir.nest.statements import Place, Statement, Store
 from rtckern.ir.node import Node
 
 WARP = 32
@@ -35,7 +36,7 @@ class Cost(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """Says how neighbouring threads differ: `width` of them take one counter's successive values."""
+    """Says how neighbouring threads differ: `width` of them take a counter's successive values."""
 
     counter: Symbol | None = None
     width: int = WARP
@@ -75,7 +76,9 @@ def stride_along(place: Place, counter: Symbol) -> float:
         sizes = [size.example(value) for size in buffer.shape]
         strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
         strides = [stride.example(value) for stride in buffer.strides or ()] or strides
-        return sum(at.example(value) * step for at, step in zip(place.index, strides, strict=True))
+        return sum(
+            at.example(value) * step for at, step in zip(place.indices, strides, strict=True)
+        )
 
     return abs(address(2) - address(1))
 

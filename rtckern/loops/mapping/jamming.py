@@ -13,29 +13,18 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from rtckern.ir.linear import Function, Linear, Symbol, applied, counter_to
-from rtckern.ir.nest import (
-    Alone,
-    Body,
-    Buffer,
-    For,
-    If,
-    Place,
-    Spread,
-    Statement,
-    Store,
-    element,
+from rtckern.ir.nest.queries import (
     has_loops,
     homes_of,
     nodes_in,
-    nonnegative,
     reads_of,
-    substituted,
     team_at,
     walk,
-    with_bodies,
-    with_own_buffers,
     written_buffers,
 )
+from rtckern.ir.nest.rewrites import substituted, with_bodies, with_own_buffers
+from rtckern.ir.nest.statements import Alone, Body, Buffer, For, If, Place, Spread, Statement, Store
+from rtckern.ir.nest.values import element, nonnegative
 from rtckern.loops.dependences import accesses, facts_within, is_in_bounds
 from rtckern.loops.estimates import usual, usual_size
 from rtckern.loops.mapping.costs import WARP, Lanes, bytes_moved
@@ -221,9 +210,9 @@ def _interleaved(copies: Sequence[Body], exist: Sequence[Linear]) -> Body:
     for statements in zip(*copies, strict=True):
         first = statements[0]
         if isinstance(first, For | Spread | Alone):
-            first = replace(first, body=_interleaved([each.body for each in statements], exist))  # type: ignore[union-attr]
+            first = replace(first, body=_interleaved([each.body for each in statements], exist))
             if not isinstance(first, Alone):
-                totals = (total for each in statements for total in each.accumulators)  # type: ignore[union-attr]
+                totals = (total for each in statements for total in each.accumulators)
                 first = replace(first, accumulators=tuple(totals))
             result.append(first)
             continue

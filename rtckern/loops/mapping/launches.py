@@ -7,14 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from rtckern.ir.linear import ZERO, Function, Linear, Parameter, applied, product
-from rtckern.ir.nest import (
-    Alone,
-    Body,
-    Buffer,
-    Crew,
-    For,
-    Spread,
-    Statement,
+from rtckern.ir.nest.queries import (
     bodies_of,
     homes_of,
     nodes_in,
@@ -22,9 +15,9 @@ from rtckern.ir.nest import (
     team_at,
     team_within,
     walk,
-    with_bodies,
-    with_places,
 )
+from rtckern.ir.nest.rewrites import with_bodies, with_places
+from rtckern.ir.nest.statements import Alone, Body, Buffer, Crew, For, Spread, Statement
 from rtckern.ir.shapes import BUFFER_ALIGNMENT
 from rtckern.loops.dependences import Context, buffers_in
 from rtckern.loops.estimates import bytes_of, usual, usual_size

@@ -4,19 +4,9 @@ import math
 from dataclasses import replace
 
 from rtckern.ir.linear import Linear, Parameter
-from rtckern.ir.nest import (
-    Body,
-    For,
-    Poll,
-    Spread,
-    Statement,
-    bodies_of,
-    has_loops,
-    places_of,
-    team_within,
-    walk,
-    with_bodies,
-)
+from rtckern.ir.nest.queries import bodies_of, has_loops, places_of, team_within, walk
+from rtckern.ir.nest.rewrites import with_bodies
+from rtckern.ir.nest.statements import Body, For, Poll, Spread, Statement
 from rtckern.loops.estimates import most
 from rtckern.util.integers import power_of_two_below
 

@@ -12,24 +12,16 @@ from itertools import groupby
 from typing import NamedTuple
 
 from rtckern.ir.linear import Linear, upper_bound
-from rtckern.ir.nest import (
-    Alone,
-    Body,
-    Check,
-    For,
-    If,
-    Let,
-    Scope,
-    Spread,
-    Statement,
+from rtckern.ir.nest.queries import (
     bodies_of,
     has_loops,
     has_parallel_loops,
     homes_of,
     jumps_out_of,
-    with_bodies,
     written_buffers,
 )
+from rtckern.ir.nest.rewrites import with_bodies
+from rtckern.ir.nest.statements import Alone, Body, Check, For, If, Let, Scope, Spread, Statement
 from rtckern.loops.dependences import Context
 from rtckern.loops.estimates import bytes_of, usual, usual_size
 from rtckern.loops.mapping import costs

@@ -4,17 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rtckern.ir.linear import Linear
-from rtckern.ir.nest import (
-    Body,
-    For,
-    Statement,
-    Store,
+from rtckern.ir.nest.queries import (
     defined_symbols,
     has_parallel_loops,
     read_buffers,
-    substituted,
     written_buffers,
 )
+from rtckern.ir.nest.rewrites import substituted
+from rtckern.ir.nest.statements import Body, For, Statement, Store
 from rtckern.loops.dependences import Context, accesses, between, dependences, exists, facts_within
 from rtckern.loops.solver import Facts, are_equal
 

@@ -5,29 +5,14 @@ A load that follows a store would otherwise wait for it, since a compiler cannot
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from rtckern.ir.linear import Function, Linear, Symbol, applied, counter_to
-from rtckern.ir.nest import (
-    Body,
-    Buffer,
-    Check,
-    For,
-    If,
-    Place,
-    Scope,
-    Statement,
-    Store,
-    defined_symbols,
-    element,
-    has_loops,
-    moved,
-    nodes_in,
-    over,
-    reads_of,
-    substituted,
-    walk,
-)
+from rtckern.ir.nest.queries import defined_symbols, has_loops, nodes_in, reads_of, walk
+from rtckern.ir.nest.rewrites import moved, substituted
+from rtckern.ir.nest.statements import Body, Buffer, Check, For, If, Place, Scope, Statement, Store
+from rtckern.ir.nest.values import element
+from rtckern.ir.nest.whole_arrays import over
 from rtckern.loops.dependences import (
     Context,
     accesses,
@@ -82,7 +67,8 @@ def in_groups(loop: For, context: Context, neighbours: Neighbours) -> Body:
             to, source = (Place(own, index), place) if is_load else (place, Place(own, index))
             return at(index, [Store(to, element(source))])
 
-        return replace(over([size], copy)[0], is_run=is_run(place))  # type: ignore[call-arg]
+        (copies,) = over([size], copy)
+        return replace(cast(For, copies), is_run=is_run(place))
 
     def trip(index: tuple[Linear, ...]) -> Body:
         body = list(moved(loop.body, {place: Place(own, index) for place, own in loaded.items()}))

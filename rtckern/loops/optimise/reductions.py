@@ -8,7 +8,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from rtckern.ir.dtypes import DType
-from rtckern.ir.nest import (
+from rtckern.ir.nest.queries import nodes_in, places_of, walk, written_buffers
+from rtckern.ir.nest.rewrites import with_bodies
+from rtckern.ir.nest.statements import (
     Accumulator,
     Body,
     Buffer,
@@ -19,14 +21,8 @@ from rtckern.ir.nest import (
     Scope,
     Statement,
     Store,
-    merged,
-    nodes_in,
-    places_of,
-    reduction_in,
-    walk,
-    with_bodies,
-    written_buffers,
 )
+from rtckern.ir.nest.values import merged, reduction_in
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import COMBINED, ELEMENT

@@ -2,24 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 from rtckern.ir.linear import ZERO, Linear
-from rtckern.ir.nest import (
-    Body,
-    Buffer,
-    For,
-    If,
-    Place,
-    Store,
-    defined_symbols,
-    element,
-    jumps_out_of,
-    moved,
-    nonnegative,
-    reads_of,
-    walk,
-    written_buffers,
-)
+from rtckern.ir.nest.queries import defined_symbols, jumps_out_of, reads_of, walk, written_buffers
+from rtckern.ir.nest.rewrites import moved
+from rtckern.ir.nest.statements import Body, Buffer, For, If, Place, Store
+from rtckern.ir.nest.values import element, nonnegative
 from rtckern.loops.dependences import (
     Access,
     Context,
@@ -76,10 +65,10 @@ def for_one_thread(loop: For, context: Context, neighbours: Neighbours | None) -
 
 def _plain_stores(loop: For, context: Context) -> Iterator[Store]:
     """Yield the stores to memory that every trip makes, and that outlive it."""
-    for store in loop.body:
-        if isinstance(store, Store) and not store.is_atomic:
-            if not (store.place.buffer.is_register or context.is_private(store.place.buffer)):
-                yield store
+    for store in (statement for statement in loop.body if isinstance(statement, Store)):
+        buffer = store.place.buffer
+        if not (store.is_atomic or buffer.is_register or context.is_private(buffer)):
+            yield store
 
 
 def _trips_before(place: Place, loop: For) -> list[Place]:
@@ -98,7 +87,7 @@ def _newest_elements(loop: For, context: Context) -> list[Place]:
     return [
         place
         for place in dict.fromkeys(places)
-        if any(at.factor_of(loop.counter) and at.is_affine for at in place.index)
+        if any(at.factor_of(loop.counter) and at.is_affine for at in place.indices)
         and place.symbols.isdisjoint(inner)
     ]
 
@@ -124,7 +113,7 @@ def _with_recent_values(loop: For, place: Place, context: Context) -> tuple[Body
         first, last = loop.body.index(stores[0]), loop.body.index(stores[-1])
         rest = moved(body[first + 1 :], {place: recent[0]})
         kept = Store(place, element(recent[0]), stores[-1].line)
-        start = replace(body[first], place=recent[0])  # type: ignore[call-arg]
+        start = replace(cast(Store, body[first]), place=recent[0])
         body = *body[:first], start, *rest[: last - first], kept, *rest[last - first :]
         others = [a for a in accesses(body) if a.place.buffer is buffer and a.place != place]
         if exists(dependences([Access(place, True, (), kept)], others, facts, ())):

@@ -7,7 +7,18 @@ from functools import partial
 
 from rtckern.ir.dtypes import BOOL
 from rtckern.ir.linear import Linear, Symbol
-from rtckern.ir.nest import (
+from rtckern.ir.nest.queries import (
+    bodies_of,
+    nodes_in,
+    numbers_of,
+    places_of,
+    read_buffers,
+    reads_of,
+    walk,
+    written_buffers,
+)
+from rtckern.ir.nest.rewrites import with_bodies, with_places
+from rtckern.ir.nest.statements import (
     Body,
     Buffer,
     Check,
@@ -20,19 +31,8 @@ from rtckern.ir.nest import (
     Scope,
     Statement,
     Store,
-    bodies_of,
-    element,
-    nodes_in,
-    numbers_of,
-    places_of,
-    read_buffers,
-    reads_of,
-    walk,
-    with_bodies,
-    with_leaves,
-    with_places,
-    written_buffers,
 )
+from rtckern.ir.nest.values import element, with_leaves
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import ELEMENT
 from rtckern.ir.types import Type
@@ -108,7 +108,7 @@ def _contracted(body: Body, context: Context) -> Body:
 
     def moved(place: Place) -> Place:
         buffer, axes = smaller.get(place.buffer) or (None, [])
-        return Place(buffer, tuple(place.index[axis] for axis in axes)) if buffer else place
+        return Place(buffer, tuple(place.indices[axis] for axis in axes)) if buffer else place
 
     return with_places(body, moved) if smaller else body
 

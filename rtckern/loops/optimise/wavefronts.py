@@ -9,18 +9,10 @@ from dataclasses import replace
 from itertools import combinations, groupby
 
 from rtckern.ir.linear import ONE, ZERO, Function, Linear, Symbol, applied, counter_to, upper_bound
-from rtckern.ir.nest import (
-    Body,
-    Check,
-    For,
-    If,
-    Origin,
-    Statement,
-    defined_symbols,
-    nonnegative,
-    substituted,
-    used_symbols,
-)
+from rtckern.ir.nest.queries import defined_symbols, used_symbols
+from rtckern.ir.nest.rewrites import substituted
+from rtckern.ir.nest.statements import Body, Check, For, If, Origin, Statement
+from rtckern.ir.nest.values import nonnegative
 from rtckern.loops.dependences import Context, buffers_in, carried, exists, facts_within
 from rtckern.loops.solver import Facts, proves
 
@@ -93,7 +85,7 @@ def _as_one_loop(outer: For, context: Context) -> For | None:
 
 
 def _are_self_contained(parts: list[For], outer: For, context: Context) -> bool:
-    """Tell whether no scalar or temporary of one outer trip passes from one inner trip to another."""
+    """Tell whether no local buffer of an outer trip passes from one inner trip to another."""
     inner = defined_symbols(outer.body)
     if any(isinstance(statement, Check) for statement in outer.body):
         return False

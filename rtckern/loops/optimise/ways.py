@@ -6,23 +6,10 @@ from dataclasses import replace
 from itertools import count, pairwise
 
 from rtckern.ir.linear import Linear
-from rtckern.ir.nest import (
-    Body,
-    Buffer,
-    Check,
-    For,
-    If,
-    Let,
-    Place,
-    Statement,
-    Store,
-    copied,
-    defined_symbols,
-    jumps_out_of,
-    used_symbols,
-    with_bodies,
-    with_places,
-)
+from rtckern.ir.nest.queries import defined_symbols, jumps_out_of, used_symbols
+from rtckern.ir.nest.rewrites import with_bodies, with_places
+from rtckern.ir.nest.statements import Body, Buffer, Check, For, If, Let, Place, Statement, Store
+from rtckern.ir.nest.whole_arrays import copied
 from rtckern.loops.dependences import (
     Context,
     Dependence,
@@ -136,7 +123,7 @@ class Optimiser:
         return (replace(outer, body=self._loop(inner, inside)),)
 
     def _on_copies(self, loop: For, context: Context) -> Body | None:
-        """Read from a copy, if trips only have to read some elements before later ones write them."""
+        """Read from a copy, if trips only have to read elements before later ones write them."""
         early: dict[Place, None] = {}
         for earlier, _ in carried(loop, context):
             if earlier.is_write:
@@ -149,7 +136,7 @@ class Optimiser:
             return None
         copies = {b: Buffer(f"{b.name}_before", b.dtype, b.shape) for b, _ in early}
         body = with_places(
-            loop.body, lambda p: Place(copies[p.buffer], p.index) if p in early else p
+            loop.body, lambda p: Place(copies[p.buffer], p.indices) if p in early else p
         )
         loop = _noted(loop, how=f"on a copy of {', '.join(b.name for b in copies)}", obstacle="")
         copying = (
@@ -184,7 +171,7 @@ class Optimiser:
 
     def _in_waves(self, loop: For, context: Context) -> Body | None:
         waves = as_wavefront(loop, context)
-        return waves and (waves,)
+        return (waves,) if waves else None
 
 
 def _noted(loop: For, **facts: str) -> For:

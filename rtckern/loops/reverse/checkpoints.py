@@ -8,19 +8,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rtckern.ir.linear import Function, Linear, applied, counter_to
-from rtckern.ir.nest import (
-    Body,
-    Buffer,
-    For,
-    Place,
-    buffers_in_order,
-    copied,
-    read_buffers,
-    substituted,
-    with_own_buffers,
-    with_own_symbols,
-    written_buffers,
-)
+from rtckern.ir.nest.queries import buffers_in_order, read_buffers, written_buffers
+from rtckern.ir.nest.rewrites import substituted, with_own_buffers, with_own_symbols
+from rtckern.ir.nest.statements import Body, Buffer, For, Place
+from rtckern.ir.nest.whole_arrays import copied
 from rtckern.loops.dependences import Context
 from rtckern.loops.estimates import bytes_of, usual
 from rtckern.loops.reverse.sweep import Sweeper, Sweeps
@@ -60,14 +51,12 @@ def swept(
         return replace(loop, counter=counter, count=own, body=trips)
 
     def copies(number: Linear, is_back: bool) -> Body:
-        pairs = (
-            (Place(buffer), Place(checkpoints, (number,))) for buffer, checkpoints in saved.items()
-        )
-        return tuple(
-            s
-            for pair in pairs
-            for s in copied(*pair[:: -1 if is_back else 1], pair[0].buffer.shape)
-        )
+        statements: Body = ()
+        for buffer, checkpoints in saved.items():
+            state, kept = Place(buffer), Place(checkpoints, (number,))
+            source, target = (kept, state) if is_back else (state, kept)
+            statements += copied(source, target, buffer.shape)
+        return statements
 
     first, second = counter_to(stretches), counter_to(stretches)
     forward = with_own_buffers([stretch(Linear.of(first))], context.is_private)

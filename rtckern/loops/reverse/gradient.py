@@ -5,26 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from rtckern.ir.linear import Linear
-from rtckern.ir.nest import (
-    Body,
-    Buffer,
-    For,
-    If,
-    Place,
-    Statement,
-    Store,
+from rtckern.ir.nest.queries import (
     bodies_of,
     buffers_in_order,
-    copied,
     defined_symbols,
     read_buffers,
     reads_of,
     walk,
-    with_bodies,
-    with_own_symbols,
-    with_places,
     written_buffers,
 )
+from rtckern.ir.nest.rewrites import with_bodies, with_own_symbols, with_places
+from rtckern.ir.nest.statements import Body, Buffer, For, If, Place, Statement, Store
+from rtckern.ir.nest.whole_arrays import copied
 from rtckern.loops.dependences import Context, accesses, dependences, exists
 from rtckern.loops.estimates import bytes_of
 from rtckern.loops.reverse.checkpoints import swept
@@ -134,7 +126,7 @@ def _stores_to(
 
 
 def _has_an_axis_for_each_loop(store: Store, around: Sequence[Statement]) -> bool:
-    axes = [at.symbols for at in store.place.index if at.is_affine]
+    axes = [at.symbols for at in store.place.indices if at.is_affine]
     return all({loop.counter} in axes for loop in around if isinstance(loop, For))
 
 
@@ -164,7 +156,7 @@ def _assigned_whole(adjoint: Buffer, reverse: Body) -> Body | None:
     ):
         return None
     counts = {loop.counter: loop.count for loop in around if isinstance(loop, For)}
-    for at, size in zip(store.place.index, adjoint.shape, strict=True):
+    for at, size in zip(store.place.indices, adjoint.shape, strict=True):
         counter = next(iter(at.symbols), None)
         count = counts.pop(counter, None) if counter else Linear.of(1)
         position = Linear.of(counter or 0)

@@ -5,18 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rtckern.ir.linear import Function, Linear, applied, upper_bound
-from rtckern.ir.nest import (
-    Body,
-    Check,
-    For,
-    If,
-    Let,
-    Statement,
-    Store,
-    nodes_in,
-    reads_of,
-    with_own_symbols,
-)
+from rtckern.ir.nest.queries import nodes_in, reads_of
+from rtckern.ir.nest.rewrites import with_own_symbols
+from rtckern.ir.nest.statements import Body, Check, For, If, Let, Statement, Store
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONVERT, ELEMENT, NO_TERMS
 from rtckern.loops.unfit import Unfit

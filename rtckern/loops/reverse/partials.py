@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from rtckern.ir.dtypes import DType
-from rtckern.ir.nest import Buffer, Place, converted, merged, with_leaves
+from rtckern.ir.nest.statements import Buffer, Place
+from rtckern.ir.nest.values import converted, merged, with_leaves
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import (
     COMBINED,

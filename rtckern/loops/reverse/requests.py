@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from rtckern.ir.nest import Body, Buffer
+from rtckern.ir.nest.statements import Body, Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONTENTS
 from rtckern.ir.types import Type

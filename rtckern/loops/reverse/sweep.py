@@ -11,26 +11,11 @@ from typing import NamedTuple
 
 from rtckern.ir.dtypes import BOOL, DType
 from rtckern.ir.linear import Linear, counter_to
-from rtckern.ir.nest import (
-    Body,
-    Buffer,
-    Check,
-    For,
-    If,
-    Let,
-    Place,
-    Statement,
-    Store,
-    combined,
-    converted,
-    element,
-    no_terms,
-    over,
-    reads_of,
-    reduction_in,
-    substituted,
-    with_leaves,
-)
+from rtckern.ir.nest.queries import reads_of
+from rtckern.ir.nest.rewrites import substituted
+from rtckern.ir.nest.statements import Body, Buffer, Check, For, If, Let, Place, Statement, Store
+from rtckern.ir.nest.values import combined, converted, element, no_terms, reduction_in, with_leaves
+from rtckern.ir.nest.whole_arrays import over
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONVERT, ELEMENT
@@ -217,7 +202,7 @@ class Sweeper:
 
 
 def _grouped(body: Body) -> Iterator[tuple[int, Body]]:
-    """Yield each statement with its position. The three of a reduction to a scalar come together."""
+    """Yield each statement with its position. A reduction to a scalar comes as one group."""
     position = 0
     while position < len(body):
         parts = as_layers(three := body[position : position + 3])

@@ -11,7 +11,7 @@ from rtckern.ir.dtypes import BOOL, FLOAT64, INT64, WEAK_DEFAULTS, as_dtype
 from rtckern.ir.faults import Fault
 from rtckern.ir.linear import Linear
 from rtckern.ir.lines import Line
-from rtckern.ir.nest import Buffer
+from rtckern.ir.nest.statements import Buffer
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import ARRAY, CONTENTS, RESHAPE, VIEW, HostArray

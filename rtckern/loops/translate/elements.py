@@ -7,16 +7,8 @@ from rtckern.ir.dtypes import BOOL
 from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
 from rtckern.ir.linear import ZERO, Function, Linear, Symbol, applied, product
 from rtckern.ir.lines import Line
-from rtckern.ir.nest import (
-    Buffer,
-    Check,
-    Let,
-    Place,
-    Statement,
-    element,
-    integer,
-    nonnegative,
-)
+from rtckern.ir.nest.statements import Buffer, Check, Let, Place, Statement
+from rtckern.ir.nest.values import element, integer, nonnegative
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import (
@@ -95,8 +87,8 @@ class Elements:
         return inner.preludes, value
 
     def as_index(self, value: Node, size: Linear, least: int = 0) -> Linear:
-        """Return an integer that its graph keeps from `least` to below `size`. One that comes from a
-        temporary is checked even so, because a fault may have left that unwritten."""
+        """Return an integer that its graph keeps from `least` to below `size`. One that comes from
+        a temporary is checked even so, because a fault may have left that unwritten."""
         if value not in self._symbols:
             leaves = (node.attrs["place"] for node in toposort([value]) if node.op is ELEMENT)
             is_sure = all(place.buffer.is_given for place in leaves)

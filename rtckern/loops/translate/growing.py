@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from rtckern.ir.dtypes import INT64
 from rtckern.ir.linear import ZERO, Linear, counter_to, product, upper_bound
-from rtckern.ir.nest import Buffer, Let, Place, Store, element, integer
+from rtckern.ir.nest.statements import Buffer, Let, Place, Store
+from rtckern.ir.nest.values import element, integer
 from rtckern.ir.types import Type
 from rtckern.loops.translate.lists import ListCompiler, ListValue, NeedsColumns
 from rtckern.loops.translate.numbers import LoopTrace

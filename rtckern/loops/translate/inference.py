@@ -9,7 +9,7 @@ from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS, Fault
 from rtckern.ir.graph import Graph
 from rtckern.ir.linear import Function, Linear, Symbol, applied, counter_to, product
 from rtckern.ir.lines import Line
-from rtckern.ir.nest import Buffer
+from rtckern.ir.nest.statements import Buffer
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
@@ -127,7 +127,7 @@ class LoopInference(Inference):
         hold."""
         if node.op not in core.ORDERINGS or not node.type.is_host:
             number = self.as_linear(node)
-            return number and ((number, -number), True)
+            return None if number is None else ((number, -number), True)
         first, second = map(self.as_linear, node.args)
         if first is None or second is None or (first - second).limit >= _LARGEST_INTEGER:
             return None
@@ -161,18 +161,18 @@ class LoopInference(Inference):
 
     def origin(self, array: Node) -> Node:
         """Return the expression of which an array is a copy."""
-        while (
-            source := array.args[0] if array.op is core.IDENTITY else self.origins.get(array)
-        ) not in (None, array):
-            array = source  # type: ignore[assignment]
-        return array
+        while True:
+            source = array.args[0] if array.op is core.IDENTITY else self.origins.get(array, array)
+            if source is array:
+                return array
+            array = source
 
     def counted_size(self, node: Node) -> Linear | None:
         """Return the size of a mask, if a node is the number of its true elements."""
         if node.op is CONTENTS:
             return self.counted_sizes.get(node.attrs["buffer"])
         mask = counted_mask(node)
-        return mask and product(map(self.trace.linear, mask.type.shape))
+        return product(map(self.trace.linear, mask.type.shape)) if mask else None
 
     def need(self, holds: Node, fault: Fault) -> None:
         self.needed.append(Needed(holds, fault, self.line))
@@ -241,11 +241,12 @@ class LoopInference(Inference):
 
     def _refuse_special_sizes(self, op: Op, args: Sequence[Node]) -> None:
         """Refuse an op whose general case may be wrong for a size that some trip has."""
+        if not (op.kind is Kind.COMPOSITE or op in core.NEED_ELEMENTS):
+            return
         least = 2 if op is core.SQUEEZE else 1
         for size in (size for arg in args for size in arg.type.shape if self.trace.varies(size)):
-            if op.kind is Kind.COMPOSITE or op in core.NEED_ELEMENTS:
-                if not self.trace.proves(self.trace.linear(size) - least):
-                    raise Unfit(f"{op.noun or op.name} may meet an array that is too short")
+            if not self.trace.proves(self.trace.linear(size) - least):
+                raise Unfit(f"{op.noun or op.name} may meet an array that is too short")
 
     def _as_one_update(self, update: Node) -> Node:
         """Make `x[i][j] = v` the assignment of one element. It is traced as that of a whole row."""
@@ -309,7 +310,9 @@ class LoopInference(Inference):
             count = counter_to(size + 1, "count")
             self.trace.region.facts += Linear.of(count), size - Linear.of(count)
             return count
-        limit = self.limits.get(node.attrs.get("buffer"), node.type.dtype.bounds[1] + 1)  # type: ignore[arg-type]
+        limit = node.type.dtype.bounds[1] + 1
+        if node.op is CONTENTS:
+            limit = self.limits.get(node.attrs["buffer"], limit)
         return Symbol("n", min(limit, _LARGEST_INTEGER))
 
     def _check_index(self, position: Linear, size: Linear) -> None:

@@ -12,7 +12,7 @@ from rtckern.ir.faults import Fault
 from rtckern.ir.geometry import Span, whole_box
 from rtckern.ir.linear import ZERO, Linear, product, upper_bound
 from rtckern.ir.lists import Join, Joined, Length, Take
-from rtckern.ir.nest import Buffer
+from rtckern.ir.nest.statements import Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.script import HostCall
 from rtckern.ir.types import Type

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtckern.ir import nest
 from rtckern.ir.dtypes import BOOL, INT64
 from rtckern.ir.linear import ZERO, Function, Linear, Symbol, applied
-from rtckern.ir.nest import Buffer, Label, Place, Store, integer
+from rtckern.ir.nest import statements as nest
+from rtckern.ir.nest.statements import Buffer, Label, Place, Store
+from rtckern.ir.nest.values import integer
 from rtckern.ir.node import Node
 from rtckern.ir.script import Jump, Live, Return, Script, Variable
 from rtckern.ir.types import Type

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtckern.ir.dtypes import INT64, as_scalar, scalar_type
 from rtckern.ir.linear import ZERO, Linear
-from rtckern.ir.nest import Body, Buffer
+from rtckern.ir.nest.statements import Body, Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import OPERAND, SIZE_OF, HostArray
 from rtckern.ir.script import UNBOUND, Block, HostCall, Live, Loop, Script, Variable, each_step

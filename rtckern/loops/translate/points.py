@@ -35,7 +35,7 @@ def points_of(roots: Sequence[Node], *, is_differentiated: bool) -> set[Node]:
             node, costs[node] and (_COSTLY if is_differentiated else costs[node]), users[node]
         ):
             points.add(node)
-        uses = {(node, None)} if node in points else users[node]
+        uses: set[tuple[Node, Node | None]] = {(node, None)} if node in points else users[node]
         if node.op.kind is Kind.MOVEMENT and node not in points:
             uses = {(statement, node) for statement, _ in uses}
         for arg in node.args:

@@ -25,7 +25,7 @@ from rtckern.transforms.lower import Lowering
 ANY_INTEGER = 1 << 63
 
 DIVISION_BY_ZERO = Fault("DivisionByZero", "a Python number is divided by zero")
-_TOO_WIDE = Fault("OutOfRange", "a Python integer does not fit in 64 bits")
+TOO_WIDE = Fault("OutOfRange", "a Python integer does not fit in 64 bits")
 _TOO_LARGE = Fault("OutOfRange", "a power of Python numbers is too large")
 _COMPLEX = Fault("BadValue", "a power of Python numbers is complex")
 _NEGATIVE_SHIFT = Fault("BadValue", "negative shift count")
@@ -140,7 +140,7 @@ class LoopLowering(Lowering):
         self.limit_of(node)
         may_grow = op in core.LINEAR_FACTORS or op in (core.MUL, core.POWER, core.LEFT_SHIFT)
         if dtype.is_integer and may_grow and self._unchecked_limit(node) >= ANY_INTEGER:
-            return _checked(result, _has_fitted(node, args, result), _TOO_WIDE)
+            return _checked(result, _has_fitted(node, args, result), TOO_WIDE)
         return result
 
     def _is_nonzero(self, node: Node) -> bool:

@@ -4,19 +4,9 @@ from collections.abc import Callable, Sequence
 
 from rtckern.ir.dtypes import DType
 from rtckern.ir.linear import Function, Linear, applied, upper_bound
-from rtckern.ir.nest import (
-    Accumulator,
-    Buffer,
-    If,
-    Place,
-    Statement,
-    Store,
-    combined,
-    element,
-    no_terms,
-    nonnegative,
-    over,
-)
+from rtckern.ir.nest.statements import Accumulator, Buffer, If, Place, Statement, Store
+from rtckern.ir.nest.values import combined, element, no_terms, nonnegative
+from rtckern.ir.nest.whole_arrays import over
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.loops.estimates import most

@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 
 from rtckern.ir.dtypes import INT64
 from rtckern.ir.linear import Linear, Symbol, counter_to
-from rtckern.ir.nest import Buffer, Let, Place, Store, element, integer
+from rtckern.ir.nest.statements import Buffer, Let, Place, Store
+from rtckern.ir.nest.values import element, integer
 from rtckern.ir.script import Variable
 from rtckern.ir.types import Type
 from rtckern.loops.translate.merging import State

@@ -12,7 +12,8 @@ from rtckern.ir.dtypes import COMPLEX128, FLOAT32, FLOAT64, DType
 from rtckern.ir.faults import Fault
 from rtckern.ir.linear import ZERO, Linear, Symbol, product, upper_bound
 from rtckern.ir.lines import Line
-from rtckern.ir.nest import (
+from rtckern.ir.nest.queries import walk
+from rtckern.ir.nest.statements import (
     Accumulator,
     Body,
     Buffer,
@@ -23,14 +24,9 @@ from rtckern.ir.nest import (
     Place,
     Statement,
     Store,
-    combined,
-    converted,
-    element,
-    no_terms,
-    nonnegative,
-    over,
-    walk,
 )
+from rtckern.ir.nest.values import combined, converted, element, no_terms, nonnegative
+from rtckern.ir.nest.whole_arrays import over
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import UPDATE, Combine
@@ -101,7 +97,7 @@ def statements_for(
 
 
 class _Writer:
-    """`saved` has the nodes to copy, each with the number of the overwrite that must wait for it."""
+    """`saved` has the nodes to copy, each with the number of the write that must wait for it."""
 
     def __init__(
         self,
@@ -191,7 +187,7 @@ class _Writer:
         buffer = self._targets.get(node)
         if buffer is None:
             buffer = self._homes.get(base)
-            is_free = buffer in self._temporaries and self._versions.get(buffer) is base  # type: ignore[arg-type]
+            is_free = buffer in self._temporaries and self._versions.get(buffer) is base
             if not (buffer and is_free and base.op in ASSIGNMENTS):
                 buffer = self._temporary(node, node.type.dtype)
         if self._versions.get(buffer) is not base:

@@ -5,10 +5,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from rtckern.ir import nest
 from rtckern.ir.dtypes import BOOL, INT32
 from rtckern.ir.linear import Linear, Symbol, counter_to
-from rtckern.ir.nest import Buffer, Label
+from rtckern.ir.nest import statements as nest
+from rtckern.ir.nest.statements import Buffer, Label
+from rtckern.ir.nest.values import element
+from rtckern.ir.nest.whole_arrays import as_count
 from rtckern.ir.script import (
     Block,
     Branch,
@@ -205,7 +207,7 @@ class StepCompiler:
             if after is None:
                 return None
             state = after
-        count = count and nest.as_count(count) - peeled
+        count = count and as_count(count) - peeled
         runs = count is None or trace.proves(count - 1)
         carried = sorted(loop.live & assigned_in(loop.body))
         lists = {
@@ -242,7 +244,7 @@ class StepCompiler:
             if any(
                 self._guesses.growths.get(k, Growth()) != growth for k, growth in growths.items()
             ):
-                self._guesses.growths |= growths
+                self._guesses.growths.update(growths.items())
                 raise BuildAgain
             # A variable that the first trip has to assign has a value only after the loop.
             late = {v: self._merger.form_of(end[v]) for v in carried if v in end and v not in state}
@@ -314,7 +316,8 @@ def _finished(region: Region) -> nest.Body:
     def statement(draft: object) -> nest.Statement:
         match draft:
             case _Branch(condition, arms, step):
-                return nest.If(nest.element(condition), *map(_finished, arms), line=step.line)
+                body, otherwise = map(_finished, arms)
+                return nest.If(element(condition), body, otherwise, step.line)
             case _Scope(label, inner):
                 return nest.Scope(label, _finished(inner))
             case _For(loop, inner):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rtckern.ir.dtypes import BOOL
 from rtckern.ir.graph import Graph
-from rtckern.ir.nest import Buffer
+from rtckern.ir.nest.statements import Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import CHECK, CONTENTS, OPERAND, WEAKEN

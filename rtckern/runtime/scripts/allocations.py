@@ -49,7 +49,7 @@ def allocations_in(block: Block, written: Collection[Variable]) -> list[Allocati
 
 
 def starting_from(operand: Node, array: Node, builder: SourceBuilder) -> Node:
-    """Return an array with the same assignments made to an operand, in the place of an empty one."""
+    """Return an array whose assignments start from an operand, in the place of an empty one."""
     copies = {_first_version(array): operand}
     for node in toposort([array], lambda node: () if node in copies else node.args):
         if node not in copies:

@@ -10,7 +10,8 @@ from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.faults import number_of
 from rtckern.ir.linear import Linear
 from rtckern.ir.lists import Appended, Rows
-from rtckern.ir.nest import Buffer, Check, Crew, Poll, walk, written_buffers
+from rtckern.ir.nest.queries import walk, written_buffers
+from rtckern.ir.nest.statements import Buffer, Check, Crew, Poll
 from rtckern.ir.replay import compile_replay
 from rtckern.ir.script import Return, Scope, Variable
 from rtckern.ir.shapes import Shape, dense_spec
@@ -73,7 +74,7 @@ class LinkedNest:
         outer = self.inputs.keys() | self.constants.keys()
         values = [value for way_out in self.exits for value in way_out.values.values()]
         lists = [value for value in values if isinstance(value, ListResult)]
-        held = [value.buffer for value in values if isinstance(value, Value)]
+        held = [value.buffer for value in values if isinstance(value, Value) and value.buffer]
         held += [column for whole in lists for column in whole.columns]
         self.lengths = [whole.length for whole in lists if isinstance(whole.length, Linear)]
         self.results = [b for b in dict.fromkeys([*self.arrays, *held]) if b not in outer]
@@ -119,9 +120,8 @@ class LinkedNest:
     def _grid(self, blocks: int) -> Grid:
         threads = self._shape.threads
         if self._device.ordinal is None:
-            return Grid(
-                blocks, threads, 1, shared_bytes=blocks
-            )  # That is how the CPU's kernel learns it.
+            # The CPU's kernel learns the number of blocks from the field for shared memory.
+            return Grid(blocks, threads, 1, shared_bytes=blocks)
         if self._crew is Crew.CLUSTER:
             return Grid(1, threads, blocks, 0)
         return Grid(blocks, threads, 1, 0, is_cooperative=self._crew is Crew.GRID)

@@ -117,7 +117,7 @@ class NestRunner:
                 launch = plan.sized(integers, scalars)
         except Error:  # Python's numbers fail, which counts only on a trip that gets to them.
             return None
-        return plan and launch and NestCall(plan, *launch, given, views, context)
+        return NestCall(plan, *launch, given, views, context) if plan and launch else None
 
     def _link(self, key: Hashable, request: Request, context: Context) -> LinkedNest | None:
         if request.purpose is Purpose.IN_PLACE:
@@ -132,7 +132,8 @@ class NestRunner:
                 linked = LinkedNest(self.plan(request._replace(machine=smaller)), context.device)
         except Unfit as unfit:
             logger.debug("the host drives the loop at %s: %s", self._loop.line, unfit.reason)
-            return remember(self._plans, key, None)
+            remember(self._plans, key, None)
+            return None
         remember(self._plans, key, [linked, *(self._plans.get(key) or ())][:_MOST_ALIKE])
         return linked
 
@@ -171,7 +172,7 @@ def machine_of(context: Context) -> Machine:
     return Machine(device.chip, has_whole_card=not device.partition_of(context.stream))
 
 
-def _kind_of(value: Any) -> Hashable:
+def _kind_of(value: Any) -> object:
     if type(value) is not ArrayInput:
         return value if type(value) is ListInput else type(value)
     return value.spec.dtype, len(value.spec.shape), *value[1:]

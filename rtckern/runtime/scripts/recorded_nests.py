@@ -86,9 +86,10 @@ class RecordedNest:
         found = dict(zip((Output(v, None) for v in self.written), written, strict=True))
 
         def result(output: Output) -> Any:
-            if type(value := values[output.variable]) is not Appended:
+            value, leaf = values[output.variable], output.leaf
+            if leaf is None:
                 return without_weak(value)
-            return self._context.library.stack([without_weak(x[output.leaf]) for x in value.items])
+            return self._context.library.stack([without_weak(item[leaf]) for item in value.items])
 
         return [found[output] if output in found else result(output) for output in self._outputs]
 
