@@ -71,6 +71,7 @@ ORDER_FREE = tuple(BUILTIN[name] for name in "sum prod amax amin nanmax nanmin a
 CONVERSIONS = frozenset(BUILTIN[name] for name in "cast as_dtype in_place".split())
 CAST = BUILTIN["cast"]
 BITCAST = BUILTIN["bitcast"]
+DETACH = BUILTIN["detach"]
 CAST_LIKE = BUILTIN["cast_like"]
 CONJUGATE = BUILTIN["conj"]
 REAL = BUILTIN["real"]

@@ -53,11 +53,11 @@ def tridiagonal(lower, diagonal, upper, right):
     return x
 
 
-def test_each_write_of_a_recurrence_touches_its_row(target):
-    u = sample((256, 64), "f4")
+@pytest.mark.parametrize("shape", [(16, 1024), (256, 64)])
+def test_a_recurrence_is_one_launch_in_place(target, shape):
+    u = sample(shape, "f4")
     explanation = rk.fuse(recurrence).explain(u)
-    assert explanation.scratch_bytes == 0
-    assert max(sum(launch.writes.values()) for launch in explanation.launches) == u[0].nbytes
+    assert (len(explanation.launches), explanation.scratch_bytes) == (1, 0)
     assert_like_numpy(recurrence, u)
 
 

@@ -207,3 +207,11 @@ def test_a_time_loops_memory_grows_as_the_root_of_its_steps(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 4.5 * peaks[0]
+
+
+def test_an_array_of_zeros_takes_no_part_in_the_backward_pass(target):
+    function, arguments = CASES["gated"]
+    a, b = (torch.tensor(x, device=target, requires_grad=True) for x in arguments)
+    result = rk.fuse(lambda a, b: function(np, a, b))(a, b)
+    earlier = [node for node, _ in result.grad_fn.next_functions if node]
+    assert [node.variable.shape for node in earlier] == [a.shape, b.shape]

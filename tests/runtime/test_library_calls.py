@@ -1,6 +1,5 @@
 """Library calls on every library's arrays, on streams, in graphs, and without the libraries."""
 
-import gc
 import subprocess
 import sys
 from collections import OrderedDict
@@ -177,8 +176,8 @@ def test_calls_are_captured(batch, is_warm):
     a, b = (torch.tensor(operand, device="cuda") for operand in operands)
     if is_warm:
         kernel(a, b)
-    gc.collect()  # Another library's finalizer, left by an earlier test, could end the capture.
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    # In torch's default mode, a query by JAX's own thread would end a capture that takes long.
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
         results = kernel(a, b)
     for scale in (2, 4):
         b *= 2

@@ -5,15 +5,29 @@ from typing import NamedTuple
 
 from rtckern.ir.dtypes import BOOL
 from rtckern.ir.faults import INDEX_OUT_OF_BOUNDS
-from rtckern.ir.linear import ZERO, Function, Linear, Symbol, applied, product
+from rtckern.ir.linear import ZERO, Function, Linear, Symbol, applied, counter_to, product
 from rtckern.ir.lines import Line
-from rtckern.ir.nest.statements import Buffer, Check, Let, Place, Statement
+from rtckern.ir.loops import LoopParts
+from rtckern.ir.nest.statements import (
+    Buffer,
+    Check,
+    For,
+    If,
+    Jump,
+    Label,
+    Let,
+    Place,
+    Scope,
+    Statement,
+    Store,
+)
 from rtckern.ir.nest.values import element, integer, nonnegative
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import (
     ARGUMENT,
     BROADCAST,
+    CARRY,
     CHECKED,
     CONSTANT,
     CONVERT,
@@ -64,6 +78,8 @@ class Elements:
 
     def __init__(self, trace: LoopTrace, homes: Mapping[Node, Buffer], line: Line | None) -> None:
         self._trace, self._homes, self._line = trace, homes, line
+        self._carries: dict[Node, Place] = {}  # of the `while_loop`s that the values are within
+        self._finals: dict[tuple[Node, Index], list[Place]] = {}
         self.preludes: list[Statement] = []
         self.reads: list[Read] = []
         self._values: dict[_Wanted, Node] = {}
@@ -81,9 +97,8 @@ class Elements:
 
     def alone(self, node: Node, index: Index) -> tuple[list[Statement], Node]:
         """Return an element with its own preludes, for a loop within the statement."""
-        inner = Elements(self._trace, self._homes, self._line)
+        inner = self._inner()
         value = inner.value(node, index)
-        self.reads += inner.reads
         return inner.preludes, value
 
     def as_index(self, value: Node, size: Linear, least: int = 0) -> Linear:
@@ -103,6 +118,31 @@ class Elements:
     def sizes(self, shape: Shape) -> Index:
         return tuple(map(self._trace.linear, shape))
 
+    def _inner(self) -> "Elements":
+        inner = Elements(self._trace, self._homes, self._line)
+        inner.reads, inner._carries = self.reads, self._carries.copy()
+        return inner
+
+    def _after_loop(self, loop: Node, index: Index) -> list[Place]:
+        """Run one element's `while_loop`, and return the registers that then hold its carries."""
+        parts, inner, end = LoopParts.of(loop), self._inner(), Label()
+        registers, following = (
+            [Place(Buffer(name, carry.type.dtype.widened)) for carry in parts.carries]
+            for name in ("carry", "following")
+        )
+        for register, carry in zip(registers, parts.carries, strict=True):
+            first = self.value(carry.args[0], index)
+            self.preludes.append(Store(register, first, self._line))
+            inner._carries[carry] = register
+        goes_on = inner.value(parts.condition, index)
+        inner.preludes.append(If(goes_on, (), (Jump(end),), self._line))
+        values = [inner.value(node, index) for node in parts.nexts]
+        # Every next value is found before any carry changes.
+        updates = map(Store, [*following, *registers], [*values, *map(element, following)])
+        trips = For(counter_to(None), None, (*inner.preludes, *updates))
+        self.preludes.append(Scope(end, (trips,)))
+        return registers
+
     def _sources_of(self, wanted: _Wanted) -> list[_Wanted]:
         if wanted in self._values:
             return []
@@ -112,14 +152,14 @@ class Elements:
 
     def _find_sources(self, wanted: _Wanted) -> list[_Wanted]:
         node, index, view = wanted
+        if node.op in (CARRY, FINAL):
+            return []
         if node.op is GATHER:
             return [_Wanted(node.args[0], self._gathered(node, index))]
         if node.op not in MOVES:
             if not (node.op.kind is Kind.POINTWISE or node.op in _PLAIN):
                 what = "a library call" if node.op is ROUTINE else f"a {node.op.name} node"
-                raise Unfit(
-                    f"it has {'an rk.while_loop' if node.op is FINAL else what}", self._line
-                )
+                raise Unfit(f"it has {what}", self._line)
             return [_Wanted(arg, _broadcast(index, arg.type.shape)) for arg in node.args]
         smallest = min(filter(None, (node, view)), key=self._size_of)
         return [_Wanted(node.args[0], self._moved(node, index), smallest)]
@@ -136,6 +176,12 @@ class Elements:
             return element(place)
         if op in MOVES or op is GATHER:
             return args[0]
+        if op is CARRY:
+            return element(self._carries[node])
+        if op is FINAL:
+            if (key := (node.args[0], index)) not in self._finals:
+                self._finals[key] = self._after_loop(*key)
+            return element(self._finals[key][node.attrs["index"]])
         if op is IOTA:
             axes = node.attrs["axis"]
             flat = _flat(index, self.sizes(node.type.shape))

@@ -8,8 +8,18 @@ from collections.abc import Collection, Sequence
 
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import CONTENTS, CONVERT, INTEGER, IOTA, SCATTER, UPDATE
+from rtckern.ir.primitives import (
+    BROADCAST,
+    CONTENTS,
+    CONVERT,
+    FINAL,
+    INTEGER,
+    IOTA,
+    SCATTER,
+    UPDATE,
+)
 from rtckern.ir.shapes import long_sizes
+from rtckern.loops.unfit import Unfit
 
 ASSIGNMENTS = frozenset((UPDATE, SCATTER))
 
@@ -25,13 +35,16 @@ def points_of(roots: Sequence[Node], *, is_differentiated: bool) -> set[Node]:
         for node in nodes
         if node.op in ASSIGNMENTS or node.op.kind in (Kind.REDUCTION, Kind.SCAN)
     }
+    if any(point.carries for point in points) or any(map(_moves_a_carry, nodes)):
+        raise Unfit("it has an rk.while_loop whose step is more than a formula")
     costs = _costs(nodes, points)
     # For each node, the statements that compute it, and the views through which they do.
     users: dict[Node, set[tuple[Node, Node | None]]] = defaultdict(set)
     for root in roots:
         users[root].add((root, None))
     for node in reversed(nodes):
-        if node.op.kind is Kind.POINTWISE and _is_worth_storing(
+        can_be_stored = (node.op.kind is Kind.POINTWISE or node.op is FINAL) and not node.carries
+        if can_be_stored and _is_worth_storing(
             node, costs[node] and (_COSTLY if is_differentiated else costs[node]), users[node]
         ):
             points.add(node)
@@ -59,6 +72,10 @@ def in_order(roots: Sequence[Node], points: Collection[Node], done: Collection[N
     return sorted(needed, key=turns.__getitem__)
 
 
+def _moves_a_carry(node: Node) -> bool:
+    return node.op.kind is Kind.MOVEMENT and node.op is not BROADCAST and bool(node.args[0].carries)
+
+
 def _costs(nodes: Sequence[Node], points: Collection[Node]) -> dict[Node, int]:
     """Return the cost of an element of each node. What is the same in all trips costs nothing."""
     costs: dict[Node, int] = {}
@@ -69,6 +86,8 @@ def _costs(nodes: Sequence[Node], points: Collection[Node]) -> dict[Node, int]:
         own = 0
         if node.op.kind is Kind.POINTWISE or node.op is CONVERT:
             own = 1 if node.op is CONVERT or node.op.is_cheap else _COSTLY
+        elif node.op is FINAL:
+            own = _COSTLY
         total = own + sum(costs[arg] for arg in set(node.args))
         costs[node] = min(total, _COSTLY) if node in varying and node not in points else 0
     return costs

@@ -29,7 +29,7 @@ from rtckern.ir.nest.values import combined, converted, element, no_terms, nonne
 from rtckern.ir.nest.whole_arrays import over
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import UPDATE, Combine
+from rtckern.ir.primitives import FINAL, UPDATE, Combine
 from rtckern.ir.shapes import Shape, reduced_shape
 from rtckern.loops.dependences import Context, between, carried, facts_within
 from rtckern.loops.estimates import most, usual_size
@@ -168,7 +168,7 @@ class _Writer:
             (self._update if node.op is UPDATE else self._scatter)(node, buffer)
         elif node in self._homes:  # It has been saved.
             return
-        elif node.op.kind is Kind.POINTWISE:
+        elif node.op.kind is Kind.POINTWISE or node.op is FINAL:
             self._fill(buffer := self._temporary(node), node, node.type.shape)
         else:
             buffer = self._temporary(node)

@@ -4,15 +4,17 @@ A variable may hold a Python number on one trip and an array on the next, as a s
 does. So the work is divided anew for each combination of its inputs' classes.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.frontend.definition import Definition, GraphDefinition, unused_names
 from rtckern.frontend.source import SourceBuilder
-from rtckern.ir.node import Node
-from rtckern.ir.primitives import WEAKEN
+from rtckern.ir.graph import Graph
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import OPERAND, WEAKEN
 from rtckern.ir.script import UNBOUND, Block, Variable
-from rtckern.ops.core import CAST_LIKE
+from rtckern.ir.types import Type
+from rtckern.ops.core import CAST_LIKE, DETACH, SIZE
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.scripts import host_values
 from rtckern.runtime.scripts.allocations import Allocation, allocations_in, starting_from
@@ -58,10 +60,10 @@ class BlockRunner:
         allocations = self._allocations
         if not arrays.is_in_place:
             allocations = [each for each in allocations if arrays.context and not each.is_assigned]
-        key = kept, len(allocations), *map(type, values)
+        key = kept, arrays.is_in_place, len(allocations), *map(type, values)
         if (division := self._divisions.get(key)) is None:
             examples = list(map(arrays.as_example, values))
-            division = self.divide(examples, kept, allocations)
+            division = self.divide(examples, kept, allocations, not arrays.is_in_place)
             remember(self._divisions, key, division)
         return division
 
@@ -70,6 +72,7 @@ class BlockRunner:
         values: Sequence[Any],
         kept: frozenset[Variable] = frozenset(),
         allocations: Sequence[Allocation] = (),
+        is_recorded: bool = False,
     ) -> Division:
         block, graph = self.block, self.block.graph
         for name, value in zip(graph.operands, values, strict=True):
@@ -83,7 +86,11 @@ class BlockRunner:
         assigned = [allocation.number for allocation in allocations if allocation.is_assigned]
         needs_anchor = not (assigned or any(map(is_array, values)))
         replaced = [variable for variable in block.written if variable in kept]
-        definition = self._definition(values, on_device, replaced, assigned, needs_anchor)
+        # Autograd would otherwise add an array of zeros to the gradient of each one's model.
+        constants = _constant_outputs(graph, inference.type_of) if is_recorded else set()
+        definition = self._definition(
+            values, on_device, constants, replaced, assigned, needs_anchor
+        )
         return Division(
             [block.outputs[n] for n in on_host],
             host_values.evaluator(graph, [graph.outputs[n] for n in on_host]),
@@ -99,6 +106,7 @@ class BlockRunner:
         self,
         values: Sequence[Any],
         outputs: Sequence[int],
+        constants: Collection[int],
         replaced: Sequence[Variable],
         assigned: Sequence[int],
         needs_anchor: bool,
@@ -114,22 +122,31 @@ class BlockRunner:
         ]
         roots = builder.inline(graph, nodes)
         new_values = dict(zip(block.written, roots, strict=False))
-        results = [roots[len(new_values) + n] for n in outputs] + [
-            new_values.pop(v) for v in replaced
-        ]
+        own = roots[len(new_values) :]
+        results = [builder.add(DETACH, (own[n],)) if n in constants else own[n] for n in outputs]
+        results += [new_values.pop(variable) for variable in replaced]
         writes = {block.inputs.index(variable): value for variable, value in new_values.items()}
         for number, name in zip(
             assigned, unused_names(graph.operands, "empty", len(assigned)), strict=True
         ):
-            value = starting_from(
-                builder.operand(name), roots[len(block.written) + number], builder
-            )
+            value = starting_from(builder.operand(name), own[number], builder)
             writes[len(operands) + assigned.index(number)] = value
         if not (results or writes):
             results = _for_checks(builder)
         if not (results or writes):
             return None
         return GraphDefinition(self._settings.name, builder.finish(results, writes))
+
+
+def _constant_outputs(graph: Graph, type_of: Callable[[Node], Type]) -> set[int]:
+    """Return the positions of the arrays that no gradient passes through, as `zeros_like(x)`."""
+    varying: set[Node] = set()
+    for node in toposort(graph.outputs):
+        is_flat = set(node.op.derivatives) == {"0"} or node.op is SIZE
+        if node.op is OPERAND or not (is_flat or varying.isdisjoint(node.args)):
+            varying.add(node)
+    outputs = enumerate(graph.outputs)
+    return {number for number, node in outputs if node not in varying and type_of(node).shape}
 
 
 def _for_checks(builder: SourceBuilder) -> list[Node]:
