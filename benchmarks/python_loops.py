@@ -100,10 +100,7 @@ def _recurrence(run, function, shape, dtype, count):
     arrays = [rk.uniform(shape, 0, 1, dtype=dtype, seed=run.seed + n) for n in range(count)]
     if function is tridiagonal:
         arrays[1] += 3
-    kernel, corner = (
-        rk.fuse(function),
-        (slice(None), slice(8))[:: -1 if function is along_rows else 1],
-    )
+    kernel, corner = rk.fuse(function), np.s_[:8] if function is along_rows else np.s_[:, :8]
     expected = function(*(array[corner].to_numpy() for array in arrays))
     np.testing.assert_array_equal(kernel(*arrays)[corner].to_numpy(), expected)
     time = microseconds(lambda: kernel(*arrays), calls=10)

@@ -82,7 +82,7 @@ def plan_loop(
     ways = set(Way if machine.chip else _CPU_WAYS)
     ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
     launch = min(_launches(body, ways, machine), key=_penalised_time)
-    if purpose is Purpose.IN_PLACE:
+    if purpose is Purpose.IN_PLACE and machine.chip:
         _refuse_large_trips(loop, launch, built)
     done: Finished = finished(launch, is_gpu=machine.chip is not None)
     nest = Nest(

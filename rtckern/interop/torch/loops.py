@@ -29,10 +29,8 @@ class CompiledLoop(torch.autograd.Function):
         if not used:
             return (None,) * (1 + len(needs))
         # A list's array may have more rows than the list has items.
-        outputs, seeds = (
-            [x for x, _ in used],
-            tuple(seed[: len(x)] if x.ndim else seed for x, seed in used),
-        )
+        seeds = tuple(seed[: len(x)] if x.ndim else seed for x, seed in used)
+        outputs = [x for x, _ in used]
         found = iter(
             torch.autograd.grad(outputs, wanted, seeds, create_graph=True, allow_unused=True)
         )

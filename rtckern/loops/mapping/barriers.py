@@ -69,19 +69,14 @@ class _Placer:
         match statement:
             case Spread():
                 # To add up totals, the team's threads wait for each other anyway.
-                return self._spread(
-                    statement, context
-                ), frozenset() if statement.accumulators else state
+                pending = frozenset() if statement.accumulators else state
+                return self._spread(statement, context), pending
             case If(condition):
-                (first, after), (second, otherwise) = (
-                    self.body(
-                        arm,
-                        state,
-                        (*facts, *facts_within(statement, n)),
-                        context.within(statement, n),
-                    )
-                    for n, arm in enumerate((statement.body, statement.otherwise))
-                )
+                arms = []
+                for number, arm in enumerate((statement.body, statement.otherwise)):
+                    known = *facts, *facts_within(statement, number)
+                    arms.append(self.body(arm, state, known, context.within(statement, number)))
+                (first, after), (second, otherwise) = arms
                 return If(condition, first, second, statement.line), after | otherwise
             case Scope(label, body):
                 body, state = self.body(body, state, facts, context)

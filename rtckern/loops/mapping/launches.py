@@ -34,9 +34,7 @@ from rtckern.targets.chip import Chip
 _BLOCK_SIZES = 128, 256, 1024  # threads
 _RESIDENT_THREADS = 1536  # of a processor
 _MOST_WAVES = 8  # of independent blocks; Ctrl-C has to wait for each
-_MOST_NODES_IN_FULL_BLOCK = (
-    90  # of a statement. A block of 1,024 threads has 64 registers for each.
-)
+_MOST_NODES_IN_FULL_BLOCK = 90  # of a statement, since each of 1,024 threads has 64 registers
 _LARGEST_IN_THREAD = 1024  # bytes of an array that a thread keeps to itself
 _USUAL_SCRATCH = 1 << 30  # bytes
 _TOTALS_BYTES = 2 * 256  # for each block, which passes its totals to the others in turns
@@ -167,15 +165,8 @@ def _independent_blocks(launch: Launch, bytes_each: Linear, is_gpu: bool) -> Lin
     blocks = applied(Function.QUOTIENT, trips + (teams - 1), teams)
     blocks = applied(Function.LEAST, blocks, shape.blocks * (_MOST_WAVES if is_gpu else 1))
     if bytes_each != ZERO:
-        blocks = applied(
-            Function.LEAST,
-            blocks,
-            applied(
-                Function.QUOTIENT,
-                Linear.of(Parameter(int(scratch_limit(launch.body)), 1 << 61)),
-                bytes_each + 1,
-            ),
-        )
+        room = Linear.of(Parameter(int(scratch_limit(launch.body)), 1 << 61))
+        blocks = applied(Function.LEAST, blocks, applied(Function.QUOTIENT, room, bytes_each + 1))
     return applied(Function.GREATEST, blocks, 1)
 
 

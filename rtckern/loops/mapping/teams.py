@@ -137,17 +137,7 @@ class Mapper:
         sizes = [1, 2, 4, 8, 16, WARP, self._shape.threads] if has_parallel_loops(body) else [1]
         sizes = [size for size in dict.fromkeys(sizes) if size <= team]
         # Each team has temporaries of its own. Without room for those, the trips take turns.
-        sizes = [
-            n
-            for n in sizes
-            if private
-            * (
-                trips
-                if self._shape.barrier == 0 and trips < self._shape.size / n
-                else self._shape.size / n
-            )
-            <= self._most_scratch
-        ]
+        sizes = [n for n in sizes if private * self._teams(n, trips) <= self._most_scratch]
         if not sizes:
             yield self._statement(replace(outer, is_parallel=False), team, outside, Lanes(), 1)
         for size in sizes:
@@ -166,6 +156,12 @@ class Mapper:
                     inner.body, size, outer.accumulators, is_sparse,
                 )  # fmt: skip
                 yield Mapped((spread,), Cost(wait, work + 0.2 * team))
+
+    def _teams(self, size: int, trips: float) -> float:
+        """Return how many teams of a size a launch has. Independent blocks are only as many as the
+        trips need."""
+        teams = self._shape.size / size
+        return teams if self._shape.barrier else min(teams, trips)
 
     def _load(self, cost: Cost, team: int) -> float:
         """Return what a team's work costs while the other teams of its processor do the same."""
@@ -190,9 +186,8 @@ def _band(outer: For) -> tuple[list[For], list[Linear]]:
     assert outer.count is not None
     loops, extents = [outer], [outer.count]
     while len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], For):
-        if not (
-            inner.is_parallel and inner.count and set(inner.accumulators) <= set(outer.accumulators)
-        ):
+        has_own_totals = not set(inner.accumulators) <= set(outer.accumulators)
+        if has_own_totals or not (inner.is_parallel and inner.count):
             break
         if (extent := upper_bound(inner.count, frozenset(loop.counter for loop in loops))) is None:
             break

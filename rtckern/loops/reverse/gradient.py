@@ -48,9 +48,8 @@ def gradient_of(
         if buffer in active
     }
     given = [buffer for buffer in buffers_in_order(body) if buffer.is_given]
-    forward, reverse = _TopSweeper(adjoints, direct, written, bytes_of(given), trace).body(
-        body, Context(), ()
-    )
+    sweeper = _TopSweeper(adjoints, direct, written, bytes_of(given), trace)
+    forward, reverse = sweeper.body(body, Context(), ())
     reverse = with_own_symbols(reverse)
     results = [Buffer(adjoints[b].name, b.dtype, b.shape, is_given=True) for b in wanted]
     starts, ends = list[Statement](), list[Statement]()
@@ -108,9 +107,8 @@ def _active(body: Body, wanted: Collection[Buffer]) -> set[Buffer]:
     active = set(wanted)
     while True:
         targets = {s.place.buffer for s in stores if s.value in active_nodes(s.value, active)}
-        if not (
-            new := {b for b in targets - active if has_gradient(b.dtype) or b.dtype.kind == "V"}
-        ):
+        new = {b for b in targets - active if has_gradient(b.dtype) or b.dtype.kind == "V"}
+        if not new:
             return active
         active |= new
 
@@ -137,9 +135,8 @@ def _is_stored_once(buffer: Buffer, body: Body) -> bool:
         dependences([write], writes[:n], (), defined_symbols(body))
         for n, write in enumerate(writes)
     )
-    return all(_has_an_axis_for_each_loop(*each) for each in _stores_to(buffer, body)) and not any(
-        map(exists, pairs)
-    )
+    have_own_elements = all(_has_an_axis_for_each_loop(*each) for each in _stores_to(buffer, body))
+    return have_own_elements and not any(map(exists, pairs))
 
 
 def _assigned_whole(adjoint: Buffer, reverse: Body) -> Body | None:
@@ -151,18 +148,16 @@ def _assigned_whole(adjoint: Buffer, reverse: Body) -> Body | None:
     ((store, around),) = stores
     if store.place not in reads_of(store):
         return None
-    if any(isinstance(statement, If) for statement in around) or not _has_an_axis_for_each_loop(
-        store, around
-    ):
+    is_conditional = any(isinstance(statement, If) for statement in around)
+    if is_conditional or not _has_an_axis_for_each_loop(store, around):
         return None
     counts = {loop.counter: loop.count for loop in around if isinstance(loop, For)}
     for at, size in zip(store.place.indices, adjoint.shape, strict=True):
         counter = next(iter(at.symbols), None)
         count = counts.pop(counter, None) if counter else Linear.of(1)
         position = Linear.of(counter or 0)
-        if not (count and are_equal(count, size)) or not (
-            are_equal(at, position) or are_equal(at, size - 1 - position)
-        ):
+        is_along = are_equal(at, position) or are_equal(at, size - 1 - position)
+        if not (is_along and count and are_equal(count, size)):
             return None
 
     def assigning(body: Body) -> Iterator[Statement]:

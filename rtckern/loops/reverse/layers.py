@@ -34,19 +34,13 @@ def as_layers(statements: Body) -> Layered | None:
     match statements:
         case (Store(total, start), For() as loop, Store() as result) if start.op is NO_TERMS:
             is_copy = all(node.op in (CONVERT, ELEMENT) for node in nodes_in(result))
-            if not (
-                (terms := as_layers((loop,)))
-                and loop.accumulators
-                and is_copy
-                and reads_of(result) == [total]
-            ):
+            terms = as_layers((loop,))
+            if not (terms and loop.accumulators and terms.store.place == total):
+                return None
+            if not is_copy or reads_of(result) != [total]:
                 return None
             term = replace(result, value=terms.store.value.args[1])
-            return (
-                Layered((), term, terms.outer, start.attrs["reduction"])
-                if terms.store.place == total
-                else None
-            )
+            return Layered((), term, terms.outer, start.attrs["reduction"])
     guards = tuple(statement for statement in before if isinstance(statement, Let | Check))
     if len(guards) < len(before):
         return None

@@ -149,10 +149,8 @@ class Sweeper:
             raise Unfit(f"{parts.reduction.name} has no gradient in a compiled loop")
         elif reads_itself and not is_sum:
             copy = _for_each_trip("upstream", dtype, outer)
-            before, upstream = (
-                wrapped(outer, [Store(copy, upstream)], is_parallel=True),
-                element(copy),
-            )
+            before = wrapped(outer, [Store(copy, upstream)], is_parallel=True)
+            upstream = element(copy)
         terms = contributions(value, upstream, self._adjoints)
         terms = {place: term for place, term in terms.items() if not (is_sum and place == target)}
         value_saves, values = self._taped(list(terms.values()), parts.layers, loops)
@@ -237,9 +235,8 @@ def _shared_among_ties(parts: Layered, term: Node, upstream: Node) -> tuple[Body
 
     def reduced(total: Place, reduction: Op, value: Node) -> Body:
         step = Store(total, combined(reduction, element(total), value))
-        return Store(total, no_terms(reduction, dtype)), *wrapped(
-            parts.inner, [step], is_parallel=False
-        )
+        steps = wrapped(parts.inner, [step], is_parallel=False)
+        return Store(total, no_terms(reduction, dtype)), *steps
 
     quotient = Node(core.DIV, (upstream, element(count)), {"operand": dtype}, Type(dtype))
     body = (

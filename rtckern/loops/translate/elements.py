@@ -109,9 +109,8 @@ class Elements:
             is_sure = all(place.buffer.is_given for place in leaves)
             symbol = self._symbols[value] = Symbol("n", size.limit)
             self.preludes.append(Let(symbol, value, self._line))
-            for spare in (
-                () if is_sure else (Linear.of(symbol) - least, size - Linear.of(symbol) - 1)
-            ):
+            spares = Linear.of(symbol) - least, size - Linear.of(symbol) - 1
+            for spare in () if is_sure else spares:
                 self.preludes.append(Check(nonnegative(spare), INDEX_OUT_OF_BOUNDS, self._line))
         return Linear.of(self._symbols[value])
 

@@ -66,11 +66,9 @@ def is_list_call(call: HostCall) -> bool:
 
 class ListCompiler:
     def __init__(self, blocks: BlockCompiler) -> None:
-        self._blocks, self._inference, self._trace = (
-            blocks,
-            blocks.inference,
-            blocks.inference.trace,
-        )
+        self._blocks = blocks
+        self._inference = blocks.inference
+        self._trace = blocks.inference.trace
 
     def call(
         self, call: HostCall, inputs: Sequence[Value | ListValue], is_last_use: bool
@@ -115,10 +113,8 @@ class ListCompiler:
             self._require_alike([leaf.node.type for leaf in item], whole.types)
             roots = []
             for column, leaf in zip(whole.columns, item, strict=True):
-                array, value = (
-                    self._whole(column),
-                    Array(self._inference, self._blocks.present(leaf)),
-                )
+                array = self._whole(column)
+                value = Array(self._inference, self._blocks.present(leaf))
                 box = (Span(self._trace.traced(whole.rows), 1), *whole_box(value.shape))
                 roots.append(Root(updated(array, box, value).node, column, array.shape))
             self._blocks.write(roots)

@@ -87,10 +87,8 @@ class Merger:
 
     def _length_register(self, edges: Sequence[Edge], variable: Variable) -> tuple[Place, Linear]:
         """Have each path store a list's length. Return where, and a bound on it."""
-        versions, register = (
-            [edge.state[variable] for edge in edges],
-            Place(Buffer("length", INT64)),
-        )
+        versions = [edge.state[variable] for edge in edges]
+        register = Place(Buffer("length", INT64))
         if not all(whole.columns and not whole.loose for whole in versions):
             raise NeedsColumns(
                 versions[0].source, max((whole.item_types for whole in versions), key=len)

@@ -116,10 +116,10 @@ def build(
     is_differentiated: bool,
 ) -> Built:
     """Each input is a number, an ArrayInput or unbound."""
-    trace, guesses = (
-        LoopTrace(integers_of(inputs), is_for_gpu=is_for_gpu, is_differentiated=is_differentiated),
-        Guesses(),
+    trace = LoopTrace(
+        integers_of(inputs), is_for_gpu=is_for_gpu, is_differentiated=is_differentiated
     )
+    guesses = Guesses()
     for _ in range(_MOST_ATTEMPTS):
         trace.region = Region()
         blocks = BlockCompiler(inference := LoopInference(call, list(inputs.values()), trace))

@@ -217,10 +217,8 @@ class _Writer:
         def store(elements: Elements, index: Index) -> list[Statement]:
             sizes = elements.sizes(node.type.shape)
             position = elements.as_index(elements.value(positions, index), product(sizes), -1)
-            place, value = (
-                Place(buffer, unflattened(position, sizes)),
-                elements.value(values, index),
-            )
+            place = Place(buffer, unflattened(position, sizes))
+            value = elements.value(values, index)
             if combine is not Combine.REPLACE:
                 value = combined(SUM if combine is Combine.ADD else AMAX, element(place), value)
             return [If(nonnegative(position), (Store(place, value, self._line),))]

@@ -194,11 +194,9 @@ class StepCompiler:
 
     def _loop(self, loop: Loop, state: State) -> State | None:
         inference, trace, key = self._inference, self._trace, (loop, *self._peeling)
-        count = (
-            None
-            if loop.count is None
-            else self._blocks.as_linear(_read(state, [loop.count])[0].node)
-        )
+        count = None
+        if loop.count is not None:
+            count = self._blocks.as_linear(_read(state, [loop.count])[0].node)
         peeled = self._guesses.peeled[key]
         for trip in range(peeled):
             self._peeling.append((loop, trip))

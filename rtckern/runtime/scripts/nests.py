@@ -101,10 +101,8 @@ class NestRunner:
             return None
         inputs = inputs_for(given, {variable: view.spec for variable, view in views.items()}, owned)
         modes = Modes(is_deterministic=context.library.is_deterministic())
-        request, integers = (
-            Request(inputs, machine_of(context), modes, purpose),
-            integers_of(inputs),
-        )
+        request = Request(inputs, machine_of(context), modes, purpose)
+        integers = integers_of(inputs)
         sizes = [abs(number).bit_length() // 2 for number in integers]
         key = context.device, *request[1:], *map(_kind_of, inputs.values()), *sizes
         if (plans := self._plans.get(key, [])) is None:

@@ -121,12 +121,8 @@ class _Run:
                 if left := _METHODS[type(step)](self, step):
                     return left
             except Error as error:
-                located(
-                    error,
-                    step.lines[0]
-                    if isinstance(step, Block) and step.lines
-                    else getattr(step, "line", None),
-                )
+                lines = step.lines if isinstance(step, Block) else [getattr(step, "line", None)]
+                located(error, next(iter(lines), None))
                 raise
         return None
 
@@ -142,9 +138,8 @@ class _Run:
             for variable, value in zip(on_host, evaluate(inputs), strict=True):
                 values[variable] = value
         for allocation in allocations:
-            values[block.outputs[allocation.number]] = new = arrays.empty(
-                allocation.spec_for(inputs)
-            )
+            new = arrays.empty(allocation.spec_for(inputs))
+            values[block.outputs[allocation.number]] = new
             self._unset += [] if arrays.is_in_place else [new]
         if dispatcher is None:
             return
