@@ -262,7 +262,7 @@ def test_sizes_and_counts_of_the_same_magnitude_compile_nothing():
     kernel(floats(70, 90), 40)
     before = compiles()
     kernel(floats(75, 101), 55)
-    kernel(floats(90, 200), 20)
+    kernel(floats(120, 80), 63)
     assert compiles() == before
 
 
