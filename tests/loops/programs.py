@@ -243,3 +243,32 @@ def chain_of_small_matrices(matrices, x):
         x = np.linalg.solve(matrix + 3 * np.eye(3), x)
         x /= np.linalg.norm(x)
     return x
+
+
+@program(floats(100) + 1)
+def newton_with_a_history(x):
+    error, history = 1.0, []
+    while error > 1e-3:
+        change = (x * x - 2) / (2 * x)
+        x = x - change
+        error = np.abs(change).max()
+        history.append(error)
+    return x, history
+
+
+@program(floats(200))
+def peaks(x):
+    found, i = [], 1
+    while i < len(x) - 1:
+        if x[i - 1] < x[i] > x[i + 1]:
+            found.append(i)
+        i += 1
+    return found
+
+
+@program(floats(50))
+def weighted_by_age(x):
+    result = np.zeros(len(x))
+    for i in range(len(x)):
+        result[i] = (np.arange(i, -1, -1) * x[: i + 1]).sum()
+    return result

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.loops.translate import growing
 from rtckern.loops.unfit import Unfit
 from tests.loops.programs import floats
 from tests.support.helpers import compiles, on_device, raised_at_the_next_wait
@@ -337,3 +338,59 @@ def test_a_while_loop_runs_within_a_compiled_loop(on_teams, loop_plans, request)
     np.testing.assert_allclose(ours, theirs, rtol=1e-13)
     assert loop_plans
     assert not reasons(loop_plans)
+
+
+@pytest.mark.parametrize("most_trips", [16, 1 << 16])
+@pytest.mark.parametrize("tolerance", [10, 0.9**16, 1e-3])
+def test_a_while_loop_fills_its_lists_in_rounds(tolerance, most_trips, loop_plans, monkeypatch):
+    monkeypatch.setattr(growing, "_MOST_TRIPS", most_trips)
+
+    def decay(x, tolerance):
+        sizes, snapshots, steps = [], [x], 0
+        while x.max() > tolerance:
+            x = 0.9 * np.roll(x, 1)
+            sizes.append(x.max())
+            if steps % 7 == 0:
+                snapshots.append(x)
+            steps += 1
+        return sizes, snapshots, steps
+
+    check(decay, (X, tolerance))
+    assert not reasons(loop_plans)
+
+
+def _with_snapshots(x, count):
+    snapshots = []
+    for step in range(count):
+        x = np.roll(x, 1)
+        if step % 500 == 0:
+            snapshots.append(x)
+    return snapshots
+
+
+def _until_small(x, count):
+    history = []
+    for _ in range(count):
+        x = x / 2
+        history.append(x)
+        if x.max() < 1e-3:
+            break
+    return history
+
+
+@pytest.mark.parametrize(("function", "count"), [(_with_snapshots, 2000), (_until_small, 10**9)])
+def test_a_list_takes_no_room_for_many_items_that_never_come(function, count, loop_plans):
+    check(function, (floats(10_000), count))
+    assert reasons(loop_plans) == ["a list would need room for far more items than it may get"]
+
+
+def test_an_array_takes_no_room_for_a_size_that_it_never_has(loop_plans):
+    def affinities(x, counts):
+        result = np.zeros(len(counts))
+        for i, count in enumerate(counts):
+            pairs = np.exp(x[:count, None] - x[None, :count])
+            result[i] = (pairs / pairs.sum()).max()
+        return result
+
+    check(affinities, (floats(200_000), np.arange(40) % 3 + 2))
+    assert "its bound is too large" in reasons(loop_plans)[0]

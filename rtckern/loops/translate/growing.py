@@ -1,16 +1,20 @@
 """The lists that one loop appends to, from before its first trip to after its last."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from rtckern.ir.dtypes import INT64
-from rtckern.ir.linear import ZERO, Linear, counter_to, product, upper_bound
+from rtckern.ir.linear import ZERO, Linear, Parameter, counter_to, product, upper_bound
 from rtckern.ir.nest.statements import Buffer, Let, Place, Store
 from rtckern.ir.nest.values import element, integer
 from rtckern.ir.types import Type
+from rtckern.loops.estimates import usual, usual_size
 from rtckern.loops.translate.lists import ListCompiler, ListValue, NeedsColumns
 from rtckern.loops.translate.numbers import LoopTrace
 from rtckern.loops.unfit import Unfit
+
+_MOST_SPARE = 128 << 20  # bytes of a list's room, unless the loop is sure to fill it
+_FEWEST_TRIPS, _MOST_TRIPS = 16, 1 << 16  # of a round
 
 
 class Growth(NamedTuple):
@@ -33,6 +37,8 @@ class GrowingList:
         count: Linear | None,
         lists: ListCompiler,
         trace: LoopTrace,
+        *,
+        may_end_early: bool,
     ) -> None:
         if count is None:
             raise Unfit("it appends to a list, and has no count that bounds that")
@@ -44,6 +50,9 @@ class GrowingList:
             if whole.source is not None:
                 raise NeedsColumns(whole.source, growth.types)
             whole = lists.with_room(whole, growth.types, product([self._trips, growth.most]))
+            room = Linear.sum(product(each.shape) * each.dtype.itemsize for each in whole.columns)
+            if (may_end_early or not growth.is_exact) and not trace.proves(-room + _MOST_SPARE):
+                raise Unfit("a list would need room for far more items than it may get")
         self._first = whole._replace(
             has_room=bool(whole.has_room or growth.types), source=None if growth.types else key
         )
@@ -75,6 +84,18 @@ class GrowingList:
         return Growth(
             self._growth.types or end.item_types, most, self._growth.is_exact and added == most
         )
+
+
+def trips_in_a_round(growths: Iterable[Growth], trace: LoopTrace) -> Linear:
+    """Return how many trips of a `while` loop its lists get room for. It is then launched again."""
+    each_trip = sum(
+        usual(growth.most) * usual_size(map(trace.linear, type.shape)) * type.dtype.itemsize
+        for growth in growths
+        for type in growth.types
+    )
+    # This leaves room for later rounds, and for other calls that share the plan.
+    trips = int(_MOST_SPARE / 8 / max(each_trip, 1))
+    return Linear.of(Parameter(min(max(trips, _FEWEST_TRIPS), _MOST_TRIPS), _MOST_TRIPS))
 
 
 def read_length(register: Place, most: Linear, trace: LoopTrace) -> Linear:

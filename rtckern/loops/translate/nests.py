@@ -1,12 +1,12 @@
 """Build the nest of one loop, for inputs of some types and layouts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rtckern.ir.dtypes import INT64, as_scalar, scalar_type
-from rtckern.ir.linear import ZERO, Linear
+from rtckern.ir.linear import ZERO, Linear, product
 from rtckern.ir.nest.statements import Body, Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import OPERAND, SIZE_OF, HostArray
@@ -14,6 +14,8 @@ from rtckern.ir.script import UNBOUND, Block, HostCall, Live, Loop, Script, Vari
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import untraced, value_of
 from rtckern.ir.types import Type
+from rtckern.loops.dependences import buffers_in
+from rtckern.loops.solver import proves
 from rtckern.loops.translate.blocks import BlockCompiler, can_compile
 from rtckern.loops.translate.growing import Growth
 from rtckern.loops.translate.inference import LoopInference
@@ -28,6 +30,7 @@ from rtckern.transforms.call_type import CallType
 from rtckern.transforms.fitting import HostArgument
 
 _MOST_NODES = 4000
+_MOST_SPARE_ELEMENTS = 1 << 24
 _MOST_ATTEMPTS = 64
 _LARGEST_FIXED_SIZE = 4  # An axis of up to this size is compiled in, so that its loops unroll.
 
@@ -143,12 +146,22 @@ def build(
             continue
         if merger.objection:
             raise merger.objection
+        _refuse_loose_bounds(body, arrays.values(), trace)
         return Built(
             body, trace, arrays, blocks.constants, steps.exits, steps.exit_number,
             list(inference.assertions), list(blocks.lowering.arguments),
             inference.has_varying_shapes, inference.has_varying_views,
         )  # fmt: skip
     raise Unfit("the types of its variables do not settle", loop.line)
+
+
+def _refuse_loose_bounds(body: Body, inputs: Iterable[Buffer], trace: LoopTrace) -> None:
+    """Refuse room for the largest array that a trip could make, if that dwarfs the inputs. The host
+    allocates only what a trip needs."""
+    most = Linear.sum([_MOST_SPARE_ELEMENTS, *(product(buffer.shape) for buffer in inputs)])
+    for buffer in trace.bounded & buffers_in(body):
+        if not proves((), most - product(buffer.shape)):
+            raise Unfit("an array's size changes from trip to trip, and its bound is too large")
 
 
 def _first_state(script: Script, inputs: Mapping[Variable, Any], inference: LoopInference) -> State:

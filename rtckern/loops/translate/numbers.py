@@ -13,6 +13,7 @@ from typing import Any
 from rtckern.errors import BadIndex
 from rtckern.ir.geometry import Span
 from rtckern.ir.linear import ZERO, Function, Linear, Parameter, Term, applied
+from rtckern.ir.nest.statements import Buffer
 from rtckern.ir.sizes import Atom, Operation, SizeTrace, TracedNumber, simplest
 from rtckern.loops.solver import host_number, proves
 from rtckern.loops.translate.regions import Region
@@ -35,6 +36,7 @@ class LoopTrace(SizeTrace):
         super().__init__(values)
         self.is_for_gpu, self.is_differentiated = is_for_gpu, is_differentiated
         self.region = Region()
+        self.bounded: set[Buffer] = set()  # those whose shape is only a bound on what they hold
         # It is told of each index that only the kernel can check, and of the size of its axis.
         self.check_index: Callable[[Linear, Linear], None]
         self._terms: dict[Atom, Term] = {}
@@ -107,9 +109,12 @@ class LoopTrace(SizeTrace):
     def is_equal(self, first: Any, second: Any) -> bool:
         """Numbers that are not always equal count as different. So an op takes its general case,
         and not a short cut for one element, or for none."""
-        if isinstance(first, int) and isinstance(second, int) and self.varies(second - first):
+        if not (isinstance(first, int) and isinstance(second, int) and self.varies(second - first)):
+            return super().is_equal(first, second)
+        if not (self.varies(first) and self.varies(second)):
             return False
-        return super().is_equal(first, second)
+        difference = self.linear(second - first)
+        return self.proves(difference) and self.proves(-difference)
 
     def _fix(self, atom: Atom) -> None:
         if self._is_varying(atom):
@@ -142,6 +147,8 @@ class LoopTrace(SizeTrace):
             first, second = map(self.linear, atom.args)
             if function in (Function.PRODUCT, Function.GREATEST) or self.proves(second - 1):
                 return applied(function, first, second)
+            if function is Function.QUOTIENT and self.proves(-second - 1):
+                return applied(function, -first, -second)
         raise Unfit("an op computes with a size that changes from trip to trip")
 
     def _traced_term(self, term: Term) -> Any:

@@ -66,7 +66,10 @@ def new_buffer(name: str, dtype: DType, shape: Shape, trace: LoopTrace) -> Buffe
     sizes = [upper_bound(trace.linear(size)) for size in shape]
     if None in sizes:
         raise Unfit("it makes an array whose size has no known bound")
-    return Buffer(name, dtype, tuple(trace.greatest(size, ZERO) for size in filter(None, sizes)))
+    buffer = Buffer(name, dtype, tuple(trace.greatest(size, ZERO) for size in filter(None, sizes)))
+    if any(map(trace.varies, shape)):
+        trace.bounded.add(buffer)
+    return buffer
 
 
 def statements_for(

@@ -1,8 +1,9 @@
 """Follow a loop's steps, and write its branches, its inner loops and its exits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from rtckern.ir.dtypes import BOOL, INT32
@@ -28,14 +29,14 @@ from rtckern.ir.script import (
 )
 from rtckern.loops.dependences import facts_within
 from rtckern.loops.translate.blocks import BlockCompiler
-from rtckern.loops.translate.growing import GrowingList, Growth
+from rtckern.loops.translate.growing import GrowingList, Growth, trips_in_a_round
 from rtckern.loops.translate.lists import ListValue, is_list_call
 from rtckern.loops.translate.merging import Edge, Merger, State
 from rtckern.loops.translate.regions import Region
 from rtckern.loops.translate.shrinking import Axis, Sizes, shrinking_axes
 from rtckern.loops.translate.statements import Root
 from rtckern.loops.translate.values import Form, Value, joined, with_room_to_count
-from rtckern.loops.translate.variables import assigned_in
+from rtckern.loops.translate.variables import assigned_in, may_end_early, reads_its_counter
 from rtckern.loops.unfit import Unfit
 from rtckern.ops.array import Array
 
@@ -83,7 +84,7 @@ class StepCompiler:
     def compile(self, loop: Loop, state: State) -> nest.Body:
         outside = self._trace.region
         self._trace.region = inside = outside.inner()
-        last = self._loop(loop, state)
+        last = self._loop(loop, state, is_outermost=True)
         targets: dict[Scope | Return | None, list[Edge]] = dict(self._edges)  # type: ignore[arg-type]
         if last is not None:
             targets[None] = [Edge(inside, last)]
@@ -91,13 +92,11 @@ class StepCompiler:
             raise Unfit("it never ends", loop.line)
         label, assigned = Label(), assigned_in([loop])
         for number, (target, edges) in enumerate(targets.items()):
-            live = (
-                target.live
-                if isinstance(target, Scope)
-                else target.inputs
-                if target
-                else loop.live_after
-            )
+            live: Collection[Variable]
+            if target is None:  # A loop without a count goes on, with another launch.
+                live = loop.live if loop.count is None else loop.live_after
+            else:
+                live = target.live if isinstance(target, Scope) else target.inputs
             values = self._merger.results(edges, assigned.intersection(live), live)
             self.exits.append(Exit(target, values))
             for edge in edges:
@@ -192,7 +191,7 @@ class StepCompiler:
         self._trace.region = outside
         return merged
 
-    def _loop(self, loop: Loop, state: State) -> State | None:
+    def _loop(self, loop: Loop, state: State, *, is_outermost: bool = False) -> State | None:
         inference, trace, key = self._inference, self._trace, (loop, *self._peeling)
         count = None
         if loop.count is not None:
@@ -206,19 +205,22 @@ class StepCompiler:
                 return None
             state = after
         count = count and as_count(count) - peeled
-        runs = count is None or trace.proves(count - 1)
         carried = sorted(loop.live & assigned_in(loop.body))
+        known = {
+            variable: self._guesses.growths.get((key, variable), Growth())
+            for variable in carried
+            if isinstance(state.get(variable), ListValue)
+        }
+        if count is None and known and is_outermost and not reads_its_counter(loop):
+            count = trips_in_a_round(known.values(), trace)
+        runs = count is None or trace.proves(count - 1)
+        has_exits = may_end_early(loop)
+        growing = partial(GrowingList, may_end_early=has_exits)
         lists = {
-            v: GrowingList(
-                state[v],
-                (key, v),
-                self._guesses.growths.get((key, v), Growth()),
-                count,
-                self._merger.lists,
-                trace,
+            variable: growing(
+                state[variable], (key, variable), growth, count, self._merger.lists, trace
             )
-            for v in carried
-            if isinstance(state.get(v), ListValue)
+            for variable, growth in known.items()
         }
         carried = [variable for variable in carried if variable not in lists]
         forms = {v: self._form_at_head(key, v, state[v]) for v in carried if v in state}
@@ -235,7 +237,9 @@ class StepCompiler:
         first_lists = {variable: whole.at(Linear.of(counter)) for variable, whole in lists.items()}
         end = self._follow(loop.body, state | heads | first_lists | {loop.counter: position})
         if end is not None:
-            self._check_forms(loop, key, at_head, end, may_peel=runs and peeled < _MOST_PEELED)
+            # A trip that ran ahead would leave with its lists in no buffers.
+            may_peel = runs and peeled < _MOST_PEELED and not (lists and has_exits)
+            self._check_forms(loop, key, at_head, end, may_peel)
             growths = {
                 (key, v): whole.end_trip(first_lists[v], end[v]) for v, whole in lists.items()
             }

@@ -8,6 +8,7 @@ from rtckern.ir.script import (
     Block,
     Branch,
     HostCall,
+    Jump,
     Loop,
     Move,
     Return,
@@ -27,6 +28,18 @@ def inputs_of(loop: Loop, script: Script) -> list[Variable]:
     used = {variable for step in each_step([loop]) for variable in _sources(step)}
     live = loop.live if loop.count is None else loop.live | {loop.count}
     return sorted((live & (used | assigned_in([loop]))) - script.constants.keys())
+
+
+def reads_its_counter(loop: Loop) -> bool:
+    return any(loop.counter in _sources(step) for step in each_step(loop.body))
+
+
+def may_end_early(loop: Loop) -> bool:
+    steps = set(each_step(loop.body))
+    jumps = (step for step in steps if isinstance(step, Jump))
+    return any(isinstance(step, Return) for step in steps) or any(
+        j.out_of not in steps for j in jumps
+    )
 
 
 def passed_on_in(loop: Loop) -> set[Variable]:

@@ -210,11 +210,12 @@ class _Run:
         values, context = self._values, self._arrays.context
         if context and (loop.count is None or values[loop.count] > 0):
             run = self._as_kernel if self._arrays.is_in_place else self._as_recorded_kernel
-            if outcome := run(loop, context):
+            # A `while` loop that fills its lists' room comes back, and is launched again.
+            while outcome := run(loop, context):
                 for variable, value in outcome.values.items():
                     values[variable] = value
-                target = outcome.target
-                return self._return(target) if isinstance(target, Return) else target
+                if (target := outcome.target) or loop.count is not None:
+                    return self._return(target) if isinstance(target, Return) else target
         return self._by_host(loop)
 
     def _as_kernel(self, loop: Loop, context: Context) -> "Outcome | None":
