@@ -177,6 +177,10 @@ def counter_to(count: Linear | None, name: str = "i") -> Symbol:
     return Symbol(name, 1 << 48 if count is None else count.limit, True, count)
 
 
+_CHOICES = Function.LEAST, Function.GREATEST
+_MOST_SPLIT = 4  # terms of a sum that is bounded by cases, since each may double the work
+
+
 def upper_bound(number: Linear, over: frozenset[Symbol] | None = None) -> Linear | None:
     """Return a number that is never smaller, and is free of some symbols; by default of all."""
     while True:
@@ -187,11 +191,28 @@ def upper_bound(number: Linear, over: frozenset[Symbol] | None = None) -> Linear
         ]
         if not varying:
             return number
-        # An inner counter goes first, since its count may cancel an outer one.
-        term, factor = max(varying, key=lambda pair: _newest(pair[0]))
+        # An inner counter goes first, since its count may cancel an outer one. So may a choice.
+        term, factor = max(varying, key=lambda pair: (_newest(pair[0]), type(pair[0]) is Applied))
+        if (
+            isinstance(term, Applied)
+            and term.function in _CHOICES
+            and 1 < len(varying) <= _MOST_SPLIT
+        ):
+            return _bound_by_cases(number - Linear.of(term) * factor, term, factor, over)
         if (bound := _highest(term, over) if factor > 0 else _lowest(term, over)) is None:
             return None
         number = number + (bound - Linear.of(term)) * factor
+
+
+def _bound_by_cases(
+    rest: Linear, choice: Applied, factor: int, over: frozenset[Symbol] | None
+) -> Linear | None:
+    """Bound a sum for each side of a minimum or a maximum, so that `min(i + 3, n) - i` gives 3."""
+    first, second = (upper_bound(rest + side * factor, over) for side in choice[1:])
+    is_least = (choice.function is Function.LEAST) == (factor > 0)
+    if first and second:
+        return applied(Function.LEAST if is_least else Function.GREATEST, first, second)
+    return first or second if is_least else None
 
 
 def _highest(term: Term, over: frozenset[Symbol] | None) -> Linear | None:

@@ -50,6 +50,7 @@ class HostCall:
     waits: bool = False  # whether an input is on the device, and has to be read from there
     takes_arrays: bool = False  # whether it gets arrays as they are, and not their values
     has_effect: bool = False  # if not, it is dropped unless its result is used
+    raises: bool = False  # whether it always does
 
 
 @dataclass(eq=False)

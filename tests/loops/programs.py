@@ -272,3 +272,12 @@ def weighted_by_age(x):
     for i in range(len(x)):
         result[i] = (np.arange(i, -1, -1) * x[: i + 1]).sum()
     return result
+
+
+@program(floats(300))
+def sums_over_divisors(x):
+    result = np.zeros_like(x)
+    for i in range(1, len(x)):
+        for j in range(i, len(x), i):
+            result[j] += x[i]
+    return result

@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from rtckern.ir.nest.queries import walk
+from rtckern.ir.nest.statements import Spread
+from rtckern.loops.estimates import usual, usual_size
 from rtckern.loops.translate import growing
 from rtckern.loops.unfit import Unfit
 from tests.loops.programs import floats
 from tests.support.helpers import compiles, on_device, raised_at_the_next_wait
-from tests.support.parity import check
+from tests.support.parity import assert_alike, check
 
 pytestmark = pytest.mark.usefixtures("target")
 
@@ -394,3 +397,62 @@ def test_an_array_takes_no_room_for_a_size_that_it_never_has(loop_plans):
 
     check(affinities, (floats(200_000), np.arange(40) % 3 + 2))
     assert "its bound is too large" in reasons(loop_plans)[0]
+
+
+def _band(x, result):
+    for i in range(len(x)):
+        for j in range(max(0, i - 1), min(i + 2, len(x))):
+            result[i, j - i + 1] = x[j]
+
+
+def _windows(x, result):
+    for i in range(len(x)):
+        window = np.exp(x[max(0, i - 5) : i + 5])
+        result[i] = (window / window.sum()).max()
+
+
+@pytest.mark.parametrize("function", [_band, _windows])
+def test_a_window_is_planned_for_its_own_width(function, loop_plans):
+    check(function, (floats(300), floats(300, 3)))
+    size = 10**6
+    rk.fuse(function).explain(np.ones(size), np.ones((size, 3)))
+    plan = loop_plans[-1]
+    spreads = (statement for statement in walk(plan.launch.body) if isinstance(statement, Spread))
+    assert max(usual_size(spread.extents) for spread in spreads) <= 3 * size
+    assert usual(plan.scratch_bytes) <= 200 * size
+
+
+@pytest.mark.parametrize("tolerance", [0, 1e-3])
+def test_a_print_on_the_way_out_leaves_the_loop_compiled(tolerance, loop_plans, capsys):
+    def halve(x, tolerance):
+        for step in range(100):
+            x = x / 2
+            if (largest := x.max()) < tolerance:
+                print(f"converged after {step} steps, at {largest:.2e}")
+                x = x + step
+                break
+        return x, step
+
+    expected, printed = halve(X, tolerance), capsys.readouterr().out
+    assert_alike(rk.fuse(halve)(X, tolerance), expected)
+    assert capsys.readouterr().out == printed
+    assert not reasons(loop_plans)
+
+
+def test_a_compiled_loop_raises_the_users_own_error(loop_plans):
+    class TooLarge(Exception):
+        pass
+
+    def accumulate(x, limit):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1]
+            if x[i] > limit:
+                raise TooLarge(f"element {i} is {x[i]:.3f}")
+
+    kernel, ours, theirs = check(accumulate, (X, 1e9)), X.copy(), X.copy()
+    with pytest.raises(TooLarge) as expected:
+        accumulate(theirs, 10.0)
+    with pytest.raises(TooLarge, match=str(expected.value)):
+        kernel(ours, 10.0)
+    np.testing.assert_array_equal(ours, theirs)
+    assert not reasons(loop_plans)

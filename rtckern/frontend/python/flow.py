@@ -294,7 +294,8 @@ class Flow(ABC):
             raise again
 
         self.add_effect(raise_again, (error.args, vars(error)), f"raise {kind.__name__}")
-        self.trace.script.region.steps[-1].line = line
+        call = self.trace.script.region.steps[-1]
+        call.line, call.raises = line, True
 
     def _unknown_name(self, error: BaseException) -> str | None:
         names = re.findall(r"variable '(\w+)'", str(error)) if isinstance(error, NameError) else []

@@ -28,6 +28,7 @@ from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.costs import WARP, Cost, Lanes
 
 _LOADS_AT_ONCE = 4  # trips of an innermost loop
+_MOST_SKIPPED = 16  # times the trips that exist, if a ragged loop is run to its greatest count
 _WARP_AT_BARRIER = 8  # nanoseconds
 _SPREAD_WAIT = 40  # nanoseconds, to find a thread's first trip
 
@@ -190,6 +191,8 @@ def _band(outer: For) -> tuple[list[For], list[Linear]]:
         if has_own_totals or not (inner.is_parallel and inner.count):
             break
         if (extent := upper_bound(inner.count, frozenset(loop.counter for loop in loops))) is None:
+            break
+        if usual(extent) > _MOST_SKIPPED * max(usual(inner.count), 1):
             break
         loops.append(inner)
         extents.append(extent)

@@ -19,6 +19,7 @@ from rtckern.ir.node import Node
 from rtckern.ir.script import Jump, Live, Return, Script, Variable
 from rtckern.ir.types import Type
 from rtckern.loops.translate.blocks import BlockCompiler
+from rtckern.loops.translate.endings import Ending
 from rtckern.loops.translate.growing import read_length
 from rtckern.loops.translate.lists import ListCompiler, ListValue, NeedsColumns
 from rtckern.loops.translate.regions import Region
@@ -41,7 +42,7 @@ class Edge(NamedTuple):
 
     region: Region
     state: State
-    jump: Jump | Return | None = None
+    jump: Jump | Return | Ending | None = None
 
     def close(self, label: Label) -> None:
         if self.jump:

@@ -10,16 +10,17 @@ from rtckern.ir.linear import ZERO, Linear, product
 from rtckern.ir.nest.statements import Body, Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import OPERAND, SIZE_OF, HostArray
-from rtckern.ir.script import UNBOUND, Block, HostCall, Live, Loop, Script, Variable, each_step
+from rtckern.ir.script import UNBOUND, Block, Live, Loop, Script, Variable, each_step
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import untraced, value_of
 from rtckern.ir.types import Type
 from rtckern.loops.dependences import buffers_in
 from rtckern.loops.solver import proves
-from rtckern.loops.translate.blocks import BlockCompiler, can_compile
+from rtckern.loops.translate.blocks import BlockCompiler
+from rtckern.loops.translate.endings import endings_of, needs_python
 from rtckern.loops.translate.growing import Growth
 from rtckern.loops.translate.inference import LoopInference
-from rtckern.loops.translate.lists import ListValue, NeedsColumns, is_list_call
+from rtckern.loops.translate.lists import ListValue, NeedsColumns
 from rtckern.loops.translate.merging import ListResult, Merger, State
 from rtckern.loops.translate.numbers import LoopTrace
 from rtckern.loops.translate.regions import Region
@@ -82,14 +83,10 @@ class Built(NamedTuple):
 
 def check_steps(loop: Loop) -> None:
     """Refuse a loop that no inputs could make fit."""
+    last_steps = {step for ending in endings_of(loop).values() for step in ending.steps}
     for step in each_step([loop]):
-        if isinstance(step, HostCall) and not (can_compile(step) or is_list_call(step)):
-            raise Unfit(
-                f"the host has to do {step.what}"
-                if " " in step.what
-                else f"the host has to call {step.what}",
-                step.line,
-            )
+        if needs_python(step) and step not in last_steps:
+            raise Unfit(f"it needs Python for {step.what}", step.line)
     blocks = (step for step in each_step([loop]) if isinstance(step, Block))
     if sum(len(block.graph.nodes) for block in blocks) > _MOST_NODES:
         raise Unfit(f"it has over {_MOST_NODES:,} nodes", loop.line)

@@ -29,6 +29,7 @@ from rtckern.ir.script import (
 )
 from rtckern.loops.dependences import facts_within
 from rtckern.loops.translate.blocks import BlockCompiler
+from rtckern.loops.translate.endings import Ending, endings_of
 from rtckern.loops.translate.growing import GrowingList, Growth, trips_in_a_round
 from rtckern.loops.translate.lists import ListValue, is_list_call
 from rtckern.loops.translate.merging import Edge, Merger, State
@@ -60,7 +61,7 @@ class Guesses:
 class Exit(NamedTuple):
     """A way out of the nest, and the results that hold what it has assigned."""
 
-    target: Scope | Return | None
+    target: Scope | Return | Ending | None
     values: State
 
 
@@ -76,7 +77,8 @@ class StepCompiler:
         self._script, self._writable, self._guesses = script, writable, guesses
         self._blocks, self._merger = blocks, merger
         self._inference, self._trace = blocks.inference, blocks.inference.trace
-        self._edges: dict[Scope | Return, list[Edge]] = {}
+        self._edges: dict[Scope | Return | Ending | None, list[Edge]] = {}
+        self._endings: dict[Step, Ending] = {}
         self._peeling: list[tuple[Loop, int]] = []
         self.exits: list[Exit] = []
         self.exit_number = Buffer("exit", INT32, is_given=True)
@@ -84,8 +86,9 @@ class StepCompiler:
     def compile(self, loop: Loop, state: State) -> nest.Body:
         outside = self._trace.region
         self._trace.region = inside = outside.inner()
+        self._endings = endings_of(loop)
         last = self._loop(loop, state, is_outermost=True)
-        targets: dict[Scope | Return | None, list[Edge]] = dict(self._edges)  # type: ignore[arg-type]
+        targets = self._edges
         if last is not None:
             targets[None] = [Edge(inside, last)]
         if not targets:
@@ -96,7 +99,7 @@ class StepCompiler:
             if target is None:  # A loop without a count goes on, with another launch.
                 live = loop.live if loop.count is None else loop.live_after
             else:
-                live = target.live if isinstance(target, Scope) else target.inputs
+                live = target.inputs if isinstance(target, Return) else target.live
             values = self._merger.results(edges, assigned.intersection(live), live)
             self.exits.append(Exit(target, values))
             for edge in edges:
@@ -111,6 +114,9 @@ class StepCompiler:
         """Compile some steps. Return the state after them, unless they end with a jump."""
         state = state.copy()
         for position, step in enumerate(steps):
+            if ending := self._endings.get(step):
+                self._edges.setdefault(ending, []).append(Edge(self._trace.region, state, ending))
+                return None
             match step:
                 case Block():
                     self._block(step, state)
@@ -330,7 +336,8 @@ def _finished(region: Region) -> nest.Body:
 
 
 def _goes_on(steps: Sequence[Step]) -> bool:
-    return not (steps and isinstance(steps[-1], Jump | Return))
+    raises = any(isinstance(step, HostCall) and step.raises for step in steps)
+    return not (raises or (steps and isinstance(steps[-1], Jump | Return)))
 
 
 def _read(state: State, variables: Iterable[Variable], *, takes_lists: bool = False) -> list[Any]:

@@ -9,6 +9,7 @@ from rtckern.ir.script import (
     Branch,
     HostCall,
     Jump,
+    Live,
     Loop,
     Move,
     Return,
@@ -28,6 +29,13 @@ def inputs_of(loop: Loop, script: Script) -> list[Variable]:
     used = {variable for step in each_step([loop]) for variable in _sources(step)}
     live = loop.live if loop.count is None else loop.live | {loop.count}
     return sorted((live & (used | assigned_in([loop]))) - script.constants.keys())
+
+
+def live_before(steps: Sequence[Step], after: Live) -> Live:
+    """Return the variables that matter before some steps, of which none has a body."""
+    for step in reversed(steps):
+        after = after.difference(_targets(step)).union(_sources(step))
+    return after
 
 
 def reads_its_counter(loop: Loop) -> bool:

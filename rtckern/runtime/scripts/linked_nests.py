@@ -19,6 +19,7 @@ from rtckern.ir.stage import STATUS
 from rtckern.ir.types import Type
 from rtckern.loops.plan import NestPlan
 from rtckern.loops.solver import host_number
+from rtckern.loops.translate.endings import Ending
 from rtckern.loops.translate.merging import ListResult
 from rtckern.loops.translate.values import Value
 from rtckern.loops.unfit import Unfit
@@ -128,7 +129,7 @@ class LinkedNest:
 
 
 class Outcome(NamedTuple):
-    target: Scope | Return | None  # what a jump has left, if one has
+    target: Scope | Return | Ending | None  # what a jump has left, or what the host has yet to do
     values: dict[Variable, Any]
 
 

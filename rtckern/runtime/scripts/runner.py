@@ -214,8 +214,15 @@ class _Run:
             while outcome := run(loop, context):
                 for variable, value in outcome.values.items():
                     values[variable] = value
-                if (target := outcome.target) or loop.count is not None:
-                    return self._return(target) if isinstance(target, Return) else target
+                match outcome.target:
+                    case Scope() as scope:
+                        return scope
+                    case Return() as step:
+                        return self._return(step)
+                    case None if loop.count is not None:
+                        return None
+                    case ending if ending:
+                        return self.follow(ending.steps)
         return self._by_host(loop)
 
     def _as_kernel(self, loop: Loop, context: Context) -> "Outcome | None":
