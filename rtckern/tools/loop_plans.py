@@ -17,6 +17,7 @@ from rtckern.ir.script import (
     HostCall,
     Loop,
     Move,
+    Scope,
     Script,
     Step,
     Variable,
@@ -74,7 +75,7 @@ def plan_loops(
         except Unfit as unfit:
             return unfit
 
-    def follow(steps: Sequence[Step], is_compiled: bool) -> None:
+    def follow(steps: Sequence[Step], is_compiled: bool, is_only_path: bool) -> None:
         """Take one trip of each loop, and both arms of each branch."""
         for step in steps:
             match step:
@@ -89,7 +90,7 @@ def plan_loops(
                 case Move(sources):
                     for target, value in [(to, values[source]) for to, source in sources.items()]:
                         values[target] = value
-                case Free(variables) if steps is script.steps:
+                case Free(variables) if is_only_path:  # Another arm may still need them.
                     for variable in variables:
                         values[variable] = UNBOUND
                 case Loop():
@@ -98,9 +99,9 @@ def plan_loops(
                     values[step.counter] = 0
             has_plan = isinstance(step, Loop) and isinstance(plans.get(step), NestPlan)
             for body in bodies_of(step):
-                follow(body, is_compiled or has_plan)
+                follow(body, is_compiled or has_plan, is_only_path and isinstance(step, Scope))
 
-    follow(script.steps, is_compiled=False)
+    follow(script.steps, is_compiled=False, is_only_path=True)
     return plans
 
 

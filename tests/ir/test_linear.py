@@ -28,7 +28,7 @@ def test_no_trip_exceeds_a_bound():
     for number, bound in bounded:
         for trip in itertools.product(*map(range, _COUNTS)):
             value = number.substituted(dict(zip(counters, map(Linear.of, trip), strict=True)))
-            assert not (value.terms or bound.terms)
+            assert value.terms == bound.terms == ()
             assert value.constant <= bound.constant
 
 
