@@ -460,13 +460,14 @@ def test_a_compiled_loop_raises_the_users_own_error(loop_plans):
 
 def test_explain_agrees_with_the_call_about_an_array_that_shrinks(loop_plans):
     def survivors(size):
-        z = np.linspace(0, 1, size)
-        for _ in range(40):
+        z, counts = np.linspace(0, 1, size), np.zeros(40)
+        for step in range(40):
             if not len(z):
                 break
             z *= 1.01
             z = z[z < 1]
-        return z.sum()
+            counts[step] = len(z)
+        return counts
 
     assert "loop in one kernel" in check(survivors, (3000,)).explain(3000)
     assert not reasons(loop_plans)
