@@ -459,8 +459,8 @@ def test_a_compiled_loop_raises_the_users_own_error(loop_plans):
 
 
 def test_explain_agrees_with_the_call_about_an_array_that_shrinks(loop_plans):
-    def survivors(size):
-        z, counts = np.linspace(0, 1, size), np.zeros(40)
+    def survivors(x):
+        z, counts = x.copy(), np.zeros(40)
         for step in range(40):
             if not len(z):
                 break
@@ -469,5 +469,5 @@ def test_explain_agrees_with_the_call_about_an_array_that_shrinks(loop_plans):
             counts[step] = len(z)
         return counts
 
-    assert "loop in one kernel" in check(survivors, (3000,)).explain(3000)
+    assert "loop in one kernel" in check(survivors, (X,)).explain(X)
     assert not reasons(loop_plans)
