@@ -471,3 +471,15 @@ def test_explain_agrees_with_the_call_about_an_array_that_shrinks(loop_plans):
 
     assert "loop in one kernel" in check(survivors, (X,)).explain(X)
     assert not reasons(loop_plans)
+
+
+@pytest.mark.parametrize("mode", ["edge", "wrap", "reflect", "symmetric"])
+def test_padding_a_slice_that_starts_as_one_element(mode, loop_plans):
+    def padded_sums(x):
+        result = np.zeros(len(x))
+        for i in range(len(x)):
+            result[i] = np.pad(x[: i + 1], 3, mode).sum()
+        return result
+
+    check(padded_sums, (X,))
+    assert not reasons(loop_plans)

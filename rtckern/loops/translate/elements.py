@@ -264,5 +264,7 @@ def _extended(position: Linear, size: Linear, mode: str) -> Linear:
     if mode == "wrap":
         return applied(Function.REMAINDER, position, size)
     last = size * 2 - (1 if mode == "symmetric" else 2)
-    within = applied(Function.REMAINDER, position, size * 2 if mode == "symmetric" else last)
+    # A single element is its own reflection, so the period is at least 1.
+    period = size * 2 if mode == "symmetric" else applied(Function.GREATEST, last, 1)
+    within = applied(Function.REMAINDER, position, period)
     return applied(Function.LEAST, within, last - within)
