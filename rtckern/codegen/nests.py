@@ -15,10 +15,10 @@ from rtckern.ir.linear import ZERO, Linear, product
 from rtckern.ir.lines import Line
 from rtckern.ir.nest import statements as ir
 from rtckern.ir.nest.queries import (
+    buffers_in_order,
     has_loops,
     homes_of,
     nodes_in,
-    places_of,
     reads_of,
     team_at,
     walk,
@@ -30,7 +30,7 @@ from rtckern.ir.op import Kind
 from rtckern.ops.core import NEVER_NEGATE, SUM
 from rtckern.targets.records import SourceText
 
-_TURNS = 8
+_TURNS = 8  # starting threads, among which the loops between two barriers rotate
 _LONGEST_UNROLLED = 16  # trips
 
 
@@ -57,8 +57,7 @@ def entry_name(nest: Nest) -> str:
 def render_nest(nest: Nest, target: str) -> Rendered:
     writer = _Writer(nest, target)
     names, statements = writer.names, list(walk(nest.body))
-    places = (place for statement in statements for place in places_of(statement))
-    arrays = list(dict.fromkeys(buffer for buffer, _ in places if buffer.is_given))
+    arrays = [buffer for buffer in buffers_in_order(nest.body) if buffer.is_given]
     written = written_buffers(nest.body)
     # A compiler may keep what it knows of a restricted array across a barrier.
     has_teams = (

@@ -27,7 +27,7 @@ class Symbol:
 
     name: str
     limit: int  # its magnitude is at most this
-    is_counter: bool = False  # A count of elements passes for one, since it is not negative either.
+    is_counter: bool = False  # true too for a number of elements, since neither is negative
     count: "Linear | None" = None  # A counter stays below this.
     serial: int = field(default_factory=_serials.__next__)
 
@@ -191,7 +191,7 @@ def upper_bound(number: Linear, over: frozenset[Symbol] | None = None) -> Linear
         ]
         if not varying:
             return number
-        # An inner counter goes first, since its count may cancel an outer one. So may a choice.
+        # Inner counters, minima and maxima go first, since their bounds may cancel outer counters.
         term, factor = max(varying, key=lambda pair: (_newest(pair[0]), type(pair[0]) is Applied))
         if (
             isinstance(term, Applied)

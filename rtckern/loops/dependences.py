@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rtckern.ir.linear import Linear, Symbol
-from rtckern.ir.nest.queries import bodies_of, defined_symbols, places_of, reads_of, walk
+from rtckern.ir.nest.queries import (
+    bodies_of,
+    buffers_in,
+    defined_symbols,
+    places_of,
+    reads_of,
+    walk,
+)
 from rtckern.ir.nest.statements import Buffer, Check, For, If, Place, Spread, Statement, Store
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
@@ -13,8 +20,8 @@ from rtckern.ir.primitives import NONNEGATIVE
 from rtckern.loops.solver import Facts, equality, is_possible, proves
 from rtckern.ops.core import BITWISE_AND, BITWISE_NOT, MUL
 
-# Gives further facts. It gets a function that turns a number of the first access's into the same
-# number of the second's.
+# A relation gives further facts about two accesses. Its argument `again` rewrites a number in the
+# later access's symbols, so `again(i) - i - 1` says that the later access is on a later trip.
 Relation = Callable[[Callable[[Linear], Linear]], Facts]
 
 
@@ -67,10 +74,6 @@ class Context(NamedTuple):
         checks = (check for check in body[:position] if isinstance(check, Check))
         facts = tuple(fact for check in checks for fact in facts_if(check.value))
         return self.beside([*body[:position], *body[position + 1 :]]).given(facts)
-
-
-def buffers_in(body: Iterable[Statement]) -> set[Buffer]:
-    return {place.buffer for statement in walk(body) for place in places_of(statement)}
 
 
 def facts_if(condition: Node, holds: bool = True) -> Facts:

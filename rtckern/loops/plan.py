@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rtckern.ir.linear import Linear
-from rtckern.ir.nest.queries import walk
+from rtckern.ir.nest.queries import buffers_in, walk
 from rtckern.ir.nest.statements import Body, Buffer, Check, For, Nest, Spread, Store
 from rtckern.ir.script import (
     Block,
@@ -20,7 +20,7 @@ from rtckern.ir.script import (
     bodies_of,
     each_step,
 )
-from rtckern.loops.dependences import Context, buffers_in
+from rtckern.loops.dependences import Context
 from rtckern.loops.estimates import usual
 from rtckern.loops.mapping.launches import Finished, Launch, cpu_launch, finished, gpu_launches
 from rtckern.loops.optimise.simplify import without_dead_code
@@ -37,7 +37,7 @@ from rtckern.transforms.call_type import CallType, Modes
 # What the host takes for a step, in nanoseconds.
 _BLOCK, _BLOCK_AT_NEW_PLACES, _BLOCK_OF_NEW_SIZES = 8_000, 30_000, 150_000
 _WAIT, _INNER_LOOP = 25_000, 80_000
-_SLOWER_THAN_TUNED = 3  # Beyond this many times the host's own time, a trip's work hides that.
+_SLOWER_THAN_TUNED = 3  # A trip of this many times the host's overhead hides that overhead.
 
 _MOST_TRIPS_FOR_WIDE_INTEGERS = 10_000
 _PRICE_OF_ATOMICS = 3

@@ -154,7 +154,7 @@ def _holds(constraint: _Constraint, values: Mapping[str, Any]) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _cases_with_solutions(text: str) -> list[list[_Constraint]]:
-    """Return some sets of parameters. For any that are in none of them, a set is empty."""
+    """Return the cases in which an isl set may have elements, as constraints on its parameters."""
     parameters = imported("islpy").Set(text).params().remove_divs()
     return [
         [

@@ -118,8 +118,8 @@ INDEX_FUNCTIONS = {MUL: "PRODUCT", BUILTIN["floor_divide"]: "QUOTIENT", MOD: "RE
 DIVISIONS = frozenset((DIV, BUILTIN["floor_divide"], MOD))
 BITWISE = frozenset(op for name, op in BUILTIN.items() if name.startswith("bitwise_"))
 BITWISE_NOT = BUILTIN["bitwise_not"]
-# For a comparison of integers a and b: it holds if `sign * (a - b) >= margin` for each of some
-# signs, or else, if the last is true, unless that is so.
+# Each comparison of integers a and b, as (signs, margin, is_negated). It holds if
+# `sign * (a - b) >= margin` for every sign. With `is_negated`, it holds if that fails.
 ORDERINGS = {
     LESS: ((-1,), 1, False),
     BUILTIN["less_equal"]: ((-1,), 0, False),

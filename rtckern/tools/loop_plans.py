@@ -29,7 +29,13 @@ from rtckern.loops.plan import Machine, NestPlan, Request
 from rtckern.loops.purposes import Purpose
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.scripts.blocks import Settings
-from rtckern.runtime.scripts.host_values import Weak, evaluator, inference_for, is_array
+from rtckern.runtime.scripts.host_values import (
+    Weak,
+    evaluator,
+    inference_for,
+    is_array,
+    without_weak,
+)
 from rtckern.runtime.scripts.nests import NestRunner, inputs_for
 from rtckern.runtime.view import View
 from rtckern.targets.chip import Chip
@@ -66,9 +72,7 @@ def plan_loops(
         given = runner.given(values)
         if loop.count is not None and values[loop.count] is not UNBOUND:
             given[loop.count] = max(values[loop.count], 1)
-        specs = {
-            v: (x.array if type(x) is Weak else x).spec for v, x in given.items() if is_array(x)
-        }
+        specs = {v: without_weak(x).spec for v, x in given.items() if is_array(x)}
         inputs = inputs_for(given, specs, runner.owned(values, own))
         try:
             return runner.plan(Request(inputs, Machine(chip), NO_MODES, Purpose.IN_PLACE))

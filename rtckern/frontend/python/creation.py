@@ -214,9 +214,13 @@ def _stacked(axes: Sequence[Any]) -> Any:
 
 
 def _unset(zeros: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **keywords: (array := zeros(*args, **keywords))._call(
-        "unset", (array,), {}
-    )
+    """Turn a function that makes zeros into one whose array may hold any values."""
+
+    def empty(*args: Any, **keywords: Any) -> Any:
+        array = zeros(*args, **keywords)
+        return array._call("unset", (array,), {})
+
+    return empty
 
 
 def _zeros_for(function: Any) -> Callable[..., Any]:

@@ -76,6 +76,10 @@ def numbers_of(statement: Statement) -> Iterator[Linear]:
         yield from (*statement.extents, *(loop.count for loop in statement.loops if loop.count))
 
 
+def buffers_in(body: Iterable[Statement]) -> set[Buffer]:
+    return {place.buffer for statement in walk(body) for place in places_of(statement)}
+
+
 def buffers_in_order(body: Iterable[Statement]) -> list[Buffer]:
     return list(
         dict.fromkeys(buffer for statement in walk(body) for buffer, _ in places_of(statement))

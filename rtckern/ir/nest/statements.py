@@ -46,14 +46,12 @@ class Place(NamedTuple):
 
     def direction(self, counter: Symbol) -> int:
         """Return 1 or -1 if a loop's trips take neighbouring elements, and else 0."""
-        pairs = [
-            pair
-            for pair in zip(self.indices, self.buffer.steps, strict=True)
-            if counter in pair[0].symbols
-        ]
-        if len(pairs) != 1 or pairs[0][1] != Linear.of(1) or not pairs[0][0].is_affine:
+        axes = zip(self.indices, self.buffer.steps, strict=True)
+        moving = [(index, stride) for index, stride in axes if counter in index.symbols]
+        if len(moving) != 1:
             return 0
-        factor = pairs[0][0].factor_of(counter)
+        ((index, stride),) = moving
+        factor = index.factor_of(counter) if stride == Linear.of(1) and index.is_affine else 0
         return factor if abs(factor) == 1 else 0
 
     def substituted(self, values: Mapping[Symbol, Linear]) -> "Place":

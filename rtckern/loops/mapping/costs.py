@@ -7,18 +7,16 @@ from rtckern.ir.linear import Symbol
 from rtckern.ir.nest.queries import nodes_in, places_of, reads_of
 from rtckern.ir.nest.statements import Place, Statement, Store
 from rtckern.ir.node import Node
-
-WARP = 32
+from rtckern.schedule.layout import SECTOR_BYTES, WARP
 
 _LOAD_WAIT = 280  # for the second-level cache
 _OP_WAIT = 5
 _OP_WORK = 0.009  # of a processor's time, for one thread
-_COSTLY_OP = 20  # cheap ones
+_COSTLY_OP = 20  # A division or an exponential counts as this many additions.
 _OPS_FOR_AN_ADDRESS = 3
-_SECTOR_BYTES = 32
 _BYTES_A_NANOSECOND = 50  # that reach one processor
 _RUN_OVERHEAD = 1.5  # for the threads of a warp to load each other's elements
-_ATOMIC = 3  # accesses
+_ATOMIC = 3  # An atomic store counts as this many plain ones.
 
 BLOCK_BARRIER, CLUSTER_BARRIER, GRID_BARRIER = 40, 650, 1300
 SHUFFLE = 20
@@ -59,7 +57,7 @@ def cost_of(statement: Statement, team: int, lanes: Lanes, overlap: float) -> Co
     if team == 1:
         traffic = sum(bytes_moved(place, lanes) for place in places)
     else:
-        traffic = _SECTOR_BYTES * len(places) * max(team / WARP, 1)
+        traffic = SECTOR_BYTES * len(places) * max(team / WARP, 1)
     traffic *= _ATOMIC if isinstance(statement, Store) and statement.is_atomic else 1
     return Cost(wait, _OP_WORK * count * team + traffic / _BYTES_A_NANOSECOND)
 
@@ -70,7 +68,7 @@ def stride_along(place: Place, counter: Symbol) -> float:
     def address(position: int) -> float:
         def value(symbol: Symbol) -> float:
             is_data = not symbol.is_counter and symbol.serial > counter.serial
-            return 1 + position * (symbol is counter) + position * is_data * _SECTOR_BYTES
+            return 1 + position * (symbol is counter) + position * is_data * SECTOR_BYTES
 
         buffer = place.buffer
         sizes = [size.example(value) for size in buffer.shape]
@@ -88,8 +86,8 @@ def bytes_moved(place: Place, lanes: Lanes) -> float:
     stride = stride_along(place, lanes.counter) if lanes.counter else 0
     if stride > 1 and lanes.serial and place.direction(lanes.serial):
         return _RUN_OVERHEAD * place.buffer.dtype.itemsize
-    own = min(stride * place.buffer.dtype.itemsize, _SECTOR_BYTES)
-    return max(own, _SECTOR_BYTES / min(lanes.width, WARP))
+    own = min(stride * place.buffer.dtype.itemsize, SECTOR_BYTES)
+    return max(own, SECTOR_BYTES / min(lanes.width, WARP))
 
 
 def _weight(node: Node) -> float:

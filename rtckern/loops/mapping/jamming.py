@@ -27,7 +27,8 @@ from rtckern.ir.nest.statements import Alone, Body, Buffer, For, If, Place, Spre
 from rtckern.ir.nest.values import element, nonnegative
 from rtckern.loops.dependences import accesses, facts_within, is_in_bounds
 from rtckern.loops.estimates import usual, usual_size
-from rtckern.loops.mapping.costs import WARP, Lanes, bytes_moved
+from rtckern.loops.mapping.costs import Lanes, bytes_moved
+from rtckern.schedule.layout import WARP
 from rtckern.util.integers import power_of_two_below
 
 _FACTOR = 4
@@ -123,9 +124,9 @@ def _best_axes(box: _Box, team: int) -> tuple[Sequence[int], float]:
     nodes = sum(len(nodes_in(statement)) for statement in innermost)
     words = sum(max(buffer.dtype.itemsize // 4, 1) for buffer in written_buffers(innermost))
     if not has_loops(spread.body):
-        return free[-2:][
-            :1
-        ] if rounds >= _LEAST_ROUNDS and nodes * _FACTOR <= _MOST_NODES else (), 1
+        # The last loop stays as it is if there is another, so that neighbouring threads coalesce.
+        is_worth_it = rounds >= _LEAST_ROUNDS and nodes * _FACTOR <= _MOST_NODES
+        return free[-2:][:1] if is_worth_it else (), 1
     loads = {p for statement in innermost for p in reads_of(statement) if p.buffer.shape}
 
     def traffic(axes: Sequence[int]) -> float:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rtckern.ir.linear import ZERO, Function, Linear, Parameter, applied, product
 from rtckern.ir.nest.queries import (
     bodies_of,
+    buffers_in,
     homes_of,
     nodes_in,
     places_of,
@@ -19,16 +20,17 @@ from rtckern.ir.nest.queries import (
 from rtckern.ir.nest.rewrites import with_bodies, with_places
 from rtckern.ir.nest.statements import Alone, Body, Buffer, Crew, For, Spread, Statement
 from rtckern.ir.shapes import BUFFER_ALIGNMENT
-from rtckern.loops.dependences import Context, buffers_in
+from rtckern.loops.dependences import Context
 from rtckern.loops.estimates import bytes_of, usual, usual_size
 from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.barriers import with_barriers
-from rtckern.loops.mapping.costs import WARP, Lanes
+from rtckern.loops.mapping.costs import Lanes
 from rtckern.loops.mapping.jamming import jammed
 from rtckern.loops.mapping.polls import with_polls
 from rtckern.loops.mapping.teams import Mapper, Shape
 from rtckern.loops.optimise.groups import Neighbours
 from rtckern.loops.optimise.registers import for_one_thread
+from rtckern.schedule.layout import WARP
 from rtckern.targets.chip import Chip
 
 _BLOCK_SIZES = 128, 256, 1024  # threads
@@ -79,8 +81,9 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             (Crew.GRID, Shape(n, processors, processors, costs.GRID_BARRIER))
             for n in (medium, full)
         ]
+    most_scratch = scratch_limit(body)
     for crew, shape in shapes:
-        mapped, (wait, work) = Mapper(shape, scratch_limit(body)).body(
+        mapped, (wait, work) = Mapper(shape, most_scratch).body(
             body, shape.size, Context(), Lanes()
         )
         if crew is Crew.INDEPENDENT:

@@ -25,7 +25,8 @@ from rtckern.ir.nest.statements import Alone, Body, Check, For, If, Let, Scope, 
 from rtckern.loops.dependences import Context
 from rtckern.loops.estimates import bytes_of, usual, usual_size
 from rtckern.loops.mapping import costs
-from rtckern.loops.mapping.costs import WARP, Cost, Lanes
+from rtckern.loops.mapping.costs import Cost, Lanes
+from rtckern.schedule.layout import WARP
 
 _LOADS_AT_ONCE = 4  # trips of an innermost loop
 _MOST_SKIPPED = 16  # times the trips that exist, if a ragged loop is run to its greatest count

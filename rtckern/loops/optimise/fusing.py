@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from rtckern.ir.linear import Linear
 from rtckern.ir.nest.queries import (
+    buffers_in,
     defined_symbols,
     has_parallel_loops,
-    read_buffers,
     written_buffers,
 )
 from rtckern.ir.nest.rewrites import substituted
@@ -17,8 +17,10 @@ from rtckern.loops.solver import Facts, are_equal
 
 
 def fused(body: Body, context: Context, *, at_any_depth: bool = False) -> Body:
-    """A loop over rows and one over single elements stay apart unless one needs the other, since
-    together they could no longer be shared out element by element."""
+    """Return a body with its neighbouring parallel loops joined, where their dependences allow.
+
+    Unless `at_any_depth` is set, a loop over rows and an independent one over single elements stay
+    apart, since together they could no longer be shared out element by element."""
     result: list[Statement] = []
     for statement in body:
         # A scalar's first value may stand between two loops.
@@ -48,7 +50,7 @@ def _suit(first: For, second: For, context: Context) -> bool:
 
 def _are_independent(first: Sequence[Statement], second: Sequence[Statement]) -> bool:
     return all(
-        written_buffers(one).isdisjoint(read_buffers(other) | written_buffers(other))
+        written_buffers(one).isdisjoint(buffers_in(other))
         for one, other in ((first, second), (second, first))
     )
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from rtckern.ir.dtypes import DType
-from rtckern.ir.nest.queries import nodes_in, places_of, walk, written_buffers
+from rtckern.ir.nest.queries import buffers_in, nodes_in, places_of, walk
 from rtckern.ir.nest.rewrites import with_bodies
 from rtckern.ir.nest.statements import (
     Accumulator,
@@ -123,7 +123,7 @@ class _Follower:
             case Jump(label):
                 self._arrivals[label].append(holders)
                 return None
-            case For(body=body) if not holders.keys().isdisjoint(_registers_in(body)):
+            case For(body=body) if not holders.keys().isdisjoint(buffers_in(body)):
                 while (again := _met([holders, self.follow(body, holders)])) != holders:
                     holders = again or {}
         return holders
@@ -170,10 +170,6 @@ def _reductions_in(node: Node, totals: set[Node], tests: set[Node]) -> list[Op]:
 def _suits(reduction: Op, dtype: DType) -> bool:
     has_identity = any(dtype.kind in kinds for kinds in reduction.identity)
     return has_identity and (reduction is not core.PROD or dtype.is_integer)
-
-
-def _registers_in(body: Body) -> set[Buffer]:
-    return written_buffers(body) | {p.buffer for s in walk(body) for p in places_of(s)}
 
 
 def _met(states: list[_Holders | None]) -> _Holders | None:

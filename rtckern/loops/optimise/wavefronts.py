@@ -9,11 +9,11 @@ from dataclasses import replace
 from itertools import combinations, groupby
 
 from rtckern.ir.linear import ONE, ZERO, Function, Linear, Symbol, applied, counter_to, upper_bound
-from rtckern.ir.nest.queries import defined_symbols, used_symbols
+from rtckern.ir.nest.queries import buffers_in, defined_symbols, used_symbols
 from rtckern.ir.nest.rewrites import substituted
 from rtckern.ir.nest.statements import Body, Check, For, If, Origin, Statement
 from rtckern.ir.nest.values import nonnegative
-from rtckern.loops.dependences import Context, buffers_in, carried, exists, facts_within
+from rtckern.loops.dependences import Context, carried, exists, facts_within
 from rtckern.loops.solver import Facts, proves
 
 _SLOPES = range(5)

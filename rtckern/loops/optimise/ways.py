@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count, pairwise
 
 from rtckern.ir.linear import Linear
-from rtckern.ir.nest.queries import defined_symbols, jumps_out_of, used_symbols
+from rtckern.ir.nest.queries import buffers_in, defined_symbols, jumps_out_of, used_symbols
 from rtckern.ir.nest.rewrites import with_bodies, with_places
 from rtckern.ir.nest.statements import Body, Buffer, Check, For, If, Let, Place, Statement, Store
 from rtckern.ir.nest.whole_arrays import copied
@@ -14,7 +14,6 @@ from rtckern.loops.dependences import (
     Context,
     Dependence,
     accesses,
-    buffers_in,
     carried,
     dependences,
     exists,
@@ -108,11 +107,11 @@ class Optimiser:
     def _interchanged(self, loop: For, context: Context) -> Body | None:
         """Move a parallel loop from within a loop to around it. Each of its trips is then a lane
         that takes all the other loop's trips by itself."""
-        lanes, body = _lifted(fused(loop.body, context.within(loop), at_any_depth=True)) or (
-            None,
-            (),
-        )
-        if not (lanes and lanes.count) or lanes.count.symbols & defined_symbols([loop]):
+        lifted = _lifted(fused(loop.body, context.within(loop), at_any_depth=True))
+        if lifted is None:
+            return None
+        lanes, body = lifted
+        if not lanes.count or lanes.count.symbols & defined_symbols([loop]):
             return None
         inner = replace(loop, body=body)
         outer = replace(lanes, body=(inner,))
@@ -163,7 +162,9 @@ class Optimiser:
             if all(isinstance(s, For) and not s.is_parallel for s in statements):
                 waiting += piece.body
                 continue
-            result += [replace(loop, body=waiting)] * bool(waiting) + [*statements]
+            if waiting:
+                result.append(replace(loop, body=waiting))
+            result += statements
             waiting = ()
         if not result:
             return None

@@ -1,6 +1,6 @@
 """Keep a time loop's state only now and then, and run each stretch again on the way back.
 
-With stretches of the square root of the count, the memory grows as that root, for one more run.
+For n trips, stretches of about sqrt(n) keep the memory to O(sqrt(n)), and cost one more pass.
 """
 
 import math

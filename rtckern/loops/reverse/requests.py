@@ -24,7 +24,7 @@ def check_gradient(built: Built) -> None:
 
 
 def with_gradient(built: Built, request: Backward) -> Built:
-    """Return the loop's gradient. Its exit gives each wanted variable that of its array."""
+    """Return the backward nest. It leaves each wanted input's gradient in that input's variable."""
 
     def buffer_of(output: Output) -> Buffer:
         if output.leaf is None:

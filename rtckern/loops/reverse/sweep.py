@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rtckern.ir.dtypes import BOOL, DType
 from rtckern.ir.linear import Linear, counter_to
-from rtckern.ir.nest.queries import reads_of
+from rtckern.ir.nest.queries import buffers_in, reads_of
 from rtckern.ir.nest.rewrites import substituted
 from rtckern.ir.nest.statements import Body, Buffer, Check, For, If, Let, Place, Statement, Store
 from rtckern.ir.nest.values import combined, converted, element, no_terms, reduction_in, with_leaves
@@ -20,7 +20,7 @@ from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONVERT, ELEMENT
 from rtckern.ir.types import Type
-from rtckern.loops.dependences import Context, buffers_in, carried, exists
+from rtckern.loops.dependences import Context, carried, exists
 from rtckern.loops.reverse.layers import (
     Layer,
     Layered,
@@ -72,13 +72,10 @@ class Sweeper:
                 sweeps = self.statement(statement, context.at(body, position), loops)
                 forward += sweeps.forward
                 reverse[:0] = sweeps.reverse
-        own = [
-            b
-            for b in self._adjoints
-            if b in buffers_in(body) - self.have_been_cleared and context.is_private(b)
-        ]
-        self.have_been_cleared.update(own)
-        clears = (clear for buffer in own for clear in cleared(self._adjoints[buffer]))
+        uncleared = buffers_in(body) - self.have_been_cleared
+        private = [b for b in self._adjoints if b in uncleared and context.is_private(b)]
+        self.have_been_cleared.update(private)
+        clears = (clear for buffer in private for clear in cleared(self._adjoints[buffer]))
         return Sweeps(tuple(forward), (*guards, *clears, *reverse))
 
     def statement(self, statements: Body, context: Context, loops: Sequence[For]) -> Sweeps:

@@ -127,7 +127,7 @@ class BlockCompiler:
         return self._present.setdefault(value.buffer, {}).setdefault(value.node, new)
 
     def start_trips(self) -> None:
-        """Take every array that may be written for changed, as a loop's earlier trips leave it."""
+        """Forget what has been read from writable arrays, since an earlier trip may change them."""
         self._present.clear()
 
     def write(self, roots: Sequence[Root]) -> None:

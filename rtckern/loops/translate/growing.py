@@ -26,8 +26,10 @@ class Growth(NamedTuple):
 
 
 class GrowingList:
-    """Making it makes the room. Where each trip appends as many items, a list's length follows from
-    the counter, and does not keep the trips in order."""
+    """A list that a loop appends to. Creating this allocates the room for all the loop's items.
+
+    If every trip appends the same number of items, the length follows from the counter, so the
+    trips may still run in parallel."""
 
     def __init__(
         self,

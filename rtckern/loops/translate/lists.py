@@ -1,7 +1,7 @@
 """Lists in a compiled loop. Each leaf of their items gets an array, with a row for each item.
 
-A loop makes room for all that its trips may append before it starts. So it needs a count, and the
-items must all be alike.
+A loop makes room for all that its trips may append before it starts. So it needs a bound on its
+trips, and the items must all be alike.
 """
 
 from collections.abc import Hashable, Sequence

@@ -209,9 +209,9 @@ class Merger:
         if any(is_result or (since and symbol.serial >= since.serial) for symbol in symbols):
             raise Unfit(f"the size of {name} comes from within the loop")
         buffer = new_buffer(name, type.dtype, type.shape, inference.trace)
-        buffer.is_given, inference.limits[buffer] = is_result, form.limit
-        if not (type.is_host and type.is_weak):
-            del inference.limits[buffer]
+        buffer.is_given = is_result
+        if type.is_host and type.is_weak:
+            inference.limits[buffer] = form.limit
         if variable in self._writable and not type.is_host:
             self._blocks.changing.add(buffer)
         flag = Buffer(f"{name}_is_python", BOOL, is_given=is_result)

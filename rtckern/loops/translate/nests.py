@@ -7,6 +7,7 @@ import numpy as np
 
 from rtckern.ir.dtypes import INT64, as_scalar, scalar_type
 from rtckern.ir.linear import ZERO, Linear, product
+from rtckern.ir.nest.queries import buffers_in
 from rtckern.ir.nest.statements import Body, Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import OPERAND, SIZE_OF, HostArray
@@ -14,7 +15,6 @@ from rtckern.ir.script import UNBOUND, Block, Live, Loop, Script, Variable, each
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import untraced, value_of
 from rtckern.ir.types import Type
-from rtckern.loops.dependences import buffers_in
 from rtckern.loops.solver import proves
 from rtckern.loops.translate.blocks import BlockCompiler
 from rtckern.loops.translate.endings import endings_of, needs_python
@@ -115,7 +115,9 @@ def build(
     is_for_gpu: bool,
     is_differentiated: bool,
 ) -> Built:
-    """Each input is a number, an ArrayInput or unbound."""
+    """Translate a loop into a nest, again and again until its variables' types settle.
+
+    Each input is a number, an ArrayInput, a ListInput or unbound."""
     trace = LoopTrace(
         integers_of(inputs), is_for_gpu=is_for_gpu, is_differentiated=is_differentiated
     )

@@ -28,7 +28,9 @@ _CHEAP = 2
 
 
 def points_of(roots: Sequence[Node], *, is_differentiated: bool) -> set[Node]:
-    """In a gradient no statement repeats another's work, since each would need its own tapes."""
+    """Return the nodes that go to memory.
+
+    In a gradient no statement repeats another's work, since each would need its own tapes."""
     nodes = toposort(roots)
     points = {
         node

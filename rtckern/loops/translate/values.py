@@ -74,8 +74,8 @@ def _width(form: Form) -> tuple[bool, int]:
 def mixed_values(
     graph: Graph, operands: Mapping[str, Value], inference: LoopInference
 ) -> dict[Node, Value]:
-    """Return the nodes of a block that are mixed scalars in turn. It refuses a block that would do
-    something else with a Python number than it does with the wider type."""
+    """Return the nodes of a block whose results are mixed scalars too. Raise Unfit if an op would
+    treat the Python number differently from the wider type."""
     mixed: dict[Node, Value] = {}
     as_python: dict[Node, Node] = {}
     for node in graph.nodes:

@@ -20,7 +20,7 @@ from rtckern.runtime.memory.buffer import upload
 from rtckern.runtime.memory.host import NUMPY
 from rtckern.runtime.memory.transfers import downloaded
 from rtckern.runtime.overlap import near_pairs, overlaps
-from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound
+from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound, without_weak
 from rtckern.runtime.view import View
 
 
@@ -76,7 +76,7 @@ class Arrays:
         """Finish the call, even if it has failed."""
 
     def _exported(self, array: Any) -> Any:
-        return array.array if type(array) is Weak else array
+        return without_weak(array)
 
 
 class AutogradArrays(Arrays):

@@ -47,7 +47,7 @@ class _Recorded(DeviceArrays):
         return replace(rows, take=take)
 
     def exported(self, value: Any) -> Any:
-        return value.array if type(value) is Weak else value
+        return without_weak(value)
 
     def close(self) -> None: ...
 
@@ -82,7 +82,7 @@ def gradients(
         if not is_array(value) and np.asarray(value).dtype.kind in "fc":
             array = arrays.moved(value)
             inputs[position] = array if isinstance(value, np.generic) else Weak(array)
-    targets = [value.array if type(value := inputs[n]) is Weak else value for n in wrt]
+    targets = [without_weak(inputs[n]) for n in wrt]
     result = runner.run(arrays, (), tape.append, kept=frozenset(range(len(inputs))))
     results = result if type(result) is tuple else (result,)
     if len(results) != len(upstream):

@@ -61,7 +61,7 @@ def fetched(value: Any) -> Any:
         raise unbound()
     if not is_array(value):
         return value
-    array = value.array if type(value) is Weak else value
+    array = without_weak(value)
     try:
         numbers = array.tolist() if array.shape else array.item()
     except (TypeError, AttributeError, RuntimeError) as error:

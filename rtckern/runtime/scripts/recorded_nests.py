@@ -8,6 +8,7 @@ from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.lists import Appended, Rows
 from rtckern.ir.script import Variable
 from rtckern.loops.purposes import Backward, Output, Purpose
+from rtckern.loops.reverse.partials import has_gradient
 from rtckern.runtime.execute import copy_into
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
@@ -69,10 +70,10 @@ class RecordedNest:
     def backward(
         self, arrays: Sequence[Any], seeds: Sequence[Any], are_wanted: Sequence[bool]
     ) -> list[Any]:
-        """Return a gradient for each array, or None. So may a seed be."""
+        """Return each wanted array's gradient, and else None. An unused output's seed is None."""
         each = zip(self.variables, arrays, are_wanted, strict=True)
         wanted = tuple(
-            v for v, x, is_wanted in each if is_wanted and as_dtype(x.dtype).kind in "fc"
+            v for v, x, is_wanted in each if is_wanted and has_gradient(as_dtype(x.dtype))
         )
         present = [pair for pair in zip(self._outputs, seeds, strict=True) if pair[1] is not None]
         given = {_FIRST_SEED - n: seed for n, (_, seed) in enumerate(present)}
@@ -81,7 +82,7 @@ class RecordedNest:
         return [outcome.values.get(variable) for variable in self.variables]
 
     def by_host(self, arrays: Sequence[Any]) -> list[Any]:
-        """Return what `forward` does, from a step for each block. Those have higher derivatives."""
+        """Return the same as `forward` by the host's loop, which can be differentiated twice."""
         written, values = self._by_host(self._given(arrays), self.written)
         found = dict(zip((Output(v, None) for v in self.written), written, strict=True))
 

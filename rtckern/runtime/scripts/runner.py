@@ -144,7 +144,7 @@ class _Run:
         if dispatcher is None:
             return
         if has_weak:
-            inputs = [value.array if type(value) is Weak else value for value in inputs]
+            inputs = list(map(without_weak, inputs))
         if allocations:
             inputs += [
                 values[block.outputs[each.number]] for each in allocations if each.is_assigned
