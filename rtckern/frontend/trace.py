@@ -15,11 +15,12 @@ from rtckern.ir.graph import Builder, bits_of
 from rtckern.ir.lines import located
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import CHECK, DOMAIN, GUARD, HELD, OPERAND
+from rtckern.ir.primitives import CHECK, CONSTANT, DOMAIN, GUARD, HELD, OPERAND
 from rtckern.ir.printer import describe
 from rtckern.ir.script import Variable
+from rtckern.ir.structure import STRUCTURE
 from rtckern.ir.types import Type
-from rtckern.ops.core import NDIM, SIZE, SQUEEZE
+from rtckern.ops.core import NDIM, SETITEM, SIZE, SQUEEZE
 
 current_trace: ContextVar["Trace | None"] = ContextVar("rtckern_trace", default=None)
 
@@ -65,6 +66,7 @@ class Trace(SourceBuilder):
     def __init__(self, call: CallInfo | None = None, decisions: Decisions | None = None) -> None:
         super().__init__()
         self.write_count = 0
+        self.assigned_keys: set[Hashable] = set()  # as far as they are constant
         self.has_squeezes = self.has_selections = self.has_open_lists = False
         self.unused_casts: dict[int, Any] = {}  # that NumPy has asked for, by id
         self.loop: Node | None = None  # the step of the per-element loop whose body is being traced
@@ -92,6 +94,9 @@ class Trace(SourceBuilder):
         if op.is_draw and self.staged_loops:
             self.decisions.unroll(self.staged_loops, _here(BadType(_DRAW_IN_A_LOOP)))
         node = super().add(op, *more, **named)
+        if op is SETITEM:
+            constants = (arg for arg in node.args[1:-1] if arg.op is CONSTANT)
+            self.assigned_keys.add((node.attrs[STRUCTURE], *constants))
         if self.flow and node not in self.lines and (line := users_line()):
             self.lines[node] = line
         return node

@@ -36,6 +36,7 @@ class Block:
     written: Sequence[Variable]  # one for each of its writes
     lines: Sequence[Line]
     examples: Sequence[Example]  # of the inputs
+    is_on_device: bool  # whether the trace saw it make or write an array
 
 
 @dataclass(eq=False)
@@ -90,6 +91,16 @@ class Loop:
 
 
 @dataclass(eq=False)
+class Section:
+    """Loops and the steps around them, which are run as one kernel if that is quicker."""
+
+    line: Line | None  # of its first loop
+    body: list["Step"]
+    live: Live  # before it
+    live_after: Live
+
+
+@dataclass(eq=False)
 class Scope:
     """Some steps that a jump can leave. `break` leaves one around a loop, `continue` one around a
     trip, and `return` one around a helper."""
@@ -117,7 +128,8 @@ class Return:
     assigns: bool
 
 
-Step = Block | HostCall | Move | Free | Branch | Loop | Scope | Jump | Return
+Step = Block | HostCall | Move | Free | Branch | Loop | Section | Scope | Jump | Return
+Looping = Loop | Section  # what may become one kernel
 
 
 @dataclass(eq=False)
@@ -142,7 +154,7 @@ class Script:
 def bodies_of(step: Any) -> Sequence[list[Any]]:
     if isinstance(step, Branch):
         return step.if_true, step.if_false
-    return (step.body,) if isinstance(step, Loop | Scope) else ()
+    return (step.body,) if isinstance(step, Loop | Section | Scope) else ()
 
 
 def each_step(steps: Sequence[Any]) -> Iterator[Any]:
@@ -150,3 +162,8 @@ def each_step(steps: Sequence[Any]) -> Iterator[Any]:
         yield step
         for body in bodies_of(step):
             yield from each_step(body)
+
+
+def is_endless(looping: Looping) -> bool:
+    """Tell whether only a jump can end it."""
+    return isinstance(looping, Loop) and looping.count is None

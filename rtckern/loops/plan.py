@@ -1,12 +1,14 @@
 """Plan one of a script's loops as a kernel, or say why the host should drive it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from rtckern.ir.linear import Linear
 from rtckern.ir.nest.queries import buffers_in, walk
+from rtckern.ir.nest.rewrites import with_places
 from rtckern.ir.nest.statements import Body, Buffer, Check, For, Nest, Spread, Store
 from rtckern.ir.script import (
     Block,
@@ -14,7 +16,9 @@ from rtckern.ir.script import (
     HostCall,
     Live,
     Loop,
+    Looping,
     Script,
+    Section,
     Step,
     Variable,
     bodies_of,
@@ -23,6 +27,7 @@ from rtckern.ir.script import (
 from rtckern.loops.dependences import Context
 from rtckern.loops.estimates import usual
 from rtckern.loops.mapping.launches import Finished, Launch, cpu_launch, finished, gpu_launches
+from rtckern.loops.optimise.lanes import in_lanes
 from rtckern.loops.optimise.simplify import without_dead_code
 from rtckern.loops.optimise.ways import Optimiser, Way
 from rtckern.loops.purposes import Backward, Purpose
@@ -65,7 +70,7 @@ class NestPlan(NamedTuple):
 
 
 def plan_loop(
-    loop: Loop, script: Script, writable: Live, request: Request, call: CallType, name: str
+    loop: Looping, script: Script, writable: Live, request: Request, call: CallType, name: str
 ) -> NestPlan:
     inputs, machine, modes, purpose = request
     translated = partial(build, loop, script, writable, inputs, call)
@@ -79,11 +84,14 @@ def plan_loop(
     if not (body := without_dead_code(built.body)):
         raise Unfit("it does nothing on the device", loop.line)
     _refuse_wide_integers(loop, body)
-    ways = set(Way if machine.chip else _CPU_WAYS)
-    ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
-    launch = min(_launches(body, ways, machine), key=_penalised_time)
-    if purpose is Purpose.IN_PLACE and machine.chip:
-        _refuse_large_trips(loop, launch, built)
+    if isinstance(loop, Section):
+        launch = _section_launch(body, built, machine)
+    else:
+        ways = set(Way if machine.chip else _CPU_WAYS)
+        ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
+        launch = min(_launches(_versions(body, ways), machine), key=_penalised_time)
+        if purpose is Purpose.IN_PLACE and machine.chip:
+            _refuse_large_trips(loop, launch, built)
     done: Finished = finished(launch, is_gpu=machine.chip is not None)
     nest = Nest(
         name, done.body, launch.crew, launch.shape.threads,
@@ -100,21 +108,44 @@ def _penalised_time(launch: Launch) -> float:
     return launch.time * (_PRICE_OF_ATOMICS if varies else 1)
 
 
-def _launches(body: Body, ways: set[Way], machine: Machine) -> Iterator[Launch]:
-    """Yield the launches of a nest with all its rearrangements, and with each left out in turn."""
+def _versions(body: Body, ways: set[Way]) -> Iterator[Body]:
+    """Yield a nest with all its rearrangements, and with each left out in turn."""
     optimiser = Optimiser(ways)
-    versions = [optimiser.body(body, Context())]
-    versions += [
+    yield optimiser.body(body, Context())
+    yield from (
         Optimiser(ways - {way}).body(body, Context()) for way in Way if way in optimiser.used
-    ]
-    for version in map(without_dead_code, versions):
+    )
+
+
+def _section_launch(body: Body, built: Built, machine: Machine) -> Launch:
+    """Return the launch in which each thread does all for its lane, unless several are quicker."""
+    parts = Optimiser({Way.INTERCHANGE}).statements(body, Context())
+    if built.waits or (lanes := in_lanes(parts)) is None:
+        raise Unfit("its steps have no lanes in common")
+    launch = min(_launches([(lanes,)], machine), key=_penalised_time)
+    if launch.time > sum(_time_alone(parts, number, machine) for number in range(len(parts))):
+        raise Unfit("its lanes are too few for the work around its loops")
+    return launch
+
+
+def _time_alone(body: Body, position: int, machine: Machine) -> float:
+    """Estimate what one of a body's statements would take as a kernel of its own."""
+    if not isinstance(loop := body[position], For):
+        return 0
+    passed = {b: replace(b, is_given=True) for b in Context().at(body, position).shared}
+    alone = with_places([loop], lambda p: p._replace(buffer=passed.get(p.buffer, p.buffer)))
+    return _BLOCK + min((launch.time for launch in _launches([alone], machine)), default=0)
+
+
+def _launches(versions: Iterable[Body], machine: Machine) -> Iterator[Launch]:
+    for version in filter(None, map(without_dead_code, versions)):
         if machine.chip:
             yield from gpu_launches(version, machine.chip, machine.has_whole_card)
         else:
             yield cpu_launch(version)
 
 
-def _refuse_wide_integers(loop: Loop, body: Body) -> None:
+def _refuse_wide_integers(loop: Looping, body: Body) -> None:
     """Leave a short loop to the host if it may need Python's own integers, as a factorial does."""
     loops = [
         statement for statement in walk(body) if isinstance(statement, For) and statement.origin

@@ -136,3 +136,7 @@ TRUE_POSITIONS = BUILTIN["true_positions"]
 UNSET = BUILTIN["unset"]
 WITH_VIEW = BUILTIN["with_view"]
 OPERATOR_OF = {BUILTIN[name]: row for name, row in OPERATORS.items()}
+
+# The composites, other than views, of whose result an element needs one element of each operand.
+_LOCAL_NAMES = "setitem with_view masked with_masked full zeros ones ordered_like arange linspace"
+LOCAL_COMPOSITES = frozenset(BUILTIN[name] for name in _LOCAL_NAMES.split())

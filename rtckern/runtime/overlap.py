@@ -100,14 +100,20 @@ def overlaps(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
 
 
 def refuse_self_overlap(spec: ArraySpec, name: str = "out=") -> None:
+    if overlaps_itself(spec):
+        raise BadValue(f"{name} overlaps itself, as a broadcast view does; pass a plain array")
+
+
+def overlaps_itself(spec: ArraySpec) -> bool:
     if not spec.size or _has_nested_axes(spec):
-        return
+        return False
     # Two elements first differ along some axis; shifted back, one lies in that axis's first slice.
     array = numpy_at(_ANYWHERE, spec)
     for _ in spec.shape:
         if _share(array[:1], array[1:]):
-            raise BadValue(f"{name} overlaps itself, as a broadcast view does; pass a plain array")
+            return True
         array = array[0, ...]
+    return False
 
 
 def _has_nested_axes(spec: ArraySpec) -> bool:

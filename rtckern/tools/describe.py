@@ -12,7 +12,7 @@ from rtckern.fusion.plan import Plan
 from rtckern.ir.dtypes import as_dtype, is_dtype_object
 from rtckern.ir.program import Program
 from rtckern.ir.routines import MathLibrary
-from rtckern.ir.script import Block, Loop, Script, Step, each_step
+from rtckern.ir.script import Block, Loop, Looping, Script, Step, each_step
 from rtckern.ir.shapes import dense_spec, is_sequence
 from rtckern.ir.types import Type
 from rtckern.loops.unfit import Unfit
@@ -80,7 +80,7 @@ class DescribedScript(NamedTuple):
     # Each block's kernel on the trace's examples; None if the host does all its work; or why the
     # examples cannot be planned, as in a branch that they do not take.
     blocks: dict[Block, Described | Error | None]
-    loops: dict[Loop, "NestPlan | Unfit"]
+    loops: dict[Looping, "NestPlan | Unfit"]
     gpu: Gpu | None
 
     @property

@@ -16,9 +16,11 @@ from rtckern.ir.script import (
     Free,
     HostCall,
     Loop,
+    Looping,
     Move,
     Scope,
     Script,
+    Section,
     Step,
     Variable,
     bodies_of,
@@ -58,19 +60,19 @@ class _StandIn(NamedTuple):
 
 def plan_loops(
     script: Script, settings: Settings, operands: Sequence[Any], chip: Chip
-) -> dict[Loop, NestPlan | Unfit]:
+) -> dict[Looping, NestPlan | Unfit]:
     """Return each loop's plan, or why the host drives it. A loop within a compiled one has none."""
     values = [script.constants.get(variable, UNBOUND) for variable in range(len(script.names))]
     values[: len(operands)] = [_StandIn(x.spec) if isinstance(x, View) else x for x in operands]
     own = values[: len(operands)]
     blocks = [step for step in script.all_steps() if isinstance(step, Block)]
     examples = {v: e for b in blocks for v, e in zip(b.inputs, b.examples, strict=True)}
-    plans: dict[Loop, NestPlan | Unfit] = {}
+    plans: dict[Looping, NestPlan | Unfit] = {}
 
-    def plan(loop: Loop) -> NestPlan | Unfit:
+    def plan(loop: Looping) -> NestPlan | Unfit:
         runner = NestRunner(loop, script, settings)
         given = runner.given(values)
-        if loop.count is not None and values[loop.count] is not UNBOUND:
+        if isinstance(loop, Loop) and loop.count is not None and values[loop.count] is not UNBOUND:
             given[loop.count] = max(values[loop.count], 1)
         specs = {v: without_weak(x).spec for v, x in given.items() if is_array(x)}
         inputs = inputs_for(given, specs, runner.owned(values, own))
@@ -97,13 +99,17 @@ def plan_loops(
                 case Free(variables) if is_only_path:  # Another arm may still need them.
                     for variable in variables:
                         values[variable] = UNBOUND
-                case Loop():
-                    if not is_compiled:
-                        plans[step] = plan(step)
-                    values[step.counter] = 0
-            has_plan = isinstance(step, Loop) and isinstance(plans.get(step), NestPlan)
+                case Loop() | Section() if not is_compiled:
+                    plans[step] = plan(step)
+            if isinstance(step, Loop):
+                values[step.counter] = 0
+            has_plan = isinstance(step, Looping) and isinstance(plans.get(step), NestPlan)
             for body in bodies_of(step):
-                follow(body, is_compiled or has_plan, is_only_path and isinstance(step, Scope))
+                follow(
+                    body,
+                    is_compiled or has_plan,
+                    is_only_path and isinstance(step, Scope | Section),
+                )
 
     follow(script.steps, is_compiled=False, is_only_path=True)
     return plans

@@ -5,7 +5,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rtckern.ir.lines import Line
-from rtckern.ir.script import Block, Branch, HostCall, Jump, Loop, Return, Scope, Script, Step
+from rtckern.ir.script import (
+    Block,
+    Branch,
+    HostCall,
+    Jump,
+    Loop,
+    Looping,
+    Return,
+    Scope,
+    Script,
+    Section,
+    Step,
+)
 from rtckern.loops.unfit import Unfit
 from rtckern.tools.nest_text import ways_of
 
@@ -19,7 +31,7 @@ _WAITING = "wait for the device, and "
 def print_script(
     script: Script,
     lines_of: Callable[[Block], Sequence[str]],
-    loops: Mapping[Loop, "NestPlan | Unfit"],
+    loops: Mapping[Looping, "NestPlan | Unfit"],
 ) -> list[str]:
     """`lines_of` says what a block does on the device. One that does nothing there is left out."""
     return list(_lines(script.steps, lines_of, loops))
@@ -28,7 +40,7 @@ def print_script(
 def _lines(
     steps: Sequence[Step],
     lines_of: Callable[[Block], Sequence[str]],
-    loops: Mapping[Loop, "NestPlan | Unfit"],
+    loops: Mapping[Looping, "NestPlan | Unfit"],
 ) -> Iterator[str]:
     def indented(body: Sequence[Step]) -> list[str]:
         return [_INDENT + line for line in _lines(body, lines_of, loops)]
@@ -53,17 +65,26 @@ def _lines(
                 )
                 yield f"{_INDENT}because {plan.reason}{place}"
                 yield from indented(step.body)
-            case Loop() if not isinstance(plan := loops[step], Unfit):
+            case Loop() | Section() if not isinstance(plan := loops[step], Unfit):
                 crew = "one thread" if plan.launch.shape.size == 1 else plan.nest.crew.value
                 yield _headed(f"loop in one kernel, on {crew}", [step.line])
+                if others := _lines_around_loops(step):
+                    yield _INDENT + _headed("with the work around it", others)
                 for depth, line, way in ways_of(plan.nest):
                     yield f"{_INDENT * (depth + 1)}{f'line {line.number}: ' if line else ''}{way}"
-            case Scope():
+            case Scope() | Section():
                 yield from _lines(step.body, lines_of, loops)
             case Jump():
                 yield _headed(step.word, [step.line])
             case Return():
                 yield "return"
+
+
+def _lines_around_loops(looping: Looping) -> list[Line]:
+    """Return the lines of the array statements that a section has outside its loops."""
+    steps = looping.body if isinstance(looping, Section) else []
+    blocks = (step for step in steps if isinstance(step, Block) and step.is_on_device)
+    return sorted({line for block in blocks for line in block.lines})
 
 
 def _headed(words: str, lines: Sequence[Line | None]) -> str:

@@ -8,6 +8,7 @@ import pytest
 from rtckern.codegen import library
 from rtckern.codegen import nests as rendering
 from rtckern.frontend.python import loops as traced_loops
+from rtckern.ir.script import Section
 from rtckern.loops import plan
 from rtckern.loops.mapping import launches, teams
 from rtckern.loops.unfit import Unfit
@@ -40,11 +41,12 @@ def loop_plans(monkeypatch):
     """Grows with each loop that is planned: its plan, or why the host drives it."""
     plans, make_plan = [], nests.NestRunner.plan
 
-    def noted(*args):
+    def noted(runner, request):
         try:
-            plans.append(make_plan(*args))
+            plans.append(make_plan(runner, request))
         except Unfit as unfit:
-            plans.append(unfit)
+            # The loops of a section that is no kernel get plans of their own.
+            plans.extend([] if isinstance(runner._loop, Section) else [unfit])
             raise
         return plans[-1]
 

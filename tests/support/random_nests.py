@@ -19,10 +19,15 @@ _TAIL = "    return s, t, k, h\n"
 def random_nest(seed):
     """Return the function and its source."""
     source = _HEAD + "".join(f"    {line}\n" for line in _Writer(seed).loop([])) + _TAIL
-    name = f"<random nest {seed}>"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    exec(compile(source, name, "exec"), scope := {"np": np, "__name__": "nest"})
-    return scope["nest"], source
+    return function_of(source, "nest", seed)
+
+
+def function_of(source, name, seed):
+    """Return the function that some source defines, and the source."""
+    file = f"<random {name} {seed}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), scope := {"np": np, "__name__": name})
+    return scope[name], source
 
 
 def arguments_for(seed, size):

@@ -26,6 +26,7 @@ from rtckern.ir import script as steps
 SHORT = 32  # trips
 _MOST_NESTED_TRIPS = 128  # of a nest of short loops
 _MOST_UNROLLED_NODES = 4000
+_LEAST_SWEEP, _MOST_UNROLLED_PARTS = 8, 15  # trips; and parts of arrays, since each takes a launch
 _MOST_PLAIN_TRIPS = 10_000  # of a loop that does nothing to arrays, or whose counter Python needs
 _MOST_TRIPS = 1_000_000  # of one that cannot be staged
 
@@ -122,7 +123,7 @@ class Loop(Construct):
         stage: Callable[[], Iterator[Any]] | None = None,
     ) -> Iterator[Any]:
         trace, flow = self._trace, self.flow
-        start = trace.node_count, trace.script.cuts, flow.trips
+        start, keys = (trace.node_count, trace.script.cuts, flow.trips), 0
         for trips, item in enumerate(items, start=1):
             flow.trips += 1
             yield from self._one_trip(item)
@@ -130,7 +131,11 @@ class Loop(Construct):
                 break
             self._limit(trips)
             now = trace.node_count, trace.script.cuts, flow.trips
-            if stage and _is_worth_staging(trips, count, *np.subtract(now, start).tolist()):
+            keys, earlier_keys = len(trace.assigned_keys), keys
+            is_sweep = trips == 2 and _is_sweep(count, keys - earlier_keys)
+            if stage and (
+                is_sweep or _is_worth_staging(trips, count, *np.subtract(now, start).tolist())
+            ):
                 # This pass goes on only to learn what the trips change.
                 self._decisions.staged.add(self._site)
                 self._decisions.is_outdated = True
@@ -193,3 +198,9 @@ def _is_worth_staging(trips: int, count: int | None, nodes: int, cuts: int, all_
         or nodes * expected > _MOST_UNROLLED_NODES * trips
     )
     return expected > SHORT or (is_large and expected > 1)
+
+
+def _is_sweep(count: int | None, new_keys: int) -> bool:
+    """Tell whether a loop assigns to many parts of arrays, as one over the levels of a grid does.
+    Its second trip has assigned to some that the first has not."""
+    return count is not None and count >= _LEAST_SWEEP and count * new_keys > _MOST_UNROLLED_PARTS

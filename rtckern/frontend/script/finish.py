@@ -11,6 +11,7 @@ from typing import Any
 from rtckern.config import RESERVED_NAMES
 from rtckern.errors import BadType
 from rtckern.frontend.script.builder import DraftBlock, ScriptBuilder
+from rtckern.frontend.script.sections import Placed, in_sections
 from rtckern.ir.graph import Builder, Graph
 from rtckern.ir.lines import Line, located
 from rtckern.ir.node import Node, toposort
@@ -94,14 +95,14 @@ class _Pruner:
 
     def kept(self, steps: Sequence[Any], live: Live) -> tuple[list[Step], Live]:
         """Return the steps that are needed, and what is live before them."""
-        backwards: list[Step] = []
+        backwards: list[Placed] = []
         for step in reversed(steps):
             needed, before = self._step(step, live)
             if isinstance(step, DraftBlock | HostCall | Move) and (dying := before - live):
-                backwards.append(Free(sorted(dying)))
-            backwards += reversed(needed)
+                needed = [*needed, Free(sorted(dying))]
+            backwards += (Placed(each, before, live) for each in reversed(needed))
             live = before
-        return backwards[::-1], live
+        return list(in_sections(backwards[::-1])), live
 
     def _step(self, step: Any, live: Live) -> tuple[Sequence[Step], Live]:
         match step:
@@ -191,7 +192,13 @@ class _Pruner:
         )
         places = sorted({line for node, line in lines.items() if node.args})
         examples = list(map(self._example_of, leaves.values()))
-        return Block(graph, list(leaves), outputs, list(draft.writes), places, examples)
+        is_on_device = bool(draft.writes) or not all(map(self._is_on_host, results))
+        return Block(
+            graph, list(leaves), outputs, list(draft.writes), places, examples, is_on_device
+        )
+
+    def _is_on_host(self, node: Node) -> bool:
+        return self._example_of(node).type.is_host
 
 
 def _own_args(node: Node) -> Sequence[Node]:

@@ -44,6 +44,13 @@ def moved(body: Iterable[Statement], places: Mapping[Place, Place]) -> Body:
     return with_places(body, lambda place: places.get(place, place))
 
 
+def with_loads_from(body: Iterable[Statement], places: Mapping[Place, Place]) -> Body:
+    """Return some statements that read other places, and still write their own."""
+    return _rewritten(
+        body, lambda place: places.get(place, place), lambda number: number, keeps_stores=True
+    )
+
+
 def substituted(body: Iterable[Statement], values: Mapping[Symbol, Linear]) -> Body:
     return _rewritten(
         body, lambda place: place.substituted(values), lambda number: number.substituted(values)
@@ -90,6 +97,7 @@ def _rewritten(
     body: Iterable[Statement],
     new_place: Callable[[Place], Place],
     new_number: Callable[[Linear], Linear],
+    keeps_stores: bool = False,
 ) -> Body:
     def new_leaf(node: Node) -> Node:
         if node.op is ELEMENT:
@@ -101,7 +109,7 @@ def _rewritten(
     def new(statement: Statement) -> Statement:
         if isinstance(statement, Store | Let | Check | If):
             statement = replace(statement, value=with_leaves(statement.value, new_leaf))
-        if isinstance(statement, Store):
+        if isinstance(statement, Store) and not keeps_stores:
             statement = replace(statement, place=new_place(statement.place))
         if isinstance(statement, For) and statement.count:
             statement = replace(statement, count=new_number(statement.count))

@@ -44,10 +44,14 @@ class Optimiser:
         self.used: set[Way] = set()
 
     def body(self, body: Body, context: Context) -> Body:
-        statements = (
+        statements = simplified(self.statements(body, context), context)
+        return simplified(fused(statements, context), context)
+
+    def statements(self, body: Body, context: Context) -> Body:
+        """Optimise each of a body's statements by itself."""
+        return tuple(
             new for n, old in enumerate(body) for new in self._statement(old, context.at(body, n))
         )
-        return simplified(fused(simplified(tuple(statements), context), context), context)
 
     def _statement(self, statement: Statement, context: Context) -> Body:
         numbers = count()

@@ -47,6 +47,7 @@ class BlockCompiler:
         self.inference, self.lowering = inference, LoopLowering(inference)
         self.constants: dict[HostArray, Buffer] = {}
         self.changing: set[Buffer] = set()  # those that a block may write in place
+        self.made_once: set[Buffer] = set()  # the arrays of blocks that are outside every loop
         self._present: dict[Buffer, dict[Node, Node]] = {}
         inference.store = self._stored
 

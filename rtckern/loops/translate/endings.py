@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rtckern.ir.lines import Line
-from rtckern.ir.script import HostCall, Jump, Live, Loop, Return, Step, bodies_of, each_step
+from rtckern.ir.script import HostCall, Jump, Live, Looping, Return, Step, bodies_of, each_step
 from rtckern.loops.translate.blocks import can_compile
 from rtckern.loops.translate.lists import is_list_call
 from rtckern.loops.translate.variables import live_before
@@ -25,7 +25,7 @@ def needs_python(step: Step) -> bool:
     return isinstance(step, HostCall) and not (can_compile(step) or is_list_call(step))
 
 
-def endings_of(loop: Loop) -> dict[Step, Ending]:
+def endings_of(loop: Looping) -> dict[Step, Ending]:
     """Return each of a loop's endings, under its first step."""
     inside = set(each_step(loop.body))
     bodies = (body for step in each_step([loop]) for body in bodies_of(step))

@@ -116,8 +116,10 @@ class Merger:
                 results[variable] = self._list_result(edges, variable)
                 continue
             buffers = tuple(value.buffer for value in values)
-            if len(set(buffers)) == 1 and buffers[0] and buffers[0].is_given:
-                results[variable] = values[0]
+            if (number := self._host_integer(values)) is not None:
+                results[variable] = number
+            elif len(set(buffers)) == 1 and buffers[0] and self._can_give(buffers[0]):
+                buffers[0].is_given, results[variable] = True, values[0]
             elif all(buffers) and firsts.setdefault(buffers, variable) != variable:
                 results[variable] = results[firsts[buffers]]
             else:
@@ -125,6 +127,18 @@ class Merger:
                 others = frozenset(live).difference(alike)
                 results |= self._joined(edges, [variable], others, None)
         return results
+
+    def _host_integer(self, values: Sequence[Value]) -> Linear | None:
+        """Return a Python integer that is the same at every exit, if the host can compute it."""
+        first, type = values[0], values[0].node.type
+        if len(set(values)) > 1 or first.python_type or not (type.is_host and type.is_weak):
+            return None
+        number = self._inference.as_linear(first.node)
+        return None if number is None or number.symbols else number
+
+    def _can_give(self, buffer: Buffer) -> bool:
+        """Tell whether the host can have an array's own buffer, and needs no copy."""
+        return buffer.is_given or buffer in self._blocks.made_once
 
     def _list_result(self, edges: Sequence[Edge], variable: Variable) -> ListResult:
         """Give a list's own buffers to the host. It reads the length, unless it knows that."""

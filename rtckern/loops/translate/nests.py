@@ -11,7 +11,7 @@ from rtckern.ir.nest.queries import buffers_in
 from rtckern.ir.nest.statements import Body, Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import OPERAND, SIZE_OF, HostArray
-from rtckern.ir.script import UNBOUND, Block, Live, Loop, Script, Variable, each_step
+from rtckern.ir.script import UNBOUND, Block, Live, Looping, Script, Variable, each_step
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import untraced, value_of
 from rtckern.ir.types import Type
@@ -76,12 +76,12 @@ class Built(NamedTuple):
         return len(self.exits) > 1 or any(
             isinstance(v.length, Buffer)
             if isinstance(v, ListResult)
-            else v.python_type or v.node.type.is_host
+            else isinstance(v, Value) and (v.python_type or v.node.type.is_host)
             for v in values
         )
 
 
-def check_steps(loop: Loop) -> None:
+def check_steps(loop: Looping) -> None:
     """Refuse a loop that no inputs could make fit."""
     last_steps = {step for ending in endings_of(loop).values() for step in ending.steps}
     for step in each_step([loop]):
@@ -106,7 +106,7 @@ def integers_of(inputs: Mapping[Variable, Any]) -> list[int]:
 
 
 def build(
-    loop: Loop,
+    loop: Looping,
     script: Script,
     writable: Live,
     inputs: Mapping[Variable, Any],

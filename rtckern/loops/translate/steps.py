@@ -20,12 +20,15 @@ from rtckern.ir.script import (
     Jump,
     Live,
     Loop,
+    Looping,
     Move,
     Return,
     Scope,
     Script,
+    Section,
     Step,
     Variable,
+    is_endless,
 )
 from rtckern.loops.dependences import facts_within
 from rtckern.loops.translate.blocks import BlockCompiler
@@ -79,15 +82,20 @@ class StepCompiler:
         self._inference, self._trace = blocks.inference, blocks.inference.trace
         self._edges: dict[Scope | Return | Ending | None, list[Edge]] = {}
         self._endings: dict[Step, Ending] = {}
+        self._outermost: Collection[Step] = ()  # a section's own steps
         self._peeling: list[tuple[Loop, int]] = []
         self.exits: list[Exit] = []
         self.exit_number = Buffer("exit", INT32, is_given=True)
 
-    def compile(self, loop: Loop, state: State) -> nest.Body:
+    def compile(self, loop: Looping, state: State) -> nest.Body:
         outside = self._trace.region
         self._trace.region = inside = outside.inner()
         self._endings = endings_of(loop)
-        last = self._loop(loop, state, is_outermost=True)
+        if isinstance(loop, Loop):
+            last = self._loop(loop, state, is_outermost=True)
+        else:
+            self._outermost = loop.body
+            last = self._follow(loop.body, state)
         targets = self._edges
         if last is not None:
             targets[None] = [Edge(inside, last)]
@@ -97,7 +105,7 @@ class StepCompiler:
         for number, (target, edges) in enumerate(targets.items()):
             live: Collection[Variable]
             if target is None:  # A loop without a count goes on, with another launch.
-                live = loop.live if loop.count is None else loop.live_after
+                live = loop.live if is_endless(loop) else loop.live_after
             else:
                 live = target.inputs if isinstance(target, Return) else target.live
             values = self._merger.results(edges, assigned.intersection(live), live)
@@ -133,9 +141,8 @@ class StepCompiler:
                     target = step.out_of if isinstance(step, Jump) else step
                     self._edges.setdefault(target, []).append(Edge(self._trace.region, state, step))
                     return None
-                case Branch() | Loop() | Scope():
-                    compile = {Branch: self._branch, Loop: self._loop, Scope: self._scope}
-                    if (after := compile[type(step)](step, state)) is None:  # type: ignore[operator]
+                case Branch() | Loop() | Section() | Scope():
+                    if (after := self._compound(step, state)) is None:
                         return None
                     state = after
                 case Free(variables):
@@ -143,11 +150,24 @@ class StepCompiler:
                     state = {key: value for key, value in state.items() if key not in lists}
         return state
 
+    def _compound(self, step: Branch | Looping | Scope, state: State) -> State | None:
+        match step:
+            case Branch():
+                return self._branch(step, state)
+            case Loop():
+                return self._loop(step, state)
+            case Scope():
+                return self._scope(step, state)
+        return self._follow(step.body, state)
+
     def _block(self, block: Block, state: State) -> None:
         are_writable = [variable in self._writable for variable in block.outputs]
         names = [self._script.names[variable] or "value" for variable in block.outputs]
         outputs = self._blocks.block(block, _read(state, block.inputs), are_writable, names)
         state.update(zip(block.outputs, outputs, strict=True))
+        if block in self._outermost:
+            arrays = (value.buffer for value in outputs if value.node.type.shape)
+            self._blocks.made_once.update(filter(None, arrays))
 
     def _list_call(self, call: HostCall, state: State, following: Sequence[Step]) -> Any:
         inputs = _read(state, call.inputs, takes_lists=True)

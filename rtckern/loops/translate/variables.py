@@ -11,6 +11,7 @@ from rtckern.ir.script import (
     Jump,
     Live,
     Loop,
+    Looping,
     Move,
     Return,
     Script,
@@ -24,11 +25,11 @@ def assigned_in(steps: Sequence[Step]) -> set[Variable]:
     return {variable for step in each_step(steps) for variable in _targets(step)}
 
 
-def inputs_of(loop: Loop, script: Script) -> list[Variable]:
-    """Return the variables whose values from before a loop matter to it."""
-    used = {variable for step in each_step([loop]) for variable in _sources(step)}
-    live = loop.live if loop.count is None else loop.live | {loop.count}
-    return sorted((live & (used | assigned_in([loop]))) - script.constants.keys())
+def inputs_of(looping: Looping, script: Script) -> list[Variable]:
+    """Return the variables whose values from before a loop or a section matter to it."""
+    used = {variable for step in each_step([looping]) for variable in _sources(step)}
+    live = looping.live.union(_sources(looping))
+    return sorted((live & (used | assigned_in([looping]))) - script.constants.keys())
 
 
 def live_before(steps: Sequence[Step], after: Live) -> Live:
@@ -50,7 +51,7 @@ def may_end_early(loop: Loop) -> bool:
     )
 
 
-def passed_on_in(loop: Loop) -> set[Variable]:
+def passed_on_in(loop: Looping) -> set[Variable]:
     """Return the variables that a loop assigns, or whose values it gives to others."""
     return assigned_in([loop]).union(
         *(pair for step in each_step([loop]) for pair in _shared_by(step))

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from rtckern.codegen.nests import render_nest
 from rtckern.codegen.parameters import packing_for
-from rtckern.errors import BadValue
 from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.faults import number_of
 from rtckern.ir.linear import Linear
@@ -14,7 +13,7 @@ from rtckern.ir.nest.queries import walk, written_buffers
 from rtckern.ir.nest.statements import Buffer, Check, Crew, Poll
 from rtckern.ir.replay import compile_replay
 from rtckern.ir.script import Return, Scope, Variable
-from rtckern.ir.shapes import Shape, dense_spec
+from rtckern.ir.shapes import ArraySpec, Shape, dense_spec
 from rtckern.ir.stage import STATUS
 from rtckern.ir.types import Type
 from rtckern.loops.plan import NestPlan
@@ -28,7 +27,7 @@ from rtckern.runtime.context import Context
 from rtckern.runtime.executable import Executable, LinkedLaunch
 from rtckern.runtime.execute import run
 from rtckern.runtime.memory.transfers import on_device
-from rtckern.runtime.overlap import near_pairs, overlaps, refuse_self_overlap
+from rtckern.runtime.overlap import Reach, near_pairs, overlaps, overlaps_itself
 from rtckern.runtime.scripts.host_values import Weak, fetched
 from rtckern.runtime.view import View
 from rtckern.targets.base import MAX_PARAMETER_BYTES, Device, Function
@@ -46,7 +45,7 @@ class _Sizes(NamedTuple):
     blocks: int
     scratch_bytes: int
     shapes: list[Shape]  # of the results
-    lengths: list[int]  # of the lists among them, where the host knows those
+    integers: list[int]  # the integer results, and the lengths of lists, that the host knows
 
 
 class _Cooperative(Function):
@@ -77,10 +76,14 @@ class LinkedNest:
         lists = [value for value in values if isinstance(value, ListResult)]
         held = [value.buffer for value in values if isinstance(value, Value) and value.buffer]
         held += [column for whole in lists for column in whole.columns]
-        self.lengths = [whole.length for whole in lists if isinstance(whole.length, Linear)]
+        integers = *values, *(whole.length for whole in lists)
+        self.integers = [number for number in integers if isinstance(number, Linear)]
         self.results = [b for b in dict.fromkeys([*self.arrays, *held]) if b not in outer]
         self.written = written_buffers(nest.body) & self.inputs.keys()
         self.written_variables = [v for buffer, v in self.inputs.items() if buffer in self.written]
+        # The written inputs come first, as `near_pairs` takes them.
+        self.variables = list(dict.fromkeys([*self.written_variables, *self.inputs.values()]))
+        self.names = {buffer: str(number) for number, buffer in enumerate(self.arrays)}
         self.waits = built.waits
         self._faults = list(map(number_of, rendered.faults))
         self._can_fail = any(isinstance(statement, Check) for statement in walk(nest.body))
@@ -92,7 +95,7 @@ class LinkedNest:
             host_number(blocks),
             host_number(scratch_bytes),
             [tuple(map(host_number, buffer.shape)) for buffer in self.results],
-            list(map(host_number, self.lengths)),
+            list(map(host_number, self.integers)),
         )
         self._replay = compile_replay(built.trace, sizes)
         function = load_source(rendered.source, device)
@@ -104,19 +107,26 @@ class LinkedNest:
         function, grid = self.functions[self._device, False], self._grid(self._shape.blocks)
         return self._crew is not Crew.CLUSTER or function.fits(grid, stream)
 
-    def sized(
-        self, integers: Sequence[int], scalars: Sequence[Any]
-    ) -> tuple[Executable, _Sizes] | None:
+    def sized(self, integers: Sequence[int], inputs: Mapping[Variable, Any]) -> "SizedNest | None":
         """Return the launch for some inputs, if they meet the guards."""
         sizes: _Sizes | None = self._replay(integers)
-        arguments = sizes and self._scalars.arguments(scalars, sizes.scalar_numbers)
+        arguments = sizes and self._scalars.arguments([*inputs.values()], sizes.scalar_numbers)
         if sizes is None or arguments is None:
             return None
-        names = tuple(enumerate([SCRATCH, STATUS, *map(str, range(len(self.arrays)))]))
+        names = tuple(enumerate([SCRATCH, STATUS, *self.names.values()]))
         fields = *[0] * len(names), *sizes.numbers, *self._faults, *arguments
         launch = LinkedLaunch(self, self._grid(sizes.blocks), names, fields)  # type: ignore[arg-type]
         executable = Executable((launch,), (), (), sizes.scratch_bytes, self._can_fail, self._polls)
-        return executable, sizes
+        shapes = zip(self.results, sizes.shapes, strict=True)
+        specs = [inputs[variable].spec for variable in self.variables]
+        return SizedNest(
+            self,
+            executable,
+            {buffer: dense_spec(shape, buffer.dtype) for buffer, shape in shapes},
+            dict(zip(self.integers, sizes.integers, strict=True)),
+            [spec.reach for spec in specs],
+            any(map(overlaps_itself, specs[: len(self.written)])),
+        )
 
     def _grid(self, blocks: int) -> Grid:
         threads = self._shape.threads
@@ -133,13 +143,26 @@ class Outcome(NamedTuple):
     values: dict[Variable, Any]
 
 
-class NestCall(NamedTuple):
+class SizedNest(NamedTuple):
+    """All that the calls with the same layouts and the same numbers share."""
+
     linked: LinkedNest
     executable: Executable
-    sizes: _Sizes
+    results: Mapping[Buffer, ArraySpec]
+    integers: Mapping[Linear, int]
+    reaches: Sequence[Reach]  # of its `variables`
+    writes_an_element_twice: bool  # as it would in a broadcast view
+
+
+class NestCall(NamedTuple):
+    sized: SizedNest
     given: Mapping[Variable, Any]
     views: Mapping[Variable, View]
     context: Context
+
+    @property
+    def linked(self) -> LinkedNest:
+        return self.sized.linked
 
     @property
     def can_wait(self) -> bool:
@@ -148,32 +171,41 @@ class NestCall(NamedTuple):
 
     @property
     def can_write(self) -> bool:
-        views = {buffer: self.views[variable] for buffer, variable in self.linked.inputs.items()}
-        return _are_apart(views, self.linked.written)
+        """Tell whether each array that it writes is writable, and shares no memory."""
+        views = [self.views[variable] for variable in self.linked.variables]
+        count = len(self.linked.written)
+        if self.sized.writes_an_element_twice or any(view.read_only for view in views[:count]):
+            return False
+        pairs = near_pairs(self.sized.reaches, [view.pointer for view in views], count)
+        return not count or not any(
+            overlaps(views[a].spec, views[b].spec, views[b].pointer - views[a].pointer)
+            for a, b in pairs
+        )
 
     def launch(self) -> Outcome:
-        linked, context = self.linked, self.context
+        sized, linked, context = self.sized, self.linked, self.context
         views = {buffer: self.views[variable] for buffer, variable in linked.inputs.items()}
         views |= {b: on_device(array, context.device) for b, array in linked.constants.items()}
         context.device.raise_fault()
-        for buffer, shape in zip(linked.results, self.sizes.shapes, strict=True):
-            spec = dense_spec(shape, buffer.dtype)
+        for buffer, spec in sized.results.items():
             views[buffer] = context.library.empty(spec, context.memory, context.stream)
-        run(self.executable, {str(n): views[b] for n, b in enumerate(linked.arrays)}, {}, context)
+        run(sized.executable, {name: views[b] for b, name in linked.names.items()}, {}, context)
         for buffer in linked.written:
             views[buffer].library.note_write([views[buffer].array])
         if linked.waits:
             context.device.wait_for(context.stream)
         held: dict[Any, Any] = {b: self.given[variable] for b, variable in linked.inputs.items()}
         held |= {buffer: context.library.publish(views[buffer]) for buffer in linked.results}
-        held |= zip(linked.lengths, self.sizes.lengths, strict=True)
+        held |= sized.integers
         number = int(fetched(held[linked.exit_number])) if len(linked.exits) > 1 else 0
         target, values = linked.exits[number]
         return Outcome(target, {variable: _as_held(x, held) for variable, x in values.items()})
 
 
-def _as_held(value: Value | ListResult, objects: Mapping[Any, Any]) -> Any:
+def _as_held(value: Value | ListResult | Linear, objects: Mapping[Any, Any]) -> Any:
     """Return a result as the host's own loop would have left it in its variable."""
+    if isinstance(value, Linear):
+        return objects[value]
     if isinstance(value, ListResult):
         columns = [objects[column] for column in value.columns]
         # The sizes in a plan's types are traced.
@@ -198,19 +230,3 @@ def _as_type(array: Any, type: Type) -> Any:
         return fetched(array).item() if type.is_weak else fetched(array)
     is_python_float = type.is_weak and not type.shape and type.dtype.kind in "fc"
     return Weak(array) if is_python_float and not isinstance(array, Weak) else array
-
-
-def _are_apart(views: Mapping[Buffer, View], written: set[Buffer]) -> bool:
-    """Tell whether each array that a nest writes is writable, and shares no memory."""
-    ordered = sorted(views, key=lambda buffer: buffer not in written)
-    each = [views[buffer] for buffer in ordered]
-    try:
-        for view in each[: len(written)]:
-            refuse_self_overlap(view.spec)
-    except BadValue:
-        return False
-    reaches, addresses = (view.spec.reach for view in each), (view.pointer for view in each)
-    return not any(view.read_only for view in each[: len(written)]) and not any(
-        overlaps(each[a].spec, each[b].spec, each[b].pointer - each[a].pointer)
-        for a, b in near_pairs(reaches, addresses, len(written))
-    )

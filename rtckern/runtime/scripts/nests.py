@@ -9,9 +9,10 @@ import numpy as np
 from rtckern.config import logger
 from rtckern.errors import Error
 from rtckern.ir.dtypes import as_dtype
+from rtckern.ir.graph import bits_of
 from rtckern.ir.lists import Appended, Rows
-from rtckern.ir.script import UNBOUND, Loop, Script, Variable
-from rtckern.ir.shapes import ArraySpec
+from rtckern.ir.script import UNBOUND, Looping, Script, Section, Variable
+from rtckern.ir.shapes import ArraySpec, strides_within
 from rtckern.ir.types import Type
 from rtckern.loops.plan import Machine, NestPlan, Request, plan_loop
 from rtckern.loops.purposes import Backward, Purpose
@@ -21,25 +22,27 @@ from rtckern.loops.unfit import Unfit
 from rtckern.runtime.context import Context
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import Weak, views_of
-from rtckern.runtime.scripts.linked_nests import LinkedNest, NestCall, row_of
+from rtckern.runtime.scripts.linked_nests import LinkedNest, NestCall, SizedNest, row_of
 from rtckern.transforms.call_type import CallType, Modes
 from rtckern.util.memo import remember
 
 _FREE_PLANS = 24  # After so many, a loop that needs ever new plans gets them ever more rarely.
 _MOST_ALIKE = 8  # plans for sizes of the same magnitudes
 _MOST_LOOSE_ITEMS = 4  # of a list that the host has filled
-_INPUTS = ArrayInput, ListInput, bool, int, float, complex, np.generic
+_NUMBERS = bool, int, float, complex, np.generic
+_INPUTS = ArrayInput, ListInput, *_NUMBERS
 
 
 class NestRunner:
     """One plan serves the calls whose sizes are within a factor of four, and meet its guards."""
 
-    def __init__(self, loop: Loop, script: Script, settings: Settings) -> None:
+    def __init__(self, loop: Looping, script: Script, settings: Settings) -> None:
         self._loop, self._script, self._settings = loop, script, settings
         self._variables = inputs_of(loop, script)
         self._writable = writable_variables(script)
         self._passed_on = self._writable & passed_on_in(loop) & set(self._variables)
         self._plans: dict[Hashable, list[LinkedNest] | None] = {}
+        self._sized: dict[Hashable, SizedNest] = {}
         self._planned = self._missed = 0
 
     def given(self, values: Sequence[Any]) -> dict[Variable, Any]:
@@ -78,6 +81,8 @@ class NestRunner:
         check_steps(self._loop)
         if not all(isinstance(x, _INPUTS) or x is UNBOUND for x in request.inputs.values()):
             raise Unfit("it uses an object, or a list that the host has filled")
+        if isinstance(self._loop, Section) and not all(map(_is_row_major, request.inputs.values())):
+            raise Unfit("its results would not keep the memory order of its inputs")
         name, _, fast_math = self._settings
         call = CallType({}, (), None, True, request.modes, fast_math=fast_math, is_in_nest=True)
         try:
@@ -91,31 +96,41 @@ class NestRunner:
     def call_for(
         self,
         given: Mapping[Variable, Any],
-        owned: Collection[Variable],
+        owned: frozenset[Variable],
         context: Context,
         purpose: Purpose | Backward,
     ) -> NestCall | None:
         """Return the launch for some inputs, or None if the host has to drive the loop."""
-        views = views_of(given)
-        if not all(view.is_plain for view in views.values()):
-            return None
-        inputs = inputs_for(given, {variable: view.spec for variable, view in views.items()}, owned)
-        modes = Modes(is_deterministic=context.library.is_deterministic())
-        request = Request(inputs, machine_of(context), modes, purpose)
-        integers = integers_of(inputs)
+        views, is_deterministic = views_of(given), context.library.is_deterministic()
+        machine, firsts = machine_of(context), dict[int, Variable]()
+        layouts = (
+            (views[v].spec, type(x), firsts.setdefault(id(x), v)) if v in views else _exactly(x)
+            for v, x in given.items()
+        )
+        key = context.device, machine.has_whole_card, is_deterministic, purpose, owned, *layouts
+        if (sized := self._sized.get(key)) is None:
+            if not all(view.is_plain for view in views.values()):
+                return None
+            inputs = inputs_for(given, {v: view.spec for v, view in views.items()}, owned)
+            request = Request(inputs, machine, Modes(is_deterministic=is_deterministic), purpose)
+            if (sized := self._sized_for(request, context)) is None:
+                return None
+            remember(self._sized, key, sized)
+        return NestCall(sized, given, views, context)
+
+    def _sized_for(self, request: Request, context: Context) -> SizedNest | None:
+        inputs, integers = request.inputs, integers_of(request.inputs)
         sizes = [abs(number).bit_length() // 2 for number in integers]
         key = context.device, *request[1:], *map(_kind_of, inputs.values()), *sizes
         if (plans := self._plans.get(key, [])) is None:
             return None
-        scalars = list(inputs.values())
         try:
-            sized = ((plan, plan.sized(integers, scalars)) for plan in plans)
-            plan, launch = next((pair for pair in sized if pair[1]), (None, None))
-            if plan is None and (plan := self._link(key, request, context)):
-                launch = plan.sized(integers, scalars)
+            sized = next(filter(None, (plan.sized(integers, inputs) for plan in plans)), None)
+            if sized is None and (plan := self._link(key, request, context)):
+                return plan.sized(integers, inputs)
         except Error:  # Python's numbers fail, which counts only on a trip that gets to them.
             return None
-        return NestCall(plan, *launch, given, views, context) if plan and launch else None
+        return sized
 
     def _link(self, key: Hashable, request: Request, context: Context) -> LinkedNest | None:
         if request.purpose is Purpose.IN_PLACE:
@@ -174,3 +189,15 @@ def _kind_of(value: Any) -> object:
     if type(value) is not ArrayInput:
         return value if type(value) is ListInput else type(value)
     return value.spec.dtype, len(value.spec.shape), *value[1:]
+
+
+def _exactly(value: Any) -> Hashable:
+    """Return all that a launch takes from an input that is no array."""
+    return bits_of(value) if isinstance(value, _NUMBERS) else _kind_of(value)
+
+
+def _is_row_major(value: Any) -> bool:
+    if type(value) is not ArrayInput:
+        return True
+    strides = [abs(stride) for stride in strides_within(value.spec) if stride]
+    return strides == sorted(strides, reverse=True)

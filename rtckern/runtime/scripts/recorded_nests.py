@@ -31,7 +31,7 @@ class RecordedNest:
         self,
         runner: NestRunner,
         call: NestCall,
-        owned: Collection[Variable],
+        owned: frozenset[Variable],
         unset: Collection[Variable],
         by_host: ByHost,
     ) -> None:

@@ -18,10 +18,12 @@ from rtckern.ir.script import (
     HostCall,
     Jump,
     Loop,
+    Looping,
     Move,
     Return,
     Scope,
     Script,
+    Section,
     Step,
     Variable,
 )
@@ -61,14 +63,14 @@ class ScriptRunner:
         blocks = [step for step in steps if isinstance(step, Block)]
         written = script.written_in_blocks()
         self.blocks = {block: BlockRunner(block, settings, written) for block in blocks}
-        self._settings, self._nests = settings, dict[Loop, "nests.NestRunner"]()
+        self._settings, self._nests = settings, dict[Looping, "nests.NestRunner"]()
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
         self.assigns = any(step.assigns for step in steps if isinstance(step, Return))
         self.initial = [
             script.constants.get(variable, UNBOUND) for variable in range(len(script.names))
         ]
 
-    def nest_of(self, loop: Loop) -> "nests.NestRunner":
+    def nest_of(self, loop: Looping) -> "nests.NestRunner":
         if loop not in self._nests:
             self._nests[loop] = nests.NestRunner(loop, self.script, self._settings)
         return self._nests[loop]
@@ -225,7 +227,17 @@ class _Run:
                         return self.follow(ending.steps)
         return self._by_host(loop)
 
-    def _as_kernel(self, loop: Loop, context: Context) -> "Outcome | None":
+    def _section(self, section: Section) -> Scope | Return | None:
+        context = self._arrays.context
+        if context and self._arrays.is_in_place and (outcome := self._as_kernel(section, context)):
+            for variable in section.live - section.live_after:
+                self._values[variable] = UNBOUND
+            for variable, value in outcome.values.items():
+                self._values[variable] = value
+            return None
+        return self.follow(section.body)
+
+    def _as_kernel(self, loop: Looping, context: Context) -> "Outcome | None":
         runner = self._runner.nest_of(loop)
         given, owned = runner.given(self._values), runner.owned(self._values, self._arrays.operands)
         call = runner.call_for(given, owned, context, Purpose.IN_PLACE)
@@ -319,6 +331,7 @@ _METHODS: dict[type, Callable[[_Run, Any], Any]] = {
     Free: _Run._free,
     Branch: _Run._branch,
     Loop: _Run._loop,
+    Section: _Run._section,
     Scope: _Run._scope,
     Jump: _Run._jump,
     Return: _Run._return,
