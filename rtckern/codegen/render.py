@@ -216,6 +216,13 @@ def render_spill(target: str, words: int) -> SourceText:
     return SourceText(text + "\n", "rk_spill", fast_math=False)
 
 
+def render_steering() -> SourceText:
+    """Render the kernel that ends each segment of a while node."""
+    return SourceText(
+        render_template("cuda/steer.cu.jinja", {}) + "\n", "rk_steer", fast_math=False
+    )
+
+
 def render_helper(name: str, dtype: DType) -> SourceText:
     """Render one of the kernels that the math libraries lack."""
     context = {"name": name, "real": dtype.real.compute, "parts": 2 if dtype.kind == "c" else 1}

@@ -30,8 +30,8 @@ from rtckern.loops.mapping.launches import Finished, Launch, cpu_launch, finishe
 from rtckern.loops.optimise.lanes import in_lanes
 from rtckern.loops.optimise.simplify import without_dead_code
 from rtckern.loops.optimise.ways import Optimiser, Way
-from rtckern.loops.purposes import Backward, Purpose
-from rtckern.loops.reverse.requests import check_gradient, with_gradient
+from rtckern.loops.purposes import Backward, Output, Purpose
+from rtckern.loops.reverse.requests import outputs_to_keep, with_gradient
 from rtckern.loops.solver import host_number
 from rtckern.loops.translate.nests import Built, build
 from rtckern.loops.translate.python_numbers import TOO_WIDE
@@ -67,6 +67,7 @@ class NestPlan(NamedTuple):
     launch: Launch
     blocks: Linear
     scratch_bytes: Linear
+    kept: frozenset[Output]  # what a backward pass will read
 
 
 def plan_loop(
@@ -79,26 +80,29 @@ def plan_loop(
         name += "_backward"
     else:
         built = translated(is_for_gpu=machine.chip is not None, is_differentiated=False)
-    if purpose is Purpose.RECORDED:
-        check_gradient(translated(is_for_gpu=False, is_differentiated=True))
     if not (body := without_dead_code(built.body)):
         raise Unfit("it does nothing on the device", loop.line)
     _refuse_wide_integers(loop, body)
-    if isinstance(loop, Section):
+    if isinstance(loop, Section) and not isinstance(purpose, Backward):
         launch = _section_launch(body, built, machine)
     else:
         ways = set(Way if machine.chip else _CPU_WAYS)
         ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
-        launch = min(_launches(_versions(body, ways), machine), key=_penalised_time)
-        if purpose is Purpose.IN_PLACE and machine.chip:
+        lanes = _in_lanes(body)[1] if isinstance(purpose, Backward) else None
+        versions = [*_versions(body, ways), *([(lanes,)] if lanes else [])]
+        launch = min(_launches(versions, machine), key=_penalised_time)
+        if purpose is Purpose.IN_PLACE and machine.chip and isinstance(loop, Loop):
             _refuse_large_trips(loop, launch, built)
+    kept = frozenset[Output]()
+    if purpose is Purpose.RECORDED:
+        kept = outputs_to_keep(translated(is_for_gpu=False, is_differentiated=True))
     done: Finished = finished(launch, is_gpu=machine.chip is not None)
     nest = Nest(
         name, done.body, launch.crew, launch.shape.threads,
         [argument.dtype for argument in built.arguments], call.fast_math,
         all(map(_is_small, buffers_in(done.body))), done.scratch,
     )  # fmt: skip
-    return NestPlan(nest, built, launch, done.blocks, done.scratch_bytes)
+    return NestPlan(nest, built, launch, done.blocks, done.scratch_bytes, kept)
 
 
 def _penalised_time(launch: Launch) -> float:
@@ -117,10 +121,15 @@ def _versions(body: Body, ways: set[Way]) -> Iterator[Body]:
     )
 
 
+def _in_lanes(body: Body) -> tuple[Body, For | None]:
+    parts = Optimiser({Way.INTERCHANGE}).statements(body, Context())
+    return parts, in_lanes(parts)
+
+
 def _section_launch(body: Body, built: Built, machine: Machine) -> Launch:
     """Return the launch in which each thread does all for its lane, unless several are quicker."""
-    parts = Optimiser({Way.INTERCHANGE}).statements(body, Context())
-    if built.waits or (lanes := in_lanes(parts)) is None:
+    parts, lanes = _in_lanes(body)
+    if built.waits or lanes is None:
         raise Unfit("its steps have no lanes in common")
     launch = min(_launches([(lanes,)], machine), key=_penalised_time)
     if launch.time > sum(_time_alone(parts, number, machine) for number in range(len(parts))):

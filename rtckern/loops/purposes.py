@@ -19,7 +19,9 @@ class Output(NamedTuple):
 
 
 class Backward(NamedTuple):
-    """The gradients of some inputs. Further inputs hold those of some outputs."""
+    """The gradients of some inputs. Further inputs hold those of some outputs, and some outputs
+    themselves."""
 
     wanted: tuple[Variable, ...]
     seeds: tuple[tuple[Variable, Output], ...]
+    kept: tuple[tuple[Variable, Output], ...]

@@ -1,6 +1,7 @@
 """Decide where a call runs, and what kind of array it returns."""
 
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from rtckern.errors import BadValue
 from rtckern.frontend.definition import Definition
-from rtckern.ir.shapes import ArraySpec
+from rtckern.ir.dtypes import UINT8
+from rtckern.ir.shapes import ArraySpec, dense_spec
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.captures import capturing_stream
@@ -53,6 +55,18 @@ class Context:
     @property
     def memory(self) -> Device | None:
         return None if self.is_host else self.device
+
+    def empty(self, spec: ArraySpec) -> View:
+        """Return a new array for a result."""
+        return self.library.empty(spec, self.memory, self.stream)
+
+    def scratch(self, nbytes: int) -> View:
+        return self.temporary(dense_spec((nbytes,), UINT8))
+
+    def note_launch(
+        self, executable: Any, values: Mapping[str, Any], views: Collection[View]
+    ) -> None:
+        """Hear of an executable that has been launched."""
 
     def temporary(self, spec: ArraySpec) -> View:
         library = NUMPY if self.is_host else self.library if self._lends_scratch() else BUFFERS

@@ -10,9 +10,9 @@ from rtckern.frontend.trace import Static, current_trace
 from rtckern.frontend.tracer import Tracer, escaped, is_traced, written_to
 from rtckern.ir.graph import Graph
 from rtckern.runtime.arguments import Signature
-from rtckern.runtime.call import is_static, read_call
-from rtckern.runtime.context import find_context
-from rtckern.runtime.execute import execute
+from rtckern.runtime.call import Call, is_static, read_call
+from rtckern.runtime.context import Context, find_context
+from rtckern.runtime.execute import Outcome, execute
 from rtckern.runtime.fast_path.cached_launch import DECLINED, UNLIKE, CallHandler
 from rtckern.runtime.fast_path.generic_launch import is_cacheable
 from rtckern.runtime.fast_path.table import Table, outs_in
@@ -139,18 +139,15 @@ class Dispatcher:
             refuse_frozen_seed(self.definition, seeded, context)
         if followed := next((view for view in views if view.needs_gradient), None):
             return followed.library.call_with_autograd(self, seeded, call, context)
-        results, written, planned = execute(self.planner, call, context)
-        for out in filter(None, (*call.outs, *(call.operands[name] for name in written))):
-            out.library.note_write([out.array])
-        if planned and is_new and seeded is operands and is_cacheable(call, context):
-            self._table.learn(operands, keywords, call, context, planned)
-        # An array in out=, or a written operand, comes back as the very object that was given.
-        read, objects = (*call.operands.values(), *call.outs), (*operands, *outs_in(keywords))
-        given = dict(zip(map(id, read), objects, strict=True))
-        publish = context.library.publish
-        return unwrapped(
-            [given[id(result)] if id(result) in given else publish(result) for result in results]
-        )
+        outcome = execute(self.planner, call, context)
+        if outcome.planned and is_new and seeded is operands and is_cacheable(call, context):
+            self._table.learn(operands, keywords, call, context, outcome.planned)
+        return _published(outcome, call, (*operands, *outs_in(keywords)), context)
+
+    def call_in(self, context: Context, operands: Sequence[Any]) -> Any:
+        """Make a plain call, whose results and launches go through a context of the caller's."""
+        call = read_call(self.definition, operands, {})
+        return _published(execute(self.planner, call, context), call, operands, context)
 
     def _inline(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Add a call from the function that is being traced to that trace."""
@@ -168,6 +165,16 @@ class Dispatcher:
         ]
         result, out = unwrapped(definition.inline(trace, args)), keywords.get("out")
         return result if out is None else written_to(out, result)
+
+
+def _published(outcome: Outcome, call: Call, objects: Sequence[Any], context: Context) -> Any:
+    """Return a call's results. An array in out=, or a written operand, comes back as the very
+    object that was given."""
+    for out in filter(None, (*call.outs, *(call.operands[name] for name in outcome.written))):
+        out.library.note_write([out.array])
+    given = dict(zip(map(id, (*call.operands.values(), *call.outs)), objects, strict=True))
+    publish = context.library.publish
+    return unwrapped([given[id(x)] if id(x) in given else publish(x) for x in outcome.results])
 
 
 def unwrapped(results: Sequence[Any]) -> Any:

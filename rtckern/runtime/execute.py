@@ -12,7 +12,7 @@ from rtckern.errors import BadValue
 from rtckern.frontend.parse import parse
 from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.dtypes import UINT8
-from rtckern.ir.shapes import ArraySpec, dense_spec
+from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import STATUS
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
@@ -81,7 +81,7 @@ def execute(planner: Planner, call: Call, context: Context) -> Outcome:
     if context.goes_through_gpu and chunked is None:
         return _execute_uploaded(planner, call, context, planned)
     for name, spec in planned.new_arrays.items():
-        views[name] = context.library.empty(spec, context.memory, context.stream)
+        views[name] = context.empty(spec)
     results = [views[name] for name in interface.results]
     if chunked:
         arrays = {name: view.as_numpy() for name, view in views.items()}
@@ -102,14 +102,12 @@ def run(
     assert not context.goes_through_gpu  # a kernel cannot read the host's arrays
     executable.load(context.device)
     if executable.scratch_bytes:
-        views = {
-            **views,
-            SCRATCH: context.temporary(dense_spec((executable.scratch_bytes,), UINT8)),
-        }
+        views = {**views, SCRATCH: context.scratch(executable.scratch_bytes)}
     values = {SCRATCH: 0, **{name: view.pointer for name, view in views.items()}, **values}
     if not (executable.can_fail and context.waits):
         with in_order(views.values(), context):
             executable.launch(values, context.device, context.stream)
+        context.note_launch(executable, values, views.values())
         return
     with context.device.status.private() as status:
         with in_order(views.values(), context):

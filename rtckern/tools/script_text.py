@@ -17,7 +17,9 @@ from rtckern.ir.script import (
     Script,
     Section,
     Step,
+    each_step,
 )
+from rtckern.loops.translate.variables import needs_python_on_every_trip
 from rtckern.loops.unfit import Unfit
 from rtckern.tools.nest_text import ways_of
 
@@ -64,6 +66,8 @@ def _lines(
                     f" (line {plan.line.number})" if plan.line and plan.line != step.line else ""
                 )
                 yield f"{_INDENT}because {plan.reason}{place}"
+                if _may_be_replayed(step, loops):
+                    yield f"{_INDENT}as a CUDA graph with a while node, once its trips repeat"
                 yield from indented(step.body)
             case Loop() | Section() if not isinstance(plan := loops[step], Unfit):
                 crew = "one thread" if plan.launch.shape.size == 1 else plan.nest.crew.value
@@ -78,6 +82,12 @@ def _lines(
                 yield _headed(step.word, [step.line])
             case Return():
                 yield "return"
+
+
+def _may_be_replayed(loop: Loop, loops: Mapping[Looping, "NestPlan | Unfit"]) -> bool:
+    inner = (step for step in each_step(loop.body) if isinstance(step, Loop))
+    are_compiled = not any(isinstance(loops.get(step), Unfit) for step in inner)
+    return are_compiled and not needs_python_on_every_trip(loop)
 
 
 def _lines_around_loops(looping: Looping) -> list[Line]:

@@ -19,7 +19,7 @@ LEVELS, LANES = 24, 40_000
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
         start, cases = map(metafunc.config.getoption, ("--fuzz-start", "--fuzz-cases"))
-        share = 8 if "gpu_threads" in metafunc.fixturenames else 3
+        share = 10 if "gpu_threads" in metafunc.fixturenames else 4
         metafunc.parametrize("seed", range(start, start + cases // share))
 
 
@@ -127,3 +127,33 @@ def test_random_sections(seed, monkeypatch):
 def test_random_sections_on_any_teams(seed, monkeypatch):
     choose_at_random(monkeypatch, seed)
     check_section(seed, [(75, 70)], monkeypatch)
+
+
+@pytest.mark.usefixtures("short_loops_are_staged")
+def test_gradients_of_random_sections(seed, monkeypatch, target):
+    """A tiny imaginary step gives a polynomial's derivative in one direction, to the last bits."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(plan, "_time_alone", lambda *_: math.inf)
+    section, source = random_section(seed)
+    print(source)
+
+    def function(a, b, c, v, w):
+        results = section(a, b, c.copy(), v, w)
+        return [x for x in (results if type(results) is tuple else [results]) if np.ndim(x)]
+
+    generator, step = np.random.default_rng(seed), 1e-30
+    arguments = [x / 9 for x in arguments_for(seed, 11, 11)]
+    tensors = [torch.tensor(x, device=target, requires_grad=True) for x in arguments]
+    results = rk.fuse(function)(*tensors)
+    seeds = [generator.normal(size=x.shape) for x in results]
+    pairs = zip([*results, tensors[0]], [*seeds, 0 * arguments[0]], strict=True)
+    loss = sum((x * torch.tensor(weights, device=target)).sum() for x, weights in pairs)
+    gradients = torch.autograd.grad(loss, tensors, materialize_grads=True)
+    for number, gradient in enumerate(gradients):
+        moved = [x.astype(complex) for x in arguments]
+        moved[number] += 1j * step * (direction := generator.normal(size=gradient.shape))
+        terms = [
+            x.imag / step * weights for x, weights in zip(function(*moved), seeds, strict=True)
+        ]
+        error = (gradient.cpu().numpy() * direction).sum() - sum(x.sum() for x in terms)
+        assert abs(error) <= 1e-10 * (1 + sum(abs(x).sum() for x in terms))

@@ -1,5 +1,6 @@
 """Fixtures that steer how a script's loops run, and that tell how they have."""
 
+import ctypes
 import random
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from rtckern.loops import plan
 from rtckern.loops.mapping import launches, teams
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.scripts import linked_nests, nests
+from rtckern.runtime.scripts.replay import rounds
 from rtckern.targets.chip import H100
+from rtckern.targets.cuda import while_graphs
 from rtckern.targets.records import Grid
 
 _SMALL_CHIP = H100._replace(processors=3, most_cluster=2)
@@ -22,6 +25,10 @@ _ENTRY = """
 extern "C" void {0}(const void* parameter, long long first, long long, long long blocks) {{
     launch(blocks, THREADS, [=] {{ kernel_of_{0}(*static_cast<const Args*>(parameter)); }});
 }}
+"""
+_STEERING_ON_THE_CPU = """
+extern "C" void cudaGraphSetConditional(u64 handle, unsigned value) { *(unsigned*)handle = value; }
+extern "C" void rk_steer(const Args* args) { steer(*args); }
 """
 
 
@@ -34,6 +41,48 @@ def short_loops_are_staged(monkeypatch):
 @pytest.fixture
 def host_drives_loops(monkeypatch):
     monkeypatch.setattr(nests.NestRunner, "call_for", lambda *_: None)
+
+
+@pytest.fixture
+def replayed_trips(target, monkeypatch):
+    """Grows with the number of trips that each run of a graph takes. On the CPU target, Python
+    stands in for the graph's nodes."""
+    counts, run_rounds = [], rounds.Rounds.run
+
+    def noted(self, values, trip, *rest):
+        stop = run_rounds(self, values, trip, *rest)
+        counts.append(stop.trip - trip)
+        return stop
+
+    monkeypatch.setattr(rounds.Rounds, "run", noted)
+    monkeypatch.setattr(while_graphs, "has_other_threads", lambda: False)  # pytest's are idle
+    if target == "cpu":
+        source = rounds.render_steering()
+        text = source.text.replace("rk_steer", "steer") + _STEERING_ON_THE_CPU
+        source = source._replace(text=f"#define __device__\n#define __global__\n{text}")
+        monkeypatch.setattr(rounds, "render_steering", lambda: source)
+        monkeypatch.setattr(while_graphs, "is_available", lambda *_: True)
+        monkeypatch.setattr(while_graphs, "WhileGraph", _EmulatedGraph)
+    return counts
+
+
+class _EmulatedGraph:
+    """A handle is the address of its condition."""
+
+    def __init__(self, _, segments):
+        self._segments = segments
+
+    def launch(self, stream):
+        loop, following = ctypes.c_uint(1), ctypes.c_uint()
+        while loop:
+            for segment in self._segments:
+                handle = 0 if segment is self._segments[-1] else ctypes.addressof(following)
+                segment(stream, while_graphs.Handles(ctypes.addressof(loop), handle))
+                if not following:
+                    break
+
+    def close(self):
+        self._segments = None
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ def run_chunk(
         for input in inputs
     ]
     specs = _output_specs(stage, inputs, context)
-    outputs = [context.library.empty(spec, context.memory, context.stream) for spec in specs]
+    outputs = [context.empty(spec) for spec in specs]
     operands = [*inputs, *outputs]
     if not context.goes_through_gpu:
         _launch(stage, operands, scalars, context)

@@ -6,20 +6,22 @@ import torch
 
 
 class CompiledLoop(torch.autograd.Function):
-    """It saves only its inputs. Its backward is one kernel, which runs the loop again."""
+    """It saves its inputs, and the results that spare its backward from running the loop again."""
 
     @staticmethod
     def forward(context: Any, nest: Any, *tensors: Any) -> Any:
         context.nest = nest
         context.set_materialize_grads(False)
-        context.save_for_backward(*tensors)
-        return tuple(nest.forward(tensors))
+        results = nest.forward(tensors)
+        context.save_for_backward(*tensors, *nest.kept_among(results))
+        return tuple(results)
 
     @staticmethod
     def backward(context: Any, *upstream: Any) -> Any:
-        nest, tensors, needs = context.nest, context.saved_tensors, context.needs_input_grad[1:]
+        nest, saved, needs = context.nest, context.saved_tensors, context.needs_input_grad[1:]
+        tensors, kept = saved[: len(needs)], saved[len(needs) :]
         if not torch.is_grad_enabled():
-            return None, *nest.backward(tensors, upstream, needs)
+            return None, *nest.backward(kept, tensors, upstream, needs)
         # The gradient is to be differentiated in turn. An alias keeps one input's path from
         # counting for another that it comes from.
         aliases = [tensor.view_as(tensor) for tensor in tensors]

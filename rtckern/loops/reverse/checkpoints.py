@@ -31,7 +31,7 @@ def swept(
     """Return an outermost loop's sweeps, with checkpoints if those save much."""
     sweeper = new_sweeper()
     plain = sweeper.loop(loop, context, ())
-    changed = written_buffers(loop.body) & read_buffers(loop.body)
+    changed = written_buffers(loop.body).intersection(read_buffers(loop.body), sweeper.changing)
     state = [b for b in buffers_in_order(loop.body) if b in changed and not context.is_private(b)]
     tapes, root = bytes_of(sweeper.tapes), math.sqrt(max(usual(loop.count), 1))
     least = max(given_bytes, tapes / root + bytes_of(state) * root)

@@ -1,7 +1,9 @@
 """Give a translated loop the inputs and the results of its gradient."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from rtckern.ir.nest.queries import read_buffers, written_buffers
 from rtckern.ir.nest.statements import Body, Buffer
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONTENTS
@@ -18,24 +20,24 @@ from rtckern.loops.translate.values import Value
 from rtckern.loops.unfit import Unfit
 
 
-def check_gradient(built: Built) -> None:
-    """Raise Unfit unless a loop has a gradient for all its inputs."""
-    _gradient(built, [buffer for buffer in built.inputs if has_gradient(buffer.dtype)], {})
+def outputs_to_keep(built: Built) -> frozenset[Output]:
+    """Return the outputs that a backward pass would read. Raise Unfit unless the loop has a
+    gradient for all its inputs."""
+    outputs = _outputs_of(built)
+    kept = {buffer: replace(buffer) for buffer in outputs.values()}
+    body, _ = _gradient(built, [b for b in built.inputs if has_gradient(b.dtype)], {}, kept)
+    read = read_buffers(without_dead_code(body))
+    return frozenset(output for output, buffer in outputs.items() if kept[buffer] in read)
 
 
 def with_gradient(built: Built, request: Backward) -> Built:
     """Return the backward nest. It leaves each wanted input's gradient in that input's variable."""
-
-    def buffer_of(output: Output) -> Buffer:
-        if output.leaf is None:
-            return built.buffers[output.variable]
-        result = built.exits[0].values[output.variable]
-        return result.columns[output.leaf] if isinstance(result, ListResult) else result.buffer
-
-    seeds = {buffer_of(output): built.buffers[variable] for variable, output in request.seeds}
-    body, results = _gradient(
-        built, [built.buffers[variable] for variable in request.wanted], seeds
+    outputs, inputs = _outputs_of(built), built.buffers
+    seeds, kept = (
+        {outputs[output]: inputs[variable] for variable, output in pairs}
+        for pairs in (request.seeds, request.kept)
     )
+    body, results = _gradient(built, [inputs[v] for v in request.wanted], seeds, kept)
     values = (
         Value(Node(CONTENTS, (), {"buffer": result}, Type(result.dtype))) for result in results
     )
@@ -44,10 +46,25 @@ def with_gradient(built: Built, request: Backward) -> Built:
     )
 
 
+def _outputs_of(built: Built) -> dict[Output, Buffer]:
+    written = written_buffers(built.body)
+    outputs = {Output(v, None): buffer for buffer, v in built.inputs.items() if buffer in written}
+    for variable, result in built.exits[0].values.items():
+        if isinstance(result, ListResult):
+            outputs |= {Output(variable, n): column for n, column in enumerate(result.columns)}
+        elif isinstance(result, Value) and result.buffer:
+            outputs[Output(variable, 0)] = result.buffer
+    return outputs
+
+
 def _gradient(
-    built: Built, wanted: Sequence[Buffer], seeds: Mapping[Buffer, Buffer]
+    built: Built,
+    wanted: Sequence[Buffer],
+    seeds: Mapping[Buffer, Buffer],
+    kept: Mapping[Buffer, Buffer],
 ) -> tuple[Body, list[Buffer]]:
     if len(built.exits) > 1:
         raise Unfit("a trip may end it, which its gradient cannot follow")
     built.trace.region = Region()
-    return gradient_of(without_dead_code(built.body), built.inputs, wanted, seeds, built.trace)
+    body = without_dead_code(built.body)
+    return gradient_of(body, built.inputs, wanted, seeds, kept, built.trace)

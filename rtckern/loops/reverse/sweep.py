@@ -2,7 +2,7 @@
 
 Each buffer that carries a gradient has an *adjoint* of its shape. A statement's reverse takes the
 adjoint of what it has stored, and adds to those of what it has read. Where a derivative needs an
-element that the nest also writes, the forward sweep saves that on a *tape*.
+element that the nest overwrites, the forward sweep saves that on a *tape*.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -48,15 +48,16 @@ def cleared(buffer: Buffer) -> Body:
 
 class Sweeper:
     """`adjoints` has the active buffers. Those that are `read_only` need not be cleared as their
-    stores are undone, because no element is stored twice."""
+    stores are undone, because no element is stored twice. Those that are `changing` need tapes,
+    because an element may be written after it has been read."""
 
     def __init__(
         self,
         adjoints: Mapping[Buffer, Buffer],
         read_only: Collection[Buffer],
-        written: Collection[Buffer],
+        changing: Collection[Buffer],
     ) -> None:
-        self._adjoints, self._read_only, self._written = adjoints, read_only, written
+        self._adjoints, self._read_only, self.changing = adjoints, read_only, changing
         self.have_been_cleared: set[Buffer] = set()
         self.tapes: list[Buffer] = []
 
@@ -181,7 +182,7 @@ class Sweeper:
         saves, tapes = list[Statement](), dict[Place, Place]()
 
         def from_tape(leaf: Node) -> Node:
-            if leaf.op is not ELEMENT or (place := leaf.attrs["place"]).buffer not in self._written:
+            if leaf.op is not ELEMENT or (place := leaf.attrs["place"]).buffer not in self.changing:
                 return leaf
             if place not in tapes:
                 own = layers

@@ -43,6 +43,11 @@ def reads_its_counter(loop: Loop) -> bool:
     return any(loop.counter in _sources(step) for step in each_step(loop.body))
 
 
+def needs_python_on_every_trip(loop: Loop) -> bool:
+    calls = (step for step in loop.body if isinstance(step, HostCall))
+    return any(call.waits or call.has_effect or call.takes_arrays for call in calls)
+
+
 def may_end_early(loop: Loop) -> bool:
     steps = set(each_step(loop.body))
     jumps = (step for step in steps if isinstance(step, Jump))

@@ -109,7 +109,7 @@ def _new_totals(
                 )
         dtypes = {spec.dtype for spec in specs}
         spec = dense_spec((len(specs),), promote(*dtypes) if len(dtypes) > 1 else specs[0].dtype)
-        totals[number] = context.library.empty(spec, context.memory, context.stream)
+        totals[number] = context.empty(spec)
     return totals
 
 
@@ -190,11 +190,7 @@ def _run_together(
             name: on_device(constant, context.device)
             for name, constant in planned.interface.constants.items()
         }
-        views |= given | {
-            name: context.library.empty(specs[name], context.memory, context.stream)
-            for name in outputs
-            if name not in given
-        }
+        views |= given | {name: context.empty(specs[name]) for name in outputs if name not in given}
         wholes = {outputs[number]: total for number, total in totals.items()}
         places = {name: place(view, wholes.get(name)) for name, view in views.items()}
         *_, first_position = call.operands.values()

@@ -11,7 +11,7 @@ from rtckern.errors import BadValue
 from rtckern.ir.dtypes import UINT8
 from rtckern.ir.lists import Appended, Rows
 from rtckern.ir.script import UNBOUND, Script
-from rtckern.ir.shapes import ArraySpec, dense_spec
+from rtckern.ir.shapes import dense_spec
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.context import Context, find_context
 from rtckern.runtime.execute import copy_into
@@ -48,11 +48,6 @@ class Arrays:
     def context(self) -> Context | None:
         """Return where the script's own arrays live, if kernels can be launched on them."""
         return None
-
-    def empty(self, spec: ArraySpec) -> Any:
-        context = self.context
-        assert context is not None
-        return context.library.publish(context.library.empty(spec, context.memory, context.stream))
 
     def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
         """Run a RecordedNest forwards, so that its gradient can be taken."""

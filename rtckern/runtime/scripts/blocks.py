@@ -49,9 +49,13 @@ class BlockRunner:
     def __init__(
         self, block: Block, settings: Settings, written: Collection[Variable] = ()
     ) -> None:
-        self.block, self._settings = block, settings
+        self.block, self._settings, self._written = block, settings, written
         self._allocations = allocations_in(block, written)
         self._divisions: dict[Any, Division] = {}
+
+    def for_block(self, block: Block) -> "BlockRunner":
+        """Return the runner of another block of the same script."""
+        return BlockRunner(block, self._settings, self._written)
 
     def division(
         self, values: Sequence[Any], kept: frozenset[Variable], arrays: Arrays

@@ -3,6 +3,7 @@ given, and then calls the blocks' own gradients in reverse."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from rtckern.runtime.libraries import view_of
 from rtckern.runtime.op_calls import builtin_caller
 from rtckern.runtime.scripts.arrays import DeviceArrays
 from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
-from rtckern.runtime.scripts.runner import Called, ScriptRunner
+from rtckern.runtime.scripts.run import Called
+from rtckern.runtime.scripts.runner import ScriptRunner
 from rtckern.runtime.view import Library
 
 
@@ -30,7 +32,8 @@ class _Recorded(DeviceArrays):
         self.tape: list[Called] = []
 
     def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
-        self.tape.append(Called(nest.backward, arrays, results := nest.forward(arrays)))
+        results = nest.forward(arrays)
+        self.tape.append(Called(partial(nest.backward, nest.kept_among(results)), arrays, results))
         return results
 
     def rows(self, rows: Rows) -> Rows:

@@ -23,6 +23,8 @@ from rtckern.transforms.infer import Inference
 from rtckern.transforms.scalars import compute, host_function
 from rtckern.util.memo import remember
 
+NUMBERS = bool, int, float, complex, np.generic
+
 Evaluate = Callable[[Sequence[Any]], Sequence[Any]]
 
 

@@ -62,7 +62,7 @@ class _Cooperative(Function):
 
 class LinkedNest:
     def __init__(self, plan: NestPlan, device: Device) -> None:
-        nest, built, launch, blocks, scratch_bytes = plan
+        nest, built, launch, blocks, scratch_bytes, self.kept = plan
         rendered = render_nest(nest, "cpu" if device.ordinal is None else "cuda")
         self.packing = packing_for(rendered.formats)
         if self.packing.size > MAX_PARAMETER_BYTES:
@@ -188,7 +188,7 @@ class NestCall(NamedTuple):
         views |= {b: on_device(array, context.device) for b, array in linked.constants.items()}
         context.device.raise_fault()
         for buffer, spec in sized.results.items():
-            views[buffer] = context.library.empty(spec, context.memory, context.stream)
+            views[buffer] = context.empty(spec)
         run(sized.executable, {name: views[b] for b, name in linked.names.items()}, {}, context)
         for buffer in linked.written:
             views[buffer].library.note_write([views[buffer].array])

@@ -21,7 +21,7 @@ from rtckern.loops.translate.variables import inputs_of, passed_on_in, writable_
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.context import Context
 from rtckern.runtime.scripts.blocks import Settings
-from rtckern.runtime.scripts.host_values import Weak, views_of
+from rtckern.runtime.scripts.host_values import NUMBERS, Weak, views_of
 from rtckern.runtime.scripts.linked_nests import LinkedNest, NestCall, SizedNest, row_of
 from rtckern.transforms.call_type import CallType, Modes
 from rtckern.util.memo import remember
@@ -29,8 +29,7 @@ from rtckern.util.memo import remember
 _FREE_PLANS = 24  # After so many, a loop that needs ever new plans gets them ever more rarely.
 _MOST_ALIKE = 8  # plans for sizes of the same magnitudes
 _MOST_LOOSE_ITEMS = 4  # of a list that the host has filled
-_NUMBERS = bool, int, float, complex, np.generic
-_INPUTS = ArrayInput, ListInput, *_NUMBERS
+_INPUTS = ArrayInput, ListInput, *NUMBERS
 
 
 class NestRunner:
@@ -107,7 +106,14 @@ class NestRunner:
             (views[v].spec, type(x), firsts.setdefault(id(x), v)) if v in views else _exactly(x)
             for v, x in given.items()
         )
-        key = context.device, machine.has_whole_card, is_deterministic, purpose, owned, *layouts
+        key: Any = (
+            context.device,
+            machine.has_whole_card,
+            is_deterministic,
+            purpose,
+            owned,
+            *layouts,
+        )
         if (sized := self._sized.get(key)) is None:
             if not all(view.is_plain for view in views.values()):
                 return None
@@ -193,7 +199,7 @@ def _kind_of(value: Any) -> object:
 
 def _exactly(value: Any) -> Hashable:
     """Return all that a launch takes from an input that is no array."""
-    return bits_of(value) if isinstance(value, _NUMBERS) else _kind_of(value)
+    return bits_of(value) if isinstance(value, NUMBERS) else _kind_of(value)
 
 
 def _is_row_major(value: Any) -> bool:

@@ -15,7 +15,8 @@ from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
 from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
 from rtckern.runtime.scripts.nests import NestRunner
 
-_FIRST_SEED = -1 << 20  # The variables that stand for upstream gradients count down from here.
+# The variables that stand for upstream gradients, and for kept outputs, count down from these.
+_FIRST_SEED, _FIRST_KEPT = -1 << 20, -2 << 20
 
 # Has the host drive the loop from some inputs. It returns the new values of some written ones, and
 # then all the variables.
@@ -44,6 +45,7 @@ class RecordedNest:
         self._numbers = {v: None if is_array(x) else x for v, x in call.given.items()}
         self._are_weak = [type(call.given[variable]) is Weak for variable in self.variables]
         self._outputs: list[Output] = []
+        self._kept: list[Output] = []
         self._outcome: list[Outcome] = []
 
     def forward(self, arrays: Sequence[Any]) -> list[Any]:
@@ -51,7 +53,7 @@ class RecordedNest:
         context, arrays = self._context, list(arrays)
         for variable in self.written:
             old = view_of(arrays[self._positions[variable]])
-            new = context.library.empty(old.spec.compacted(), context.memory, context.stream)
+            new = context.empty(old.spec.compacted())
             if variable not in self._unset:
                 copy_into(old, new, context)
             arrays[self._positions[variable]] = context.library.publish(new)
@@ -62,13 +64,22 @@ class RecordedNest:
             if not any(array is other for other in (*arrays, *found.values())):
                 found[output] = array
         self._outputs = list(found)
+        self._kept = [output for output in found if output in call.linked.kept]
         return list(found.values())
+
+    def kept_among(self, results: Sequence[Any]) -> list[Any]:
+        """Return the results that the backward pass reads."""
+        return [results[self._outputs.index(output)] for output in self._kept]
 
     def take_outcome(self) -> Outcome:
         return self._outcome.pop()
 
     def backward(
-        self, arrays: Sequence[Any], seeds: Sequence[Any], are_wanted: Sequence[bool]
+        self,
+        kept: Sequence[Any],
+        arrays: Sequence[Any],
+        seeds: Sequence[Any],
+        are_wanted: Sequence[bool],
     ) -> list[Any]:
         """Return each wanted array's gradient, and else None. An unused output's seed is None."""
         each = zip(self.variables, arrays, are_wanted, strict=True)
@@ -78,7 +89,9 @@ class RecordedNest:
         present = [pair for pair in zip(self._outputs, seeds, strict=True) if pair[1] is not None]
         given = {_FIRST_SEED - n: seed for n, (_, seed) in enumerate(present)}
         seeded = tuple(zip(given, (output for output, _ in present), strict=True))
-        outcome = self._call(self._given(arrays) | given, Backward(wanted, seeded)).launch()
+        finals = {_FIRST_KEPT - n: array for n, array in enumerate(kept)}
+        request = Backward(wanted, seeded, tuple(zip(finals, self._kept, strict=True)))
+        outcome = self._call(self._given(arrays) | given | finals, request).launch()
         return [outcome.values.get(variable) for variable in self.variables]
 
     def by_host(self, arrays: Sequence[Any]) -> list[Any]:
@@ -88,7 +101,7 @@ class RecordedNest:
 
         def result(output: Output) -> Any:
             value, leaf = values[output.variable], output.leaf
-            if leaf is None:
+            if leaf is None or type(value) is not Appended:
                 return without_weak(value)
             return self._context.library.stack([without_weak(item[leaf]) for item in value.items])
 

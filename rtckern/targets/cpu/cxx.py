@@ -46,21 +46,22 @@ class Cxx:
     def identity(self, source: SourceText) -> str:
         # The predefined macros spell out the CPU features that "native" stands for.
         macros = sorted(_query(self.command, *_FLAGS, "-dM", "-E", "-xc++", "-").splitlines())
-        return "\n".join([self.command, self.version, *_flags(source), *macros])
+        return "\n".join([self.command, self.version, *self._flags(source), *macros])
 
     def build(self, source: SourceText) -> Binary:
         with tempfile.TemporaryDirectory(prefix="rtckern-") as folder:
             library = Path(folder, "kernel.so")
-            arguments = (*_flags(source), "-shared", "-xc++", "-", "-o", str(library))
+            arguments = (*self._flags(source), "-shared", "-xc++", "-", "-o", str(library))
             done = _run(self.command, arguments, source.text)
             if done.returncode:
                 raise CompileError(done.stderr.replace("<stdin>", "kernel.cu"), source.text)
             return Binary(library.read_bytes(), log=done.stderr.encode())
 
-
-def _flags(source: SourceText) -> tuple[str, ...]:
-    # Not -ffast-math: loading such a library would make the whole process flush subnormals.
-    return *_FLAGS, f"-ffp-contract={'fast' if source.fast_math else 'off'}"
+    def _flags(self, source: SourceText) -> tuple[str, ...]:
+        # Not -ffast-math: loading such a library would make the whole process flush subnormals.
+        flags = *_FLAGS, f"-ffp-contract={'fast' if source.fast_math else 'off'}"
+        # GCC 12 may turn a loop that copies and then clears into a memset before the memcpy.
+        return flags if "clang" in self.version else (*flags, "-fno-tree-loop-distribute-patterns")
 
 
 @functools.cache

@@ -48,6 +48,8 @@ class Gpu(Device):
         self.staging = StagingPool(self.context, self.pool)
         self._retired: list[Any] = []
         self._lock = threading.RLock()  # for the events on blocks
+        # A wait for the whole context would fail while a graph is being built.
+        self.building_or_waiting = threading.Lock()
         with self.context.primary():
             # A kernel reaches pinned memory at the host's own address.
             self.status = StatusPage(int(call("cuMemAllocHost", PAGE_BYTES)))
@@ -178,7 +180,7 @@ class Gpu(Device):
                 self._tidy()
 
     def _finish(self) -> None:
-        with self.context.primary():  # this covers its green contexts too
+        with self.building_or_waiting, self.context.primary():  # this covers its green contexts too
             call("cuCtxSynchronize")
 
     def _finish_quietly(self) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import threading
 from typing import Any
 
+from rtckern.targets.base import Block
 from rtckern.targets.cuda.driver import bindings, call
 
 _NO_DESTRUCTOR_SYNC, _MOVE_REFERENCE = 1, 1
@@ -33,15 +34,28 @@ class _Graph:
         call("cuGraphRetainUserObject", handle, user_object, 1, _MOVE_REFERENCE)
 
 
+class Holdings:
+    """All that a graph of rtckern's own uses. Its launches run one by one, so they share their
+    workspaces."""
+
+    def __init__(self) -> None:
+        self.kept: list[Any] = []
+        self.workspaces: list[Block] = []
+
+
 class Graphs:
     """The graphs that have captured some of a GPU's launches, by the numbers of their captures."""
 
     def __init__(self) -> None:
         self._graphs: dict[int, _Graph] = {}
         self._lock = threading.RLock()
+        self.own: dict[int, Holdings] = {}  # by the stream on which each is being built
 
     def keep(self, stream: int, *used: Any) -> None:
         """Keep objects alive for the graph that `stream` is being captured into."""
+        if holdings := self.own.get(stream):
+            holdings.kept += used
+            return
         _, capture, handle, *_ = call("cuStreamGetCaptureInfo", stream)
         with self._lock:
             if int(capture) not in self._graphs:

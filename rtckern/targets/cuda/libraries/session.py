@@ -45,6 +45,7 @@ class Session:
         self.helpers: Helpers
         self._handles: dict[MathLibrary, int] = {}
         self._blocks: list[Block] = []
+        self._borrowed: list[Block] = []  # from a graph that is being built
 
     def blas(self) -> int:
         """Return cuBLAS's handle, set to the call's stream."""
@@ -60,6 +61,8 @@ class Session:
 
     def workspace(self, nbytes: int) -> int:
         """Return the address of memory that is this call's until its work has run."""
+        if holdings := self.gpu.pool.graphs.own.get(self.stream):
+            return self._shared_workspace(holdings.workspaces, nbytes)
         self._blocks.append(block := self.gpu.allocate(nbytes, self.stream))
         self._note_use([block])
         return block.address
@@ -76,10 +79,17 @@ class Session:
         self.helpers(helper, dtype).launch(grid, parameter, self.stream)
 
     def end_call(self) -> None:
-        blocks, self._blocks = self._blocks, []
+        blocks, self._blocks, self._borrowed = self._blocks, [], []
         self._note_use(blocks)
         for block in blocks:
             block.free_list.append(block)
+
+    def _shared_workspace(self, blocks: list[Block], nbytes: int) -> int:
+        free = [block for block in blocks if block.nbytes >= nbytes and block not in self._borrowed]
+        if not free:
+            blocks += (free := [self.gpu.allocate(nbytes)])
+        self._borrowed.append(free[0])
+        return free[0].address
 
     def _handle(self, library: MathLibrary) -> int:
         if library not in self._handles:

@@ -1,0 +1,326 @@
+"""Follow a script's steps."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rtckern.errors import BadValue, Error
+from rtckern.ir.lines import located
+from rtckern.ir.lists import Appended, Rows
+from rtckern.ir.script import (
+    UNBOUND,
+    Block,
+    Branch,
+    Free,
+    HostCall,
+    Jump,
+    Loop,
+    Looping,
+    Move,
+    Return,
+    Scope,
+    Section,
+    Step,
+    Variable,
+)
+from rtckern.loops.purposes import Purpose
+from rtckern.runtime.context import Context
+from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.scripts.arrays import Arrays
+from rtckern.runtime.scripts.blocks import BlockRunner
+from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound, without_weak
+from rtckern.util.imports import LazyModule
+
+if TYPE_CHECKING:
+    from rtckern.runtime.scripts import nests, recorded_nests
+    from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
+    from rtckern.runtime.scripts.runner import ScriptRunner
+else:
+    recorded_nests = LazyModule("rtckern.runtime.scripts.recorded_nests")
+    nests = LazyModule("rtckern.runtime.scripts.nests")
+
+NO_VARIABLES: frozenset[int] = frozenset()
+PLAIN_TRIPS = 32  # that the host drives before it tries a graph, which takes a while to build
+
+Left = Scope | Return | None  # what a jump leaves, if there is one
+
+
+class Called(NamedTuple):
+    """One call of a kernel, as a gradient needs it. `backward` takes the operands, the results'
+    gradients, and which operands' gradients are wanted. None stands for each that is missing."""
+
+    backward: Callable[[Sequence[Any], Sequence[Any], Sequence[bool]], Sequence[Any]]
+    operands: Sequence[Any]
+    results: Sequence[Any]
+
+
+class Run:
+    """One call's way through a script, and its variables."""
+
+    def __init__(
+        self,
+        runner: "ScriptRunner",
+        arrays: Arrays,
+        owners: Sequence[Any],
+        on_call: Any,
+        kept: frozenset[int],
+    ) -> None:
+        self._runner, self._arrays, self._on_call = runner, arrays, on_call
+        self._context = arrays.context
+        self._values = values = runner.initial.copy()
+        values[: len(arrays.operands)] = arrays.operands
+        for variable, number in runner.script.owners.items() if owners else ():
+            values[variable] = _Owner(owners[number])
+        self._callers = {id(each) for n, each in enumerate(arrays.operands) if n not in kept}
+        self._listed: set[int] = set()  # the ids of arrays that a list may hold
+        self._unset: list[Any] = []  # the arrays of np.empty that are never written in place
+        self.finish: Callable[[], Any] = lambda: None
+
+    def follow(self, steps: Sequence[Step]) -> Left:
+        """Run some steps, up to a jump."""
+        for step in steps:
+            try:
+                if left := getattr(self, _METHODS[type(step)])(step):
+                    return left
+            except Error as error:
+                lines = step.lines if isinstance(step, Block) else [getattr(step, "line", None)]
+                located(error, next(iter(lines), None))
+                raise
+        return None
+
+    def _block(self, block: Block) -> None:
+        self._run_block(self._runner.blocks[block], [self._values[v] for v in block.inputs])
+
+    def _run_block(self, runner: BlockRunner, inputs: list[Any]) -> None:
+        block, values, arrays, kept = runner.block, self._values, self._arrays, NO_VARIABLES
+        if not arrays.is_in_place:
+            kept = frozenset(v for v in block.written if id(values[v]) not in self._callers)
+        on_host, evaluate, dispatcher, outputs, replaced, needs_anchor, has_weak, allocations = (
+            runner.division(inputs, kept, arrays)
+        )
+        if on_host:
+            for variable, value in zip(on_host, evaluate(inputs), strict=True):
+                values[variable] = value
+        for allocation in allocations:
+            assert self._context is not None
+            new = self._context.library.publish(self._context.empty(allocation.spec_for(inputs)))
+            values[block.outputs[allocation.number]] = new
+            self._unset += [] if arrays.is_in_place else [new]
+        if dispatcher is None:
+            return
+        if has_weak:
+            inputs = list(map(without_weak, inputs))
+        if allocations:
+            inputs += [
+                values[block.outputs[each.number]] for each in allocations if each.is_assigned
+            ]
+        if needs_anchor:
+            inputs.append(arrays.anchor)
+        results = self._call(dispatcher, inputs)
+        results = results if type(results) is tuple else () if results is None else (results,)
+        for (variable, is_weak), result in zip(outputs, results, strict=False):
+            values[variable] = Weak(result) if is_weak else result
+        for variable, result in zip(replaced, results[len(outputs) :], strict=False):
+            self._replace(values[variable], result)
+        if self._on_call:
+            self._on_call(Called(partial(_backward_of, dispatcher), inputs, results))
+
+    def _call(self, dispatcher: Dispatcher, operands: Sequence[Any]) -> Any:
+        return dispatcher.call(operands, {**self._arrays.keywords})
+
+    def _replace(self, old: Any, new: Any) -> None:
+        """Give every variable and every list that holds an array its new value."""
+        values = self._values
+        for variable, value in enumerate(values):
+            if value is old:
+                values[variable] = new
+            elif type(value) is Appended and id(old) in self._listed and type(value.shared) is list:
+                value.shared[:] = [
+                    tuple(new if leaf is old else leaf for leaf in item) for item in value.shared
+                ]
+                self._listed.add(id(new))
+
+    def _host_call(self, call: HostCall) -> None:
+        inputs = [self._values[variable] for variable in call.inputs]
+        if call.takes_arrays:
+            if any(value is UNBOUND for value in inputs):
+                raise unbound()
+            self._listed.update(() if self._arrays.is_in_place else map(id, inputs))
+        else:
+            inputs = list(map(self._read, inputs))
+        self._values[call.target] = call.function(*inputs)
+
+    def _read(self, value: Any) -> Any:
+        if type(value) is _Owner:
+            return value.container
+        if is_array(value):
+            self._arrays.before_read()
+        return fetched(value)
+
+    def _move(self, move: Move) -> None:
+        values = self._values
+        for target, value in [(target, values[source]) for target, source in move.sources.items()]:
+            values[target] = value
+
+    def _free(self, free: Free) -> None:
+        for variable in free.variables:
+            self._values[variable] = UNBOUND
+
+    def _branch(self, branch: Branch) -> Left:
+        return self.follow(branch.if_true if self._answer(branch) else branch.if_false)
+
+    def _answer(self, branch: Branch) -> bool:
+        condition = self._read(self._values[branch.condition])
+        try:
+            return bool(condition)
+        except ValueError as error:
+            raise BadValue(str(error)) from None
+
+    def _loop(self, loop: Loop) -> Left:
+        values, context = self._values, self._context
+        if context and (loop.count is None or values[loop.count] > 0):
+            # A `while` loop that fills its lists' room comes back, and is launched again.
+            while outcome := self._as_kernel(loop, context):
+                for variable, value in outcome.values.items():
+                    values[variable] = value
+                match outcome.target:
+                    case Scope() as scope:
+                        return scope
+                    case Return() as step:
+                        return self._return(step)
+                    case None if loop.count is not None:
+                        return None
+                    case ending if ending:
+                        return self.follow(ending.steps)
+        return self._by_host(loop)
+
+    def _section(self, section: Section) -> Left:
+        context = self._context
+        if context and (outcome := self._as_kernel(section, context)):
+            for variable in section.live - section.live_after:
+                self._values[variable] = UNBOUND
+            for variable, value in outcome.values.items():
+                self._values[variable] = value
+            return None
+        return self.follow(section.body)
+
+    def _as_kernel(self, loop: Looping, context: Context) -> "Outcome | None":
+        if not self._arrays.is_in_place:
+            return self._as_recorded_kernel(loop, context)
+        runner = self._runner.nest_of(loop)
+        given, owned = runner.given(self._values), runner.owned(self._values, self._arrays.operands)
+        call = runner.call_for(given, owned, context, Purpose.IN_PLACE)
+        return self._launch(call) if call and call.can_wait and call.can_write else None
+
+    def _launch(self, call: "NestCall") -> "Outcome":
+        return call.launch()
+
+    def _as_recorded_kernel(self, loop: Looping, context: Context) -> "Outcome | None":
+        runner, arrays = self._runner.nest_of(loop), self._arrays
+        given, owned = runner.given(self._values), runner.owned(self._values, arrays.operands)
+        call = runner.call_for(given, owned, context, Purpose.RECORDED)
+        if not (call and call.can_wait):
+            return None
+        written = {variable: given[variable] for variable in call.linked.written_variables}
+        if not self._callers.isdisjoint(map(id, written.values())):
+            return None
+        unset = {v for v, array in written.items() if any(array is each for each in self._unset)}
+        nest = recorded_nests.RecordedNest(
+            runner, call, owned, unset, partial(_by_blocks, self._runner, loop)
+        )
+        results = arrays.call_loop(nest, [without_weak(given[v]) for v in nest.variables])
+        for old, new in zip(written.values(), results, strict=False):
+            self._replace(old, new)
+        _, values = outcome = nest.take_outcome()
+        for variable, value in values.items():
+            if type(value) is Appended and isinstance(value.shared, Rows):
+                values[variable] = value._replace(shared=arrays.rows(value.shared))
+        return outcome
+
+    def _by_host(self, loop: Loop) -> Left:
+        values, trip = self._values, 0
+        count = math.inf if loop.count is None else values[loop.count]
+        if self._arrays.is_in_place and count >= 2 * PLAIN_TRIPS:
+            if left := self._trips(loop, 0, PLAIN_TRIPS):
+                return left
+            trip, left = self._runner.replay(self, loop, PLAIN_TRIPS, count)
+            if left:
+                return left
+        return self._trips(loop, trip, count)
+
+    def _trips(self, loop: Loop, trip: int, end: float) -> Left:
+        while trip < end:
+            self._values[loop.counter] = trip
+            if left := self.follow(loop.body):
+                return left
+            trip += 1
+        return None
+
+    def _scope(self, scope: Scope) -> Left:
+        left = self.follow(scope.body)
+        return None if left is scope else left
+
+    def _jump(self, jump: Jump) -> Scope:
+        return jump.out_of
+
+    def _return(self, step: Return) -> Return:
+        values = [self._values[variable] for variable in step.inputs]
+        exported = self._arrays.exported
+        self.finish = lambda: step.finish(
+            *(v.container if type(v) is _Owner else exported(v) for v in values)
+        )
+        return step
+
+
+def _by_blocks(
+    runner: "ScriptRunner",
+    loop: Looping,
+    given: Mapping[Variable, Any],
+    written: Sequence[Variable],
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Drive a loop from some inputs, as a RecordedNest asks."""
+    arrays = Arrays([without_weak(value) for value in given.values() if is_array(value)], {})
+    arrays.operands = []
+    run = Run(runner, arrays, (), None, NO_VARIABLES)
+    values = run._values
+    for variable, value in nests.with_lists_gathered(given).items():
+        values[variable] = value
+    values += [given[variable] for variable in written]  # So they are replaced too.
+    run.follow([loop])
+    return values[len(values) - len(written) :], values
+
+
+def _backward_of(
+    dispatcher: Dispatcher,
+    operands: Sequence[Any],
+    seeds: Sequence[Any],
+    are_wanted: Sequence[bool],
+) -> list[Any]:
+    names = tuple(itertools.compress(dispatcher.definition.operands, are_wanted))
+    unused = tuple(number for number, seed in enumerate(seeds) if seed is None)
+    backward = dispatcher.gradient(names, len(seeds), unused)
+    parts = backward.call([*operands, *(0.0 if seed is None else seed for seed in seeds)], {})
+    found = iter(parts if type(parts) is tuple else [parts])
+    return [next(found) if is_wanted else None for is_wanted in are_wanted]
+
+
+class _Owner(NamedTuple):
+    """One of the caller's containers, which must not be taken for an array."""
+
+    container: Any
+
+
+_METHODS = {
+    Block: "_block",
+    HostCall: "_host_call",
+    Move: "_move",
+    Free: "_free",
+    Branch: "_branch",
+    Loop: "_loop",
+    Section: "_section",
+    Scope: "_scope",
+    Jump: "_jump",
+    Return: "_return",
+}
