@@ -31,7 +31,7 @@ from rtckern.ops.core import NEVER_NEGATE, SUM
 from rtckern.targets.records import SourceText
 
 _TURNS = 8  # starting threads, among which the loops between two barriers rotate
-_LONGEST_UNROLLED = 16  # trips
+_LONGEST_UNROLLED = 32  # trips
 
 
 class Rendered(NamedTuple):
@@ -88,6 +88,7 @@ def render_nest(nest: Nest, target: str) -> Rendered:
         "helpers": list(names.helpers),
         "kernel": kernel,
         "entry": entry,
+        "tile_bytes": writer.tile_bytes,
     }
     text = resume_line_numbers(render_template(f"{target}/nest.cu.jinja", context))
     formats = [
@@ -121,6 +122,7 @@ class _Writer:
         self.names, self.lines = Names(nest), list[str]()
         self._nest, self._is_for_cores = nest, _everyone(nest, target) == "Cores"
         self._indent = ""
+        self.tile_bytes = 0  # of a thread's row in the shared memory that runs pass through
         self._locals = defaultdict[int, list[Buffer]](list)  # by the id of the body
         self._slices: dict[Buffer, int | None] = {}
         for buffer, way in homes_of(nest.body).items():
@@ -146,6 +148,9 @@ class _Writer:
         type, name = buffer.dtype.storage, self.names.of(buffer)
         if buffer.is_register:
             return f"{type} {name};"
+        if buffer.is_on_chip:
+            offset = self.names.argument(self._nest.on_chip[buffer])
+            return f"{type}* const {name} = ({type}*)(memory_on_chip() + {offset});"
         if buffer not in self._nest.scratch:
             return f"{type} {name}[{product(buffer.shape).constant}];"
         start, each = self._nest.scratch[buffer]
@@ -163,7 +168,7 @@ class _Writer:
                 dtype, target = place.buffer.dtype, names.place(place)
                 if atomic is None:
                     self._using(value, f"{target} = {dtype.storage}({{}});")
-                elif place.buffer.is_given or place.buffer in self._nest.scratch:
+                elif self._is_in_memory(place.buffer):
                     add = "add_parts_atomically" if dtype.kind == "c" else "add_atomically"
                     function = add if atomic is SUM else "atomicMax"
                     self._using(value, f"{function}(&{target}, {dtype.compute}({{}}));")
@@ -188,6 +193,8 @@ class _Writer:
                 self._run(statement)
             case ir.For():
                 self._for(statement, team)
+            case ir.Scope(ir.Recovery() as label, body):
+                self._region("", body, team._replace(end=label))
             case ir.Scope(label, body):
                 with self._block(""):
                     self._body(body, team)
@@ -206,6 +213,9 @@ class _Writer:
                 is_due = f"is_due({count}, {names.number(period)})"
                 self._line(f"if ({is_due} && watch.must_stop({team.text})) {self._goto(team.end)}")
 
+    def _is_in_memory(self, buffer: Buffer) -> bool:
+        return buffer.is_given or buffer.is_on_chip or buffer in self._nest.scratch
+
     def _for(self, loop: ir.For, team: _Team) -> None:
         counter, count = self.names.of(loop.counter), loop.count
         type = integer_type(loop.counter.limit, count.limit if count else 0)
@@ -223,13 +233,21 @@ class _Writer:
             self._body(loop.body, team)
 
     def _run(self, loop: ir.For) -> None:
-        (store,), names = loop.body, self.names
+        names, (guard,) = self.names, loop.body
+        assert isinstance(guard, ir.If)
+        (store,) = guard.body
         assert isinstance(store, ir.Store)
         is_load = not store.place.buffer.is_given
         own, far = (store.place, *reads_of(store))[:: 1 if is_load else -1]
+        length = own.buffer.shape[0].constant
+        self.tile_bytes = max(self.tile_bytes, (length + 1) * own.buffer.dtype.itemsize)
         start = names.offset(far.substituted({loop.counter: ZERO}))
-        function = f"{'load' if is_load else 'store'}_run<{far.direction(loop.counter)}>"
-        self._line(f"{function}({names.of(own.buffer)}, {names.of(far.buffer)}, {start});")
+        spare = names.number(guard.value.attrs["number"])
+        exists = f"[&](int {names.of(loop.counter)}) {{ return {spare} >= 0; }}"
+        function = f"Runs::{'load' if is_load else 'store'}<{far.direction(loop.counter)}>"
+        self._line(
+            f"{function}({names.of(own.buffer)}, {names.of(far.buffer)}, {start}, {exists});"
+        )
 
     def _spread(self, spread: ir.Spread, team: _Team) -> None:
         names, inner = self.names, self._team(spread.team)

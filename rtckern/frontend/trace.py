@@ -38,6 +38,9 @@ class CallInfo(Protocol):
     def value_of(self, node: Node) -> Any:
         """Return the value of a node that is a host scalar."""
 
+    def mixes_elements(self, loop: Node) -> bool:
+        """Tell whether one element's steps in a loop need those of others."""
+
     def is_immutable(self, operand: str) -> bool:
         """Tell whether it is a number, or an array that its library never writes."""
 

@@ -85,6 +85,7 @@ class Loop:
     counter: Variable
     count: Variable | None
     line: Line | None
+    trips: Variable  # a spare one, in which a gradient counts the complete trips
     body: list["Step"] = field(default_factory=list)
     live: Live = frozenset()  # as a trip begins
     live_after: Live = frozenset()

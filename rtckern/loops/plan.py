@@ -67,6 +67,7 @@ class NestPlan(NamedTuple):
     launch: Launch
     blocks: Linear
     scratch_bytes: Linear
+    shared_bytes: Linear
     kept: frozenset[Output]  # what a backward pass will read
 
 
@@ -100,9 +101,9 @@ def plan_loop(
     nest = Nest(
         name, done.body, launch.crew, launch.shape.threads,
         [argument.dtype for argument in built.arguments], call.fast_math,
-        all(map(_is_small, buffers_in(done.body))), done.scratch,
+        all(map(_is_small, buffers_in(done.body))), done.scratch, done.on_chip,
     )  # fmt: skip
-    return NestPlan(nest, built, launch, done.blocks, done.scratch_bytes, kept)
+    return NestPlan(nest, built, launch, done.blocks, done.scratch_bytes, done.shared_bytes, kept)
 
 
 def _penalised_time(launch: Launch) -> float:

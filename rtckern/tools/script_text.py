@@ -74,6 +74,8 @@ def _lines(
                 yield _headed(f"loop in one kernel, on {crew}", [step.line])
                 if others := _lines_around_loops(step):
                     yield _INDENT + _headed("with the work around it", others)
+                if names := sorted({buffer.name for buffer in plan.nest.on_chip}):
+                    yield f"{_INDENT}in shared memory: {', '.join(names)}"
                 for depth, line, way in ways_of(plan.nest):
                     yield f"{_INDENT * (depth + 1)}{f'line {line.number}: ' if line else ''}{way}"
             case Scope() | Section():

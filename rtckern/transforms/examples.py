@@ -15,6 +15,7 @@ from rtckern.ir.structure import STRUCTURE, Structure
 from rtckern.ops.core import CAST, GETITEM, RESHAPE_ARRAY, WRITES
 from rtckern.transforms.call_type import CallType
 from rtckern.transforms.infer import Inference
+from rtckern.transforms.loop_types import check_loops
 
 _WHOLE_SLICE = "slice", *[("NoneType", None)] * 3
 
@@ -40,6 +41,14 @@ class ExampleInference(Inference):
                 return self._on_single_elements(node, [copies[arg] for arg in node.args])
             except Error:
                 raise error from None
+
+    def mixes_elements(self, loop: Node) -> bool:
+        typed = self.typed(loop)
+        try:
+            check_loops([typed])
+        except BadValue:
+            return True
+        return False
 
     def _on_single_elements(self, node: Node, args: Sequence[Node]) -> Node:
         """Type a node as if every size were 1, which suits any op that its dtypes and ranks do."""

@@ -154,7 +154,7 @@ def indices_in(loop: Node) -> dict[Node, list[IndexMap]]:
 def _not_elementwise(what: str, number: int) -> BadValue:
     return BadValue(
         f"a loop {what} elements that depend on its carry {number}, but each element runs the loop "
-        "by itself; a body may be elementwise, and may index arrays from outside"
+        "by itself; give it a scalar condition or scalar bounds, so that they all leave together"
     )
 
 

@@ -101,7 +101,7 @@ def test_a_loops_body_cannot_add_to_an_outer_array(target):
             total += 1
             return carry
 
-        return rk.fori_loop(0, 3, body, x) + total
+        return rk.fori_loop(0, np.arange(3), body, x) + total
 
     with refused(ValueError, "array from outside"):
         rk.fuse(function)(np.ones(3))

@@ -105,6 +105,41 @@ def rotations(xp, turns):
     return z
 
 
+@case(floats(12), floats(12))
+def fixed_point(xp, start, weights):
+    u, change = kept(start), 1.0
+    while change > 1e-4:
+        old = kept(u)
+        u[1:-1] = (old[2:] + old[:-2]) * 0.45 + xp.sin(weights[1:-1] * old[1:-1]) * 0.05
+        change = xp.abs(u - old).max()
+    return u
+
+
+@case(floats(200, 6))
+def until_full(xp, x):
+    level, levels = x[0] * 0, []
+    for t in range(len(x)):
+        level = level * 0.99 + x[t] ** 2
+        levels.append(level.sum())
+        if t % 7 == 3:
+            continue
+        if level.min() > 15:
+            level = level / x[t]
+            break
+        level = level + 0.01 * xp.cos(level)
+    return level + levels[3]
+
+
+@case(floats(50, 6))
+def never_full(xp, x):
+    level = x[0] * 0
+    for row in x:
+        level = level * row + 1
+        if level.max() > 1000:
+            return level * 2
+    return level
+
+
 def _tensors(arguments, device):
     def tensor(x):
         return torch.tensor(x, device=device, requires_grad=x.dtype.kind in "fc")
@@ -152,7 +187,7 @@ def test_on_other_teams(name, target, loop_plans, monkeypatch):
     _check_autograd(name, target, loop_plans)
 
 
-@pytest.mark.parametrize("name", ["gated", "recurrent_layer"])
+@pytest.mark.parametrize("name", ["gated", "recurrent_layer", "fixed_point"])
 def test_through_a_kernels_own_gradient(name, target, loop_plans):
     function, arguments = CASES[name]
     _, seed, expected = _gradients(lambda *x: function(torch, *x), _tensors(arguments, "cpu"))
@@ -164,7 +199,7 @@ def test_through_a_kernels_own_gradient(name, target, loop_plans):
     _assert_compiled(loop_plans)
 
 
-@pytest.mark.parametrize("name", ["gated", "recurrent_layer", "substitution"])
+@pytest.mark.parametrize("name", ["gated", "recurrent_layer", "substitution", "never_full"])
 def test_to_the_second_order(name, target):
     function, arguments = CASES[name]
 

@@ -2,12 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import rtckern as rk
 from rtckern.loops.mapping import jamming
 from rtckern.loops.unfit import Unfit
-from tests.loops.programs import PROGRAMS
+from tests.loops.programs import PROGRAMS, floats
+from tests.support.helpers import raised_at_the_next_wait
 from tests.support.loop_fixtures import choose_at_random
 from tests.support.parity import check
 
@@ -86,3 +88,25 @@ def test_explain_names_each_loops_way(name, ways):
     found = re.findall(r"^ +line \d+: (.*)", text, re.MULTILINE)
     assert len(found) == len(ways), text
     assert all(map(re.fullmatch, ways, found)), text
+
+
+def test_explain_names_the_arrays_in_shared_memory():
+    function, arguments = PROGRAMS["relax_until_steady"]
+    assert re.search("in shared memory: .*u", rk.fuse(function).explain(*arguments))
+
+
+@pytest.mark.usefixtures("gpu_threads")
+def test_a_fault_loses_no_write_to_an_array_in_shared_memory(loop_plans):
+    def shifted(x, positions):
+        for position in positions:
+            x[:] = np.roll(x, 1) + x[position]
+
+    positions = np.array([*range(40), 1000])
+    ours = rk.to_device(floats(64))
+    theirs = ours.to_numpy()
+    with pytest.raises(IndexError):
+        shifted(theirs, positions)
+    with raised_at_the_next_wait():
+        rk.fuse(shifted)(ours, rk.to_device(positions))
+    np.testing.assert_array_equal(ours.to_numpy(), theirs)
+    assert loop_plans[0].nest.on_chip

@@ -101,7 +101,7 @@ def test_a_large_product_of_dask_arrays_is_dasks_own(target):
 
 def test_a_loop_for_each_element_takes_no_product_of_its_carry():
     with pytest.raises(ValueError, match="takes a product"):
-        rk.fuse(lambda a: rk.fori_loop(0, 3, lambda i, x: a @ x, a[0]))(random(5, 5))
+        rk.fuse(lambda a: rk.fori_loop(0, np.arange(5), lambda i, x: a @ x, a[0]))(random(5, 5))
 
 
 def test_explain_names_the_libraries():

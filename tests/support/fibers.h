@@ -63,9 +63,13 @@ static unsigned __shfl_xor_sync(unsigned mask, unsigned word, int distance) {
     return word;
 }
 
+static unsigned char* memory_on_chip() {
+    alignas(16) static unsigned char bytes[1 << 18];
+    return bytes;
+}
+
 // The threads of a warp are never together by chance.
 static unsigned __activemask() { return 1u << threadIdx.x % 32; }
-template <class T> static T __shfl_sync(unsigned, T, int, int) { abort(); }
 
 static void launch(unsigned blocks, unsigned threads, std::function<void()> body) {
     const size_t stack_bytes = 64 << 10;

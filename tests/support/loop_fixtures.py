@@ -20,7 +20,7 @@ from rtckern.targets.cuda import while_graphs
 from rtckern.targets.records import Grid
 
 _SMALL_CHIP = H100._replace(processors=3, most_cluster=2)
-_PORTABLE = "Team", "Blocks", "exchange_in_groups", "load_run", "store_run"
+_PORTABLE = "Team", "Blocks", "Runs"
 _ENTRY = """
 extern "C" void {0}(const void* parameter, long long first, long long, long long blocks) {{
     launch(blocks, THREADS, [=] {{ kernel_of_{0}(*static_cast<const Args*>(parameter)); }});
@@ -140,4 +140,6 @@ def emulate_gpu(monkeypatch):
     monkeypatch.setattr(launches, "_BLOCK_SIZES", (64, 64, 64))
     monkeypatch.setattr(launches, "_RESIDENT_THREADS", 128)
     monkeypatch.setattr(linked_nests, "render_nest", render)
-    monkeypatch.setattr(linked_nests.LinkedNest, "_grid", lambda _, blocks: Grid(1, 1, 1, blocks))
+    monkeypatch.setattr(
+        linked_nests.LinkedNest, "_grid", lambda _, blocks, *rest: Grid(1, 1, 1, blocks)
+    )

@@ -371,8 +371,11 @@ def leaked(x):
     return seen[0]
 
 
+ENDS = np.array([1, 2, 3])  # so that each element has a loop of its own
+
+
 def writing(x):
-    return rk.fori_loop(0, 2, lambda i, a: x.fill(1) or a, x)
+    return rk.fori_loop(0, ENDS, lambda i, a: x.fill(1) or a, x)
 
 
 @pytest.mark.parametrize(
@@ -385,16 +388,20 @@ def writing(x):
         (
             ValueError,
             "takes a sum over.*carry 1",
-            lambda x: rk.fori_loop(0, 2, lambda i, v: (v[0], v[1] / v[1].sum()), (x, x))[1],
+            lambda x: rk.fori_loop(0, ENDS, lambda i, v: (v[0], v[1] / v[1].sum()), (x, x))[1],
         ),
-        (ValueError, "amax.*carry 0", lambda x: rk.while_loop(lambda v: v.max() < 9, np.exp, x)),
-        (ValueError, "cumsum.*carry 0", lambda x: rk.fori_loop(0, 2, lambda i, v: v.cumsum(0), x)),
-        (ValueError, "moves.*carry 0", lambda x: rk.fori_loop(0, 2, lambda i, v: v[::-1], x)),
-        (ValueError, "moves.*carry 0", lambda x: rk.fori_loop(0, 2, lambda i, v: v[i], x)),
+        (ValueError, "amax.*carry 0", lambda x: rk.while_loop(lambda v: v.max() < x, np.exp, x)),
+        (
+            ValueError,
+            "cumsum.*carry 0",
+            lambda x: rk.fori_loop(0, ENDS, lambda i, v: v.cumsum(0), x),
+        ),
+        (ValueError, "moves.*carry 0", lambda x: rk.fori_loop(0, ENDS, lambda i, v: v[::-1], x)),
+        (ValueError, "moves.*carry 0", lambda x: rk.fori_loop(0, ENDS, lambda i, v: v[i], x)),
         (
             ValueError,
             "moves.*carry 0",
-            lambda x: rk.fori_loop(0, 2, lambda i, v: (v[0], v[0].reshape(3, 1)), (x[0], x))[1],
+            lambda x: rk.fori_loop(0, ENDS, lambda i, v: (v[0], v[0].reshape(3, 1)), (x[0], x))[1],
         ),
         (ValueError, "carry 0 has shape", lambda x: rk.fori_loop(0, 2, lambda i, v: x[:2], x)),
         (TypeError, "bound.*integer", lambda x: rk.fori_loop(0, 2.5, lambda i, v: v, x)),
@@ -440,3 +447,66 @@ def test_random_loops_have_second_derivatives(tensor, seed):
     inputs = [tensor(size, dtype=torch.float64, grad=True) for size in (5, 3)]
     actual = derivatives(rk.fuse(function(rk.fori_loop)))
     torch.testing.assert_close(actual, derivatives(function(in_python)))
+
+
+def python_fori_loop(lower, upper, body, value):
+    for counter in range(lower, upper):
+        value = body(counter, value)
+    return value
+
+
+def python_while_loop(cond, body, value, max_steps):
+    for _ in range(max_steps):
+        value = body(value) if cond(value) else value
+    return value
+
+
+def power_iteration(fori_loop, while_loop, matrix, x):
+    return fori_loop(0, 100, lambda _, v: matrix @ v / np.linalg.norm(v), x)
+
+
+def relaxation(fori_loop, while_loop, matrix, x):
+    def is_rough(state):
+        return np.abs(np.diff(state[0], 2)).max() > 1e-3
+
+    def step(state):
+        u, time = state
+        u[1:-1] = (u[2:] + u[:-2]) / 2
+        return u, time + 0.5
+
+    u, time = while_loop(is_rough, step, (x * 1, 0), max_steps=500)
+    return u * time
+
+
+def branching(fori_loop, while_loop, matrix, x):
+    def step(counter, v):
+        if v.sum() > 3:
+            return v / 2
+        return v + matrix[counter % 8]
+
+    return fori_loop(0, 50, step, x)
+
+
+@pytest.mark.parametrize("function", [power_iteration, relaxation, branching])
+def test_a_step_that_is_more_than_a_formula_makes_it_pythons_loop(target, function):
+    matrix, x = np.random.default_rng(0).random((2, 8, 8), "float32")
+    kernel = rk.fuse(lambda matrix, x: function(rk.fori_loop, rk.while_loop, matrix, x))
+    expected = function(python_fori_loop, python_while_loop, matrix, x[0])
+    result = kernel(matrix, x[0])
+    assert result.dtype == expected.dtype
+    np.testing.assert_allclose(result, expected, rtol=1e-5)
+    assert "loop in one kernel" in kernel.explain(matrix, x[0])
+
+
+def test_a_write_to_a_carry_reaches_nothing_else(target):
+    def function(x):
+        def step(counter, carries):
+            first, second = carries
+            first[0] += second[1]
+            return second, second
+
+        return rk.fori_loop(0, 40, step, (x, x))
+
+    x = np.arange(3.0)
+    assert_same(np.array(rk.fuse(function)(x)), [[0.0, 1, 2]] * 2)
+    assert_same(x, [0.0, 1, 2])

@@ -110,6 +110,10 @@ class Flow(ABC):
     def with_lists_closed(self, value: Any, is_key: bool) -> Any: ...
 
     @abstractmethod
+    def callee(self, function: Any) -> Any:
+        """Return what rewritten code would call in the place of a function."""
+
+    @abstractmethod
     def in_trace(self, function: Any) -> Any:
         """Return a function of ours or of NumPy's with hooks, as the user's have."""
 

@@ -156,7 +156,8 @@ class Loop(Construct):
         trace, script = self._trace, self._trace.script
         count = None if counted is None else held_in(trace, counted.count - first)
         self._is_staged = True
-        head, loop = Head(self, self._site), steps.Loop(script.variable("trip"), count, self._line)
+        head = Head(self, self._site)
+        loop = steps.Loop(script.variable("trip"), count, self._line, script.variable("trips"))
         script.add(loop)
         outside = script.region
         script.move_to(Region(loop.body, outside))

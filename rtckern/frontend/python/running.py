@@ -46,6 +46,9 @@ class FunctionFlow(Flow):
         function = function.__func__ if type(function) is MethodType else function
         self.root = function.__code__ if type(function) is FunctionType else None
 
+    def callee(self, function: Any) -> Any:
+        return hooks.callee(function)
+
     def in_trace(self, function: Any) -> Any:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         return with_hooks(function, function.__globals__, cells, _HOOKS)

@@ -24,6 +24,7 @@ class Decisions:
         self.is_outdated = False  # whether this pass has acted on a guess that has been corrected
         self.staged: set[Site] = set()  # short loops that are not worth unrolling after all
         self.unrolled: dict[Site, Error] = {}  # each with the refusal that this avoids
+        self.whole_loops: set[Site] = set()  # `fori_loop`s and the like that are more than formulas
         self.peeled = Counter[Site]()  # the first trips that run ahead of a loop
         # For each loop, and each place in its state, the kinds of value that a trip leaves there.
         self.carried = defaultdict[Site, dict[Hashable, list[Any]]](dict)

@@ -25,6 +25,7 @@ class Buffer:
     shape: tuple[Linear, ...] = ()
     strides: tuple[Linear, ...] | None = None  # in elements; by default those of C order
     is_given: bool = False  # whether it is an input or a result
+    is_on_chip: bool = False  # whether it lies in the shared memory of the launch's only block
 
     @property
     def steps(self) -> tuple[Linear, ...]:
@@ -133,6 +134,10 @@ class Label:
     """The end of a scope."""
 
 
+class Recovery(Label):
+    """The end of a scope, where a team also goes on after a fault or an interrupt within it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Scope:
     label: Label
@@ -208,3 +213,4 @@ class Nest(NamedTuple):
     has_small_arrays: bool  # whether every offset fits in 32 bits
     # For each temporary in the scratch: its offset, and the bytes for each team that has its own.
     scratch: Mapping[Buffer, tuple[Linear, Linear]]
+    on_chip: Mapping[Buffer, Linear]  # the offset of each array in shared memory

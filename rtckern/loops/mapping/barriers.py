@@ -49,6 +49,7 @@ class _Placer:
         """Return a body with its barriers, and the accesses that are pending after it."""
         result: list[Statement] = []
         for number, statement in enumerate(body):
+            state = frozenset() if isinstance(statement, Barrier) else state
             is_whole, is_first = isinstance(statement, Spread | Alone), isinstance(statement, Alone)
             own = _in_memory(statement, facts, is_whole)
             varying = defined_symbols([statement]) if is_whole else set()

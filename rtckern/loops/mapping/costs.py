@@ -9,7 +9,8 @@ from rtckern.ir.nest.statements import Place, Statement, Store
 from rtckern.ir.node import Node
 from rtckern.schedule.layout import SECTOR_BYTES, WARP
 
-_LOAD_WAIT = 280  # for the second-level cache
+_LOAD_WAIT, _LOAD_WAIT_ON_CHIP = 280, 20  # for the second-level cache, and for shared memory
+_QUICKER_ON_CHIP = 4  # times the bytes a nanosecond
 _OP_WAIT = 5
 _OP_WORK = 0.009  # of a processor's time, for one thread
 _COSTLY_OP = 20  # A division or an exponential counts as this many additions.
@@ -51,13 +52,15 @@ def cost_of(statement: Statement, team: int, lanes: Lanes, overlap: float) -> Co
     """Return the cost of a statement's own value, if each thread of a team computes it. The loads
     of `overlap` trips are under way at once."""
     count = operations(statement)
-    has_loads = any(not place.buffer.is_register for place in reads_of(statement))
-    wait = _OP_WAIT * count / min(overlap, 2) + _LOAD_WAIT * has_loads / overlap
-    places = [place for place in places_of(statement) if not place.buffer.is_register]
-    if team == 1:
-        traffic = sum(bytes_moved(place, lanes) for place in places)
-    else:
-        traffic = SECTOR_BYTES * len(places) * max(team / WARP, 1)
+    loads = (place.buffer for place in reads_of(statement) if not place.buffer.is_register)
+    load_wait = max((_LOAD_WAIT_ON_CHIP if b.is_on_chip else _LOAD_WAIT for b in loads), default=0)
+    wait = _OP_WAIT * count / min(overlap, 2) + load_wait / overlap
+
+    def share(place: Place) -> float:
+        nbytes = bytes_moved(place, lanes) if team == 1 else SECTOR_BYTES * max(team / WARP, 1)
+        return nbytes / (_QUICKER_ON_CHIP if place.buffer.is_on_chip else 1)
+
+    traffic = sum(share(place) for place in places_of(statement) if not place.buffer.is_register)
     traffic *= _ATOMIC if isinstance(statement, Store) and statement.is_atomic else 1
     return Cost(wait, _OP_WORK * count * team + traffic / _BYTES_A_NANOSECOND)
 

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
+from functools import cache
+from itertools import accumulate, count
 from typing import NamedTuple
 
 from rtckern.ir.linear import ZERO, Function, Linear, Parameter, applied, product
 from rtckern.ir.nest.queries import (
     bodies_of,
     buffers_in,
+    buffers_in_order,
     homes_of,
     nodes_in,
     places_of,
@@ -26,9 +28,10 @@ from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.barriers import with_barriers
 from rtckern.loops.mapping.costs import Lanes
 from rtckern.loops.mapping.jamming import jammed
+from rtckern.loops.mapping.on_chip import room_for, with_arrays_on_chip
 from rtckern.loops.mapping.polls import with_polls
 from rtckern.loops.mapping.teams import Mapper, Shape
-from rtckern.loops.optimise.groups import Neighbours
+from rtckern.loops.optimise.groups import MOST_TILE_BYTES, Neighbours
 from rtckern.loops.optimise.registers import for_one_thread
 from rtckern.schedule.layout import WARP
 from rtckern.targets.chip import Chip
@@ -38,6 +41,7 @@ _RESIDENT_THREADS = 1536  # of a processor
 _MOST_WAVES = 8  # of independent blocks; Ctrl-C has to wait for each
 _MOST_NODES_IN_FULL_BLOCK = 90  # of a statement, since each of 1,024 threads has 64 registers
 _LARGEST_IN_THREAD = 1024  # bytes of an array that a thread keeps to itself
+_RESERVED_SHARED = MOST_TILE_BYTES + 2048  # for runs, and for a block's totals
 _USUAL_SCRATCH = 1 << 30  # bytes
 _TOTALS_BYTES = 2 * 256  # for each block, which passes its totals to the others in turns
 _CPU_BLOCKS, _LEAST_FOR_CORES = 1024, 200_000  # operations
@@ -56,6 +60,8 @@ class Finished(NamedTuple):
     blocks: Linear
     scratch: dict[Buffer, tuple[Linear, Linear]]
     scratch_bytes: Linear
+    on_chip: dict[Buffer, Linear]
+    shared_bytes: Linear
 
 
 def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launch]:
@@ -82,9 +88,11 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             for n in (medium, full)
         ]
     most_scratch = scratch_limit(body)
+    on_chip = cache(lambda: with_arrays_on_chip(body, chip.shared_bytes - _RESERVED_SHARED))
     for crew, shape in shapes:
+        version = on_chip() if crew is Crew.BLOCK and shape.threads > 1 else body
         mapped, (wait, work) = Mapper(shape, most_scratch).body(
-            body, shape.size, Context(), Lanes()
+            version, shape.size, Context(), Lanes()
         )
         if crew is Crew.INDEPENDENT:
             (spread,) = mapped
@@ -124,7 +132,7 @@ def finished(launch: Launch, is_gpu: bool) -> Finished:
     arrays = {
         buffer: (_rounded(product(buffer.shape) * buffer.dtype.itemsize), team_at(way))
         for buffer, way in homes_of(body).items()
-        if buffer.shape and not _is_in_thread(buffer, way, team)
+        if buffer.shape and not buffer.is_on_chip and not _is_in_thread(buffer, way, team)
     }
     blocks = Linear.of(shape.blocks)
     if crew is Crew.INDEPENDENT:
@@ -147,7 +155,9 @@ def finished(launch: Launch, is_gpu: bool) -> Finished:
     body = with_places(
         body, lambda place: place._replace(buffer=interleaved.get(place.buffer, place.buffer))
     )
-    return Finished(body, blocks, scratch, offset)
+    shared = [buffer for buffer in buffers_in_order(body) if buffer.is_on_chip]
+    *starts, end = accumulate(map(room_for, shared), initial=ZERO)
+    return Finished(body, blocks, scratch, offset, dict(zip(shared, starts, strict=True)), end)
 
 
 def scratch_limit(body: Body) -> float:

@@ -7,11 +7,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from rtckern.ir.linear import Function, Linear, Symbol, applied, counter_to
+from rtckern.ir.linear import ZERO, Function, Linear, Symbol, applied, counter_to, product
 from rtckern.ir.nest.queries import defined_symbols, has_loops, nodes_in, reads_of, walk
 from rtckern.ir.nest.rewrites import moved, substituted
-from rtckern.ir.nest.statements import Body, Buffer, Check, For, If, Place, Scope, Statement, Store
-from rtckern.ir.nest.values import element
+from rtckern.ir.nest.statements import (
+    Body,
+    Buffer,
+    Check,
+    For,
+    If,
+    Let,
+    Place,
+    Scope,
+    Statement,
+    Store,
+)
+from rtckern.ir.nest.values import element, integer, nonnegative
 from rtckern.ir.nest.whole_arrays import over
 from rtckern.loops.dependences import (
     Context,
@@ -21,11 +32,15 @@ from rtckern.loops.dependences import (
     facts_within,
     is_in_bounds,
 )
+from rtckern.loops.estimates import usual
 
-_LONGEST = 16  # trips
+_LONGEST, _LONGEST_RUN = 16, 32  # trips
+_LINE_BYTES = 128  # A run of so many takes the memory's full speed.
+_LEAST_ALIGNED = 8  # groups of a loop whose runs are worth starting at a line's start
 _MOST_NODES = 1600  # of all a group's trips together
-_MOST_WORDS, _MOST_WORDS_IN_FULL_BLOCK = 80, 24  # of the registers that hold a group's elements
+_MOST_WORDS, _MOST_WORDS_IN_FULL_BLOCK = 96, 24  # of the registers that hold a group's elements
 _FULL_BLOCK = 1024  # threads
+MOST_TILE_BYTES, _ROW_PLACE_BYTES = 44 << 10, 16  # of shared memory, as `Runs` in teams.h takes it
 
 
 class Neighbours(NamedTuple):
@@ -49,18 +64,26 @@ def in_groups(loop: For, context: Context, neighbours: Neighbours) -> Body:
     late = [
         store.place for store in stores if is_run(store.place) and _can_wait(store, loop, early)
     ]
-    length = _length(loop, [*early, *late], neighbours)
+    runs = [*late, *filter(is_run, early)]
+    length = _length(loop, early, late, runs, neighbours)
     if length < 2 or not (early or late):
         return (loop,)
-    groups = applied(Function.QUOTIENT, applied(Function.GREATEST, loop.count, 0), length)
-    group, size = counter_to(groups), Linear.of(length)
+    size, start, skipped = Linear.of(length), list[Statement](), ZERO
+    if runs and usual(loop.count) >= _LEAST_ALIGNED * length:
+        start.append(skip := _trips_before_a_line(runs[0], loop.counter, size))
+        skipped = Linear.of(skip.symbol)
+    groups = applied(Function.QUOTIENT, loop.count + skipped + (length - 1), length)
+    group, count = counter_to(groups), loop.count
     loaded, stored = (
         {place: Buffer(place.buffer.name, place.buffer.dtype, (size,)) for place in places}
         for places in (early, late)
     )
 
     def at(index: tuple[Linear, ...], body: Sequence[Statement]) -> Body:
-        return substituted(body, {loop.counter: Linear.of(group) * length + index[0]})
+        position = Linear.of(group) * length + index[0] - skipped
+        spare = count - 1 - position
+        exists = nonnegative(applied(Function.LEAST, position, spare) if start else spare)
+        return (If(exists, substituted(body, {loop.counter: position})),)
 
     def copying(place: Place, own: Buffer, is_load: bool) -> Statement:
         def copy(index: tuple[Linear, ...]) -> Body:
@@ -84,17 +107,41 @@ def in_groups(loop: For, context: Context, neighbours: Neighbours) -> Body:
         *over([size], trip, is_parallel=False),
         *(copying(place, own, is_load=False) for place, own in stored.items()),
     )
-    rest = counter_to(left := loop.count - groups * length)
-    last_trips = substituted(loop.body, {loop.counter: groups * length + Linear.of(rest)})
-    return replace(loop, counter=group, count=groups, body=whole), For(rest, left, last_trips)
+    return *start, replace(loop, counter=group, count=groups, body=whole)
 
 
-def _length(loop: For, places: Sequence[Place], neighbours: Neighbours) -> int:
-    words = sum(max(place.buffer.dtype.itemsize // 4, 1) for place in places)
+def _trips_before_a_line(run: Place, counter: Symbol, length: Linear) -> Let:
+    """Count the trips that the first group lacks, if every group is to start at a multiple of its
+    length. A store that covers only part of a sector is slow."""
+    first = run.substituted({counter: ZERO})
+    offset = Linear.sum(map(product, zip(first.indices, run.buffer.steps, strict=True)))
+    position = offset if run.direction(counter) > 0 else -offset - 1
+    return Let(
+        counter_to(length, "skipped"), integer(applied(Function.REMAINDER, position, length))
+    )
+
+
+def _length(
+    loop: For,
+    loads: Sequence[Place],
+    stores: Sequence[Place],
+    runs: Sequence[Place],
+    neighbours: Neighbours,
+) -> int:
+    # What a trip stores can take the registers of what it has loaded.
+    words = max(sum(max(p.buffer.dtype.itemsize // 4, 1) for p in each) for each in (loads, stores))
     nodes = sum(len(nodes_in(statement)) for statement in walk(loop.body))
     most_words = _MOST_WORDS if neighbours.block < _FULL_BLOCK else _MOST_WORDS_IN_FULL_BLOCK
-    length = _LONGEST
-    while length * words > most_words or length * nodes > _MOST_NODES:
+    widest = max((place.buffer.dtype.itemsize for place in runs), default=0)
+    length = min(_LONGEST_RUN, _LINE_BYTES // widest) if runs else _LONGEST
+
+    def is_too_long() -> bool:
+        tiles = neighbours.block * ((length + 1) * widest + _ROW_PLACE_BYTES)
+        return (
+            length * words > most_words or length * nodes > _MOST_NODES or tiles > MOST_TILE_BYTES
+        )
+
+    while length > 1 and is_too_long():
         length //= 2
     return length
 

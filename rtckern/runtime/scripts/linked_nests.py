@@ -44,6 +44,7 @@ class _Sizes(NamedTuple):
     scalar_numbers: tuple[int, ...]
     blocks: int
     scratch_bytes: int
+    shared_bytes: int
     shapes: list[Shape]  # of the results
     integers: list[int]  # the integer results, and the lengths of lists, that the host knows
 
@@ -62,7 +63,7 @@ class _Cooperative(Function):
 
 class LinkedNest:
     def __init__(self, plan: NestPlan, device: Device) -> None:
-        nest, built, launch, blocks, scratch_bytes, self.kept = plan
+        nest, built, launch, blocks, scratch_bytes, shared_bytes, self.kept = plan
         rendered = render_nest(nest, "cpu" if device.ordinal is None else "cuda")
         self.packing = packing_for(rendered.formats)
         if self.packing.size > MAX_PARAMETER_BYTES:
@@ -94,6 +95,7 @@ class LinkedNest:
             self._scalars.numbers,
             host_number(blocks),
             host_number(scratch_bytes),
+            host_number(shared_bytes),
             [tuple(map(host_number, buffer.shape)) for buffer in self.results],
             list(map(host_number, self.integers)),
         )
@@ -115,7 +117,7 @@ class LinkedNest:
             return None
         names = tuple(enumerate([SCRATCH, STATUS, *self.names.values()]))
         fields = *[0] * len(names), *sizes.numbers, *self._faults, *arguments
-        launch = LinkedLaunch(self, self._grid(sizes.blocks), names, fields)  # type: ignore[arg-type]
+        launch = LinkedLaunch(self, self._grid(sizes.blocks, sizes.shared_bytes), names, fields)  # type: ignore[arg-type]
         executable = Executable((launch,), (), (), sizes.scratch_bytes, self._can_fail, self._polls)
         shapes = zip(self.results, sizes.shapes, strict=True)
         specs = [inputs[variable].spec for variable in self.variables]
@@ -128,14 +130,14 @@ class LinkedNest:
             any(map(overlaps_itself, specs[: len(self.written)])),
         )
 
-    def _grid(self, blocks: int) -> Grid:
+    def _grid(self, blocks: int, shared_bytes: int = 0) -> Grid:
         threads = self._shape.threads
         if self._device.ordinal is None:
             # The CPU's kernel learns the number of blocks from the field for shared memory.
             return Grid(blocks, threads, 1, shared_bytes=blocks)
         if self._crew is Crew.CLUSTER:
             return Grid(1, threads, blocks, 0)
-        return Grid(blocks, threads, 1, 0, is_cooperative=self._crew is Crew.GRID)
+        return Grid(blocks, threads, 1, shared_bytes, is_cooperative=self._crew is Crew.GRID)
 
 
 class Outcome(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.config import logger
-from rtckern.errors import Error
+from rtckern.errors import CompileError, Error, TargetError
 from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.graph import bits_of
 from rtckern.ir.lists import Appended, Rows
@@ -134,6 +134,8 @@ class NestRunner:
             sized = next(filter(None, (plan.sized(integers, inputs) for plan in plans)), None)
             if sized is None and (plan := self._link(key, request, context)):
                 return plan.sized(integers, inputs)
+        except (CompileError, TargetError):
+            raise
         except Error:  # Python's numbers fail, which counts only on a trip that gets to them.
             return None
         return sized

@@ -9,6 +9,7 @@ from rtckern.ir.lists import Appended, Rows
 from rtckern.ir.script import Variable
 from rtckern.loops.purposes import Backward, Output, Purpose
 from rtckern.loops.reverse.partials import has_gradient
+from rtckern.runtime.context import Context
 from rtckern.runtime.execute import copy_into
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
@@ -50,13 +51,10 @@ class RecordedNest:
 
     def forward(self, arrays: Sequence[Any]) -> list[Any]:
         """Return the new values of the written inputs, and then the arrays among the results."""
-        context, arrays = self._context, list(arrays)
+        arrays = list(arrays)
         for variable in self.written:
-            old = view_of(arrays[self._positions[variable]])
-            new = context.empty(old.spec.compacted())
-            if variable not in self._unset:
-                copy_into(old, new, context)
-            arrays[self._positions[variable]] = context.library.publish(new)
+            position, is_set = self._positions[variable], variable not in self._unset
+            arrays[position] = _copy_of(arrays[position], self._context, is_set)
         call = self._call(self._given(arrays), Purpose.RECORDED)
         self._outcome.append(outcome := call.launch())
         found = {Output(v, None): arrays[self._positions[v]] for v in self.written}
@@ -117,6 +115,28 @@ class RecordedNest:
         if call := self._runner.call_for(given, self._owned, self._context, purpose):
             return call
         raise BadType("a loop's gradient does not fit in one kernel; split the loop")
+
+
+def on_copies(
+    runner: NestRunner, given: Mapping[Variable, Any], owned: frozenset[Variable], context: Context
+) -> Outcome | None:
+    """Run a loop only to see how it ends, and leave its inputs as they are."""
+    call = runner.call_for(given, owned, context, Purpose.COUNTING)
+    if not (call and call.can_wait):
+        return None
+    written = (given[variable] for variable in call.linked.written_variables)
+    copies = {id(array): _copy_of(array, context) for array in written}
+    given = {variable: copies.get(id(value), value) for variable, value in given.items()}
+    call = runner.call_for(given, owned, context, Purpose.COUNTING)
+    return call and call.launch()
+
+
+def _copy_of(array: Any, context: Context, is_set: bool = True) -> Any:
+    old = view_of(array)
+    new = context.empty(old.spec.compacted())
+    if is_set:
+        copy_into(old, new, context)
+    return context.library.publish(new)
 
 
 def _arrays_in(values: Mapping[Variable, Any]) -> dict[Output, Any]:

@@ -34,6 +34,7 @@ from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
+    from rtckern.loops.reverse.early_exits import Versions
     from rtckern.runtime.scripts import nests, recorded_nests
     from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
     from rtckern.runtime.scripts.runner import ScriptRunner
@@ -181,6 +182,8 @@ class Run:
     def _loop(self, loop: Loop) -> Left:
         values, context = self._values, self._context
         if context and (loop.count is None or values[loop.count] > 0):
+            if not self._arrays.is_in_place and (versions := self._runner.versions_of(loop)):
+                return self._with_count(loop, versions, context)
             # A `while` loop that fills its lists' room comes back, and is launched again.
             while outcome := self._as_kernel(loop, context):
                 for variable, value in outcome.values.items():
@@ -195,6 +198,18 @@ class Run:
                     case ending if ending:
                         return self.follow(ending.steps)
         return self._by_host(loop)
+
+    def _with_count(self, loop: Loop, versions: "Versions", context: Context) -> Left:
+        """Record a loop that may end early, as one with a count and then its last trip."""
+        values, runner = self._values, self._runner.nest_of(versions.counting)
+        count = math.inf if loop.count is None else values[loop.count]
+        owned = runner.owned(values, self._arrays.operands)
+        outcome = recorded_nests.on_copies(runner, runner.given(values), owned, context)
+        if outcome is None or not (outcome.target or loop.count is not None):
+            return self._by_host(loop)
+        trips = values[loop.trips] = outcome.values[loop.counter] if outcome.target else int(count)
+        self._loop(versions.complete)
+        return self._trips(loop, trips, count)
 
     def _section(self, section: Section) -> Left:
         context = self._context

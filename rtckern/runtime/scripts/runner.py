@@ -13,9 +13,11 @@ from rtckern.runtime.scripts.run import NO_VARIABLES, Called, Left, Run
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
+    from rtckern.loops.reverse import early_exits
     from rtckern.runtime.scripts import nests
     from rtckern.runtime.scripts.replay import logged_run
 else:
+    early_exits = LazyModule("rtckern.loops.reverse.early_exits")
     logged_run = LazyModule("rtckern.runtime.scripts.replay.logged_run")
     nests = LazyModule("rtckern.runtime.scripts.nests")
 
@@ -28,6 +30,7 @@ class ScriptRunner:
         written = script.written_in_blocks()
         self.blocks = {block: BlockRunner(block, settings, written) for block in blocks}
         self.settings, self._nests = settings, dict[Looping, "nests.NestRunner"]()
+        self._versions = dict[Loop, "early_exits.Versions | None"]()
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
         self.assigns = any(step.assigns for step in steps if isinstance(step, Return))
         self.initial = [
@@ -38,6 +41,11 @@ class ScriptRunner:
         if loop not in self._nests:
             self._nests[loop] = nests.NestRunner(loop, self.script, self.settings)
         return self._nests[loop]
+
+    def versions_of(self, loop: Loop) -> "early_exits.Versions | None":
+        if loop not in self._versions:
+            self._versions[loop] = early_exits.versions_of(loop)
+        return self._versions[loop]
 
     def replay(self, run: Run, loop: Loop, trip: int, count: float) -> tuple[int, Left]:
         """Take some of a loop's trips as a graph, if it can be one. Return the next trip's number,

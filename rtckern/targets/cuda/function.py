@@ -48,7 +48,9 @@ class CudaFunction(Function):
         start = ctypes.cast(self._start, ctypes.c_void_p).value
         self._driver_call = struct.pack("PP", start, int(self.handle))
         if b".extern .shared" in binary.ptx:
-            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", chip.shared_bytes)
+            attribute = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+            static = call("cuFuncGetAttribute", attribute, self.handle)
+            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", chip.shared_bytes - static)
         if chip.most_cluster > PORTABLE_CLUSTER and b"barrier.cluster" in binary.ptx:
             self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
 

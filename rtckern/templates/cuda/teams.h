@@ -114,6 +114,12 @@ __device__ __forceinline__ void wait_for_grid(u32* count, u32 arrivals) {
     __syncthreads();
 }
 
+//: memory_on_chip
+__device__ __forceinline__ u8* memory_on_chip() {
+    extern __shared__ __align__(16) u8 arrays_on_chip[];
+    return arrays_on_chip;
+}
+
 //: Timer
 // It runs out every 20 ms or so.
 struct Timer {
@@ -126,49 +132,78 @@ struct Timer {
     }
 };
 
-//: exchange_in_groups
-// Transposes the square in which each of N neighbouring threads holds a row.
-template <class T, int N>
-__device__ __forceinline__ void exchange_in_groups(T (&row)[N]) {
-    #pragma unroll
-    for (int distance = N / 2; distance; distance /= 2) {
-        const bool is_upper = threadIdx.x & distance;
-        #pragma unroll
-        for (int n = 0; n < N; ++n) {
-            if (n & distance) continue;
-            const T taken = Team<32>().across(is_upper ? row[n] : row[n + distance], distance);
-            row[n] = is_upper ? taken : row[n];
-            row[n + distance] = is_upper ? row[n + distance] : taken;
+//: Runs
+// Moves a thread's N neighbouring elements, forwards or backwards, as far as they exist. If the
+// whole warp is here, N threads take one element each of every run among them, so that an access
+// touches few lines. A tile in shared memory, with a row for each thread, turns those around.
+struct Runs {
+    struct alignas(8) Row { Index start; u32 exist; };
+
+    template <int STEP, class T, int N, class Exists>
+    static __device__ __forceinline__ void load(T (&own)[N], const T* array, Index start, Exists exists) {
+        const Row row = row_of<N>(start, exists);
+        if (__activemask() != ~0u) {
+            #pragma unroll
+            for (int n = 0; n < N; ++n) own[n] = row.exist >> n & 1 ? array[start + STEP * n] : T();
+            return;
         }
+        const int first = threadIdx.x & -N, column = threadIdx.x % N;
+        const Row* const rows = shared(row) + first;
+        #pragma unroll
+        for (int n = 0; n < N; ++n) own[n] = rows[n].exist >> column & 1 ? array[rows[n].start + STEP * column] : T();
+        #pragma unroll
+        for (int n = 0; n < N; ++n) tile<T, N>(first + n)[column] = own[n];
+        __syncwarp(~0u);
+        #pragma unroll
+        for (int n = 0; n < N; ++n) own[n] = tile<T, N>(threadIdx.x)[n];
     }
-}
 
-//: load_run store_run
-// A thread's N neighbouring elements, forwards or backwards. If the whole warp is here, N threads
-// take one element each of every run among them, so that an access touches few lines.
-template <int STEP, class T, int N>
-__device__ __forceinline__ void load_run(T (&own)[N], const T* array, Index start) {
-    if (__activemask() == ~0u) {
+    template <int STEP, class T, int N, class Exists>
+    static __device__ __forceinline__ void store(T (&own)[N], T* array, Index start, Exists exists) {
+        const Row row = row_of<N>(start, exists);
+        if (__activemask() != ~0u) {
+            #pragma unroll
+            for (int n = 0; n < N; ++n) if (row.exist >> n & 1) array[start + STEP * n] = own[n];
+            return;
+        }
+        const int first = threadIdx.x & -N, column = threadIdx.x % N;
+        const Row* const rows = shared(row) + first;
+        #pragma unroll
+        for (int n = 0; n < N; ++n) tile<T, N>(threadIdx.x)[n] = own[n];
         __syncwarp(~0u);
         #pragma unroll
-        for (int n = 0; n < N; ++n) own[n] = array[__shfl_sync(~0u, start, n, N) + STEP * int(threadIdx.x % N)];
-        exchange_in_groups(own);
-    } else {
+        for (int n = 0; n < N; ++n) own[n] = tile<T, N>(first + n)[column];
         #pragma unroll
-        for (int n = 0; n < N; ++n) own[n] = array[start + STEP * n];
+        for (int n = 0; n < N; ++n) if (rows[n].exist >> column & 1) array[rows[n].start + STEP * column] = own[n];
+        __syncwarp(~0u);
     }
-}
 
-template <int STEP, class T, int N>
-__device__ __forceinline__ void store_run(T (&own)[N], T* array, Index start) {
-    if (__activemask() == ~0u) {
-        __syncwarp(~0u);
-        exchange_in_groups(own);
-        #pragma unroll
-        for (int n = 0; n < N; ++n) array[__shfl_sync(~0u, start, n, N) + STEP * int(threadIdx.x % N)] = own[n];
-        __syncwarp(~0u);
-    } else {
-        #pragma unroll
-        for (int n = 0; n < N; ++n) array[start + STEP * n] = own[n];
+    template <int N, class Exists>
+    static __device__ __forceinline__ Row row_of(Index start, Exists exists) {
+        Row row = {start, ~0u};
+        if (exists(0) && exists(N - 1)) return row;
+        #pragma unroll 1
+        for (int n = 0; n < N; ++n) row.exist ^= u32(!exists(n)) << n;
+        return row;
     }
-}
+
+    // Shows each thread's row to its warp.
+    static __device__ __forceinline__ const Row* shared(Row own) {
+        __shared__ Row rows[THREADS];
+        __syncwarp(~0u);
+        rows[threadIdx.x] = own;
+        __syncwarp(~0u);
+        return rows;
+    }
+
+    static __device__ __forceinline__ u8* tiles() {
+        alignas(16) __shared__ u8 bytes[THREADS * TILE_BYTES];
+        return bytes;
+    }
+
+    // A row has one spare element, so that a column lies in different banks.
+    template <class T, int N>
+    static __device__ __forceinline__ T* tile(int thread) {
+        return (T*)(tiles() + threadIdx.x / 32 * 32 * TILE_BYTES) + thread % 32 * (N + 1);
+    }
+};
