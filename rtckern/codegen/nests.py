@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import NamedTuple
 
 from rtckern.codegen.c_text import combine_text, identity_text
@@ -24,14 +25,15 @@ from rtckern.ir.nest.queries import (
     walk,
     written_buffers,
 )
-from rtckern.ir.nest.statements import Buffer, Crew, Nest
+from rtckern.ir.nest.statements import Buffer, Crew, Memory, Nest
 from rtckern.ir.node import Node
 from rtckern.ir.op import Kind
 from rtckern.ops.core import NEVER_NEGATE, SUM
 from rtckern.targets.records import SourceText
 
 _TURNS = 8  # starting threads, among which the loops between two barriers rotate
-_LONGEST_UNROLLED = 32  # trips
+_MOST_FIRST_TRIPS = 4  # that are kept in registers
+_LONGEST_UNROLLED = 16  # trips
 
 
 class Rendered(NamedTuple):
@@ -64,7 +66,7 @@ def render_nest(nest: Nest, target: str) -> Rendered:
         any(
             isinstance(s, ir.Barrier | ir.Alone)
             or getattr(s, "accumulators", 0)
-            or getattr(s, "is_run", 0)
+            or getattr(s, "run_step", 0)
             for s in statements
         )
         and nest.threads > 1
@@ -88,7 +90,6 @@ def render_nest(nest: Nest, target: str) -> Rendered:
         "helpers": list(names.helpers),
         "kernel": kernel,
         "entry": entry,
-        "tile_bytes": writer.tile_bytes,
     }
     text = resume_line_numbers(render_template(f"{target}/nest.cu.jinja", context))
     formats = [
@@ -112,6 +113,11 @@ def _everyone(nest: Nest, target: str) -> str:
     return f"Blocks<{'true' if nest.crew is Crew.CLUSTER else 'false'}>"
 
 
+def _is_run_load(statement: ir.Statement | None) -> bool:
+    is_run = isinstance(statement, ir.For) and bool(statement.run_step)
+    return is_run and not any(buffer.is_given for buffer in written_buffers([statement]))  # type: ignore[list-item]
+
+
 def _may_negate(statement: ir.Statement) -> bool:
     nodes = (node for node in nodes_in(statement) if node.op.kind is Kind.POINTWISE)
     return any(node.type.dtype.is_integer and node.op not in NEVER_NEGATE for node in nodes)
@@ -121,8 +127,8 @@ class _Writer:
     def __init__(self, nest: Nest, target: str) -> None:
         self.names, self.lines = Names(nest), list[str]()
         self._nest, self._is_for_cores = nest, _everyone(nest, target) == "Cores"
-        self._indent = ""
-        self.tile_bytes = 0  # of a thread's row in the shared memory that runs pass through
+        self._indent, self._depth = "", 0  # The depth counts the loops that run in order.
+        self._first_trips: dict[str, str] = {}
         self._locals = defaultdict[int, list[Buffer]](list)  # by the id of the body
         self._slices: dict[Buffer, int | None] = {}
         for buffer, way in homes_of(nest.body).items():
@@ -132,6 +138,9 @@ class _Writer:
         size = nest.threads if nest.crew is Crew.BLOCK else None
         team = _Team("everyone", size, ir.Label())
         self._region("", nest.body, team)
+        self.lines[:0] = (
+            f"const auto {name} = {text};" for text, name in self._first_trips.items()
+        )
 
     def _region(self, head: str, body: ir.Body, team: _Team) -> None:
         with self._block(head):
@@ -141,15 +150,21 @@ class _Writer:
     def _body(self, body: ir.Body, team: _Team) -> None:
         for buffer in self._locals[id(body)]:
             self._line(self._declaration(buffer))
-        for statement in body:
+        first_run = next((each for each in body if getattr(each, "run_step", 0)), None)
+        for statement, following in zip_longest(body, body[1:]):
+            if statement is first_run:  # The threads that are here stay together until its end.
+                self._line("const u32 together = __activemask();")
             self._statement(statement, team)
+            if _is_run_load(statement) and not _is_run_load(following):
+                self._line("wait_for_runs(together);")
 
     def _declaration(self, buffer: Buffer) -> str:
         type, name = buffer.dtype.storage, self.names.of(buffer)
         if buffer.is_register:
             return f"{type} {name};"
-        if buffer.is_on_chip:
-            offset = self.names.argument(self._nest.on_chip[buffer])
+        if (start := self._nest.on_chip.get(buffer)) is not None:
+            offset = self.names.number(start)
+            offset += " + threadIdx.x * ROW_BYTES" if buffer.memory is Memory.TILE else ""
             return f"{type}* const {name} = ({type}*)(memory_on_chip() + {offset});"
         if buffer not in self._nest.scratch:
             return f"{type} {name}[{product(buffer.shape).constant}];"
@@ -189,7 +204,7 @@ class _Writer:
                 if otherwise:
                     with self._block("else"):
                         self._body(otherwise, team)
-            case ir.For(is_run=True):
+            case ir.For(run_step=1 | -1):
                 self._run(statement)
             case ir.For():
                 self._for(statement, team)
@@ -214,7 +229,7 @@ class _Writer:
                 self._line(f"if ({is_due} && watch.must_stop({team.text})) {self._goto(team.end)}")
 
     def _is_in_memory(self, buffer: Buffer) -> bool:
-        return buffer.is_given or buffer.is_on_chip or buffer in self._nest.scratch
+        return buffer.is_given or buffer in self._nest.on_chip or buffer in self._nest.scratch
 
     def _for(self, loop: ir.For, team: _Team) -> None:
         counter, count = self.names.of(loop.counter), loop.count
@@ -227,27 +242,24 @@ class _Writer:
         ):
             self._line("#pragma unroll")
         elif count and not has_loops(loop.body):
-            self._line("#pragma unroll 4" if loop.is_parallel else "#pragma unroll 2")
+            self._line(f"#pragma unroll {_unrolling(loop)}")
         test = f"{counter} < {self.names.number(count)}" if count else ""
         with self._block(f"for ({type} {counter} = 0; {test}; ++{counter})"):
+            self._depth += 1
             self._body(loop.body, team)
+            self._depth -= 1
 
     def _run(self, loop: ir.For) -> None:
-        names, (guard,) = self.names, loop.body
-        assert isinstance(guard, ir.If)
-        (store,) = guard.body
+        (store,), names, is_load = loop.body, self.names, _is_run_load(loop)
         assert isinstance(store, ir.Store)
-        is_load = not store.place.buffer.is_given
-        own, far = (store.place, *reads_of(store))[:: 1 if is_load else -1]
-        length = own.buffer.shape[0].constant
-        self.tile_bytes = max(self.tile_bytes, (length + 1) * own.buffer.dtype.itemsize)
-        start = names.offset(far.substituted({loop.counter: ZERO}))
-        spare = names.number(guard.value.attrs["number"])
-        exists = f"[&](int {names.of(loop.counter)}) {{ return {spare} >= 0; }}"
-        function = f"Runs::{'load' if is_load else 'store'}<{far.direction(loop.counter)}>"
-        self._line(
-            f"{function}({names.of(own.buffer)}, {names.of(far.buffer)}, {start}, {exists});"
+        assert loop.count is not None
+        tile, far = (store.place, *reads_of(store))[:: 1 if is_load else -1]
+        form = f"{tile.buffer.shape[0].constant}, {loop.run_step}"
+        arrays = f"{names.of(tile.buffer)}, {names.of(far.buffer)}"
+        extent = (
+            f"{names.offset(far.substituted({loop.counter: ZERO}))}, {names.number(loop.count)}"
         )
+        self._line(f"{'load' if is_load else 'store'}_run<{form}>(together, {arrays}, {extent});")
 
     def _spread(self, spread: ir.Spread, team: _Team) -> None:
         names, inner = self.names, self._team(spread.team)
@@ -304,8 +316,10 @@ class _Writer:
             )
         else:
             sizes = ", ".join(f"{type}({extent})" for extent in extents)
-            start = f"Trips<{type}, {len(counters)}> trips({first}, {step}, {{{sizes}}})"
-            head = f"for ({start}; trips.go_on(); trips.advance())"
+            start = f"Trips<{type}, {len(counters)}>({first}, {step}, {{{sizes}}})"
+            if self._depth and not any(extent.symbols for extent in spread.extents):
+                start = self._computed_once(start)
+            head = f"for (auto trips = {start}; trips.go_on(); trips.advance())"
         with self._block(head):
             for number, counter in enumerate(counters) if len(counters) > 1 else ():
                 self._line(f"const {type} {counter} = trips.at[{number}];")
@@ -313,6 +327,12 @@ class _Writer:
                 if loop.count and loop.count != extent:
                     self._line(f"if ({counter} >= {names.number(loop.count)}) continue;")
             yield
+
+    def _computed_once(self, start: str) -> str:
+        """Return a name for a thread's first trip, whose divisions would slow each small step."""
+        if len(self._first_trips) < _MOST_FIRST_TRIPS:
+            self._first_trips.setdefault(start, f"first_trips{len(self._first_trips)}")
+        return self._first_trips.get(start, start)
 
     def _team(self, size: int) -> _Team:
         return _Team("everyone" if self._is_for_cores else f"Team<{size}>()", size, ir.Label())
@@ -358,3 +378,9 @@ def _is_plain(body: ir.Body) -> bool:
         isinstance(s, ir.Spread) or (isinstance(s, ir.For) and not (s.count and not s.count.terms))
         for s in walk(body)
     )
+
+
+def _unrolling(loop: ir.For) -> int:
+    """Return the trips of an innermost loop whose loads should be under way together."""
+    has_tiles = any(buffer.memory is Memory.TILE for buffer in buffers_in_order(loop.body))
+    return 8 if has_tiles else 4 if loop.is_parallel else 2

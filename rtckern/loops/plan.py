@@ -97,13 +97,14 @@ def plan_loop(
     kept = frozenset[Output]()
     if purpose is Purpose.RECORDED:
         kept = outputs_to_keep(translated(is_for_gpu=False, is_differentiated=True))
-    done: Finished = finished(launch, is_gpu=machine.chip is not None)
+    done: Finished = finished(launch, machine.chip)
     nest = Nest(
         name, done.body, launch.crew, launch.shape.threads,
         [argument.dtype for argument in built.arguments], call.fast_math,
-        all(map(_is_small, buffers_in(done.body))), done.scratch, done.on_chip,
+        all(map(_is_small, buffers_in(done.body))), done.scratch, done.on_chip.offsets,
+        done.on_chip.row_bytes,
     )  # fmt: skip
-    return NestPlan(nest, built, launch, done.blocks, done.scratch_bytes, done.shared_bytes, kept)
+    return NestPlan(nest, built, launch, done.blocks, done.scratch_bytes, done.on_chip.nbytes, kept)
 
 
 def _penalised_time(launch: Launch) -> float:

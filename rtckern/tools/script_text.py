@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rtckern.ir.lines import Line
+from rtckern.ir.nest.statements import Memory
 from rtckern.ir.script import (
     Block,
     Branch,
@@ -74,7 +75,9 @@ def _lines(
                 yield _headed(f"loop in one kernel, on {crew}", [step.line])
                 if others := _lines_around_loops(step):
                     yield _INDENT + _headed("with the work around it", others)
-                if names := sorted({buffer.name for buffer in plan.nest.on_chip}):
+                if names := sorted(
+                    {b.name for b in plan.nest.on_chip if b.memory is Memory.SHARED}
+                ):
                     yield f"{_INDENT}in shared memory: {', '.join(names)}"
                 for depth, line, way in ways_of(plan.nest):
                     yield f"{_INDENT * (depth + 1)}{f'line {line.number}: ' if line else ''}{way}"

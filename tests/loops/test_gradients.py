@@ -225,8 +225,7 @@ def test_a_maximum_shares_its_gradient_among_ties_and_detach_stops_one(target):
 
 @pytest.mark.usefixtures("gpu_threads")
 def test_a_recurrences_backward_is_one_kernel_without_barriers(target, loop_plans):
-    function, arguments = CASES["gated"]
-    _gradients(_fused(function), _tensors(arguments, target))
+    _gradients(_fused(gated), _tensors([floats(40, 3000), floats(40, 3000)], target))
     (backward,) = (plan.nest for plan in loop_plans if plan.nest.name.endswith("_backward"))
     assert not any(isinstance(statement, Barrier) for statement in walk(backward.body))
 

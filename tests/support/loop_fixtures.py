@@ -20,7 +20,7 @@ from rtckern.targets.cuda import while_graphs
 from rtckern.targets.records import Grid
 
 _SMALL_CHIP = H100._replace(processors=3, most_cluster=2)
-_PORTABLE = "Team", "Blocks", "Runs"
+_PORTABLE = "Team", "Blocks", "for_each_in_runs", "load_run", "wait_for_runs", "store_run"
 _ENTRY = """
 extern "C" void {0}(const void* parameter, long long first, long long, long long blocks) {{
     launch(blocks, THREADS, [=] {{ kernel_of_{0}(*static_cast<const Args*>(parameter)); }});

@@ -13,6 +13,14 @@ from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 
 
+class Memory(enum.Enum):
+    """Says where an array lies, unless it is small enough for a thread's registers."""
+
+    GLOBAL = enum.auto()
+    SHARED = enum.auto()  # in the shared memory of the launch's only block
+    TILE = enum.auto()  # in one thread's row of its block's shared memory
+
+
 @dataclass(eq=False)
 class Buffer:
     """An array or, without axes, a scalar variable. Its shape has no symbols.
@@ -25,7 +33,7 @@ class Buffer:
     shape: tuple[Linear, ...] = ()
     strides: tuple[Linear, ...] | None = None  # in elements; by default those of C order
     is_given: bool = False  # whether it is an input or a result
-    is_on_chip: bool = False  # whether it lies in the shared memory of the launch's only block
+    memory: Memory = Memory.GLOBAL
 
     @property
     def steps(self) -> tuple[Linear, ...]:
@@ -125,9 +133,9 @@ class For:
     is_parallel: bool = False
     accumulators: tuple[Accumulator, ...] = ()
     origin: Origin | None = None
-    # Whether it only copies neighbouring elements to or from a thread's own array. The threads of a
-    # warp can then do that for each other, so that each access is to whole sectors.
-    is_run: bool = False
+    # If it only copies neighbouring elements to or from a thread's tile, their step: 1 or -1. The
+    # threads of a warp can then copy for each other.
+    run_step: int = 0
 
 
 class Label:
@@ -213,4 +221,5 @@ class Nest(NamedTuple):
     has_small_arrays: bool  # whether every offset fits in 32 bits
     # For each temporary in the scratch: its offset, and the bytes for each team that has its own.
     scratch: Mapping[Buffer, tuple[Linear, Linear]]
-    on_chip: Mapping[Buffer, Linear]  # the offset of each array in shared memory
+    on_chip: Mapping[Buffer, Linear]  # the offset of each in shared memory, or in a thread's row
+    row_bytes: int

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rtckern.ir.linear import Symbol
 from rtckern.ir.nest.queries import nodes_in, places_of, reads_of
-from rtckern.ir.nest.statements import Place, Statement, Store
+from rtckern.ir.nest.statements import Memory, Place, Statement, Store
 from rtckern.ir.node import Node
 from rtckern.schedule.layout import SECTOR_BYTES, WARP
 
@@ -53,12 +53,14 @@ def cost_of(statement: Statement, team: int, lanes: Lanes, overlap: float) -> Co
     of `overlap` trips are under way at once."""
     count = operations(statement)
     loads = (place.buffer for place in reads_of(statement) if not place.buffer.is_register)
-    load_wait = max((_LOAD_WAIT_ON_CHIP if b.is_on_chip else _LOAD_WAIT for b in loads), default=0)
+    load_wait = max(
+        (_LOAD_WAIT if b.memory is Memory.GLOBAL else _LOAD_WAIT_ON_CHIP for b in loads), default=0
+    )
     wait = _OP_WAIT * count / min(overlap, 2) + load_wait / overlap
 
     def share(place: Place) -> float:
         nbytes = bytes_moved(place, lanes) if team == 1 else SECTOR_BYTES * max(team / WARP, 1)
-        return nbytes / (_QUICKER_ON_CHIP if place.buffer.is_on_chip else 1)
+        return nbytes / (1 if place.buffer.memory is Memory.GLOBAL else _QUICKER_ON_CHIP)
 
     traffic = sum(share(place) for place in places_of(statement) if not place.buffer.is_register)
     traffic *= _ATOMIC if isinstance(statement, Store) and statement.is_atomic else 1

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate, count
+from itertools import count
 from typing import NamedTuple
 
 from rtckern.ir.linear import ZERO, Function, Linear, Parameter, applied, product
 from rtckern.ir.nest.queries import (
     bodies_of,
     buffers_in,
-    buffers_in_order,
     homes_of,
     nodes_in,
     places_of,
@@ -20,7 +19,7 @@ from rtckern.ir.nest.queries import (
     walk,
 )
 from rtckern.ir.nest.rewrites import with_bodies, with_places
-from rtckern.ir.nest.statements import Alone, Body, Buffer, Crew, For, Spread, Statement
+from rtckern.ir.nest.statements import Alone, Body, Buffer, Crew, For, Memory, Spread, Statement
 from rtckern.ir.shapes import BUFFER_ALIGNMENT
 from rtckern.loops.dependences import Context
 from rtckern.loops.estimates import bytes_of, usual, usual_size
@@ -28,11 +27,11 @@ from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.barriers import with_barriers
 from rtckern.loops.mapping.costs import Lanes
 from rtckern.loops.mapping.jamming import jammed
-from rtckern.loops.mapping.on_chip import room_for, with_arrays_on_chip
+from rtckern.loops.mapping.on_chip import Layout, layout_of, with_arrays_on_chip
 from rtckern.loops.mapping.polls import with_polls
 from rtckern.loops.mapping.teams import Mapper, Shape
-from rtckern.loops.optimise.groups import MOST_TILE_BYTES, Neighbours
 from rtckern.loops.optimise.registers import for_one_thread
+from rtckern.loops.optimise.tiles import Neighbours, runs_in
 from rtckern.schedule.layout import WARP
 from rtckern.targets.chip import Chip
 
@@ -41,7 +40,8 @@ _RESIDENT_THREADS = 1536  # of a processor
 _MOST_WAVES = 8  # of independent blocks; Ctrl-C has to wait for each
 _MOST_NODES_IN_FULL_BLOCK = 90  # of a statement, since each of 1,024 threads has 64 registers
 _LARGEST_IN_THREAD = 1024  # bytes of an array that a thread keeps to itself
-_RESERVED_SHARED = MOST_TILE_BYTES + 2048  # for runs, and for a block's totals
+_RESERVED_SHARED = 8192  # bytes, for a block's totals
+_LEAST_RESIDENT = 128  # threads of a processor, for whose tiles its shared memory must have room
 _USUAL_SCRATCH = 1 << 30  # bytes
 _TOTALS_BYTES = 2 * 256  # for each block, which passes its totals to the others in turns
 _CPU_BLOCKS, _LEAST_FOR_CORES = 1024, 200_000  # operations
@@ -60,8 +60,7 @@ class Finished(NamedTuple):
     blocks: Linear
     scratch: dict[Buffer, tuple[Linear, Linear]]
     scratch_bytes: Linear
-    on_chip: dict[Buffer, Linear]
-    shared_bytes: Linear
+    on_chip: Layout
 
 
 def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launch]:
@@ -103,7 +102,9 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             gain = math.sqrt(jammed(mapped, shape.size).gain)
             busy = math.ceil(usual_size(spread.extents) * spread.team / shape.threads)
             wait, work = max(wait, work / min(max(busy, 1), processors)) / gain, work / gain
-            wait *= 1 if shape.threads == small else 1.02
+            # Blocks with tiles are large for their threads, and small ones fill a processor best.
+            bias = 1 if shape.threads == (WARP if _has_runs(spread) else small) else 1.02
+            wait, work = wait * bias, work * bias
         yield Launch(mapped, crew, shape, max(wait, work / shape.processors), work / processors)
 
 
@@ -120,19 +121,18 @@ def cpu_launch(body: Body) -> Launch:
     return Launch((spread,), Crew.INDEPENDENT, shape, time / 2, time / 2)
 
 
-def finished(launch: Launch, is_gpu: bool) -> Finished:
+def finished(launch: Launch, chip: Chip | None) -> Finished:
     body, crew, shape, *_ = launch
+    is_gpu = chip is not None
     team = max(shape.size, 2) if crew is Crew.INDEPENDENT else shape.size
     body = jammed(body, team).body if team > WARP and is_gpu else body
     launch = launch._replace(body=body)
-    body = _with_registers(
-        body, team, Context(), Neighbours(None, shape.threads) if is_gpu else None
-    )
+    body = _with_registers(body, team, Context(), chip and _neighbours(launch, chip))
     body, _ = with_polls(with_barriers(body, team, Context()), team)
     arrays = {
         buffer: (_rounded(product(buffer.shape) * buffer.dtype.itemsize), team_at(way))
         for buffer, way in homes_of(body).items()
-        if buffer.shape and not buffer.is_on_chip and not _is_in_thread(buffer, way, team)
+        if buffer.shape and buffer.memory is Memory.GLOBAL and not _is_in_thread(buffer, way, team)
     }
     blocks = Linear.of(shape.blocks)
     if crew is Crew.INDEPENDENT:
@@ -155,9 +155,19 @@ def finished(launch: Launch, is_gpu: bool) -> Finished:
     body = with_places(
         body, lambda place: place._replace(buffer=interleaved.get(place.buffer, place.buffer))
     )
-    shared = [buffer for buffer in buffers_in_order(body) if buffer.is_on_chip]
-    *starts, end = accumulate(map(room_for, shared), initial=ZERO)
-    return Finished(body, blocks, scratch, offset, dict(zip(shared, starts, strict=True)), end)
+    return Finished(body, blocks, scratch, offset, layout_of(body, shape.threads))
+
+
+def _neighbours(launch: Launch, chip: Chip) -> Neighbours:
+    threads = launch.shape.threads
+    has_shared = any(buffer.memory is Memory.SHARED for buffer in buffers_in(launch.body))
+    room = 0 if has_shared else chip.shared_bytes - _RESERVED_SHARED
+    return Neighbours(None, threads, room // max(threads, _LEAST_RESIDENT))
+
+
+def _has_runs(spread: Spread) -> bool:
+    loops = (loop for loop in walk(spread.body) if isinstance(loop, For) and loop.origin)
+    return spread.team == 1 and any(runs_in(loop, spread.loops[-1].counter) for loop in loops)
 
 
 def scratch_limit(body: Body) -> float:

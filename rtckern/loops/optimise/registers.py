@@ -18,7 +18,7 @@ from rtckern.loops.dependences import (
     facts_within,
     is_in_bounds,
 )
-from rtckern.loops.optimise.groups import Neighbours, in_groups
+from rtckern.loops.optimise.tiles import Neighbours, in_tiles
 from rtckern.loops.solver import proves
 
 _FARTHEST = 4  # trips, for which a stored value is kept
@@ -59,7 +59,7 @@ def for_one_thread(loop: For, context: Context, neighbours: Neighbours | None) -
     for place in _newest_elements(loop, context):
         firsts, loop = _with_recent_values(loop, place, context.beside(loads))
         loads += firsts
-    loops = (loop,) if neighbours is None else in_groups(loop, context.beside(loads), neighbours)
+    loops = (loop,) if neighbours is None else in_tiles(loop, context.beside(loads), neighbours)
     return if_it_runs(loop, (*loads, *loops, *stores), context) if loads else loops
 
 

@@ -11,6 +11,7 @@ from rtckern.ir.types import Type
 from rtckern.loops.optimise.simplify import without_dead_code
 from rtckern.loops.purposes import Backward, Output
 from rtckern.loops.reverse.gradient import gradient_of
+from rtckern.loops.reverse.jumps import without_jumps
 from rtckern.loops.reverse.partials import has_gradient
 from rtckern.loops.translate.merging import ListResult
 from rtckern.loops.translate.nests import Built
@@ -66,5 +67,5 @@ def _gradient(
     if len(built.exits) > 1:
         raise Unfit("a trip may end it, which its gradient cannot follow")
     built.trace.region = Region()
-    body = without_dead_code(built.body)
+    body = without_jumps(without_dead_code(built.body))
     return gradient_of(body, built.inputs, wanted, seeds, kept, built.trace)

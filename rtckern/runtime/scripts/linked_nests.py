@@ -136,7 +136,7 @@ class LinkedNest:
             # The CPU's kernel learns the number of blocks from the field for shared memory.
             return Grid(blocks, threads, 1, shared_bytes=blocks)
         if self._crew is Crew.CLUSTER:
-            return Grid(1, threads, blocks, 0)
+            return Grid(1, threads, blocks, shared_bytes)
         return Grid(blocks, threads, 1, shared_bytes, is_cooperative=self._crew is Crew.GRID)
 
 

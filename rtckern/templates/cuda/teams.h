@@ -132,78 +132,60 @@ struct Timer {
     }
 };
 
-//: Runs
-// Moves a thread's N neighbouring elements, forwards or backwards, as far as they exist. If the
-// whole warp is here, N threads take one element each of every run among them, so that an access
-// touches few lines. A tile in shared memory, with a row for each thread, turns those around.
-struct Runs {
-    struct alignas(8) Row { Index start; u32 exist; };
-
-    template <int STEP, class T, int N, class Exists>
-    static __device__ __forceinline__ void load(T (&own)[N], const T* array, Index start, Exists exists) {
-        const Row row = row_of<N>(start, exists);
-        if (__activemask() != ~0u) {
-            #pragma unroll
-            for (int n = 0; n < N; ++n) own[n] = row.exist >> n & 1 ? array[start + STEP * n] : T();
-            return;
-        }
-        const int first = threadIdx.x & -N, column = threadIdx.x % N;
-        const Row* const rows = shared(row) + first;
-        #pragma unroll
-        for (int n = 0; n < N; ++n) own[n] = rows[n].exist >> column & 1 ? array[rows[n].start + STEP * column] : T();
-        #pragma unroll
-        for (int n = 0; n < N; ++n) tile<T, N>(first + n)[column] = own[n];
-        __syncwarp(~0u);
-        #pragma unroll
-        for (int n = 0; n < N; ++n) own[n] = tile<T, N>(threadIdx.x)[n];
-    }
-
-    template <int STEP, class T, int N, class Exists>
-    static __device__ __forceinline__ void store(T (&own)[N], T* array, Index start, Exists exists) {
-        const Row row = row_of<N>(start, exists);
-        if (__activemask() != ~0u) {
-            #pragma unroll
-            for (int n = 0; n < N; ++n) if (row.exist >> n & 1) array[start + STEP * n] = own[n];
-            return;
-        }
-        const int first = threadIdx.x & -N, column = threadIdx.x % N;
-        const Row* const rows = shared(row) + first;
-        #pragma unroll
-        for (int n = 0; n < N; ++n) tile<T, N>(threadIdx.x)[n] = own[n];
-        __syncwarp(~0u);
-        #pragma unroll
-        for (int n = 0; n < N; ++n) own[n] = tile<T, N>(first + n)[column];
-        #pragma unroll
-        for (int n = 0; n < N; ++n) if (rows[n].exist >> column & 1) array[rows[n].start + STEP * column] = own[n];
-        __syncwarp(~0u);
-    }
-
-    template <int N, class Exists>
-    static __device__ __forceinline__ Row row_of(Index start, Exists exists) {
-        Row row = {start, ~0u};
-        if (exists(0) && exists(N - 1)) return row;
+//: for_each_in_runs
+// Visits each thread's run of up to N neighbouring elements, which go forwards or backwards, beside
+// their places in that thread's tile. If the `threads` are a whole warp, it takes one run after another, so
+// that an access touches few lines.
+template <int N, int STEP, class T, class Far, class Visit>
+__device__ __forceinline__ void for_each_in_runs(u32 threads, T* tile, Far* array, Index start, int length, Visit visit) {
+    if (threads != ~0u) {
         #pragma unroll 1
-        for (int n = 0; n < N; ++n) row.exist ^= u32(!exists(n)) << n;
-        return row;
+        for (int n = 0; n < length; ++n) visit(tile + n, array + start + STEP * n);
+        return;
     }
+    constexpr int WIDTH = N < 32 ? N : 32;
+    const int lane = threadIdx.x % 32;
+    __syncwarp(~0u);
+    #pragma unroll 8
+    for (int turn = 0; turn < WIDTH; ++turn) {
+        const int owner = turn * (32 / WIDTH) + lane / WIDTH, end = __shfl_sync(~0u, length, owner);
+        Far* const far = array + __shfl_sync(~0u, start, owner);
+        T* const near = (T*)((u8*)tile + (owner - lane) * int(ROW_BYTES));
+        #pragma unroll
+        for (int first = 0; first < N; first += WIDTH) {
+            if (const int n = first + lane % WIDTH; n < end) visit(near + n, far + STEP * n);
+        }
+    }
+    __syncwarp(~0u);
+}
 
-    // Shows each thread's row to its warp.
-    static __device__ __forceinline__ const Row* shared(Row own) {
-        __shared__ Row rows[THREADS];
-        __syncwarp(~0u);
-        rows[threadIdx.x] = own;
-        __syncwarp(~0u);
-        return rows;
-    }
+//: load_run wait_for_runs
+// From Ampere on, the copy goes on by itself, and takes no registers.
+template <int N, int STEP, class T>
+__device__ __forceinline__ void load_run(u32 threads, T* tile, const T* array, Index start, int length) {
+    for_each_in_runs<N, STEP>(threads, tile, array, start, length, [](T* near, const T* far) {
+#if __CUDA_ARCH__ >= 800
+        if constexpr (alignof(T) >= 4) {
+            const u32 place = __cvta_generic_to_shared(near);
+            #pragma unroll
+            for (int at = 0; at < sizeof(T); at += alignof(T)) {
+                asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(place + at), "l"((const u8*)far + at), "n"(alignof(T)) : "memory");
+            }
+        } else
+#endif
+        *near = *far;
+    });
+}
 
-    static __device__ __forceinline__ u8* tiles() {
-        alignas(16) __shared__ u8 bytes[THREADS * TILE_BYTES];
-        return bytes;
-    }
+__device__ __forceinline__ void wait_for_runs(u32 threads) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+    if (threads == ~0u) __syncwarp(~0u);
+}
 
-    // A row has one spare element, so that a column lies in different banks.
-    template <class T, int N>
-    static __device__ __forceinline__ T* tile(int thread) {
-        return (T*)(tiles() + threadIdx.x / 32 * 32 * TILE_BYTES) + thread % 32 * (N + 1);
-    }
-};
+//: store_run
+template <int N, int STEP, class T>
+__device__ __forceinline__ void store_run(u32 threads, T* tile, T* array, Index start, int length) {
+    for_each_in_runs<N, STEP>(threads, tile, array, start, length, [](const T* near, T* far) { *far = *near; });
+}
