@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rtckern.ir.linear import Linear
 from rtckern.ir.nest.queries import buffers_in, walk
 from rtckern.ir.nest.rewrites import with_places
-from rtckern.ir.nest.statements import Body, Buffer, Check, For, Nest, Spread, Store
+from rtckern.ir.nest.statements import Body, Buffer, Check, Crew, For, Nest, Spread, Store
 from rtckern.ir.script import (
     Block,
     Branch,
@@ -46,6 +46,7 @@ _SLOWER_THAN_TUNED = 3  # A trip of this many times the host's overhead hides th
 
 _MOST_TRIPS_FOR_WIDE_INTEGERS = 10_000
 _PRICE_OF_ATOMICS = 3
+_PRICE_OF_A_CREW = 5000  # nanoseconds, so that a short loop takes the same kernel as a long one
 _CPU_WAYS = frozenset([Way.INTERCHANGE])
 
 
@@ -111,7 +112,8 @@ def _penalised_time(launch: Launch) -> float:
     """Prefer a launch that gives the same bits on every run, unless it is far slower."""
     stores = (statement for statement in walk(launch.body) if isinstance(statement, Store))
     varies = any(store.is_atomic and not store.place.buffer.dtype.is_integer for store in stores)
-    return launch.time * (_PRICE_OF_ATOMICS if varies else 1)
+    time = launch.time + (0 if launch.crew is Crew.INDEPENDENT else _PRICE_OF_A_CREW)
+    return time * (_PRICE_OF_ATOMICS if varies else 1)
 
 
 def _versions(body: Body, ways: set[Way]) -> Iterator[Body]:

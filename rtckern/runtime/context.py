@@ -1,7 +1,7 @@
 """Decide where a call runs, and what kind of array it returns."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,7 +64,7 @@ class Context:
         return self.temporary(dense_spec((nbytes,), UINT8))
 
     def note_launch(
-        self, executable: Any, values: Mapping[str, Any], views: Collection[View]
+        self, executable: Any, values: Mapping[str, Any], views: Mapping[str, View]
     ) -> None:
         """Hear of an executable that has been launched."""
 

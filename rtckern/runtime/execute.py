@@ -107,7 +107,7 @@ def run(
     if not (executable.can_fail and context.waits):
         with in_order(views.values(), context):
             executable.launch(values, context.device, context.stream)
-        context.note_launch(executable, values, views.values())
+        context.note_launch(executable, values, views)
         return
     with context.device.status.private() as status:
         with in_order(views.values(), context):

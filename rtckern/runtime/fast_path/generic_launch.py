@@ -111,7 +111,7 @@ class GenericLaunch:
         current_stream = None if context.is_host else library.stream_getter(device)
         conditions = [*self._guard.conditions, *settings_of(context, interface.traits)]
         self._current_stream = current_stream or int
-        if self._has_clusters:
+        if self._has_clusters or any(launch.grid.is_cooperative for launch in executable.launches):
             partition = functools.partial(_partition, device, self._current_stream)
             conditions.append((partition, partition()))
         joins_captures = current_stream is None and device.ordinal is not None

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,20 +17,25 @@ from rtckern.ir.primitives import OPERAND
 from rtckern.ir.script import Script
 from rtckern.runtime.call import Call, read_call
 from rtckern.runtime.dispatcher import Dispatcher
-from rtckern.runtime.fast_path.cached_launch import CallHandler
+from rtckern.runtime.fast_path.cached_launch import UNLIKE, CallHandler
+from rtckern.runtime.fast_path.generic_launch import is_cacheable
 from rtckern.runtime.graphs import IsScript
 from rtckern.runtime.libraries import library_of, recorder_of, view_of
 from rtckern.runtime.memory.buffer import Placement, Role, upload
 from rtckern.runtime.scripts.arrays import Arrays, AutogradArrays, DeviceArrays
 from rtckern.runtime.scripts.blocks import Settings
-from rtckern.runtime.scripts.host_values import is_array
+from rtckern.runtime.scripts.host_values import NUMBERS, is_array
 from rtckern.runtime.scripts.runner import ScriptRunner
 from rtckern.runtime.seeds import with_seed
 from rtckern.util.forking import cached_property
 from rtckern.util.memo import remember
 
+if TYPE_CHECKING:
+    from rtckern.runtime.scripts.replay.calls import CachedCall
+
 _NEED_ONE_GRAPH = frozenset(("out", "out_dtype", "accumulate", "shape"))
 _MOST_RECORDED_CALLS = 5000
+_SEEN_ONCE = object()
 
 
 class Variant:
@@ -52,6 +57,8 @@ class Variant:
         self.short_cut: CallHandler | None = None
         self._runners: WeakKeyDictionary[Script, ScriptRunner] = WeakKeyDictionary()
         self._recent: dict[Hashable, Graph] = {}
+        self._cached: dict[Hashable, Any] = {}  # scripts' calls; None for one that cannot be cached
+        self._last: CachedCall | None = None
         self._guarded: set[int] = set()  # the scalar operands that some script is tied to
         self._uploads: dict[int, Any] = {}  # each host array as it was, and its upload
         self._default_arrays = {id(v) for v in source.defaults.values() if type(v) is np.ndarray}
@@ -71,6 +78,12 @@ class Variant:
     def call(self, operands: Sequence[Any], owners: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if self._from_outside or self._default_arrays:
             operands = self.with_uploads(operands)
+        if (
+            (last := self._last)
+            and not keywords
+            and (result := last.attempt(operands)) is not UNLIKE
+        ):
+            return result
         call = self._read(operands, keywords) if self._recent else None
         graph = call and self._recent.get(self._key(call))
         if not graph:
@@ -90,9 +103,29 @@ class Variant:
             library = self.settings.default_library
             return runner.run(AutogradArrays(operands, keywords, call, library), owners)
         seeded = with_seed(self.dispatcher.definition, operands)
-        return runner.run(
-            DeviceArrays(runner.script, seeded, call, self.settings.default_library), owners
-        )
+        arrays = DeviceArrays(runner.script, seeded, call, self.settings.default_library)
+        is_plain = seeded is operands and not (keywords or arrays.are_copies)
+        if is_plain and is_cacheable(call, arrays.context) and not arrays.context.waits:
+            return self._call_to_repeat(graph, call, arrays, owners)
+        return runner.run(arrays, owners)
+
+    def _call_to_repeat(
+        self, graph: Graph, call: Call, arrays: DeviceArrays, owners: Sequence[Any]
+    ) -> Any:
+        """Make a call that the fast path may take. The second that is just like it is logged."""
+        runner, values = self.runner_for(graph), call.values
+        numbers = (bits_of(value) for value in values if isinstance(value, NUMBERS))
+        key: Any = graph, arrays.context.library, call.request(values), *numbers
+        if key not in self._cached:
+            remember(self._cached, key, _SEEN_ONCE)
+        elif (cached := self._cached.get(key)) is _SEEN_ONCE:
+            result, self._last = runner.run_logged(arrays, owners, graph, call)
+            remember(self._cached, key, self._last)
+            return result
+        elif cached and (result := cached.attempt(arrays.operands)) is not UNLIKE:
+            self._last = cached
+            return result
+        return runner.run(arrays, owners)
 
     def runner_for(self, graph: Graph) -> ScriptRunner:
         if (runner := self._runners.get(graph.script)) is None:

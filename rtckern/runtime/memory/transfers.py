@@ -27,6 +27,11 @@ def on_device(constant: HostArray, device: Device) -> View:
     return copies[device]
 
 
+def is_constant(view: View) -> bool:
+    """Tell whether a view has come from `on_device`."""
+    return any(view is copy for copies in list(_constants.values()) for copy in copies.values())
+
+
 def uploaded(view: View, device: Device) -> View:
     return BUFFERS.view(upload(DeviceBuffer, view.as_numpy(), device))
 

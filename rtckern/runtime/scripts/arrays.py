@@ -109,7 +109,7 @@ class DeviceArrays(Arrays):
         context.device.raise_fault()
         views = list(call.operands.values())
         _check_written(script, call)
-        self._are_copies = context.is_host or context.library.guard is None
+        self.are_copies = context.is_host or context.library.guard is None
         self._originals: dict[int, Any] = {}  # by the id of what stands for each
         self._written: list[tuple[Any, View]] = []
         values = []
@@ -118,7 +118,7 @@ class DeviceArrays(Arrays):
             if is_host_scalar(view) and variable not in script.written:
                 value = view.as_numpy()[()]
             elif isinstance(view, View) and (
-                self._are_copies or view.library is not context.library or view.device is None
+                self.are_copies or view.library is not context.library or view.device is None
             ):
                 value = self._copy_of(view)
                 self._originals[id(value)] = given
@@ -134,7 +134,7 @@ class DeviceArrays(Arrays):
     @property
     def context(self) -> Context:
         """Return the context in which the script's own arrays live."""
-        if not self._are_copies:
+        if not self.are_copies:
             return self._context
         return replace(self._on_device, stands_for=self._context if self._context.is_host else None)
 
@@ -175,7 +175,7 @@ class DeviceArrays(Arrays):
         if type(array) is Weak:
             self.before_read()
             return fetched(array)
-        if id(array) in self._originals or not self._are_copies:
+        if id(array) in self._originals or not self.are_copies:
             return self._originals.get(id(array), array)
         context, library = self._context, self._context.library
         view = self._library.view(array if array._placement.spec.is_dense else array.copy())

@@ -57,7 +57,7 @@ class _Recorded(DeviceArrays):
     def moved(self, value: Any) -> Any:
         """Return a number or an array as one that the script's kernels can take."""
         view = view_of(value)
-        return self._copy_of(view) if self._are_copies or view.device is None else value
+        return self._copy_of(view) if self.are_copies or view.device is None else value
 
     def published(self, array: Any) -> Any:
         return self._exported(array)

@@ -65,7 +65,7 @@ class LinkedNest:
     def __init__(self, plan: NestPlan, device: Device) -> None:
         nest, built, launch, blocks, scratch_bytes, shared_bytes, self.kept = plan
         rendered = render_nest(nest, "cpu" if device.ordinal is None else "cuda")
-        self.packing = packing_for(rendered.formats)
+        self.formats, self.packing = tuple(rendered.formats), packing_for(rendered.formats)
         if self.packing.size > MAX_PARAMETER_BYTES:
             raise Unfit("it has too many arrays and sizes for one launch")
         self._device, self._crew, self._shape = device, nest.crew, launch.shape
@@ -86,6 +86,7 @@ class LinkedNest:
         self.variables = list(dict.fromkeys([*self.written_variables, *self.inputs.values()]))
         self.names = {buffer: str(number) for number, buffer in enumerate(self.arrays)}
         self.waits = built.waits
+        self.has_lists = bool(lists) or min(self.inputs.values(), default=0) < 0
         self._faults = list(map(number_of, rendered.faults))
         self._can_fail = any(isinstance(statement, Check) for statement in walk(nest.body))
         self._polls = any(isinstance(statement, Poll) for statement in walk(nest.body))

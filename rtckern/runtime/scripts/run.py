@@ -31,13 +31,13 @@ from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.scripts.arrays import Arrays
 from rtckern.runtime.scripts.blocks import BlockRunner
 from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound, without_weak
+from rtckern.runtime.scripts.kernels import ScriptKernels
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
     from rtckern.loops.reverse.early_exits import Versions
     from rtckern.runtime.scripts import nests, recorded_nests
     from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
-    from rtckern.runtime.scripts.runner import ScriptRunner
 else:
     recorded_nests = LazyModule("rtckern.runtime.scripts.recorded_nests")
     nests = LazyModule("rtckern.runtime.scripts.nests")
@@ -46,6 +46,8 @@ NO_VARIABLES: frozenset[int] = frozenset()
 PLAIN_TRIPS = 32  # that the host drives before it tries a graph, which takes a while to build
 
 Left = Scope | Return | None  # what a jump leaves, if there is one
+# Takes some of a loop's trips as a graph, from one trip to a count. It returns the next trip.
+Replay = Callable[["Run", Loop, int, float], tuple[int, Left]]
 
 
 class Called(NamedTuple):
@@ -62,17 +64,19 @@ class Run:
 
     def __init__(
         self,
-        runner: "ScriptRunner",
+        kernels: ScriptKernels,
         arrays: Arrays,
         owners: Sequence[Any],
         on_call: Any,
         kept: frozenset[int],
+        replay: "Replay | None" = None,
     ) -> None:
-        self._runner, self._arrays, self._on_call = runner, arrays, on_call
+        self._replay = replay
+        self._kernels, self._arrays, self._on_call = kernels, arrays, on_call
         self._context = arrays.context
-        self._values = values = runner.initial.copy()
+        self._values = values = kernels.initial.copy()
         values[: len(arrays.operands)] = arrays.operands
-        for variable, number in runner.script.owners.items() if owners else ():
+        for variable, number in kernels.script.owners.items() if owners else ():
             values[variable] = _Owner(owners[number])
         self._callers = {id(each) for n, each in enumerate(arrays.operands) if n not in kept}
         self._listed: set[int] = set()  # the ids of arrays that a list may hold
@@ -92,7 +96,7 @@ class Run:
         return None
 
     def _block(self, block: Block) -> None:
-        self._run_block(self._runner.blocks[block], [self._values[v] for v in block.inputs])
+        self._run_block(self._kernels.blocks[block], [self._values[v] for v in block.inputs])
 
     def _run_block(self, runner: BlockRunner, inputs: list[Any]) -> None:
         block, values, arrays, kept = runner.block, self._values, self._arrays, NO_VARIABLES
@@ -182,7 +186,7 @@ class Run:
     def _loop(self, loop: Loop) -> Left:
         values, context = self._values, self._context
         if context and (loop.count is None or values[loop.count] > 0):
-            if not self._arrays.is_in_place and (versions := self._runner.versions_of(loop)):
+            if not self._arrays.is_in_place and (versions := self._kernels.versions_of(loop)):
                 return self._with_count(loop, versions, context)
             # A `while` loop that fills its lists' room comes back, and is launched again.
             while outcome := self._as_kernel(loop, context):
@@ -201,7 +205,7 @@ class Run:
 
     def _with_count(self, loop: Loop, versions: "Versions", context: Context) -> Left:
         """Record a loop that may end early, as one with a count and then its last trip."""
-        values, runner = self._values, self._runner.nest_of(versions.counting)
+        values, runner = self._values, self._kernels.nest_of(versions.counting)
         count = math.inf if loop.count is None else values[loop.count]
         owned = runner.owned(values, self._arrays.operands)
         outcome = recorded_nests.on_copies(runner, runner.given(values), owned, context)
@@ -224,7 +228,7 @@ class Run:
     def _as_kernel(self, loop: Looping, context: Context) -> "Outcome | None":
         if not self._arrays.is_in_place:
             return self._as_recorded_kernel(loop, context)
-        runner = self._runner.nest_of(loop)
+        runner = self._kernels.nest_of(loop)
         given, owned = runner.given(self._values), runner.owned(self._values, self._arrays.operands)
         call = runner.call_for(given, owned, context, Purpose.IN_PLACE)
         return self._launch(call) if call and call.can_wait and call.can_write else None
@@ -233,7 +237,7 @@ class Run:
         return call.launch()
 
     def _as_recorded_kernel(self, loop: Looping, context: Context) -> "Outcome | None":
-        runner, arrays = self._runner.nest_of(loop), self._arrays
+        runner, arrays = self._kernels.nest_of(loop), self._arrays
         given, owned = runner.given(self._values), runner.owned(self._values, arrays.operands)
         call = runner.call_for(given, owned, context, Purpose.RECORDED)
         if not (call and call.can_wait):
@@ -243,7 +247,7 @@ class Run:
             return None
         unset = {v for v, array in written.items() if any(array is each for each in self._unset)}
         nest = recorded_nests.RecordedNest(
-            runner, call, owned, unset, partial(_by_blocks, self._runner, loop)
+            runner, call, owned, unset, partial(_by_blocks, self._kernels, loop)
         )
         results = arrays.call_loop(nest, [without_weak(given[v]) for v in nest.variables])
         for old, new in zip(written.values(), results, strict=False):
@@ -257,10 +261,10 @@ class Run:
     def _by_host(self, loop: Loop) -> Left:
         values, trip = self._values, 0
         count = math.inf if loop.count is None else values[loop.count]
-        if self._arrays.is_in_place and count >= 2 * PLAIN_TRIPS:
+        if self._replay and self._arrays.is_in_place and count >= 2 * PLAIN_TRIPS:
             if left := self._trips(loop, 0, PLAIN_TRIPS):
                 return left
-            trip, left = self._runner.replay(self, loop, PLAIN_TRIPS, count)
+            trip, left = self._replay(self, loop, PLAIN_TRIPS, count)
             if left:
                 return left
         return self._trips(loop, trip, count)
@@ -290,7 +294,7 @@ class Run:
 
 
 def _by_blocks(
-    runner: "ScriptRunner",
+    kernels: ScriptKernels,
     loop: Looping,
     given: Mapping[Variable, Any],
     written: Sequence[Variable],
@@ -298,7 +302,7 @@ def _by_blocks(
     """Drive a loop from some inputs, as a RecordedNest asks."""
     arrays = Arrays([without_weak(value) for value in given.values() if is_array(value)], {})
     arrays.operands = []
-    run = Run(runner, arrays, (), None, NO_VARIABLES)
+    run = Run(kernels, arrays, (), None, NO_VARIABLES)
     values = run._values
     for variable, value in nests.with_lists_gathered(given).items():
         values[variable] = value

@@ -1,1 +1,1 @@
-"""Replay the trips of a loop that the host would drive, as a CUDA graph with a while node."""
+"""Repeat a script's launches: a whole call by the fast path, and a loop's trips by a graph."""

@@ -70,7 +70,7 @@ class Slots(NamedTuple):
 class Launched(NamedTuple):
     executable: Executable
     values: Mapping[str, Any]
-    views: Sequence[View]
+    views: Mapping[str, View]
 
 
 class Tested(NamedTuple):

@@ -94,7 +94,10 @@ class Rounds:
         self._row_start = slots[0].offset if slots else _PROGRESS.size
         self._row_bytes = SLOT_BYTES * sum(len(event.dtypes) for event in slots)
         launches = (event for event in events if isinstance(event, Launched))
-        self._views = [controls.view, *(view for launch in launches for view in launch.views)]
+        self._views = [
+            controls.view,
+            *(view for launch in launches for view in launch.views.values()),
+        ]
         self._steer = _steering(context.device)
         parts = enumerate(_segments(events), start=1)
         segments = [partial(self._launch_segment, *part) for part in parts]

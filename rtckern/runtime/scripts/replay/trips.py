@@ -9,7 +9,6 @@ from rtckern.config import logger
 from rtckern.errors import Error
 from rtckern.ir.dtypes import BOOL
 from rtckern.ir.graph import bits_of
-from rtckern.ir.lists import Appended
 from rtckern.ir.script import (
     UNBOUND,
     Block,
@@ -29,10 +28,8 @@ from rtckern.loops.translate.variables import (
     reads_its_counter,
 )
 from rtckern.runtime.context import Context, are_calls_checked
-from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.libraries import imported_libraries, view_of
 from rtckern.runtime.scripts.host_values import NUMBERS, Weak, is_array, without_weak
-from rtckern.runtime.scripts.replay.arena import LoggingContext
 from rtckern.runtime.scripts.replay.events import (
     Assigned,
     Computed,
@@ -44,6 +41,7 @@ from rtckern.runtime.scripts.replay.events import (
     Tested,
     Trip,
 )
+from rtckern.runtime.scripts.replay.log import LoggedRun
 from rtckern.runtime.scripts.replay.rounds import MOST_SLOTS, Controls, Rounds
 from rtckern.runtime.scripts.replay.scalars import Split, splitter_for
 from rtckern.runtime.scripts.run import NO_VARIABLES, Left, Run
@@ -63,7 +61,7 @@ def replay(run: Run, loop: Loop, trip: int, count: float) -> tuple[int, Left]:
     context = run._context
     if context is None or not _may_build_graphs(context) or needs_python_on_every_trip(loop):
         return trip, None
-    logged = _LoggedRun(run, loop, context)
+    logged = _LoggedLoop(run, loop, context)
     try:
         return logged.take_trips(trip, count)
     finally:
@@ -77,18 +75,12 @@ def _may_build_graphs(context: Context) -> bool:
     return is_available and not (may_be_disturbed or are_calls_checked())
 
 
-class _LoggedRun(Run):
-    """It goes on from another run, with the same variables."""
-
+class _LoggedLoop(LoggedRun):
     def __init__(self, run: Run, loop: Loop, context: Context) -> None:
-        vars(self).update(vars(run))
         has_tests = any(isinstance(step, Branch) and step.waits for step in each_step(loop.body))
-        most_bytes = _MOST_BYTES_WITH_TESTS if has_tests else _MOST_BYTES
-        self._log = self._context = LoggingContext(
-            context.device, context.stream, context.library, False, None, self._values, most_bytes
-        )
+        super().__init__(run, context, _MOST_BYTES_WITH_TESTS if has_tests else _MOST_BYTES)
         self._replayed, self._assigned = loop, assigned_in([loop])
-        self._controls = Controls(context.device, self._runner.settings.default_library)
+        self._controls = Controls(context.device, self._kernels.settings.default_library)
         self._history: list[Trip] = []  # the latest trips, if a graph could repeat them all
         self._rounds: Rounds | None = None
         self._is_steady = False  # whether the graph's trips leave the host's numbers as they were
@@ -162,17 +154,17 @@ class _LoggedRun(Run):
         return left if left and left is not step else self.follow(steps[position + 1 :])
 
     def _note(self, event: Event) -> None:
-        self._log.events.append(event)
+        if not self._log.is_abandoned:
+            self._log.events.append(event)
 
     def _note_unrepeatable(self) -> None:
         """Note that a graph could not take the present trip, though it may take others."""
         self._history.clear()
 
     def _block(self, block: Block) -> None:
-        runner, values = self._runner.blocks[block], self._values
+        runner, values = self._kernels.blocks[block], self._values
         inputs = [values[variable] for variable in block.inputs]
         division = runner.division(inputs, NO_VARIABLES, self._arrays)
-        self._log.begin_step()
         if division.on_host:
             self._note(numbers := Computed(division.evaluate, block.inputs, division.on_host))
             numbers.apply(values)
@@ -184,7 +176,7 @@ class _LoggedRun(Run):
     def _ran_with_slots(self, block: Block, inputs: Sequence[Any]) -> bool:
         """Log the numbers that a block's launches take. If some have been seen to change, launch
         kernels that read those from the device."""
-        runner, changing = self._runner.blocks[block], set[Variable]()
+        runner, changing = self._kernels.blocks[block], set[Variable]()
         splitter = splitter_for(runner, inputs)
         for variable in self._assigned.intersection(splitter.launch_inputs):
             bits = bits_of(self._values[variable])
@@ -215,12 +207,7 @@ class _LoggedRun(Run):
         slots = zip(map(controls.new_slot, dtypes), split.types, strict=True)
         return [Weak(slot) if type.is_weak else slot for slot, type in slots]
 
-    def _call(self, dispatcher: Dispatcher, operands: Sequence[Any]) -> Any:
-        return dispatcher.call_in(self._log, operands)
-
     def _host_call(self, call: HostCall) -> None:
-        if call.takes_arrays:  # A list or a view could keep an array that a later trip would reuse.
-            self._log.abandon()
         if call.has_effect or not all(isinstance(self._values[v], NUMBERS) for v in call.inputs):
             self._note_unrepeatable()
         self._note(Computed(lambda inputs: [call.function(*inputs)], call.inputs, [call.target]))
@@ -245,10 +232,7 @@ class _LoggedRun(Run):
         return answer
 
     def _launch(self, call: "NestCall") -> "Outcome":
-        self._log.begin_step()
-        outcome = call.launch()
-        if Appended in map(type, outcome.values.values()) or min(call.given, default=0) < 0:
-            self._log.abandon()
+        outcome = super()._launch(call)
         if call.linked.waits:
             self._note_unrepeatable()
         for variable, value in call.given.items():
@@ -256,8 +240,3 @@ class _LoggedRun(Run):
                 self._note(Expected(variable, bits_of, bits_of(value)))
         self._note(Assigned(outcome.values))
         return outcome
-
-    def _by_host(self, loop: Loop) -> Left:
-        """Leave an inner loop to be a graph of its own."""
-        self._log.abandon()
-        return super()._by_host(loop)
