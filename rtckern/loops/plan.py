@@ -90,8 +90,12 @@ def plan_loop(
     else:
         ways = set(Way if machine.chip else _CPU_WAYS)
         ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
-        lanes = _in_lanes(body)[1] if isinstance(purpose, Backward) else None
-        versions = [*_versions(body, ways), *([(lanes,)] if lanes else [])]
+        versions = list(map(without_dead_code, _versions(body, ways)))
+        if isinstance(purpose, Backward):
+            lanes = _in_lanes(body)[1]
+        else:
+            lanes = in_lanes(versions[0]) if len(versions[0]) > 1 else None
+        versions += [(lanes,)] if lanes else []
         launch = min(_launches(versions, machine), key=_penalised_time)
         if purpose is Purpose.IN_PLACE and machine.chip and isinstance(loop, Loop):
             _refuse_large_trips(loop, launch, built)
@@ -126,7 +130,7 @@ def _versions(body: Body, ways: set[Way]) -> Iterator[Body]:
 
 
 def _in_lanes(body: Body) -> tuple[Body, For | None]:
-    parts = Optimiser({Way.INTERCHANGE}).statements(body, Context())
+    parts = without_dead_code(Optimiser({Way.INTERCHANGE}).statements(body, Context()))
     return parts, in_lanes(parts)
 
 

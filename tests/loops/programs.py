@@ -281,3 +281,39 @@ def sums_over_divisors(x):
         for j in range(i, len(x), i):
             result[j] += x[i]
     return result
+
+
+@program(floats(35, 34, 40), floats(40), floats(40) + 3)
+def solves_with_a_work_array(x, beside, diagonal):
+    ratios = np.empty(x.shape[2])
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            ratios[0] = beside[0] / diagonal[0]
+            for k in range(1, x.shape[2]):
+                pivot = diagonal[k] - beside[k] * ratios[k - 1]
+                ratios[k] = beside[k] / pivot
+                x[i, j, k] = (x[i, j, k] - beside[k] * x[i, j, k - 1]) / pivot
+            for k in range(x.shape[2] - 2, -1, -1):
+                x[i, j, k] -= ratios[k] * x[i, j, k + 1]
+
+
+@program(floats(50, 40))
+def started_by_its_first_trip(x):
+    result = np.empty_like(x)
+    for t in range(len(x)):
+        if t == 0:
+            result[t], weight = x[t], 1.0
+        else:
+            result[t], weight = (weight * result[t - 1] + x[t]) / (weight + 1), weight + 1
+    return result
+
+
+@program(floats(33, 70), floats(33, 70), 0.01, 60)
+def driven_oscillators(x, v, dt, steps):
+    t = 0.0
+    for _ in range(steps):
+        v += dt * (math.cos(t) - x)
+        t += dt / 2
+        x += dt * v * math.exp(-t)
+        t += dt / 2
+    return t

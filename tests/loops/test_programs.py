@@ -64,6 +64,12 @@ def test_it_compiles_for_a_gpu(name, arch):
     [
         ("distances", ["in parallel", "in parallel", ".*as a reduction"]),
         ("lower_gram", ["in parallel", ".*as a reduction"]),
+        (
+            "solves_with_a_work_array",
+            ["in parallel", "in parallel", "in a thread.*", "in a thread.*"],
+        ),
+        ("driven_oscillators", ["in a thread.*"]),
+        ("started_by_its_first_trip", ["in a thread.*"]),
         ("sparse_product", ["in parallel"]),
         ("totals_by_label", ["in parallel, with atomics"]),
         (

@@ -11,7 +11,7 @@ import numpy as np
 
 _HEAD = """def nest(a, b, v, w, index):
     n = len(v)
-    s, t, k, h = v[0], 0, 1, w * 2
+    s, t, k, h, work = v[0], 0, 1, w * 2, w * 3
 """
 _TAIL = "    return s, t, k, h\n"
 
@@ -40,7 +40,7 @@ def arguments_for(seed, size):
 class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.pick = self.random.choice
+        self.pick, self.has_work_array = self.random.choice, seed % 5 == 4
         # A nest that writes few arrays is more likely to have parallel loops.
         self.targets = self.random.sample("abvw", self.pick([1, 1, 2, 4]))
         self.offsets = self.pick([[0], [0, 0, 0, -1], [0, 0, 1], [0, 0, -1, 1, -2, 2]])
@@ -58,7 +58,23 @@ class _Writer:
         count = self.pick([1, 1, 1, 2, 2, 3])
         return [f"    {line}" for _ in range(count) for line in self.statement(counters)]
 
+    def through_a_work_array(self, counters):
+        """Return lines that read a local array, all of which they may have written first."""
+        span, at = self.span(counters), self.pick(counters)
+        first = self.pick(
+            [f"work[:] = {self.line(counters, lambda: ':')}"] * 2 + [f"work[1] = {at}"] * 2
+        )
+        start, read = self.pick([1, 2, 2, 2, 3]), self.pick(["q - 1"] * 4 + ["q", "q - 2", "q + 1"])
+        return [
+            first,
+            f"for q in range({start}, n - {self.pick([2, 2, 3])}):",
+            f"    work[q] = work[{read}] + {self.element([*counters, 'q'])}",
+            f"{self.element(counters, self.pick(self.targets))} += work[{span()}].sum()",
+        ]
+
     def statement(self, counters):
+        if self.has_work_array and self.random.random() < 0.5:
+            return self.through_a_work_array(counters)
         kind = self.random.random()
         if kind < (0.45, 0.12, 0)[len(counters) - 1]:
             return self.loop(counters)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tests.support.random_nests import function_of
 
-_HEAD = "def section(a, b, c, v, w):\n    n = len(w)\n    h = v * 2\n"
+_HEAD = "def section(a, b, c, v, w):\n    n = len(w)\n    h, k = v * 2, 1\n"
 
 
 def random_section(seed):
@@ -48,7 +48,7 @@ class _Writer:
             lines += [self.statement() for _ in range(self.pick([0, 1, 2, 3]))]
             lines += self.loop()
         lines += [self.statement() for _ in range(self.pick([0, 1, 2]))]
-        results = [self.whole(), self.arrays[-1], self.at(self.targets[-1], -1), "h", "n"]
+        results = [self.whole(), self.arrays[-1], self.at(self.targets[-1], -1), "h", "n", "k"]
         return [*lines, f"return {', '.join(self.random.sample(results, self.pick([1, 2, 3])))}"]
 
     def new_array(self, is_target):
@@ -105,6 +105,14 @@ class _Writer:
                     [f"{line(target)} -= {line(target)} + {line()}"],
                     [f"h = h * 3 + {line()}", f"{own} = h"],
                     [f"h += {line()}", f"{own} += h"],
+                    [f"{own} += {line(target)} * k", "k = (k * 3 + t) % 5", f"h -= {line()} * k"],
+                    [
+                        f"{own} -= {line(target)}",
+                        "if w[t].real > 0:",
+                        "    k += 1",
+                        "else:",
+                        "    h += k",
+                    ],
                     ["if t > 0:", f"    {own} = {before} + {line()}"],
                 ]
             )

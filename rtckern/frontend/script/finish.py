@@ -99,7 +99,8 @@ class _Pruner:
         for step in reversed(steps):
             needed, before = self._step(step, live)
             if isinstance(step, DraftBlock | HostCall | Move) and (dying := before - live):
-                needed = [*needed, Free(sorted(dying))]
+                backwards.append(Placed(Free(sorted(dying)), live | dying, live))
+                live |= dying
             backwards += (Placed(each, before, live) for each in reversed(needed))
             live = before
         return list(in_sections(backwards[::-1])), live

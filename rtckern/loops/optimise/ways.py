@@ -3,12 +3,13 @@
 import enum
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import reduce
 from itertools import count, pairwise
 
 from rtckern.ir.linear import Linear
 from rtckern.ir.nest.queries import buffers_in, defined_symbols, jumps_out_of, used_symbols
 from rtckern.ir.nest.rewrites import with_bodies, with_places
-from rtckern.ir.nest.statements import Body, Buffer, Check, For, If, Let, Place, Statement, Store
+from rtckern.ir.nest.statements import Body, Buffer, Check, For, Place, Statement
 from rtckern.ir.nest.whole_arrays import copied
 from rtckern.loops.dependences import (
     Context,
@@ -20,6 +21,7 @@ from rtckern.loops.dependences import (
     facts_within,
 )
 from rtckern.loops.optimise.fusing import fused
+from rtckern.loops.optimise.interchange import interchanged
 from rtckern.loops.optimise.reductions import accumulators_of, with_atomic_sums
 from rtckern.loops.optimise.registers import if_it_runs, promoted
 from rtckern.loops.optimise.simplify import simplified
@@ -109,21 +111,15 @@ class Optimiser:
         return if_it_runs(loop, (*loads, loop, *stores), context) if loads else (loop,)
 
     def _interchanged(self, loop: For, context: Context) -> Body | None:
-        """Move a parallel loop from within a loop to around it. Each of its trips is then a lane
-        that takes all the other loop's trips by itself."""
-        lifted = _lifted(fused(loop.body, context.within(loop), at_any_depth=True))
-        if lifted is None:
+        if (parts := interchanged(loop, context)) is None:
             return None
-        lanes, body = lifted
-        if not lanes.count or lanes.count.symbols & defined_symbols([loop]):
-            return None
-        inner = replace(loop, body=body)
-        outer = replace(lanes, body=(inner,))
-        if exists(carried(outer, context)):
-            return None
-        inside = context.within(outer)
-        inner = replace(inner, body=simplified(body, inside.within(inner)))
-        return (replace(outer, body=self._loop(inner, inside)),)
+        lanes, before, inner, after = parts
+        inside = reduce(Context.within, lanes, context).beside(before)
+        inner = replace(inner, body=simplified(inner.body, inside.within(inner)))
+        body = *before, *self._loop(inner, inside)
+        for lane in reversed(lanes):
+            body = (replace(lane, body=body),)
+        return *body, *after
 
     def _on_copies(self, loop: For, context: Context) -> Body | None:
         """Read from a copy, if trips only have to read elements before later ones write them."""
@@ -197,21 +193,6 @@ def _described(dependence: Dependence) -> str:
         else f"an element of {dependence.buffer.name}"
     )
     return f"{first} {what} that {second} on a later trip"
-
-
-def _lifted(body: Body) -> tuple[For, Body] | None:
-    """Return the parallel loop that does all a body's work, and the body for one of its trips."""
-    *scalars, last = body
-    if not all(
-        isinstance(s, Let | Check) or (isinstance(s, Store) and s.place.buffer.is_register)
-        for s in scalars
-    ):
-        return None
-    if isinstance(last, For) and last.is_parallel and not last.accumulators:
-        return last, (*scalars, *last.body)
-    if isinstance(last, If) and last.body and not last.otherwise and (inner := _lifted(last.body)):
-        return inner[0], (*scalars, replace(last, body=inner[1]))
-    return None
 
 
 def _can_split(loop: For, position: int, context: Context) -> bool:

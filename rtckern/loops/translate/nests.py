@@ -15,6 +15,7 @@ from rtckern.ir.script import UNBOUND, Block, Live, Looping, Script, Variable, e
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import untraced, value_of
 from rtckern.ir.types import Type
+from rtckern.loops.optimise.private_arrays import with_private_arrays
 from rtckern.loops.solver import proves
 from rtckern.loops.translate.blocks import BlockCompiler
 from rtckern.loops.translate.endings import endings_of, needs_python
@@ -145,6 +146,15 @@ def build(
             continue
         if merger.objection:
             raise merger.objection
+        needed = loop.live_after.union(*(way_out.live for way_out in steps.exits))
+        held = (
+            v.buffer
+            for way_out in steps.exits
+            for v in way_out.values.values()
+            if isinstance(v, Value)
+        )
+        unneeded = {*arrays.values()} - borrowed - {arrays.get(v) for v in needed} - {*held}
+        body = with_private_arrays(body, unneeded)
         _refuse_loose_bounds(body, arrays.values(), trace)
         return Built(
             body, trace, arrays, blocks.constants, steps.exits, steps.exit_number,

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from rtckern.ir.dtypes import BOOL, INT32
 from rtckern.ir.linear import Linear, Symbol, counter_to
@@ -51,6 +51,12 @@ class BuildAgain(Exception):
     """Ends an attempt that has guessed a variable's type wrong."""
 
 
+class _Unassigned(Unfit):
+    def __init__(self, variables: set[Variable]) -> None:
+        super().__init__("a variable may be read before it is assigned")
+        self.variables = variables
+
+
 @dataclass
 class Guesses:
     """What one attempt has learnt for the next. All is kept for each copy of a loop."""
@@ -66,6 +72,7 @@ class Exit(NamedTuple):
 
     target: Scope | Return | Ending | None
     values: State
+    live: Collection[Variable] = ()  # after it
 
 
 class StepCompiler:
@@ -109,7 +116,7 @@ class StepCompiler:
             else:
                 live = target.inputs if isinstance(target, Return) else target.live
             values = self._merger.results(edges, assigned.intersection(live), live)
-            self.exits.append(Exit(target, values))
+            self.exits.append(Exit(target, values, live))
             for edge in edges:
                 if len(targets) > 1:
                     self._trace.region = edge.region
@@ -261,10 +268,15 @@ class StepCompiler:
         at_head = sizes.read(forms)
         heads = {v: self._merger.renewed(head, at_head[v].type) for v, head in heads.items()}
         first_lists = {variable: whole.at(Linear.of(counter)) for variable, whole in lists.items()}
-        end = self._follow(loop.body, state | heads | first_lists | {loop.counter: position})
+        # A trip that ran ahead would leave with its lists in no buffers.
+        may_peel = runs and peeled < _MOST_PEELED and not (lists and has_exits)
+        try:
+            end = self._follow(loop.body, state | heads | first_lists | {loop.counter: position})
+        except _Unassigned as error:
+            if may_peel and not peeled and error.variables.issubset(carried):  # as by `if i == 0`
+                self._peel(key)
+            raise
         if end is not None:
-            # A trip that ran ahead would leave with its lists in no buffers.
-            may_peel = runs and peeled < _MOST_PEELED and not (lists and has_exits)
             self._check_forms(loop, key, at_head, end, may_peel)
             growths = {
                 (key, v): whole.end_trip(first_lists[v], end[v]) for v, whole in lists.items()
@@ -286,6 +298,14 @@ class StepCompiler:
         types = {variable: form.type for variable, form in sizes.read(forms).items()}
         state = state | {variable: whole.after() for variable, whole in lists.items()}
         return state | {v: self._merger.renewed(head, types.get(v)) for v, head in heads.items()}
+
+    def _peel(self, key: Hashable) -> NoReturn:
+        """Start again, with one more trip ahead of a loop."""
+        self._guesses.peeled[key] += 1
+        self._guesses.forms.clear()
+        self._guesses.shrinking.clear()
+        self._guesses.growths.clear()
+        raise BuildAgain
 
     def _form_at_head(self, key: Hashable, variable: Variable, value: Value) -> Form:
         form = with_room_to_count(self._merger.form_of(value))
@@ -309,11 +329,7 @@ class StepCompiler:
                 continue
             is_other_type = both is None or both.python_type != form.python_type
             if may_peel and is_other_type and not last.python_type:
-                self._guesses.peeled[key] += 1
-                self._guesses.forms.clear()
-                self._guesses.shrinking.clear()
-                self._guesses.growths.clear()
-                raise BuildAgain
+                self._peel(key)
             if both is None:
                 name = self._script.names[variable] or "a variable"
                 raise Unfit(f"{name} changes its shape or its dtype from trip to trip", loop.line)
@@ -361,8 +377,8 @@ def _goes_on(steps: Sequence[Step]) -> bool:
 
 
 def _read(state: State, variables: Iterable[Variable], *, takes_lists: bool = False) -> list[Any]:
-    if not state.keys() >= set(variables := list(variables)):
-        raise Unfit("a variable may be read before it is assigned")
+    if missing := set(variables := list(variables)) - state.keys():
+        raise _Unassigned(missing)
     if not takes_lists and any(isinstance(state[variable], ListValue) for variable in variables):
         raise Unfit("the host has to read a list")
     return [state[variable] for variable in variables]

@@ -15,7 +15,7 @@ from rtckern.ir.shapes import dense_spec
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.context import Context, find_context
 from rtckern.runtime.execute import copy_into
-from rtckern.runtime.libraries import library_of
+from rtckern.runtime.libraries import library_of, view_of
 from rtckern.runtime.memory.buffer import upload
 from rtckern.runtime.memory.host import NUMPY
 from rtckern.runtime.memory.transfers import downloaded
@@ -188,6 +188,15 @@ class DeviceArrays(Arrays):
             copy_into(view, result, self._on_device)
         self.operands.append(array)  # so that its id stays its own
         return self._originals.setdefault(id(array), library.publish(result))
+
+
+def copy_of(array: Any, context: Context, is_set: bool = True) -> Any:
+    """Return a copy of one of a script's arrays. Unless it `is_set`, no element is copied."""
+    old = view_of(array)
+    new = context.empty(old.spec.compacted())
+    if is_set:
+        copy_into(old, new, context)
+    return context.library.publish(new)
 
 
 def _check_written(script: Script, call: Call) -> None:

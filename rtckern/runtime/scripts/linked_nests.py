@@ -201,7 +201,7 @@ class NestCall(NamedTuple):
         held |= {buffer: context.library.publish(views[buffer]) for buffer in linked.results}
         held |= sized.integers
         number = int(fetched(held[linked.exit_number])) if len(linked.exits) > 1 else 0
-        target, values = linked.exits[number]
+        target, values, _ = linked.exits[number]
         return Outcome(target, {variable: _as_held(x, held) for variable, x in values.items()})
 
 

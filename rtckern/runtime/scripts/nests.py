@@ -39,7 +39,9 @@ class NestRunner:
         self._loop, self._script, self._settings = loop, script, settings
         self._variables = inputs_of(loop, script)
         self._writable = writable_variables(script)
-        self._passed_on = self._writable & passed_on_in(loop) & set(self._variables)
+        # For these it matters whether anything else refers to their arrays.
+        passed_on = passed_on_in(loop).union(set(self._variables) - loop.live_after)
+        self._passed_on = self._writable.intersection(passed_on, self._variables)
         self._plans: dict[Hashable, list[LinkedNest] | None] = {}
         self._sized: dict[Hashable, SizedNest] = {}
         self._planned = self._missed = 0

@@ -10,8 +10,7 @@ from rtckern.ir.script import Variable
 from rtckern.loops.purposes import Backward, Output, Purpose
 from rtckern.loops.reverse.partials import has_gradient
 from rtckern.runtime.context import Context
-from rtckern.runtime.execute import copy_into
-from rtckern.runtime.libraries import view_of
+from rtckern.runtime.scripts.arrays import copy_of
 from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
 from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
 from rtckern.runtime.scripts.nests import NestRunner
@@ -54,7 +53,7 @@ class RecordedNest:
         arrays = list(arrays)
         for variable in self.written:
             position, is_set = self._positions[variable], variable not in self._unset
-            arrays[position] = _copy_of(arrays[position], self._context, is_set)
+            arrays[position] = copy_of(arrays[position], self._context, is_set)
         call = self._call(self._given(arrays), Purpose.RECORDED)
         self._outcome.append(outcome := call.launch())
         found = {Output(v, None): arrays[self._positions[v]] for v in self.written}
@@ -125,18 +124,10 @@ def on_copies(
     if not (call and call.can_wait):
         return None
     written = (given[variable] for variable in call.linked.written_variables)
-    copies = {id(array): _copy_of(array, context) for array in written}
+    copies = {id(array): copy_of(array, context) for array in written}
     given = {variable: copies.get(id(value), value) for variable, value in given.items()}
     call = runner.call_for(given, owned, context, Purpose.COUNTING)
     return call and call.launch()
-
-
-def _copy_of(array: Any, context: Context, is_set: bool = True) -> Any:
-    old = view_of(array)
-    new = context.empty(old.spec.compacted())
-    if is_set:
-        copy_into(old, new, context)
-    return context.library.publish(new)
 
 
 def _arrays_in(values: Mapping[Variable, Any]) -> dict[Output, Any]:

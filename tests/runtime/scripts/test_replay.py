@@ -128,17 +128,29 @@ def test_on_torchs_tensors(target, replayed_trips):
     assert sum(replayed_trips) > 100
 
 
-def test_arrays_that_a_list_has_taken_are_not_reused(replayed_trips):
-    def snapshots(x):
-        kept = []
-        for step in range(400):
-            x = x + 1
-            if step % 150 == 149:
-                kept.append(x)
-        return kept
+def snapshots(x):
+    kept = []
+    for step in range(400):
+        x = x + 1
+        if step % 150 == 149:
+            kept.append(x)
+    return kept
 
-    check(snapshots, [floats(5)])
-    assert sum(replayed_trips) > 100
+
+def snapshots_that_change(x):
+    kept = []
+    for step in range(400):
+        x[0] = 0
+        x = x + 1
+        if step % 150 == 149:
+            kept.append(x)
+    return kept
+
+
+@pytest.mark.parametrize(("function", "least"), [(snapshots, 300), (snapshots_that_change, 100)])
+def test_arrays_that_a_list_has_taken_are_not_reused(function, least, replayed_trips):
+    check(function, [floats(5)])
+    assert sum(replayed_trips) > least
 
 
 def test_pythons_error_comes_on_its_own_trip(replayed_trips):

@@ -115,7 +115,7 @@ class LoggedCall(LoggedRun):
         return super()._launch(call)
 
     def _host_call(self, call: HostCall) -> None:
-        if call.has_effect:
+        if call.has_effect or call.takes_arrays:
             self._log.abandon()
         super()._host_call(call)
 

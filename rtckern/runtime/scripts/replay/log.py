@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from rtckern.ir.script import HostCall, Loop
+from rtckern.ir.script import Loop
 from rtckern.ir.shapes import ArraySpec
 from rtckern.runtime.context import Context
 from rtckern.runtime.dispatcher import Dispatcher
@@ -33,6 +33,9 @@ class LoggingContext(Context):
     def abandon(self) -> None:
         self.is_abandoned, self.arrays, self.scratches = True, [], []
         self.events.clear()
+
+    def owns(self, value: Any) -> bool:
+        return any(view.array is without_weak(value) for view in self.arrays)
 
     def begin_step(self) -> None:
         self._busy = {id(without_weak(value)) for value in self.variables}
@@ -89,11 +92,6 @@ class LoggedRun(Run):
         if call.linked.has_lists:
             self._log.abandon()
         return super()._launch(call)
-
-    def _host_call(self, call: HostCall) -> None:
-        if call.takes_arrays:  # A list or a view could keep an array that a later step would reuse.
-            self._log.abandon()
-        super()._host_call(call)
 
     def _by_host(self, loop: Loop) -> Left:
         """Leave a loop to be a graph of its own."""

@@ -18,7 +18,7 @@ from rtckern.ir.primitives import OPERAND
 from rtckern.ir.script import Block, Variable
 from rtckern.ir.structure import STRUCTURE, unflatten
 from rtckern.ir.types import Type
-from rtckern.ops.core import GETITEM, SETITEM
+from rtckern.ops.core import CAST_LIKE, GETITEM, SETITEM
 from rtckern.runtime.scripts.blocks import BlockRunner
 from rtckern.runtime.scripts.host_values import Evaluate, evaluator, inference_for, is_array
 from rtckern.util.memo import remember
@@ -107,7 +107,8 @@ def _takes_arrays_alike(node: Node, numbers: Collection[Node], type_of: TypeOf) 
             return False
         are_positions = all(type_of(index).dtype.is_integer for index in indices)
         return are_positions and (not is_value or (dtype.kind in "fc" and not dtype.is_narrow))
-    if node.op.kind is not Kind.POINTWISE or node.op.checks or "exponent" in node.op.roles.values():
+    is_pointwise = node.op.kind is Kind.POINTWISE or node.op is CAST_LIKE
+    if not is_pointwise or node.op.checks or "exponent" in node.op.roles.values():
         return False
     dtypes = dtype, *(type_of(arg).dtype for arg in node.args)
     return not any(each.is_narrow or (each.is_integer and each is not INT64) for each in dtypes)

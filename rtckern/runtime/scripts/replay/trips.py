@@ -9,6 +9,7 @@ from rtckern.config import logger
 from rtckern.errors import Error
 from rtckern.ir.dtypes import BOOL
 from rtckern.ir.graph import bits_of
+from rtckern.ir.lists import Join
 from rtckern.ir.script import (
     UNBOUND,
     Block,
@@ -26,9 +27,11 @@ from rtckern.loops.translate.variables import (
     assigned_in,
     needs_python_on_every_trip,
     reads_its_counter,
+    writable_variables,
 )
 from rtckern.runtime.context import Context, are_calls_checked
 from rtckern.runtime.libraries import imported_libraries, view_of
+from rtckern.runtime.scripts.arrays import copy_of
 from rtckern.runtime.scripts.host_values import NUMBERS, Weak, is_array, without_weak
 from rtckern.runtime.scripts.replay.events import (
     Assigned,
@@ -80,6 +83,7 @@ class _LoggedLoop(LoggedRun):
         has_tests = any(isinstance(step, Branch) and step.waits for step in each_step(loop.body))
         super().__init__(run, context, _MOST_BYTES_WITH_TESTS if has_tests else _MOST_BYTES)
         self._replayed, self._assigned = loop, assigned_in([loop])
+        self._writable = writable_variables(self._kernels.script)
         self._controls = Controls(context.device, self._kernels.settings.default_library)
         self._history: list[Trip] = []  # the latest trips, if a graph could repeat them all
         self._rounds: Rounds | None = None
@@ -208,10 +212,24 @@ class _LoggedLoop(LoggedRun):
         return [Weak(slot) if type.is_weak else slot for slot, type in slots]
 
     def _host_call(self, call: HostCall) -> None:
-        if call.has_effect or not all(isinstance(self._values[v], NUMBERS) for v in call.inputs):
+        inputs = [self._values[variable] for variable in call.inputs]
+        if call.has_effect or call.takes_arrays or not all(isinstance(x, NUMBERS) for x in inputs):
             self._note_unrepeatable()
-        self._note(Computed(lambda inputs: [call.function(*inputs)], call.inputs, [call.target]))
+        self._note(Computed(lambda numbers: [call.function(*numbers)], call.inputs, [call.target]))
+        # A list or a view could keep an array that a later trip would reuse.
+        kept = {v for v in call.inputs if call.takes_arrays and self._log.owns(self._values[v])}
+        if kept and isinstance(call.function, Join) and kept.isdisjoint(self._writable):
+            items = (self._copy_of(x) if self._log.owns(x) else x for x in inputs)
+            self._values[call.target] = call.function(*items)
+            return
+        if kept:
+            self._log.abandon()
         super()._host_call(call)
+
+    def _copy_of(self, value: Any) -> Any:
+        assert self._arrays.context is not None
+        copy = copy_of(without_weak(value), self._arrays.context)
+        return Weak(copy) if type(value) is Weak else copy
 
     def _move(self, move: Move) -> None:
         self._note(Computed(list, [*move.sources.values()], [*move.sources]))
