@@ -9,6 +9,7 @@ from benchmarks.timing import Row, empty_caches, microseconds, resident_bytes
 
 _COUNTS = 100, 1_000_000
 _SLOW_LOOP_TRIPS = 10_000
+_WARMING_CALLS = 3  # The third is the first that can take the fast path.
 _LANES, _STEPS = 65_536, 4096
 
 
@@ -35,6 +36,14 @@ def tested(x, steps):
 def transformed(x, steps):
     for _ in range(steps):
         x = np.fft.fft(x).real / len(x)
+    return x
+
+
+def transformed_and_tested(x, steps):
+    for _ in range(steps):
+        x = np.fft.fft(x).real / len(x)
+        if x.sum() < 0:
+            break
     return x
 
 
@@ -79,7 +88,9 @@ def _row(loop, steps):
     kernel.compile(x, steps)  # so that loading the compiler is not counted
     with empty_caches():
         compiling = _seconds(rk.fuse(loop).compile, x, steps)
-    kernel(x, steps)
+    for _ in range(_WARMING_CALLS):
+        kernel(x, steps)
+    rk.synchronize()
     before = resident_bytes()
     trip = _seconds(kernel, x, steps) / steps
     growth = resident_bytes() - before
@@ -93,7 +104,8 @@ def _row(loop, steps):
 
 def trips(run):
     yield from (_row(counted, steps) for steps in _COUNTS)
-    yield from (_row(loop, _SLOW_LOOP_TRIPS) for loop in (sliced, tested, transformed))
+    for loop in (sliced, tested, transformed, transformed_and_tested):
+        yield _row(loop, _SLOW_LOOP_TRIPS)
 
 
 def _recurrence(run, function, shape, dtype, count):

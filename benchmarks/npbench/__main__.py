@@ -28,6 +28,7 @@ def _options():
     parser.add_argument("--peers", nargs="*", choices=_PEERS, help="default: all installed")
     parser.add_argument("--limit", type=int, default=60, help="the seconds that a call may take")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes at a time")
+    parser.add_argument("--unchecked", action="store_true", help="do not compare with NumPy")
     options = parser.parse_args()
     names = names_in(options.clone)
     if not names:
@@ -43,6 +44,7 @@ def _options():
 
 def _findings(options, name, library, lock):
     arguments = options.clone.resolve(), name, options.size, library, lock, options.limit
+    arguments += ("unchecked",) if options.unchecked else ()
     command = [sys.executable, "-m", "benchmarks.npbench.worker", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     findings = {}

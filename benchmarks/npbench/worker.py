@@ -133,7 +133,7 @@ def _is_chaotic(benchmark, size, expected):
     return not benchmark.agrees(_in_numpy(benchmark, arguments), expected)
 
 
-def main(clone, name, size, library_name, lock, limit):
+def main(clone, name, size, library_name, lock, limit, unchecked=False):
     benchmark, limit = Benchmark(Path(clone), name), int(limit)
     library, arguments = LIBRARIES[library_name](benchmark), benchmark.arguments(size)
 
@@ -149,7 +149,9 @@ def main(clone, name, size, library_name, lock, limit):
         on_device = _on_arrays(library.upload, arguments, arguments)
         first, outcome = run()
     _report(first=first)
-    if library_name == "rtckern":
+    if library_name == "rtckern" and unchecked:
+        _report(untold="it was not compared with NumPy")
+    elif library_name == "rtckern":
         expected = _in_numpy(benchmark, arguments)
         with _locked(lock, fcntl.LOCK_SH):
             is_right = benchmark.agrees(outcome, expected)

@@ -70,6 +70,7 @@ static unsigned char* memory_on_chip() {
 
 // The threads of a warp are never together by chance.
 static unsigned __activemask() { return 1u << threadIdx.x % 32; }
+static bool __all_sync(unsigned, bool) { abort(); }
 template <class T> static T __shfl_sync(unsigned, T, int) { abort(); }
 
 static void launch(unsigned blocks, unsigned threads, std::function<void()> body) {

@@ -101,6 +101,12 @@ PYTHON_LOOPS = {
             x[:] = np.sqrt(x * x[::-1] + 1)
             count -= 1
     """,
+    "as a graph": """
+        for _ in range(count):
+            x[:] = np.fft.ifft(np.fft.fft(x.astype("f8"))).real + 1
+            if x.min() < 0:
+                break
+    """,
 }
 
 

@@ -4,17 +4,15 @@ import math
 from typing import NamedTuple
 
 from rtckern.ir.linear import Symbol
-from rtckern.ir.nest.queries import nodes_in, places_of, reads_of
+from rtckern.ir.nest.queries import places_of, reads_of
 from rtckern.ir.nest.statements import Memory, Place, Statement, Store
-from rtckern.ir.node import Node
+from rtckern.loops.estimates import operations
 from rtckern.schedule.layout import SECTOR_BYTES, WARP
 
 _LOAD_WAIT, _LOAD_WAIT_ON_CHIP = 280, 20  # for the second-level cache, and for shared memory
 _QUICKER_ON_CHIP = 4  # times the bytes a nanosecond
 _OP_WAIT = 5
 _OP_WORK = 0.009  # of a processor's time, for one thread
-_COSTLY_OP = 20  # A division or an exponential counts as this many additions.
-_OPS_FOR_AN_ADDRESS = 3
 _BYTES_A_NANOSECOND = 50  # that reach one processor
 _RUN_OVERHEAD = 1.5  # for the threads of a warp to load each other's elements
 _ATOMIC = 3  # An atomic store counts as this many plain ones.
@@ -40,12 +38,6 @@ class Lanes(NamedTuple):
     counter: Symbol | None = None
     width: int = WARP
     serial: Symbol | None = None  # the counter of the loop that each runs by itself
-
-
-def operations(statement: Statement) -> float:
-    """Count the instructions of a statement's own value, roughly."""
-    in_memory = [place for place in places_of(statement) if not place.buffer.is_register]
-    return sum(map(_weight, nodes_in(statement))) + _OPS_FOR_AN_ADDRESS * len(in_memory)
 
 
 def cost_of(statement: Statement, team: int, lanes: Lanes, overlap: float) -> Cost:
@@ -93,10 +85,3 @@ def bytes_moved(place: Place, lanes: Lanes) -> float:
         return _RUN_OVERHEAD * place.buffer.dtype.itemsize
     own = min(stride * place.buffer.dtype.itemsize, SECTOR_BYTES)
     return max(own, SECTOR_BYTES / min(lanes.width, WARP))
-
-
-def _weight(node: Node) -> float:
-    if not node.args:
-        return 0
-    is_cheap = not (node.op.code or node.op.custom) or node.op.is_cheap
-    return (1 if is_cheap else _COSTLY_OP) * (3 if node.type.dtype.kind == "c" else 1)

@@ -22,7 +22,7 @@ from rtckern.ir.nest.rewrites import with_bodies, with_places
 from rtckern.ir.nest.statements import Alone, Body, Buffer, Crew, For, Memory, Spread, Statement
 from rtckern.ir.shapes import BUFFER_ALIGNMENT
 from rtckern.loops.dependences import Context
-from rtckern.loops.estimates import bytes_of, usual, usual_size
+from rtckern.loops.estimates import bytes_of, operations, usual, usual_size
 from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.barriers import with_barriers
 from rtckern.loops.mapping.costs import Lanes
@@ -67,9 +67,10 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
     largest = max(len(nodes_in(statement)) for statement in walk(body))
     small, medium, full = _BLOCK_SIZES
     full = full if largest <= _MOST_NODES_IN_FULL_BLOCK else full // 2
-    shapes = [(Crew.BLOCK, Shape(threads)) for threads in (1, WARP, medium, full)]
+    # One thread comes first, since it shows the least work that any launch has. The widest follow.
+    shapes = [(Crew.BLOCK, Shape(threads)) for threads in (1, full, medium, WARP)]
     if (cluster := chip.most_cluster) > 1:
-        shapes += [
+        shapes[1:1] = [
             (Crew.CLUSTER, Shape(n, cluster, cluster, costs.CLUSTER_BARRIER))
             for n in (medium, full)
         ]
@@ -82,13 +83,16 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             for pair in zip(sizes, blocks, strict=True)
         ]
     elif has_whole_card:
-        shapes += [
+        shapes[1:1] = [
             (Crew.GRID, Shape(n, processors, processors, costs.GRID_BARRIER))
             for n in (medium, full)
         ]
     most_scratch = scratch_limit(body)
     on_chip = cache(lambda: with_arrays_on_chip(body, chip.shared_bytes - _RESERVED_SHARED))
+    least_work, least_time = 0.0, math.inf
     for crew, shape in shapes:
+        if least_work / shape.processors > least_time:
+            continue
         version = on_chip() if crew is Crew.BLOCK and shape.threads > 1 else body
         mapped, (wait, work) = Mapper(shape, most_scratch).body(
             version, shape.size, Context(), Lanes()
@@ -105,7 +109,9 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             # Blocks with tiles are large for their threads, and small ones fill a processor best.
             bias = 1 if shape.threads == (WARP if _has_runs(spread) else small) else 1.02
             wait, work = wait * bias, work * bias
-        yield Launch(mapped, crew, shape, max(wait, work / shape.processors), work / processors)
+        time = max(wait, work / shape.processors)
+        least_work, least_time = work if shape.size == 1 else least_work, min(least_time, time)
+        yield Launch(mapped, crew, shape, time, work / processors)
 
 
 def cpu_launch(body: Body) -> Launch:
@@ -234,7 +240,7 @@ def _cpu_time(body: Body, innermost: For | None) -> float:
         jumps = (
             sum(costs.stride_along(p, innermost.counter) > 2 for p in places) if innermost else 0
         )
-        total += 0.15 * costs.operations(statement) + 3 * jumps
+        total += 0.15 * operations(statement) + 3 * jumps
         if isinstance(statement, For):
             total += usual(statement.count) * _cpu_time(statement.body, statement)
         else:

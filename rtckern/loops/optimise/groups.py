@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rtckern.ir.linear import Function, Linear, applied, counter_to
-from rtckern.ir.nest.queries import defined_symbols, has_loops, nodes_in, reads_of, walk
+from rtckern.ir.nest.queries import defined_symbols, has_loops, reads_of, walk
 from rtckern.ir.nest.rewrites import substituted, with_loads_from
 from rtckern.ir.nest.statements import (
     Body,
@@ -29,9 +29,10 @@ from rtckern.loops.dependences import (
     facts_within,
     is_in_bounds,
 )
+from rtckern.loops.estimates import operations
 
 _LONGEST = 16  # trips
-_MOST_NODES = 1600  # of all a group's trips together
+_MOST_OPERATIONS = 1200  # of all a group's trips together, which are unrolled
 _MOST_WORDS, _MOST_WORDS_IN_FULL_BLOCK = 80, 24  # of the registers that hold a group's elements
 _FULL_BLOCK = 1024  # threads
 
@@ -68,10 +69,10 @@ def in_groups(loop: For, context: Context, block: int) -> Body:
 
 def _length(loop: For, places: Sequence[Place], block: int) -> int:
     words = sum(max(place.buffer.dtype.itemsize // 4, 1) for place in places)
-    nodes = sum(len(nodes_in(statement)) for statement in walk(loop.body))
+    work = sum(map(operations, walk(loop.body)))
     most_words = _MOST_WORDS if block < _FULL_BLOCK else _MOST_WORDS_IN_FULL_BLOCK
     length = _LONGEST
-    while length * words > most_words or length * nodes > _MOST_NODES:
+    while length * words > most_words or length * work > _MOST_OPERATIONS:
         length //= 2
     return length
 

@@ -145,16 +145,23 @@ __device__ __forceinline__ void for_each_in_runs(u32 threads, T* tile, Far* arra
     }
     constexpr int WIDTH = N < 32 ? N : 32;
     const int lane = threadIdx.x % 32;
-    __syncwarp(~0u);
-    #pragma unroll 8
-    for (int turn = 0; turn < WIDTH; ++turn) {
-        const int owner = turn * (32 / WIDTH) + lane / WIDTH, end = __shfl_sync(~0u, length, owner);
-        Far* const far = array + __shfl_sync(~0u, start, owner);
-        T* const near = (T*)((u8*)tile + (owner - lane) * int(ROW_BYTES));
+    const auto take_turn = [&](int turn, bool are_whole) {
+        const int owner = turn * (32 / WIDTH) + lane / WIDTH;
+        const int end = are_whole ? N : __shfl_sync(~0u, length, owner);
+        Far* const far = array + (__shfl_sync(~0u, start, owner) + STEP * (lane % WIDTH));
+        T* const near = (T*)((u8*)tile + (owner - lane) * int(ROW_BYTES)) + lane % WIDTH;
         #pragma unroll
-        for (int first = 0; first < N; first += WIDTH) {
-            if (const int n = first + lane % WIDTH; n < end) visit(near + n, far + STEP * n);
+        for (int n = 0; n < N; n += WIDTH) {
+            if (are_whole || n + lane % WIDTH < end) visit(near + n, far + STEP * n);
         }
+    };
+    __syncwarp(~0u);
+    if (__all_sync(~0u, length == N)) {
+        #pragma unroll 8
+        for (int turn = 0; turn < WIDTH; ++turn) take_turn(turn, true);
+    } else {
+        #pragma unroll 4
+        for (int turn = 0; turn < WIDTH; ++turn) take_turn(turn, false);
     }
     __syncwarp(~0u);
 }
