@@ -32,7 +32,9 @@ def test_the_manuals_code(target, page, tmp_path):
     _skip_without_imports(code_of(page), target)
     program = tmp_path / "page.py"  # a function's control flow is read from its file
     program.write_text(f"import numpy as np, rtckern as rk\n{code_of(page)}")
-    assert run_command([sys.executable, program]).stderr == ""
+    complaints = run_command([sys.executable, program]).stderr.splitlines()
+    # On a busy machine, any kernel may be reported as slow to compile.
+    assert [line for line in complaints if " s to compile for " not in line] == []
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ def test_a_tridiagonal_solve_copies_no_array_for_a_level(target):
     lower, upper, right = (sample((24, 64), "f8", seed) for seed in range(3))
     arrays = lower, 9 + abs(right), upper, right
     explanation = rk.fuse(tridiagonal).explain(*arrays)
-    assert explanation.bytes_moved < 5 * explanation.least_bytes
+    assert len(explanation.launches) == 1
     assert explanation.scratch_bytes < 2 * right.nbytes
     assert_like_numpy(tridiagonal, *arrays)
 

@@ -94,6 +94,9 @@ class FakeDriver(FakeStreams):
         """Types are the real ones; a call that is not written out below just succeeds."""
         return (lambda *args: (OK,)) if name.startswith("cu") else getattr(real, name)
 
+    def cuFuncGetAttribute(self, attribute, function):
+        return OK, 0
+
     @property
     def stack(self):
         return self._local.__dict__.setdefault("stack", [0])

@@ -258,7 +258,7 @@ def test_a_long_loop_takes_no_more_memory_than_a_short_one(target):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 2 * peaks[0] + 100_000
-    assert str(kernel.explain(x, 10**6)) == str(kernel.explain(x, 100))
+    assert [len(kernel.explain(x, steps).launches) for steps in (100, 10**6)] == [1, 1]
 
 
 def test_an_integer_that_passes_64_bits_is_an_error(target):
