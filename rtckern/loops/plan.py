@@ -35,7 +35,7 @@ from rtckern.loops.reverse.requests import outputs_to_keep, with_gradient
 from rtckern.loops.solver import host_number
 from rtckern.loops.translate.nests import Built, build
 from rtckern.loops.translate.python_numbers import TOO_WIDE
-from rtckern.loops.unfit import Unfit
+from rtckern.loops.unfit import LargeTrips, Unfit
 from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import CallType, Modes
 
@@ -186,7 +186,7 @@ def _refuse_large_trips(loop: Loop, launch: Launch, built: Built) -> None:
         return
     host = sum(_host_time(step, built) for step in loop.body)
     if launch.busy_time / max(usual(own.count), 1) > _SLOWER_THAN_TUNED * host:
-        raise Unfit("each trip is large enough for launches of its own", loop.line)
+        raise LargeTrips("each trip is large enough for launches of its own", loop.line)
 
 
 def _host_time(step: Step, built: Built) -> float:

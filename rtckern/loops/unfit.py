@@ -10,3 +10,7 @@ class Unfit(Exception):
     def __init__(self, reason: str, line: Line | None = None) -> None:
         super().__init__(reason)
         self.reason, self.line = reason, line
+
+
+class LargeTrips(Unfit):
+    """The device takes longer over each trip than the host takes to launch it."""

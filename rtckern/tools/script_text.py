@@ -20,8 +20,8 @@ from rtckern.ir.script import (
     Step,
     each_step,
 )
-from rtckern.loops.translate.variables import needs_python_on_every_trip
-from rtckern.loops.unfit import Unfit
+from rtckern.loops.translate.variables import may_gain_from_a_graph
+from rtckern.loops.unfit import LargeTrips, Unfit
 from rtckern.tools.nest_text import ways_of
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def _lines(
 def _may_be_replayed(loop: Loop, loops: Mapping[Looping, "NestPlan | Unfit"]) -> bool:
     inner = (step for step in each_step(loop.body) if isinstance(step, Loop))
     are_compiled = not any(isinstance(loops.get(step), Unfit) for step in inner)
-    return are_compiled and not needs_python_on_every_trip(loop)
+    return are_compiled and may_gain_from_a_graph(loop, isinstance(loops[loop], LargeTrips))
 
 
 def _lines_around_loops(looping: Looping) -> list[Line]:

@@ -7,7 +7,8 @@ import pytest
 
 import rtckern as rk
 from rtckern.loops.mapping import jamming
-from rtckern.loops.unfit import Unfit
+from rtckern.loops.unfit import LargeTrips, Unfit
+from rtckern.runtime.scripts import nests
 from tests.loops.programs import PROGRAMS, floats
 from tests.support.helpers import raised_at_the_next_wait
 from tests.support.loop_fixtures import choose_at_random
@@ -116,3 +117,24 @@ def test_a_fault_loses_no_write_to_an_array_in_shared_memory(loop_plans):
         rk.fuse(shifted)(ours, rk.to_device(positions))
     np.testing.assert_array_equal(ours.to_numpy(), theirs)
     assert loop_plans[0].nest.on_chip
+
+
+def _relaxed(u, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+
+
+def test_explain_names_no_graph_for_large_trips():
+    explanation = rk.fuse(_relaxed).explain(np.empty((4096, 4096)), 100)
+    assert "large enough for launches of its own" in explanation
+    assert "graph" not in explanation
+
+
+@pytest.mark.parametrize("reason", [Unfit, LargeTrips])
+def test_large_trips_without_tests_are_not_replayed(target, reason, replayed_trips, monkeypatch):
+    def refuse(*_):
+        raise reason("the test says so")
+
+    monkeypatch.setattr(nests.NestRunner, "plan", refuse)
+    check(_relaxed, [floats(9, 9), 100])
+    assert bool(replayed_trips) == (reason is Unfit)

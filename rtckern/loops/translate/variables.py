@@ -43,9 +43,16 @@ def reads_its_counter(loop: Loop) -> bool:
     return any(loop.counter in _sources(step) for step in each_step(loop.body))
 
 
-def needs_python_on_every_trip(loop: Loop) -> bool:
+def tests_on_the_device(loop: Loop) -> bool:
+    return any(isinstance(step, Branch) and step.waits for step in each_step(loop.body))
+
+
+def may_gain_from_a_graph(loop: Loop, has_large_trips: bool) -> bool:
+    """A graph cannot call Python. It also pauses between trips, where the host's launches of large
+    ones overlap unless a test holds them up."""
     calls = (step for step in loop.body if isinstance(step, HostCall))
-    return any(call.waits or call.has_effect or call.takes_arrays for call in calls)
+    needs_python = any(call.waits or call.has_effect or call.takes_arrays for call in calls)
+    return not needs_python and (not has_large_trips or tests_on_the_device(loop))
 
 
 def may_end_early(loop: Loop) -> bool:

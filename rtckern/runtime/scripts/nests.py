@@ -18,7 +18,7 @@ from rtckern.loops.plan import Machine, NestPlan, Request, plan_loop
 from rtckern.loops.purposes import Backward, Purpose
 from rtckern.loops.translate.nests import ArrayInput, ListInput, check_steps, integers_of
 from rtckern.loops.translate.variables import inputs_of, passed_on_in, writable_variables
-from rtckern.loops.unfit import Unfit
+from rtckern.loops.unfit import LargeTrips, Unfit
 from rtckern.runtime.context import Context
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import NUMBERS, Weak, views_of
@@ -42,9 +42,10 @@ class NestRunner:
         # For these it matters whether anything else refers to their arrays.
         passed_on = passed_on_in(loop).union(set(self._variables) - loop.live_after)
         self._passed_on = self._writable.intersection(passed_on, self._variables)
-        self._plans: dict[Hashable, list[LinkedNest] | None] = {}
+        self._plans: dict[Hashable, list[LinkedNest] | type[Unfit]] = {}
         self._sized: dict[Hashable, SizedNest] = {}
         self._planned = self._missed = 0
+        self.has_large_trips = False  # whether that is why the latest call was left to the host
 
     def given(self, values: Sequence[Any]) -> dict[Variable, Any]:
         """Return the loop's inputs. A list's arrays and numbers get entries of their own."""
@@ -130,11 +131,13 @@ class NestRunner:
         inputs, integers = request.inputs, integers_of(request.inputs)
         sizes = [abs(number).bit_length() // 2 for number in integers]
         key = context.device, *request[1:], *map(_kind_of, inputs.values()), *sizes
-        if (plans := self._plans.get(key, [])) is None:
+        plans = self._plans.get(key, [])
+        self.has_large_trips = plans is LargeTrips
+        if isinstance(plans, type):
             return None
         try:
             sized = next(filter(None, (plan.sized(integers, inputs) for plan in plans)), None)
-            if sized is None and (plan := self._link(key, request, context)):
+            if sized is None and (plan := self._link(key, plans, request, context)):
                 return plan.sized(integers, inputs)
         except (CompileError, TargetError):
             raise
@@ -142,7 +145,9 @@ class NestRunner:
             return None
         return sized
 
-    def _link(self, key: Hashable, request: Request, context: Context) -> LinkedNest | None:
+    def _link(
+        self, key: Hashable, alike: Sequence[LinkedNest], request: Request, context: Context
+    ) -> LinkedNest | None:
         if request.purpose is Purpose.IN_PLACE:
             self._missed += 1
             if self._missed < 2 ** (self._planned - _FREE_PLANS):
@@ -155,9 +160,10 @@ class NestRunner:
                 linked = LinkedNest(self.plan(request._replace(machine=smaller)), context.device)
         except Unfit as unfit:
             logger.debug("the host drives the loop at %s: %s", self._loop.line, unfit.reason)
-            remember(self._plans, key, None)
+            remember(self._plans, key, type(unfit))
+            self.has_large_trips = isinstance(unfit, LargeTrips)
             return None
-        remember(self._plans, key, [linked, *(self._plans.get(key) or ())][:_MOST_ALIKE])
+        remember(self._plans, key, [linked, *alike][:_MOST_ALIKE])
         return linked
 
 

@@ -25,8 +25,9 @@ from rtckern.ir.script import (
 )
 from rtckern.loops.translate.variables import (
     assigned_in,
-    needs_python_on_every_trip,
+    may_gain_from_a_graph,
     reads_its_counter,
+    tests_on_the_device,
     writable_variables,
 )
 from rtckern.runtime.context import Context, are_calls_checked
@@ -62,7 +63,9 @@ _MOST_BYTES, _MOST_BYTES_WITH_TESTS = 1 << 26, 1 << 30
 
 def replay(run: Run, loop: Loop, trip: int, count: float) -> tuple[int, Left]:
     context = run._context
-    if context is None or not _may_build_graphs(context) or needs_python_on_every_trip(loop):
+    if context is None or not _may_build_graphs(context):
+        return trip, None
+    if not may_gain_from_a_graph(loop, run._kernels.nest_of(loop).has_large_trips):
         return trip, None
     logged = _LoggedLoop(run, loop, context)
     try:
@@ -80,8 +83,8 @@ def _may_build_graphs(context: Context) -> bool:
 
 class _LoggedLoop(LoggedRun):
     def __init__(self, run: Run, loop: Loop, context: Context) -> None:
-        has_tests = any(isinstance(step, Branch) and step.waits for step in each_step(loop.body))
-        super().__init__(run, context, _MOST_BYTES_WITH_TESTS if has_tests else _MOST_BYTES)
+        most_bytes = _MOST_BYTES_WITH_TESTS if tests_on_the_device(loop) else _MOST_BYTES
+        super().__init__(run, context, most_bytes)
         self._replayed, self._assigned = loop, assigned_in([loop])
         self._writable = writable_variables(self._kernels.script)
         self._controls = Controls(context.device, self._kernels.settings.default_library)
