@@ -253,11 +253,12 @@ class _Writer:
         (store,), names, is_load = loop.body, self.names, _is_run_load(loop)
         assert isinstance(store, ir.Store)
         assert loop.count is not None
-        tile, far = (store.place, *reads_of(store))[:: 1 if is_load else -1]
+        (source,) = reads_of(store)
+        tile, row = (store.place, source) if is_load else (source, store.place)
         form = f"{tile.buffer.shape[0].constant}, {loop.run_step}"
-        arrays = f"{names.of(tile.buffer)}, {names.of(far.buffer)}"
+        arrays = f"{names.of(tile.buffer)}, {names.of(row.buffer)}"
         extent = (
-            f"{names.offset(far.substituted({loop.counter: ZERO}))}, {names.number(loop.count)}"
+            f"{names.offset(row.substituted({loop.counter: ZERO}))}, {names.number(loop.count)}"
         )
         self._line(f"{'load' if is_load else 'store'}_run<{form}>(together, {arrays}, {extent});")
 
@@ -329,7 +330,8 @@ class _Writer:
             yield
 
     def _computed_once(self, start: str) -> str:
-        """Return a name for a thread's first trip, whose divisions would slow each small step."""
+        """Hoist the computation of a thread's first trip to the kernel's start, and return its
+        name. Its divisions would otherwise be repeated on every step of an outer loop."""
         if len(self._first_trips) < _MOST_FIRST_TRIPS:
             self._first_trips.setdefault(start, f"first_trips{len(self._first_trips)}")
         return self._first_trips.get(start, start)

@@ -9,7 +9,7 @@ from rtckern.ir.script import Variable
 class Purpose(enum.Enum):
     IN_PLACE = enum.auto()
     RECORDED = enum.auto()  # as the forward pass of a gradient
-    COUNTING = enum.auto()  # its trips, ahead of that
+    COUNTING = enum.auto()  # only to count a loop's trips, before it is recorded
 
 
 class Output(NamedTuple):

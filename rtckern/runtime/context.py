@@ -66,7 +66,7 @@ class Context:
     def note_launch(
         self, executable: Any, values: Mapping[str, Any], views: Mapping[str, View]
     ) -> None:
-        """Hear of an executable that has been launched."""
+        """This hook is called after each launch, so that a subclass can log it."""
 
     def temporary(self, spec: ArraySpec) -> View:
         library = NUMPY if self.is_host else self.library if self._lends_scratch() else BUFFERS

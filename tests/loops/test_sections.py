@@ -7,6 +7,7 @@ import pytest
 
 import rtckern as rk
 from rtckern.loops import plan
+from tests.loops.programs import PROGRAMS as LOOP_PROGRAMS
 from tests.support.loop_fixtures import choose_at_random
 from tests.support.parity import assert_alike, check, placed
 from tests.support.random_sections import arguments_for, random_section
@@ -14,6 +15,7 @@ from tests.support.random_sections import arguments_for, random_section
 pytestmark = pytest.mark.usefixtures("target")
 
 LEVELS, LANES = 24, 40_000
+solve_in_place, _ = LOOP_PROGRAMS["tridiagonal"]
 
 
 def pytest_generate_tests(metafunc):
@@ -47,13 +49,7 @@ def gated(gates, x, outputs):
 
 def thomas(lower, diagonal, upper, right):
     diagonal, x = diagonal + 3, np.array(right)
-    for k in range(1, len(x)):
-        factor = lower[k] / diagonal[k - 1]
-        diagonal[k] -= factor * upper[k - 1]
-        x[k] -= factor * x[k - 1]
-    x[-1] /= diagonal[-1]
-    for k in range(len(x) - 2, -1, -1):
-        x[k] = (x[k] - upper[k] * x[k + 1]) / diagonal[k]
+    solve_in_place(lower, diagonal, upper, x)
     return x
 
 

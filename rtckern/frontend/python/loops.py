@@ -203,5 +203,5 @@ def _is_worth_staging(trips: int, count: int | None, nodes: int, cuts: int, all_
 
 def _is_sweep(count: int | None, new_keys: int) -> bool:
     """Tell whether a loop assigns to many parts of arrays, as one over the levels of a grid does.
-    Its second trip has assigned to some that the first has not."""
+    `new_keys` counts the subscripts that its second trip assigns to and its first does not."""
     return count is not None and count >= _LEAST_SWEEP and count * new_keys > _MOST_UNROLLED_PARTS

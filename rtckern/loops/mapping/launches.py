@@ -110,7 +110,9 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             bias = 1 if shape.threads == (WARP if _has_runs(spread) else small) else 1.02
             wait, work = wait * bias, work * bias
         time = max(wait, work / shape.processors)
-        least_work, least_time = work if shape.size == 1 else least_work, min(least_time, time)
+        least_time = min(least_time, time)
+        if shape.size == 1:
+            least_work = work
         yield Launch(mapped, crew, shape, time, work / processors)
 
 

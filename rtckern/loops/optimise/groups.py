@@ -55,10 +55,10 @@ def in_groups(loop: For, context: Context, block: int) -> Body:
         return substituted(body, {loop.counter: Linear.of(group) * length + index[0]})
 
     def loads(index: tuple[Linear, ...]) -> Body:
-        return at(index, [Store(Place(own, index), element(p)) for p, own in loaded.items()])
+        return at(index, [Store(Place(copy, index), element(p)) for p, copy in loaded.items()])
 
     def trip(index: tuple[Linear, ...]) -> Body:
-        places = {place: Place(own, index) for place, own in loaded.items()}
+        places = {place: Place(copy, index) for place, copy in loaded.items()}
         return at(index, with_loads_from(loop.body, places))
 
     whole = *over([size], loads), *over([size], trip, is_parallel=False)

@@ -210,7 +210,7 @@ def _trips_left(loop: For, recurrence: For, trip: Linear, context: Context) -> B
     assert loop.count is not None
     assert recurrence.count is not None
     ends = [trip.substituted({recurrence.counter: n}) for n in (ZERO, recurrence.count - 1)]
-    low, high = ends[:: trip.factor_of(recurrence.counter)]
+    low, high = ends if trip.factor_of(recurrence.counter) > 0 else reversed(ends)
     spans = (ZERO, low), (high + 1, loop.count - high - 1)
     if not all(proves((), count) for count in (recurrence.count - 1, *(n for _, n in spans))):
         return None

@@ -48,8 +48,10 @@ def tests_on_the_device(loop: Loop) -> bool:
 
 
 def may_gain_from_a_graph(loop: Loop, has_large_trips: bool) -> bool:
-    """A graph cannot call Python. It also pauses between trips, where the host's launches of large
-    ones overlap unless a test holds them up."""
+    """Tell whether a CUDA graph may be quicker than the host's launches.
+
+    A graph cannot call Python. It also pauses between trips, so the host is quicker for large
+    trips, unless it has to wait for a test on each."""
     calls = (step for step in loop.body if isinstance(step, HostCall))
     needs_python = any(call.waits or call.has_effect or call.takes_arrays for call in calls)
     return not needs_python and (not has_large_trips or tests_on_the_device(loop))

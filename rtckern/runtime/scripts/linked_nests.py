@@ -86,6 +86,7 @@ class LinkedNest:
         self.variables = list(dict.fromkeys([*self.written_variables, *self.inputs.values()]))
         self.names = {buffer: str(number) for number, buffer in enumerate(self.arrays)}
         self.waits = built.waits
+        # The parts of a list that comes in have negative variables.
         self.has_lists = bool(lists) or min(self.inputs.values(), default=0) < 0
         self._faults = list(map(number_of, rendered.faults))
         self._can_fail = any(isinstance(statement, Check) for statement in walk(nest.body))
@@ -147,7 +148,7 @@ class Outcome(NamedTuple):
 
 
 class SizedNest(NamedTuple):
-    """All that the calls with the same layouts and the same numbers share."""
+    """This is a nest's launch for one set of layouts and numbers, which calls can reuse."""
 
     linked: LinkedNest
     executable: Executable

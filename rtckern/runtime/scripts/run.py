@@ -60,7 +60,7 @@ class Called(NamedTuple):
 
 
 class Run:
-    """One call's way through a script, and its variables."""
+    """A run executes a script's steps for one call, and holds the values of its variables."""
 
     def __init__(
         self,
@@ -112,7 +112,8 @@ class Run:
             assert self._context is not None
             new = self._context.library.publish(self._context.empty(allocation.spec_for(inputs)))
             values[block.outputs[allocation.number]] = new
-            self._unset += [] if arrays.is_in_place else [new]
+            if not arrays.is_in_place:
+                self._unset.append(new)
         if dispatcher is None:
             return
         if has_weak:

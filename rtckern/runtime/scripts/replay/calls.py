@@ -60,7 +60,7 @@ class CachedCall(NamedTuple):
 
 
 class LoggedCall(LoggedRun):
-    """It takes over a run that has not begun."""
+    """This run logs all the launches of one call. It replaces a plain run before the first step."""
 
     def __init__(self, run: Run, call: Call, context: Context) -> None:
         operand_bytes = sum(view.spec.nbytes for view in call.views)

@@ -33,7 +33,7 @@ class Computed(NamedTuple):
 
 
 class Assigned(NamedTuple):
-    """Some variables get the same each time, as the arrays of a launch's results."""
+    """Some variables get the same objects on every round, such as a launch's result arrays."""
 
     constants: Mapping[Variable, Any]
 
@@ -43,7 +43,7 @@ class Assigned(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """A launch or a branch relies on something about a number on the host."""
+    """A launch or a branch assumes that a host number keeps its logged bits or truth value."""
 
     variable: Variable
     aspect: Callable[[Any], Hashable]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class LoggingContext(Context):
-    """It logs each launch, and reuses each array that no variable holds any more."""
+    """This context logs each launch, and reuses each array that no variable holds any more."""
 
     variables: list[Any] = field(default_factory=list)
     spare_bytes: float = 0  # that it may still allocate
@@ -70,7 +70,7 @@ class LoggingContext(Context):
 
 
 class LoggedRun(Run):
-    """It goes on from another run, with the same variables, and launches through a log."""
+    """This run continues another, shares its variables, and logs every launch."""
 
     def __init__(self, run: Run, context: Context, spare_bytes: float) -> None:
         vars(self).update(vars(run))
@@ -94,6 +94,6 @@ class LoggedRun(Run):
         return super()._launch(call)
 
     def _by_host(self, loop: Loop) -> Left:
-        """Leave a loop to be a graph of its own."""
+        """Stop logging at a loop that the host drives, so that it can become a graph itself."""
         self._log.abandon()
         return super()._by_host(loop)

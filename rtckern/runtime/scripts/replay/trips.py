@@ -54,7 +54,8 @@ from rtckern.targets.cuda import while_graphs
 if TYPE_CHECKING:
     from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
 
-# A logged trip is slower than a plain one. It may take so many, and one for every few in a graph.
+# A logged trip is slower than a plain one. So a loop gets a fixed allowance of them, and earns one
+# more for every few trips that a graph has replayed.
 _FREE_LOGGED_TRIPS, _REPLAYED_FOR_EACH_LOGGED = 16, 4
 _MOST_TESTS = 16  # in a round, since each is a level of nested nodes
 # Trips that make more bytes than these hide the host's launches, or even its waits.
