@@ -25,7 +25,7 @@ from rtckern.ir.script import (
     each_step,
 )
 from rtckern.loops.dependences import Context
-from rtckern.loops.estimates import usual
+from rtckern.loops.estimates import usual, usual_trips, with_free_counts
 from rtckern.loops.mapping.launches import Finished, Launch, cpu_launch, finished, gpu_launches
 from rtckern.loops.optimise.lanes import in_lanes
 from rtckern.loops.optimise.simplify import without_dead_code
@@ -155,11 +155,12 @@ def _time_alone(body: Body, position: int, machine: Machine) -> float:
 
 
 def _launches(versions: Iterable[Body], machine: Machine) -> Iterator[Launch]:
-    for version in filter(None, map(without_dead_code, versions)):
-        if machine.chip:
-            yield from gpu_launches(version, machine.chip, machine.has_whole_card)
-        else:
-            yield cpu_launch(version)
+    bodies = list(filter(None, map(without_dead_code, versions)))
+    if machine.chip is None:
+        yield from map(cpu_launch, bodies)
+        return
+    for body in with_free_counts(bodies):
+        yield from gpu_launches(body, machine.chip, machine.has_whole_card)
 
 
 def _refuse_wide_integers(loop: Looping, body: Body) -> None:
@@ -185,7 +186,7 @@ def _refuse_large_trips(loop: Loop, launch: Launch, built: Built) -> None:
     if any(isinstance(spread, Spread) and own in walk(spread.body) for spread in walk(launch.body)):
         return
     host = sum(_host_time(step, built) for step in loop.body)
-    if launch.busy_time / max(usual(own.count), 1) > _SLOWER_THAN_TUNED * host:
+    if launch.busy_time / max(usual_trips(own), 1) > _SLOWER_THAN_TUNED * host:
         raise LargeTrips("each trip is large enough for launches of its own", loop.line)
 
 

@@ -12,7 +12,7 @@ def ways_of(nest: Nest) -> list[tuple[int, Line | None, str]]:
     found: dict[tuple[Line | None, str], int] = {}
     for depth, loop, words in _ways(nest.body, nest.threads, 0):
         if loop.origin:
-            line, how, obstacle = loop.origin
+            line, how, obstacle, _ = loop.origin
             words += f", {how}" if how else ""
             words += f", because {obstacle}" if obstacle and not loop.is_parallel else ""
             found.setdefault((line, words), depth)

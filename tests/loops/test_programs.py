@@ -60,6 +60,17 @@ def test_it_compiles_for_a_gpu(name, arch):
     assert any(kernel.entry.endswith("_nest") for kernel in (compiled, *compiled.rest))
 
 
+@pytest.mark.parametrize("size", [7, 300, 8192])
+def test_a_gpu_kernel_serves_any_count_of_steps(size):
+    def decay(x, steps):
+        for step in range(steps):
+            x = x * 0.5 + step
+        return x
+
+    kernels = [rk.fuse(decay).compile(np.ones(size), n, arch="sm_90") for n in (33, 1000, 10**7)]
+    assert len({kernel.source for kernel in kernels}) == 1
+
+
 @pytest.mark.parametrize(
     ("name", "ways"),
     [

@@ -118,6 +118,7 @@ class Origin(NamedTuple):
     line: Line | None
     how: str = ""  # how it was rearranged
     obstacle: str = ""  # the dependence that keeps its trips in order
+    has_free_count: bool = False  # whether it runs in order, and its count is no array's size
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from rtckern.ir.nest.queries import (
     homes_of,
     nodes_in,
     places_of,
+    read_buffers,
     team_at,
     team_within,
     walk,
@@ -31,7 +32,7 @@ from rtckern.loops.mapping.on_chip import Layout, layout_of, with_arrays_on_chip
 from rtckern.loops.mapping.polls import with_polls
 from rtckern.loops.mapping.teams import Mapper, Shape
 from rtckern.loops.optimise.registers import for_one_thread
-from rtckern.loops.optimise.tiles import Neighbours, runs_in
+from rtckern.loops.optimise.tiles import RUN_BYTES, Neighbours, runs_in
 from rtckern.schedule.layout import WARP
 from rtckern.targets.chip import Chip
 
@@ -42,6 +43,7 @@ _MOST_NODES_IN_FULL_BLOCK = 90  # of a statement, since each of 1,024 threads ha
 _LARGEST_IN_THREAD = 1024  # bytes of an array that a thread keeps to itself
 _RESERVED_SHARED = 8192  # bytes, for a block's totals
 _LEAST_RESIDENT = 128  # threads of a processor, for whose tiles its shared memory must have room
+_SEVERAL_TILES = 3
 _USUAL_SCRATCH = 1 << 30  # bytes
 _TOTALS_BYTES = 2 * 256  # for each block, which passes its totals to the others in turns
 _CPU_BLOCKS, _LEAST_FOR_CORES = 1024, 200_000  # operations
@@ -106,8 +108,7 @@ def gpu_launches(body: Body, chip: Chip, has_whole_card: bool) -> Iterator[Launc
             gain = math.sqrt(jammed(mapped, shape.size).gain)
             busy = math.ceil(usual_size(spread.extents) * spread.team / shape.threads)
             wait, work = max(wait, work / min(max(busy, 1), processors)) / gain, work / gain
-            # Blocks with tiles are large for their threads, and small ones fill a processor best.
-            bias = 1 if shape.threads == (WARP if _has_runs(spread) else small) else 1.02
+            bias = 1 if shape.threads == _best_block(spread, chip) else 1.02
             wait, work = wait * bias, work * bias
         time = max(wait, work / shape.processors)
         least_time = min(least_time, time)
@@ -173,9 +174,20 @@ def _neighbours(launch: Launch, chip: Chip) -> Neighbours:
     return Neighbours(None, threads, room // max(threads, _LEAST_RESIDENT))
 
 
-def _has_runs(spread: Spread) -> bool:
-    loops = (loop for loop in walk(spread.body) if isinstance(loop, For) and loop.origin)
-    return spread.team == 1 and any(runs_in(loop, spread.loops[-1].counter) for loop in loops)
+def _best_block(spread: Spread, chip: Chip) -> int:
+    """Return the size of independent blocks that is quickest where the estimates tie."""
+    small, lanes = _BLOCK_SIZES[0], spread.loops[-1].counter
+    loops = [loop for loop in walk(spread.body) if isinstance(loop, For) and loop.origin]
+    if spread.team > 1 or not any(runs_in(loop, lanes) for loop in loops):
+        return small
+    # Tiles make a block large, and single warps then fill a processor best. Threads with several
+    # tiles were measured to be quicker in blocks of four warps, as long as two of those fit.
+    tiles = max(
+        len(read_buffers(loop.body).intersection(run.buffer for run in runs_in(loop, lanes)))
+        for loop in loops
+    )
+    do_two_fit = 2 * small * tiles * RUN_BYTES <= chip.shared_bytes
+    return small if tiles >= _SEVERAL_TILES and do_two_fit else WARP
 
 
 def scratch_limit(body: Body) -> float:

@@ -23,7 +23,7 @@ from rtckern.ir.nest.queries import (
 from rtckern.ir.nest.rewrites import with_bodies
 from rtckern.ir.nest.statements import Alone, Body, Check, For, If, Let, Scope, Spread, Statement
 from rtckern.loops.dependences import Context
-from rtckern.loops.estimates import bytes_of, usual, usual_size
+from rtckern.loops.estimates import bytes_of, usual, usual_size, usual_trips
 from rtckern.loops.mapping import costs
 from rtckern.loops.mapping.costs import Cost, Lanes
 from rtckern.schedule.layout import WARP
@@ -121,7 +121,7 @@ class Mapper:
         ]
         match statement:
             case For():
-                cost += (inners[0].cost + Cost(2, 0.02 * team)).times(usual(statement.count))
+                cost += (inners[0].cost + Cost(2, 0.02 * team)).times(usual_trips(statement))
             case If() | Scope():
                 cost += max(inner.cost for inner in inners)
         bodies = iter(inners)

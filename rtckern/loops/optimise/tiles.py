@@ -19,7 +19,7 @@ from rtckern.loops.optimise.groups import early_loads, in_groups
 from rtckern.loops.solver import Facts
 from rtckern.util.integers import power_of_two_below
 
-_LINE_BYTES, _RUN_BYTES = 128, 256  # Shorter runs do not reach the memory's full speed.
+_LINE_BYTES, RUN_BYTES = 128, 256  # Shorter runs do not reach the memory's full speed.
 _SHORTEST = 4  # trips
 _LEAST_ALIGNED = 4  # runs in a row, if they are worth starting where lines do
 
@@ -88,7 +88,7 @@ def _length(loop: For, places: Sequence[Place], room: int) -> int:
         return 0
     widest = max(sizes)
     whole_row = 2 * max(int(usual(loop.count)), 1) - 1
-    most = min(_RUN_BYTES // widest, (room - 3 * widest) // sum(sizes), whole_row)
+    most = min(RUN_BYTES // widest, (room - 3 * widest) // sum(sizes), whole_row)
     return power_of_two_below(most) if most > 0 else 0
 
 
