@@ -77,7 +77,7 @@ def cost_of(node: Node) -> int:
 
 def _lanes(loop: Loop) -> int:
     constants = dict(loop.constants)
-    return constants.get("WIDTH", 1) * constants.get("UNROLL", 1)
+    return math.prod(constants.get(name, 1) for name in ("WIDTH", "UNROLL", "HEIGHT"))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.inlining import describe_bulk, most_inlined
 from rtckern.codegen.library import pieces_for
+from rtckern.codegen.pipeline_steps import PipelineSteps
 from rtckern.codegen.row_steps import RowProgram
 from rtckern.codegen.scan_steps import ScanSteps
 from rtckern.codegen.templates import render_template
@@ -31,6 +32,7 @@ _PHASES = {
     "slabs": ("stage", "accumulate", "finish"),
     "reduce": ("accumulate", "combine_partials", "finish"),
     "stencil": ("run",),
+    "pipeline": ("run",),
     "scatter": ("clear", "run", "flush"),
     "scatter_rows": ("run",),
     "resident": (),
@@ -118,10 +120,12 @@ def _kernel(body: Body, loop: Loop, *, is_in_chain: bool) -> _Kernel:
 
     inputs = [vector(**input._asdict()) for input in body.inputs]
     outputs = [output(f"out{n}", out) for n, out in enumerate(body.outputs)]
-    code: RowProgram | Statements
+    code: RowProgram | PipelineSteps | Statements
     scan = ScanSteps(body, inputs) if body.scan else None
     if loop.steps:
         code = RowProgram(body, loop.steps, inputs, outputs)
+    elif loop.tiles:
+        code = PipelineSteps(body, loop, inputs, outputs)
     else:
         code = scan.after if scan else Statements(body, body.nodes)
         code.cut_if_long(

@@ -1,13 +1,15 @@
 """The partition hands on stores, each of which fills a buffer, in groups that share a loop."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rtckern.ir.affine import Affine, IndexMap, broadcast_index, substituted, variables_of
 from rtckern.ir.dtypes import DType
+from rtckern.ir.library_call import BufferView
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.shapes import Shape
+from rtckern.ir.stage import Work
 from rtckern.ir.types import Type
 from rtckern.transforms.index_space import Indexed, IndexSpace
 
@@ -19,6 +21,16 @@ class Source(NamedTuple):
     level: int = 0
     number: int = 0  # orders a stage's inputs
     dtype: DType | None = None  # the buffer's, unless that is the value's own
+
+
+class Call(Protocol):
+    """Steps that the partition takes as they are: a library call, or the passes of a pipeline."""
+
+    @property
+    def steps(self) -> Sequence[Work]: ...
+
+    @property
+    def results(self) -> Sequence[BufferView]: ...
 
 
 class Store(NamedTuple):

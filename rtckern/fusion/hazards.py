@@ -113,23 +113,21 @@ class _Resolver:
         """Return the reads of a version that a write could change. A thread may read the element
         that it writes."""
         writer = self._stages[number]
-        write, output = writer.writes[position], writer.body.outputs[position]
-        is_elementwise = not (output.is_reduced or write.is_indirect)
-        same_elements = write._replace(buffer=version)
+        write = writer.writes[position]
         return [
             _Read(reader, read)
             for reader in self._readers[version]
             if reader >= number and reader in self._stages
-            for read in self._stages[reader].reads
+            for n, read in enumerate(self._stages[reader].reads)
             if read.buffer == version
-            and not (reader == number and is_elementwise and read == same_elements)
+            and not (reader == number and writer.reads_before_writing(n, position))
             and _may_meet(write, writer.shape, read, self._stages[reader].shape)
         ]
 
     def _defer(self, number: int, position: int) -> None:
         stage = self._stages[number]
         write = stage.writes[position]
-        shape, target = self._temporary_for(write, stage.shape)
+        shape, target = self._temporary_for(write, stage.loop_shapes[1][position])
         self._deferred[shape].append(_Copy(target, write, self._type_of(write.buffer).dtype))
         writes = (*stage.writes[:position], target, *stage.writes[position + 1 :])
         self._stages[number] = stage._replace(writes=writes)
@@ -141,7 +139,7 @@ class _Resolver:
         shapes = [_shape_of(read.access, s.shape) for read, s in zip(reads, readers, strict=True)]
         if (
             any(read.access.is_indirect for read in reads)
-            or any(reader.interior for reader in readers)
+            or any(reader.interior or reader.tiling for reader in readers)
             or sum(map(math.prod, shapes)) >= math.prod(whole)
         ):
             source = Access(version, loop_index(whole))

@@ -15,6 +15,7 @@ from rtckern.ir.faults import Fault
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARGUMENT, LOAD
 from rtckern.ir.stage import STATUS, Argument
+from rtckern.ir.tiling import Arc
 from rtckern.ir.types import Type
 
 _LONGEST_NAME = 40
@@ -35,6 +36,7 @@ _LABELS = {
     "tmp": "from an earlier launch",
     "version": "as it has been assigned to",
     "dense": "from a library",
+    "field": "from an earlier pass",
     "array": "a constant",
     "iota": "position",
 }
@@ -57,18 +59,21 @@ class Parameters:
         self._group = group
         self._nodes: dict[Any, Node] = {}
 
-    def load(self, access: Access, dtype: DType, *, is_iota: bool = False) -> Node:
+    def load(
+        self, access: Access, dtype: DType, *, is_iota: bool = False, arcs: tuple[Arc, ...] = ()
+    ) -> Node:
+        """Return a load. In a tiled stage, one access may lie at several sets of `arcs`."""
         if self.region:
             access = access._replace(at=self.region.unshifted(access.at))
-        if access not in self._nodes:
+        if (key := (access, arcs)) not in self._nodes:
             word, label = _word_and_label(access.buffer)
             name = _unique("at_" if access.is_indirect else "in_", word, self.inputs)
             group = self._group
             per_row = group.is_row_program and variables_of(access.at).isdisjoint(group.axes)
-            self._nodes[access] = Node(LOAD, (), {"index": len(self.reads)}, Type(dtype))
+            self._nodes[key] = Node(LOAD, (), {"index": len(self.reads)}, Type(dtype))
             self.inputs.append(Input(dtype, name, label, is_iota, per_row))
             self.reads.append(access)
-        return self._nodes[access]
+        return self._nodes[key]
 
     def argument(
         self, value: Argument, dtype: DType, label: str, *, is_table: bool = False

@@ -4,8 +4,8 @@ A reduction ends a group, and what needs its result goes in a later one, which c
 what it needs again from the operands. A value's `level` counts the groups that must end before it
 can be had. Work of one level over one shape and the same axes shares a group.
 
-Library calls cut the levels into *phases*. A call runs once all the groups of its phase have, so it
-never comes between two groups that could fuse.
+Library calls and pipelines cut the levels into *phases*. Each runs once all the groups of its phase
+have, so it never comes between two groups that could fuse.
 """
 
 from collections import defaultdict
@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.fusion.budget import can_be_stored
-from rtckern.fusion.groups import Group, Source, Store
+from rtckern.fusion.groups import Call, Group, Source, Store
 from rtckern.fusion.in_place import (
     Family,
     changes_nothing,
@@ -25,7 +25,6 @@ from rtckern.fusion.in_place import (
 from rtckern.fusion.nests import Nest, Nests, is_unit_reshape
 from rtckern.ir.affine import ZERO, IndexMap, broadcast_index, combined
 from rtckern.ir.geometry import Box, are_apart, hull_of
-from rtckern.ir.library_call import LibraryCall
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import (
@@ -62,7 +61,7 @@ _NONE: frozenset[Source] = frozenset()
 
 class Phase(NamedTuple):
     groups: list[Group]
-    calls: list[LibraryCall]
+    calls: list[Call]
 
 
 class Partition(NamedTuple):
@@ -124,7 +123,7 @@ class _Partitioner:
         self.homes: dict[str, str] = {}
         self._stores: list[tuple[int, Shape, Store]] = []
         self._outputs: list[tuple[int, Shape, Store]] = []  # those that nothing waits for
-        self._calls: dict[str, tuple[int, LibraryCall]] = {}  # by first result, with their phases
+        self._calls: dict[str, tuple[int, Call]] = {}  # by first result, with their phases
         self._filled_by_calls: set[str] = set()
         self._order = order
         self._nests = nests

@@ -1,12 +1,13 @@
 """Run all the passes in turn: from a graph and a call's types to a Program of stages."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtckern.fusion.index import Heading, argument_name
 from rtckern.fusion.parameters import c_word
-from rtckern.fusion.partition import Partition, name_leaves, partition
+from rtckern.fusion.partition import name_leaves, partition
 from rtckern.fusion.sharing import with_shared_bodies
 from rtckern.fusion.staging import Fusion, Staging
 from rtckern.ir.cost import Machine
@@ -16,11 +17,13 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import (
     ARRAY,
     CHECKED,
+    EXTEND,
     IOTA,
     LOOP,
     RESULT,
     ROUTINE,
     VARIABLE,
+    VIEW,
     VJP,
     Combine,
     HostArray,
@@ -28,7 +31,7 @@ from rtckern.ir.primitives import (
 from rtckern.ir.printer import describe, print_expression
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, iota_strides, order_like
-from rtckern.ir.stage import POSITIONS, Work
+from rtckern.ir.stage import POSITIONS, Work, stages_of
 from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify_graph
 from rtckern.ops.core import TOTALS
@@ -42,12 +45,17 @@ from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
     from rtckern.fusion import hazards, library_calls
+    from rtckern.fusion.pipelines import calls as pipeline_calls
+    from rtckern.fusion.pipelines import find as find_pipelines
     from rtckern.transforms import one_read
 else:
+    pipeline_calls = LazyModule("rtckern.fusion.pipelines.calls")
+    find_pipelines = LazyModule("rtckern.fusion.pipelines.find")
     one_read = LazyModule("rtckern.transforms.one_read")
     library_calls = LazyModule("rtckern.fusion.library_calls")
     hazards = LazyModule("rtckern.fusion.hazards")
 
+LEAST_TILED = 1 << 19  # elements; smaller stencils have too few tiles to fill a card
 _MOST_COMMENT_LINES = 40
 
 
@@ -128,23 +136,50 @@ class Plan:
             )
 
     def program(self, machine: Machine) -> Program:
-        """Return the stages that suit a machine.
+        """Return the stages that suit a machine, with stencils in tiles if that is quicker."""
+        plain = self._program(self._plain, machine)
+        tiled = self._in_tiles(machine) if machine.runs_tiles and self._pipelines else None
+        if tiled is None:
+            return plain
+        return min(plain, tiled, key=lambda program: _duration(program, machine))
 
-        Online reductions take more arithmetic, so they are tried only where rows do not fuse
+    def _program(self, staging: Staging, machine: Machine) -> Program:
+        """Online reductions take more arithmetic, so they are tried only where rows do not fuse
         well."""
-        fusions = [Fusion(self._plain, machine)]
-        if not fusions[0].is_ideal and self._online is not self._plain:
+        fusions = [Fusion(staging, machine)]
+        if not fusions[0].is_ideal and staging is self._plain and self._online is not staging:
             fusions = sorted([*fusions, Fusion(self._online, machine)], key=Fusion.cost)
-        return self._finished(fusions[0].steps(), fusions[0].staging.parts)
+        return self._finished(fusions[0].steps(), fusions[0].staging)
+
+    def _in_tiles(self, machine: Machine) -> Program | None:
+        buffers = self.buffers.with_temporaries(self._for_libraries, ())
+        setting = pipeline_calls.Setting(
+            self._leaves, buffers, self._spec_of, self._labels, self._heading
+        )
+        tiled = pipeline_calls.with_passes(self._cheaper, self._pipelines, setting, machine)
+        return tiled and self._program(self._staging(*tiled), machine)
+
+    @cached_property
+    def _cheaper(self) -> Sequence[Node]:
+        return with_cheaper_math(self._nodes, is_gradient=self._is_gradient)
+
+    @cached_property
+    def _pipelines(self) -> "list[find_pipelines.Pipeline]":
+        moves = (node for node in self._nodes if node.op in (VIEW, EXTEND) and node.args[0].args)
+        if any(math.prod(node.type.shape) >= LEAST_TILED for node in moves):
+            return find_pipelines.find_pipelines(self._cheaper, LEAST_TILED)
+        return []
 
     @cached_property
     def _plain(self) -> Staging:
-        return self._staging(self._nodes)
+        return self._staging(self._cheaper, {})
 
     @cached_property
     def _online(self) -> Staging:
         nodes = one_read.with_online_reductions(self._nodes)
-        return self._plain if nodes is self._nodes else self._staging(nodes)
+        if nodes is self._nodes:
+            return self._plain
+        return self._staging(with_cheaper_math(nodes, is_gradient=self._is_gradient), {})
 
     def _outer_buffers(self, given: Mapping[str, ArraySpec]) -> Program:
         """Return a program without steps, which has every buffer but the temporaries."""
@@ -169,19 +204,20 @@ class Plan:
     def _spec_of(self, type: Type) -> ArraySpec:
         return dense_spec(type.shape, type.dtype, order_like(type.shape, self._models))
 
-    def _staging(self, nodes: Sequence[Node]) -> Staging:
-        parts = partition(with_cheaper_math(nodes, is_gradient=self._is_gradient), self._leaves)
+    def _staging(self, nodes: Sequence[Node], for_pipelines: Mapping[str, ArraySpec]) -> Staging:
+        parts, for_calls = partition(nodes, self._leaves), {**self._for_libraries, **for_pipelines}
 
         def buffers() -> Program:
             types = {**parts.temporaries, CHECKS: Type(BOOL)}
             specs = {name: self._spec_of(type) for name, type in types.items()}
             for version, home in parts.homes.items():
                 specs[version] = specs.get(home) or self.buffers.specs[home]
-            return self.buffers.with_temporaries({**specs, **self._for_libraries}, ())
+            return self.buffers.with_temporaries({**specs, **for_calls}, ())
 
-        return Staging(parts, self._labels, self._heading, buffers)
+        return Staging(parts, self._labels, self._heading, buffers, for_calls)
 
-    def _finished(self, stages: Sequence[Work], parts: Partition) -> Program:
+    def _finished(self, stages: Sequence[Work], staging: Staging) -> Program:
+        parts = staging.parts
         temporaries = {**parts.temporaries, CHECKS: Type(BOOL)}
         if self.written or parts.homes:
             types = temporaries | self._stores
@@ -192,9 +228,12 @@ class Plan:
             temporaries |= copies
         used = {name for stage in stages for name in stage.written_buffers}
         specs = {name: self._spec_of(type) for name, type in temporaries.items() if name in used}
-        return self.buffers.with_temporaries(
-            {**specs, **self._for_libraries}, with_shared_bodies(stages)
-        )
+        specs |= {name: spec for name, spec in staging.for_calls.items() if name in used}
+        return self.buffers.with_temporaries(specs, with_shared_bodies(stages))
+
+
+def _duration(program: Program, machine: Machine) -> int:
+    return sum(machine.duration(stage, program).nbytes for stage in stages_of(program))
 
 
 def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:

@@ -1,6 +1,6 @@
 """Fuse a partition's groups for a machine, and build their stages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from rtckern.fusion.fuser import Fuser
@@ -11,13 +11,15 @@ from rtckern.fusion.regions import regions
 from rtckern.fusion.sharing import build_each_once
 from rtckern.ir.cost import Cost, Machine
 from rtckern.ir.program import Program
+from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import Stage, Work
 
 
 class Staging:
     """Builds each stage of a partition once, whichever machines and costs ask for it.
 
-    `buffers` gives a program with every buffer that a stage may use."""
+    `buffers` gives a program with every buffer that a stage may use, and `for_calls` has the
+    temporaries of library calls and pipelines."""
 
     def __init__(
         self,
@@ -25,7 +27,9 @@ class Staging:
         labels: Sequence[str],
         heading: Heading,
         buffers: Callable[[], Program],
+        for_calls: Mapping[str, ArraySpec],
     ) -> None:
+        self.for_calls = for_calls
         self.parts = parts
         self.walks = Walks(parts.sources)
         self.buffers = cache(buffers)
@@ -59,7 +63,7 @@ class Fusion:
         steps: list[Work] = []
         for groups, phase in zip(self._phases, self.staging.parts.phases, strict=True):
             steps += self._stages(groups)
-            steps += phase.calls
+            steps += [step for call in phase.calls for step in call.steps]
         return steps
 
     def _stages(self, groups: Sequence[Group]) -> list[Stage]:

@@ -17,4 +17,11 @@ class Machine(Protocol):
     def needs_slices(self) -> bool:
         """Tell whether each access must be a slice, so that a stencil's edges need stages."""
 
+    @property
+    def runs_tiles(self) -> bool:
+        """Tell whether it can run tiled stages."""
+
+    def duration(self, stage: Stage, buffers: Program) -> Cost:
+        """Return a stencil's cost with its arithmetic and its launch, which `cost` leaves out."""
+
     def cost(self, stage: Stage, buffers: Program) -> Cost: ...

@@ -21,6 +21,10 @@ class LibraryCall(NamedTuple):
     results: tuple[BufferView, ...]
 
     @property
+    def steps(self) -> tuple["LibraryCall"]:
+        return (self,)
+
+    @property
     def read_buffers(self) -> list[str]:
         return [operand.buffer for operand in self.operands]
 

@@ -122,7 +122,10 @@ CONTRACTION = _structural(
     "contraction", "a, b", "The sum of a * b along `axis`, which is kept.", derivatives=("1", "1")
 )
 ROUTINE = _structural(
-    "routine", "", "The result at `part` of a `routine` on its arguments.", derivatives=("1", "1")
+    "routine",
+    "",
+    "The result at `part` of a `routine` on its arguments, or later of any `call`.",
+    derivatives=("1", "1"),
 )
 
 # The five ops that move elements. Each reads its argument only at indices that exist.
@@ -162,6 +165,13 @@ QUOTIENT = _pointwise("quotient", "Of indices.", {"i": "$T($U($a) / $U($b))"}, "
 REMAINDER = _pointwise("rest", "Of indices.", {"i": "$T($U($a) % $U($b))"}, "a, b")
 WRAPPED = _pointwise("wrapped", "a % b, for a under 2 b.", {"i": "$a < $b ? $a : $a - $b"}, "a, b")
 TOTAL = _structural("total", "", "What a reduction has found.")
+NEIGHBOUR = _structural("neighbour", "x", "In a tiled stage, x at the point `offset` away.")
+OVERLAY = _structural(
+    "overlay",
+    "x, value",
+    "In a tiled stage, value at the points within all its `arcs`, and x elsewhere. If it `is_thin`, "
+    "those are few.",
+)
 
 # These occur in a loop nest.
 CONTENTS = _structural("contents", "", "What a `buffer` holds, as a block begins.")

@@ -10,10 +10,12 @@ from rtckern.ir.body import Body
 from rtckern.ir.faults import Fault
 from rtckern.ir.geometry import Box
 from rtckern.ir.library_call import LibraryCall
+from rtckern.ir.node import toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import LOAD_AT, Rows
+from rtckern.ir.primitives import LOAD, LOAD_AT, Rows
 from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec, Shape
+from rtckern.ir.tiling import Tiling, reaches_of
 
 POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own indices
 STATUS = "status[]"  # where a kernel reports a fault, and is told to stop
@@ -55,6 +57,7 @@ class Stage(NamedTuple):
     interior: Interior | None = None
     segment_axes: Shape = ()  # in a row program, the last of its axes, for totals of parts of a row
     rows: Rows | None = None  # of a scatter
+    tiling: Tiling | None = None  # if it is a pass of a pipeline
 
     @property
     def has_results(self) -> bool:
@@ -86,7 +89,38 @@ class Stage(NamedTuple):
         accesses = *self.reads, *self.writes
         return all(access.is_slicing or access.buffer.startswith("iota[") for access in accesses)
 
+    @property
+    def loop_shapes(self) -> tuple[list[Shape], list[Shape]]:
+        """Return the part of the loop that each read covers, and each write."""
+        if self.tiling is None:
+            return [self.shape] * len(self.reads), [self.shape] * len(self.writes)
+        tiling, rank = self.tiling, len(self.shape)
+        return (
+            [tiling.shape_of(cover, rank) for cover in tiling.reads],
+            [tiling.shape_of(cover, rank) for cover in tiling.writes],
+        )
+
+    def reads_before_writing(self, read: int, write: int) -> bool:
+        """Tell whether a read needs each element only for the write of that same element."""
+        source, target, output = self.all_reads[read], self.writes[write], self.body.outputs[write]
+        if (
+            output.is_reduced
+            or target.is_indirect
+            or source != target._replace(buffer=source.buffer)
+        ):
+            return False
+        if self.tiling is None:
+            return True
+        if self.tiling.reads[read].arcs != self.tiling.writes[write].arcs:
+            return False
+        values = [out.value for out in self.body.outputs]
+        reaches = reaches_of(self.body.nodes, values, len(self.shape))
+        loads = (node for node in toposort([output.value]) if node.op is LOAD)
+        return any(load.attrs["index"] == read and reaches[load].is_one_point for load in loads)
+
     def places(self, specs: Mapping[str, ArraySpec]) -> dict[str, Hashable]:
+        if self.tiling:
+            return {}
         pairs = zip(self.writes, self.body.outputs, strict=True)
         scattered = {write.buffer for write, out in pairs if out.is_reduced}
         places: dict[str, Hashable] = {}
@@ -109,10 +143,11 @@ class Stage(NamedTuple):
         body = self.body
         if (len(self.reads), len(self.writes)) != (len(body.inputs), len(body.outputs)):
             return "has not one access for each input and output of its body"
-        pairs = zip(self.reads, body.inputs, strict=True)
-        loads = [access for access, input in pairs if not input.is_iota]
-        for access in () if 0 in self.shape else (*loads, *self.writes):
-            if not access.lies_within(specs[access.buffer].shape, self.shape):
+        read_shapes, write_shapes = self.loop_shapes
+        reads = zip(self.reads, read_shapes, body.inputs, strict=True)
+        loads = [(access, shape) for access, shape, input in reads if not input.is_iota]
+        for access, shape in (*loads, *zip(self.writes, write_shapes, strict=True)):
+            if 0 not in shape and not access.lies_within(specs[access.buffer].shape, shape):
                 return f"reaches outside its buffer at {access}"
         return None
 
@@ -144,10 +179,11 @@ class Stage(NamedTuple):
         reads += [(self.reads[node.args[-1].attrs["index"]], node.type.dtype) for node in look_ups]
         writes = zip(self.writes, (out.dtype for out in body.outputs), strict=True)
         totals: tuple[dict[str, int], dict[str, int]] = {}, {}
+        hollow = self._hollow_accesses()
         for sizes, accesses in zip(totals, (reads, writes), strict=True):
             for access, dtype in accesses:
                 spec = specs[access.buffer]
-                count = access.size(spec, self.shape)
+                count = 0 if access in hollow else access.size(spec, self.shape)
                 is_along_row = access.is_indirect or len(self.shape) - 1 in variables_of(access.at)
                 if self.rows and is_along_row:
                     count = count * self.rows.share[0] // self.rows.share[1]
@@ -156,6 +192,13 @@ class Stage(NamedTuple):
                     total = spec.distinct_bytes
                 sizes[access.buffer] = min(total, spec.distinct_bytes)
         return totals
+
+    def _hollow_accesses(self) -> list[Access]:
+        """Return the accesses that touch only the elements around a large hole."""
+        if self.tiling is None:
+            return []
+        pairs = zip(self.reads + self.writes, self.tiling.reads + self.tiling.writes, strict=True)
+        return [access for access, cover in pairs if cover.hole]
 
     def bytes_moved(self, specs: Mapping[str, ArraySpec]) -> int:
         return sum(sum(side.values()) for side in self.traffic(specs))

@@ -35,6 +35,10 @@ class InChunks(NamedTuple):
 
     has_whole_rows: bool
     needs_slices: bool = True
+    runs_tiles: bool = False
+
+    def duration(self, stage: Stage, buffers: Program) -> Cost:
+        return self.cost(stage, buffers)
 
     def cost(self, stage: Stage, buffers: Program) -> Cost:
         moved = stage.bytes_moved(buffers.specs)

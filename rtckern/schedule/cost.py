@@ -6,19 +6,34 @@ from typing import NamedTuple
 from rtckern.ir.cost import Cost
 from rtckern.ir.program import Program
 from rtckern.ir.shapes import memory_order
+from rtckern.ir.sizes import value_of
 from rtckern.ir.stage import Stage
+from rtckern.schedule.arithmetic import LAUNCH_BYTES, instructions, overlapped
 from rtckern.schedule.launches import Scheduler
 from rtckern.schedule.layout import SECTOR_BYTES
 from rtckern.targets.chip import Chip
 
 # A row program that needs a cluster, or whose vectors run across rows, takes a tenth more.
 _UNUSUAL_SHARE = 10
+_UNTILED_OVERHEAD = 1.1  # A stencil takes about this much longer than its bytes would.
 _MOST_IN_BLOCK = 1 << 20  # bytes; a plain reduction would share a longer row among blocks
 
 
 class OnChip(NamedTuple):
     chip: Chip
     needs_slices: bool = False
+    runs_tiles: bool = True
+
+    def duration(self, stage: Stage, buffers: Program) -> Cost:
+        if stage.tiling:
+            plan = Scheduler(buffers, self.chip).tiles_for(stage)
+            if plan is None:
+                return Cost(0, objection="no tile can hold it")
+            return Cost(plan.nbytes + LAUNCH_BYTES * (2 if stage.axes else 1))
+        body = stage.interior.body if stage.interior else stage.body
+        count = instructions(body.interior_nodes, self.chip) + len(stage.reads) + len(stage.writes)
+        moved, points = value_of(stage.bytes_moved(buffers.specs)), value_of(math.prod(stage.shape))
+        return Cost(overlapped(_UNTILED_OVERHEAD * moved, count * points) + LAUNCH_BYTES)
 
     def cost(self, stage: Stage, buffers: Program) -> Cost:
         moved = stage.bytes_moved(buffers.specs)

@@ -39,10 +39,12 @@ if TYPE_CHECKING:
     from rtckern.schedule import reduce, scan, scan_slabs, scatter, slabs, stencil
     from rtckern.schedule.chains import plan as chains
     from rtckern.schedule.chains import row_form
+    from rtckern.schedule.pipeline import plan as pipeline
     from rtckern.schedule.resident import plan as resident
     from rtckern.schedule.resident import rows as resident_rows
 else:
     chains = LazyModule("rtckern.schedule.chains.plan")
+    pipeline = LazyModule("rtckern.schedule.pipeline.plan")
     row_form = LazyModule("rtckern.schedule.chains.row_form")
     resident_rows = LazyModule("rtckern.schedule.resident.rows")
     reduce = LazyModule("rtckern.schedule.reduce")
@@ -106,6 +108,8 @@ class Scheduler:
 
     def launches(self, stage: Stage, *, may_split: bool = True) -> list[Launch]:
         body = stage.body
+        if stage.tiling:
+            return self._pipeline(stage)
         if body.is_row_program:
             launches = self.row_program(stage).launches
             assert launches, "the fuser makes only row programs that the chip can run"
@@ -135,6 +139,18 @@ class Scheduler:
         if reads_again:
             return [Launch(stage, retraced(layout, shape, tuning))]
         return [Launch(stage, banded(layout, shape, operands[: len(inputs)], tuning))]
+
+    def tiles_for(self, stage: Stage) -> "pipeline.PipelinePlan | None":
+        return pipeline.plan_pipeline(stage, self._specs, self._chip)
+
+    def _pipeline(self, stage: Stage) -> list[Launch]:
+        plan = self.tiles_for(stage)
+        assert plan, "the fuser makes only passes that the chip can run"
+        if not stage.axes:
+            return [Launch(stage, plan.layout)]
+        between = (plan.warps, *(1 for _ in stage.shape))
+        first, second = self._split(stage, between, (0,), range(len(between)))
+        return [Launch(first, plan.layout), *self.launches(second)]
 
     def _stencil(self, stage: Stage) -> Launch | None:
         box = None

@@ -10,6 +10,7 @@ from rtckern.targets.records import Grid
 from rtckern.util.integers import power_of_two_below
 
 if TYPE_CHECKING:
+    from rtckern.schedule.pipeline.plan import Tiles
     from rtckern.schedule.steps import Steps
 
 THREADS = 256
@@ -143,6 +144,7 @@ class Loop(NamedTuple):
     windows: tuple[Window, ...] = ()  # of a stencil's inputs, and then of each output
     parts: tuple["Loop", ...] = ()  # of a chain
     on_chip: tuple[str, ...] = ()  # the operands and tables that a chain keeps in shared memory
+    tiles: "Tiles | None" = None  # of a pipeline
 
 
 class Layout(NamedTuple):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 # KiB for one block, by compute capability. Any other card has at least the default.
 _SHARED_KIB = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _DEFAULT_SHARED_KIB = 99
+_WITH_FAST_DOUBLES = 70, 80, 90, 100
 
 PORTABLE_CLUSTER = 8
 _USUAL_GROUP, _LARGEST_GROUP = 16, 18  # processors
@@ -17,6 +18,7 @@ class Chip(NamedTuple):
     most_cluster: int  # blocks
     bandwidth: int = 0  # of its memory at the peak, in GB/s; 0 if that is not known
     has_blas: bool = True  # until a plan has asked for cuBLAS, and found none
+    has_fast_doubles: bool = True  # whether float64 runs at half of float32's rate
 
     @classmethod
     def of(cls, capability: int, processors: int = 132, bandwidth: int = 0) -> "Chip":
@@ -24,7 +26,8 @@ class Chip(NamedTuple):
         # A cluster lies within one of up to 8 groups of processors, so a large card has one of 16.
         is_large = capability in (90, 100, 103) and processors >= 128
         cluster = 1 if capability < 90 else PORTABLE_CLUSTER * (2 if is_large else 1)
-        return cls(max(processors, 1), shared_kib << 10, cluster, bandwidth)
+        chip = cls(max(processors, 1), shared_kib << 10, cluster, bandwidth)
+        return chip._replace(has_fast_doubles=capability in _WITH_FAST_DOUBLES)
 
     def clusters_at_once(self, cluster: int) -> int:
         """Return how many clusters surely run at once, with a processor for each block. A cluster

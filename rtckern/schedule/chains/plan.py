@@ -91,7 +91,7 @@ class Chainer:
 def _can_join(stage: Stage) -> bool:
     is_scatter = stage.body.outputs[0].position is not None
     is_light = stage.body.statement_count <= _MOST_STATEMENTS
-    return is_light and not (is_scatter or stage.column_axes or 0 in stage.shape)
+    return is_light and not (is_scatter or stage.tiling or stage.column_axes or 0 in stage.shape)
 
 
 def _reduces_rows_and_more(stage: Stage) -> bool:

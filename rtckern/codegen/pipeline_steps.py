@@ -1,0 +1,153 @@
+"""Write what a tile does on one step: it fills a plane of each window, and stores the results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from rtckern.codegen.emit import Statements
+from rtckern.codegen.vector import Vector
+from rtckern.ir.body import Body
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import LOAD, OVERLAY
+from rtckern.ir.tiling import Cover
+from rtckern.schedule.layout import Loop
+from rtckern.schedule.pipeline.patches import Patch, barriers_in_step, exchanged_bytes
+from rtckern.schedule.pipeline.windows import Window, given_to, is_thin_overlay, tap_for
+
+
+class Transfer(NamedTuple):
+    """This is the C for where a load or a store lies."""
+
+    vector: Vector
+    outer: Sequence[tuple[str, int]]  # a part of the index, and its axis, for each but the last two
+    rows: str
+    columns: str
+    in_hole: str  # whether the thread may skip it
+
+
+class Fill(NamedTuple):
+    """This is the C that fills the newest plane of a window."""
+
+    name: str
+    type: str
+    window: Window
+    shared_offset: int  # of the memory through which its rows are exchanged
+    load: Transfer | None = None
+    lines: Sequence[str] = ()
+    value: str = ""
+    under: str = ""  # what a thin overlay lies on
+    is_touched: str = ""  # whether any of a thread's points is within that overlay
+    stores: Sequence[Transfer] = ()
+
+    @property
+    def exchanges_rows(self) -> bool:
+        return bool(self.window.margins.up or self.window.margins.down)
+
+
+class PipelineSteps:
+    def __init__(
+        self, body: Body, loop: Loop, inputs: Sequence[Vector], outputs: Sequence[Vector]
+    ) -> None:
+        assert loop.tiles is not None
+        self._body, self._tiles, self._inputs = body, loop.tiles, inputs
+        self._windows = windows = loop.tiles.windows(body)
+        self._names = {value: f"w{number}" for number, value in enumerate(windows)}
+        self.helpers: dict[str, None] = {}
+        self.rank = len(loop.tiles.order)
+        self.arc_axes = [loop.tiles.order.index(axis) for axis in loop.tiles.arc_axes]
+        self.takes_turns = barriers_in_step(windows) == 1
+        self.last_lag = max(windows[out.value].lag for out in body.outputs)
+        constants = dict(loop.constants)
+        patch = Patch(*(constants[name] for name in ("WIDTH", "HEIGHT", "WARPS")))
+        self.fills, self.shared_bytes = list[Fill](), 0
+        for value, window in windows.items():
+            written = zip(body.outputs, outputs, loop.tiles.writes, strict=True)
+            stores = [
+                self._store(x, cover, window) for out, x, cover in written if out.value is value
+            ]
+            fill = Fill(self._names[value], value.type.dtype.compute, window, self.shared_bytes)
+            self.fills.append(self._filled(fill._replace(stores=stores)))
+            self.shared_bytes += exchanged_bytes(window, patch)
+
+    def _filled(self, fill: Fill) -> Fill:
+        window = fill.window
+        value = window.value
+        if value.op is LOAD:
+            return fill._replace(load=self._load(value.attrs["index"], window))
+        taken = given_to(window.nodes)
+        taps = {node: tap for node in taken if (tap := tap_for(node, self._tiles.axes))}
+        given = {}
+        for node, (source, offset) in taps.items():
+            age = self._windows[source].age_of(window.lag, offset)
+            place = f"{_plus('y', offset.row)}, {_plus('x', offset.column)}"
+            given[node] = f"{self._names[source]}[{age}]({place})"
+        tests = {
+            node: " & ".join(self._tests(node.attrs["arcs"], window.lag, "has({})"))
+            for node in window.nodes
+            if node.op is OVERLAY
+        }
+        nodes = list(dict.fromkeys([*taken, *window.nodes]))
+        code = _Statements(self._body, nodes, given, tests)
+        self.helpers |= code.helpers
+        fill = fill._replace(lines=code.lines, value=code.names[value])
+        if not is_thin_overlay(value):
+            return fill
+        touched = " & ".join(self._tests(value.attrs["arcs"], window.lag, "has_any()"))
+        under = given.get(value.args[0]) or code.names[value.args[0]]
+        return fill._replace(under=under, is_touched=touched)
+
+    def _load(self, number: int, window: Window) -> Transfer:
+        cover = self._tiles.reads[number]
+        arcs = {self.arc_axes[arc]: self._arc(arc, window.lag) for arc in cover.arcs}
+        *outer, rows, columns = (arcs.get(axis, "Anywhere()") for axis in range(self.rank))
+        moving = [(text, axis) for axis, text in enumerate(outer) if axis in arcs]
+        return Transfer(self._inputs[number], moving, rows, columns, self._in_hole(cover, window))
+
+    def _store(self, vector: Vector, cover: Cover, window: Window) -> Transfer:
+        parts = {
+            self.arc_axes[arc]: f"tile.part({self.arc_axes[arc]}, args.arc_starts[{arc}], "
+            f"args.arc_sizes[{arc}]{f', step - {window.lag}' * self._is_along_planes(arc)})"
+            for arc in cover.arcs
+        }
+        *outer, rows, columns = (parts.get(axis, "Part{0, 1, 0}") for axis in range(self.rank))
+        moving = [(text, axis) for axis, text in enumerate(outer) if axis in parts]
+        return Transfer(vector, moving, rows, columns, self._in_hole(cover, window))
+
+    def _in_hole(self, cover: Cover, window: Window) -> str:
+        return " & ".join(self._tests(cover.hole, window.lag, "has_all()"))
+
+    def _tests(self, arcs: Sequence[int], lag: int, method: str) -> Iterator[str]:
+        points = {self.rank - 2: "y", self.rank - 1: "x"}
+        for arc in arcs:
+            yield f"{self._arc(arc, lag)}.{method.format(points.get(self.arc_axes[arc], 0))}"
+
+    def _arc(self, arc: int, lag: int) -> str:
+        return f"arc{arc}({lag})" if self._is_along_planes(arc) else f"arc{arc}"
+
+    def _is_along_planes(self, arc: int) -> bool:
+        return self.arc_axes[arc] == self.rank - 3
+
+
+class _Statements(Statements):
+    def __init__(
+        self,
+        body: Body,
+        nodes: Sequence[Node],
+        given: Mapping[Node, str],
+        tests: Mapping[Node, str],
+    ) -> None:
+        self._tests = tests
+        super().__init__(body, nodes, given)
+
+    def _emit(self, nodes: Sequence[Node], open_carries: frozenset[Node]) -> None:
+        self.names |= self._given
+        super()._emit([node for node in nodes if node not in self._given], open_carries)
+
+    def _text(self, node: Node) -> str:
+        if node.op is OVERLAY:
+            type = node.type.dtype.compute
+            return f"{self._tests[node]} ? {type}({{1}}) : {type}({{0}})"
+        return super()._text(node)
+
+
+def _plus(name: str, number: int) -> str:
+    return f"{name} {'+' if number > 0 else '-'} {abs(number)}" if number else name

@@ -1,0 +1,233 @@
+"""Cut a pipeline into passes over memory, each of which is a tiled stage.
+
+A value's *depth* counts the stencils between it and the pipeline's inputs. A pass takes a range of
+depths, and so a few time steps.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from rtckern.fusion.groups import Group
+from rtckern.fusion.index import Heading, argument_name
+from rtckern.fusion.parameters import Parameters
+from rtckern.fusion.pipelines.find import Pipeline
+from rtckern.ir.access import Access
+from rtckern.ir.affine import loop_index
+from rtckern.ir.body import Body, Output, Reducer
+from rtckern.ir.cost import Cost
+from rtckern.ir.dtypes import DType
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import ARGUMENT, IOTA, LOAD, NEIGHBOUR, OVERLAY
+from rtckern.ir.shapes import Shape
+from rtckern.ir.stage import Stage
+from rtckern.ir.tiling import Arc, Cover, Tiling
+
+_MOST_DEPTH = 32  # of one pass
+_LONGEST_PERIOD = 16
+_PRICE_OF_A_KERNEL = 0.02  # Each further kernel to compile must save this share of the time.
+_MOST_WORSE_TRIES = 3
+
+_REASON = "a tile has no room for more of the pipeline"
+
+
+class Memory(NamedTuple):
+    """Says which buffers a pipeline uses."""
+
+    buffers: Mapping[Node, str]  # of the graph's nodes that it reads or gives
+    dtype_of: Callable[[str], DType]
+    temporary_for: Callable[[DType], str]  # makes one that covers the torus
+
+
+class _Stored(NamedTuple):
+    value: Node
+    access: Access
+    arcs: tuple[Arc, ...]
+    hole: tuple[Arc, ...] = ()
+    reducer: Reducer | None = None
+
+
+class Cutter:
+    def __init__(
+        self, pipeline: Pipeline, memory: Memory, labels: Sequence[str], heading: Heading
+    ) -> None:
+        self._shape, self._writes = pipeline.torus.shape, pipeline.writes
+        self._memory, self._labels, self._heading = memory, labels, heading
+        nodes = toposort(write.value for write in self._writes)
+        self._users: dict[Node, list[Node]] = defaultdict(list)
+        earliest: dict[Node, int] = {}
+        for node in nodes:
+            earliest[node] = max(map(earliest.get, node.args), default=0) + (node.op is NEIGHBOUR)
+            for arg in node.args:
+                self._users[arg].append(node)
+        # Each value waits until it is needed, so that few have to pass from one depth to the next.
+        self._depths = {write.value: max(earliest[write.value], 1) for write in self._writes}
+        self._write_depths = self._depths.copy()
+        for node in reversed(nodes):
+            for arg in node.args:
+                depth = self._depths[node] - (node.op is NEIGHBOUR)
+                self._depths[arg] = min(self._depths.get(arg, depth), depth)
+        self._depth = max(self._write_depths.values())
+        # What needs no neighbours is computed again by each pass that uses it.
+        self._is_kept = {node: bool(earliest[node]) and node.op is not NEIGHBOUR for node in nodes}
+        self._at_depth: dict[int, list[Node]] = defaultdict(list)
+        self._last_uses: dict[Node, int] = {}
+        for node in reversed(nodes):
+            users = self._users[node]
+            uses = (self._depths[u] if self._is_kept[u] else self._last_uses[u] for u in users)
+            self._last_uses[node] = max(self._depths[node], self._write_depths.get(node, 0), *uses)
+        for node in filter(self._is_kept.get, nodes):
+            self._at_depth[self._depths[node]].append(node)
+        self._outlines = [self._outline(depth) for depth in range(self._depth + 1)]
+        self._fields: dict[Node, str] = {}
+
+    def best_passes(self, duration: Callable[[Stage], Cost]) -> list[Stage] | None:
+        """Return the passes that take least time, or None if no tile can run even one depth."""
+        period, durations = self._period(), dict[Hashable, Cost]()
+        best, least, worse_tries = 0, float("inf"), 0
+        for length in range(period, min(self._depth + period - 1, _MOST_DEPTH) + 1, period):
+            total, kinds = 0, set()
+            for depths in self._ranges(length):
+                kind = tuple(self._outlines[depth] for depth in depths)
+                key = kind, depths.start == 1, depths.stop > self._depth
+                if key not in durations:
+                    durations[key] = duration(self._pass(depths))
+                if durations[key].objection:
+                    return self._passes(best) if best else None
+                total += durations[key].nbytes
+                kinds.add(kind)
+            price = total * (1 + _PRICE_OF_A_KERNEL * len(kinds))
+            if price < least:
+                best, least, worse_tries = length, price, 0
+            elif (worse_tries := worse_tries + 1) == _MOST_WORSE_TRIES:
+                break
+        return self._passes(best)
+
+    def _passes(self, length: int) -> list[Stage]:
+        first, *others = map(self._pass, self._ranges(length))
+        return [first, *(stage._replace(reason=_REASON) for stage in others)]
+
+    def _ranges(self, length: int) -> list[range]:
+        end = self._depth + 1
+        return [range(start, min(start + length, end)) for start in range(1, end, length)]
+
+    def _outline(self, depth: int) -> Hashable:
+        """Return a key that is equal for the same part of two time steps."""
+        return tuple(sorted(node.op.name for node in self._at_depth[depth]))
+
+    def _period(self) -> int:
+        """Return the depth of one time step, or 1 if nothing repeats."""
+        for period in range(1, min(self._depth // 3, _LONGEST_PERIOD) + 1):
+            middle = self._outlines[1 + period : max(self._depth + 1 - period, 1 + 3 * period)]
+            if middle[period:] == middle[:-period]:
+                return period
+        return 1
+
+    def _pass(self, depths: range) -> Stage:
+        stores = [
+            _Stored(
+                write.value,
+                Access(self._memory.buffers[write.target], write.index),
+                write.arcs,
+                reducer=write.reduction and Reducer(write.reduction, write.target.type.dtype),
+            )
+            for write in self._writes
+            if self._write_depths[write.value] in depths
+        ]
+        own = (node for depth in depths for node in self._at_depth[depth])
+        stores += [
+            self._field(node, depths.stop) for node in own if self._last_uses[node] >= depths.stop
+        ]
+
+        def is_passed_in(node: Node) -> bool:
+            return self._is_kept[node] and self._depths[node] < depths.start
+
+        builder = _StageBuilder(self._shape, self._memory, self._labels)
+        values = [store.value for store in stores]
+        for node in toposort(values, lambda node: () if is_passed_in(node) else node.args):
+            if is_passed_in(node):
+                builder.load(self._field(node, depths.start))
+            elif node.op is LOAD:
+                source, index, arcs = node.attrs["read"]
+                access = Access(self._memory.buffers[source], index)
+                builder.load(
+                    _Stored(node, access, arcs, self._hole(node, 0)), is_iota=source.op is IOTA
+                )
+            else:
+                builder.copy(node)
+        return builder.finish(stores, self._heading)
+
+    def _field(self, value: Node, depth: int) -> _Stored:
+        """Return the place of a value that is still needed from some depth on."""
+        if value not in self._fields:
+            self._fields[value] = self._memory.temporary_for(value.type.dtype.widened)
+        arcs = tuple(Arc(axis, 0, size) for axis, size in enumerate(self._shape))
+        access = Access(self._fields[value], loop_index(self._shape))
+        return _Stored(value, access, arcs, self._hole(value, depth))
+
+    def _hole(self, value: Node, depth: int) -> tuple[Arc, ...]:
+        """Return the box in which all uses of a value from some depth on replace it. Of two buffers
+        that are swapped, the older one is only needed for its edges."""
+        users = [
+            user
+            for user in self._users[value]
+            if (self._depths[user] if self._is_kept[user] else self._last_uses[user]) >= depth
+        ]
+        if self._write_depths.get(value, -1) >= depth or not users:
+            return ()
+        if any(u.op is not OVERLAY or u.args[1] is value or u.attrs["is_thin"] for u in users):
+            return ()
+        boxes = {user.attrs["arcs"] for user in users}
+        return boxes.pop() if len(boxes) == 1 else ()
+
+
+class _StageBuilder:
+    """Builds one pass. It numbers arcs and inputs as they come, so equal passes share a kernel."""
+
+    def __init__(self, shape: Shape, memory: Memory, labels: Sequence[str]) -> None:
+        self._shape, self._memory, self._labels = shape, memory, labels
+        self._parameters = Parameters(Group(shape, (), ()))
+        self._copies: dict[Node, Node] = {}
+        self._arcs: dict[Arc, int] = {}
+        self._covers: list[Cover] = []
+
+    def load(self, stored: _Stored, *, is_iota: bool = False) -> None:
+        dtype = self._memory.dtype_of(stored.access.buffer)
+        load = self._parameters.load(stored.access, dtype, is_iota=is_iota, arcs=stored.arcs)
+        self._copies[stored.value] = load
+        self._covers.append(self._cover(stored))
+
+    def copy(self, node: Node) -> None:
+        if node.op is ARGUMENT:
+            index = node.attrs["index"]
+            name, label = argument_name(index), self._labels[index]
+            self._copies[node] = self._parameters.argument(name, node.type.dtype, label)
+            return
+        attrs = node.attrs
+        if node.op is OVERLAY:
+            attrs = {**attrs, "arcs": self._numbers(attrs["arcs"])}
+        self._copies[node] = Node(
+            node.op, tuple(map(self._copies.get, node.args)), attrs, node.type
+        )
+
+    def finish(self, stores: Sequence[_Stored], heading: Heading) -> Stage:
+        given, dtype_of = self._parameters, self._memory.dtype_of
+        outputs = tuple(
+            Output(dtype_of(store.access.buffer), self._copies[store.value], store.reducer)
+            for store in stores
+        )
+        parts = tuple(given.inputs), tuple(given.arguments), outputs
+        body = Body(heading.name, heading.comment, *parts, heading.fast_math)
+        written = tuple(map(self._cover, stores))
+        axes = tuple(range(len(self._shape))) if any(store.reducer for store in stores) else ()
+        writes = tuple(store.access for store in stores)
+        tiling = Tiling(tuple(self._arcs), tuple(self._covers), written)
+        return Stage(
+            body, self._shape, axes, tuple(given.reads), writes, tuple(given.values), tiling=tiling
+        )
+
+    def _cover(self, stored: _Stored) -> Cover:
+        return Cover(self._numbers(stored.arcs), self._numbers(stored.hole))
+
+    def _numbers(self, arcs: Sequence[Arc]) -> tuple[int, ...]:
+        return tuple(self._arcs.setdefault(arc, len(self._arcs)) for arc in arcs)

@@ -1,0 +1,179 @@
+"""Choose how a tile's points are shared among threads, by what each choice would cost."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import LOAD
+from rtckern.schedule.arithmetic import instructions, overlapped
+from rtckern.schedule.layout import WARP, WORD_BYTES
+from rtckern.schedule.pipeline.windows import Axes, Offset, Window, is_thin_overlay, taps_of
+from rtckern.targets.chip import REGISTERS, Chip
+from rtckern.util.integers import divide_up, round_up
+
+_FLAT_WIDTHS, _LINE_WIDTHS = (2, 4, 8), (4, 8, 16)
+_DEEP_PATCHES = (2, 1), (2, 2), (2, 4), (4, 1), (4, 2), (4, 4)  # widths and heights
+_DEEP_WARPS = 8, 16
+_FLAT_TILES_IN_BLOCK = 4
+
+_MOST_REGISTERS = 255
+_SPARE_REGISTERS = 36  # for addresses and the values in between
+_REGISTER_UNIT = 8
+_MOST_WARPS, _ENOUGH_WARPS = 32, 12  # of a processor
+_STAGING_BYTES = 16 << 10  # of shared memory, through which unaligned rows are stored
+_MOST_UNROLLED = 12_000  # instructions of one step, which must compile quickly and fit a cache
+_STEP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS = 8, 12  # for each thread
+_SHUFFLE = 3  # instructions for each word
+_SHORTEST_RUN = 8  # planes
+_MISSED_HALO = 0.5  # the share of the halos' bytes that no cache has
+
+
+class Patch(NamedTuple):
+    """A thread has `width` columns of `height` rows. A tile has `warps` that lie row under row."""
+
+    width: int
+    height: int = 1
+    warps: int = 1
+    tiles_in_block: int = 1
+
+    @property
+    def threads(self) -> int:
+        return WARP * self.warps * self.tiles_in_block
+
+
+class Work(NamedTuple):
+    """This is all that a choice of patches depends on. Its sizes are plain numbers."""
+
+    axes: Axes
+    windows: Mapping[Node, Window]
+    before: Offset  # the halo
+    after: Offset
+    sizes: Offset
+    batch: int
+    read_bytes: int
+    written_bytes: int
+    accesses: int
+
+
+class Choice(NamedTuple):
+    patch: Patch
+    left: int  # columns of halo before a tile's own
+    columns: int  # a tile's own
+    rows: int
+    blocks_at_once: int  # on one processor
+    shared_bytes: int
+    nbytes: int = 0  # its cost
+
+    def runs_of(self, work: Work, chip: Chip, sizes: Offset, batch: int) -> int:
+        """Return the number of runs into which the planes are cut, so that the tiles fill the card
+        just once. The sizes may be traced."""
+        across = batch * divide_up(sizes.row, self.rows) * divide_up(sizes.column, self.columns)
+        at_once = chip.processors * self.blocks_at_once * self.patch.tiles_in_block
+        shortest = max(_SHORTEST_RUN, work.before.plane + work.after.plane)
+        return max(min(at_once // across, sizes.plane // shortest), 1)
+
+
+def best_choice(work: Work, chip: Chip) -> Choice | None:
+    """Return the quickest choice that fits a processor, if any does."""
+    count = sum(_instructions_of(window, chip) for window in work.windows.values())
+    choices = (_choice(patch, work, count, chip) for patch in _patches(work.axes))
+    return min(filter(None, choices), key=lambda choice: choice.nbytes, default=None)
+
+
+def exchanged_bytes(window: Window, patch: Patch) -> int:
+    """Return the shared memory through which a window's rows reach other warps."""
+    has_rows = window.margins.up or window.margins.down
+    points = WARP * patch.width * patch.height * patch.warps
+    return points * window.value.type.dtype.widened.itemsize if has_rows else 0
+
+
+def barriers_in_step(windows: Mapping[Node, Window]) -> int:
+    """Count the barriers. The rows of older planes all pass one, at the step's start."""
+    moving = (each for each in windows.values() if not each.is_steady)
+    ages = [each.exchanged for each in moving if each.margins.up or each.margins.down]
+    return ages.count(0) + any(ages)
+
+
+def _patches(axes: Axes) -> Iterator[Patch]:
+    if axes.row is not None:
+        return (Patch(*sides, warps) for sides in _DEEP_PATCHES for warps in _DEEP_WARPS)
+    widths = _LINE_WIDTHS if axes.plane is None else _FLAT_WIDTHS
+    return (Patch(width, tiles_in_block=_FLAT_TILES_IN_BLOCK) for width in widths)
+
+
+def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None:
+    left, right = (round_up(side.column, patch.width) for side in (work.before, work.after))
+    columns = WARP * patch.width - left - right
+    rows = patch.height * patch.warps - work.before.row - work.after.row
+    registers = round_up(_registers(work, patch), _REGISTER_UNIT)
+    shared_bytes = sum(exchanged_bytes(window, patch) for window in work.windows.values())
+    shared_bytes *= 2 if barriers_in_step(work.windows) == 1 else 1
+    blocks = min(
+        REGISTERS // (registers * patch.threads),
+        _MOST_WARPS * WARP // patch.threads,
+        chip.shared_bytes // (shared_bytes + _STAGING_BYTES),
+    )
+    points = patch.width * patch.height
+    step = count * points + sum(_moves(window, patch) for window in work.windows.values())
+    if min(columns, rows, blocks) < 1 or registers > _MOST_REGISTERS or step > _MOST_UNROLLED:
+        return None
+    choice = Choice(patch, left, columns, rows, blocks, shared_bytes)
+
+    sizes, runs = work.sizes, choice.runs_of(work, chip, work.sizes, work.batch)
+    tiles = work.batch * runs * divide_up(sizes.row, rows) * divide_up(sizes.column, columns)
+    steps = divide_up(sizes.plane, runs) + work.before.plane + work.after.plane
+    thread_steps = tiles * steps * WARP * patch.warps
+    step += _STEP_INSTRUCTIONS + _ACCESS_INSTRUCTIONS * work.accesses * patch.height
+    repeats = thread_steps * points / (work.batch * math.prod(sizes))
+    moved = work.read_bytes * (1 + _MISSED_HALO * (repeats - 1)) + work.written_bytes
+    at_once = chip.processors * blocks * patch.tiles_in_block
+    warps = min(tiles, at_once) * patch.warps / chip.processors
+    idleness = divide_up(tiles, at_once) * at_once / tiles if tiles > at_once else 1
+    slowness = math.sqrt(max(_ENOUGH_WARPS / warps, 1) * idleness)
+    return choice._replace(nbytes=int(overlapped(moved, thread_steps * step) * slowness))
+
+
+def _instructions_of(window: Window, chip: Chip) -> float:
+    return 0.25 if is_thin_overlay(window.value) else instructions(window.nodes, chip)
+
+
+def _words(window: Window) -> int:
+    return divide_up(window.value.type.dtype.widened.itemsize, WORD_BYTES)
+
+
+def _beside(window: Window, patch: Patch) -> tuple[int, int]:
+    """Return the points that a thread gets from its own warp, and from other warps."""
+    up, down, left, right, has_corners = window.margins
+    return (left + right) * (patch.height + (up + down) * has_corners), (up + down) * patch.width
+
+
+def _moves(window: Window, patch: Patch) -> float:
+    """Count a thread's instructions to age a window by one step, and to fill its margins."""
+    across, along = _beside(window, patch)
+    aging = (window.planes - 1) * patch.width * patch.height
+    return _words(window) * (aging + _SHUFFLE * across + along)
+
+
+def _registers(work: Work, patch: Patch) -> int:
+    """Estimate the registers of a thread. A window's oldest plane is free after its last reader."""
+    windows, points = work.windows, patch.width * patch.height
+    last_readers = {
+        tap.source: value for value in windows for tap in taps_of(windows[value].nodes, work.axes)
+    }
+    freed = dict.fromkeys(windows, 0)
+    held = 0
+    for value, window in windows.items():
+        margins, words = sum(_beside(window, patch)), _words(window)
+        is_early = value.op is LOAD and work.axes.plane is not None
+        held += words * points * (window.planes - 1 + is_early)
+        if window.exchanged is not None:
+            held += words * margins * (window.planes - max(window.exchanged, 1))
+        if not window.is_steady:
+            freed[last_readers.get(value, value)] += words * points
+    most = held
+    for value, window in windows.items():
+        held += 0 if value.op is LOAD and work.axes.plane is not None else _words(window) * points
+        most = max(most, held + _words(window) * sum(_beside(window, patch)))
+        held -= freed[value]
+    return most + _SPARE_REGISTERS

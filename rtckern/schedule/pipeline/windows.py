@@ -1,0 +1,143 @@
+"""Find the values that a tile keeps in registers, and how many planes it keeps of each."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from rtckern.ir.body import Body
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, NEIGHBOUR, OVERLAY
+from rtckern.ir.shapes import Shape
+
+_REPEATED = ARGUMENT, CONSTANT, NEIGHBOUR  # They cost nothing, so each user has its own.
+_LOADS_AHEAD = 1  # steps, so that a load has a whole step in which to arrive
+
+
+class Axes(NamedTuple):
+    """Says which of a stage's axes a tile's planes, rows and columns are counted along."""
+
+    plane: int | None
+    row: int | None
+    column: int
+
+    def parts_of(self, offset: Shape) -> "Offset":
+        return Offset(*(0 if axis is None else offset[axis] for axis in self))
+
+
+class Offset(NamedTuple):
+    plane: int = 0
+    row: int = 0
+    column: int = 0
+
+
+class Margins(NamedTuple):
+    """The points beside a patch that a thread takes from its neighbours."""
+
+    up: int = 0
+    down: int = 0
+    left: int = 0
+    right: int = 0
+    has_corners: bool = False
+
+
+class Window(NamedTuple):
+    """The latest planes of one value. On each step its newest is `lag` planes behind the tile."""
+
+    value: Node
+    nodes: tuple[Node, ...]  # those that only this value needs, in order
+    lag: int
+    planes: int
+    margins: Margins
+    exchanged: int | None  # the age at which a plane gets its margins, if it needs any
+    is_steady: bool  # whether it is an input that is the same in every plane
+
+    def age_of(self, lag: int, offset: Offset) -> int:
+        """Return how many steps ago the plane was made that a value of some lag reads."""
+        return 0 if self.is_steady else lag - offset.plane - self.lag
+
+
+class Tap(NamedTuple):
+    source: Node
+    offset: Offset
+
+
+def windows_of(body: Body, axes: Axes, steady_inputs: Collection[int]) -> dict[Node, Window]:
+    """Return each window, in the order in which a step fills them."""
+    owned = _owned_nodes(body)
+    taps = {value: list(taps_of(nodes, axes)) for value, nodes in owned.items()}
+    steady = {v for v in owned if v.op is LOAD and v.attrs["index"] in steady_inputs}
+    earliest: dict[Node, int] = {}
+    for value in owned:
+        moving = (tap for tap in taps[value] if tap.source not in steady)
+        earliest[value] = max((earliest[t.source] + t.offset.plane for t in moving), default=0)
+
+    # A value is made as late as its readers allow, so that its window is short.
+    lags = {out.value: earliest[out.value] for out in body.outputs}
+    readers: dict[Node, list[tuple[int, Offset]]] = defaultdict(list)
+    for value in reversed(owned):
+        latest = (lag - offset.plane for lag, offset in readers[value])
+        lags[value] = min([*latest, *([lags[value]] if value in lags else [])])
+        if value.op is LOAD and axes.plane is not None:
+            lags[value] -= _LOADS_AHEAD
+        for source, offset in taps[value]:
+            readers[source].append((lags[value], offset))
+
+    windows = {}
+    for value, nodes in owned.items():
+        window = Window(value, tuple(nodes), lags[value], 1, Margins(), None, value in steady)
+        ages = [(window.age_of(lag, offset), offset) for lag, offset in readers[value]]
+        beside = [(age, offset) for age, offset in ages if offset.row or offset.column]
+        windows[value] = window._replace(
+            planes=1 + max((age for age, _ in ages), default=0),
+            margins=_margins([offset for _, offset in beside]),
+            exchanged=min((age for age, _ in beside), default=None),
+        )
+    return windows
+
+
+def taps_of(nodes: Sequence[Node], axes: Axes) -> Iterator[Tap]:
+    """Return the reads of other windows that one window's nodes make."""
+    return filter(None, (tap_for(node, axes) for node in given_to(nodes)))
+
+
+def given_to(nodes: Sequence[Node]) -> list[Node]:
+    """Return what one window's nodes take as given: neighbours, other windows and scalars."""
+    if nodes[-1].op in _REPEATED:
+        return list(nodes)
+    inner = set(nodes)
+    return list(dict.fromkeys(arg for node in nodes for arg in node.args if arg not in inner))
+
+
+def tap_for(arg: Node, axes: Axes) -> Tap | None:
+    if arg.op is NEIGHBOUR:
+        return Tap(arg.args[0], axes.parts_of(arg.attrs["offset"]))
+    return None if arg.op in _REPEATED else Tap(arg, Offset())
+
+
+def is_thin_overlay(node: Node) -> bool:
+    return node.op is OVERLAY and node.attrs["is_thin"]
+
+
+def _owned_nodes(body: Body) -> dict[Node, list[Node]]:
+    """Return the values that need a window, each with the nodes that are computed only for it."""
+    owners = {out.value: out.value for out in body.outputs}
+    for node in reversed(body.nodes):
+        if node.op is LOAD or is_thin_overlay(node):
+            owners[node] = node
+        # Most threads skip a thin overlay's own nodes, and just take what lies under it.
+        for arg in node.args[:1] if node.op is NEIGHBOUR or is_thin_overlay(node) else ():
+            if node.op is NEIGHBOUR or arg.op not in _REPEATED:
+                owners[arg] = arg
+        for arg in () if node.op is NEIGHBOUR else node.args:
+            if arg.op not in _REPEATED and owners.setdefault(arg, owners[node]) is not owners[node]:
+                owners[arg] = arg
+    owned: dict[Node, list[Node]] = {node: [] for node in body.nodes if owners.get(node) is node}
+    for node in filter(owners.__contains__, body.nodes):
+        owned[owners[node]].append(node)
+    return owned
+
+
+def _margins(offsets: Sequence[Offset]) -> Margins:
+    rows, columns = [0, *(each.row for each in offsets)], [0, *(each.column for each in offsets)]
+    has_corners = any(offset.row and offset.column for offset in offsets)
+    return Margins(-min(rows), max(rows), -min(columns), max(columns), has_corners)

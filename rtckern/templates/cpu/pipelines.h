@@ -1,0 +1,32 @@
+// On the CPU one thread has all of a tile, so it has nothing to exchange.
+
+//: IS_TILE_SHARED own_lane wait_for_tile memory_of_tile from_lane
+constexpr bool IS_TILE_SHARED = false;
+inline int own_lane() { return 0; }
+inline void wait_for_tile() {}
+inline u8* memory_of_tile() { return nullptr; }
+template <class T> T from_lane(T value, int) { return value; }
+
+//: store_in_turns
+template <int THREADS, class T, int N>
+void store_in_turns(T* row, const Pack<T, N>& pack, Part part, Index step) {
+    for (int n = 0; n < N; ++n) {
+        if (part.has(n)) row[(part.index + n) * step] = pack[n];
+    }
+}
+
+//: add_row store_total
+// A row is added up by itself, so that a long sum's rounding errors stay as small as on a GPU.
+template <class Total, class Plane, class Combine>
+void add_row(Total& total, Plane& plane, int y, Part columns, Combine combine) {
+    const Index first = max(columns.first, Index(0)), end = min(columns.end, Index(Plane::WIDTH));
+    if (first >= end) return;
+    Total of_row = Total(plane(y, first));
+    for (Index x = first + 1; x < end; ++x) of_row = combine(of_row, Total(plane(y, x)));
+    total = combine(total, of_row);
+}
+
+template <int WARPS, class T, class Total, class Combine>
+void store_total(T* to, Total total, Total nothing, int, Combine) {
+    for (int warp = 0; warp < WARPS; ++warp) to[warp] = T(warp ? nothing : total);
+}

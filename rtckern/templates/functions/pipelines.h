@@ -1,0 +1,214 @@
+// The parts of the pipeline loop that both targets share.
+
+//: Pattern
+// Says how the elements of a row lie in memory: aligned, side by side, or apart.
+enum class Pattern { VECTOR, ADJACENT, STRIDED };
+
+//: Part
+// The points of a thread, along one axis, that its tile owns and that an output has. The first of
+// all its points would have the `index`.
+struct Part {
+    Index first, end, index;
+    __device__ __forceinline__ bool has(Index n) const { return (first <= n) & (n < end); }
+};
+
+//: Tile
+// A tile owns a box of the torus, and also computes a halo around that. Its last three axes count
+// planes, rows and columns.
+template <int RANK, int WIDTH, int HEIGHT, int WARPS>
+struct Tile {
+    enum { ROWS = IS_TILE_SHARED ? HEIGHT : HEIGHT * WARPS, COLUMNS = IS_TILE_SHARED ? WIDTH : WIDTH * 32 };
+    Index first[RANK], end[RANK];  // of what it owns
+    Index start[RANK];  // the thread's first point, which may lie off either end of a ring
+    const Index* const sizes;
+    const int warp;
+
+    static __device__ __forceinline__ bool has_patch(int thread) { return IS_TILE_SHARED || thread % (32 * WARPS) == 0; }
+
+    __device__ __forceinline__ Tile(Pack<Index, RANK> at, const Index* sizes, const Index* own, const Index* halo, int thread)
+        : sizes(sizes), warp(thread / 32 % WARPS) {
+        #pragma unroll
+        for (int axis = 0; axis < RANK; ++axis) {
+            const int last_three = axis - (RANK - 3);
+            const Index count = last_three < 0 ? 1 : own[last_three];
+            first[axis] = at[axis] * count;
+            end[axis] = min(first[axis] + count, sizes[axis]);
+            start[axis] = first[axis] - (last_three < 0 ? 0 : halo[last_three]);
+        }
+        start[RANK - 2] += warp * HEIGHT;
+        start[RANK - 1] += thread % 32 * WIDTH;
+    }
+
+    __device__ __forceinline__ Index planes() const { return end[RANK - 3] - first[RANK - 3]; }
+
+    __device__ __forceinline__ Index on_ring(int axis, Index moved = 0) const {
+        const Index rest = (start[axis] + moved) % sizes[axis];
+        return rest < 0 ? rest + sizes[axis] : rest;
+    }
+
+    // An output's arcs never pass the end of a ring.
+    __device__ __forceinline__ Part part(int axis, Index arc_start, Index arc_size, Index moved = 0) const {
+        const Index point = start[axis] + moved;
+        return {max(first[axis], arc_start) - point, min(end[axis], arc_start + arc_size) - point, point - arc_start};
+    }
+};
+
+//: behind
+__device__ __forceinline__ Index behind(Index point, int lag, Index ring) {
+    if (lag > 0) return point < lag ? point - lag + ring : point - lag;
+    return lag && point - lag >= ring ? point - lag - ring : point - lag;
+}
+
+//: InArc Anywhere
+// The indices in an arc of N successive points. A point outside it takes the last element.
+template <int N>
+struct InArc {
+    Index at[N], size;
+
+    __device__ __forceinline__ InArc(Index point, Index start, Index size, Index ring) : size(size) {
+        at[0] = point < start ? point - start + ring : point - start;
+        #pragma unroll
+        for (int n = 1; n < N; ++n) at[n] = at[n - 1] + 1 == ring ? 0 : at[n - 1] + 1;
+    }
+
+    __device__ __forceinline__ bool has(int n) const { return at[n] < size; }
+    __device__ __forceinline__ Index index(int n) const { return min(at[n], size - 1); }
+    __device__ __forceinline__ bool has_run(int n, int length, int unit) const { return (at[n] + length <= size) & (at[n] % unit == 0); }
+    __device__ __forceinline__ bool has_all() const { return has_run(0, N, 1); }
+
+    __device__ __forceinline__ bool has_any() const {
+        bool is_any = false;
+        #pragma unroll
+        for (int n = 0; n < N; ++n) is_any |= has(n);
+        return is_any;
+    }
+};
+
+// The same for an axis along which an input is broadcast.
+struct Anywhere {
+    __device__ __forceinline__ Index index(int) const { return 0; }
+    __device__ __forceinline__ bool has_run(int, int, int) const { return false; }
+};
+
+//: each_point
+template <int ROWS, int COLUMNS, class Work>
+__device__ __forceinline__ void each_point(Work work) {
+    #pragma unroll
+    for (int y = 0; y < ROWS; ++y) {
+        #pragma unroll
+        for (int x = 0; x < COLUMNS; ++x) work(y, x);
+    }
+}
+
+//: Patch age
+// A thread's points of one plane, with margins for those of its neighbours.
+template <class T, int ROWS, int COLUMNS, int UP, int DOWN, int LEFT, int RIGHT>
+struct Patch {
+    typedef T Value;
+    enum { HEIGHT = ROWS, WIDTH = COLUMNS };
+    T points[UP + ROWS + DOWN][LEFT + COLUMNS + RIGHT];
+
+    __device__ __forceinline__ T& operator()(int y, int x) { return points[UP + y][LEFT + x]; }
+
+    template <bool HAS_CORNERS>
+    __device__ __forceinline__ void take_columns() {
+        #pragma unroll
+        for (int y = HAS_CORNERS ? -UP : 0; y < (HAS_CORNERS ? ROWS + DOWN : ROWS); ++y) {
+            #pragma unroll
+            for (int x = -LEFT; x < COLUMNS + RIGHT; ++x) {
+                const int lanes = x < 0 ? (x + 1) / COLUMNS - 1 : x / COLUMNS;
+                if (lanes) (*this)(y, x) = from_lane((*this)(y, x - lanes * COLUMNS), lanes);
+            }
+        }
+    }
+
+    __device__ __forceinline__ void offer_rows(u8* memory, int warp) {
+        #pragma unroll
+        for (int y = 0; y < ROWS; ++y) {
+            if (IS_TILE_SHARED && (y < DOWN || y >= ROWS - UP)) {
+                Pack<T, COLUMNS> row;
+                #pragma unroll
+                for (int x = 0; x < COLUMNS; ++x) row[x] = (*this)(y, x);
+                ((Pack<T, COLUMNS>*)memory)[(warp * ROWS + y) * 32 + own_lane()] = row;
+            }
+        }
+    }
+
+    template <int WARPS>
+    __device__ __forceinline__ void take_rows(const u8* memory, int warp) {
+        #pragma unroll
+        for (int y = -UP; y < ROWS + DOWN; ++y) {
+            if (IS_TILE_SHARED && (y < 0 || y >= ROWS)) {
+                // Beyond the tile any row will do that has been offered.
+                const int wanted = (warp * ROWS + y + (UP + 1) * WARPS * ROWS) % (WARPS * ROWS);
+                const auto row = ((const Pack<T, COLUMNS>*)memory)[wanted * 32 + own_lane()];
+                #pragma unroll
+                for (int x = 0; x < COLUMNS; ++x) (*this)(y, x) = row[x];
+            }
+        }
+    }
+};
+
+template <class Plane, int PLANES>
+__device__ __forceinline__ void age(Plane (&window)[PLANES]) {
+    #pragma unroll
+    for (int n = PLANES - 1; n > 0; --n) window[n] = window[n - 1];
+}
+
+//: load_patch prefetch_patch
+template <int N, Pattern PATTERN, class Plane, class Address, class Rows, class Columns>
+__device__ __forceinline__ void load_patch(Plane& plane, Address from, const Rows& rows, Index row_step, const Columns& columns, Index step) {
+    #pragma unroll
+    for (int x = 0; x < Plane::WIDTH; x += N) {
+        const bool is_run = PATTERN != Pattern::STRIDED && columns.has_run(x, N, PATTERN == Pattern::VECTOR ? N : 1);
+        Pack<decltype(element(from)), N> packs[Plane::HEIGHT];
+        if (is_run) {
+            #pragma unroll
+            for (int y = 0; y < Plane::HEIGHT; ++y) {
+                const Address first = from + (rows.index(y) * row_step + columns.index(x));
+                if constexpr (PATTERN == Pattern::VECTOR) packs[y] = load<N>(first);
+                else packs[y] = gather<N>(first, 1);
+            }
+        } else {
+            each_point<Plane::HEIGHT, N>([&](int y, int n) {
+                packs[y][n] = element(from + (rows.index(y) * row_step + columns.index(x + n) * (PATTERN == Pattern::STRIDED ? step : 1)));
+            });
+        }
+        each_point<Plane::HEIGHT, N>([&](int y, int n) { plane(y, x + n) = typename Plane::Value(packs[y][n]); });
+    }
+}
+
+template <int ROWS, class T, class Rows, class Columns>
+__device__ __forceinline__ void prefetch_patch(const T* from, const Rows& rows, Index row_step, const Columns& columns, Index step) {
+    #pragma unroll
+    for (int y = 0; y < ROWS; ++y) prefetch_line(from + (rows.index(y) * row_step + columns.index(0) * step));
+}
+
+//: store_patch
+template <int N, Pattern PATTERN, int THREADS, class T, class Plane>
+__device__ __forceinline__ void store_patch(T* to, Plane& plane, Part rows, Index row_step, Part columns, Index step) {
+    #pragma unroll
+    for (int y = 0; y < Plane::HEIGHT; ++y) {
+        if (!rows.has(y)) continue;
+        T* const row = to + (rows.index + y) * row_step;
+        #pragma unroll
+        for (int x = 0; x < Plane::WIDTH; x += N) {
+            Pack<T, N> pack;
+            #pragma unroll
+            for (int n = 0; n < N; ++n) pack[n] = T(plane(y, x + n));
+            const Part part = {columns.first - x, columns.end - x, columns.index + x};
+            if (PATTERN != Pattern::VECTOR) store_in_turns<THREADS>(row, pack, part, PATTERN == Pattern::STRIDED ? step : 1);
+            else if (part.has(0) & part.has(N - 1)) store(row + part.index, pack);
+            else if (part.has(0)) store_lanes(row + part.index, pack, 0, part.end);
+        }
+    }
+}
+
+//: add_patch
+template <class Total, class Plane, class Combine>
+__device__ __forceinline__ void add_patch(Total& total, Plane& plane, Part rows, Part columns, Combine combine) {
+    #pragma unroll
+    for (int y = 0; y < Plane::HEIGHT; ++y) {
+        add_row(total, plane, y, rows.has(y) ? columns : Part{}, combine);
+    }
+}
