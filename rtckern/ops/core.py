@@ -140,3 +140,6 @@ OPERATOR_OF = {BUILTIN[name]: row for name, row in OPERATORS.items()}
 # The composites, other than views, of whose result an element needs one element of each operand.
 _LOCAL_NAMES = "setitem with_view masked with_masked full zeros ones ordered_like arange linspace"
 LOCAL_COMPOSITES = frozenset(BUILTIN[name] for name in _LOCAL_NAMES.split())
+
+# The composites by which a stencil reaches its neighbours.
+SHIFTS = frozenset(BUILTIN[name] for name in "getitem roll pad diff gradient".split())

@@ -12,7 +12,7 @@ from rtckern.ir.nest.queries import read_buffers, written_buffers
 from rtckern.ir.nest.statements import Buffer
 from rtckern.ir.printer import print_program
 from rtckern.ir.routines import MathLibrary
-from rtckern.ir.script import Block, Step, each_step
+from rtckern.ir.script import Block, Loop, Step, each_step
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.loops.estimates import usual_size
 from rtckern.loops.unfit import Unfit
@@ -63,7 +63,11 @@ def _of_script(described: DescribedScript) -> Explanation:
         if isinstance(part, Described)
     }
 
-    def lines_of(block: Block) -> list[str]:
+    batches = {loop: _of_graph(batch) for loop, (_, batch) in described.batches.items()}
+
+    def lines_of(block: Block | Loop) -> list[str]:
+        if isinstance(block, Loop):
+            return batches[block].splitlines()[1:-1]
         if block in parts:
             return parts[block].splitlines()[1:-1]
         error = described.blocks[block]
@@ -77,6 +81,7 @@ def _of_script(described: DescribedScript) -> Explanation:
     reports: dict[Step, Sequence[LaunchReport]] = {
         step: part.launches for step, part in parts.items()
     }
+    reports |= {loop: batch.launches for loop, batch in batches.items()}
     reports |= {loop: (_nest_report(plan),) for loop, plan in plans.items()}
     steps, compiled = list(described.script.all_steps()), set(each_step(list(plans)))
     launches = tuple(launch for step in steps for launch in reports.get(step, ()))
@@ -96,9 +101,10 @@ def _of_script(described: DescribedScript) -> Explanation:
     explanation.bytes_moved = sum(part.bytes_moved for part in parts.values())
     explanation.least_bytes = sum(part.least_bytes for part in parts.values())
     explanation.scratch_bytes = max((part.scratch_bytes for part in parts.values()), default=0)
+    each: dict[Step, Explanation] = {**parts, **batches}  # type: ignore[dict-item]
     programs = print_script(
         described.script,
-        lambda block: parts[block].program.splitlines() if block in parts else [],
+        lambda step: each[step].program.splitlines() if step in each else [],
         described.loops,
     )
     explanation.program = "\n".join(programs)

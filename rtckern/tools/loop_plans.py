@@ -30,6 +30,7 @@ from rtckern.ir.structure import unflatten
 from rtckern.loops.plan import Machine, NestPlan, Request
 from rtckern.loops.purposes import Purpose
 from rtckern.loops.unfit import Unfit
+from rtckern.runtime.scripts.batches.batcher import Sample
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import (
     Weak,
@@ -38,6 +39,7 @@ from rtckern.runtime.scripts.host_values import (
     is_array,
     without_weak,
 )
+from rtckern.runtime.scripts.kernels import ScriptKernels
 from rtckern.runtime.scripts.nests import NestRunner, inputs_for
 from rtckern.runtime.view import View
 from rtckern.targets.chip import Chip
@@ -58,6 +60,14 @@ class _StandIn(NamedTuple):
         return self.spec.dtype.numpy
 
 
+class InBatches(Unfit):
+    """The host takes a loop's trips several at a time."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__("its stencils can share their passes over memory")
+        self.sample = sample
+
+
 def plan_loops(
     script: Script, settings: Settings, operands: Sequence[Any], chip: Chip
 ) -> dict[Looping, NestPlan | Unfit]:
@@ -69,7 +79,12 @@ def plan_loops(
     examples = {v: e for b in blocks for v, e in zip(b.inputs, b.examples, strict=True)}
     plans: dict[Looping, NestPlan | Unfit] = {}
 
+    kernels = ScriptKernels(script, settings)
+
     def plan(loop: Looping) -> NestPlan | Unfit:
+        batcher = kernels.batcher_for(loop, values) if isinstance(loop, Loop) else None
+        if batcher and (sample := batcher.sample(values, chip)):
+            return InBatches(sample)
         runner = NestRunner(loop, script, settings)
         given = runner.given(values)
         if isinstance(loop, Loop) and loop.count is not None and values[loop.count] is not UNBOUND:

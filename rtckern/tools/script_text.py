@@ -33,16 +33,16 @@ _WAITING = "wait for the device, and "
 
 def print_script(
     script: Script,
-    lines_of: Callable[[Block], Sequence[str]],
+    lines_of: Callable[[Block | Loop], Sequence[str]],
     loops: Mapping[Looping, "NestPlan | Unfit"],
 ) -> list[str]:
-    """`lines_of` says what a block does on the device. One that does nothing there is left out."""
+    """`lines_of` says what a block, or a batch of a loop's trips, does on the device."""
     return list(_lines(script.steps, lines_of, loops))
 
 
 def _lines(
     steps: Sequence[Step],
-    lines_of: Callable[[Block], Sequence[str]],
+    lines_of: Callable[[Block | Loop], Sequence[str]],
     loops: Mapping[Looping, "NestPlan | Unfit"],
 ) -> Iterator[str]:
     def indented(body: Sequence[Step]) -> list[str]:
@@ -61,6 +61,11 @@ def _lines(
                 yield from indented(step.if_true)
                 if otherwise := indented(step.if_false):
                     yield from ("else", *otherwise)
+            case Loop() if sample := getattr(loops[step], "sample", None):
+                yield _headed(f"loop in batches of {sample.trips} trips", [step.line])
+                yield from (_INDENT + line for line in lines_of(step))
+                yield f"{_INDENT}and singly for the first trip, and the few that are left over"
+                yield from indented(step.body)
             case Loop() if isinstance(plan := loops[step], Unfit):
                 yield _headed("loop on the host", [step.line])
                 place = (

@@ -1,15 +1,19 @@
 """Keep a script's kernels from one call to the next."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from rtckern.ir.script import UNBOUND, Block, Loop, Looping, Return, Script
+from rtckern.runtime.scripts import time_loops
 from rtckern.runtime.scripts.blocks import BlockRunner, Settings
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
     from rtckern.loops.reverse import early_exits
     from rtckern.runtime.scripts import nests
+    from rtckern.runtime.scripts.batches import batcher
 else:
+    batcher = LazyModule("rtckern.runtime.scripts.batches.batcher")
     early_exits = LazyModule("rtckern.loops.reverse.early_exits")
     nests = LazyModule("rtckern.runtime.scripts.nests")
 
@@ -23,6 +27,9 @@ class ScriptKernels:
         self.blocks = {block: BlockRunner(block, settings, written) for block in blocks}
         self.settings, self._nests = settings, dict[Looping, "nests.NestRunner"]()
         self._versions = dict[Loop, "early_exits.Versions | None"]()
+        loops = () if script.writes_to_views else (s for s in steps if isinstance(s, Loop))
+        self._time_loops = set(filter(time_loops.has_shifts, loops))
+        self._batchers = dict[Loop, "batcher.Batcher"]()
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
         self.assigns = any(step.assigns for step in steps if isinstance(step, Return))
         self.initial = [
@@ -38,3 +45,11 @@ class ScriptKernels:
         if loop not in self._versions:
             self._versions[loop] = early_exits.versions_of(loop)
         return self._versions[loop]
+
+    def batcher_for(self, loop: Loop, values: Sequence[Any]) -> "batcher.Batcher | None":
+        """Return what runs a loop in batches, if it may be a time loop on large arrays."""
+        if not (loop in self._time_loops and time_loops.is_large(loop, values)):
+            return None
+        if loop not in self._batchers:
+            self._batchers[loop] = batcher.Batcher(loop, self.blocks, self.settings)
+        return self._batchers[loop]

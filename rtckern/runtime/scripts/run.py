@@ -37,8 +37,11 @@ from rtckern.util.imports import LazyModule
 if TYPE_CHECKING:
     from rtckern.loops.reverse.early_exits import Versions
     from rtckern.runtime.scripts import nests, recorded_nests
+    from rtckern.runtime.scripts.batches import driver
+    from rtckern.runtime.scripts.batches.batcher import Batcher
     from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
 else:
+    driver = LazyModule("rtckern.runtime.scripts.batches.driver")
     recorded_nests = LazyModule("rtckern.runtime.scripts.recorded_nests")
     nests = LazyModule("rtckern.runtime.scripts.nests")
 
@@ -81,6 +84,7 @@ class Run:
         self._callers = {id(each) for n, each in enumerate(arrays.operands) if n not in kept}
         self._listed: set[int] = set()  # the ids of arrays that a list may hold
         self._unset: list[Any] = []  # the arrays of np.empty that are never written in place
+        self._answers: dict[Branch, bool] = {}  # the way that each last went
         self.finish: Callable[[], Any] = lambda: None
 
     def follow(self, steps: Sequence[Step]) -> Left:
@@ -175,7 +179,8 @@ class Run:
             self._values[variable] = UNBOUND
 
     def _branch(self, branch: Branch) -> Left:
-        return self.follow(branch.if_true if self._answer(branch) else branch.if_false)
+        answer = self._answers[branch] = self._answer(branch)
+        return self.follow(branch.if_true if answer else branch.if_false)
 
     def _answer(self, branch: Branch) -> bool:
         condition = self._read(self._values[branch.condition])
@@ -189,6 +194,8 @@ class Run:
         if context and (loop.count is None or values[loop.count] > 0):
             if not self._arrays.is_in_place and (versions := self._kernels.versions_of(loop)):
                 return self._with_count(loop, versions, context)
+            if batcher := self._batcher_for(loop, context):
+                return self._in_batches(loop, batcher)
             # A `while` loop that fills its lists' room comes back, and is launched again.
             while outcome := self._as_kernel(loop, context):
                 for variable, value in outcome.values.items():
@@ -203,6 +210,20 @@ class Run:
                     case ending if ending:
                         return self.follow(ending.steps)
         return self._by_host(loop)
+
+    def _batcher_for(self, loop: Loop, context: Context) -> "Batcher | None":
+        batcher = (
+            self._kernels.batcher_for(loop, self._values) if self._arrays.is_in_place else None
+        )
+        if not (batcher and (sample := batcher.sample(self._values, context.device.chip))):
+            return None
+        cannot_wait = sample.has_guesses and context.device.is_capturing(context.stream)
+        return None if cannot_wait else batcher
+
+    def _in_batches(self, loop: Loop, batcher: "Batcher") -> Left:
+        count = math.inf if loop.count is None else self._values[loop.count]
+        batches = driver.Driver(batcher, self._values, self._answers, self._arrays)
+        return batches.run(count, partial(self._trips, loop))
 
     def _with_count(self, loop: Loop, versions: "Versions", context: Context) -> Left:
         """Record a loop that may end early, as one with a count and then its last trip."""

@@ -26,6 +26,7 @@ from rtckern.targets.chip import Chip
 from rtckern.util.integers import divide_up
 
 _MOST_INTERLEAVED = 9  # channels
+_UNROLL = 1
 _PLANES_AHEAD = 4  # that a thread asks the second-level cache for
 
 
@@ -119,6 +120,7 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
         halo_up=before.row,
         first_step=min(first_steps, default=0),
         ahead=_PLANES_AHEAD,
+        unroll=_UNROLL,
     )
     layout = layout._replace(
         loop=layout.loop._replace(tiles=tiles),

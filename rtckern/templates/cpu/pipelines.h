@@ -30,3 +30,7 @@ template <int WARPS, class T, class Total, class Combine>
 void store_total(T* to, Total total, Total nothing, int, Combine) {
     for (int warp = 0; warp < WARPS; ++warp) to[warp] = T(warp ? nothing : total);
 }
+
+//: warp_of as_one
+inline int warp_of(int thread) { return thread / 32; }
+inline Index as_one(Index offset) { return offset; }

@@ -49,3 +49,14 @@ __device__ __forceinline__ void store_total(T* to, Total total, Total, int warp,
     for (int lanes = 16; lanes; lanes /= 2) total = combine(total, from_lane(total, lanes));
     if (!own_lane()) to[warp] = T(total);
 }
+
+//: warp_of
+// The shuffle tells the compiler that the number is the same in all of a warp.
+__device__ __forceinline__ int warp_of(int thread) { return __shfl_sync(~0u, thread / 32, 0); }
+
+//: as_one
+// The compiler would widen each term of a 32-bit offset, and add them up in 64 bits.
+__device__ __forceinline__ Index as_one(Index offset) {
+    if constexpr (sizeof(Index) == 4) asm("" : "+r"((int&)offset));
+    return offset;
+}

@@ -25,8 +25,8 @@ struct Tile {
 
     static __device__ __forceinline__ bool has_patch(int thread) { return IS_TILE_SHARED || thread % (32 * WARPS) == 0; }
 
-    __device__ __forceinline__ Tile(Pack<Index, RANK> at, const Index* sizes, const Index* own, const Index* halo, int thread)
-        : sizes(sizes), warp(thread / 32 % WARPS) {
+    __device__ __forceinline__ Tile(Pack<Index, RANK> at, const Index* sizes, const Index* own, const Index* halo, int warp, int lane)
+        : sizes(sizes), warp(warp) {
         #pragma unroll
         for (int axis = 0; axis < RANK; ++axis) {
             const int last_three = axis - (RANK - 3);
@@ -36,7 +36,7 @@ struct Tile {
             start[axis] = first[axis] - (last_three < 0 ? 0 : halo[last_three]);
         }
         start[RANK - 2] += warp * HEIGHT;
-        start[RANK - 1] += thread % 32 * WIDTH;
+        start[RANK - 1] += lane * WIDTH;
     }
 
     __device__ __forceinline__ Index planes() const { return end[RANK - 3] - first[RANK - 3]; }
@@ -157,7 +157,7 @@ __device__ __forceinline__ void age(Plane (&window)[PLANES]) {
 
 //: load_patch prefetch_patch
 template <int N, Pattern PATTERN, class Plane, class Address, class Rows, class Columns>
-__device__ __forceinline__ void load_patch(Plane& plane, Address from, const Rows& rows, Index row_step, const Columns& columns, Index step) {
+__device__ __forceinline__ void load_patch(Plane& plane, Address from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index step) {
     #pragma unroll
     for (int x = 0; x < Plane::WIDTH; x += N) {
         const bool is_run = PATTERN != Pattern::STRIDED && columns.has_run(x, N, PATTERN == Pattern::VECTOR ? N : 1);
@@ -165,13 +165,13 @@ __device__ __forceinline__ void load_patch(Plane& plane, Address from, const Row
         if (is_run) {
             #pragma unroll
             for (int y = 0; y < Plane::HEIGHT; ++y) {
-                const Address first = from + (rows.index(y) * row_step + columns.index(x));
+                const Address first = from + as_one(plane_offset + rows.index(y) * row_step + columns.index(x));
                 if constexpr (PATTERN == Pattern::VECTOR) packs[y] = load<N>(first);
                 else packs[y] = gather<N>(first, 1);
             }
         } else {
             each_point<Plane::HEIGHT, N>([&](int y, int n) {
-                packs[y][n] = element(from + (rows.index(y) * row_step + columns.index(x + n) * (PATTERN == Pattern::STRIDED ? step : 1)));
+                packs[y][n] = element(from + as_one(plane_offset + rows.index(y) * row_step + columns.index(x + n) * (PATTERN == Pattern::STRIDED ? step : 1)));
             });
         }
         each_point<Plane::HEIGHT, N>([&](int y, int n) { plane(y, x + n) = typename Plane::Value(packs[y][n]); });
@@ -179,27 +179,35 @@ __device__ __forceinline__ void load_patch(Plane& plane, Address from, const Row
 }
 
 template <int ROWS, class T, class Rows, class Columns>
-__device__ __forceinline__ void prefetch_patch(const T* from, const Rows& rows, Index row_step, const Columns& columns, Index step) {
+__device__ __forceinline__ void prefetch_patch(const T* from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index step) {
     #pragma unroll
-    for (int y = 0; y < ROWS; ++y) prefetch_line(from + (rows.index(y) * row_step + columns.index(0) * step));
+    for (int y = 0; y < ROWS; ++y) prefetch_line(from + as_one(plane_offset + rows.index(y) * row_step + columns.index(0) * step));
 }
 
 //: store_patch
+// The compiler must not move these stores out of their branch, or it would split the whole vector's.
+template <class T, int N>
+__device__ __forceinline__ void store_last(T* to, const Pack<T, N>& pack, int count) {
+    asm volatile("" ::: "memory");
+    store_lanes(to, pack, 0, count);
+    asm volatile("" ::: "memory");
+}
+
 template <int N, Pattern PATTERN, int THREADS, class T, class Plane>
-__device__ __forceinline__ void store_patch(T* to, Plane& plane, Part rows, Index row_step, Part columns, Index step) {
+__device__ __forceinline__ void store_patch(T* to, Index plane_offset, Plane& plane, Part rows, Index row_step, Part columns, Index step) {
     #pragma unroll
     for (int y = 0; y < Plane::HEIGHT; ++y) {
         if (!rows.has(y)) continue;
-        T* const row = to + (rows.index + y) * row_step;
+        const Index row = plane_offset + (rows.index + y) * row_step;
         #pragma unroll
         for (int x = 0; x < Plane::WIDTH; x += N) {
             Pack<T, N> pack;
             #pragma unroll
             for (int n = 0; n < N; ++n) pack[n] = T(plane(y, x + n));
             const Part part = {columns.first - x, columns.end - x, columns.index + x};
-            if (PATTERN != Pattern::VECTOR) store_in_turns<THREADS>(row, pack, part, PATTERN == Pattern::STRIDED ? step : 1);
-            else if (part.has(0) & part.has(N - 1)) store(row + part.index, pack);
-            else if (part.has(0)) store_lanes(row + part.index, pack, 0, part.end);
+            if (PATTERN != Pattern::VECTOR) store_in_turns<THREADS>(to + row, pack, part, PATTERN == Pattern::STRIDED ? step : 1);
+            else if (part.has(0) & part.has(N - 1)) store(to + as_one(row + part.index), pack);
+            else if (part.has(0)) store_last(to + as_one(row + part.index), pack, part.end);
         }
     }
 }

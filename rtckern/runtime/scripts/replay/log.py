@@ -15,6 +15,7 @@ from rtckern.runtime.scripts.run import Left, Run
 from rtckern.runtime.view import View
 
 if TYPE_CHECKING:
+    from rtckern.runtime.scripts.batches.batcher import Batcher
     from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
 
 
@@ -97,3 +98,7 @@ class LoggedRun(Run):
         """Stop logging at a loop that the host drives, so that it can become a graph itself."""
         self._log.abandon()
         return super()._by_host(loop)
+
+    def _in_batches(self, loop: Loop, batcher: "Batcher") -> Left:
+        self._log.abandon()
+        return super()._in_batches(loop, batcher)
