@@ -30,6 +30,7 @@ from benchmarks import (
     scans,
     slow_cases,
     start_up,
+    stencils,
     sweep,
     throughput,
     time_steps,
@@ -57,6 +58,14 @@ GROUPS = {
     "shifted": ("The rows and the indexing at other sizes, in µs", indexing.at_other_sizes),
     "small-step": ("One small stencil, in µs", indexing.small_step),
     "time-steps": ("Twenty heat steps", time_steps.time_steps),
+    "stencils": (
+        "Solvers and image pipelines, as time over the floor of a step",
+        partial(stencils.stencils, are_held_out=False),
+    ),
+    "other-stencils": (
+        "The same for some that were not tuned on",
+        partial(stencils.stencils, are_held_out=True),
+    ),
     "trips": ("A trip of one of Python's loops", python_loops.trips),
     "recurrences": ("Recurrences, in µs", python_loops.recurrences),
     "vectors": ("Matrices and vectors, in µs", linear_algebra.matrices_and_vectors),

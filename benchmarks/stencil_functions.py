@@ -66,10 +66,32 @@ def _blurred(x):
     return 0.25 * (x[:, :-2] + x[:, 2:]) + 0.5 * x[:, 1:-1]
 
 
-def harris(image, steps):
+def _binomial(x):
+    x = 0.0625 * (x[:-4] + x[4:]) + 0.25 * (x[1:-3] + x[3:-1]) + 0.375 * x[2:-2]
+    return 0.0625 * (x[:, :-4] + x[:, 4:]) + 0.25 * (x[:, 1:-3] + x[:, 3:-1]) + 0.375 * x[:, 2:-2]
+
+
+def _corners(image, blurred):
     gx, gy = image[1:-1, 2:] - image[1:-1, :-2], image[2:, 1:-1] - image[:-2, 1:-1]
-    xx, yy, xy = _blurred(gx * gx), _blurred(gy * gy), _blurred(gx * gy)
+    xx, yy, xy = blurred(gx * gx), blurred(gy * gy), blurred(gx * gy)
     return xx * yy - xy * xy - 0.04 * (xx + yy) ** 2
+
+
+def harris_3_taps(image, steps):
+    return _corners(image, _blurred)
+
+
+def harris_5_taps(image, steps):
+    return _corners(image, _binomial)
+
+
+def heat_to_convergence(u, steps):
+    for step in range(steps):
+        old = u.copy()
+        u[1:-1, 1:-1] = 0.25 * (old[2:, 1:-1] + old[:-2, 1:-1] + old[1:-1, 2:] + old[1:-1, :-2])
+        if np.abs(u - old).max() < 1e-12:
+            return step
+    return steps
 
 
 def swapped_jacobi(a, b, steps):
@@ -166,7 +188,11 @@ CASES = [
     Case(gray_scott, (4096, 4096), "float64", 12, 4),
     Case(heat_3d, (256, 256, 256), "float64", 12, 2),
     Case(yee, (256, 256, 256), "float32", 1, 12),
-    Case(harris, (8192, 8192), "float32", 1, 2),
+    Case(harris_3_taps, (8192, 8192), "float32", 1, 2),
+    Case(harris_5_taps, (8192, 8192), "float32", 1, 2),
+    Case(heat, (4096, 4096), "float64", 1, 2),
+    Case(heat, (4096, 4096), "float64", 500, 2),
+    Case(heat_to_convergence, (4096, 4096), "float64", 500, 2),
     Case(swapped_jacobi, (4001, 4001), "float64", 20, 2),
     Case(runge_kutta_heat, (8192, 4096), "float32", 1, 2),
     Case(acoustic_wave, (6000, 6000), "float32", 12, 4, is_held_out=True),

@@ -21,7 +21,11 @@ from rtckern.targets.cuda import driver, gpu
 from rtckern.transforms.linalg import contractions
 from tests.support.fake_driver import FakeDriver
 
-pytest_plugins = ["tests.support.gpu_fixtures", "tests.support.loop_fixtures"]
+pytest_plugins = [
+    "tests.support.gpu_fixtures",
+    "tests.support.loop_fixtures",
+    "tests.support.tile_fixtures",
+]
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 settings.register_profile(

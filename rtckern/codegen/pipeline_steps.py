@@ -1,17 +1,22 @@
 """Write what a tile does on one step: it fills a plane of each window, and stores the results."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rtckern.codegen.c_text import op_text
 from rtckern.codegen.emit import Statements
 from rtckern.codegen.vector import Vector
 from rtckern.ir.body import Body
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import LOAD, OVERLAY
+from rtckern.ir.primitives import CONSTANT, LOAD, OVERLAY
 from rtckern.ir.tiling import Cover
 from rtckern.schedule.layout import Loop
 from rtckern.schedule.pipeline.patches import Patch, barriers_in_step, exchanged_bytes
+from rtckern.schedule.pipeline.plan import Border, Tiles
 from rtckern.schedule.pipeline.windows import Window, given_to, is_thin_overlay, tap_for
+
+_ONE_POINT = "Part{0, 1, 0}"
 
 
 class Transfer(NamedTuple):
@@ -22,6 +27,7 @@ class Transfer(NamedTuple):
     rows: str
     columns: str
     in_hole: str  # whether the thread may skip it
+    core: str = ""  # the points that a store of a tile's border leaves out
 
 
 class Fill(NamedTuple):
@@ -34,6 +40,7 @@ class Fill(NamedTuple):
     load: Transfer | None = None
     lines: Sequence[str] = ()
     value: str = ""
+    hopeful_lines: Sequence[str] = ()  # They come first, and the others run only in case of doubt.
     under: str = ""  # what a thin overlay lies on
     is_touched: str = ""  # whether any of a thread's points is within that overlay
     stores: Sequence[Transfer] = ()
@@ -59,11 +66,18 @@ class PipelineSteps:
         constants = dict(loop.constants)
         patch = Patch(*(constants[name] for name in ("WIDTH", "HEIGHT", "WARPS")))
         self.fills, self.shared_bytes = list[Fill](), 0
+        self._uniform: set[Node] = set()  # the values that are the same at every point
+        for node in body.nodes:
+            is_varying = (
+                loop.tiles.reads[node.attrs["index"]].arcs
+                if node.op is LOAD
+                else node.op is OVERLAY
+            )
+            if not is_varying and self._uniform.issuperset(node.args):
+                self._uniform.add(node)
         for value, window in windows.items():
-            written = zip(body.outputs, outputs, loop.tiles.writes, strict=True)
-            stores = [
-                self._store(x, cover, window) for out, x, cover in written if out.value is value
-            ]
+            numbers = (number for number, out in enumerate(body.outputs) if out.value is value)
+            stores = [self._store(number, outputs, window) for number in numbers]
             fill = Fill(self._names[value], value.type.dtype.compute, window, self.shared_bytes)
             self.fills.append(self._filled(fill._replace(stores=stores)))
             self.shared_bytes += exchanged_bytes(window, patch)
@@ -89,6 +103,9 @@ class PipelineSteps:
         code = _Statements(self._body, nodes, given, tests)
         self.helpers |= code.helpers
         fill = fill._replace(lines=code.lines, value=code.names[value])
+        if hopeful := set(filter(self._can_hope, window.nodes)):
+            quick = _Statements(self._body, nodes, given, tests, hopeful)
+            fill = fill._replace(hopeful_lines=quick.lines)
         if not is_thin_overlay(value):
             return fill
         touched = " & ".join(self._tests(value.attrs["arcs"], window.lag, "has_any()"))
@@ -102,15 +119,28 @@ class PipelineSteps:
         moving = [(text, axis) for axis, text in enumerate(outer) if axis in arcs]
         return Transfer(self._inputs[number], moving, rows, columns, self._in_hole(cover, window))
 
-    def _store(self, vector: Vector, cover: Cover, window: Window) -> Transfer:
-        parts = {
-            self.arc_axes[arc]: f"tile.part({self.arc_axes[arc]}, args.arc_starts[{arc}], "
-            f"args.arc_sizes[{arc}]{f', step - {window.lag}' * self._is_along_planes(arc)})"
-            for arc in cover.arcs
-        }
-        *outer, rows, columns = (parts.get(axis, "Part{0, 1, 0}") for axis in range(self.rank))
+    def _can_hope(self, node: Node) -> bool:
+        """Tell whether a node divides by one number at all points. A branch for each of a thread's
+        divisions would make them wait for each other."""
+        if not node.op.hopeful or node.type.dtype.kind != "f" or node.attrs.get("math"):
+            return False
+        divisor = node.args[-1]
+        is_scaling = divisor.op is CONSTANT and abs(math.frexp(divisor.attrs["value"])[0]) == 0.5
+        is_shared = divisor in self._uniform and node not in self._uniform
+        return is_shared and not (is_scaling or self._body.fast_math)
+
+    def _store(self, number: int, outputs: Sequence[Vector], window: Window) -> Transfer:
+        cover, borders = self._tiles.writes[number], self._tiles.borders
+        plane = f"step - {window.lag}"
+        parts = parts_of(self._tiles, cover, plane)
+        core = ""
+        if (aside := number - len(outputs) + len(borders)) >= 0:
+            core = core_of(self._tiles, cover, plane, borders[aside])
+        elif border := next((each for each in borders if each.output == number), None):
+            parts = parts_of(self._tiles, cover, plane, border)
+        *outer, rows, columns = (parts.get(axis, _ONE_POINT) for axis in range(self.rank))
         moving = [(text, axis) for axis, text in enumerate(outer) if axis in parts]
-        return Transfer(vector, moving, rows, columns, self._in_hole(cover, window))
+        return Transfer(outputs[number], moving, rows, columns, self._in_hole(cover, window), core)
 
     def _in_hole(self, cover: Cover, window: Window) -> str:
         return " & ".join(self._tests(cover.hole, window.lag, "has_all()"))
@@ -127,6 +157,43 @@ class PipelineSteps:
         return self.arc_axes[arc] == self.rank - 3
 
 
+def border_copies(tiles: Tiles, outputs: Sequence[Vector]) -> list[Transfer]:
+    """Return where the borders lie that a second launch copies. `plane` counts a tile's planes."""
+    copies, rank = [], len(tiles.order)
+    for vector, cover, border in zip(outputs, tiles.writes, tiles.borders, strict=True):
+        parts = parts_of(tiles, cover, "plane")
+        *outer, rows, columns = (parts.get(axis, _ONE_POINT) for axis in range(rank))
+        core = core_of(tiles, cover, "plane", border)
+        copies.append(
+            Transfer(
+                vector, [(text, axis) for axis, text in enumerate(outer)], rows, columns, "", core
+            )
+        )
+    return copies
+
+
+def parts_of(
+    tiles: Tiles, cover: Cover, plane: str, border: Border | None = None
+) -> dict[int, str]:
+    """Return the points that a thread stores along each axis, without any `border`."""
+    parts, planes = {}, len(tiles.order) - 3
+    for arc in cover.arcs:
+        axis = tiles.order.index(tiles.arc_axes[arc])
+        method = "part"
+        if border and axis >= planes:
+            method = f"inner_part<{border.first[axis - planes]}, {border.last[axis - planes]}>"
+        moved = f", {plane}" if axis == planes else ""
+        parts[axis] = f"tile.{method}({axis}, args.arc_starts[{arc}], args.arc_sizes[{arc}]{moved})"
+    return parts
+
+
+def core_of(tiles: Tiles, cover: Cover, plane: str, border: Border) -> str:
+    """Return the points of a thread's plane that lie within a tile's border."""
+    parts, rank = parts_of(tiles, cover, plane, border), len(tiles.order)
+    planes, rows, columns = (parts.get(axis, _ONE_POINT) for axis in range(rank - 3, rank))
+    return f"Core{{{planes}.has(0), {rows}, {columns}}}"
+
+
 class _Statements(Statements):
     def __init__(
         self,
@@ -134,18 +201,24 @@ class _Statements(Statements):
         nodes: Sequence[Node],
         given: Mapping[Node, str],
         tests: Mapping[Node, str],
+        hopeful: Collection[Node] = (),
     ) -> None:
-        self._tests = tests
+        self._tests, self._hopeful = tests, hopeful
         super().__init__(body, nodes, given)
 
     def _emit(self, nodes: Sequence[Node], open_carries: frozenset[Node]) -> None:
         self.names |= self._given
         super()._emit([node for node in nodes if node not in self._given], open_carries)
 
+    def _called(self, node: Node) -> str:
+        return self._text(node) if node in self._hopeful else super()._called(node)
+
     def _text(self, node: Node) -> str:
         if node.op is OVERLAY:
             type = node.type.dtype.compute
             return f"{self._tests[node]} ? {type}({{1}}) : {type}({{0}})"
+        if node in self._hopeful:
+            return op_text(node.op, node.attrs["operand"], node.type.dtype, "hopeful")
         return super()._text(node)
 
 

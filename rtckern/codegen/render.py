@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.inlining import describe_bulk, most_inlined
 from rtckern.codegen.library import pieces_for
-from rtckern.codegen.pipeline_steps import PipelineSteps
+from rtckern.codegen.pipeline_steps import PipelineSteps, border_copies
 from rtckern.codegen.row_steps import RowProgram
 from rtckern.codegen.scan_steps import ScanSteps
 from rtckern.codegen.templates import render_template
@@ -33,6 +33,7 @@ _PHASES = {
     "reduce": ("accumulate", "combine_partials", "finish"),
     "stencil": ("run",),
     "pipeline": ("run",),
+    "borders": ("run",),
     "scatter": ("clear", "run", "flush"),
     "scatter_rows": ("run",),
     "resident": (),
@@ -124,7 +125,7 @@ def _kernel(body: Body, loop: Loop, *, is_in_chain: bool) -> _Kernel:
     scan = ScanSteps(body, inputs) if body.scan else None
     if loop.steps:
         code = RowProgram(body, loop.steps, inputs, outputs)
-    elif loop.tiles:
+    elif loop.template == "pipeline":
         code = PipelineSteps(body, loop, inputs, outputs)
     else:
         code = scan.after if scan else Statements(body, body.nodes)
@@ -183,6 +184,8 @@ def _kernel(body: Body, loop: Loop, *, is_in_chain: bool) -> _Kernel:
         "declaration": declaration,
         "is_in_chain": is_in_chain,
     }
+    if loop.tiles and loop.template == "borders":
+        context["copies"] = border_copies(loop.tiles, outputs)
     if loop.template == "stencil":
         values = [out.value for out in body.outputs]
         context["edge"] = part(body.nodes, values)

@@ -12,10 +12,8 @@ from typing import NamedTuple
 
 from rtckern.ir.access import Access
 from rtckern.ir.affine import loop_index, variables_of
-from rtckern.ir.body import Body, Input, Output
+from rtckern.ir.body import Body
 from rtckern.ir.dtypes import DType
-from rtckern.ir.node import Node
-from rtckern.ir.primitives import LOAD
 from rtckern.ir.shapes import Shape
 from rtckern.ir.stage import Stage, Work
 from rtckern.ir.types import Type
@@ -171,13 +169,7 @@ class _Resolver:
 
     def _copying(self, shape: Shape, copies: Sequence[_Copy], reason: str) -> Stage:
         reads, writes, dtypes = zip(*copies, strict=True)
-        inputs = tuple(Input(dtype, f"in{n}", "to copy") for n, dtype in enumerate(dtypes))
-        outputs = tuple(
-            Output(dtype, Node(LOAD, (), {"index": n}, Type(dtype)))
-            for n, dtype in enumerate(dtypes)
-        )
-        body = Body(f"{self._name}_copy", ("Copies elements.",), inputs, (), outputs, False)
-        return Stage(body, shape, (), reads, writes, (), reason)
+        return Stage(Body.copying(self._name, dtypes), shape, (), reads, writes, (), reason)
 
 
 def _shape_of(access: Access, loop: Shape) -> Shape:

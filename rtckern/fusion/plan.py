@@ -165,8 +165,9 @@ class Plan:
 
     @cached_property
     def _pipelines(self) -> "list[find_pipelines.Pipeline]":
-        moves = (node for node in self._nodes if node.op in (VIEW, EXTEND) and node.args[0].args)
-        if any(math.prod(node.type.shape) >= LEAST_TILED for node in moves):
+        moves = (node for node in self._nodes if node.op in (VIEW, EXTEND))
+        of_results = (node for node in moves if node.args[0].args or self.written)
+        if any(math.prod(node.type.shape) >= LEAST_TILED for node in of_results):
             return find_pipelines.find_pipelines(self._cheaper, LEAST_TILED)
         return []
 

@@ -72,6 +72,15 @@ class Body:
     is_row_program: bool = False
     most_inlined: float = math.inf  # set for rendering: ops that cost more are called
 
+    @classmethod
+    def copying(cls, name: str, dtypes: Sequence[DType]) -> "Body":
+        inputs = tuple(Input(dtype, f"in{n}", "to copy") for n, dtype in enumerate(dtypes))
+        outputs = tuple(
+            Output(dtype, Node(LOAD, (), {"index": n}, Type(dtype)))
+            for n, dtype in enumerate(dtypes)
+        )
+        return cls(f"{name}_copy", ("Copies elements.",), inputs, (), outputs, False)
+
     @cached_property
     def nodes(self) -> list[Node]:
         return toposort(root for out in self.outputs for root in (out.value, out.position) if root)

@@ -84,6 +84,7 @@ class Op:
     is_exact: bool = False  # with relaxed code: whether the usual code is correctly rounded
     float64: str = ""  # as accurate as the usual code; for what follows a reduction
     by_row: str = ""  # the same bits for less, where a whole row shares the last operand
+    hopeful: str = ""  # the same without a branch; it sets `is_in_doubt` where it may be wrong
     by_shared: str = ""  # the same in float32 for still less, but a tiny result may be an ULP off
     by_constant: str = ""  # the same, for a last operand that is a constant of ordinary size
     by_large: str = ""  # relaxed code for a last operand that is 0 or not tiny

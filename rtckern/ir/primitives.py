@@ -169,8 +169,8 @@ NEIGHBOUR = _structural("neighbour", "x", "In a tiled stage, x at the point `off
 OVERLAY = _structural(
     "overlay",
     "x, value",
-    "In a tiled stage, value at the points within all its `arcs`, and x elsewhere. If it `is_thin`, "
-    "those are few.",
+    "In a tiled stage, value at the points within all its `arcs`, and x elsewhere. If it "
+    "`is_thin`, those are few.",
 )
 
 # These occur in a loop nest.

@@ -10,12 +10,11 @@ from rtckern.ir.body import Body
 from rtckern.ir.faults import Fault
 from rtckern.ir.geometry import Box
 from rtckern.ir.library_call import LibraryCall
-from rtckern.ir.node import toposort
 from rtckern.ir.op import Kind
-from rtckern.ir.primitives import LOAD, LOAD_AT, Rows
+from rtckern.ir.primitives import LOAD_AT, Rows
 from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec, Shape
-from rtckern.ir.tiling import Tiling, reaches_of
+from rtckern.ir.tiling import Tiling
 
 POSITIONS = "iota[]"  # the buffer 0, 1, 2, ..., from which a body takes its own indices
 STATUS = "status[]"  # where a kernel reports a fault, and is told to stop
@@ -101,7 +100,8 @@ class Stage(NamedTuple):
         )
 
     def reads_before_writing(self, read: int, write: int) -> bool:
-        """Tell whether a read needs each element only for the write of that same element."""
+        """Tell whether a write may overwrite what a read takes, since both have the same elements.
+        A tile's schedule sees to it that its neighbours' halos stay as they were."""
         source, target, output = self.all_reads[read], self.writes[write], self.body.outputs[write]
         if (
             output.is_reduced
@@ -109,14 +109,8 @@ class Stage(NamedTuple):
             or source != target._replace(buffer=source.buffer)
         ):
             return False
-        if self.tiling is None:
-            return True
-        if self.tiling.reads[read].arcs != self.tiling.writes[write].arcs:
-            return False
-        values = [out.value for out in self.body.outputs]
-        reaches = reaches_of(self.body.nodes, values, len(self.shape))
-        loads = (node for node in toposort([output.value]) if node.op is LOAD)
-        return any(load.attrs["index"] == read and reaches[load].is_one_point for load in loads)
+        tiling = self.tiling
+        return tiling is None or tiling.reads[read].arcs == tiling.writes[write].arcs
 
     def places(self, specs: Mapping[str, ArraySpec]) -> dict[str, Hashable]:
         if self.tiling:
@@ -194,11 +188,13 @@ class Stage(NamedTuple):
         return totals
 
     def _hollow_accesses(self) -> list[Access]:
-        """Return the accesses that touch only the elements around a large hole."""
+        """Return the accesses that touch only the elements around a large hole, or a tile's."""
         if self.tiling is None:
             return []
+        if any(name.startswith("border[") for name in self.read_buffers):
+            return [*self.reads, *self.writes]
         pairs = zip(self.reads + self.writes, self.tiling.reads + self.tiling.writes, strict=True)
-        return [access for access, cover in pairs if cover.hole]
+        return [x for x, cover in pairs if cover.hole or x.buffer.startswith("border[")]
 
     def bytes_moved(self, specs: Mapping[str, ArraySpec]) -> int:
         return sum(sum(side.values()) for side in self.traffic(specs))

@@ -31,6 +31,7 @@ OPS = (
        {"f": "$a / $b", "c": "complex_divide($a, $b)"}, ("1 / b", "-result / b"),
        ("divide", "true_divide"), carries_error=True, relaxed="quick_divide($a, $b)",
        is_exact=True, by_row="divide_by_shared($a, $b)", by_shared="divide_unless_tiny($a, $b)",
+       hopeful="divide_hopefully($a, $b, is_in_doubt)",
        by_constant="corrected_quotient($a, $b, 1 / $b)", by_large="$a * reciprocal_of_large($b)",
        by_bounded="corrected_quotient($a, $b, 0.25f * reciprocal_of_ordinary(0.25f * $b))",
        by_root="corrected_quotient($a, $b, reciprocal_of_ordinary($b))"),

@@ -8,9 +8,9 @@ from rtckern.ir.primitives import OVERLAY
 from rtckern.targets.chip import Chip
 
 LAUNCH_BYTES = 8 << 20
-_BYTES_AN_INSTRUCTION = 0.19  # of one thread, on an H200
+_BYTES_AN_INSTRUCTION = 0.16  # of one thread, on an H200
 _COSTLY_OP = 12  # instructions for a division or a function
-_SLOW_DOUBLE = 32  # the same for a float64 op, on a card that is not made for them
+_FAST_DOUBLE, _SLOW_DOUBLE = 1.3, 32  # the same for a float64 op, on either kind of card
 
 
 def instructions(nodes: Iterable[Node], chip: Chip) -> float:
@@ -30,5 +30,5 @@ def _instructions_of(node: Node, chip: Chip) -> float:
     dtype = node.attrs.get("operand", node.type.dtype)
     count = (1 if node.op.is_cheap else _COSTLY_OP) * (3 if dtype.kind == "c" else 1)
     if dtype.real is FLOAT64:
-        return count * (2 if chip.has_fast_doubles else _SLOW_DOUBLE)
+        return count * (_FAST_DOUBLE if chip.has_fast_doubles else _SLOW_DOUBLE)
     return count

@@ -29,7 +29,7 @@ class OnChip(NamedTuple):
             plan = Scheduler(buffers, self.chip).tiles_for(stage)
             if plan is None:
                 return Cost(0, objection="no tile can hold it")
-            return Cost(plan.nbytes + LAUNCH_BYTES * (2 if stage.axes else 1))
+            return Cost(plan.choice.nbytes + LAUNCH_BYTES * (2 if stage.axes else 1))
         body = stage.interior.body if stage.interior else stage.body
         count = instructions(body.interior_nodes, self.chip) + len(stage.reads) + len(stage.writes)
         moved, points = value_of(stage.bytes_moved(buffers.specs)), value_of(math.prod(stage.shape))

@@ -39,11 +39,13 @@ if TYPE_CHECKING:
     from rtckern.schedule import reduce, scan, scan_slabs, scatter, slabs, stencil
     from rtckern.schedule.chains import plan as chains
     from rtckern.schedule.chains import row_form
+    from rtckern.schedule.pipeline import borders
     from rtckern.schedule.pipeline import plan as pipeline
     from rtckern.schedule.resident import plan as resident
     from rtckern.schedule.resident import rows as resident_rows
 else:
     chains = LazyModule("rtckern.schedule.chains.plan")
+    borders = LazyModule("rtckern.schedule.pipeline.borders")
     pipeline = LazyModule("rtckern.schedule.pipeline.plan")
     row_form = LazyModule("rtckern.schedule.chains.row_form")
     resident_rows = LazyModule("rtckern.schedule.resident.rows")
@@ -146,11 +148,19 @@ class Scheduler:
     def _pipeline(self, stage: Stage) -> list[Launch]:
         plan = self.tiles_for(stage)
         assert plan, "the fuser makes only passes that the chip can run"
-        if not stage.axes:
-            return [Launch(stage, plan.layout)]
-        between = (plan.warps, *(1 for _ in stage.shape))
-        first, second = self._split(stage, between, (0,), range(len(between)))
-        return [Launch(first, plan.layout), *self.launches(second)]
+        later = []
+        if plan.tiles.borders:
+            overwritten = (stage.writes[border.output].buffer for border in plan.tiles.borders)
+            names = {name: f"border[{next(self._partials)}]" for name in dict.fromkeys(overwritten)}
+            self.temporaries |= {new: self._specs[old].compacted() for old, new in names.items()}
+            stage, copying = borders.with_borders(stage, plan.tiles.borders, names)
+            later.append(Launch(copying, plan.borders_layout(copying, self._specs)))
+        layout = plan.layout(stage, self._specs)
+        if stage.axes:
+            between = (plan.warps, *(1 for _ in stage.shape))
+            stage, combining = self._split(stage, between, (0,), range(len(between)))
+            later += self.launches(combining)
+        return [Launch(stage, layout), *later]
 
     def _stencil(self, stage: Stage) -> Launch | None:
         box = None

@@ -100,8 +100,8 @@ def _of_script(described: DescribedScript) -> Explanation:
     explanation.launches = launches
     explanation.bytes_moved = sum(part.bytes_moved for part in parts.values())
     explanation.least_bytes = sum(part.least_bytes for part in parts.values())
-    explanation.scratch_bytes = max((part.scratch_bytes for part in parts.values()), default=0)
     each: dict[Step, Explanation] = {**parts, **batches}  # type: ignore[dict-item]
+    explanation.scratch_bytes = max((part.scratch_bytes for part in each.values()), default=0)
     programs = print_script(
         described.script,
         lambda step: each[step].program.splitlines() if step in each else [],

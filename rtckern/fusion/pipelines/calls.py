@@ -96,17 +96,7 @@ class _Binder:
         return results
 
     def _duration(self, stage: Stage) -> Cost:
-        cost = self._machine.duration(stage, self._setting.buffers._replace(specs=self._specs))
-        # A pass that overwrites what it has to read needs a copy as well.
-        copied = {
-            write.buffer
-            for position, write in enumerate(stage.writes)
-            for number, read in enumerate(stage.reads)
-            if read.buffer == write.buffer and not stage.reads_before_writing(number, position)
-        }
-        return cost._replace(
-            nbytes=cost.nbytes + sum(2 * self._specs[name].nbytes for name in copied)
-        )
+        return self._machine.duration(stage, self._setting.buffers._replace(specs=self._specs))
 
     def _in_memory(self, value: Node) -> Node:
         """Return the node that a pipeline waits for, in order to read a value."""

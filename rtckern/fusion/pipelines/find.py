@@ -75,9 +75,9 @@ def is_local(node: Node) -> bool:
 def find_pipelines(order: Sequence[Node], least_points: int) -> list[Pipeline]:
     stencils: set[Node] = set()
     for node in order:
-        if math.prod(node.type.shape) >= least_points and is_local(node):
-            if node.op in (VIEW, EXTEND, UPDATE) or not stencils.isdisjoint(node.args):
-                stencils.add(node)
+        is_moved = node.op in (VIEW, EXTEND) or not stencils.isdisjoint(node.args)
+        if is_moved and math.prod(node.type.shape) >= least_points and is_local(node):
+            stencils.add(node)
     if not stencils:
         return []
     torus, in_memory = Torus.of(order, stencils), set[Node]()
@@ -90,7 +90,7 @@ def find_pipelines(order: Sequence[Node], least_points: int) -> list[Pipeline]:
 
 
 class _Finder:
-    """`stencils` are the large values that come of moved elements. Those `in_memory` end a level."""
+    """`stencils` are the large values that come of moved ones. Those `in_memory` end a level."""
 
     def __init__(
         self, order: Sequence[Node], torus: Torus, stencils: set[Node], in_memory: set[Node]
@@ -119,7 +119,7 @@ class _Finder:
         return level
 
     def _visit(self, level: int, nodes: Sequence[Node]) -> None:
-        """Make a pipeline of one level if it has one, and note what the level needs from outside."""
+        """Make a pipeline of a level if it has one, and note what the level needs from outside."""
         needed, roots = set(self._needed), list[_Root]()
         for node in (node for node in reversed(nodes) if node in needed):
             if own_roots := list(self._roots_for(node, level)):
@@ -154,9 +154,14 @@ class _Finder:
             return None
         writes = [write._replace(value=points.value(need)) for write, need in roots]
         nodes = toposort(write.value for write in writes)
-        if not any(node.op is NEIGHBOUR and node.args[0].op is not LOAD for node in nodes):
-            return None
         reads = [node.attrs["read"] for node in nodes if node.op is LOAD]
+        tapped = {node.args[0] for node in nodes if node.op is NEIGHBOUR}
+        # A lone stencil gains only if it writes its own input, which would otherwise need a copy.
+        names = {write.target.attrs["name"] for write in writes if write.target.op is STORE}
+        if all(
+            x.op is LOAD and x.attrs["read"].node.attrs.get("name") not in names for x in tapped
+        ):
+            return None
         return Pipeline(self._torus, reads, writes)
 
     def _is_costly_table(self, node: Node) -> bool:

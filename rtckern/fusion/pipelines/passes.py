@@ -22,11 +22,11 @@ from rtckern.ir.primitives import ARGUMENT, IOTA, LOAD, NEIGHBOUR, OVERLAY
 from rtckern.ir.shapes import Shape
 from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Arc, Cover, Tiling
+from rtckern.util.integers import divide_up, round_up
 
 _MOST_DEPTH = 32  # of one pass
 _LONGEST_PERIOD = 16
 _PRICE_OF_A_KERNEL = 0.02  # Each further kernel to compile must save this share of the time.
-_MOST_WORSE_TRIES = 3
 
 _REASON = "a tile has no room for more of the pipeline"
 
@@ -84,24 +84,22 @@ class Cutter:
     def best_passes(self, duration: Callable[[Stage], Cost]) -> list[Stage] | None:
         """Return the passes that take least time, or None if no tile can run even one depth."""
         period, durations = self._period(), dict[Hashable, Cost]()
-        best, least, worse_tries = 0, float("inf"), 0
-        for length in range(period, min(self._depth + period - 1, _MOST_DEPTH) + 1, period):
-            total, kinds = 0, set()
+        lengths = {
+            round_up(divide_up(self._depth, count), period) for count in range(1, self._depth + 1)
+        }
+        prices: dict[int, float] = {}
+        for length in sorted(length for length in lengths if length <= _MOST_DEPTH):
+            costs, kinds = [], set()
             for depths in self._ranges(length):
-                kind = tuple(self._outlines[depth] for depth in depths)
-                key = kind, depths.start == 1, depths.stop > self._depth
-                if key not in durations:
+                kinds.add(kind := tuple(self._outlines[depth] for depth in depths))
+                if (key := (kind, depths.start == 1, depths.stop > self._depth)) not in durations:
                     durations[key] = duration(self._pass(depths))
-                if durations[key].objection:
-                    return self._passes(best) if best else None
-                total += durations[key].nbytes
-                kinds.add(kind)
-            price = total * (1 + _PRICE_OF_A_KERNEL * len(kinds))
-            if price < least:
-                best, least, worse_tries = length, price, 0
-            elif (worse_tries := worse_tries + 1) == _MOST_WORSE_TRIES:
+                costs.append(durations[key])
+            if any(cost.objection for cost in costs):
                 break
-        return self._passes(best)
+            total = sum(cost.nbytes for cost in costs)
+            prices[length] = total * (1 + _PRICE_OF_A_KERNEL * len(kinds))
+        return self._passes(min(prices, key=prices.__getitem__)) if prices else None
 
     def _passes(self, length: int) -> list[Stage]:
         first, *others = map(self._pass, self._ranges(length))

@@ -6,25 +6,26 @@ from typing import NamedTuple
 
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD
-from rtckern.schedule.arithmetic import instructions, overlapped
+from rtckern.schedule.arithmetic import LAUNCH_BYTES, instructions, overlapped
 from rtckern.schedule.layout import WARP, WORD_BYTES
-from rtckern.schedule.pipeline.windows import Axes, Offset, Window, is_thin_overlay, taps_of
+from rtckern.schedule.pipeline.windows import Axes, Offset, Window, taps_of
 from rtckern.targets.chip import REGISTERS, Chip
 from rtckern.util.integers import divide_up, round_up
 
-_FLAT_WIDTHS, _LINE_WIDTHS = (2, 4, 8), (4, 8, 16)
-_DEEP_PATCHES = (2, 1), (2, 2), (2, 4), (4, 1), (4, 2), (4, 4)  # widths and heights
-_DEEP_WARPS = 8, 16
+_FLAT_WIDTHS, _LINE_WIDTHS = (2, 4, 8), (4, 8)
+_DEEP_PATCHES = (2, 1), (2, 2), (2, 3), (2, 4), (4, 1), (4, 2), (4, 3), (4, 4)  # widths and heights
+_DEEP_WARPS = 8, 12, 16
 _FLAT_TILES_IN_BLOCK = 4
 
 _MOST_REGISTERS = 255
-_SPARE_REGISTERS = 36  # for addresses and the values in between
+_SPARE_REGISTERS = 20  # for addresses and the values in between
 _REGISTER_UNIT = 8
-_MOST_WARPS, _ENOUGH_WARPS = 32, 12  # of a processor
+_MOST_WARPS, _ENOUGH_WARPS = 32, 9  # of a processor
 _STAGING_BYTES = 16 << 10  # of shared memory, through which unaligned rows are stored
 _MOST_UNROLLED = 12_000  # instructions of one step, which must compile quickly and fit a cache
 _STEP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS = 8, 12  # for each thread
 _SHUFFLE = 3  # instructions for each word
+_MOST_WAVES, _STARTING_STEPS = 6, 2  # A tile takes as long to start as so many steps.
 _SHORTEST_RUN = 8  # planes
 _MISSED_HALO = 0.5  # the share of the halos' bytes that no cache has
 
@@ -54,6 +55,7 @@ class Work(NamedTuple):
     read_bytes: int
     written_bytes: int
     accesses: int
+    overwritten_bytes: int  # whose tiles' borders have to wait in a temporary
 
 
 class Choice(NamedTuple):
@@ -63,20 +65,21 @@ class Choice(NamedTuple):
     rows: int
     blocks_at_once: int  # on one processor
     shared_bytes: int
+    waves: int = 1  # how many times its tiles fill the card
     nbytes: int = 0  # its cost
 
     def runs_of(self, work: Work, chip: Chip, sizes: Offset, batch: int) -> int:
-        """Return the number of runs into which the planes are cut, so that the tiles fill the card
-        just once. The sizes may be traced."""
+        """Return the number of runs into which the planes are cut, so that each wave of tiles
+        fills the card. The sizes may be traced."""
         across = batch * divide_up(sizes.row, self.rows) * divide_up(sizes.column, self.columns)
         at_once = chip.processors * self.blocks_at_once * self.patch.tiles_in_block
         shortest = max(_SHORTEST_RUN, work.before.plane + work.after.plane)
-        return max(min(at_once // across, sizes.plane // shortest), 1)
+        return max(min(self.waves * at_once // across, sizes.plane // shortest), 1)
 
 
 def best_choice(work: Work, chip: Chip) -> Choice | None:
     """Return the quickest choice that fits a processor, if any does."""
-    count = sum(_instructions_of(window, chip) for window in work.windows.values())
+    count = sum(instructions(window.nodes, chip) for window in work.windows.values())
     choices = (_choice(patch, work, count, chip) for patch in _patches(work.axes))
     return min(filter(None, choices), key=lambda choice: choice.nbytes, default=None)
 
@@ -118,24 +121,33 @@ def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None
     step = count * points + sum(_moves(window, patch) for window in work.windows.values())
     if min(columns, rows, blocks) < 1 or registers > _MOST_REGISTERS or step > _MOST_UNROLLED:
         return None
-    choice = Choice(patch, left, columns, rows, blocks, shared_bytes)
-
-    sizes, runs = work.sizes, choice.runs_of(work, chip, work.sizes, work.batch)
-    tiles = work.batch * runs * divide_up(sizes.row, rows) * divide_up(sizes.column, columns)
-    steps = divide_up(sizes.plane, runs) + work.before.plane + work.after.plane
-    thread_steps = tiles * steps * WARP * patch.warps
     step += _STEP_INSTRUCTIONS + _ACCESS_INSTRUCTIONS * work.accesses * patch.height
-    repeats = thread_steps * points / (work.batch * math.prod(sizes))
-    moved = work.read_bytes * (1 + _MISSED_HALO * (repeats - 1)) + work.written_bytes
-    at_once = chip.processors * blocks * patch.tiles_in_block
-    warps = min(tiles, at_once) * patch.warps / chip.processors
-    idleness = divide_up(tiles, at_once) * at_once / tiles if tiles > at_once else 1
-    slowness = math.sqrt(max(_ENOUGH_WARPS / warps, 1) * idleness)
-    return choice._replace(nbytes=int(overlapped(moved, thread_steps * step) * slowness))
+    choices = (
+        Choice(patch, left, columns, rows, blocks, shared_bytes, waves)
+        for waves in range(1, _MOST_WAVES + 1)
+    )
+    costed = (choice._replace(nbytes=_cost(choice, work, step, chip)) for choice in choices)
+    return min(costed, key=lambda choice: choice.nbytes)
 
 
-def _instructions_of(window: Window, chip: Chip) -> float:
-    return 0.25 if is_thin_overlay(window.value) else instructions(window.nodes, chip)
+def _cost(choice: Choice, work: Work, step: float, chip: Chip) -> int:
+    """Return the cost of a choice in which a thread takes so many instructions for a step."""
+    sizes, patch = work.sizes, choice.patch
+    runs = choice.runs_of(work, chip, sizes, work.batch)
+    across = divide_up(sizes.row, choice.rows) * divide_up(sizes.column, choice.columns)
+    steps = divide_up(sizes.plane, runs) + work.before.plane + work.after.plane
+    blocks = divide_up(work.batch * runs * across, patch.tiles_in_block)
+    points = blocks * patch.threads * steps * patch.width * patch.height
+    halo_share = points / (work.batch * math.prod(sizes)) - 1
+    moved = work.read_bytes * (1 + _MISSED_HALO * halo_share) + work.written_bytes
+    # The processor with the most blocks sets the time, and few warps cannot hide their waits.
+    most_blocks = divide_up(blocks, chip.processors)
+    count = most_blocks * chip.processors * patch.threads * (steps + _STARTING_STEPS) * step
+    warps = min(blocks / chip.processors, choice.blocks_at_once) * patch.threads / WARP
+    nbytes = overlapped(moved, count) * math.sqrt(max(_ENOUGH_WARPS / warps, 1))
+    if work.overwritten_bytes:
+        nbytes += LAUNCH_BYTES + 2 * work.overwritten_bytes * min(halo_share, 1)
+    return int(nbytes)
 
 
 def _words(window: Window) -> int:

@@ -7,39 +7,43 @@ from typing import NamedTuple
 
 from rtckern.ir.body import Body
 from rtckern.ir.node import Node
-from rtckern.ir.primitives import NEIGHBOUR
+from rtckern.ir.primitives import LOAD, NEIGHBOUR
 from rtckern.ir.shapes import ArraySpec, memory_order
 from rtckern.ir.sizes import value_of
 from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Cover, Reach, Tiling, reaches_of
-from rtckern.schedule.layout import (
-    SECTOR_BYTES,
-    AccessPattern,
-    Layout,
-    LayoutBuilder,
-    Operand,
-)
+from rtckern.schedule.layout import SECTOR_BYTES, AccessPattern, Layout, LayoutBuilder, Operand
 from rtckern.schedule.operands import operands_of
-from rtckern.schedule.pipeline.patches import Work, best_choice
+from rtckern.schedule.pipeline.patches import Choice, Work, best_choice
 from rtckern.schedule.pipeline.windows import Axes, Offset, Window, windows_of
 from rtckern.targets.chip import Chip
-from rtckern.util.integers import divide_up
+from rtckern.util.integers import divide_up, round_up
 
 _MOST_INTERLEAVED = 9  # channels
+_INTERLEAVED_WASTE = 2
+_PLANES_AHEAD = 2  # that a thread asks the second-level cache for
 _UNROLL = 1
-_PLANES_AHEAD = 4  # that a thread asks the second-level cache for
+_BORDER_PLANES = 4  # that one thread copies
+
+
+class Border(NamedTuple):
+    """Says which of a tile's points its neighbours read, for an output that replaces an input."""
+
+    output: int
+    first: Offset  # so many at the tile's start
+    last: Offset
 
 
 class Tiles(NamedTuple):
     """This is the part of a tiled stage that is compiled in, besides its body."""
 
     axes: Axes
-    order: tuple[
-        int | None, ...
-    ]  # the stage's axes, with the planes, the rows and the columns last
+    order: tuple[int | None, ...]  # the stage's axes, with planes, rows and columns last
     arc_axes: tuple[int, ...]
     reads: tuple[Cover, ...]
     writes: tuple[Cover, ...]
+    overwritten: tuple[tuple[int, int], ...]  # some inputs, each with the output that replaces it
+    borders: tuple[Border, ...] = ()  # Each goes to one more output, after the body's own.
 
     def windows(self, body: Body) -> dict[Node, Window]:
         steady = [
@@ -47,100 +51,160 @@ class Tiles(NamedTuple):
             for number, cover in enumerate(self.reads)
             if all(self.arc_axes[arc] != self.axes.plane for arc in cover.arcs)
         ]
-        return windows_of(body, self.axes, steady)
+        return windows_of(body, self.axes, steady, dict(self.overwritten))
 
 
 class PipelinePlan(NamedTuple):
-    layout: Layout
-    nbytes: int  # its cost
-    warps: int  # Each leaves a partial result of every total.
+    tiles: Tiles
+    choice: Choice
+    work: Work
+    sizes: tuple[int, ...]  # of the torus, in the tiles' order
+    run: int  # the planes that a tile owns
+    first_step: int
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """Return the number of tiles along each axis."""
+        owned = self.run, self.choice.rows, self.choice.columns
+        return *self.sizes[:-3], *map(divide_up, self.sizes[-3:], owned)
+
+    @property
+    def warps(self) -> int:
+        """Count the warps, each of which leaves a partial result of every total."""
+        return math.prod(self.counts) * self.choice.patch.warps
+
+    def layout(self, stage: Stage, specs: Mapping[str, ArraySpec]) -> Layout:
+        constants = {
+            "least_blocks": self.choice.blocks_at_once,
+            "first_step": self.first_step,
+            "ahead": _PLANES_AHEAD,
+            "unroll": _UNROLL,
+        }
+        layout = self._layout("pipeline", stage, specs, 1, **constants)
+        return layout._replace(shared_bytes=self.choice.shared_bytes)
+
+    def borders_layout(self, stage: Stage, specs: Mapping[str, ArraySpec]) -> Layout:
+        """Return the layout of the stage that copies the tiles' borders into place."""
+        turns = divide_up(self.run, _BORDER_PLANES)
+        return self._layout("borders", stage, specs, turns, planes=_BORDER_PLANES, least_blocks=1)
+
+    def _layout(
+        self, template: str, stage: Stage, specs: Mapping[str, ArraySpec], turns: int, **more: int
+    ) -> Layout:
+        """`turns` is the number of blocks that share a tile's planes."""
+        tiling, choice, patch = stage.tiling, self.choice, self.choice.patch
+        assert tiling is not None
+        inputs, outputs = operands_of(stage, specs)
+        operands = [_in_order(operand, self.tiles.order) for operand in (*inputs, *outputs)]
+        owners: dict[tuple[int, ...], Operand] = {}
+        for operand in operands:
+            owners.setdefault(operand.strides, operand)
+        builder = LayoutBuilder(self.sizes, operands)
+        builder.number(tile_count=math.prod(self.counts), run=self.run, turns=turns)
+        builder.extents("tiles", self.counts)
+        builder.array("sizes", self.sizes)
+        builder.array("arc_starts", [arc.start for arc in tiling.arcs])
+        builder.array("arc_sizes", [arc.size for arc in tiling.arcs])
+        builder.strides(list(owners.values()))
+        covers = zip(operands, tiling.reads + tiling.writes, strict=True)
+        layout = builder.finish(
+            template,
+            turns * divide_up(math.prod(self.counts), patch.tiles_in_block),
+            {operand.name: self._pattern(operand, cover, tiling) for operand, cover in covers},
+            threads=patch.threads,
+            width=patch.width,
+            height=patch.height,
+            warps=patch.warps,
+            own_columns=choice.columns,
+            own_rows=choice.rows,
+            halo_left=choice.left,
+            halo_up=self.work.before.row,
+            **more,
+        )
+        loop = layout.loop._replace(
+            tiles=self.tiles._replace(reads=tiling.reads, writes=tiling.writes),
+            shared_strides=tuple((x.name, owners[x.strides].name) for x in operands),
+        )
+        return layout._replace(loop=loop, threads=patch.threads)
+
+    def _pattern(self, operand: Operand, cover: Cover, tiling: Tiling) -> AccessPattern:
+        if operand.strides[-1] != 1:
+            return AccessPattern.STRIDED
+        arcs, width = map(tiling.arcs.__getitem__, cover.arcs), self.choice.patch.width
+        (arc,) = (arc for arc in arcs if arc.axis == self.tiles.axes.column)
+        if not operand.allows_vectors(width) or arc.start % width:
+            return AccessPattern.ADJACENT
+        is_ragged = arc.size % width or self.sizes[-1] % width
+        return AccessPattern.RAGGED if is_ragged else AccessPattern.VECTOR
 
 
 def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> PipelinePlan | None:
     """Return None if no tile can hold the stage."""
-    tiling, shape = stage.tiling, stage.shape
-    assert tiling is not None
     inputs, outputs = operands_of(stage, specs)
-    if not (tiles := _tiles_for(stage, tiling, [*outputs, *inputs])):
+    if not (tiles := _tiles_for(stage, [*outputs, *inputs])):
         return None
-    results = [out.value for out in stage.body.outputs]
-    reaches = reaches_of(stage.body.nodes, results, len(shape))
-    reach = reduce(Reach.joined, reaches.values())
-    before, after = map(tiles.axes.parts_of, reach)
-    *batch, planes, rows, columns = (1 if axis is None else shape[axis] for axis in tiles.order)
-    windows = tiles.windows(stage.body)
+    body, parts_of = stage.body, tiles.axes.parts_of
+    reaches = reaches_of(body.nodes, [out.value for out in body.outputs], len(stage.shape))
+    sizes = tuple(1 if axis is None else stage.shape[axis] for axis in tiles.order)
+    batch, last_three = math.prod(sizes[:-3]), Offset(*sizes[-3:])
+    windows = tiles.windows(body)
     moving = [window for window in windows.values() if not window.is_steady]
-    first_steps = [
-        each.lag - tiles.axes.parts_of(reaches[each.value].before).plane for each in moving
-    ]
-    if any(abs(window.lag) >= planes for window in moving):
+    if any(abs(window.lag) >= last_three.plane for window in moving):
         return None  # A plane's number is brought back onto its ring by a single turn.
 
+    loads = {node.attrs["index"]: reach for node, reach in reaches.items() if node.op is LOAD}
+    at_risk = {output: loads[n] for n, output in tiles.overwritten if not loads[n].is_one_point}
     reads, writes = stage.traffic(specs)
     work = Work(
-        tiles.axes, windows, before, after,
-        Offset(*map(value_of, (planes, rows, columns))),
-        value_of(math.prod(batch)),
-        _with_waste(reads, stage.read_buffers, inputs, tiles.axes),
-        _with_waste(writes, stage.written_buffers, outputs, tiles.axes),
-        len(inputs) + len(outputs),
-    )  # fmt: skip
+        tiles.axes,
+        windows,
+        *map(parts_of, reduce(Reach.joined, reaches.values())),
+        sizes=Offset(*map(value_of, last_three)),
+        batch=value_of(batch),
+        read_bytes=_with_waste(reads, stage.read_buffers, inputs, tiles.axes),
+        written_bytes=_with_waste(writes, stage.written_buffers, outputs, tiles.axes),
+        accesses=len(inputs) + len(outputs) + len(at_risk),
+        overwritten_bytes=value_of(sum(map(writes.get, {stage.writes[n].buffer for n in at_risk}))),
+    )  # type: ignore[misc]
     if not (choice := best_choice(work, chip)):
         return None
-    sizes, patch = Offset(planes, rows, columns), choice.patch
-    run = divide_up(planes, choice.runs_of(work, chip, sizes, math.prod(batch)))
-    counts = (
-        *batch,
-        divide_up(planes, run),
-        divide_up(rows, choice.rows),
-        divide_up(columns, choice.columns),
-    )
-    operands = [_in_order(operand, tiles.order) for operand in (*inputs, *outputs)]
-
-    builder = LayoutBuilder((*batch, *sizes), operands)
-    builder.number(tile_count=math.prod(counts), run=run)
-    builder.extents("tiles", counts)
-    builder.array("sizes", (*batch, *sizes))
-    builder.array("arc_starts", [arc.start for arc in tiling.arcs])
-    builder.array("arc_sizes", [arc.size for arc in tiling.arcs])
-    builder.strides(operands)
-    covers = zip(operands, tiling.reads + tiling.writes, strict=True)
-    layout = builder.finish(
-        "pipeline",
-        divide_up(math.prod(counts), patch.tiles_in_block),
-        {x.name: _pattern(x, cover, tiling, tiles.axes, patch.width) for x, cover in covers},
-        threads=patch.threads,
-        least_blocks=choice.blocks_at_once,
-        width=patch.width,
-        height=patch.height,
-        warps=patch.warps,
-        own_columns=choice.columns,
-        own_rows=choice.rows,
-        halo_left=choice.left,
-        halo_up=before.row,
-        first_step=min(first_steps, default=0),
-        ahead=_PLANES_AHEAD,
-        unroll=_UNROLL,
-    )
-    layout = layout._replace(
-        loop=layout.loop._replace(tiles=tiles),
-        threads=patch.threads,
-        shared_bytes=choice.shared_bytes,
-    )
-    return PipelinePlan(layout, choice.nbytes, math.prod(counts) * patch.warps)
+    borders = []
+    for output, (before, after) in at_risk.items():
+        # Whole sectors go one way or the other, since to write a part of one is slow.
+        unit = max(choice.patch.width, SECTOR_BYTES // outputs[output].itemsize)
+        first, last = (
+            side._replace(column=round_up(side.column, unit))
+            for side in (parts_of(after), parts_of(before))
+        )
+        borders.append(Border(output, first, last))
+    run = divide_up(last_three.plane, choice.runs_of(work, chip, last_three, batch))
+    first_steps = (each.lag - parts_of(reaches[each.value].before).plane for each in moving)
+    tiles = tiles._replace(borders=tuple(borders))
+    return PipelinePlan(tiles, choice, work, sizes, run, min(first_steps, default=0))
 
 
-def _tiles_for(stage: Stage, tiling: Tiling, operands: Sequence[Operand]) -> Tiles | None:
+def _tiles_for(stage: Stage, operands: Sequence[Operand]) -> Tiles | None:
     """Give the fastest axis to the columns, and the others with neighbours to planes and rows."""
+    tiling = stage.tiling
+    assert tiling is not None
     offsets = [node.attrs["offset"] for node in stage.body.nodes if node.op is NEIGHBOUR]
-    whole = [x.strides for x in operands if x.is_streamed] or [operands[0].strides]
-    *slower, column = memory_order(stage.shape, whole[:1])
+    leading = next((operand for operand in operands if operand.is_streamed), operands[0])
+    *slower, column = memory_order(stage.shape, [leading.strides])
     crossed = [axis for axis in slower if any(offset[axis] for offset in offsets)] or slower[-1:]
     if len(crossed) > 2:
         return None
-    axes = Axes(*(*crossed, None, None)[:2], column)
-    order = *(axis for axis in slower if axis not in crossed), *axes
-    return Tiles(axes, order, tuple(arc.axis for arc in tiling.arcs), tiling.reads, tiling.writes)
+    plane, row, *_ = *crossed, None, None
+    order = *(axis for axis in slower if axis not in crossed), plane, row, column
+    overwritten = tuple(
+        (number, position)
+        for position, write in enumerate(stage.writes)
+        for number, read in enumerate(stage.reads)
+        if read.buffer == write.buffer and stage.reads_before_writing(number, position)
+    )
+    arc_axes = tuple(arc.axis for arc in tiling.arcs)
+    return Tiles(
+        Axes(plane, row, column), order, arc_axes, tiling.reads, tiling.writes, overwritten
+    )
 
 
 def _in_order(operand: Operand, order: Sequence[int | None]) -> Operand:
@@ -148,22 +212,14 @@ def _in_order(operand: Operand, order: Sequence[int | None]) -> Operand:
     return operand._replace(strides=strides)
 
 
-def _pattern(
-    operand: Operand, cover: Cover, tiling: Tiling, axes: Axes, width: int
-) -> AccessPattern:
-    starts = [tiling.arcs[arc].start for arc in cover.arcs if tiling.arcs[arc].axis == axes.column]
-    if operand.strides[-1] != 1:
-        return AccessPattern.STRIDED
-    is_aligned = operand.allows_vectors(width) and starts[0] % width == 0
-    return AccessPattern.VECTOR if is_aligned else AccessPattern.ADJACENT
-
-
 def _with_waste(
     traffic: Mapping[str, int], buffers: Sequence[str], operands: Sequence[Operand], axes: Axes
 ) -> int:
-    """Add up some buffers' bytes. One whose columns lie far apart moves a sector for each."""
-    factors = dict.fromkeys(traffic, 1)
+    """Add up some buffers' bytes. One whose columns lie apart moves more than its elements."""
+    factors = dict.fromkeys(traffic, 1.0)
     for buffer, operand in zip(buffers, operands, strict=True):
-        if operand.itemsize and abs(value_of(operand.strides[axes.column])) > _MOST_INTERLEAVED:
-            factors[buffer] = SECTOR_BYTES // operand.itemsize
-    return sum(value_of(nbytes) * factors[buffer] for buffer, nbytes in traffic.items())
+        step = abs(value_of(operand.strides[axes.column]))
+        if operand.itemsize and step > 1:
+            is_far = step > _MOST_INTERLEAVED
+            factors[buffer] = SECTOR_BYTES / operand.itemsize if is_far else _INTERLEAVED_WASTE
+    return int(sum(value_of(nbytes) * factors[buffer] for buffer, nbytes in traffic.items()))

@@ -1,7 +1,7 @@
 """Find the values that a tile keeps in registers, and how many planes it keeps of each."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.ir.body import Body
@@ -61,8 +61,12 @@ class Tap(NamedTuple):
     offset: Offset
 
 
-def windows_of(body: Body, axes: Axes, steady_inputs: Collection[int]) -> dict[Node, Window]:
-    """Return each window, in the order in which a step fills them."""
+def windows_of(
+    body: Body, axes: Axes, steady_inputs: Collection[int], overwritten: Mapping[int, int]
+) -> dict[Node, Window]:
+    """Return each window, in the order in which a step fills them.
+
+    `overwritten` has, for some inputs, the output that takes their place in memory."""
     owned = _owned_nodes(body)
     taps = {value: list(taps_of(nodes, axes)) for value, nodes in owned.items()}
     steady = {v for v in owned if v.op is LOAD and v.attrs["index"] in steady_inputs}
@@ -77,10 +81,12 @@ def windows_of(body: Body, axes: Axes, steady_inputs: Collection[int]) -> dict[N
     for value in reversed(owned):
         latest = (lag - offset.plane for lag, offset in readers[value])
         lags[value] = min([*latest, *([lags[value]] if value in lags else [])])
-        if value.op is LOAD and axes.plane is not None:
-            lags[value] -= _LOADS_AHEAD
         for source, offset in taps[value]:
             readers[source].append((lags[value], offset))
+    for load in (value for value in owned if value.op is LOAD and value not in steady):
+        position = overwritten.get(load.attrs["index"])
+        replacing = load if position is None else body.outputs[position].value
+        lags[load] = min(lags[load], lags[replacing]) - _LOADS_AHEAD
 
     windows = {}
     for value, nodes in owned.items():
@@ -115,7 +121,10 @@ def tap_for(arg: Node, axes: Axes) -> Tap | None:
 
 
 def is_thin_overlay(node: Node) -> bool:
-    return node.op is OVERLAY and node.attrs["is_thin"]
+    """Tell whether an overlay has arithmetic that most threads can skip."""
+    return (
+        node.op is OVERLAY and node.attrs["is_thin"] and node.args[1].op not in (*_REPEATED, LOAD)
+    )
 
 
 def _owned_nodes(body: Body) -> dict[Node, list[Node]]:
@@ -124,13 +133,14 @@ def _owned_nodes(body: Body) -> dict[Node, list[Node]]:
     for node in reversed(body.nodes):
         if node.op is LOAD or is_thin_overlay(node):
             owners[node] = node
-        # Most threads skip a thin overlay's own nodes, and just take what lies under it.
-        for arg in node.args[:1] if node.op is NEIGHBOUR or is_thin_overlay(node) else ():
-            if node.op is NEIGHBOUR or arg.op not in _REPEATED:
-                owners[arg] = arg
-        for arg in () if node.op is NEIGHBOUR else node.args:
-            if arg.op not in _REPEATED and owners.setdefault(arg, owners[node]) is not owners[node]:
-                owners[arg] = arg
+        if node.op is NEIGHBOUR:
+            owners[node.args[0]] = node.args[0]
+            continue
+        for arg in (arg for arg in node.args if arg.op not in _REPEATED):
+            # Most threads skip a thin overlay's own nodes, and just take what lies under it.
+            is_under = is_thin_overlay(node) and arg is node.args[0]
+            is_shared = owners.get(arg, owners[node]) is not owners[node]
+            owners[arg] = arg if is_under or is_shared else owners[node]
     owned: dict[Node, list[Node]] = {node: [] for node in body.nodes if owners.get(node) is node}
     for node in filter(owners.__contains__, body.nodes):
         owned[owners[node]].append(node)

@@ -9,9 +9,9 @@ template <class T> T from_lane(T value, int) { return value; }
 
 //: store_in_turns
 template <int THREADS, class T, int N>
-void store_in_turns(T* row, const Pack<T, N>& pack, Part part, Index step) {
+void store_in_turns(T* row, const Pack<T, N>& pack, Part part, Part left_out, Index step) {
     for (int n = 0; n < N; ++n) {
-        if (part.has(n)) row[(part.index + n) * step] = pack[n];
+        if (part.has(n) & !left_out.has(n)) row[(part.index + n) * step] = pack[n];
     }
 }
 

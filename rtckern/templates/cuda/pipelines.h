@@ -21,7 +21,7 @@ __device__ __forceinline__ T from_lane(T value, int lanes) {
 //: store_in_turns
 // A warp's row passes through shared memory, so that neighbouring threads store neighbouring elements.
 template <int THREADS, class T, int N>
-__device__ __forceinline__ void store_in_turns(T* row, const Pack<T, N>& pack, Part part, Index step) {
+__device__ __forceinline__ void store_in_turns(T* row, const Pack<T, N>& pack, Part part, Part left_out, Index step) {
     __shared__ __align__(16) u8 memory[THREADS * sizeof(pack)];
     const T* const of_warp = (const T*)memory + threadIdx.x / 32 * 32 * N;
     __syncwarp();
@@ -30,7 +30,7 @@ __device__ __forceinline__ void store_in_turns(T* row, const Pack<T, N>& pack, P
     #pragma unroll
     for (int turn = 0; turn < N; ++turn) {
         const int column = turn * 32 + own_lane(), n = column - own_lane() * N;
-        if (part.has(n)) row[(part.index + n) * step] = of_warp[column];
+        if (part.has(n) & !left_out.has(n)) row[(part.index + n) * step] = of_warp[column];
     }
 }
 

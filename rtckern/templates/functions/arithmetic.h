@@ -36,18 +36,24 @@ __device__ T float_floor_divide(T a, T b) {
     return quotient - whole > T(0.5) ? whole + 1 : whole;
 }
 
-//: divide_by_shared
+//: divide_hopefully divide_by_shared
 // a / b, correctly rounded, from a reciprocal that a row shares (Brisebarre, Muller and Raina, 2004).
-// That holds while nothing overflows or underflows; the rest goes the long way.
+// That holds while nothing overflows or underflows; the rest has to go the long way.
 template <class T>
-__device__ __forceinline__ T divide_by_shared(T a, T b) {
+__device__ __forceinline__ T divide_hopefully(T a, T b, bool& is_in_doubt) {
     constexpr T MOST = by_type<T>(0x1p30, 0x1p300), LEAST = 1 / MOST;
     const T reciprocal = 1 / b * (fabs(b) > LEAST && fabs(b) < MOST ? 1 : not_a_number<T>());
     const T near = a * reciprocal;
     const float size = fabs(leading_bits(near));
-    T quotient = a == 0 ? near : fma(fma(-b, near, a), reciprocal, near);
-    if (!(size < leading_bits(MOST * MOST) && (size > leading_bits(LEAST * LEAST) || a == 0))) quotient = divide_rarely(a, b);
-    return quotient;
+    is_in_doubt |= !((size < leading_bits(MOST * MOST)) & ((size > leading_bits(LEAST * LEAST)) | (a == 0)));
+    return copysign(fma(fma(-b, near, a), reciprocal, near), near);
+}
+
+template <class T>
+__device__ __forceinline__ T divide_by_shared(T a, T b) {
+    bool is_in_doubt = false;
+    const T quotient = divide_hopefully(a, b, is_in_doubt);
+    return is_in_doubt ? divide_rarely(a, b) : quotient;
 }
 
 //: divide_unless_tiny

@@ -1,8 +1,9 @@
 // The parts of the pipeline loop that both targets share.
 
 //: Pattern
-// Says how the elements of a row lie in memory: aligned, side by side, or apart.
-enum class Pattern { VECTOR, ADJACENT, STRIDED };
+// Says how the elements of a row lie in memory: in aligned vectors, the same but for the row's end,
+// side by side, or apart.
+enum class Pattern { VECTOR, RAGGED, ADJACENT, STRIDED };
 
 //: Part
 // The points of a thread, along one axis, that its tile owns and that an output has. The first of
@@ -10,6 +11,15 @@ enum class Pattern { VECTOR, ADJACENT, STRIDED };
 struct Part {
     Index first, end, index;
     __device__ __forceinline__ bool has(Index n) const { return (first <= n) & (n < end); }
+    __device__ __forceinline__ Part from(int n) const { return {first - n, end - n, index + n}; }
+};
+
+//: Core
+// The points of a thread's plane that lie within its tile's border.
+struct Core {
+    bool has_plane;
+    Part rows, columns;
+    __device__ __forceinline__ Part columns_of(int y) const { return has_plane && rows.has(y) ? columns : Part{}; }
 };
 
 //: Tile
@@ -51,6 +61,15 @@ struct Tile {
         const Index point = start[axis] + moved;
         return {max(first[axis], arc_start) - point, min(end[axis], arc_start + arc_size) - point, point - arc_start};
     }
+
+    // The same without the tile's border. Its columns end with a whole vector.
+    template <int FIRST, int LAST>
+    __device__ __forceinline__ Part inner_part(int axis, Index arc_start, Index arc_size, Index moved = 0) const {
+        const Part whole = part(axis, arc_start, arc_size, moved);
+        const Index point = start[axis] + moved, unit = axis == RANK - 1 ? WIDTH : 1;
+        const Index last = (end[axis] - LAST) / unit * unit;
+        return {max(whole.first, first[axis] + FIRST - point), min(whole.end, last - point), whole.index};
+    }
 };
 
 //: behind
@@ -72,7 +91,7 @@ struct InArc {
     }
 
     __device__ __forceinline__ bool has(int n) const { return at[n] < size; }
-    __device__ __forceinline__ Index index(int n) const { return min(at[n], size - 1); }
+    __device__ __forceinline__ Index index(int n, int length = 1) const { return min(at[n], size - length); }
     __device__ __forceinline__ bool has_run(int n, int length, int unit) const { return (at[n] + length <= size) & (at[n] % unit == 0); }
     __device__ __forceinline__ bool has_all() const { return has_run(0, N, 1); }
 
@@ -86,7 +105,7 @@ struct InArc {
 
 // The same for an axis along which an input is broadcast.
 struct Anywhere {
-    __device__ __forceinline__ Index index(int) const { return 0; }
+    __device__ __forceinline__ Index index(int, int = 1) const { return 0; }
     __device__ __forceinline__ bool has_run(int, int, int) const { return false; }
 };
 
@@ -160,13 +179,13 @@ template <int N, Pattern PATTERN, class Plane, class Address, class Rows, class 
 __device__ __forceinline__ void load_patch(Plane& plane, Address from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index step) {
     #pragma unroll
     for (int x = 0; x < Plane::WIDTH; x += N) {
-        const bool is_run = PATTERN != Pattern::STRIDED && columns.has_run(x, N, PATTERN == Pattern::VECTOR ? N : 1);
+        constexpr bool IS_ALIGNED = PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED;
         Pack<decltype(element(from)), N> packs[Plane::HEIGHT];
-        if (is_run) {
+        if (PATTERN == Pattern::VECTOR || (PATTERN != Pattern::STRIDED && columns.has_run(x, N, IS_ALIGNED ? N : 1))) {
             #pragma unroll
             for (int y = 0; y < Plane::HEIGHT; ++y) {
-                const Address first = from + as_one(plane_offset + rows.index(y) * row_step + columns.index(x));
-                if constexpr (PATTERN == Pattern::VECTOR) packs[y] = load<N>(first);
+                const Address first = from + as_one(plane_offset + (rows.index(y) * row_step + columns.index(x, N)));
+                if constexpr (IS_ALIGNED) packs[y] = load<N>(first);
                 else packs[y] = gather<N>(first, 1);
             }
         } else {
@@ -181,7 +200,7 @@ __device__ __forceinline__ void load_patch(Plane& plane, Address from, Index pla
 template <int ROWS, class T, class Rows, class Columns>
 __device__ __forceinline__ void prefetch_patch(const T* from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index step) {
     #pragma unroll
-    for (int y = 0; y < ROWS; ++y) prefetch_line(from + as_one(plane_offset + rows.index(y) * row_step + columns.index(0) * step));
+    for (int y = 0; y < ROWS; ++y) prefetch_line(from + as_one(plane_offset + (rows.index(y) * row_step + columns.index(0, 1) * step)));
 }
 
 //: store_patch
@@ -194,21 +213,62 @@ __device__ __forceinline__ void store_last(T* to, const Pack<T, N>& pack, int co
 }
 
 template <int N, Pattern PATTERN, int THREADS, class T, class Plane>
-__device__ __forceinline__ void store_patch(T* to, Index plane_offset, Plane& plane, Part rows, Index row_step, Part columns, Index step) {
+__device__ __forceinline__ void store_patch(T* to, Index plane_offset, Plane& plane, Part rows, Index row_step, Part columns, Index step, Core core) {
     #pragma unroll
     for (int y = 0; y < Plane::HEIGHT; ++y) {
-        if (!rows.has(y)) continue;
-        const Index row = plane_offset + (rows.index + y) * row_step;
+        const Index row = (rows.index + y) * row_step;
         #pragma unroll
         for (int x = 0; x < Plane::WIDTH; x += N) {
             Pack<T, N> pack;
             #pragma unroll
             for (int n = 0; n < N; ++n) pack[n] = T(plane(y, x + n));
-            const Part part = {columns.first - x, columns.end - x, columns.index + x};
-            if (PATTERN != Pattern::VECTOR) store_in_turns<THREADS>(to + row, pack, part, PATTERN == Pattern::STRIDED ? step : 1);
-            else if (part.has(0) & part.has(N - 1)) store(to + as_one(row + part.index), pack);
-            else if (part.has(0)) store_last(to + as_one(row + part.index), pack, part.end);
+            const Part part = columns.from(x), left_out = core.columns_of(y).from(x);
+            if constexpr (PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED) {
+                if (!(rows.has(y) & part.has(0)) | left_out.has(0)) continue;
+                T* const first = to + as_one(plane_offset + (row + part.index));
+                if (PATTERN == Pattern::VECTOR || part.has(N - 1)) store(first, pack);
+                else store_last(first, pack, part.end);
+            } else if (rows.has(y)) {
+                store_in_turns<THREADS>(to + (plane_offset + row), pack, part, left_out, PATTERN == Pattern::STRIDED ? step : 1);
+            }
         }
+    }
+}
+
+//: BorderPlane copy_border
+template <int RANK>
+struct BorderPlane {
+    Part parts[RANK];
+    Core core;
+
+    __device__ __forceinline__ bool has(int y, int x) const {
+        bool is_stored = parts[RANK - 2].has(y) & parts[RANK - 1].has(x) & !core.columns_of(y).has(x);
+        #pragma unroll
+        for (int axis = 0; axis < RANK - 2; ++axis) is_stored &= parts[axis].has(0);
+        return is_stored;
+    }
+
+    __device__ __forceinline__ Index offset(int y, int x, const Index* strides) const {
+        Index sum = y * strides[RANK - 2] + x * strides[RANK - 1];
+        #pragma unroll
+        for (int axis = 0; axis < RANK; ++axis) sum += parts[axis].index * strides[axis];
+        return sum;
+    }
+};
+
+template <int PLANES, int ROWS, int COLUMNS, int WIDTH, bool IS_ALIGNED, class T, class PlaneAt>
+__device__ __forceinline__ void copy_border(const T* from, const Index* from_strides, T* to, const Index* to_strides, Index first, PlaneAt plane_at) {
+    constexpr int N = IS_ALIGNED ? WIDTH : 1;
+    Pack<T, N> packs[PLANES][ROWS][COLUMNS / N];
+    #pragma unroll
+    for (int turn = 0; turn < 2 * PLANES; ++turn) {
+        const auto plane = plane_at(first + turn % PLANES);
+        each_point<ROWS, COLUMNS / N>([&](int y, int x) {
+            if (!plane.has(y, x * N)) return;
+            auto& pack = packs[turn % PLANES][y][x];
+            if (turn < PLANES) pack = load<N>(from + plane.offset(y, x * N, from_strides));
+            else store(to + plane.offset(y, x * N, to_strides), pack);
+        });
     }
 }
 

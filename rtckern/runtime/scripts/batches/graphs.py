@@ -82,9 +82,9 @@ def graph_of(wiring: Wiring) -> Graph:
             raise Obstacle
         roots = builder.inline(graph, list(map(value_at, wires, graph.operands)))
         # Each value is rounded to its dtype, as it would be in memory.
-        stored = [builder.add(CAST_LIKE, (root, root)) for root in roots[len(written) :]]
-        values.update(zip(written, roots, strict=False))
-        values.update(((position, part), result) for part, result in enumerate(stored))
+        stored = [builder.add(CAST_LIKE, (root, root)) for root in roots]
+        results = ((position, part) for part in range(len(graph.outputs)))
+        values.update(zip([*written, *results], stored, strict=True))
     verdicts = [
         _is(builder, value_at(wire, "condition"), answer) for wire, answer in wiring.guesses
     ]
