@@ -12,8 +12,8 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONSTANT, LOAD, OVERLAY
 from rtckern.ir.tiling import Cover
 from rtckern.schedule.layout import Loop
-from rtckern.schedule.pipeline.patches import Patch, barriers_in_step, exchanged_bytes
-from rtckern.schedule.pipeline.plan import Border, Tiles
+from rtckern.schedule.pipeline.patches import Border, Patch, barriers_in_step, exchanged_bytes
+from rtckern.schedule.pipeline.plan import Tiles
 from rtckern.schedule.pipeline.windows import Window, given_to, is_thin_overlay, tap_for
 
 _ONE_POINT = "Part{0, 1, 0}"
@@ -132,12 +132,12 @@ class PipelineSteps:
     def _store(self, number: int, outputs: Sequence[Vector], window: Window) -> Transfer:
         cover, borders = self._tiles.writes[number], self._tiles.borders
         plane = f"step - {window.lag}"
-        parts = parts_of(self._tiles, cover, plane)
+        parts = _parts_of(self._tiles, cover, plane)
         core = ""
         if (aside := number - len(outputs) + len(borders)) >= 0:
-            core = core_of(self._tiles, cover, plane, borders[aside])
+            core = _core_of(self._tiles, cover, plane, borders[aside])
         elif border := next((each for each in borders if each.output == number), None):
-            parts = parts_of(self._tiles, cover, plane, border)
+            parts = _parts_of(self._tiles, cover, plane, border)
         *outer, rows, columns = (parts.get(axis, _ONE_POINT) for axis in range(self.rank))
         moving = [(text, axis) for axis, text in enumerate(outer) if axis in parts]
         return Transfer(outputs[number], moving, rows, columns, self._in_hole(cover, window), core)
@@ -157,22 +157,7 @@ class PipelineSteps:
         return self.arc_axes[arc] == self.rank - 3
 
 
-def border_copies(tiles: Tiles, outputs: Sequence[Vector]) -> list[Transfer]:
-    """Return where the borders lie that a second launch copies. `plane` counts a tile's planes."""
-    copies, rank = [], len(tiles.order)
-    for vector, cover, border in zip(outputs, tiles.writes, tiles.borders, strict=True):
-        parts = parts_of(tiles, cover, "plane")
-        *outer, rows, columns = (parts.get(axis, _ONE_POINT) for axis in range(rank))
-        core = core_of(tiles, cover, "plane", border)
-        copies.append(
-            Transfer(
-                vector, [(text, axis) for axis, text in enumerate(outer)], rows, columns, "", core
-            )
-        )
-    return copies
-
-
-def parts_of(
+def _parts_of(
     tiles: Tiles, cover: Cover, plane: str, border: Border | None = None
 ) -> dict[int, str]:
     """Return the points that a thread stores along each axis, without any `border`."""
@@ -187,9 +172,9 @@ def parts_of(
     return parts
 
 
-def core_of(tiles: Tiles, cover: Cover, plane: str, border: Border) -> str:
+def _core_of(tiles: Tiles, cover: Cover, plane: str, border: Border) -> str:
     """Return the points of a thread's plane that lie within a tile's border."""
-    parts, rank = parts_of(tiles, cover, plane, border), len(tiles.order)
+    parts, rank = _parts_of(tiles, cover, plane, border), len(tiles.order)
     planes, rows, columns = (parts.get(axis, _ONE_POINT) for axis in range(rank - 3, rank))
     return f"Core{{{planes}.has(0), {rows}, {columns}}}"
 

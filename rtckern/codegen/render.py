@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.inlining import describe_bulk, most_inlined
 from rtckern.codegen.library import pieces_for
-from rtckern.codegen.pipeline_steps import PipelineSteps, border_copies
+from rtckern.codegen.pipeline_steps import PipelineSteps
 from rtckern.codegen.row_steps import RowProgram
 from rtckern.codegen.scan_steps import ScanSteps
 from rtckern.codegen.templates import render_template
@@ -184,8 +184,6 @@ def _kernel(body: Body, loop: Loop, *, is_in_chain: bool) -> _Kernel:
         "declaration": declaration,
         "is_in_chain": is_in_chain,
     }
-    if loop.tiles and loop.template == "borders":
-        context["copies"] = border_copies(loop.tiles, outputs)
     if loop.template == "stencil":
         values = [out.value for out in body.outputs]
         context["edge"] = part(body.nodes, values)

@@ -154,7 +154,7 @@ class Scheduler:
             names = {name: f"border[{next(self._partials)}]" for name in dict.fromkeys(overwritten)}
             self.temporaries |= {new: self._specs[old].compacted() for old, new in names.items()}
             stage, copying = borders.with_borders(stage, plan.tiles.borders, names)
-            later.append(Launch(copying, plan.borders_layout(copying, self._specs)))
+            later.append(Launch(copying, borders.copy_layout(plan, copying, self._specs)))
         layout = plan.layout(stage, self._specs)
         if stage.axes:
             between = (plan.warps, *(1 for _ in stage.shape))

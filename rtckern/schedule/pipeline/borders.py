@@ -5,12 +5,18 @@ go to a temporary. A second launch copies them into place.
 """
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 from rtckern.ir.body import Body
+from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Cover, Tiling
-from rtckern.schedule.pipeline.plan import Border
+from rtckern.schedule.layout import THREADS, AccessPattern, Layout
+from rtckern.schedule.pipeline.patches import Border
+from rtckern.schedule.pipeline.plan import PipelinePlan
+from rtckern.util.integers import divide_up
 
 _REASON = "it writes the borders of the tiles, which their neighbours had to read"
 
@@ -35,3 +41,34 @@ def with_borders(
     body = Body.copying(stage.body.name, [out.dtype for out in outputs])
     copying = Tiling(tiling.arcs, covers, covers)
     return first, Stage(body, stage.shape, (), asides, homes, (), _REASON, tiling=copying)
+
+
+def copy_layout(plan: PipelinePlan, stage: Stage, specs: Mapping[str, ArraySpec]) -> Layout:
+    """Lay out the stage that copies the borders. A corner is copied more than once."""
+    builder, patterns, tiles, shared_strides = plan.start_layout(stage, specs)
+    unit = plan.choice.patch.width
+    has_vectors = set(patterns.values()) == {AccessPattern.VECTOR}
+    width = unit if has_vectors else 1
+    firsts = list(map(max, zip(*(border.first for border in tiles.borders), strict=True)))
+    lasts = list(map(max, zip(*(border.last for border in tiles.borders), strict=True)))
+    lasts[-1] += 0 if has_vectors else unit  # A row may end within a vector.
+    sizes = []
+    for side, name in enumerate(("plane_slab", "row_slab", "column_slab")):
+        slab = list(plan.sizes)
+        slab[side - 3] = plan.counts[side - 3] * (firsts[side] + lasts[side])
+        slab[-1] //= width
+        builder.extents(name, slab)
+        sizes.append(math.prod(slab))
+    builder.array("slab_ends", list(itertools.accumulate(sizes)))
+    layout = builder.finish(
+        "borders",
+        divide_up(sum(sizes), THREADS),
+        patterns,
+        width=width,
+        unit=unit,
+        own_rows=plan.choice.rows,
+        own_columns=plan.choice.columns,
+        **dict(zip(("first_planes", "first_rows", "first_columns"), firsts, strict=True)),
+        **dict(zip(("last_planes", "last_rows", "last_columns"), lasts, strict=True)),
+    )
+    return layout._replace(loop=layout.loop._replace(tiles=tiles, shared_strides=shared_strides))

@@ -1,13 +1,13 @@
 """Choose how a tile's points are shared among threads, by what each choice would cost."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD
 from rtckern.schedule.arithmetic import LAUNCH_BYTES, instructions, overlapped
-from rtckern.schedule.layout import WARP, WORD_BYTES
+from rtckern.schedule.layout import SECTOR_BYTES, WARP, WORD_BYTES
 from rtckern.schedule.pipeline.windows import Axes, Offset, Window, taps_of
 from rtckern.targets.chip import REGISTERS, Chip
 from rtckern.util.integers import divide_up, round_up
@@ -20,13 +20,16 @@ _FLAT_TILES_IN_BLOCK = 4
 _MOST_REGISTERS = 255
 _SPARE_REGISTERS = 20  # for addresses and the values in between
 _REGISTER_UNIT = 8
-_MOST_WARPS, _ENOUGH_WARPS = 32, 9  # of a processor
+_MOST_WARPS, _ENOUGH_WARPS = 20, 8  # of a processor
 _STAGING_BYTES = 16 << 10  # of shared memory, through which unaligned rows are stored
 _MOST_UNROLLED = 12_000  # instructions of one step, which must compile quickly and fit a cache
+_LONGEST_LOOP = 2400  # the same for several steps
+_MOST_UNROLLING = 4
 _STEP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS = 8, 12  # for each thread
 _SHUFFLE = 3  # instructions for each word
 _MOST_WAVES, _STARTING_STEPS = 6, 2  # A tile takes as long to start as so many steps.
 _SHORTEST_RUN = 8  # planes
+_BORDER_PASSES = 3  # A border is read and written once more, in short runs.
 _MISSED_HALO = 0.5  # the share of the halos' bytes that no cache has
 
 
@@ -43,6 +46,21 @@ class Patch(NamedTuple):
         return WARP * self.warps * self.tiles_in_block
 
 
+class Border(NamedTuple):
+    """Says which of a tile's points its neighbours read, for an output that replaces an input."""
+
+    output: int
+    first: Offset  # so many at the tile's start
+    last: Offset
+    itemsize: int
+
+    def for_patch(self, patch: Patch) -> "Border":
+        """Widen it to whole vectors and sectors, since to write a part of one is slow."""
+        unit = max(patch.width, SECTOR_BYTES // self.itemsize)
+        first, last = (x._replace(column=round_up(x.column, unit)) for x in (self.first, self.last))
+        return self._replace(first=first, last=last)
+
+
 class Work(NamedTuple):
     """This is all that a choice of patches depends on. Its sizes are plain numbers."""
 
@@ -55,7 +73,7 @@ class Work(NamedTuple):
     read_bytes: int
     written_bytes: int
     accesses: int
-    overwritten_bytes: int  # whose tiles' borders have to wait in a temporary
+    borders: Sequence[Border]
 
 
 class Choice(NamedTuple):
@@ -65,6 +83,7 @@ class Choice(NamedTuple):
     rows: int
     blocks_at_once: int  # on one processor
     shared_bytes: int
+    unrolling: int  # the steps that are written out, so that planes need not move between registers
     waves: int = 1  # how many times its tiles fill the card
     nbytes: int = 0  # its cost
 
@@ -122,8 +141,10 @@ def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None
     if min(columns, rows, blocks) < 1 or registers > _MOST_REGISTERS or step > _MOST_UNROLLED:
         return None
     step += _STEP_INSTRUCTIONS + _ACCESS_INSTRUCTIONS * work.accesses * patch.height
+    planes = max(window.planes for window in work.windows.values())
+    unrolling = max(min(planes, _MOST_UNROLLING, _LONGEST_LOOP // int(step)), 1)
     choices = (
-        Choice(patch, left, columns, rows, blocks, shared_bytes, waves)
+        Choice(patch, left, columns, rows, blocks, shared_bytes, unrolling, waves)
         for waves in range(1, _MOST_WAVES + 1)
     )
     costed = (choice._replace(nbytes=_cost(choice, work, step, chip)) for choice in choices)
@@ -142,11 +163,17 @@ def _cost(choice: Choice, work: Work, step: float, chip: Chip) -> int:
     moved = work.read_bytes * (1 + _MISSED_HALO * halo_share) + work.written_bytes
     # The processor with the most blocks sets the time, and few warps cannot hide their waits.
     most_blocks = divide_up(blocks, chip.processors)
-    count = most_blocks * chip.processors * patch.threads * (steps + _STARTING_STEPS) * step
+    starting = 0 if work.axes.plane is None else _STARTING_STEPS
+    count = most_blocks * chip.processors * patch.threads * (steps + starting) * step
     warps = min(blocks / chip.processors, choice.blocks_at_once) * patch.threads / WARP
     nbytes = overlapped(moved, count) * math.sqrt(max(_ENOUGH_WARPS / warps, 1))
-    if work.overwritten_bytes:
-        nbytes += LAUNCH_BYTES + 2 * work.overwritten_bytes * min(halo_share, 1)
+    for _, first, last, itemsize in (border.for_patch(patch) for border in work.borders):
+        sides = zip(
+            first, last, (divide_up(sizes.plane, runs), choice.rows, choice.columns), strict=True
+        )
+        share = sum((head + tail) / own for head, tail, own in sides)
+        nbytes += _BORDER_PASSES * share * itemsize * work.batch * math.prod(sizes)
+    nbytes += LAUNCH_BYTES if work.borders else 0
     return int(nbytes)
 
 

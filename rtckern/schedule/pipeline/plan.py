@@ -14,24 +14,14 @@ from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Cover, Reach, Tiling, reaches_of
 from rtckern.schedule.layout import SECTOR_BYTES, AccessPattern, Layout, LayoutBuilder, Operand
 from rtckern.schedule.operands import operands_of
-from rtckern.schedule.pipeline.patches import Choice, Work, best_choice
+from rtckern.schedule.pipeline.patches import Border, Choice, Work, best_choice
 from rtckern.schedule.pipeline.windows import Axes, Offset, Window, windows_of
 from rtckern.targets.chip import Chip
-from rtckern.util.integers import divide_up, round_up
+from rtckern.util.integers import divide_up
 
 _MOST_INTERLEAVED = 9  # channels
 _INTERLEAVED_WASTE = 2
 _PLANES_AHEAD = 2  # that a thread asks the second-level cache for
-_UNROLL = 1
-_BORDER_PLANES = 4  # that one thread copies
-
-
-class Border(NamedTuple):
-    """Says which of a tile's points its neighbours read, for an output that replaces an input."""
-
-    output: int
-    first: Offset  # so many at the tile's start
-    last: Offset
 
 
 class Tiles(NamedTuple):
@@ -54,6 +44,13 @@ class Tiles(NamedTuple):
         return windows_of(body, self.axes, steady, dict(self.overwritten))
 
 
+class StartedLayout(NamedTuple):
+    builder: LayoutBuilder
+    patterns: dict[str, AccessPattern]
+    tiles: Tiles
+    shared_strides: tuple[tuple[str, str], ...]
+
+
 class PipelinePlan(NamedTuple):
     tiles: Tiles
     choice: Choice
@@ -74,44 +71,19 @@ class PipelinePlan(NamedTuple):
         return math.prod(self.counts) * self.choice.patch.warps
 
     def layout(self, stage: Stage, specs: Mapping[str, ArraySpec]) -> Layout:
-        constants = {
-            "least_blocks": self.choice.blocks_at_once,
-            "first_step": self.first_step,
-            "ahead": _PLANES_AHEAD,
-            "unroll": _UNROLL,
-        }
-        layout = self._layout("pipeline", stage, specs, 1, **constants)
-        return layout._replace(shared_bytes=self.choice.shared_bytes)
-
-    def borders_layout(self, stage: Stage, specs: Mapping[str, ArraySpec]) -> Layout:
-        """Return the layout of the stage that copies the tiles' borders into place."""
-        turns = divide_up(self.run, _BORDER_PLANES)
-        return self._layout("borders", stage, specs, turns, planes=_BORDER_PLANES, least_blocks=1)
-
-    def _layout(
-        self, template: str, stage: Stage, specs: Mapping[str, ArraySpec], turns: int, **more: int
-    ) -> Layout:
-        """`turns` is the number of blocks that share a tile's planes."""
-        tiling, choice, patch = stage.tiling, self.choice, self.choice.patch
-        assert tiling is not None
-        inputs, outputs = operands_of(stage, specs)
-        operands = [_in_order(operand, self.tiles.order) for operand in (*inputs, *outputs)]
-        owners: dict[tuple[int, ...], Operand] = {}
-        for operand in operands:
-            owners.setdefault(operand.strides, operand)
-        builder = LayoutBuilder(self.sizes, operands)
-        builder.number(tile_count=math.prod(self.counts), run=self.run, turns=turns)
+        choice, patch, count = self.choice, self.choice.patch, math.prod(self.counts)
+        builder, patterns, tiles, shared_strides = self.start_layout(stage, specs)
+        builder.number(tile_count=count)
         builder.extents("tiles", self.counts)
-        builder.array("sizes", self.sizes)
-        builder.array("arc_starts", [arc.start for arc in tiling.arcs])
-        builder.array("arc_sizes", [arc.size for arc in tiling.arcs])
-        builder.strides(list(owners.values()))
-        covers = zip(operands, tiling.reads + tiling.writes, strict=True)
+        has_aligned_loads = all(
+            patterns[input.name] is not AccessPattern.ADJACENT for input in stage.body.inputs
+        )
         layout = builder.finish(
-            template,
-            turns * divide_up(math.prod(self.counts), patch.tiles_in_block),
-            {operand.name: self._pattern(operand, cover, tiling) for operand, cover in covers},
+            "pipeline",
+            divide_up(count, patch.tiles_in_block),
+            patterns,
             threads=patch.threads,
+            least_blocks=choice.blocks_at_once,
             width=patch.width,
             height=patch.height,
             warps=patch.warps,
@@ -119,13 +91,35 @@ class PipelinePlan(NamedTuple):
             own_rows=choice.rows,
             halo_left=choice.left,
             halo_up=self.work.before.row,
-            **more,
+            first_step=self.first_step,
+            ahead=_PLANES_AHEAD,
+            unroll=choice.unrolling if has_aligned_loads else 1,
         )
-        loop = layout.loop._replace(
-            tiles=self.tiles._replace(reads=tiling.reads, writes=tiling.writes),
-            shared_strides=tuple((x.name, owners[x.strides].name) for x in operands),
-        )
-        return layout._replace(loop=loop, threads=patch.threads)
+        loop = layout.loop._replace(tiles=tiles, shared_strides=shared_strides)
+        return layout._replace(loop=loop, threads=patch.threads, shared_bytes=choice.shared_bytes)
+
+    def start_layout(self, stage: Stage, specs: Mapping[str, ArraySpec]) -> StartedLayout:
+        """Give a builder what a pass and the copy of its borders both need."""
+        tiling = stage.tiling
+        assert tiling is not None
+        inputs, outputs = operands_of(stage, specs)
+        operands = [_in_order(operand, self.tiles.order) for operand in (*inputs, *outputs)]
+        owners: dict[tuple[int, ...], Operand] = {}
+        for operand in operands:
+            owners.setdefault(operand.strides, operand)
+        builder = LayoutBuilder(self.sizes, operands)
+        builder.number(run=self.run)
+        builder.array("sizes", self.sizes)
+        builder.array("arc_starts", [arc.start for arc in tiling.arcs])
+        builder.array("arc_sizes", [arc.size for arc in tiling.arcs])
+        builder.strides(list(owners.values()))
+        covers = zip(operands, tiling.reads + tiling.writes, strict=True)
+        patterns = {
+            operand.name: self._pattern(operand, cover, tiling) for operand, cover in covers
+        }
+        shared_strides = tuple((x.name, owners[x.strides].name) for x in operands)
+        tiles = self.tiles._replace(reads=tiling.reads, writes=tiling.writes)
+        return StartedLayout(builder, patterns, tiles, shared_strides)
 
     def _pattern(self, operand: Operand, cover: Cover, tiling: Tiling) -> AccessPattern:
         if operand.strides[-1] != 1:
@@ -153,8 +147,14 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
         return None  # A plane's number is brought back onto its ring by a single turn.
 
     loads = {node.attrs["index"]: reach for node, reach in reaches.items() if node.op is LOAD}
-    at_risk = {output: loads[n] for n, output in tiles.overwritten if not loads[n].is_one_point}
     reads, writes = stage.traffic(specs)
+    borders = [
+        Border(
+            output, parts_of(loads[n].after), parts_of(loads[n].before), outputs[output].itemsize
+        )
+        for n, output in tiles.overwritten
+        if not loads[n].is_one_point
+    ]
     work = Work(
         tiles.axes,
         windows,
@@ -163,23 +163,14 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
         batch=value_of(batch),
         read_bytes=_with_waste(reads, stage.read_buffers, inputs, tiles.axes),
         written_bytes=_with_waste(writes, stage.written_buffers, outputs, tiles.axes),
-        accesses=len(inputs) + len(outputs) + len(at_risk),
-        overwritten_bytes=value_of(sum(map(writes.get, {stage.writes[n].buffer for n in at_risk}))),
+        accesses=len(inputs) + len(outputs) + len(borders),
+        borders=borders,
     )  # type: ignore[misc]
     if not (choice := best_choice(work, chip)):
         return None
-    borders = []
-    for output, (before, after) in at_risk.items():
-        # Whole sectors go one way or the other, since to write a part of one is slow.
-        unit = max(choice.patch.width, SECTOR_BYTES // outputs[output].itemsize)
-        first, last = (
-            side._replace(column=round_up(side.column, unit))
-            for side in (parts_of(after), parts_of(before))
-        )
-        borders.append(Border(output, first, last))
     run = divide_up(last_three.plane, choice.runs_of(work, chip, last_three, batch))
     first_steps = (each.lag - parts_of(reaches[each.value].before).plane for each in moving)
-    tiles = tiles._replace(borders=tuple(borders))
+    tiles = tiles._replace(borders=tuple(each.for_patch(choice.patch) for each in borders))
     return PipelinePlan(tiles, choice, work, sizes, run, min(first_steps, default=0))
 
 

@@ -67,7 +67,7 @@ struct Tile {
     __device__ __forceinline__ Part inner_part(int axis, Index arc_start, Index arc_size, Index moved = 0) const {
         const Part whole = part(axis, arc_start, arc_size, moved);
         const Index point = start[axis] + moved, unit = axis == RANK - 1 ? WIDTH : 1;
-        const Index last = (end[axis] - LAST) / unit * unit;
+        const Index last = (end[axis] - LAST) & -unit;
         return {max(whole.first, first[axis] + FIRST - point), min(whole.end, last - point), whole.index};
     }
 };
@@ -235,41 +235,37 @@ __device__ __forceinline__ void store_patch(T* to, Index plane_offset, Plane& pl
     }
 }
 
-//: BorderPlane copy_border
+//: BorderPoint enters
+// A point near either end of a tile, along one axis. A tile's core ends at a multiple of `unit`.
 template <int RANK>
-struct BorderPlane {
-    Part parts[RANK];
-    Core core;
+struct BorderPoint {
+    Pack<Index, RANK> at;
+    int side;  // 0, 1 or 2 for planes, rows or columns
+    Index unit, first, end, coordinate;  // along that axis
 
-    __device__ __forceinline__ bool has(int y, int x) const {
-        bool is_stored = parts[RANK - 2].has(y) & parts[RANK - 1].has(x) & !core.columns_of(y).has(x);
-        #pragma unroll
-        for (int axis = 0; axis < RANK - 2; ++axis) is_stored &= parts[axis].has(0);
-        return is_stored;
+    // Along its own axis, a slab has the first points of each tile and then the last.
+    template <int AXIS, int WIDTH, int UNIT, int FIRST, int LAST>
+    static __device__ __forceinline__ BorderPoint in_slab(Pack<Index, RANK> at, Index own, const Index* sizes) {
+        constexpr int COUNT = FIRST + LAST > 0 ? FIRST + LAST : 1;
+        at[RANK - 1] *= WIDTH;
+        const Index first = at[AXIS] / COUNT * own, end = min(first + own, sizes[AXIS]), n = at[AXIS] % COUNT;
+        at[AXIS] = n < FIRST ? first + n : (end + UNIT - 1) / UNIT * UNIT - COUNT + n;
+        return {at, AXIS - (RANK - 3), UNIT, first, end, at[AXIS]};
     }
 
-    __device__ __forceinline__ Index offset(int y, int x, const Index* strides) const {
-        Index sum = y * strides[RANK - 2] + x * strides[RANK - 1];
-        #pragma unroll
-        for (int axis = 0; axis < RANK; ++axis) sum += parts[axis].index * strides[axis];
-        return sum;
+    // Tells whether it lies in a border that has so many points at either end of each axis.
+    __device__ __forceinline__ bool is_within(Pack<int, 3> firsts, Pack<int, 3> lasts) const {
+        const int head = side == 0 ? firsts[0] : side == 1 ? firsts[1] : firsts[2];
+        const int tail = side == 0 ? lasts[0] : side == 1 ? lasts[1] : lasts[2];
+        const bool is_outer = (coordinate < first + head) | (coordinate >= ((end - tail) & -unit));
+        return is_outer & (first <= coordinate) & (coordinate < end);
     }
 };
 
-template <int PLANES, int ROWS, int COLUMNS, int WIDTH, bool IS_ALIGNED, class T, class PlaneAt>
-__device__ __forceinline__ void copy_border(const T* from, const Index* from_strides, T* to, const Index* to_strides, Index first, PlaneAt plane_at) {
-    constexpr int N = IS_ALIGNED ? WIDTH : 1;
-    Pack<T, N> packs[PLANES][ROWS][COLUMNS / N];
-    #pragma unroll
-    for (int turn = 0; turn < 2 * PLANES; ++turn) {
-        const auto plane = plane_at(first + turn % PLANES);
-        each_point<ROWS, COLUMNS / N>([&](int y, int x) {
-            if (!plane.has(y, x * N)) return;
-            auto& pack = packs[turn % PLANES][y][x];
-            if (turn < PLANES) pack = load<N>(from + plane.offset(y, x * N, from_strides));
-            else store(to + plane.offset(y, x * N, to_strides), pack);
-        });
-    }
+// Turns a coordinate into an index of an arc, and tells whether the arc has it.
+__device__ __forceinline__ bool enters(Index& coordinate, Index start, Index size) {
+    coordinate -= start;
+    return (0 <= coordinate) & (coordinate < size);
 }
 
 //: add_patch

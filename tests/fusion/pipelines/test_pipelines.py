@@ -122,7 +122,7 @@ def test_division_by_one_number_is_exact(dtype, divisor, target, tiled_loops):
     x[:10] = generator.normal(size=(10, 256))
     x[3, ::7], x[4, ::7], x[11, :3] = 0, -0.0, (np.inf, -np.inf, np.nan)
     with np.errstate(all="ignore"):
-        assert_same(rk.fuse(divided)(x, divisor), divided(x, divisor))
+        assert_same(rk.fuse(divided)(rk.to_device(x), divisor), divided(x, divisor))
     assert tiled_loops
 
 
@@ -256,5 +256,9 @@ def test_gradients(target, tiled_loops):
     u, c, seed = grids(3)
     tensors = [torch.tensor(x, requires_grad=True) for x in (u, c)]
     expected = torch.autograd.grad(steps(*tensors), tensors, torch.tensor(seed))
-    assert_alike(rk.fuse(steps).grad()(u, c, seed), tuple(x.numpy() for x in expected), 1e-12)
+    assert_alike(
+        rk.fuse(steps).grad()(*map(rk.to_device, (u, c, seed))),
+        tuple(x.numpy() for x in expected),
+        1e-12,
+    )
     assert tiled_loops
