@@ -11,7 +11,7 @@ from tests.support.helpers import ROOT, code_of, run_command, run_python
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = {"torch", "cupy", "dask", "jax"}
+OPTIONAL = {"torch", "cupy", "dask", "jax", "matplotlib"}
 
 
 def _skip_without_imports(code, target):
@@ -22,9 +22,9 @@ def _skip_without_imports(code, target):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_example(target, path):
+def test_example(target, path, tmp_path):
     _skip_without_imports(path.read_text(), target)
-    assert run_command([sys.executable, path]).stdout
+    assert run_command([sys.executable, path], cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda path: path.stem)

@@ -137,11 +137,14 @@ class Plan:
 
     def program(self, machine: Machine) -> Program:
         """Return the stages that suit a machine, with stencils in tiles if that is quicker."""
-        plain = self._program(self._plain, machine)
-        tiled = self._in_tiles(machine) if machine.runs_tiles and self._pipelines else None
+        tiled = self._with_passes(machine) if machine.runs_tiles and self._pipelines else None
         if tiled is None:
-            return plain
-        return min(plain, tiled, key=lambda program: _duration(program, machine))
+            return self._program(self._plain, machine)
+        programs = [self._program(self._staging(tiled.nodes, tiled.temporaries), machine)]
+        # Long time loops are slow to plan without tiles.
+        if not tiled.is_clearly_quicker:
+            programs.insert(0, self._program(self._plain, machine))
+        return min(programs, key=lambda program: _duration(program, machine))
 
     def _program(self, staging: Staging, machine: Machine) -> Program:
         """Online reductions take more arithmetic, so they are tried only where rows do not fuse
@@ -151,13 +154,12 @@ class Plan:
             fusions = sorted([*fusions, Fusion(self._online, machine)], key=Fusion.cost)
         return self._finished(fusions[0].steps(), fusions[0].staging)
 
-    def _in_tiles(self, machine: Machine) -> Program | None:
+    def _with_passes(self, machine: Machine) -> "pipeline_calls.WithPasses | None":
         buffers = self.buffers.with_temporaries(self._for_libraries, ())
         setting = pipeline_calls.Setting(
             self._leaves, buffers, self._spec_of, self._labels, self._heading
         )
-        tiled = pipeline_calls.with_passes(self._cheaper, self._pipelines, setting, machine)
-        return tiled and self._program(self._staging(*tiled), machine)
+        return pipeline_calls.with_passes(self._cheaper, self._pipelines, setting, machine)
 
     @cached_property
     def _cheaper(self) -> Sequence[Node]:

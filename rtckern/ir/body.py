@@ -85,6 +85,11 @@ class Body:
     def nodes(self) -> list[Node]:
         return toposort(root for out in self.outputs for root in (out.value, out.position) if root)
 
+    @property
+    def dtypes(self) -> list[DType]:
+        """Return the dtype of each input, and then of each output."""
+        return [*(input.dtype for input in self.inputs), *(out.dtype for out in self.outputs)]
+
     @cached_property
     def scans(self) -> list[Node]:
         return [node for node in self.nodes if node.op.kind is Kind.SCAN]

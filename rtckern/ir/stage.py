@@ -250,3 +250,7 @@ def work_in(program: Program) -> Sequence[Work]:
 
 def stages_of(program: Program) -> list[Stage]:
     return [step for step in program.steps if isinstance(step, Stage)]
+
+
+def is_tiled(program: Program) -> bool:
+    return any(stage.tiling for stage in stages_of(program))

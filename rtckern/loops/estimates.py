@@ -50,7 +50,8 @@ def _may_be_free(loop: For) -> bool:
     inner = list(walk(loop.body))
     counts = (each.count for each in inner if isinstance(each, For) and each.count)
     places = (place for statement in inner for place in places_of(statement))
-    return not any(loop.counter in part.symbols for part in (*counts, *places))
+    symbols = (*(count.symbols for count in counts), *(place.symbols for place in places))
+    return not any(loop.counter in each for each in symbols)
 
 
 def usual_size(shape: Iterable[Linear]) -> float:

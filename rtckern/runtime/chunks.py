@@ -1,14 +1,20 @@
 """Host chunks and Dask's tasks share these: programs that run a chunk at a time, and positions."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rtckern.ir.access import Access
 from rtckern.ir.cost import Cost, Machine
 from rtckern.ir.dtypes import INT64
 from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec, Shape
-from rtckern.ir.stage import Stage, stages_of
+from rtckern.ir.sizes import value_of
+from rtckern.ir.stage import Stage, is_tiled, stages_of
+from rtckern.runtime.windows import Stretch, on_window
+from rtckern.schedule.launches import Scheduler
+from rtckern.targets.chip import Chip
+
+_LEAST_CHIP = Chip.of(75)
 
 
 class Iota(NamedTuple):
@@ -24,6 +30,14 @@ class Iota(NamedTuple):
     def spec(self, shape: Shape) -> ArraySpec:
         return ArraySpec(shape, self.strides, INT64)
 
+    def as_array(self, shape: Shape, library: Any) -> Any:
+        """Return the positions in an array of NumPy's or of Dask's."""
+        array = library.full((1,) * len(shape), self.start, dtype=INT64.numpy)
+        for axis, (size, stride) in enumerate(zip(shape, self.strides, strict=True)):
+            along = [size if n == axis else 1 for n in range(len(shape))]
+            array = array + library.arange(size).reshape(along) * (stride // INT64.itemsize)
+        return array
+
     def from_origin(self, origin: Sequence[int]) -> "Iota":
         """Return the positions of the chunk that begins at `origin`."""
         offset = sum(n * stride for n, stride in zip(origin, self.strides, strict=True))
@@ -38,7 +52,14 @@ class InChunks(NamedTuple):
     runs_tiles: bool = False
 
     def duration(self, stage: Stage, buffers: Program) -> Cost:
-        return self.cost(stage, buffers)
+        """Only the bytes count, since they cross a bus or a network."""
+        moved = stage.bytes_moved(buffers.specs)
+        if stage.tiling:
+            whole, specs = on_window(stage, [Stretch(0, size, 0) for size in stage.shape])
+            names = dict(zip((*whole.read_buffers, *whole.written_buffers), specs, strict=True))
+            if not Scheduler(buffers._replace(specs=names), _LEAST_CHIP).tiles_for(whole):
+                return Cost(moved, objection="some cards have no tile that can hold it")
+        return Cost(value_of(moved))
 
     def cost(self, stage: Stage, buffers: Program) -> Cost:
         moved = stage.bytes_moved(buffers.specs)
@@ -50,9 +71,11 @@ class InChunks(NamedTuple):
 def chunked_programs(program_for: Callable[[Machine], Program]) -> tuple[Program, ...]:
     """Return the programs whose stages can run a chunk at a time, the most fused first.
 
-    Only the first may ask for whole rows, other than those of a scan."""
-    programs = [program_for(InChunks(has_whole_rows=True))]
-    if any(stage.body.is_row_program for stage in stages_of(programs[0])):
+    The last asks for no tiles, and for no whole rows other than those of a scan."""
+    programs = [program_for(InChunks(has_whole_rows=True, runs_tiles=True))]
+    if is_tiled(programs[0]):
+        programs.append(program_for(InChunks(has_whole_rows=True)))
+    if any(stage.body.is_row_program for stage in stages_of(programs[-1])):
         programs.append(program_for(InChunks(has_whole_rows=False)))
     return tuple(
         program for program in programs if all(stage.can_be_chunked for stage in stages_of(program))

@@ -13,14 +13,14 @@ from rtckern.frontend.parse import parse
 from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.dtypes import UINT8
 from rtckern.ir.shapes import ArraySpec
-from rtckern.ir.stage import STATUS
+from rtckern.ir.stage import STATUS, is_tiled
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.context import Context
 from rtckern.runtime.executable import Executable
 from rtckern.runtime.memory.device import BUFFERS
 from rtckern.runtime.memory.host import NUMPY
-from rtckern.runtime.memory.transfers import downloaded, on_device, uploaded
+from rtckern.runtime.memory.transfers import downloaded, on_device, takes_at_most, uploaded
 from rtckern.runtime.overlap import Conflict, near_pairs, overlaps, refuse_self_overlap
 from rtckern.runtime.planner import Interface, Planned, Planner, Purpose
 from rtckern.runtime.view import View
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from rtckern.runtime import host_chunks
 else:
     host_chunks = LazyModule("rtckern.runtime.host_chunks")
+
+_SMALL_SHARE = 1 / 8  # of a GPU's memory
 
 
 class Outcome(NamedTuple):
@@ -78,7 +80,11 @@ def execute(planner: Planner, call: Call, context: Context) -> Outcome:
     if copied:
         return _execute_on_copies(planner, call, context, planned, copied)
     chunked = host_chunks.choose_program(planned.programs) if context.goes_through_gpu else None
-    if context.goes_through_gpu and chunked is None:
+    # Stencils that a device can hold cross the bus just once, and not for each pass.
+    is_whole = chunked is None or (
+        is_tiled(chunked) and takes_at_most(views.values(), _SMALL_SHARE, context.device)
+    )
+    if context.goes_through_gpu and is_whole:
         return _execute_uploaded(planner, call, context, planned)
     for name, spec in planned.new_arrays.items():
         views[name] = context.empty(spec)

@@ -6,7 +6,8 @@ theirs on the bus or in a kernel. What passes between stages waits in host memor
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from rtckern.ir.shapes import (
     reduced_shape,
 )
 from rtckern.ir.stage import STATUS, Stage, stages_of
+from rtckern.runtime import host_windows
 from rtckern.runtime.chunks import Iota
 from rtckern.runtime.executable import Executable, load_chunk
 from rtckern.runtime.memory.host import NUMPY
@@ -95,13 +97,9 @@ def run_through_gpu(work: Sequence[Work], values: Mapping[str, Any], device: Gpu
     with device.status.private() as status, device.waiting():
         values = {**values, STATUS: status.address}
         # All are compiled before the first chunk is written.
-        pipelines = [
-            pipeline
-            for stage, operands in work
-            for pipeline in _pipelines(stage, operands, values, device)
-        ]
-        for pipeline in pipelines:
-            pipeline.run()
+        jobs = [job for stage, operands in work for job in _jobs(stage, operands, values, device)]
+        for job in jobs:
+            job()
 
 
 def _temporaries(program: Program, given: Mapping[str, Array]) -> dict[str, Array]:
@@ -119,11 +117,12 @@ def _temporaries(program: Program, given: Mapping[str, Array]) -> dict[str, Arra
 
 
 def _operands(stage: Stage, program: Program, arrays: Mapping[str, Array]) -> list[Any]:
+    shapes = itertools.chain(*stage.loop_shapes)
     return [
-        _without_repeats(access.in_stage(arrays[access.buffer], stage.shape))
+        _without_repeats(access.in_stage(arrays[access.buffer], shape))
         if access.buffer in arrays
         else Iota.of(access, program.specs[access.buffer], len(stage.shape))
-        for access in (*stage.reads, *stage.writes)
+        for access, shape in zip((*stage.reads, *stage.writes), shapes, strict=True)
     ]
 
 
@@ -131,28 +130,52 @@ def _empty(spec: ArraySpec) -> Array:
     return NUMPY.empty(spec._replace(dtype=spec.dtype.carrier), None, 0).array
 
 
-def _pipelines(
+def _jobs(
     stage: Stage, operands: list[Any], values: Mapping[str, Any], device: Gpu
-) -> list["_Pipeline"]:
-    """Return a pipeline for a stage and, if its chunks cut a reduced axis, more for partial
+) -> list[Callable[[], None]]:
+    """Return what runs a stage and, if its chunks cut a reduced axis, what combines their partial
     results."""
+    if stage.tiling:
+        chunks = host_windows.chunks_of(stage)
+        shape, axes = (len(chunks), *(1 for _ in stage.shape)), (0,)
+        first, rest = _with_partials(stage, operands, shape, axes, values, device)
+        return [
+            partial(host_windows.run_in_windows, first, operands, chunks, values, device),
+            *rest,
+        ]
     box = _chunk_shape(stage, operands)
     grid = [divide_up(size, step) or 1 for size, step in zip(stage.shape, box, strict=True)]
     if all(grid[axis] == 1 for axis in stage.axes):
-        return [_Pipeline(stage, operands, box, grid, values, device)]
+        return [_Conveyor(stage, operands, box, grid, values, device).run]
     shape = tuple(grid[n] if n in stage.axes else size for n, size in enumerate(stage.shape))
+    first, rest = _with_partials(stage, operands, shape, stage.axes, values, device)
+    return [_Conveyor(first, operands, box, grid, values, device).run, *rest]
+
+
+def _with_partials(
+    stage: Stage,
+    operands: list[Any],
+    shape: Shape,
+    axes: Shape,
+    values: Mapping[str, Any],
+    device: Gpu,
+) -> tuple[Stage, list[Callable[[], None]]]:
+    """Put partial results of a shape in the place of a stage's totals among its operands. Return
+    the stage that fills those, and what combines them along some axes."""
     partials, finals = [], []
+    added = (None,) * (len(shape) - len(stage.shape))
     for number, out in enumerate(stage.body.outputs, start=len(stage.reads)):
         if out.reducer:
-            finals.append(operands[number])
+            finals.append(operands[number][(*added, ...)])
             partials.append(_empty(dense_spec(shape, out.reducer.dtype)))
             operands[number] = partials[-1]
-    first, second = stage.split(shape, stage.axes, [f"partial[{n}]" for n in range(len(partials))])
-    rest = _pipelines(second, [*partials, *finals], values, device)
-    return [_Pipeline(first, operands, box, grid, values, device), *rest]
+    if not partials:
+        return stage, []
+    first, second = stage.split(shape, axes, [f"partial[{n}]" for n in range(len(partials))])
+    return first, _jobs(second, [*partials, *finals], values, device)
 
 
-class _Pipeline:
+class _Conveyor:
     """Runs a stage chunk by chunk. `operands` has an Iota or an array with the stage's axes for
     each read and write. That of a reduction has an entry for each chunk along the reduced axes."""
 

@@ -1,6 +1,7 @@
 """The interface that every target implements."""
 
 import ctypes
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -68,6 +69,7 @@ class Device(ABC):
     name: str
     ordinal: int | None = None  # None for the CPU
     chip: Chip = H100
+    total_bytes: float = math.inf  # of its memory
     status: StatusPage
 
     @property

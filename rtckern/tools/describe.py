@@ -81,14 +81,14 @@ class DescribedScript(NamedTuple):
     # examples cannot be planned, as in a branch that they do not take.
     blocks: dict[Block, Described | Error | None]
     loops: dict[Looping, "NestPlan | Unfit"]
-    batches: dict[Looping, tuple[int, Described]]  # the trips of each one's usual batch, and that
+    batches: dict[Looping, Described]  # the usual one of each loop that runs in batches
     gpu: Gpu | None
 
     @property
     def parts(self) -> list["Described | DescribedNest"]:
         """Return what has kernels, in the script's order."""
         parts: dict[Step, Described | NestPlan | Exception | None] = {**self.blocks, **self.loops}  # type: ignore[dict-item]
-        parts |= {loop: batch for loop, (_, batch) in self.batches.items()}
+        parts |= self.batches.items()
         found = map(parts.get, self.script.all_steps())
         return [
             part if isinstance(part, Described) else DescribedNest(part, self.gpu)
@@ -127,10 +127,10 @@ def describe_call(
             block: _describe_block(block, settings, allocations_in(block, written))
             for block in blocks
         }
-        samples = {loop: plan.sample for loop, plan in loops.items() if hasattr(plan, "sample")}
         batches = {
-            loop: (sample.trips, _describe(*_read(sample.dispatcher, sample.operands, {})))
-            for loop, sample in samples.items()
+            loop: _describe(*_read(plan.sample.dispatcher, plan.sample.operands, {}))
+            for loop, plan in loops.items()
+            if isinstance(plan, loop_plans.InBatches)
         }
         return DescribedScript(name, script, described, loops, batches, gpu)
 

@@ -63,7 +63,7 @@ def _of_script(described: DescribedScript) -> Explanation:
         if isinstance(part, Described)
     }
 
-    batches = {loop: _of_graph(batch) for loop, (_, batch) in described.batches.items()}
+    batches = {loop: _of_graph(batch) for loop, batch in described.batches.items()}
 
     def lines_of(block: Block | Loop) -> list[str]:
         if isinstance(block, Loop):

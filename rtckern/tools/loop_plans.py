@@ -83,7 +83,7 @@ def plan_loops(
 
     def plan(loop: Looping) -> NestPlan | Unfit:
         batcher = kernels.batcher_for(loop, values) if isinstance(loop, Loop) else None
-        if batcher and (sample := batcher.sample(values, chip)):
+        if batcher and (sample := batcher.sample(values, chip, may_write=True)):
             return InBatches(sample)
         runner = NestRunner(loop, script, settings)
         given = runner.given(values)

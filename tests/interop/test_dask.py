@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 import rtckern as rk
+from benchmarks.stencil_functions import gray_scott
 from tests.support.helpers import assert_same, refused, run_python, sample
 from tests.support.norms import check_layer_norm, layer_norm
+from tests.support.parity import assert_alike
 
-da = pytest.importorskip("dask.array")
+dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
+_CLUSTER = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
 X, ROW = sample((60, 50), "f4"), sample(50, "f4", 1)
 
 
@@ -107,13 +110,7 @@ def test_worker_processes_share_one_cache(target, cache_dir):
     softcap = rk.define("dask_softcap", ("x", "cap"), "cap * tanh(x / cap)")
     kernel = rk.fuse(lambda x, seed: softcap(x, 2.0) + rk.rand(seed))
     lazy = kernel(da.from_array(X, chunks=(10, 50)), 4)
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-    }
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+    with distributed.LocalCluster(**_CLUSTER) as cluster, distributed.Client(cluster) as client:
         first, second = client.nthreads()
         results = [client.compute(lazy, workers=[first]).result()]
         results.append(client.compute(lazy + 0 * kernel(lazy, 5), workers=[second]).result())
@@ -211,3 +208,37 @@ def test_a_chunk_that_differs_from_what_dask_declares(target):
     for text in ("x * 2", "sum(x)", "x[1:] - x[:-1]", "x[[3, 1]]"):
         with refused(ValueError, "shape"):
             rk.apply(text, short).compute()
+
+
+def padded_steps(u, weights, steps):
+    totals = []
+    for step in range(steps):
+        p = np.pad(u, 1, "edge")
+        u = 0.25 * (p[2:, 1:-1] + p[:-2, 1:-1] + np.roll(u, 1, 1) + p[1:-1, 2:]) * weights
+        u[0, 1:-1] = u[-2, 1:-1] + np.arange(u.shape[1] - 2) * 1e-3
+        u[20, 30] += 0.1 * step
+        totals += [u[1:].max(), u[33, 5]] if steps < 10 else []
+    return (u, np.stack(totals)) if steps < 10 else u
+
+
+@pytest.mark.parametrize(
+    ("chunks", "steps"), [((30, 70), 3), ((2, 200), 3), (-1, 3), ((45, 105), 40)], ids=str
+)
+def test_a_time_loop_exchanges_deep_halos(target, batches, chunks, steps):
+    u, weights = np.random.default_rng(0).random((90, 210)), np.linspace(0.9, 1, 210)
+    lazy = rk.fuse(padded_steps)(da.from_array(u, chunks), weights, steps)
+    assert_alike(dask.compute(lazy)[0], padded_steps(u, weights, steps))
+    assert sum(batches) == (36 if steps == 40 else 0)
+
+
+@pytest.mark.slow
+def test_a_time_loop_on_a_cluster(target):
+    distributed = pytest.importorskip("distributed")
+    u, v = np.random.default_rng(0).random((2, 1500, 1400))
+    lazy = rk.fuse(gray_scott)(*(da.from_array(x, (750, 700)) for x in (u, v)), 37)
+    assert len([name for name in lazy[0].dask.layers if name.startswith("rtckern")]) < 37 / 3
+    with (
+        distributed.LocalCluster(**_CLUSTER) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        assert_alike(tuple(client.gather(client.compute(lazy))), gray_scott(u, v, 37))

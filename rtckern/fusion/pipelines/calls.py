@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from rtckern.fusion.groups import Source
 from rtckern.fusion.index import Heading
-from rtckern.fusion.library_calls import WithCalls
 from rtckern.fusion.pipelines.find import Pipeline
 from rtckern.fusion.pipelines.passes import Cutter, Memory
 from rtckern.ir.access import Access
@@ -21,12 +20,19 @@ from rtckern.ir.stage import Stage
 from rtckern.ir.types import Type
 from rtckern.util.integers import round_up
 
+_CLEAR_GAIN = 1.4
 _ROW_UNIT = 16  # elements; so the rows of a temporary are aligned on any torus
 
 
 class Passes(NamedTuple):
     steps: tuple[Stage, ...]
     results: tuple[BufferView, ...]
+
+
+class WithPasses(NamedTuple):
+    nodes: list[Node]
+    temporaries: dict[str, ArraySpec]
+    is_clearly_quicker: bool  # than a launch for each time step would be
 
 
 class Setting(NamedTuple):
@@ -41,7 +47,7 @@ class Setting(NamedTuple):
 
 def with_passes(
     order: Sequence[Node], pipelines: Sequence[Pipeline], setting: Setting, machine: Machine
-) -> WithCalls | None:
+) -> WithPasses | None:
     """Return the graph with a call for each pipeline, or None if the machine cannot run one."""
     binder = _Binder(setting, machine)
     makers = {write.target: pipeline for pipeline in pipelines for write in pipeline.writes}
@@ -59,12 +65,14 @@ def with_passes(
             if not (results := binder.results_of(makers[node], copies)):
                 return None
             copies |= results
-    return WithCalls(toposort(copies[store] for store in stores), binder.temporaries)
+    nodes = toposort(copies[store] for store in stores)
+    return WithPasses(nodes, binder.temporaries, min(binder.gains) >= _CLEAR_GAIN)
 
 
 class _Binder:
     def __init__(self, setting: Setting, machine: Machine) -> None:
         self.temporaries: dict[str, ArraySpec] = {}
+        self.gains: list[float] = []
         self._setting, self._machine = setting, machine
         self._specs = dict(setting.buffers.specs)
         self._stores: dict[Node, Node] = {}  # that put a pipeline's inputs in memory
@@ -84,8 +92,10 @@ class _Binder:
             lambda dtype: self._temporary(field_spec(dtype)),
         )
         cutter = Cutter(pipeline, memory, self._setting.labels, self._setting.heading)
-        if not (stages := cutter.best_passes(self._duration)):
+        if not (cut := cutter.best_passes(self._duration)):
             return {}
+        stages, gain = cut
+        self.gains.append(gain)
         views = (BufferView(buffers[target], self._specs[buffers[target]]) for target in targets)
         call, results = Passes(tuple(stages), tuple(views)), {}
         for part, target in enumerate(targets):
@@ -119,11 +129,12 @@ class _Binder:
         """Return the layout of what goes from one pass to the next. It follows the results'."""
         shape = list(pipeline.torus.shape)
         strides = [
-            Access("", write.index).strides(self._specs[buffers[write.target]], len(shape))
+            Access("", write.at).strides(self._specs[buffers[write.target]], len(shape))
             for write in pipeline.writes
         ]
         order = memory_order(tuple(shape), strides)
-        shape[order[-1]] = round_up(shape[order[-1]], _ROW_UNIT)
+        if not self._machine.needs_slices:
+            shape[order[-1]] = round_up(shape[order[-1]], _ROW_UNIT)
         return partial(dense_spec, tuple(shape), order=order)
 
     def _temporary_like(self, value: Node) -> str:

@@ -39,7 +39,7 @@ class Write(NamedTuple):
     """A value that a pipeline leaves in memory, for a node of the graph or one of its channels."""
 
     target: Node
-    index: IndexMap
+    at: IndexMap
     arcs: tuple[Arc, ...]
     value: Node
     reduction: Op | None = None
@@ -184,7 +184,7 @@ class _Finder:
                 totals = list(self._whole(node, source))
                 for write, need in totals if len(totals) == 1 else ():
                     index = (ZERO,) * len(node.type.shape)
-                    yield _Root(write._replace(index=index, reduction=node.op), need)
+                    yield _Root(write._replace(at=index, reduction=node.op), need)
 
     def _is_in_tiles(self, node: Node, level: int) -> bool:
         is_ours = node in self._stencils and self._levels[node] == level

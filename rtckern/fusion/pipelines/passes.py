@@ -25,6 +25,7 @@ from rtckern.ir.tiling import Arc, Cover, Tiling
 from rtckern.util.integers import divide_up, round_up
 
 _MOST_DEPTH = 32  # of one pass
+_LEAST_LONG = 8  # depths of a pipeline
 _LONGEST_PERIOD = 16
 _PRICE_OF_A_KERNEL = 0.02  # Each further kernel to compile must save this share of the time.
 
@@ -57,7 +58,8 @@ class Cutter:
         self._users: dict[Node, list[Node]] = defaultdict(list)
         earliest: dict[Node, int] = {}
         for node in nodes:
-            earliest[node] = max(map(earliest.get, node.args), default=0) + (node.op is NEIGHBOUR)
+            earliest[node] = max((earliest[arg] for arg in node.args), default=0)
+            earliest[node] += node.op is NEIGHBOUR
             for arg in node.args:
                 self._users[arg].append(node)
         # Each value waits until it is needed, so that few have to pass from one depth to the next.
@@ -81,8 +83,11 @@ class Cutter:
         self._outlines = [self._outline(depth) for depth in range(self._depth + 1)]
         self._fields: dict[Node, str] = {}
 
-    def best_passes(self, duration: Callable[[Stage], Cost]) -> list[Stage] | None:
-        """Return the passes that take least time, or None if no tile can run even one depth."""
+    def best_passes(self, duration: Callable[[Stage], Cost]) -> tuple[list[Stage], float] | None:
+        """Return the passes that take least time, or None if no tile can run even one depth.
+
+        The number says how many times quicker they are than a pass for each time step. It is 1 for
+        a short pipeline, whose stencils might be fused without tiles."""
         period, durations = self._period(), dict[Hashable, Cost]()
         lengths = {
             round_up(divide_up(self._depth, count), period) for count in range(1, self._depth + 1)
@@ -99,7 +104,11 @@ class Cutter:
                 break
             total = sum(cost.nbytes for cost in costs)
             prices[length] = total * (1 + _PRICE_OF_A_KERNEL * len(kinds))
-        return self._passes(min(prices, key=prices.__getitem__)) if prices else None
+        if not prices:
+            return None
+        best = min(prices, key=prices.__getitem__)
+        gain = prices[min(prices)] / prices[best] if self._depth >= _LEAST_LONG else 1
+        return self._passes(best), gain
 
     def _passes(self, length: int) -> list[Stage]:
         first, *others = map(self._pass, self._ranges(length))
@@ -125,9 +134,9 @@ class Cutter:
         stores = [
             _Stored(
                 write.value,
-                Access(self._memory.buffers[write.target], write.index),
+                Access(self._memory.buffers[write.target], write.at),
                 write.arcs,
-                reducer=write.reduction and Reducer(write.reduction, write.target.type.dtype),
+                reducer=Reducer(op, write.target.type.dtype) if (op := write.reduction) else None,
             )
             for write in self._writes
             if self._write_depths[write.value] in depths
@@ -205,7 +214,7 @@ class _StageBuilder:
         if node.op is OVERLAY:
             attrs = {**attrs, "arcs": self._numbers(attrs["arcs"])}
         self._copies[node] = Node(
-            node.op, tuple(map(self._copies.get, node.args)), attrs, node.type
+            node.op, tuple(self._copies[arg] for arg in node.args), attrs, node.type
         )
 
     def finish(self, stores: Sequence[_Stored], heading: Heading) -> Stage:

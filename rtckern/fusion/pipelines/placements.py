@@ -19,10 +19,10 @@ MOST_OFFSET = 16  # between a point and a neighbour that it reads
 class Placement(NamedTuple):
     """Says how a value lies on a torus.
 
-    Each part of the `index` is a constant, or runs along one ring from that ring's *origin*. Along
+    Each part of the index is a constant, or runs along one ring from that ring's *origin*. Along
     any other ring the value is broadcast, or else is needed only at the origin, as an edge is."""
 
-    index: IndexMap
+    at: IndexMap
     origins: tuple[int | None, ...]
 
     @classmethod
@@ -36,14 +36,14 @@ class Placement(NamedTuple):
 
     @property
     def rings(self) -> list[int]:
-        return [axis for axis in map(ring_of, self.index) if axis is not None]
+        return [axis for axis in map(ring_of, self.at) if axis is not None]
 
     @property
     def kind(self) -> "Placement":
         """Return what it shares with the placements that only shift it."""
         rings = self.rings
         origins = (None if axis in rings else origin for axis, origin in enumerate(self.origins))
-        return Placement(self.index, tuple(origins))
+        return Placement(self.at, tuple(origins))
 
 
 class Need(NamedTuple):
@@ -72,40 +72,40 @@ class Placer:
     def __init__(self, torus: Torus, is_stencil: Callable[[Node], bool]) -> None:
         self._torus, self._is_stencil = torus, is_stencil
 
-    def needs(self, node: Node, at: Placement) -> list[Need] | None:
+    def needs(self, node: Node, place: Placement) -> list[Need] | None:
         """Return a value's arguments, or None if they are no neighbours of it."""
         if node.op is VIEW:
-            return self._view(node, at)
+            return self._view(node, place)
         if node.op is UPDATE:
-            return self._update(node, at)
+            return self._update(node, place)
         if node.op is EXTEND:
-            return self._extend(node, at)
+            return self._extend(node, place)
         if node.op is RESHAPE:
             (source,) = node.args
-            index = IndexSpace(()).reshaped(at.index, node.type.shape, source.type.shape)
-            return [Need(source, at._replace(index=index))]
+            index = IndexSpace(()).reshaped(place.at, node.type.shape, source.type.shape)
+            return [Need(source, place._replace(at=index))]
         shape = node.type.shape
         return [
-            Need(arg, at if arg.type.shape == shape else _broadcast(at, arg.type.shape))
+            Need(arg, place if arg.type.shape == shape else _broadcast(place, arg.type.shape))
             for arg in node.args
         ]
 
-    def _view(self, node: Node, at: Placement) -> list[Need] | None:
+    def _view(self, node: Node, place: Placement) -> list[Need] | None:
         (source,), torus = node.args, self._torus
-        shape, pins = source.type.shape, at.kind.origins
+        shape, pins = source.type.shape, place.kind.origins
         usual_rings = torus.axes_of(shape) or [None] * len(shape)
         index, origins = list[Affine](), list(pins)
         for axis, (offset, steps) in enumerate(zip(*node.attrs["strides"], strict=True)):
-            part = combined(zip(at.index, steps, strict=True), offset)
+            part = combined(zip(place.at, steps, strict=True), offset)
             ring = ring_of(part)
             if ring is not None:
                 is_shift = part.terms == ((ring, 1),) and Affine.of(ring) not in index
                 if not is_shift or shape[axis] > torus.shape[ring]:
                     return None
-                origin = torus.nearest(ring, at.origin(ring) - part.constant)
+                origin = torus.nearest(ring, place.origin(ring) - part.constant)
             elif (ring := usual_rings[axis]) is not None and pins[ring] is not None:
                 # One edge that is set from the row beside it reads a neighbour.
-                origin = torus.nearest(ring, at.origin(ring) - part.constant)
+                origin = torus.nearest(ring, place.origin(ring) - part.constant)
                 ring = ring if -MOST_OFFSET <= origin <= MOST_OFFSET else None
             else:
                 ring = None
@@ -118,43 +118,43 @@ class Placer:
                 index.append(part)
         return [Need(source, Placement(tuple(index), tuple(origins)))]
 
-    def _update(self, node: Node, at: Placement) -> list[Need] | None:
+    def _update(self, node: Node, place: Placement) -> list[Need] | None:
         base, value = node.args
-        index, origins, arcs = list[Affine](), list(at.origins), list[Arc]()
-        for part, span, size in zip(at.index, node.attrs["box"], node.type.shape, strict=True):
+        index, origins, arcs = list[Affine](), list(place.origins), list[Arc]()
+        for part, span, size in zip(place.at, node.attrs["box"], node.type.shape, strict=True):
             ring = ring_of(part)
             if ring is None:
                 position, rest = divmod(part.constant - span.start, span.step)
                 if rest or not 0 <= position < span.size:
-                    return [Need(base, at)]
+                    return [Need(base, place)]
                 index.append(Affine(position))
                 continue
             if span.step != 1:
                 return None
-            origins[ring] = self._torus.nearest(ring, at.origin(ring) + span.start)
+            origins[ring] = self._torus.nearest(ring, place.origin(ring) + span.start)
             index.append(ZERO if span.size == 1 else part)
             if span.size != size:
-                arcs.append(self._torus.arc(ring, at.origin(ring) + span.start, span.size))
+                arcs.append(self._torus.arc(ring, place.origin(ring) + span.start, span.size))
         inside = Need(value, Placement(tuple(index), tuple(origins)), tuple(sorted(arcs)))
-        return [Need(base, at), inside] if arcs else [inside]
+        return [Need(base, place), inside] if arcs else [inside]
 
-    def _extend(self, node: Node, at: Placement) -> list[Need] | None:
+    def _extend(self, node: Node, place: Placement) -> list[Need] | None:
         (source,), axis, torus = node.args, node.attrs["axis"], self._torus
-        pieces, ring = pieces_of(node), ring_of(at.index[axis])
+        pieces, ring = pieces_of(node), ring_of(place.at[axis])
         if pieces is None:
             return None
         if ring is None:
-            position = at.index[axis].constant
+            position = place.at[axis].constant
             piece = next(each for each in pieces if 0 <= position - each.start < each.size)
             part = Affine(position - piece.start + piece.source)
-            return [Need(source, at._replace(index=_with(at.index, axis, part)))]
+            return [Need(source, place._replace(at=_with(place.at, axis, part)))]
         if source.type.shape[axis] > torus.shape[ring]:
             return None
         needs: list[Need] = []
         for piece in pieces:
-            start = at.origin(ring) + piece.start
+            start = place.origin(ring) + piece.start
             origin = torus.nearest(ring, start - piece.source)
-            placement = at._replace(origins=_with(at.origins, ring, origin))
+            placement = place._replace(origins=_with(place.origins, ring, origin))
             if not needs:
                 needs.append(Need(source, placement))
             elif placement != needs[0].placement:  # The pieces of a whole ring's roll are alike.
@@ -191,10 +191,10 @@ def _runs(start: int, length: int, size: int, turns: Sequence[int]) -> Iterator[
             yield _Piece(first, end - first, first + start - turn * size)
 
 
-def _broadcast(at: Placement, shape: Shape) -> Placement:
-    index = broadcast_index(at.index, shape)
-    dropped = variables_of(at.index) - variables_of(index)
-    origins = (None if axis in dropped else origin for axis, origin in enumerate(at.origins))
+def _broadcast(place: Placement, shape: Shape) -> Placement:
+    index = broadcast_index(place.at, shape)
+    dropped = variables_of(place.at) - variables_of(index)
+    origins = (None if axis in dropped else origin for axis, origin in enumerate(place.origins))
     return Placement(index, tuple(origins))
 
 

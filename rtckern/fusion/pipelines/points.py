@@ -36,10 +36,10 @@ _THIN = 8  # An overlay is thin if it covers less than one point in so many.
 
 
 class Read(NamedTuple):
-    """A value that a pipeline takes from memory. Its `index` counts from the starts of its arcs."""
+    """A pipeline takes this value from memory. Its index counts from the starts of its arcs."""
 
     node: Node
-    index: IndexMap
+    at: IndexMap
     arcs: tuple[Arc, ...]
 
 
@@ -152,13 +152,13 @@ class Points:
         return _THIN * math.prod(arc.size for arc in arcs) < whole
 
     def _loaded(self, node: Node, home: Placement) -> Node:
-        rings = zip(map(ring_of, home.index), node.type.shape, strict=True)
+        rings = zip(map(ring_of, home.at), node.type.shape, strict=True)
         arcs = [
             self._torus.arc(ring, home.origin(ring), size)
             for ring, size in rings
             if ring is not None
         ]
-        base, index = node, home.index
+        base, index = node, home.at
         while base.op in (VIEW, BROADCAST) or is_unit_reshape(base):
             ((base, index),) = IndexSpace(self._torus.shape).args((base, index))
         if (read := Read(base, index, tuple(sorted(arcs)))) not in self.reads:

@@ -1,7 +1,6 @@
 """Calls on Dask arrays: each stage of the whole call becomes one task a chunk."""
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,21 +10,16 @@ import numpy as np
 
 from rtckern.errors import BadValue
 from rtckern.interop.dask.one_chunk import run_chunk
+from rtckern.interop.dask.stored_stages import decoded, encoded
 from rtckern.interop.dask.whole import as_declared, call_whole, in_one_place, meta_like
-from rtckern.ir.access import Access
-from rtckern.ir.affine import Affine
-from rtckern.ir.body import Body, Input, Output, Reducer
+from rtckern.interop.dask.windows import Placing, in_windows
 from rtckern.ir.dtypes import DType, as_dtype
-from rtckern.ir.encoding import decode, encode
-from rtckern.ir.faults import Fault
-from rtckern.ir.json_text import from_json, to_json
 from rtckern.ir.library_call import LibraryCall
-from rtckern.ir.primitives import LOAD, Combine
+from rtckern.ir.primitives import LOAD
 from rtckern.ir.program import Program
 from rtckern.ir.routines import Product
 from rtckern.ir.shapes import Shape
-from rtckern.ir.stage import Stage, Stride, work_in
-from rtckern.ops.stored import stored_op
+from rtckern.ir.stage import Stage, work_in
 from rtckern.runtime.arguments import Options
 from rtckern.runtime.call import Call
 from rtckern.runtime.chunks import Iota
@@ -76,18 +70,21 @@ class _Mapper:
                     return None
                 arrays[stage.results[0].buffer] = _multiplied(stage, stage.routine, arrays)
                 continue
-            rank = len(stage.shape)
+            rank, (read_shapes, write_shapes) = len(stage.shape), stage.loop_shapes
             inputs = [
-                access.in_stage(arrays[access.buffer], stage.shape)
+                access.in_stage(arrays[access.buffer], shape)
                 if access.buffer in arrays
                 else Iota.of(access, specs[access.buffer], rank)
-                for access in stage.reads
+                for access, shape in zip(stage.reads, read_shapes, strict=True)
             ]
+            if stage.tiling and not all(type(array._meta) is np.ndarray for array in self.operands):
+                return None
             if stage.body.needs_whole_rows:
                 chunks, _ = self._chunked(stage, inputs)
                 if any(len(chunks[n]) > 1 for n in stage.axes) or not stage.runs_on(stage.shape):
                     return None
-            for access, result in zip(stage.writes, self._results(stage, inputs), strict=True):
+            results = (self._tiled if stage.tiling else self._results)(stage, inputs)
+            for access, loop, result in zip(stage.writes, write_shapes, results, strict=True):
                 part, shape = access.in_buffer(result), specs[access.buffer].shape
                 if part.shape != shape:
                     # With query planning, Dask's arrays cannot be assigned to.
@@ -98,7 +95,7 @@ class _Mapper:
                         if access.buffer in arrays
                         else da.empty(shape, chunks=self._model(shape).chunks, dtype=part.dtype)
                     )
-                    key = access.key(shape, stage.shape)
+                    key = access.key(shape, loop)
                     whole[
                         tuple(
                             index if isinstance(index, slice) else slice(index, index + 1)
@@ -126,13 +123,24 @@ class _Mapper:
         if all(len(chunks[axis]) == 1 for axis in stage.axes):
             return self._mapped(stage, inputs, arrays, chunks)
 
-        # The chunks' partial results are few enough to take at once.
-        shape = tuple(
-            len(chunks[n]) if n in stage.axes else size for n, size in enumerate(stage.shape)
-        )
+        partial = stage._replace(body=stage.body.partial)
+        return self._combined(stage, self._mapped(partial, inputs, arrays, chunks))
+
+    def _tiled(self, stage: Stage, inputs: Sequence[Any]) -> list[Any]:
+        arrays = [
+            input.as_array(shape, da) if isinstance(input, Iota) else input
+            for input, shape in zip(inputs, stage.loop_shapes[0], strict=True)
+        ]
+        arguments = tuple((name, self.values[name]) for name in stage.scalars)
+        placing = Placing(arguments, self.device, self.default_library)
+        results = in_windows(stage._replace(body=stage.body.partial), arrays, placing)
+        return self._combined(stage, results) if stage.axes else results
+
+    def _combined(self, stage: Stage, results: list[Any]) -> list[Any]:
+        """Combine the chunks' partial results, which are few enough to take at once."""
         totals = [n for n, out in enumerate(stage.body.outputs) if out.reducer]
-        first, second = stage.split(shape, stage.axes, [f"partial[{n}]" for n in totals])
-        results = self._mapped(first, inputs, arrays, chunks)
+        names = [f"partial[{n}]" for n in totals]
+        _, second = stage.split(results[totals[0]].shape, stage.axes, names)
         partials = [results[n].rechunk(dict.fromkeys(stage.axes, -1)) for n in totals]
         for number, result in zip(totals, self._results(second, partials), strict=True):
             results[number] = result
@@ -150,7 +158,7 @@ class _Mapper:
         self, stage: Stage, inputs: Sequence[Any], arrays: Sequence[Any], chunks: Chunks
     ) -> list[Any]:
         task = _Task(
-            to_json(encode(stage.on_chunk(stage.shape))),
+            encoded(stage.on_chunk(stage.shape)),
             tuple(input if isinstance(input, Iota) else None for input in inputs),
             tuple((name, self.values[name]) for name in stage.scalars),
             tuple(as_dtype(array.dtype) for array in arrays),
@@ -237,7 +245,7 @@ class _Task:
 
     def __call__(self, *chunks: Any, block_info: Any = None) -> Any:
         spans, shape = block_info[None]["array-location"], _shape_of(block_info[None])
-        stage = _decoded(self.stage)._replace(shape=shape)
+        stage = decoded(self.stage)._replace(shape=shape)
         declared = [
             as_declared(chunk, _shape_of(block_info[number]), dtype)
             for number, (chunk, dtype) in enumerate(zip(chunks, self.dtypes, strict=True))
@@ -258,9 +266,3 @@ class _Task:
 
 def _shape_of(block: Mapping[str, Any]) -> Shape:
     return tuple(int(stop - start) for start, stop in block["array-location"])
-
-
-@functools.lru_cache(maxsize=64)
-def _decoded(stage: str) -> Stage:
-    records = Stage, Body, Input, Output, Reducer, Combine, Access, Affine, Stride, Fault
-    return decode(from_json(stage), stored_op, records)

@@ -16,13 +16,15 @@ from rtckern.ir.node import toposort
 from rtckern.ir.primitives import OPERAND
 from rtckern.ir.script import Script
 from rtckern.runtime.call import Call, read_call
+from rtckern.runtime.context import find_context
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.fast_path.cached_launch import UNLIKE, CallHandler
 from rtckern.runtime.fast_path.generic_launch import is_cacheable
 from rtckern.runtime.graphs import IsScript
 from rtckern.runtime.libraries import library_of, recorder_of, view_of
 from rtckern.runtime.memory.buffer import Placement, Role, upload
-from rtckern.runtime.scripts.arrays import Arrays, AutogradArrays, DeviceArrays
+from rtckern.runtime.scripts import time_loops
+from rtckern.runtime.scripts.arrays import Arrays, AutogradArrays, DeviceArrays, HostArrays
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import NUMBERS, is_array
 from rtckern.runtime.scripts.runner import ScriptRunner
@@ -103,6 +105,10 @@ class Variant:
             library = self.settings.default_library
             return runner.run(AutogradArrays(operands, keywords, call, library), owners)
         seeded = with_seed(self.dispatcher.definition, operands)
+        if HostArrays.are_needed(
+            call, context := find_context(call, self.settings.default_library)
+        ):
+            return runner.run(HostArrays(runner.script, seeded, call, context), owners)
         arrays = DeviceArrays(runner.script, seeded, call, self.settings.default_library)
         is_plain = seeded is operands and not (keywords or arrays.are_copies)
         if is_plain and is_cacheable(call, arrays.context) and not arrays.context.waits:
@@ -176,7 +182,9 @@ class Variant:
         keywords: dict[str, Any],
     ) -> Any:
         """Make a call that a framework records. It is one op, or else one for each block."""
-        if runner.is_plain and not runner.assigns:
+        arrays = Arrays(operands, keywords)
+        has_batches = arrays.goal and runner.time_loops and time_loops.are_large(operands)
+        if runner.is_plain and not (runner.assigns or has_batches):
             try:
                 return self.flat.call(operands, keywords.copy())
             except Error:
@@ -194,7 +202,7 @@ class Variant:
                     "make the call outside its graph, or loop with rk.fori_loop"
                 )
 
-        return runner.run(Arrays(operands, keywords), owners, count)
+        return runner.run(arrays, owners, count)
 
 
 def needs_one_graph(keywords: Mapping[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Move whole arrays from the host to a device, and back."""
 
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -49,3 +50,8 @@ def downloaded(view: View, library: Library) -> View:
     if landing is not copy:
         np.copyto(copy.as_numpy(), landing.as_numpy())
     return copy
+
+
+def takes_at_most(views: Iterable[View], share: float, device: Device) -> bool:
+    """Tell whether some arrays would fit in a share of a device's memory."""
+    return sum(view.spec.distinct_bytes for view in views) <= share * device.total_bytes

@@ -18,10 +18,14 @@ from rtckern.runtime.execute import copy_into
 from rtckern.runtime.libraries import library_of, view_of
 from rtckern.runtime.memory.buffer import upload
 from rtckern.runtime.memory.host import NUMPY
-from rtckern.runtime.memory.transfers import downloaded
+from rtckern.runtime.memory.transfers import downloaded, takes_at_most
 from rtckern.runtime.overlap import near_pairs, overlaps
+from rtckern.runtime.planner import Purpose
 from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound, without_weak
 from rtckern.runtime.view import View
+from rtckern.targets.chip import Chip
+
+_LARGEST_SHARE = 1 / 2  # of a device's memory, since a step needs a second copy
 
 
 class Arrays:
@@ -48,6 +52,14 @@ class Arrays:
     def context(self) -> Context | None:
         """Return where the script's own arrays live, if kernels can be launched on them."""
         return None
+
+    @property
+    def goal(self) -> Chip | Purpose | None:
+        """Return what batches of trips are planned for, or None if each trip has to be seen."""
+        return Purpose.CHUNKS if getattr(library_of(self.anchor), "is_lazy", False) else None
+
+    def copy_into(self, source: Any, target: Any) -> None:
+        raise NotImplementedError
 
     def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
         """Run a RecordedNest forwards, so that its gradient can be taken."""
@@ -97,6 +109,31 @@ class AutogradArrays(Arrays):
         return self._context.library.call_loop_with_autograd(nest, arrays)
 
 
+class HostArrays(Arrays):
+    """Host arrays that are too large for the device. Each block sends them through it in chunks."""
+
+    is_in_place = True
+
+    def __init__(
+        self, script: Script, operands: Sequence[Any], call: Call, context: Context
+    ) -> None:
+        _check_written(script, call)
+        super().__init__(operands, {"device": context.device.name})
+        self._goal = Purpose.CHUNKS if context.goes_through_gpu else context.device.chip
+
+    @classmethod
+    def are_needed(cls, call: Call, context: Context) -> bool:
+        are_numpy = context.is_host and all(view.library is NUMPY for view in call.views)
+        return are_numpy and not takes_at_most(call.views, _LARGEST_SHARE, context.device)
+
+    @property
+    def goal(self) -> Chip | Purpose:
+        return self._goal
+
+    def copy_into(self, source: Any, target: Any) -> None:
+        np.copyto(target, source)
+
+
 class DeviceArrays(Arrays):
     """Arrays on the device, which are written in place. Host arrays and immutable ones are copied
     there once, and not for each block."""
@@ -137,6 +174,15 @@ class DeviceArrays(Arrays):
         if not self.are_copies:
             return self._context
         return replace(self._on_device, stands_for=self._context if self._context.is_host else None)
+
+    @property
+    def goal(self) -> Chip:
+        return self._context.device.chip
+
+    def copy_into(self, source: Any, target: Any) -> None:
+        view = view_of(target)
+        copy_into(view_of(source), view, self.context)
+        view.library.note_write([target])
 
     def before_read(self) -> None:
         device, stream = self._context.device, self._context.stream

@@ -61,9 +61,9 @@ class BlockRunner:
         self, values: Sequence[Any], kept: frozenset[Variable], arrays: Arrays
     ) -> Division:
         """`kept` are the variables whose arrays must stay as they are, and get new ones instead."""
-        allocations = self._allocations
+        allocations = self._allocations if self._allocations and arrays.context else []
         if not arrays.is_in_place:
-            allocations = [each for each in allocations if arrays.context and not each.is_assigned]
+            allocations = [each for each in allocations if not each.is_assigned]
         key = kept, arrays.is_in_place, len(allocations), *map(type, values)
         if (division := self._divisions.get(key)) is None:
             examples = list(map(arrays.as_example, values))

@@ -28,7 +28,7 @@ class ScriptKernels:
         self.settings, self._nests = settings, dict[Looping, "nests.NestRunner"]()
         self._versions = dict[Loop, "early_exits.Versions | None"]()
         loops = () if script.writes_to_views else (s for s in steps if isinstance(s, Loop))
-        self._time_loops = set(filter(time_loops.has_shifts, loops))
+        self.time_loops = set(filter(time_loops.has_shifts, loops))
         self._batchers = dict[Loop, "batcher.Batcher"]()
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
         self.assigns = any(step.assigns for step in steps if isinstance(step, Return))
@@ -48,7 +48,7 @@ class ScriptKernels:
 
     def batcher_for(self, loop: Loop, values: Sequence[Any]) -> "batcher.Batcher | None":
         """Return what runs a loop in batches, if it may be a time loop on large arrays."""
-        if not (loop in self._time_loops and time_loops.is_large(loop, values)):
+        if not (loop in self.time_loops and time_loops.is_large(loop, values)):
             return None
         if loop not in self._batchers:
             self._batchers[loop] = batcher.Batcher(loop, self.blocks, self.settings)

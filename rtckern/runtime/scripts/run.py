@@ -191,11 +191,11 @@ class Run:
 
     def _loop(self, loop: Loop) -> Left:
         values, context = self._values, self._context
+        if batcher := self._batcher_for(loop):
+            return self._in_batches(loop, batcher)
         if context and (loop.count is None or values[loop.count] > 0):
             if not self._arrays.is_in_place and (versions := self._kernels.versions_of(loop)):
                 return self._with_count(loop, versions, context)
-            if batcher := self._batcher_for(loop, context):
-                return self._in_batches(loop, batcher)
             # A `while` loop that fills its lists' room comes back, and is launched again.
             while outcome := self._as_kernel(loop, context):
                 for variable, value in outcome.values.items():
@@ -211,14 +211,14 @@ class Run:
                         return self.follow(ending.steps)
         return self._by_host(loop)
 
-    def _batcher_for(self, loop: Loop, context: Context) -> "Batcher | None":
-        batcher = (
-            self._kernels.batcher_for(loop, self._values) if self._arrays.is_in_place else None
-        )
-        if not (batcher and (sample := batcher.sample(self._values, context.device.chip))):
+    def _batcher_for(self, loop: Loop) -> "Batcher | None":
+        batcher, context = self._kernels.batcher_for(loop, self._values), self._context
+        if not (batcher and (goal := self._arrays.goal)):
             return None
-        cannot_wait = sample.has_guesses and context.device.is_capturing(context.stream)
-        return None if cannot_wait else batcher
+        if not (sample := batcher.sample(self._values, goal, self._arrays.is_in_place)):
+            return None
+        is_capturing = context and context.device.is_capturing(context.stream)
+        return None if sample.has_guesses and is_capturing else batcher
 
     def _in_batches(self, loop: Loop, batcher: "Batcher") -> Left:
         count = math.inf if loop.count is None else self._values[loop.count]

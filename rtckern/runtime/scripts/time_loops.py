@@ -35,6 +35,11 @@ def has_shifts(loop: Loop) -> bool:
 def is_large(loop: Loop, values: Sequence[Any]) -> bool:
     if loop.count is not None and values[loop.count] in range(_LEAST_TRIPS):
         return False
-    arrays = {id(values[v]): values[v] for v in loop.live if is_array(values[v])}
-    sizes = [(math.prod(x.shape), as_dtype(x.dtype).itemsize) for x in arrays.values()]
-    return sum(size * each for size, each in sizes if size >= plan.LEAST_TILED) >= LEAST_BYTES
+    return are_large([values[variable] for variable in loop.live])
+
+
+def are_large(values: Sequence[Any]) -> bool:
+    """Tell whether the grids among some values take long enough to hide the host's work."""
+    arrays = {id(value): value for value in values if is_array(value)}.values()
+    grids = (array for array in arrays if math.prod(array.shape) >= plan.LEAST_TILED)
+    return sum(math.prod(x.shape) * as_dtype(x.dtype).itemsize for x in grids) >= LEAST_BYTES

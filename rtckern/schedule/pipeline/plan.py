@@ -155,17 +155,19 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
         for n, output in tiles.overwritten
         if not loads[n].is_one_point
     ]
+    halo = reduce(Reach.joined, reaches.values())
     work = Work(
         tiles.axes,
         windows,
-        *map(parts_of, reduce(Reach.joined, reaches.values())),
+        parts_of(halo.before),
+        parts_of(halo.after),
         sizes=Offset(*map(value_of, last_three)),
         batch=value_of(batch),
         read_bytes=_with_waste(reads, stage.read_buffers, inputs, tiles.axes),
         written_bytes=_with_waste(writes, stage.written_buffers, outputs, tiles.axes),
         accesses=len(inputs) + len(outputs) + len(borders),
         borders=borders,
-    )  # type: ignore[misc]
+    )
     if not (choice := best_choice(work, chip)):
         return None
     run = divide_up(last_three.plane, choice.runs_of(work, chip, last_three, batch))

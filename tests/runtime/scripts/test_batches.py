@@ -5,6 +5,9 @@ import pytest
 
 import rtckern as rk
 from benchmarks import stencil_functions as solvers
+from rtckern.runtime import host_windows
+from rtckern.runtime.functions import variant
+from rtckern.targets.devices import find_device
 from tests.support.helpers import assert_same, compiles
 from tests.support.parity import assert_alike, check, placed
 
@@ -195,3 +198,16 @@ def test_explain_shows_the_batch():
     assert "loop in batches of 12 trips" in explanation
     assert "the pipeline loop over (4096, 4096)" in explanation
     assert "in batches" not in rk.fuse(with_a_history).explain(np.empty((200, 200)), 0.1)
+
+
+@pytest.mark.parametrize("function", [with_a_history, while_it_changes])
+def test_host_arrays_that_the_device_cannot_hold(function, batches, target, monkeypatch):
+    monkeypatch.setattr(find_device(target), "total_bytes", 1000)
+    monkeypatch.setattr(host_windows, "CHUNK_BYTES", 50_000)
+    monkeypatch.setattr(host_windows, "_LEAST_HALOS", 3)
+    monkeypatch.setattr(variant, "DeviceArrays", None)
+    theirs = np.random.default_rng(0).random((120, 200))
+    ours = theirs.copy()
+    assert_alike(rk.fuse(function)(ours, 0.008), function(theirs, 0.008))
+    assert_alike(ours, theirs)
+    assert batches

@@ -10,9 +10,11 @@ from rtckern.fusion import plan
 from rtckern.ir.dtypes import UINT8, as_dtype
 from rtckern.ir.lists import Appended
 from rtckern.ir.script import Block, Loop, each_step
+from rtckern.ir.stage import is_tiled
 from rtckern.loops.translate.variables import assigned_in
 from rtckern.runtime.call import read_call, without_data
 from rtckern.runtime.dispatcher import Dispatcher
+from rtckern.runtime.planner import Purpose
 from rtckern.runtime.scripts.batches.graphs import Batch, Wiring, batch_of, graph_of
 from rtckern.runtime.scripts.batches.recording import LoopFacts, Obstacle, Recording
 from rtckern.runtime.scripts.blocks import BlockRunner, Settings
@@ -27,6 +29,8 @@ _LENGTHS = 12, 4, 2
 _MOST_NODES = 1500  # of a batch
 _MOST_WIRINGS = 8
 _LARGEST_COPY = 4  # A batch with guesses copies what it writes, which may be so many grids.
+
+Goal = Chip | Purpose
 
 
 class Sample(NamedTuple):
@@ -56,22 +60,22 @@ class Batcher:
         self._verdicts: dict[Hashable, bool] = {}
         self._samples: dict[Hashable, Sample | None] = {}
 
-    def sample(self, values: Sequence[Any], chip: Chip) -> Sample | None:
+    def sample(self, values: Sequence[Any], goal: Goal, may_write: bool) -> Sample | None:
         """Return the loop's usual batch for some variables, if its stencils would run in tiles."""
-        key = chip, *(_layout_of(values[variable]) for variable in self._live)
+        key = goal, may_write, *(_layout_of(values[variable]) for variable in self._live)
         if key not in self._samples:
-            remember(self._samples, key, self._trial(values, chip))
+            remember(self._samples, key, self._trial(values, goal, may_write))
         return self._samples.get(key)
 
-    def dispatcher_for(self, batch: Batch, chip: Chip) -> Dispatcher | None:
+    def dispatcher_for(self, batch: Batch, goal: Goal) -> Dispatcher | None:
         """Return a batch's kernel, if it pays. A new wiring is planned only when it comes again, so
         the trips at which a loop changes its ways compile nothing."""
         wiring = batch.wiring
         if wiring in self._dispatchers or wiring in self._seen:
-            return self._paying(batch, chip)
+            return self._paying(batch, goal)
         return remember(self._seen, wiring, None)
 
-    def _trial(self, values: Sequence[Any], chip: Chip) -> Sample | None:
+    def _trial(self, values: Sequence[Any], goal: Goal, may_write: bool) -> Sample | None:
         # The first trip often differs from the others, as when a residual starts as a number.
         anchor = _StandIn((), UINT8.numpy)
         first = Recording(self.facts, _stand_ins(values), {}, anchor, is_trial=True)
@@ -84,13 +88,13 @@ class Batcher:
         later = Recording(self.facts, values, first.answers, anchor, is_trial=True)
         if not later.take(1, self.lengths[0]):
             return None
-        batch = batch_of(later)
-        if not (dispatcher := self._paying(batch, chip)):
+        batch = batch_of(later, may_write)
+        if not (dispatcher := self._paying(batch, goal)):
             return None
         operands = _without_data(batch.operands)
         return Sample(dispatcher, operands, self.lengths[0], bool(batch.wiring.guesses))
 
-    def _paying(self, batch: Batch, chip: Chip) -> Dispatcher | None:
+    def _paying(self, batch: Batch, goal: Goal) -> Dispatcher | None:
         wiring, operands, _ = batch
         if wiring not in self._dispatchers and len(self._dispatchers) < _MOST_WIRINGS:
             name, library, fast_math = self._settings
@@ -100,13 +104,13 @@ class Batcher:
                 self._dispatchers[wiring] = Dispatcher(definition, library, fast_math)
         if not (dispatcher := self._dispatchers.get(wiring)):
             return None
-        key = dispatcher, chip, *map(_layout_of, operands)
+        key = dispatcher, goal, *map(_layout_of, operands)
         if (pays := self._verdicts.get(key)) is None:
-            pays = remember(self._verdicts, key, _pays(dispatcher, batch, chip))
+            pays = remember(self._verdicts, key, _pays(dispatcher, batch, goal))
         return dispatcher if pays else None
 
 
-def _layout_of(value: Any) -> Hashable:
+def _layout_of(value: Any) -> object:
     return (value.dtype, *value.shape) if is_array(value) else type(value)
 
 
@@ -128,16 +132,16 @@ def _without_data(operands: Sequence[Any]) -> list[Any]:
     return [without_data(None, x.shape, x.dtype) if is_array(x) else x for x in operands]
 
 
-def _pays(dispatcher: Dispatcher, batch: Batch, chip: Chip) -> bool:
+def _pays(dispatcher: Dispatcher, batch: Batch, goal: Goal) -> bool:
     """Tell whether a batch's stencils run in tiles, and whether it is safe to guess."""
     wiring, operands = batch.wiring, _without_data(batch.operands)
     try:
         call = read_call(dispatcher.definition, operands, {})
-        planned, _ = dispatcher.planner.plan(call.request(call.values), call.values, chip)
+        planned, _ = dispatcher.planner.plan(call.request(call.values), call.values, goal)
     except Error:  # The loop's own trips will raise it, if it is the user's.
         return False
-    executable = planned.executable
-    if not any(kernel.loop.tiles for kernel in executable.kernels):
+    kernels, traits = planned.executable.kernels, planned.interface.traits
+    if not (any(kernel.loop.tiles for kernel in kernels) or any(map(is_tiled, planned.programs))):
         return False
     if not wiring.guesses:
         return True
@@ -145,4 +149,4 @@ def _pays(dispatcher: Dispatcher, batch: Batch, chip: Chip) -> bool:
     grid = min((size for size in sizes if size >= plan.LEAST_TILED), default=0)
     copies_much = any(sizes[number] > _LARGEST_COPY * grid for number in wiring.written)
     # Trips past the loop's end must neither report a fault nor go on for ever.
-    return not (copies_much or executable.can_fail or executable.has_loops)
+    return not (copies_much or traits.can_fail or traits.has_loops)

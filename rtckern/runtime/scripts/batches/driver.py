@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.errors import CompileError, Error, TargetError
+from rtckern.ir.lists import Appended
 from rtckern.ir.script import Branch, Return, Scope
-from rtckern.runtime.execute import copy_into
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.scripts.arrays import Arrays
 from rtckern.runtime.scripts.batches.batcher import Batcher
@@ -44,9 +44,8 @@ class Driver:
     def __init__(
         self, batcher: Batcher, values: list[Any], answers: Mapping[Branch, bool], arrays: Arrays
     ) -> None:
-        assert arrays.context is not None
         self._batcher, self._values, self._answers = batcher, values, answers
-        self._arrays, self._context = arrays, arrays.context
+        self._arrays = arrays
         self._settled = _State(0, values, {}, {})  # the latest state whose guesses are confirmed
         self._pause = 0
 
@@ -106,11 +105,16 @@ class Driver:
     def _launched(self, recording: Recording, state: _State) -> tuple[_State, Any] | None:
         """Launch a batch. Return the state after it, and whether its guesses were right if it has
         any. Return None if its trips have to be taken singly."""
-        batch = batch_of(recording)
-        wiring, moved = batch.wiring, state.moved
-        dispatcher = self._batcher.dispatcher_for(batch, self._context.device.chip)
-        written = [batch.operands[number] for number in wiring.written]
-        if not dispatcher or any(view_of(array).read_only for array in written):
+        arrays, moved = self._arrays, state.moved
+        assert arrays.goal is not None
+        wiring, given, _ = batch = batch_of(recording, arrays.is_in_place)
+        written = [given[number] for number in wiring.written]
+        if not arrays.is_in_place:  # Its variables get the new arrays, which a list would not.
+            state = state._replace(private={id(array): array for array in written})
+            is_refused = written and Appended in map(type, recording.values)
+        else:
+            is_refused = any(view_of(array).read_only for array in written)
+        if is_refused or not (dispatcher := self._batcher.dispatcher_for(batch, arrays.goal)):
             return None
         operands = [moved[id(x)].latest if id(x) in moved else x for x in batch.operands]
         try:
@@ -122,16 +126,14 @@ class Driver:
         results = list(results) if type(results) is tuple else [] if results is None else [results]
         verdict = results.pop() if wiring.guesses else None
         count = len(batch.promises)
-        copies = list(zip(written, results[count:], strict=True)) if wiring.guesses else []
+        copies = list(zip(written, results[count:], strict=True)) if not wiring.is_in_place else []
         return _after(state, recording, batch, results[:count], copies), verdict
 
     def _restore(self) -> None:
         """Give the run the settled variables, with each array's values in that array itself."""
         self._values[:] = self._settled.values
         for home, latest in self._settled.moved.values():
-            target = view_of(home)
-            copy_into(view_of(latest), target, self._context)
-            target.library.note_write([home])
+            self._arrays.copy_into(latest, home)
 
 
 def _after(

@@ -22,6 +22,7 @@ class Wiring(NamedTuple):
     entries: tuple[tuple[Graph, tuple[Wire, ...]], ...]
     outputs: tuple[Wire, ...]
     guesses: tuple[tuple[Wire, bool], ...]
+    is_in_place: bool  # whether it writes its operands, or else returns their new values
 
     @property
     def written(self) -> list[int]:
@@ -40,7 +41,8 @@ class Batch(NamedTuple):
     promises: list[Promise]  # one for each of the wiring's outputs
 
 
-def batch_of(recording: Recording) -> Batch:
+def batch_of(recording: Recording, may_write: bool) -> Batch:
+    """A batch with guesses must be easy to undo, so it never writes its operands."""
     numbers: dict[Hashable, int] = {}
     operands: list[Any] = []
 
@@ -60,14 +62,15 @@ def batch_of(recording: Recording) -> Batch:
     guesses = tuple((wire_of(condition), answer) for condition, answer in recording.guesses)
     kept = dict.fromkeys(value for value in _kept_by(recording) if type(value) is Promise)
     promises = sorted(kept, key=wire_of)
-    return Batch(Wiring(entries, tuple(map(wire_of, promises)), guesses), operands, promises)
+    wiring = Wiring(entries, tuple(map(wire_of, promises)), guesses, may_write and not guesses)
+    return Batch(wiring, operands, promises)
 
 
 def graph_of(wiring: Wiring) -> Graph:
     """Return a batch's graph, whose first results are the wiring's outputs.
 
-    A batch with guesses must be easy to undo, so it writes nothing. Its further results are the new
-    values of the operands that it would write, and then whether all its guesses were right."""
+    Then come the new values of the operands that it assigns to, unless it writes them in place. If
+    it has guesses, its last result tells whether they were all right."""
     builder, values = SourceBuilder(), dict[Wire, Node]()
 
     def value_at(wire: Wire, name: str) -> Node:
@@ -90,10 +93,12 @@ def graph_of(wiring: Wiring) -> Graph:
     ]
     outputs = [values[wire] for wire in wiring.outputs]
     writes = {number: values[number] for number in wiring.written}
-    if not verdicts:
+    if wiring.is_in_place:
         return builder.finish(outputs, writes)
-    verdict = reduce(lambda a, b: builder.add(LOGICAL_AND, (a, b)), verdicts)
-    return builder.finish([*outputs, *writes.values(), verdict])
+    outputs += writes.values()
+    if verdicts:
+        outputs.append(reduce(lambda a, b: builder.add(LOGICAL_AND, (a, b)), verdicts))
+    return builder.finish(outputs)
 
 
 def _is(builder: SourceBuilder, condition: Node, answer: bool) -> Node:
