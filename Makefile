@@ -23,7 +23,7 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# With these installed, `make test` also covers torch, JAX, Dask and labelled arrays.
+# With these installed, `make test` also covers torch, JAX, Dask, labelled arrays and the plots.
 frameworks: .venv/has-frameworks
 
 bench: .venv/has-bench
