@@ -1,6 +1,7 @@
 """Write what a tile does on one step: it fills a plane of each window, and stores the results."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from rtckern.ir.tiling import Cover
 from rtckern.schedule.layout import Loop
 from rtckern.schedule.pipeline.patches import Border, Patch, barriers_in_step, exchanged_bytes
 from rtckern.schedule.pipeline.plan import Tiles
-from rtckern.schedule.pipeline.windows import Window, given_to, is_thin_overlay, tap_for
+from rtckern.schedule.pipeline.windows import Offset, Window, given_to, is_thin_overlay, tap_for
 
 _ONE_POINT = "Part{0, 1, 0}"
 
@@ -22,7 +23,8 @@ _ONE_POINT = "Part{0, 1, 0}"
 class Transfer(NamedTuple):
     """This is the C for where a load or a store lies."""
 
-    vector: Vector
+    vector: Vector  # of its first channel
+    planes: str  # one for each channel
     outer: Sequence[tuple[str, int]]  # a part of the index, and its axis, for each but the last two
     rows: str
     columns: str
@@ -37,7 +39,6 @@ class Fill(NamedTuple):
     type: str
     window: Window
     shared_offset: int  # of the memory through which its rows are exchanged
-    load: Transfer | None = None
     lines: Sequence[str] = ()
     value: str = ""
     hopeful_lines: Sequence[str] = ()  # They come first, and the others run only in case of doubt.
@@ -62,31 +63,32 @@ class PipelineSteps:
         self.rank = len(loop.tiles.order)
         self.arc_axes = [loop.tiles.order.index(axis) for axis in loop.tiles.arc_axes]
         self.takes_turns = barriers_in_step(windows) == 1
-        self.last_lag = max(windows[out.value].lag for out in body.outputs)
+        self.last_lag = max(lag for each in windows.values() for lag in each.store_lags.values())
         constants = dict(loop.constants)
         patch = Patch(*(constants[name] for name in ("WIDTH", "HEIGHT", "WARPS")))
+        self._uniform = _uniform_values(body, loop.tiles)
+        loaded = {value.attrs["index"]: each for value, each in windows.items() if value.op is LOAD}
+        self.steady_loads, self.loads = list[Transfer](), list[Transfer]()
+        for bundle in loop.tiles.loads:
+            channels = [loaded[number] for number in bundle]
+            transfers = self.steady_loads if channels[0].is_steady else self.loads
+            transfers.append(self._load(bundle[0], channels))
+        # A bundle is stored once the last of its channels has been filled.
+        positions = {value: position for position, value in enumerate(windows)}
+        stores: dict[Node, list[Transfer]] = defaultdict(list)
+        for bundle in loop.tiles.stores:
+            last = max((body.outputs[number].value for number in bundle), key=positions.__getitem__)
+            stores[last].append(self._store(bundle, outputs))
         self.fills, self.shared_bytes = list[Fill](), 0
-        self._uniform: set[Node] = set()  # the values that are the same at every point
-        for node in body.nodes:
-            is_varying = (
-                loop.tiles.reads[node.attrs["index"]].arcs
-                if node.op is LOAD
-                else node.op is OVERLAY
-            )
-            if not is_varying and self._uniform.issuperset(node.args):
-                self._uniform.add(node)
         for value, window in windows.items():
-            numbers = (number for number, out in enumerate(body.outputs) if out.value is value)
-            stores = [self._store(number, outputs, window) for number in numbers]
             fill = Fill(self._names[value], value.type.dtype.compute, window, self.shared_bytes)
-            self.fills.append(self._filled(fill._replace(stores=stores)))
+            fill = fill._replace(stores=stores[value])
+            self.fills.append(fill if value.op is LOAD else self._filled(fill))
             self.shared_bytes += exchanged_bytes(window, patch)
 
     def _filled(self, fill: Fill) -> Fill:
         window = fill.window
         value = window.value
-        if value.op is LOAD:
-            return fill._replace(load=self._load(value.attrs["index"], window))
         taken = given_to(window.nodes)
         taps = {node: tap for node in taken if (tap := tap_for(node, self._tiles.axes))}
         given = {}
@@ -112,12 +114,15 @@ class PipelineSteps:
         under = given.get(value.args[0]) or code.names[value.args[0]]
         return fill._replace(under=under, is_touched=touched)
 
-    def _load(self, number: int, window: Window) -> Transfer:
-        cover = self._tiles.reads[number]
-        arcs = {self.arc_axes[arc]: self._arc(arc, window.lag) for arc in cover.arcs}
+    def _load(self, number: int, channels: Sequence[Window]) -> Transfer:
+        cover, lag = self._tiles.reads[number], channels[0].lag
+        arcs = {self.arc_axes[arc]: self._arc(arc, lag) for arc in cover.arcs}
         *outer, rows, columns = (arcs.get(axis, "Anywhere()") for axis in range(self.rank))
         moving = [(text, axis) for axis, text in enumerate(outer) if axis in arcs]
-        return Transfer(self._inputs[number], moving, rows, columns, self._in_hole(cover, window))
+        planes = ", ".join(f"{self._names[window.value]}[0]" for window in channels)
+        return Transfer(
+            self._inputs[number], planes, moving, rows, columns, self._in_hole(cover, lag)
+        )
 
     def _can_hope(self, node: Node) -> bool:
         """Tell whether a node divides by one number at all points. A branch for each of a thread's
@@ -129,9 +134,11 @@ class PipelineSteps:
         is_shared = divisor in self._uniform and node not in self._uniform
         return is_shared and not (is_scaling or self._body.fast_math)
 
-    def _store(self, number: int, outputs: Sequence[Vector], window: Window) -> Transfer:
+    def _store(self, bundle: Sequence[int], outputs: Sequence[Vector]) -> Transfer:
+        number, channels = bundle[0], [self._windows[self._body.outputs[n].value] for n in bundle]
         cover, borders = self._tiles.writes[number], self._tiles.borders
-        plane = f"step - {window.lag}"
+        lag = channels[0].store_lags[number]
+        plane = f"step - {lag}"
         parts = _parts_of(self._tiles, cover, plane)
         core = ""
         if (aside := number - len(outputs) + len(borders)) >= 0:
@@ -140,10 +147,12 @@ class PipelineSteps:
             parts = _parts_of(self._tiles, cover, plane, border)
         *outer, rows, columns = (parts.get(axis, _ONE_POINT) for axis in range(self.rank))
         moving = [(text, axis) for axis, text in enumerate(outer) if axis in parts]
-        return Transfer(outputs[number], moving, rows, columns, self._in_hole(cover, window), core)
+        planes = ", ".join(f"{self._names[x.value]}[{x.age_of(lag, Offset())}]" for x in channels)
+        in_hole = self._in_hole(cover, lag)
+        return Transfer(outputs[number], planes, moving, rows, columns, in_hole, core)
 
-    def _in_hole(self, cover: Cover, window: Window) -> str:
-        return " & ".join(self._tests(cover.hole, window.lag, "has_all()"))
+    def _in_hole(self, cover: Cover, lag: int) -> str:
+        return " & ".join(self._tests(cover.hole, lag, "has_all()"))
 
     def _tests(self, arcs: Sequence[int], lag: int, method: str) -> Iterator[str]:
         points = {self.rank - 2: "y", self.rank - 1: "x"}
@@ -155,6 +164,16 @@ class PipelineSteps:
 
     def _is_along_planes(self, arc: int) -> bool:
         return self.arc_axes[arc] == self.rank - 3
+
+
+def _uniform_values(body: Body, tiles: Tiles) -> set[Node]:
+    """Return the values that are the same at every point."""
+    uniform: set[Node] = set()
+    for node in body.nodes:
+        varies = tiles.reads[node.attrs["index"]].arcs if node.op is LOAD else node.op is OVERLAY
+        if not varies and uniform.issuperset(node.args):
+            uniform.add(node)
+    return uniform
 
 
 def _parts_of(

@@ -31,6 +31,7 @@ class Tiling(NamedTuple):
     arcs: tuple[Arc, ...]
     reads: tuple[Cover, ...]
     writes: tuple[Cover, ...]
+    order: Shape  # the axes in most of its arrays' memory, from the slowest to the fastest
 
     def shape_of(self, cover: Cover, rank: int) -> Shape:
         sizes = {self.arcs[number].axis: self.arcs[number].size for number in cover.arcs}

@@ -67,6 +67,7 @@ def on_window(stage: Stage, chunk: Sequence[Stretch]) -> tuple[Stage, list[Array
         (),
         tuple(Cover(tuple(whole[arc.axis] for arc in each)) for each in reads),
         tuple(added([_owned(arc, chunk[arc.axis]) for arc in each]) for each in writes),
+        tuple(range(rank)),
     )._replace(arcs=tuple(arcs))
     body = _with_arrays_for_iotas(stage.body)
     shapes = [local.shape_of(cover, rank) for cover in local.reads + local.writes]

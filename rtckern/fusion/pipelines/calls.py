@@ -1,7 +1,6 @@
 """Give each pipeline its buffers and its passes, and put it into the graph as one call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from rtckern.fusion.groups import Source
@@ -10,12 +9,11 @@ from rtckern.fusion.pipelines.find import Pipeline
 from rtckern.fusion.pipelines.passes import Cutter, Memory
 from rtckern.ir.access import Access
 from rtckern.ir.cost import Cost, Machine
-from rtckern.ir.dtypes import DType
 from rtckern.ir.library_call import BufferView
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ROUTINE, STORE
 from rtckern.ir.program import Program
-from rtckern.ir.shapes import ArraySpec, dense_spec, memory_order
+from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, memory_order
 from rtckern.ir.stage import Stage
 from rtckern.ir.types import Type
 from rtckern.util.integers import round_up
@@ -85,11 +83,15 @@ class _Binder:
         for target in targets:
             is_store = target.op is STORE
             buffers[target] = target.attrs["name"] if is_store else self._temporary_like(target)
-        field_spec = self._field_spec(pipeline, buffers)
+        order = self._memory_order(pipeline, buffers)
+        shape = list(pipeline.torus.shape)
+        if not self._machine.needs_slices:
+            shape[order[-1]] = round_up(shape[order[-1]], _ROW_UNIT)
         memory = Memory(
             buffers,
             lambda buffer: self._specs[buffer].dtype,
-            lambda dtype: self._temporary(field_spec(dtype)),
+            lambda dtype: self._temporary(dense_spec(tuple(shape), dtype, order)),
+            order,
         )
         cutter = Cutter(pipeline, memory, self._setting.labels, self._setting.heading)
         if not (cut := cutter.best_passes(self._duration)):
@@ -123,19 +125,15 @@ class _Binder:
             return node.attrs["call"].results[node.attrs["part"]].buffer
         return node.attrs["name"] if node.op is STORE else self._setting.leaves[node].buffer
 
-    def _field_spec(
-        self, pipeline: Pipeline, buffers: Mapping[Node, str]
-    ) -> Callable[[DType], ArraySpec]:
-        """Return the layout of what goes from one pass to the next. It follows the results'."""
-        shape = list(pipeline.torus.shape)
-        strides = [
-            Access("", write.at).strides(self._specs[buffers[write.target]], len(shape))
-            for write in pipeline.writes
-        ]
-        order = memory_order(tuple(shape), strides)
-        if not self._machine.needs_slices:
-            shape[order[-1]] = round_up(shape[order[-1]], _ROW_UNIT)
-        return partial(dense_spec, tuple(shape), order=order)
+    def _memory_order(self, pipeline: Pipeline, buffers: Mapping[Node, str]) -> Shape:
+        """Return the order of the torus's axes in the first array that runs along them all."""
+        shape = pipeline.torus.shape
+        places = [(write.target, write.at) for write in pipeline.writes]
+        places += [(read.node, read.at) for read in pipeline.reads]
+        strides = (
+            Access("", at).strides(self._specs[buffers[node]], len(shape)) for node, at in places
+        )
+        return tuple(memory_order(shape, [each for each in strides if all(each)][:1]))
 
     def _temporary_like(self, value: Node) -> str:
         return self._temporary(

@@ -38,6 +38,7 @@ class Memory(NamedTuple):
     buffers: Mapping[Node, str]  # of the graph's nodes that it reads or gives
     dtype_of: Callable[[str], DType]
     temporary_for: Callable[[DType], str]  # makes one that covers the torus
+    order: Shape  # of the torus's axes in the results' memory
 
 
 class _Stored(NamedTuple):
@@ -228,7 +229,7 @@ class _StageBuilder:
         written = tuple(map(self._cover, stores))
         axes = tuple(range(len(self._shape))) if any(store.reducer for store in stores) else ()
         writes = tuple(store.access for store in stores)
-        tiling = Tiling(tuple(self._arcs), tuple(self._covers), written)
+        tiling = Tiling(tuple(self._arcs), tuple(self._covers), written, self._memory.order)
         return Stage(
             body, self._shape, axes, tuple(given.reads), writes, tuple(given.values), tiling=tiling
         )

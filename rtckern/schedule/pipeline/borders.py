@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from rtckern.ir.body import Body
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import Stage
-from rtckern.ir.tiling import Cover, Tiling
+from rtckern.ir.tiling import Cover
 from rtckern.schedule.layout import THREADS, AccessPattern, Layout
 from rtckern.schedule.pipeline.patches import Border
 from rtckern.schedule.pipeline.plan import PipelinePlan
@@ -39,7 +39,7 @@ def with_borders(
         tiling=tiling._replace(writes=tiling.writes + covers),
     )
     body = Body.copying(stage.body.name, [out.dtype for out in outputs])
-    copying = Tiling(tiling.arcs, covers, covers)
+    copying = tiling._replace(reads=covers, writes=covers)
     return first, Stage(body, stage.shape, (), asides, homes, (), _REASON, tiling=copying)
 
 
@@ -47,7 +47,8 @@ def copy_layout(plan: PipelinePlan, stage: Stage, specs: Mapping[str, ArraySpec]
     """Lay out the stage that copies the borders. A corner is copied more than once."""
     builder, patterns, tiles, shared_strides = plan.start_layout(stage, specs)
     unit = plan.choice.patch.width
-    has_vectors = set(patterns.values()) == {AccessPattern.VECTOR}
+    is_planar = all(len(bundle) == 1 for bundle in tiles.stores)
+    has_vectors = is_planar and set(patterns.values()) == {AccessPattern.VECTOR}
     width = unit if has_vectors else 1
     firsts = list(map(max, zip(*(border.first for border in tiles.borders), strict=True)))
     lasts = list(map(max, zip(*(border.last for border in tiles.borders), strict=True)))

@@ -21,7 +21,7 @@ _MOST_REGISTERS = 255
 _SPARE_REGISTERS = 20  # for addresses and the values in between
 _REGISTER_UNIT = 8
 _MOST_WARPS, _ENOUGH_WARPS = 20, 8  # of a processor
-_STAGING_BYTES = 16 << 10  # of shared memory, through which unaligned rows are stored
+_MOST_STAGED, _RESERVED_SHARED = 48 << 10, 1 << 10  # bytes of a block
 _MOST_UNROLLED = 12_000  # instructions of one step, which must compile quickly and fit a cache
 _LONGEST_LOOP = 2400  # the same for several steps
 _MOST_UNROLLING = 4
@@ -72,6 +72,7 @@ class Work(NamedTuple):
     batch: int
     read_bytes: int
     written_bytes: int
+    staged_bytes: int  # for each column, if all its stores have to pass through shared memory
     accesses: int
     borders: Sequence[Border]
 
@@ -131,14 +132,18 @@ def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None
     registers = round_up(_registers(work, patch), _REGISTER_UNIT)
     shared_bytes = sum(exchanged_bytes(window, patch) for window in work.windows.values())
     shared_bytes *= 2 if barriers_in_step(work.windows) == 1 else 1
+    staged_bytes = work.staged_bytes * patch.width * patch.threads
     blocks = min(
         REGISTERS // (registers * patch.threads),
         _MOST_WARPS * WARP // patch.threads,
-        chip.shared_bytes // (shared_bytes + _STAGING_BYTES),
+        chip.shared_bytes // (shared_bytes + staged_bytes + _RESERVED_SHARED),
     )
     points = patch.width * patch.height
     step = count * points + sum(_moves(window, patch) for window in work.windows.values())
-    if min(columns, rows, blocks) < 1 or registers > _MOST_REGISTERS or step > _MOST_UNROLLED:
+    is_too_large = (
+        registers > _MOST_REGISTERS or staged_bytes > _MOST_STAGED or step > _MOST_UNROLLED
+    )
+    if is_too_large or min(columns, rows, blocks) < 1:
         return None
     step += _STEP_INSTRUCTIONS + _ACCESS_INSTRUCTIONS * work.accesses * patch.height
     planes = max(window.planes for window in work.windows.values())

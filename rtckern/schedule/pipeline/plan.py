@@ -8,19 +8,18 @@ from typing import NamedTuple
 from rtckern.ir.body import Body
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD, NEIGHBOUR
-from rtckern.ir.shapes import ArraySpec, memory_order
+from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import value_of
 from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Cover, Reach, Tiling, reaches_of
 from rtckern.schedule.layout import SECTOR_BYTES, AccessPattern, Layout, LayoutBuilder, Operand
 from rtckern.schedule.operands import operands_of
+from rtckern.schedule.pipeline.channels import Bundles, bundles_of
 from rtckern.schedule.pipeline.patches import Border, Choice, Work, best_choice
-from rtckern.schedule.pipeline.windows import Axes, Offset, Window, windows_of
+from rtckern.schedule.pipeline.windows import Axes, Offset, Transfers, Window, windows_of
 from rtckern.targets.chip import Chip
 from rtckern.util.integers import divide_up
 
-_MOST_INTERLEAVED = 9  # channels
-_INTERLEAVED_WASTE = 2
 _PLANES_AHEAD = 2  # that a thread asks the second-level cache for
 
 
@@ -33,6 +32,8 @@ class Tiles(NamedTuple):
     reads: tuple[Cover, ...]
     writes: tuple[Cover, ...]
     overwritten: tuple[tuple[int, int], ...]  # some inputs, each with the output that replaces it
+    loads: Bundles
+    stores: Bundles
     borders: tuple[Border, ...] = ()  # Each goes to one more output, after the body's own.
 
     def windows(self, body: Body) -> dict[Node, Window]:
@@ -41,7 +42,8 @@ class Tiles(NamedTuple):
             for number, cover in enumerate(self.reads)
             if all(self.arc_axes[arc] != self.axes.plane for arc in cover.arcs)
         ]
-        return windows_of(body, self.axes, steady, dict(self.overwritten))
+        transfers = Transfers(steady, dict(self.overwritten), self.loads, self.stores)
+        return windows_of(body, self.axes, transfers)
 
 
 class StartedLayout(NamedTuple):
@@ -113,17 +115,27 @@ class PipelinePlan(NamedTuple):
         builder.array("arc_starts", [arc.start for arc in tiling.arcs])
         builder.array("arc_sizes", [arc.size for arc in tiling.arcs])
         builder.strides(list(owners.values()))
-        covers = zip(operands, tiling.reads + tiling.writes, strict=True)
-        patterns = {
-            operand.name: self._pattern(operand, cover, tiling) for operand, cover in covers
-        }
+        tiles = _with_accesses(self.tiles, stage, specs)
+        patterns: dict[str, AccessPattern] = {}
+        for bundles, covers, first in (
+            (tiles.loads, tiling.reads, 0),
+            (tiles.stores, tiling.writes, len(inputs)),
+        ):
+            for bundle in bundles:
+                pattern = self._pattern(
+                    operands[first + bundle[0]], len(bundle), covers[bundle[0]], tiling
+                )
+                patterns |= {operands[first + number].name: pattern for number in bundle}
         shared_strides = tuple((x.name, owners[x.strides].name) for x in operands)
-        tiles = self.tiles._replace(reads=tiling.reads, writes=tiling.writes)
         return StartedLayout(builder, patterns, tiles, shared_strides)
 
-    def _pattern(self, operand: Operand, cover: Cover, tiling: Tiling) -> AccessPattern:
-        if operand.strides[-1] != 1:
+    def _pattern(
+        self, operand: Operand, channels: int, cover: Cover, tiling: Tiling
+    ) -> AccessPattern:
+        """Return the pattern of a bundle, from its first channel."""
+        if operand.strides[-1] != channels:
             return AccessPattern.STRIDED
+        operand = operand._replace(strides=(*operand.strides[:-1], 1))
         arcs, width = map(tiling.arcs.__getitem__, cover.arcs), self.choice.patch.width
         (arc,) = (arc for arc in arcs if arc.axis == self.tiles.axes.column)
         if not operand.allows_vectors(width) or arc.start % width:
@@ -135,7 +147,7 @@ class PipelinePlan(NamedTuple):
 def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> PipelinePlan | None:
     """Return None if no tile can hold the stage."""
     inputs, outputs = operands_of(stage, specs)
-    if not (tiles := _tiles_for(stage, [*outputs, *inputs])):
+    if not (tiles := _tiles_for(stage, specs)):
         return None
     body, parts_of = stage.body, tiles.axes.parts_of
     reaches = reaches_of(body.nodes, [out.value for out in body.outputs], len(stage.shape))
@@ -143,18 +155,18 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
     batch, last_three = math.prod(sizes[:-3]), Offset(*sizes[-3:])
     windows = tiles.windows(body)
     moving = [window for window in windows.values() if not window.is_steady]
-    if any(abs(window.lag) >= last_three.plane for window in moving):
+    store_lags = [lag for window in windows.values() for lag in window.store_lags.values()]
+    if max(map(abs, [*store_lags, *(window.lag for window in moving)])) >= last_three.plane:
         return None  # A plane's number is brought back onto its ring by a single turn.
 
     loads = {node.attrs["index"]: reach for node, reach in reaches.items() if node.op is LOAD}
     reads, writes = stage.traffic(specs)
-    borders = [
-        Border(
-            output, parts_of(loads[n].after), parts_of(loads[n].before), outputs[output].itemsize
-        )
-        for n, output in tiles.overwritten
-        if not loads[n].is_one_point
-    ]
+    borders = []
+    for bundle in tiles.stores:
+        if replaced := [loads[n] for n, output in tiles.overwritten if output in bundle]:
+            before, after = reach = reduce(Reach.joined, replaced)
+            sides = parts_of(after), parts_of(before), outputs[bundle[0]].itemsize
+            borders += [] if reach.is_one_point else [Border(output, *sides) for output in bundle]
     halo = reduce(Reach.joined, reaches.values())
     work = Work(
         tiles.axes,
@@ -163,26 +175,30 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
         parts_of(halo.after),
         sizes=Offset(*map(value_of, last_three)),
         batch=value_of(batch),
-        read_bytes=_with_waste(reads, stage.read_buffers, inputs, tiles.axes),
-        written_bytes=_with_waste(writes, stage.written_buffers, outputs, tiles.axes),
+        read_bytes=_with_waste(reads, stage.read_buffers, inputs, tiles.loads, tiles.axes),
+        written_bytes=_with_waste(writes, stage.written_buffers, outputs, tiles.stores, tiles.axes),
+        staged_bytes=sum(
+            dtype.itemsize * count
+            for dtype, count in {(body.outputs[each[0]].dtype, len(each)) for each in tiles.stores}
+        ),
         accesses=len(inputs) + len(outputs) + len(borders),
         borders=borders,
     )
     if not (choice := best_choice(work, chip)):
         return None
     run = divide_up(last_three.plane, choice.runs_of(work, chip, last_three, batch))
-    first_steps = (each.lag - parts_of(reaches[each.value].before).plane for each in moving)
+    first_steps = [each.lag - parts_of(reaches[each.value].before).plane for each in moving]
+    first_steps += store_lags
     tiles = tiles._replace(borders=tuple(each.for_patch(choice.patch) for each in borders))
-    return PipelinePlan(tiles, choice, work, sizes, run, min(first_steps, default=0))
+    return PipelinePlan(tiles, choice, work, sizes, run, min(first_steps))
 
 
-def _tiles_for(stage: Stage, operands: Sequence[Operand]) -> Tiles | None:
+def _tiles_for(stage: Stage, specs: Mapping[str, ArraySpec]) -> Tiles | None:
     """Give the fastest axis to the columns, and the others with neighbours to planes and rows."""
     tiling = stage.tiling
     assert tiling is not None
     offsets = [node.attrs["offset"] for node in stage.body.nodes if node.op is NEIGHBOUR]
-    leading = next((operand for operand in operands if operand.is_streamed), operands[0])
-    *slower, column = memory_order(stage.shape, [leading.strides])
+    *slower, column = tiling.order
     crossed = [axis for axis in slower if any(offset[axis] for offset in offsets)] or slower[-1:]
     if len(crossed) > 2:
         return None
@@ -195,8 +211,18 @@ def _tiles_for(stage: Stage, operands: Sequence[Operand]) -> Tiles | None:
         if read.buffer == write.buffer and stage.reads_before_writing(number, position)
     )
     arc_axes = tuple(arc.axis for arc in tiling.arcs)
-    return Tiles(
-        Axes(plane, row, column), order, arc_axes, tiling.reads, tiling.writes, overwritten
+    tiles = Tiles(Axes(plane, row, column), order, arc_axes, (), (), overwritten, (), ())
+    return _with_accesses(tiles, stage, specs)
+
+
+def _with_accesses(tiles: Tiles, stage: Stage, specs: Mapping[str, ArraySpec]) -> Tiles:
+    assert stage.tiling is not None
+    (_, reads, writes, _), rank, column = stage.tiling, len(stage.shape), tiles.axes.column
+    return tiles._replace(
+        reads=reads,
+        writes=writes,
+        loads=bundles_of(stage.reads, reads, specs, rank, column),
+        stores=bundles_of(stage.writes, writes, specs, rank, column),
     )
 
 
@@ -206,13 +232,17 @@ def _in_order(operand: Operand, order: Sequence[int | None]) -> Operand:
 
 
 def _with_waste(
-    traffic: Mapping[str, int], buffers: Sequence[str], operands: Sequence[Operand], axes: Axes
+    traffic: Mapping[str, int],
+    buffers: Sequence[str],
+    operands: Sequence[Operand],
+    bundles: Bundles,
+    axes: Axes,
 ) -> int:
     """Add up some buffers' bytes. One whose columns lie apart moves more than its elements."""
     factors = dict.fromkeys(traffic, 1.0)
-    for buffer, operand in zip(buffers, operands, strict=True):
-        step = abs(value_of(operand.strides[axes.column]))
-        if operand.itemsize and step > 1:
-            is_far = step > _MOST_INTERLEAVED
-            factors[buffer] = SECTOR_BYTES / operand.itemsize if is_far else _INTERLEAVED_WASTE
+    for first, *others in bundles:
+        _, strides, itemsize, *_ = operands[first]
+        step = abs(value_of(strides[axes.column]))
+        if itemsize and step > 1 and not others:
+            factors[buffers[first]] = min(step, SECTOR_BYTES / itemsize)
     return int(sum(value_of(nbytes) * factors[buffer] for buffer, nbytes in traffic.items()))

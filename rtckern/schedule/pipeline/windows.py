@@ -8,6 +8,7 @@ from rtckern.ir.body import Body
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, NEIGHBOUR, OVERLAY
 from rtckern.ir.shapes import Shape
+from rtckern.schedule.pipeline.channels import Bundles
 
 _REPEATED = ARGUMENT, CONSTANT, NEIGHBOUR  # They cost nothing, so each user has its own.
 _LOADS_AHEAD = 1  # steps, so that a load has a whole step in which to arrive
@@ -50,6 +51,7 @@ class Window(NamedTuple):
     margins: Margins
     exchanged: int | None  # the age at which a plane gets its margins, if it needs any
     is_steady: bool  # whether it is an input that is the same in every plane
+    store_lags: Mapping[int, int]  # for each output that takes it
 
     def age_of(self, lag: int, offset: Offset) -> int:
         """Return how many steps ago the plane was made that a value of some lag reads."""
@@ -61,36 +63,51 @@ class Tap(NamedTuple):
     offset: Offset
 
 
-def windows_of(
-    body: Body, axes: Axes, steady_inputs: Collection[int], overwritten: Mapping[int, int]
-) -> dict[Node, Window]:
-    """Return each window, in the order in which a step fills them.
+class Transfers(NamedTuple):
+    """Says what the order of a step's loads and stores depends on. All are given by number."""
 
-    `overwritten` has, for some inputs, the output that takes their place in memory."""
+    steady: Collection[int]  # the inputs that are the same in every plane
+    overwritten: Mapping[int, int]  # some inputs, each with the output that replaces it
+    loads: Bundles
+    stores: Bundles
+
+
+def windows_of(body: Body, axes: Axes, transfers: Transfers) -> dict[Node, Window]:
+    """Return each window, in the order in which a step fills them."""
     owned = _owned_nodes(body)
     taps = {value: list(taps_of(nodes, axes)) for value, nodes in owned.items()}
-    steady = {v for v in owned if v.op is LOAD and v.attrs["index"] in steady_inputs}
+    steady = {v for v in owned if v.op is LOAD and v.attrs["index"] in transfers.steady}
     earliest: dict[Node, int] = {}
     for value in owned:
         moving = (tap for tap in taps[value] if tap.source not in steady)
         earliest[value] = max((earliest[t.source] + t.offset.plane for t in moving), default=0)
 
-    # A value is made as late as its readers allow, so that its window is short.
-    lags = {out.value: earliest[out.value] for out in body.outputs}
     readers: dict[Node, list[tuple[int, Offset]]] = defaultdict(list)
+    store_lags: dict[Node, dict[int, int]] = defaultdict(dict)
+    for bundle in transfers.stores:
+        values = [body.outputs[number].value for number in bundle]
+        lag = max(earliest[value] for value in values)
+        for number, value in zip(bundle, values, strict=True):
+            store_lags[value][number] = lag
+            readers[value].append((lag, Offset()))
+    # A value is made as late as its readers allow, so that its window is short.
+    lags = {}
     for value in reversed(owned):
-        latest = (lag - offset.plane for lag, offset in readers[value])
-        lags[value] = min([*latest, *([lags[value]] if value in lags else [])])
+        lags[value] = min(lag - offset.plane for lag, offset in readers[value])
         for source, offset in taps[value]:
             readers[source].append((lags[value], offset))
-    for load in (value for value in owned if value.op is LOAD and value not in steady):
-        position = overwritten.get(load.attrs["index"])
-        replacing = load if position is None else body.outputs[position].value
-        lags[load] = min(lags[load], lags[replacing]) - _LOADS_AHEAD
+    loads = {value.attrs["index"]: value for value in owned if value.op is LOAD}
+    for bundle in (each for each in transfers.loads if each[0] not in transfers.steady):
+        replacing = [transfers.overwritten[n] for n in bundle if n in transfers.overwritten]
+        deadlines = [lags[loads[number]] for number in bundle]
+        deadlines += [store_lags[body.outputs[number].value][number] for number in replacing]
+        lags |= {loads[number]: min(deadlines) - _LOADS_AHEAD for number in bundle}
 
     windows = {}
     for value, nodes in owned.items():
-        window = Window(value, tuple(nodes), lags[value], 1, Margins(), None, value in steady)
+        window = Window(
+            value, tuple(nodes), lags[value], 1, Margins(), None, value in steady, store_lags[value]
+        )
         ages = [(window.age_of(lag, offset), offset) for lag, offset in readers[value]]
         beside = [(age, offset) for age, offset in ages if offset.row or offset.column]
         windows[value] = window._replace(

@@ -12,6 +12,7 @@ struct Part {
     Index first, end, index;
     __device__ __forceinline__ bool has(Index n) const { return (first <= n) & (n < end); }
     __device__ __forceinline__ Part from(int n) const { return {first - n, end - n, index + n}; }
+    __device__ __forceinline__ Part times(int n) const { return {first * n, end * n, index * n}; }
 };
 
 //: Core
@@ -124,7 +125,7 @@ __device__ __forceinline__ void each_point(Work work) {
 template <class T, int ROWS, int COLUMNS, int UP, int DOWN, int LEFT, int RIGHT>
 struct Patch {
     typedef T Value;
-    enum { HEIGHT = ROWS, WIDTH = COLUMNS };
+    static constexpr int HEIGHT = ROWS, WIDTH = COLUMNS;
     T points[UP + ROWS + DOWN][LEFT + COLUMNS + RIGHT];
 
     __device__ __forceinline__ T& operator()(int y, int x) { return points[UP + y][LEFT + x]; }
@@ -175,25 +176,31 @@ __device__ __forceinline__ void age(Plane (&window)[PLANES]) {
 }
 
 //: load_patch prefetch_patch
-template <int N, Pattern PATTERN, class Plane, class Address, class Rows, class Columns>
-__device__ __forceinline__ void load_patch(Plane& plane, Address from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index step) {
+// Loads a plane for each of the channels that take turns in an array. Most arrays have just one.
+template <int N, Pattern PATTERN, class Address, class Rows, class Columns, class... Planes>
+__device__ __forceinline__ void load_patch(Address from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index stride, Planes&... planes) {
+    constexpr int CHANNELS = sizeof...(Planes), ROWS = (Planes::HEIGHT | ...), COLUMNS = (Planes::WIDTH | ...);
+    constexpr bool IS_ALIGNED = PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED;
+    const Index step = PATTERN == Pattern::STRIDED ? stride : CHANNELS;
     #pragma unroll
-    for (int x = 0; x < Plane::WIDTH; x += N) {
-        constexpr bool IS_ALIGNED = PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED;
-        Pack<decltype(element(from)), N> packs[Plane::HEIGHT];
+    for (int x = 0; x < COLUMNS; x += N) {
+        Pack<decltype(element(from)), N> packs[ROWS][CHANNELS];
         if (PATTERN == Pattern::VECTOR || (PATTERN != Pattern::STRIDED && columns.has_run(x, N, IS_ALIGNED ? N : 1))) {
-            #pragma unroll
-            for (int y = 0; y < Plane::HEIGHT; ++y) {
-                const Address first = from + as_one(plane_offset + (rows.index(y) * row_step + columns.index(x, N)));
-                if constexpr (IS_ALIGNED) packs[y] = load<N>(first);
-                else packs[y] = gather<N>(first, 1);
-            }
+            each_point<ROWS, CHANNELS>([&](int y, int n) {
+                const Address first = from + as_one(plane_offset + (rows.index(y) * row_step + columns.index(x, N) * step));
+                if constexpr (IS_ALIGNED) packs[y][n] = load<N>(first + n * N);
+                else packs[y][n] = gather<N>(first + n * N, 1);
+            });
         } else {
-            each_point<Plane::HEIGHT, N>([&](int y, int n) {
-                packs[y][n] = element(from + as_one(plane_offset + rows.index(y) * row_step + columns.index(x + n) * (PATTERN == Pattern::STRIDED ? step : 1)));
+            each_point<ROWS, N * CHANNELS>([&](int y, int n) {
+                const Index column = columns.index(x + n / CHANNELS) * step;
+                packs[y][n / N][n % N] = element(from + as_one(plane_offset + rows.index(y) * row_step + column) + n % CHANNELS);
             });
         }
-        each_point<Plane::HEIGHT, N>([&](int y, int n) { plane(y, x + n) = typename Plane::Value(packs[y][n]); });
+        each_point<ROWS, N>([&](int y, int column) {
+            int n = column * CHANNELS;
+            ((planes(y, x + column) = typename Planes::Value(packs[y][n / N][n % N]), ++n), ...);
+        });
     }
 }
 
@@ -212,27 +219,26 @@ __device__ __forceinline__ void store_last(T* to, const Pack<T, N>& pack, int co
     asm volatile("" ::: "memory");
 }
 
-template <int N, Pattern PATTERN, int THREADS, class T, class Plane>
-__device__ __forceinline__ void store_patch(T* to, Index plane_offset, Plane& plane, Part rows, Index row_step, Part columns, Index step, Core core) {
-    #pragma unroll
-    for (int y = 0; y < Plane::HEIGHT; ++y) {
+template <int N, Pattern PATTERN, int THREADS, class T, class... Planes>
+__device__ __forceinline__ void store_patch(T* to, Index plane_offset, Part rows, Index row_step, Part columns, Index stride, Core core, Planes&... planes) {
+    constexpr int CHANNELS = sizeof...(Planes), ROWS = (Planes::HEIGHT | ...), COLUMNS = (Planes::WIDTH | ...);
+    each_point<ROWS, COLUMNS / N>([&](int y, int vector) {
         const Index row = (rows.index + y) * row_step;
+        const Part part = columns.from(vector * N).times(CHANNELS), left_out = core.columns_of(y).from(vector * N).times(CHANNELS);
+        Pack<T, N * CHANNELS> elements;
         #pragma unroll
-        for (int x = 0; x < Plane::WIDTH; x += N) {
-            Pack<T, N> pack;
-            #pragma unroll
-            for (int n = 0; n < N; ++n) pack[n] = T(plane(y, x + n));
-            const Part part = columns.from(x), left_out = core.columns_of(y).from(x);
-            if constexpr (PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED) {
-                if (!(rows.has(y) & part.has(0)) | left_out.has(0)) continue;
-                T* const first = to + as_one(plane_offset + (row + part.index));
-                if (PATTERN == Pattern::VECTOR || part.has(N - 1)) store(first, pack);
-                else store_last(first, pack, part.end);
-            } else if (rows.has(y)) {
-                store_in_turns<THREADS>(to + (plane_offset + row), pack, part, left_out, PATTERN == Pattern::STRIDED ? step : 1);
-            }
+        for (int n = 0; n < N * CHANNELS;) ((elements[n] = T(planes(y, vector * N + n / CHANNELS)), ++n), ...);
+        if constexpr (PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED) {
+            if (!(rows.has(y) & part.has(0)) | left_out.has(0)) return;
+            T* const first = to + as_one(plane_offset + (row + part.index));
+            if (PATTERN == Pattern::RAGGED && !part.has(N * CHANNELS - 1)) return store_last(first, elements, part.end);
+            Pack<T, N> packs[CHANNELS];
+            each_point<CHANNELS, N>([&](int pack, int n) { packs[pack][n] = elements[pack * N + n]; });
+            each_point<CHANNELS, 1>([&](int pack, int) { store(first + pack * N, packs[pack]); });
+        } else if (rows.has(y)) {
+            store_in_turns<THREADS>(to + (plane_offset + row), elements, part, left_out, PATTERN == Pattern::STRIDED ? stride : 1);
         }
-    }
+    });
 }
 
 //: BorderPoint enters

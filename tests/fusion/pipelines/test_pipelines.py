@@ -262,3 +262,17 @@ def test_gradients(target, tiled_loops):
         1e-12,
     )
     assert tiled_loops
+
+
+@pytest.mark.parametrize("shape", [(40, 256, 3), (41, 203, 2), (30, 128, 9), (20, 24, 64, 3)])
+@pytest.mark.parametrize("steps", [1, 2])
+def test_interleaved_channels(shape, steps, target, tiled_loops):
+    def mixed(f):
+        for _ in range(steps):
+            for channel in range(f.shape[-1]):
+                shifted = np.roll(f[..., channel - 1], channel % 3 - 1, channel % (f.ndim - 1))
+                f[..., channel] += 0.5 * shifted
+        return f[1:, 2:] * f[:-1, :-2]
+
+    check_bits(mixed, *grids(1, shape, "float32"))
+    assert any(len(bundle) == shape[-1] for loop in tiled_loops for bundle in loop.tiles.stores)
