@@ -13,9 +13,9 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONSTANT, LOAD, OVERLAY
 from rtckern.ir.tiling import Cover
 from rtckern.schedule.layout import Loop
-from rtckern.schedule.pipeline.patches import Border, Patch, barriers_in_step, exchanged_bytes
-from rtckern.schedule.pipeline.plan import Tiles
-from rtckern.schedule.pipeline.windows import Offset, Window, given_to, is_thin_overlay, tap_for
+from rtckern.schedule.pipeline.patches import Patch, barriers_in_step, exchanged_bytes
+from rtckern.schedule.planes.tiles import Border, Tiles
+from rtckern.schedule.planes.windows import Offset, Window, given_to, is_thin_overlay, tap_for
 
 _ONE_POINT = "Part{0, 1, 0}"
 
@@ -30,6 +30,15 @@ class Transfer(NamedTuple):
     columns: str
     in_hole: str  # whether the thread may skip it
     core: str = ""  # the points that a store of a tile's border leaves out
+
+
+class Queue(NamedTuple):
+    """This is where the planes of a bundle wait in shared memory, until a step takes them."""
+
+    name: str
+    load: Transfer
+    channels: int
+    shared_offset: int
 
 
 class Fill(NamedTuple):
@@ -69,22 +78,30 @@ class PipelineSteps:
         self._uniform = _uniform_values(body, loop.tiles)
         loaded = {value.attrs["index"]: each for value, each in windows.items() if value.op is LOAD}
         self.steady_loads, self.loads = list[Transfer](), list[Transfer]()
+        self.queues, self.queued_bytes = list[Queue](), 0
+        queued_points = (constants["AHEAD"] + 1) * constants["THREADS"] * patch.width * patch.height
         for bundle in loop.tiles.loads:
-            channels = [loaded[number] for number in bundle]
-            transfers = self.steady_loads if channels[0].is_steady else self.loads
-            transfers.append(self._load(bundle[0], channels))
+            first, channels = bundle[0], [loaded[number] for number in bundle]
+            load = self._load(first, channels)
+            if first in loop.tiles.queued:
+                self.queues.append(Queue(f"queue{first}", load, len(bundle), self.queued_bytes))
+                self.queued_bytes += queued_points * len(bundle) * body.inputs[first].dtype.itemsize
+            elif channels[0].is_steady:
+                self.steady_loads.append(load)
+            else:
+                self.loads.append(load)
         # A bundle is stored once the last of its channels has been filled.
         positions = {value: position for position, value in enumerate(windows)}
         stores: dict[Node, list[Transfer]] = defaultdict(list)
         for bundle in loop.tiles.stores:
             last = max((body.outputs[number].value for number in bundle), key=positions.__getitem__)
             stores[last].append(self._store(bundle, outputs))
-        self.fills, self.shared_bytes = list[Fill](), 0
+        self.fills, self.exchanged_bytes = list[Fill](), 0
         for value, window in windows.items():
-            fill = Fill(self._names[value], value.type.dtype.compute, window, self.shared_bytes)
+            fill = Fill(self._names[value], value.type.dtype.compute, window, self.exchanged_bytes)
             fill = fill._replace(stores=stores[value])
             self.fills.append(fill if value.op is LOAD else self._filled(fill))
-            self.shared_bytes += exchanged_bytes(window, patch)
+            self.exchanged_bytes += exchanged_bytes(window, patch)
 
     def _filled(self, fill: Fill) -> Fill:
         window = fill.window

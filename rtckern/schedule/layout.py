@@ -10,7 +10,7 @@ from rtckern.targets.records import Grid
 from rtckern.util.integers import power_of_two_below
 
 if TYPE_CHECKING:
-    from rtckern.schedule.pipeline.plan import Tiles
+    from rtckern.schedule.planes.tiles import Tiles
     from rtckern.schedule.steps import Steps
 
 THREADS = 256

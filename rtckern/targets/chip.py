@@ -19,6 +19,7 @@ class Chip(NamedTuple):
     bandwidth: int = 0  # of its memory at the peak, in GB/s; 0 if that is not known
     has_blas: bool = True  # until a plan has asked for cuBLAS, and found none
     has_fast_doubles: bool = True  # whether float64 runs at half of float32's rate
+    has_async_copies: bool = True  # whether a thread can go on while it copies to shared memory
 
     @classmethod
     def of(cls, capability: int, processors: int = 132, bandwidth: int = 0) -> "Chip":
@@ -27,7 +28,9 @@ class Chip(NamedTuple):
         is_large = capability in (90, 100, 103) and processors >= 128
         cluster = 1 if capability < 90 else PORTABLE_CLUSTER * (2 if is_large else 1)
         chip = cls(max(processors, 1), shared_kib << 10, cluster, bandwidth)
-        return chip._replace(has_fast_doubles=capability in _WITH_FAST_DOUBLES)
+        return chip._replace(
+            has_fast_doubles=capability in _WITH_FAST_DOUBLES, has_async_copies=capability >= 80
+        )
 
     def clusters_at_once(self, cluster: int) -> int:
         """Return how many clusters surely run at once, with a processor for each block. A cluster

@@ -14,8 +14,8 @@ from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Cover
 from rtckern.schedule.layout import THREADS, AccessPattern, Layout
-from rtckern.schedule.pipeline.patches import Border
 from rtckern.schedule.pipeline.plan import PipelinePlan
+from rtckern.schedule.planes.tiles import Border
 from rtckern.util.integers import divide_up
 
 _REASON = "it writes the borders of the tiles, which their neighbours had to read"

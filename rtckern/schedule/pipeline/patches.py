@@ -8,7 +8,8 @@ from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD
 from rtckern.schedule.arithmetic import LAUNCH_BYTES, instructions, overlapped
 from rtckern.schedule.layout import SECTOR_BYTES, WARP, WORD_BYTES
-from rtckern.schedule.pipeline.windows import Axes, Offset, Window, taps_of
+from rtckern.schedule.planes.tiles import Border
+from rtckern.schedule.planes.windows import Axes, Offset, Window, taps_of
 from rtckern.targets.chip import REGISTERS, Chip
 from rtckern.util.integers import divide_up, round_up
 
@@ -22,6 +23,8 @@ _SPARE_REGISTERS = 20  # for addresses and the values in between
 _REGISTER_UNIT = 8
 _MOST_WARPS, _ENOUGH_WARPS = 20, 8  # of a processor
 _MOST_STAGED, _RESERVED_SHARED = 48 << 10, 1 << 10  # bytes of a block
+_BYTES_IN_FLIGHT = 48 << 10  # for each processor, which keeps the memory busy
+_LEAST_AHEAD, _MOST_AHEAD = 2, 8  # planes
 _MOST_UNROLLED = 12_000  # instructions of one step, which must compile quickly and fit a cache
 _LONGEST_LOOP = 2400  # the same for several steps
 _MOST_UNROLLING = 4
@@ -46,21 +49,6 @@ class Patch(NamedTuple):
         return WARP * self.warps * self.tiles_in_block
 
 
-class Border(NamedTuple):
-    """Says which of a tile's points its neighbours read, for an output that replaces an input."""
-
-    output: int
-    first: Offset  # so many at the tile's start
-    last: Offset
-    itemsize: int
-
-    def for_patch(self, patch: Patch) -> "Border":
-        """Widen it to whole vectors and sectors, since to write a part of one is slow."""
-        unit = max(patch.width, SECTOR_BYTES // self.itemsize)
-        first, last = (x._replace(column=round_up(x.column, unit)) for x in (self.first, self.last))
-        return self._replace(first=first, last=last)
-
-
 class Work(NamedTuple):
     """This is all that a choice of patches depends on. Its sizes are plain numbers."""
 
@@ -73,6 +61,7 @@ class Work(NamedTuple):
     read_bytes: int
     written_bytes: int
     staged_bytes: int  # for each column, if all its stores have to pass through shared memory
+    queued_bytes: int  # for each point
     accesses: int
     borders: Sequence[Border]
 
@@ -84,6 +73,7 @@ class Choice(NamedTuple):
     rows: int
     blocks_at_once: int  # on one processor
     shared_bytes: int
+    ahead: int  # the planes that a tile has asked for, and not yet taken
     unrolling: int  # the steps that are written out, so that planes need not move between registers
     waves: int = 1  # how many times its tiles fill the card
     nbytes: int = 0  # its cost
@@ -104,6 +94,13 @@ def best_choice(work: Work, chip: Chip) -> Choice | None:
     return min(filter(None, choices), key=lambda choice: choice.nbytes, default=None)
 
 
+def widened(border: Border, patch: Patch) -> Border:
+    """Widen a border to whole vectors and sectors, since to write a part of one is slow."""
+    unit = max(patch.width, SECTOR_BYTES // border.itemsize)
+    first, last = (x._replace(column=round_up(x.column, unit)) for x in (border.first, border.last))
+    return border._replace(first=first, last=last)
+
+
 def exchanged_bytes(window: Window, patch: Patch) -> int:
     """Return the shared memory through which a window's rows reach other warps."""
     has_rows = window.margins.up or window.margins.down
@@ -112,10 +109,10 @@ def exchanged_bytes(window: Window, patch: Patch) -> int:
 
 
 def barriers_in_step(windows: Mapping[Node, Window]) -> int:
-    """Count the barriers. The rows of older planes all pass one, at the step's start."""
+    """Count the barriers. The rows of loads and of older planes all pass one, at the start."""
     moving = (each for each in windows.values() if not each.is_steady)
-    ages = [each.exchanged for each in moving if each.margins.up or each.margins.down]
-    return ages.count(0) + any(ages)
+    are_first = [x.is_exchanged_first for x in moving if x.margins.up or x.margins.down]
+    return are_first.count(False) + any(are_first)
 
 
 def _patches(axes: Axes) -> Iterator[Patch]:
@@ -133,12 +130,14 @@ def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None
     shared_bytes = sum(exchanged_bytes(window, patch) for window in work.windows.values())
     shared_bytes *= 2 if barriers_in_step(work.windows) == 1 else 1
     staged_bytes = work.staged_bytes * patch.width * patch.threads
+    points = patch.width * patch.height
+    plane_bytes = work.queued_bytes * points * patch.threads
+    other_bytes = shared_bytes + staged_bytes + _RESERVED_SHARED
     blocks = min(
         REGISTERS // (registers * patch.threads),
         _MOST_WARPS * WARP // patch.threads,
-        chip.shared_bytes // (shared_bytes + staged_bytes + _RESERVED_SHARED),
+        chip.shared_bytes // (other_bytes + 2 * plane_bytes),
     )
-    points = patch.width * patch.height
     step = count * points + sum(_moves(window, patch) for window in work.windows.values())
     is_too_large = (
         registers > _MOST_REGISTERS or staged_bytes > _MOST_STAGED or step > _MOST_UNROLLED
@@ -148,12 +147,22 @@ def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None
     step += _STEP_INSTRUCTIONS + _ACCESS_INSTRUCTIONS * work.accesses * patch.height
     planes = max(window.planes for window in work.windows.values())
     unrolling = max(min(planes, _MOST_UNROLLING, _LONGEST_LOOP // int(step)), 1)
+    ahead = _planes_ahead(plane_bytes, blocks, chip.shared_bytes // blocks - other_bytes)
+    shared_bytes += (ahead + 1) * plane_bytes
     choices = (
-        Choice(patch, left, columns, rows, blocks, shared_bytes, unrolling, waves)
+        Choice(patch, left, columns, rows, blocks, shared_bytes, ahead, unrolling, waves)
         for waves in range(1, _MOST_WAVES + 1)
     )
     costed = (choice._replace(nbytes=_cost(choice, work, step, chip)) for choice in choices)
     return min(costed, key=lambda choice: choice.nbytes)
+
+
+def _planes_ahead(plane_bytes: int, blocks: int, room: int) -> int:
+    """Return how far ahead a block asks for planes. Its queues have one more slot than that."""
+    if not plane_bytes:
+        return _LEAST_AHEAD
+    wanted = max(divide_up(_BYTES_IN_FLIGHT, blocks * plane_bytes), _LEAST_AHEAD)
+    return min(wanted, _MOST_AHEAD, room // plane_bytes - 1)
 
 
 def _cost(choice: Choice, work: Work, step: float, chip: Chip) -> int:
@@ -172,7 +181,7 @@ def _cost(choice: Choice, work: Work, step: float, chip: Chip) -> int:
     count = most_blocks * chip.processors * patch.threads * (steps + starting) * step
     warps = min(blocks / chip.processors, choice.blocks_at_once) * patch.threads / WARP
     nbytes = overlapped(moved, count) * math.sqrt(max(_ENOUGH_WARPS / warps, 1))
-    for _, first, last, itemsize in (border.for_patch(patch) for border in work.borders):
+    for _, first, last, itemsize in (widened(border, patch) for border in work.borders):
         sides = zip(
             first, last, (divide_up(sizes.plane, runs), choice.rows, choice.columns), strict=True
         )

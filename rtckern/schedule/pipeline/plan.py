@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from rtckern.ir.body import Body
-from rtckern.ir.node import Node
 from rtckern.ir.primitives import LOAD, NEIGHBOUR
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import value_of
@@ -14,36 +12,14 @@ from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Cover, Reach, Tiling, reaches_of
 from rtckern.schedule.layout import SECTOR_BYTES, AccessPattern, Layout, LayoutBuilder, Operand
 from rtckern.schedule.operands import operands_of
-from rtckern.schedule.pipeline.channels import Bundles, bundles_of
-from rtckern.schedule.pipeline.patches import Border, Choice, Work, best_choice
-from rtckern.schedule.pipeline.windows import Axes, Offset, Transfers, Window, windows_of
+from rtckern.schedule.pipeline.patches import Choice, Work, best_choice, widened
+from rtckern.schedule.planes.channels import Bundles, bundles_of
+from rtckern.schedule.planes.tiles import Border, Tiles
+from rtckern.schedule.planes.windows import Axes, Offset
 from rtckern.targets.chip import Chip
 from rtckern.util.integers import divide_up
 
-_PLANES_AHEAD = 2  # that a thread asks the second-level cache for
-
-
-class Tiles(NamedTuple):
-    """This is the part of a tiled stage that is compiled in, besides its body."""
-
-    axes: Axes
-    order: tuple[int | None, ...]  # the stage's axes, with planes, rows and columns last
-    arc_axes: tuple[int, ...]
-    reads: tuple[Cover, ...]
-    writes: tuple[Cover, ...]
-    overwritten: tuple[tuple[int, int], ...]  # some inputs, each with the output that replaces it
-    loads: Bundles
-    stores: Bundles
-    borders: tuple[Border, ...] = ()  # Each goes to one more output, after the body's own.
-
-    def windows(self, body: Body) -> dict[Node, Window]:
-        steady = [
-            number
-            for number, cover in enumerate(self.reads)
-            if all(self.arc_axes[arc] != self.axes.plane for arc in cover.arcs)
-        ]
-        transfers = Transfers(steady, dict(self.overwritten), self.loads, self.stores)
-        return windows_of(body, self.axes, transfers)
+_QUEUED_ITEMSIZES = 4, 8  # which a copy to shared memory can move one at a time
 
 
 class StartedLayout(NamedTuple):
@@ -94,7 +70,7 @@ class PipelinePlan(NamedTuple):
             halo_left=choice.left,
             halo_up=self.work.before.row,
             first_step=self.first_step,
-            ahead=_PLANES_AHEAD,
+            ahead=choice.ahead,
             unroll=choice.unrolling if has_aligned_loads else 1,
         )
         loop = layout.loop._replace(tiles=tiles, shared_strides=shared_strides)
@@ -149,6 +125,8 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
     inputs, outputs = operands_of(stage, specs)
     if not (tiles := _tiles_for(stage, specs)):
         return None
+    if chip.has_async_copies:
+        tiles = tiles._replace(queued=_queued(tiles, inputs))
     body, parts_of = stage.body, tiles.axes.parts_of
     reaches = reaches_of(body.nodes, [out.value for out in body.outputs], len(stage.shape))
     sizes = tuple(1 if axis is None else stage.shape[axis] for axis in tiles.order)
@@ -181,6 +159,7 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
             dtype.itemsize * count
             for dtype, count in {(body.outputs[each[0]].dtype, len(each)) for each in tiles.stores}
         ),
+        queued_bytes=sum(inputs[number].itemsize for number in tiles.queued),
         accesses=len(inputs) + len(outputs) + len(borders),
         borders=borders,
     )
@@ -189,7 +168,7 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
     run = divide_up(last_three.plane, choice.runs_of(work, chip, last_three, batch))
     first_steps = [each.lag - parts_of(reaches[each.value].before).plane for each in moving]
     first_steps += store_lags
-    tiles = tiles._replace(borders=tuple(each.for_patch(choice.patch) for each in borders))
+    tiles = tiles._replace(borders=tuple(widened(each, choice.patch) for each in borders))
     return PipelinePlan(tiles, choice, work, sizes, run, min(first_steps))
 
 
@@ -211,8 +190,19 @@ def _tiles_for(stage: Stage, specs: Mapping[str, ArraySpec]) -> Tiles | None:
         if read.buffer == write.buffer and stage.reads_before_writing(number, position)
     )
     arc_axes = tuple(arc.axis for arc in tiling.arcs)
-    tiles = Tiles(Axes(plane, row, column), order, arc_axes, (), (), overwritten, (), ())
+    tiles = Tiles(Axes(plane, row, column), order, arc_axes, overwritten)
     return _with_accesses(tiles, stage, specs)
+
+
+def _queued(tiles: Tiles, inputs: Sequence[Operand]) -> tuple[int, ...]:
+    """Return the inputs that bring a tile enough new bytes on each step to be worth a queue."""
+    axes = tiles.axes.plane, tiles.axes.column
+    return tuple(
+        number
+        for number, operand in enumerate(inputs)
+        if operand.itemsize in _QUEUED_ITEMSIZES
+        and all(tiles.varies_along(number, axis) for axis in axes)
+    )
 
 
 def _with_accesses(tiles: Tiles, stage: Stage, specs: Mapping[str, ArraySpec]) -> Tiles:

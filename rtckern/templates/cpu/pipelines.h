@@ -7,6 +7,14 @@ inline void wait_for_tile() {}
 inline u8* memory_of_tile() { return nullptr; }
 template <class T> T from_lane(T value, int) { return value; }
 
+//: OwnMemory
+template <class T, int COUNT, int THREADS>
+struct OwnMemory {
+    T elements[COUNT];
+    OwnMemory(int) : elements() {}
+    T& operator[](int n) { return elements[n]; }
+};
+
 //: store_in_turns
 template <int THREADS, class T, int N>
 void store_in_turns(T* row, const Pack<T, N>& pack, Part part, Part left_out, Index step) {

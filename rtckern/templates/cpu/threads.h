@@ -62,10 +62,10 @@ void store_with_neighbours(Stored* to, T value, Combine combine, int thread, int
 }
 
 //: start_copy wait_for_copies end_batch_of_copies wait_for_older_copies
-template <int BYTES> void start_copy(void* to, const void* from) { memcpy(to, from, BYTES); }
+template <int BYTES, bool = false> void start_copy(void* to, const void* from) { memcpy(to, from, BYTES); }
 inline void wait_for_copies() {}
 inline void end_batch_of_copies() {}
-inline void wait_for_older_copies() {}
+template <int = 1> void wait_for_older_copies() {}
 
 //: open_stage request_stretch wait_for_stage
 inline void open_stage(u64*, int) {}

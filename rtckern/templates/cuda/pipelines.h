@@ -6,6 +6,15 @@ __device__ __forceinline__ int own_lane() { return threadIdx.x % 32; }
 __device__ __forceinline__ void wait_for_tile() { __syncthreads(); }
 __device__ __forceinline__ u8* memory_of_tile() { return memory_on_chip(); }
 
+//: OwnMemory
+// A thread's array in shared memory. The threads' elements take turns, so that no banks clash.
+template <class T, int COUNT, int THREADS>
+struct OwnMemory {
+    T* const first;
+    __device__ __forceinline__ OwnMemory(int shared_offset) : first((T*)(memory_of_tile() + shared_offset) + threadIdx.x) {}
+    __device__ __forceinline__ T& operator[](int n) { return first[n * THREADS]; }
+};
+
 //: from_lane
 // The value of the thread that is so many lanes further on, or its own if there is none.
 template <class T>

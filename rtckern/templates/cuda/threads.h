@@ -94,12 +94,13 @@ __device__ __forceinline__ void store_with_neighbours(Stored* to, T value, Combi
 }
 
 //: start_copy wait_for_copies end_batch_of_copies wait_for_older_copies
-// Of 4, 8 or 16 aligned bytes, to shared memory.
-template <int BYTES>
+// Of 4, 8 or 16 aligned bytes, to shared memory. If another copy takes the rest of the sector, the
+// first-level cache should keep that.
+template <int BYTES, bool SHARES_SECTOR = false>
 __device__ void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
     const u32 place = __cvta_generic_to_shared(to);
-    if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(place), "l"(from) : "memory");
+    if constexpr (BYTES == 16 && !SHARES_SECTOR) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(place), "l"(from) : "memory");
     else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(place), "l"(from), "n"(BYTES) : "memory");
 #else
     store((u32*)to, load<BYTES / 4>((const u32*)from));
@@ -118,10 +119,11 @@ __device__ inline void end_batch_of_copies() {
 #endif
 }
 
-// For all but the last batch.
-__device__ inline void wait_for_older_copies() {
+// For all but the last few batches.
+template <int LEFT = 1>
+__device__ void wait_for_older_copies() {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group 1;" ::: "memory");
+    asm volatile("cp.async.wait_group %0;" :: "n"(LEFT) : "memory");
 #endif
 }
 

@@ -73,7 +73,10 @@ struct Tile {
     }
 };
 
-//: behind
+//: behind next_on_ring
+template <class T>
+__device__ __forceinline__ T next_on_ring(T point, T ring) { return point + 1 == ring ? 0 : point + 1; }
+
 __device__ __forceinline__ Index behind(Index point, int lag, Index ring) {
     if (lag > 0) return point < lag ? point - lag + ring : point - lag;
     return lag && point - lag >= ring ? point - lag - ring : point - lag;
@@ -88,7 +91,7 @@ struct InArc {
     __device__ __forceinline__ InArc(Index point, Index start, Index size, Index ring) : size(size) {
         at[0] = point < start ? point - start + ring : point - start;
         #pragma unroll
-        for (int n = 1; n < N; ++n) at[n] = at[n - 1] + 1 == ring ? 0 : at[n - 1] + 1;
+        for (int n = 1; n < N; ++n) at[n] = next_on_ring(at[n - 1], ring);
     }
 
     __device__ __forceinline__ bool has(int n) const { return at[n] < size; }
@@ -209,6 +212,48 @@ __device__ __forceinline__ void prefetch_patch(const T* from, Index plane_offset
     #pragma unroll
     for (int y = 0; y < ROWS; ++y) prefetch_line(from + as_one(plane_offset + (rows.index(y) * row_step + columns.index(0, 1) * step)));
 }
+
+//: Queue
+// A thread's patches of the next planes of an input, which are copied while it computes. No other
+// thread reads them, so they need no barrier.
+template <class T, Pattern PATTERN, int N, int CHANNELS, int ROWS, int COLUMNS, int SLOTS, int THREADS>
+struct Queue {
+    static constexpr bool IS_ALIGNED = PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED;
+    static constexpr int PIECE = !IS_ALIGNED ? 1 : N * sizeof(T) < 16 ? N : 16 / sizeof(T);  // elements in one copy
+    static constexpr int IN_ROW = COLUMNS * CHANNELS / PIECE, IN_VECTOR = N * CHANNELS / PIECE;
+    OwnMemory<Pack<T, PIECE>, SLOTS * ROWS * IN_ROW, THREADS> pieces;
+
+    __device__ __forceinline__ Queue(int shared_offset) : pieces(shared_offset) {}
+    __device__ __forceinline__ Pack<T, PIECE>& piece(int slot, int y, int n) { return pieces[(slot * ROWS + y) * IN_ROW + n / PIECE]; }
+
+    template <class Rows, class Columns>
+    __device__ __forceinline__ void request(int slot, const T* from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index stride) {
+        const Index step = PATTERN == Pattern::STRIDED ? stride : CHANNELS;
+        const auto address = [&](int y, Index column) { return from + as_one(plane_offset + (rows.index(y) * row_step + column * step)); };
+        #pragma unroll
+        for (int x = 0; x < COLUMNS; x += N) {
+            if (PATTERN == Pattern::VECTOR || (PATTERN != Pattern::STRIDED && columns.has_run(x, N, IS_ALIGNED ? N : 1))) {
+                each_point<ROWS, IN_VECTOR>([&](int y, int n) {
+                    start_copy<PIECE * sizeof(T), (IN_VECTOR > 1)>(&piece(slot, y, x * CHANNELS + n * PIECE), address(y, columns.index(x, N)) + n * PIECE);
+                });
+            } else {
+                each_point<ROWS, N * CHANNELS>([&](int y, int n) {
+                    start_copy<sizeof(T)>(&piece(slot, y, x * CHANNELS + n)[n % PIECE], address(y, columns.index(x + n / CHANNELS)) + n % CHANNELS);
+                });
+            }
+        }
+    }
+
+    template <class... Planes>
+    __device__ __forceinline__ void take(int slot, Planes&... planes) {
+        Pack<T, PIECE> taken[ROWS][IN_ROW];
+        each_point<ROWS, IN_ROW>([&](int y, int n) { taken[y][n] = piece(slot, y, n * PIECE); });
+        each_point<ROWS, COLUMNS>([&](int y, int x) {
+            int n = x * CHANNELS;
+            ((planes(y, x) = typename Planes::Value(taken[y][n / PIECE][n % PIECE]), ++n), ...);
+        });
+    }
+};
 
 //: store_patch
 // The compiler must not move these stores out of their branch, or it would split the whole vector's.

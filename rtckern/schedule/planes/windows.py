@@ -8,10 +8,9 @@ from rtckern.ir.body import Body
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, NEIGHBOUR, OVERLAY
 from rtckern.ir.shapes import Shape
-from rtckern.schedule.pipeline.channels import Bundles
+from rtckern.schedule.planes.channels import Bundles
 
 _REPEATED = ARGUMENT, CONSTANT, NEIGHBOUR  # They cost nothing, so each user has its own.
-_LOADS_AHEAD = 1  # steps, so that a load has a whole step in which to arrive
 
 
 class Axes(NamedTuple):
@@ -53,6 +52,11 @@ class Window(NamedTuple):
     is_steady: bool  # whether it is an input that is the same in every plane
     store_lags: Mapping[int, int]  # for each output that takes it
 
+    @property
+    def is_exchanged_first(self) -> bool:
+        """Tell whether the plane that needs margins is there before a step computes anything."""
+        return self.exchanged is not None and (self.exchanged > 0 or self.value.op is LOAD)
+
     def age_of(self, lag: int, offset: Offset) -> int:
         """Return how many steps ago the plane was made that a value of some lag reads."""
         return 0 if self.is_steady else lag - offset.plane - self.lag
@@ -67,6 +71,7 @@ class Transfers(NamedTuple):
     """Says what the order of a step's loads and stores depends on. All are given by number."""
 
     steady: Collection[int]  # the inputs that are the same in every plane
+    queued: Collection[int]  # those whose planes have arrived by the time they are taken
     overwritten: Mapping[int, int]  # some inputs, each with the output that replaces it
     loads: Bundles
     stores: Bundles
@@ -101,7 +106,9 @@ def windows_of(body: Body, axes: Axes, transfers: Transfers) -> dict[Node, Windo
         replacing = [transfers.overwritten[n] for n in bundle if n in transfers.overwritten]
         deadlines = [lags[loads[number]] for number in bundle]
         deadlines += [store_lags[body.outputs[number].value][number] for number in replacing]
-        lags |= {loads[number]: min(deadlines) - _LOADS_AHEAD for number in bundle}
+        # A load straight into registers is given a whole step in which to arrive.
+        lead = 0 if bundle[0] in transfers.queued else 1
+        lags |= {loads[number]: min(deadlines) - lead for number in bundle}
 
     windows = {}
     for value, nodes in owned.items():
