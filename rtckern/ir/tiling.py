@@ -39,14 +39,16 @@ class Tiling(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """Says how far around a result's point a value is needed, along each axis."""
+    """Says how far around a result's point a value is needed, along each axis.
+
+    One side is negative if the value is needed only beyond the point, on the other side."""
 
     before: Shape
     after: Shape
 
-    @property
-    def is_one_point(self) -> bool:
-        return not (any(self.before) or any(self.after))
+    @classmethod
+    def of_one_point(cls, rank: int) -> "Reach":
+        return cls((0,) * rank, (0,) * rank)
 
     def moved(self, offset: Shape) -> "Reach":
         return Reach(
@@ -62,7 +64,7 @@ class Reach(NamedTuple):
 
 def reaches_of(nodes: Sequence[Node], results: Sequence[Node], rank: int) -> dict[Node, Reach]:
     """Return the reach of each of a tiled body's nodes, which come in order."""
-    reaches = dict.fromkeys(results, Reach((0,) * rank, (0,) * rank))
+    reaches = dict.fromkeys(results, Reach.of_one_point(rank))
     for node in reversed(nodes):
         reach = reaches[node].moved(node.attrs["offset"]) if node.op is NEIGHBOUR else reaches[node]
         for arg in node.args:

@@ -1,7 +1,7 @@
 """Choose how a tile's points are shared among threads, by what each choice would cost."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rtckern.ir.node import Node
@@ -14,7 +14,7 @@ from rtckern.targets.chip import REGISTERS, Chip
 from rtckern.util.integers import divide_up, round_up
 
 _FLAT_WIDTHS, _LINE_WIDTHS = (2, 4, 8), (4, 8)
-_DEEP_PATCHES = (2, 1), (2, 2), (2, 3), (2, 4), (4, 1), (4, 2), (4, 3), (4, 4)  # widths and heights
+_DEEP_HEIGHTS = {2: (1, 2, 3, 4), 4: (1, 2, 3, 4), 8: (1, 2)}  # by width
 _DEEP_WARPS = 8, 12, 16
 _FLAT_TILES_IN_BLOCK = 4
 
@@ -27,7 +27,8 @@ _BYTES_IN_FLIGHT = 48 << 10  # for each processor, which keeps the memory busy
 _LEAST_AHEAD, _MOST_AHEAD = 2, 8  # planes
 _MOST_UNROLLED = 12_000  # instructions of one step, which must compile quickly and fit a cache
 _LONGEST_LOOP = 2400  # the same for several steps
-_MOST_UNROLLING = 4
+# ptxas runs a thread's points one after another once a loop with barriers has three steps.
+_MOST_UNROLLING, _MOST_DEEP_UNROLLING = 4, 2
 _STEP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS = 8, 12  # for each thread
 _SHUFFLE = 3  # instructions for each word
 _MOST_WAVES, _STARTING_STEPS = 6, 2  # A tile takes as long to start as so many steps.
@@ -57,6 +58,7 @@ class Work(NamedTuple):
     before: Offset  # the halo
     after: Offset
     sizes: Offset
+    whole_row_widths: Collection[int]  # of the patches with which a warp has all of a row
     batch: int
     read_bytes: int
     written_bytes: int
@@ -68,6 +70,7 @@ class Work(NamedTuple):
 
 class Choice(NamedTuple):
     patch: Patch
+    has_whole_rows: bool  # Then its rows need neither a halo nor a border at their ends.
     left: int  # columns of halo before a tile's own
     columns: int  # a tile's own
     rows: int
@@ -86,6 +89,19 @@ class Choice(NamedTuple):
         shortest = max(_SHORTEST_RUN, work.before.plane + work.after.plane)
         return max(min(self.waves * at_once // across, sizes.plane // shortest), 1)
 
+    def borders_of(self, work: Work) -> tuple[Border, ...]:
+        """Widen the borders to whole vectors and sectors, since to write a part of one is slow."""
+        borders = []
+        for border in work.borders:
+            unit = max(self.patch.width, SECTOR_BYTES // border.itemsize)
+            first, last = (
+                side._replace(column=0 if self.has_whole_rows else round_up(side.column, unit))
+                for side in (border.first, border.last)
+            )
+            if any(first) or any(last):
+                borders.append(border._replace(first=first, last=last))
+        return tuple(borders)
+
 
 def best_choice(work: Work, chip: Chip) -> Choice | None:
     """Return the quickest choice that fits a processor, if any does."""
@@ -94,11 +110,9 @@ def best_choice(work: Work, chip: Chip) -> Choice | None:
     return min(filter(None, choices), key=lambda choice: choice.nbytes, default=None)
 
 
-def widened(border: Border, patch: Patch) -> Border:
-    """Widen a border to whole vectors and sectors, since to write a part of one is slow."""
-    unit = max(patch.width, SECTOR_BYTES // border.itemsize)
-    first, last = (x._replace(column=round_up(x.column, unit)) for x in (border.first, border.last))
-    return border._replace(first=first, last=last)
+def whole_row_widths(row: int) -> list[int]:
+    """Return the widths at which a row is a whole number of one warp's patches."""
+    return [width for width in _FLAT_WIDTHS if row <= WARP * width and not row % width]
 
 
 def exchanged_bytes(window: Window, patch: Patch) -> int:
@@ -117,13 +131,20 @@ def barriers_in_step(windows: Mapping[Node, Window]) -> int:
 
 def _patches(axes: Axes) -> Iterator[Patch]:
     if axes.row is not None:
-        return (Patch(*sides, warps) for sides in _DEEP_PATCHES for warps in _DEEP_WARPS)
+        return (
+            Patch(width, height, warps)
+            for width, heights in _DEEP_HEIGHTS.items()
+            for height in heights
+            for warps in _DEEP_WARPS
+        )
     widths = _LINE_WIDTHS if axes.plane is None else _FLAT_WIDTHS
     return (Patch(width, tiles_in_block=_FLAT_TILES_IN_BLOCK) for width in widths)
 
 
 def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None:
-    left, right = (round_up(side.column, patch.width) for side in (work.before, work.after))
+    has_whole_rows = patch.width in work.whole_row_widths
+    halo = (0, 0) if has_whole_rows else (work.before.column, work.after.column)
+    left, right = (round_up(side, patch.width) for side in halo)
     columns = WARP * patch.width - left - right
     rows = patch.height * patch.warps - work.before.row - work.after.row
     registers = round_up(_registers(work, patch), _REGISTER_UNIT)
@@ -146,11 +167,23 @@ def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None
         return None
     step += _STEP_INSTRUCTIONS + _ACCESS_INSTRUCTIONS * work.accesses * patch.height
     planes = max(window.planes for window in work.windows.values())
-    unrolling = max(min(planes, _MOST_UNROLLING, _LONGEST_LOOP // int(step)), 1)
+    most_unrolling = _MOST_UNROLLING if work.axes.row is None else _MOST_DEEP_UNROLLING
+    unrolling = max(min(planes, most_unrolling, _LONGEST_LOOP // int(step)), 1)
     ahead = _planes_ahead(plane_bytes, blocks, chip.shared_bytes // blocks - other_bytes)
     shared_bytes += (ahead + 1) * plane_bytes
     choices = (
-        Choice(patch, left, columns, rows, blocks, shared_bytes, ahead, unrolling, waves)
+        Choice(
+            patch,
+            has_whole_rows,
+            left,
+            columns,
+            rows,
+            blocks,
+            shared_bytes,
+            ahead,
+            unrolling,
+            waves,
+        )
         for waves in range(1, _MOST_WAVES + 1)
     )
     costed = (choice._replace(nbytes=_cost(choice, work, step, chip)) for choice in choices)
@@ -181,13 +214,14 @@ def _cost(choice: Choice, work: Work, step: float, chip: Chip) -> int:
     count = most_blocks * chip.processors * patch.threads * (steps + starting) * step
     warps = min(blocks / chip.processors, choice.blocks_at_once) * patch.threads / WARP
     nbytes = overlapped(moved, count) * math.sqrt(max(_ENOUGH_WARPS / warps, 1))
-    for _, first, last, itemsize in (widened(border, patch) for border in work.borders):
+    borders = choice.borders_of(work)
+    for _, first, last, itemsize in borders:
         sides = zip(
             first, last, (divide_up(sizes.plane, runs), choice.rows, choice.columns), strict=True
         )
         share = sum((head + tail) / own for head, tail, own in sides)
         nbytes += _BORDER_PASSES * share * itemsize * work.batch * math.prod(sizes)
-    nbytes += LAUNCH_BYTES if work.borders else 0
+    nbytes += LAUNCH_BYTES if borders else 0
     return int(nbytes)
 
 

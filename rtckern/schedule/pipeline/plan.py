@@ -12,7 +12,7 @@ from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Cover, Reach, Tiling, reaches_of
 from rtckern.schedule.layout import SECTOR_BYTES, AccessPattern, Layout, LayoutBuilder, Operand
 from rtckern.schedule.operands import operands_of
-from rtckern.schedule.pipeline.patches import Choice, Work, best_choice, widened
+from rtckern.schedule.pipeline.patches import Choice, Work, best_choice, whole_row_widths
 from rtckern.schedule.planes.channels import Bundles, bundles_of
 from rtckern.schedule.planes.tiles import Border, Tiles
 from rtckern.schedule.planes.windows import Axes, Offset
@@ -67,6 +67,7 @@ class PipelinePlan(NamedTuple):
             warps=patch.warps,
             own_columns=choice.columns,
             own_rows=choice.rows,
+            has_whole_rows=int(choice.has_whole_rows),
             halo_left=choice.left,
             halo_up=self.work.before.row,
             first_step=self.first_step,
@@ -142,9 +143,9 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
     borders = []
     for bundle in tiles.stores:
         if replaced := [loads[n] for n, output in tiles.overwritten if output in bundle]:
-            before, after = reach = reduce(Reach.joined, replaced)
+            before, after = reduce(Reach.joined, replaced, Reach.of_one_point(len(stage.shape)))
             sides = parts_of(after), parts_of(before), outputs[bundle[0]].itemsize
-            borders += [] if reach.is_one_point else [Border(output, *sides) for output in bundle]
+            borders += [Border(output, *sides) for output in bundle]
     halo = reduce(Reach.joined, reaches.values())
     work = Work(
         tiles.axes,
@@ -152,6 +153,7 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
         parts_of(halo.before),
         parts_of(halo.after),
         sizes=Offset(*map(value_of, last_three)),
+        whole_row_widths=whole_row_widths(last_three.column),
         batch=value_of(batch),
         read_bytes=_with_waste(reads, stage.read_buffers, inputs, tiles.loads, tiles.axes),
         written_bytes=_with_waste(writes, stage.written_buffers, outputs, tiles.stores, tiles.axes),
@@ -168,7 +170,7 @@ def plan_pipeline(stage: Stage, specs: Mapping[str, ArraySpec], chip: Chip) -> P
     run = divide_up(last_three.plane, choice.runs_of(work, chip, last_three, batch))
     first_steps = [each.lag - parts_of(reaches[each.value].before).plane for each in moving]
     first_steps += store_lags
-    tiles = tiles._replace(borders=tuple(widened(each, choice.patch) for each in borders))
+    tiles = tiles._replace(borders=choice.borders_of(work))
     return PipelinePlan(tiles, choice, work, sizes, run, min(first_steps))
 
 

@@ -7,6 +7,9 @@ inline void wait_for_tile() {}
 inline u8* memory_of_tile() { return nullptr; }
 template <class T> T from_lane(T value, int) { return value; }
 
+//: from_ring
+template <int N, class T> T from_ring(const T* points, int x, Index ring) { return points[wrapped(x, ring)]; }
+
 //: OwnMemory
 template <class T, int COUNT, int THREADS>
 struct OwnMemory {
@@ -15,13 +18,13 @@ struct OwnMemory {
     T& operator[](int n) { return elements[n]; }
 };
 
-//: store_in_turns
-template <int THREADS, class T, int N>
-void store_in_turns(T* row, const Pack<T, N>& pack, Part part, Part left_out, Index step) {
-    for (int n = 0; n < N; ++n) {
-        if (part.has(n) & !left_out.has(n)) row[(part.index + n) * step] = pack[n];
-    }
+//: in_turns in_whole_warp
+template <int THREADS, class Piece, int COUNT, class Store>
+void in_turns(const Pack<Piece, COUNT>& pieces, Store store_one) {
+    for (int number = 0; number < COUNT; ++number) store_one(pieces[number], number);
 }
+
+inline bool in_whole_warp(bool is_so) { return is_so; }
 
 //: add_row store_total
 // A row is added up by itself, so that a long sum's rounding errors stay as small as on a GPU.

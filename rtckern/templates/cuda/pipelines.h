@@ -15,33 +15,62 @@ struct OwnMemory {
     __device__ __forceinline__ T& operator[](int n) { return first[n * THREADS]; }
 };
 
-//: from_lane
-// The value of the thread that is so many lanes further on, or its own if there is none.
-template <class T>
-__device__ __forceinline__ T from_lane(T value, int lanes) {
+//: shuffled
+template <class T, class Shuffle>
+__device__ __forceinline__ T shuffled(T value, Shuffle shuffle) {
     u32 words[(sizeof(T) + 3) / 4] = {};
     memcpy(words, &value, sizeof(T));
     #pragma unroll
-    for (u32& word : words) word = lanes < 0 ? __shfl_up_sync(~0u, word, -lanes) : __shfl_down_sync(~0u, word, lanes);
+    for (u32& word : words) word = shuffle(word);
     memcpy(&value, words, sizeof(T));
     return value;
 }
 
-//: store_in_turns
-// A warp's row passes through shared memory, so that neighbouring threads store neighbouring elements.
-template <int THREADS, class T, int N>
-__device__ __forceinline__ void store_in_turns(T* row, const Pack<T, N>& pack, Part part, Part left_out, Index step) {
-    __shared__ __align__(16) u8 memory[THREADS * sizeof(pack)];
-    const T* const of_warp = (const T*)memory + threadIdx.x / 32 * 32 * N;
-    __syncwarp();
-    ((Pack<T, N>*)memory)[threadIdx.x] = pack;
-    __syncwarp();
-    #pragma unroll
-    for (int turn = 0; turn < N; ++turn) {
-        const int column = turn * 32 + own_lane(), n = column - own_lane() * N;
-        if (part.has(n) & !left_out.has(n)) row[(part.index + n) * step] = of_warp[column];
+//: from_lane
+// The value of the thread that is so many lanes further on, or its own if there is none.
+template <class T>
+__device__ __forceinline__ T from_lane(T value, int lanes) {
+    return shuffled(value, [&](u32 word) { return lanes < 0 ? __shfl_up_sync(~0u, word, -lanes) : __shfl_down_sync(~0u, word, lanes); });
+}
+
+//: from_ring
+// The point that lies `x` after a thread's first, on a ring of which each thread has N points.
+template <int N, class T>
+__device__ __forceinline__ T from_ring(const T* points, int x, Index ring) {
+    const int n = (x % N + N) % N, lane = wrapped(own_lane() + (x - n) / N, ring / N);
+    return shuffled(points[n], [&](u32 word) { return __shfl_sync(~0u, word, lane); });
+}
+
+//: in_turns
+template <int BYTES>
+__device__ __forceinline__ u8* staging_memory() {
+    __shared__ __align__(16) u8 memory[BYTES];
+    return memory;
+}
+
+// A warp's pieces pass through shared memory, so that neighbouring threads store neighbouring ones.
+// Each comes with its number, counted from the thread's own first.
+template <int THREADS, class Piece, int COUNT, class Store>
+__device__ __forceinline__ void in_turns(const Pack<Piece, COUNT>& pieces, Store store_one) {
+    if constexpr (COUNT == 1) {
+        store_one(pieces[0], 0);
+    } else {
+        u8* const memory = staging_memory<THREADS * sizeof(pieces)>();
+        const Piece* const of_warp = (const Piece*)memory + threadIdx.x / 32 * 32 * COUNT;
+        __syncwarp();
+        ((Pack<Piece, COUNT>*)memory)[threadIdx.x] = pieces;
+        __syncwarp();
+        #pragma unroll
+        for (int turn = 0; turn < COUNT; ++turn) {
+            const int number = turn * 32 + own_lane();
+            const Piece piece = of_warp[number];
+            store_one(piece, number - own_lane() * COUNT);
+        }
     }
 }
+
+//: in_whole_warp
+__device__ __forceinline__ bool in_whole_warp(bool is_so) { return __all_sync(~0u, is_so); }
 
 //: add_row store_total
 template <class Total, class Plane, class Combine>

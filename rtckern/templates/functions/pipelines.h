@@ -1,9 +1,15 @@
 // The parts of the pipeline loop that both targets share.
 
-//: Pattern
+//: Pattern is_aligned piece_of
 // Says how the elements of a row lie in memory: in aligned vectors, the same but for the row's end,
 // side by side, or apart.
 enum class Pattern { VECTOR, RAGGED, ADJACENT, STRIDED };
+
+__device__ constexpr bool is_aligned(Pattern pattern) { return pattern == Pattern::VECTOR || pattern == Pattern::RAGGED; }
+
+// The elements of a vector of N that one instruction can move.
+template <class T, int N>
+__device__ constexpr int piece_of(Pattern pattern) { return !is_aligned(pattern) ? 1 : N * sizeof(T) < 16 ? N : 16 / sizeof(T); }
 
 //: Part
 // The points of a thread, along one axis, that its tile owns and that an output has. The first of
@@ -20,8 +26,13 @@ struct Part {
 struct Core {
     bool has_plane;
     Part rows, columns;
-    __device__ __forceinline__ Part columns_of(int y) const { return has_plane && rows.has(y) ? columns : Part{}; }
 };
+
+//: wrapped
+__device__ __forceinline__ Index wrapped(Index point, Index ring) {
+    const Index rest = point % ring;
+    return rest < 0 ? rest + ring : rest;
+}
 
 //: Tile
 // A tile owns a box of the torus, and also computes a halo around that. Its last three axes count
@@ -53,8 +64,7 @@ struct Tile {
     __device__ __forceinline__ Index planes() const { return end[RANK - 3] - first[RANK - 3]; }
 
     __device__ __forceinline__ Index on_ring(int axis, Index moved = 0) const {
-        const Index rest = (start[axis] + moved) % sizes[axis];
-        return rest < 0 ? rest + sizes[axis] : rest;
+        return wrapped(start[axis] + moved, sizes[axis]);
     }
 
     // An output's arcs never pass the end of a ring.
@@ -133,14 +143,17 @@ struct Patch {
 
     __device__ __forceinline__ T& operator()(int y, int x) { return points[UP + y][LEFT + x]; }
 
-    template <bool HAS_CORNERS>
-    __device__ __forceinline__ void take_columns() {
+    // If the tile has whole rows, then `ring` is their length, and each end has the other beside it.
+    template <bool HAS_CORNERS, bool HAS_WHOLE_ROWS>
+    __device__ __forceinline__ void take_columns(Index ring) {
         #pragma unroll
         for (int y = HAS_CORNERS ? -UP : 0; y < (HAS_CORNERS ? ROWS + DOWN : ROWS); ++y) {
             #pragma unroll
             for (int x = -LEFT; x < COLUMNS + RIGHT; ++x) {
                 const int lanes = x < 0 ? (x + 1) / COLUMNS - 1 : x / COLUMNS;
-                if (lanes) (*this)(y, x) = from_lane((*this)(y, x - lanes * COLUMNS), lanes);
+                if (!lanes) continue;
+                if constexpr (HAS_WHOLE_ROWS) (*this)(y, x) = from_ring<COLUMNS>(&(*this)(y, 0), x, ring);
+                else (*this)(y, x) = from_lane((*this)(y, x - lanes * COLUMNS), lanes);
             }
         }
     }
@@ -183,7 +196,7 @@ __device__ __forceinline__ void age(Plane (&window)[PLANES]) {
 template <int N, Pattern PATTERN, class Address, class Rows, class Columns, class... Planes>
 __device__ __forceinline__ void load_patch(Address from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index stride, Planes&... planes) {
     constexpr int CHANNELS = sizeof...(Planes), ROWS = (Planes::HEIGHT | ...), COLUMNS = (Planes::WIDTH | ...);
-    constexpr bool IS_ALIGNED = PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED;
+    constexpr bool IS_ALIGNED = is_aligned(PATTERN);
     const Index step = PATTERN == Pattern::STRIDED ? stride : CHANNELS;
     #pragma unroll
     for (int x = 0; x < COLUMNS; x += N) {
@@ -218,8 +231,7 @@ __device__ __forceinline__ void prefetch_patch(const T* from, Index plane_offset
 // thread reads them, so they need no barrier.
 template <class T, Pattern PATTERN, int N, int CHANNELS, int ROWS, int COLUMNS, int SLOTS, int THREADS>
 struct Queue {
-    static constexpr bool IS_ALIGNED = PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED;
-    static constexpr int PIECE = !IS_ALIGNED ? 1 : N * sizeof(T) < 16 ? N : 16 / sizeof(T);  // elements in one copy
+    static constexpr int PIECE = piece_of<T, N>(PATTERN);
     static constexpr int IN_ROW = COLUMNS * CHANNELS / PIECE, IN_VECTOR = N * CHANNELS / PIECE;
     OwnMemory<Pack<T, PIECE>, SLOTS * ROWS * IN_ROW, THREADS> pieces;
 
@@ -232,7 +244,7 @@ struct Queue {
         const auto address = [&](int y, Index column) { return from + as_one(plane_offset + (rows.index(y) * row_step + column * step)); };
         #pragma unroll
         for (int x = 0; x < COLUMNS; x += N) {
-            if (PATTERN == Pattern::VECTOR || (PATTERN != Pattern::STRIDED && columns.has_run(x, N, IS_ALIGNED ? N : 1))) {
+            if (PATTERN == Pattern::VECTOR || (PATTERN != Pattern::STRIDED && columns.has_run(x, N, is_aligned(PATTERN) ? N : 1))) {
                 each_point<ROWS, IN_VECTOR>([&](int y, int n) {
                     start_copy<PIECE * sizeof(T), (IN_VECTOR > 1)>(&piece(slot, y, x * CHANNELS + n * PIECE), address(y, columns.index(x, N)) + n * PIECE);
                 });
@@ -255,34 +267,34 @@ struct Queue {
     }
 };
 
-//: store_patch
-// The compiler must not move these stores out of their branch, or it would split the whole vector's.
-template <class T, int N>
-__device__ __forceinline__ void store_last(T* to, const Pack<T, N>& pack, int count) {
+//: store_piece
+// Stores a piece, of which a ragged row may have only the first `count` elements.
+template <Pattern PATTERN, class T, int N>
+__device__ __forceinline__ void store_piece(T* to, const Pack<T, N>& piece, Index count) {
+    if (PATTERN != Pattern::RAGGED || count >= N) return store(to, piece);
+    // The compiler must not move these stores out of their branch, or it would split the whole one.
     asm volatile("" ::: "memory");
-    store_lanes(to, pack, 0, count);
+    store_lanes(to, piece, 0, count);
     asm volatile("" ::: "memory");
 }
 
+//: store_patch
 template <int N, Pattern PATTERN, int THREADS, class T, class... Planes>
 __device__ __forceinline__ void store_patch(T* to, Index plane_offset, Part rows, Index row_step, Part columns, Index stride, Core core, Planes&... planes) {
     constexpr int CHANNELS = sizeof...(Planes), ROWS = (Planes::HEIGHT | ...), COLUMNS = (Planes::WIDTH | ...);
+    constexpr int PIECE = piece_of<T, N>(PATTERN);
     each_point<ROWS, COLUMNS / N>([&](int y, int vector) {
-        const Index row = (rows.index + y) * row_step;
-        const Part part = columns.from(vector * N).times(CHANNELS), left_out = core.columns_of(y).from(vector * N).times(CHANNELS);
-        Pack<T, N * CHANNELS> elements;
+        const Index row = plane_offset + (rows.index + y) * row_step;
+        const Part part = columns.from(vector * N).times(CHANNELS), in_core = core.columns.from(vector * N).times(CHANNELS);
+        Pack<Pack<T, PIECE>, N * CHANNELS / PIECE> pieces;
         #pragma unroll
-        for (int n = 0; n < N * CHANNELS;) ((elements[n] = T(planes(y, vector * N + n / CHANNELS)), ++n), ...);
-        if constexpr (PATTERN == Pattern::VECTOR || PATTERN == Pattern::RAGGED) {
-            if (!(rows.has(y) & part.has(0)) | left_out.has(0)) return;
-            T* const first = to + as_one(plane_offset + (row + part.index));
-            if (PATTERN == Pattern::RAGGED && !part.has(N * CHANNELS - 1)) return store_last(first, elements, part.end);
-            Pack<T, N> packs[CHANNELS];
-            each_point<CHANNELS, N>([&](int pack, int n) { packs[pack][n] = elements[pack * N + n]; });
-            each_point<CHANNELS, 1>([&](int pack, int) { store(first + pack * N, packs[pack]); });
-        } else if (rows.has(y)) {
-            store_in_turns<THREADS>(to + (plane_offset + row), elements, part, left_out, PATTERN == Pattern::STRIDED ? stride : 1);
-        }
+        for (int n = 0; n < N * CHANNELS;) ((pieces[n / PIECE][n % PIECE] = T(planes(y, vector * N + n / CHANNELS)), ++n), ...);
+        in_turns<THREADS>(pieces, [&](const Pack<T, PIECE>& piece, int number) {
+            const int n = number * PIECE;
+            const bool is_left_out = core.has_plane & (core.rows.has(y) & in_core.has(n));
+            const Index column = (part.index + n) * (PATTERN == Pattern::STRIDED ? stride : 1);
+            if (rows.has(y) & part.has(n) & !is_left_out) store_piece<PATTERN>(to + as_one(row + column), piece, part.end - n);
+        });
     });
 }
 

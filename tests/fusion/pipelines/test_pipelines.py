@@ -7,6 +7,7 @@ import torch
 
 import rtckern as rk
 from benchmarks import stencil_functions as solvers
+from rtckern.fusion.pipelines import passes
 from rtckern.schedule.pipeline import patches
 from tests.support.helpers import assert_same, launches_of
 from tests.support.parity import assert_alike, check, placed
@@ -276,3 +277,28 @@ def test_interleaved_channels(shape, steps, target, tiled_loops):
 
     check_bits(mixed, *grids(1, shape, "float32"))
     assert any(len(bundle) == shape[-1] for loop in tiled_loops for bundle in loop.tiles.stores)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("shift", [-3, 3])
+def test_an_array_is_overwritten_from_one_side_only(axis, shift, target, tiled_loops, monkeypatch):
+    def moved(u, v):
+        inner = u + smoothed(v)
+        for _ in range(3):
+            inner = smoothed(inner)
+        u[...] = inner + np.roll(u, shift, axis)
+
+    # With passes this short, the last one needs `u` for nothing but the roll.
+    monkeypatch.setattr(passes, "_MOST_DEPTH", 2)
+    check_bits(moved, *grids(2, (37, 41, 150)))
+    assert tiled_loops[-1].template == "borders"
+
+
+@pytest.mark.parametrize("shape", [(300, 64), (300, 250), (300, 256), (20, 30, 16), (20, 30, 128)])
+def test_rows_that_a_warp_holds_whole_have_no_halo(shape, target, tiled_loops, monkeypatch):
+    def step(u):
+        u[...] = smoothed(np.roll(smoothed(u), 5, -1))
+
+    monkeypatch.setattr(patches, "_patches", lambda axes: [patches.Patch(8, tiles_in_block=4)])
+    check_bits(step, *grids(1, shape, "float32"))
+    assert dict(tiled_loops[0].constants)["HAS_WHOLE_ROWS"] == (shape[-1] != 250)
