@@ -176,7 +176,7 @@ class DeviceArrays(Arrays):
         return replace(self._on_device, stands_for=self._context if self._context.is_host else None)
 
     @property
-    def goal(self) -> Chip:
+    def goal(self) -> Chip | None:
         return self._context.device.chip
 
     def copy_into(self, source: Any, target: Any) -> None:

@@ -31,6 +31,11 @@ class _Recorded(DeviceArrays):
         super().__init__(script, operands, call, library)
         self.tape: list[Called] = []
 
+    @property
+    def goal(self) -> None:
+        """Return no goal, since the tape has to see every trip that no compiled loop takes."""
+        return None
+
     def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
         results = nest.forward(arrays)
         self.tape.append(Called(partial(nest.backward, nest.kept_among(results)), arrays, results))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import rtckern as rk
 from benchmarks import stencil_functions as solvers
@@ -211,3 +212,18 @@ def test_host_arrays_that_the_device_cannot_hold(function, batches, target, monk
     assert_alike(rk.fuse(function)(ours, 0.008), function(theirs, 0.008))
     assert_alike(ours, theirs)
     assert batches
+
+
+def diffused(u, c, steps):
+    u = u * 1
+    for _ in range(steps):
+        u[1:-1, 1:-1] = u[1:-1, 1:-1] + c[1:-1, 1:-1] * (relaxed(u) - u[1:-1, 1:-1] * 1)
+    return u
+
+
+def test_a_gradient_sees_every_trip(batches):
+    u, c, seed = grids(3)
+    tensors = [torch.tensor(x, requires_grad=True) for x in (u, c)]
+    expected = torch.autograd.grad(diffused(*tensors, 150), tensors, torch.tensor(seed))
+    actual = rk.fuse(diffused).grad(["u", "c"])(*map(rk.to_device, (u, c)), 150, rk.to_device(seed))
+    assert_alike(actual, tuple(x.numpy() for x in expected), 1e-12)
