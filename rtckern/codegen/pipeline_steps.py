@@ -12,7 +12,7 @@ from rtckern.ir.body import Body
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import CONSTANT, LOAD, OVERLAY
 from rtckern.ir.tiling import Cover
-from rtckern.schedule.layout import Loop
+from rtckern.schedule.layout import SECTOR_BYTES, Loop
 from rtckern.schedule.pipeline.patches import Patch, barriers_in_step, exchanged_bytes
 from rtckern.schedule.planes.tiles import Border, Tiles
 from rtckern.schedule.planes.windows import Offset, Window, given_to, is_thin_overlay, tap_for
@@ -39,6 +39,7 @@ class Queue(NamedTuple):
     load: Transfer
     channels: int
     shared_offset: int
+    splits_sectors: bool  # whether some tiles' rows start within a sector
 
 
 class Fill(NamedTuple):
@@ -80,12 +81,17 @@ class PipelineSteps:
         self.steady_loads, self.loads = list[Transfer](), list[Transfer]()
         self.queues, self.queued_bytes = list[Queue](), 0
         queued_points = (constants["AHEAD"] + 1) * constants["THREADS"] * patch.width * patch.height
+        column_unit = math.gcd(constants["HALO_LEFT"], constants["OWN_COLUMNS"])
         for bundle in loop.tiles.loads:
             first, channels = bundle[0], [loaded[number] for number in bundle]
             load = self._load(first, channels)
             if first in loop.tiles.queued:
-                self.queues.append(Queue(f"queue{first}", load, len(bundle), self.queued_bytes))
-                self.queued_bytes += queued_points * len(bundle) * body.inputs[first].dtype.itemsize
+                point_bytes = len(bundle) * body.inputs[first].dtype.itemsize
+                splits_sectors = bool(column_unit * point_bytes % SECTOR_BYTES)
+                self.queues.append(
+                    Queue(f"queue{first}", load, len(bundle), self.queued_bytes, splits_sectors)
+                )
+                self.queued_bytes += queued_points * point_bytes
             elif channels[0].is_steady:
                 self.steady_loads.append(load)
             else:

@@ -26,9 +26,7 @@ _MOST_STAGED, _RESERVED_SHARED = 48 << 10, 1 << 10  # bytes of a block
 _BYTES_IN_FLIGHT = 48 << 10  # for each processor, which keeps the memory busy
 _LEAST_AHEAD, _MOST_AHEAD = 2, 8  # planes
 _MOST_UNROLLED = 12_000  # instructions of one step, which must compile quickly and fit a cache
-_LONGEST_LOOP = 2400  # the same for several steps
-# ptxas runs a thread's points one after another once a loop with barriers has three steps.
-_MOST_UNROLLING, _MOST_DEEP_UNROLLING = 4, 2
+_LONGEST_LOOPS = {4: 1600, 2: 2400}  # the same, for each number of steps written out
 _STEP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS = 8, 12  # for each thread
 _SHUFFLE = 3  # instructions for each word
 _MOST_WAVES, _STARTING_STEPS = 6, 2  # A tile takes as long to start as so many steps.
@@ -166,9 +164,7 @@ def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None
     if is_too_large or min(columns, rows, blocks) < 1:
         return None
     step += _STEP_INSTRUCTIONS + _ACCESS_INSTRUCTIONS * work.accesses * patch.height
-    planes = max(window.planes for window in work.windows.values())
-    most_unrolling = _MOST_UNROLLING if work.axes.row is None else _MOST_DEEP_UNROLLING
-    unrolling = max(min(planes, most_unrolling, _LONGEST_LOOP // int(step)), 1)
+    unrolling = _unrolling(work, step)
     ahead = _planes_ahead(plane_bytes, blocks, chip.shared_bytes // blocks - other_bytes)
     shared_bytes += (ahead + 1) * plane_bytes
     choices = (
@@ -188,6 +184,13 @@ def _choice(patch: Patch, work: Work, count: float, chip: Chip) -> Choice | None
     )
     costed = (choice._replace(nbytes=_cost(choice, work, step, chip)) for choice in choices)
     return min(costed, key=lambda choice: choice.nbytes)
+
+
+def _unrolling(work: Work, step: float) -> int:
+    # If steps with barriers are written out, ptxas takes a thread's points one after another.
+    planes = max(window.planes for window in work.windows.values()) if work.axes.row is None else 1
+    counts = (count for count, longest in _LONGEST_LOOPS.items() if count * step <= longest)
+    return min(max(counts, default=1), planes)
 
 
 def _planes_ahead(plane_bytes: int, blocks: int, room: int) -> int:

@@ -1,8 +1,9 @@
 // On the CPU one thread has all of a tile, so it has nothing to exchange.
 
-//: IS_TILE_SHARED own_lane wait_for_tile memory_of_tile from_lane
+//: IS_TILE_SHARED own_lane wait_for_warp wait_for_tile memory_of_tile from_lane
 constexpr bool IS_TILE_SHARED = false;
 inline int own_lane() { return 0; }
+inline void wait_for_warp() {}
 inline void wait_for_tile() {}
 inline u8* memory_of_tile() { return nullptr; }
 template <class T> T from_lane(T value, int) { return value; }
@@ -10,18 +11,20 @@ template <class T> T from_lane(T value, int) { return value; }
 //: from_ring
 template <int N, class T> T from_ring(const T* points, int x, Index ring) { return points[wrapped(x, ring)]; }
 
-//: OwnMemory
-template <class T, int COUNT, int THREADS>
-struct OwnMemory {
-    T elements[COUNT];
-    OwnMemory(int) : elements() {}
-    T& operator[](int n) { return elements[n]; }
+//: WarpMemory
+template <int ROW_BYTES, int COUNT, int THREADS>
+struct WarpMemory {
+    alignas(16) u8 rows[COUNT][ROW_BYTES];
+    WarpMemory(int) : rows() {}
+    u8* operator[](int row) { return rows[row]; }
 };
 
 //: in_turns in_whole_warp
-template <int THREADS, class Piece, int COUNT, class Store>
-void in_turns(const Pack<Piece, COUNT>& pieces, Store store_one) {
-    for (int number = 0; number < COUNT; ++number) store_one(pieces[number], number);
+template <int THREADS, int PIECE, class T, int N, class IsWanted, class Store>
+void in_turns(const T (&elements)[N], IsWanted is_wanted, Store store_one) {
+    for (int n = 0; n < N; n += PIECE) {
+        if (is_wanted(n)) store_one(gather<PIECE>(elements + n, 1), n);
+    }
 }
 
 inline bool in_whole_warp(bool is_so) { return is_so; }

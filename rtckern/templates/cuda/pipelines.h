@@ -1,18 +1,19 @@
 // On a GPU a tile's points are shared among the threads of a warp, or of a block.
 
-//: IS_TILE_SHARED own_lane wait_for_tile memory_of_tile
+//: IS_TILE_SHARED own_lane wait_for_warp wait_for_tile memory_of_tile
 constexpr bool IS_TILE_SHARED = true;
 __device__ __forceinline__ int own_lane() { return threadIdx.x % 32; }
+__device__ __forceinline__ void wait_for_warp() { __syncwarp(); }
 __device__ __forceinline__ void wait_for_tile() { __syncthreads(); }
 __device__ __forceinline__ u8* memory_of_tile() { return memory_on_chip(); }
 
-//: OwnMemory
-// A thread's array in shared memory. The threads' elements take turns, so that no banks clash.
-template <class T, int COUNT, int THREADS>
-struct OwnMemory {
-    T* const first;
-    __device__ __forceinline__ OwnMemory(int shared_offset) : first((T*)(memory_of_tile() + shared_offset) + threadIdx.x) {}
-    __device__ __forceinline__ T& operator[](int n) { return first[n * THREADS]; }
+//: WarpMemory
+// A warp's rows in shared memory, which take turns with those of the block's other warps.
+template <int ROW_BYTES, int COUNT, int THREADS>
+struct WarpMemory {
+    u8* const first;
+    __device__ __forceinline__ WarpMemory(int shared_offset) : first(memory_of_tile() + shared_offset + threadIdx.x / 32 * ROW_BYTES) {}
+    __device__ __forceinline__ u8* operator[](int row) { return first + row * (THREADS / 32 * ROW_BYTES); }
 };
 
 //: shuffled
@@ -48,24 +49,26 @@ __device__ __forceinline__ u8* staging_memory() {
     return memory;
 }
 
-// A warp's pieces pass through shared memory, so that neighbouring threads store neighbouring ones.
-// Each comes with its number, counted from the thread's own first.
-template <int THREADS, class Piece, int COUNT, class Store>
-__device__ __forceinline__ void in_turns(const Pack<Piece, COUNT>& pieces, Store store_one) {
-    if constexpr (COUNT == 1) {
-        store_one(pieces[0], 0);
+// A warp's row passes through shared memory, so that neighbouring threads store neighbouring pieces.
+// Each piece comes with the number of its first element, counted from the thread's own first.
+template <int THREADS, int PIECE, class T, int N, class IsWanted, class Store>
+__device__ __forceinline__ void in_turns(const T (&elements)[N], IsWanted is_wanted, Store store_one) {
+    typedef WarpRow<T, N> Row;
+    const auto first_of = [](int turn) { return Row::template first_in_turn<PIECE>(turn) - own_lane() * N; };
+    if constexpr (N == PIECE) {
+        if (is_wanted(0)) store_one(gather<PIECE>(elements, 1), 0);
     } else {
-        u8* const memory = staging_memory<THREADS * sizeof(pieces)>();
-        const Piece* const of_warp = (const Piece*)memory + threadIdx.x / 32 * 32 * COUNT;
-        __syncwarp();
-        ((Pack<Piece, COUNT>*)memory)[threadIdx.x] = pieces;
-        __syncwarp();
-        #pragma unroll
-        for (int turn = 0; turn < COUNT; ++turn) {
-            const int number = turn * 32 + own_lane();
-            const Piece piece = of_warp[number];
-            store_one(piece, number - own_lane() * COUNT);
-        }
+        bool has_any = false;
+        each_point<N / PIECE, 1>([&](int turn, int) { has_any |= is_wanted(first_of(turn)); });
+        if (in_whole_warp(!has_any)) return;
+        const Row row{staging_memory<THREADS / 32 * Row::BYTES>() + threadIdx.x / 32 * Row::BYTES};
+        wait_for_warp();
+        row.put_own(elements);
+        wait_for_warp();
+        each_point<N / PIECE, 1>([&](int turn, int) {
+            const auto piece = load<PIECE>(row.template in_turn<PIECE>(turn));
+            if (is_wanted(first_of(turn))) store_one(piece, first_of(turn));
+        });
     }
 }
 

@@ -94,8 +94,8 @@ __device__ __forceinline__ void store_with_neighbours(Stored* to, T value, Combi
 }
 
 //: start_copy wait_for_copies end_batch_of_copies wait_for_older_copies
-// Of 4, 8 or 16 aligned bytes, to shared memory. If another copy takes the rest of the sector, the
-// first-level cache should keep that.
+// Of 4, 8 or 16 aligned bytes, to shared memory. If another part of the warp takes the rest of the
+// sector, the first-level cache should keep that.
 template <int BYTES, bool SHARES_SECTOR = false>
 __device__ void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800

@@ -96,9 +96,9 @@ __device__ __forceinline__ Index behind(Index point, int lag, Index ring) {
 // The indices in an arc of N successive points. A point outside it takes the last element.
 template <int N>
 struct InArc {
-    Index at[N], size;
+    Index at[N], size, ring;
 
-    __device__ __forceinline__ InArc(Index point, Index start, Index size, Index ring) : size(size) {
+    __device__ __forceinline__ InArc(Index point, Index start, Index size, Index ring) : size(size), ring(ring) {
         at[0] = point < start ? point - start + ring : point - start;
         #pragma unroll
         for (int n = 1; n < N; ++n) at[n] = next_on_ring(at[n - 1], ring);
@@ -107,6 +107,8 @@ struct InArc {
     __device__ __forceinline__ bool has(int n) const { return at[n] < size; }
     __device__ __forceinline__ Index index(int n, int length = 1) const { return min(at[n], size - length); }
     __device__ __forceinline__ bool has_run(int n, int length, int unit) const { return (at[n] + length <= size) & (at[n] % unit == 0); }
+    // Along the columns, this is `at` for the nth of all the warp's points.
+    __device__ __forceinline__ Index in_warp(int n) const { return IS_TILE_SHARED ? wrapped(at[0] + n - own_lane() * N, ring) : at[n]; }
     __device__ __forceinline__ bool has_all() const { return has_run(0, N, 1); }
 
     __device__ __forceinline__ bool has_any() const {
@@ -133,11 +135,54 @@ __device__ __forceinline__ void each_point(Work work) {
     }
 }
 
+//: WarpRow
+// A warp's row in shared memory, of which each thread has N successive elements.
+template <class T, int N>
+struct WarpRow {
+    static constexpr int LANES = IS_TILE_SHARED ? 32 : 1, BYTES = LANES * N * sizeof(T);
+    static constexpr int UNIT = (N & -N) * sizeof(T) < 16 ? N & -N : 16 / sizeof(T);  // of one access
+    u8* const memory;
+
+    // Threads that are an even number of units apart would share banks, so some units change places.
+    static constexpr int SWAPS = !IS_TILE_SHARED || N * sizeof(T) % 32 ? 0 : N * sizeof(T) % 64 ? 0x10 : 0x30;
+    static __device__ __forceinline__ int swap_at(int offset) { return offset >> 3 & SWAPS; }
+
+    __device__ __forceinline__ T* own(int n) const {
+        const int offset = (own_lane() * N + n) * sizeof(T);
+        return (T*)(memory + (offset ^ swap_at(offset)));
+    }
+
+    // In each turn, neighbouring threads have neighbouring pieces of the row.
+    template <int PIECE>
+    static __device__ __forceinline__ int first_in_turn(int turn) { return (turn * LANES + own_lane()) * PIECE; }
+
+    // The offset is built from two parts, so that the turns can share a few registers.
+    template <int PIECE>
+    __device__ __forceinline__ T* in_turn(int turn) const {
+        const int of_lane = own_lane() * PIECE * sizeof(T), of_turn = turn * LANES * PIECE * sizeof(T);
+        return (T*)(memory + ((of_lane + of_turn % 128) ^ swap_at(of_lane) ^ swap_at(of_turn)) + of_turn / 128 * 128);
+    }
+
+    __device__ __forceinline__ void take_own(T* elements) const {
+        #pragma unroll
+        for (int n = 0; n < N; n += UNIT) {
+            const auto unit = load<UNIT>(own(n));
+            each_point<1, UNIT>([&](int, int x) { elements[n + x] = unit[x]; });
+        }
+    }
+
+    __device__ __forceinline__ void put_own(const T* elements) const {
+        #pragma unroll
+        for (int n = 0; n < N; n += UNIT) store(own(n), gather<UNIT>(elements + n, 1));
+    }
+};
+
 //: Patch age
 // A thread's points of one plane, with margins for those of its neighbours.
 template <class T, int ROWS, int COLUMNS, int UP, int DOWN, int LEFT, int RIGHT>
 struct Patch {
     typedef T Value;
+    typedef WarpRow<T, COLUMNS> Row;
     static constexpr int HEIGHT = ROWS, WIDTH = COLUMNS;
     T points[UP + ROWS + DOWN][LEFT + COLUMNS + RIGHT];
 
@@ -161,26 +206,17 @@ struct Patch {
     __device__ __forceinline__ void offer_rows(u8* memory, int warp) {
         #pragma unroll
         for (int y = 0; y < ROWS; ++y) {
-            if (IS_TILE_SHARED && (y < DOWN || y >= ROWS - UP)) {
-                Pack<T, COLUMNS> row;
-                #pragma unroll
-                for (int x = 0; x < COLUMNS; ++x) row[x] = (*this)(y, x);
-                ((Pack<T, COLUMNS>*)memory)[(warp * ROWS + y) * 32 + own_lane()] = row;
-            }
+            if (IS_TILE_SHARED && (y < DOWN || y >= ROWS - UP)) Row{memory + (warp * ROWS + y) * Row::BYTES}.put_own(&(*this)(y, 0));
         }
     }
 
     template <int WARPS>
-    __device__ __forceinline__ void take_rows(const u8* memory, int warp) {
+    __device__ __forceinline__ void take_rows(u8* memory, int warp) {
         #pragma unroll
         for (int y = -UP; y < ROWS + DOWN; ++y) {
-            if (IS_TILE_SHARED && (y < 0 || y >= ROWS)) {
-                // Beyond the tile any row will do that has been offered.
-                const int wanted = (warp * ROWS + y + (UP + 1) * WARPS * ROWS) % (WARPS * ROWS);
-                const auto row = ((const Pack<T, COLUMNS>*)memory)[wanted * 32 + own_lane()];
-                #pragma unroll
-                for (int x = 0; x < COLUMNS; ++x) (*this)(y, x) = row[x];
-            }
+            // Beyond the tile any row will do that has been offered.
+            const int wanted = (warp * ROWS + y + (UP + 1) * WARPS * ROWS) % (WARPS * ROWS);
+            if (IS_TILE_SHARED && (y < 0 || y >= ROWS)) Row{memory + wanted * Row::BYTES}.take_own(&(*this)(y, 0));
         }
     }
 };
@@ -227,42 +263,50 @@ __device__ __forceinline__ void prefetch_patch(const T* from, Index plane_offset
 }
 
 //: Queue
-// A thread's patches of the next planes of an input, which are copied while it computes. No other
-// thread reads them, so they need no barrier.
-template <class T, Pattern PATTERN, int N, int CHANNELS, int ROWS, int COLUMNS, int SLOTS, int THREADS>
+// A warp's rows of the next planes of an input, which are copied while it computes. Neighbouring
+// threads copy neighbouring pieces, whoever will take them.
+template <class T, Pattern PATTERN, int N, int CHANNELS, int ROWS, int COLUMNS, int SLOTS, int THREADS, bool SPLITS_SECTORS>
 struct Queue {
-    static constexpr int PIECE = piece_of<T, N>(PATTERN);
-    static constexpr int IN_ROW = COLUMNS * CHANNELS / PIECE, IN_VECTOR = N * CHANNELS / PIECE;
-    OwnMemory<Pack<T, PIECE>, SLOTS * ROWS * IN_ROW, THREADS> pieces;
+    typedef WarpRow<T, COLUMNS * CHANNELS> Row;
+    static constexpr int PIECE = piece_of<T, N>(PATTERN), TURNS = COLUMNS * CHANNELS / PIECE;
+    WarpMemory<Row::BYTES, SLOTS * ROWS, THREADS> rows_in_memory;
+    Index sources[TURNS];  // where in the array's row each of the thread's pieces starts
+    const Index length, ring;  // of that row, and of its ring, with all channels counted
 
-    __device__ __forceinline__ Queue(int shared_offset) : pieces(shared_offset) {}
-    __device__ __forceinline__ Pack<T, PIECE>& piece(int slot, int y, int n) { return pieces[(slot * ROWS + y) * IN_ROW + n / PIECE]; }
+    __device__ __forceinline__ Queue(int shared_offset, const InArc<COLUMNS>& columns, Index stride)
+        : rows_in_memory(shared_offset), length(columns.size * CHANNELS), ring(columns.ring * CHANNELS) {
+        each_point<TURNS, 1>([&](int turn, int) {
+            const int first = Row::template first_in_turn<PIECE>(turn);
+            const Index column = columns.in_warp(first / CHANNELS), channel = first % CHANNELS;
+            if (PATTERN == Pattern::RAGGED) sources[turn] = column * CHANNELS + channel;
+            else if (PATTERN == Pattern::STRIDED) sources[turn] = min(column, columns.size - 1) * stride + channel;
+            else sources[turn] = min(column * CHANNELS + channel, length - PIECE);
+        });
+    }
 
-    template <class Rows, class Columns>
-    __device__ __forceinline__ void request(int slot, const T* from, Index plane_offset, const Rows& rows, Index row_step, const Columns& columns, Index stride) {
-        const Index step = PATTERN == Pattern::STRIDED ? stride : CHANNELS;
-        const auto address = [&](int y, Index column) { return from + as_one(plane_offset + (rows.index(y) * row_step + column * step)); };
-        #pragma unroll
-        for (int x = 0; x < COLUMNS; x += N) {
-            if (PATTERN == Pattern::VECTOR || (PATTERN != Pattern::STRIDED && columns.has_run(x, N, is_aligned(PATTERN) ? N : 1))) {
-                each_point<ROWS, IN_VECTOR>([&](int y, int n) {
-                    start_copy<PIECE * sizeof(T), (IN_VECTOR > 1)>(&piece(slot, y, x * CHANNELS + n * PIECE), address(y, columns.index(x, N)) + n * PIECE);
-                });
-            } else {
-                each_point<ROWS, N * CHANNELS>([&](int y, int n) {
-                    start_copy<sizeof(T)>(&piece(slot, y, x * CHANNELS + n)[n % PIECE], address(y, columns.index(x + n / CHANNELS)) + n % CHANNELS);
-                });
+    __device__ __forceinline__ Row row(int slot, int y) { return {rows_in_memory[slot * ROWS + y]}; }
+
+    template <class Rows>
+    __device__ __forceinline__ void request(int slot, const T* from, Index plane_offset, const Rows& rows, Index row_step) {
+        each_point<ROWS, TURNS>([&](int y, int turn) {
+            const auto address = [&](Index in_row) { return from + as_one(plane_offset + (rows.index(y) * row_step + in_row)); };
+            T* const to = row(slot, y).template in_turn<PIECE>(turn);
+            Index source = sources[turn];
+            if (PATTERN != Pattern::RAGGED || (source + PIECE <= length) & (source % PIECE == 0)) {
+                return start_copy<PIECE * sizeof(T), SPLITS_SECTORS>(to, address(source));
             }
-        }
+            #pragma unroll
+            for (int n = 0; n < PIECE; ++n, source = next_on_ring(source, ring)) start_copy<sizeof(T)>(to + n, address(min(source, length - 1)));
+        });
     }
 
     template <class... Planes>
     __device__ __forceinline__ void take(int slot, Planes&... planes) {
-        Pack<T, PIECE> taken[ROWS][IN_ROW];
-        each_point<ROWS, IN_ROW>([&](int y, int n) { taken[y][n] = piece(slot, y, n * PIECE); });
+        T taken[ROWS][COLUMNS * CHANNELS];
+        each_point<ROWS, 1>([&](int y, int) { row(slot, y).take_own(taken[y]); });
         each_point<ROWS, COLUMNS>([&](int y, int x) {
             int n = x * CHANNELS;
-            ((planes(y, x) = typename Planes::Value(taken[y][n / PIECE][n % PIECE]), ++n), ...);
+            ((planes(y, x) = typename Planes::Value(taken[y][n++])), ...);
         });
     }
 };
@@ -286,14 +330,13 @@ __device__ __forceinline__ void store_patch(T* to, Index plane_offset, Part rows
     each_point<ROWS, COLUMNS / N>([&](int y, int vector) {
         const Index row = plane_offset + (rows.index + y) * row_step;
         const Part part = columns.from(vector * N).times(CHANNELS), in_core = core.columns.from(vector * N).times(CHANNELS);
-        Pack<Pack<T, PIECE>, N * CHANNELS / PIECE> pieces;
+        const auto is_wanted = [&](int n) { return rows.has(y) & part.has(n) & !(core.has_plane & (core.rows.has(y) & in_core.has(n))); };
+        T elements[N * CHANNELS];
         #pragma unroll
-        for (int n = 0; n < N * CHANNELS;) ((pieces[n / PIECE][n % PIECE] = T(planes(y, vector * N + n / CHANNELS)), ++n), ...);
-        in_turns<THREADS>(pieces, [&](const Pack<T, PIECE>& piece, int number) {
-            const int n = number * PIECE;
-            const bool is_left_out = core.has_plane & (core.rows.has(y) & in_core.has(n));
+        for (int n = 0; n < N * CHANNELS;) ((elements[n] = T(planes(y, vector * N + n / CHANNELS)), ++n), ...);
+        in_turns<THREADS, PIECE>(elements, is_wanted, [&](const Pack<T, PIECE>& piece, int n) {
             const Index column = (part.index + n) * (PATTERN == Pattern::STRIDED ? stride : 1);
-            if (rows.has(y) & part.has(n) & !is_left_out) store_piece<PATTERN>(to + as_one(row + column), piece, part.end - n);
+            store_piece<PATTERN>(to + as_one(row + column), piece, part.end - n);
         });
     });
 }
