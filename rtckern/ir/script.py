@@ -165,6 +165,10 @@ def each_step(steps: Sequence[Any]) -> Iterator[Any]:
             yield from each_step(body)
 
 
+def takes_a_view(step: Step) -> bool:
+    return isinstance(step, HostCall) and step.what == "a view"
+
+
 def is_endless(looping: Looping) -> bool:
     """Tell whether only a jump can end it."""
     return isinstance(looping, Loop) and looping.count is None

@@ -14,6 +14,7 @@ from rtckern.ir.script import UNBOUND, Script
 from rtckern.ir.shapes import dense_spec
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.context import Context, find_context
+from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.execute import copy_into
 from rtckern.runtime.libraries import library_of, view_of
 from rtckern.runtime.memory.buffer import upload
@@ -58,11 +59,14 @@ class Arrays:
         """Return what batches of trips are planned for, or None if each trip has to be seen."""
         return Purpose.CHUNKS if getattr(library_of(self.anchor), "is_lazy", False) else None
 
+    def call(self, dispatcher: Dispatcher, operands: Sequence[Any]) -> Any:
+        return dispatcher.call(operands, {**self.keywords})
+
     def copy_into(self, source: Any, target: Any) -> None:
         raise NotImplementedError
 
     def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
-        """Run a RecordedNest forwards, so that its gradient can be taken."""
+        """Run a RecordedNest or RecordedBatches forwards, so that its gradient can be taken."""
         raise NotImplementedError
 
     def rows(self, rows: Rows) -> Rows:

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from rtckern.errors import BadType
-from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.lists import Rows
-from rtckern.ir.script import HostCall, Script
+from rtckern.ir.script import Script, takes_a_view
 from rtckern.ir.types import Type
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.op_calls import builtin_caller
 from rtckern.runtime.scripts.arrays import DeviceArrays
 from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
-from rtckern.runtime.scripts.run import Called
 from rtckern.runtime.scripts.runner import ScriptRunner
+from rtckern.runtime.scripts.tapes import Called, Gradients, has_gradient
 from rtckern.runtime.view import Library
 
 
@@ -33,7 +32,7 @@ class _Recorded(DeviceArrays):
 
     @property
     def goal(self) -> None:
-        """Return no goal, since the tape has to see every trip that no compiled loop takes."""
+        """Return no goal, since the tape would not see a batch that `call_loop` does not run."""
         return None
 
     def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
@@ -77,9 +76,7 @@ def gradients(
     upstream: Sequence[Any],
 ) -> list[Any]:
     """Return the gradients for the operands at the positions in `wrt`."""
-    if any(
-        isinstance(step, HostCall) and step.what == "a view" for step in runner.script.all_steps()
-    ):
+    if any(map(takes_a_view, runner.script.all_steps())):
         raise BadType(
             "a view that outlives a loop's trip or a branch has no gradient; give it a .copy()"
         )
@@ -98,28 +95,17 @@ def gradients(
             f"it has {len(results)} outputs, so its gradient takes as many upstream gradients"
         )
 
-    sums: dict[int, Any] = {}
-
-    def add(array: Any, gradient: Any) -> None:
-        earlier = sums.get(id(array))
-        sums[id(array)] = gradient if earlier is None else _call("add", library, earlier, gradient)
-
+    backward = Gradients(_active(tape, targets), library)
     for array, gradient in zip(results, upstream, strict=True):
         if is_array(array):
-            add(array, _call("in_place", library, array, arrays.moved(gradient)))
-    active = _active(tape, targets)
+            backward.add(id(array), _call("in_place", library, array, arrays.moved(gradient)))
     while tape:
-        backward, given, made = tape.pop()
-        seeds = [sums.pop(id(array), None) for array in made]
-        are_wanted = [id(value) in active for value in given]
-        if any(are_wanted) and any(seed is not None for seed in seeds):
-            for source, part in zip(given, backward(given, seeds, are_wanted), strict=True):
-                if part is not None:
-                    add(source, part)
+        called = tape.pop()
+        backward.pass_back(called, list(map(id, called.operands)), list(map(id, called.results)))
 
     def gradient_of(target: Any) -> Any:
-        if id(target) in sums:
-            return arrays.published(sums[id(target)])
+        if id(target) in backward.sums:
+            return arrays.published(backward.sums[id(target)])
         return arrays.published(
             _call("zero", library, target if is_array(target) else arrays.moved(0.0))
         )
@@ -129,15 +115,11 @@ def gradients(
 
 def _active(tape: Sequence[Called], targets: Sequence[Any]) -> set[int]:
     """Return the ids of the float arrays that depend on the targets."""
-    active = set(map(id, filter(_has_gradient, targets)))
+    active = set(map(id, filter(has_gradient, targets)))
     for _, given, made in tape:
         if not active.isdisjoint(map(id, given)):
-            active.update(map(id, filter(_has_gradient, made)))
+            active.update(map(id, filter(has_gradient, made)))
     return active
-
-
-def _has_gradient(value: Any) -> bool:
-    return is_array(value) and as_dtype(value.dtype).kind in "fc"
 
 
 def _call(name: str, library: Library, *operands: Any) -> Any:

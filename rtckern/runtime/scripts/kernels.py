@@ -51,5 +51,5 @@ class ScriptKernels:
         if not (loop in self.time_loops and time_loops.is_large(loop, values)):
             return None
         if loop not in self._batchers:
-            self._batchers[loop] = batcher.Batcher(loop, self.blocks, self.settings)
+            self._batchers[loop] = batcher.Batcher(loop, self.script, self.blocks, self.settings)
         return self._batchers[loop]

@@ -1,6 +1,6 @@
 """Follow a script's steps."""
 
-import itertools
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -32,16 +32,18 @@ from rtckern.runtime.scripts.arrays import Arrays
 from rtckern.runtime.scripts.blocks import BlockRunner
 from rtckern.runtime.scripts.host_values import Weak, fetched, is_array, unbound, without_weak
 from rtckern.runtime.scripts.kernels import ScriptKernels
+from rtckern.runtime.scripts.tapes import Called, backward_of, results_of
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
     from rtckern.loops.reverse.early_exits import Versions
     from rtckern.runtime.scripts import nests, recorded_nests
-    from rtckern.runtime.scripts.batches import driver
-    from rtckern.runtime.scripts.batches.batcher import Batcher
+    from rtckern.runtime.scripts.batches import driver, recorded
+    from rtckern.runtime.scripts.batches.batcher import Batcher, Goal
     from rtckern.runtime.scripts.linked_nests import NestCall, Outcome
 else:
     driver = LazyModule("rtckern.runtime.scripts.batches.driver")
+    recorded = LazyModule("rtckern.runtime.scripts.batches.recorded")
     recorded_nests = LazyModule("rtckern.runtime.scripts.recorded_nests")
     nests = LazyModule("rtckern.runtime.scripts.nests")
 
@@ -51,15 +53,6 @@ PLAIN_TRIPS = 32  # that the host drives before it tries a graph, which takes a 
 Left = Scope | Return | None  # what a jump leaves, if there is one
 # Takes some of a loop's trips as a graph, from one trip to a count. It returns the next trip.
 Replay = Callable[["Run", Loop, int, float], tuple[int, Left]]
-
-
-class Called(NamedTuple):
-    """One call of a kernel, as a gradient needs it. `backward` takes the operands, the results'
-    gradients, and which operands' gradients are wanted. None stands for each that is missing."""
-
-    backward: Callable[[Sequence[Any], Sequence[Any], Sequence[bool]], Sequence[Any]]
-    operands: Sequence[Any]
-    results: Sequence[Any]
 
 
 class Run:
@@ -128,17 +121,16 @@ class Run:
             ]
         if needs_anchor:
             inputs.append(arrays.anchor)
-        results = self._call(dispatcher, inputs)
-        results = results if type(results) is tuple else () if results is None else (results,)
+        results = results_of(self._call(dispatcher, inputs))
         for (variable, is_weak), result in zip(outputs, results, strict=False):
             values[variable] = Weak(result) if is_weak else result
         for variable, result in zip(replaced, results[len(outputs) :], strict=False):
             self._replace(values[variable], result)
         if self._on_call:
-            self._on_call(Called(partial(_backward_of, dispatcher), inputs, results))
+            self._on_call(Called(partial(backward_of, dispatcher), inputs, results))
 
     def _call(self, dispatcher: Dispatcher, operands: Sequence[Any]) -> Any:
-        return dispatcher.call(operands, {**self._arrays.keywords})
+        return self._arrays.call(dispatcher, operands)
 
     def _replace(self, old: Any, new: Any) -> None:
         """Give every variable and every list that holds an array its new value."""
@@ -191,8 +183,12 @@ class Run:
 
     def _loop(self, loop: Loop) -> Left:
         values, context = self._values, self._context
-        if batcher := self._batcher_for(loop):
+        if batcher := self._batcher_for(loop, self._arrays.goal):
             return self._in_batches(loop, batcher)
+        if context and not self._arrays.is_in_place:
+            batcher = self._batcher_for(loop, context.device.chip)
+            if batcher and batcher.can_be_recorded(values, self._callers):
+                return self._in_recorded_batches(loop, batcher, context)
         if context and (loop.count is None or values[loop.count] > 0):
             if not self._arrays.is_in_place and (versions := self._kernels.versions_of(loop)):
                 return self._with_count(loop, versions, context)
@@ -211,9 +207,9 @@ class Run:
                         return self.follow(ending.steps)
         return self._by_host(loop)
 
-    def _batcher_for(self, loop: Loop) -> "Batcher | None":
+    def _batcher_for(self, loop: Loop, goal: "Goal | None") -> "Batcher | None":
         batcher, context = self._kernels.batcher_for(loop, self._values), self._context
-        if not (batcher and (goal := self._arrays.goal)):
+        if not (batcher and goal):
             return None
         if not (sample := batcher.sample(self._values, goal, self._arrays.is_in_place)):
             return None
@@ -224,6 +220,17 @@ class Run:
         count = math.inf if loop.count is None else self._values[loop.count]
         batches = driver.Driver(batcher, self._values, self._answers, self._arrays)
         return batches.run(count, partial(self._trips, loop))
+
+    def _in_recorded_batches(self, loop: Loop, batcher: "Batcher", context: Context) -> Left:
+        def follow(arrays: Arrays) -> tuple[Left, list[Any]]:
+            inner = copy.copy(self)  # It shares the variables.
+            inner._arrays, inner._context, inner._on_call = arrays, None, None
+            return inner._in_batches(loop, batcher), self._values
+
+        batches = recorded.RecordedBatches(follow, self._arrays, context)
+        inputs = recorded.arrays_in(self._values[variable] for variable in batcher.inputs)
+        self._listed.update(map(id, self._arrays.call_loop(batches, inputs)))
+        return self._return(batches.left) if isinstance(batches.left, Return) else batches.left
 
     def _with_count(self, loop: Loop, versions: "Versions", context: Context) -> Left:
         """Record a loop that may end early, as one with a count and then its last trip."""
@@ -331,20 +338,6 @@ def _by_blocks(
     values += [given[variable] for variable in written]  # So they are replaced too.
     run.follow([loop])
     return values[len(values) - len(written) :], values
-
-
-def _backward_of(
-    dispatcher: Dispatcher,
-    operands: Sequence[Any],
-    seeds: Sequence[Any],
-    are_wanted: Sequence[bool],
-) -> list[Any]:
-    names = tuple(itertools.compress(dispatcher.definition.operands, are_wanted))
-    unused = tuple(number for number, seed in enumerate(seeds) if seed is None)
-    backward = dispatcher.gradient(names, len(seeds), unused)
-    parts = backward.call([*operands, *(0.0 if seed is None else seed for seed in seeds)], {})
-    found = iter(parts if type(parts) is tuple else [parts])
-    return [next(found) if is_wanted else None for is_wanted in are_wanted]
 
 
 class _Owner(NamedTuple):

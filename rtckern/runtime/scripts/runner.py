@@ -11,7 +11,8 @@ from rtckern.ir.script import Loop
 from rtckern.runtime.call import Call
 from rtckern.runtime.scripts.arrays import Arrays, DeviceArrays
 from rtckern.runtime.scripts.kernels import ScriptKernels
-from rtckern.runtime.scripts.run import NO_VARIABLES, Called, Left, Run
+from rtckern.runtime.scripts.run import NO_VARIABLES, Left, Run
+from rtckern.runtime.scripts.tapes import Called
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Decide whether a loop runs in batches, and keep their kernels from one call to the next."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -8,10 +8,10 @@ from rtckern.errors import Error
 from rtckern.frontend.definition import GraphDefinition
 from rtckern.fusion import plan
 from rtckern.ir.dtypes import UINT8, as_dtype
-from rtckern.ir.lists import Appended
-from rtckern.ir.script import Block, Loop, each_step
+from rtckern.ir.lists import Appended, Rows
+from rtckern.ir.script import Block, Loop, Script, each_step, takes_a_view
 from rtckern.ir.stage import is_tiled
-from rtckern.loops.translate.variables import assigned_in
+from rtckern.loops.translate.variables import assigned_in, inputs_of, writable_variables
 from rtckern.runtime.call import read_call, without_data
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.planner import Purpose
@@ -28,7 +28,7 @@ from rtckern.util.memo import remember
 _LENGTHS = 12, 4, 2
 _MOST_NODES = 1500  # of a batch
 _MOST_WIRINGS = 8
-_LARGEST_COPY = 4  # A batch with guesses copies what it writes, which may be so many grids.
+_LARGEST_COPY = 4  # A batch that may not write an array copies it, which may be so many grids.
 
 Goal = Chip | Purpose
 
@@ -49,11 +49,14 @@ class _StandIn:
 
 class Batcher:
     def __init__(
-        self, loop: Loop, runners: Mapping[Block, BlockRunner], settings: Settings
+        self, loop: Loop, script: Script, runners: Mapping[Block, BlockRunner], settings: Settings
     ) -> None:
         self.facts = LoopFacts(loop, runners, assigned_in([loop]))
         nodes = sum(len(step.graph.nodes) for step in each_step(loop.body) if type(step) is Block)
         self.lengths = [length for length in _LENGTHS if length * nodes <= _MOST_NODES][:2]
+        self.inputs = inputs_of(loop, script)
+        self._writable = writable_variables(script).intersection(self.inputs)
+        self._takes_views = any(map(takes_a_view, each_step(loop.body)))
         self._settings, self._live = settings, sorted(loop.live)
         self._dispatchers: dict[Wiring, Dispatcher | None] = {}
         self._seen: dict[Wiring, None] = {}
@@ -66,6 +69,14 @@ class Batcher:
         if key not in self._samples:
             remember(self._samples, key, self._trial(values, goal, may_write))
         return self._samples.get(key)
+
+    def can_be_recorded(self, values: Sequence[Any], callers: Collection[int]) -> bool:
+        """Tell whether a log of the loop's calls would hold all that it does, and none of them
+        would have to write one of the caller's arrays."""
+        lists = (values[v] for v in self.inputs if type(values[v]) is Appended)
+        has_rows = any(isinstance(each.shared, Rows) for each in lists)
+        may_write = any(id(values[variable]) in callers for variable in self._writable)
+        return not (self._takes_views or has_rows or may_write)
 
     def dispatcher_for(self, batch: Batch, goal: Goal) -> Dispatcher | None:
         """Return a batch's kernel, if it pays. A new wiring is planned only when it comes again, so
@@ -143,10 +154,11 @@ def _pays(dispatcher: Dispatcher, batch: Batch, goal: Goal) -> bool:
     kernels, traits = planned.executable.kernels, planned.interface.traits
     if not (any(kernel.loop.tiles for kernel in kernels) or any(map(is_tiled, planned.programs))):
         return False
-    if not wiring.guesses:
+    if wiring.is_in_place or not (wiring.guesses or isinstance(goal, Chip)):
         return True
     sizes = [x.spec.size if isinstance(x, View) else 0 for x in operands]
     grid = min((size for size in sizes if size >= plan.LEAST_TILED), default=0)
     copies_much = any(sizes[number] > _LARGEST_COPY * grid for number in wiring.written)
     # Trips past the loop's end must neither report a fault nor go on for ever.
-    return not (copies_much or traits.can_fail or traits.has_loops)
+    is_risky = bool(wiring.guesses) and (traits.can_fail or traits.has_loops)
+    return not (copies_much or is_risky)

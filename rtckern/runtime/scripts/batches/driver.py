@@ -17,6 +17,7 @@ from rtckern.runtime.scripts.batches.batcher import Batcher
 from rtckern.runtime.scripts.batches.graphs import Batch, batch_of
 from rtckern.runtime.scripts.batches.recording import Recording
 from rtckern.runtime.scripts.host_values import Weak, fetched, without_weak
+from rtckern.runtime.scripts.tapes import results_of
 
 _LONGEST_PAUSE = 1024  # trips, after guesses that keep failing
 
@@ -118,12 +119,11 @@ class Driver:
             return None
         operands = [moved[id(x)].latest if id(x) in moved else x for x in batch.operands]
         try:
-            results = dispatcher.call(operands, {**self._arrays.keywords})
+            results = list(results_of(arrays.call(dispatcher, operands)))
         except (TargetError, CompileError):
             raise
         except Error:  # An index may be out of range on one of its trips, which the host will find.
             return None
-        results = list(results) if type(results) is tuple else [] if results is None else [results]
         verdict = results.pop() if wiring.guesses else None
         count = len(batch.promises)
         copies = list(zip(written, results[count:], strict=True)) if not wiring.is_in_place else []
