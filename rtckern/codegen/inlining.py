@@ -60,7 +60,7 @@ def describe_bulk(body: Body, loop: Loop) -> str:
     text = f"it has {len(body.nodes):,} nodes{f' ({named})' if named else ''}"
     if _lanes(loop) > 1:
         text += f", each for {_lanes(loop)} elements of a thread"
-    if max(counts.values()) > _MANY:
+    if max(counts.values()) > _MANY and not loop.tiles:
         text += "; fori_loop compiles a repeated step once"
     return text
 

@@ -31,6 +31,7 @@ from rtckern.ir.primitives import (
 from rtckern.ir.printer import describe, print_expression
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, iota_strides, order_like
+from rtckern.ir.sizes import value_of
 from rtckern.ir.stage import POSITIONS, Work, stages_of
 from rtckern.ir.types import Type
 from rtckern.ir.verifier import verify_graph
@@ -56,6 +57,7 @@ else:
     hazards = LazyModule("rtckern.fusion.hazards")
 
 LEAST_TILED = 1 << 19  # elements; smaller stencils have too few tiles to fill a card
+_ROUGHLY = 1.1
 _MOST_COMMENT_LINES = 40
 
 
@@ -140,11 +142,11 @@ class Plan:
         tiled = self._with_passes(machine) if machine.runs_tiles and self._pipelines else None
         if tiled is None:
             return self._program(self._plain, machine)
-        programs = [self._program(self._staging(tiled.nodes, tiled.temporaries), machine)]
-        # Long time loops are slow to plan without tiles.
-        if not tiled.is_clearly_quicker:
-            programs.insert(0, self._program(self._plain, machine))
-        return min(programs, key=lambda program: _duration(program, machine))
+        program = self._program(self._staging(tiled.nodes, tiled.temporaries), machine)
+        if tiled.is_clearly_quicker:  # Long time loops are slow to plan without tiles.
+            return program
+        plain = self._program(self._plain, machine)
+        return program if _is_better(program, plain, machine) else plain
 
     def _program(self, staging: Staging, machine: Machine) -> Program:
         """Online reductions take more arithmetic, so they are tried only where rows do not fuse
@@ -235,8 +237,17 @@ class Plan:
         return self.buffers.with_temporaries(specs, with_shared_bodies(stages))
 
 
-def _duration(program: Program, machine: Machine) -> int:
-    return sum(machine.duration(stage, program).nbytes for stage in stages_of(program))
+def _is_better(tiled: Program, plain: Program, machine: Machine) -> bool:
+    """Tiles must be quicker. Arithmetic is estimated only roughly, so they must also move no more
+    bytes."""
+
+    def duration(program: Program) -> int:
+        return sum(machine.duration(stage, program).nbytes for stage in stages_of(program))
+
+    def moved(program: Program) -> int:
+        return sum(value_of(stage.bytes_moved(program.specs)) for stage in stages_of(program))
+
+    return duration(tiled) < duration(plain) and moved(tiled) <= _ROUGHLY * moved(plain)
 
 
 def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:

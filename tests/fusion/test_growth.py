@@ -18,7 +18,8 @@ def test_time_steps_share_their_memory_and_their_kernels(loop):
     explanation, launches = kernel.explain(u), launches_of(kernel, u)
     results = 0 if loop in (in_place, swapped) else u.nbytes
     assert u.nbytes + results + explanation.scratch_bytes <= 3 * u.nbytes
-    assert len({(launch.stage.body, launch.layout.loop) for launch in launches}) <= 3
+    steps = (launch for launch in launches if launch.layout.loop.template != "borders")
+    assert len({(launch.stage.body, launch.layout.loop) for launch in steps}) <= 3
     assert explanation.bytes_moved < 31 * 2 * u.nbytes
 
 

@@ -136,7 +136,12 @@ def _relaxed(u, steps):
 
 
 def test_explain_names_no_graph_for_large_trips():
-    explanation = rk.fuse(_relaxed).explain(np.empty((4096, 4096)), 100)
+    def mirrored(u, steps):
+        for _ in range(steps):
+            u = 0.5 * (u + u.T) + 1
+        return u
+
+    explanation = rk.fuse(mirrored).explain(np.empty((4096, 4096)), 100)
     assert "large enough for launches of its own" in explanation
     assert "graph" not in explanation
 

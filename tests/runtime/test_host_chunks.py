@@ -156,7 +156,7 @@ def test_a_dask_chunk_whose_rows_fit_no_staging_buffer():
 
 def test_whole_rows_cross_the_bus_once(monkeypatch):
     launched = []
-    monkeypatch.setattr(host_chunks._Pipeline, "run", lambda self: launched.append(self))
+    monkeypatch.setattr(host_chunks._Conveyor, "run", lambda self: launched.append(self))
     rk.softmax(np.zeros((5000, 1000), "f4"))
     assert len(launched) == 1
 

@@ -38,6 +38,12 @@ def with_rows_moved(x):
     return moved
 
 
+def stepped(u):
+    u[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1] - u[1:-1, 2:] - u[1:-1, :-2]
+    u[0] = u[1]
+    return u.sum(dtype=u.dtype)
+
+
 # A function and its operands' shapes. They are of int16, so no order of a sum matters.
 CALLS = {
     "flat": (lambda x, y: x + y, [(300, 64), (64,)]),
@@ -58,6 +64,7 @@ CALLS = {
     "long columns": (below_the_top(0), [(5000, 136)]),
     "column sums": (with_column_sums, [(70, 16_384)]),
     "stencil": (lambda x: np.roll(x, 1, 0) + np.roll(x, 1, 1) - x, [(301, 333)]),
+    "a pipeline": (stepped, [(1500, 1400)]),
     "channels": (lambda x: np.stack([x[:, 0] + x[:, 1], x[:, 1], x[:, 2]], -1), [(70_000, 3)]),
     "short scans": (lambda x: x.cumsum(1), [(301, 16)]),
     "scans in slabs": (lambda x: x.cumsum(1), [(2001, 7)]),

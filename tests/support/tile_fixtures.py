@@ -20,12 +20,9 @@ def tiled_loops(monkeypatch):
         make_kernel(kernel, parts, loop)
         loops.extend([loop] if loop.tiles else [])
 
-    def untiled_last(program, machine):
-        return not any(getattr(step, "tiling", None) for step in program.steps)
-
     monkeypatch.setattr(executable.KernelCode, "__init__", noted)
     monkeypatch.setattr(plan, "LEAST_TILED", 400)
-    monkeypatch.setattr(plan, "_duration", untiled_last)
+    monkeypatch.setattr(plan, "_is_better", lambda *_: True)
     monkeypatch.setattr(time_loops, "LEAST_BYTES", 1)
     return loops
 

@@ -9,6 +9,7 @@ from rtckern.fusion.pipelines.find import Pipeline
 from rtckern.fusion.pipelines.passes import Cutter, Memory
 from rtckern.ir.access import Access
 from rtckern.ir.cost import Cost, Machine
+from rtckern.ir.dtypes import DType
 from rtckern.ir.library_call import BufferView
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import ROUTINE, STORE
@@ -84,15 +85,14 @@ class _Binder:
             is_store = target.op is STORE
             buffers[target] = target.attrs["name"] if is_store else self._temporary_like(target)
         order = self._memory_order(pipeline, buffers)
-        shape = list(pipeline.torus.shape)
-        if not self._machine.needs_slices:
-            shape[order[-1]] = round_up(shape[order[-1]], _ROW_UNIT)
-        memory = Memory(
-            buffers,
-            lambda buffer: self._specs[buffer].dtype,
-            lambda dtype: self._temporary(dense_spec(tuple(shape), dtype, order)),
-            order,
-        )
+
+        def field(dtype: DType, extent: Shape) -> str:
+            shape = list(extent)
+            if not self._machine.needs_slices:
+                shape[order[-1]] = round_up(shape[order[-1]], _ROW_UNIT)
+            return self._temporary(dense_spec(tuple(shape), dtype, order))
+
+        memory = Memory(buffers, lambda buffer: self._specs[buffer].dtype, field, order)
         cutter = Cutter(pipeline, memory, self._setting.labels, self._setting.heading)
         if not (cut := cutter.best_passes(self._duration)):
             return {}

@@ -6,7 +6,7 @@ far element of a stencil's result ends one.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rtckern.fusion.nests import is_unit_reshape
@@ -28,6 +28,7 @@ from rtckern.ir.primitives import (
     UPDATE,
     VIEW,
 )
+from rtckern.ir.shapes import Shape
 from rtckern.ir.tiling import Arc
 from rtckern.ops.core import ORDER_FREE, SUMS
 from rtckern.transforms.call_type import CHECKS
@@ -49,6 +50,7 @@ class Pipeline(NamedTuple):
     torus: Torus
     reads: list[Read]
     writes: list[Write]
+    extent_of: Callable[[Node], Shape]
 
 
 class _Root(NamedTuple):
@@ -144,9 +146,10 @@ class _Finder:
                 return self._levels[node] < level
             return self._is_costly_table(node)
 
-        points = Points(
-            self._torus, self._order, [root.need for root in roots], is_input, is_stencil
-        )
+        names = {write.target.attrs["name"] for write, _ in roots if write.target.op is STORE}
+        overwritten = {x for x in self._order if not x.args and x.attrs.get("name") in names}
+        needs = [root.need for root in roots]
+        points = Points(self._torus, self._order, needs, is_input, is_stencil, overwritten)
         awaited = (read.node for read in points.reads if read.node in self._downstream)
         too_far = points.too_far.union(node for node in awaited if self._levels[node] == level)
         if too_far:
@@ -157,12 +160,9 @@ class _Finder:
         reads = [node.attrs["read"] for node in nodes if node.op is LOAD]
         tapped = {node.args[0] for node in nodes if node.op is NEIGHBOUR}
         # A lone stencil gains only if it writes its own input, which would otherwise need a copy.
-        names = {write.target.attrs["name"] for write in writes if write.target.op is STORE}
-        if all(
-            x.op is LOAD and x.attrs["read"].node.attrs.get("name") not in names for x in tapped
-        ):
+        if all(x.op is LOAD and x.attrs["read"].node not in overwritten for x in tapped):
             return None
-        return Pipeline(self._torus, reads, writes)
+        return Pipeline(self._torus, reads, writes, points.extent_of)
 
     def _is_costly_table(self, node: Node) -> bool:
         """Tell whether a value is small and costly, as a damping profile is."""

@@ -37,7 +37,7 @@ class Memory(NamedTuple):
 
     buffers: Mapping[Node, str]  # of the graph's nodes that it reads or gives
     dtype_of: Callable[[str], DType]
-    temporary_for: Callable[[DType], str]  # makes one that covers the torus
+    temporary_for: Callable[[DType, Shape], str]  # makes one that covers a corner of the torus
     order: Shape  # of the torus's axes in the results' memory
 
 
@@ -54,6 +54,7 @@ class Cutter:
         self, pipeline: Pipeline, memory: Memory, labels: Sequence[str], heading: Heading
     ) -> None:
         self._shape, self._writes = pipeline.torus.shape, pipeline.writes
+        self._extent_of = pipeline.extent_of
         self._memory, self._labels, self._heading = memory, labels, heading
         nodes = toposort(write.value for write in self._writes)
         self._users: dict[Node, list[Node]] = defaultdict(list)
@@ -144,32 +145,43 @@ class Cutter:
         ]
         own = (node for depth in depths for node in self._at_depth[depth])
         stores += [
-            self._field(node, depths.stop) for node in own if self._last_uses[node] >= depths.stop
+            self._field(node, depths.stop)
+            for node in own
+            if self._last_uses[node] >= depths.stop and not self._edges_of(node, depths.stop)
         ]
 
         def is_passed_in(node: Node) -> bool:
             return self._is_kept[node] and self._depths[node] < depths.start
 
-        builder = _StageBuilder(self._shape, self._memory, self._labels)
+        def args_of(node: Node) -> Sequence[Node]:
+            return self._edges_of(node, depths.start) if is_passed_in(node) else node.args
+
         values = [store.value for store in stores]
-        for node in toposort(values, lambda node: () if is_passed_in(node) else node.args):
-            if is_passed_in(node):
+        nodes, users = toposort(values, args_of), defaultdict[Node, list[Node]](list)
+        for node in nodes:
+            for arg in args_of(node):
+                users[arg].append(node)
+        builder = _StageBuilder(self._shape, self._memory, self._labels)
+        for node in nodes:
+            if is_passed_in(node) and (edges := args_of(node)):
+                builder.alias(node, *edges)
+            elif is_passed_in(node):
                 builder.load(self._field(node, depths.start))
             elif node.op is LOAD:
                 source, index, arcs = node.attrs["read"]
                 access = Access(self._memory.buffers[source], index)
-                builder.load(
-                    _Stored(node, access, arcs, self._hole(node, 0)), is_iota=source.op is IOTA
-                )
+                hole = () if node in values else _hole_under(node, users[node])
+                builder.load(_Stored(node, access, arcs, hole), is_iota=source.op is IOTA)
             else:
                 builder.copy(node)
         return builder.finish(stores, self._heading)
 
     def _field(self, value: Node, depth: int) -> _Stored:
         """Return the place of a value that is still needed from some depth on."""
+        extent = self._extent_of(value)
         if value not in self._fields:
-            self._fields[value] = self._memory.temporary_for(value.type.dtype.widened)
-        arcs = tuple(Arc(axis, 0, size) for axis, size in enumerate(self._shape))
+            self._fields[value] = self._memory.temporary_for(value.type.dtype.widened, extent)
+        arcs = tuple(Arc(axis, 0, size) for axis, size in enumerate(extent))
         access = Access(self._fields[value], loop_index(self._shape))
         return _Stored(value, access, arcs, self._hole(value, depth))
 
@@ -181,12 +193,25 @@ class Cutter:
             for user in self._users[value]
             if (self._depths[user] if self._is_kept[user] else self._last_uses[user]) >= depth
         ]
-        if self._write_depths.get(value, -1) >= depth or not users:
-            return ()
-        if any(u.op is not OVERLAY or u.args[1] is value or u.attrs["is_thin"] for u in users):
-            return ()
-        boxes = {user.attrs["arcs"] for user in users}
-        return boxes.pop() if len(boxes) == 1 else ()
+        return () if self._write_depths.get(value, -1) >= depth else _hole_under(value, users)
+
+    def _edges_of(self, value: Node, depth: int) -> Sequence[Node]:
+        """Return what can stand for a value from some depth on, if only its edges are needed and no
+        stencil has changed those. Then the value needs no memory."""
+        hole = self._hole(value, depth)
+        while hole and value.op is OVERLAY and value.attrs["arcs"] == hole:
+            value = value.args[0]
+            if not (self._is_kept[value] or value.op is NEIGHBOUR):
+                return [value]
+        return []
+
+
+def _hole_under(value: Node, users: Sequence[Node]) -> tuple[Arc, ...]:
+    """Return the box in which all of some users replace a value, if there is one."""
+    if any(u.op is not OVERLAY or u.args[1] is value or u.attrs["is_thin"] for u in users):
+        return ()
+    boxes = {user.attrs["arcs"] for user in users}
+    return boxes.pop() if len(boxes) == 1 else ()
 
 
 class _StageBuilder:
@@ -204,6 +229,9 @@ class _StageBuilder:
         load = self._parameters.load(stored.access, dtype, is_iota=is_iota, arcs=stored.arcs)
         self._copies[stored.value] = load
         self._covers.append(self._cover(stored))
+
+    def alias(self, node: Node, other: Node) -> None:
+        self._copies[node] = self._copies[other]
 
     def copy(self, node: Node) -> None:
         if node.op is ARGUMENT:

@@ -39,6 +39,13 @@ class Placement(NamedTuple):
         return [axis for axis in map(ring_of, self.at) if axis is not None]
 
     @property
+    def unmoved(self) -> "Placement":
+        """Return the placement of its kind that starts at the torus's own origin."""
+        rings = self.rings
+        origins = (0 if axis in rings else origin for axis, origin in enumerate(self.origins))
+        return Placement(self.at, tuple(origins))
+
+    @property
     def kind(self) -> "Placement":
         """Return what it shares with the placements that only shift it."""
         rings = self.rings

@@ -54,6 +54,7 @@ class Points:
         roots: Sequence[Need],
         is_input: Callable[[Node], bool],
         is_stencil: Callable[[Node], bool],
+        overwritten: Collection[Node],
     ) -> None:
         self.reads: dict[Read, Node] = {}  # each with its load
         self.too_far: set[Node] = set()
@@ -61,6 +62,7 @@ class Points:
         self._homes: dict[Node, dict[Placement, Placement]] = {}
         self._values: dict[tuple[Node, Placement], Node] = {}
         self._uniform: set[Node] = set()  # the values that are the same at every point
+        self._arrays: dict[Node, list[tuple[Node, Placement]]] = defaultdict(list)  # by value
 
         placer = Placer(torus, is_stencil)
         wanted: dict[Node, dict[Placement, None]] = defaultdict(dict)
@@ -68,8 +70,11 @@ class Points:
             wanted[root.node][root.placement] = None
         steps: list[tuple[Node, Placement, list[Need] | None]] = []
         for node in (node for node in reversed(order) if node in wanted):
-            self._homes[node] = self._homes_for(node, list(wanted[node]))
-            homes = dict.fromkeys(self._homes[node].values())
+            placements = list(wanted[node])
+            # A tile can write over an input only if it loads that where it will store it.
+            unmoved = [each.unmoved for each in placements if node in overwritten]
+            self._homes[node] = self._homes_for(node, [*unmoved, *placements])
+            homes = dict.fromkeys(self._homes[node][each] for each in placements)
             if is_stencil(node) and node.op not in VIEWS and _has_repeats(homes):
                 self.too_far.add(node)
                 homes = dict.fromkeys(list(homes)[:1])
@@ -79,7 +84,7 @@ class Points:
                 for need in needs or ():
                     wanted[need.node][need.placement] = None
         for node, home, needs in () if self.too_far else reversed(steps):
-            value = self._loaded(node, home) if needs is None else self._computed(node, needs)
+            value = self._loaded(node, home) if needs is None else self._computed(node, home, needs)
             self._values[node, home] = value
 
     def value(self, need: Need) -> Node:
@@ -95,6 +100,15 @@ class Points:
         if not any(offset):
             return value
         return self._builder.add(NEIGHBOUR, (value,), {"offset": offset}, value.type)
+
+    def extent_of(self, value: Node) -> Shape:
+        """Return the sizes of the torus's corner in which a computed value means something."""
+        ends = [0] * len(self._torus.shape)
+        for node, home in self._arrays[value]:
+            own = {arc.axis: arc.start + arc.size for arc in self._arcs_of(node, home)}
+            for axis, ring in enumerate(self._torus.shape):
+                ends[axis] = max(ends[axis], min(own.get(axis, ring), ring))
+        return tuple(ends)
 
     def _homes_for(self, node: Node, wanted: Sequence[Placement]) -> dict[Placement, Placement]:
         """Give one home to the placements that are near each other."""
@@ -134,10 +148,11 @@ class Points:
     def _distance(self, start: Placement, end: Placement, ring: int) -> int:
         return self._torus.nearest(ring, end.origin(ring) - start.origin(ring))
 
-    def _computed(self, node: Node, needs: Sequence[Need]) -> Node:
+    def _computed(self, node: Node, home: Placement, needs: Sequence[Need]) -> Node:
         args, type = tuple(map(self.value, needs)), Type(node.type.dtype)
         if node.op not in (*VIEWS, UPDATE, EXTEND):
             value = self._builder.add(node.op, args, node.attrs, type)
+            self._arrays[value].append((node, home))
             if self._uniform.issuperset(args):
                 self._uniform.add(value)
             return value
@@ -145,19 +160,23 @@ class Points:
         for need, inside in zip(needs[1:], args[1:], strict=True):
             attrs = {"arcs": need.arcs, "is_thin": self._is_thin(need.arcs)}
             value = self._builder.add(OVERLAY, (value, inside), attrs, type)
+            self._arrays[value].append((node, home))
         return value
 
     def _is_thin(self, arcs: Sequence[Arc]) -> bool:
         whole = math.prod(self._torus.shape[arc.axis] for arc in arcs)
         return _THIN * math.prod(arc.size for arc in arcs) < whole
 
-    def _loaded(self, node: Node, home: Placement) -> Node:
+    def _arcs_of(self, node: Node, home: Placement) -> list[Arc]:
         rings = zip(map(ring_of, home.at), node.type.shape, strict=True)
-        arcs = [
+        return [
             self._torus.arc(ring, home.origin(ring), size)
             for ring, size in rings
             if ring is not None
         ]
+
+    def _loaded(self, node: Node, home: Placement) -> Node:
+        arcs = self._arcs_of(node, home)
         base, index = node, home.at
         while base.op in (VIEW, BROADCAST) or is_unit_reshape(base):
             ((base, index),) = IndexSpace(self._torus.shape).args((base, index))

@@ -1,5 +1,8 @@
 """Stencils that feed each other run in tiles, with NumPy's bits."""
 
+import itertools
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import rtckern as rk
 from benchmarks import stencil_functions as solvers
 from rtckern.fusion.pipelines import passes
 from rtckern.schedule.pipeline import patches
+from rtckern.targets.chip import Chip
 from tests.support.helpers import assert_same, launches_of
 from tests.support.parity import assert_alike, check, placed
 
@@ -43,11 +47,15 @@ def test_solvers(name, target, tiled_loops):
 
 
 @pytest.mark.parametrize("name", ["poisson", "heat_3d", "yee", "harris_3_taps", "burgers_1d"])
-@pytest.mark.parametrize("arch", ["sm_75", "sm_120"])
-def test_it_compiles_for_other_cards(name, arch):
-    case = _CASES[name]._replace(dtype="float32")
-    compiled = rk.fuse(case.function).compile(*without_data(case), min(case.steps, 4), arch=arch)
-    assert any(kernel.entry.endswith("_pipeline") for kernel in (compiled, *compiled.rest))
+@pytest.mark.parametrize("capability", [75, 86, 120])
+def test_it_compiles_for_other_cards_and_fits_them(name, capability):
+    case, chip = _CASES[name]._replace(dtype="float32"), Chip.of(capability)
+    kernel, arguments = rk.fuse(case.function), (*without_data(case), min(case.steps, 4))
+    first = kernel.compile(*arguments, arch=capability)
+    assert "pipeline" in first.entry
+    static = sum(map(int, re.findall(r"(\d+) bytes smem", first.log)))
+    layout = launches_of(kernel, *arguments, chip=chip)[0].layout
+    assert static + layout.shared_bytes <= chip.shared_bytes
 
 
 @pytest.mark.parametrize(
@@ -302,3 +310,13 @@ def test_rows_that_a_warp_holds_whole_have_no_halo(shape, target, tiled_loops, m
     monkeypatch.setattr(patches, "_patches", lambda axes: [patches.Patch(8, tiles_in_block=4)])
     check_bits(step, *grids(1, shape, "float32"))
     assert dict(tiled_loops[0].constants)["HAS_WHOLE_ROWS"] == (shape[-1] != 250)
+
+
+def test_channels_that_stream_in_place_take_one_pass(target, tiled_loops):
+    def streamed(f):
+        for channel, shift in enumerate(itertools.product([-1, 0, 1], repeat=2)):
+            for axis in (0, 1):
+                f[:, :, channel] = np.roll(f[:, :, channel], shift[axis], axis)
+
+    check_bits(streamed, *grids(1, (60, 300, 9)))
+    assert [loop.template for loop in tiled_loops] == ["pipeline", "borders"]

@@ -1,5 +1,7 @@
 """A time loop takes its trips in batches, and ends as NumPy's does."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,9 @@ import rtckern as rk
 from benchmarks import stencil_functions as solvers
 from rtckern.runtime import host_windows
 from rtckern.runtime.functions import variant
+from rtckern.runtime.scripts.batches.call_log import CallLog
 from rtckern.targets.devices import find_device
-from tests.support.helpers import assert_same, compiles
+from tests.support.helpers import assert_same, compiles, refused
 from tests.support.parity import assert_alike, check, placed
 
 pytestmark = pytest.mark.usefixtures("target")
@@ -217,13 +220,88 @@ def test_host_arrays_that_the_device_cannot_hold(function, batches, target, monk
 def diffused(u, c, steps):
     u = u * 1
     for _ in range(steps):
-        u[1:-1, 1:-1] = u[1:-1, 1:-1] + c[1:-1, 1:-1] * (relaxed(u) - u[1:-1, 1:-1] * 1)
+        u[1:-1, 1:-1] = u[1:-1, 1:-1] + c[1:-1, 1:-1] * (relaxed(u) - u[1:-1, 1:-1])
     return u
 
 
-def test_a_gradient_sees_every_trip(batches):
+def leaping(u, c, steps):
+    before, now, probes = u * 0, u * 1, u[0, :, None] * u[1] * 0
+    for step in range(steps):
+        after = 1.9 * now - 0.95 * before
+        after[1:-1, 1:-1] += 0.1 * c[1:-1, 1:-1] * (relaxed(now) - now[1:-1, 1:-1])
+        probes[step % 150] = after[5]
+        before, now = now, after
+    return before + now + probes[:40]
+
+
+def until_it_settles(u, c, steps):
+    total, samples = 0.0, []
+    for _ in range(10 * steps):
+        new = u * 1
+        new[1:-1, 1:-1] = relaxed(u) + 0.001 * c[1:-1, 1:-1]
+        change, u = abs(new - u).max(), new
+        total = total + change
+        samples.append(u[7, 9])
+        if change < 0.003:
+            break
+    return u * total * samples[len(samples) // 2]
+
+
+def torchs_gradients(function, tensors, seed):
+    return torch.autograd.grad(function(*tensors, 150), tensors, seed, create_graph=True)
+
+
+@pytest.mark.parametrize("function", [diffused, leaping, until_it_settles])
+def test_a_gradient_goes_through_the_batches(function, batches):
     u, c, seed = grids(3)
     tensors = [torch.tensor(x, requires_grad=True) for x in (u, c)]
-    expected = torch.autograd.grad(diffused(*tensors, 150), tensors, torch.tensor(seed))
-    actual = rk.fuse(diffused).grad(["u", "c"])(*map(rk.to_device, (u, c)), 150, rk.to_device(seed))
-    assert_alike(actual, tuple(x.numpy() for x in expected), 1e-12)
+    expected = torchs_gradients(function, tensors, torch.tensor(seed))
+    actual = rk.fuse(function).grad(["u", "c"])(*map(rk.to_device, (u, c)), 150, rk.to_device(seed))
+    assert_alike(actual, tuple(x.detach().numpy() for x in expected), 1e-9)
+    assert sum(batches) > 60
+
+
+@pytest.mark.parametrize("function", [diffused, leaping, until_it_settles])
+def test_autograd_goes_through_the_batches(function, batches, target):
+    u, c, seed = (torch.tensor(x, device=target) for x in grids(3))
+    tensors = [u.requires_grad_(), c.requires_grad_()]
+    actual = torch.autograd.grad(rk.fuse(function)(u, c, 150), tensors, seed)
+    torch.testing.assert_close(actual, torchs_gradients(function, tensors, seed))
+    assert sum(batches) > 60
+
+
+def test_a_second_derivative(batches, target):
+    u, c, seed = (torch.tensor(x, device=target) for x in grids(3))
+    tensors = [u.requires_grad_(), c.requires_grad_()]
+    actual, expected = (
+        torch.autograd.grad((torchs_gradients(f, tensors, seed)[1] ** 2).sum(), tensors)
+        for f in (rk.fuse(diffused), diffused)
+    )
+    torch.testing.assert_close(actual, expected)
+    assert batches
+
+
+def test_a_gradient_keeps_only_checkpoints(batches, monkeypatch):
+    alive, counts, make = weakref.WeakValueDictionary(), [], CallLog._make
+
+    def counted(log, call, slots):
+        make(log, call, slots)
+        alive.update({id(slots[result]): slots[result] for result in call.results})
+        counts.append(len(alive))
+
+    u, c, seed = map(rk.to_device, grids(3))
+    gradient = rk.fuse(diffused).grad("c")
+    monkeypatch.setattr(CallLog, "_make", counted)
+    gradient(u, c, 12 * 400 + 1, seed)
+    assert len(batches) == 400
+    assert 20 <= max(counts) <= 2 * 20 + 6
+
+
+def test_autograd_refuses_a_loop_that_writes_the_callers_tensor(batches, target):
+    def in_place(u, c, steps):
+        for _ in range(steps):
+            u[1:-1, 1:-1] = relaxed(u) + c[1:-1, 1:-1]
+
+    u, c = (torch.tensor(x, device=target) for x in grids(2))
+    with refused(ValueError, "autograd cannot follow an assignment to u"):
+        rk.fuse(in_place)(u, c.requires_grad_(), 130)
