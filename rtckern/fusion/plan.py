@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtckern.fusion.index import Heading, argument_name
+from rtckern.fusion.memory import plan_memory
 from rtckern.fusion.parameters import c_word
 from rtckern.fusion.partition import name_leaves, partition
 from rtckern.fusion.sharing import with_shared_bodies
@@ -143,6 +144,8 @@ class Plan:
         if tiled is None:
             return self._program(self._plain, machine)
         program = self._program(self._staging(tiled.nodes, tiled.temporaries), machine)
+        if not _has_room(program, machine):
+            return self._program(self._plain, machine)
         if tiled.is_clearly_quicker:  # Long time loops are slow to plan without tiles.
             return program
         plain = self._program(self._plain, machine)
@@ -235,6 +238,16 @@ class Plan:
         specs = {name: self._spec_of(type) for name, type in temporaries.items() if name in used}
         specs |= {name: spec for name, spec in staging.for_calls.items() if name in used}
         return self.buffers.with_temporaries(specs, with_shared_bodies(stages))
+
+
+def _has_room(tiled: Program, machine: Machine) -> bool:
+    """Tiles may take more scratch memory, which must not be what makes a call fail."""
+    passes = (stage for stage in stages_of(tiled) if stage.tiling)
+    # The borders of an array that a pass overwrites take a temporary of its size.
+    overwritten = {x for each in passes for x in each.written_buffers if x in each.read_buffers}
+    scratch = plan_memory(tiled).scratch_bytes + sum(tiled.specs[x].nbytes for x in overwritten)
+    others = (*tiled.buffers_in(Storage.GIVEN), *tiled.buffers_in(Storage.RESULT))
+    return not scratch or machine.has_room_for(scratch + sum(tiled.specs[x].nbytes for x in others))
 
 
 def _is_better(tiled: Program, plain: Program, machine: Machine) -> bool:

@@ -21,6 +21,9 @@ class Machine(Protocol):
     def runs_tiles(self) -> bool:
         """Tell whether it can run tiled stages."""
 
+    def has_room_for(self, nbytes: int) -> bool:
+        """Tell whether a call may take so much memory, only in order to be quicker."""
+
     def duration(self, stage: Stage, buffers: Program) -> Cost:
         """Return a stencil's cost with its arithmetic and its launch, which `cost` leaves out."""
 

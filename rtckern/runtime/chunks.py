@@ -51,6 +51,9 @@ class InChunks(NamedTuple):
     needs_slices: bool = True
     runs_tiles: bool = False
 
+    def has_room_for(self, nbytes: int) -> bool:
+        return True  # The card sees only a chunk at a time.
+
     def duration(self, stage: Stage, buffers: Program) -> Cost:
         """Only the bytes count, since they cross a bus or a network."""
         moved = stage.bytes_moved(buffers.specs)

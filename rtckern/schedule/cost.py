@@ -24,6 +24,9 @@ class OnChip(NamedTuple):
     needs_slices: bool = False
     runs_tiles: bool = True
 
+    def has_room_for(self, nbytes: int) -> bool:
+        return 2 * nbytes <= self.chip.memory_bytes
+
     def duration(self, stage: Stage, buffers: Program) -> Cost:
         if stage.tiling:
             plan = Scheduler(buffers, self.chip).tiles_for(stage)

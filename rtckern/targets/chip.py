@@ -17,6 +17,7 @@ class Chip(NamedTuple):
     shared_bytes: int  # the most for one block
     most_cluster: int  # blocks
     bandwidth: int = 0  # of its memory at the peak, in GB/s; 0 if that is not known
+    memory_bytes: int = 80 << 30
     has_blas: bool = True  # until a plan has asked for cuBLAS, and found none
     has_fast_doubles: bool = True  # whether float64 runs at half of float32's rate
     has_async_copies: bool = True  # whether a thread can go on while it copies to shared memory

@@ -42,7 +42,8 @@ class Gpu(Device):
         self._older_capability = older_capability(own_capability)
         self.capability = self._older_capability or own_capability
         processors = _attribute(ordinal, "MULTIPROCESSOR_COUNT")
-        self.chip = Chip.of(self.capability, processors, _bandwidth(ordinal))
+        chip = Chip.of(self.capability, processors, _bandwidth(ordinal))
+        self.chip = chip._replace(memory_bytes=self.total_bytes)
         self._record = partial(Event, Events(self.context))
         self.pool = Pool(self.total_bytes, self._record)
         self.staging = StagingPool(self.context, self.pool)

@@ -320,3 +320,10 @@ def test_channels_that_stream_in_place_take_one_pass(target, tiled_loops):
 
     check_bits(streamed, *grids(1, (60, 300, 9)))
     assert [loop.template for loop in tiled_loops] == ["pipeline", "borders"]
+
+
+@pytest.mark.parametrize(("gibibytes", "is_tiled"), [(2, True), (1, False)])
+def test_tiles_take_no_scratch_memory_on_a_card_that_is_getting_full(gibibytes, is_tiled):
+    case, chip = _CASES["yee"], Chip.of(90)._replace(memory_bytes=gibibytes << 30)
+    launches = launches_of(rk.fuse(case.function), *without_data(case), 1, chip=chip)
+    assert any(launch.layout.loop.tiles for launch in launches) == is_tiled
