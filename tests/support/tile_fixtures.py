@@ -8,7 +8,7 @@ from rtckern.fusion import plan
 from rtckern.runtime import executable
 from rtckern.runtime.scripts import time_loops
 from rtckern.runtime.scripts.batches import driver
-from rtckern.schedule.pipeline import patches
+from rtckern.schedule.pipeline import choose
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def batches(tiled_loops, monkeypatch):
 def choose_tiles_at_random(monkeypatch, seed):
     """Take any patches and any passes that fit, and not the quickest."""
     monkeypatch.setattr(
-        patches,
-        "_cost",
+        choose,
+        "cost_of",
         lambda choice, work, *_: random.Random(f"{seed} {choice} {work.before}").randrange(1 << 40),
     )

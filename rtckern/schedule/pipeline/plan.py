@@ -12,7 +12,8 @@ from rtckern.ir.stage import Stage
 from rtckern.ir.tiling import Cover, Reach, Tiling, reaches_of
 from rtckern.schedule.layout import SECTOR_BYTES, AccessPattern, Layout, LayoutBuilder, Operand
 from rtckern.schedule.operands import operands_of
-from rtckern.schedule.pipeline.patches import Choice, Work, best_choice, whole_row_widths
+from rtckern.schedule.pipeline.choose import best_choice, whole_row_widths
+from rtckern.schedule.pipeline.patches import Choice, Work
 from rtckern.schedule.planes.channels import Bundles, bundles_of
 from rtckern.schedule.planes.tiles import Border, Tiles
 from rtckern.schedule.planes.windows import Axes, Offset

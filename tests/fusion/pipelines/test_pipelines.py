@@ -11,7 +11,7 @@ import torch
 import rtckern as rk
 from benchmarks import stencil_functions as solvers
 from rtckern.fusion.pipelines import passes
-from rtckern.schedule.pipeline import patches
+from rtckern.schedule.pipeline import choose, patches
 from rtckern.targets.chip import Chip
 from tests.support.helpers import assert_same, launches_of
 from tests.support.parity import assert_alike, check, placed
@@ -307,7 +307,7 @@ def test_rows_that_a_warp_holds_whole_have_no_halo(shape, target, tiled_loops, m
     def step(u):
         u[...] = smoothed(np.roll(smoothed(u), 5, -1))
 
-    monkeypatch.setattr(patches, "_patches", lambda axes: [patches.Patch(8, tiles_in_block=4)])
+    monkeypatch.setattr(choose, "_patches", lambda axes: [patches.Patch(8, tiles_in_block=4)])
     check_bits(step, *grids(1, shape, "float32"))
     assert dict(tiled_loops[0].constants)["HAS_WHOLE_ROWS"] == (shape[-1] != 250)
 

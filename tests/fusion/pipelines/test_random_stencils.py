@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("target", "tiled_loops")
 
 def pytest_generate_tests(metafunc):
     start, cases = map(metafunc.config.getoption, ("--fuzz-start", "--fuzz-cases"))
-    share = 4 if metafunc.function is test_a_few_steps else 12
+    share = {test_a_few_steps: 4, test_a_long_loop: 12, test_a_gradient: 24}[metafunc.function]
     metafunc.parametrize("seed", range(start, start + cases // share))
 
 
@@ -38,3 +38,20 @@ def test_a_few_steps(seed, monkeypatch):
 
 def test_a_long_loop(seed):
     check_stencil(1000 + seed, (37, 54))
+
+
+def test_a_gradient(seed):
+    """The slope along one direction is that of NumPy's own differences."""
+    function, source, arguments = random_stencil(2000 + seed)
+    print(source)
+    *arrays, scale, steps = arguments((3, 40)[seed % 2], is_tiny=False)
+    u, *others = (array.astype("float64") for array in arrays)
+
+    def loss(u, v, w, c, profile, signal, record):
+        u, v, w, record = u.copy(), v.copy(), w.copy(), record.copy()
+        result = function(u, v, w, c, profile, signal, record, scale, steps)
+        return (result * c).sum() + (record**2).sum() + (u * v).sum()
+
+    gradient = rk.fuse(loss).grad("u")(*placed([u, *others], rk.to_device), 1.0).to_numpy()
+    above, below = (loss(u * (1 + step), *others) for step in (1e-8, -1e-8))
+    np.testing.assert_allclose((gradient * u).sum(), (above - below) / 2e-8, rtol=1e-4, atol=1e-2)

@@ -5,7 +5,7 @@ The log holds no arrays. Each array has a *slot*, and the loop's inputs have the
 
 import math
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,8 +25,7 @@ class _Call(NamedTuple):
 class CallLog:
     """None of the calls may write its operands."""
 
-    def __init__(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> None:
-        self._keywords = keywords
+    def __init__(self, inputs: Sequence[Any]) -> None:
         self._calls: list[_Call] = []
         self._constants: Slots = {}  # numbers, and any array that is neither an input nor a result
         self._is_float: list[bool] = []  # for each slot
@@ -107,7 +106,7 @@ class CallLog:
 
     def _make(self, call: _Call, slots: Slots) -> None:
         operands = [slots[operand] for operand in call.operands]
-        results = results_of(call.dispatcher.call(operands, {**self._keywords}))
+        results = results_of(call.dispatcher.call(operands, {}))
         slots.update(zip(call.results, results, strict=True))
 
     def _operand_slot(self, operand: Any) -> int:

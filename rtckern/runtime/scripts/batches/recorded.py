@@ -21,7 +21,7 @@ class _LoggedArrays(Arrays):
     """Nothing is written, and every call goes into a log."""
 
     def __init__(self, outer: Arrays, chip: Chip, log: CallLog) -> None:
-        super().__init__([], outer.keywords)
+        super().__init__([], {})
         self.anchor, self._outer, self._chip, self._log = outer.anchor, outer, chip, log
 
     @property
@@ -48,7 +48,7 @@ class RecordedBatches:
     def forward(self, arrays: Sequence[Any]) -> list[Any]:
         """Return the new arrays that the variables hold after the loop."""
         follow, outer = self._pending.pop()
-        self._log = log = CallLog(arrays, outer.keywords)
+        self._log = log = CallLog(arrays)
         self.left, values = follow(_LoggedArrays(outer, self._context.device.chip, log))
         slots = ((log.slot_of(array), array) for array in arrays_in(values))
         results = {slot: x for slot, x in slots if slot is not None and slot >= len(arrays)}
