@@ -66,6 +66,7 @@ GROUPS = {
         "The same for some that were not tuned on",
         partial(stencils.stencils, are_held_out=True),
     ),
+    "solver-gradient": ("A solver's gradient, in µs for each step", stencils.solver_gradient),
     "trips": ("A trip of one of Python's loops", python_loops.trips),
     "recurrences": ("Recurrences, in µs", python_loops.recurrences),
     "vectors": ("Matrices and vectors, in µs", linear_algebra.matrices_and_vectors),

@@ -112,3 +112,26 @@ def _row(case, run):
 
 def stencils(run, *, are_held_out):
     return (_row(case, run) for case in CASES if case.is_held_out == are_held_out)
+
+
+def _misfit(u, conductivity, steps):
+    u = u.copy()
+    for _ in range(steps):
+        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+        u[1:-1, 1:-1] += conductivity[1:-1, 1:-1] * (around - 4 * u[1:-1, 1:-1])
+    return ((u - 0.5) ** 2).sum()
+
+
+def solver_gradient(run, steps=2000):
+    u, conductivity = (rk.uniform((2048, 2048), 0, top, dtype="float64") for top in (1, 0.2))
+
+    def for_each_step(kernel, *upstream):
+        return microseconds(lambda: kernel(u, conductivity, steps, *upstream), 1, rounds=1) / steps
+
+    figures = {
+        "forward": for_each_step(rk.fuse(_misfit)),
+        "gradient": for_each_step(rk.fuse(_misfit).grad("conductivity"), 1.0),
+    }
+    with mock.patch.object(plan, "LEAST_TILED", 1 << 60):
+        figures["untiled"] = for_each_step(rk.fuse(_misfit).grad("conductivity"), 1.0)
+    yield Row(f"heat, float64 {u.shape}, {steps} steps", figures)

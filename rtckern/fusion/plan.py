@@ -58,6 +58,7 @@ else:
     hazards = LazyModule("rtckern.fusion.hazards")
 
 LEAST_TILED = 1 << 19  # elements; smaller stencils have too few tiles to fill a card
+_TILED_OVERHEAD = 1.15  # A pass streams memory less well than a plain loop does.
 _ROUGHLY = 1.1
 _MOST_COMMENT_LINES = 40
 
@@ -260,7 +261,8 @@ def _is_better(tiled: Program, plain: Program, machine: Machine) -> bool:
     def moved(program: Program) -> int:
         return sum(value_of(stage.bytes_moved(program.specs)) for stage in stages_of(program))
 
-    return duration(tiled) < duration(plain) and moved(tiled) <= _ROUGHLY * moved(plain)
+    is_quicker = _TILED_OVERHEAD * duration(tiled) < duration(plain)
+    return is_quicker and moved(tiled) <= _ROUGHLY * moved(plain)
 
 
 def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:
