@@ -243,3 +243,8 @@ def test_a_gradient_under_a_mesh_with_explicit_axes():
         XLA_FLAGS="--xla_force_host_platform_device_count=2",
     )
     assert done.stdout == "True True\n"
+
+
+def test_a_gradient_at_a_numpy_array():
+    x, kernel = np.linspace(0, 1, 7, dtype="float32"), rk.fuse(lambda x: x * x)
+    np.testing.assert_array_equal(jax.grad(lambda x: kernel(x).sum())(x), 2 * x)

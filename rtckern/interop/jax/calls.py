@@ -114,7 +114,8 @@ def _differentiable(
         return _varying_alike([*arrays, *results])[len(arrays) :]
 
     def forward(*primals: Any) -> Any:
-        values = [primal.value for primal in primals]
+        # Outside jit, a primal may still be the NumPy array that the caller gave to jax.grad.
+        values = [jax.numpy.asarray(primal.value) for primal in primals]
         results = call(*values)
         wrt = [place for place, primal in zip(places, primals, strict=True) if primal.perturbed]
         operands = [*joined(values), *results]
