@@ -3,12 +3,11 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.inlining import describe_bulk, most_inlined
 from rtckern.codegen.library import pieces_for
-from rtckern.codegen.pipeline_steps import PipelineSteps
 from rtckern.codegen.row_steps import RowProgram
 from rtckern.codegen.scan_steps import ScanSteps
 from rtckern.codegen.templates import render_template
@@ -21,6 +20,12 @@ from rtckern.ir.primitives import LOAD
 from rtckern.ops.core import NEVER_NEGATE
 from rtckern.schedule.layout import THREADS, AccessPattern, Loop
 from rtckern.targets.records import SourceText
+from rtckern.util.imports import LazyModule
+
+if TYPE_CHECKING:
+    from rtckern.codegen import pipeline_steps
+else:
+    pipeline_steps = LazyModule("rtckern.codegen.pipeline_steps")
 
 # Each loop is these functions, with barriers between them and shared memory passed on. A loop that
 # must keep registers across a barrier has none here, and runs its own phases.
@@ -121,12 +126,12 @@ def _kernel(body: Body, loop: Loop, *, is_in_chain: bool) -> _Kernel:
 
     inputs = [vector(**input._asdict()) for input in body.inputs]
     outputs = [output(f"out{n}", out) for n, out in enumerate(body.outputs)]
-    code: RowProgram | PipelineSteps | Statements
+    code: RowProgram | pipeline_steps.PipelineSteps | Statements
     scan = ScanSteps(body, inputs) if body.scan else None
     if loop.steps:
         code = RowProgram(body, loop.steps, inputs, outputs)
     elif loop.template == "pipeline":
-        code = PipelineSteps(body, loop, inputs, outputs)
+        code = pipeline_steps.PipelineSteps(body, loop, inputs, outputs)
     else:
         code = scan.after if scan else Statements(body, body.nodes)
         code.cut_if_long(

@@ -59,7 +59,7 @@ else:
 
 LEAST_TILED = 1 << 19  # elements; smaller stencils have too few tiles to fill a card
 _TILED_OVERHEAD = 1.15  # A pass streams memory less well than a plain loop does.
-_ROUGHLY = 1.1
+_MOST_TILED_BYTES = 1.1  # times the bytes that the plain loops would move
 _MOST_COMMENT_LINES = 40
 
 
@@ -153,7 +153,9 @@ class Plan:
         return program if _is_better(program, plain, machine) else plain
 
     def _program(self, staging: Staging, machine: Machine) -> Program:
-        """Online reductions take more arithmetic, so they are tried only where rows do not fuse
+        """Fuse a partition's groups into a program.
+
+        Online reductions take more arithmetic, so they are tried only where rows do not fuse
         well."""
         fusions = [Fusion(staging, machine)]
         if not fusions[0].is_ideal and staging is self._plain and self._online is not staging:
@@ -242,7 +244,7 @@ class Plan:
 
 
 def _has_room(tiled: Program, machine: Machine) -> bool:
-    """Tiles may take more scratch memory, which must not be what makes a call fail."""
+    """Tell whether the card has room for the scratch memory that tiles would add to a call."""
     passes = (stage for stage in stages_of(tiled) if stage.tiling)
     # The borders of an array that a pass overwrites take a temporary of its size.
     overwritten = {x for each in passes for x in each.written_buffers if x in each.read_buffers}
@@ -252,8 +254,9 @@ def _has_room(tiled: Program, machine: Machine) -> bool:
 
 
 def _is_better(tiled: Program, plain: Program, machine: Machine) -> bool:
-    """Tiles must be quicker. Arithmetic is estimated only roughly, so they must also move no more
-    bytes."""
+    """Tell whether tiles are clearly quicker than plain loops.
+
+    Arithmetic is estimated only roughly, so tiles must also move hardly more bytes."""
 
     def duration(program: Program) -> int:
         return sum(machine.duration(stage, program).nbytes for stage in stages_of(program))
@@ -262,7 +265,7 @@ def _is_better(tiled: Program, plain: Program, machine: Machine) -> bool:
         return sum(value_of(stage.bytes_moved(program.specs)) for stage in stages_of(program))
 
     is_quicker = _TILED_OVERHEAD * duration(tiled) < duration(plain)
-    return is_quicker and moved(tiled) <= _ROUGHLY * moved(plain)
+    return is_quicker and moved(tiled) <= _MOST_TILED_BYTES * moved(plain)
 
 
 def _iota_spec(shape: Shape, axes: Shape | None) -> ArraySpec:

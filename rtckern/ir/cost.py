@@ -22,7 +22,7 @@ class Machine(Protocol):
         """Tell whether it can run tiled stages."""
 
     def has_room_for(self, nbytes: int) -> bool:
-        """Tell whether a call may take so much memory, only in order to be quicker."""
+        """Tell whether a call may take so much memory, when a slower plan would take less."""
 
     def duration(self, stage: Stage, buffers: Program) -> Cost:
         """Return a stencil's cost with its arithmetic and its launch, which `cost` leaves out."""

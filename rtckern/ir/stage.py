@@ -188,7 +188,8 @@ class Stage(NamedTuple):
         return totals
 
     def _hollow_accesses(self) -> list[Access]:
-        """Return the accesses that touch only the elements around a large hole, or a tile's."""
+        """Return the accesses whose bytes are too few to count: those that skip a hole, and those
+        that move only the borders of tiles."""
         if self.tiling is None:
             return []
         if any(name.startswith("border[") for name in self.read_buffers):

@@ -73,7 +73,8 @@ def chunks_of(stage: Stage) -> list[tuple[Stretch, ...]]:
     for size, halo in zip(stage.shape, halos_of(stage), strict=True):
         count = max(min(excess, size // max(_LEAST_HALOS * halo, 2)), 1)
         ends = itertools.pairwise(size * n // count for n in range(count + 1))
-        axes.append([Stretch(start, end - start, halo * (count > 1)) for start, end in ends])
+        depth = halo if count > 1 else 0  # A whole ring needs no halo.
+        axes.append([Stretch(start, end - start, depth) for start, end in ends])
         excess = divide_up(excess, count)
     return list(itertools.product(*axes))
 

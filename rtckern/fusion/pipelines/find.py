@@ -124,8 +124,8 @@ class _Finder:
         """Make a pipeline of a level if it has one, and note what the level needs from outside."""
         needed, roots = set(self._needed), list[_Root]()
         for node in (node for node in reversed(nodes) if node in needed):
-            if own_roots := list(self._roots_for(node, level)):
-                roots[:0] = own_roots
+            if node_roots := list(self._roots_for(node, level)):
+                roots[:0] = node_roots
             else:
                 needed.update(node.args)
         if roots and (pipeline := self._pipeline(roots, level)):

@@ -143,10 +143,10 @@ class Cutter:
             for write in self._writes
             if self._write_depths[write.value] in depths
         ]
-        own = (node for depth in depths for node in self._at_depth[depth])
+        computed = (node for depth in depths for node in self._at_depth[depth])
         stores += [
             self._field(node, depths.stop)
-            for node in own
+            for node in computed
             if self._last_uses[node] >= depths.stop and not self._edges_of(node, depths.stop)
         ]
 

@@ -102,12 +102,13 @@ class Points:
         return self._builder.add(NEIGHBOUR, (value,), {"offset": offset}, value.type)
 
     def extent_of(self, value: Node) -> Shape:
-        """Return the sizes of the torus's corner in which a computed value means something."""
+        """Return the shape of the least box, from the torus's origin on, that holds all the arrays
+        of a computed value."""
         ends = [0] * len(self._torus.shape)
         for node, home in self._arrays[value]:
-            own = {arc.axis: arc.start + arc.size for arc in self._arcs_of(node, home)}
+            arc_ends = {arc.axis: arc.start + arc.size for arc in self._arcs_of(node, home)}
             for axis, ring in enumerate(self._torus.shape):
-                ends[axis] = max(ends[axis], min(own.get(axis, ring), ring))
+                ends[axis] = max(ends[axis], min(arc_ends.get(axis, ring), ring))
         return tuple(ends)
 
     def _homes_for(self, node: Node, wanted: Sequence[Placement]) -> dict[Placement, Placement]:

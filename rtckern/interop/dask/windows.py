@@ -65,7 +65,8 @@ def _stretches(chunks: Sequence[int], ring: int, halo: int) -> tuple[Stretch, ..
         if starts[-1] + least <= start <= ring - least:
             starts.append(start)
     ends = itertools.pairwise([*starts, ring])
-    return tuple(Stretch(start, end - start, halo * (len(starts) > 1)) for start, end in ends)
+    depth = halo if len(starts) > 1 else 0  # A whole ring needs no halo.
+    return tuple(Stretch(start, end - start, depth) for start, end in ends)
 
 
 def _on_torus(array: Any, arcs: Sequence[Arc], rings: Shape) -> Any:
@@ -83,7 +84,7 @@ def _on_torus(array: Any, arcs: Sequence[Arc], rings: Shape) -> Any:
 def _windows(array: Any, arcs: Sequence[Arc], stretches: Sequence[Sequence[Stretch]]) -> Any:
     axes = [arc.axis for arc in arcs]
     array = array.rechunk({axis: tuple(part.size for part in stretches[axis]) for axis in axes})
-    depths = {axis: stretches[axis][0].halo * (axis in axes) for axis in range(array.ndim)}
+    depths = {axis: stretches[axis][0].halo if axis in axes else 0 for axis in range(array.ndim)}
     if not any(depths.values()):
         return array
     return da.overlap.overlap(array, depths, "periodic", allow_rechunk=False)

@@ -101,15 +101,14 @@ class Variant:
         runner = self.runner_for(graph)
         if call is None or not all(view.has_data for view in call.views):
             return self._record(runner, operands, owners, keywords)
+        library = self.settings.default_library
         if any(view.needs_gradient for view in call.views):
-            library = self.settings.default_library
             return runner.run(AutogradArrays(operands, keywords, call, library), owners)
         seeded = with_seed(self.dispatcher.definition, operands)
-        if HostArrays.are_needed(
-            call, context := find_context(call, self.settings.default_library)
-        ):
+        context = find_context(call, library)
+        if HostArrays.are_needed(call, context):
             return runner.run(HostArrays(runner.script, seeded, call, context), owners)
-        arrays = DeviceArrays(runner.script, seeded, call, self.settings.default_library)
+        arrays = DeviceArrays(runner.script, seeded, call, context, library)
         is_plain = seeded is operands and not (keywords or arrays.are_copies)
         if is_plain and is_cacheable(call, arrays.context) and not arrays.context.waits:
             return self._call_to_repeat(graph, call, arrays, owners)

@@ -144,8 +144,10 @@ class DeviceArrays(Arrays):
 
     is_in_place = True
 
-    def __init__(self, script: Script, operands: Sequence[Any], call: Call, library: Any) -> None:
-        self._context = context = find_context(call, library)
+    def __init__(
+        self, script: Script, operands: Sequence[Any], call: Call, context: Context, library: Any
+    ) -> None:
+        self._context = context
         self._library = library
         context.device.raise_fault()
         views = list(call.operands.values())
@@ -180,7 +182,7 @@ class DeviceArrays(Arrays):
         return replace(self._on_device, stands_for=self._context if self._context.is_host else None)
 
     @property
-    def goal(self) -> Chip | None:
+    def goal(self) -> Chip:
         return self._context.device.chip
 
     def copy_into(self, source: Any, target: Any) -> None:

@@ -12,12 +12,13 @@ from rtckern.errors import BadType
 from rtckern.ir.lists import Rows
 from rtckern.ir.script import Script, takes_a_view
 from rtckern.ir.types import Type
+from rtckern.runtime.context import find_context
 from rtckern.runtime.libraries import view_of
 from rtckern.runtime.op_calls import builtin_caller
 from rtckern.runtime.scripts.arrays import DeviceArrays
 from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
 from rtckern.runtime.scripts.runner import ScriptRunner
-from rtckern.runtime.scripts.tapes import Called, Gradients, has_gradient
+from rtckern.runtime.scripts.tapes import Called, Gradients, active_among, is_float_array
 from rtckern.runtime.view import Library
 
 
@@ -27,13 +28,8 @@ class _Recorded(DeviceArrays):
     is_in_place = False
 
     def __init__(self, script: Script, operands: Sequence[Any], call: Any, library: Any) -> None:
-        super().__init__(script, operands, call, library)
+        super().__init__(script, operands, call, find_context(call, library), library)
         self.tape: list[Called] = []
-
-    @property
-    def goal(self) -> None:
-        """Return no goal, since the tape would not see a batch that `call_loop` does not run."""
-        return None
 
     def call_loop(self, nest: Any, arrays: Sequence[Any]) -> Sequence[Any]:
         results = nest.forward(arrays)
@@ -95,7 +91,8 @@ def gradients(
             f"it has {len(results)} outputs, so its gradient takes as many upstream gradients"
         )
 
-    backward = Gradients(_active(tape, targets), library)
+    calls = ((map(id, called.operands), _float_ids(called.results)) for called in tape)
+    backward = Gradients(active_among(_float_ids(targets), calls), library)
     for array, gradient in zip(results, upstream, strict=True):
         if is_array(array):
             backward.add(id(array), _call("in_place", library, array, arrays.moved(gradient)))
@@ -113,13 +110,8 @@ def gradients(
     return list(map(gradient_of, targets))
 
 
-def _active(tape: Sequence[Called], targets: Sequence[Any]) -> set[int]:
-    """Return the ids of the float arrays that depend on the targets."""
-    active = set(map(id, filter(has_gradient, targets)))
-    for _, given, made in tape:
-        if not active.isdisjoint(map(id, given)):
-            active.update(map(id, filter(has_gradient, made)))
-    return active
+def _float_ids(values: Sequence[Any]) -> list[int]:
+    return [id(value) for value in values if is_float_array(value)]
 
 
 def _call(name: str, library: Library, *operands: Any) -> Any:

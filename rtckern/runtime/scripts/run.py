@@ -183,12 +183,12 @@ class Run:
 
     def _loop(self, loop: Loop) -> Left:
         values, context = self._values, self._context
-        if batcher := self._batcher_for(loop, self._arrays.goal):
-            return self._in_batches(loop, batcher)
-        if context and not self._arrays.is_in_place:
+        if context and not self._arrays.is_in_place:  # A gradient follows this run.
             batcher = self._batcher_for(loop, context.device.chip)
             if batcher and batcher.can_be_recorded(values, self._callers):
                 return self._in_recorded_batches(loop, batcher, context)
+        elif batcher := self._batcher_for(loop, self._arrays.goal):
+            return self._in_batches(loop, batcher)
         if context and (loop.count is None or values[loop.count] > 0):
             if not self._arrays.is_in_place and (versions := self._kernels.versions_of(loop)):
                 return self._with_count(loop, versions, context)

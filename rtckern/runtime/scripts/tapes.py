@@ -1,7 +1,7 @@
 """Pass gradients back through the calls of kernels that a script has made."""
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rtckern.ir.dtypes import as_dtype
@@ -49,6 +49,18 @@ class Gradients:
                 self.add(operand, part)
 
 
+def active_among(
+    wanted: Iterable[int], calls: Iterable[tuple[Iterable[int], Iterable[int]]]
+) -> set[int]:
+    """Return the wanted arrays and all that depend on them. Each call is given as its operands and
+    its float results."""
+    active = set(wanted)
+    for operands, results in calls:
+        if not active.isdisjoint(operands):
+            active.update(results)
+    return active
+
+
 def backward_of(
     dispatcher: Dispatcher,
     operands: Sequence[Any],
@@ -67,5 +79,5 @@ def results_of(returned: Any) -> tuple[Any, ...]:
     return returned if type(returned) is tuple else () if returned is None else (returned,)
 
 
-def has_gradient(value: Any) -> bool:
+def is_float_array(value: Any) -> bool:
     return is_array(value) and as_dtype(value.dtype).kind in "fc"

@@ -39,7 +39,7 @@ def cost_of(choice: Choice, work: Work, step: float, chip: Chip) -> int:
         sides = zip(
             first, last, (divide_up(sizes.plane, runs), choice.rows, choice.columns), strict=True
         )
-        share = sum((head + tail) / own for head, tail, own in sides)
+        share = sum((head + tail) / length for head, tail, length in sides)
         nbytes += _BORDER_PASSES * share * itemsize * work.batch * math.prod(sizes)
     nbytes += LAUNCH_BYTES if borders else 0
     return int(nbytes)

@@ -10,7 +10,7 @@ from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, NEIGHBOUR, OVERLAY
 from rtckern.ir.shapes import Shape
 from rtckern.schedule.planes.channels import Bundles
 
-_REPEATED = ARGUMENT, CONSTANT, NEIGHBOUR  # They cost nothing, so each user has its own.
+_REPEATED = ARGUMENT, CONSTANT, NEIGHBOUR  # They cost nothing, so they need no window.
 
 
 class Axes(NamedTuple):

@@ -28,7 +28,7 @@ from rtckern.util.memo import remember
 _LENGTHS = 12, 4, 2
 _MOST_NODES = 1500  # of a batch
 _MOST_WIRINGS = 8
-_LARGEST_COPY = 4  # A batch that may not write an array copies it, which may be so many grids.
+_LARGEST_COPY = 4  # in grids, of an array that a batch copies because it may not write it
 
 Goal = Chip | Purpose
 

@@ -5,12 +5,19 @@ The log holds no arrays. Each array has a *slot*, and the loop's inputs have the
 
 import math
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from rtckern.runtime.dispatcher import Dispatcher
-from rtckern.runtime.scripts.tapes import Called, Gradients, backward_of, has_gradient, results_of
+from rtckern.runtime.scripts.tapes import (
+    Called,
+    Gradients,
+    active_among,
+    backward_of,
+    is_float_array,
+    results_of,
+)
 from rtckern.runtime.view import Library
 
 Slots = dict[int, Any]
@@ -98,11 +105,11 @@ class CallLog:
         return calls[::-1]
 
     def _active(self, calls: Sequence[_Call], are_wanted: Sequence[bool]) -> set[int]:
-        active = {n for n, is_wanted in enumerate(are_wanted) if is_wanted and self._is_float[n]}
-        for call in calls:
-            if not active.isdisjoint(call.operands):
-                active.update(slot for slot in call.results if self._is_float[slot])
-        return active
+        def floats(slots: Iterable[int]) -> list[int]:
+            return [slot for slot in slots if self._is_float[slot]]
+
+        wanted = floats(slot for slot, is_wanted in enumerate(are_wanted) if is_wanted)
+        return active_among(wanted, ((call.operands, floats(call.results)) for call in calls))
 
     def _make(self, call: _Call, slots: Slots) -> None:
         operands = [slots[operand] for operand in call.operands]
@@ -118,7 +125,7 @@ class CallLog:
 
     def _new_slot(self, array: Any) -> int:
         slot = len(self._is_float)
-        self._is_float.append(has_gradient(array))
+        self._is_float.append(is_float_array(array))
         if id(array) not in self._alive:  # A kernel may return an operand, which has its slot.
             self._alive[id(array)], self._slots[id(array)] = array, slot
         return slot
