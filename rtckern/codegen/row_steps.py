@@ -9,6 +9,7 @@ from rtckern.ir.body import Body, Reducer
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, LOAD, LOOP
+from rtckern.ops.sorting.primitives import MERGED_KEYS
 from rtckern.schedule.steps import Step, Steps, is_segment
 
 
@@ -35,6 +36,7 @@ class RenderedStep(NamedTuple):
     totals: list[Vector]
     segments: list[Vector]
     scans: list["Scanned"]
+    sorts: list["Sorted"]
 
 
 class Scanned(NamedTuple):
@@ -42,6 +44,12 @@ class Scanned(NamedTuple):
     buffer: int
     is_reversed: bool
     is_exclusive: bool
+
+
+class Sorted(NamedTuple):
+    vector: Vector
+    buffer: int
+    is_bitonic: bool
 
 
 class RowProgram:
@@ -83,9 +91,9 @@ class RowProgram:
         )
         row = self._function(row_nodes, results, set(row_nodes) - of_step)
 
-        exchanged = *step.totals, *step.segments, *step.scans
+        exchanged = *step.totals, *step.segments, *step.scans, *step.sorts
         results = [(self._value(node), node.args[0]) for node in exchanged]
-        kept = (node for node in step.keeps if node.op is not LOAD and node not in step.scans)
+        kept = (node for node in step.keeps if node.op is not LOAD and node not in exchanged)
         results += [(self._value(node), node) for node in kept]
         results += [(vector.unrounded, out.value) for vector, out in pairs if not out.per_row]
         per_row = self._steps.per_row
@@ -103,7 +111,8 @@ class RowProgram:
             )
             for scan in step.scans
         ]
-        return RenderedStep(row, each, keeps, totals, segments, scans)
+        sorts = [Sorted(*self._carried(sort), sort.op is MERGED_KEYS) for sort in step.sorts]
+        return RenderedStep(row, each, keeps, totals, segments, scans, sorts)
 
     def _function(
         self,

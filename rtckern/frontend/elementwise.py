@@ -6,7 +6,7 @@ all, which comes to the same only if no element's result depends on the others.
 
 from rtckern.errors import BadType
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Kind
+from rtckern.ir.op import ALONG_ROWS, Kind
 
 # These need sizes, but take each element of their first argument alone.
 _ELEMENTWISE = frozenset("select piecewise interp polyval setitem with_view".split())
@@ -26,7 +26,7 @@ def require_elementwise(result: Node, x: Node) -> None:
         is_moved = (
             op.kind is Kind.COMPOSITE and op.name not in _ELEMENTWISE and node.args[0] in from_x
         )
-        if is_moved or op.kind in (Kind.REDUCTION, Kind.SCAN) or "axis" in node.attrs:
+        if is_moved or op.kind in ALONG_ROWS or "axis" in node.attrs:
             raise NotElementwise(
                 f"a function of piecewise must be elementwise, but this one uses {op.name}; "
                 "write where(), and give a reduction its where="

@@ -20,7 +20,7 @@ from rtckern.frontend.trace import Trace, current_trace
 from rtckern.frontend.tracer import Tracer, node_of
 from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import Node
-from rtckern.ir.op import Kind
+from rtckern.ir.op import ALONG_ROWS, Kind
 from rtckern.ir.primitives import CARRY, CHECK, FINAL, LOOP
 from rtckern.ir.shapes import as_list, is_sequence
 
@@ -147,7 +147,7 @@ class _Loop:
 
     def _mixes_elements(self, loop: Node) -> bool:
         kinds = {node.op.kind for node in LoopParts.of(loop).inside()}
-        may_mix = not kinds.isdisjoint((Kind.COMPOSITE, Kind.REDUCTION, Kind.SCAN))
+        may_mix = not kinds.isdisjoint((Kind.COMPOSITE, *ALONG_ROWS))
         return may_mix and self._can_be_pythons() and self.trace.call_info.mixes_elements(loop)
 
     def _can_be_pythons(self) -> bool:

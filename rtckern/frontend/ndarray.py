@@ -53,6 +53,12 @@ def _along_axes(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _one(axis: Any) -> Any:
+    if axis is None:
+        raise BadType("an array is sorted in place along one axis, so axis cannot be None")
+    return axis
+
+
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: self._update(name, other)
 
@@ -97,6 +103,8 @@ class NumpyMethods(Operators):
     any = _along_axes(np.any)
     argmax = _along_axes(np.argmax)
     argmin = _along_axes(np.argmin)
+    argpartition = _like_function(np.argpartition)
+    argsort = _like_function(np.argsort)
     cumprod = _along_axes(np.cumprod)
     cumsum = _along_axes(np.cumsum)
     diagonal = _like_function(np.diagonal)
@@ -186,6 +194,18 @@ class NumpyMethods(Operators):
 
     def flatten(self, order: Any = "C") -> Self:
         return self.copy(order).ravel(order)
+
+    def partition(
+        self: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+    ) -> None:
+        self[...] = call_function(self, np.partition, (self, kth, _one(axis), kind, order), {})
+
+    def sort(
+        self: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    ) -> None:
+        self[...] = call_function(
+            self, np.sort, (self, _one(axis), kind, order), {"stable": stable}
+        )
 
     def reshape(self, *shape: Any, order: Any = "C", copy: Any = None) -> Self:
         wanted = shape[0] if len(shape) == 1 else shape

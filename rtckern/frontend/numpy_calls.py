@@ -37,6 +37,7 @@ _SIGNATURES: dict[Function, Function] = {
     np.concatenate: lambda arrays, axis=0, out=None, *, dtype=None, casting="same_kind": None,
     np.dot: lambda a, b, out=None: None,
     np.inner: lambda a, b: None,
+    np.lexsort: lambda keys, axis=-1: None,
     np.vdot: lambda a, b: None,
     np.empty_like: lambda a, dtype=None, order="K", subok=True, shape=None, *, device=None: None,
     np.packbits: lambda a, axis=None, bitorder="big": None,

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from rtckern.ir.node import Node
-from rtckern.ir.op import Kind
+from rtckern.ir.op import ALONG_ROWS
 from rtckern.ir.primitives import ARRAY, BROADCAST, LOOP, OPERAND, RESHAPE, ROUTINE, STORE, UPDATE
 
 _MOST_ARRAYS = 64  # that one value is computed from
@@ -34,7 +34,7 @@ def over_budget(order: Sequence[Node], in_place: Collection[Node]) -> set[Node]:
     inlined: dict[Node, frozenset[Node]] = {}  # the arrays and results that each value holds
     stored = set()
     for node in order:
-        if node in in_place or node.op.kind in (Kind.REDUCTION, Kind.SCAN) or node.op in _ENDS:
+        if node in in_place or node.op.kind in ALONG_ROWS or node.op in _ENDS:
             continue
         held = _NONE.union(*[inlined.get(arg, _NONE) for arg in node.args])
         if node in arrays or node in results:

@@ -44,7 +44,7 @@ class Store(NamedTuple):
     axes: Shape = ()  # of the loop, that it is reduced over, scanned or the same along
     chain: tuple[Node, ...] = ()  # the reduction, and then its epilogue
     scatter: Node | None = None  # if the value goes to positions of its own
-    scan: Node | None = None  # if the value is one, which this store is to find
+    scan: Node | None = None  # if the value is a scan or a sort, which this store is to find
     base: str | None = None  # if it updates in place: the version whose other elements stay
     # A reduction whose loop is shorter than its row takes further terms at each step of the loop,
     # and a few at the row's ends just once.
@@ -62,6 +62,11 @@ class Store(NamedTuple):
             also_at=tuple(substituted(index, axes) for index in self.also_at),
             ends=tuple(substituted(index, axes) for index in self.ends),
         )
+
+    @property
+    def sorts(self) -> bool:
+        """Tell whether it finds a sort, which only a row program can do."""
+        return self.scan is not None and self.scan.op.kind is Kind.SORT
 
     @property
     def terms(self) -> list[Indexed]:

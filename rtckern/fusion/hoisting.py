@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from rtckern.fusion.budget import can_be_stored
 from rtckern.ir.node import Node
-from rtckern.ir.op import Kind
+from rtckern.ir.op import ALONG_ROWS, Kind
 from rtckern.ir.primitives import GATHER, RANDOM, ROUTINE
 
 _LEAST_REPEATS = 16  # so that a value's buffer adds little to the traffic
@@ -21,7 +21,7 @@ def worth_hoisting(order: Sequence[Node]) -> set[Node]:
     left out, since the loops compute that once for a vector or for the row."""
     slow, hoisted = set[Node](), set[Node]()
     for node in order:
-        if node.op.kind in (Kind.REDUCTION, Kind.SCAN) or node.op is ROUTINE:
+        if node.op.kind in ALONG_ROWS or node.op is ROUTINE:
             continue
         slow_args = slow.intersection(node.args)
         if node.op.kind is Kind.POINTWISE:

@@ -47,7 +47,7 @@ def fused(members: Sequence[Group], walks: Walks, needed_later: Collection[str])
         return "it reduces other axes"
 
     along = [store for store in stores if store.axes]
-    is_scan = len(along) == 1 and bool(along[0].scan)
+    is_scan = len(along) == 1 and bool(along[0].scan) and not along[0].sorts
     is_reduction = not (inner or others) and all(map(_is_plain_reduction, along))
     is_full = is_reduction and sum(map(accumulators_of, along)) > MOST_REDUCTIONS
     if is_full or len(kept) > MOST_OUTPUTS or any(len(s.terms) > _MOST_TERMS for s in stores):

@@ -22,7 +22,7 @@ from rtckern.ir.affine import (
     variables_of,
 )
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Kind, Op
+from rtckern.ir.op import ALONG_ROWS, KEEP_ROWS, Kind, Op
 from rtckern.ir.primitives import (
     BROADCAST,
     CONVERT,
@@ -130,7 +130,7 @@ class Nests:
         return self._nest((value,), value.type.shape, (), may_unroll=True, computes=value)
 
     def of_rows(self, node: Node) -> Nest:
-        """Return the loop of a reduction or a scan."""
+        """Return the loop of a reduction, a scan or a sort."""
         shape, axes = node.args[0].type.shape, node.attrs["axis"]
         is_plain = node.op.kind is Kind.REDUCTION and node.type.dtype.kind != "V"
         return self._nest(node.args, shape, axes, may_unroll=is_plain)
@@ -145,7 +145,7 @@ class Nests:
             self.of_scatter(node)
         elif node in self._in_place:
             self.of_store(node.args[1], node.args[1].type.shape)
-        elif node.op.kind in _ALONG_ROWS:
+        elif node.op.kind in ALONG_ROWS:
             self.of_rows(node)
         elif node in self.stored:
             self.of_temporary(node)
@@ -164,8 +164,8 @@ class Nests:
             space = IndexSpace(nest.shape)
             stored, needed = self._survey(space, nest, values, computes)
             kinds = {node.op.kind for node in needed}
-            # A scan cannot be folded, so what may join one keeps its axes.
-            unrolls = space.unrolls if may_unroll and Kind.SCAN not in kinds else ()
+            # A scan or a sort cannot be folded, so what may join one keeps its axes.
+            unrolls = space.unrolls if may_unroll and kinds.isdisjoint(KEEP_ROWS) else ()
             has_totals = Kind.REDUCTION in kinds
             if space.splits:
                 nest = nest.split(space.splits[0])
@@ -221,7 +221,7 @@ class Nests:
         return stored, needed
 
     def _ends_stage(self, node: Node) -> bool:
-        return node in self._in_place or node.op.kind in _ALONG_ROWS or node.op is ROUTINE
+        return node in self._in_place or node.op.kind in ALONG_ROWS or node.op is ROUTINE
 
     def _is_worth_storing(
         self, node: Node, indices: Sequence[IndexMap], loop: Shape, user: Node | None
@@ -255,7 +255,6 @@ class Nests:
 
 
 _FREE = (VIEW, RESHAPE, BROADCAST)
-_ALONG_ROWS = (Kind.REDUCTION, Kind.SCAN)
 
 
 def _picked_apart(node: Node, indices: Sequence[IndexMap], space: IndexSpace) -> Iterator[Cut]:

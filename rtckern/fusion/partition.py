@@ -26,7 +26,7 @@ from rtckern.fusion.nests import Nest, Nests, is_unit_reshape
 from rtckern.ir.affine import ZERO, IndexMap, broadcast_index, combined
 from rtckern.ir.geometry import Box, are_apart, hull_of
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Kind
+from rtckern.ir.op import KEEP_ROWS, Kind
 from rtckern.ir.primitives import (
     ARGUMENT,
     ARRAY,
@@ -133,8 +133,8 @@ class _Partitioner:
         self._place(order)
 
     def phases(self) -> list[Phase]:
-        """Return the groups in order. Within a level, reductions come first, and a scatter or a
-        scan has a group to itself."""
+        """Return the groups in order. Within a level, reductions come first, and a scatter, a
+        scan or a sort has a group to itself."""
         by_level = sorted([*self._stores, *self._outputs], key=lambda entry: entry[0])
         last = {shape: level for level, shape, _ in by_level}
         # An output can share the reads of the last stage of its shape.
@@ -145,7 +145,8 @@ class _Partitioner:
         phases: dict[int, Phase] = defaultdict(lambda: Phase([], []))
         for key in sorted(waiting, key=lambda key: (key[0], not key[2])):
             for stores in _in_batches(waiting[key]):
-                phases[key[0] // _LEVELS_IN_PHASE].groups.append(Group(*key[1:3], tuple(stores)))
+                group = Group(*key[1:3], tuple(stores), is_row_program=stores[0].sorts)
+                phases[key[0] // _LEVELS_IN_PHASE].groups.append(group)
         for number, call in self._calls.values():
             phases[number].calls.append(call)
         return [phases[number] for number in sorted(phases)]
@@ -169,7 +170,7 @@ class _Partitioner:
                 reads[node] = self._assign(node, base_level, value_level)
             elif node in self._owners:
                 reads[node] = self._held_by(node, self._start(self._owners[node], level))
-            elif node.op.kind is Kind.SCAN:
+            elif node.op.kind in KEEP_ROWS:
                 reads[node] = self._fill(node, level, node, self._nests.of_rows(node))
             elif node.op is ROUTINE:
                 reads[node] = self._call(node, level // _LEVELS_IN_PHASE)
@@ -282,7 +283,7 @@ class _Partitioner:
             if first := stores.get(written):  # a reduced axis is unrolled
                 stores[written] = first._replace(also_at=(*first.also_at, at))
             else:
-                scan = target if target.op.kind is Kind.SCAN else None
+                scan = target if target.op.kind in KEEP_ROWS else None
                 stores[written] = Store(
                     buffer, type, value, at, written, nest.axes, chain, scan=scan
                 )

@@ -58,8 +58,9 @@ class Output(NamedTuple):
 class Body:
     """The computation of one element, free of shapes and strides.
 
-    A row program has reductions or several scans among its nodes. A reduction there runs along the
-    row or, if it is marked `per_segment`, along a part of it. Its outputs' run down the columns.
+    A row program has reductions, sorts or several scans among its nodes. A reduction there runs
+    along the row or, if it is marked `per_segment`, along a part of it. Its outputs' run down the
+    columns.
     """
 
     name: str
@@ -93,6 +94,10 @@ class Body:
     @cached_property
     def scans(self) -> list[Node]:
         return [node for node in self.nodes if node.op.kind is Kind.SCAN]
+
+    @cached_property
+    def sorts(self) -> list[Node]:
+        return [node for node in self.nodes if node.op.kind is Kind.SORT]
 
     @property
     def scan(self) -> Node | None:

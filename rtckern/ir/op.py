@@ -30,10 +30,16 @@ class Kind(enum.Enum):
     POINTWISE = enum.auto()  # an element of the result needs one element of each operand
     REDUCTION = enum.auto()
     SCAN = enum.auto()  # an element of the result needs all that come before it along some axes
+    SORT = enum.auto()  # an element of the result needs all of its row
     POSITIONAL = enum.auto()  # it depends on the element's position in an index domain
     STRUCTURAL = enum.auto()  # leaves and the like: each pass knows them by name
     COMPOSITE = enum.auto()  # a Python function of other ops, expanded once sizes are known
     MOVEMENT = enum.auto()  # it reads its arguments at other indices; composites expand to these
+
+
+# The result of a scan or a sort has its operand's shape, and a reduction's has not.
+KEEP_ROWS = frozenset((Kind.SCAN, Kind.SORT))
+ALONG_ROWS = KEEP_ROWS | {Kind.REDUCTION}
 
 
 class Aliasing(enum.Enum):

@@ -60,7 +60,7 @@ class Stage(NamedTuple):
 
     @property
     def has_results(self) -> bool:
-        reduced = () if self.body.scans else self.axes
+        reduced = () if self.body.scans or self.body.sorts else self.axes
         return all(size or axis in reduced for axis, size in enumerate(self.shape))
 
     @property

@@ -36,6 +36,8 @@ from rtckern.ops.indexing import (
     writes,
 )
 from rtckern.ops.linalg import covariance, decompositions, einsum, fourier, products, solvers
+from rtckern.ops.sorting import primitives as sorting_primitives
+from rtckern.ops.sorting import quantiles, sorts
 from rtckern.ops.unfusable import WHY_UNFUSABLE
 
 FAMILIES: dict[str, tuple[Op, ...]] = {
@@ -49,6 +51,7 @@ FAMILIES: dict[str, tuple[Op, ...]] = {
     "New arrays": tuple(creation.OPS),
     "Reductions": (*reductions.OPS, *statistics.OPS, *tuples.OPS),
     "Scans": scans.OPS,
+    "Sorts and quantiles": (*sorts.OPS, *quantiles.OPS, *sorting_primitives.OPS),
     "Softmax and norms": norms.OPS,
     "Views": (*views.OPS, *bits.OPS, *arrangements.OPS),
     "Gathers and scatters": (*gathers.OPS, *writes.OPS, *selections.OPS, *histograms.OPS),

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
 
-from rtckern.errors import BadValue
+from rtckern.errors import BadValue, Error
 from rtckern.ir.dtypes import DType
 from rtckern.ir.faults import Fault
 from rtckern.ir.node import Node
@@ -49,6 +49,8 @@ class Typing(Protocol):
         None."""
 
     def checked(self, holds: Any, fault: Fault) -> Any: ...
+
+    def insist(self, holds: Any, fault: Fault) -> None: ...
 
     @property
     def is_differentiating(self) -> bool:
@@ -130,6 +132,10 @@ class Array(Operators):
     def checked(self, fault: Fault) -> "Array":
         """Return these truth values. A kernel that finds one of them false reports `fault`."""
         return self.wrap(self.builder.checked(self.node, fault))
+
+    def require(self, error: Error) -> None:
+        """Have the call raise an error unless these all hold: at once, if the host can tell."""
+        self.builder.insist(self.node, Fault(type(error).__name__, str(error)))
 
     def wrap(self, node: Any) -> "Array":
         return Array(self.builder, node)

@@ -1,19 +1,12 @@
 """NumPy's functions that no kernel can hold, each with the nearest thing that works."""
 
 _IN_FUNCTIONS = "call NumPy's function from a Python function that is given to rk.fuse"
-_COUNTS = "it sorts; bincount(x) counts small integers"
-_SORTS = (
-    "it sorts; do that before the call, or use amax, amin, argmax, argmin, or searchsorted on what "
-    "is sorted already"
-)
 _GENERAL = "only Hermitian matrices are decomposed; use eigh or eigvalsh if yours is one"
 _LOOPS = "it takes functions, so call it from a Python function that is given to rk.fuse"
 
 _FAMILIES = {
     "while_loop fori_loop": _LOOPS,
-    "nonzero flatnonzero argwhere compress extract lstsq": _IN_FUNCTIONS,
-    "unique": _COUNTS,
-    "sort argsort lexsort partition argpartition median quantile percentile": _SORTS,
+    "nonzero flatnonzero argwhere compress extract lstsq unique": _IN_FUNCTIONS,
     "linalg.eig linalg.eigvals": _GENERAL,
 }
 

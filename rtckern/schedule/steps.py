@@ -2,7 +2,8 @@
 
 Each step runs over the thread's share of the row. What an earlier step has computed for an element
 is computed again if that is cheap, and else it is *carried*. A scan is always carried: its step
-scans each vector, and the exchange adds what the vectors before it come to.
+scans each vector, and the exchange adds what the vectors before it come to. So is a sort: its step
+computes the keys, and the exchange puts them in order.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from weakref import WeakKeyDictionary
 from rtckern.ir.body import Body, Reducer
 from rtckern.ir.dtypes import DType
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Kind
+from rtckern.ir.op import ALONG_ROWS, Kind
 from rtckern.ir.primitives import ARGUMENT, CONSTANT, FINAL, LOAD, LOAD_AT, LOOP, RANDOM
 from rtckern.util.forking import cached_property
 from rtckern.util.integers import round_up
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     totals: list[Node]  # the reductions that it ends with
     segments: list[Node]  # those that run along a part of the row
     scans: list[Node]
+    sorts: list[Node]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +108,12 @@ class Steps:
         scans = (scan for step in self.steps for scan in step.scans)
         return max((scan.type.dtype.itemsize for scan in scans), default=0)
 
+    @cached_property
+    def key_bytes(self) -> int:
+        """Return the size of the widest key that is sorted."""
+        sorts = (sort for step in self.steps for sort in step.sorts)
+        return max((sort.type.dtype.itemsize for sort in sorts), default=0)
+
 
 def carried_dtype(node: Node) -> DType:
     return node.type.dtype if node.op is LOAD else node.type.dtype.widened
@@ -145,7 +153,7 @@ class _Planner:
 
     def _classify(self, node: Node) -> None:
         args, is_total = _needs(node), node.op.kind is Kind.REDUCTION
-        is_exchanged = is_total or node.op.kind is Kind.SCAN
+        is_exchanged = node.op.kind in ALONG_ROWS
         self._levels[node] = max(map(self._levels.__getitem__, args), default=0) + is_exchanged
         if node.op is LOAD:
             is_per_row = is_per_vector = self._body.inputs[node.attrs["index"]].per_row
@@ -171,7 +179,7 @@ class _Planner:
         needed_by: dict[Node, int] = {}
         for node in reversed(self._levels):
             step = needed_by.get(node, last)
-            if node.op.kind in (Kind.REDUCTION, Kind.SCAN):
+            if node.op.kind in ALONG_ROWS:
                 step = self._levels[node] - 1
             elif node in self._per_row:
                 step = max(step - (node.op in (LOAD, LOAD_AT)), self._levels[node])
@@ -184,7 +192,7 @@ class _Planner:
     def _step(self, number: int, *, is_last: bool) -> Step:
         row_nodes, exchanged = [], []
         for node, level in self._levels.items():
-            if node.op.kind in (Kind.REDUCTION, Kind.SCAN):
+            if node.op.kind in ALONG_ROWS:
                 if level == number + 1:
                     exchanged.append(node)
             elif level == number and node in self._per_row and node.op not in (ARGUMENT, CONSTANT):
@@ -212,10 +220,10 @@ class _Planner:
         totals = [node for node in exchanged if node in self._per_row]
         segments = list(filter(is_segment, exchanged))
         scans = [node for node in exchanged if node.op.kind is Kind.SCAN]
-        step = Step(
-            row_nodes, toposort(roots, needed_for), reads, [*scans], totals, segments, scans
-        )
-        self._carried.update(scans)
+        sorts = [node for node in exchanged if node.op.kind is Kind.SORT]
+        nodes = toposort(roots, needed_for)
+        step = Step(row_nodes, nodes, reads, [*scans, *sorts], totals, segments, scans, sorts)
+        self._carried.update(scans, sorts)
         computed = (node for node in step.nodes if not (node.carries or node in self._per_vector))
         self._computed_by |= {node: step for node in computed if node not in reads}
         return step

@@ -6,7 +6,7 @@ from typing import Any
 from rtckern.ir.geometry import Span
 from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Kind, Op
+from rtckern.ir.op import ALONG_ROWS, Op
 from rtckern.ir.primitives import (
     BROADCAST,
     CONTRACTION,
@@ -72,7 +72,7 @@ class Batcher:
             return self._batched[node.args[0]]
         if op is RESHAPE:
             return builder.reshape(first, shape)
-        if op.kind in (Kind.REDUCTION, Kind.SCAN):
+        if op.kind in ALONG_ROWS:
             axes = tuple(axis + 1 for axis in node.attrs["axis"])
             return builder.call(
                 op, list(map(self.stacked, node.args)), **{**node.attrs, "axis": axes}

@@ -95,6 +95,7 @@ class Inference(OpBuilder):
         self.call_type = call
         self.lines: Mapping[Node, Line] = {}
         self.has_loops = self.has_scans = self.has_scatters = self.has_routines = False
+        self.has_sorts = False
         self._values = values
         self._numbers: dict[Hashable, Node] = {}
         self._loops = LoopTyper(self)
@@ -216,6 +217,12 @@ class Inference(OpBuilder):
         )
         self.checks.append(node)
         return node
+
+    def insist(self, holds: Node, fault: Fault) -> None:
+        if holds.type.is_host:
+            self.require(CHECK, [holds], error=fault.error, text=fault.message)
+        else:
+            self.checked(holds, fault)
 
     def require(self, op: Op, args: Any, **attrs: Any) -> None:
         if all(arg.type.is_host for arg in args):  # arrays just follow the formula
@@ -350,6 +357,11 @@ class Inference(OpBuilder):
         return self.add(
             op, tuple(self.broadcast(arg, shape) for arg in args), settings, Type(dtype, shape)
         )
+
+    def _sort(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        self.has_sorts = True
+        _, dtype, _ = resolve(op, args, None)
+        return self.add(op, tuple(args), attrs, Type(dtype, args[0].type.shape))
 
     def _movement(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         (value,), shape = args, attrs["shape"]
@@ -490,6 +502,7 @@ def _one(weak: Node) -> Any:
 _RULES: dict[Op | Kind, Callable[[Inference, Op, Sequence[Node], Attrs], Node]] = {
     Kind.REDUCTION: Inference._reduction,
     Kind.SCAN: Inference._scan,
+    Kind.SORT: Inference._sort,
     **dict.fromkeys((OPERAND, CONSTANT, ARRAY), Inference._leaf),
     **dict.fromkeys((BROADCAST, RESHAPE), Inference._movement),
     **dict.fromkeys((INDEX, MATRIX_INDEX), Inference._index),

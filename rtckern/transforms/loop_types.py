@@ -9,7 +9,7 @@ from rtckern.ir.affine import IndexMap
 from rtckern.ir.dtypes import BOOL
 from rtckern.ir.loops import LoopParts, is_inside
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Kind
+from rtckern.ir.op import KEEP_ROWS, Kind
 from rtckern.ir.primitives import CONTRACTION, GATHER, LOOP, RESHAPE, ROUTINE
 from rtckern.ir.shapes import broadcast, check_rank
 from rtckern.ir.types import Type
@@ -118,7 +118,7 @@ def check_loops(roots: Sequence[Node]) -> None:
 def _crosses_elements(node: Node) -> str | None:
     """Say how a node inside a loop mixes elements, if it does."""
     kind = node.op.kind
-    if kind is Kind.SCAN or (kind is Kind.REDUCTION and node.type.shape != node.args[0].type.shape):
+    if kind in KEEP_ROWS or (kind is Kind.REDUCTION and node.type.shape != node.args[0].type.shape):
         return f"takes a {node.op.noun or node.op.name} over"
     if node.op in (CONTRACTION, ROUTINE):
         return "takes a product or a transform of"

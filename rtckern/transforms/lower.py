@@ -336,6 +336,11 @@ class Lowering(Converter):
             total = self._emit(IMAGE_OF_ZERO, result.dtype, wide, [total])
         return Value(dtype, total, is_rounded=False)
 
+    def sort(self, node: Node, args: Sequence[Value]) -> Value:
+        dtype = node.type.dtype
+        keys = self._in_shape(self.promoted(args[0], dtype), node.type.shape)
+        return Value(dtype, self.add(node.op, (keys,), node.attrs, node.type))
+
     def move(self, node: Node, args: Sequence[Value]) -> Value:
         dtype, is_weak = node.type.dtype, node.type.is_weak
         nodes = [self.promoted(arg, arg.dtype) for arg in args]
@@ -448,6 +453,7 @@ class Lowering(Converter):
 _RULES: dict[Op | Kind, Callable[[Lowering, Node, Sequence[Value]], Value]] = {
     Kind.REDUCTION: Lowering.reduce,
     Kind.SCAN: Lowering.scan,
+    Kind.SORT: Lowering.sort,
     **dict.fromkeys((OPERAND, ARRAY, IOTA, CONTENTS, INTEGER, NONNEGATIVE), Lowering.leaf),
     **dict.fromkeys((VARIABLE, BROADCAST), Lowering.same),
     **dict.fromkeys(COMPARISONS, Lowering.compare),

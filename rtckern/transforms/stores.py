@@ -24,7 +24,9 @@ from rtckern.util.imports import LazyModule
 if TYPE_CHECKING:
     from rtckern.transforms import reproducible, row_scatters, scan_forms
     from rtckern.transforms.linalg import choose
+    from rtckern.transforms.sorting import choose as choose_sorts
 else:
+    choose_sorts = LazyModule("rtckern.transforms.sorting.choose")
     choose = LazyModule("rtckern.transforms.linalg.choose")
     scan_forms = LazyModule("rtckern.transforms.scan_forms")
     row_scatters = LazyModule("rtckern.transforms.row_scatters")
@@ -55,6 +57,8 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
     if inference.has_routines:
         copies = choose.chosen_routines(inference, stores)
         stores = [copies.get(store, store) for store in stores]
+    if inference.has_sorts:
+        stores = choose_sorts.with_chosen_sorts(inference, stores)
     if inference.has_scans and call.moves_elements:
         stores = scan_forms.with_canonical_scans(inference, stores)
     if call.modes.is_deterministic:

@@ -20,7 +20,7 @@ DISPATCHED = type(np.sum)  # the class of those that hand a call to their arrays
 _TAKE_LISTS = frozenset(
     getattr(np, name)
     for name in """block column_stack concatenate dstack hstack stack vstack select piecewise
-        polyval choose ravel_multi_index histogramdd broadcast_shapes result_type""".split()
+        polyval choose ravel_multi_index histogramdd broadcast_shapes result_type lexsort""".split()
 ) | {np.linalg.multi_dot}
 # For these methods, `x.name(...)` means the same as `np.name(x, ...)`.
 _LIKE_FUNCTIONS = "dot", "repeat", "searchsorted", "take"

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Kind
+from rtckern.ir.op import ALONG_ROWS, Kind
 from rtckern.ir.primitives import (
     BROADCAST,
     CONTENTS,
@@ -32,11 +32,7 @@ def points_of(roots: Sequence[Node], *, is_differentiated: bool) -> set[Node]:
 
     In a gradient no statement repeats another's work, since each would need its own tapes."""
     nodes = toposort(roots)
-    points = {
-        node
-        for node in nodes
-        if node.op in ASSIGNMENTS or node.op.kind in (Kind.REDUCTION, Kind.SCAN)
-    }
+    points = {node for node in nodes if node.op in ASSIGNMENTS or node.op.kind in ALONG_ROWS}
     if any(point.carries for point in points) or any(map(_moves_a_carry, nodes)):
         raise Unfit("it has an rk.while_loop whose step is more than a formula")
     costs = _costs(nodes, points)

@@ -136,6 +136,9 @@ class _Planner:
                 summed_bits=(self.summing_threads * width).bit_length() - 1,
             )
         self._reserve_exchange()
+        if key_bytes := sharing.steps.key_bytes:
+            thread_bytes = (sharing.unroll * width + 1) * key_bytes if sharing.members > 1 else 0
+            self._of_block(keys_at=self._reserve(sharing.threads * thread_bytes))
         parts = self._deal_rows(batches, part_rows)
         if not access.is_huge:
             block = sharing.rows, sharing.members

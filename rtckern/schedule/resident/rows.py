@@ -22,14 +22,19 @@ def describe_rows(
     pairs = list(zip(outputs, body.outputs, strict=True))
     stores = [operand for operand, out in pairs if not (out.per_row or out.reducer)]
     totals = [operand for operand, out in pairs if out.per_row]
-    is_ordered = bool(body.scans or stage.segment_axes)
-    rows = Reduction.of(shape, stage.axes, inputs, stores, totals, outermost, in_order=is_ordered)
+    is_ordered = bool(body.scans or body.sorts or stage.segment_axes)
+    operands = inputs, stores, totals
+    rows = Reduction.of(shape, stage.axes, *operands, outermost, in_order=is_ordered)
+    if body.sorts:  # A sort has no other loop, so its vectors run along the row in any layout.
+        order = [*(axis for axis in rows.order if axis not in stage.axes), *stage.axes]
+        rows = Reduction.of(shape, stage.axes, *operands, outermost, in_order=True, order=order)
     if is_ordered and rows.fastest not in (None, stage.axes[-1]):
         return None
     extras = Extras(
         columns=[operand.name for operand, out in pairs if out.reducer],
         per_segment=[operand.name for operand, out in pairs if out.per_segment],
         segment=math.prod(shape[axis] for axis in stage.segment_axes),
+        sorts=bool(body.sorts),
     )
     if not extras.columns:
         return rows, extras

@@ -60,10 +60,13 @@ class Sharer:
         self._held = frozenset(n for n, row in self._along_rows.items() if row in access.streamed)
 
     def choices(self) -> Iterator[Sharing]:
-        """Yield the ways to share a row, the best first. Column sums, segments and scans work only
-        in registers."""
+        """Yield the ways to share a row, the best first. Column sums, segments, scans and sorts
+        work only in registers."""
         access = self._access
         if self._in_segment != min(power_of_two_above(self._in_segment), WARP):
+            return
+        if self._body.sorts:
+            yield from self._for_sorting()
             return
         yield from self._in_registers()
         if not (access.stays or access.extras.segment > 1 or self._body.scans):
@@ -102,6 +105,37 @@ class Sharer:
                     is_fitted,
                     registers,
                 )
+
+    def _for_sorting(self) -> Iterator[Sharing]:
+        """Yield the way to share a row that is sorted. A network takes a power of two of threads,
+        with a power of two of keys each."""
+        tuning, access, width = self._tuning, self._access, self._access.width
+        steps = steps_of(self._body, self._held, tuning.register_cost)
+        length = access.length(width)
+        places = power_of_two_above(length)
+        wanted = min(
+            tuning.key_bytes // steps.key_bytes if access.is_large else tuning.few_keys,
+            tuning.heavy_room // steps.peak_bytes,
+            tuning.most_statements // steps.statement_count,
+        )
+        unroll = power_of_two_below(max(wanted // width, 1))
+        if access.is_large:
+            is_adjacent = any(operand.strides[-1] == 1 for operand in access.streamed)
+            line = tuning.line_bytes // (width * access.itemsize)
+            unroll = min(
+                unroll, max(places // line, 1) if is_adjacent and not access.slab else places
+            )
+        unroll = max(unroll, places // min(tuning.most_threads, tuning.sorting_threads))
+        members = max(places // unroll, self._in_segment)
+        if access.stays or unroll * width * steps.key_bytes > tuning.key_bytes:
+            return
+        rows = max(tuning.block_threads // members, 1)
+        is_fitted = access.is_large and length >= members * (unroll - 1)
+        registers = 2 * unroll * width * steps.peak_bytes // WORD_BYTES
+        block = members, rows, 1
+        yield Sharing(
+            Residence.REGISTERS, steps, width, unroll, *block, unroll, is_fitted, registers
+        )
 
     def _held_bytes(self, steps: Steps) -> int:
         """Return the most that a thread holds for an element: what it carries, and its sums."""

@@ -38,6 +38,7 @@ class Extras(NamedTuple):
     segment: int = 1  # elements
     chain: ChainBlock | None = None  # if it is part of a chain
     stays: bool = False  # whether blocks are to take rows in turn, though they sum no columns
+    sorts: bool = False
 
 
 class RowAccess(NamedTuple):
@@ -111,6 +112,8 @@ def choose_access(rows: Reduction, extras: Extras, statements: int) -> RowAccess
         # Narrow vectors keep their columns from row to row, which whole but odd ones would not.
         narrow = widest_vectors(width, extent, streamed)
         return access._replace(width=narrow, tuning=tuning.for_pipes(), may_be_piped=True)
+    if extras.sorts:  # A network needs each vector at its own place in the row.
+        return access
     is_adjacent = bool(streamed) and all(
         operand.strides[-1] == 1 for operand in (streamed[0], *stores)
     )

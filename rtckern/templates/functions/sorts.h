@@ -1,0 +1,156 @@
+// Sorting networks for the rows of the resident loop. Keys are unsigned integers.
+
+//: put_in_order
+template <class T>
+__device__ __forceinline__ void put_in_order(T& low, T& high) {
+    const T first = low;
+    const bool is_swapped = high < low;
+    low = is_swapped ? high : low;
+    high = is_swapped ? first : high;
+}
+
+//: sort_in_thread
+// Batcher's odd-even merge sort. Every index is a constant, so the keys stay in registers.
+template <int FIRST, int COUNT, int GAP, class Row>
+__device__ __forceinline__ void merge_odd_and_even(Row& keys) {
+    if constexpr (2 * GAP < COUNT) {
+        merge_odd_and_even<FIRST, COUNT, 2 * GAP>(keys);
+        merge_odd_and_even<FIRST + GAP, COUNT, 2 * GAP>(keys);
+        #pragma unroll
+        for (int n = FIRST + GAP; n + GAP < FIRST + COUNT; n += 2 * GAP) put_in_order(keys[n], keys[n + GAP]);
+    } else {
+        put_in_order(keys[FIRST], keys[FIRST + GAP]);
+    }
+}
+
+template <int FIRST, int COUNT, class Row>
+__device__ __forceinline__ void sort_in_thread(Row& keys) {
+    if constexpr (COUNT > 1) {
+        sort_in_thread<FIRST, COUNT / 2>(keys);
+        sort_in_thread<FIRST + COUNT / 2, COUNT / 2>(keys);
+        merge_odd_and_even<FIRST, COUNT, 1>(keys);
+    }
+}
+
+//: RowSort all_sort
+// A thread's part in a sort. Each thread has COUNT keys, and a row has `members` threads. Both are
+// powers of two, so the places past the row's end hold the greatest key.
+template <class T, int UNROLL, int WIDTH, int WHOLE>
+struct RowSort {
+    enum { COUNT = UNROLL * WIDTH, LANES = WIDTH };
+    Pack<T, COUNT> keys, others;
+
+    template <class Thread, class Args>
+    __device__ __forceinline__ void take(const Held<T, WIDTH> (&vectors)[UNROLL], const Thread& self, const Args& args) {
+        #pragma unroll
+        for (int n = 0; n < COUNT; ++n) {
+            const bool exists = n / WIDTH < WHOLE || n / WIDTH * args.members < self.vectors;
+            keys[n] = exists ? vectors[n / WIDTH].pack[n % WIDTH] : ~T(0);
+        }
+    }
+
+    __device__ __forceinline__ void give(Held<T, WIDTH> (&vectors)[UNROLL]) const {
+        #pragma unroll
+        for (int n = 0; n < COUNT; ++n) vectors[n / WIDTH].pack[n % WIDTH] = keys[n];
+    }
+
+    // These are the steps of a bitonic merge that stay within the thread.
+    template <int WIDEST, int NARROWEST>
+    __device__ __forceinline__ void merge() {
+        #pragma unroll
+        for (int gap = WIDEST; gap >= NARROWEST; gap /= 2) {
+            #pragma unroll
+            for (int n = 0; n < COUNT; ++n) {
+                if (!(n & gap)) put_in_order(keys[n], keys[n | gap]);
+            }
+        }
+    }
+
+    // Of each pair of keys, the upper of the two threads keeps the greater.
+    template <bool IS_MIRRORED>
+    __device__ __forceinline__ void meet(bool is_upper) {
+        #pragma unroll
+        for (int n = 0; n < COUNT; ++n) {
+            const T other = others[IS_MIRRORED ? COUNT - 1 - n : n];
+            keys[n] = (other < keys[n]) != is_upper ? other : keys[n];
+        }
+    }
+
+    // Each thread's keys are followed by a gap, so that a warp meets every bank of shared memory once.
+    template <class Thread, class Args>
+    static __device__ __forceinline__ T& place(const Thread& self, const Args& args, u32 thread, u32 n) {
+        return ((T*)(self.shared + args.keys_at))[thread * (COUNT + 1) + n];
+    }
+};
+
+// Shows each thread's keys to the whole block.
+template <auto SORT, class Thread, class Args>
+__device__ __forceinline__ void share_keys(Threads<Thread>& threads, const Args& args) {
+    threads.sync();  // The keys that were there have been read.
+    threads.each([&](Thread& self) {
+        auto& sort = self.*SORT;
+        #pragma unroll
+        for (int n = 0; n < sort.COUNT; ++n) sort.place(self, args, self.thread, n) = sort.keys[n];
+    });
+    threads.sync();
+}
+
+// This is one step of a merge, between the threads whose numbers differ by `mask`.
+template <auto SORT, bool IS_MIRRORED, class Thread, class Args>
+__device__ __forceinline__ void meet_thread(Threads<Thread>& threads, const Args& args, int mask) {
+    if (args.members <= 32 || mask < 32) {
+        threads.exchange([](Thread& self) -> auto& { return (self.*SORT).keys; }, [](Thread& self) -> auto& { return (self.*SORT).others; }, mask);
+    } else {
+        share_keys<SORT>(threads, args);
+        threads.each([&](Thread& self) {
+            auto& sort = self.*SORT;
+            #pragma unroll
+            for (int n = 0; n < sort.COUNT; ++n) sort.others[n] = sort.place(self, args, self.thread ^ mask, n);
+        });
+    }
+    threads.each([&](Thread& self) { (self.*SORT).template meet<IS_MIRRORED>((self.thread ^ mask) < self.thread); });
+}
+
+template <auto SORT, class Thread, class Args>
+__device__ __forceinline__ void merge_across(Threads<Thread>& threads, const Args& args, int widest) {
+    #pragma unroll 1
+    for (int mask = widest; mask; mask /= 2) meet_thread<SORT, false>(threads, args, mask);
+}
+
+// Sorts a row of which each thread has any keys. They end as neighbours in a thread, since the most
+// frequent steps then need no exchange, and are dealt out to the loop's vectors afterwards.
+template <auto SORT, class Sort, class Thread, class Args>
+__device__ __forceinline__ void sort_row(Threads<Thread>& threads, const Args& args) {
+    threads.each([&](Thread& self) { sort_in_thread<0, Sort::COUNT>((self.*SORT).keys); });
+    #pragma unroll 1
+    for (int merged = 2; merged <= args.members; merged *= 2) {
+        meet_thread<SORT, true>(threads, args, merged - 1);
+        merge_across<SORT>(threads, args, merged / 4);
+        threads.each([&](Thread& self) { (self.*SORT).template merge<Sort::COUNT / 2, 1>(); });
+    }
+    if (args.members == 1 || Sort::COUNT == Sort::LANES) return;
+    share_keys<SORT>(threads, args);
+    threads.each([&](Thread& self) {
+        #pragma unroll
+        for (int n = 0; n < Sort::COUNT; ++n) {
+            const u32 rank = (n / Sort::LANES * args.members + self.member) * Sort::LANES;
+            (self.*SORT).keys[n] = Sort::place(self, args, self.thread - self.member + rank / Sort::COUNT, rank % Sort::COUNT + n % Sort::LANES);
+        }
+    });
+}
+
+// Sorts a row that falls and then rises, where it lies: between vectors, threads and then lanes.
+template <auto SORT, class Sort, class Thread, class Args>
+__device__ __forceinline__ void merge_row(Threads<Thread>& threads, const Args& args) {
+    threads.each([&](Thread& self) { (self.*SORT).template merge<Sort::COUNT / 2, Sort::LANES>(); });
+    merge_across<SORT>(threads, args, args.members / 2);
+    threads.each([&](Thread& self) { (self.*SORT).template merge<Sort::LANES / 2, 1>(); });
+}
+
+template <auto SORT, auto VECTORS, bool IS_BITONIC, class Sort, class Thread, class Args>
+__device__ __forceinline__ void all_sort(Threads<Thread>& threads, const Args& args) {
+    threads.each([&](Thread& self) { (self.*SORT).take(self.*VECTORS, self, args); });
+    if constexpr (IS_BITONIC) merge_row<SORT, Sort>(threads, args);
+    else sort_row<SORT, Sort>(threads, args);
+    threads.each([&](Thread& self) { (self.*SORT).give(self.*VECTORS); });
+}

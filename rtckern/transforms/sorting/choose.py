@@ -1,0 +1,129 @@
+"""The pass that chooses how each sort runs, from its length and from how much of it is read.
+
+It comes after gradients and batching, which see each sort as one node.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rtckern.ir.geometry import box_at
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.primitives import GATHER, VIEW
+from rtckern.ir.sizes import shape_neutral
+from rtckern.ops.array import Array, expand
+from rtckern.ops.indexing.movement import updated
+from rtckern.ops.indexing.views import moveaxis
+from rtckern.ops.sorting.primitives import (
+    SORTED_POSITIONS,
+    SORTED_VALUES,
+    flipped,
+    picked,
+)
+from rtckern.transforms.sorting import ranks
+from rtckern.transforms.sorting.keys import in_words, keys_of, values_of
+from rtckern.transforms.sorting.merging import longest_run, sorted_keys
+from rtckern.transforms.sorting.positions import first_positions, is_few
+from rtckern.transforms.sorting.uses import Use, Uses
+
+_MOST_PICKS = 9  # ranks that are each found by itself: two for each of four quantiles, and the last
+_MOST_BY_DIGITS = 5  # of those, since each reads the row several times
+_LEAST_RUNS_BY_DIGITS = 32  # A row of fewer takes fewer launches to sort.
+
+
+@shape_neutral()
+def with_chosen_sorts(inference: Any, roots: Sequence[Node]) -> list[Node]:
+    order = toposort(roots)
+    uses, copies, picked_from = Uses(order), dict[Node, Node](), dict[Node, _Sort]()
+    for node in order:
+        args = tuple(copies.get(arg, arg) for arg in node.args)
+        if node.op in (SORTED_VALUES, SORTED_POSITIONS):
+            sort = _Sort(node, Array(inference, args[0]), uses.of(node))
+            if (result := expand(inference, sort.result, {})) is None:
+                picked_from |= dict.fromkeys(sort.use.picks, sort)
+            else:
+                copies[node] = result
+        elif sort_read := picked_from.get(node):
+            rank = args[1] if node.op is GATHER else node.attrs["strides"].offsets[sort_read.axis]
+            value = expand(inference, sort_read.at, {"rank": rank})
+            if node.op is VIEW:
+                whole = inference.broadcast(value, args[0].type.shape)
+                value = inference.add(VIEW, (whole,), node.attrs, node.type)
+            copies[node] = value
+        elif args != node.args:
+            copies[node] = inference.add(node.op, args, node.attrs, node.type)
+    return [copies.get(root, root) for root in roots]
+
+
+class _Sort:
+    def __init__(self, node: Node, x: Array, use: Use) -> None:
+        (self.axis,) = node.attrs["axis"]
+        self.use = use
+        self._gives_positions = node.op is SORTED_POSITIONS
+        self._x = moveaxis(x, self.axis, -1)
+        self._last, self._size = x.ndim - 1, x.shape[self.axis]
+
+    def result(self) -> Array | None:
+        """Return the sorted array, or None if its readers are to get their ranks from `at`.
+
+        The ranks that nothing reads may hold anything."""
+        x, size, wanted = self._x, self._size, self.use.ranks
+        is_in_thread = size <= ranks.LONGEST_IN_THREAD and not self._gives_positions
+        if size < 2 or not x.size:
+            result = x.positions(self._last) if self._gives_positions else x
+        elif is_in_thread and self.use.picks:
+            return None
+        elif is_few(wanted.last + 1, size):
+            result = self._with_first(wanted.last + 1, is_falling=False)
+        elif is_few(size - wanted.start, size):
+            result = self._with_first(size - wanted.start, is_falling=True)
+        elif self._can_pick():
+            return None
+        else:
+            result = self._whole(is_falling=self.use.is_backwards)
+        return moveaxis(result, -1, self.axis)
+
+    def at(self, rank: Array | int) -> Array:
+        """Return one rank of each row, on an axis of size 1."""
+        x = self._x
+        if isinstance(rank, Array):
+            shape = moveaxis(x.full((*x.shape[:-1], 1)), -1, self.axis).shape
+            rank = moveaxis(rank.broadcast_to(shape), self.axis, -1)
+        if self._gives_positions:
+            value = ranks.in_sorted(self._whole(is_falling=False), rank)
+        elif self._size <= ranks.LONGEST_IN_THREAD:
+            value = ranks.by_network(x, rank)
+        elif not isinstance(rank, Array) and rank in (0, self._size - 1):
+            value = x.op("amax" if rank else "nanmin", -1, keepdims=True)
+        elif self._size <= longest_run(keys := in_words(keys_of(x))):
+            value = values_of(ranks.in_sorted(sorted_keys(keys), rank), x.dtype)
+        else:
+            value = values_of(ranks.by_digits(keys_of(x), rank), x.dtype)
+        return moveaxis(value, -1, self.axis)
+
+    def _can_pick(self) -> bool:
+        count, run = len(self.use.picks), longest_run(in_words(keys_of(self._x)))
+        if self._size <= run:
+            return 0 < count <= _MOST_PICKS
+        is_long = self._size > _LEAST_RUNS_BY_DIGITS * run
+        return is_long and 0 < count <= _MOST_BY_DIGITS and not self._gives_positions
+
+    def _whole(self, *, is_falling: bool) -> Array:
+        """Sort whole rows. For readers that go backwards, that is a falling sort which is flipped.
+        The two flips cancel, so each element is read where it is found."""
+        if self._gives_positions:
+            return self._with_first(self._size, is_falling=is_falling)
+        keys = in_words(keys_of(self._x))
+        keys = flipped(~sorted_keys(~keys), self._last) if is_falling else sorted_keys(keys)
+        return values_of(keys, self._x.dtype)
+
+    def _with_first(self, count: int, *, is_falling: bool) -> Array:
+        """Return rows in which only the first `count` ranks are right, or only the last."""
+        x, last = self._x, self._last
+        if is_falling:  # Of equal values the latest has the highest rank, so it must be met first.
+            from_the_end = first_positions(flipped(x, last), count, is_falling=True)
+            positions = flipped(x.number(self._size - 1) - from_the_end, last)
+        else:
+            positions = first_positions(x, count, is_falling=False)
+        part = positions if self._gives_positions else picked(x, positions, last)
+        box = box_at(part.shape, last, self._size - count if is_falling else 0)
+        return updated(part.full(x.shape), box, part, is_filling=True)

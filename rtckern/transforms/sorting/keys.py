@@ -1,0 +1,55 @@
+"""A key is an unsigned integer that sorts as some value does. Only keys are ever compared."""
+
+from rtckern.ir.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, UINT32, DType
+from rtckern.ops.array import Array, xp
+from rtckern.ops.ranges import range_of
+
+
+def keys_of(x: Array) -> Array:
+    """Return keys from which `values_of` gets the values back. -0.0 comes before 0.0, and each NaN
+    loses its sign, so that it comes last."""
+    x = x.as_dtype(_encoded(x.dtype))
+    if x.dtype.kind == "b":
+        return x.astype(_unsigned(x.dtype))
+    bits, sign = xp.bitcast(x, _unsigned(x.dtype)), _sign_bit(x.dtype)
+    if x.dtype.kind == "f":
+        return (xp.isnan(x) | (bits < sign)).where(bits | sign, ~bits)
+    return bits ^ sign if x.dtype.kind == "i" else bits
+
+
+def values_of(keys: Array, dtype: DType) -> Array:
+    encoded = _encoded(dtype)
+    keys, sign = keys.as_dtype(_unsigned(encoded)), _sign_bit(encoded)
+    if dtype.kind in "bu":
+        return keys.as_dtype(dtype)
+    bits = keys ^ sign if dtype.kind == "i" else (keys < sign).where(~keys, keys ^ sign)
+    return xp.bitcast(bits, encoded).as_dtype(dtype)
+
+
+def tying_keys_of(x: Array) -> Array:
+    """Return keys that are equal for values that tie: for both zeros, and for all NaNs."""
+    if x.dtype.kind == "f":
+        x = x.astype(_encoded(x.dtype))
+        keys = keys_of(x + 0.0)
+        return xp.isnan(x).where(keys.dtype.bounds[1], keys)
+    low, high = range_of(x.node)
+    is_narrower = x.dtype.itemsize > UINT32.itemsize and low >= 0 and high <= UINT32.bounds[1]
+    return x.astype(UINT32) if is_narrower else keys_of(x)
+
+
+def in_words(keys: Array) -> Array:
+    """Widen keys to what a register holds."""
+    return keys if keys.dtype.itemsize >= UINT32.itemsize else keys.astype(UINT32)
+
+
+def _encoded(dtype: DType) -> DType:
+    """Return the dtype whose bits are taken. The smallest floats have layouts of their own."""
+    return FLOAT32 if dtype.is_narrow and dtype not in (FLOAT16, BFLOAT16) else dtype
+
+
+def _unsigned(dtype: DType) -> DType:
+    return DTYPES[f"uint{8 * dtype.itemsize}"]
+
+
+def _sign_bit(dtype: DType) -> int:
+    return 1 << (8 * dtype.itemsize - 1)

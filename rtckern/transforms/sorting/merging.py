@@ -1,0 +1,78 @@
+"""Sort keys in rows of any length.
+
+A long row is cut into *runs* that fit the chip. Each pass then merges pairs of runs: a binary
+search finds which keys of the two make up each *tile* of the result, and a warp merges those.
+"""
+
+from rtckern.ir.dtypes import INT32, INT64
+from rtckern.ir.sizes import untraced
+from rtckern.ops.array import Array
+from rtckern.ops.indexing.movement import along, gathered, joined, sliced
+from rtckern.ops.sorting.primitives import MOST_ROW_BYTES, picked
+from rtckern.util.integers import divide_up
+
+_TILE_BYTES = 4 << 10  # what a warp holds
+
+
+def longest_run(keys: Array) -> int:
+    return MOST_ROW_BYTES // keys.dtype.itemsize
+
+
+def sorted_keys(keys: Array) -> Array:
+    *rows, size = keys.shape
+    run = longest_run(keys)
+    if size <= run:
+        return keys.op("sorted_keys", len(rows)) if size > 1 else keys
+    runs = divide_up(size, run)
+    if size % run:
+        greatest = keys.full((*rows, runs * run - size), keys.dtype.bounds[1])
+        keys = joined([keys, greatest], len(rows))
+    keys = keys.reshape((*rows, runs, run)).op("sorted_keys", len(rows) + 1)
+    for number in range(untraced((runs - 1).bit_length())):
+        keys = _merged(keys.reshape((*rows, runs * run)), run << number)
+    return along(keys.reshape((*rows, runs * run)), len(rows), 0, size)
+
+
+def _merged(keys: Array, run: int) -> Array:
+    """Merge each pair of runs. The result has an axis for the tiles, and one within a tile."""
+    *rows, size = keys.shape
+    tile = _TILE_BYTES // keys.dtype.itemsize
+    dtype = INT32 if size < 1 << 29 else INT64
+    shape, length = (*rows, size // tile, tile), keys.number(run)
+
+    def positions(shape: tuple[int, ...]) -> Array:
+        return keys.full(shape).positions(len(shape) - 1).astype(dtype)
+
+    edges = positions((*rows, size // tile + 1)) * tile
+    taken = _taken_from_first_runs(keys, edges, length)
+    before, after = (sliced(taken, ..., part, None) for part in (slice(-1), slice(1, None)))
+    start = sliced(edges, ..., slice(-1), None)
+    half_way = _start_of_pair(start, length) >> 1
+    first_start, second_start = before + half_way, start + length - (before - half_way)
+    # The first run's keys are read backwards, so that each tile falls and then rises.
+    past_first = positions(shape) - (after - before)
+    sources = (past_first < 0).where(first_start + ~past_first, second_start + past_first)
+    tiles = gathered(keys, shape, [*range(len(rows)), sources])
+    return tiles.op("merged_keys", len(rows) + 1)
+
+
+def _taken_from_first_runs(keys: Array, edges: Array, run: Array) -> Array:
+    """Count the merged keys before each edge that come from the first run of their pair."""
+    axis, size = keys.ndim - 1, keys.number(keys.shape[-1])
+    start = _start_of_pair(edges, run)
+    merged, second_length = edges - start, (size - start - run).clip(0, run)
+    taken, most = (merged - second_length).op("max", 0), merged.op("min", run)
+
+    def key_at(position: Array) -> Array:
+        return picked(keys, position.clip(0, size - 1), axis)
+
+    # Every pass takes as many steps as the last one needs, so that they share a kernel.
+    for bit in reversed(range(untraced((keys.shape[-1] - 1).bit_length()))):
+        more = (taken + (1 << bit)).op("min", most)
+        comes_first = key_at(start + more - 1) <= key_at(start + run + merged - more)
+        taken = comes_first.where(more, taken)
+    return (start >> 1) + taken
+
+
+def _start_of_pair(position: Array, run: Array) -> Array:
+    return position & -(2 * run)
