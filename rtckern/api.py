@@ -1,12 +1,14 @@
 """The functions `apply`, `explain`, `source` and `compile` take an op's name, text or a Kernel."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rtckern.arrays.device_array import DEVICE_ARRAYS
 from rtckern.errors import BadType
+from rtckern.frontend.associative_scan import traced_scan
 from rtckern.frontend.text.syntax import is_lone_name
+from rtckern.frontend.trace import current_trace
 from rtckern.interop.torch.dynamo import is_tracing, torch_compile
 from rtckern.interop.torch.entries import TEXT_READERS, register_text_readers
 from rtckern.kernel import Kernel, fuse
@@ -69,6 +71,25 @@ def compile(
     It needs no GPU. The result has `.source`, `.ptx`, `.cubin`, `.log` and `.registers`.
     """
     return compiled.compile_for(*_resolve(op, operands, {"arch": arch, **keywords}))
+
+
+def associative_scan(
+    combine: Callable[[Any, Any], Any], values: Any, axis: int = 0, reverse: bool = False
+) -> Any:
+    """Return `v[0]`, `combine(v[0], v[1])` and so on, for the entries `v` of `values` along an
+    axis. With `reverse`, it starts from the last.
+
+    `values` is an array, or a tuple, a list or a dict of them. `combine` gets slices of those,
+    and must be associative, since they are combined in any grouping.
+    """
+    if (trace := current_trace.get()) is None:
+        return _scan_kernel()(combine, values, axis, bool(reverse))
+    return traced_scan(trace, combine, values, axis, reverse)
+
+
+@functools.cache
+def _scan_kernel() -> Kernel:
+    return fuse(associative_scan)
 
 
 def list_ops() -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from rtckern.arrays.views import VIEW_FUNCTIONS, geometry_of, viewed
 from rtckern.config import warn_once
 from rtckern.errors import BadType, BadValue
-from rtckern.frontend.library import matrices
+from rtckern.frontend.library import matrices, sets
 from rtckern.frontend.numpy_calls import (
     call_function,
     named_arguments,
@@ -30,6 +30,9 @@ _QUERIES = {
     for name in """can_cast common_type iscomplexobj isrealobj may_share_memory ndim result_type
         shape shares_memory size""".split()
 }
+
+# These have no op, and run as fused functions.
+_FUSED = {*matrices.FUNCTIONS, *sets.FUNCTIONS} - {np.searchsorted}
 
 
 class ArrayFunction:
@@ -55,7 +58,7 @@ def _run(
         if isinstance(target, DeviceBuffer):
             return target._write_items("with_along_axis", key, values)  # type: ignore[attr-defined]
     reason = "rtckern has no such op"
-    is_supported = op_name(function) or function in matrices.FUNCTIONS
+    is_supported = op_name(function) or function in _FUSED
     if is_supported and all(issubclass(kind, DeviceBuffer | np.ndarray) for kind in types):
         out = named_arguments(function, args, keywords).get("out")
         try:
@@ -84,7 +87,7 @@ def _on_device(array: Any, function: Function, args: Any, keywords: Mapping[str,
         return upload(type(array), host, array._placement.device) if host.ndim else host
 
     def call(*args: Any, **keywords: Any) -> Any:
-        if function in matrices.FUNCTIONS:
+        if function in _FUSED:
             return array._call_fused(function, args, keywords)
         return call_function(array, function, args, keywords)
 

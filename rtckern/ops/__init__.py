@@ -9,6 +9,7 @@ import numpy as np
 from rtckern.errors import BadExpression, suggestion
 from rtckern.ir.op import Op
 from rtckern.ops import (
+    accumulations,
     activations,
     arithmetic,
     basic,
@@ -50,7 +51,7 @@ FAMILIES: dict[str, tuple[Op, ...]] = {
     "Fills and random numbers": fills.OPS,
     "New arrays": tuple(creation.OPS),
     "Reductions": (*reductions.OPS, *statistics.OPS, *tuples.OPS),
-    "Scans": scans.OPS,
+    "Scans": (*scans.OPS, *accumulations.OPS),
     "Sorts and quantiles": (*sorts.OPS, *quantiles.OPS, *sorting_primitives.OPS),
     "Softmax and norms": norms.OPS,
     "Views": (*views.OPS, *bits.OPS, *arrangements.OPS),

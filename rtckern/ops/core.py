@@ -3,6 +3,7 @@ what the record says."""
 
 from rtckern.ir.operators import OPERATORS
 from rtckern.ops import BUILTIN
+from rtckern.ops.ufuncs import METHODS
 
 # The algebra of gradients, of indices and of rewritten sums.
 ADD = BUILTIN["add"]
@@ -60,8 +61,15 @@ STEPS = (
     | {BUILTIN[name] for name in "mod fmod sign heaviside copysign nextafter".split()}
 )
 
-# For each reduction that has one, the op that does the same to two elements.
+# For each reduction or scan that has one, the op that does the same to two elements.
 PAIRWISE = {op: BUILTIN[op.pairwise] for op in BUILTIN.values() if op.pairwise}
+
+# For each op of two elements that has one, the name of the op that scans by it.
+ACCUMULATION_OF = {
+    BUILTIN[method.removesuffix(".accumulate")]: name
+    for method, name in METHODS.items()
+    if method.endswith(".accumulate")
+}
 
 # The reductions that a loop's own arithmetic may amount to.
 SUMS = frozenset(BUILTIN[name] for name in ("sum", "gradient_sum", "running_sum"))

@@ -93,8 +93,8 @@ _PROD_DERIVATIVE = """
     where(others > 1, 0, rest / where(nil, 1, x) * where(others, vanishing - where(nil, x, 0), 1))
 """
 
-_LEAST = {"bu": "$T(0)", "i": "$T($U(1) << (8 * sizeof($T) - 1))", "f": "-infinity<$T>()"}
-_GREATEST = {"bu": "$T(-1)", "i": "$T(($U(1) << (8 * sizeof($T) - 1)) - 1)", "f": "infinity<$T>()"}
+LEAST = {"bu": "$T(0)", "i": "$T($U(1) << (8 * sizeof($T) - 1))", "f": "-infinity<$T>()"}
+GREATEST = {"bu": "$T(-1)", "i": "$T(($U(1) << (8 * sizeof($T) - 1)) - 1)", "f": "infinity<$T>()"}
 
 # fmt: off
 OPS = (
@@ -105,13 +105,13 @@ OPS = (
              identity={"iufc": "$T(1)"}, rounds=True, pairwise="mul",
              definition=_with_options("prod", 1, "mul")),
     *_extremum("amax", "The largest element over axes; NaN wins.", "larger", "max", "least",
-               identity=_LEAST),
+               identity=LEAST),
     *_extremum("amin", "The smallest element over axes; NaN wins.", "smaller", "min", "greatest",
-               identity=_GREATEST),
+               identity=GREATEST),
     *_extremum("nanmax", "The largest element over axes; NaN loses.", "larger_number", "fmax",
-               "nan", identity=_LEAST | {"f": "not_a_number<$T>()"}),
+               "nan", identity=LEAST | {"f": "not_a_number<$T>()"}),
     *_extremum("nanmin", "The smallest element over axes; NaN loses.", "smaller_number", "fmin",
-               "nan", identity=_GREATEST | {"f": "not_a_number<$T>()"}),
+               "nan", identity=GREATEST | {"f": "not_a_number<$T>()"}),
     _reducer("any", _WITH_WHERE, "Whether any element over axes is not 0.", logical,
              {"b": "$a | $b"}, ("0",), identity={"b": "false"}, pairwise="bitwise_or",
              definition=_with_options("any", False)),

@@ -29,15 +29,16 @@ def _public(name: str, scan: str, doc: str) -> Op:
 RUNNING_SUM = Op(
     "running_sum", "x, axis", "cumsum over axes, in C order.", summing, ADDITION, (None,),
     kind=Kind.SCAN, identity={"iu": "$T(0)", "fc": "-$T(0)"}, noun="cumsum", rounds=True,
-    public=False,
+    pairwise="add", public=False,
 )
 RUNNING_PRODUCT = Op(
     "running_product", "x, axis", "cumprod over axes, in C order.", summing, MULTIPLICATION,
-    (None,), kind=Kind.SCAN, identity={"iufc": "$T(1)"}, noun="cumprod", public=False,
+    (None,), kind=Kind.SCAN, identity={"iufc": "$T(1)"}, noun="cumprod", pairwise="mul",
+    public=False,
 )
 RECURRENCE = Op(
-    "recurrence", "scale, shift, axis", "The h that each step of h = scale * h + shift starts "
-    "from, the first being 0.", promoted, kind=Kind.SCAN, noun="cumprod's gradient", public=False,
+    "recurrence", "scale, shift, axis", "What each step of h = scale * h + shift gives, from an h "
+    "of 0.", promoted, kind=Kind.SCAN, noun="linear recurrence", public=False,
 )
 
 # A recurrence is lowered to these three.

@@ -8,6 +8,7 @@ from rtckern.errors import BadType, BadValue
 from rtckern.ir.dtypes import DType, casts_within_kind
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.shapes import broadcast
+from rtckern.ops.accumulations import ACCUMULATE
 from rtckern.ops.array import Array, xp
 from rtckern.ops.rules import Like
 
@@ -26,6 +27,7 @@ METHODS = {
     "logaddexp.reduce": "logsumexp",
     "add.accumulate": "cumsum",
     "multiply.accumulate": "cumprod",
+    **{f"{ufunc}.accumulate": name for ufunc, name in ACCUMULATE.items()},
 }
 
 # The ops for the method `at` of these ufuncs.

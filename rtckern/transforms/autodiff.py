@@ -46,6 +46,7 @@ from rtckern.ops.core import (
     LOGICAL_NOT,
     LOGICAL_OR,
     MUL,
+    PAIRWISE,
     REAL,
     SCALED_TANGENT,
     WHERE,
@@ -266,20 +267,28 @@ class _Sweep:
         self._sums[axes][one_hot.node] = sliced(elements, *key).node
 
     def _scanned_back(self, node: Node, number: int, flow: _Flow) -> _Flow:
-        """Send gradient back through a scan, by scanning the other way. Nothing is divided, so a
-        product may have zeros."""
-        given, x = self._masked(flow), node.args[0]
+        """Send gradient back through a scan, by a linear recurrence that runs the other way.
+        Nothing is divided, so a product may have zeros."""
+        op, given, is_exclusive = node.op, self._masked(flow), node.attrs.get("exclusive")
         has_gaps = flow.has_gaps or flow.mask is not None
-        times = partial(self._op, SCALED_TANGENT if has_gaps else MUL)
         back = {"axis": node.attrs["axis"], "reversed": not node.attrs.get("reversed")}
-        if node.op is RUNNING_SUM:
-            return _Flow(self._op(RUNNING_SUM, given, **back), has_gaps=has_gaps)
-        if node.attrs.get("exclusive"):
-            later = self._op(RECURRENCE, x, given, **back, exclusive=True)
-            return _Flow(later if number else times(later, node), has_gaps=has_gaps)
-        later = self._op(RECURRENCE, x, times(given, x), **back, exclusive=True)
-        earlier = self._op(RUNNING_PRODUCT, x, **node.attrs, exclusive=True)
-        return _Flow(times(self._op(ADD, given, later), earlier), has_gaps=has_gaps)
+        if op is RUNNING_SUM:
+            exclusive = {"exclusive": True} if is_exclusive else {}
+            return _Flow(self._op(op, given, **back, **exclusive), has_gaps=has_gaps)
+        # Each step makes the next total from the one before, and from one element of each operand.
+        before = node if is_exclusive else self._op(op, *node.args, **node.attrs, exclusive=True)
+        if op is RECURRENCE:
+            by_total, by_operand = node.args[0], self._builder.constant(1) if number else before
+        else:
+            step = self._op(PAIRWISE[op], before, node.args[0])
+            by_total, by_operand = self._derivative(step, 0), self._derivative(step, 1)
+        times = partial(self._op, SCALED_TANGENT if has_gaps else MUL)
+        if is_exclusive:
+            of_step = self._op(RECURRENCE, by_total, given, **back, exclusive=True)
+        else:
+            later = self._op(RECURRENCE, by_total, times(given, by_total), **back, exclusive=True)
+            of_step = self._op(ADD, given, later)
+        return self._through(_Flow(of_step, has_gaps=has_gaps), by_operand)
 
     def _in_shape_of(self, node: Node, flow: _Flow) -> _Flow:
         shape = flow.value.type.shape

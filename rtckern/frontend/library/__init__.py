@@ -9,6 +9,7 @@ from rtckern.frontend.library import (
     elements,
     matrices,
     scipy_spellings,
+    sets,
     totals,
     windows,
 )
@@ -19,6 +20,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **elements.FUNCTIONS,
     **matrices.FUNCTIONS,
     **scipy_spellings.FUNCTIONS,
+    **sets.FUNCTIONS,
     **totals.FUNCTIONS,
     **windows.FUNCTIONS,
 }

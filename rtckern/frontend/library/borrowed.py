@@ -13,7 +13,9 @@ from rtckern.frontend.python.flow import current_flow
 _NAMES = """allclose apply_over_axes array_equal array_split atleast_1d atleast_2d atleast_3d
     column_stack diag_indices_from dsplit dstack fliplr flipud hstack iscomplex iscomplexobj isreal
     isrealobj ix_ logspace matrix_transpose meshgrid polyadd polyder polyint polysub resize
-    rollaxis rot90 tril_indices_from triu_indices_from unstack vsplit vstack""".split()
+    rollaxis rot90 tril_indices_from triu_indices_from unstack vsplit vstack
+    intersect1d setxor1d sort_complex union1d unique_all unique_counts unique_inverse
+    unique_values""".split()
 _OF_LINALG = "diagonal", "matrix_transpose", "outer", "trace", "vector_norm", "matrix_norm"
 
 

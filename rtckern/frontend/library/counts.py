@@ -39,7 +39,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 @numpys
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
     if isinstance(bins, str):
-        raise BadType(f"bins={bins!r} needs percentiles; give a number of bins, or their edges")
+        raise BadType(f"bins={bins!r} is not supported; give a number of bins, or their edges")
     if np.ndim(bins):
         return array(bins).copy()
     values = array(a)

@@ -255,14 +255,6 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
 
 
 @numpys
-def isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
-) -> Any:
-    is_among = (array(element)[..., None] == array(test_elements).ravel()).any(axis=-1)
-    return ~is_among if invert else is_among
-
-
-@numpys
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     differences = np.diff(array(ary).ravel())
     parts = (to_begin, differences, to_end)

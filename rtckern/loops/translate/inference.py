@@ -28,13 +28,15 @@ from rtckern.ir.primitives import (
 )
 from rtckern.ir.shapes import Shape, broadcast, reduced_axes
 from rtckern.ir.types import Type
-from rtckern.loops.estimates import usual_size
+from rtckern.loops.estimates import most, usual_size
 from rtckern.loops.solver import Facts
 from rtckern.loops.translate.numbers import LoopTrace
+from rtckern.loops.translate.sorts import LONGEST_COUNTED, sorted_by_counting
 from rtckern.loops.unfit import Unfit
 from rtckern.ops import core
-from rtckern.ops.array import Array
+from rtckern.ops.array import Array, expand
 from rtckern.ops.indexing.movement import in_box, placed, strided
+from rtckern.ops.sorting.primitives import SORTED_POSITIONS
 from rtckern.transforms import scalars
 from rtckern.transforms.call_type import CallType
 from rtckern.transforms.infer import Attrs, Inference
@@ -219,12 +221,20 @@ class LoopInference(Inference):
         return super().move(op, args, shape, **attrs)
 
     def _infer(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
+        if op.kind is Kind.SORT:
+            return self._counted_sort(op, args[0], *attrs["axis"])
         if op.kind is Kind.REDUCTION and not op.allows_empty:
             shape = args[0].type.shape
             for axis in reduced_axes(attrs["axis"], len(shape)):
                 if not self.trace.proves(spare := self.trace.linear(shape[axis]) - 1):
                     self.need(self.nonnegative(spare), Fault("BadValue", _EMPTY.format(op.name)))
         return super()._infer(op, args, attrs)
+
+    def _counted_sort(self, op: Op, x: Node, axis: int) -> Node:
+        if most(self.trace.linear(x.type.shape[axis])) > LONGEST_COUNTED:
+            raise Unfit(f"it may sort over {LONGEST_COUNTED} elements", self.line)
+        arguments = {"x": x, "axis": axis, "gives_positions": op is SORTED_POSITIONS}
+        return expand(self, sorted_by_counting, arguments)
 
     def _expand(self, op: Op, args: Sequence[Node], attrs: Attrs) -> Node:
         if self._composite is None and op not in core.TAKE_EMPTY:

@@ -4,11 +4,18 @@ A long row is cut into *runs* that fit the chip. Each pass then merges pairs of 
 search finds which keys of the two make up each *tile* of the result, and a warp merges those.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from rtckern.ir.dtypes import INT32, INT64
+from rtckern.ir.loops import LoopParts
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import FINAL
 from rtckern.ir.sizes import untraced
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.movement import along, gathered, joined, sliced
 from rtckern.ops.sorting.primitives import MOST_ROW_BYTES, picked
+from rtckern.transforms.loop_types import settled, typed_loop
 from rtckern.util.integers import divide_up
 
 _TILE_BYTES = 4 << 10  # what a warp holds
@@ -61,17 +68,30 @@ def _taken_from_first_runs(keys: Array, edges: Array, run: Array) -> Array:
     axis, size = keys.ndim - 1, keys.number(keys.shape[-1])
     start = _start_of_pair(edges, run)
     merged, second_length = edges - start, (size - start - run).clip(0, run)
-    taken, most = (merged - second_length).op("max", 0), merged.op("min", run)
+    least, most = (merged - second_length).op("max", 0), merged.op("min", run)
 
-    def key_at(position: Array) -> Array:
-        return picked(keys, position.clip(0, size - 1), axis)
+    def is_enough(taken: Array) -> Array:
+        """Tell whether the first run's next key comes after the last that the second gives."""
+        following = picked(keys, start + taken, axis)
+        return following > picked(keys, start + run + merged - taken - 1, axis)
 
-    # Every pass takes as many steps as the last one needs, so that they share a kernel.
-    for bit in reversed(range(untraced((keys.shape[-1] - 1).bit_length()))):
-        more = (taken + (1 << bit)).op("min", most)
-        comes_first = key_at(start + more - 1) <= key_at(start + run + merged - more)
-        taken = comes_first.where(more, taken)
-    return (start >> 1) + taken
+    return (start >> 1) + _first_that(is_enough, least, most)
+
+
+def _first_that(holds: Callable[[Array], Array], least: Array, most: Array) -> Array:
+    """Search by halves for the first number below `most` for which something holds, or else give
+    `most`. The search is a loop, so that all passes share one short kernel."""
+    builder: Any = least.builder
+
+    def step(carries: list[Node]) -> LoopParts:
+        low, high = map(least.wrap, carries)
+        middle = (low + high) >> 1
+        is_in_lower_half = holds(middle)
+        nexts = is_in_lower_half.where(low, middle + 1), is_in_lower_half.where(middle, high)
+        return LoopParts((low < high).node, carries, [bound.node for bound in nexts])
+
+    loop = typed_loop(builder, settled(builder, [least.node, most.node], step))
+    return least.wrap(builder.call(FINAL, [loop], index=0))
 
 
 def _start_of_pair(position: Array, run: Array) -> Array:
