@@ -9,13 +9,13 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from rtckern.errors import BadType, BadValue
 from rtckern.frontend.trace import Trace
 from rtckern.frontend.tracer import Tracer, as_tracer
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
+from rtckern.ir.shapes import resolve_axes
 from rtckern.ops.core import ACCUMULATION_OF, ADD, MUL
 from rtckern.util.pytree import leaves, map_leaves
 
@@ -39,7 +39,7 @@ class _Scan:
         self.arrays = [as_tracer(trace, leaf) for leaf in leaves(values)]
         if not self.arrays or not all(array.ndim for array in self.arrays):
             raise BadType("associative_scan takes an array, or a tuple, a list or a dict of arrays")
-        self._axes = [normalize_axis_index(int(axis), array.ndim) for array in self.arrays]
+        self._axes = [resolve_axes((int(axis),), array.ndim)[0] for array in self.arrays]
         size, *others = (x.shape[n] for x, n in zip(self.arrays, self._axes, strict=True))
         if any(other != size for other in others):
             raise BadValue("associative_scan needs arrays of one length along the axis")

@@ -129,6 +129,7 @@ class NumpyMethods(Operators):
     log_softmax = op_method("log_softmax")
     logsumexp = op_method("logsumexp")
     softmax = op_method("softmax")
+    topk = op_method("topk")
 
     @property
     def itemsize(self) -> int:

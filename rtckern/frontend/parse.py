@@ -140,6 +140,10 @@ class _TracerReader(_StatementReader):
         op, receiver = super()._callee(function)
         if op.custom or not (receiver and isinstance(function, ast.Attribute)):
             return op, receiver
+        if function.attr in ("sort", "partition"):
+            raise BadExpression(
+                f"x.{function.attr}() works in place and returns nothing; write {function.attr}(x)"
+            )
         if function.attr == "flatten":
             copy = ast.Call(ast.Attribute(receiver[0], "copy"), [], [])
             return op, [ast.copy_location(copy, function)]

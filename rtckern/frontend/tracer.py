@@ -181,11 +181,9 @@ class Tracer(NumpyMethods):
         return operator.index(length)
 
     # So that they go where NumPy's functions do, and are refused by name if those are.
-    argsort = _as_function(np.argsort)
     choose = _as_function(np.choose)
     nonzero = _as_function(np.nonzero)
     put = _as_function(np.put)
-    sort = _as_function(np.sort)
     trace = _as_function(np.trace)
 
     def compress(self, condition: Any, axis: Any = None) -> Any:

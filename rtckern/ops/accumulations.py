@@ -75,7 +75,7 @@ def _declare_method(ufunc: str, row: _Accumulation, *, takes_truths: bool = Fals
     accumulate.__name__ = row.name or f"{ufunc}_accumulate"
     accumulate.__doc__ = row.doc or f"{ufunc}.accumulate."
     noun = row.name or f"{ufunc}.accumulate"
-    array_op(OPS, public=bool(row.name), noun=noun, synonyms={"dim": "axis"})(accumulate)
+    array_op(OPS, public=bool(row.name), noun=noun)(accumulate)
     return accumulate.__name__
 
 

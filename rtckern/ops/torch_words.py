@@ -9,10 +9,12 @@ from rtckern.errors import BadType
 TORCH_WORDS = {"dim": "axis", "keepdim": "keepdims"}
 
 _EXTREMES = "returns the values and their indices; write axis= and keepdims= for the values alone"
+_WITH_INDICES = "returns values and their indices; write axis= for the values alone"
 _SPREADS = "divides by n - 1, and NumPy's by n; add correction=1 for torch's, or write axis="
 _OTHER_MEANINGS = {
     "max": _EXTREMES,
     "min": _EXTREMES,
+    **dict.fromkeys("sort median nanmedian cummax cummin".split(), _WITH_INDICES),
     "std": _SPREADS,
     "var": _SPREADS,
     "split": "takes the sections' sizes, and NumPy's their number or their bounds; write axis=",

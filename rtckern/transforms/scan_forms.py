@@ -27,7 +27,7 @@ def with_canonical_scans(inference: Any, roots: Sequence[Node]) -> list[Node]:
     for node in order:
         args = tuple(copies.get(arg, arg) for arg in node.args)
         copy = node if args == node.args else inference.add(node.op, args, node.attrs, node.type)
-        if node.op is VIEW and _is_plain_scan(args[0]):
+        if node.op is VIEW and _is_inclusive_scan(args[0]):
             copy = _of_view(Array(inference, copy), is_alone=uses[node.args[0]] == 1).node
         elif node.op is UPDATE:
             copy = _of_update(Array(inference, copy)).node
@@ -41,8 +41,9 @@ def _of_view(view: Array, *, is_alone: bool) -> Array:
     (axis,), terms = scan.node.attrs["axis"], view.wrap(scan.node.args[0])
     size, is_reversed = scan.shape[axis], scan.node.attrs.get("reversed", False)
     if is_alone and view.node is along(scan, axis, None, None, -1).node:
-        return _scanned(scan, along(terms, axis, None, None, -1), reversed=not is_reversed)
-    if is_reversed or view.ndim != scan.ndim:
+        flipped = (along(scan.wrap(arg), axis, None, None, -1) for arg in scan.node.args)
+        return _scanned(scan, *flipped, reversed=not is_reversed)
+    if is_reversed or view.ndim != scan.ndim or not _is_plain_scan(scan.node):
         return view
     is_short = axis == scan.ndim - 1 and 1 < size <= _LONGEST_ROW
     if is_short and scan.dtype.kind == "f" and view.node is along(scan, axis, -1, None).node:
@@ -81,11 +82,16 @@ def _continued(terms: Array, axis: int, size: int) -> Array:
     )
 
 
+def _is_inclusive_scan(node: Node) -> bool:
+    is_along_one_axis = node.op.kind is Kind.SCAN and len(node.attrs["axis"]) == 1
+    return is_along_one_axis and not node.attrs.get("exclusive")
+
+
 def _is_plain_scan(node: Node) -> bool:
-    is_scan = node.op.kind is Kind.SCAN and len(node.args) == 1
-    return is_scan and len(node.attrs["axis"]) == 1 and not node.attrs.get("exclusive")
+    return _is_inclusive_scan(node) and len(node.args) == 1
 
 
-def _scanned(like: Array, terms: Array, **changes: bool) -> Array:
+def _scanned(like: Array, *terms: Array, **changes: bool) -> Array:
     builder: Any = like.builder
-    return like.wrap(builder.call(like.node.op, [terms.node], **{**like.node.attrs, **changes}))
+    nodes = [term.node for term in terms]
+    return like.wrap(builder.call(like.node.op, nodes, **{**like.node.attrs, **changes}))

@@ -175,7 +175,7 @@ def test_other_structures_and_calls_alone(target):
     [
         (lambda x: rk.associative_scan(x, np.add), TypeError, "a function first"),
         (lambda x: rk.associative_scan(np.add, x[0, 0]), TypeError, "takes an array"),
-        (lambda x: rk.associative_scan(np.add, x, 2), np.exceptions.AxisError, "axis 2"),
+        (lambda x: rk.associative_scan(np.add, x, 2), IndexError, "axis 2"),
         (lambda x: rk.associative_scan(affine, (x, x[1:])), ValueError, "one length"),
         (lambda x: rk.associative_scan(lambda a, b: a[0], (x, x)), ValueError, "in number"),
         (lambda x: rk.associative_scan(lambda a, b: a.sum(), x), ValueError, "and shape"),

@@ -53,6 +53,8 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     args = tuple(arg.copy() if type(arg) is FlatIterator else arg for arg in args)
     if args and lists.is_open(args[0]) and function in (np.concatenate, np.stack, np.vstack):
         return _joined(function, *args, **keywords)
+    if function is np.lexsort and args and type(args[0]) is list:  # NumPy looks only into a tuple.
+        args = tuple(args[0]), *args[1:]
     if (name := _public_name(function)) in LIBRARY and has_tracer((args, keywords)):
         return LIBRARY[name](*args, **keywords)
     if function not in _TAKE_LISTS:

@@ -1,7 +1,7 @@
 """NumPy's sorts and partitions, and `topk`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -18,6 +18,11 @@ from rtckern.ops.sorting.primitives import flipped, picked, require_within
 from rtckern.util.pytree import leaves
 
 OPS: list[Op] = []
+
+
+class TopK(NamedTuple):
+    values: Any
+    indices: Any
 
 
 @array_op(OPS)
@@ -53,7 +58,7 @@ def argpartition(
     return _once_checked(sorted_positions(a, axis), kth, axis, kind)
 
 
-@array_op(OPS, count_parts=lambda bound: 2, synonyms={"dim": "axis"})
+@array_op(OPS, count_parts=lambda bound: 2, record=TopK)
 def topk(
     x: Array, k: int, axis: int = -1, largest: bool = True, sorted: bool = True, *, part: int = 0
 ) -> Array:

@@ -149,7 +149,7 @@ def test_empty_axes(target):
         (lambda x: np.quantile(x * 1j, 0.5), TypeError, "real numbers"),
         (lambda x: np.quantile(x > 0, 0.5), TypeError, "truth values"),
         (lambda x: np.quantile(x, 0.5, weights=x), ValueError, "inverted_cdf"),
-        (lambda x: np.median(x, 2), np.exceptions.AxisError, "axis 2"),
+        (lambda x: np.median(x, 2), IndexError, "axis 2"),
     ],
 )
 def test_refusals(call, error, message):

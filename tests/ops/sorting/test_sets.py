@@ -26,7 +26,8 @@ def test_unique_rows(target, axis):
 
 @pytest.mark.parametrize("count", [0, 32, 33, 700])
 def test_isin(target, count):
-    x, members = awkward((20, 30), "f4").round(1), awkward((count,), "f8", 1).round(1)
+    x, members = np.rint(9 * sample((20, 30), "f4")), np.rint(9 * sample(count, "f8", 1))
+    x[0, :2] = members[:1] = np.nan
     check(lambda x, members: (np.isin(x, members), np.isin(x, members, invert=True)), x, members)
 
 

@@ -81,7 +81,7 @@ def test_floats_that_numpy_lacks(target, dtype):
 
 
 def test_a_narrow_float_is_rounded_before_it_is_compared(target):
-    check(lambda x: np.argsort(x * np.float16(0.01) + 1, stable=True), sample((3, 200), "f2"))
+    check(lambda x: np.argsort(x + np.float16(40), stable=True), sample((3, 200), "f2"))
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1, None])
@@ -250,12 +250,14 @@ def test_a_plan_for_many_sizes_knows_where_the_way_changes(target, function):
         (lambda x: np.argpartition(x, [0, -7]), ValueError, "out of bounds"),
         (lambda x: np.partition(x, 1.0), TypeError, "must be integer"),
         (lambda x: np.partition(x, 1, kind="quick"), ValueError, "introselect"),
-        (lambda x: np.sort(x, 2), np.exceptions.AxisError, "axis 2"),
-        (lambda x: np.sort(x[0, 0]), np.exceptions.AxisError, "axis -1"),
+        (lambda x: np.sort(x, 2), IndexError, "axis 2"),
+        (lambda x: np.sort(x[0, 0]), IndexError, "axis -1"),
         (lambda x: np.sort(x, kind="bubble"), ValueError, "sort kind"),
         (lambda x: np.sort(x, kind="stable", stable=True), ValueError, "kind"),
         (lambda x: np.sort(x, order="name"), TypeError, "order="),
         (lambda x: x.sort(None), TypeError, "one axis"),
+        (lambda x: rk.sort(x, dim=1), TypeError, "torch's sort returns values and"),
+        ("x.sort()[0]", ValueError, "works in place"),
         (lambda x: np.lexsort((x, x[0])), ValueError, "same shape"),
     ],
 )
