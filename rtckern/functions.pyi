@@ -35,6 +35,8 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argpartition",
+    "argsort",
     "asin",
     "asinh",
     "astype",
@@ -77,6 +79,8 @@ __all__ = [
     "cov",
     "cross",
     "cross_entropy",
+    "cummax",
+    "cummin",
     "cumprod",
     "cumsum",
     "dawsn",
@@ -199,6 +203,7 @@ __all__ = [
     "lerp",
     "less",
     "less_equal",
+    "lexsort",
     "lgamma",
     "linear",
     "linspace",
@@ -213,6 +218,7 @@ __all__ = [
     "log_softmax",
     "logaddexp",
     "logaddexp2",
+    "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -225,6 +231,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "min",
     "minimum",
     "mish",
@@ -236,7 +243,10 @@ __all__ = [
     "nan_to_num",
     "nanmax",
     "nanmean",
+    "nanmedian",
     "nanmin",
+    "nanpercentile",
+    "nanquantile",
     "nanstd",
     "nansum",
     "nanvar",
@@ -266,6 +276,8 @@ __all__ = [
     "outer",
     "packbits",
     "pad",
+    "partition",
+    "percentile",
     "piecewise",
     "pinv",
     "polygamma",
@@ -278,6 +290,7 @@ __all__ = [
     "psi",
     "ptp",
     "qr",
+    "quantile",
     "rad2deg",
     "radians",
     "rand",
@@ -338,6 +351,7 @@ __all__ = [
     "softsign",
     "solve",
     "solve_triangular",
+    "sort",
     "spacing",
     "split",
     "sqrt",
@@ -362,6 +376,7 @@ __all__ = [
     "threshold",
     "threshold_backward",
     "tile",
+    "topk",
     "transpose",
     "trapezoid",
     "trigamma",
@@ -371,6 +386,7 @@ __all__ = [
     "trunc",
     "uniform",
     "unpackbits",
+    "unwrap",
     "var",
     "vdot",
     "vecdot",
@@ -429,6 +445,10 @@ def argmax(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpac
     """The position of the first largest element along an axis; NaN wins."""
 def argmin(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """The position of the first smallest element along an axis; NaN wins."""
+def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = 'introselect', **keywords: Unpack[_Keywords]) -> Any:
+    """The positions that would partition an array along an axis."""
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The positions that would sort an array along an axis. Equal values keep their order."""
 def asin(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse sine. Another name for arcsin."""
 def asinh(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -515,6 +535,10 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
     """The cross product of vectors of 3 elements along an axis. One of 2 elements has 0 for its third, and two such give only the third of the result."""
 def cross_entropy(x: Any, target: Any, *, axis: Any = -1, ignore_index: Any = -100, reduction: Any = 'mean', **keywords: Unpack[_Keywords]) -> Any:
     """-log_softmax(x) at each row's target class: their mean, their sum, or none. A row whose target is ignore_index has a loss of 0, and does not count in the mean."""
+def cummax(x: Any, axis: Any = 0, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The running maximum; NaN wins."""
+def cummin(x: Any, axis: Any = 0, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The running minimum; NaN wins."""
 def cumprod(x: Any, axis: Any = None, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The running product along an axis."""
 def cumsum(x: Any, axis: Any = None, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
@@ -759,6 +783,8 @@ def less(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a < b."""
 def less_equal(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a <= b."""
+def lexsort(keys: Any, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
+    """The positions that would sort by the last key, then by the one before it, and so on."""
 def lgamma(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(abs(gamma(x))). Another name for gammaln."""
 def linear(shape: Any = None, start: Any = 0, delta_row: Any = 0, delta_column: Any = 0, *, dtype: Any = 'float32', **keywords: Unpack[_FillKeywords]) -> Any:
@@ -787,6 +813,8 @@ def logaddexp(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log(exp(a) + exp(b)), without overflow."""
 def logaddexp2(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """log2(2**a + 2**b), without overflow."""
+def logcumsumexp(x: Any, axis: Any = 0, dtype: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """log(cumsum(exp(x))), without overflow."""
 def logical_and(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """a and b, where anything but 0 is true."""
 def logical_not(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -811,6 +839,8 @@ def maximum(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The larger; NaN wins. Another name for max."""
 def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The mean over axes."""
+def median(a: Any, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """The middle value over axes, or the mean of the two in the middle; NaN wins."""
 def min(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The smaller; NaN wins."""
 def minimum(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -833,8 +863,14 @@ def nanmax(x: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = No
     """The largest element over axes; NaN loses."""
 def nanmean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """mean, without the NaNs."""
+def nanmedian(a: Any, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False, **keywords: Unpack[_Keywords]) -> Any:
+    """median, without the NaNs."""
 def nanmin(x: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The smallest element over axes; NaN loses."""
+def nanpercentile(a: Any, q: Any, axis: Any = None, *, overwrite_input: Any = False, method: Any = 'linear', keepdims: Any = False, weights: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """percentile, without the NaNs."""
+def nanquantile(a: Any, q: Any, axis: Any = None, *, overwrite_input: Any = False, method: Any = 'linear', keepdims: Any = False, weights: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """quantile, without the NaNs."""
 def nanstd(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The square root of nanvar."""
 def nansum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
@@ -893,6 +929,10 @@ def packbits(a: Any, axis: Any = None, bitorder: Any = 'big', **keywords: Unpack
     """Truth values along an axis, eight to a byte; with None, of the flattened array."""
 def pad(array: Any, pad_width: Any, mode: Any = 'constant', *, constant_values: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
     """The array with margins, in the mode constant, edge, wrap, reflect or symmetric."""
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = 'introselect', **keywords: Unpack[_Keywords]) -> Any:
+    """An array whose element kth along an axis is the one that a sort puts there, with no greater one before it and no less one after it."""
+def percentile(a: Any, q: Any, axis: Any = None, *, overwrite_input: Any = False, method: Any = 'linear', keepdims: Any = False, weights: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """quantile, with q from 0 to 100."""
 def piecewise(x: Any, condlist: Any, funclist: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The value, or elementwise function of x, for the last condition that holds, in x's dtype. One more than there are conditions is for where none does."""
 def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = None, **keywords: Unpack[_Keywords]) -> Any:
@@ -917,6 +957,8 @@ def ptp(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpack[_
     """amax less amin."""
 def qr(a: Any, mode: Any = 'reduced', **keywords: Unpack[_Keywords]) -> Any:
     """Two results: Q with orthonormal columns, and the upper triangular R. The mode "complete" makes Q square, and "r" gives R alone."""
+def quantile(a: Any, q: Any, axis: Any = None, *, overwrite_input: Any = False, method: Any = 'linear', keepdims: Any = False, weights: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The values over axes below which the fractions q lie, by any of NumPy's methods; NaN wins."""
 def rad2deg(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """Radians to degrees. Another name for degrees."""
 def radians(x: Any, **keywords: Unpack[_Keywords]) -> Any:
@@ -1037,6 +1079,8 @@ def solve(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x with a @ x == b, for square matrices a. b is one vector, or matrices of columns."""
 def solve_triangular(a: Any, b: Any, *, lower: Any = False, unit_diagonal: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """solve for triangular matrices. It reads only the upper triangle of a, or the lower."""
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The values along an axis in rising order, with NaN last; with None, of the flattened array."""
 def spacing(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The step from x to the next float."""
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:
@@ -1085,6 +1129,8 @@ def threshold_backward(grad: Any, x: Any, threshold: Any, **keywords: Unpack[_Ke
     """0 where x <= threshold, else grad."""
 def tile(A: Any, reps: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The whole array several times along each axis."""
+def topk(x: Any, k: Any, axis: Any = -1, largest: Any = True, sorted: Any = True, **keywords: Unpack[_Keywords]) -> Any:
+    """The k largest values along an axis, or the k smallest, in order; and their positions. NaN is the largest of all, and the first of equal values comes first."""
 def transpose(a: Any, axes: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The array with its axes in another order, by default reversed."""
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, **keywords: Unpack[_Keywords]) -> Any:
@@ -1103,6 +1149,8 @@ def uniform(shape: Any = None, low: Any = 0, high: Any = 1, *, seed: Any = None,
     """Uniform random numbers in [low, high)."""
 def unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: Any = 'big', **keywords: Unpack[_Keywords]) -> Any:
     """The bits of bytes along an axis. `count` gives so many or, if negative, drops them."""
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """Phases without their jumps: each step of at least discont is changed by whole periods, which are 2 pi by default, to lie within half a period."""
 def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The variance over axes, divided by their size less ddof."""
 def vdot(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:

@@ -85,11 +85,14 @@ def plan_loop(
     if not (body := without_dead_code(built.body)):
         raise Unfit("it does nothing on the device", loop.line)
     _refuse_wide_integers(loop, body)
+    ways = set(Way if machine.chip else _CPU_WAYS)
+    ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
+    ways -= set() if call.fast_math else {Way.SCAN}
     if isinstance(loop, Section) and not isinstance(purpose, Backward):
         launch = _section_launch(body, built, machine)
+        if Way.SCAN in ways and _is_quicker_as_scan(body, launch, machine):
+            raise Unfit("its lanes are so few that a recurrence is quicker as a scan")
     else:
-        ways = set(Way if machine.chip else _CPU_WAYS)
-        ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
         versions = list(map(without_dead_code, _versions(body, ways)))
         if isinstance(purpose, Backward):
             lanes = _in_lanes(body)[1]
@@ -143,6 +146,13 @@ def _section_launch(body: Body, built: Built, machine: Machine) -> Launch:
     if launch.time > sum(_time_alone(parts, number, machine) for number in range(len(parts))):
         raise Unfit("its lanes are too few for the work around its loops")
     return launch
+
+
+def _is_quicker_as_scan(body: Body, launch: Launch, machine: Machine) -> bool:
+    optimiser = Optimiser({Way.INTERCHANGE, Way.SCAN})
+    scanned = optimiser.body(body, Context())
+    times = map(_penalised_time, _launches([scanned], machine))
+    return Way.SCAN in optimiser.used and min(times) < _penalised_time(launch)
 
 
 def _time_alone(body: Body, position: int, machine: Machine) -> float:

@@ -105,6 +105,24 @@ def _extreme(function: Any, *args: Any, key: Any = None, default: Any = _NO_DEFA
     return current_flow().in_trace(sequences.best)(items, pick, key, is_better)
 
 
+def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    items = list(lists.closed(items))
+    if key or len(items) < 2 or not all(map(is_unknown, items)):
+        return sorted(items, key=key, reverse=reverse)
+    if any(item.ndim or item.dtype != items[0].dtype for item in items):
+        raise BadType("only numbers of one dtype can be sorted as a list; use np.sort on an array")
+    step = -1 if reverse else 1
+    values = np.stack(items[::step])
+    has_no_order = ValueError("a list with a NaN has no order in Python; np.sort puts NaN last")
+    current_flow().require(~np.isnan(values).any(), has_no_order)
+    in_order = np.sort(values, stable=True)
+    return [in_order[number] for number in range(len(items))][::step]
+
+
+def sort_list(items: list[Any], /, **settings: Any) -> None:
+    items[:] = _sorted(items, **settings)
+
+
 def _any(items: Any, wanted: bool = True) -> Any:
     if isinstance(items, Tracer) and items.ndim == 1:
         return as_bool(items.any() if wanted else ~items.all())
@@ -208,6 +226,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     any: _any,
     all: _all,
     reversed: _reversed,
+    sorted: _sorted,
     warnings.warn: _warn,
     **{
         each: partial(each_run, each)

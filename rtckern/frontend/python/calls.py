@@ -106,6 +106,8 @@ def _for_method(method: Any, owner: Any) -> Any:
         if method.__name__ != "pop":
             raise lists.unsupported(f"{method.__name__}()")
         return partial(lists.popped, owner)
+    if type(owner) is list and method.__name__ == "sort":
+        return partial(builtin_calls.sort_list, owner)
     if type(owner) is np.ndarray:
         return partial(numpy_functions.call_method, method)
     if issubclass(type(owner), io.IOBase) and method.__name__ in ("write", "flush"):

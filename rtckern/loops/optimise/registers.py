@@ -55,12 +55,18 @@ def for_one_thread(loop: For, context: Context, neighbours: Neighbours | None) -
     None on the CPU, which looks ahead by itself."""
     if loop.count is None or jumps_out_of([loop]):
         return (loop,)
+    loads, loop, stores = with_carries_in_registers(loop, context)
+    loops = (loop,) if neighbours is None else in_tiles(loop, context.beside(loads), neighbours)
+    return if_it_runs(loop, (*loads, *loops, *stores), context) if loads else loops
+
+
+def with_carries_in_registers(loop: For, context: Context) -> tuple[Body, For, Body]:
+    """Do what `promoted` does, and pass the elements of the last few trips on in registers too."""
     loads, loop, stores = promoted(loop, context)
     for place in _newest_elements(loop, context):
         firsts, loop = _with_recent_values(loop, place, context.beside(loads))
         loads += firsts
-    loops = (loop,) if neighbours is None else in_tiles(loop, context.beside(loads), neighbours)
-    return if_it_runs(loop, (*loads, *loops, *stores), context) if loads else loops
+    return loads, loop, stores
 
 
 def _plain_stores(loop: For, context: Context) -> Iterator[Store]:

@@ -22,6 +22,7 @@ from rtckern.loops.dependences import (
 )
 from rtckern.loops.optimise.fusing import fused
 from rtckern.loops.optimise.interchange import interchanged
+from rtckern.loops.optimise.recurrences import in_parts
 from rtckern.loops.optimise.reductions import accumulators_of, with_atomic_sums
 from rtckern.loops.optimise.registers import if_it_runs, promoted
 from rtckern.loops.optimise.simplify import simplified
@@ -38,6 +39,7 @@ class Way(enum.Enum):
     FLOAT_ATOMICS = enum.auto()
     FISSION = enum.auto()
     WAVEFRONT = enum.auto()
+    SCAN = enum.auto()
 
 
 class Optimiser:
@@ -79,6 +81,7 @@ class Optimiser:
             (Way.ATOMICS, self._as_reduction),
             (Way.FISSION, self._split),
             (Way.WAVEFRONT, self._in_waves),
+            (Way.SCAN, self._as_scan),
         ):
             if way in self._allowed and (result := attempt(loop, context)):
                 self.used.add(way)
@@ -173,6 +176,9 @@ class Optimiser:
     def _in_waves(self, loop: For, context: Context) -> Body | None:
         waves = as_wavefront(loop, context)
         return (waves,) if waves else None
+
+    def _as_scan(self, loop: For, context: Context) -> Body | None:
+        return in_parts(loop, context, self.statements)
 
 
 def _noted(loop: For, **facts: str) -> For:

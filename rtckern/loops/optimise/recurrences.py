@@ -1,0 +1,226 @@
+"""Run a linear recurrence as an associative scan, which changes its rounding.
+
+The trips are cut into *parts*. A part's effect on the state is an affine map: its *shift* is where
+a state of zeros ends, and its *columns* are where each unit state ends without the loop's own
+terms. So the parts find their maps side by side, a far shorter recurrence finds the state that each
+starts from, and then they run side by side.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from rtckern.ir.dtypes import BOOL, DType
+from rtckern.ir.linear import Function, Linear, applied, upper_bound
+from rtckern.ir.nest.queries import written_buffers
+from rtckern.ir.nest.rewrites import moved, substituted
+from rtckern.ir.nest.statements import Body, Buffer, For, Place, Statement, Store
+from rtckern.ir.nest.values import converted, element, merged, with_leaves
+from rtckern.ir.nest.whole_arrays import over
+from rtckern.ir.node import Node, toposort
+from rtckern.ir.op import Op
+from rtckern.ir.primitives import CONSTANT, CONVERT, ELEMENT
+from rtckern.ir.types import Type
+from rtckern.loops.dependences import Context, carried, exists
+from rtckern.loops.estimates import usual
+from rtckern.loops.optimise.registers import if_it_runs, with_carries_in_registers
+from rtckern.ops import core
+
+PART = 256  # trips
+_LEAST_PARTS = 8
+_MOST_STATES = 4  # Each takes a copy of the step.
+
+State = Mapping[Place, Place]  # for each register that passes between trips, a place in its stead
+Steps = Mapping[Place, Node]  # for each, its next value
+
+
+class _NotLinear(Exception):
+    pass
+
+
+def in_parts(old: For, context: Context, optimise: Callable[[Body, Context], Body]) -> Body | None:
+    """Return a loop in parts, if it is a linear recurrence. `optimise` is for the shorter one."""
+    if old.count is None or usual(old.count) < _LEAST_PARTS * PART:
+        return None
+    loads, loop, stores = with_carries_in_registers(old, context)
+    inside = context.beside(loads)
+    steps = _steps_of(loop, inside)
+    parts = applied(Function.QUOTIENT, old.count + (PART - 1), PART)
+    if not steps or len(steps) > _MOST_STATES or not (room := upper_bound(parts)):
+        return None
+    in_memory = inside._replace(shared=inside.shared - {place.buffer for place in steps})
+    if exists(carried(loop, in_memory)):
+        return None
+    scan = _Scan(loop, steps, parts, room)
+    try:
+        maps = scan.finding_maps()
+    except _NotLinear:
+        return None
+    later = *scan.running_parts(), *stores
+    starts = optimise(scan.finding_starts(), inside.beside([*maps, *later]))
+    return if_it_runs(loop, (*loads, *maps, *starts, *later), context)
+
+
+def _steps_of(loop: For, context: Context) -> Steps | None:
+    """Return each carried register's next value, in terms of what a trip starts with."""
+    values: dict[Place, Node] = {}
+    for number, store in enumerate(loop.body):
+        if not isinstance(store, Store) or store.is_atomic:
+            return None
+        if store.place.buffer.is_register:
+            reads = (node.attrs["place"] for node in toposort([store.value]) if node.op is ELEMENT)
+            in_memory = {place.buffer for place in reads if not place.buffer.is_register}
+            if not in_memory.isdisjoint(written_buffers(loop.body[:number])):
+                return None
+            values[store.place] = _with_values(store.value, values)
+    steps = {place: x for place, x in values.items() if not context.is_private(place.buffer)}
+    are_wide = all(x.buffer.dtype.kind in "fc" and not x.buffer.dtype.is_narrow for x in steps)
+    return dict(zip(steps, merged(list(steps.values())), strict=True)) if are_wide else None
+
+
+class _Scan:
+    def __init__(self, loop: For, steps: Steps, parts: Linear, room: Linear) -> None:
+        self._loop, self._steps, self._parts, self._room = loop, steps, parts, room
+        read = {node.attrs["place"] for node in toposort(steps.values()) if node.op is ELEMENT}
+        self._shifts, self._starts, self._ends = map(self._arrays, ("shifts", "starts", "ends"))
+        self._columns = {place: self._arrays("scales") for place in steps if place in read}
+
+    def finding_maps(self) -> Body:
+        def of_part(part: Linear) -> Iterator[Statement]:
+            shift = self._registers()
+            columns = {unit: self._registers() for unit in self._columns}
+            trip = _assigned(shift, [_on(shift, step) for step in self._steps.values()])
+            yield from (Store(place, _number(0, place.buffer.dtype)) for place in shift.values())
+            for unit, column in columns.items():
+                trip += _assigned(column, [_linear_part(x, column) for x in self._steps.values()])
+                for old, new in column.items():
+                    yield Store(new, _number(int(old == unit), new.buffer.dtype))
+            yield from self._trips_of(part, trip)
+            yield from _copied(shift, _at(self._shifts, part))
+            for unit, column in columns.items():
+                yield from _copied(column, _at(self._columns[unit], part))
+
+        return over([self._parts], lambda index: list(of_part(*index)))
+
+    def finding_starts(self) -> Body:
+        state = {place: place for place in self._steps}
+
+        def through(part: Linear) -> Iterator[Statement]:
+            def following(place: Place) -> Node:
+                terms = (
+                    _scaled(element(_at(column, part)[place]), element(unit))
+                    for unit, column in self._columns.items()
+                )
+                return reduce(_sum, terms, element(_at(self._shifts, part)[place]))
+
+            yield from _copied(state, _at(self._starts, part))
+            yield from _assigned(state, list(map(following, state)))
+
+        return over([self._parts], lambda index: list(through(*index)), is_parallel=False)
+
+    def running_parts(self) -> Body:
+        def run(part: Linear) -> Iterator[Statement]:
+            state = self._registers()
+            yield from _copied(_at(self._starts, part), state)
+            yield from self._trips_of(part, moved(self._loop.body, state))
+            yield from _copied(state, _at(self._ends, part))
+
+        origin = self._loop.origin
+        origin = origin and origin._replace(how="as an associative scan", obstacle="")
+        (parts,) = over([self._parts], lambda index: list(run(*index)))
+        assert isinstance(parts, For)
+        last = _copied(_at(self._ends, self._parts - 1), {place: place for place in self._steps})
+        return replace(parts, origin=origin), *last
+
+    def _trips_of(self, part: Linear, trip: Sequence[Statement]) -> Body:
+        assert self._loop.count is not None
+        first, counter = part * PART, self._loop.counter
+        count = applied(Function.LEAST, self._loop.count - first, PART)
+        return over(
+            [count], lambda index: substituted(trip, {counter: first + index[0]}), is_parallel=False
+        )
+
+    def _registers(self) -> State:
+        return {place: Place(replace(place.buffer)) for place in self._steps}
+
+    def _arrays(self, name: str) -> dict[Place, Buffer]:
+        return {place: Buffer(name, place.buffer.dtype, (self._room,)) for place in self._steps}
+
+
+def _at(arrays: Mapping[Place, Buffer], part: Linear) -> State:
+    return {place: Place(array, (part,)) for place, array in arrays.items()}
+
+
+def _copied(source: State, target: State) -> list[Statement]:
+    return [Store(target[place], element(source[place])) for place in source]
+
+
+def _assigned(state: State, values: Sequence[Node]) -> list[Statement]:
+    """Give all of a state's registers their next values at once."""
+    waiting = {old: Place(replace(new.buffer)) for old, new in state.items()}
+    return [*map(Store, waiting.values(), values), *_copied(waiting, state)]
+
+
+def _with_values(root: Node, values: Mapping[Place, Node]) -> Node:
+    def replaced(leaf: Node) -> Node:
+        return values.get(leaf.attrs["place"], leaf) if leaf.op is ELEMENT else leaf
+
+    return with_leaves(root, replaced)
+
+
+def _on(state: State, step: Node) -> Node:
+    return _with_values(step, {old: element(new) for old, new in state.items()})
+
+
+def _linear_part(step: Node, state: State) -> Node:
+    """Return a step without the terms that do not come from the state."""
+    linear: dict[Node, Node] = {}
+    for node in toposort([step]):
+        if node.op is ELEMENT and node.attrs["place"] in state:
+            linear[node] = element(state[node.attrs["place"]])
+        elif varying := [number for number, arg in enumerate(node.args) if arg in linear]:
+            terms = _terms_of(node, varying)
+            zero = _number(0, node.type.dtype)
+            args = (linear.get(x, zero if n in terms else x) for n, x in enumerate(node.args))
+            linear[node] = Node(node.op, tuple(args), node.attrs, node.type)
+    return linear.get(step) or _number(0, step.type.dtype)
+
+
+def _terms_of(node: Node, varying: Sequence[int]) -> Sequence[int]:
+    """Return the operands in which an op is linear together. The `varying` ones must be such."""
+    op, dtypes = node.op, {value.type.dtype for value in (node, *node.args[-1:])}
+    choices: Sequence[Sequence[int]] = ()
+    if op in (core.ADD, core.SUB, core.NEGATION):
+        choices = [range(len(node.args))]
+    elif op is core.MUL:
+        choices = [0], [1]
+    elif op is core.FMA:
+        choices = [0, 2], [1, 2]
+    elif op is core.WHERE:
+        choices = [[1, 2]]
+    elif op in (core.DIV, CONVERT) and all(x.kind in "fc" and not x.is_narrow for x in dtypes):
+        choices = [[0]]
+    if not (terms := next((each for each in choices if set(varying) <= set(each)), None)):
+        raise _NotLinear
+    return terms
+
+
+def _scaled(scale: Node, value: Node) -> Node:
+    """Multiply a state by a part's scale. That may have overflowed, which must not matter to 0."""
+    dtype = scale.type.dtype
+    value = converted(value, dtype)
+    is_zero = _applied(core.EQUAL, value, _number(0, dtype), dtype=BOOL)
+    choices = _number(0, dtype), _applied(core.MUL, scale, value)
+    return Node(core.WHERE, (is_zero, *choices), {"operand": dtype}, Type(dtype))
+
+
+def _sum(a: Node, b: Node) -> Node:
+    return _applied(core.ADD, a, b)
+
+
+def _applied(op: Op, a: Node, b: Node, dtype: DType | None = None) -> Node:
+    return Node(op, (a, b), {"operand": a.type.dtype}, Type(dtype or a.type.dtype))
+
+
+def _number(value: int, dtype: DType) -> Node:
+    return Node(CONSTANT, (), {"value": dtype.numpy.type(value).item()}, Type(dtype))
