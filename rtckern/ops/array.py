@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from rtckern.errors import BadValue, Error
 from rtckern.ir.dtypes import DType
 from rtckern.ir.faults import Fault
+from rtckern.ir.loops import LoopParts
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ir.routines import Routine
@@ -34,6 +35,9 @@ class Typing(Protocol):
     def reshape(self, node: Any, shape: Shape) -> Any: ...
 
     def broadcast(self, node: Any, shape: Shape) -> Any: ...
+
+    def loop(self, inits: Sequence[Any], body: Callable[[list[Any]], LoopParts]) -> list[Any]:
+        """Add an elementwise loop, and return what its carries end as."""
 
     def data(self, values: Any) -> Any:
         """Add a constant: a number or a NumPy array."""
@@ -164,6 +168,18 @@ class _Functions:
 
 
 xp = _Functions()
+
+
+def repeated(step: Callable[..., tuple[Array, Sequence[Array]]], *inits: Array) -> list[Array]:
+    """Run a loop for each element. From the carries, `step` gives whether it goes on, and their
+    next values."""
+    wrap, builder = inits[0].wrap, inits[0].builder
+
+    def body(carries: list[Node]) -> LoopParts:
+        goes_on, nexts = step(*map(wrap, carries))
+        return LoopParts(goes_on.node, carries, [value.node for value in nexts])
+
+    return list(map(wrap, builder.loop([init.node for init in inits], body)))
 
 
 def expand(builder: Any, composite: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:

@@ -5,8 +5,9 @@ _GENERAL = "only Hermitian matrices are decomposed; use eigh or eigvalsh if your
 _LOOPS = "it takes functions, so call it from a Python function that is given to rk.fuse"
 
 _FAMILIES = {
-    "while_loop fori_loop": _LOOPS,
-    "nonzero flatnonzero argwhere compress extract lstsq unique": _IN_FUNCTIONS,
+    "while_loop fori_loop associative_scan": _LOOPS,
+    "nonzero flatnonzero argwhere compress extract lstsq": _IN_FUNCTIONS,
+    "unique isin intersect1d setdiff1d setxor1d union1d": _IN_FUNCTIONS,
     "linalg.eig linalg.eigvals": _GENERAL,
 }
 

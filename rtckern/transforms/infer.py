@@ -70,7 +70,7 @@ from rtckern.ops.indexing.creation import as_progression
 from rtckern.transforms import scalars
 from rtckern.transforms.call_type import CallType
 from rtckern.transforms.draws import draw_arguments
-from rtckern.transforms.loop_types import LoopTyper
+from rtckern.transforms.loop_types import LoopTyper, settled, typed_loop
 from rtckern.transforms.promotion import resolve
 from rtckern.util.forking import cached_property
 from rtckern.util.imports import LazyModule
@@ -177,6 +177,10 @@ class Inference(OpBuilder):
     def carry(self, init: Node, type: Type) -> Node:
         self.has_loops = True
         return self.noted(self.add(CARRY, (init,), {}, type))
+
+    def loop(self, inits: Sequence[Node], body: Callable[[list[Node]], LoopParts]) -> list[Node]:
+        loop = typed_loop(self, settled(self, inits, body))
+        return [self.call(FINAL, [loop], index=index) for index in range(len(inits))]
 
     def reshape(self, node: Node, shape: Shape) -> Node:
         return self.call(RESHAPE, [node], shape=shape)

@@ -213,9 +213,9 @@ def test_numpys_functions_say_once_that_they_copy(target, caplog):
         assert_same(function(d), function(x))
     assert not caplog.messages
     for _ in range(2):
-        assert type(np.sort(d)) is np.ndarray
-        assert_same(np.sort(d), np.sort(x))
-    assert caplog.messages == ["np.sort copied a DeviceArray to the host: rtckern has no such op"]
+        assert type(np.poly(d[0])) is np.ndarray
+        assert_same(np.poly(d[0]), np.poly(x[0]))
+    assert caplog.messages == ["np.poly copied a DeviceArray to the host: rtckern has no such op"]
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_numpys_functions_say_once_that_they_copy(target, caplog):
         lambda d: np.put(d, [0], 1),
         lambda d: np.putmask(d, np.eye(3) > 0, 1),
         lambda d: np.copyto(d, 1),
-        lambda d: np.median(d, 0, out=d[0]),
+        lambda d: np.compress([1, 0, 0], d, 0, out=d[:1]),
         lambda d: np.asarray(d).fill(1),
         lambda d: np.diag(d).fill(1),
     ],

@@ -30,7 +30,7 @@ LAYOUTS = {
 }
 
 # All that a traced function may refuse among the samples. Anything else must work.
-REFUSED_PARAMETERS = {"deg", "device", "mean", "period", "sorter", "writeable"}
+REFUSED_PARAMETERS = {"deg", "device", "mean", "period", "writeable"}
 REFUSED_CALLS = r"""
     'A'  (reshape|ravel|flatten)\(.*'K'  reshape\(.*copy=False  order='C',\scopy=False
     casting='(unsafe|no)'  (concatenate|stack|clip|maximum.reduce|outer)\(.*dtype=
@@ -39,8 +39,8 @@ REFUSED_CALLS = r"""
     x\[x\s>\s0\]  x\[np.array\(\[True  np.array\(x\)  \sin\sx  ^(bool|complex|float|int)\(  ^\[5
 """.split()
 REFUSED_ATTRIBUTES = set(
-    """argpartition argsort base byteswap ctypes data dumps getfield partition resize setfield
-    setflags sort to_device tobytes""".split()
+    """base byteswap ctypes data dumps getfield resize setfield setflags to_device
+    tobytes""".split()
 )
 
 

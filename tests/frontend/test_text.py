@@ -182,7 +182,7 @@ def test_advice_on_a_conversion_keeps_its_dtype(call, dtype):
         rk.fuse(call)
 
 
-@pytest.mark.parametrize("name", ["argsort", "nancumsum", "expn", "betaincc"])
+@pytest.mark.parametrize("name", ["argwhere", "nancumsum", "expn", "betaincc"])
 def test_no_other_function_is_suggested_for_a_missing_one(name):
     for attempt in (lambda: rk.fuse(f"{name}(x)"), lambda: getattr(rk, name)):
         with pytest.raises((ValueError, AttributeError), match=name) as caught:

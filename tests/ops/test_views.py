@@ -318,19 +318,14 @@ def test_new_axes_in_an_array_are_refused_as_numpy_does(axes):
         rk.explain(rk.fuse(expand), x)
 
 
-@pytest.mark.parametrize(
-    ("line", "nearest"),
-    [
-        ("np.unique(x)", "bincount"),
-        ("np.sort(x)", "argmax"),
-        ("x.argsort()", "argmax"),
-        ("np.median(x)", "sorts"),
-    ],
-)
-def test_what_cannot_be_fused_names_the_nearest_that_can(line, nearest):
-    for source, kind in ((line, ValueError), (eval(f"lambda x: {line}"), TypeError)):
+def test_what_cannot_be_fused_names_the_nearest_that_can():
+    for source, kind, nearest in (
+        ("np.unique(x)", ValueError, "a Python function"),
+        ("np.isin(x, x)", ValueError, "a Python function"),
+        (lambda x: np.linalg.eigvals(x), TypeError, "eigvalsh"),
+    ):
         with refused(kind, nearest):
-            rk.fuse(source).explain(np.zeros((3, 4), "f4"))
+            rk.fuse(source).explain(np.zeros((3, 3), "f4"))
 
 
 def test_the_advice_for_a_matrix_product_is_right(target):

@@ -13,6 +13,7 @@ from rtckern.targets.cuda.staging import STAGING_BYTES
 from tests.support.helpers import assert_same, sample, ulp_distance
 from tests.support.layouts import LAYOUTS
 from tests.support.norms import check_layer_norm, layer_norm, softmax
+from tests.support.sorting import EACH_WAY
 
 
 class HostStagingBuffer:
@@ -174,3 +175,10 @@ def test_a_softmax_in_place_in_a_file(tmp_path):
 def test_scans_are_never_cut(shape, axis):
     x = sample(shape, "i4")
     assert_same(rk.cumsum(x, axis), np.cumsum(x, axis))
+
+
+@pytest.mark.parametrize("shape", [(6000, 500), (20, 9000)])
+@pytest.mark.parametrize("name", EACH_WAY)
+def test_sorts_get_whole_rows(name, shape):
+    x = sample(shape, "f4")
+    assert_same(rk.fuse(EACH_WAY[name])(x), EACH_WAY[name](x))

@@ -71,6 +71,11 @@ CALLS = {
     "a scan in parts": (lambda x: x.cumsum(), [(300_001,)]),
     "outer scans": (lambda x: x.cumsum(0), [(257, 360)]),
     "a chain": (lambda x: np.roll(x.cumsum(1), 5, 1), [(301, 333)]),
+    "sorts in a thread": (lambda x: np.sort(x), [(301, 7)]),
+    "sorts in a warp": (lambda x: np.argsort(x, stable=True), [(40, 333)]),
+    "sorts in a block": (lambda x: np.sort(x.astype("i8")), [(3, 4096)]),
+    "merges": (lambda x: np.sort(x), [(20_001,)]),
+    "the top few": (lambda x: np.sort(x)[:, -8:], [(40, 1001)]),
     "counts": (lambda x: np.bincount(abs(x), minlength=256), [(1 << 20,)]),
 }
 

@@ -68,7 +68,14 @@ REQUIRED = {
     "where": {"condition": "x > 0", "x": "x", "y": "x * 2"},
     "zeros": {"shape": "(2, 3)", "like": "x"},
     **{f"linalg.{name}": {"a": DEFINITE} for name in "cholesky det eigvalsh inv slogdet".split()},
-    **{f"nan{name}": {"a": GAPS} for name in ("max", "mean", "min", "std", "sum", "var")},
+    **{f"nan{name}": {"a": GAPS} for name in "max mean median min std sum var".split()},
+    # NumPy leaves the order within each part open, so every element is asked for.
+    **{name: {"a": "x[:2, :2]", "kth": "(0, 1)"} for name in ("partition", "argpartition")},
+    "percentile": {"q": "30"},
+    "quantile": {"q": "0.3"},
+    "nanpercentile": {"a": GAPS, "q": "30"},
+    "nanquantile": {"a": GAPS, "q": "0.3"},
+    "unwrap": {"p": "x * 4"},
 }
 
 # Values for an optional parameter. A dictionary gives other arguments beside it.
@@ -96,6 +103,7 @@ OPTIONAL = {
     "deg": ["True"],
     "density": ["True"],
     "device": ["'cpu'"],
+    "discont": ["5.0"],
     "dtype": ["'f8'"],
     "dx": ["0.5"],
     "edge_order": ["2"],
@@ -105,9 +113,11 @@ OPTIONAL = {
     "initial": ["0.75"],
     "k": ["1"],
     "keepdims": ["True"],
+    "kind": ["'stable'", "'introselect'"],
     "left": ["-9"],
     "like": [],
     "mean": ["x[:1, :1]"],
+    "method": ["'nearest'"],
     "mode": ["'wrap'"],
     "n": ["0", "2"],
     "nan": ["5.0"],
@@ -116,6 +126,7 @@ OPTIONAL = {
     "offset": ["1"],
     "ord": [{"ord": "1", "axis": "0"}],
     "order": ["'C'", "'F'", "'A'", "'K'"],
+    "overwrite_input": ["False"],  # With True, NumPy leaves the input undefined.
     "period": ["2.0"],
     "posinf": ["6.0"],
     "prepend": ["2.0"],
@@ -129,6 +140,7 @@ OPTIONAL = {
     "shape": ["(5,)", "(2, 5)"],
     "side": ["'right'"],
     "sorter": ["[0, 1, 2, 3]"],
+    "stable": ["True"],
     "step": ["2"],
     "subok": ["True", "False"],
     "UPLO": ["'U'"],
@@ -145,6 +157,11 @@ OWN_OPTIONAL = {
     "linalg.pinv": {"hermitian": [{"a": DEFINITE, "hermitian": "True"}]},
     "squeeze": {"axis": ["0"]},
     "trapezoid": {"x": [SORTED]},
+    **{name: {"order": ["None"]} for name in ("sort", "argsort", "partition", "argpartition")},
+    **{
+        name: {"weights": [{"weights": "abs(x)", "axis": "1", "method": "'inverted_cdf'"}]}
+        for name in ("percentile", "quantile", "nanpercentile", "nanquantile")
+    },
     **{
         name: {"where": [{"where": "x > -1", "initial": "0.75"}]}
         for name in "amax amin max min nanmax nanmin".split()
@@ -291,13 +308,10 @@ NDARRAY = {
         name: [f"x.{name}()", *(f"x.{name}({order!r})" for order in "CFAK"), f"x.{name}(order='F')"]
         for name in ("copy", "flatten", "ravel")
     },
-    **{
-        name: [f"x.{name}()"]
-        for name in "argsort byteswap dumps nonzero sort tobytes trace".split()
-    },
+    **{name: [f"x.{name}()"] for name in "byteswap dumps nonzero tobytes trace".split()},
+    **{name: [f"x.{name}()", f"x[1:].{name}(0, 'stable')"] for name in ("argsort", "sort")},
     "view": ["x.view()", "x.copy().view('u1')", "x.view(f'i{x.itemsize}')"],
-    "argpartition": ["x.argpartition(1)"],
-    "partition": ["x.partition(1)"],
+    **{name: [f"x.{name}(1, 0)"] for name in ("argpartition", "partition")},
     "astype": [
         "x.astype('f4')",
         "x.astype('f4', copy=False)",

@@ -44,3 +44,14 @@ def top_of(x, k, axis=-1, largest=True):
         order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
     positions = order.take(range(k), axis)
     return np.take_along_axis(x, positions, axis), positions
+
+
+# One function for each way that a sort can run, given rows that are short and rows that are long.
+EACH_WAY = {
+    "rows": lambda x: np.sort(x * 2) + 1,
+    "columns": lambda x: np.argsort(x, axis=0, stable=True),
+    "flattened": lambda x: np.sort(x, axis=None),
+    "top": lambda x: np.sort(x)[:, -2:],
+    "median": lambda x: x - np.median(x, axis=1, keepdims=True),
+    "scan": lambda x: np.maximum.accumulate(x, axis=1),
+}

@@ -5,7 +5,7 @@ from rtckern.ir.primitives import Combine
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.movement import scattered, sliced
 from rtckern.ops.indexing.views import moveaxis
-from rtckern.transforms.sorting.keys import tying_keys_of
+from rtckern.ops.sorting.keys import tying_keys_of
 
 LONGEST_COUNTED = 512  # elements; the work grows with the square
 

@@ -1,2 +1,6 @@
-"""Sorts, selections and quantiles. Each is a Python function of the two primitives `sorted_values`
-and `sorted_positions`, whose way to run is chosen later, by `transforms/sorting/`."""
+"""Sorts, selections and quantiles, as Python functions of other ops.
+
+`sorts.py` and `quantiles.py` have what users call, written in the primitives `sorted_values` and
+`sorted_positions`. Later, `transforms/sorting/` replaces those by one of the ways in `merging.py`,
+`positions.py` and `ranks.py`, which work along the last axis.
+"""

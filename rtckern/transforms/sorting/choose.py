@@ -13,16 +13,16 @@ from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array, expand
 from rtckern.ops.indexing.movement import updated
 from rtckern.ops.indexing.views import moveaxis
+from rtckern.ops.sorting import ranks
+from rtckern.ops.sorting.keys import in_words, keys_of, values_of
+from rtckern.ops.sorting.merging import longest_run, sorted_keys
+from rtckern.ops.sorting.positions import first_positions, is_few
 from rtckern.ops.sorting.primitives import (
     SORTED_POSITIONS,
     SORTED_VALUES,
     flipped,
     picked,
 )
-from rtckern.transforms.sorting import ranks
-from rtckern.transforms.sorting.keys import in_words, keys_of, values_of
-from rtckern.transforms.sorting.merging import longest_run, sorted_keys
-from rtckern.transforms.sorting.positions import first_positions, is_few
 from rtckern.transforms.sorting.uses import Use, Uses
 
 _MOST_PICKS = 9  # ranks that are each found by itself: two for each of four quantiles, and the last
@@ -93,7 +93,7 @@ class _Sort:
         elif self._size <= ranks.LONGEST_IN_THREAD:
             value = ranks.by_network(x, rank)
         elif not isinstance(rank, Array) and rank in (0, self._size - 1):
-            value = x.op("amax" if rank else "nanmin", -1, keepdims=True)
+            value = ranks.at_end(x, is_last=rank > 0)
         elif self._size <= longest_run(keys := in_words(keys_of(x))):
             value = values_of(ranks.in_sorted(sorted_keys(keys), rank), x.dtype)
         else:

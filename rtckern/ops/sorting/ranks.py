@@ -37,6 +37,11 @@ def _comparisons(count: int) -> Iterator[tuple[int, int]]:
             yield from ((n, n + gap) for n in range(count - gap) if n & power == wanted)
 
 
+def at_end(x: Array, *, is_last: bool) -> Array:
+    """Take the first or the last rank by a plain reduction. NaN counts as the greatest."""
+    return x.op("amax" if is_last else "nanmin", -1, keepdims=True)
+
+
 def in_sorted(integers: Array, rank: Array | int) -> Array:
     """Take one element of each row by a reduction, which joins the row program of the sort."""
     rank = rank if isinstance(rank, Array) else integers.number(rank)

@@ -5,17 +5,12 @@ search finds which keys of the two make up each *tile* of the result, and a warp
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from rtckern.ir.dtypes import INT32, INT64
-from rtckern.ir.loops import LoopParts
-from rtckern.ir.node import Node
-from rtckern.ir.primitives import FINAL
 from rtckern.ir.sizes import untraced
-from rtckern.ops.array import Array
+from rtckern.ops.array import Array, repeated
 from rtckern.ops.indexing.movement import along, gathered, joined, sliced
 from rtckern.ops.sorting.primitives import MOST_ROW_BYTES, picked
-from rtckern.transforms.loop_types import settled, typed_loop
 from rtckern.util.integers import divide_up
 
 _TILE_BYTES = 4 << 10  # what a warp holds
@@ -81,17 +76,14 @@ def _taken_from_first_runs(keys: Array, edges: Array, run: Array) -> Array:
 def _first_that(holds: Callable[[Array], Array], least: Array, most: Array) -> Array:
     """Search by halves for the first number below `most` for which something holds, or else give
     `most`. The search is a loop, so that all passes share one short kernel."""
-    builder: Any = least.builder
 
-    def step(carries: list[Node]) -> LoopParts:
-        low, high = map(least.wrap, carries)
+    def step(low: Array, high: Array) -> tuple[Array, list[Array]]:
         middle = (low + high) >> 1
         is_in_lower_half = holds(middle)
-        nexts = is_in_lower_half.where(low, middle + 1), is_in_lower_half.where(middle, high)
-        return LoopParts((low < high).node, carries, [bound.node for bound in nexts])
+        nexts = [is_in_lower_half.where(low, middle + 1), is_in_lower_half.where(middle, high)]
+        return low < high, nexts
 
-    loop = typed_loop(builder, settled(builder, [least.node, most.node], step))
-    return least.wrap(builder.call(FINAL, [loop], index=0))
+    return repeated(step, least, most)[0]
 
 
 def _start_of_pair(position: Array, run: Array) -> Array:

@@ -8,9 +8,9 @@ from rtckern.errors import BadValue
 from rtckern.ir.dtypes import INT64, UINT32, UINT64
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.movement import along, joined, sliced
+from rtckern.ops.sorting.keys import tying_keys_of
+from rtckern.ops.sorting.merging import sorted_keys
 from rtckern.ops.sorting.primitives import picked
-from rtckern.transforms.sorting.keys import tying_keys_of
-from rtckern.transforms.sorting.merging import sorted_keys
 
 _SMALLEST_GROUP, _LARGEST_GROUP = 4, 32  # elements; the largest of float32 fills a cache line
 
