@@ -1,11 +1,9 @@
 """Python's own loops: what a first call and a trip cost, and recurrences beside their floor."""
 
-import time
-
 import numpy as np
 
 import rtckern as rk
-from benchmarks.timing import Row, empty_caches, microseconds, resident_bytes
+from benchmarks.timing import Row, empty_caches, microseconds, resident_bytes, seconds
 
 _COUNTS = 100, 1_000_000
 _SLOW_LOOP_TRIPS = 10_000
@@ -75,24 +73,17 @@ def tridiagonal(lower, diagonal, upper, right):
     return x
 
 
-def _seconds(function, *args):
-    start = time.perf_counter()
-    function(*args)
-    rk.synchronize()
-    return time.perf_counter() - start
-
-
 def _row(loop, steps):
     x, kernel = rk.ones(8192, "float64"), rk.fuse(loop)
     np.testing.assert_allclose(rk.fuse(loop)(x.copy(), 100), loop(x.to_numpy(), 100), atol=1e-15)
     kernel.compile(x, steps)  # so that loading the compiler is not counted
     with empty_caches():
-        compiling = _seconds(rk.fuse(loop).compile, x, steps)
+        compiling = seconds(rk.fuse(loop).compile, x, steps)
     for _ in range(_WARMING_CALLS):
         kernel(x, steps)
     rk.synchronize()
     before = resident_bytes()
-    trip = _seconds(kernel, x, steps) / steps
+    trip = seconds(kernel, x, steps) / steps
     growth = resident_bytes() - before
     figures = {
         "compiling, in ms": 1e3 * compiling,

@@ -40,6 +40,14 @@ def microseconds(function, calls=30, rounds=5, wait=lambda result: None):
     return 1e6 * statistics.median(times)
 
 
+def seconds(function, *args):
+    """The wall clock of one call."""
+    start = time.perf_counter()
+    function(*args)
+    rk.synchronize()
+    return time.perf_counter() - start
+
+
 def copy_rate():
     """Bytes read and written per microsecond by the driver's device-to-device copy."""
     size = 1 << 30

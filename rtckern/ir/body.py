@@ -110,7 +110,7 @@ class Body:
 
     @cached_property
     def statement_count(self) -> int:
-        return statement_count(self.nodes)
+        return max(1, statement_count(self.nodes))  # Even a fill has its store.
 
     @cached_property
     def calls_functions(self) -> bool:

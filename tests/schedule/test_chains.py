@@ -163,3 +163,15 @@ def test_an_index_out_of_range_is_reported(target):
 def test_a_card_without_room_for_the_row_takes_two_launches():
     kernel, x = rk.fuse(lambda x: np.roll(x.cumsum(-1), 5, -1)), np.empty((300, 8192), "f8")
     assert [len(launches_of(kernel, x, chip=Chip.of(card))) for card in (90, 75)] == [1, 2]
+
+
+def test_a_fill_beside_a_scan(target):
+    def function(x):
+        counts = np.cumsum(x > 0, -1)
+        x[..., 1:] = 1
+        return counts
+
+    x = small_integers((3, 5, 8), "f4")
+    given = on_device(x)
+    assert_same(rk.fuse(function)(given), function(x))
+    assert_same(given, x)
