@@ -28,8 +28,9 @@ def test_each_is_one_kernel(page):
         (page.diffuse, page.start, 0.2, 100.0),
         (page.edges, page.image),
         (page.adamw, *page.initial[:1] * 4, 1),
+        (page.despeckle, page.speckled),
     ]
-    assert [len(kernel.explain(*operands).launches) for kernel, *operands in calls] == [1] * 6
+    assert [len(kernel.explain(*operands).launches) for kernel, *operands in calls] == [1] * 7
     paths = page.call_price.explain(page.strikes, seed=1, shape=(3, 200_000))
     assert len(paths.launches) == 2
     assert paths.bytes_moved < 200_000
@@ -91,3 +92,41 @@ def test_the_monte_carlo_run(page):
     d = np.log(100 / strikes) / 0.2 + 0.1
     expected = 100 * stats.norm.cdf(d) - strikes * stats.norm.cdf(d - 0.2)
     assert_allclose(page.prices, expected, 0, 4 * 17 / 200_000**0.5)
+
+
+def test_the_sampler(page):
+    """All rows have the same logits, so the tokens' counts must follow the kept probabilities."""
+    tokens = np.argsort(-page.next_logits[0])[:50]
+    chances = special.softmax(page.next_logits[0, tokens].astype("f8"))
+    kept = np.searchsorted(chances.cumsum(), 0.9) + 1
+    counts = np.bincount(page.drawn, minlength=1000)[tokens[:kept]]
+    assert 1 < kept < 50
+    assert counts.sum() == len(page.drawn)
+    expected = counts.sum() * chances[:kept] / chances[:kept].sum()
+    assert stats.chisquare(counts, expected).pvalue > 0.001
+
+
+def test_the_router(page):
+    torch, (logits,) = _tensors(page.router_logits)
+    grouped = logits.detach().sigmoid().view(-1, 8, 32)
+    groups = grouped.topk(2).values.sum(-1).topk(4).indices
+    is_open = torch.zeros(len(logits), 8).scatter(1, groups, 1)
+    weights, experts = (grouped * is_open[..., None]).flatten(1).topk(8)
+    assert np.array_equal(page.experts, experts)
+    assert_allclose(page.expert_weights, weights / weights.sum(-1, keepdim=True), 1e-6)
+
+
+def test_the_median_filter(page):
+    assert np.array_equal(page.despeckled, ndimage.median_filter(page.speckled, 3, mode="nearest"))
+
+
+def test_the_recurrent_layer(page):
+    torch, (gates, inputs) = _tensors(page.gates, page.inputs)
+    states = [0]
+    for keep, given in zip(gates.sigmoid().unbind(1), inputs.unbind(1), strict=True):
+        states.append(keep * states[-1] + (1 - keep) * given)
+    expected = torch.stack(states[1:], 1)
+    expected.backward(torch.tensor(page.dstates))
+    assert_allclose(page.states, expected.detach(), 1e-5, 1e-6)
+    assert_allclose(page.dgates, gates.grad, 1e-5, 1e-5)
+    assert_allclose(page.dinputs, inputs.grad, 1e-5, 1e-5)
