@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from rtckern.errors import BadType
+from rtckern.errors import BadType, BadValue
 from rtckern.ir.dtypes import BOOL, INT32, DType
 from rtckern.ir.op import Kind, Op
 from rtckern.ops import arithmetic, logic
@@ -59,10 +59,13 @@ def _scan_for(ufunc: str, row: _Accumulation) -> Op:
 def _declare_method(ufunc: str, row: _Accumulation, *, takes_truths: bool = False) -> str:
     """Declare the op for a ufunc's `accumulate`, and return its name."""
 
-    def accumulate(x: Array, axis: int = 0, dtype: DType | None = None) -> Array:
+    def accumulate(x: Array, axis: int | None = 0, dtype: DType | None = None) -> Array:
         if not x.ndim:
             raise BadType("cannot accumulate on a scalar")
-        axis, x = normalize_axis_index(axis, x.ndim), in_dtype(x, BOOL if takes_truths else dtype)
+        if axis is None and x.ndim > 1:
+            raise BadValue("accumulate does not allow multiple axes")
+        axis = normalize_axis_index(0 if axis is None else axis, x.ndim)
+        x = in_dtype(x, BOOL if takes_truths else dtype)
         x = x.as_dtype(x.op(row.pairwise, x).dtype)
         if x.shape[axis] < 2:
             return in_dtype(x, dtype)

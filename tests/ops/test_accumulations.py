@@ -66,6 +66,9 @@ def test_text_and_dtype(target):
     assert_same(rk.apply("np.maximum.accumulate(x, axis=1)", x), np.maximum.accumulate(x, 1))
     assert_same(rk.cummin(x, 1), np.minimum.accumulate(x, 1))
     check(lambda x: np.maximum.accumulate(x, dtype="f8"), x)
+    check(lambda x: np.maximum.accumulate(x[0], axis=None), x)
+    with refused(ValueError, "multiple axes"):
+        rk.fuse(lambda x: np.maximum.accumulate(x, axis=None))(x)
     with refused(TypeError, "subtract"):
         rk.fuse(lambda x: np.subtract.accumulate(x))(x)
 
