@@ -27,6 +27,7 @@ from rtckern.ops.core import ADD, GETITEM, SETITEM
 _NAME = "the expression"
 # These methods copy, or do not, just where ndarray's do.
 _METHODS = {"copy": "in_c_order", "conj": "conjugated", "conjugate": "conjugated"}
+_IN_PLACE_AS_METHODS = BUILTIN["sort"], BUILTIN["partition"]
 
 
 def parse(
@@ -86,6 +87,14 @@ class _StatementReader(Reader):
                 raise BadExpression("the only `at` in text is add.at(name, indices, values)")
         return super()._execute(statement, is_last=is_last)
 
+    def _callee(self, function: ast.expr) -> tuple[Op, list[ast.expr]]:
+        op, receiver = super()._callee(function)
+        if receiver and op in _IN_PLACE_AS_METHODS:
+            raise BadExpression(
+                f"x.{op.name}() works in place and returns nothing; write {op.name}(x)"
+            )
+        return op, receiver
+
     def _key(self, target: ast.Name, key: ast.expr) -> Any:
         self._single(target)  # so that operands are found in the order in which they are written
         return self._finished(self._nested(key))
@@ -140,10 +149,6 @@ class _TracerReader(_StatementReader):
         op, receiver = super()._callee(function)
         if op.custom or not (receiver and isinstance(function, ast.Attribute)):
             return op, receiver
-        if function.attr in ("sort", "partition"):
-            raise BadExpression(
-                f"x.{function.attr}() works in place and returns nothing; write {function.attr}(x)"
-            )
         if function.attr == "flatten":
             copy = ast.Call(ast.Attribute(receiver[0], "copy"), [], [])
             return op, [ast.copy_location(copy, function)]

@@ -64,6 +64,10 @@ CASES = [
     lambda m, v, k: (np.linalg.diagonal(m), np.linalg.outer(v, k), np.linalg.matrix_transpose(m)),
     lambda m, v, k: (np.linalg.vector_norm(m), np.linalg.vector_norm(m, axis=1, ord=1)),
     lambda m, v, k: (np.resize(v, (3, 4)), np.rollaxis(m, 1)),
+    lambda m, v, k: (np.unique(k), *np.unique_all(k), *np.unique_counts(k), *np.unique_inverse(k)),
+    lambda m, v, k: (np.sort(np.unique_values(k)), np.sort_complex(v), np.union1d(k, k * 2)),
+    lambda m, v, k: (np.intersect1d(k, k * 2), np.setdiff1d(k, k * 2), np.setxor1d(k, k * 2)),
+    lambda m, v, k: np.searchsorted(v, m, sorter=np.argsort(v)),
 ]
 
 

@@ -64,6 +64,7 @@ def test_scans_share_a_kernel_with_each_other_and_with_reductions(target):
 def test_text_and_dtype(target):
     x = sample((4, 9), "f4")
     assert_same(rk.apply("np.maximum.accumulate(x, axis=1)", x), np.maximum.accumulate(x, 1))
+    assert_same(rk.cummax(x), np.maximum.accumulate(x))
     assert_same(rk.cummin(x, 1), np.minimum.accumulate(x, 1))
     check(lambda x: np.maximum.accumulate(x, dtype="f8"), x)
     check(lambda x: np.maximum.accumulate(x[0], axis=None), x)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
+import numpy.testing  # NumPy imports this lazily, which fails if threads race for it.
 import pytest
 
 import rtckern as rk

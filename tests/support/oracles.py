@@ -142,7 +142,8 @@ ELSEWHERE = set(
         gradient trapezoid vecdot cross matmul dot vdot matvec vecmat inner outer tensordot einsum
         kron cov corrcoef solve solve_triangular inv pinv cholesky det slogdet qr eigh eigvalsh svd
         svdvals fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn
-        fftfreq rfftfreq fftshift ifftshift
+        fftfreq rfftfreq fftshift ifftshift cummax cummin logcumsumexp unwrap sort argsort partition
+        argpartition topk lexsort median nanmedian quantile percentile nanquantile nanpercentile
     """.split()
 )
 
