@@ -122,7 +122,7 @@ def _bind_jax(workload, arrays):
     return partial(jitted, *map(jax.dlpack.from_dlpack, arrays))
 
 
-def _wait_for_jax(result):
+def wait_for_jax(result):
     import jax
 
     jax.block_until_ready(result)
@@ -133,7 +133,7 @@ PEERS = [
     Contender("torch", "torch", _bind_torch),
     Contender("torch.compile", "torch", partial(_bind_torch, compiled=True)),
     Contender("cupy.fuse", "cupy", _bind_cupy),
-    Contender("jax.jit", "jax", _bind_jax, _wait_for_jax),
+    Contender("jax.jit", "jax", _bind_jax, wait_for_jax),
 ]
 
 

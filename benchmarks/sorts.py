@@ -1,6 +1,6 @@
 """Sorts, selections and associative scans beside torch, `torch.compile`, `jax.jit` and CuPy.
 
-Each function is one text over a namespace `m`, which gives each library's best call for a step.
+All libraries run the same functions. Their first argument, `m`, holds that library's own calls.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import rtckern as rk
-from benchmarks.contenders import to_cupy, to_torch, with_namespace
+from benchmarks.contenders import Contender, to_cupy, to_torch, wait_for_jax, with_namespace
 from benchmarks.python_loops import along_rows, down_columns
 from benchmarks.throughput import as_tuple, skipping_peers
 from benchmarks.timing import Row, empty_caches, microseconds, seconds
@@ -114,12 +114,12 @@ def _cupy(case, arrays):
     return partial(case.function, m, *map(to_cupy, arrays))
 
 
-_PEERS = {
-    "torch": ("torch", _torch),
-    "torch.compile": ("torch", partial(_torch, is_compiled=True)),
-    "jax.jit": ("jax", _jax),
-    "CuPy": ("cupy", _cupy),
-}
+_PEERS = [
+    Contender("torch", "torch", _torch),
+    Contender("torch.compile", "torch", partial(_torch, is_compiled=True)),
+    Contender("jax.jit", "jax", _jax, wait_for_jax),
+    Contender("CuPy", "cupy", _cupy),
+]
 
 
 def _verify(case, arrays, results):
@@ -129,13 +129,6 @@ def _verify(case, arrays, results):
     for result, wanted in zip(results, expected, strict=True):
         tolerance = 1e-6 if wanted.dtype.kind == "f" and case.function is _router else 0
         np.testing.assert_allclose(result[:_CHECKED_ROWS].to_numpy(), wanted, tolerance)
-
-
-def _wait(results):
-    """JAX works on a stream of its own."""
-    for result in as_tuple(results):
-        if hasattr(result, "block_until_ready"):
-            result.block_until_ready()
 
 
 def _operands(run, shapes):
@@ -150,10 +143,10 @@ def sorts(run):
         floor = sum(array.nbytes for array in (*arrays, *results)) / run.rate
         row = Row(f"{case.name}, {case.shapes[0]}", floor=floor)
         row.times["rtckern"] = microseconds(partial(kernel, *arrays), 10)
-        for name, (module, bind) in _PEERS.items():
-            if run.has(module):
-                with skipping_peers(row, name):
-                    row.times[name] = microseconds(bind(case, arrays), 10, wait=_wait)
+        for peer in _PEERS:
+            if run.has(peer.module):
+                with skipping_peers(row, peer.name):
+                    row.times[peer.name] = microseconds(peer.bind(case, arrays), 10, wait=peer.wait)
         yield row
 
 
@@ -188,7 +181,7 @@ def associative_scans(run):
             jitted = jax.jit(partial(_scanned, jax.lax.associative_scan, axis))
             with skipping_peers(row, "jax.jit"):
                 call = partial(jitted, *map(jax.dlpack.from_dlpack, (a, b)))
-                row.times["jax.jit"] = microseconds(call, 10, wait=_wait)
+                row.times["jax.jit"] = microseconds(call, 10, wait=wait_for_jax)
         yield row
 
 

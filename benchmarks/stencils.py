@@ -1,13 +1,12 @@
 """Solvers and image pipelines in tiles, beside the untiled plan and `jax.jit`."""
 
-import time
 from unittest import mock
 
 import numpy as np
 
 import rtckern as rk
 from benchmarks.stencil_functions import CASES
-from benchmarks.timing import Row, empty_caches, microseconds
+from benchmarks.timing import Row, empty_caches, microseconds, seconds
 from rtckern.frontend.python.loops import SHORT
 from rtckern.fusion import plan
 
@@ -88,10 +87,7 @@ def _row(case, run):
     floor = case.steps * case.passes * arrays[0].nbytes / run.rate
     with empty_caches():
         rk.synchronize()
-        start = time.perf_counter()
-        kernel(*arrays, case.steps)
-        rk.synchronize()
-        first_call = time.perf_counter() - start
+        first_call = seconds(kernel, *arrays, case.steps)
 
     def over_the_floor(kernel):
         calls = 1 if case.steps > SHORT else 5

@@ -1,12 +1,11 @@
 """Twenty steps of the heat equation, in several spellings, beside one step."""
 
 import statistics
-import time
 
 import numpy as np
 
 import rtckern as rk
-from benchmarks.timing import Row, empty_caches, microseconds
+from benchmarks.timing import Row, empty_caches, microseconds, seconds
 
 _SHAPE = 4096, 8192  # 128 MiB of float32
 _STEPS = 20
@@ -58,11 +57,7 @@ def _fused(loop, steps):
 def _first_call(loop, steps, u):
     """Return the milliseconds to the first result, with empty caches."""
     with empty_caches():
-        start = time.perf_counter()
-        _fused(loop, steps)(u)
-        rk.synchronize()
-        seconds = time.perf_counter() - start
-    return 1000 * seconds
+        return 1000 * seconds(lambda: _fused(loop, steps)(u))
 
 
 def _row(loop, run):

@@ -41,7 +41,7 @@ def microseconds(function, calls=30, rounds=5, wait=lambda result: None):
 
 
 def seconds(function, *args):
-    """The wall clock of one call."""
+    """Time one call, until the device has finished it."""
     start = time.perf_counter()
     function(*args)
     rk.synchronize()

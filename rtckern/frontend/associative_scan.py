@@ -81,7 +81,8 @@ class _Scan:
         results, totals = [x._node for x in combined], dict[int, Tracer]()
         for n, (result, row, axis) in enumerate(zip(results, rows, self._axes, strict=True)):
             if result.op in ACCUMULATION_OF and _applies(result, result.op, before[n], after[n]):
-                dtype = None if row._type.dtype.kind in "fc" else row.dtype  # Sums would widen.
+                # Integers keep their dtype, where cumsum and cumprod would widen them.
+                dtype = None if row._type.dtype.kind in "fc" else row.dtype
                 totals[n] = row._call(ACCUMULATION_OF[result.op], (row, axis, dtype), {})
         for scale, shift in permutations(range(len(rows)), 2):
             is_affine = _applies(results[scale], MUL, before[scale], after[scale]) and any(

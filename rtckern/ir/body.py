@@ -110,7 +110,8 @@ class Body:
 
     @cached_property
     def statement_count(self) -> int:
-        return max(1, statement_count(self.nodes))  # Even a fill has its store.
+        # A body that only stores a constant counts as one, since schedules divide by this.
+        return max(1, statement_count(self.nodes))
 
     @cached_property
     def calls_functions(self) -> bool:

@@ -86,8 +86,10 @@ def plan_loop(
         raise Unfit("it does nothing on the device", loop.line)
     _refuse_wide_integers(loop, body)
     ways = set(Way if machine.chip else _CPU_WAYS)
-    ways -= {Way.FLOAT_ATOMICS} if modes.is_deterministic else set()
-    ways -= set() if call.fast_math else {Way.SCAN}
+    if modes.is_deterministic:
+        ways.discard(Way.FLOAT_ATOMICS)
+    if not call.fast_math:
+        ways.discard(Way.SCAN)
     if isinstance(loop, Section) and not isinstance(purpose, Backward):
         launch = _section_launch(body, built, machine)
         if Way.SCAN in ways and _is_quicker_as_scan(body, launch, machine):
@@ -151,8 +153,9 @@ def _section_launch(body: Body, built: Built, machine: Machine) -> Launch:
 def _is_quicker_as_scan(body: Body, launch: Launch, machine: Machine) -> bool:
     optimiser = Optimiser({Way.INTERCHANGE, Way.SCAN})
     scanned = optimiser.body(body, Context())
-    times = map(_penalised_time, _launches([scanned], machine))
-    return Way.SCAN in optimiser.used and min(times) < _penalised_time(launch)
+    if Way.SCAN not in optimiser.used:
+        return False
+    return min(map(_penalised_time, _launches([scanned], machine))) < _penalised_time(launch)
 
 
 def _time_alone(body: Body, position: int, machine: Machine) -> float:

@@ -171,8 +171,8 @@ xp = _Functions()
 
 
 def repeated(step: Callable[..., tuple[Array, Sequence[Array]]], *inits: Array) -> list[Array]:
-    """Run a loop for each element. From the carries, `step` gives whether it goes on, and their
-    next values."""
+    """Run a while loop for each element, and return the carries' final values. `step` takes the
+    carries, and returns the loop's condition and their next values."""
     wrap, builder = inits[0].wrap, inits[0].builder
 
     def body(carries: list[Node]) -> LoopParts:

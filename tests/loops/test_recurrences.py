@@ -9,17 +9,10 @@ from rtckern.ir.nest.statements import For, Spread
 from rtckern.loops.optimise import recurrences
 from rtckern.loops.plan import NestPlan
 from rtckern.util.pytree import leaves
+from tests.loops.programs import gated_down_columns
 from tests.support.helpers import host, on_device
 
 pytestmark = pytest.mark.usefixtures("gpu_threads")
-
-
-def smoothed(a, b):
-    y, h = np.empty_like(b), 0.0
-    for t in range(len(b)):
-        h = a[t] * h + b[t]
-        y[t] = h
-    return y, h
 
 
 def in_place(a, b):
@@ -103,7 +96,7 @@ def check(function, size, fast_math=True):
         np.testing.assert_allclose(host(result), wanted, rtol=1e-9, atol=1e-11)
 
 
-LINEAR = smoothed, in_place, second_order, returns, lanes, rotating, growing_from_zero
+LINEAR = gated_down_columns, in_place, second_order, returns, lanes, rotating, growing_from_zero
 
 
 @pytest.mark.parametrize("function", LINEAR)
@@ -126,5 +119,5 @@ def test_other_recurrences_keep_their_order(function, loop_plans):
 
 
 def test_the_order_is_kept_without_fast_math(loop_plans):
-    check(smoothed, 20_011, fast_math=False)
+    check(gated_down_columns, 20_011, fast_math=False)
     assert not is_scanned(loop_plans)

@@ -106,6 +106,7 @@ def _extreme(function: Any, *args: Any, key: Any = None, default: Any = _NO_DEFA
 
 
 def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    """Sort traced numbers as one array, since Python's comparisons would need their values."""
     items = list(lists.closed(items))
     if key or len(items) < 2 or not all(map(is_unknown, items)):
         return sorted(items, key=key, reverse=reverse)

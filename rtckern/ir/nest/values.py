@@ -33,10 +33,15 @@ def reduction_in(value: Node) -> Op | None:
     return value.attrs["reduction"] if value.op is COMBINED else None
 
 
+def operation(op: Op, operand: DType, *args: Node, result: DType | None = None) -> Node:
+    """Apply a pointwise op that computes in `operand`. That is also the result's default dtype."""
+    return Node(op, args, {"operand": operand}, Type(result or operand))
+
+
 def converted(value: Node, dtype: DType) -> Node:
     source = value.type.dtype
     is_same = source.compute == dtype.compute
-    return value if is_same else Node(CONVERT, (value,), {"operand": source}, Type(dtype))
+    return value if is_same else operation(CONVERT, source, value, result=dtype)
 
 
 def no_terms(reduction: Op, dtype: DType) -> Node:

@@ -15,10 +15,9 @@ from rtckern.ir.linear import Function, Linear, applied, upper_bound
 from rtckern.ir.nest.queries import written_buffers
 from rtckern.ir.nest.rewrites import moved, substituted
 from rtckern.ir.nest.statements import Body, Buffer, For, Place, Statement, Store
-from rtckern.ir.nest.values import converted, element, merged, with_leaves
+from rtckern.ir.nest.values import converted, element, merged, operation, with_leaves
 from rtckern.ir.nest.whole_arrays import over
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONSTANT, CONVERT, ELEMENT
 from rtckern.ir.types import Type
 from rtckern.loops.dependences import Context, carried, exists
@@ -30,8 +29,9 @@ PART = 256  # trips
 _LEAST_PARTS = 8
 _MOST_STATES = 4  # Each takes a copy of the step.
 
-State = Mapping[Place, Place]  # for each register that passes between trips, a place in its stead
-Steps = Mapping[Place, Node]  # for each, its next value
+# The keys of both are the registers that pass from trip to trip.
+State = Mapping[Place, Place]  # where one copy of the state keeps each register's value
+Steps = Mapping[Place, Node]  # each register's next value
 
 
 class _NotLinear(Exception):
@@ -39,7 +39,8 @@ class _NotLinear(Exception):
 
 
 def in_parts(old: For, context: Context, optimise: Callable[[Body, Context], Body]) -> Body | None:
-    """Return a loop in parts, if it is a linear recurrence. `optimise` is for the shorter one."""
+    """Return a loop in parts, or None unless it is a linear recurrence. `optimise` is applied to
+    the short recurrence over the parts, which may be cut into parts in turn."""
     if old.count is None or usual(old.count) < _LEAST_PARTS * PART:
         return None
     loads, loop, stores = with_carries_in_registers(old, context)
@@ -89,7 +90,7 @@ class _Scan:
         def of_part(part: Linear) -> Iterator[Statement]:
             shift = self._registers()
             columns = {unit: self._registers() for unit in self._columns}
-            trip = _assigned(shift, [_on(shift, step) for step in self._steps.values()])
+            trip = _assigned(shift, [_reading(shift, step) for step in self._steps.values()])
             yield from (Store(place, _number(0, place.buffer.dtype)) for place in shift.values())
             for unit, column in columns.items():
                 trip += _assigned(column, [_linear_part(x, column) for x in self._steps.values()])
@@ -168,7 +169,8 @@ def _with_values(root: Node, values: Mapping[Place, Node]) -> Node:
     return with_leaves(root, replaced)
 
 
-def _on(state: State, step: Node) -> Node:
+def _reading(state: State, step: Node) -> Node:
+    """Return a step that reads another copy of the state."""
     return _with_values(step, {old: element(new) for old, new in state.items()})
 
 
@@ -187,7 +189,8 @@ def _linear_part(step: Node, state: State) -> Node:
 
 
 def _terms_of(node: Node, varying: Sequence[int]) -> Sequence[int]:
-    """Return the operands in which an op is linear together. The `varying` ones must be such."""
+    """Return operands in which an op is jointly linear: both of a sum, or one of a product. Raise
+    unless they include all the `varying` ones, which depend on the state."""
     op, dtypes = node.op, {value.type.dtype for value in (node, *node.args[-1:])}
     choices: Sequence[Sequence[int]] = ()
     if op in (core.ADD, core.SUB, core.NEGATION):
@@ -206,20 +209,15 @@ def _terms_of(node: Node, varying: Sequence[int]) -> Sequence[int]:
 
 
 def _scaled(scale: Node, value: Node) -> Node:
-    """Multiply a state by a part's scale. That may have overflowed, which must not matter to 0."""
+    """Multiply a state by a part's scale. A state of 0 stays 0, even if the scale overflowed."""
     dtype = scale.type.dtype
-    value = converted(value, dtype)
-    is_zero = _applied(core.EQUAL, value, _number(0, dtype), dtype=BOOL)
-    choices = _number(0, dtype), _applied(core.MUL, scale, value)
-    return Node(core.WHERE, (is_zero, *choices), {"operand": dtype}, Type(dtype))
+    value, zero = converted(value, dtype), _number(0, dtype)
+    is_zero = operation(core.EQUAL, dtype, value, zero, result=BOOL)
+    return operation(core.WHERE, dtype, is_zero, zero, operation(core.MUL, dtype, scale, value))
 
 
 def _sum(a: Node, b: Node) -> Node:
-    return _applied(core.ADD, a, b)
-
-
-def _applied(op: Op, a: Node, b: Node, dtype: DType | None = None) -> Node:
-    return Node(op, (a, b), {"operand": a.type.dtype}, Type(dtype or a.type.dtype))
+    return operation(core.ADD, a.type.dtype, a, b)
 
 
 def _number(value: int, dtype: DType) -> Node:

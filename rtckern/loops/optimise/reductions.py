@@ -22,11 +22,10 @@ from rtckern.ir.nest.statements import (
     Statement,
     Store,
 )
-from rtckern.ir.nest.values import merged, reduction_in
+from rtckern.ir.nest.values import merged, operation, reduction_in
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import COMBINED, ELEMENT
-from rtckern.ir.types import Type
 from rtckern.loops.dependences import Context
 from rtckern.ops import core
 
@@ -89,7 +88,7 @@ def _as_atomic(store: Store) -> Store | None:
     for own, term in (value.args,) if value.op is core.SUB else (value.args, value.args[::-1]):
         if own.op is ELEMENT and own.attrs["place"] == store.place:
             if value.op is core.SUB:
-                term = Node(core.NEGATION, (term,), {"operand": dtype}, Type(dtype))
+                term = operation(core.NEGATION, dtype, term)
             return replace(store, value=term, atomic=reduction)
     return None
 

@@ -32,10 +32,9 @@ from rtckern.ir.nest.statements import (
     Statement,
     Store,
 )
-from rtckern.ir.nest.values import element, with_leaves
+from rtckern.ir.nest.values import element, operation, with_leaves
 from rtckern.ir.node import Node
 from rtckern.ir.primitives import ELEMENT
-from rtckern.ir.types import Type
 from rtckern.loops.dependences import Context
 from rtckern.ops.core import WHERE
 
@@ -181,8 +180,6 @@ def _as_choices(branch: If) -> list[Statement] | None:
     condition = Place(Buffer("condition", BOOL))
     choices: list[Statement] = [Store(condition, branch.value, branch.line)]
     for place, value in first.items():
-        dtype, args = place.buffer.dtype, (element(condition), value, second[place])
-        choices.append(
-            Store(place, Node(WHERE, args, {"operand": dtype}, Type(dtype)), branch.line)
-        )
+        choice = operation(WHERE, place.buffer.dtype, element(condition), value, second[place])
+        choices.append(Store(place, choice, branch.line))
     return choices

@@ -14,12 +14,19 @@ from rtckern.ir.linear import Linear, counter_to
 from rtckern.ir.nest.queries import buffers_in, reads_of
 from rtckern.ir.nest.rewrites import substituted
 from rtckern.ir.nest.statements import Body, Buffer, Check, For, If, Let, Place, Statement, Store
-from rtckern.ir.nest.values import combined, converted, element, no_terms, reduction_in, with_leaves
+from rtckern.ir.nest.values import (
+    combined,
+    converted,
+    element,
+    no_terms,
+    operation,
+    reduction_in,
+    with_leaves,
+)
 from rtckern.ir.nest.whole_arrays import over
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONVERT, ELEMENT
-from rtckern.ir.types import Type
 from rtckern.loops.dependences import Context, carried, exists
 from rtckern.loops.reverse.layers import (
     Layer,
@@ -229,14 +236,14 @@ def _shared_among_ties(parts: Layered, term: Node, upstream: Node) -> tuple[Body
     dtype = upstream.type.dtype
     largest, share = (_for_each_trip(name, dtype, parts.outer) for name in ("largest", "share"))
     count = Place(Buffer("ties", dtype))
-    is_tie = Node(CONVERT, (_is_tie(term, element(largest)),), {"operand": BOOL}, Type(dtype))
+    is_tie = operation(CONVERT, BOOL, _is_tie(term, element(largest)), result=dtype)
 
     def reduced(total: Place, reduction: Op, value: Node) -> Body:
         step = Store(total, combined(reduction, element(total), value))
         steps = wrapped(parts.inner, [step], is_parallel=False)
         return Store(total, no_terms(reduction, dtype)), *steps
 
-    quotient = Node(core.DIV, (upstream, element(count)), {"operand": dtype}, Type(dtype))
+    quotient = operation(core.DIV, dtype, upstream, element(count))
     body = (
         *reduced(largest, parts.reduction, term),
         *reduced(count, core.SUM, is_tie),
@@ -246,16 +253,11 @@ def _shared_among_ties(parts: Layered, term: Node, upstream: Node) -> tuple[Body
 
 
 def _is_tie(term: Node, largest: Node) -> Node:
-    operand = {"operand": largest.type.dtype}
-    tests = (
-        Node(core.EQUAL, (term, largest), operand, Type(BOOL)),
-        Node(core.NOT_EQUAL, (term, term), operand, Type(BOOL)),
-    )
-    return Node(core.BITWISE_OR, tests, {"operand": BOOL}, Type(BOOL))
+    is_equal = operation(core.EQUAL, largest.type.dtype, term, largest, result=BOOL)
+    is_nan = operation(core.NOT_EQUAL, largest.type.dtype, term, term, result=BOOL)
+    return operation(core.BITWISE_OR, BOOL, is_equal, is_nan)
 
 
 def _where(condition: Node, value: Node) -> Node:
     dtype = value.type.dtype.widened
-    return Node(
-        core.WHERE, (condition, value, no_terms(core.SUM, dtype)), {"operand": dtype}, Type(dtype)
-    )
+    return operation(core.WHERE, dtype, condition, value, no_terms(core.SUM, dtype))

@@ -1,1 +1,1 @@
-"""Choose among the ways to sort of `ops/sorting/`, from how much of each result a graph reads."""
+"""Choose an algorithm from `ops/sorting/` for each sort, by how much of its result is read."""

@@ -155,7 +155,7 @@ def test_parts_of_a_sort(target, part, dtype):
 
 def test_the_end_of_a_long_row_is_selected_in_little_more_than_one_read():
     x = np.empty((64, 1 << 17), "f4")
-    for function in (lambda x: np.sort(x)[..., -50:], lambda x: rk.topk(x, 50).indices):
+    for function in (lambda x: np.sort(x)[..., -50:], lambda x: tuple(rk.topk(x, 50))):
         kernel = rk.fuse(function)
         stages = [part.stage for launch in launches_of(kernel, x) for part in launch.parts]
         assert all(np.prod(stage.shape) < x.size / 50 for stage in stages if stage.body.sorts)
