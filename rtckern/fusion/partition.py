@@ -190,6 +190,8 @@ class _Partitioner:
     def _is_stored(self, node: Node, is_too_large: bool, *, is_costly: bool) -> bool:
         if not can_be_stored(node):
             return False
+        if _unpacks_a_scan(node):
+            return True
         if node.op is FINAL and (self._fans_out(node) or node in self._awaited):
             return True
         return is_too_large or node in self._nests.stored or (is_costly and self._fans_out(node))
@@ -380,6 +382,13 @@ def _in_batches(stores: Sequence[Store]) -> list[list[Store]]:
         batches[-1].append(store)
         used += places
     return batches
+
+
+def _unpacks_a_scan(node: Node) -> bool:
+    """Tell whether it takes a number from a scan's structs. If a later stage needs the scan's
+    result, those numbers then go to memory, and not the whole structs."""
+    source = node.args[0] if node.args else node
+    return source.op.kind is Kind.SCAN and source.type.dtype.kind == "V"
 
 
 def _level_of(sources: frozenset[Source]) -> int:

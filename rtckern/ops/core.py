@@ -78,6 +78,7 @@ ORDER_FREE = tuple(BUILTIN[name] for name in "sum prod amax amin nanmax nanmin a
 # Conversions.
 CONVERSIONS = frozenset(BUILTIN[name] for name in "cast as_dtype in_place".split())
 CAST = BUILTIN["cast"]
+IN_PLACE = BUILTIN["in_place"]
 BITCAST = BUILTIN["bitcast"]
 DETACH = BUILTIN["detach"]
 CAST_LIKE = BUILTIN["cast_like"]

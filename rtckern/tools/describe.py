@@ -81,7 +81,7 @@ class DescribedScript(NamedTuple):
     # examples cannot be planned, as in a branch that they do not take.
     blocks: dict[Block, Described | Error | None]
     loops: dict[Looping, "NestPlan | Unfit"]
-    batches: dict[Looping, Described]  # the usual one of each loop that runs in batches
+    batches: dict[Looping, Described]  # the usual batch of a loop's trips; all, if it runs as scans
     gpu: Gpu | None
 
     @property
@@ -120,14 +120,19 @@ def describe_call(
         gpu, loops = _gpu_of(call), {}
         if any(isinstance(step, Loop) for step in script.all_steps()):
             loops = loop_plans.plan_loops(script, settings, call.values, _chip(gpu, arch))
-        compiled = set(each_step([loop for loop in loops if not isinstance(loops[loop], Unfit)]))
+        scans = {loop: x.block for loop, x in loops.items() if isinstance(x, loop_plans.AsScans)}
+        nested = [loop for loop in loops if not isinstance(loops[loop], Unfit)]
+        compiled = set(each_step([*nested, *scans]))
         blocks = (s for s in script.all_steps() if isinstance(s, Block) and s not in compiled)
         written = script.written_in_blocks()
         described = {
             block: _describe_block(block, settings, allocations_in(block, written))
             for block in blocks
         }
-        batches = {
+        batches: dict[Looping, Any] = {
+            loop: _describe_block(block, settings, ()) for loop, block in scans.items()
+        }
+        batches |= {
             loop: _describe(*_read(plan.sample.dispatcher, plan.sample.operands, {}))
             for loop, plan in loops.items()
             if isinstance(plan, loop_plans.InBatches)

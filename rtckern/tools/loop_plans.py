@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ from rtckern.runtime.scripts.host_values import (
     evaluator,
     inference_for,
     is_array,
+    type_of_value,
     without_weak,
 )
 from rtckern.runtime.scripts.kernels import ScriptKernels
@@ -68,6 +70,15 @@ class InBatches(Unfit):
         self.sample = sample
 
 
+class AsScans(Unfit):
+    """One block takes all of a loop's trips."""
+
+    def __init__(self, block: Block, values: Sequence[Any]) -> None:
+        super().__init__("its recurrences run as scans")
+        examples = [Example(type_of_value(values[v]), values[v]) for v in block.inputs]
+        self.block = replace(block, examples=examples)
+
+
 def plan_loops(
     script: Script, settings: Settings, operands: Sequence[Any], chip: Chip
 ) -> dict[Looping, NestPlan | Unfit]:
@@ -82,6 +93,8 @@ def plan_loops(
     kernels = ScriptKernels(script, settings)
 
     def plan(loop: Looping) -> NestPlan | Unfit:
+        if isinstance(loop, Loop) and (block := kernels.as_scans(loop, values, chip)):
+            return AsScans(block, values)
         batcher = kernels.batcher_for(loop, values) if isinstance(loop, Loop) else None
         if batcher and (sample := batcher.sample(values, chip, may_write=True)):
             return InBatches(sample)

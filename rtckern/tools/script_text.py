@@ -61,6 +61,9 @@ def _lines(
                 yield from indented(step.if_true)
                 if otherwise := indented(step.if_false):
                     yield from ("else", *otherwise)
+            case Loop() if hasattr(loops[step], "block"):
+                yield _headed("take all of a loop's trips as an associative scan", [step.line])
+                yield from (_INDENT + line for line in lines_of(step))
             case Loop() if sample := getattr(loops[step], "sample", None):
                 yield _headed(f"loop in batches of {sample.trips} trips", [step.line])
                 yield from (_INDENT + line for line in lines_of(step))

@@ -1,4 +1,4 @@
-"""With fast_math, a linear recurrence with few lanes runs as an associative scan."""
+"""With fast_math, a linear recurrence with few lanes runs in parts, within its nest."""
 
 import numpy as np
 import pytest
@@ -8,11 +8,15 @@ from rtckern.ir.nest.queries import walk
 from rtckern.ir.nest.statements import For, Spread
 from rtckern.loops.optimise import recurrences
 from rtckern.loops.plan import NestPlan
+from rtckern.runtime.scripts.kernels import ScriptKernels
 from rtckern.util.pytree import leaves
 from tests.loops.programs import gated_down_columns
 from tests.support.helpers import host, on_device
 
-pytestmark = pytest.mark.usefixtures("gpu_threads")
+
+@pytest.fixture(autouse=True)
+def loops_stay_nests(gpu_threads, monkeypatch):
+    monkeypatch.setattr(ScriptKernels, "as_scans", lambda *_: None)
 
 
 def in_place(a, b):

@@ -82,15 +82,15 @@ def unbound(name: str = "a variable") -> UnboundLocalError:
     return UnboundLocalError(f"{name} is read on a path where it has not been assigned")
 
 
+def type_of_value(value: Any) -> Type:
+    if not is_array(value):
+        return Type.of_scalar(scalar_type(as_scalar(value)))
+    return Type(as_dtype(value.dtype), tuple(map(int, value.shape)), type(value) is Weak)
+
+
 def inference_for(graph: Graph, values: Sequence[Any]) -> Inference:
     """Return what types a block's nodes, for some values of its inputs."""
-
-    def type_of(value: Any) -> Type:
-        if not is_array(value):
-            return Type.of_scalar(scalar_type(as_scalar(value)))
-        return Type(as_dtype(value.dtype), tuple(map(int, value.shape)), type(value) is Weak)
-
-    types = dict(zip(graph.operands, map(type_of, values), strict=True))
+    types = dict(zip(graph.operands, map(type_of_value, values), strict=True))
     scalars = [None if is_array(value) else value for value in values]
     inference = Inference(CallType(types, moves_elements=True), scalars)
     inference.lines = graph.lines

@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rtckern.ir.script import UNBOUND, Block, Loop, Looping, Return, Script
+from rtckern.loops.unfit import Unfit
 from rtckern.runtime.scripts import time_loops
 from rtckern.runtime.scripts.blocks import BlockRunner, Settings
+from rtckern.targets.chip import Chip
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
     from rtckern.loops.reverse import early_exits
-    from rtckern.runtime.scripts import nests
+    from rtckern.runtime.scripts import nests, scan_loops
     from rtckern.runtime.scripts.batches import batcher
 else:
     batcher = LazyModule("rtckern.runtime.scripts.batches.batcher")
     early_exits = LazyModule("rtckern.loops.reverse.early_exits")
     nests = LazyModule("rtckern.runtime.scripts.nests")
+    scan_loops = LazyModule("rtckern.runtime.scripts.scan_loops")
 
 
 class ScriptKernels:
@@ -30,6 +33,7 @@ class ScriptKernels:
         loops = () if script.writes_to_views else (s for s in steps if isinstance(s, Loop))
         self.time_loops = set(filter(time_loops.has_shifts, loops))
         self._batchers = dict[Loop, "batcher.Batcher"]()
+        self._scans = dict[Loop, "scan_loops.ScanLoop | None"]()
         self.is_plain = all(step.is_plain for step in steps if isinstance(step, Return))
         self.assigns = any(step.assigns for step in steps if isinstance(step, Return))
         self.initial = [
@@ -53,3 +57,18 @@ class ScriptKernels:
         if loop not in self._batchers:
             self._batchers[loop] = batcher.Batcher(loop, self.script, self.blocks, self.settings)
         return self._batchers[loop]
+
+    def as_scans(self, loop: Loop, values: Sequence[Any], chip: Chip | None) -> Block | None:
+        """Return the block that takes all of a loop's trips at once, if that may be and pays."""
+        if not (chip and self.settings.fast_math) or self.script.writes_to_views:
+            return None
+        if loop not in self._scans:
+            try:
+                self._scans[loop] = scan_loops.ScanLoop(loop)
+            except Unfit:
+                self._scans[loop] = None
+        scans = self._scans[loop]
+        block = scans.block_for(values, chip) if scans else None
+        if block and block not in self.blocks:
+            self.blocks[block] = BlockRunner(block, self.settings)
+        return block

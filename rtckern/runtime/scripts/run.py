@@ -183,6 +183,10 @@ class Run:
 
     def _loop(self, loop: Loop) -> Left:
         values, context = self._values, self._context
+        if context and self._kernels.settings.fast_math:
+            block = self._kernels.as_scans(loop, values, nests.machine_of(context).chip)
+            if block:
+                return self.follow([block])
         if context and not self._arrays.is_in_place:  # A gradient follows this run.
             batcher = self._batcher_for(loop, context.device.chip)
             if batcher and batcher.can_be_recorded(values, self._callers):
