@@ -127,7 +127,11 @@ class Scheduler:
             return self._scan(stage, inputs, outputs, may_split)
         if any(out.reducer for out in body.outputs):
             return self._reduction(stage, inputs, outputs, may_split)
-        if launch := self._stencil(stage):
+        launch = self._stencil(stage)
+        has_channels = launch and ("HAS_CHANNELS", 1) in launch.layout.loop.constants
+        if not has_channels and (joined := self._with_bundled_outputs(stage)):
+            return self.launches(joined)
+        if launch:
             return [launch]
         order = memory_order(stage.shape, [outputs[0].strides])
         shape, operands = merged(stage.shape, [*inputs, *outputs], order)
@@ -142,6 +146,13 @@ class Scheduler:
         if reads_again:
             return [Launch(stage, retraced(layout, shape, tuning))]
         return [Launch(stage, banded(layout, shape, operands[: len(inputs)], tuning))]
+
+    def _with_bundled_outputs(self, stage: Stage) -> Stage | None:
+        """Join the outputs that take turns in memory, which would each write parts of sectors."""
+        if stage.interior or len(set(stage.written_buffers)) == len(stage.writes):
+            return None
+        joined = bundled(stage, self._specs)
+        return joined if len(joined.writes) < len(stage.writes) else None
 
     def tiles_for(self, stage: Stage) -> "pipeline.PipelinePlan | None":
         return pipeline.plan_pipeline(stage, self._specs, self._chip)

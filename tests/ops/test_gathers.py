@@ -331,3 +331,78 @@ def test_a_narrow_tables_gradient_goes_straight_to_its_result(target):
         host(gradient(table, rows, upstream)).astype("f8"), expected, 2**-8, 1e-6
     )
     assert gradient.explain(table, rows, upstream).bytes_moved < 1.5 * table.nbytes
+
+
+def ranks(x):
+    result = np.zeros(len(x), int)
+    result[np.argsort(x, stable=True)[::-1]] = np.arange(len(x))
+    return result
+
+
+def sorted_and_put_back(x):
+    rows, result = x.reshape(20, -1), np.zeros((20, len(x) // 20))
+    np.put_along_axis(result, np.argsort(rows, stable=True), np.cumsum(np.sort(rows), -1), -1)
+    return result
+
+
+def one_of_each_row(x):
+    result = np.zeros((len(x), 10))
+    result[np.arange(len(x)), x.astype(int)] = x
+    return result
+
+
+def wrapped_positions(x):
+    result = np.zeros(len(x))
+    result[np.argsort(x, stable=True).astype("u1")] = x
+    return result
+
+
+def positions_of_all_rows(x):
+    result = np.zeros(len(x))
+    result[np.argsort(x.reshape(20, -1), stable=True)] = x.reshape(20, -1)
+    return result
+
+
+def positions_from_both_ends(x):
+    result = np.zeros(len(x) // 2)
+    result[len(x) // 2 - 1 - np.argsort(x, stable=True)] = x
+    return result
+
+
+def positions_along_another_axis(x):
+    rows, result = x.reshape(20, -1), np.zeros((20, len(x) // 20))
+    np.put_along_axis(result, np.argsort(rows, 0, stable=True), rows, -1)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("function", "may_repeat"),
+    [
+        (ranks, False),
+        (sorted_and_put_back, False),
+        (one_of_each_row, False),
+        (wrapped_positions, True),
+        (positions_of_all_rows, True),
+        (positions_from_both_ends, True),
+        (positions_along_another_axis, True),
+    ],
+)
+def test_only_indices_that_may_repeat_are_searched_for_repeats(target, function, may_repeat):
+    x, kernel = np.random.default_rng(0).integers(0, 40, 4000) / 4, rk.fuse(function)
+    assert_same(kernel(on_device(x)), function(x))
+    scatters = [launch for launch in kernel.explain(x).launches if "scatter" in launch.loop]
+    assert (len(scatters) > 1) == may_repeat
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8", "?"])
+def test_adding_to_a_few_elements_of_each_row_fuses(target, dtype):
+    def added(x, columns, values):
+        result = x * x
+        np.add.at(result, (np.arange(len(x))[:, None], columns), values)
+        return result * x
+
+    generator = np.random.default_rng(0)
+    x, values = (generator.integers(0, 3, (500, n)).astype(dtype) for n in (6, 3))
+    operands, kernel = (x, generator.integers(-6, 6, (500, 3)), values), rk.fuse(added)
+    assert_same(kernel(*on_device(*operands)), added(*operands))
+    assert len(kernel.explain(*operands).launches) == 1

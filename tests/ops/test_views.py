@@ -365,3 +365,14 @@ def test_over_two_billion_elements():
     for start in (0, 1 << 31, x.size - 4000):
         positions = x.size - 1 - np.arange(start, start + 4000)
         assert_same(rolled[start : start + 4000], ((positions - 3000) % x.size % 251).astype("u1"))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i1", "?"])
+def test_pairs_that_fill_only_part_of_a_row_are_stored_together(target, dtype):
+    def swapped_in_part(x):
+        pairs = np.stack([x[:, 1:32:2], x[:, 0:32:2] * x[:, 1:32:2]], -1)
+        return np.concatenate([pairs.reshape(len(x), 32), x[:, 32:]], -1)
+
+    x, kernel = sample((4096, 64), dtype), rk.fuse(swapped_in_part)
+    assert_same(kernel(on_device(x)), swapped_in_part(x))
+    assert " out2;" not in kernel.source(x)

@@ -1,14 +1,18 @@
 """An assignment may name one element several times. As in NumPy, the last value then stays."""
 
+import math
+
 import numpy as np
 
 from rtckern.ir.dtypes import INT32, INT64
-from rtckern.ir.primitives import Combine
-from rtckern.ir.shapes import padded
+from rtckern.ir.node import Node
+from rtckern.ir.primitives import IOTA, RESHAPE, VIEW, Combine
+from rtckern.ir.shapes import long_sizes, padded
 from rtckern.ir.sizes import untraced, varying_trace
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.keys import Selection, selected
 from rtckern.ops.indexing.movement import scattered, sliced
+from rtckern.ops.sorting.primitives import SORTED_POSITIONS
 
 _FEW_PAIRS = 1 << 20  # comparing this many pairs of indices is quicker than another launch
 
@@ -26,7 +30,7 @@ def without_overwritten(x: Array, selection: Selection, positions: Array, value:
     # Which of equal values stays matters only to a gradient, which must count one of them.
     if slots.size == 1 or (are_values_alike and not x.builder.is_differentiating):
         return positions
-    if _are_distinct(selection, shape, slots.size):
+    if _are_distinct(selection, shape, slots.size) or _never_repeat(selection, shape):
         return positions
     is_last = _is_last(slots.reshape([slots.size]), indexed.size)
     return is_last.reshape(slots.shape).where(positions, -1)
@@ -42,6 +46,44 @@ def _are_distinct(selection: Selection, shape: tuple[int, ...], count: int) -> b
         return False
     rows = np.stack(np.broadcast_arrays(*known), axis=-1).reshape(-1, len(known))
     return len(np.unique(rows, axis=0)) == count
+
+
+def _never_repeat(selection: Selection, shape: tuple[int, ...]) -> bool:
+    """Tell whether indices that count, and at most one from a sort, keep the elements apart."""
+    long_axes, counted, sorted_along = set[int](), set[int](), set[int]()
+    for target, index in selection.arrays.items():
+        axes = [axis for axis in range(-index.ndim, 0) if index.shape[axis] != 1]
+        long_axes.update(axes)
+        for axis in axes if isinstance(index, Array) else ():
+            if _is_distinct_along(index.node, index.ndim + axis, shape[target]):
+                (counted if len(axes) == 1 else sorted_along).add(axis)
+    rest = long_axes - counted
+    return len(rest) <= 1 and rest <= sorted_along
+
+
+def _is_distinct_along(node: Node, axis: int, size: int) -> bool:
+    """Tell whether no row of an index names one of `size` elements twice, even from the end."""
+    most, may_convert = size, True
+    while node.op not in (IOTA, SORTED_POSITIONS):
+        source, (dtype, shape, *_) = node.args[-1] if node.args else node, node.type
+        if node.op.name == "cast" and may_convert and (dtype.kind == "u" or dtype is INT64):
+            most = min(most, dtype.bounds[1] + 1)
+        elif node.op.name == "sub" and node.args[0].type.is_host and dtype is INT64:
+            may_convert = False  # It could spread numbers that a conversion has wrapped around.
+        elif node.op is RESHAPE and long_sizes(shape) == long_sizes(source.type.shape):
+            long_axes = [n for n, extent in enumerate(source.type.shape) if extent != 1]
+            axis = long_axes[len(long_sizes(shape[:axis]))]
+        elif node.op is VIEW:
+            moving = [n for n, steps in enumerate(node.attrs["strides"].steps) if steps[axis]]
+            if len(moving) != 1:
+                return False
+            (axis,) = moving
+        else:
+            return False
+        node = source
+    if node.attrs["axis"] is None:
+        return math.prod(node.type.shape) <= most
+    return node.attrs["axis"] == (axis,) and node.type.shape[axis] <= most
 
 
 def _is_last(slots: Array, size: int) -> Array:

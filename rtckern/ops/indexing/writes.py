@@ -60,10 +60,11 @@ def with_along_axis(x: Array, key: AsWritten, value: Array) -> Array:
     return setitem(x, _key_along(x, indices, axis), value) if compared is None else compared
 
 
-def _by_comparison(x: Array, positions: Array, value: Array) -> Array | None:
-    """Assign to a few elements in each row of an array that is computed anyway, or return None.
+def _by_comparison(x: Array, positions: Array, value: Array, *, adds: bool = False) -> Array | None:
+    """Assign or add to a few elements in each row of an array that is computed anyway.
 
-    Each element compares its position with its row's, and so the assignment fuses."""
+    Each element compares its position with its row's, and so the work fuses. Return None for any
+    other case."""
     gather = positions.node.args[1] if positions.node.op.name == "where" else positions.node
     is_in_memory = x.node.op in (OPERAND, CONTENTS, UPDATE, SCATTER)
     if is_in_memory or promote(x.dtype) is not x.dtype or gather.op is not GATHER:
@@ -72,9 +73,10 @@ def _by_comparison(x: Array, positions: Array, value: Array) -> Array | None:
     if gather.args[0] is not x.positions().node or not (picks := picks_in_rows(x, positions, axes)):
         return None
     dtype = INT32 if x.size < 1 << 31 else INT64
-    own, value = x.positions().as_dtype(dtype), value.as_dtype(x.dtype)
+    places, value = x.positions().as_dtype(dtype), value.as_dtype(x.dtype)
     for pick in picks:
-        x = (own == pick(positions.as_dtype(dtype))).where(pick(value), x)
+        is_hit = places == pick(positions.as_dtype(dtype))
+        x = is_hit.where(x + pick(value) if adds else pick(value), x)
     return x
 
 
@@ -101,7 +103,9 @@ def with_view(x: Array, view: Array, value: Array) -> Array:
 @shape_neutral()
 def add_at(x: Array, key: AsWritten, value: Array) -> Array:
     """x after np.add.at(x, key, value)."""
-    return scattered(x, _positions(x, read_key(x, key)), _as_term(x, value), Combine.ADD)
+    positions, terms = _positions(x, read_key(x, key)), _as_term(x, value)
+    compared = _by_comparison(x, positions, terms, adds=True) if x.size and terms.size else None
+    return scattered(x, positions, terms, Combine.ADD) if compared is None else compared
 
 
 @array_op(OPS, public=False, noun="subtract.at")

@@ -4,6 +4,8 @@ It comes after gradients and batching, which see each sort as one node.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from rtckern.ir.dtypes import UINT64
@@ -25,6 +27,7 @@ from rtckern.ops.sorting.primitives import (
     picked,
 )
 from rtckern.transforms.sorting.uses import Use, Uses
+from rtckern.util.forking import cached_property
 
 _MOST_PICKS = 9  # ranks that are each found by itself: two for each of four quantiles, and the last
 _MOST_BY_DIGITS = 5  # of those, since each reads the row several times
@@ -35,14 +38,21 @@ _LEAST_RUNS_BY_DIGITS = 32  # A row of fewer takes fewer launches to sort.
 def with_chosen_sorts(inference: Any, roots: Sequence[Node]) -> list[Node]:
     order = toposort(roots)
     uses, copies, picked_from = Uses(order), dict[Node, Node](), dict[Node, _Sort]()
+    sorts: dict[Node, _Sort] = {}
+
+    def sort_of(node: Node) -> _Sort:
+        if node not in sorts:
+            x = Array(inference, copies.get(node.args[0], node.args[0]))
+            sorts[node] = _Sort(node, x, uses.of(node))
+        return sorts[node]
+
     for node in order:
         args = tuple(copies.get(arg, arg) for arg in node.args)
         if node.op in (SORTED_VALUES, SORTED_POSITIONS):
-            x = Array(inference, args[0])
-            sort = _Sort(node, x, uses.of(node))
+            sort = sort_of(node)
             if positions := uses.positions_for(node):
-                sort.fetch_by(_Sort(positions, x, uses.of(positions)))
-            if (result := expand(inference, sort.result, {})) is None:
+                sort.fetch_by(sort_of(positions))
+            if (result := expand(inference, partial(attrgetter("result"), sort), {})) is None:
                 picked_from |= dict.fromkeys(sort.use.picks, sort)
             else:
                 copies[node] = result
@@ -71,14 +81,16 @@ class _Sort:
         """Have the values fetched by positions that are found anyway."""
         self._positions = positions
 
+    @cached_property
     def result(self) -> Array | None:
         """Return the sorted array, or None if its readers are to get their ranks from `at`.
 
-        The ranks that nothing reads may hold anything."""
+        The ranks that nothing reads may hold anything. It is built only once, because the loops of
+        a long sort would not be merged with those of a copy."""
         x, size = self._x, self._size
         if size < 2 or not x.size:
             return moveaxis(x.positions(self._last) if self._gives_positions else x, -1, self.axis)
-        if self._positions and (positions := self._positions.result()) is not None:
+        if self._positions and (positions := self._positions.result) is not None:
             return picked(moveaxis(x, -1, self.axis), positions, self.axis)
         from_first, from_last = self.use.ranks.last + 1, size - self.use.ranks.start
         count, is_falling = min(from_first, from_last), from_last < from_first

@@ -271,3 +271,11 @@ def test_a_kth_from_the_device_is_checked_there(target):
     x, kernel = sample((4, 6), "f4"), rk.fuse(lambda x, k: np.partition(x, k[0]))
     with raised_at_the_next_wait(ValueError, "kth out of bounds"):
         kernel(*on_device(x, np.array([6])))
+
+
+def test_a_long_sort_with_its_positions_is_made_once():
+    def merges(function):
+        launches = rk.fuse(function).explain(rk.empty((4, 30_000))).launches
+        return sum(launch.loop == "resident" for launch in launches)
+
+    assert merges(lambda x: (np.sort(x), np.argsort(x))) == merges(lambda x: np.argsort(x))
