@@ -447,7 +447,7 @@ def argmin(x: Any, axis: Any = None, *, keepdims: Any = False, **keywords: Unpac
     """The position of the first smallest element along an axis; NaN wins."""
 def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = 'introselect', **keywords: Unpack[_Keywords]) -> Any:
     """The positions that would partition an array along an axis."""
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = None, **keywords: Unpack[_Keywords]) -> Any:
     """The positions that would sort an array along an axis. Equal values keep their order."""
 def asin(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The inverse sine. Another name for arcsin."""
@@ -1079,8 +1079,8 @@ def solve(a: Any, b: Any, **keywords: Unpack[_Keywords]) -> Any:
     """x with a @ x == b, for square matrices a. b is one vector, or matrices of columns."""
 def solve_triangular(a: Any, b: Any, *, lower: Any = False, unit_diagonal: Any = False, **keywords: Unpack[_Keywords]) -> Any:
     """solve for triangular matrices. It reads only the upper triangle of a, or the lower."""
-def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, **keywords: Unpack[_Keywords]) -> Any:
-    """The values along an axis in rising order, with NaN last; with None, of the flattened array."""
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = None, **keywords: Unpack[_Keywords]) -> Any:
+    """The values along an axis in rising order, or falling, with NaN last; with None, of the flattened array."""
 def spacing(x: Any, **keywords: Unpack[_Keywords]) -> Any:
     """The step from x to the next float."""
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0, **keywords: Unpack[_Keywords]) -> Any:

@@ -202,11 +202,9 @@ class NumpyMethods(Operators):
         self[...] = call_function(self, np.partition, (self, kth, _one(axis), kind, order), {})
 
     def sort(
-        self: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+        self: Any, axis: Any = -1, kind: Any = None, order: Any = None, **keywords: Any
     ) -> None:
-        self[...] = call_function(
-            self, np.sort, (self, _one(axis), kind, order), {"stable": stable}
-        )
+        self[...] = call_function(self, np.sort, (self, _one(axis), kind, order), keywords)
 
     def reshape(self, *shape: Any, order: Any = "C", copy: Any = None) -> Self:
         wanted = shape[0] if len(shape) == 1 else shape

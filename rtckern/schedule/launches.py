@@ -130,8 +130,10 @@ class Scheduler:
         launch = self._stencil(stage)
         has_channels = launch and ("HAS_CHANNELS", 1) in launch.layout.loop.constants
         if not has_channels and (joined := self._with_bundled_outputs(stage)):
-            return self.launches(joined)
-        if launch:
+            # The stencil loop is not tried again, since its windows hold elements of one size.
+            stage, body = joined, joined.body
+            inputs, outputs = operands_of(stage, self._specs)
+        elif launch:
             return [launch]
         order = memory_order(stage.shape, [outputs[0].strides])
         shape, operands = merged(stage.shape, [*inputs, *outputs], order)

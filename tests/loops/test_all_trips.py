@@ -9,7 +9,8 @@ import rtckern as rk
 from rtckern.runtime.scripts import scan_loops
 from rtckern.runtime.scripts.kernels import ScriptKernels
 from rtckern.util.pytree import leaves
-from tests.loops import test_recurrences as programs
+from tests.loops import recurrences as programs
+from tests.loops.programs import gated_down_columns
 from tests.support.helpers import host, on_device
 
 
@@ -189,7 +190,7 @@ def test_gradients(blocks):
     torch.manual_seed(0)
     operands = [torch.rand(2100, 2, dtype=torch.float64, requires_grad=True) for _ in range(2)]
     moved = [x.to(rk.default_device()) for x in operands]
-    result = rk.fuse(programs.gated_down_columns, fast_math=True)(*moved)[0]
+    result = rk.fuse(gated_down_columns, fast_math=True)(*moved)[0]
     gradients = torch.autograd.grad(result.square().sum(), operands)
     wanted = torch.autograd.grad(in_torch(*operands).square().sum(), operands)
     torch.testing.assert_close(gradients, wanted)

@@ -213,6 +213,6 @@ def test_what_waits_is_refused_in_a_capture():
     a = torch.eye(40, device="cuda")
     with (
         pytest.raises(ValueError, match="eigh cannot be captured"),
-        torch.cuda.graph(torch.cuda.CUDAGraph()),
+        torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"),
     ):
         rk.eigvalsh(a)

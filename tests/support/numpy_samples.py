@@ -141,6 +141,7 @@ OPTIONAL = {
     "side": ["'right'"],
     "sorter": ["[0, 1, 2, 3]"],
     "stable": ["True"],
+    "descending": [{"descending": "True", "stable": "True"}],
     "step": ["2"],
     "subok": ["True", "False"],
     "UPLO": ["'U'"],

@@ -26,19 +26,35 @@ class TopK(NamedTuple):
 
 
 @array_op(OPS)
-def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None) -> Array:
-    """The values along an axis in rising order, with NaN last; with None, of the flattened
-    array."""
-    return sorted_values(*_with_axis(a, axis), is_stable=_asks_for_stability(kind, stable))
+def sort(
+    a: Array,
+    axis: int | None = -1,
+    kind: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Array:
+    """The values along an axis in rising order, or falling, with NaN last; with None, of the
+    flattened array."""
+    (a, axis), is_stable = _with_axis(a, axis), _asks_for_stability(kind, stable, descending)
+    if descending:
+        return _reflected(sorted_values(_reflected(a), axis, is_stable=is_stable))
+    return sorted_values(a, axis, is_stable=is_stable)
 
 
 @array_op(OPS)
 def argsort(
-    a: Array, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None
+    a: Array,
+    axis: int | None = -1,
+    kind: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Array:
     """The positions that would sort an array along an axis. Equal values keep their order."""
-    _asks_for_stability(kind, stable)
-    return sorted_positions(*_with_axis(a if a.ndim else a.reshape([1]), axis))
+    _asks_for_stability(kind, stable, descending)
+    a, axis = _with_axis(a if a.ndim else a.reshape([1]), axis)
+    return sorted_positions(_reflected(a) if descending else a, axis)
 
 
 @array_op(OPS)
@@ -131,7 +147,15 @@ def _with_axis(a: Array, axis: int | None) -> tuple[Array, int]:
     return (a.reshape([a.size]), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
 
 
-def _asks_for_stability(kind: Any, stable: bool | None) -> bool:
+def _reflected(x: Array) -> Array:
+    """Map values one to one onto others of the opposite order. A NaN stays one, and so last."""
+    x = x.as_dtype(x.dtype)
+    return -x if x.dtype.kind in "fc" else ~x
+
+
+def _asks_for_stability(kind: Any, stable: bool | None, descending: bool | None) -> bool:
+    if kind is not None and descending is not None:
+        raise BadValue("kind and descending cannot both be given; use stable=True")
     np.sort(np.empty(0), kind=kind, stable=stable)  # NumPy says what is wrong with them.
     return bool(stable) or (kind or "quicksort")[0] in "msMS"
 

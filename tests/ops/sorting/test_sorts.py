@@ -279,3 +279,13 @@ def test_a_long_sort_with_its_positions_is_made_once():
         return sum(launch.loop == "resident" for launch in launches)
 
     assert merges(lambda x: (np.sort(x), np.argsort(x))) == merges(lambda x: np.argsort(x))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1", "u4", "?"])
+def test_descending(target, dtype):
+    """NumPy has it from 2.5 on. NaN stays last, and ties keep their order."""
+    x = np.random.default_rng(0).integers(-128, 128, (3, 300)).astype(dtype)
+    x[:, ::7] = np.nan if dtype == "f4" else 0
+    order = np.argsort(-x.astype("f8"), stable=True)
+    assert_same(rk.argsort(on_device(x), descending=True), order)
+    assert_same(rk.sort(on_device(x), descending=True), np.take_along_axis(x, order, -1))
