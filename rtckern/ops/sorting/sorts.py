@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from rtckern.errors import BadType, BadValue, shown
-from rtckern.ir.dtypes import UINT8
+from rtckern.ir.dtypes import POWERS_OF_TWO, UINT8
 from rtckern.ir.op import Op
 from rtckern.ir.shapes import is_sequence
 from rtckern.ir.sizes import as_integer
@@ -150,7 +150,9 @@ def _with_axis(a: Array, axis: int | None) -> tuple[Array, int]:
 def _reflected(x: Array) -> Array:
     """Map values one to one onto others of the opposite order. A NaN stays one, and so last."""
     x = x.as_dtype(x.dtype)
-    return -x if x.dtype.kind in "fc" else ~x
+    if x.dtype is POWERS_OF_TWO:  # It has no sign.
+        return (1 / x).as_dtype(x.dtype)
+    return (-x).as_dtype(x.dtype) if x.dtype.kind in "fc" else ~x
 
 
 def _asks_for_stability(kind: Any, stable: bool | None, descending: bool | None) -> bool:

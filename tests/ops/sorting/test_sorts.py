@@ -289,3 +289,9 @@ def test_descending(target, dtype):
     order = np.argsort(-x.astype("f8"), stable=True)
     assert_same(rk.argsort(on_device(x), descending=True), order)
     assert_same(rk.sort(on_device(x), descending=True), np.take_along_axis(x, order, -1))
+
+
+@pytest.mark.parametrize("name", ["float8_e8m0fnu", "float8_e4m3fn", "float4_e2m1fn", "bfloat16"])
+def test_descending_keeps_a_small_floats_dtype(target, name):
+    x = np.array([1, 4, 0.5, 2]).astype(getattr(ml_dtypes, name))
+    assert_same(rk.sort(on_device(x), descending=True), x[[1, 3, 0, 2]])

@@ -222,7 +222,7 @@ def _gradients(context: Any, *upstream: Any) -> tuple[Any, ...]:
     operands = [kept[number] for number in range(len(kept))]
     outs = region.empty(layouts, operands)
     operands += [0.0 if gradient is None else gradient for gradient in upstream]
-    saving.dispatcher(unused).call(operands, {"out": outs, **region.keywords})
+    region.call(saving.dispatcher(unused), operands, outs)
     for number, gradient in zip(backward.wrt, outs, strict=True):
         gradients[_FIRST_OPERAND + number] = gradient
     return tuple(gradients)

@@ -11,6 +11,7 @@ from rtckern.interop.torch.backend.formula import Formula, dispatcher_for
 from rtckern.interop.torch.seeds import draw_seed
 from rtckern.interop.torch.shapes import example_of, has_symbols
 from rtckern.interop.torch.tensors import is_recording_graph
+from rtckern.ir.dtypes import as_dtype
 from rtckern.runtime.call import read_call
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.planner import Interface, Purpose
@@ -57,7 +58,11 @@ class Region:
         is_only_one = device.type == "cpu" or torch.cuda.device_count() == 1
         self._quick_empty = is_only_one and getattr(guards, f"_empty_strided_{device.type}")
         # Tensors on the CPU stay there, as they do in torch, even if there is a GPU.
-        self.keywords = {"device": "cpu"} if device.type == "cpu" else {}
+        self._keywords = {"device": "cpu"} if device.type == "cpu" else {}
+        tensors = ((n, x) for n, x in enumerate(operands) if isinstance(x, torch.Tensor))
+        self._scalar_types = {
+            number: as_dtype(x.dtype).numpy.type for number, x in tensors if x.is_cpu and not x.ndim
+        }
 
     def with_seed(self, operands: Sequence[Any]) -> Sequence[Any]:
         """Add a seed from the generator of the region's device, if it draws random numbers."""
@@ -73,8 +78,17 @@ class Region:
 
     def run(self, operands: Sequence[Any], outs: list[Any]) -> list[Any]:
         """Fill the outputs, and return them. Gradients must be off."""
-        self._dispatcher.call(operands, {"out": outs, **self.keywords})
+        self.call(self._dispatcher, operands, outs)
         return outs
+
+    def call(self, dispatcher: Dispatcher, operands: Sequence[Any], outs: list[Any]) -> None:
+        """Run the formula or its gradient. A number in a tensor on the CPU, as `x[mask] = 0` makes,
+        is passed as a scalar, since it would keep the call off the fast path."""
+        if self._scalar_types and not is_recording_graph():
+            operands = list(operands)
+            for number, scalar_type in self._scalar_types.items():
+                operands[number] = scalar_type(operands[number].item())
+        dispatcher.call(operands, {"out": outs, **self._keywords})
 
     def _empty(self, sizes: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
         return torch.empty_strided(sizes, strides, dtype=dtype, device=self._device)

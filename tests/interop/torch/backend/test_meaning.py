@@ -15,6 +15,7 @@ from torch.nn import functional as F  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
+from rtckern.runtime.dispatcher import Dispatcher  # noqa: E402
 from tests.support.backend import check, compiled, copies_of, gradients_of  # noqa: E402
 
 
@@ -106,6 +107,20 @@ def test_writes_to_intermediates_fuse(randn):
         return y
 
     assert not check(writes, randn(4, 3)).left
+
+
+def test_a_number_in_a_tensor_on_the_cpu_keeps_the_fast_path(randn, monkeypatch):
+    def masked(x, scale):
+        y = x * scale
+        y[y > 1] = -2.0
+        return y * y
+
+    x, call = randn(50), compiled(masked)[0]
+    for scale in (1.0, 2.0, 3.0):
+        results = (f(x, torch.tensor(scale)) for f in (call, masked))
+        torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), x)) for y in results))
+        if scale == 2.0:  # The second call of a kind is the one that is kept.
+            monkeypatch.setattr(Dispatcher, "_call_in_full", None)
 
 
 def test_an_optimisers_step_runs_in_place(randn):
