@@ -1,19 +1,38 @@
-"""A NumPy function as one kernel: its result, its launches, its source and where it ran."""
+"""An unchanged NumPy program: its time beside NumPy's, and where that time goes."""
+
+import time
 
 import numpy as np
 
 import rtckern as rk
 
 
-def softmax(x):
-    e = np.exp(x - x.max(axis=-1, keepdims=True))
-    return e / e.sum(axis=-1, keepdims=True)
+def relax(u, tolerance):
+    """Let the heat of a plate's edges spread, until a step changes nothing by much."""
+    for step in range(10_000):
+        old = u.copy()
+        u[1:-1, 1:-1] = 0.25 * (old[2:, 1:-1] + old[:-2, 1:-1] + old[1:-1, 2:] + old[1:-1, :-2])
+        if np.abs(u - old).max() < tolerance:
+            return step
+    return -1
 
 
-x = np.random.default_rng(0).standard_normal((1000, 1024), "float32")
-kernel = rk.fuse(softmax)
-np.testing.assert_allclose(kernel(rk.to_device(x)).to_numpy(), softmax(x), rtol=1e-5)
+def hot_edged_plate():
+    plate = np.zeros((512, 512))
+    plate[0] = 100
+    return plate
 
-print(rk.source("where(x > 0, x, expm1(x))", x))  # text fuses too, and this source is short
-print(kernel.explain(x))
-print(f"The fused kernel agrees with NumPy. It ran on {rk.default_device()}.")
+
+def timed(name, function):
+    plate, start = hot_edged_plate(), time.perf_counter()
+    steps = function(plate, 0.02)
+    print(f"{name:32}{steps} steps in {1000 * (time.perf_counter() - start):7.1f} ms")
+    return plate
+
+
+fused = rk.fuse(relax)
+expected = timed("NumPy", relax)
+timed("rtckern, with its compile", fused)
+np.testing.assert_array_equal(timed(f"rtckern, on {rk.default_device()}", fused), expected)
+print(f"\n{fused.profile(hot_edged_plate(), 0.02)}\n")
+print("Every bit of the result agrees with NumPy's.")

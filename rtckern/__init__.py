@@ -7,7 +7,16 @@ The public names are those in `__all__`, with `complex`, those of `linalg`, `cac
 from typing import TYPE_CHECKING
 
 from rtckern import cache, functions, linalg, ops, user_ops
-from rtckern.api import apply, associative_scan, compile, explain, explain_torch, list_ops, source
+from rtckern.api import (
+    apply,
+    associative_scan,
+    compile,
+    explain,
+    explain_torch,
+    list_ops,
+    profile,
+    source,
+)
 from rtckern.arrays.creation import (
     default_device,
     empty,
@@ -46,6 +55,7 @@ __all__ = [
     "fuse",
     "linalg",
     "list_ops",
+    "profile",
     "release_memory",
     "source",
     "synchronize",

@@ -1,4 +1,5 @@
-"""The functions `apply`, `explain`, `source` and `compile` take an op's name, text or a Kernel."""
+"""The functions `apply`, `explain`, `profile`, `source` and `compile` take an op's name, text or a
+Kernel."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -19,10 +20,12 @@ from rtckern.util.imports import LazyModule
 from rtckern.util.memo import remember
 
 if TYPE_CHECKING:
-    from rtckern.tools import compiled, explanation, torch_explanation
+    from rtckern.tools import compiled, explanation, profiling, torch_explanation
+    from rtckern.tools.profile import Profile
 else:
     compiled = LazyModule("rtckern.tools.compiled")
     explanation = LazyModule("rtckern.tools.explanation")
+    profiling = LazyModule("rtckern.tools.profiling")
     torch_explanation = LazyModule("rtckern.tools.torch_explanation")
 
 _LISTS = (list, tuple)
@@ -62,6 +65,12 @@ def explain_torch(
     """Run a torch module or function once through the back end for `torch.compile`, and say which
     ops were fused, what each region launches, and why any others were left to torch."""
     return torch_explanation.explain_torch(model, args, keywords)
+
+
+def profile(op: str | Kernel, /, *operands: Any, **keywords: Any) -> "Profile":
+    """Run what `apply` would, and give each step's time and multiple of its floor. The arguments
+    stay as they are."""
+    return profiling.profile_call(*_resolve(op, operands, keywords))
 
 
 def source(op: str | Kernel, /, *operands: Any, **keywords: Any) -> str:

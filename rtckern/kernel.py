@@ -21,18 +21,21 @@ from rtckern.ir.printer import print_expression
 from rtckern.runtime.callers import Caller, caller_of, gradient_of
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.functions.gradient import GradientCaller
+from rtckern.util import nsight
 from rtckern.util.imports import LazyModule, imported
 
 if TYPE_CHECKING:
     from rtckern.pickling import state as pickling
     from rtckern.runtime.lists import foreach
     from rtckern.targets import interrupts
-    from rtckern.tools import compiled, explanation
+    from rtckern.tools import compiled, explanation, profiling
+    from rtckern.tools.profile import Profile
 else:
     foreach = LazyModule("rtckern.runtime.lists.foreach")
     interrupts = LazyModule("rtckern.targets.interrupts")
     compiled = LazyModule("rtckern.tools.compiled")
     explanation = LazyModule("rtckern.tools.explanation")
+    profiling = LazyModule("rtckern.tools.profiling")
     pickling = LazyModule("rtckern.pickling.state")
 
 # Equal kernels share one registry entry, so that torch compiles a repeated layer only once.
@@ -64,6 +67,8 @@ class Kernel:
     def __call__(self, /, *operands: Any, **keywords: Any) -> Any:
         if is_tracing():
             return torch_compile().call(self._entry, operands, keywords)
+        if nsight.IS_WATCHING:
+            return nsight.in_range(self.__name__, self._dispatcher.call, operands, keywords)
         return self._dispatcher.call(operands, keywords)
 
     def foreach(self, /, *operands: Any, **keywords: Any) -> Any:
@@ -85,6 +90,11 @@ class Kernel:
         """Say what a call would launch, how many bytes each launch moves, and why there are
         several."""
         return explanation.explain_call(self._dispatcher, operands, keywords)
+
+    def profile(self, /, *operands: Any, **keywords: Any) -> "Profile":
+        """Run a call a few times, and give each step's source lines, time and multiple of its
+        floor. What the call would write is copied first, so the arguments stay as they are."""
+        return profiling.profile_call(self._dispatcher, operands, keywords)
 
     def source(self, /, *operands: Any, **keywords: Any) -> str:
         """Return the CUDA source of a call. A dtype's name stands for a contiguous 1-d array."""

@@ -52,6 +52,11 @@ def _parser() -> argparse.ArgumentParser:
     _add_call_arguments(explain)
     explain.set_defaults(command=commands.explain)
 
+    profile = choices.add_parser("profile", help="run a call or a program, and time each step")
+    _add_call_arguments(profile, "an op's name, expression text, or a program's .py file")
+    profile.add_argument("arguments", nargs="*", metavar="ARG", help="the program's, after --")
+    profile.set_defaults(command=commands.profile)
+
     precompile = choices.add_parser("precompile", help="fill the cache; needs no GPU")
     precompile.add_argument(
         "expressions", nargs="*", metavar="EXPR", help="ops' names, or expression text"
@@ -74,8 +79,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_call_arguments(command: argparse.ArgumentParser) -> None:
-    command.add_argument("expression", metavar="EXPR", help="an op's name, or expression text")
+def _add_call_arguments(
+    command: argparse.ArgumentParser, what: str = "an op's name, or expression text"
+) -> None:
+    command.add_argument("expression", metavar="EXPR", help=what)
     command.add_argument(
         "--dtype", nargs="+", action="extend", help=f"{_DTYPE_HELP} (default: float32)"
     )

@@ -16,10 +16,11 @@ from rich.syntax import Syntax
 from rtckern import api
 from rtckern.cache import store
 from rtckern.cli import machine
-from rtckern.cli.operands import calls_to_precompile, read_dtypes, shaped_call
+from rtckern.cli.operands import calls_to_precompile, read_dtypes, shaped_call, with_data
 from rtckern.errors import BadIndex, BadType, BadValue, LinAlgError, TargetError
 from rtckern.ops import FAMILIES
 from rtckern.targets.cuda.nvrtc import Nvrtc
+from rtckern.tools.profiling import profile_program
 from rtckern.util import workers
 
 _PUBLIC_OPS = [(family, op) for family, ops in FAMILIES.items() for op in ops if op.public]
@@ -63,6 +64,24 @@ def source(options: Namespace) -> None:
 def explain(options: Namespace) -> None:
     operands, keywords = _call_in(options)
     print(api.explain(options.expression, operands, **keywords))
+
+
+def profile(options: Namespace) -> None:
+    if options.expression.endswith(".py"):
+        if options.dtype or options.shape:
+            raise BadValue("--dtype and --shape are for an expression; a program makes its arrays")
+        if not os.path.isfile(options.expression):
+            raise BadValue(f"there is no file {options.expression!r}")
+        table = profile_program(options.expression, options.arguments)
+    elif options.arguments:
+        raise BadValue("only a program takes arguments; put an expression in quotes")
+    else:
+        operands, keywords = _call_in(options)
+        table = api.profile(options.expression, list(map(with_data, operands)), **keywords)
+    if sys.stdout.isatty():
+        Console().print(table)
+    else:
+        print(table)
 
 
 def precompile(options: Namespace) -> None:

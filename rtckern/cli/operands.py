@@ -6,12 +6,14 @@ from typing import Any
 
 from rtckern.errors import BadValue
 from rtckern.frontend.text.syntax import is_lone_name
+from rtckern.functions import uniform
 from rtckern.ir.dtypes import as_dtype
 from rtckern.ir.shapes import Shape, read_shape
 from rtckern.kernel import fuse
 from rtckern.ops import find_op
 from rtckern.ops.fills import DRAWS, FILLS
 from rtckern.runtime.call import without_data
+from rtckern.runtime.view import View
 
 # Between them, these lengths need every kernel that a contiguous elementwise call can.
 _LENGTHS = (1024, 1023, 1 << 20, 1 << 31)
@@ -55,6 +57,15 @@ def call_for(expression: str, dtypes: str) -> tuple[list[Any], dict[str, Any]]:
     required = [name for name in op.operands if parameters[name].default is parameters[name].empty]
     is_drawn = op in FILLS or op in DRAWS
     return given * len(required), {"dtype": given[0]} if is_drawn else {}
+
+
+def with_data(operand: Any) -> Any:
+    """Give an array random elements: floats below 1, or else 0 and 1, which suit an index."""
+    if not isinstance(operand, View):
+        return operand
+    shape, dtype = operand.spec.shape, operand.spec.dtype
+    values = uniform(shape, 0, 1, seed=0)
+    return (values if dtype.kind in "fc" else values > 0.5).astype(dtype.name)
 
 
 def read_dtypes(text: str) -> list[Any]:

@@ -6,7 +6,11 @@ import struct
 from collections.abc import Sequence
 
 from rtckern.ir.body import Body
-from rtckern.schedule.layout import Layout
+from rtckern.schedule.layout import Layout, Loop
+
+
+def entry_name(body: Body, loop: Loop) -> str:
+    return f"rk_{body.name}_{loop.template}"
 
 
 def formats_of(body: Body) -> tuple[str, ...]:

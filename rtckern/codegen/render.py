@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rtckern.codegen.emit import Statements, Stream
 from rtckern.codegen.inlining import describe_bulk, most_inlined
 from rtckern.codegen.library import pieces_for
+from rtckern.codegen.parameters import entry_name
 from rtckern.codegen.row_steps import RowProgram
 from rtckern.codegen.scan_steps import ScanSteps, combining
 from rtckern.codegen.templates import render_template
@@ -62,10 +63,6 @@ class _Kernel(NamedTuple):
     text: str
     helpers: dict[str, None]
     on_chip: list[str]  # its fields that point into shared memory, if it is part of a chain
-
-
-def entry_name(body: Body, loop: Loop) -> str:
-    return f"rk_{body.name}_{loop.template}"
 
 
 def render(
@@ -234,6 +231,12 @@ def render_steering() -> SourceText:
     return SourceText(
         render_template("cuda/steer.cu.jinja", {}) + "\n", "rk_steer", fast_math=False
     )
+
+
+def render_delay() -> SourceText:
+    """Render the kernel that holds a stream up, before a launch that is timed."""
+    text = render_template("cuda/delay.cu.jinja", {})
+    return SourceText(text + "\n", "rk_delay", fast_math=False)
 
 
 def render_helper(name: str, dtype: DType) -> SourceText:

@@ -175,7 +175,7 @@ class Cell:
             base = self.may_share_memory()
             self._node = trace.held(variable := self.stored(), self._first_node)
             if base:
-                trace.script.sharings.append(Sharing(variable, base, True, trace.lines.get(node)))
+                trace.script.sharings.append(Sharing(variable, base, True, node.line))
         self._block = trace.script.block
 
     def _require_in_scope(self) -> None:

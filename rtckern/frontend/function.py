@@ -173,7 +173,7 @@ class CapturedDefinition(PythonDefinition):
             type = trace.type_of(node)
             return Example(type, _example_value(trace, node) if type.is_host else None)
 
-        script = finished(trace.script, len(args), trace.lines, example_of)
+        script = finished(trace.script, len(args), example_of)
         graph = trace.finish([])
         guards = tuple(node for node in graph.assertions if node.op is GUARD)
         return replace(graph, assertions=guards, script=script)

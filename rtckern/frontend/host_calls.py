@@ -36,7 +36,7 @@ def variable_of(trace: Trace, cell: Cell, *, is_final: bool = False) -> Variable
         variable, take = script.variable(), partial(_sliced, structure)
         script.add(HostCall(take, inputs, variable, "a view", users_line(), takes_arrays=True))
     if not is_final:
-        script.sharings.append(Sharing(variable, base, is_copy, trace.lines.get(cell.example)))
+        script.sharings.append(Sharing(variable, base, is_copy, cell.example.line))
     return variable
 
 

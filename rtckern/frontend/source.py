@@ -8,7 +8,6 @@ from rtckern.config import MAX_NODES, MAX_OPERANDS, RESERVED_NAMES
 from rtckern.errors import BadExpression, BadValue
 from rtckern.frontend.calls import OpBuilder
 from rtckern.ir.graph import Builder, Graph
-from rtckern.ir.lines import Line
 from rtckern.ir.node import NO_ATTRS, Node
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import DOMAIN, OPERAND
@@ -22,7 +21,6 @@ class SourceBuilder(OpBuilder):
         self.most_nodes = MAX_NODES
         self.written: set[str] = set()  # the operands that have been written so far
         self.computed_with: list[Node] = []  # the scalars that Python has taken as numbers
-        self.lines: dict[Node, Line] = {}
         self._apart: dict[tuple[str, str], None] = {}
         self._last_calls: dict[Hashable, tuple[int, bool]] = {}
 
@@ -69,9 +67,9 @@ class SourceBuilder(OpBuilder):
                     attrs = {**attrs, "draw": first_draw + attrs["draw"]}
                     self.draws = max(self.draws, attrs["draw"] + 1)
                 copies[node] = self.add(node.op, tuple([copies[arg] for arg in node.args]), attrs)
+                copies[node].line = node.line or copies[node].line
         for assertion in map(copies.__getitem__, graph.assertions):
             self.require(assertion.op, assertion.args, **assertion.attrs)
-        self.lines |= {copies[node]: line for node, line in graph.lines.items() if node in copies}
         given = dict(zip(graph.operands, operands, strict=True))
         for pair in ([given[name] for name in names] for names in graph.apart):
             if all(node.op is OPERAND for node in pair):
@@ -118,7 +116,7 @@ class SourceBuilder(OpBuilder):
         written = {name for name, _ in named}
         apart = tuple(pair for pair in self._apart if pair[0] in written)
         parts = names, tuple(outputs), tuple(self.assertions), self.domain
-        return Graph(*parts, named, apart, tuple(self.computed_with), self.lines)
+        return Graph(*parts, named, apart, tuple(self.computed_with))
 
 
 def _check_operand_names(names: Sequence[str], earlier: int = 0) -> None:

@@ -100,8 +100,8 @@ class Trace(SourceBuilder):
         if op is SETITEM:
             constants = (arg for arg in node.args[1:-1] if arg.op is CONSTANT)
             self.assigned_keys.add((node.attrs[STRUCTURE], *constants))
-        if self.flow and node not in self.lines and (line := users_line()):
-            self.lines[node] = line
+        if self.flow and not node.line:
+            node.line = users_line()
         return node
 
     def operand(self, name: str, *, is_upstream: bool = False) -> Node:

@@ -6,8 +6,10 @@ from typing import NamedTuple, Protocol
 from rtckern.ir.affine import Affine, IndexMap, broadcast_index, substituted, variables_of
 from rtckern.ir.dtypes import DType
 from rtckern.ir.library_call import BufferView
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.lines import Line
+from rtckern.ir.node import Node, lines_of, toposort
 from rtckern.ir.op import Kind
+from rtckern.ir.primitives import RESHAPE
 from rtckern.ir.shapes import Shape
 from rtckern.ir.stage import Work
 from rtckern.ir.types import Type
@@ -121,6 +123,15 @@ class Walk:
             [root for store in group.stores for root in self.roots(store)], self.args
         )
         self.loads = [needed for needed in self.order if self.is_loaded(needed[0])]
+
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        """Return the user's lines whose work the group does."""
+        nodes = (node for node, _ in self.order if node.op is not RESHAPE)
+        computed = (node for node in nodes if not self.is_loaded(node))
+        stores = self._group.stores
+        scatters = (store.scatter for store in stores if store.scatter)
+        return lines_of([*computed, *scatters, *(node for x in stores for node in x.chain)])
 
     def is_loaded(self, node: Node) -> bool:
         source = self._sources.get(node)

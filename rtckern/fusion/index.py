@@ -77,7 +77,7 @@ def build_stage(group: Group, walks: Walks, labels: Sequence[str], heading: Head
     names = tuple(given.reads), writes, tuple(given.values)
     stage = Stage(body(), group.shape, group.axes, *names, group.reason, group.column_axes)
     rows = scatter.attrs.get("rows") if (scatter := group.stores[0].scatter) else None
-    stage = stage._replace(segment_axes=group.segment_axes, rows=rows)
+    stage = stage._replace(segment_axes=group.segment_axes, rows=rows, lines=walks.of(group).lines)
     if not (builder.has_seams and (region := interior(group, walks.sources))):
         return stage
     given.region = region

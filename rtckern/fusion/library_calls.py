@@ -13,7 +13,7 @@ from rtckern.fusion.groups import Source
 from rtckern.fusion.in_place import is_assignment
 from rtckern.ir.dtypes import DType
 from rtckern.ir.library_call import BufferView, LibraryCall
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, lines_of, pass_lines_on, toposort
 from rtckern.ir.primitives import IOTA, RESHAPE, ROUTINE, STORE
 from rtckern.ir.routines import Routine, dense_layout
 from rtckern.ir.shapes import ArraySpec, dense_spec
@@ -49,6 +49,7 @@ def with_library_calls(
             copies[node] = binder.result(node, args)
         elif args != node.args:
             copies[node] = Node(node.op, args, node.attrs, node.type)
+    pass_lines_on(copies)
     stores = (copies.get(node, node) for node in order if node.op is STORE)
     return WithCalls(toposort(stores), binder.temporaries)
 
@@ -105,7 +106,8 @@ class _Binder:
                 results.append(BufferView(output, layout))
             else:
                 results.append(self._temporary(layout))
-        call = LibraryCall(routine, tuple(operand.view for operand in operands), tuple(results))
+        views = tuple(operand.view for operand in operands)
+        call = LibraryCall(routine, views, tuple(results), lines_of([node]))
         return call, tuple(operand.node for operand in operands)
 
     def _operand(self, routine: Routine, position: int, arg: Node, layout: ArraySpec) -> _Operand:

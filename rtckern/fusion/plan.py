@@ -13,7 +13,7 @@ from rtckern.fusion.staging import Fusion, Staging
 from rtckern.ir.cost import Machine
 from rtckern.ir.dtypes import BOOL, INT64, type_name
 from rtckern.ir.graph import Graph
-from rtckern.ir.node import Node
+from rtckern.ir.node import Node, lines_of
 from rtckern.ir.primitives import (
     ARRAY,
     CHECKED,
@@ -107,7 +107,7 @@ class Plan:
         comment = _comment(graph, call, typed, fast_math)
         self._heading = Heading(_entry_stem(name, graph), comment, fast_math, name)
         self._is_gradient = all(root.op is RESULT for root in graph.roots)
-        self._nodes = nodes
+        self._nodes, self._last_lines = nodes, lines_of(graph.roots)
         self._leaves = name_leaves(self._nodes)
         self.constants: dict[str, HostArray] = {
             leaf.buffer: node.attrs["array"]
@@ -229,6 +229,8 @@ class Plan:
         if not self._is_for_chunks:  # A chunk has strides of its own.
             every = {**self.buffers.specs, **specs}
             stages = [x.with_known_strides(every) if isinstance(x, Stage) else x for x in stages]
+        # A fill or a copy computes nothing, so it counts as part of the results' own lines.
+        stages = [x if x.lines else x._replace(lines=self._last_lines) for x in stages]
         return self.buffers.with_temporaries(specs, with_shared_bodies(stages))
 
 

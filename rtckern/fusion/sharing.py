@@ -27,17 +27,17 @@ def build_each_once(
         if len(groups) < 3 or group.axes or group.is_scatter:
             yield build(group)
             continue
-        key, buffers = _outline_of(group, sources)
+        walk = Walk(group, sources)
+        key, buffers = _outline_of(group, walk, sources)
         if key not in built:
             built[key] = build(group), buffers
         stage, first_buffers = built[key]
         renamed = stage.renamed(dict(zip(first_buffers, buffers, strict=True)))
-        yield renamed._replace(reason=group.reason)
+        yield renamed._replace(reason=group.reason, lines=walk.lines)
 
 
-def _outline_of(group: Group, sources: Mapping[Node, Source]) -> _Outline:
+def _outline_of(group: Group, walk: Walk, sources: Mapping[Node, Source]) -> _Outline:
     """Describe an elementwise group, with numbers in the places of its nodes and buffers."""
-    walk = Walk(group, sources)
     nodes = dict.fromkeys(node for node, _ in walk.order)
     numbers = {node: number for number, node in enumerate(nodes)}
     buffers: dict[str, int] = {}

@@ -2,12 +2,11 @@
 
 import pickle
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rtckern.config import MAX_INTEGER_BITS
 from rtckern.errors import OutOfRange
-from rtckern.ir.lines import Line
 from rtckern.ir.node import NO_ATTRS, Node, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import CARRY, CONSTANT, DOMAIN, IS_VIEW, OPERAND, VARIABLE
@@ -25,7 +24,6 @@ class Graph:
     # Pairs of operands that must not overlap: the second is read after the first is written.
     apart: tuple[tuple[str, str], ...] = ()
     computed_with: tuple[Node, ...] = ()  # the scalars that Python took as numbers in the trace
-    lines: Mapping[Node, Line] = field(default_factory=dict)  # where the user wrote each node
     script: Any = None  # if there is one, it does the work, and the graph has only its guards
 
     @property

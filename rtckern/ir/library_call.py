@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from rtckern.ir.lines import Line
 from rtckern.ir.routines import Routine
 from rtckern.ir.shapes import ArraySpec
 
@@ -19,6 +20,7 @@ class LibraryCall(NamedTuple):
     routine: Routine
     operands: tuple[BufferView, ...]
     results: tuple[BufferView, ...]
+    lines: tuple[Line, ...] = ()  # of the user's source
 
     @property
     def steps(self) -> tuple["LibraryCall"]:
@@ -51,7 +53,7 @@ class LibraryCall(NamedTuple):
                 return f"reaches outside {buffer}"
         return None
 
-    def traffic(self) -> tuple[dict[str, int], dict[str, int]]:
+    def traffic(self, specs: Mapping[str, ArraySpec]) -> tuple[dict[str, int], dict[str, int]]:
         """Return the least bytes that it reads and writes, by buffer."""
         reads, writes = (
             {view.buffer: view.spec.distinct_bytes for view in views}

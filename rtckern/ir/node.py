@@ -5,6 +5,7 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, TypeVar
 
+from rtckern.ir.lines import Line
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import CARRY, CONSTANT, LOOP
 from rtckern.ir.types import Type
@@ -20,9 +21,10 @@ class Node:
     """An op applied to earlier nodes. A builder merges equal ones, so nodes compare by identity.
 
     `carries` are the loop variables that it depends on. A node without any is outside all loops.
+    `line` is where the user wrote it, or what it was made from. Only messages and profiles read it.
     """
 
-    __slots__ = ("args", "attrs", "carries", "op", "type")
+    __slots__ = ("args", "attrs", "carries", "line", "op", "type")
 
     type: Type  # None until it is inferred
 
@@ -37,6 +39,7 @@ class Node:
         self.args = args
         self.attrs = attrs
         self.type = type
+        self.line: Line | None = None
         carries = _NO_CARRIES
         for arg in args:
             if arg.carries:
@@ -68,6 +71,27 @@ def toposort(
             is_done[item] = True
             order.append(item)
     return order
+
+
+def give_line(line: Line | None, result: Node) -> None:
+    """Give a line to a new node, and to all that was made for it and has none yet."""
+    waiting = [result] if line else []
+    while waiting:
+        node = waiting.pop()
+        if node.args and not node.line:
+            node.line = line
+            waiting += node.args
+
+
+def pass_lines_on(copies: Mapping[Node, Node]) -> None:
+    """Give each node's line to what a pass has put in its place. They must be listed in order."""
+    for old, new in copies.items():
+        give_line(old.line, new)
+
+
+def lines_of(nodes: Iterable[Node]) -> tuple[Line, ...]:
+    """Return the lines that compute some nodes. A leaf's tells only where it was first used."""
+    return tuple(sorted({node.line for node in nodes if node.line and node.args}))
 
 
 def is_constant(node: Node, number: int) -> bool:

@@ -23,8 +23,9 @@ def looking_back(stage: Stage, size: int, buffer: str) -> tuple[Stage, Stage]:
     clearing = Body(f"{body.name}_clear", comment, (), (), (Output(UINT64, zero),), body.fast_math)
     scan = dataclasses.replace(body, inputs=(*body.inputs, Input(UINT64, BOARD, "of totals")))
     reads = *stage.reads, Access.along(buffer, [None])
+    board = (Access.along(buffer, [0]),)
     return (
-        Stage(clearing, (size,), (), (), (Access.along(buffer, [0]),), (), stage.reason),
+        Stage(clearing, (size,), (), (), board, (), stage.reason, lines=stage.lines),
         stage._replace(body=scan, reads=reads, reason=_WHY),
     )
 
@@ -48,6 +49,6 @@ def in_parts(stage: Stage, shape: Shape, buffer: str) -> tuple[Stage, Stage, Sta
     last = dataclasses.replace(body, inputs=(*body.inputs, Input(dtype, START, "of each part")))
     return (
         stage._replace(body=totals, writes=(by_row,)),
-        Stage(starts, shape, (0,), (whole,), (whole,), (), _WHY),
+        Stage(starts, shape, (0,), (whole,), (whole,), (), _WHY, lines=stage.lines),
         stage._replace(body=last, reads=(*stage.reads, by_row), reason=_WHY),
     )

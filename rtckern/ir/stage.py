@@ -11,6 +11,7 @@ from rtckern.ir.body import Body, Input
 from rtckern.ir.faults import Fault
 from rtckern.ir.geometry import Box
 from rtckern.ir.library_call import LibraryCall
+from rtckern.ir.lines import Line
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import LOAD_AT, Rows
 from rtckern.ir.program import Program
@@ -68,6 +69,7 @@ class Stage(NamedTuple):
     segment_axes: Shape = ()  # in a row program, the last of its axes, for totals of parts of a row
     rows: Rows | None = None  # of a scatter
     tiling: Tiling | None = None  # if it is a pass of a pipeline
+    lines: tuple[Line, ...] = ()  # of the user's source, whose work it does
 
     @property
     def has_results(self) -> bool:
@@ -257,7 +259,7 @@ class Stage(NamedTuple):
         body, reason = self.body.combining, "it combines the partial results of the one before"
         arguments = self.arguments if body.arguments else ()
         first = self._replace(body=self.body.partial, writes=writes)
-        return first, Stage(body, shape, axes, reads, final, arguments, reason)
+        return first, Stage(body, shape, axes, reads, final, arguments, reason, lines=self.lines)
 
     def on_chunk(self, shape: Shape) -> "Stage":
         """Return the stage over a part of its shape. Each access gets a buffer of its own with the

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from rtckern.frontend.definition import unused_names
 from rtckern.frontend.source import SourceBuilder
-from rtckern.ir.node import Node
+from rtckern.ir.node import Node, pass_lines_on
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import OPERAND
 from rtckern.ir.script import Block, Free, Loop, Move
@@ -100,6 +100,7 @@ class AllTrips:
         results = [self._on_last_trip(trip.assigned[variable]) for variable in outputs]
         writes = {x.attrs["index"]: self._stored[store].node for x, store in trip.stores.items()}
         graph = builder.finish(results, writes)
+        pass_lines_on({node: x.node for node, x in (self._every | self._stored).items()})
         # The counter is not set, and is not read either.
         inputs = [trip.count if v == trip.loop.counter else v for v in (*old.inputs, trip.count)]
         return Block(graph, inputs, outputs, old.written, old.lines, (), is_on_device=True)

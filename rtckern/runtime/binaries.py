@@ -15,7 +15,7 @@ from rtckern.codegen.recipe import Recipe, are_files_as_imported
 from rtckern.config import logger, warn_once
 from rtckern.targets.base import Device, Function
 from rtckern.targets.records import Binary, Compiler, SourceText
-from rtckern.util import workers
+from rtckern.util import progress, workers
 from rtckern.util.forking import reset_in_child
 from rtckern.util.memo import remember
 
@@ -39,7 +39,8 @@ def binary_for(source: SourceText, compiler: Compiler) -> Binary:
     started = time.perf_counter()
     binary = store.fetch(key, is_executable=compiler.target == "cpu")
     if binary is None:
-        binary = compiler.build(source)
+        with progress.showing(f"compiling {source.entry}"):
+            binary = compiler.build(source)
         store.publish(key, binary)
         log, verb, reason = logger.info, "compiled", "it was not in the disk cache"
     else:

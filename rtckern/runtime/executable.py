@@ -7,7 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from rtckern.codegen.parameters import formats_of, number_formats, numbers_of, packing_for
+from rtckern.codegen.parameters import (
+    entry_name,
+    formats_of,
+    number_formats,
+    numbers_of,
+    packing_for,
+)
 from rtckern.codegen.recipe import Recipe
 from rtckern.fusion.memory import SCRATCH, Location, plan_memory
 from rtckern.ir.body import Body
@@ -19,10 +25,12 @@ from rtckern.ir.routines import Product
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.sizes import map_numbers, untraced
 from rtckern.ir.stage import STATUS, Stage, Stride
+from rtckern.runtime import stopwatch
 from rtckern.runtime.binaries import load_functions
+from rtckern.runtime.stopwatch import Label
 from rtckern.schedule.launches import schedule
 from rtckern.schedule.layout import Loop
-from rtckern.schedule.records import Launch, launches_of
+from rtckern.schedule.records import Chain, Launch, launches_of
 from rtckern.targets import at_exit
 from rtckern.targets.base import MAX_PARAMETER_BYTES, Device, Function
 from rtckern.targets.chip import Chip
@@ -75,6 +83,7 @@ class LinkedLaunch(NamedTuple):
     grid: Grid
     names: tuple[tuple[int, str], ...]  # each field that takes a named value, and that name
     fields: tuple[int, ...]  # all of the parameter, before the named values are added
+    label: Label
 
 
 class Executable(NamedTuple):
@@ -116,7 +125,7 @@ class Executable(NamedTuple):
         self.load(device)
         too_large = [
             grid.cluster
-            for kernel, grid, _, _ in clustered
+            for kernel, grid, *_ in clustered
             if not kernel.functions[device, False].fits(grid, stream)
         ]
         if not too_large:
@@ -126,11 +135,12 @@ class Executable(NamedTuple):
     def launch(self, values: Mapping[str, Any], device: Device, stream: int) -> None:
         """Run it once it is loaded. `values` has the scratch too, and perhaps a status."""
         values = {STATUS: device.status.shared.address, **values}
-        for kernel, grid, names, initial in self.launches:
+        for kernel, grid, names, initial, label in self.launches:
             fields: list[Any] = [*initial]
             for field, name in names:
                 fields[field] = values[name] + fields[field] if fields[field] else values[name]
-            kernel.functions[device, False].launch(grid, kernel.packing.pack(*fields), stream)
+            function, parameter = kernel.functions[device, False], kernel.packing.pack(*fields)
+            stopwatch.launch(function, label, device, grid, parameter, stream)
 
 
 def link(scheduled: Program) -> Executable:
@@ -138,10 +148,12 @@ def link(scheduled: Program) -> Executable:
     specs, (locations, scratch_bytes) = scheduled.specs, plan_memory(scheduled)
     kernels: dict[tuple[Body, Loop], KernelCode] = {}
     launches, routines, spilled_bytes = [], [], 0
-    for launch in launches_of(scheduled):
+    for position, launch in enumerate(launches_of(scheduled)):
+        label = _label_of(launch, position, specs)
         if isinstance(launch, LibraryCall):
             routines.append(library_calls.code_for(launch))
-            launches.append(_linked(routines[-1], _NO_GRID, _fields_of_call(launch, locations)))
+            fields = _fields_of_call(launch, locations)
+            launches.append(_linked(routines[-1], _NO_GRID, fields, label))
             continue
         # The loop is compiled in, so it must be the same at all sizes that this serves.
         body, loop = launch.parts[0].stage.body, map_numbers(untraced, launch.layout.loop)
@@ -156,7 +168,7 @@ def link(scheduled: Program) -> Executable:
         if kernel.is_spilled:
             fields.insert(0, _Field(SCRATCH, scratch_bytes))
             spilled_bytes = max(spilled_bytes, kernel.packing.size)
-        launches.append(_linked(kernel, launch.layout.grid, fields))
+        launches.append(_linked(kernel, launch.layout.grid, fields, label))
     ops = {node.op for kernel in kernels.values() for body in kernel.bodies for node in body.nodes}
     total_bytes = scratch_bytes + spilled_bytes
     return Executable(
@@ -188,9 +200,23 @@ class _Field(NamedTuple):
     number: int = 0
 
 
-def _linked(code: Any, grid: Grid, fields: Sequence[_Field]) -> LinkedLaunch:
+def _linked(code: Any, grid: Grid, fields: Sequence[_Field], label: Label) -> LinkedLaunch:
     names = tuple([(number, field.name) for number, field in enumerate(fields) if field.name])
-    return LinkedLaunch(code, grid, names, tuple([field.number for field in fields]))
+    return LinkedLaunch(code, grid, names, tuple([field.number for field in fields]), label)
+
+
+def _label_of(
+    launch: Launch | Chain | LibraryCall, position: int, specs: Mapping[str, ArraySpec]
+) -> Label:
+    """Counting bytes would slow planning, and add guards, so that is done only for a profile."""
+    if isinstance(launch, LibraryCall):
+        name, lines = launch.routine.name, launch.lines
+    else:
+        stages = [part.stage for part in launch.parts]
+        name = entry_name(stages[0].body, launch.layout.loop)
+        lines = tuple(sorted({line for stage in stages for line in stage.lines}))
+    traffic = launch.traffic(specs) if stopwatch.running else ()
+    return Label(name, lines, position, sum(sum(side.values()) for side in traffic))
 
 
 def _fields_of_call(call: LibraryCall, locations: Mapping[str, Location]) -> list[_Field]:

@@ -33,6 +33,7 @@ from rtckern.targets.base import Device
 from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import output_name
 from rtckern.transforms.scalars import Scalars
+from rtckern.util import progress
 from rtckern.util.memo import remember, remember_another
 
 _MOST_GENERIC_PLANS = 256  # for the same dtypes and ranks
@@ -145,13 +146,14 @@ class Planner:
                 self.note_generic_hit()
                 return planned, arguments
         graph, planned = self.graphs.for_request(request, values), None
-        if replays is not None and self._is_trace_due():
-            planned = self._plan_generic(graph, request, values, goal)
-        if planned:
-            remember_another(self._generic, kind, planned.interface.replay, _MOST_GENERIC_PLANS)
-        else:
-            planned = self._build(graph, request, values, goal, verifies=True)
-            remember(self._generic, kind, self._generic.get(kind, ()))
+        with progress.showing(f"planning {self.definition.name}"):
+            if replays is not None and self._is_trace_due():
+                planned = self._plan_generic(graph, request, values, goal)
+            if planned:
+                remember_another(self._generic, kind, planned.interface.replay, _MOST_GENERIC_PLANS)
+            else:
+                planned = self._build(graph, request, values, goal, verifies=True)
+                remember(self._generic, kind, self._generic.get(kind, ()))
         if (arguments := planned.scalars.arguments(values)) is None:
             # The graph was traced elsewhere, such as in an exported program.
             raise BadValue(f"{self.definition.name} was traced for other sizes or scalars")

@@ -35,6 +35,9 @@ class Launch(NamedTuple):
     def places(self, specs: Mapping[str, ArraySpec]) -> Mapping[str, Hashable]:
         return self.stage.places(specs)
 
+    def traffic(self, specs: Mapping[str, ArraySpec]) -> tuple[dict[str, int], dict[str, int]]:
+        return self.stage.traffic(specs)
+
     def describe(self) -> list[str]:
         heading, *accesses = self.stage.describe()
         return [f"{heading}: the {self.layout.loop.template} loop", *accesses]
@@ -66,6 +69,9 @@ class Chain(NamedTuple):
 
     def places(self, specs: Mapping[str, ArraySpec]) -> Mapping[str, Hashable]:
         return {}
+
+    def traffic(self, specs: Mapping[str, ArraySpec]) -> tuple[dict[str, int], dict[str, int]]:
+        return traffic_of([part.stage for part in self.parts], self.on_chip, specs)
 
     def describe(self) -> list[str]:
         lines = [line for part in self.parts for line in part.stage.describe()]

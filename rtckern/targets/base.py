@@ -3,6 +3,7 @@
 import ctypes
 import math
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -137,6 +138,14 @@ class Device(ABC):
     def share(self, block: Block, stream: int | None) -> None:
         """Hand a block to another library, whose `stream` will see what has been written."""
         block.is_shared = True
+
+    def mark_time(self, stream: int) -> Any:
+        """Return a mark of the time at which a stream has done its work so far."""
+        return time.perf_counter()
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Wait for the later of two marks, which cannot be used again."""
+        return end - start
 
     def wait_for(self, stream: int) -> None:
         self.raise_fault()

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtckern.codegen import nests
-from rtckern.codegen.render import entry_name
+from rtckern.codegen.parameters import entry_name
 from rtckern.ir.library_call import LibraryCall
 from rtckern.ir.nest.queries import read_buffers, written_buffers
 from rtckern.ir.nest.statements import Buffer
@@ -18,7 +18,7 @@ from rtckern.loops.estimates import usual_size
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.callers import Caller
 from rtckern.runtime.executable import link
-from rtckern.schedule.records import Chain, Launch, launches_of, traffic_of
+from rtckern.schedule.records import Chain, Launch, launches_of
 from rtckern.tools.describe import Described, DescribedScript, describe_call
 from rtckern.tools.script_text import print_script
 
@@ -163,10 +163,10 @@ def _report(launch: Launch | Chain | LibraryCall, specs: Mapping[str, ArraySpec]
         name, library = launch.routine.name, launch.routine.library.value
         first_shape, *later_shapes = (operand.spec.shape for operand in launch.operands)
         return LaunchReport(
-            name, library, first_shape, (), *launch.traffic(), "", tuple(later_shapes)
+            name, library, first_shape, (), *launch.traffic(specs), "", tuple(later_shapes)
         )
     stages, loop = [part.stage for part in launch.parts], launch.layout.loop
-    first, traffic = stages[0], traffic_of(stages, launch.on_chip, specs)
+    first, traffic = stages[0], launch.traffic(specs)
     name, later = entry_name(first.body, loop), tuple(stage.shape for stage in stages[1:])
     return LaunchReport(name, loop.template, first.shape, first.axes, *traffic, first.reason, later)
 

@@ -12,7 +12,7 @@ from rtckern.frontend.derivatives import active_path, derivative_text
 from rtckern.frontend.text.reader import formula
 from rtckern.ir.dtypes import FLOAT64, DType, type_name
 from rtckern.ir.geometry import are_tiles_of
-from rtckern.ir.node import Node, is_constant
+from rtckern.ir.node import Node, give_line, is_constant
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
     BROADCAST,
@@ -107,6 +107,7 @@ def differentiate(
             sweep.visit_loop(node, path)
         elif node.op is not FINAL and node not in shifts:
             sweep.visit(node, numbers)
+        sweep.pass_line_on(node)
     return [sweep.gradient(target) for target in targets]
 
 
@@ -171,6 +172,12 @@ class _Sweep:
         for number in numbers if flows else ():
             for flow in flows:
                 self._send(node.args[number], self._passed_back(flow, node, number))
+
+    def pass_line_on(self, node: Node) -> None:
+        """Count the work for a node's gradient as that of the node's line."""
+        for arg in node.args if node.line else ():
+            for flow in self._flows.get(arg, {}).values():
+                give_line(node.line, flow.value)
 
     def _passed_back(self, flow: _Flow, node: Node, number: int) -> _Flow:
         is_complex = any(map(_is_complex, (node, *node.args)))

@@ -14,9 +14,9 @@ from rtckern.errors import BadExpression, BadType, BadValue, Error
 from rtckern.frontend.calls import OpBuilder
 from rtckern.ir.dtypes import BOOL, FLOAT32, INT64, as_dtype, as_scalar, scalar_type
 from rtckern.ir.faults import Fault, failed_check
-from rtckern.ir.lines import Line, located
+from rtckern.ir.lines import located
 from rtckern.ir.loops import LoopParts
-from rtckern.ir.node import NO_ATTRS, Node, toposort
+from rtckern.ir.node import NO_ATTRS, Node, give_line, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
     ARRAY,
@@ -93,7 +93,6 @@ class Inference(OpBuilder):
     def __init__(self, call: CallType, values: Sequence[Any] = ()) -> None:
         super().__init__()
         self.call_type = call
-        self.lines: Mapping[Node, Line] = {}
         self.has_loops = self.has_scans = self.has_scatters = self.has_routines = False
         self.has_sorts = False
         self._values = values
@@ -119,8 +118,9 @@ class Inference(OpBuilder):
                 try:
                     copies[node] = self.copy(node, copies)
                 except Error as error:
-                    located(error, self.lines.get(node))
+                    located(error, node.line)
                     raise
+                give_line(node.line, copies[node])
         return copies[source]
 
     def type_of(self, node: Node) -> Type:

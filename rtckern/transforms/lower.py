@@ -24,7 +24,7 @@ from rtckern.ir.dtypes import (
 )
 from rtckern.ir.faults import failed_check
 from rtckern.ir.graph import Graph
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, give_line, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import (
     ARRAY,
@@ -183,6 +183,8 @@ class Lowering(Converter):
                 rule = _RULES.get(node.op) or _RULES.get(node.op.kind)
                 args = [values[arg] for arg in args_of(node)]
                 values[node] = (rule or Lowering.apply)(self, node, args)
+                if lowered := values[node].node:
+                    give_line(node.line, lowered)
         return [self.promoted(values[root], root.type.dtype) for root in roots]
 
     def leaf(self, node: Node, args: Sequence[Value]) -> Value:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from rtckern.ir.dtypes import BOOL, DType, tuple_of
-from rtckern.ir.node import Node, is_constant, toposort
+from rtckern.ir.node import Node, is_constant, pass_lines_on, toposort
 from rtckern.ir.op import Kind, Op
 from rtckern.ir.primitives import BROADCAST, CONSTANT, CONVERT, STORE
 from rtckern.ir.shapes import broadcast, padded
@@ -94,6 +94,7 @@ def with_online_reductions(order: Sequence[Node]) -> Sequence[Node]:
             if is_same
             else Node(node.op, args, node.attrs, node.type)
         )
+    pass_lines_on(copies)
     return toposort(copies[store] for store in stores)
 
 

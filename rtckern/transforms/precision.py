@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from rtckern.ir.dtypes import BFLOAT16, FLOAT32, FLOAT64, POWERS_OF_TWO
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, pass_lines_on, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import CONSTANT, CONVERT, LOOP, OPERAND, ROUND, STORE
 from rtckern.ops.core import (
@@ -55,6 +55,7 @@ def with_cheaper_math(order: Sequence[Node], *, is_gradient: bool) -> Sequence[N
         copies[node] = Node(
             node.op, args, {**node.attrs, "math": code} if code else node.attrs, node.type
         )
+    pass_lines_on(copies)
     return toposort(copies[node] for node in order if node.op is STORE)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, pass_lines_on, toposort
 from rtckern.ir.primitives import SCATTER, Combine
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.reproducible import reproducible_add
@@ -20,4 +20,5 @@ def with_reproducible_sums(inference: Any, roots: Sequence[Node]) -> list[Node]:
             copies[node] = reproducible_add(target, positions, terms).node
         elif args != node.args:
             copies[node] = inference.add(node.op, args, node.attrs, node.type)
+    pass_lines_on(copies)
     return [copies.get(root, root) for root in roots]

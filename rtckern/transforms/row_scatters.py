@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.ir.dtypes import FLOAT32, DType
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, pass_lines_on, toposort
 from rtckern.ir.primitives import BROADCAST, CONSTANT, GATHER, IOTA, SCATTER, STORE, Combine, Rows
 from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array
@@ -39,6 +39,7 @@ def with_row_scatters(inference: Any, roots: Sequence[Node]) -> list[Node]:
             copies[node] = _of_rows(target, positions, values, node.attrs["combine"], rank).node
         elif args != node.args:
             copies[node] = inference.add(node.op, args, node.attrs, node.type)
+    pass_lines_on(copies)
     return [copies.get(root, root) for root in roots]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rtckern.ir.geometry import Span, box_at, whole_box
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, pass_lines_on, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import UPDATE, VIEW
 from rtckern.ir.sizes import shape_neutral
@@ -33,6 +33,7 @@ def with_canonical_scans(inference: Any, roots: Sequence[Node]) -> list[Node]:
             copy = _of_update(Array(inference, copy)).node
         if copy is not node:
             copies[node] = copy
+    pass_lines_on(copies)
     return [copies.get(root, root) for root in roots]
 
 

@@ -40,7 +40,6 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
     integer exponent, since `2 ** -1` is a float; the graph then gets a guard on that sign.
     """
     inference = Inference(call, values)
-    inference.lines = graph.lines
     inference.domain = inference.typed(graph.domain)
     inference.check_requested_shape()
     for assertion in graph.assertions:

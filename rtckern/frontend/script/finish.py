@@ -4,7 +4,7 @@ One backward walk finds the *live* variables, which are those that a later step 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +13,8 @@ from rtckern.errors import BadType
 from rtckern.frontend.script.builder import DraftBlock, ScriptBuilder
 from rtckern.frontend.script.sections import Placed, in_sections
 from rtckern.ir.graph import Builder, Graph
-from rtckern.ir.lines import Line, located
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.lines import located
+from rtckern.ir.node import Node, lines_of, toposort
 from rtckern.ir.primitives import HELD, OPERAND
 from rtckern.ir.script import (
     Block,
@@ -43,11 +43,10 @@ _SHARED_COPY = (
 def finished(
     builder: ScriptBuilder,
     operand_count: int,
-    lines: Mapping[Node, Line],
     example_of: Callable[[Node], Example],
 ) -> Script:
     builder.cut()
-    steps, _ = _Pruner(builder.names, lines, example_of).kept(builder.top.steps, frozenset())
+    steps, _ = _Pruner(builder.names, example_of).kept(builder.top.steps, frozenset())
     blocks = [step for step in each_step(steps) if isinstance(step, Block)]
     written = {variable for block in blocks for variable in block.written}
     by_name = frozenset(written.intersection(range(operand_count)))
@@ -85,10 +84,9 @@ class _Pruner:
     def __init__(
         self,
         names: Sequence[str],
-        lines: Mapping[Node, Line],
         example_of: Callable[[Node], Example],
     ) -> None:
-        self._names, self._lines, self._example_of = names, lines, example_of
+        self._names, self._example_of = names, example_of
         self._scopes: dict[Scope, Scope] = {}  # the copy of each
         self._at_heads: dict[Loop, Live] = {}
         self._blocks: dict[tuple[DraftBlock, tuple[Variable, ...]], Block] = {}
@@ -182,16 +180,15 @@ class _Pruner:
                 copies[node] = builder.add(
                     node.op, tuple(map(copies.__getitem__, node.args)), node.attrs
                 )
-        lines = {copy: self._lines[node] for node, copy in copies.items() if node in self._lines}
+            copies[node].line = node.line
         graph = Graph(
             tuple(names.values()),
             tuple(map(copies.__getitem__, results)),
             tuple(map(copies.__getitem__, draft.checks)),
             builder.domain,
             tuple((names[variable], copies[value]) for variable, value in draft.writes.items()),
-            lines=lines,
         )
-        places = sorted({line for node, line in lines.items() if node.args})
+        places = lines_of(copies.values())
         examples = list(map(self._example_of, leaves.values()))
         is_on_device = bool(draft.writes) or not all(map(self._is_on_host, results))
         return Block(

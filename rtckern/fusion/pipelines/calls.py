@@ -11,7 +11,7 @@ from rtckern.ir.access import Access
 from rtckern.ir.cost import Cost, Machine
 from rtckern.ir.dtypes import DType
 from rtckern.ir.library_call import BufferView
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, lines_of, pass_lines_on, toposort
 from rtckern.ir.primitives import ROUTINE, STORE
 from rtckern.ir.program import Program
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec, memory_order
@@ -64,6 +64,7 @@ def with_passes(
             if not (results := binder.results_of(makers[node], copies)):
                 return None
             copies |= results
+    pass_lines_on(copies)
     nodes = toposort(copies[store] for store in stores)
     return WithPasses(nodes, binder.temporaries, min(binder.gains) >= _CLEAR_GAIN)
 
@@ -99,7 +100,10 @@ class _Binder:
         stages, gain = cut
         self.gains.append(gain)
         views = (BufferView(buffers[target], self._specs[buffers[target]]) for target in targets)
-        call, results = Passes(tuple(stages), tuple(views)), {}
+        work = toposort(targets, lambda node: [arg for arg in node.args if arg not in awaited])
+        lines = lines_of(work)
+        passes = tuple(stage._replace(lines=lines) for stage in stages)
+        call, results = Passes(passes, tuple(views)), {}
         for part, target in enumerate(targets):
             type = Type(call.results[part].spec.dtype, target.type.shape)
             result = Node(ROUTINE, tuple(awaited.values()), {"call": call, "part": part}, type)

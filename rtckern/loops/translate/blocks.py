@@ -10,7 +10,6 @@ from rtckern.frontend.tracer import as_it_is
 from rtckern.ir.dtypes import BOOL, FLOAT64, INT64, WEAK_DEFAULTS, as_dtype
 from rtckern.ir.faults import Fault
 from rtckern.ir.linear import Linear
-from rtckern.ir.lines import Line
 from rtckern.ir.nest.statements import Buffer
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Kind
@@ -140,13 +139,10 @@ class BlockCompiler:
         first += [Root(check, None, check.type.shape) for check in unused]
         typed = [root.node for root in (*first, *roots)]
         if inference.has_routines:
-            copies, lines = chosen_routines(inference, typed), inference.node_lines
-            lines |= {new: lines[old] for old, new in copies.items() if old in lines}
+            copies = chosen_routines(inference, typed)
             typed = [copies.get(node, node) for node in typed]
         lowered = [
-            root._replace(
-                node=node, line=root.line or inference.node_lines.get(root.node, inference.line)
-            )
+            root._replace(node=node, line=root.line or root.node.line or inference.line)
             for root, node in zip((*first, *roots), lowering.nodes_for(typed), strict=True)
         ]
         nodes = toposort(root.node for root in lowered)
@@ -156,7 +152,6 @@ class BlockCompiler:
             lowered[len(first) :],
             arrays,
             inference.trace,
-            _with_users_lines(nodes, lowering.lines(inference.node_lines)),
         )
         inference.needed, inference.checks = [], []
         lowering.forget()
@@ -258,11 +253,3 @@ class BlockCompiler:
             is_fine.node, Fault(error, f"math.{function.__name__} has no value here")
         )
         return result
-
-
-def _with_users_lines(nodes: Sequence[Node], lines: dict[Node, Line]) -> dict[Node, Line]:
-    """Give each node that has no line, such as a part of a composite op, that of a user."""
-    for node in reversed(nodes):
-        for arg in node.args if node in lines else ():
-            lines.setdefault(arg, lines[node])
-    return lines

@@ -66,7 +66,6 @@ class LoopInference(Inference):
         self.needed: list[Needed] = []
         self.store: Callable[[Node], Node]  # It puts an array into memory at once.
         self.line: Line | None = None
-        self.node_lines: dict[Node, Line] = {}
         self.has_varying_shapes = self.has_varying_views = False
         self.limits: dict[Buffer, int] = {}  # of the registers that hold Python's integers
         self.counted_sizes: dict[Buffer, Linear] = {}
@@ -79,7 +78,7 @@ class LoopInference(Inference):
     def start_block(self, graph: Graph, operands: Sequence[Node]) -> None:
         if graph.needs_strides:
             raise Unfit("a write depends on whether a reshape is a view")
-        self._copies, self.checks, self.lines = {}, [], graph.lines
+        self._copies, self.checks = {}, []
         self._operands = dict(zip(graph.operands, operands, strict=True))
 
     def contents(self, buffer: Buffer, type: Type) -> Node:
@@ -206,11 +205,8 @@ class LoopInference(Inference):
     def copy(self, node: Node, copies: Any) -> Node:
         if node.op is OPERAND:
             return self._operands[node.attrs["name"]]
-        self.line = self.lines.get(node, self.line)
-        typed = super().copy(node, copies)
-        if self.line and typed.args:
-            self.node_lines.setdefault(typed, self.line)
-        return typed
+        self.line = node.line or self.line
+        return super().copy(node, copies)
 
     def move(self, op: Op, args: Sequence[Node], shape: Shape, **attrs: Any) -> Node:
         if op is CONTRACTION:

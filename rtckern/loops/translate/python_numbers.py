@@ -5,13 +5,12 @@ kernel reports a fault.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import and_
 
 from rtckern.ir.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 from rtckern.ir.faults import Fault
-from rtckern.ir.lines import Line
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import CONTENTS
@@ -45,11 +44,6 @@ class LoopLowering(Lowering):
         """Start afresh. What has been lowered may rest on facts that hold only in one region."""
         self._values.clear()
         self._in_kernel.clear()
-
-    def lines(self, typed_lines: Mapping[Node, Line]) -> dict[Node, Line]:
-        """Return the user's line for each lowered node that has one."""
-        pairs = ((value.node, typed_lines.get(typed)) for typed, value in self._values.items())
-        return {node: line for node, line in pairs if node and line}
 
     def from_host(
         self, host: Node, dtype: DType, fit: fitting.Fit, fit_to: DType | None = None

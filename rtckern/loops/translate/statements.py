@@ -77,7 +77,6 @@ def statements_for(
     rest: Sequence[Root],
     arrays: Mapping[Node, Buffer],
     trace: LoopTrace,
-    lines: Mapping[Node, Line],
 ) -> list[Statement]:
     """Return the statements for some roots. The `first` are done one by one, since later nodes may
     use their symbols, or rely on their checks. `arrays` has the leaves that are in memory."""
@@ -86,7 +85,7 @@ def statements_for(
     )
     saved: dict[Node, int] = {}
     while True:
-        writer = _Writer(trace, arrays, points, saved, lines)
+        writer = _Writer(trace, arrays, points, saved)
         writer.aim(rest)
         for root in first:
             writer.write([root])
@@ -108,9 +107,8 @@ class _Writer:
         arrays: Mapping[Node, Buffer],
         points: set[Node],
         saved: Mapping[Node, int],
-        lines: Mapping[Node, Line],
     ) -> None:
-        self._trace, self._points, self._saved, self._lines = trace, points, saved, lines
+        self._trace, self._points, self._saved = trace, points, saved
         self.steps: list[_Step] = []
         self.overwrites: list[int] = []  # the positions of the steps that do
         self.free_from = 0  # the first overwrite that comes after all the symbols
@@ -125,7 +123,7 @@ class _Writer:
         waiting = list(roots)
         for point in [None, *in_order([root.node for root in roots], self._points, self._done)]:
             if point:
-                self._line = self._lines.get(point, self._line)
+                self._line = point.line or self._line
                 self._point(point)
                 self._done.add(point)
             # A new array is made as soon as it can be, and an old one is overwritten last.
@@ -151,7 +149,7 @@ class _Writer:
 
     def _root(self, root: Root) -> None:
         node, purpose, shape, line = root
-        self._line = line or self._lines.get(node, self._line)
+        self._line = line or node.line or self._line
         if isinstance(purpose, Buffer):
             if self._versions.get(purpose) is not node:
                 self._fill(purpose, node, shape)

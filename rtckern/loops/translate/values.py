@@ -95,7 +95,7 @@ def mixed_values(
         else:
             other = None
         if other is None or not _are_alike(node, typed.type, other.type):
-            raise Unfit("a variable's type depends on the data", graph.lines.get(node))
+            raise Unfit("a variable's type depends on the data", node.line)
         if other.type[:3] != typed.type[:3]:
             flags = [Array(inference, source.is_python) for source in sources]
             flag = flags[0] & flags[-1] if len(flags) > 1 else flags[0]

@@ -12,7 +12,6 @@ from rtckern.ir.sizes import untraced, varying_trace
 from rtckern.ops.array import Array
 from rtckern.ops.indexing.keys import Selection, selected
 from rtckern.ops.indexing.movement import scattered, sliced
-from rtckern.ops.sorting.primitives import SORTED_POSITIONS
 
 _FEW_PAIRS = 1 << 20  # comparing this many pairs of indices is quicker than another launch
 
@@ -54,9 +53,10 @@ def _never_repeat(selection: Selection, shape: tuple[int, ...]) -> bool:
     for target, index in selection.arrays.items():
         axes = [axis for axis in range(-index.ndim, 0) if index.shape[axis] != 1]
         long_axes.update(axes)
-        for axis in axes if isinstance(index, Array) else ():
-            if _is_distinct_along(index.node, index.ndim + axis, shape[target]):
-                (counted if len(axes) == 1 else sorted_along).add(axis)
+        if isinstance(index, Array):
+            size, rank = shape[target], index.ndim
+            distinct = (axis for axis in axes if _is_distinct_along(index.node, rank + axis, size))
+            (counted if len(axes) == 1 else sorted_along).update(distinct)
     rest = long_axes - counted
     return len(rest) <= 1 and rest <= sorted_along
 
@@ -64,7 +64,7 @@ def _never_repeat(selection: Selection, shape: tuple[int, ...]) -> bool:
 def _is_distinct_along(node: Node, axis: int, size: int) -> bool:
     """Tell whether no row of an index names one of `size` elements twice, even from the end."""
     most, may_convert = size, True
-    while node.op not in (IOTA, SORTED_POSITIONS):
+    while node.op is not IOTA and node.op.name != "sorted_positions":
         source, (dtype, shape, *_) = node.args[-1] if node.args else node, node.type
         if node.op.name == "cast" and may_convert and (dtype.kind == "u" or dtype is INT64):
             most = min(most, dtype.bounds[1] + 1)

@@ -12,6 +12,7 @@ from rtckern.fusion.plan import Traits
 from rtckern.ir.dtypes import UINT8
 from rtckern.ir.shapes import ArraySpec
 from rtckern.ir.stage import STATUS
+from rtckern.runtime import stopwatch
 from rtckern.runtime.call import Call, is_host_scalar
 from rtckern.runtime.captures import CURRENT_STREAMS
 from rtckern.runtime.context import CHECK_VARIABLE, Context
@@ -37,6 +38,7 @@ def is_cacheable(call: Call, context: Context) -> bool:
     views, library = call.views, context.library
     return (
         library.guard is not None
+        and not stopwatch.running
         and all(setting() == expected for setting, expected in library.guard.conditions)
         and call.options.stream is None
         and not context.device.may_be_capturing(context.stream)

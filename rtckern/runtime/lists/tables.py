@@ -18,8 +18,10 @@ from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.graph import bits_of
 from rtckern.ir.shapes import BUFFER_ALIGNMENT
 from rtckern.ir.stage import STATUS
+from rtckern.runtime import stopwatch
 from rtckern.runtime.executable import LinkedLaunch
 from rtckern.runtime.planner import Planned
+from rtckern.runtime.stopwatch import Label
 from rtckern.targets.base import Device, Function
 from rtckern.targets.records import Grid
 from rtckern.transforms.scalars import Scalars
@@ -41,6 +43,7 @@ class _Row(NamedTuple):
 
     constant: bytes
     blocks: int
+    nbytes: int  # that it moves, for a profile
     addresses: list[tuple[int, int, int]]  # where each goes, and its Place
     scalars: list[tuple[int, int]]  # where each byte goes, and where it is among the packed ones
 
@@ -50,12 +53,13 @@ class Tables:
 
     def __init__(self, entries: Sequence[Entry], varying: Sequence[int], device: Device) -> None:
         self.scratch_bytes = 0  # its address comes last
-        self._varying = varying
+        self._varying, self._device = varying, device
         self._size = device.table_bytes
         self._programs: list[tuple[Scalars, int]] = []  # to run, each on an entry's scalars
         self._packed_at: dict[Hashable, int] = {}
         self._packed_bytes = 0
         groups: dict[tuple[Any, ...], list[_Row]] = defaultdict(list)
+        labels: dict[tuple[int, Function], Label] = {}
         status = device.status.shared.address
         for number, entry in enumerate(entries):
             executable = entry.planned.executable
@@ -66,10 +70,11 @@ class Tables:
                 function = launch.kernel.functions[device, True]
                 row = _row(launch, entry._replace(places=places), packed_at, status)
                 groups[step, function, launch.grid._replace(blocks=0)].append(row)
-        self._launches: list[tuple[Function, Grid]] = []
+                labels[step, function] = launch.label
+        self._launches: list[tuple[Function, Grid, Label]] = []
         tables, placed = list[bytes](), list[tuple[int, _Row]]()
         for key in sorted(groups, key=lambda key: key[0]):
-            _, function, kind = key
+            step, function, kind = key
             for rows in self._in_tables(groups[key], kind.cluster):
                 placed += [
                     (len(tables) * self._size + n * len(row.constant), row)
@@ -77,7 +82,8 @@ class Tables:
                 ]
                 tables.append(self._table(rows))
                 grid = kind._replace(blocks=sum(row.blocks for row in rows))
-                self._launches.append((function, grid))
+                label = labels[step, function]._replace(nbytes=sum(row.nbytes for row in rows))
+                self._launches.append((function, grid, label))
         self._constant = np.frombuffer(b"".join(tables), np.uint8)
         addresses = [((at + to) // 8, *place) for at, row in placed for to, *place in row.addresses]
         scalars = [(at + to, source) for at, row in placed for to, source in row.scalars]
@@ -106,8 +112,8 @@ class Tables:
         tables.view(np.int64)[words] = addresses[slots] + distances
         tables[self._scalars[0]] = np.frombuffer(scalars, np.uint8)[self._scalars[1]]
         pairs = zip(self._launches, tables.reshape(-1, self._size), strict=True)
-        for (function, grid), table in pairs:
-            function.launch(grid, table.tobytes(), stream)
+        for (function, grid, label), table in pairs:
+            stopwatch.launch(function, label, self._device, grid, table.tobytes(), stream)
 
     def _reserve(self, nbytes: int) -> Place:
         start = self.scratch_bytes
@@ -145,7 +151,8 @@ class Tables:
 def _row(launch: LinkedLaunch, entry: Entry, packed_at: int, status: int) -> _Row:
     interface, formats = entry.planned.interface, launch.kernel.formats
     spans, argument_spans = spans_of(formats), spans_of(entry.planned.scalars.program.formats)
-    row, fields = _Row(b"", launch.grid.blocks, [], []), list[Any](launch.fields)
+    row = _Row(b"", launch.grid.blocks, launch.label.nbytes, [], [])
+    fields = list[Any](launch.fields)
     for field, name in launch.names:
         if name in entry.places:
             slot, distance = entry.places[name]

@@ -92,9 +92,7 @@ def inference_for(graph: Graph, values: Sequence[Any]) -> Inference:
     """Return what types a block's nodes, for some values of its inputs."""
     types = dict(zip(graph.operands, map(type_of_value, values), strict=True))
     scalars = [None if is_array(value) else value for value in values]
-    inference = Inference(CallType(types, moves_elements=True), scalars)
-    inference.lines = graph.lines
-    return inference
+    return Inference(CallType(types, moves_elements=True), scalars)
 
 
 def evaluator(graph: Graph, roots: Sequence[Node]) -> Evaluate:

@@ -8,9 +8,10 @@ from rtckern.codegen.parameters import packing_for
 from rtckern.fusion.memory import SCRATCH
 from rtckern.ir.faults import number_of
 from rtckern.ir.linear import Linear
+from rtckern.ir.lines import Line
 from rtckern.ir.lists import Appended, Rows
-from rtckern.ir.nest.queries import walk, written_buffers
-from rtckern.ir.nest.statements import Buffer, Check, Crew, Poll
+from rtckern.ir.nest.queries import read_buffers, walk, written_buffers
+from rtckern.ir.nest.statements import Buffer, Check, Crew, For, Nest, Poll
 from rtckern.ir.replay import compile_replay
 from rtckern.ir.script import Return, Scope, Variable
 from rtckern.ir.shapes import ArraySpec, Shape, dense_spec
@@ -29,6 +30,7 @@ from rtckern.runtime.execute import run
 from rtckern.runtime.memory.transfers import on_device
 from rtckern.runtime.overlap import Reach, near_pairs, overlaps, overlaps_itself
 from rtckern.runtime.scripts.host_values import Weak, fetched
+from rtckern.runtime.stopwatch import Label
 from rtckern.runtime.view import View
 from rtckern.targets.base import MAX_PARAMETER_BYTES, Device, Function
 from rtckern.targets.records import Grid
@@ -89,6 +91,8 @@ class LinkedNest:
         # The parts of a list that comes in have negative variables.
         self.has_lists = bool(lists) or min(self.inputs.values(), default=0) < 0
         self._faults = list(map(number_of, rendered.faults))
+        self._touched = [*read_buffers(nest.body), *written_buffers(nest.body)]
+        self._label = Label(rendered.source.entry, _lines_in(nest))
         self._can_fail = any(isinstance(statement, Check) for statement in walk(nest.body))
         self._polls = any(isinstance(statement, Poll) for statement in walk(nest.body))
         self._scalars = ScalarProgram(built.assertions, built.arguments)
@@ -119,14 +123,18 @@ class LinkedNest:
             return None
         names = tuple(enumerate([SCRATCH, STATUS, *self.names.values()]))
         fields = *[0] * len(names), *sizes.numbers, *self._faults, *arguments
-        launch = LinkedLaunch(self, self._grid(sizes.blocks, sizes.shared_bytes), names, fields)  # type: ignore[arg-type]
-        executable = Executable((launch,), (), (), sizes.scratch_bytes, self._can_fail, self._polls)
         shapes = zip(self.results, sizes.shapes, strict=True)
+        results = {buffer: dense_spec(shape, buffer.dtype) for buffer, shape in shapes}
         specs = [inputs[variable].spec for variable in self.variables]
+        arrays = results | {buffer: inputs[v].spec for buffer, v in self.inputs.items()}
+        nbytes = sum(arrays[buffer].distinct_bytes for buffer in self._touched if buffer in arrays)
+        grid = self._grid(sizes.blocks, sizes.shared_bytes)
+        launch = LinkedLaunch(self, grid, names, fields, self._label._replace(nbytes=nbytes))  # type: ignore[arg-type]
+        executable = Executable((launch,), (), (), sizes.scratch_bytes, self._can_fail, self._polls)
         return SizedNest(
             self,
             executable,
-            {buffer: dense_spec(shape, buffer.dtype) for buffer, shape in shapes},
+            results,
             dict(zip(self.integers, sizes.integers, strict=True)),
             [spec.reach for spec in specs],
             any(map(overlaps_itself, specs[: len(self.written)])),
@@ -204,6 +212,11 @@ class NestCall(NamedTuple):
         number = int(fetched(held[linked.exit_number])) if len(linked.exits) > 1 else 0
         target, values, _ = linked.exits[number]
         return Outcome(target, {variable: _as_held(x, held) for variable, x in values.items()})
+
+
+def _lines_in(nest: Nest) -> tuple[Line, ...]:
+    statements = (s.origin if isinstance(s, For) else s for s in walk(nest.body))
+    return tuple(sorted(set(filter(None, (getattr(s, "line", None) for s in statements)))))
 
 
 def _as_held(value: Value | ListResult | Linear, objects: Mapping[Any, Any]) -> Any:

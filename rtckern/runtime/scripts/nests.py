@@ -24,6 +24,7 @@ from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import NUMBERS, Weak, views_of
 from rtckern.runtime.scripts.linked_nests import LinkedNest, NestCall, SizedNest, row_of
 from rtckern.transforms.call_type import CallType, Modes
+from rtckern.util import progress
 from rtckern.util.memo import remember
 
 _FREE_PLANS = 24  # After so many, a loop that needs ever new plans gets them ever more rarely.
@@ -88,7 +89,7 @@ class NestRunner:
         name, _, fast_math = self._settings
         call = CallType({}, (), None, True, request.modes, fast_math=fast_math, is_in_nest=True)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), progress.showing(f"planning a loop of {name}"):
                 return plan_loop(self._loop, self._script, self._writable, request, call, name)
         except (Error, ArithmeticError, IndexError, RecursionError) as error:
             # If this is the user's mistake, the host's loop raises it, and only if it gets there.

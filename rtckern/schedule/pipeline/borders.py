@@ -40,7 +40,8 @@ def with_borders(
     )
     body = Body.copying(stage.body.name, [out.dtype for out in outputs])
     copying = tiling._replace(reads=covers, writes=covers)
-    return first, Stage(body, stage.shape, (), asides, homes, (), _REASON, tiling=copying)
+    second = Stage(body, stage.shape, (), asides, homes, (), _REASON)
+    return first, second._replace(tiling=copying, lines=stage.lines)
 
 
 def copy_layout(plan: PipelinePlan, stage: Stage, specs: Mapping[str, ArraySpec]) -> Layout:

@@ -166,6 +166,21 @@ class Gpu(Device):
             elif block.captured_event and block.captured_event.capture == capture:
                 block.captured_event.enqueue_wait(stream)
 
+    def mark_time(self, stream: int) -> Any:
+        with self.context.current():
+            event = call("cuEventCreate", 0)
+            call("cuEventRecord", event, stream)
+        return event
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        with self.waiting(), self.context.current():
+            try:
+                call("cuEventSynchronize", end)
+                return call("cuEventElapsedTime", start, end) / 1000
+            finally:
+                call("cuEventDestroy", start)
+                call("cuEventDestroy", end)
+
     def wait_for(self, stream: int) -> None:
         with self.waiting(), self.context.current():
             refuse_if_barred(stream)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, pass_lines_on, toposort
 from rtckern.ir.primitives import CONTRACTION, ROUTINE
 from rtckern.ir.routines import Determinant, Fourier, Inverse, Routine, Solve, is_batched_lu
 from rtckern.ir.sizes import shape_neutral
@@ -35,6 +35,7 @@ def chosen_routines(inference: Any, roots: Sequence[Node]) -> dict[Node, Node]:
             copies[node] = expand(inference, _results, arguments)[node.attrs["part"]]
         elif args != node.args:
             copies[node] = inference.add(node.op, args, node.attrs, node.type)
+    pass_lines_on(copies)
     return copies
 
 

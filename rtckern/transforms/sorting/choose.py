@@ -10,7 +10,7 @@ from typing import Any
 
 from rtckern.ir.dtypes import UINT64
 from rtckern.ir.geometry import box_at
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, pass_lines_on, toposort
 from rtckern.ir.primitives import GATHER, VIEW
 from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array, expand
@@ -65,6 +65,7 @@ def with_chosen_sorts(inference: Any, roots: Sequence[Node]) -> list[Node]:
             copies[node] = value
         elif args != node.args:
             copies[node] = inference.add(node.op, args, node.attrs, node.type)
+    pass_lines_on(copies)
     return [copies.get(root, root) for root in roots]
 
 

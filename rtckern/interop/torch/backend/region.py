@@ -15,6 +15,7 @@ from rtckern.ir.dtypes import as_dtype
 from rtckern.runtime.call import read_call
 from rtckern.runtime.dispatcher import Dispatcher
 from rtckern.runtime.planner import Interface, Purpose
+from rtckern.util import nsight
 
 # An output has sizes, strides and a dtype; or else the number of the operand that it overwrites.
 Layout = tuple[Sequence[int], Sequence[int], Any]
@@ -88,7 +89,11 @@ class Region:
             operands = list(operands)
             for number, scalar_type in self._scalar_types.items():
                 operands[number] = scalar_type(operands[number].item())
-        dispatcher.call(operands, {"out": outs, **self._keywords})
+        keywords = {"out": outs, **self._keywords}
+        if nsight.IS_WATCHING:
+            nsight.in_range(dispatcher.definition.name, dispatcher.call, operands, keywords)
+        else:
+            dispatcher.call(operands, keywords)
 
     def _empty(self, sizes: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
         return torch.empty_strided(sizes, strides, dtype=dtype, device=self._device)

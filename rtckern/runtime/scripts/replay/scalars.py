@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from rtckern.frontend.definition import unused_names
 from rtckern.ir.dtypes import INT64
 from rtckern.ir.graph import Builder, Graph
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, pass_lines_on, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import OPERAND
 from rtckern.ir.script import Block, Variable
@@ -127,11 +127,11 @@ def _with_operands(graph: Graph, replaced: Sequence[Node], outputs: Sequence[Nod
             copies[node] = builder.add(
                 node.op, tuple([copies[arg] for arg in node.args]), node.attrs
             )
+    pass_lines_on(copies)
     return Graph(
         (*graph.operands, *names),
         tuple([copies[node] for node in outputs]),
         tuple([copies[node] for node in graph.assertions]),
         builder.domain,
         tuple([(name, copies[value]) for name, value in graph.writes]),
-        lines={copies[node]: line for node, line in graph.lines.items() if node in copies},
     )
