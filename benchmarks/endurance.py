@@ -17,6 +17,7 @@ from rtckern.targets.cuda.gpu import gpus_in_use
 
 _SLACK_MIB = 24  # of growth over the second half of a run
 _DISTINCT_SHAPES = 20_000  # several times what a kernel remembers
+_DISTINCT_PROGRAMS = 50
 
 
 def _memory(options):
@@ -45,6 +46,12 @@ def _stays_flat(name, count, step, options):
     return is_flat
 
 
+def _relaxed(x, steps, rate):
+    for _ in range(steps):
+        x[1:] += rate * (x[:-1] - x[1:])
+    return {"total": x.sum()} if x[0] > 0.5 else None
+
+
 def _compile(number, arch):
     rk.compile(f"x + {number}", "float32", arch=arch)
 
@@ -59,6 +66,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.endurance", description=__doc__)
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--kernels", type=int, default=4000)
+    parser.add_argument("--programs", type=int, default=10_000, help="with a loop and a branch")
     parser.add_argument("--distinct", type=int, default=4000, help="sources among the kernels")
     parser.add_argument("--shared-gpu", action="store_true", help="count only our own pool there")
     options = parser.parse_args()
@@ -73,10 +81,15 @@ def main():
     def one_kernel(number):
         rk.fuse(f"x + {number % options.distinct}")(x)
 
+    def one_program(number):
+        """Each is traced and planned anew, and then thrown away."""
+        rk.fuse(partial(_relaxed, rate=0.5 / (1 + number % _DISTINCT_PROGRAMS)))(x[:100].copy(), 40)
+
     flat = [_stays_flat("calls", options.calls, one_call, options)]
     if gpus_in_use():
         _precompile(min(options.distinct, options.kernels), rk.compile("exp", x).arch)
     flat.append(_stays_flat("kernels", options.kernels, one_kernel, options))
+    flat.append(_stays_flat("programs", options.programs, one_program, options))
     sys.exit(not all(flat))
 
 

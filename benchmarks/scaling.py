@@ -1,12 +1,15 @@
-"""Large expressions: each stage's time must grow in step with the graph. It needs no GPU."""
+"""Large expressions and programs: the time must grow in step with their size. It needs no GPU."""
 
 import argparse
 import os
+import runpy
 import tempfile
+import textwrap
 import time
 import tracemalloc
 from collections import Counter
 from contextlib import ExitStack
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -32,13 +35,32 @@ _GRAPHS = {
     "assignments": ("t = t * x; t[1:] = t[:-1] + 1", 25),
     "scans": ("t = cumsum(t * x, 1)", 50),
 }
+# The first lines of a program, and some that it repeats. `{n}` counts the repeats.
+_PROGRAMS = {
+    "Loops": ("", "for t in range(count):\n    x[1:-1] = 0.5 * (x[2:] + x[:-2]) + {n}"),
+    "Branches": ("", "if x.sum() > {n}:\n    x = x * 0.5\nelse:\n    x = x + {n}"),
+    "Masked assignments": ("", "x[x > {n}] *= 0.5"),
+    "Statements on single elements, in a loop": (
+        "for t in range(1, count):",
+        "    x[t, {n}] = x[t - 1, {n} + 1] * 0.5 + x[t, 0]",
+    ),
+    "Branches in a loop": (
+        "for t in range(count):",
+        "    if x[t, 0] > {n}:\n        x[0, {n}] += 1",
+    ),
+    "Loops in a loop": (
+        "for t in range(1, count):",
+        "    for j in range(count):\n        x[t, j] += x[t - 1, j] * {n}",
+    ),
+}
+_REPEATS = 10
 _STAGES = {
     "parse": (kernel, "parse"),
     "infer": (plan, "typed_graph"),
     "lower": (plan, "lower"),
     "partition": (plan, "partition"),
     "fuse": (Fuser, "fuse"),
-    "stages": (Fusion, "stages"),
+    "stages": (Fusion, "steps"),
     "schedule": (describe, "schedule"),
     "render": (render, "render"),
 }
@@ -89,6 +111,27 @@ def _stages():
             )
 
 
+def _program_seconds(head, repeated, count):
+    lines = "\n".join([head, *(repeated.format(n=n) for n in range(count)), "return x"])
+    with tempfile.TemporaryDirectory() as os.environ["RTCKERN_CACHE_DIR"]:
+        path = Path(os.environ["RTCKERN_CACHE_DIR"], "program.py")
+        path.write_text(f"def program(x, count):\n{textwrap.indent(lines, '    ')}\n")
+        fused, start = rk.fuse(runpy.run_path(str(path))["program"]), time.process_time()
+        fused.compile(_X, 100, arch="sm_90")
+        return time.process_time() - start
+
+
+def _programs():
+    """From a function to its cubins, each time with an empty cache."""
+    print(f"| Program | {_REPEATS}, in s | {10 * _REPEATS}, in s | Ratio |\n|---|--:|--:|--:|")
+    for name, parts in _PROGRAMS.items():
+        small, large = (
+            min(_program_seconds(*parts, count) for _ in range(_RUNS))
+            for count in (_REPEATS, 10 * _REPEATS)
+        )
+        print(f"| {name} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
+
+
 def _memory():
     for nodes in (100, 1000, 10_000):
         tracemalloc.start()
@@ -132,7 +175,13 @@ def _refusals():
             print(f"{len(text):,} characters are refused in {time.process_time() - start:.2f} s")
 
 
-PARTS = {"stages": _stages, "memory": _memory, "compiles": _compiles, "refusals": _refusals}
+PARTS = {
+    "stages": _stages,
+    "programs": _programs,
+    "memory": _memory,
+    "compiles": _compiles,
+    "refusals": _refusals,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)

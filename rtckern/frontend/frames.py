@@ -1,5 +1,6 @@
 """Find the user's own code on the stack while a function is traced."""
 
+import contextlib
 import os
 import sys
 import traceback
@@ -12,7 +13,7 @@ from rtckern import config
 from rtckern.ir.lines import Line
 
 _OURS = os.path.dirname(config.__file__) + os.sep
-_NOT_THE_USERS = _OURS, os.path.dirname(np.__file__) + os.sep, "<frozen "
+_NOT_THE_USERS = _OURS, os.path.dirname(np.__file__) + os.sep, contextlib.__file__, "<frozen "
 
 HOOKS = "_rtckern_"  # the name by which rewritten code knows its hooks
 

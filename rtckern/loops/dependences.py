@@ -130,7 +130,8 @@ def dependences(
     for first in earlier:
         for second in by_buffer.get(first.place.buffer, ()):
             are_atomic = first.atomic is not None and first.atomic is second.atomic
-            if (first.is_write or second.is_write) and not are_atomic:
+            may_clash = (first.is_write or second.is_write) and not are_atomic
+            if may_clash and not _are_plainly_apart(first.place, second.place):
                 if (key := (first.place, first.facts, second.place, second.facts)) not in answers:
                     answers[key] = _may_meet(first, second, known, others)
                 if answers[key]:
@@ -165,6 +166,13 @@ def is_in_bounds(place: Place, facts: Facts) -> bool:
 
 def exists(found: Iterator[Dependence]) -> bool:
     return next(found, None) is not None
+
+
+def _are_plainly_apart(first: Place, second: Place) -> bool:
+    """Tell whether two places have different constants along an axis. That spares the solver most
+    pairs of a long body that names its elements one by one."""
+    pairs = zip(first.indices, second.indices, strict=True)
+    return any(not (a.terms or b.terms) and a.constant != b.constant for a, b in pairs)
 
 
 def _may_meet(first: Access, second: Access, facts: Facts, others: Mapping[Symbol, Linear]) -> bool:

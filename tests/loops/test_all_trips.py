@@ -11,7 +11,7 @@ from rtckern.runtime.scripts.kernels import ScriptKernels
 from rtckern.util.pytree import leaves
 from tests.loops import recurrences as programs
 from tests.loops.programs import gated_down_columns
-from tests.support.helpers import host, on_device
+from tests.support.helpers import from_file, host, on_device
 
 
 @pytest.fixture
@@ -214,7 +214,7 @@ def _random_loop(generator):
     targets = generator.sample(["h", "g", "b[t]", "y[t]"], generator.randint(1, 3))
     body = "".join(f"        {target} = {value(target)}\n" for target in targets)
     return (
-        "def loop(a, b):\n    y, h, g = np.zeros_like(a), a[1] * 2, b[1] * 2\n"
+        "def program(a, b):\n    y, h, g = np.zeros_like(a), a[1] * 2, b[1] * 2\n"
         f"    for t in range({trips}):\n{body}    return y, h, g\n"
     )
 
@@ -222,9 +222,6 @@ def _random_loop(generator):
 def test_random_loops(blocks, monkeypatch, tmp_path, host_drives_loops):
     monkeypatch.setattr(scan_loops, "LEAST_TRIPS", 2)
     generator = random.Random(0)
-    for number in range(40):
-        path, scope = tmp_path / f"loop_{number}.py", {"np": np}
-        path.write_text(text := _random_loop(generator))
-        exec(compile(text, path, "exec"), scope)
-        check(scope["loop"], (50, 2), (50, 2))
+    for _ in range(40):
+        check(from_file(_random_loop(generator), tmp_path), (50, 2), (50, 2))
     assert len(blocks) > 5

@@ -2,8 +2,10 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
+import tempfile
 import textwrap
 from contextlib import contextmanager
 from pathlib import Path
@@ -182,6 +184,13 @@ def run_command(words, *, cwd=None, timeout=120, status=0, **environment):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def from_file(source, folder):
+    """Return the function `program` of some source, which rtckern can then read too."""
+    with tempfile.NamedTemporaryFile("w", suffix=".py", dir=folder, delete=False) as file:
+        file.write(source)
+    return runpy.run_path(file.name, {"np": np})["program"]
 
 
 def defined(line):

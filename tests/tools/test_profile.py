@@ -30,7 +30,7 @@ def texts_of(step):
 
 
 def standardised(x):
-    means = x.mean(0)
+    means = x.mean()
     e = np.exp(x - means)
     return e / (1 + e)
 
@@ -41,7 +41,7 @@ def test_each_step_has_its_lines_and_the_bytes_that_explain_gives(target):
     assert [(step.name, step.bytes_moved, step.launches) for step in profile.steps] == [
         (each.name, sum(each.reads.values()) + sum(each.writes.values()), 1) for each in launches
     ]
-    assert texts_of(profile.steps[0]) == ["means = x.mean(0)"]
+    assert texts_of(profile.steps[0]) == ["means = x.mean()"]
     assert texts_of(profile.steps[-1])[-2:] == ["e = np.exp(x - means)", "return e / (1 + e)"]
     assert all(step.seconds > 0 and step.floor_seconds > 0 for step in profile.steps)
     assert profile.seconds == sum(step.seconds for step in profile.steps)

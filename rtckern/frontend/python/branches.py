@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from types import TracebackType
 from typing import Any
@@ -90,6 +91,30 @@ class Branch(Construct):
 def branch(condition: Any) -> Any:
     answer = truth(condition)
     return _PLAIN[answer] if type(answer) is bool else Branch(answer)
+
+
+class Chain(ExitStack):
+    """An `if` with its `elif`s. Python allows only 20 blocks within each other, so the `else` arms
+    are entered here and not by statements. They all end with the chain, the innermost first."""
+
+    branch: Any = None  # the latest, until its `else` begins
+
+    def takes(self, condition: Any) -> bool:
+        self.branch = branch(condition)
+        return self.branch.takes(True)
+
+    def takes_else(self) -> bool:
+        latest, self.branch = self.branch, None
+        if latest is None or not latest.takes(False):
+            return False
+
+        def close(kind: Any, error: BaseException | None, traceback: Any) -> None:
+            if error is None:
+                latest.close()
+
+        self.push(close)
+        self.enter_context(latest)
+        return True
 
 
 def chosen(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rtckern.frontend.python import objects, sequences
 from rtckern.frontend.python.branches import (
+    Chain,
     Frame,
     both,
     branch,
@@ -25,9 +26,9 @@ from rtckern.frontend.python.shadows import unwatched
 from rtckern.frontend.python.subscripts import indexed
 
 __all__ = [
-    "Frame", "Loop", "Try", "both", "branch", "callee", "caught", "chained", "chosen", "closed",
-    "collected", "counted", "either", "formatted", "holder", "indexed", "is_in", "is_not_in",
-    "is_other", "is_same", "negated", "raise_if", "raised",
+    "Chain", "Frame", "Loop", "Try", "both", "branch", "callee", "caught", "chained", "chosen",
+    "closed", "collected", "counted", "either", "formatted", "holder", "indexed", "is_in",
+    "is_not_in", "is_other", "is_same", "negated", "raise_if", "raised",
 ]  # fmt: skip
 
 

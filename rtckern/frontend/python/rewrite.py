@@ -17,7 +17,7 @@ import ast
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -34,17 +34,30 @@ _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
 # A part of an expression that has one of these cannot move into a lambda.
 _TIED_TO_SCOPE = ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await
 _TAKE_ALL_ITEMS = "sum", "min", "max", "list", "tuple"
+_NO_SOURCE = "has no source to read, which limits it; define it in a file or a notebook"
+_TOO_DEEP = "nests its blocks too deeply to be read, which limits it; move some into a helper"
 
 _rewritten: WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = WeakKeyDictionary()
 
 
 def rewritten(code: CodeType) -> CodeType | None:
-    """Return the code with its hooks, or None if it has no source. Its free variables are the
-    original's and `HOOKS`."""
+    """Return the code with its hooks, or None if it has no source or is too deep. Its free
+    variables are the original's and `HOOKS`."""
     by_file = _rewritten.setdefault(code, {})  # equal code may come from several files
     if code.co_filename not in by_file:
-        by_file[code.co_filename] = _rewrite(code)
+        try:
+            by_file[code.co_filename] = _rewrite(code)
+        except (SyntaxError, RecursionError):  # Python allows only so many nested blocks.
+            by_file[code.co_filename] = None
     return by_file[code.co_filename]
+
+
+def why_not_rewritten(function: FunctionType) -> str:
+    try:
+        is_deep = definition_of(function.__code__) is not None
+    except RecursionError:
+        is_deep = True
+    return f"{function.__name__} {_TOO_DEEP if is_deep else _NO_SOURCE}"
 
 
 def _rewrite(code: CodeType) -> CodeType | None:
@@ -56,12 +69,7 @@ def _rewrite(code: CodeType) -> CodeType | None:
     if isinstance(definition, ast.FunctionDef):
         definition.decorator_list = []
     module = in_scope(_with_hooks(definition), (*code.co_freevars, HOOKS), class_name_of(code))
-    try:
-        return compiled(module, code.co_name, code.co_filename).replace(
-            co_qualname=code.co_qualname
-        )
-    except SyntaxError:  # Python allows only so many nested blocks
-        return None
+    return compiled(module, code.co_name, code.co_filename).replace(co_qualname=code.co_qualname)
 
 
 def _with_hooks(definition: FunctionNode) -> Any:
@@ -235,11 +243,12 @@ class _Statements(_Expressions):
         return [part for new in each for part in (new if isinstance(new, list) else [new])]
 
     def visit_If(self, node: ast.If) -> Any:
-        match node:
-            case ast.If(test, [ast.Raise(ast.expr() as error, None)], []) if _can_wait(error):
-                parts = {"C": self.visit(test), "V": self.visit(error)}
-                return _statements("hooks.raise_if(C, lambda: V)", node, **parts)
+        if error := _only_raised_by(node):
+            parts = {"C": self.visit(node.test), "V": self.visit(error)}
+            return _statements("hooks.raise_if(C, lambda: V)", node, **parts)
         name = f"_rk_branch{next(self._numbers)}"
+        if _elif_of(node):
+            return self._chain(node, name)
         template = f"""{name} = hooks.branch(C)
 if {name}.takes(True):
     with {name}: A
@@ -248,6 +257,19 @@ if {name}.takes(False):
 {name}.close()"""
         arms = {"A": self.of(node.body), "B": self.of(node.orelse) or [ast.Pass()]}
         return _statements(template, node, C=self.visit(node.test), **arms)
+
+    def _chain(self, first: ast.If, name: str) -> list[ast.stmt]:
+        """Put all the arms of an `if` and its `elif`s at one depth."""
+        links, arms = [first], []
+        while following := _elif_of(links[-1]):
+            links.append(following)
+        for link in links:
+            is_reached = "" if link is first else f"{name}.takes_else() and "
+            template = f"if {is_reached}{name}.takes(C):\n    with {name}.branch: A"
+            arms += _statements(template, link, C=self.visit(link.test), A=self.of(link.body))
+        otherwise = self.of(links[-1].orelse) or [ast.Pass()]
+        arms += _statements(f"if {name}.takes_else(): B", links[-1], B=otherwise)
+        return _statements(f"with hooks.Chain() as {name}: A", first, A=arms)
 
     def visit_Assert(self, node: ast.Assert) -> Any:
         test, message = self.visit(node.test), node.msg and self.visit(node.msg)
@@ -309,6 +331,21 @@ if {name}.takes(False):
         for case in node.cases:
             case.body = self.of(case.body)
         return node
+
+
+def _only_raised_by(node: ast.If) -> ast.expr | None:
+    """Return the error of an `if` that does nothing but raise it."""
+    match node:
+        case ast.If(_, [ast.Raise(ast.expr() as error, None)], []) if _can_wait(error):
+            return error
+    return None
+
+
+def _elif_of(node: ast.If) -> ast.If | None:
+    match node.orelse:
+        case [ast.If() as following] if not _only_raised_by(following):
+            return following
+    return None
 
 
 def _comparison(place: ast.AST, left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:

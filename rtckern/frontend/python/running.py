@@ -9,13 +9,13 @@ from rtckern.frontend.frames import line_of_error
 from rtckern.frontend.python import branches, hooks, numbers, numpy_functions
 from rtckern.frontend.python.flow import Flow
 from rtckern.frontend.python.places import Capture
+from rtckern.frontend.python.rewrite import why_not_rewritten
 from rtckern.frontend.python.shadows import Shadows, refuse_unseen_code, with_hooks
 from rtckern.frontend.trace import Trace
 from rtckern.frontend.tracer import LIBRARY, Tracer
 from rtckern.ir.lines import located
 
 _HOOKS = CellType(hooks)
-_NO_SOURCE = "has no source to read, which limits it; define it in a file or a notebook"
 _ASKS_ABOUT_CLASSES = frozenset(("hasattr", "getattr"))
 
 
@@ -29,7 +29,7 @@ class FunctionFlow(Flow):
 
     def __init__(self, trace: Trace, capture: Capture, operands: Sequence[Any]) -> None:
         refuse_unseen_code(capture)
-        self._without_source = [function.__name__ for function, _ in capture.without_source]
+        self._without_source = [function for function, _ in capture.without_source]
         # Without hooks, only a real number answers as one.
         needs_numbers = any(
             code.globals & _ASKS_ABOUT_CLASSES for _, code in capture.without_source
@@ -75,6 +75,6 @@ class FunctionFlow(Flow):
             return next(iter(decisions.unrolled.values()))
         if isinstance(error, RecursionError):
             error = BadType("a recursion that a traced value ends cannot be traced; write a loop")
-        if isinstance(error, BadType) and self._without_source:
-            error.args = (f"{error} ({self._without_source[0]} {_NO_SOURCE})",)
+        if isinstance(error, BadType | BadExpression) and self._without_source:
+            error.args = (f"{error} ({why_not_rewritten(self._without_source[0])})",)
         return located(error, line)

@@ -18,7 +18,7 @@ from rtckern.frontend.frames import HOOKS
 from rtckern.frontend.python.guards import owners_of
 from rtckern.frontend.python.ownership import is_generator_of_numbers, is_users
 from rtckern.frontend.python.places import MISSING, Capture, Path, Place, Role
-from rtckern.frontend.python.rewrite import rewritten
+from rtckern.frontend.python.rewrite import rewritten, why_not_rewritten
 from rtckern.frontend.python.state import fingerprint
 from rtckern.ir.lines import Line, located
 from rtckern.util.parts import assembled, empty_like, parts_of, set_parts
@@ -199,7 +199,7 @@ def refuse_unseen_code(capture: Capture) -> None:
             what = "`try`" if code.catches else "type()"
             refusal = BadType(
                 f"{function.__name__} uses {what}, which needs its source, and that cannot be "
-                "found or has changed since it was loaded; define it in a file or a notebook"
+                f"used or has changed since it was loaded ({why_not_rewritten(function)})"
             )
             raise located(refusal, _line_of(function))
 

@@ -11,7 +11,15 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from tests.support.helpers import assert_same, compiles, defined, on_device, refused, sample
+from tests.support.helpers import (
+    assert_same,
+    compiles,
+    defined,
+    from_file,
+    on_device,
+    refused,
+    sample,
+)
 from tests.support.parity import check
 
 UP, DOWN, MIXED = np.arange(1.0, 8), -np.arange(1.0, 8), sample(7, "f8")
@@ -436,3 +444,25 @@ def test_threads_may_trace_at_once(target):
     for thread in threads:
         thread.join(120)
     assert failures == []
+
+
+def _long_chain(condition, count):
+    arms = (f"    elif {condition.format(n)}:\n        y[{n}] = x[0] * {n}\n" for n in range(count))
+    first = f"    y = np.zeros({count})\n    if kind is None:\n        return x\n"
+    return f"def program(x, kind):\n{first}{''.join(arms)}    else:\n        y += 1\n    return y\n"
+
+
+@pytest.mark.parametrize("condition", ["kind == 'k{}'", "x[0] < {}"])
+def test_a_chain_of_more_elifs_than_python_has_nested_blocks(target, condition, tmp_path):
+    function = from_file(_long_chain(condition, 60), tmp_path)
+    kernel = rk.fuse(function)
+    for first in (3, 41, 99):
+        x = UP + first
+        assert_same(kernel(on_device(x), f"k{first}"), function(x, f"k{first}"))
+
+
+def test_a_function_that_is_nested_too_deeply_is_refused_by_name(tmp_path):
+    loops = "".join(f"{'    ' * (n + 1)}for i{n} in range(100):\n" for n in range(12))
+    function = from_file(f"def program(x):\n{loops}{'    ' * 13}x += i11\n", tmp_path)
+    with refused(ValueError, "program nests its blocks too deeply"):
+        rk.fuse(function)(UP.copy())
