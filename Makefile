@@ -6,7 +6,7 @@ comma := ,
 MATH ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),math-$(CUDA)$(comma))
 BIN := .venv/bin
 
-.PHONY: demo test quick lint frameworks bench accuracy generated packaging
+.PHONY: demo test quick lint frameworks bench accuracy chart generated packaging
 
 demo: .venv/has-$(CUDA)
 	$(BIN)/python examples/quickstart.py
@@ -31,6 +31,10 @@ bench: .venv/has-bench
 
 accuracy: .venv/has-bench
 	$(BIN)/python -m benchmarks.accuracy
+
+# The README's chart, from the speed page.
+chart: .venv/has-bench
+	$(BIN)/python tools/chart.py
 
 # The op reference and the type stub, from the op table; and the special functions' coefficients.
 generated: .venv/has-dev

@@ -49,7 +49,7 @@ def _stays_flat(name, count, step, options):
 def _relaxed(x, steps, rate):
     for _ in range(steps):
         x[1:] += rate * (x[:-1] - x[1:])
-    return {"total": x.sum()} if x[0] > 0.5 else None
+    return {"total": x.sum() if x[0] > 0.5 else x.max()}
 
 
 def _compile(number, arch):

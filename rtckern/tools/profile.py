@@ -16,6 +16,7 @@ from rtckern.ir.lines import Line
 
 _HEADINGS = "Step", "Launches", "Time", "Share", "× floor", "Source"
 _MOST_SOURCE_LINES = 4  # that are shown for a step
+_LEAST_FLOOR_SECONDS = 3e-6  # Any launch takes this long, so a lower floor says nothing.
 _PLAIN_WIDTH = 160
 
 
@@ -80,7 +81,8 @@ class Profile:
     def _rows(self) -> Iterator[tuple[str, ...]]:
         total = self.seconds or 1
         for step in self.steps:
-            multiple = f"{step.seconds / step.floor_seconds:,.2f}" if step.floor_seconds else ""
+            has_floor = step.floor_seconds >= _LEAST_FLOOR_SECONDS * step.launches
+            multiple = f"{step.seconds / step.floor_seconds:,.2f}" if has_floor else ""
             share, source = f"{step.seconds / total:.1%}", _source_of(step.lines)
             yield step.name, f"{step.launches:,}", _duration(step.seconds), share, multiple, source
 

@@ -30,7 +30,7 @@ from rtckern.targets.base import DEFAULT_STREAM, Device
 from rtckern.tools.profile import Profile, Step
 from rtckern.util.pytree import map_leaves
 
-_MOST_RUNS, _ENOUGH_SECONDS = 5, 0.2
+_MOST_RUNS, _ENOUGH_SECONDS, _LONG_SECONDS = 5, 0.2, 10
 _COPIED_BYTES = 1 << 29  # to measure a memory's speed; that is far beyond any cache
 
 Totals = Mapping[Label, Total]
@@ -58,13 +58,21 @@ def profile_program(path: str, arguments: Sequence[str]) -> Profile:
 
 
 def _median_run(prepare: Callable[[], Run]) -> Totals:
-    """Time a few runs, or just one if it is long. Their preparation is not timed."""
-    runs: list[Totals] = []
-    while len(runs) < _MOST_RUNS and sum(map(_cost_of, runs)) < _ENOUGH_SECONDS:
+    """Time a few runs, but not their preparation.
+
+    The first also sets up the math libraries, so it counts only if it is too long to repeat."""
+
+    def timed() -> Totals:
         run = prepare()
         with stopwatch.started() as watch:
             run()
-        runs.append(watch.totals())
+        return watch.totals()
+
+    if _cost_of(first := timed()) > _LONG_SECONDS:
+        return first
+    runs = [timed()]
+    while len(runs) < _MOST_RUNS and sum(map(_cost_of, runs)) < _ENOUGH_SECONDS:
+        runs.append(timed())
     return sorted(runs, key=_cost_of)[(len(runs) - 1) // 2]
 
 

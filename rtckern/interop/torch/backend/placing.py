@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from rtckern.interop.torch.backend.backward import RegionCall, Roles
 from rtckern.interop.torch.backend.formula import formula_of
@@ -30,7 +29,6 @@ from rtckern.interop.torch.symbols import SYMBOLS
 aten = torch.ops.aten
 
 _PARTIAL_WRITE = re.compile("scatter|index_")  # Such an op makes a copy of all that it writes to.
-_NORM = re.compile("_norm|rsqrt")
 
 
 class Placed(NamedTuple):
@@ -96,7 +94,6 @@ class Placing:
         writes = [] if is_alone else [x for x in self.writes if self._can_write(x, members)]
         inside = {*steps, *writes}
         has_backward = not self._followed.isdisjoint(nodes)
-        sums = self._sums_before_norms(nodes)
         outputs = [
             node
             for node in nodes
@@ -104,7 +101,7 @@ class Placing:
             and (
                 is_alone
                 or not inside.issuperset(readers[node])
-                or (has_backward and (_holds_sort_positions(node) or node in sums))
+                or (has_backward and _holds_sort_positions(node))
             )
         ]
         targets, values = ([write.args[side] for write in writes] for side in (0, 1))
@@ -123,31 +120,11 @@ class Placing:
         call.backward_for(needs)
         return Placed(call, nodes, operands, outputs, writes, needs)
 
-    def _sums_before_norms(self, nodes: Sequence[Node]) -> set[Node]:
-        """Return the residual sums that a region stores for the backward pass of a norm. A term
-        that only the graph sees can then be freed, and the work before the sum is not redone."""
-        sums, before_norms = set(), set[Node]()
-        for node in reversed(self._partition.with_views(nodes)):
-            # Across a view, the sum could need a loop of another shape than the norm's.
-            is_view = node in self._partition.views
-            if (node in before_norms and not is_view) or _NORM.search(name_of(node)):
-                before_norms.update(node.all_input_nodes)
-            if node in before_norms and node.target is aten.add.Tensor:
-                terms = [x for x in node.all_input_nodes if _has_shape_of(x, node)]
-                given = (x for x in terms if x not in nodes)
-                if len(terms) == 2 and any(map(self._is_private, given)):
-                    sums.add(node)
-                    before_norms.difference_update(terms)
-        return sums
-
-    def _is_private(self, node: Node) -> bool:
-        return self._exposed.isdisjoint(memory_of(node))
-
     def _roles(self, operands: Sequence[Node]) -> Roles:
         written, numbered = {write.args[0] for write in self.writes}, list(enumerate(operands))
         return Roles(
             overwritten=[n for n, x in numbered if x in written],
-            private=[n for n, x in numbered if self._is_private(x)],
+            private=[n for n, x in numbered if self._exposed.isdisjoint(memory_of(x))],
             weights=[n for n, x in numbered if x in self._weights],
         )
 
@@ -165,11 +142,6 @@ def is_size(node: Node) -> bool:
 def _holds_sort_positions(node: Node) -> bool:
     """A region stores these for its backward pass, which would otherwise have to sort again."""
     return is_item(node) and node.args[1] == 1 and rule_for(node).sorts  # type: ignore[union-attr]
-
-
-def _has_shape_of(node: Node, other: Node) -> bool:
-    shapes = (getattr(value_of(x), "shape", ()) for x in (node, other))
-    return statically_known_true(sym_eq(*shapes))
 
 
 def _with_items(node: Node) -> list[Node]:

@@ -345,13 +345,10 @@ def test_buffers(randn, target):
     assert not report.left
 
 
-@pytest.mark.parametrize("is_returned", [True, False])
-def test_a_norm_after_a_residual_saves_the_sum_alone(randn, is_returned):
-    square = randn(64, 64).detach()
-
+def test_a_norm_after_a_residual_saves_the_sum_alone(randn):
     def block(x, update, weight):
-        h = x + (update if is_returned else update @ square)
-        return h if is_returned else None, F.rms_norm(h, (64,), weight)
+        h = x + update
+        return h, F.rms_norm(h, (64,), weight)
 
     operands, saved = (randn(32, 64), randn(32, 64), randn(64)), []
     check(block, *operands)
@@ -361,7 +358,7 @@ def test_a_norm_after_a_residual_saves_the_sum_alone(randn, is_returned):
         lambda x: saved.append(x.numel()) or x, lambda x: x
     ):
         call(*operands)
-    assert sorted(saved) == [64, 32 * 64, *([] if is_returned else [64 * 64])]
+    assert sorted(saved) == [64, 32 * 64]
 
 
 def test_autocast(randn, target):
