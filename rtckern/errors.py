@@ -33,8 +33,14 @@ class NotIterable(BadType):
     for a scalar catches it."""
 
 
-class BadIndex(Error, IndexError, ValueError):
-    """An index or an axis lies outside the array."""
+class BadIndex(Error, ValueError, IndexError):
+    """An index lies outside the array."""
+
+
+class BadAxis(BadIndex, np.exceptions.AxisError):
+    """An array has no such axis."""
+
+    __str__ = Exception.__str__  # NumPy's would leave out the user's line.
 
 
 class FailedCheck(Error, ValueError):
@@ -117,6 +123,7 @@ def our_class(error: Exception) -> type[Error]:
 
 
 _BY_BUILTIN = (
+    (np.exceptions.AxisError, BadAxis),
     (IndexError, BadIndex),
     (TypeError, BadType),
     (ZeroDivisionError, DivisionByZero),

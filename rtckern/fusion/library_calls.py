@@ -13,7 +13,7 @@ from rtckern.fusion.groups import Source
 from rtckern.fusion.in_place import is_assignment
 from rtckern.ir.dtypes import DType
 from rtckern.ir.library_call import BufferView, LibraryCall
-from rtckern.ir.node import Node, lines_of, pass_lines_on, toposort
+from rtckern.ir.node import Node, lines_of, rewritten, toposort
 from rtckern.ir.primitives import IOTA, RESHAPE, ROUTINE, STORE
 from rtckern.ir.routines import Routine, dense_layout
 from rtckern.ir.shapes import ArraySpec, dense_spec
@@ -42,15 +42,10 @@ def with_library_calls(
 
     `copies_all` gives every operand a temporary. Dask needs that, as its arrays have no strides."""
     binder = _Binder(order, leaves, specs, copies_all)
-    copies: dict[Node, Node] = {}
-    for node in order:
-        args = tuple(copies.get(arg, arg) for arg in node.args)
-        if node.op is ROUTINE:
-            copies[node] = binder.result(node, args)
-        elif args != node.args:
-            copies[node] = Node(node.op, args, node.attrs, node.type)
-    pass_lines_on(copies)
-    stores = (copies.get(node, node) for node in order if node.op is STORE)
+    stores = rewritten(
+        [node for node in order if node.op is STORE],
+        lambda node, args: binder.result(node, args) if node.op is ROUTINE else None,
+    )
     return WithCalls(toposort(stores), binder.temporaries)
 
 

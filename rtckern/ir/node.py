@@ -73,6 +73,24 @@ def toposort(
     return order
 
 
+def rewritten(
+    roots: Sequence[Node],
+    rule: Callable[[Node, tuple[Node, ...]], Node | None],
+    add: Callable[..., Node] = Node,
+) -> list[Node]:
+    """Return a graph's roots once a rule has seen each node, in order, with its new arguments.
+
+    Where the rule gives None the node stays, or is made again by `add` if its arguments changed."""
+    copies: dict[Node, Node] = {}
+    for node in toposort(roots):
+        args = tuple([copies[arg] for arg in node.args])
+        if (new := rule(node, args)) is None:
+            new = node if args == node.args else add(node.op, args, node.attrs, node.type)
+        give_line(node.line, new)
+        copies[node] = new
+    return [copies[root] for root in roots]
+
+
 def give_line(line: Line | None, result: Node) -> None:
     """Give a line to a new node, and to all that was made for it and has none yet."""
     waiting = [result] if line else []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 from rtckern.config import MAX_DIMENSIONS
-from rtckern.errors import BadIndex, BadType, BadValue, shown
+from rtckern.errors import BadAxis, BadType, BadValue, shown
 from rtckern.ir.dtypes import DType
 from rtckern.ir.sizes import as_integer, shape_neutral, varying_trace
 
@@ -170,7 +170,7 @@ def resolve_axes(axis: Sequence[int] | None, rank: int) -> Shape:
     for number in axis:
         if not -rank <= number < rank:
             fix = f"use one from {-rank} to {rank - 1}" if rank else "a scalar has no axes"
-            raise BadIndex(f"axis {shown(number)} is out of bounds for {rank} dimensions; {fix}")
+            raise BadAxis(f"axis {shown(number)} is out of bounds for {rank} dimensions; {fix}")
     axes = tuple(sorted(number % rank for number in axis))
     if len(set(axes)) < len(axes):
         raise BadValue(f"axis={tuple(axis)} names an axis twice")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from rtckern.ir.script import (
     Variable,
     bodies_of,
 )
-from rtckern.ir.shapes import ArraySpec, Shape, dense_spec
+from rtckern.ir.shapes import dense_spec
 from rtckern.ir.structure import unflatten
 from rtckern.loops.plan import Machine, NestPlan, Request
 from rtckern.loops.purposes import Purpose
@@ -34,6 +34,7 @@ from rtckern.loops.unfit import Unfit
 from rtckern.runtime.scripts.batches.batcher import Sample
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import (
+    StandIn,
     Weak,
     evaluator,
     inference_for,
@@ -48,18 +49,6 @@ from rtckern.targets.chip import Chip
 from rtckern.transforms.call_type import NO_MODES
 
 _MANY_TRIPS = 100  # taken for a count that comes from data
-
-
-class _StandIn(NamedTuple):
-    spec: ArraySpec
-
-    @property
-    def shape(self) -> Shape:
-        return self.spec.shape
-
-    @property
-    def dtype(self) -> Any:
-        return self.spec.dtype.numpy
 
 
 class InBatches(Unfit):
@@ -84,7 +73,7 @@ def plan_loops(
 ) -> dict[Looping, NestPlan | Unfit]:
     """Return each loop's plan, or why the host drives it. A loop within a compiled one has none."""
     values = [script.constants.get(variable, UNBOUND) for variable in range(len(script.names))]
-    values[: len(operands)] = [_StandIn(x.spec) if isinstance(x, View) else x for x in operands]
+    values[: len(operands)] = [StandIn(x.spec) if isinstance(x, View) else x for x in operands]
     own = values[: len(operands)]
     blocks = [step for step in script.all_steps() if isinstance(step, Block)]
     examples = {v: e for b in blocks for v, e in zip(b.inputs, b.examples, strict=True)}
@@ -156,7 +145,7 @@ def _outcome(call: HostCall, inputs: Sequence[Any], examples: Mapping[Variable, 
         with suppress(Error, AttributeError, IndexError, TypeError):
             array, key = unflatten(structure, inputs)  # type: ignore[arg-type]
             shape = np.broadcast_to(0, array.shape)[key].shape
-            return _StandIn(dense_spec(shape, array.spec.dtype))
+            return StandIn(dense_spec(shape, array.spec.dtype))
         return object()
     example = examples.get(call.target)
     return _MANY_TRIPS if example is None or example.value is None else example.value
@@ -169,7 +158,7 @@ def _evaluate(block: Block, values: list[Any]) -> None:
     inference = inference_for(graph, inputs)
     for variable, output in zip(block.outputs, graph.outputs, strict=True):
         dtype, shape, is_weak, is_host = inference.type_of(output)
-        array = _StandIn(dense_spec(shape, dtype))
+        array = StandIn(dense_spec(shape, dtype))
         if is_host:
             (values[variable],) = evaluator(graph, [output])(inputs)
         else:

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from rtckern.ir.dtypes import BFLOAT16, FLOAT32, FLOAT64, POWERS_OF_TWO
-from rtckern.ir.node import Node, pass_lines_on, toposort
+from rtckern.ir.node import Node, rewritten, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import CONSTANT, CONVERT, LOOP, OPERAND, ROUND, STORE
 from rtckern.ops.core import (
@@ -42,21 +42,15 @@ def with_cheaper_math(order: Sequence[Node], *, is_gradient: bool) -> Sequence[N
     if not any(node.op.relaxed or node.op.quick or node.op.rounds for node in order):
         return order
     chooser = _Chooser(order, is_gradient)
-    copies: dict[Node, Node] = {}
-    for node in order:
-        args = tuple([copies[arg] for arg in node.args])
+
+    def cheaper(node: Node, args: tuple[Node, ...]) -> Node | None:
         if (product := chooser.product_to_contract(node)) is not None:
-            copies[node] = _contracted(node, args, product)
-            continue
-        code = chooser.code_for(node)
-        if not node.args:  # a leaf stays the node that its buffer is named for
-            copies[node] = node
-            continue
-        copies[node] = Node(
-            node.op, args, {**node.attrs, "math": code} if code else node.attrs, node.type
-        )
-    pass_lines_on(copies)
-    return toposort(copies[node] for node in order if node.op is STORE)
+            return _contracted(node, args, product)
+        if args and (code := chooser.code_for(node)):
+            return Node(node.op, args, {**node.attrs, "math": code}, node.type)
+        return None
+
+    return toposort(rewritten([node for node in order if node.op is STORE], cheaper))
 
 
 class _Chooser:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rtckern.ir.dtypes import FLOAT32, DType
-from rtckern.ir.node import Node, pass_lines_on, toposort
+from rtckern.ir.node import Node, rewritten, toposort
 from rtckern.ir.primitives import BROADCAST, CONSTANT, GATHER, IOTA, SCATTER, STORE, Combine, Rows
 from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array
@@ -27,20 +27,17 @@ _MOST_HITS = 2  # for each row on average; with more, few rows are named just on
 @shape_neutral()
 def with_row_scatters(inference: Any, roots: Sequence[Node]) -> list[Node]:
     """Return the roots of a typed graph, in which each scatter of rows has the attribute `rows`."""
-    copies: dict[Node, Node] = {}
-    order = toposort(roots)
-    stored_as = _narrow_stores(order)
-    for node in order:
-        args = tuple(copies.get(arg, arg) for arg in node.args)
-        if node.op is SCATTER and (rank := _row_rank(node.args[2])):
-            target, values, positions = (Array(inference, arg) for arg in args)
-            if node in stored_as and _is_sorted_out(target, positions, node.attrs["combine"]):
-                target = target.lift(0).astype(stored_as[node]).broadcast_to(target.shape)
-            copies[node] = _of_rows(target, positions, values, node.attrs["combine"], rank).node
-        elif args != node.args:
-            copies[node] = inference.add(node.op, args, node.attrs, node.type)
-    pass_lines_on(copies)
-    return [copies.get(root, root) for root in roots]
+    stored_as = _narrow_stores(toposort(roots))
+
+    def by_rows(node: Node, args: Sequence[Node]) -> Node | None:
+        if not (node.op is SCATTER and (rank := _row_rank(node.args[2]))):
+            return None
+        target, values, positions = (Array(inference, arg) for arg in args)
+        if node in stored_as and _is_sorted_out(target, positions, node.attrs["combine"]):
+            target = target.lift(0).astype(stored_as[node]).broadcast_to(target.shape)
+        return _of_rows(target, positions, values, node.attrs["combine"], rank).node
+
+    return rewritten(roots, by_rows, inference.add)
 
 
 def _narrow_stores(order: Sequence[Node]) -> dict[Node, DType]:

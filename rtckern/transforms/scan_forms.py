@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rtckern.ir.geometry import Span, box_at, whole_box
-from rtckern.ir.node import Node, pass_lines_on, toposort
+from rtckern.ir.node import Node, rewritten, toposort
 from rtckern.ir.op import Kind
 from rtckern.ir.primitives import UPDATE, VIEW
 from rtckern.ir.sizes import shape_neutral
@@ -22,19 +22,17 @@ _LONGEST_ROW = 8192  # elements; a longer one would be read again for its last e
 
 @shape_neutral()
 def with_canonical_scans(inference: Any, roots: Sequence[Node]) -> list[Node]:
-    order = toposort(roots)
-    uses, copies = Counter(arg for node in order for arg in node.args), dict[Node, Node]()
-    for node in order:
-        args = tuple(copies.get(arg, arg) for arg in node.args)
-        copy = node if args == node.args else inference.add(node.op, args, node.attrs, node.type)
-        if node.op is VIEW and _is_inclusive_scan(args[0]):
-            copy = _of_view(Array(inference, copy), is_alone=uses[node.args[0]] == 1).node
-        elif node.op is UPDATE:
-            copy = _of_update(Array(inference, copy)).node
-        if copy is not node:
-            copies[node] = copy
-    pass_lines_on(copies)
-    return [copies.get(root, root) for root in roots]
+    uses = Counter(arg for node in toposort(roots) for arg in node.args)
+
+    def canonical(node: Node, args: tuple[Node, ...]) -> Node | None:
+        if not (node.op is UPDATE or (node.op is VIEW and _is_inclusive_scan(args[0]))):
+            return None
+        x = Array(inference, inference.add(node.op, args, node.attrs, node.type))
+        if node.op is UPDATE:
+            return _of_update(x).node
+        return _of_view(x, is_alone=uses[node.args[0]] == 1).node
+
+    return rewritten(roots, canonical, inference.add)
 
 
 def _of_view(view: Array, *, is_alone: bool) -> Array:

@@ -54,8 +54,7 @@ def typed_graph(graph: Graph, call: CallType, values: Sequence[Any] = ()) -> Gra
     stores += _store_checks(inference, stores)
     check_loops(stores if inference.has_loops else ())
     if inference.has_routines:
-        copies = choose.chosen_routines(inference, stores)
-        stores = [copies.get(store, store) for store in stores]
+        stores = choose.with_chosen_routines(inference, stores)
     if inference.has_sorts:
         stores = choose_sorts.with_chosen_sorts(inference, stores)
     if inference.has_scans and call.moves_elements:

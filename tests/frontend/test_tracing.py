@@ -320,3 +320,11 @@ def test_a_gradient_comes_from_the_trace_of_its_call(tensor):
         result.sum().backward()
         assert (x.grad * x).tolist() == result.tolist()
     assert kernel.grad()(x.detach(), 1.0).tolist() == x.grad.tolist()
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x: x.sum(2), lambda x: np.sort(x, 2), lambda x: np.stack([x], 5)]
+)
+def test_a_bad_axis_raises_numpys_error_with_the_users_line(call):
+    with pytest.raises(np.exceptions.AxisError, match=r"(?s)out of bounds.*test_tracing\.py"):
+        rk.fuse(call)(np.ones((2, 3)))

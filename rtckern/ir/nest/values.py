@@ -6,7 +6,7 @@ from rtckern.ir.dtypes import BOOL, INT64, DType
 from rtckern.ir.graph import Builder
 from rtckern.ir.linear import Linear
 from rtckern.ir.nest.statements import Place
-from rtckern.ir.node import Node, toposort
+from rtckern.ir.node import Node, rewritten
 from rtckern.ir.op import Op
 from rtckern.ir.primitives import COMBINED, CONVERT, ELEMENT, INTEGER, NO_TERMS, NONNEGATIVE
 from rtckern.ir.types import Type
@@ -50,20 +50,10 @@ def no_terms(reduction: Op, dtype: DType) -> Node:
 
 def with_leaves(root: Node, change: Callable[[Node], Node]) -> Node:
     """Return a value with a function applied to each of its leaves."""
-    copies: dict[Node, Node] = {}
-    for node in toposort([root]):
-        args = tuple([copies[arg] for arg in node.args])
-        if not args:
-            copies[node] = change(node)
-        else:
-            copies[node] = node if args == node.args else Node(node.op, args, node.attrs, node.type)
-    return copies[root]
+    return rewritten([root], lambda node, args: None if args else change(node))[0]
 
 
 def merged(roots: Sequence[Node]) -> list[Node]:
     """Return the same values, with equal nodes merged into one."""
-    builder, copies = Builder(), dict[Node, Node]()
-    for node in toposort(roots):
-        args = tuple([copies[arg] for arg in node.args])
-        copies[node] = builder.add(node.op, args, node.attrs, node.type)
-    return [copies[root] for root in roots]
+    builder = Builder()
+    return rewritten(roots, lambda node, args: builder.add(node.op, args, node.attrs, node.type))

@@ -22,7 +22,7 @@ from rtckern.loops.translate.statements import Root, new_buffer, statements_for
 from rtckern.loops.translate.values import Value, mixed_values
 from rtckern.loops.unfit import Unfit
 from rtckern.ops.array import Array
-from rtckern.transforms.linalg.choose import chosen_routines
+from rtckern.transforms.linalg.choose import with_chosen_routines
 
 _MOST_DEFERRED = 12  # nodes of a scalar that is computed wherever it is used
 
@@ -139,8 +139,7 @@ class BlockCompiler:
         first += [Root(check, None, check.type.shape) for check in unused]
         typed = [root.node for root in (*first, *roots)]
         if inference.has_routines:
-            copies = chosen_routines(inference, typed)
-            typed = [copies.get(node, node) for node in typed]
+            typed = with_chosen_routines(inference, typed)
         lowered = [
             root._replace(node=node, line=root.line or root.node.line or inference.line)
             for root, node in zip((*first, *roots), lowering.nodes_for(typed), strict=True)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from rtckern.ir.lists import Appended
 from rtckern.ir.node import Node, toposort
 from rtckern.ir.primitives import CONSTANT, OPERAND
 from rtckern.ir.script import UNBOUND, Variable
+from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.ir.types import Type
 from rtckern.ops.core import OPERATOR_OF, SIZE
 from rtckern.runtime.libraries import view_of
@@ -40,6 +42,21 @@ class Weak(NamedTuple):
     @property
     def shape(self) -> tuple[()]:
         return ()
+
+
+@dataclass(eq=False)
+class StandIn:
+    """Takes the place of an array where a script is followed without being run."""
+
+    spec: ArraySpec
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.spec.dtype.numpy
 
 
 def is_array(value: Any) -> bool:

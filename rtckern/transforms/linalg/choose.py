@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rtckern.ir.node import Node, pass_lines_on, toposort
+from rtckern.ir.node import Node, rewritten
 from rtckern.ir.primitives import CONTRACTION, ROUTINE
 from rtckern.ir.routines import Determinant, Fourier, Inverse, Routine, Solve, is_batched_lu
 from rtckern.ir.sizes import shape_neutral
@@ -21,22 +21,18 @@ from rtckern.transforms.linalg.contractions import computed
 
 
 @shape_neutral()
-def chosen_routines(inference: Any, roots: Sequence[Node]) -> dict[Node, Node]:
-    """Return the new form of each node that changes."""
-    copies: dict[Node, Node] = {}
-    for node in toposort(roots):
-        args = tuple(copies.get(arg, arg) for arg in node.args)
+def with_chosen_routines(inference: Any, roots: Sequence[Node]) -> list[Node]:
+    def chosen(node: Node, args: Sequence[Node]) -> Node | None:
         if node.op is CONTRACTION:
             arguments = {"a": args[0], "b": args[1], "axes": node.attrs["axis"]}
-            copies[node] = expand(inference, computed, {**arguments, "call": inference.call_type})
-        elif node.op is ROUTINE:
+            return expand(inference, computed, {**arguments, "call": inference.call_type})
+        if node.op is ROUTINE:
             operands = [Array(inference, arg) for arg in args]
             arguments = {"routine": node.attrs["routine"], "operands": operands}
-            copies[node] = expand(inference, _results, arguments)[node.attrs["part"]]
-        elif args != node.args:
-            copies[node] = inference.add(node.op, args, node.attrs, node.type)
-    pass_lines_on(copies)
-    return copies
+            return expand(inference, _results, arguments)[node.attrs["part"]]
+        return None
+
+    return rewritten(roots, chosen, inference.add)
 
 
 def _results(routine: Routine, operands: Sequence[Array]) -> Sequence[Array]:

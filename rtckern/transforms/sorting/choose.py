@@ -4,13 +4,11 @@ It comes after gradients and batching, which see each sort as one node.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from rtckern.ir.dtypes import UINT64
 from rtckern.ir.geometry import box_at
-from rtckern.ir.node import Node, pass_lines_on, toposort
+from rtckern.ir.node import Node, rewritten, toposort
 from rtckern.ir.primitives import GATHER, VIEW
 from rtckern.ir.sizes import shape_neutral
 from rtckern.ops.array import Array, expand
@@ -36,37 +34,31 @@ _LEAST_RUNS_BY_DIGITS = 32  # A row of fewer takes fewer launches to sort.
 
 @shape_neutral()
 def with_chosen_sorts(inference: Any, roots: Sequence[Node]) -> list[Node]:
-    order = toposort(roots)
-    uses, copies, picked_from = Uses(order), dict[Node, Node](), dict[Node, _Sort]()
-    sorts: dict[Node, _Sort] = {}
+    uses, sorts, picked_from = Uses(toposort(roots)), dict[Node, _Sort](), dict[Node, _Sort]()
 
-    def sort_of(node: Node) -> _Sort:
+    def sort_of(node: Node, x: Node) -> _Sort:
         if node not in sorts:
-            x = Array(inference, copies.get(node.args[0], node.args[0]))
-            sorts[node] = _Sort(node, x, uses.of(node))
+            sorts[node] = _Sort(node, Array(inference, x), uses.of(node))
         return sorts[node]
 
-    for node in order:
-        args = tuple(copies.get(arg, arg) for arg in node.args)
+    def chosen(node: Node, args: Sequence[Node]) -> Node | None:
         if node.op in (SORTED_VALUES, SORTED_POSITIONS):
-            sort = sort_of(node)
+            sort = sort_of(node, args[0])
             if positions := uses.positions_for(node):
-                sort.fetch_by(sort_of(positions))
-            if (result := expand(inference, partial(attrgetter("result"), sort), {})) is None:
-                picked_from |= dict.fromkeys(sort.use.picks, sort)
-            else:
-                copies[node] = result
-        elif sort_read := picked_from.get(node):
-            rank = args[1] if node.op is GATHER else node.attrs["strides"].offsets[sort_read.axis]
-            value = expand(inference, sort_read.at, {"rank": rank})
-            if node.op is VIEW:
-                whole = inference.broadcast(value, args[0].type.shape)
-                value = inference.add(VIEW, (whole,), node.attrs, node.type)
-            copies[node] = value
-        elif args != node.args:
-            copies[node] = inference.add(node.op, args, node.attrs, node.type)
-    pass_lines_on(copies)
-    return [copies.get(root, root) for root in roots]
+                sort.fetch_by(sort_of(positions, args[0]))
+            if (result := expand(inference, lambda: sort.result, {})) is None:
+                picked_from.update(dict.fromkeys(sort.use.picks, sort))
+            return result
+        if (sort_read := picked_from.get(node)) is None:
+            return None
+        if node.op is GATHER:
+            return expand(inference, sort_read.at, {"rank": args[1]})
+        rank = node.attrs["strides"].offsets[sort_read.axis]
+        value = expand(inference, sort_read.at, {"rank": rank})
+        whole = inference.broadcast(value, args[0].type.shape)
+        return inference.add(VIEW, (whole,), node.attrs, node.type)
+
+    return rewritten(roots, chosen, inference.add)
 
 
 class _Sort:

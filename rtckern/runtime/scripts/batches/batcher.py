@@ -10,6 +10,7 @@ from rtckern.fusion import plan
 from rtckern.ir.dtypes import UINT8, as_dtype
 from rtckern.ir.lists import Appended, Rows
 from rtckern.ir.script import Block, Loop, Script, each_step, takes_a_view
+from rtckern.ir.shapes import dense_spec
 from rtckern.ir.stage import is_tiled
 from rtckern.loops.translate.variables import assigned_in, inputs_of, writable_variables
 from rtckern.runtime.call import read_call, without_data
@@ -18,7 +19,7 @@ from rtckern.runtime.planner import Purpose
 from rtckern.runtime.scripts.batches.graphs import Batch, Wiring, batch_of, graph_of
 from rtckern.runtime.scripts.batches.recording import LoopFacts, Obstacle, Recording
 from rtckern.runtime.scripts.blocks import BlockRunner, Settings
-from rtckern.runtime.scripts.host_values import Weak, is_array, without_weak
+from rtckern.runtime.scripts.host_values import StandIn, Weak, is_array, without_weak
 from rtckern.runtime.view import View
 from rtckern.targets.chip import Chip
 from rtckern.util.memo import remember
@@ -40,11 +41,6 @@ class Sample(NamedTuple):
     operands: Sequence[Any]
     trips: int
     has_guesses: bool
-
-
-class _StandIn:
-    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
-        self.shape, self.dtype = shape, as_dtype(dtype).numpy
 
 
 class Batcher:
@@ -88,7 +84,7 @@ class Batcher:
 
     def _trial(self, values: Sequence[Any], goal: Goal, may_write: bool) -> Sample | None:
         # The first trip often differs from the others, as when a residual starts as a number.
-        anchor = _StandIn((), UINT8.numpy)
+        anchor = StandIn(dense_spec((), UINT8))
         first = Recording(self.facts, _stand_ins(values), {}, anchor, is_trial=True)
         if not (self.lengths and first.take(0, 1)):
             return None
@@ -127,9 +123,8 @@ def _layout_of(value: Any) -> object:
 
 def _stand_ins(values: Sequence[Any]) -> list[Any]:
     """Return variables whose arrays are only shapes and dtypes, and whose lists are empty."""
-    arrays = {
-        id(x): _StandIn(tuple(x.shape), x.dtype) for x in map(without_weak, values) if is_array(x)
-    }
+    given = filter(is_array, map(without_weak, values))
+    arrays = {id(x): StandIn(dense_spec(tuple(x.shape), as_dtype(x.dtype))) for x in given}
 
     def stand_in(value: Any) -> Any:
         if type(value) is Weak:
