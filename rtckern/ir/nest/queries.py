@@ -1,14 +1,12 @@
 """Find what a nest's statements contain, read and write."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from weakref import WeakKeyDictionary
 
 from rtckern.ir.linear import Linear, Symbol
 from rtckern.ir.nest.statements import (
     Alone,
     Body,
     Buffer,
-    Check,
     For,
     If,
     Jump,
@@ -18,11 +16,10 @@ from rtckern.ir.nest.statements import (
     Spread,
     Statement,
     Store,
+    Valued,
 )
 from rtckern.ir.node import Node, toposort
-from rtckern.ir.primitives import ELEMENT, INTEGER, NONNEGATIVE
-
-_reads: WeakKeyDictionary[Statement, list[Place]] = WeakKeyDictionary()
+from rtckern.ir.primitives import INTEGER, NONNEGATIVE
 
 
 def has_loops(body: Iterable[Statement]) -> bool:
@@ -48,15 +45,12 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
 
 def nodes_in(statement: Statement) -> list[Node]:
     """Return the nodes of a statement's own value, without those of its bodies."""
-    return toposort([statement.value]) if isinstance(statement, Store | Let | Check | If) else []
+    return toposort([statement.value]) if isinstance(statement, Valued) else []
 
 
 def reads_of(statement: Statement) -> list[Place]:
     """Return the elements that a statement's own value reads."""
-    if (reads := _reads.get(statement)) is None:
-        places = (node.attrs["place"] for node in nodes_in(statement) if node.op is ELEMENT)
-        reads = _reads[statement] = list(dict.fromkeys(places))
-    return reads
+    return statement.reads if isinstance(statement, Valued) else []
 
 
 def places_of(statement: Statement) -> list[Place]:

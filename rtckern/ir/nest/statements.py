@@ -9,8 +9,10 @@ from rtckern.ir.dtypes import DType
 from rtckern.ir.faults import Fault
 from rtckern.ir.linear import Linear, Symbol, product
 from rtckern.ir.lines import Line
-from rtckern.ir.node import Node
+from rtckern.ir.node import Node, toposort
 from rtckern.ir.op import Op
+from rtckern.ir.primitives import ELEMENT
+from rtckern.util.forking import cached_property
 
 
 class Memory(enum.Enum):
@@ -74,8 +76,19 @@ class Accumulator(NamedTuple):
     reduction: Op
 
 
+class Valued:
+    """A statement that computes a value."""
+
+    value: Node
+
+    @cached_property
+    def reads(self) -> list[Place]:
+        places = (node.attrs["place"] for node in toposort([self.value]) if node.op is ELEMENT)
+        return list(dict.fromkeys(places))
+
+
 @dataclass(frozen=True, eq=False)
-class Store:
+class Store(Valued):
     place: Place
     value: Node
     line: Line | None = None
@@ -87,7 +100,7 @@ class Store:
 
 
 @dataclass(frozen=True, eq=False)
-class Let:
+class Let(Valued):
     """Gives a symbol its value, for the rest of the body that this is in."""
 
     symbol: Symbol
@@ -96,7 +109,7 @@ class Let:
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class Check(Valued):
     """Unless its value holds, it reports a fault, and what follows it does not run."""
 
     value: Node
@@ -105,7 +118,7 @@ class Check:
 
 
 @dataclass(frozen=True, eq=False)
-class If:
+class If(Valued):
     value: Node
     body: "Body"
     otherwise: "Body" = ()

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -57,7 +56,7 @@ class Variant:
         self.is_direct = capture.is_flat and self.dispatcher.definition.operands == source.operands
         self.is_direct &= not (capture.compares_identity or source.is_variadic)
         self.short_cut: CallHandler | None = None
-        self._runners: WeakKeyDictionary[Script, ScriptRunner] = WeakKeyDictionary()
+        self._runners: dict[Script, ScriptRunner] = {}
         self._recent: dict[Hashable, Graph] = {}
         self._cached: dict[Hashable, Any] = {}  # scripts' calls; None for one that cannot be cached
         self._last: CachedCall | None = None
@@ -134,7 +133,8 @@ class Variant:
 
     def runner_for(self, graph: Graph) -> ScriptRunner:
         if (runner := self._runners.get(graph.script)) is None:
-            runner = self._runners[graph.script] = ScriptRunner(graph.script, self.settings)
+            runner = ScriptRunner(graph.script, self.settings)
+            remember(self._runners, graph.script, runner)
         return runner
 
     def with_uploads(self, operands: Sequence[Any]) -> Sequence[Any]:
