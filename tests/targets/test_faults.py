@@ -188,7 +188,7 @@ def test_exit_is_quiet_with_everything_alive(target):
 @pytest.mark.slow
 def test_long_runs_leave_memory_flat(target):
     """A short run of benchmarks/endurance.py, whose limits are its own."""
-    options = "--calls 20000 --kernels 900 --distinct 3 --shared-gpu".split()
+    options = "--calls 20000 --kernels 900 --distinct 3 --programs 40 --shared-gpu".split()
     done = run_command([sys.executable, "-m", "benchmarks.endurance", *options], cwd=ROOT)
     assert "flat" in done.stdout
 
