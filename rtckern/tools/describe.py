@@ -33,6 +33,7 @@ from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.libraries import loading
 from rtckern.targets.cuda.nvrtc import capability_of
 from rtckern.targets.records import SourceText
+from rtckern.tools.host_ways import AsScans, InBatches
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ def describe_call(
         gpu, loops = _gpu_of(call), {}
         if any(isinstance(step, Loop) for step in script.all_steps()):
             loops = loop_plans.plan_loops(script, settings, call.values, _chip(gpu, arch))
-        scans = {loop: x.block for loop, x in loops.items() if isinstance(x, loop_plans.AsScans)}
+        scans = {loop: x.block for loop, x in loops.items() if isinstance(x, AsScans)}
         nested = [loop for loop in loops if not isinstance(loops[loop], Unfit)]
         compiled = set(each_step([*nested, *scans]))
         blocks = (s for s in script.all_steps() if isinstance(s, Block) and s not in compiled)
@@ -135,7 +136,7 @@ def describe_call(
         batches |= {
             loop: _describe(*_read(plan.sample.dispatcher, plan.sample.operands, {}))
             for loop, plan in loops.items()
-            if isinstance(plan, loop_plans.InBatches)
+            if isinstance(plan, InBatches)
         }
         return DescribedScript(name, script, described, loops, batches, gpu)
 

@@ -31,7 +31,6 @@ from rtckern.ir.structure import unflatten
 from rtckern.loops.plan import Machine, NestPlan, Request
 from rtckern.loops.purposes import Purpose
 from rtckern.loops.unfit import Unfit
-from rtckern.runtime.scripts.batches.batcher import Sample
 from rtckern.runtime.scripts.blocks import Settings
 from rtckern.runtime.scripts.host_values import (
     StandIn,
@@ -46,26 +45,10 @@ from rtckern.runtime.scripts.kernels import ScriptKernels
 from rtckern.runtime.scripts.nests import NestRunner, inputs_for
 from rtckern.runtime.view import View
 from rtckern.targets.chip import Chip
+from rtckern.tools.host_ways import AsScans, InBatches
 from rtckern.transforms.call_type import NO_MODES
 
 _MANY_TRIPS = 100  # taken for a count that comes from data
-
-
-class InBatches(Unfit):
-    """The host takes a loop's trips several at a time."""
-
-    def __init__(self, sample: Sample) -> None:
-        super().__init__("its stencils can share their passes over memory")
-        self.sample = sample
-
-
-class AsScans(Unfit):
-    """One block takes all of a loop's trips."""
-
-    def __init__(self, block: Block, values: Sequence[Any]) -> None:
-        super().__init__("its recurrences run as scans")
-        examples = [Example(type_of_value(values[v]), values[v]) for v in block.inputs]
-        self.block = replace(block, examples=examples)
 
 
 def plan_loops(
@@ -83,7 +66,8 @@ def plan_loops(
 
     def plan(loop: Looping) -> NestPlan | Unfit:
         if isinstance(loop, Loop) and (block := kernels.as_scans(loop, values, chip)):
-            return AsScans(block, values)
+            typed = [Example(type_of_value(values[v]), values[v]) for v in block.inputs]
+            return AsScans(replace(block, examples=typed))
         batcher = kernels.batcher_for(loop, values) if isinstance(loop, Loop) else None
         if batcher and (sample := batcher.sample(values, chip, may_write=True)):
             return InBatches(sample)

@@ -22,6 +22,7 @@ from rtckern.ir.script import (
 )
 from rtckern.loops.translate.variables import may_gain_from_a_graph
 from rtckern.loops.unfit import LargeTrips, Unfit
+from rtckern.tools.host_ways import AsScans, InBatches
 from rtckern.tools.nest_text import ways_of
 
 if TYPE_CHECKING:
@@ -61,11 +62,11 @@ def _lines(
                 yield from indented(step.if_true)
                 if otherwise := indented(step.if_false):
                     yield from ("else", *otherwise)
-            case Loop() if hasattr(loops[step], "block"):
+            case Loop() if isinstance(loops[step], AsScans):
                 yield _headed("take all of a loop's trips as an associative scan", [step.line])
                 yield from (_INDENT + line for line in lines_of(step))
-            case Loop() if sample := getattr(loops[step], "sample", None):
-                yield _headed(f"loop in batches of {sample.trips} trips", [step.line])
+            case Loop() if isinstance(batches := loops[step], InBatches):
+                yield _headed(f"loop in batches of {batches.sample.trips} trips", [step.line])
                 yield from (_INDENT + line for line in lines_of(step))
                 yield f"{_INDENT}and singly for the first trip, and the few that are left over"
                 yield from indented(step.body)
