@@ -62,7 +62,8 @@ class Trip:
 
 
 class _Term(NamedTuple):
-    """A value is `slope * state + rest`. On the first trip, `rest` has the state's part too."""
+    """Says how a value depends on a state whose scan is not yet built: as `slope * state` plus
+    terms without the state."""
 
     state: Node
     slope: Array
@@ -84,7 +85,7 @@ class AllTrips:
         self._first: dict[Node, Node] = {}  # each node's value on the first trip
         self._varying: set[Node] = set()
         self._every: dict[Node, Array] = {}  # its values on all trips
-        self._terms: dict[Node, _Term] = {}  # for those that await a state's scan
+        self._terms: dict[Node, _Term] = {}  # for the nodes that depend on an unfinished scan
         self._stored: dict[Node, Array] = {}  # each written array after all trips
 
     def block(self) -> Block:
@@ -160,7 +161,8 @@ class AllTrips:
         return self._builder.add(node.op, tuple(self._first[x] for x in node.args), node.attrs)
 
     def _on_every_trip(self, node: Node, *, is_linear: bool = False) -> Array:
-        """Unless the reader `is_linear`, the value must not await a scan."""
+        """Return a node's values on all trips. If the node depends on a state whose scan is not yet
+        built, they lack that state's term. Only a caller that `is_linear` can make up for that."""
         if node not in self._varying:
             first = self._array(self._first[node])
             _, shape, is_weak, _ = self._type_of(node)
@@ -213,7 +215,7 @@ class AllTrips:
         return *before, slice(low.node, (high + 1).node, abs(walk.step)), *after
 
     def _follow_state(self, node: Node, args: Sequence[Array]) -> None:
-        """Find the slope of a node that awaits a scan, and make the scan once it is complete."""
+        """Find a node's slope in its state. At the state's next value, build the scan."""
         terms = [self._terms.get(arg) for arg in node.args]
         states = {term.state for term in terms if term}
         if not states:

@@ -208,7 +208,8 @@ def _linked(code: Any, grid: Grid, fields: Sequence[_Field], label: Label) -> Li
 def _label_of(
     launch: Launch | Chain | LibraryCall, position: int, specs: Mapping[str, ArraySpec]
 ) -> Label:
-    """Counting bytes would slow planning, and add guards, so that is done only for a profile."""
+    """Describe a launch for a profile. Its bytes are counted only while one is being taken, since
+    that slows planning and ties the plan to its sizes."""
     if isinstance(launch, LibraryCall):
         name, lines = launch.routine.name, launch.lines
     else:

@@ -82,7 +82,7 @@ class DescribedScript(NamedTuple):
     # examples cannot be planned, as in a branch that they do not take.
     blocks: dict[Block, Described | Error | None]
     loops: dict[Looping, "NestPlan | Unfit"]
-    batches: dict[Looping, Described]  # the usual batch of a loop's trips; all, if it runs as scans
+    batches: dict[Looping, Described]  # each loop's usual batch of trips, or its block of scans
     gpu: Gpu | None
 
     @property

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class InBatches(Unfit):
-    """Each call of a graph takes a few trips."""
+    """The host runs a few trips at a time, as one fused graph."""
 
     def __init__(self, sample: "Sample") -> None:
         super().__init__("its stencils can share their passes over memory")

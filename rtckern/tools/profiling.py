@@ -38,7 +38,8 @@ Run = Callable[[], object]
 
 
 def profile_call(caller: Caller, operands: Sequence[Any], keywords: dict[str, Any]) -> Profile:
-    # A new way in has no cached launches, and counts the bytes of each launch that it plans.
+    # The kernel's own caller has cached launches, which would skip the stopwatch. A new one also
+    # plans again, and so counts each launch's bytes.
     fresh = caller_of(caller.definition, DEVICE_ARRAYS, caller.fast_math)
     totals = _median_run(lambda: _on_copies(fresh, operands, keywords.copy()))
     return _profile_of(caller.definition.name, totals)
@@ -142,7 +143,7 @@ def _profile_of(name: str, totals: Totals) -> Profile:
 @functools.cache
 def _copy_rate(device: Device) -> float:
     """Measure the bytes that a plain copy reads and writes in a second."""
-    nbytes = min(_COPIED_BYTES, int(min(device.total_bytes, 1 << 40)) // 32)
+    nbytes = int(min(_COPIED_BYTES, device.total_bytes / 32))
     spec = dense_spec((nbytes // UINT32.itemsize,), UINT32)
     source, target = (DEVICE_ARRAYS.empty(spec, device, DEFAULT_STREAM).array for _ in range(2))
     copy = Dispatcher(parse("x"), DEVICE_ARRAYS)

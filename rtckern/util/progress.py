@@ -15,7 +15,7 @@ _LONGEST_PAUSE_SECONDS = 0.5  # Tasks that follow each other so closely count as
 
 
 class _Display:
-    """Its one line is there only while a task is, so it never mixes with a program's output."""
+    """One status line. It is erased when the last task ends, before the program prints again."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

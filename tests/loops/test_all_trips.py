@@ -11,7 +11,7 @@ from rtckern.runtime.scripts.kernels import ScriptKernels
 from rtckern.util.pytree import leaves
 from tests.loops import recurrences as programs
 from tests.loops.programs import gated_down_columns
-from tests.support.helpers import from_file, host, on_device
+from tests.support.helpers import host, on_device, with_source
 
 
 @pytest.fixture
@@ -219,9 +219,9 @@ def _random_loop(generator):
     )
 
 
-def test_random_loops(blocks, monkeypatch, tmp_path, host_drives_loops):
-    monkeypatch.setattr(scan_loops, "LEAST_TRIPS", 2)
+def test_random_loops(blocks, monkeypatch, host_drives_loops):
+    monkeypatch.setattr(scan_loops, "_LEAST_TRIPS", 2)
     generator = random.Random(0)
     for _ in range(40):
-        check(from_file(_random_loop(generator), tmp_path), (50, 2), (50, 2))
+        check(with_source(_random_loop(generator)), (50, 2), (50, 2))
     assert len(blocks) > 5

@@ -1,12 +1,12 @@
 """Shared by the tests: dtypes, sample values, comparisons, and fresh processes."""
 
+import linecache
 import os
 import re
-import runpy
 import subprocess
 import sys
-import tempfile
 import textwrap
+import zlib
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -186,11 +186,12 @@ def run_command(words, *, cwd=None, timeout=120, status=0, **environment):
     return done
 
 
-def from_file(source, folder):
-    """Return the function `program` of some source, which rtckern can then read too."""
-    with tempfile.NamedTemporaryFile("w", suffix=".py", dir=folder, delete=False) as file:
-        file.write(source)
-    return runpy.run_path(file.name, {"np": np})["program"]
+def with_source(source, name="program"):
+    """Return the function `name` that some source defines. rtckern can read that source too."""
+    file = f"<{name} {zlib.crc32(source.encode()):08x}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), scope := {"np": np, "__name__": name})
+    return scope[name]
 
 
 def defined(line):

@@ -4,10 +4,11 @@ They compute with int64, whose sums are exact in any order. Counters stay two aw
 an axis, so every index is in range. Each loop has a bound.
 """
 
-import linecache
 import random
 
 import numpy as np
+
+from tests.support.helpers import with_source
 
 _HEAD = """def nest(a, b, v, w, index):
     n = len(v)
@@ -19,15 +20,7 @@ _TAIL = "    return s, t, k, h\n"
 def random_nest(seed):
     """Return the function and its source."""
     source = _HEAD + "".join(f"    {line}\n" for line in _Writer(seed).loop([])) + _TAIL
-    return function_of(source, "nest", seed)
-
-
-def function_of(source, name, seed):
-    """Return the function that some source defines, and the source."""
-    file = f"<random {name} {seed}>"
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    exec(compile(source, file, "exec"), scope := {"np": np, "__name__": name})
-    return scope[name], source
+    return with_source(source, "nest"), source
 
 
 def arguments_for(seed, size):

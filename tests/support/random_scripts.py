@@ -3,10 +3,9 @@
 Their arrays hold small whole numbers, so every result is exact. Each loop has a bound.
 """
 
-import linecache
 import random
 
-import numpy as np
+from tests.support.helpers import with_source
 
 ARRAYS, NUMBERS = ("x", "y", "u", "v"), ("s", "t")
 _HEAD = """def helper(a, limit):
@@ -25,10 +24,7 @@ def random_script(seed):
     """Return the function and its source."""
     lines = _Writer(seed).block(1, [], 5)
     source = _HEAD + "\n".join([*lines, "    return u + v, s + t, k, np.array(rows)\n"])
-    name = f"<random script {seed}>"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    exec(compile(source, name, "exec"), scope := {"np": np, "__name__": "script"})
-    return scope["program"], source
+    return with_source(source), source
 
 
 class _Writer:

@@ -8,7 +8,7 @@ import random
 
 import numpy as np
 
-from tests.support.random_nests import function_of
+from tests.support.helpers import with_source
 
 _HEAD = "def section(a, b, c, v, w):\n    n = len(w)\n    h, k = v * 2, 1\n"
 
@@ -16,7 +16,8 @@ _HEAD = "def section(a, b, c, v, w):\n    n = len(w)\n    h, k = v * 2, 1\n"
 def random_section(seed):
     """Return the function and its source. Time runs along the first axis or the second."""
     lines = _Writer(seed).lines()
-    return function_of(_HEAD + "".join(f"    {line}\n" for line in lines), "section", seed)
+    source = _HEAD + "".join(f"    {line}\n" for line in lines)
+    return with_source(source, "section"), source
 
 
 def arguments_for(seed, steps, lanes):

@@ -1,9 +1,10 @@
 """Random stencil pipelines and time loops, whose every operation has NumPy's bits."""
 
-import linecache
 import random
 
 import numpy as np
+
+from tests.support.helpers import with_source
 
 _FIELDS = "u", "v", "w"
 _SIZES = {1: [(700, 1500)], 2: [(20, 90), (130, 400)], 3: [(14, 30), (18, 45), (40, 140)]}
@@ -149,7 +150,5 @@ def random_stencil(seed):
         *(f"        {line}" for line in writer.step()),
         f"    return {writer.field()} + 1",
     ]
-    source, file, names = "\n".join(lines) + "\n", f"<stencil {seed}>", {"np": np}
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    exec(compile(source, file, "exec"), names)
-    return names["solver"], source, writer.arguments
+    source = "\n".join(lines) + "\n"
+    return with_source(source, "solver"), source, writer.arguments

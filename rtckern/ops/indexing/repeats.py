@@ -48,7 +48,8 @@ def _are_distinct(selection: Selection, shape: tuple[int, ...], count: int) -> b
 
 
 def _never_repeat(selection: Selection, shape: tuple[int, ...]) -> bool:
-    """Tell whether indices that count, and at most one from a sort, keep the elements apart."""
+    """Tell whether the indices cannot name an element twice, because each of their axes is covered
+    by an `arange`, or at most one by a sort's positions."""
     long_axes, counted, sorted_along = set[int](), set[int](), set[int]()
     for target, index in selection.arrays.items():
         axes = [axis for axis in range(-index.ndim, 0) if index.shape[axis] != 1]
@@ -62,7 +63,8 @@ def _never_repeat(selection: Selection, shape: tuple[int, ...]) -> bool:
 
 
 def _is_distinct_along(node: Node, axis: int, size: int) -> bool:
-    """Tell whether no row of an index names one of `size` elements twice, even from the end."""
+    """Tell whether an index's values along `axis` name different elements of an axis of `size`.
+    A negative value and a positive one could name the same."""
     most, may_convert = size, True
     while node.op is not IOTA and node.op.name != "sorted_positions":
         source, (dtype, shape, *_) = node.args[-1] if node.args else node, node.type

@@ -148,7 +148,7 @@ def _with_axis(a: Array, axis: int | None) -> tuple[Array, int]:
 
 
 def _reflected(x: Array) -> Array:
-    """Map values one to one onto others of the opposite order. A NaN stays one, and so last."""
+    """Reverse the order of values in a way that undoes itself. A NaN stays a NaN, and so last."""
     x = x.as_dtype(x.dtype)
     if x.dtype is POWERS_OF_TWO:  # It has no sign.
         return (1 / x).as_dtype(x.dtype)

@@ -14,22 +14,22 @@ from rtckern.loops.walks import Walk
 from rtckern.runtime.scripts.host_values import NUMBERS, evaluator, inference_for, is_array
 from rtckern.targets.chip import Chip
 
-LEAST_TRIPS = 2048
-_BUSY_LANES = 256  # for each processor; so many hide the memory's latency even in order
+_LEAST_TRIPS = 2048
+_BUSY_LANES = 256  # With this many on each processor, the plain loop keeps the card busy.
 
 
 class ScanLoop:
     def __init__(self, loop: Loop) -> None:
-        """Raise Unfit if no call can run the loop so."""
+        """Raise Unfit if the loop cannot run as scans, whatever the call's arguments are."""
         self._trip = trip = Trip(loop)
         self._starts = evaluator(trip.block.graph, [walk.moving for walk in trip.walks.values()])
-        self._are_basic: dict[Any, bool] = {}  # by the inputs' types
-        self._blocks: dict[Any, Block | None] = {}  # by those, and the lags
+        self._are_basic: dict[Any, bool] = {}  # whether the subscripts use only integers, by types
+        self._blocks: dict[Any, Block | None] = {}  # by the inputs' types and the reads' lags
 
     def block_for(self, values: Sequence[Any], chip: Chip) -> Block | None:
         trip, count = self._trip, values[self._trip.count]
         inputs = [0 if v == trip.loop.counter else values[v] for v in trip.block.inputs]
-        if count is UNBOUND or count < LEAST_TRIPS or not self._can_take(inputs):
+        if count is UNBOUND or count < _LEAST_TRIPS or not self._can_take(inputs):
             return None
         types = tuple(map(_kind_of, inputs))
         try:

@@ -15,10 +15,10 @@ from tests.support.helpers import (
     assert_same,
     compiles,
     defined,
-    from_file,
     on_device,
     refused,
     sample,
+    with_source,
 )
 from tests.support.parity import check
 
@@ -453,16 +453,16 @@ def _long_chain(condition, count):
 
 
 @pytest.mark.parametrize("condition", ["kind == 'k{}'", "x[0] < {}"])
-def test_a_chain_of_more_elifs_than_python_has_nested_blocks(target, condition, tmp_path):
-    function = from_file(_long_chain(condition, 60), tmp_path)
+def test_a_chain_of_more_elifs_than_python_has_nested_blocks(target, condition):
+    function = with_source(_long_chain(condition, 60))
     kernel = rk.fuse(function)
     for first in (3, 41, 99):
         x = UP + first
         assert_same(kernel(on_device(x), f"k{first}"), function(x, f"k{first}"))
 
 
-def test_a_function_that_is_nested_too_deeply_is_refused_by_name(tmp_path):
+def test_a_function_that_is_nested_too_deeply_is_refused_by_name():
     loops = "".join(f"{'    ' * (n + 1)}for i{n} in range(100):\n" for n in range(12))
-    function = from_file(f"def program(x):\n{loops}{'    ' * 13}x += i11\n", tmp_path)
+    function = with_source(f"def program(x):\n{loops}{'    ' * 13}x += i11\n")
     with refused(ValueError, "program nests its blocks too deeply"):
         rk.fuse(function)(UP.copy())
