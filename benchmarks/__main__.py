@@ -1,181 +1,105 @@
-"""Run the benchmarks, and write speed.md, speed.json and speed.png."""
+"""Run the benchmarks, and write their tables to speed.md and speed.json."""
 
 import argparse
 import dataclasses
 import importlib.metadata
+import itertools
 import json
+import os
 import platform
+import sys
 from functools import partial
 from pathlib import Path
 
 from rich.progress import Progress
 
 import rtckern as rk
-from benchmarks import (
-    backend,
-    calls,
-    cpu,
-    frameworks,
-    index_sweep,
-    indexing,
-    latency,
-    linear_algebra,
-    lists,
-    loops,
-    new_sizes,
-    python_loops,
-    report,
-    row_sweep,
-    rows,
-    safeguards,
-    scans,
-    slow_cases,
-    sorts,
-    start_up,
-    stencils,
-    sweep,
-    throughput,
-    time_steps,
-)
-from benchmarks.contenders import PEERS, is_installed
-from benchmarks.formulas import generated, held_out, tuned
-from benchmarks.formulas.measure import measure
-from benchmarks.timing import copy_rate
+from benchmarks.harness import report
+from benchmarks.harness.optional import is_installed
+from benchmarks.harness.processes import side_by_side
+from benchmarks.harness.records import Run, Table
+from benchmarks.harness.timing import copy_rate
+from benchmarks.harness.trial import Trial
+from benchmarks.tables import TABLES
 from rtckern.targets.cuda import nvrtc
 from rtckern.targets.cuda.gpu import gpu
 
-GROUPS = {
-    "large": ("Large arrays, in µs", throughput.large),
-    "random": ("Random numbers, in µs", throughput.random_numbers),
-    "arithmetic": ("Where arithmetic shows, in µs", throughput.arithmetic),
-    "reductions": ("Reductions, in µs", throughput.reductions),
-    "training": ("Forward plus backward, in µs", throughput.training),
-    "rows": ("Row programs, in µs", rows.rows),
-    "tuned": ("Formulas that were tuned on, in µs", partial(measure, tuned.FORMULAS)),
-    "held-out": ("Formulas that were not tuned on, in µs", partial(measure, held_out.FORMULAS)),
-    "generated": ("Random formulas, in µs", partial(measure, generated.FORMULAS)),
-    "one-row": ("One row from a graph, in µs", rows.one_row),
-    "indexing": ("Views, gathers and writes, in µs", indexing.indexing),
-    "lattice": ("A D2Q9 lattice-Boltzmann step, in µs", indexing.lattices),
-    "shifted": ("The rows and the indexing at other sizes, in µs", indexing.at_other_sizes),
-    "small-step": ("One small stencil, in µs", indexing.small_step),
-    "time-steps": ("Twenty heat steps", time_steps.time_steps),
-    "stencils": (
-        "Solvers and image pipelines, as time over the floor of a step",
-        partial(stencils.stencils, are_held_out=False),
-    ),
-    "other-stencils": (
-        "The same for some that were not tuned on",
-        partial(stencils.stencils, are_held_out=True),
-    ),
-    "solver-gradient": ("A solver's gradient, in µs for each step", stencils.solver_gradient),
-    "trips": ("A trip of one of Python's loops", python_loops.trips),
-    "recurrences": ("Recurrences, in µs", python_loops.recurrences),
-    "vectors": ("Matrices and vectors, in µs", linear_algebra.matrices_and_vectors),
-    "small-matrices": ("Skinny products and small matrices, in µs", linear_algebra.small_matrices),
-    "libraries": ("Large products and FFTs, in µs", linear_algebra.products_and_transforms),
-    "factorisations": ("Factorisations, in µs", linear_algebra.factorisations),
-    "scans": ("Scans, in µs", scans.scans),
-    "associative": ("Recurrences with few lanes, in µs", sorts.associative_scans),
-    "sorts": ("Sorts and selections, in µs", sorts.sorts),
-    "new-sort": ("Compiling a new sort, in ms", sorts.new_sorts),
-    "safeguards": ("Products and scatters, in µs", safeguards.safeguards),
-    "lists": ("Lists of arrays, in µs", lists.lists),
-    "loops": ("Loops for each element, in µs", loops.loops),
-    "llama": ("A Llama block, forward and backward, in µs", frameworks.llama_block),
-    "backend-formulas": ("Formulas in torch's spelling, in µs", backend.formulas),
-    "backend-steps": ("Training steps through torch.compile", backend.training_steps),
-    "jit": ("The same kernel inside jax.jit and on tensors, in µs", frameworks.inside_jit),
-    "dtypes": ("Complex numbers and float8, in µs", throughput.other_dtypes),
-    "call": ("One small call, in µs", calls.calls),
-    "new-size": ("What a new size adds to a call, in µs", new_sizes.new_sizes),
-    "fused-call": ("One small fused call, in µs", latency.small_fused_calls),
-    "first-call": ("First calls, in ms", latency.first_calls),
-    "new-function": ("A new function's first call, in ms", start_up.new_functions),
-    "start-up": ("From import to the first result, in ms", start_up.first_results),
-    "host": ("Host arrays through the GPU, in ms", latency.host_round_trip),
-    "cpu": ("The CPU target, in ms", cpu.cpu_target),
-    "sweep": ("Other layouts, as time over the floor", sweep.sweep),
-    "row-sweep": ("Other rows, as time over the floor", row_sweep.row_sweep),
-    "index-sweep": (
-        "Other grids, as time over the floor",
-        index_sweep.index_sweep,
-    ),
-    "scan-sweep": ("Other scans, as time over the floor", scans.scan_sweep),
-    "slow": ("Slow cases, as time over the floor", slow_cases.slow_cases),
-}
-_WITHOUT_GPU = "cpu", "new-size"
+_PEERS = "torch", "jax", "cupy"
+_MOST_JOBS = 8  # Each holds its operands on the GPU, and JAX never gives its memory back.
 
 
-@dataclasses.dataclass
-class Run:
-    peers: list
-    rate: float | None  # bytes a microsecond
-    seed: int
+def _options(has_gpu):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TABLES, metavar="TABLE", help=" ".join(TABLES))
+    parser.add_argument("--matching", default="", help="only the cases whose names have this text")
+    parser.add_argument("--peers", nargs="*", choices=_PEERS, default=_PEERS)
+    parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), _MOST_JOBS))
+    parser.add_argument("--seed", type=int, default=0, help="of the data, and of drawn sizes")
+    parser.add_argument("--out", type=Path, default=Path("results"))
+    options = parser.parse_args()
+    without_gpu = [name for name, table in TABLES.items() if not getattr(table, "needs_gpu", True)]
+    options.only = options.only or (list(TABLES) if has_gpu else without_gpu)
+    return options
 
-    def has(self, module):
-        return any(peer.module == module for peer in self.peers)
+
+def _machine(run, has_gpu):
+    distributions = importlib.metadata.packages_distributions()
+    libraries = filter(is_installed, ["numpy", *run.peers])
+    words = [f"{name} {importlib.metadata.version(distributions[name][0])}" for name in libraries]
+    if has_gpu:
+        words[:0] = gpu(0).model, "NVRTC {}.{}".format(*nvrtc.library().version)
+    words += f"Python {platform.python_version()}", f"copy rate {run.rate / 1000:,.0f} GB/s"
+    return ", ".join(words) + "."
 
 
-def _machine(run):
-    versions = importlib.metadata.packages_distributions()
-    names = ["numpy", *dict.fromkeys(peer.module for peer in run.peers)]
-    words = [f"{name} {importlib.metadata.version(versions[name][0])}" for name in names]
-    if run.rate:
-        words[:0] = (
-            gpu(0).model,
-            f"copy rate {run.rate / 1000:,.0f} GB/s",
-            "NVRTC {}.{}".format(*nvrtc.library().version),
-        )
-    return ", ".join([*words, f"Python {platform.python_version()}"])
+def _trial(run, job):
+    """Prepare a case in a worker. It is looked up there, since its lambdas cannot be pickled."""
+    name, number = job
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The other cores have workers too.
+    return Trial(TABLES[name], TABLES[name].cases(run.seed)[number], run)
+
+
+def _measured(options, run, progress):
+    """Yield the name and the rows of each table."""
+    of_cases = [name for name in options.only if isinstance(TABLES[name], Table)]
+    jobs = [
+        (name, number)
+        for name in of_cases
+        for number, case in enumerate(TABLES[name].cases(run.seed))
+        if options.matching in case.name
+    ]
+    rows = progress.track(side_by_side(partial(_trial, run), jobs, options.jobs), len(jobs))
+    for name, pairs in itertools.groupby(zip(jobs, rows, strict=True), lambda pair: pair[0][0]):
+        yield name, [row for _, row in pairs]
+    for name in options.only:
+        if name not in of_cases:
+            yield name, list(progress.track(TABLES[name].measure(run), description=name))
+
+
+def _section(name, rows):
+    table, averaged = TABLES[name], ()
+    if isinstance(table, Table) and table.shows_mean:
+        averaged = ["rtckern", *(contender.name for contender in table.contenders)]
+    return f"### {table.title}\n\n{report.table(report.merged(rows), averaged)}"
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
-    parser.add_argument(
-        "--peers", nargs="*", choices=[peer.name for peer in PEERS], help="default: all installed"
-    )
-    parser.add_argument("--seed", type=int, default=0, help="of the sizes that are drawn")
-    parser.add_argument("--out", type=Path, default=Path("results"))
-    options = parser.parse_args()
-
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_ENABLE_X64="true")
     has_gpu = rk.default_device() != "cpu"
-    peers = [
-        peer
-        for peer in PEERS
-        if is_installed(peer.module) and (options.peers is None or peer.name in options.peers)
-    ]
-    run = Run(peers if has_gpu else [], copy_rate() if has_gpu else None, options.seed)
-    groups = [name for name in options.only if has_gpu or name in _WITHOUT_GPU]
-    results, sections = {}, [_machine(run) + "."]
+    options = _options(has_gpu)
+    run = Run(options.peers, copy_rate(), options.seed)
+    rk.release_memory()
+    sections, results = [_machine(run, has_gpu)], {}
     options.out.mkdir(parents=True, exist_ok=True)
+    print(sections[0], end="\n\n")
     with Progress(transient=True) as progress:
-        for name in progress.track(groups, description="Groups"):
-            title, measure = GROUPS[name]
-            results[name] = list(progress.track(measure(run), description=title))
-            if results[name]:
-                notes = [
-                    f"- {who} has no time for {row.name}: {why}"
-                    for row in results[name]
-                    for who, why in row.skipped.items()
-                ]
-                sections.append(
-                    "\n\n".join(
-                        filter(
-                            None, [f"### {title}", report.table(results[name]), "\n".join(notes)]
-                        )
-                    )
-                )
-                print(sections[-1], end="\n\n", flush=True)
+        for name, results[name] in _measured(options, run, progress):
+            sections.append(_section(name, results[name]))
+            print(sections[-1], end="\n\n", flush=True)
             (options.out / "speed.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
-            data = json.dumps(
-                {"machine": sections[0], **results}, default=dataclasses.asdict, indent=1
-            )
+            data = json.dumps({"machine": sections[0], **results}, default=dataclasses.asdict)
             (options.out / "speed.json").write_text(data, encoding="utf-8")
-    if "large" in results:
-        report.chart(results["large"], gpu(0).model, options.out / "speed.png")
-    print(sections[0])
+    sys.exit(any(row.has_failed for rows in results.values() for row in rows))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 import rtckern as rk
-from benchmarks.timing import resident_bytes
+from benchmarks.harness.timing import resident_bytes
 from rtckern.targets.cuda.driver import call
 from rtckern.targets.cuda.gpu import gpus_in_use
 

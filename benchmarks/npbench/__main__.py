@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rtckern as rk
-from benchmarks import report
+from benchmarks.harness import report
+from benchmarks.harness.records import Row
 from benchmarks.npbench.suite import Benchmark, names_in
 from benchmarks.npbench.worker import LIBRARIES, ON_THE_CPU, PORTS
-from benchmarks.timing import Row
 
 _OURS, *_PEERS = LIBRARIES
 
@@ -72,9 +72,9 @@ def main():
     rows, notes, verdicts = {name: Row(name) for name in options.only}, [], []
     for (name, library), findings in zip(jobs, found, strict=True):
         if library == _OURS and "first" in findings:
-            rows[name].times["first call"] = 1e3 * findings["first"]
+            rows[name].figures["first call"] = 1e3 * findings["first"]
         if "seconds" in findings:
-            rows[name].times[library] = 1e3 * findings["seconds"]
+            rows[name].figures[library] = 1e3 * findings["seconds"]
         if why := findings.get("untold") or findings.get("failure"):
             notes.append(f"- {name} in {library}: {why}")
         if library == _OURS:

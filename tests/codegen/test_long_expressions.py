@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from benchmarks import row_functions, workloads
-from benchmarks.contenders import RTCKERN, with_namespace
-from benchmarks.namespaces import numpy_namespace
+from benchmarks.programs import rows
+from benchmarks.programs.namespaces import numpy_namespace, rtckern_namespace, with_namespace
+from benchmarks.tables.elementwise import ARITHMETIC, LARGE
 from rtckern.fusion import plan
 from tests.support.helpers import assert_same, sample
 
@@ -38,11 +38,11 @@ def test_many_functions_are_each_compiled_once(target, result):
 
 
 def test_everyday_formulas_stay_inline():
-    for workload in workloads.LARGE + workloads.ARITHMETIC:
-        kernel = rk.fuse(with_namespace(workload.function, RTCKERN))
-        dtypes = [array.dtype for array in workload.data]
+    for case in LARGE + ARITHMETIC:
+        kernel = rk.fuse(with_namespace(case.function, rtckern_namespace()))
+        dtypes = [array.dtype for array in case.operands]
         assert "auto call_" not in kernel.source(*(dtypes * 2)[: len(kernel.args)])
-    softmax = rk.fuse(with_namespace(row_functions.softmax, numpy_namespace()))
+    softmax = rk.fuse(with_namespace(rows.softmax, numpy_namespace()))
     for dtype, row in zip(["f2", "f4", "f8"] * 2, [100, 4099, 50257, 3000, 768, 2], strict=True):
         x = np.empty(((1 << 22) // row, row), dtype)
         assert "auto call_" not in softmax.source(x)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from benchmarks import index_functions as plain
-from benchmarks.contenders import with_namespace
+from benchmarks.programs import indexing as plain
+from benchmarks.programs.namespaces import with_namespace
 from tests.support.helpers import assert_same, defined, launches_of, on_device, refused, sample
 from tests.support.programs import ASSIGNMENTS
 

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from benchmarks.contenders import with_namespace
-from benchmarks.formulas import held_out, tuned
-from benchmarks.formulas.generated import random_formula
-from benchmarks.namespaces import numpy_namespace, rtckern_namespace, torch_namespace
+from benchmarks.programs.formulas import held_out, tuned
+from benchmarks.programs.formulas.generated import random_formula
+from benchmarks.programs.namespaces import (
+    numpy_namespace,
+    rtckern_namespace,
+    torch_namespace,
+    with_namespace,
+)
 from tests.support.helpers import BF16, host, on_device
 
 torch = pytest.importorskip("torch")
@@ -40,6 +44,11 @@ def _few_tokens(sizes):
     return {"s": 5} if "s" in sizes and "v" in sizes else {}
 
 
+def small_tensors(formula):
+    generator = torch.Generator().manual_seed(0)
+    return [data.draw(generator) for data in formula.data(small_sizes(formula))]
+
+
 def as_numpy(tensor):
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(BF16)
@@ -61,7 +70,7 @@ def assert_close(actual, expected):
 
 @each([*REAL, *RANDOM])
 def test_values_are_numpys(target, formula):
-    arrays = list(map(as_numpy, formula.tensors(torch, small_sizes(formula), "cpu")))
+    arrays = list(map(as_numpy, small_tensors(formula)))
     wide = [array.astype("f4") if array.dtype == BF16 else array for array in arrays]
     results = fused(formula)(*on_device(*arrays, None)[:-1])
     expected = formula.function(numpy_namespace(), *wide)
@@ -81,12 +90,12 @@ def test_values_are_numpys(target, formula):
     ]
 )
 def test_gradients_are_torchs(target, formula):
-    tensors = formula.tensors(torch, small_sizes(formula), "cpu")
+    tensors = small_tensors(formula)
     wide = {
         name: tensor.double().requires_grad_() if tensor.is_floating_point() else tensor
         for name, tensor in zip(formula.operands, tensors, strict=True)
     }
-    result = formula.function(torch_namespace(torch), *wide.values())
+    result = formula.function(torch_namespace(), *wide.values())
     upstream = (
         torch.randn(result.shape, generator=torch.Generator().manual_seed(1)).bfloat16().float()
     )
@@ -108,16 +117,14 @@ def without_data(shape, dtype):
 
 def bytes_over_the_least(formula):
     kernel, sizes = fused(formula), formula.sizes(0)
-    arrays = [
-        without_data(operand.shape(sizes), operand.dtype) for operand in formula.operands.values()
-    ]
+    arrays = [without_data(data.shape, data.dtype) for data in formula.data(sizes)]
     plans = [kernel.explain(*arrays)]
     if formula.gradients:
         tensors = [
             torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="meta")
             for array in arrays
         ]
-        result = formula.function(torch_namespace(torch), *tensors)
+        result = formula.function(torch_namespace(), *tensors)
         upstream = without_data(result.shape, str(result.dtype).removeprefix("torch."))
         plans.append(kernel.grad(formula.gradients).explain(*arrays, upstream))
     moved, least = (

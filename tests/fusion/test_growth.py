@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from benchmarks.time_steps import copied, in_place, padded, rolled, swapped
+from benchmarks.programs.heat import copied, in_place, padded, rolled, swapped
 from tests.support.helpers import assert_same, compiles, launches_of, on_device, refused, sample
 
 TIME_LOOPS = rolled, in_place, copied, padded, swapped

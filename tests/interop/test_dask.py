@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rtckern as rk
-from benchmarks.stencil_functions import gray_scott
+from benchmarks.programs.solvers import gray_scott
 from tests.support.helpers import assert_same, refused, run_python, sample
 from tests.support.norms import check_layer_norm, layer_norm
 from tests.support.parity import assert_alike

@@ -7,8 +7,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import rtckern as rk
-from benchmarks import index_functions as plain
-from benchmarks.contenders import with_namespace
+from benchmarks.programs import indexing as plain
+from benchmarks.programs.namespaces import with_namespace
 from tests.support.helpers import (
     BF16,
     assert_same,

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import rtckern as rk
-from benchmarks import stencil_functions as solvers
+from benchmarks.programs import solvers
 from rtckern.fusion.pipelines import passes
 from rtckern.schedule.pipeline import choose, patches
 from rtckern.targets.chip import Chip
@@ -17,7 +17,7 @@ from tests.support.helpers import assert_same, launches_of
 from tests.support.parity import assert_alike, check, placed
 
 _SHAPES = {1: (3001,), 2: (93, 301), 3: (37, 41, 150)}
-_CASES = {case.function.__name__: case for case in reversed(solvers.CASES) if case.steps <= 20}
+_CASES = {case.function.__name__: case for case in reversed(solvers.SOLVERS) if case.steps <= 20}
 
 
 def grids(count, shape=(93, 301), dtype="float64"):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rtckern as rk
-from benchmarks import stencil_functions as solvers
+from benchmarks.programs import solvers
 from rtckern.runtime import host_windows
 from rtckern.runtime.functions import variant
 from rtckern.runtime.scripts.batches.call_log import CallLog

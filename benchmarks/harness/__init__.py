@@ -1,0 +1,1 @@
+"""Check and time the cases of any table, and report the figures."""

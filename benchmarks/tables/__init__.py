@@ -1,0 +1,21 @@
+"""Every table of the speed page, by the name that `--only` takes."""
+
+from benchmarks.tables import (
+    algebra,
+    calls,
+    cpu,
+    elementwise,
+    first_calls,
+    formulas,
+    frameworks,
+    functions,
+    loops,
+    random_numbers,
+    sweeps,
+)
+
+_MODULES = (
+    *(formulas, loops, algebra, elementwise, functions, sweeps),
+    *(random_numbers, frameworks, calls, first_calls, cpu),
+)
+TABLES = {name: table for module in _MODULES for name, table in module.TABLES.items()}
