@@ -127,8 +127,9 @@ def fit(name, meaning, ends, function):
         series, least = interpolant(function, low, high)
         variable = f"u * {2 / (high - low)}f - {(high + low) / (high - low)}f"
         for dtype, conditions in ((np.float32, ["sizeof(T) == 4"]), (np.float64, [])):
-            tests = " && ".join([f"u < {float(high)}f"] * (high != ends[-1]) + conditions)
-            start = f"if ({tests}) " * bool(tests) + f"return polynomial({variable}, "
+            tests = conditions if high == ends[-1] else [f"u < {float(high)}f", *conditions]
+            guard = f"if ({' && '.join(tests)}) " if tests else ""
+            start = f"{guard}return polynomial({variable}, "
             lines.append(wrapped(start, in_powers(series, least, dtype), ");"))
     return "\n".join([*lines, "}"])
 

@@ -282,13 +282,13 @@ class _Writer:
         self._line(
             f"struct Totals {{ {' '.join(f'{d.compute} {name};' for name, d, _ in totals)} }};"
         )
-        own = ", ".join(name for name, _, _ in totals)
+        fields = ", ".join(name for name, _, _ in totals)
         both = ", ".join(
             f"{dtype.compute}({combine_text(op, dtype, f'a.{name}', f'b.{name}')})"
             for name, dtype, op in totals
         )
         combine = f"[](Totals a, Totals b) {{ return Totals{{{both}}}; }}"
-        self._line(f"const Totals totals = {team.text}.total(Totals{{{own}}}, {combine});")
+        self._line(f"const Totals totals = {team.text}.total(Totals{{{fields}}}, {combine});")
         for name, dtype, op in totals:
             self._line(f"{name} = {combine_text(op, dtype, f'{name}_before', f'totals.{name}')};")
 

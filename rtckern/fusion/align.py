@@ -101,13 +101,13 @@ def _shared_read(members: Sequence[Group], group: Group, walks: Walks) -> _Link 
         flat = ((node, _flat(index, node.type.shape)) for node, index in loads)
         return {node: position for node, position in flat if not _row_of(reader.shape, position)}
 
-    own = (
+    placed = (
         {node: at for member in members for node, at in positions(member).items()}
         if group.axes
         else {}
     )
     return next(
-        (_Link(own[node], at) for node, at in positions(group).items() if node in own), None
+        (_Link(placed[node], at) for node, at in positions(group).items() if node in placed), None
     )
 
 
@@ -249,35 +249,35 @@ def _in_one_loop(members: Sequence[Group], group: Group, link: _Link) -> list[Gr
         *((_Digit(n, 1, 1), None) for n, size in enumerate(shape) if size == 1),
     ]
     pieces.sort(key=lambda piece: (piece[0].axis, -piece[0].stride))
-    common = tuple(own.size for own, _ in pieces)
+    common = tuple(digit.size for digit, _ in pieces)
     if common != shape:
-        axes = _as_sums(len(shape), [own for own, _ in pieces], common)
+        axes = _as_sums(len(shape), [digit for digit, _ in pieces], common)
         members = [_moved(member, common, axes) for member in members]
     group = _moved(
         group, common, _as_sums(len(group.shape), [other for _, other in pieces], common)
     )
     if own_row and not row:  # it has one element for each of the members' rows
         same_along = tuple(
-            n for n, (own, other) in enumerate(pieces) if not other and own.size != 1
+            n for n, (digit, other) in enumerate(pieces) if not other and digit.size != 1
         )
         group = group._replace(stores=tuple(s._replace(axes=same_along) for s in group.stores))
     return [*members, group]
 
 
-def _paired(own: list[_Digit], other: list[_Digit]) -> list[tuple[_Digit, _Digit | None]] | None:
+def _paired(first: list[_Digit], second: list[_Digit]) -> list[tuple[_Digit, _Digit | None]] | None:
     """Cut two spellings of one position into equal digits, or return None if they differ."""
-    own, other = own[:], other[:]
+    first, second = first[:], second[:]
     pairs: list[tuple[_Digit, _Digit | None]] = []
-    while own and other:
-        last = own.pop(), other.pop()
+    while first and second:
+        last = first.pop(), second.pop()
         size = min(digit.size for digit in last)
         if last[0].stride != last[1].stride or any(digit.size % size for digit in last):
             return None
         pairs.append((last[0]._replace(size=size), last[1]._replace(size=size)))
-        for digits, digit in zip((own, other), last, strict=True):
+        for digits, digit in zip((first, second), last, strict=True):
             if digit.size != size:
                 digits.append(_Digit(digit.axis, digit.size // size, digit.stride * size))
-    return None if own or other else pairs
+    return None if first or second else pairs
 
 
 def _as_sums(rank: int, digits: Sequence[_Digit | None], shape: Shape) -> list[Affine]:

@@ -65,8 +65,8 @@ class Context(NamedTuple):
     def within(self, statement: Statement, number: int = 0) -> "Context":
         """Return the context of one of a statement's bodies, from the statement's own."""
         others = [inner for n, inner in enumerate(bodies_of(statement)) if n != number]
-        own = {place.buffer for place in places_of(statement)}
-        shared = self.shared.union(own, *map(buffers_in, others))
+        used = {place.buffer for place in places_of(statement)}
+        shared = self.shared.union(used, *map(buffers_in, others))
         return Context((*self.facts, *facts_within(statement, number)), shared)
 
     def at(self, body: Sequence[Statement], position: int) -> "Context":
@@ -164,8 +164,8 @@ def is_in_bounds(place: Place, facts: Facts) -> bool:
     return all(proves(facts, at) and proves(facts, size - at - 1) for at, size in pairs)
 
 
-def exists(found: Iterator[Dependence]) -> bool:
-    return next(found, None) is not None
+def exists(search: Iterator[Dependence]) -> bool:
+    return next(search, None) is not None
 
 
 def _are_plainly_apart(first: Place, second: Place) -> bool:
@@ -178,5 +178,5 @@ def _are_plainly_apart(first: Place, second: Place) -> bool:
 def _may_meet(first: Access, second: Access, facts: Facts, others: Mapping[Symbol, Linear]) -> bool:
     pairs = zip(first.place.indices, second.place.substituted(others).indices, strict=True)
     same_element = [fact for pair in pairs for fact in equality(*pair)]
-    own = (fact.substituted(others) for fact in second.facts)
-    return is_possible([*same_element, *facts, *first.facts, *own])
+    seconds_facts = (fact.substituted(others) for fact in second.facts)
+    return is_possible([*same_element, *facts, *first.facts, *seconds_facts])

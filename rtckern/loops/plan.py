@@ -193,13 +193,15 @@ def _waits(step: Step) -> bool:
 
 def _refuse_large_trips(loop: Loop, launch: Launch, built: Built) -> None:
     """Leave a loop to the host if each trip has so much work that tuned kernels do it sooner."""
-    own = next((s for s in walk(launch.body) if isinstance(s, For) and s.origin), None)
-    if own is None or own.origin is None or own.origin.line != loop.line or own.origin.how:
+    outer = next((s for s in walk(launch.body) if isinstance(s, For) and s.origin), None)
+    if outer is None or outer.origin is None or outer.origin.line != loop.line or outer.origin.how:
         return
-    if any(isinstance(spread, Spread) and own in walk(spread.body) for spread in walk(launch.body)):
+    if any(
+        isinstance(spread, Spread) and outer in walk(spread.body) for spread in walk(launch.body)
+    ):
         return
     host = sum(_host_time(step, built) for step in loop.body)
-    if launch.busy_time / max(usual_trips(own), 1) > _SLOWER_THAN_TUNED * host:
+    if launch.busy_time / max(usual_trips(outer), 1) > _SLOWER_THAN_TUNED * host:
         raise LargeTrips("each trip is large enough for launches of its own", loop.line)
 
 

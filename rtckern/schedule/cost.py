@@ -80,7 +80,7 @@ def _wasted_bytes(stage: Stage, buffers: Program) -> int:
     usual = max(fastest, key=fastest.count, default=[])
     return math.prod(stage.shape) * sum(
         max(min(abs(strides[axis]), SECTOR_BYTES) - itemsize, 0)
-        for (itemsize, strides), own in zip(operands, fastest, strict=True)
+        for (itemsize, strides), fastest_axes in zip(operands, fastest, strict=True)
         for axis in usual
-        if own != usual
+        if fastest_axes != usual
     )

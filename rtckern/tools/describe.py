@@ -15,7 +15,6 @@ from rtckern.ir.routines import MathLibrary
 from rtckern.ir.script import Block, Loop, Looping, Script, Step, each_step
 from rtckern.ir.shapes import dense_spec, is_sequence
 from rtckern.ir.types import Type
-from rtckern.loops.unfit import Unfit
 from rtckern.runtime.call import Call, read_call, without_data
 from rtckern.runtime.callers import Caller
 from rtckern.runtime.dispatcher import Dispatcher
@@ -33,7 +32,7 @@ from rtckern.targets.cuda.gpu import Gpu
 from rtckern.targets.cuda.libraries import loading
 from rtckern.targets.cuda.nvrtc import capability_of
 from rtckern.targets.records import SourceText
-from rtckern.tools.host_ways import AsScans, InBatches
+from rtckern.tools.loop_ways import AsScans, InBatches, LoopWay, nests_among
 from rtckern.util.imports import LazyModule
 
 if TYPE_CHECKING:
@@ -81,21 +80,21 @@ class DescribedScript(NamedTuple):
     # Each block's kernel on the trace's examples; None if the host does all its work; or why the
     # examples cannot be planned, as in a branch that they do not take.
     blocks: dict[Block, Described | Error | None]
-    loops: dict[Looping, "NestPlan | Unfit"]
+    loops: dict[Looping, LoopWay]
     batches: dict[Looping, Described]  # each loop's usual batch of trips, or its block of scans
     gpu: Gpu | None
 
     @property
     def parts(self) -> list["Described | DescribedNest"]:
         """Return what has kernels, in the script's order."""
-        parts: dict[Step, Described | NestPlan | Exception | None] = {**self.blocks, **self.loops}  # type: ignore[dict-item]
+        nests = nests_among(self.loops).items()
+        blocks = self.blocks.items()
+        parts: dict[Step, Described | DescribedNest] = {
+            **{block: part for block, part in blocks if isinstance(part, Described)},
+            **{loop: DescribedNest(plan, self.gpu) for loop, plan in nests},
+        }
         parts |= self.batches.items()
-        found = map(parts.get, self.script.all_steps())
-        return [
-            part if isinstance(part, Described) else DescribedNest(part, self.gpu)
-            for part in found
-            if part and not isinstance(part, Exception)
-        ]
+        return [parts[step] for step in self.script.all_steps() if step in parts]
 
 
 class DescribedNest(NamedTuple):
@@ -122,8 +121,7 @@ def describe_call(
         if any(isinstance(step, Loop) for step in script.all_steps()):
             loops = loop_plans.plan_loops(script, settings, call.values, _chip(gpu, arch))
         scans = {loop: x.block for loop, x in loops.items() if isinstance(x, AsScans)}
-        nested = [loop for loop in loops if not isinstance(loops[loop], Unfit)]
-        compiled = set(each_step([*nested, *scans]))
+        compiled = set(each_step([*nests_among(loops), *scans]))
         blocks = (s for s in script.all_steps() if isinstance(s, Block) and s not in compiled)
         written = script.written_in_blocks()
         described = {

@@ -15,11 +15,11 @@ from rtckern.ir.routines import MathLibrary
 from rtckern.ir.script import Block, Loop, Step, each_step
 from rtckern.ir.shapes import ArraySpec, Shape
 from rtckern.loops.estimates import usual_size
-from rtckern.loops.unfit import Unfit
 from rtckern.runtime.callers import Caller
 from rtckern.runtime.executable import link
 from rtckern.schedule.records import Chain, Launch, launches_of
 from rtckern.tools.describe import Described, DescribedScript, describe_call
+from rtckern.tools.loop_ways import nests_among
 from rtckern.tools.script_text import print_script
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def _of_script(described: DescribedScript) -> Explanation:
             else ["is planned when it runs, since a first trip's sizes do not suit it"]
         )
 
-    plans = {loop: plan for loop, plan in described.loops.items() if not isinstance(plan, Unfit)}
+    plans = nests_among(described.loops)
     reports: dict[Step, Sequence[LaunchReport]] = {
         step: part.launches for step, part in parts.items()
     }
@@ -88,8 +88,8 @@ def _of_script(described: DescribedScript) -> Explanation:
     waits = sum(getattr(step, "waits", False) for step in steps if step not in compiled)
     waits += sum(plan.built.waits for plan in plans.values())
     summary = (
-        f"{len(launches)} launch{'es' * (len(launches) != 1)} and {waits} "
-        f"wait{'s' * (waits != 1)}, each counted once"
+        f"{len(launches)} {'launch' if len(launches) == 1 else 'launches'} and "
+        f"{waits} {'wait' if waits == 1 else 'waits'}, each counted once"
     )
     lines = [
         f"{described.name} is a script",

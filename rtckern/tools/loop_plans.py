@@ -28,7 +28,7 @@ from rtckern.ir.script import (
 )
 from rtckern.ir.shapes import dense_spec
 from rtckern.ir.structure import unflatten
-from rtckern.loops.plan import Machine, NestPlan, Request
+from rtckern.loops.plan import Machine, Request
 from rtckern.loops.purposes import Purpose
 from rtckern.loops.unfit import Unfit
 from rtckern.runtime.scripts.blocks import Settings
@@ -45,7 +45,7 @@ from rtckern.runtime.scripts.kernels import ScriptKernels
 from rtckern.runtime.scripts.nests import NestRunner, inputs_for
 from rtckern.runtime.view import View
 from rtckern.targets.chip import Chip
-from rtckern.tools.host_ways import AsScans, InBatches
+from rtckern.tools.loop_ways import AsScans, InBatches, InOneKernel, LoopWay, OnHost
 from rtckern.transforms.call_type import NO_MODES
 
 _MANY_TRIPS = 100  # taken for a count that comes from data
@@ -53,18 +53,18 @@ _MANY_TRIPS = 100  # taken for a count that comes from data
 
 def plan_loops(
     script: Script, settings: Settings, operands: Sequence[Any], chip: Chip
-) -> dict[Looping, NestPlan | Unfit]:
-    """Return each loop's plan, or why the host drives it. A loop within a compiled one has none."""
+) -> dict[Looping, LoopWay]:
+    """Return the way in which each loop runs. A loop within a compiled one has none."""
     values = [script.constants.get(variable, UNBOUND) for variable in range(len(script.names))]
     values[: len(operands)] = [StandIn(x.spec) if isinstance(x, View) else x for x in operands]
-    own = values[: len(operands)]
+    arguments = values[: len(operands)]
     blocks = [step for step in script.all_steps() if isinstance(step, Block)]
     examples = {v: e for b in blocks for v, e in zip(b.inputs, b.examples, strict=True)}
-    plans: dict[Looping, NestPlan | Unfit] = {}
+    plans: dict[Looping, LoopWay] = {}
 
     kernels = ScriptKernels(script, settings)
 
-    def plan(loop: Looping) -> NestPlan | Unfit:
+    def plan(loop: Looping) -> LoopWay:
         if isinstance(loop, Loop) and (block := kernels.as_scans(loop, values, chip)):
             typed = [Example(type_of_value(values[v]), values[v]) for v in block.inputs]
             return AsScans(replace(block, examples=typed))
@@ -76,11 +76,12 @@ def plan_loops(
         if isinstance(loop, Loop) and loop.count is not None and values[loop.count] is not UNBOUND:
             given[loop.count] = max(values[loop.count], 1)
         specs = {v: without_weak(x).spec for v, x in given.items() if is_array(x)}
-        inputs = inputs_for(given, specs, runner.owned(values, own))
+        inputs = inputs_for(given, specs, runner.owned(values, arguments))
+        request = Request(inputs, Machine(chip), NO_MODES, Purpose.IN_PLACE)
         try:
-            return runner.plan(Request(inputs, Machine(chip), NO_MODES, Purpose.IN_PLACE))
+            return InOneKernel(runner.plan(request))
         except Unfit as unfit:
-            return unfit
+            return OnHost(unfit)
 
     def follow(steps: Sequence[Step], is_compiled: bool, is_only_path: bool) -> None:
         """Take one trip of each loop, and both arms of each branch."""
@@ -104,7 +105,7 @@ def plan_loops(
                     plans[step] = plan(step)
             if isinstance(step, Loop):
                 values[step.counter] = 0
-            has_plan = isinstance(step, Looping) and isinstance(plans.get(step), NestPlan)
+            has_plan = isinstance(step, Looping) and isinstance(plans.get(step), InOneKernel)
             for body in bodies_of(step):
                 follow(
                     body,

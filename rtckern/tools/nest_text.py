@@ -9,14 +9,14 @@ from rtckern.ir.nest.statements import Body, For, Nest, Spread
 
 def ways_of(nest: Nest) -> list[tuple[int, Line | None, str]]:
     """Return the depth, the line and the way of each loop, from the outermost."""
-    found: dict[tuple[Line | None, str], int] = {}
+    depths: dict[tuple[Line | None, str], int] = {}
     for depth, loop, words in _ways(nest.body, nest.threads, 0):
         if loop.origin:
             line, how, obstacle, _ = loop.origin
             words += f", {how}" if how else ""
             words += f", because {obstacle}" if obstacle and not loop.is_parallel else ""
-            found.setdefault((line, words), depth)
-    return [(depth, line, words) for (line, words), depth in found.items()]
+            depths.setdefault((line, words), depth)
+    return [(depth, line, words) for (line, words), depth in depths.items()]
 
 
 def _ways(body: Body, team: int, depth: int) -> Iterator[tuple[int, For, str]]:

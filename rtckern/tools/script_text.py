@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from rtckern.ir.lines import Line
 from rtckern.ir.nest.statements import Memory
@@ -22,11 +21,8 @@ from rtckern.ir.script import (
 )
 from rtckern.loops.translate.variables import may_gain_from_a_graph
 from rtckern.loops.unfit import LargeTrips, Unfit
-from rtckern.tools.host_ways import AsScans, InBatches
+from rtckern.tools.loop_ways import AsScans, InBatches, InOneKernel, LoopWay, OnHost
 from rtckern.tools.nest_text import ways_of
-
-if TYPE_CHECKING:
-    from rtckern.loops.plan import NestPlan
 
 _INDENT = "    "
 _WAITING = "wait for the device, and "
@@ -35,7 +31,7 @@ _WAITING = "wait for the device, and "
 def print_script(
     script: Script,
     lines_of: Callable[[Block | Loop], Sequence[str]],
-    loops: Mapping[Looping, "NestPlan | Unfit"],
+    loops: Mapping[Looping, LoopWay],
 ) -> list[str]:
     """`lines_of` says what a block, or a batch of a loop's trips, does on the device."""
     return list(_lines(script.steps, lines_of, loops))
@@ -44,7 +40,7 @@ def print_script(
 def _lines(
     steps: Sequence[Step],
     lines_of: Callable[[Block | Loop], Sequence[str]],
-    loops: Mapping[Looping, "NestPlan | Unfit"],
+    loops: Mapping[Looping, LoopWay],
 ) -> Iterator[str]:
     def indented(body: Sequence[Step]) -> list[str]:
         return [_INDENT + line for line in _lines(body, lines_of, loops)]
@@ -70,16 +66,16 @@ def _lines(
                 yield from (_INDENT + line for line in lines_of(step))
                 yield f"{_INDENT}and singly for the first trip, and the few that are left over"
                 yield from indented(step.body)
-            case Loop() if isinstance(plan := loops[step], Unfit):
+            case Loop() if isinstance(on_host := loops[step], OnHost):
                 yield _headed("loop on the host", [step.line])
-                place = (
-                    f" (line {plan.line.number})" if plan.line and plan.line != step.line else ""
-                )
-                yield f"{_INDENT}because {plan.reason}{place}"
-                if _may_be_replayed(step, loops):
+                why = on_host.why
+                place = f" (line {why.line.number})" if why.line and why.line != step.line else ""
+                yield f"{_INDENT}because {why.reason}{place}"
+                if _may_be_replayed(step, why, loops):
                     yield f"{_INDENT}as a CUDA graph with a while node, once its trips repeat"
                 yield from indented(step.body)
-            case Loop() | Section() if not isinstance(plan := loops[step], Unfit):
+            case Loop() | Section() if isinstance(nest := loops[step], InOneKernel):
+                plan = nest.plan
                 crew = "one thread" if plan.launch.shape.size == 1 else plan.nest.crew.value
                 yield _headed(f"loop in one kernel, on {crew}", [step.line])
                 if others := _lines_around_loops(step):
@@ -98,10 +94,10 @@ def _lines(
                 yield "return"
 
 
-def _may_be_replayed(loop: Loop, loops: Mapping[Looping, "NestPlan | Unfit"]) -> bool:
+def _may_be_replayed(loop: Loop, why: Unfit, loops: Mapping[Looping, LoopWay]) -> bool:
     inner = (step for step in each_step(loop.body) if isinstance(step, Loop))
-    are_compiled = not any(isinstance(loops.get(step), Unfit) for step in inner)
-    return are_compiled and may_gain_from_a_graph(loop, isinstance(loops[loop], LargeTrips))
+    are_compiled = all(isinstance(loops[step], InOneKernel) for step in inner if step in loops)
+    return are_compiled and may_gain_from_a_graph(loop, isinstance(why, LargeTrips))
 
 
 def _lines_around_loops(looping: Looping) -> list[Line]:

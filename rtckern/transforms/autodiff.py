@@ -354,9 +354,9 @@ class _Sweep:
     def _send(self, node: Node, flow: _Flow) -> None:
         if _is_complex(flow.value) and not _is_complex(node):
             flow = _Flow(self._op(REAL, flow.value), flow.mask, flow.has_gaps)
-        own, given = node.type.dtype.widened, flow.value.type.dtype
-        if own.kind == given.kind and own.itemsize < given.itemsize and not node.type.is_weak:
-            flow = _Flow(self._op(CAST, flow.value, dtype=own), flow.mask, flow.has_gaps)
+        wanted, given = node.type.dtype.widened, flow.value.type.dtype
+        if wanted.kind == given.kind and wanted.itemsize < given.itemsize and not node.type.is_weak:
+            flow = _Flow(self._op(CAST, flow.value, dtype=wanted), flow.mask, flow.has_gaps)
         flows, shape = self._flows.setdefault(node, {}), flow.value.type.shape
         flows[shape] = self._added(flows[shape], flow) if shape in flows else flow
 

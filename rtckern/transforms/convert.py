@@ -1,12 +1,13 @@
 """Values while a graph is lowered, and the nodes that convert them between dtypes."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rtckern.ir.dtypes import DType
 from rtckern.ir.graph import Builder
 from rtckern.ir.node import Node
 from rtckern.ir.op import Op
-from rtckern.ir.primitives import ARGUMENT, CONSTANT, CONVERT, ROUND
+from rtckern.ir.primitives import ARGUMENT, BROADCAST, CONSTANT, CONVERT, ROUND
 from rtckern.ir.shapes import Shape, broadcast
 from rtckern.ir.types import Type
 from rtckern.ops.core import REAL, WHERE
@@ -46,6 +47,19 @@ class Converter(Builder):
         for arg in args:
             shape = broadcast(arg.type.shape, shape) or ()
         return self.add(op, args, attrs, Type(dtype, shape))
+
+    def _emit(self, op: Op, operand: DType, result: DType, operands: Sequence[Node]) -> Node:
+        if not op.custom:
+            reads, is_identity = op.reads(operand.kind)
+            if is_identity:
+                return operands[reads[0]]
+            operands = [operands[number] for number in reads]
+        return self.compute(op, result, *operands, operand=operand)
+
+    def _in_shape(self, node: Node, shape: Shape) -> Node:
+        if node.type.shape == shape:
+            return node
+        return self.add(BROADCAST, (node,), {}, Type(node.type.dtype, shape))
 
     def select(self, dtype: DType, condition: Node, if_true: Node, if_false: Node) -> Node:
         return self.compute(WHERE, dtype, condition, if_true, if_false, operand=dtype)

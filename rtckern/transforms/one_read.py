@@ -71,8 +71,8 @@ def with_online_reductions(order: Sequence[Node]) -> Sequence[Node]:
     waiting: dict[Node, frozenset[Hashable]] = {}  # the axes of the reductions that each needs
     terms: dict[Node, _Term] = {}
     for node in order:
-        own = [node.attrs["axis"]] if node.op.kind is Kind.REDUCTION else []
-        waiting[node] = frozenset(own).union(*[waiting[arg] for arg in node.args])
+        reduced = [node.attrs["axis"]] if node.op.kind is Kind.REDUCTION else []
+        waiting[node] = frozenset(reduced).union(*[waiting[arg] for arg in node.args])
         is_float_sum = node.op is SUM and node.type.dtype.kind == "f"
         if is_float_sum and (term := _Reader(node, waiting).term()):
             terms[node] = term

@@ -33,7 +33,7 @@ class CompiledLoop(torch.autograd.Function):
         # A list's array may have more rows than the list has items.
         seeds = tuple(seed[: len(x)] if x.ndim else seed for x, seed in used)
         outputs = [x for x, _ in used]
-        found = iter(
+        gradients = iter(
             torch.autograd.grad(outputs, wanted, seeds, create_graph=True, allow_unused=True)
         )
-        return None, *(next(found) if is_needed else None for is_needed in needs)
+        return None, *(next(gradients) if is_needed else None for is_needed in needs)

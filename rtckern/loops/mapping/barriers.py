@@ -51,12 +51,12 @@ class _Placer:
         for number, statement in enumerate(body):
             state = frozenset() if isinstance(statement, Barrier) else state
             is_whole, is_first = isinstance(statement, Spread | Alone), isinstance(statement, Alone)
-            own = _in_memory(statement, facts, is_whole)
+            touched = _in_memory(statement, facts, is_whole)
             varying = defined_symbols([statement]) if is_whole else set()
-            if _conflicts(state, own, is_first, varying):
+            if _conflicts(state, touched, is_first, varying):
                 result.append(Barrier())
                 state = frozenset()
-            state |= {_Pending(access, is_first, frozenset(varying)) for access in own}
+            state |= {_Pending(access, is_first, frozenset(varying)) for access in touched}
             statement, state = self._within(statement, state, facts, context.at(body, number))
             if isinstance(statement, Spread):
                 since = takewhile(lambda other: not isinstance(other, Barrier), reversed(result))
@@ -113,17 +113,19 @@ class _Placer:
 
 
 def _in_memory(statement: Statement, facts: Facts, is_whole: bool) -> list[Access]:
-    own = (
+    every = (
         accesses([statement], facts)
         if is_whole
         else (Access(p, False, facts, statement) for p in reads_of(statement))
     )
-    return [access for access in own if not access.place.buffer.is_register]
+    return [access for access in every if not access.place.buffer.is_register]
 
 
-def _conflicts(state: _State, own: Sequence[Access], is_first: bool, varying: set[Symbol]) -> bool:
+def _conflicts(
+    state: _State, touched: Sequence[Access], is_first: bool, varying: set[Symbol]
+) -> bool:
     return any(
-        exists(dependences([access], own, (), stale | varying))
+        exists(dependences([access], touched, (), stale | varying))
         for access, is_first_threads, stale in state
         if not (is_first and is_first_threads)
     )

@@ -83,5 +83,5 @@ def bytes_moved(place: Place, lanes: Lanes) -> float:
     stride = stride_along(place, lanes.counter) if lanes.counter else 0
     if stride > 1 and lanes.serial and place.direction(lanes.serial):
         return _RUN_OVERHEAD * place.buffer.dtype.itemsize
-    own = min(stride * place.buffer.dtype.itemsize, SECTOR_BYTES)
-    return max(own, SECTOR_BYTES / min(lanes.width, WARP))
+    moved = min(stride * place.buffer.dtype.itemsize, SECTOR_BYTES)
+    return max(moved, SECTOR_BYTES / min(lanes.width, WARP))

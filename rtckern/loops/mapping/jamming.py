@@ -174,9 +174,9 @@ def _jam(box: _Box, axes: Sequence[int]) -> Spread:
         width = min(WARP, power_of_two_below(int(usual(size)) // _FACTOR)) if is_lanes else 1
         tile = width * _FACTOR
         extents[axis] = applied(Function.QUOTIENT, size + (tile - 1), tile) * width
-        own = Linear.of(counter := counter_to(extents[axis]))
+        position = Linear.of(counter := counter_to(extents[axis]))
         loops[axis] = replace(loops[axis], counter=counter, count=extents[axis])
-        start = own + applied(Function.QUOTIENT, own, width) * (tile - width)
+        start = position + applied(Function.QUOTIENT, position, width) * (tile - width)
         positions[old] = [start + width * turn for turn in range(_FACTOR)]
         tests.append(size - Linear.of(old) - 1)
     trips = [

@@ -145,21 +145,23 @@ def finished(launch: Launch, chip: Chip | None) -> Finished:
     }
     blocks = Linear.of(shape.blocks)
     if crew is Crew.INDEPENDENT:
-        each = Linear.sum(size * (shape.threads // (own or 1)) for size, own in arrays.values())
+        each = Linear.sum(
+            size * (shape.threads // (team_size or 1)) for size, team_size in arrays.values()
+        )
         blocks = _independent_blocks(launch, each, is_gpu)
     offset = Linear.of(0)
     if crew in (Crew.CLUSTER, Crew.GRID):
         offset = Linear.of(BUFFER_ALIGNMENT + _TOTALS_BYTES * shape.blocks)
     scratch, interleaved = {}, {}
-    for buffer, (size, own) in arrays.items():
-        teams = blocks * (shape.threads // own) if own else Linear.of(1)
-        if own == 1 and is_gpu:
+    for buffer, (size, team_size) in arrays.items():
+        teams = blocks * (shape.threads // team_size) if team_size else Linear.of(1)
+        if team_size == 1 and is_gpu:
             # The threads' arrays take turns in the memory, so that a warp's accesses coalesce.
             strides = tuple(product([step, teams]) for step in buffer.steps)
             interleaved[buffer] = replace(buffer, strides=strides)
             scratch[interleaved[buffer]] = offset, Linear.of(buffer.dtype.itemsize)
         else:
-            scratch[buffer] = offset, size if own else ZERO
+            scratch[buffer] = offset, size if team_size else ZERO
         offset += product([size, teams])
     body = with_places(
         body, lambda place: place._replace(buffer=interleaved.get(place.buffer, place.buffer))
@@ -227,7 +229,7 @@ def _is_in_thread(buffer: Buffer, way: tuple[Statement | Body, ...], team: int) 
 
 
 def _with_registers(body: Body, team: int, context: Context, neighbours: Neighbours | None) -> Body:
-    def rewritten(statement: Statement, own: Context) -> Body:
+    def rewritten(statement: Statement, around: Context) -> Body:
         inner_team, inner_neighbours, numbers = team_within(statement, team), neighbours, count()
         if neighbours and isinstance(statement, Spread):
             inner_neighbours = neighbours._replace(counter=statement.loops[-1].counter)
@@ -235,12 +237,12 @@ def _with_registers(body: Body, team: int, context: Context, neighbours: Neighbo
             inner_neighbours = neighbours._replace(counter=None)
 
         def inner(part: Body) -> Body:
-            inside = own.within(statement, next(numbers))
+            inside = around.within(statement, next(numbers))
             return _with_registers(part, inner_team, inside, inner_neighbours)
 
         statement = with_bodies(statement, inner)
         if team == 1 and isinstance(statement, For) and statement.origin:
-            return for_one_thread(statement, own, neighbours)
+            return for_one_thread(statement, around, neighbours)
         return (statement,)
 
     return tuple(new for n, old in enumerate(body) for new in rewritten(old, context.at(body, n)))

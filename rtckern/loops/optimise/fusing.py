@@ -68,8 +68,8 @@ def _joined(first: For, second: For, context: Context) -> For | None:
         accumulators=(*first.accumulators, *second.accumulators),
         origin=first.origin or second.origin,
     )
-    own = facts_within(both)
-    earlier, later = list(accesses(first.body, own)), list(accesses(rest, own))
+    in_loop = facts_within(both)
+    earlier, later = list(accesses(first.body, in_loop)), list(accesses(rest, in_loop))
     for sign in (1, -1):
 
         def apart(again: Callable[[Linear], Linear], sign: int = sign) -> Facts:
@@ -77,4 +77,4 @@ def _joined(first: For, second: For, context: Context) -> For | None:
 
         if exists(dependences(earlier, later, context.facts, defined_symbols([both]), apart)):
             return None
-    return replace(both, body=fused(both.body, context.given(own)))
+    return replace(both, body=fused(both.body, context.given(in_loop)))

@@ -83,9 +83,9 @@ def early_loads(loop: For, context: Context) -> list[Place]:
     changed = {later.place for earlier, later in carried(loop, context) if earlier.is_write}
     for position, statement in enumerate(loop.body):
         before = loop.body[: position + isinstance(statement, If | Scope)]
-        found = between(before, [statement], facts)
+        pairs = between(before, [statement], facts)
         changed |= {
-            later.place for earlier, later in found if earlier.is_write and not later.is_write
+            later.place for earlier, later in pairs if earlier.is_write and not later.is_write
         }
     nested = (s for outer in loop.body for s in walk([outer]) if s is not outer)
     changed |= {store.place for store in nested if isinstance(store, Store)}

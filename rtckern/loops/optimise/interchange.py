@@ -39,15 +39,15 @@ def interchanged(loop: For, context: Context) -> Interchanged | None:
     carries = [b for b in buffers_in_order(scalars) if b in written and not context.is_private(b)]
     if carries and not read_buffers(scalars).isdisjoint(written_buffers(loop.body) - written):
         return None
-    own = {Place(buffer): Place(replace(buffer)) for buffer in carries}
-    lanes, body, inside = list[For](), moved(loop.body, own), context
+    copies = {Place(buffer): Place(replace(buffer)) for buffer in carries}
+    lanes, body, inside = list[For](), moved(loop.body, copies), context
     while lifted := _lifted(replace(loop, body=body), inside):
         lane, body = lifted
         lanes.append(lane)
         inside = inside.within(lane)
     if not lanes:
         return None
-    before = tuple(Store(copy, element(register)) for register, copy in own.items())
+    before = tuple(Store(copy, element(register)) for register, copy in copies.items())
     # The scalars' last values come from a loop of their own, which is dead unless those are used.
     unchecked = tuple(s for s in scalars if not (isinstance(s, Check) and reads_of(s)))
     after = with_own_symbols([replace(loop, body=unchecked, origin=None)]) if carries else ()

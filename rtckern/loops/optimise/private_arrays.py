@@ -102,10 +102,15 @@ def _cover(store: _Use, read: _Use, is_earlier: bool) -> Facts | None:
         return None
     # The store's trip is the one that has the read's element. Any other counter is the read's own.
     trip: dict[Symbol, Linear] = {}
-    for own, wanted in zip(store.place.indices, read.place.indices, strict=True):
-        counter, *others = own.symbols.intersection(loop.counter for loop in loops) or [None]
-        if counter and not others and own.is_affine and abs(sign := own.factor_of(counter)) == 1:
-            trip.setdefault(counter, Linear.of(counter) + (wanted - own) * sign)
+    for stored, wanted in zip(store.place.indices, read.place.indices, strict=True):
+        counter, *others = stored.symbols.intersection(loop.counter for loop in loops) or [None]
+        if (
+            counter
+            and not others
+            and stored.is_affine
+            and abs(sign := stored.factor_of(counter)) == 1
+        ):
+            trip.setdefault(counter, Linear.of(counter) + (wanted - stored) * sign)
     common = [loop for loop in loops if loop in read.around]
     known = {loop.counter for loop in common}.union(trip, *(fact.symbols for fact in read.facts))
     inner_facts = tuple(fact for loop in loops for fact in facts_within(loop))

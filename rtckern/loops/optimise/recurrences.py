@@ -158,10 +158,10 @@ class _Scan:
         assert self._loop.count is not None
         first, counter = part * PART, self._loop.counter
         count = applied(Function.LEAST, self._loop.count - first, PART)
-        own = counter_to(count)
-        body = substituted(trip, {counter: first + Linear.of(own)})
+        in_part = counter_to(count)
+        body = substituted(trip, {counter: first + Linear.of(in_part)})
         # Only a loop with an origin has its loads made ahead of time.
-        return (For(own, count, body, origin=self._origin(how="")),)
+        return (For(in_part, count, body, origin=self._origin(how="")),)
 
     def _origin(self, how: str) -> Origin | None:
         return self._loop.origin and self._loop.origin._replace(how=how, obstacle="")

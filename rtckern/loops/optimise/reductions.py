@@ -44,7 +44,7 @@ def accumulators_of(loop: For, context: Context) -> tuple[Accumulator, ...] | No
     stores = (statement for statement in walk(loop.body) if isinstance(statement, Store))
     written = dict.fromkeys(store.place.buffer for store in stores)
     totals = [buffer for buffer in written if buffer.is_register and not context.is_private(buffer)]
-    found = []
+    accumulators = []
     for total in totals:
         follower = _Follower()
         try:
@@ -54,8 +54,8 @@ def accumulators_of(loop: For, context: Context) -> tuple[Accumulator, ...] | No
         is_alone = holders is not None and holders.keys() & totals == {total} and holders[total]
         if not is_alone or len(follower.reductions) != 1 or total.dtype.is_narrow:
             return None
-        found.append(Accumulator(total, *follower.reductions))
-    return tuple(found)
+        accumulators.append(Accumulator(total, *follower.reductions))
+    return tuple(accumulators)
 
 
 def with_atomic_sums(loop: For, buffers: Collection[Buffer]) -> For | None:
@@ -85,8 +85,8 @@ def _as_atomic(store: Store) -> Store | None:
     has_atomic = reduction is core.SUM or (reduction is core.AMAX and dtype.is_integer)
     if not has_atomic or store.is_atomic or dtype.itemsize < 4 or value.type.dtype is not dtype:
         return None
-    for own, term in (value.args,) if value.op is core.SUB else (value.args, value.args[::-1]):
-        if own.op is ELEMENT and own.attrs["place"] == store.place:
+    for total, term in (value.args,) if value.op is core.SUB else (value.args, value.args[::-1]):
+        if total.op is ELEMENT and total.attrs["place"] == store.place:
             if value.op is core.SUB:
                 term = operation(core.NEGATION, dtype, term)
             return replace(store, value=term, atomic=reduction)

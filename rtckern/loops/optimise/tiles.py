@@ -35,8 +35,8 @@ class Neighbours(NamedTuple):
 def runs_in(loop: For, lanes: Symbol | None) -> list[Place]:
     """Return the places that move along a row, of which each lane has its own."""
     places = dict.fromkeys(place for statement in loop.body for place in places_of(statement))
-    own = (place for place in places if place.buffer.is_given and lanes in place.symbols)
-    return [] if has_loops(loop.body) else [p for p in own if p.direction(loop.counter)]
+    by_lane = (place for place in places if place.buffer.is_given and lanes in place.symbols)
+    return [] if has_loops(loop.body) else [p for p in by_lane if p.direction(loop.counter)]
 
 
 def in_tiles(loop: For, context: Context, neighbours: Neighbours) -> Body:

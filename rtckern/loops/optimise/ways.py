@@ -206,14 +206,14 @@ def _can_split(loop: For, position: int, context: Context) -> bool:
     shared = buffers_in(first) & buffers_in(second)
     if any(map(context.is_private, shared)) or defined_symbols(first) & used_symbols(second):
         return False
-    counter, own = Linear.of(loop.counter), facts_within(loop)
+    counter, in_loop = Linear.of(loop.counter), facts_within(loop)
 
     def is_later(again: Callable[[Linear], Linear]) -> Facts:
         return (again(counter) - counter - 1,)
 
     backwards = dependences(
-        accesses(second, own),
-        accesses(first, own),
+        accesses(second, in_loop),
+        accesses(first, in_loop),
         context.facts,
         defined_symbols([loop]),
         is_later,

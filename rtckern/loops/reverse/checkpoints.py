@@ -46,9 +46,9 @@ def swept(
 
     def stretch(number: Linear) -> For:
         start = applied(Function.PRODUCT, number, length)
-        counter = counter_to(own := applied(Function.LEAST, length, loop.count - start))  # type: ignore[operator]
+        counter = counter_to(in_segment := applied(Function.LEAST, length, loop.count - start))  # type: ignore[operator]
         trips = substituted(loop.body, {loop.counter: start + Linear.of(counter)})
-        return replace(loop, counter=counter, count=own, body=trips)
+        return replace(loop, counter=counter, count=in_segment, body=trips)
 
     def copies(number: Linear, is_back: bool) -> Body:
         statements: Body = ()

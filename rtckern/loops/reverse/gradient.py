@@ -63,17 +63,17 @@ def gradient_of(
                 reverse = assigned
     outside = Context(shared=frozenset(adjoints[b] for b in adjoints if b.is_given))
     forward, reverse = without_echoes(Sweeps(forward, reverse), body, kept, outside)
-    own = {b: Buffer(b.name, b.dtype, b.shape) for b in given if b in written and b not in kept}
-    firsts = [s for b in own if b in inputs for s in copied(Place(b), Place(own[b]), b.shape)]
-    own |= kept
+    copies = {b: Buffer(b.name, b.dtype, b.shape) for b in given if b in written and b not in kept}
+    firsts = [s for b in copies if b in inputs for s in copied(Place(b), Place(copies[b]), b.shape)]
+    copies |= kept
     for buffer, result in zip(wanted, results, strict=True):
         if buffer.dtype.is_narrow:
             ends += copied(Place(adjoints[buffer]), Place(result), buffer.shape)
         else:
-            own[adjoints[buffer]] = result
+            copies[adjoints[buffer]] = result
     whole = with_places(
         (*_without_stores(forward, kept), *starts, *reverse, *ends),
-        lambda p: p._replace(buffer=own.get(p.buffer, p.buffer)),
+        lambda p: p._replace(buffer=copies.get(p.buffer, p.buffer)),
     )
     return (*firsts, *whole), results
 

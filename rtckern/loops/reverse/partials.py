@@ -32,12 +32,13 @@ def has_gradient(dtype: DType) -> bool:
 
 def active_nodes(value: Node, active: Collection[Buffer]) -> set[Node]:
     """Return the nodes of a value that carry a gradient to some buffers."""
-    found: set[Node] = set()
+    nodes: set[Node] = set()
     for node in toposort([value]):
         is_load = node.op is ELEMENT and node.attrs["place"].buffer in active
-        if is_load or not (found.isdisjoint(node.args) or node.op.is_detach):
-            found.update([node] if node.type.dtype.kind in "fcV" else [])
-    return found
+        follows_active = not (nodes.isdisjoint(node.args) or node.op.is_detach)
+        if (is_load or follows_active) and node.type.dtype.kind in "fcV":
+            nodes.add(node)
+    return nodes
 
 
 def contributions(value: Node, upstream: Node, active: Collection[Buffer]) -> dict[Place, Node]:

@@ -177,8 +177,8 @@ class Sweeper:
             if isinstance(layer, For):
                 result.append(layer)
             elif not (isinstance(layer, Check) and reads_of(layer)):
-                own, (value,) = self._taped([layer.value], (*around, *layers[:number]), loops)
-                saves += own
+                taping, (value,) = self._taped([layer.value], (*around, *layers[:number]), loops)
+                saves += taping
                 result.append(replace(layer, value=value))
         return tuple(saves), tuple(result)
 
@@ -192,12 +192,14 @@ class Sweeper:
             if leaf.op is not ELEMENT or (place := leaf.attrs["place"]).buffer not in self.changing:
                 return leaf
             if place not in tapes:
-                own = layers
+                indexing = layers
                 if len(loops_in(layers)) == len(layers):  # What a loop only repeats is saved once.
-                    own = [loop for loop in loops_in(layers) if loop.counter in place.symbols]
-                tapes[place] = _for_each_trip(place.buffer.name, place.buffer.dtype, [*loops, *own])
+                    indexing = [loop for loop in loops_in(layers) if loop.counter in place.symbols]
+                tapes[place] = _for_each_trip(
+                    place.buffer.name, place.buffer.dtype, [*loops, *indexing]
+                )
                 self.tapes.append(tapes[place].buffer)
-                saves.extend(wrapped(own, [Store(tapes[place], leaf)], is_parallel=True))
+                saves.extend(wrapped(indexing, [Store(tapes[place], leaf)], is_parallel=True))
             return element(tapes[place])
 
         result = [with_leaves(value, from_tape) for value in values]
@@ -223,8 +225,8 @@ def _is_sum_into(store: Store) -> bool:
     value, buffer = store.value, store.place.buffer
     if not (value.op in (core.ADD, core.SUB) or reduction_in(value) in core.SUMS):
         return False
-    own, term = value.args
-    is_own = own.op is ELEMENT and own.attrs["place"] == store.place
+    total, term = value.args
+    is_own = total.op is ELEMENT and total.attrs["place"] == store.place
     return is_own and all(
         place.buffer is not buffer for place in reads_of(replace(store, value=term))
     )

@@ -224,8 +224,8 @@ def unflattened(position: Linear, sizes: Sequence[Linear]) -> Index:
 
 
 def _broadcast(index: Index, shape: Shape) -> Index:
-    own = index[len(index) - len(shape) :]
-    return tuple(ZERO if size == 1 else part for part, size in zip(own, shape, strict=True))
+    trailing = index[len(index) - len(shape) :]
+    return tuple(ZERO if size == 1 else part for part, size in zip(trailing, shape, strict=True))
 
 
 def _flat(index: Sequence[Linear], sizes: Sequence[Linear]) -> Linear:
@@ -238,8 +238,8 @@ def _flat(index: Sequence[Linear], sizes: Sequence[Linear]) -> Linear:
 def _reshaped(index: Index, sizes: Index, source: Index) -> Index:
     """Return the same element's index before a reshape. Axes that are kept need no division."""
     result = [ZERO] * len(source)
-    for own, theirs in _matching_axes(sizes, source):
-        position = _flat([index[axis] for axis in own], [sizes[axis] for axis in own])
+    for ours, theirs in _matching_axes(sizes, source):
+        position = _flat([index[axis] for axis in ours], [sizes[axis] for axis in ours])
         parts = unflattened(position, [source[axis] for axis in theirs])
         for axis, part in zip(theirs, parts, strict=True):
             result[axis] = part
@@ -248,14 +248,14 @@ def _reshaped(index: Index, sizes: Index, source: Index) -> Index:
 
 def _matching_axes(first: Index, second: Index) -> Iterator[tuple[list[int], list[int]]]:
     """Pair the long axes that two shapes have alike at either end, and then all the rest."""
-    own, theirs = (
+    ours, theirs = (
         [axis for axis, size in enumerate(sizes) if not are_equal(size, Linear.of(1))]
         for sizes in (first, second)
     )
     for end in (0, -1):
-        while own and theirs and are_equal(first[own[end]], second[theirs[end]]):
-            yield [own.pop(end)], [theirs.pop(end)]
-    yield own, theirs
+        while ours and theirs and are_equal(first[ours[end]], second[theirs[end]]):
+            yield [ours.pop(end)], [theirs.pop(end)]
+    yield ours, theirs
 
 
 def _extended(position: Linear, size: Linear, mode: str) -> Linear:

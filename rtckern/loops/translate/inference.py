@@ -272,12 +272,12 @@ class LoopInference(Inference):
 
     def _refuse_large_product(self, first: Node, second: Node) -> None:
         shapes = first.type.shape, second.type.shape
-        own = [
+        widths = [
             usual_size(self.trace.linear(a) for a, b in zip(*pair, strict=True) if b == 1)
             for pair in (shapes, shapes[::-1])
         ]
         whole = usual_size(map(self.trace.linear, broadcast(*shapes) or ()))
-        if whole >= _LEAST_FOR_LIBRARY and min(own) >= _LEAST_WIDE:
+        if whole >= _LEAST_FOR_LIBRARY and min(widths) >= _LEAST_WIDE:
             raise Unfit("a library is quicker at a matrix product of this size")
 
     def _arithmetic(self, node: Node, may_read: bool) -> Linear | None:

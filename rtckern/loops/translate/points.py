@@ -81,12 +81,12 @@ def _costs(nodes: Sequence[Node], points: Collection[Node]) -> dict[Node, int]:
     for node in nodes:
         if node.op in (CONTENTS, INTEGER, IOTA) or not varying.isdisjoint(node.args):
             varying.add(node)
-        own = 0
+        cost = 0
         if node.op.kind is Kind.POINTWISE or node.op is CONVERT:
-            own = 1 if node.op is CONVERT or node.op.is_cheap else _COSTLY
+            cost = 1 if node.op is CONVERT or node.op.is_cheap else _COSTLY
         elif node.op is FINAL:
-            own = _COSTLY
-        total = own + sum(costs[arg] for arg in set(node.args))
+            cost = _COSTLY
+        total = cost + sum(costs[arg] for arg in set(node.args))
         costs[node] = min(total, _COSTLY) if node in varying and node not in points else 0
     return costs
 

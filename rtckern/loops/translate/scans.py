@@ -44,13 +44,17 @@ def scanned(
         return applied(Function.LEAST, length - part * _PART, _PART)
 
     def add_up(part: tuple[Linear, ...]) -> list[Statement]:
-        own = Place(Buffer("total", dtype))
+        subtotal = Place(Buffer("total", dtype))
         terms = over(
             [size_of(part[0])],
-            lambda at: add(own, part[0] * _PART + at[0]),
-            accumulators=(Accumulator(own.buffer, scan),),
+            lambda at: add(subtotal, part[0] * _PART + at[0]),
+            accumulators=(Accumulator(subtotal.buffer, scan),),
         )
-        return [Store(own, no_terms(scan, dtype)), *terms, Store(Place(totals, part), element(own))]
+        return [
+            Store(subtotal, no_terms(scan, dtype)),
+            *terms,
+            Store(Place(totals, part), element(subtotal)),
+        ]
 
     def finish(part: tuple[Linear, ...]) -> list[Statement]:
         before = part[0] - 1

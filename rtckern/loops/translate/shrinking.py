@@ -56,7 +56,7 @@ class Sizes:
         """Store the sizes with which a trip ends."""
         for first, register in self._registers.items():
             size, *others = {
-                self._size_in(end, axis) for axis, own in self._firsts.items() if own == first
+                self._size_in(end, axis) for axis, start in self._firsts.items() if start == first
             }
             if others or not self._trace.proves(first - size):
                 raise Unfit("an array may grow from trip to trip, or lose another's size")

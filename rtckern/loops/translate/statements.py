@@ -343,13 +343,13 @@ def _harmed_reads(steps: Sequence[_Step], context: Context) -> Iterator[Read]:
     for step in steps:
         reads = [r for r in step.reads if r.place.buffer is buffer and r.version not in newer]
         if reads:
-            found = (
+            pairs = (
                 _within_statement(step.body, context)
                 if step is write
                 else between(write.body, step.body, context.facts)
             )
             harmed = {
-                later.place for earlier, later in found if earlier.is_write and not later.is_write
+                later.place for earlier, later in pairs if earlier.is_write and not later.is_write
             }
             yield from (read for read in reads if read.place in harmed)
         if step.overwrites is buffer:

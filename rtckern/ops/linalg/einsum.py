@@ -57,7 +57,7 @@ def _aligned(x: Array, own_labels: Sequence[Label], labels: Sequence[Label]) -> 
     """Give an operand an axis for every label. One that it names twice is a diagonal."""
     axes = []
     for label in labels:
-        sources = [axis for axis, own in enumerate(own_labels) if own == label]
+        sources = [axis for axis, name in enumerate(own_labels) if name == label]
         size, *others = [x.shape[axis] for axis in sources] or [1]
         if any(other != size for other in others):
             raise BadValue(f"an operand of shape {x.shape} has several sizes for {label!r}")

@@ -28,9 +28,9 @@ class Allocation:
         self._specs: dict[Hashable, ArraySpec] = {}
 
     def spec_for(self, inputs: Sequence[Any]) -> ArraySpec:
-        own = [inputs[position] for position in self._sources]
-        models = [view_of(x).spec for x in own if is_array(x) and type(x) is not Weak]
-        key = *models, *(bits_of(value) for value in own if not is_array(value))
+        sources = [inputs[position] for position in self._sources]
+        models = [view_of(x).spec for x in sources if is_array(x) and type(x) is not Weak]
+        key = *models, *(bits_of(value) for value in sources if not is_array(value))
         if key not in self._specs:
             dtype, shape, *_ = inference_for(self._graph, inputs).type_of(self._empty)
             is_like = self._empty.args[0].op is ZEROS_LIKE

@@ -126,14 +126,16 @@ class BlockRunner:
         ]
         roots = builder.inline(graph, nodes)
         new_values = dict(zip(block.written, roots, strict=False))
-        own = roots[len(new_values) :]
-        results = [builder.add(DETACH, (own[n],)) if n in constants else own[n] for n in outputs]
+        computed = roots[len(new_values) :]
+        results = [
+            builder.add(DETACH, (computed[n],)) if n in constants else computed[n] for n in outputs
+        ]
         results += [new_values.pop(variable) for variable in replaced]
         writes = {block.inputs.index(variable): value for variable, value in new_values.items()}
         for number, name in zip(
             assigned, unused_names(graph.operands, "empty", len(assigned)), strict=True
         ):
-            value = starting_from(builder.operand(name), own[number], builder)
+            value = starting_from(builder.operand(name), computed[number], builder)
             writes[len(operands) + assigned.index(number)] = value
         if not (results or writes):
             results = _for_checks(builder)

@@ -56,13 +56,13 @@ class RecordedNest:
             arrays[position] = copy_of(arrays[position], self._context, is_set)
         call = self._call(self._given(arrays), Purpose.RECORDED)
         self._outcome.append(outcome := call.launch())
-        found = {Output(v, None): arrays[self._positions[v]] for v in self.written}
+        by_output = {Output(v, None): arrays[self._positions[v]] for v in self.written}
         for output, array in _arrays_in(outcome.values).items():
-            if not any(array is other for other in (*arrays, *found.values())):
-                found[output] = array
-        self._outputs = list(found)
-        self._kept = [output for output in found if output in call.linked.kept]
-        return list(found.values())
+            if not any(array is other for other in (*arrays, *by_output.values())):
+                by_output[output] = array
+        self._outputs = list(by_output)
+        self._kept = [output for output in by_output if output in call.linked.kept]
+        return list(by_output.values())
 
     def kept_among(self, results: Sequence[Any]) -> list[Any]:
         """Return the results that the backward pass reads."""
@@ -94,7 +94,7 @@ class RecordedNest:
     def by_host(self, arrays: Sequence[Any]) -> list[Any]:
         """Return the same as `forward` by the host's loop, which can be differentiated twice."""
         written, values = self._by_host(self._given(arrays), self.written)
-        found = dict(zip((Output(v, None) for v in self.written), written, strict=True))
+        by_output = dict(zip((Output(v, None) for v in self.written), written, strict=True))
 
         def result(output: Output) -> Any:
             value, leaf = values[output.variable], output.leaf
@@ -102,7 +102,9 @@ class RecordedNest:
                 return without_weak(value)
             return self._context.library.stack([without_weak(item[leaf]) for item in value.items])
 
-        return [found[output] if output in found else result(output) for output in self._outputs]
+        return [
+            by_output[output] if output in by_output else result(output) for output in self._outputs
+        ]
 
     def _given(self, arrays: Sequence[Any]) -> dict[Variable, Any]:
         held = [
@@ -131,10 +133,12 @@ def on_copies(
 
 
 def _arrays_in(values: Mapping[Variable, Any]) -> dict[Output, Any]:
-    found: dict[Output, Any] = {}
+    by_output: dict[Output, Any] = {}
     for variable, value in values.items():
         if type(value) is Appended and isinstance(value.shared, Rows):
-            found |= {Output(variable, n): column for n, column in enumerate(value.shared.columns)}
+            by_output |= {
+                Output(variable, n): column for n, column in enumerate(value.shared.columns)
+            }
         elif is_array(value):
-            found[Output(variable, 0)] = without_weak(value)
-    return found
+            by_output[Output(variable, 0)] = without_weak(value)
+    return by_output

@@ -45,8 +45,10 @@ class Uses:
         """Return the sort that finds the positions of all the values that this one is read for."""
         for other in self._users[sort.args[0]]:
             if other.op is SORTED_POSITIONS and other is not sort and other.attrs == sort.attrs:
-                wanted, found = self.of(sort).ranks, self.of(other).ranks
-                return other if found.start <= wanted.start and wanted.last <= found.last else None
+                wanted, offered = self.of(sort).ranks, self.of(other).ranks
+                return (
+                    other if offered.start <= wanted.start and wanted.last <= offered.last else None
+                )
         return None
 
     def _box(self, node: Node) -> Box:
