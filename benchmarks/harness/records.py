@@ -44,6 +44,7 @@ class Case(NamedTuple):
     setting: Callable = nullcontext  # The context in which all calls run.
     check: checks.Check | None = checks.Check()
     floor: Callable | None = floors.each_once
+    names_all: bool = False  # Whether its row gives every operand's shape, or only the largest.
     column: str = ""  # In a sweep, the cases of one name share a row.
 
 

@@ -1,6 +1,7 @@
 """Run one case: compile it for each contender, check the results, and time the calls."""
 
 import gc
+import math
 import sys
 from contextlib import contextmanager
 
@@ -32,16 +33,15 @@ def _name_of(case):
     """Add the dtype and the shape of the largest operand. The cases of a sweep share a name."""
     if case.column:
         return case.name
-    arrays = (x for x in case.operands if isinstance(x, Data))
-    largest = max(arrays, key=lambda data: torch.Size(data.shape).numel())
+    arrays = [x for x in case.operands if isinstance(x, Data)]
+    largest = max(arrays, key=lambda data: math.prod(data.shape))
     kind = largest.dtype.rstrip("0123456789")
     dtype = largest.dtype.replace(kind, _SHORT_NAMES[kind])
-    mark = " †" if case.gradients else ""
-    return f"{case.name}{mark}, {dtype}, {' × '.join(map(str, largest.shape))}"
+    shapes = (" × ".join(map(str, x.shape)) for x in (arrays if case.names_all else [largest]))
+    return f"{case.name}{' †' if case.gradients else ''}, {dtype}, {' and '.join(shapes)}"
 
 
 def _release_memory():
-    gc.collect()
     rk.release_memory()
     torch.cuda.empty_cache()
     if "cupy" in sys.modules:
@@ -56,6 +56,7 @@ class Trial:
         self._row = Row(_name_of(case))
         self._calls, self._extras = {}, {}
         torch.compiler.reset()
+        gc.collect()
         with case.setting(), self._noting_failure(RTCKERN):
             self._compile()
         _release_memory()

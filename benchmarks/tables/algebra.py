@@ -19,11 +19,10 @@ def _case(name, function, dtype, shapes, is_by_columns=False, is_definite=False)
             a = a @ a.mT + a.shape[-1] * torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
         return a.mT.contiguous().mT if is_by_columns else a, *others
 
-    if len(shapes) == 2 and len(shapes[1]) > 1:
-        name += " of " + " and ".join(map(str, shapes))
     if is_by_columns:
         name += ", by columns"
-    return Case(name, function, normal(dtype, *shapes), prepare, check=None)
+    are_matrices = all(len(shape) > 1 for shape in shapes)
+    return Case(name, function, normal(dtype, *shapes), prepare, check=None, names_all=are_matrices)
 
 
 def _product(a, b):

@@ -77,7 +77,7 @@ def _cpu_target(run):
         for call in calls.values():
             np.testing.assert_allclose(call(), calls["NumPy"](), atol=1e-4)
         times = {label: microseconds(call, 3) / 1000 for label, call in calls.items()}
-        yield Row(f"{name}, f32, {count}, {core_count()} cores", times)
+        yield Row(f"{name}, f32, {count:,} elements, {core_count()} cores", times)
 
 
 TABLES = {"cpu": SpecialTable("The CPU target, in ms", _cpu_target, needs_gpu=False)}

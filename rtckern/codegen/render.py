@@ -35,7 +35,6 @@ _PHASES = {
     "broadcast": ("run",),
     "rows": ("run",),
     "tiles": ("fill_tile", "use_tile"),
-    "slabs": ("stage", "accumulate", "finish"),
     "reduce": ("accumulate", "combine_partials", "finish"),
     "stencil": ("run",),
     "pipeline": ("run",),

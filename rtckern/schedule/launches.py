@@ -25,7 +25,7 @@ from rtckern.schedule.block_order import banded, retraced
 from rtckern.schedule.broadcast import plan_broadcast
 from rtckern.schedule.bundles import bundled
 from rtckern.schedule.flat import plan_flat
-from rtckern.schedule.layout import Operand, merged
+from rtckern.schedule.layout import SECTOR_BYTES, Operand, merged
 from rtckern.schedule.operands import operands_of
 from rtckern.schedule.records import Chain, Launch
 from rtckern.schedule.reduction import Reduction
@@ -37,7 +37,7 @@ from rtckern.util.imports import LazyModule
 from rtckern.util.integers import power_of_two_below
 
 if TYPE_CHECKING:
-    from rtckern.schedule import reduce, scan, scan_slabs, scatter, slabs, stencil
+    from rtckern.schedule import reduce, scan, scan_slabs, scatter, stencil
     from rtckern.schedule.chains import plan as chains
     from rtckern.schedule.chains import row_form
     from rtckern.schedule.pipeline import borders
@@ -55,7 +55,6 @@ else:
     scan = LazyModule("rtckern.schedule.scan")
     scan_slabs = LazyModule("rtckern.schedule.scan_slabs")
     scatter = LazyModule("rtckern.schedule.scatter")
-    slabs = LazyModule("rtckern.schedule.slabs")
     stencil = LazyModule("rtckern.schedule.stencil")
 
 
@@ -259,8 +258,8 @@ class Scheduler:
             between = reduced_shape(shape, outer, keepdims=True)
             first, second = self._split(stage._replace(axes=outer), between, inner, reduction.order)
             return [*self.launches(first), *self.launches(second)]
-        if layout := slabs.plan_slabs(reduction, tuning):
-            return [Launch(stage, layout)]
+        if _has_short_odd_rows(reduction, tuning) and (launch := self._on_chip(stage, reduction)):
+            return [launch]
         layout, parts, is_part_fastest = reduce.plan_reduce(reduction, tuning, may_split=may_split)
         if parts == 1:
             return [Launch(stage, layout)]
@@ -269,6 +268,14 @@ class Scheduler:
         between = (parts, *reduced_shape(shape, axes, keepdims=True))
         first, second = self._split(stage, between, (0,), order)
         return [Launch(first, layout), *self.launches(second)]
+
+    def _on_chip(self, stage: Stage, reduction: Reduction) -> Launch | None:
+        """Run a reduction as a row program, whose blocks copy short rows in whole vectors."""
+        rows = self.row_program(row_form.as_row_program(stage, ()))
+        if rows.objection:
+            return None
+        (launch,) = rows.launches
+        return launch if reduction.is_inner or launch.layout.loop.staged else None
 
     def _piped(self, stage: Stage) -> Launch | None:
         """Run a reduction as a row program, whose threads keep their weights in registers."""
@@ -318,6 +325,23 @@ class Scheduler:
             names.append(f"partial[{next(self._partials)}]")
             self.temporaries[names[-1]] = dense_spec(shape, reducer.dtype, order)
         return stage.split(shape, axes, names)
+
+
+def _has_short_odd_rows(reduction: Reduction, tuning: Tuning) -> bool:
+    """Tell whether there are many short rows, in which the usual loop's vectors would not fit."""
+    leads = [x for x in reduction.inputs if x.itemsize and min(x.strides) > 0]
+    is_plain = len(reduction.reduced) == 1 and not (reduction.stores or tuning.has_long_body)
+    if not (leads and is_plain) or math.prod(reduction.shape) < tuning.least_short_rows:
+        return False
+    lead = max(leads, key=lambda operand: operand.itemsize)
+    pitch, size = lead.strides[0], math.prod(reduction.shape[1:])
+    if (pitch - 2 * size) * lead.itemsize >= SECTOR_BYTES:  # Most of what lies between is skipped.
+        return False
+    if reduction.is_inner:
+        return pitch * lead.itemsize <= tuning.most_short_row and pitch % tuning.even_row > 0
+    kept_bytes = reduction.kept[-1] * lead.itemsize
+    is_awkward = kept_bytes < tuning.most_short_kept_row and kept_bytes % SECTOR_BYTES > 0
+    return is_awkward and len(reduction.kept) > 1
 
 
 def _has_long_odd_rows(reduction: Reduction, tuning: Tuning) -> bool:

@@ -34,7 +34,7 @@ class Tuning(NamedTuple):
     tile_side: int = 64
     least_tile_side: int = 4
     least_misaligned_tiles: int = 8  # across the outputs, for ragged ones to pay
-    most_staged: int = 4  # inputs that pass through shared memory, in tiles or in slabs
+    most_staged: int = 4  # inputs that pass through shared memory in tiles
     tile_bytes: int = 16 << 10  # more would leave the L1 cache no room for the loads in flight
     least_tiled_area: int = 1024  # smaller matrices transpose within the L1 cache
     least_tiled_row: int = 9
@@ -70,12 +70,11 @@ class Tuning(NamedTuple):
     least_piped_rows: int = 1024
     least_outer_run: int = 128  # elements that must be reduced before them, for that to pay
 
-    slab_bytes: int = 16 << 10
-    slab_round: int = 16  # steps; also the fewest that are worth a thread
-    most_slab_group: int = 96  # threads
-    most_idle_outputs: int = 7  # of a block, if that avoids bank conflicts
-    most_slab_run: int = 1280  # bytes, if the fastest axis is reduced
-    most_slab_row: int = 256  # bytes, if it is kept
+    # Many short odd rows are reduced as a row program.
+    least_short_rows: int = 1 << 18  # elements in all
+    most_short_row: int = 1280  # bytes, if the fastest axis is reduced
+    most_short_kept_row: int = 256  # bytes, if it is kept
+    even_row: int = 16  # elements; rows of a multiple of this suit the usual loop
 
     counter_bytes: int = 32 << 10  # of a scatter's block, in shared memory
     least_counter_hits: int = 8  # for each, if a block is to keep its own
@@ -127,8 +126,8 @@ class Tuning(NamedTuple):
         )
 
     def for_weights(self) -> "Tuning":
-        """Adapt to a weighted sum. A thread that reduces a slab loads its weights one by one."""
-        return self._replace(most_slab_run=min(self.most_slab_run, 512))
+        """Adapt to a weighted sum. A thread that has a short row loads its weights one by one."""
+        return self._replace(most_short_row=min(self.most_short_row, 512))
 
     def for_all_pairs(self) -> "Tuning":
         """Adapt to a sum over all pairs. It waits for no memory, so long loops pay."""
@@ -160,7 +159,7 @@ def tune(operands: Sequence[Operand], statements: int) -> Tuning:
     tables = [operand.table_itemsize for operand in operands if operand.table_itemsize]
     widest = max([operand.itemsize for operand in operands if operand.is_streamed] or tables or [4])
     if widest == 1:  # 16 lanes take registers, so fewer blocks fit, and short ones do better
-        return Tuning(width=VECTOR_BYTES, reduce_rounds=2, group_rounds=2.5, most_slab_run=480)
+        return Tuning(width=VECTOR_BYTES, reduce_rounds=2, group_rounds=2.5, most_short_row=480)
     if widest == 2:
         # As for bytes, a third round that is nearly empty would show. A stencil's threads compute
         # for so long that too few loads are in flight.

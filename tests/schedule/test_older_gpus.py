@@ -53,7 +53,7 @@ CALLS = {
     "inner reduction": (lambda x: x.max(1), [(3, 70_001)]),
     "outer reduction": (lambda x: x.sum(0), [(3001, 201)]),
     "scattered rows": (with_rows_moved, [(40, 512)]),
-    "slabs": (lambda x: x.sum(1), [(3000, 7)]),
+    "short reductions": (lambda x: x.sum(1), [(40_000, 7)]),
     "short rows": (below_the_top(1), [(7300, 37)]),
     "rows in registers": (below_the_top(1), [(70, 4096)]),
     "rows of 56 KiB": (below_the_top(1), [(9, 28_001)]),

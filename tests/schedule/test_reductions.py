@@ -86,7 +86,7 @@ def test_positions_on_every_path(target, path):
 
 @pytest.mark.parametrize(("count", "dtype"), [(16, "u1"), (8, "f2"), (8, "c16")])
 def test_many_reductions_of_short_rows_fit_in_shared_memory(target, count, dtype):
-    arrays = [sample((300, 7), "u1", seed).astype(dtype) for seed in range(count)]
+    arrays = [sample((40_000, 7), "u1", seed).astype(dtype) for seed in range(count)]
     names = [f"x{n}" for n in range(count)]
     kernel = rk.fuse(", ".join(f"sum({'+'.join(names[n::8])}, 1)" for n in range(8)), args=names)
     assert kernel.compile(*arrays).cubin
@@ -96,8 +96,8 @@ def test_many_reductions_of_short_rows_fit_in_shared_memory(target, count, dtype
 
 def test_a_few_columns_of_long_rows_are_read_alone():
     x = np.zeros((1000, 300), "f4")
-    assert "slabs" in _traits(launches_of(rk.fuse("sum(x, 1)"), x[:, :-1]))
-    assert "slabs" not in _traits(launches_of(rk.fuse("sum(x, 1)"), x[:, :3]))
+    assert "resident" in _traits(launches_of(rk.fuse("sum(x, 1)"), x[:, :-1]))
+    assert "resident" not in _traits(launches_of(rk.fuse("sum(x, 1)"), x[:, :3]))
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1, (0, 2)], ids=str)

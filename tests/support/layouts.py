@@ -61,10 +61,12 @@ LAYOUTS = {
 
 # A shape, its axes, and the traits that the schedule has if the call takes the path that is meant.
 PATHS = {
-    "short rows": ((5001, 5), 1, {"slabs"}),
-    "longer rows, a group each": ((90, 251), 1, {"slabs"}),
-    "small slabs": ((70, 33, 7), 1, {"slabs"}),
-    "slabs with few results": ((9, 700, 3), 1, {"slabs"}),
+    "short rows": ((60_001, 5), 1, {"resident", "registers"}),
+    "longer rows, a group each": ((1100, 251), 1, {"resident", "registers"}),
+    "a middle axis before a short one": ((1200, 33, 7), 1, {"resident", "registers"}),
+    "a long middle axis before a short one": ((130, 700, 3), 1, {"resident", "registers"}),
+    "a few short rows": ((5001, 5), 1, {"reduce", "inner"}),
+    "a few before a short one": ((70, 33, 7), 1, {"reduce", "outer"}),
     "odd runs": ((40, 1301), 1, {"reduce", "inner", "OVERLAPS"}),
     "odd runs around a kept axis": ((6, 5, 301), (0, 2), {"reduce", "inner", "OVERLAPS"}),
     "short runs around a kept axis": ((130, 5, 49), (0, 2), {"reduce", "outer", (0,)}),

@@ -52,39 +52,3 @@ __device__ auto cycle(Address base, Pack<Index, RANK> coords, const Index* strid
     }
     return pack;
 }
-
-//: load_span
-// A thread's share of the aligned 16 bytes that `count` elements touch; CHUNKS of them at most.
-template <int CHUNKS, int THREADS, class T>
-__device__ auto load_span(const T* from, int count, int thread) {
-    const int skipped = u64(from) % 16, bytes = skipped + count * sizeof(T);
-    const auto chunks = (const Pack<u32, 4>*)((const u8*)from - skipped) + thread;
-    Pack<Pack<u32, 4>, CHUNKS / THREADS> share;
-    #pragma unroll
-    for (int u = 0; u < CHUNKS / THREADS; ++u) {
-        if ((thread + u * THREADS) * 16 < bytes) share[u] = chunks[u * THREADS];
-    }
-    return share;
-}
-
-//: store_span
-template <int THREADS, int N>
-__device__ void store_span(Pack<u32, 4>* to, const Pack<Pack<u32, 4>, N>& share, int thread) {
-    #pragma unroll
-    for (int u = 0; u < N; ++u) to[thread + u * THREADS] = share[u];
-}
-
-//: staged_copy
-// Where `store_span` has put the element that `load_span` began with.
-template <class T>
-__device__ const T* staged_copy(const Pack<u32, 4>* span, const T* first) { return (const T*)((const u8*)span + u64(first) % 16); }
-
-//: gather_few
-// Only the first `lanes` elements exist.
-template <int N, class Address>
-__device__ auto gather_few(Address first, Index step, int lanes) {
-    Pack<decltype(element(first)), N> pack;
-    #pragma unroll
-    for (int lane = 0; lane < N; ++lane) pack[lane] = element(first + (lane < lanes ? lane : 0) * step);
-    return pack;
-}
