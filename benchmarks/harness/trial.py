@@ -129,8 +129,12 @@ class Trial:
             with self._noting_failure(contender):
                 results = contender.bind(case, sample)() if check.sample else call()
                 contender.wait(results)
-                slack = _PEERS_SLACK if contender.peer else 1
-                check.verify(outcome(results, sample), expected, slack)
+                results = outcome(results, sample)
+                if contender is RTCKERN:
+                    dtypes = [result.dtype for result in results]
+                # A peer may round as rtckern does, and yet return a wider dtype.
+                results = list(map(torch.Tensor.to, results, dtypes))
+                check.verify(results, expected, _PEERS_SLACK if contender.peer else 1)
                 del results
             self._refill()
 

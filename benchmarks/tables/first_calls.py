@@ -9,6 +9,7 @@ from functools import partial
 
 import rtckern as rk
 from benchmarks.harness.contenders import CUPY_FUSE, INDUCTOR, JAX, RTCKERN
+from benchmarks.harness.optional import torch
 from benchmarks.harness.processes import side_by_side
 from benchmarks.harness.records import Case, Row, SpecialTable
 from benchmarks.harness.timing import caches_in, seconds
@@ -62,6 +63,7 @@ _ELEMENTWISE = [
 def _first_call(contender, case):
     operands = operands_of(case, 0)
     contender.bind(case, operands)  # This imports the library, and lets it look at the arrays.
+    torch.compiler.reset()
     rk.synchronize()
     return 1000 * seconds(lambda: contender.wait(contender.bind(case, operands)()))
 

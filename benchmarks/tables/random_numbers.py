@@ -49,6 +49,11 @@ def mean_price(spot, seed):
     return rk.fori_loop(0, _DAYS, step, (spot, 0.0))[1] / _DAYS
 
 
+@rk.fuse
+def logistic_map(x, steps):
+    return rk.fori_loop(0, steps, lambda _, value: 2.8 * value * (1 - value), x)
+
+
 def _escape_counts(x, y):
     c = x + 1j * y
     z, counts = c * 0, np.zeros(c.shape, int)
@@ -102,6 +107,19 @@ def _paths(run):
     return row
 
 
+def _long_loop(run, steps=20_000):
+    """The count is an operand, so the loop has to watch for Ctrl-C."""
+    x = rk.uniform(_PATHS, 0.1, 0.9, seed=0)
+    np.testing.assert_allclose(logistic_map(x, steps).to_numpy(), 1 - 1 / 2.8, 1e-5)
+    row = Row(f"{_PATHS:,} logistic maps of {steps:,} steps")
+    row.figures["rtckern"] = microseconds(partial(logistic_map, x, steps))
+    if run.has("cupy"):
+        code = "y = x; for (int n = 0; n < steps; ++n) y = 2.8f * y * (1 - y);"
+        kernel = cupy.ElementwiseKernel("float32 x, int32 steps", "float32 y", code)
+        row.figures["ElementwiseKernel"] = microseconds(partial(kernel, cupy.from_dlpack(x), steps))
+    return row
+
+
 def _follows(values, law):
     assert stats.kstest(values, law.cdf).pvalue > 1e-3
 
@@ -142,6 +160,7 @@ def _draws(run):
 TABLES = {
     "random": SpecialTable("Random numbers", _draws),
     "element-loops": SpecialTable(
-        "Loops for each element, in µs", lambda run: [_mandelbrot(run), _paths(run)]
+        "Loops for each element, in µs",
+        lambda run: [_mandelbrot(run), _paths(run), _long_loop(run)],
     ),
 }

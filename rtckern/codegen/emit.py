@@ -34,7 +34,7 @@ from rtckern.ir.primitives import (
     TOTAL,
 )
 from rtckern.ops.custom import custom_function
-from rtckern.ops.loop_bounds import exit_tests
+from rtckern.ops.loop_bounds import Counting, counting_of, exit_tests
 from rtckern.util.integers import power_of_two_below
 
 # Reading the stop flag takes microseconds, so a loop runs this many statements between reads.
@@ -53,7 +53,7 @@ _TAKEN = frozenset(
     private protected public register reinterpret_cast restrict return short signed sizeof static
     static_assert static_cast struct switch template this thread_local throw true try typedef typeid
     typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
-    called Check Status Entries positions running terms Table""".split()
+    called Check Status Entries positions running steps_until terms Table""".split()
 )
 
 
@@ -152,27 +152,46 @@ class Statements:
         before = self.names.copy(), self._calls.copy()
         if steps is not None and steps <= round_steps and not is_nest:
             with self._block("for (;;)"):
-                self._step(parts, variables, outer, leave="break;")
+                self._step(loop, exit_tests(parts.condition), outer, leave="break;")
             self._count_towards_outer_round(str(steps))
         else:
-            # After each round of steps, the loop looks whether it has been told to stop.
-            going, step = f"c{next(self._numbers)}", f"c{next(self._numbers)}"
-            with self._block(f"for (bool {going} = true; {going};)"):
-                self._line(f"int {step} = 0;")
-                self._line(f"#pragma unroll {4 if statements <= _MOST_UNROLLED_STATEMENTS else 1}")
-                self._round_counters.append(step)
-                with self._block(f"for (; {step} < {round_steps}; ++{step})"):
-                    self._step(parts, variables, outer, leave=f"{{ {going} = false; break; }}")
-                self._round_counters.pop()
-                self._count_towards_outer_round(step)
-                self._line(f"{going} = {going} && !{self._texts[loop]};")
+            # Inner loops use up a round's steps too, so only an innermost one knows their number.
+            counting = None if is_nest else counting_of(loop)
+            self._in_rounds(loop, counting, outer, round_steps, statements)
         self.names, self._calls = before
         self.names[loop] = ""
 
-    def _step(
-        self, parts: LoopParts, variables: Sequence[str], outer: frozenset[Node], leave: str
+    def _in_rounds(
+        self,
+        loop: Node,
+        counting: Counting | None,
+        outer: frozenset[Node],
+        round_steps: int,
+        statements: int,
     ) -> None:
-        """Emit one step of a loop, whose carries are held in the `variables`."""
+        """Emit a loop that looks, after each round of steps, whether it has been told to stop."""
+        parts = LoopParts.of(loop)
+        going, step = f"c{next(self._numbers)}", f"c{next(self._numbers)}"
+        tests, limit, conditions = exit_tests(parts.condition), str(round_steps), [going]
+        with self._block(f"for (bool {going} = true; {going};)"):
+            if counting:
+                # A round that knows its length need not test a 64-bit counter on each step.
+                counter = self._finals[loop][parts.carries.index(counting.counter)]
+                end, tests, limit = self.names[counting.end], tests[1:], f"c{next(self._numbers)}"
+                self._line(f"const int {limit} = steps_until({counter}, {end}, {round_steps});")
+                conditions.append(f"{counter} < {end}")
+            self._line(f"int {step} = 0;")
+            self._line(f"#pragma unroll {4 if statements <= _MOST_UNROLLED_STATEMENTS else 1}")
+            self._round_counters.append(step)
+            with self._block(f"for (; {step} < {limit}; ++{step})"):
+                self._step(loop, tests, outer, leave=f"{{ {going} = false; break; }}")
+            self._round_counters.pop()
+            self._count_towards_outer_round(step)
+            self._line(f"{going} = {' && '.join(conditions)} && !{self._texts[loop]};")
+
+    def _step(self, loop: Node, tests: Sequence[Node], outer: frozenset[Node], leave: str) -> None:
+        """Emit one step of a loop, which begins with some of its exit tests."""
+        parts, variables = LoopParts.of(loop), self._finals[loop]
 
         def emit(roots: Sequence[Node]) -> None:
             order = toposort(roots, lambda user: () if user in self.names else user.args)
@@ -182,7 +201,7 @@ class Statements:
 
         for carry, name in zip(parts.carries, variables, strict=True):
             self._declare(carry, f"t{next(self._numbers)}", name)
-        for test in exit_tests(parts.condition):
+        for test in tests:
             emit([test])
             self._line(f"if (!{self.names[test]}) {leave}")
         emit(parts.nexts)

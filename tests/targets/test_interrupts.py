@@ -71,6 +71,19 @@ def test_ctrl_c_ends_a_loop(target, library):
     assert run(WAYS[library]).returncode == 0
 
 
+@pytest.mark.gpu
+def test_ctrl_c_reaches_every_thread_and_no_later_call():
+    """Only one thread reads the flag at first, and most have not yet started by then."""
+    done = run("""
+        steps = rk.fuse(lambda x, count: rk.fori_loop(0, count, lambda i, y: y * 3 + 1, x))
+        steps.compile(x := rk.zeros(1 << 22, "uint32"), 2**40)
+        print(is_interrupted(lambda: steps(x, 2**40).to_numpy()))
+        forget_the_interrupt()
+        assert (steps(x, 100_000).to_numpy() == pow(3, 100_000, 2**33) // 2).all()
+    """)
+    assert done.stdout == "True\n"
+
+
 @pytest.mark.slow
 def test_ctrl_c_ends_a_nest_of_short_loops(target):
     done = run("""

@@ -265,6 +265,19 @@ def test_a_body_is_compiled_once_whatever_the_count(target):
     assert kernel.source(x, 3).count("= sin(") == 1
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i8", "u8"])
+def test_counts_around_a_rounds_length_and_a_dtypes_ends(target, dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    counts = [min(count, most) for count in (0, 1, 4095, 4096, 4097, 8192, 20_001)]
+    bounds = [(least, least + count) for count in counts] + [(most - n, most) for n in counts]
+    lower, upper = np.array([*bounds, (most, least)], dtype).T
+
+    def steps(steps_until, upper):  # A device function has this name too.
+        return rk.fori_loop(steps_until, upper, lambda _, count: count + 1, np.int32(0))
+
+    assert host(rk.fuse(steps)(*on_device(lower, upper))).tolist() == [*counts, *counts, 0]
+
+
 def test_a_gradient_runs_the_loop_once():
     price = rk.fuse(lambda s, r: rk.fori_loop(0, 9, lambda i, a: np.sin(a * r), s) ** 2)
     assert price.grad().source("float32", "float32", 1.0).count("for (;;)") == 1

@@ -22,12 +22,13 @@ from rtckern.frontend.python.calls import callee, counted
 from rtckern.frontend.python.flow import Try, current_flow
 from rtckern.frontend.python.lists import closed
 from rtckern.frontend.python.loops import Loop
+from rtckern.frontend.python.numpy_functions import as_row
 from rtckern.frontend.python.shadows import unwatched
 from rtckern.frontend.python.subscripts import indexed
 
 __all__ = [
-    "Chain", "Frame", "Loop", "Try", "both", "branch", "callee", "caught", "chained", "chosen",
-    "closed", "collected", "counted", "either", "formatted", "holder", "indexed", "is_in",
+    "Chain", "Frame", "Loop", "Try", "as_row", "both", "branch", "callee", "caught", "chained",
+    "chosen", "closed", "collected", "counted", "either", "formatted", "holder", "indexed", "is_in",
     "is_not_in", "is_other", "is_same", "negated", "raise_if", "raised",
 ]  # fmt: skip
 

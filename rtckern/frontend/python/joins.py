@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from types import CellType
 from typing import Any, NamedTuple
 
+from rtckern.errors import BadType
 from rtckern.frontend.frames import users_line
 from rtckern.frontend.python import merging
 from rtckern.frontend.python.flow import Construct, unmergeable
@@ -90,8 +91,8 @@ class Join:
                     parts = _bound({CONTENTS: merger.merged(values, _name_of(held))})
                 else:
                     parts = merger.merged_parts([held.container] * len(paths), _name_of(held))
-            except Unmergeable:
-                parts = _without_value(self._construct, held, choice)
+            except Unmergeable as why:
+                parts = _without_value(self._construct, held, choice, why)
             set_parts(held.container, parts)
         try:
             value = merger.merged([edge.value for edge in self.edges])
@@ -121,8 +122,8 @@ class Head:
         for held in before.containers.values():
             try:
                 parts = self._carrying(held)
-            except Unmergeable:
-                parts = _without_value(loop, held, loop.choice)
+            except Unmergeable as why:
+                parts = _without_value(loop, held, loop.choice, why)
                 self._forgotten.add(id(held.container))
             if parts is not held.parts:
                 set_parts(held.container, parts)
@@ -139,8 +140,8 @@ class Head:
             if key not in self._merger.copies and key not in self._forgotten:
                 try:
                     self._return_to(held)
-                except Unmergeable:
-                    _without_value(self._loop, held, self._loop.choice)
+                except Unmergeable as why:
+                    _without_value(self._loop, held, self._loop.choice, why)
         self._trace.script.add(self._move)
 
     def _carrying(self, held: Held) -> Parts:
@@ -225,12 +226,12 @@ class Head:
         self._trace.decisions.is_outdated = True
 
 
-def _without_value(construct: Construct, held: Held, choice: Variation) -> Parts:
+def _without_value(construct: Construct, held: Held, choice: Variation, why: Unmergeable) -> Parts:
     """Leave a variable unbound, which matters only if it is read. Nothing else can be left so."""
     flow, name = construct.flow, _name_of(held)
     if type(held.container) is not CellType:
-        refusal = located(unmergeable(f"a part of {name}"), users_line())
-        flow.trace.decisions.peel(choice.causes, refusal)
+        refusal = BadType(*why.args) if why.args else unmergeable(f"a part of {name}")
+        flow.trace.decisions.peel(choice.causes, located(refusal, users_line()))
     flow.forget(name, choice)
     return {}
 

@@ -25,9 +25,14 @@ from rtckern.ir.types import Type
 from rtckern.util.parts import Parts, like, parts_of
 from rtckern.util.pytree import MAX_DEPTH
 
+_NEEDS_ARRAY = (
+    "a list that a loop or a branch appends to needs np.array here, as it does inside another list"
+)
+
 
 class Unmergeable(Exception):
-    """The values are of such different kinds that no variable can stand for them."""
+    """The values are of such different kinds that no variable can stand for them. It has a text
+    only where there is more to say than that."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Items:
     @property
     def __array_struct__(self) -> Any:
         """Keep NumPy from putting this into an array of objects."""
-        raise BadType("a list that a loop or a branch appends to needs np.array here")
+        raise BadType(_NEEDS_ARRAY)
 
 
 OPAQUE: Any = object()  # in a model, anything that no variable can hold
@@ -279,6 +284,8 @@ def as_items(trace: Trace, values: Sequence[Any]) -> Items:
             models.append(value.model)
             continue
         flat = flattened(value)
+        if Items in map(type, flat):
+            raise Unmergeable(_NEEDS_ARRAY)
         if not all(map(is_leaf, flat)):
             raise Unmergeable
         inputs += [held_in(trace, leaf) for leaf in flat]

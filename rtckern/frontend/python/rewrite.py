@@ -102,6 +102,8 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 class _Expressions(ast.NodeTransformer):
     def __init__(self, definition: FunctionNode) -> None:
         self._first = [*definition.args.posonlyargs, *definition.args.args][:1]
+        # The inner lists of each `np.array([[...] for ...])`, with the name that stands for `np`.
+        self._rows: dict[ast.ListComp, str] = {}
 
     def visit_FunctionDef(self, node: FunctionNode) -> Any:
         node.args = self.visit(node.args)
@@ -132,6 +134,11 @@ class _Expressions(ast.NodeTransformer):
                 name in _TAKE_ALL_ITEMS
             ):
                 node.args = [ast.copy_location(ast.ListComp(items.elt, items.generators), items)]
+            case ast.Call(
+                ast.Attribute(ast.Name(name), "array" | "asarray"),
+                [ast.ListComp(ast.ListComp() as row), *_],
+            ):
+                self._rows[row] = name
         self.generic_visit(node)
         _close_starred(node)
         node.func = _expression("hooks.callee(F)", node.func, F=node.func)
@@ -218,7 +225,10 @@ class _Expressions(ast.NodeTransformer):
             parts = {"C": self.visit(ast.copy_location(test, node)), "V": node.elt}
             node.elt = _expression("hooks.chosen(C, lambda: [V], lambda: [])", node, **parts)
             each = _expression("V[0]", node, V=node)
-        return _expression("hooks.collected(R, lambda _rk_item: V)", node, R=items, V=each)
+        whole = _expression("hooks.collected(R, lambda _rk_item: V)", node, R=items, V=each)
+        if module := self._rows.get(node):
+            return _expression(f"hooks.as_row({module}, V)", node, V=whole)
+        return whole
 
     def _iterable(self, node: ast.expr) -> ast.expr:
         """Rewrite what a loop runs over. There `range` and its kin leave their counts traced."""

@@ -171,3 +171,6 @@ Held<T, N> load_ragged(const T* from) {
     vector.hold(load_anywhere<N>(from, 1));
     return vector;
 }
+
+//: read_stop_flag
+inline bool read_stop_flag(const volatile u32& flag) { return flag; }

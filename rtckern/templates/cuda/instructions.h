@@ -213,3 +213,20 @@ template <int N, class T>
 __device__ __forceinline__ Pack<T, N> load_anywhere(const T* at, int step) {
     return step && u64(at) % alignof(Pack<T, N>) == 0 ? load<N>(at) : gather<N>(at, step);
 }
+
+//: read_stop_flag
+// Reads of the host's memory take a microsecond each, one after another. So while the flag is clear,
+// only one thread reads it in each millisecond. Once it has been seen set, all read it for themselves.
+__device__ u32 stop_flag_tick, stop_flag_was_set;
+__device__ inline bool read_stop_flag(const volatile u32& flag) {
+    const bool is_expected = *(volatile u32*)&stop_flag_was_set;
+    if (!is_expected) {
+        u32 tick;
+        asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(tick));
+        tick >>= 20;
+        if (tick == *(volatile u32*)&stop_flag_tick || tick == atomicExch(&stop_flag_tick, tick)) return false;
+    }
+    const bool is_set = flag;
+    if (is_set != is_expected) *(volatile u32*)&stop_flag_was_set = is_set;
+    return is_set;
+}

@@ -24,7 +24,14 @@ struct Check {
 
 //: is_interrupted
 __device__ inline bool is_interrupted(const u32* status, u32 fault) {
-    if (!Status::at(status).must_stop) return false;
+    if (!read_stop_flag(Status::at(status).must_stop)) return false;
     Status::at(status).fault = fault;
     return true;
+}
+
+//: steps_until
+template <class T, class End>
+__device__ __forceinline__ int steps_until(T counter, End end, int most) {
+    const u64 left = counter < end ? u64(end) - u64(counter) : 0;
+    return left < most ? left : most;
 }
