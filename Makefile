@@ -12,7 +12,7 @@ demo: .venv/has-$(CUDA)
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 quick: .venv/has-test
 	$(BIN)/python -m pytest -n auto --quick --kernels=.pytest_cache/kernels $(ARGS)
@@ -29,11 +29,11 @@ frameworks: .venv/has-frameworks
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks
 
-accuracy: .venv/has-bench
+accuracy: .venv/has-test
 	$(BIN)/python -m benchmarks.accuracy
 
 # The README's chart, from the speed page.
-chart: .venv/has-bench
+chart: .venv/has-frameworks
 	$(BIN)/python tools/chart.py
 
 # The op reference and the type stub, from the op table; and the special functions' coefficients.

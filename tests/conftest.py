@@ -84,6 +84,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def old_objects_are_frozen():
+    """The frameworks leave millions of objects, which each full collection would go through."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def no_error_is_left_on_a_device():
     """It would be raised in some later test."""

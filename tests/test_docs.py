@@ -45,10 +45,17 @@ def test_the_manual_shows_what_explain_prints(name):
     assert shown in run_python(code_of(page), RTCKERN_DEVICE="cpu").stdout
 
 
+def _anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), (page.name, link)
+        for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            linked = page.parent / file if file else page
+            assert linked.exists(), (page.name, file)
+            assert not anchor or anchor in _anchors_of(linked), (page.name, file, anchor)
 
 
 def test_the_files_that_the_manual_names_exist():

@@ -123,6 +123,7 @@ class Trial:
         self._refill()
         sample = self._sample()
         expected = self._expected if check.is_on_the_host else check.reference(case, sample)
+        dtypes = None  # Those of the first contender, which is rtckern.
         for contender, call in list(self._calls.items()):
             if contender.peer and not check.covers_peers:
                 continue
@@ -130,8 +131,7 @@ class Trial:
                 results = contender.bind(case, sample)() if check.sample else call()
                 contender.wait(results)
                 results = outcome(results, sample)
-                if contender is RTCKERN:
-                    dtypes = [result.dtype for result in results]
+                dtypes = dtypes or [result.dtype for result in results]
                 # A peer may round as rtckern does, and yet return a wider dtype.
                 results = list(map(torch.Tensor.to, results, dtypes))
                 check.verify(results, expected, _PEERS_SLACK if contender.peer else 1)

@@ -23,7 +23,8 @@ _SMALL_CHIP = H100._replace(processors=3, most_cluster=2)
 _PORTABLE = "Team", "Blocks", "for_each_in_runs", "load_run", "wait_for_runs", "store_run"
 _ENTRY = """
 extern "C" void {0}(const void* parameter, long long first, long long, long long blocks) {{
-    launch(blocks, THREADS, [=] {{ kernel_of_{0}(*static_cast<const Args*>(parameter)); }});
+    const auto run = [](const void* args) {{ kernel_of_{0}(*static_cast<const Args*>(args)); }};
+    launch(blocks, THREADS, run, parameter);
 }}
 """
 _STEERING_ON_THE_CPU = """
