@@ -12,7 +12,7 @@ from rtckern.frontend.flat import FlatIterator
 from rtckern.frontend.numpy_calls import op_name
 from rtckern.frontend.python import creation, lists, sequences
 from rtckern.frontend.python.flow import current_flow
-from rtckern.frontend.python.merging import flattened
+from rtckern.frontend.python.merging import Kind
 from rtckern.frontend.tracer import LIBRARY, NO_ARRAY, Tracer, has_tracer, is_unknown
 from rtckern.util.pytree import leaves, map_leaves
 
@@ -43,10 +43,12 @@ def as_row(module: Any, values: list[Any]) -> Any:
     """Stack a list of numbers at once, if it is only ever to be a row of one of NumPy's arrays.
 
     A list that a loop appends to cannot hold another such list."""
-    if module is not np or not lists.is_open(values):
+    # The list is empty until a pass has learnt that its loop appends to it.
+    if module is not np or (values and not lists.is_open(values)):
         return values
-    kinds = flattened(lists.items_of(values).model)
-    return _as_array(values) if all(kind and kind.is_scalar for kind in kinds) else values
+    model = lists.items_of(values).model if values else None
+    holds_numbers = model is None or (type(model) is Kind and model.is_scalar)
+    return current_flow().callee(np.array)(values) if holds_numbers else values
 
 
 def _as_array(value: Any) -> Any:

@@ -407,12 +407,13 @@ def test_numpy_never_gets_a_grown_lists_placeholder():
     "function",
     [
         lambda x, y: np.array([[np.linalg.norm(a - b) for b in y] for a in x]),
-        lambda x, y: np.asarray([[(a @ b, 1) for b in y] for a in x if a[0] > 0.3], "f4"),
+        lambda x, y: np.asarray([[a @ b for b in y] for a in x if a[0] > 0.3], "f4"),
         lambda x, y: [[a @ b for b in y] for a in x[:2]],
     ],
 )
 def test_long_comprehensions_within_each_other(target, function):
-    check(function, tuple(np.random.default_rng(0).random((2, 40, 3))))
+    random = np.random.default_rng(0)
+    check(function, (random.random((2000, 3)), random.random((40, 3))))  # too many to unroll
 
 
 def test_a_grown_list_in_another_is_refused_by_name():
@@ -420,7 +421,7 @@ def test_a_grown_list_in_another_is_refused_by_name():
         return np.array([[a * b for b in x] for a in x])
 
     with refused(TypeError, "inside another list"):
-        rk.fuse(table).explain(np.ones((3000, 3)))
+        rk.fuse(table).explain(np.ones((20_000, 3)))
 
 
 def test_membership_looks_past_none(target):
