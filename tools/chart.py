@@ -12,7 +12,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 def speed_ups():
     """Return, for each kernel, the time of its best port over rtckern's."""
     page = (DOCS / "speed.md").read_text(encoding="utf-8")
-    section = page.partition("### NPBench")[2].partition("\n## ")[0]
+    section = page.partition("## NPBench")[2].partition("\n## ")[0]
     rows = [line.split("|")[1:-1] for line in section.splitlines() if line.count("|") == 9]
     columns = [heading.strip() for heading in rows[0]]
 
