@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 
 import rtckern as rk
+from benchmarks.harness.timing import empty_caches
 from rtckern import kernel
 from rtckern.codegen import render
 from rtckern.fusion import plan
@@ -132,6 +133,24 @@ def _programs():
         print(f"| {name} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
 
 
+def _graph_seconds(text, *, is_gradient):
+    with empty_caches():
+        start = time.process_time()
+        fused = rk.fuse(text).grad() if is_gradient else rk.fuse(text)
+        fused.compile(*[_X] * (1 + is_gradient), arch="sm_90")
+        return time.process_time() - start
+
+
+def _graphs():
+    _graph_seconds("x + 1", is_gradient=False)  # This loads the compiler.
+    print("| Graph | 100 nodes, in s | 1,000 | Ratio |\n|---|--:|--:|--:|")
+    for name, (step, count) in _GRAPHS.items():
+        for label, is_gradient in (name, False), ("their gradient", True):
+            texts = (_chain(step, steps) for steps in (count, 10 * count))
+            small, large = (_graph_seconds(text, is_gradient=is_gradient) for text in texts)
+            print(f"| {label} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
+
+
 def _memory():
     for nodes in (100, 1000, 10_000):
         tracemalloc.start()
@@ -158,7 +177,7 @@ def _compiles():
     for name, (text, is_gradient) in cases.items():
         times = []
         for _ in range(_RUNS):
-            with tempfile.TemporaryDirectory() as os.environ["RTCKERN_CACHE_DIR"]:
+            with empty_caches():
                 start = time.process_time()
                 fused = rk.fuse(text).grad() if is_gradient else rk.fuse(text)
                 fused.compile(*["float32"] * len(fused.args), arch="sm_90")
@@ -178,6 +197,7 @@ def _refusals():
 PARTS = {
     "stages": _stages,
     "programs": _programs,
+    "graphs": _graphs,
     "memory": _memory,
     "compiles": _compiles,
     "refusals": _refusals,

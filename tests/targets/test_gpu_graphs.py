@@ -36,6 +36,16 @@ def test_torch_captures_and_replays(torch):
     assert address not in [other._pointer for other in [rk.empty(4096) for _ in range(8)]]
 
 
+def test_a_loop_that_watches_for_ctrl_c_is_loaded_during_a_capture(torch):
+    """Its module has variables in the device's memory."""
+    kernel = rk.fuse(lambda x, count: rk.fori_loop(0, count, lambda _, y: y + 3, x))
+    x, graph = torch.zeros(100, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    with capturing(graph):
+        y = kernel(x, 100_000)
+    graph.replay()
+    assert y.eq(300_000).all()
+
+
 def test_cupy_captures_and_replays(cupy, slow_fill):
     x, side = cupy.asarray(ZEROS), cupy.cuda.Stream(non_blocking=True)
     rk.add(x, 1, out=x)
