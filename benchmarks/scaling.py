@@ -1,7 +1,6 @@
 """Large expressions and programs: the time must grow in step with their size. It needs no GPU."""
 
 import argparse
-import os
 import runpy
 import tempfile
 import textwrap
@@ -114,8 +113,8 @@ def _stages():
 
 def _program_seconds(head, repeated, count):
     lines = "\n".join([head, *(repeated.format(n=n) for n in range(count)), "return x"])
-    with tempfile.TemporaryDirectory() as os.environ["RTCKERN_CACHE_DIR"]:
-        path = Path(os.environ["RTCKERN_CACHE_DIR"], "program.py")
+    with empty_caches(), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "program.py")
         path.write_text(f"def program(x, count):\n{textwrap.indent(lines, '    ')}\n")
         fused, start = rk.fuse(runpy.run_path(str(path))["program"]), time.process_time()
         fused.compile(_X, 100, arch="sm_90")

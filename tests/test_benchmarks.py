@@ -7,8 +7,8 @@ from benchmarks.harness import report
 from benchmarks.harness.checks import Check, exactly, in_numpy
 from benchmarks.harness.contenders import TORCH
 from benchmarks.harness.processes import side_by_side
-from benchmarks.harness.records import Case, Run, Table
-from benchmarks.harness.trial import FLOOR, Trial
+from benchmarks.harness.records import FLOOR, Case, Run, Table
+from benchmarks.harness.trial import Trial
 from benchmarks.programs import indexing, rows
 from benchmarks.programs.data import normal
 from benchmarks.tables import TABLES

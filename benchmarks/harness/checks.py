@@ -9,7 +9,7 @@ from benchmarks.harness.contenders import TORCH, outcome
 from benchmarks.harness.optional import torch
 from benchmarks.programs.namespaces import numpy_namespace, with_namespace
 
-_ULPS_OF_WIDE_FLOATS = 100  # A narrower float is computed in float32, and so gets one.
+_ULPS_OF_WIDE_FLOATS = 100  # This is for 32 and 64 bits. A narrower result may be one ULP off.
 _MOST_OTHER_CODES = 1e-3  # A quantiser's code may differ where a quotient's last bit decides it.
 
 
@@ -27,7 +27,7 @@ def torch_in_float64(case, operands):
 
 
 def torch_in_float32(case, operands):
-    """This is for functions that round to a few bits, since their ties depend on the dtype."""
+    """Return torch's results in float32. In float64, a quantiser would round other ways."""
 
     class TrueDivision(torch.overrides.TorchFunctionMode):
         """On a GPU torch multiplies by a Python number's reciprocal, which breaks other ties."""
@@ -91,7 +91,8 @@ class Check(NamedTuple):
 
     @property
     def covers_peers(self):
-        """A sample would be compiled again, and peers promise neither NumPy's bits nor its ties."""
+        """Tell whether peers are checked too. They would have to compile again for a sample, and
+        they do not promise NumPy's bits, or its order of ties."""
         return not (self.sample or self.is_on_the_host)
 
     def verify(self, results, expected, slack):

@@ -55,7 +55,7 @@ def fused(case):
 
 
 def _on_tensors(function, case, operands):
-    """With gradients, the call returns the result and then those."""
+    """Return a call of `function`. If the case has gradients, they follow its result."""
     if not case.gradients:
         return partial(function, *case.views(*operands))
     *tensors, upstream = operands

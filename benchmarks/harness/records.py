@@ -1,4 +1,4 @@
-"""What the tables are written in, and what they give."""
+"""The records that describe a benchmark, and the rows of figures that it gives."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from benchmarks.harness import checks, floors
 from benchmarks.harness.optional import is_installed
+
+FLOOR = "floor, µs"  # The heading of a table's first column.
 
 
 class Run(NamedTuple):
@@ -26,6 +28,11 @@ class Row:
     has_failed: bool = False  # Whether rtckern raised an error, or gave a wrong result.
 
 
+def row_over_floor(name, times, floor):
+    """Return a row with the floor, and each contender's time as a multiple of it."""
+    return Row(name, {FLOOR: floor} | {who: time / floor for who, time in times.items()})
+
+
 def _unchanged(*operands):
     return operands
 
@@ -36,8 +43,8 @@ class Case(NamedTuple):
     name: str
     function: Callable
     operands: Sequence  # Each is a `Data` or a number.
-    prepare: Callable = _unchanged  # It makes the real operands of those that were drawn.
-    views: Callable = _unchanged  # It takes views of them, as each library does that.
+    prepare: Callable = _unchanged  # It turns the random arrays into the real operands.
+    views: Callable = _unchanged  # It takes views of the operands, in each library's own arrays.
     gradients: Sequence[int] = ()  # The operands that a backward pass is for.
     in_torch: Callable | None = None  # The same in torch's own ops.
     fast_math: bool = False
@@ -68,5 +75,5 @@ class SpecialTable(NamedTuple):
 
 
 def always(*cases):
-    """Return a table's `cases`, for those that no seed changes."""
+    """Return a function that gives the same cases for any seed."""
     return lambda seed: cases

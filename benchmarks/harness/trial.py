@@ -8,11 +8,10 @@ from contextlib import contextmanager
 import rtckern as rk
 from benchmarks.harness.contenders import RTCKERN, as_tuple, fused, outcome
 from benchmarks.harness.optional import cupy, torch
-from benchmarks.harness.records import Row
+from benchmarks.harness.records import FLOOR, Row
 from benchmarks.harness.timing import empty_caches, microseconds, seconds
 from benchmarks.programs.data import Data
 
-FLOOR = "floor, µs"
 _PEERS_SLACK = 16  # Peers round their intermediate results.
 _SHORT_NAMES = {"bfloat": "bf", "float": "f", "complex": "c", "uint": "u", "int": "i"}
 

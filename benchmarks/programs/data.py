@@ -9,7 +9,7 @@ class Data(NamedTuple):
     dtype: str
     distribution: str
     low: float = 0
-    high: float = 1  # A normal distribution's deviation.
+    high: float = 1  # For a normal distribution, this is the standard deviation.
 
     def draw(self, generator):
         """Return a tensor on the generator's device."""

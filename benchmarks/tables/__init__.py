@@ -4,6 +4,7 @@ from benchmarks.tables import (
     algebra,
     calls,
     cpu,
+    element_loops,
     elementwise,
     first_calls,
     formulas,
@@ -16,6 +17,6 @@ from benchmarks.tables import (
 
 _MODULES = (
     *(formulas, loops, algebra, elementwise, functions, sweeps),
-    *(random_numbers, frameworks, calls, first_calls, cpu),
+    *(random_numbers, element_loops, frameworks, calls, first_calls, cpu),
 )
 TABLES = {name: table for module in _MODULES for name, table in module.TABLES.items()}

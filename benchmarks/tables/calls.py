@@ -111,9 +111,7 @@ def _first_calls():
     times = {"rtckern": [], "peer": []}
     for x in batches:
         for name, call in (("rtckern", add), ("peer", torch.add)):
-            start = time.perf_counter()
-            call(x, bias)
-            times[name].append(1e6 * (time.perf_counter() - start))
+            times[name].append(_host_microseconds(call, (x, bias)))
     return {name: statistics.median(time) for name, time in times.items()}
 
 
@@ -160,7 +158,8 @@ def _libraries(run):
         yield "JAX", lambda array: jax.device_put(array).block_until_ready()
 
 
-def _microseconds(kernel, arrays):
+def _host_microseconds(kernel, arrays):
+    """Time one call on the host, without waiting for the device."""
     start = time.perf_counter()
     kernel(*arrays)
     return 1e6 * (time.perf_counter() - start)
@@ -172,7 +171,7 @@ def _extra(kernel, shapes, place):
     for count in _NEW_COUNTS:
         # Each call has arrays of its own, so that only their size is new to the first.
         calls = [[place(np.ones((count, *shape), "f4")) for shape in shapes] for _ in range(3)]
-        first, _, third = (_microseconds(kernel, arrays) for arrays in calls)
+        first, _, third = (_host_microseconds(kernel, arrays) for arrays in calls)
         extras.append(first - third)
     return statistics.median(extras)
 

@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 
 import rtckern as rk
-from benchmarks.harness.contenders import CUPY_FUSE, INDUCTOR, JAX, RTCKERN
+from benchmarks.harness.contenders import CUPY_FUSE, INDUCTOR, JAX, RTCKERN, outcome
 from benchmarks.harness.optional import torch
 from benchmarks.harness.processes import side_by_side
 from benchmarks.harness.records import Case, Row, SpecialTable
@@ -65,7 +65,11 @@ def _first_call(contender, case):
     contender.bind(case, operands)  # This imports the library, and lets it look at the arrays.
     torch.compiler.reset()
     rk.synchronize()
-    return 1000 * seconds(lambda: contender.wait(contender.bind(case, operands)()))
+    time = seconds(lambda: contender.wait(contender.bind(case, operands)()))
+    if contender is RTCKERN:
+        results = outcome(contender.bind(case, operands)(), operands)
+        case.check.verify(results, case.check.reference(case, operands), slack=1)
+    return 1000 * time
 
 
 def _time_first_calls(name):

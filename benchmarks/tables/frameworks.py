@@ -8,7 +8,7 @@ import numpy as np
 import rtckern as rk
 from benchmarks.harness.optional import is_installed, jax, torch
 from benchmarks.harness.processes import side_by_side
-from benchmarks.harness.records import Row, SpecialTable
+from benchmarks.harness.records import Row, SpecialTable, row_over_floor
 from benchmarks.harness.timing import caches_in, in_turns, microseconds, seconds
 from benchmarks.programs import rows
 from benchmarks.programs.namespaces import rtckern_namespace, torch_namespace, with_namespace
@@ -166,9 +166,8 @@ def _lists(run):
     """Run an optimizer's work on the arrays of GPT-2 medium, beside torch's kernels for lists."""
 
     def row(name, calls, nbytes):
-        floor = nbytes / run.rate
-        times = {contender: microseconds(call, 20) / floor for contender, call in calls.items()}
-        return Row(name, {"floor, µs": floor} | times)
+        times = {contender: microseconds(call, 20) for contender, call in calls.items()}
+        return row_over_floor(name, times, nbytes / run.rate)
 
     params, grads = ([torch.randn(shape, device="cuda") for shape in _shapes()] for _ in range(2))
     ms, vs = ([torch.zeros_like(param) for param in params] for _ in range(2))

@@ -15,7 +15,7 @@ from benchmarks.programs.data import normal, uniform
 from benchmarks.tables.elementwise import add
 from benchmarks.tables.functions import embeddings, losses
 
-_BYTES = 200 << 20  # Of the first operand, which is so several times the L2 cache.
+_BYTES = 200 << 20  # The first operand has this size, several times that of the L2 cache.
 _FLOATS = {"bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _EXACT = Check(compare=exactly)
 _Case = partial(Case, "")

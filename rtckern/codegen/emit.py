@@ -155,7 +155,7 @@ class Statements:
                 self._step(loop, exit_tests(parts.condition), outer, leave="break;")
             self._count_towards_outer_round(str(steps))
         else:
-            # Inner loops use up a round's steps too, so only an innermost one knows their number.
+            # Inner loops add to a round's steps, so only an innermost loop can count them ahead.
             counting = None if is_nest else counting_of(loop)
             self._in_rounds(loop, counting, outer, round_steps, statements)
         self.names, self._calls = before

@@ -22,10 +22,8 @@ NO_ROOM = f"a launch has room for {MOST_REDUCTIONS} reductions, or {MOST_OUTPUTS
 def fused(members: Sequence[Group], walks: Walks, needed_later: Collection[str]) -> Group | str:
     """Return the members as one group, or else say why they cannot be one."""
     stores = [store for member in members for store in member.stores]
-    written_inside, writes = (
-        written_by(*members),
-        {(store.buffer, store.written) for store in stores},
-    )
+    written_inside = written_by(*members)
+    writes = {(store.buffer, store.written) for store in stores}
     reads = {
         (source.buffer, index)
         for member in members

@@ -178,5 +178,5 @@ def _are_plainly_apart(first: Place, second: Place) -> bool:
 def _may_meet(first: Access, second: Access, facts: Facts, others: Mapping[Symbol, Linear]) -> bool:
     pairs = zip(first.place.indices, second.place.substituted(others).indices, strict=True)
     same_element = [fact for pair in pairs for fact in equality(*pair)]
-    seconds_facts = (fact.substituted(others) for fact in second.facts)
-    return is_possible([*same_element, *facts, *first.facts, *seconds_facts])
+    renamed_facts = (fact.substituted(others) for fact in second.facts)
+    return is_possible([*same_element, *facts, *first.facts, *renamed_facts])

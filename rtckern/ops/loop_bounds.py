@@ -23,6 +23,7 @@ class Counting(NamedTuple):
 
 
 def counting_of(loop: Node) -> Counting | None:
+    """Return a loop's counter and its end, if it counts by ones towards an end that stays fixed."""
     parts, test = LoopParts.of(loop), exit_tests(loop.args[0])[0]
     nexts = dict(zip(parts.carries, parts.nexts, strict=True))
     if test.op is not LESS or test.args[0] not in nexts:

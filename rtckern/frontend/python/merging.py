@@ -31,8 +31,8 @@ _NEEDS_ARRAY = (
 
 
 class Unmergeable(Exception):
-    """The values are of such different kinds that no variable can stand for them. It has a text
-    only where there is more to say than that."""
+    """The values are of such different kinds that no variable can stand for them. If it has a
+    message, the user's refusal shows that in place of the general one."""
 
 
 @dataclass(frozen=True)

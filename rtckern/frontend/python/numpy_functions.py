@@ -40,10 +40,10 @@ def with_lists_closed(value: Any, is_key: bool) -> Any:
 
 
 def as_row(module: Any, values: list[Any]) -> Any:
-    """Stack a list of numbers at once, if it is only ever to be a row of one of NumPy's arrays.
+    """Turn the inner list of `np.array([[...] for ...])` into an array, if it holds numbers.
 
-    A list that a loop appends to cannot hold another such list."""
-    # The list is empty until a pass has learnt that its loop appends to it.
+    A list that a loop appends to cannot hold another such list, but it can hold an array."""
+    # An empty list is turned too, since a loop's list looks empty on the first pass of tracing.
     if module is not np or (values and not lists.is_open(values)):
         return values
     model = lists.items_of(values).model if values else None

@@ -46,9 +46,9 @@ def swept(
 
     def stretch(number: Linear) -> For:
         start = applied(Function.PRODUCT, number, length)
-        counter = counter_to(in_segment := applied(Function.LEAST, length, loop.count - start))  # type: ignore[operator]
+        counter = counter_to(trip_count := applied(Function.LEAST, length, loop.count - start))  # type: ignore[operator]
         trips = substituted(loop.body, {loop.counter: start + Linear.of(counter)})
-        return replace(loop, counter=counter, count=in_segment, body=trips)
+        return replace(loop, counter=counter, count=trip_count, body=trips)
 
     def copies(number: Linear, is_back: bool) -> Body:
         statements: Body = ()

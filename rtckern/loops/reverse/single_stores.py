@@ -23,8 +23,8 @@ def is_overwritten(buffer: Buffer, body: Body, facts: Facts = ()) -> bool:
         if not (reads := uses([statement], is_write=False)):
             continue
         # A store's own reads come before its write, and a branch's before its arms.
-        its_reads = [read for read in reads if read.statement is statement]
-        if exists(dependences(its_reads, uses([statement], is_write=True), facts, ())):
+        direct_reads = [read for read in reads if read.statement is statement]
+        if exists(dependences(direct_reads, uses([statement], is_write=True), facts, ())):
             return True
         later = body[position + 1 :]
         counters = (symbol for symbol in defined_symbols(later) if symbol.is_counter)

@@ -177,8 +177,8 @@ class Sweeper:
             if isinstance(layer, For):
                 result.append(layer)
             elif not (isinstance(layer, Check) and reads_of(layer)):
-                taping, (value,) = self._taped([layer.value], (*around, *layers[:number]), loops)
-                saves += taping
+                new_saves, (value,) = self._taped([layer.value], (*around, *layers[:number]), loops)
+                saves += new_saves
                 result.append(replace(layer, value=value))
         return tuple(saves), tuple(result)
 
