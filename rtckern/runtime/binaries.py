@@ -1,6 +1,6 @@
 """Turn a recipe into a loaded function, through the caches in memory and on disk.
 
-An entry's key comes from its source. A *link* leads to it from the recipe, so that a hit renders
+An entry's key comes from its code. A *link* leads to it from the recipe, so that a hit renders
 nothing and loads no compiler.
 """
 
@@ -45,7 +45,7 @@ def binary_for(source: SourceText, compiler: Compiler) -> Binary:
         log, verb, reason = logger.info, "compiled", "it was not in the disk cache"
     else:
         log, verb, reason = logger.debug, "read", "it was in the disk cache"
-    comment = source.text.partition("\n\n")[0].replace("// ", "").splitlines()
+    comment = source.heading.replace("// ", "").splitlines()
     what = f"{source.entry} ({'; '.join(comment[-4:])})"
     milliseconds = 1000 * (time.perf_counter() - started)
     log("%s %s for %s in %.1f ms: %s", verb, what, compiler.name, milliseconds, reason)
@@ -127,4 +127,4 @@ def _follow_link(description: str, recipe: Recipe, device: Device) -> Function |
 
 
 def _key_of(source: SourceText, compiler: Compiler) -> str:
-    return entry.key_of(compiler.identity(source), source.text)
+    return entry.key_of(compiler.identity(source), source.code)

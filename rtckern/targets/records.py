@@ -1,5 +1,6 @@
 """The records that the code generator hands to a target, and that a compiler hands back."""
 
+import re
 from typing import NamedTuple, Protocol
 
 
@@ -8,6 +9,16 @@ class SourceText(NamedTuple):
     entry: str
     fast_math: bool
     bulk: str = ""  # what there is much of, should it be slow to compile
+
+    @property
+    def heading(self) -> str:
+        """Return the comment at the top, which shows the function that the kernel came from."""
+        return re.split(r"(?m)^(?!//)", self.text, maxsplit=1)[0]
+
+    @property
+    def code(self) -> str:
+        """Return the text below the heading. Different functions often have a kernel in common."""
+        return self.text.removeprefix(self.heading)
 
 
 class Grid(NamedTuple):

@@ -59,6 +59,21 @@ def test_a_second_process_compiles_nothing(target, tmp_path):
     assert run_python(code, PYTHONHASHSEED=2, cwd=tmp_path).stdout == "1 0\n"
 
 
+def test_functions_share_the_kernels_that_they_have_in_common(target):
+    x = np.arange(12.0).reshape(3, 4)
+    for function in (lambda x: np.cumsum(x * 41), lambda x: (x * 41).ravel().cumsum()):
+        before = rk.cache.info().entries
+        np.testing.assert_array_equal(rk.fuse(function)(x), function(x))
+    assert rk.cache.info().entries == before > 0
+
+
+@pytest.mark.parametrize("text", ["", "code", "code\n// note\nmore", "\n// note\ncode"])
+def test_only_the_heading_is_left_out_of_a_key(text):
+    for heading in ("", "// one\n", "// one\n// two\n"):
+        source = SourceText(heading + text, "k", False)
+        assert (source.heading, source.code) == (heading, text)
+
+
 def test_info_and_clear(cache_dir):
     assert (rk.cache.info().directory, rk.cache.info().entries) == (cache_dir, 0)
     Echo().get("a")
@@ -246,7 +261,7 @@ def test_the_least_recently_used_goes_first(cache_dir, monkeypatch):
 
 
 def test_whatever_changes_the_binary_changes_the_key(monkeypatch):
-    texts = ["x + 1", "x + 1.0", "x + True", "x + 0.0", "x + -0.0"]
+    texts = ["x + 1", "x + 1.0", "x + 2", "x + 0.0", "x + -0.0"]
     for text in texts:
         rk.compile(text, ["int8"])
     rk.compile("x + 1", ["int8"], arch="sm_90")
