@@ -194,6 +194,8 @@ template <class T>
 __device__ void copy_slab_in(u8* shared, const T* base, const Index* slab, Index block, int thread, int threads) {
     const auto from = (const u8*)(base + block * slab[1]);
     const int skipped = u64(from) % 16, end = skipped + min(slab[1], slab[2] - block * slab[1]) * sizeof(T);
+    // Unrolled, the copies would take more registers than the work, and fewer blocks would fit.
+    #pragma unroll 1
     for (int at = 16 * thread; at < end; at += 16 * threads) start_copy<16>(shared + slab[0] + at, from - skipped + at);
 }
 
@@ -205,6 +207,7 @@ __device__ void copy_slab_out(T* base, const u8* shared, const Index* slab, Inde
     const int skipped = u64(to) % 16 / sizeof(T), count = min(slab[1], slab[2] - block * slab[1]);
     const auto from = (const T*)(shared + slab[0]) + skipped;
     const int head = min((N - skipped) % N, count), tail = head + (count - head) / N * N;
+    #pragma unroll 1
     for (int at = head + N * thread; at < tail; at += N * threads) store((u32*)(to + at), load<4>((const u32*)(from + at)));
     if (thread < head) to[thread] = from[thread];
     if (tail + thread < count) to[tail + thread] = from[tail + thread];
