@@ -17,6 +17,8 @@ from rtckern.frontend.masks import stand_in
 from rtckern.frontend.python import lists, numbers, sequences
 from rtckern.frontend.python.branches import as_bool, negated
 from rtckern.frontend.python.flow import current_flow
+from rtckern.frontend.python.frozen import UNKNOWN_IDENTITY
+from rtckern.frontend.python.ownership import has_parts
 from rtckern.frontend.script.variation import Facet
 from rtckern.frontend.tracer import Tracer, has_tracer, is_unknown
 from rtckern.util.pytree import leaves, map_leaves
@@ -187,14 +189,18 @@ def formatted(text: str, values: Any) -> str:
 def is_same(first: Any, second: Any) -> Any:
     """Return `first is second`."""
     tracers = [value for value in (first, second) if isinstance(value, Tracer)]
-    if first is second or not tracers:
-        return first is second
+    if first is second:
+        return True
+    if not tracers:
+        if has_parts(first) and has_parts(second):
+            current_flow().frozen.check_identity(first, second)
+        return False
     if len(tracers) == 1:
         other = second if tracers[0] is first else first
         return type(other) is bool and _class_of(tracers[0]) is bool and first == second
     cells = [tracer._cell for tracer in tracers]
     if any(type(cell) is VariableCell for cell in cells) or all(cell.is_scalar for cell in cells):
-        raise BadType("only a run can tell whether these are one object; compare values with ==")
+        raise BadType(UNKNOWN_IDENTITY)
     return cells[0].is_itself(cells[1]) or cells[1].is_itself(cells[0])
 
 

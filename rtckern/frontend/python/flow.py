@@ -15,16 +15,17 @@ import numpy as np
 
 from rtckern.errors import BadType, Error, NotIterable
 from rtckern.frontend.frames import line_of_error, users_line
+from rtckern.frontend.python.frozen import Frozen
 from rtckern.frontend.python.merging import Merger, is_leaf
 from rtckern.frontend.python.packing import UNKNOWN_TEXT, Packer, Texts
 from rtckern.frontend.python.shadows import NeedsOperands, Shadows
-from rtckern.frontend.python.state import Path, Snapshot, are_same
+from rtckern.frontend.python.state import Path, Snapshot
 from rtckern.frontend.script.variation import FIXED, Site, Variation
 from rtckern.frontend.trace import Trace, current_trace
 from rtckern.frontend.tracer import Tracer, escaped
 from rtckern.ir.lines import located
 from rtckern.ir.script import HostCall, Return
-from rtckern.util.parts import Parts, parts_of, set_part
+from rtckern.util.parts import set_part
 
 # Python raises these on plain values alone. It may raise others just because a value is a tracer.
 _PYTHONS_OWN = ArithmeticError, LookupError, NameError
@@ -87,7 +88,7 @@ class Flow(ABC):
         self.raised: list[BaseException] = []  # by the user's own statements
         self._fatal: BaseException | None = None
         self._unknown: dict[str, Collection[Site]] = {}  # variables that could not be merged
-        self._frozen: list[tuple[Any, Parts]] = []
+        self.frozen = Frozen(trace.decisions)
 
     # Tracers reach these through their flow, because their code is itself written in tracers.
 
@@ -118,7 +119,7 @@ class Flow(ABC):
         """Return a function of ours or of NumPy's with hooks, as the user's have."""
 
     def snapshot(self, *values: Any, frames: int | None = None) -> Snapshot:
-        self.check_frozen()
+        self.frozen.check()
 
         def roots() -> Iterator[tuple[Path, Any]]:
             for depth, cells in enumerate(self.frames[:frames]):
@@ -178,7 +179,7 @@ class Flow(ABC):
 
     def finish(self, value: Any) -> None:
         """End the call here, with a result and the assignments so far."""
-        self.check_frozen()
+        self.frozen.check()
         packer = self.packer()
         assignments = [
             (packer.owner(owner), key, packer.pack(new, keeps_views=True))
@@ -248,27 +249,13 @@ class Flow(ABC):
             self.trace.decisions.peel(self._unknown[name], refusal)
 
     def freeze_shared(self, merger: Merger) -> None:
-        """A merged container is a copy. If an original lives on, then neither may change."""
-        copies = [entry for entry in merger.copies.values() if not isinstance(entry[0], tuple)]
-        alive = self.snapshot().containers if copies else {}
-        copied = [
-            id(original)
-            for _, _, originals in copies
-            for original in {id(o): o for o in originals}.values()
-        ]
-        for copy, _, originals in copies:
-            if shared := [
-                each for each in originals if id(each) in alive or copied.count(id(each)) > 1
-            ]:
-                self._frozen += [(container, parts_of(container)) for container in (copy, *shared)]
-
-    def check_frozen(self) -> None:
-        for container, parts in self._frozen:
-            if not are_same(parts_of(container), parts):
-                raise BadType(
-                    f"a {type(container).__name__} is changed after a loop or a branch has chosen "
-                    "between it and another; change it before, or make a new one"
-                )
+        """Freeze the copies that a merger has made, if their originals live on."""
+        if all(isinstance(copy.container, tuple) for copy in merger.copies.values()):
+            return
+        alive = self.snapshot().containers
+        for copy, originals in self.frozen.shared_among(merger.copies.values(), alive):
+            for container in (copy, *originals):
+                self.frozen.add(container, merger.causes)
 
     def _was_raised(self, error: BaseException) -> bool:
         return any(error is raised for raised in self.raised)

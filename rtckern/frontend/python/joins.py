@@ -8,6 +8,7 @@ from rtckern.errors import BadType
 from rtckern.frontend.frames import users_line
 from rtckern.frontend.python import merging
 from rtckern.frontend.python.flow import Construct, unmergeable
+from rtckern.frontend.python.frozen import Copy, lists_among
 from rtckern.frontend.python.merging import OPAQUE, Items, Kind, Merger, Path, Unmergeable
 from rtckern.frontend.python.state import Held, Snapshot, are_same
 from rtckern.frontend.script.builder import Region
@@ -19,6 +20,7 @@ from rtckern.util.parts import CONTENTS, Parts, parts_of, set_parts
 
 _MOST_MODELS = 8  # for one place; a value that keeps changing its kind cannot be carried
 _ALL_ITEMS = "all items"
+_IS_SHARED = "is shared"
 
 
 class _Edge(NamedTuple):
@@ -119,6 +121,7 @@ class Head:
             self._trace, [Path(script.region, before, Move()), *later], loop.choice
         )
         self._carried_lists: set[int] = set()
+        self._brought_back: dict[int, Copy] = {}  # by id, with what the trip leaves in their places
         for held in before.containers.values():
             try:
                 parts = self._carrying(held)
@@ -131,10 +134,13 @@ class Head:
         self._merger.finish()
         self._flow.freeze_shared(self._merger)
         self.snapshot = self._flow.snapshot()
+        for held in self.snapshot.containers.values():
+            if (held.path, _IS_SHARED) in self._learnt:
+                self._flow.frozen.add(held.container, self._merger.causes)
 
     def come_back(self) -> None:
         """End a trip: move its values into the variables, and learn of any that has none."""
-        self._flow.check_frozen()
+        self._flow.frozen.check()
         self._flow.refuse_changes(self.snapshot.changed_now(), self._loop.choice)
         for key, held in self.snapshot.containers.items():
             if key not in self._merger.copies and key not in self._forgotten:
@@ -143,6 +149,17 @@ class Head:
                 except Unmergeable as why:
                     _without_value(self._loop, held, self._loop.choice, why)
         self._trace.script.add(self._move)
+        self._learn_of_sharing()
+
+    def _learn_of_sharing(self) -> None:
+        """Where a trip leaves a shared container, the next trip's copy is frozen from its start."""
+        frozen, containers = self._flow.frozen, self.snapshot.containers
+        alive = containers.keys() - self._brought_back.keys()
+        for copy, originals in frozen.shared_among(self._brought_back.values(), alive):
+            if copy not in frozen:
+                self._learn(containers[id(copy)], _IS_SHARED, True)
+            for original in originals:
+                frozen.add(original, self._merger.causes)
 
     def _carrying(self, held: Held) -> Parts:
         container, parts, name = held.container, held.parts, _name_of(held)
@@ -196,9 +213,10 @@ class Head:
             return True
         if id(head) not in self._merger.copies:
             return merging.is_equal(head, value)
-        _, parts, _ = self._merger.copies[id(head)]
+        parts = self._merger.copies[id(head)].parts
         if type(value) is not type(head):
             return False
+        self._brought_back[id(head)] = Copy(head, parts, [value])
         if merging.has_items(parts):
             try:
                 return self._fit_items(parts[0], value)
@@ -209,6 +227,8 @@ class Head:
 
     def _fit_items(self, head: Items, values: list[Any]) -> bool:
         items = merging.as_items(self._trace, values)
+        for inner in lists_among(values):
+            self._flow.frozen.add(inner, self._merger.causes)
         self._move.sources[head.variable] = items.variable  # type: ignore[index, assignment]
         return merging.covers(head.model, items.model)
 

@@ -9,6 +9,7 @@ import numpy as np
 from rtckern.errors import BadType
 from rtckern.frontend.frames import users_line
 from rtckern.frontend.python.flow import current_flow
+from rtckern.frontend.python.frozen import lists_among
 from rtckern.frontend.python.merging import (
     Items,
     Kind,
@@ -20,7 +21,7 @@ from rtckern.frontend.python.merging import (
     variable_tracer,
 )
 from rtckern.frontend.python.packing import UNKNOWN_TEXT, has_token, shaped_like
-from rtckern.frontend.script.variation import DATA, Facet, Variation
+from rtckern.frontend.script.variation import DATA, Facet, Site, Variation
 from rtckern.frontend.tracer import brought_to_host
 from rtckern.ir.lines import located
 from rtckern.ir.lists import Appended, Joined, Length, Take
@@ -45,6 +46,7 @@ def items_of(values: Sequence[Any]) -> Items:
             "a list that a loop or a branch appends to must hold numbers and arrays, or tuples of "
             "them that are all alike"
         ) from None
+    _freeze(values, items)
     return items
 
 
@@ -60,9 +62,20 @@ def computed(function: Callable[..., Any], items: Items, *args: Any) -> Variable
 def length(values: Sequence[Any]) -> Any:
     items = items_of(values)
     variable = computed(Length(), items)
-    causes = Variation.of_all(kind.varies for kind in flattened(items.model) if kind).causes
-    kind = Kind(COUNT.type, True, Variation(Facet.VALUE, causes or COUNT.varies.causes))
+    kind = Kind(COUNT.type, True, Variation(Facet.VALUE, _causes_of(items) or COUNT.varies.causes))
     return variable_tracer(current_flow().trace, variable, kind)
+
+
+def _causes_of(*runs: Items) -> frozenset[Site]:
+    """Return the loops, or the data, that decide which items there are."""
+    kinds = (kind for items in runs for kind in flattened(items.model) if kind)
+    return Variation.of_all(kind.varies for kind in kinds).causes
+
+
+def _freeze(values: Sequence[Any], items: Items) -> None:
+    """Freeze the lists among some values, of which `items` holds copies."""
+    for inner in lists_among(values):
+        current_flow().frozen.add(inner, _causes_of(items))
 
 
 def item(values: Sequence[Any], key: Any) -> Any:
@@ -86,7 +99,9 @@ def item(values: Sequence[Any], key: Any) -> Any:
     def leaf(number: int, kind: Kind) -> Any:
         return variable_tracer(trace, computed(Take(number), items, key), kind)
 
-    return shaped_like(items.model, (leaf(*entry) for entry in enumerate(flattened(items.model))))
+    value = shaped_like(items.model, (leaf(*entry) for entry in enumerate(flattened(items.model))))
+    _freeze([value], items)
+    return value
 
 
 def popped(values: list[Any], position: Any = -1) -> Any:
@@ -102,8 +117,7 @@ def closed(value: Any) -> Any:
     if type(value) is str and has_token(value):
         raise BadType(UNKNOWN_TEXT)
     if is_open(value):
-        kinds = [kind for part in value if type(part) is Items for kind in flattened(part.model)]
-        causes = Variation.of_all(kind.varies for kind in kinds if kind).causes
+        causes = _causes_of(*(part for part in value if type(part) is Items))
         current_flow().trace.decisions.unroll(causes, located(unsupported("this"), users_line()))
     return value
 

@@ -10,6 +10,7 @@ from rtckern.errors import BadType
 from rtckern.frontend.aliasing import VariableCell
 from rtckern.frontend.frames import users_line
 from rtckern.frontend.host_calls import variable_of
+from rtckern.frontend.python.frozen import Copy, lists_among
 from rtckern.frontend.python.ownership import has_parts, is_number
 from rtckern.frontend.python.state import Snapshot
 from rtckern.frontend.script.builder import Region
@@ -87,7 +88,8 @@ class Merger:
         self._trace, self._paths, self._choice = trace, paths, choice.adding(Facet.VALUE)
         self._merged: dict[tuple[int, ...], Any] = {}
         self.kinds: dict[int, Kind] = {}  # of the tracers that it has made, by id
-        self.copies: dict[int, tuple[Any, Parts, Sequence[Any]]] = {}  # with their originals
+        self.copies: dict[int, Copy] = {}  # by id
+        self.causes = choice.causes
 
     def merged(self, values: Sequence[Any], name: str = "", depth: int = 0) -> Any:
         if not (present := [value for value in values if value is not UNBOUND]):
@@ -138,7 +140,7 @@ class Merger:
             raise Unmergeable
         parts = self.merged_parts(values, name, depth)
         copy = like(present[0], parts)
-        self.copies[id(copy)] = copy, parts, present
+        self.copies[id(copy)] = Copy(copy, parts, present)
         return copy
 
     def _merged_leaves(self, values: Sequence[Any], name: str) -> Tracer:
@@ -169,6 +171,8 @@ class Merger:
             if path.region and parts is not None:
                 with trace.script.back_in(path.region):
                     items = as_items(trace, values)
+                for inner in lists_among(values):
+                    trace.flow.frozen.add(inner, self.causes, self._parts(path, inner))
                 path.move.sources[target], values = items.variable, [items]  # type: ignore[assignment]
             elif path.region:
                 path.move.sources[target] = trace.script.constant()

@@ -1,6 +1,7 @@
 """A snapshot holds all that Python can change at one point of a trace: the variables, and the
 containers that they lead to."""
 
+import builtins
 import collections
 import pickle
 from collections.abc import Hashable, Iterable
@@ -32,6 +33,8 @@ class Snapshot:
             path, value = waiting.popleft()
             kind = type(value)
             if id(value) in self.containers or id(value) in self._others:
+                continue
+            if value is vars(builtins):  # Every module holds them, and they are many.
                 continue
             if kind is CellType or has_parts(value):
                 parts = parts_of(value)

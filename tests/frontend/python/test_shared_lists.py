@@ -1,0 +1,169 @@
+"""A change to a list is seen through each name and each other list that holds it."""
+
+import random
+import runpy
+import textwrap
+
+import numpy as np
+import pytest
+
+import rtckern as rk
+from tests.support.helpers import refused
+from tests.support.parity import assert_alike, check
+
+X = np.random.default_rng(0).random((40, 3))  # A loop over so many rows is not unrolled at first.
+
+
+def one_list_in_each_row(x):
+    pair, rows = [0.0, 0.0], []
+    for a in x:
+        pair[0] = a[1]
+        rows.append(pair)
+    return rows
+
+
+def table_filled_later(x):
+    table = [[a[0], a[1]] for a in x]
+    table[3][0] = 7.0
+    for row in table:
+        row.append(1.0)
+    return table
+
+
+def last_row_changed(x):
+    rows = []
+    for a in x:
+        row = [a[0], a[1]]
+        rows.append(row)
+    row[0] = 7.0
+    return rows
+
+
+def two_names(x):
+    first, second, total = [0.0], [1.0], 0.0
+    for a in x:
+        first[0] = a[2]
+        total += second[0]
+        first = second = [a[0]]
+    return total
+
+
+def a_dict_in_another(x):
+    state, latest = {"latest": {"value": 0.0}}, {"value": 1.0}
+    for a in x:
+        latest = state["latest"] = {"value": a[0]}
+    latest["value"] = 2.0
+    return state
+
+
+@pytest.mark.parametrize(
+    "function",
+    [one_list_in_each_row, table_filled_later, last_row_changed, two_names, a_dict_in_another],
+)
+def test_a_loop_is_unrolled_for_the_sake_of_a_change(target, function):
+    check(function, (X,))
+
+
+def swapped_rows(x):
+    previous, current = [0.0, 0.0], [1.0, 1.0]
+    for a in x:
+        current[0], current[1] = previous[1] + a[0], previous[0] / 2
+        previous, current = current, previous
+    return previous, current
+
+
+def rows_from_the_last(x):
+    rows = [[0.0, 1.0]]
+    for a in x:
+        row = [rows[-1][1] / 2]
+        row.append(rows[-1][0] + a[0])
+        rows.append(row)
+    return rows
+
+
+@pytest.mark.parametrize("function", [swapped_rows, rows_from_the_last])
+def test_a_list_that_is_not_shared_may_change_in_any_loop(target, function):
+    assert "for a in x" in check(function, (X,)).explain(X)
+
+
+def test_a_change_to_a_list_that_data_chose_is_refused(target):
+    def counted(x):
+        counts = [[0, 0], [0, 0]]
+        counts[x[0].argmax() % 2][0] += 1
+        return counts
+
+    line = counted.__code__.co_firstlineno + 2
+    with refused(TypeError, rf"(?s)the list that .* is also changed.*\.py:{line}"):
+        rk.fuse(counted)(X)
+
+
+def test_is_knows_of_a_second_name(target):
+    def are_one(x, threshold):
+        first, second = [0.0], [0.0]
+        for a in x:
+            if threshold is None or a[0] > threshold:
+                first = second = [a[0]]
+        return first is second
+
+    check(are_one, (X, None))
+    with refused(TypeError, "only a run can tell"):
+        rk.fuse(are_one)(X, 0.5)
+
+
+_STATEMENTS = (
+    "{a} = [i + {n}, total]",
+    "{a} = {b}",
+    "{a} = list({b})",
+    "{a}, {b} = {b}, {a}",
+    "{a}[{column}] = i + {n}",
+    "total = (total * 3 + {a}[{column}]) % 1009",
+    "rows.append({a})",
+    "rows.append([i, {n}])",
+    "{a} = rows[-1]",
+    "{a} = rows[len(rows) // 2]",
+    "box['list'] = {a}",
+    "{a} = box['list']",
+)
+
+
+def _random_block(rng, depth=0, *, is_in_loop=False):
+    lines = []
+    for _ in range(rng.randint(1, 3)):
+        a, b = rng.sample("abc", 2)
+        words = {"a": a, "b": b, "n": rng.randrange(9), "column": rng.randrange(2)}
+        if depth < 2 and rng.random() < 0.3:
+            lines += [f"if (count + i) % 7 < {rng.randint(1, 6)}:"]
+            inner = _random_block(rng, depth + 1, is_in_loop=is_in_loop)
+            jump = rng.choice(["", "", "\ncontinue", "\nif i == 35: break"]) if is_in_loop else ""
+            lines += [textwrap.indent(inner + jump, "    ")]
+        else:
+            lines += [rng.choice(_STATEMENTS).format(**words)]
+    return "\n".join(lines)
+
+
+def _random_program(seed):
+    rng = random.Random(seed)
+    trip = "\n".join(_random_block(rng, is_in_loop=True) for _ in range(2))
+    body = [
+        "a, b, c, rows, box, total, i = [1, 2], [3, 4], [5, 6], [[7, 8]], {'list': [9, 0]}, 0, 0",
+        _random_block(rng),
+        f"for i in range(count):\n{textwrap.indent(trip, '    ')}",
+        _random_block(rng),
+        "return a, b, c, rows, box, total",
+    ]
+    return "def program(count):\n" + textwrap.indent("\n".join(body), "    ")
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        start, cases = map(metafunc.config.getoption, ("--fuzz-start", "--fuzz-cases"))
+        metafunc.parametrize("seed", range(start, start + cases // 2))
+
+
+def test_a_random_program_does_what_python_does(target, seed, tmp_path):
+    print(source := _random_program(seed))
+    (path := tmp_path / "program.py").write_text(source)
+    program = runpy.run_path(str(path))["program"]
+    kernel = rk.fuse(program)
+    for count in (40, 43):
+        assert_alike(kernel(count), program(count))
