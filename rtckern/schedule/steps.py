@@ -6,6 +6,8 @@ scans each vector, and the exchange adds what the vectors before it come to. So 
 computes the keys, and the exchange puts them in order.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -170,7 +172,16 @@ class _Planner:
     def steps(self) -> Steps:
         last = max(self._levels.values())
         self._delay_row_nodes(last)
-        steps = [self._step(number, is_last=number == last) for number in range(last + 1)]
+        row_nodes, exchanged = defaultdict(list), defaultdict(list)
+        for node, level in self._levels.items():
+            if node.op.kind in ALONG_ROWS:
+                exchanged[level - 1].append(node)
+            elif node in self._per_row and node.op not in (ARGUMENT, CONSTANT):
+                row_nodes[level].append(node)
+        steps = [
+            self._step(number, row_nodes[number], exchanged[number], is_last=number == last)
+            for number in range(last + 1)
+        ]
         return Steps(steps, frozenset(self._per_row), frozenset(self._per_vector))
 
     def _delay_row_nodes(self, last: int) -> None:
@@ -189,14 +200,9 @@ class _Planner:
         finals = [node for node in self._per_row if node.op is FINAL]
         self._levels |= {final: self._levels[final.args[0]] for final in finals}
 
-    def _step(self, number: int, *, is_last: bool) -> Step:
-        row_nodes, exchanged = [], []
-        for node, level in self._levels.items():
-            if node.op.kind in ALONG_ROWS:
-                if level == number + 1:
-                    exchanged.append(node)
-            elif level == number and node in self._per_row and node.op not in (ARGUMENT, CONSTANT):
-                row_nodes.append(node)
+    def _step(
+        self, number: int, row_nodes: list[Node], exchanged: list[Node], *, is_last: bool
+    ) -> Step:
         # The largest come first, so that their struct has no holes.
         exchanged.sort(key=lambda total: -accumulator(total).itemsize)
         roots = [total.args[0] for total in exchanged]
@@ -204,7 +210,7 @@ class _Planner:
             roots += self._held
         roots += [out.value for out in self._body.outputs if is_last and not out.per_row]
 
-        costs = self._costs()
+        costs = self._costs() if self._most_cost < math.inf else {}
         reads = []
 
         def needed_for(node: Node) -> Sequence[Node]:
