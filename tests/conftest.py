@@ -16,10 +16,12 @@ from rtckern.frontend.function import CapturedDefinition
 from rtckern.runtime import dispatcher
 from rtckern.runtime.captures import CURRENT_STREAMS
 from rtckern.runtime.fast_path import fallback, table
+from rtckern.targets.cpu import cxx
 from rtckern.targets.cpu.device import CPU
 from rtckern.targets.cuda import driver, gpu
 from rtckern.transforms.linalg import contractions
 from tests.support.fake_driver import FakeDriver
+from tests.support.helpers import ROOT
 
 pytest_plugins = [
     "tests.support.gpu_fixtures",
@@ -39,6 +41,9 @@ settings.load_profile("seeded")
 
 _ASKED = os.environ.get("RTCKERN_DEVICE", "").partition(":")[0]
 TARGETS = [_ASKED] if _ASKED else ["cpu"] + ["cuda"] * (driver.absence() is None)
+
+# These folders test which graph a program becomes, with thousands of kernels on tiny arrays.
+_ABOUT_GRAPHS = "frontend", "interop", "ops/linalg", "ops/sorting", "transforms"
 
 
 def pytest_addoption(parser):
@@ -89,6 +94,13 @@ def old_objects_are_frozen():
     """The frameworks leave millions of objects, which each full collection would go through."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def tests_of_graphs_compile_quickly(request, monkeypatch):
+    """Without the optimiser, a CPU kernel compiles in half the time."""
+    if any(request.path.is_relative_to(ROOT / "tests" / folder) for folder in _ABOUT_GRAPHS):
+        monkeypatch.setattr(cxx, "_FLAGS", (*cxx._FLAGS, "-O0"))
 
 
 @pytest.fixture(autouse=True)
