@@ -57,14 +57,11 @@ else:
     scatter = LazyModule("rtckern.schedule.scatter")
     stencil = LazyModule("rtckern.schedule.stencil")
 
-# Where every step computes the earlier steps' values again, the source grows as their square.
-_MOST_REPEATED_STATEMENTS = 256
-
 
 class RowLaunches(NamedTuple):
     launches: list[Launch]
     is_simple: bool = False  # whether it is the usual case, which no other loop does better
-    objection: str = ""  # why it should not be one launch; there may be none then
+    objection: str = ""  # why the rows do not stay on the chip; there may be no launches then
     sums_lanes: bool = False  # whether it also sums across rows that lie side by side in memory
 
 
@@ -214,8 +211,6 @@ class Scheduler:
         objection = "" if plan and plan.is_on_chip else "the rows are too long to stay on the chip"
         if plan is None:
             return RowLaunches([], objection=objection)
-        if not objection and plan.repeated_statements > _MOST_REPEATED_STATEMENTS:
-            objection = "one launch would compute too many values again"
         if not extras.columns:
             return RowLaunches([Launch(stage, plan.layout)], plan.is_simple, objection)
         if extras.summed_run:

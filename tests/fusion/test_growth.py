@@ -94,13 +94,3 @@ def test_a_long_recurrence_is_stacked_rightly(target):
 def test_a_composite_that_would_unroll_too_far_is_refused(function):
     with refused(ValueError, "but the most is 2,500"):
         rk.fuse(function).explain(np.ones(30_000))
-
-
-@pytest.mark.slow
-def test_a_long_row_program_is_split_before_its_steps_repeat_each_other():
-    norms = rk.fuse("t = x\n" + "t = t / sqrt(mean(t * x, -1, keepdims=True))\n" * 100 + "t")
-    x = np.zeros((512, 1024), "f4")
-    launches = [each for each in launches_of(norms.grad(), x, x) if each.layout.loop.steps]
-    assert launches
-    for launch in launches:
-        assert launch.layout.loop.steps.statement_count < 2 * len(launch.stage.body.nodes)

@@ -32,7 +32,6 @@ class ResidentLayout(NamedTuple):
     is_on_chip: bool
     is_simple: bool  # whether it is the usual case, which no other loop does better
     summed_lanes: int  # the neighbouring elements of each partial result, if it sums lanes
-    repeated_statements: int  # for the values that steps compute again, and do not carry
 
 
 def plan_resident(body: Body, rows: Reduction, extras: Extras, chip: Chip) -> ResidentLayout | None:
@@ -47,8 +46,7 @@ def plan_resident(body: Body, rows: Reduction, extras: Extras, chip: Chip) -> Re
             is_simple &= not _streams_better(access)
             is_on_chip = sharing.residence is not Residence.MEMORY
             lanes = planner.summing_threads * sharing.width
-            repeated = sharing.steps.statement_count - len(body.nodes)
-            return ResidentLayout(layout, parts, is_on_chip, is_simple, lanes, repeated)
+            return ResidentLayout(layout, parts, is_on_chip, is_simple, lanes)
     return None
 
 
