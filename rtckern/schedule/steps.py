@@ -210,6 +210,7 @@ class _Planner:
             roots += self._held
         roots += [out.value for out in self._body.outputs if is_last and not out.per_row]
 
+        # With no limit nothing is carried for its cost, so the costs are not worked out.
         costs = self._costs() if self._most_cost < math.inf else {}
         reads = []
 

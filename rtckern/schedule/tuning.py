@@ -72,7 +72,7 @@ class Tuning(NamedTuple):
     least_outer_run: int = 128  # elements that must be reduced before them, for that to pay
 
     # Many short odd rows are reduced as a row program.
-    least_short_rows: int = RowTuning().least_specialised  # A smaller row program copies no slabs.
+    least_short_rows: int = RowTuning().least_specialised  # elements; with fewer, it has no slabs
     most_short_row: int = 1280  # bytes, if the fastest axis is reduced
     most_short_kept_row: int = 256  # bytes, if it is kept
     even_row: int = 16  # elements; rows of a multiple of this suit the usual loop

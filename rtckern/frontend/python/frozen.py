@@ -2,7 +2,7 @@
 
 A variable of a script holds what is in a list or a dict, and not that object itself. So the
 container that comes out of a variable is a copy, and a change to it would not reach the original.
-That is exact as long as only one of them is left. Where both can be reached, both are *frozen*.
+That does no harm if the function can reach only the copy. If it can reach both, both are *frozen*.
 """
 
 from collections import Counter
@@ -36,6 +36,8 @@ class _Entry(NamedTuple):
 
 
 class Frozen:
+    """Holds the frozen containers of one pass over a function, and notices a change to any."""
+
     def __init__(self, decisions: Decisions) -> None:
         self._decisions = decisions
         self._entries: list[_Entry] = []
@@ -53,8 +55,10 @@ class Frozen:
     def shared_among(
         self, copies: Iterable[Copy], alive: Container[int]
     ) -> list[tuple[Any, list[Any]]]:
-        """Return each copy that has originals which can also be reached in another way, with those.
-        `alive` has the ids of the containers that the function still holds."""
+        """Pair each copy with its shared originals, and leave out the copies that have none.
+
+        An original is shared if it is frozen, if another copy also stands for it, or if its id is
+        in `alive`, which says that the function still holds it."""
         mutable = [copy for copy in copies if not isinstance(copy.container, tuple)]
         counts = Counter(key for copy in mutable for key in set(map(id, copy.originals)))
 
@@ -65,7 +69,7 @@ class Frozen:
         return [(container, shared) for container, shared in pairs if shared]
 
     def check(self) -> None:
-        """If one has changed, unroll the loops that made the copy, or else refuse."""
+        """If a frozen container has changed, unroll the loops that copied it, or else refuse."""
         if self._decisions.is_outdated:  # The next pass may make no copy.
             return
         for container, parts, causes, line in self._entries:
@@ -77,7 +81,7 @@ class Frozen:
                 self._decisions.unroll(causes, located(refusal, line))
 
     def check_identity(self, first: Any, second: Any) -> None:
-        """Do the same if two containers are compared with `is`, and may stand for one."""
+        """Unroll or refuse if `is` compares two frozen containers, which may be one object."""
         if first in self and second in self:
             pair = id(first), id(second)
             entries = [entry for entry in self._entries if id(entry.container) in pair]

@@ -121,7 +121,7 @@ class Head:
             self._trace, [Path(script.region, before, Move()), *later], loop.choice
         )
         self._carried_lists: set[int] = set()
-        self._brought_back: dict[int, Copy] = {}  # by id, with what the trip leaves in their places
+        self._brought_back: dict[int, Copy] = {}  # by id; each original is the trip's last value
         for held in before.containers.values():
             try:
                 parts = self._carrying(held)
@@ -152,7 +152,8 @@ class Head:
         self._learn_of_sharing()
 
     def _learn_of_sharing(self) -> None:
-        """Where a trip leaves a shared container, the next trip's copy is frozen from its start."""
+        """Learn which carried containers a trip leaves shared, so that the next pass freezes them
+        at the loop's head."""
         frozen, containers = self._flow.frozen, self.snapshot.containers
         alive = containers.keys() - self._brought_back.keys()
         for copy, originals in frozen.shared_among(self._brought_back.values(), alive):

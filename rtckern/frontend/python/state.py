@@ -34,7 +34,7 @@ class Snapshot:
             kind = type(value)
             if id(value) in self.containers or id(value) in self._others:
                 continue
-            if value is vars(builtins):  # Every module holds them, and they are many.
+            if value is vars(builtins):  # Walking them would take most of a snapshot's time.
                 continue
             if kind is CellType or has_parts(value):
                 parts = parts_of(value)

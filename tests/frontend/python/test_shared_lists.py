@@ -1,14 +1,13 @@
 """A change to a list is seen through each name and each other list that holds it."""
 
 import random
-import runpy
 import textwrap
 
 import numpy as np
 import pytest
 
 import rtckern as rk
-from tests.support.helpers import refused
+from tests.support.helpers import refused, with_source
 from tests.support.parity import assert_alike, check
 
 X = np.random.default_rng(0).random((40, 3))  # A loop over so many rows is not unrolled at first.
@@ -160,10 +159,9 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", range(start, start + cases // 2))
 
 
-def test_a_random_program_does_what_python_does(target, seed, tmp_path):
+def test_a_random_program_does_what_python_does(target, seed):
     print(source := _random_program(seed))
-    (path := tmp_path / "program.py").write_text(source)
-    program = runpy.run_path(str(path))["program"]
+    program = with_source(source)
     kernel = rk.fuse(program)
     for count in (40, 43):
         assert_alike(kernel(count), program(count))
