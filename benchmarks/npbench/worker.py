@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.npbench.suite import Benchmark
 
 _TIMED_SECONDS, _MOST_RUNS = 0.2, 20
-_NUMPY_SECONDS = 180
+_NUMPY_ALLOWANCE = 3  # NumPy's call may take this many times the limit.
 
 
 class Library(NamedTuple):
@@ -119,18 +119,18 @@ def _on_arrays(function, values, like):
     ]
 
 
-def _in_numpy(benchmark, arguments):
-    with _within(_NUMPY_SECONDS), np.errstate(all="ignore"):
+def _in_numpy(benchmark, arguments, limit):
+    with _within(_NUMPY_ALLOWANCE * limit), np.errstate(all="ignore"):
         return benchmark.function("numpy")(*arguments), arguments
 
 
-def _is_chaotic(benchmark, size, expected):
+def _is_chaotic(benchmark, size, expected, limit):
     def nudged(x):
         is_real = isinstance(x, np.ndarray) and x.dtype.kind == "f"
         return np.where(x == 0, x, np.nextafter(x, np.inf)) if is_real else x
 
     arguments = list(map(nudged, benchmark.arguments(size)))
-    return not benchmark.agrees(_in_numpy(benchmark, arguments), expected)
+    return not benchmark.agrees(_in_numpy(benchmark, arguments, limit), expected)
 
 
 def main(clone, name, size, library_name, lock, limit, unchecked=False):
@@ -152,10 +152,10 @@ def main(clone, name, size, library_name, lock, limit, unchecked=False):
     if library_name == "rtckern" and unchecked:
         _report(untold="it was not compared with NumPy")
     elif library_name == "rtckern":
-        expected = _in_numpy(benchmark, arguments)
+        expected = _in_numpy(benchmark, arguments, limit)
         with _locked(lock, fcntl.LOCK_SH):
             is_right = benchmark.agrees(outcome, expected)
-        if is_right or not _is_chaotic(benchmark, size, expected):
+        if is_right or not _is_chaotic(benchmark, size, expected, limit):
             _report(is_right=is_right)
         else:
             _report(untold="NumPy's own results move as far if the last bit of each input changes")
