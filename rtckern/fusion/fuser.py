@@ -15,7 +15,7 @@ from rtckern.ir.cost import Cost
 from rtckern.ir.primitives import FINAL
 from rtckern.ir.shapes import Shape
 
-_MOST_MEMBERS = 128  # of one stage, which bounds its compile time
+_MOST_MEMBERS = 64  # of one stage; past that, its compile time grows faster than its length
 _MOST_SKIPPED = 16  # groups that are passed over in search of more, which keeps this pass linear
 
 

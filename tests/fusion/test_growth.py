@@ -94,3 +94,14 @@ def test_a_long_recurrence_is_stacked_rightly(target):
 def test_a_composite_that_would_unroll_too_far_is_refused(function):
     with refused(ValueError, "but the most is 2,500"):
         rk.fuse(function).explain(np.ones(30_000))
+
+
+@pytest.mark.parametrize("step", ["t = cumsum(t * x, 1)", "t = t / sum(t * x, 1, keepdims=True)"])
+def test_no_kernel_grows_with_a_long_series_of_exchanges(step):
+    x = np.zeros((512, 1024), "f4")
+
+    def longest_kernel(count):
+        source = rk.fuse("t = x\n" + f"{step}\n" * count + "t").source(x)
+        return max(kernel.count("\n") for kernel in source.split("__global__"))
+
+    assert longest_kernel(300) < 1.5 * longest_kernel(64)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from rtckern.ir.op import ALONG_ROWS
 from rtckern.ir.program import Program, Storage
 from rtckern.ir.shapes import dense_strides
 from rtckern.ir.stage import Stage, work_in
@@ -18,6 +19,7 @@ from rtckern.targets.chip import Chip
 
 _MOST_STAGES = 4
 _MOST_STATEMENTS = 200  # of a part; a longer one is bound by arithmetic, and would gain nothing
+_MOST_EXCHANGES = 16  # of a part, for the same reason; a kernel with many also compiles slowly
 # Shorter units need slabs, which chains lack. Longer ones would not stay cached between the parts.
 _SHORTEST_UNIT, _LONGEST_UNIT = 32, 16384  # elements
 # A chain must save one byte in this many, since the other loops are a little quicker.
@@ -90,7 +92,8 @@ class Chainer:
 
 def _can_join(stage: Stage) -> bool:
     is_scatter = stage.body.outputs[0].position is not None
-    is_light = stage.body.statement_count <= _MOST_STATEMENTS
+    exchanges = sum(node.op.kind in ALONG_ROWS for node in stage.body.nodes)
+    is_light = stage.body.statement_count <= _MOST_STATEMENTS and exchanges <= _MOST_EXCHANGES
     return is_light and not (is_scatter or stage.tiling or stage.column_axes or 0 in stage.shape)
 
 
