@@ -17,7 +17,7 @@ from rtckern.errors import BadType, Error, NotIterable
 from rtckern.frontend.frames import line_of_error, users_line
 from rtckern.frontend.python.frozen import Frozen
 from rtckern.frontend.python.merging import Merger, is_leaf
-from rtckern.frontend.python.packing import UNKNOWN_TEXT, Packer, Texts
+from rtckern.frontend.python.packing import UNKNOWN_TEXT, Packer, Texts, Unpacking
 from rtckern.frontend.python.shadows import NeedsOperands, Shadows
 from rtckern.frontend.python.state import Path, Snapshot
 from rtckern.frontend.script.variation import FIXED, Site, Variation
@@ -190,9 +190,10 @@ class Flow(ABC):
             raise BadType(UNKNOWN_TEXT)
 
         def finish(*values: Any) -> Any:
+            run = Unpacking(values)
             for owner, key, new in assignments:
-                set_part(owner(values), key, new(values))
-            return build(values)
+                set_part(owner(run), key, new(run))
+            return build(run)
 
         step = Return(finish, packer.variables, users_line(), is_plain(value), bool(assignments))
         self.trace.script.add(step)
@@ -205,7 +206,7 @@ class Flow(ABC):
         packer, script = self.packer(), self.trace.script
         build = packer.pack(value)
         call = HostCall(
-            lambda *values: function(build(values)),
+            lambda *values: function(build(Unpacking(values))),
             packer.variables,
             script.variable(),
             what,
@@ -298,6 +299,14 @@ def current_flow() -> Flow:
     if trace is None or trace.flow is None:
         raise escaped()
     return trace.flow
+
+
+def before_looking_into(value: Any) -> None:
+    """Check the frozen containers if the value is one. The function may be about to read a stale
+    copy, or to undo a change that a later check would then miss."""
+    trace = current_trace.get()
+    if trace and trace.flow and value in trace.flow.frozen:
+        trace.flow.frozen.check()
 
 
 def is_plain(result: Any) -> bool:

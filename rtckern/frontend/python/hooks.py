@@ -19,7 +19,7 @@ from rtckern.frontend.python.branches import (
 )
 from rtckern.frontend.python.builtin_calls import formatted, is_in, is_same
 from rtckern.frontend.python.calls import callee, counted
-from rtckern.frontend.python.flow import Try, current_flow
+from rtckern.frontend.python.flow import Try, before_looking_into, current_flow
 from rtckern.frontend.python.lists import closed
 from rtckern.frontend.python.loops import Loop
 from rtckern.frontend.python.numpy_functions import as_row
@@ -46,6 +46,7 @@ def collected(items: Any, values_for: Any) -> list[Any]:
 def holder(value: Any) -> Any:
     if type(value) is ModuleType and current_flow().shadows.is_unwatched(value):
         raise unwatched(value)
+    before_looking_into(value)
     return objects.with_properties(callee, value)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rtckern.errors import BadType
 from rtckern.frontend.frames import users_line
-from rtckern.frontend.python.flow import current_flow
+from rtckern.frontend.python.flow import before_looking_into, current_flow
 from rtckern.frontend.python.frozen import lists_among
 from rtckern.frontend.python.merging import (
     Items,
@@ -39,6 +39,7 @@ def is_open(value: Any) -> bool:
 
 
 def items_of(values: Sequence[Any]) -> Items:
+    current_flow().frozen.check()  # The items may be copies of lists that have since changed.
     try:
         items = as_items(current_flow().trace, values)
     except Unmergeable:
@@ -116,6 +117,7 @@ def closed(value: Any) -> Any:
     """Return a value that Python is about to look into by itself. It must hold no placeholder."""
     if type(value) is str and has_token(value):
         raise BadType(UNKNOWN_TEXT)
+    before_looking_into(value)
     if is_open(value):
         causes = _causes_of(*(part for part in value if type(part) is Items))
         current_flow().trace.decisions.unroll(causes, located(unsupported("this"), users_line()))

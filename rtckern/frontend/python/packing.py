@@ -20,8 +20,16 @@ from rtckern.ir.script import Variable
 from rtckern.util.parts import assembled, factory_of, parts_of
 from rtckern.util.pytree import MAX_DEPTH
 
-# Builds a value from those of a Packer's variables.
-Build = Callable[[Sequence[Any]], Any]
+
+class Unpacking:
+    """The values of a Packer's variables in one run, and the containers built from them so far."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values = values
+        self.containers: dict[int, Any] = {}
+
+
+Build = Callable[[Unpacking], Any]
 
 _TOKEN = re.compile(r"<traced value (\d+)>")
 UNKNOWN_TEXT = (
@@ -81,6 +89,7 @@ class Packer:
 
     def __init__(self, trace: Trace, texts: Texts, owners: Mapping[int, int]) -> None:
         self._trace, self._texts, self._owners = trace, texts, owners
+        self._containers: dict[int, Build] = {}  # by id
         self.variables: list[Variable] = []
         self.has_device_values = False
         self.has_stand_ins_text = False  # which is what `repr` gives
@@ -96,12 +105,24 @@ class Packer:
                 self.pack(piece) if isinstance(piece, str) else self._of(piece)
                 for piece in self._texts.taken_from(value)
             ]
-            return lambda values: "".join(piece(values) for piece in pieces)
+            return lambda run: "".join(piece(run) for piece in pieces)
         self.has_stand_ins_text |= kind is str and "<traced " in value
         if id(value) in self._owners:
             return self.owner(self._owners[id(value)])
         if not has_parts(value):
-            return lambda values: value
+            return lambda run: value
+        if id(value) not in self._containers:
+            build = self._container(value, keeps_views, depth)
+            self._containers[id(value)] = _once_in_a_run(build, id(value))
+        return self._containers[id(value)]
+
+    def owner(self, number: int) -> Build:
+        variable = self._trace.script.variable()
+        self._trace.script.owners[variable] = number
+        return self._of(variable)
+
+    def _container(self, value: Any, keeps_views: bool, depth: int) -> Build:
+        kind = type(value)
         parts = {
             key: self._items(part)
             if type(part) is Items
@@ -109,19 +130,10 @@ class Packer:
             for key, part in parts_of(value).items()
         }
         if issubclass(kind, list | tuple) and has_items(value):
-            are_runs = [type(part) is Items for part in value]
-            return lambda values: kind(
-                _spliced([part(values) for part in parts.values()], are_runs)
-            )
+            are_spliced = [type(part) is Items for part in value]
+            return lambda run: kind(_spliced([part(run) for part in parts.values()], are_spliced))
         factory = factory_of(value)
-        return lambda values: assembled(
-            kind, {key: part(values) for key, part in parts.items()}, factory
-        )
-
-    def owner(self, number: int) -> Build:
-        variable = self._trace.script.variable()
-        self._trace.script.owners[variable] = number
-        return self._of(variable)
+        return lambda run: assembled(kind, {key: part(run) for key, part in parts.items()}, factory)
 
     def _array(self, tracer: Tracer, keeps_views: bool) -> Build:
         trace, cell = self._trace, tracer._cell
@@ -134,12 +146,23 @@ class Packer:
         assert items.variable is not None
         self.has_device_values = True
         whole, model = self._of(items.variable), items.model
-        return lambda values: [shaped_like(model, iter(item)) for item in whole(values).items]
+        return lambda run: [shaped_like(model, iter(item)) for item in whole(run).items]
 
     def _of(self, variable: Variable) -> Build:
         position = len(self.variables)
         self.variables.append(variable)
-        return lambda values: values[position]
+        return lambda run: run.values[position]
+
+
+def _once_in_a_run(build: Build, key: int) -> Build:
+    """Make a container that stands in several places come back as one object."""
+
+    def shared(run: Unpacking) -> Any:
+        if key not in run.containers:
+            run.containers[key] = build(run)
+        return run.containers[key]
+
+    return shared
 
 
 def shaped_like(model: Any, leaves: Iterator[Any]) -> Any:
@@ -148,6 +171,6 @@ def shaped_like(model: Any, leaves: Iterator[Any]) -> Any:
     return next(leaves)
 
 
-def _spliced(parts: Sequence[Any], are_runs: Sequence[bool]) -> Iterator[Any]:
-    for part, is_run in zip(parts, are_runs, strict=True):
-        yield from part if is_run else [part]
+def _spliced(parts: Sequence[Any], are_spliced: Sequence[bool]) -> Iterator[Any]:
+    for part, is_spliced in zip(parts, are_spliced, strict=True):
+        yield from part if is_spliced else [part]

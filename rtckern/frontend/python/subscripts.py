@@ -7,7 +7,7 @@ import numpy as np
 
 from rtckern.frontend.aliasing import refuse_write
 from rtckern.frontend.python import creation, lists
-from rtckern.frontend.python.flow import current_flow
+from rtckern.frontend.python.flow import before_looking_into, current_flow
 from rtckern.frontend.python.merging import Items, common_model, flattened, is_leaf, model_of
 from rtckern.frontend.python.ownership import is_number
 from rtckern.frontend.python.shadows import unwatched
@@ -22,6 +22,7 @@ def indexed(container: Any) -> Any:
     if kind is np.ndarray:
         return _OfArray(container)
     if kind in (list, tuple):
+        before_looking_into(container)
         return _OfSequence(container)
     if container is os.environ or current_flow().shadows.is_unwatched(container):
         raise unwatched(container)

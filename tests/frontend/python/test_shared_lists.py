@@ -2,6 +2,7 @@
 
 import random
 import textwrap
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -55,10 +56,43 @@ def a_dict_in_another(x):
     return state
 
 
-@pytest.mark.parametrize(
-    "function",
-    [one_list_in_each_row, table_filled_later, last_row_changed, two_names, a_dict_in_another],
-)
+def item_put_back(x):
+    rows = []
+    for a in x:
+        row = [a[0], a[1]]
+        rows.append(row)
+    saved, row[0] = row[0], 5.0
+    seen = rows[-1][0]
+    row[0] = saved
+    return seen
+
+
+def item_popped_again(x):
+    first, second = [0.0], [1.0]
+    for a in x:
+        first = second = [a[0]]
+    first.append(5.0)
+    count = len(second)
+    first.pop()
+    return count
+
+
+def attribute_put_back(x):
+    state = SimpleNamespace(latest=SimpleNamespace(value=0.0))
+    latest = SimpleNamespace(value=1.0)
+    for a in x:
+        latest = state.latest = SimpleNamespace(value=a[0])
+    saved, latest.value = latest.value, 5.0
+    seen = state.latest.value
+    latest.value = saved
+    return seen
+
+
+CHANGED = one_list_in_each_row, table_filled_later, last_row_changed, two_names, a_dict_in_another
+CHANGED_AND_RESTORED = item_put_back, item_popped_again, attribute_put_back
+
+
+@pytest.mark.parametrize("function", [*CHANGED, *CHANGED_AND_RESTORED])
 def test_a_loop_is_unrolled_for_the_sake_of_a_change(target, function):
     check(function, (X,))
 
@@ -109,6 +143,34 @@ def test_is_knows_of_a_second_name(target):
         rk.fuse(are_one)(X, 0.5)
 
 
+def test_a_container_in_several_places_comes_back_as_one(target):
+    def recorded(x, log):
+        log.latest = peaks = [x.max(0)]
+        return peaks, {"again": peaks}, [x.max(0)]
+
+    kernel, logs = rk.fuse(recorded), [SimpleNamespace(latest=None) for _ in range(3)]
+    for log in logs:
+        peaks, holder, other = kernel(X, log)
+        assert peaks is holder["again"] is log.latest
+        assert peaks is not other
+        assert_alike(peaks, [X.max(0)])
+    assert len({id(log.latest) for log in logs}) == 3
+
+
+def test_a_result_is_not_walked_once_for_each_way_to_a_part(target):
+    def doubled(x):
+        pair = [x + 1]
+        for _ in range(30):
+            pair = [pair, pair]
+        return pair
+
+    pair = rk.fuse(doubled)(X)
+    for _ in range(30):
+        assert pair[0] is pair[1]
+        pair = pair[0]
+    assert_alike(pair, [X + 1])
+
+
 _STATEMENTS = (
     "{a} = [i + {n}, total]",
     "{a} = {b}",
@@ -116,6 +178,8 @@ _STATEMENTS = (
     "{a}, {b} = {b}, {a}",
     "{a}[{column}] = i + {n}",
     "total = (total * 3 + {a}[{column}]) % 1009",
+    "old, {a}[0] = {a}[0], {n}; total += {b}[0] + rows[-1][0]; {a}[0] = old",
+    "{a}.append({n}); total += len({b}); {a}.pop()",
     "rows.append({a})",
     "rows.append([i, {n}])",
     "{a} = rows[-1]",
