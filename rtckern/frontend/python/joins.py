@@ -134,9 +134,12 @@ class Head:
         self._merger.finish()
         self._flow.freeze_shared(self._merger)
         self.snapshot = self._flow.snapshot()
-        for held in self.snapshot.containers.values():
+        self._unfrozen: set[int] = set()  # the containers that a trip may change, by id
+        for key, held in self.snapshot.containers.items():
             if (held.path, _IS_SHARED) in self._learnt:
                 self._flow.frozen.add(held.container, self._merger.causes)
+            elif held.container not in self._flow.frozen:
+                self._unfrozen.add(key)
 
     def come_back(self) -> None:
         """End a trip: move its values into the variables, and learn of any that has none."""
@@ -152,15 +155,18 @@ class Head:
         self._learn_of_sharing()
 
     def _learn_of_sharing(self) -> None:
-        """Learn which carried containers a trip leaves shared, so that the next pass freezes them
-        at the loop's head."""
+        """Learn which containers a trip leaves shared, so that the next pass freezes them at the
+        loop's head."""
         frozen, containers = self._flow.frozen, self.snapshot.containers
         alive = containers.keys() - self._brought_back.keys()
         for copy, originals in frozen.shared_among(self._brought_back.values(), alive):
-            if copy not in frozen:
+            if id(copy) in self._unfrozen:
                 self._learn(containers[id(copy)], _IS_SHARED, True)
             for original in originals:
                 frozen.add(original, self._merger.causes)
+        for key in self._unfrozen - self._merger.copies.keys():
+            if containers[key].container in frozen:
+                self._learn(containers[key], _IS_SHARED, True)
 
     def _carrying(self, held: Held) -> Parts:
         container, parts, name = held.container, held.parts, _name_of(held)

@@ -77,6 +77,30 @@ def item_popped_again(x):
     return count
 
 
+def shared_only_by_later_trips(x):
+    kept, latest, rows, total = [0.0], [1.0], [], 0
+    for a in x:
+        kept.append(5.0)
+        total += len(latest) * a[0]
+        kept.pop()
+        rows.append(kept)
+        latest = rows[-1]
+    return total
+
+
+def swapped_and_kept(x):
+    first, second, rows, total = [0.0], [1.0], [[2.0]], 0.0
+    latest = [3.0]
+    for a in x:
+        first, second = second, first
+        saved, first[0] = first[0], 5.0
+        total += latest[0] * a[0]
+        first[0] = saved
+        rows.append(first)
+        latest = second
+    return total
+
+
 def attribute_put_back(x):
     state = SimpleNamespace(latest=SimpleNamespace(value=0.0))
     latest = SimpleNamespace(value=1.0)
@@ -89,7 +113,13 @@ def attribute_put_back(x):
 
 
 CHANGED = one_list_in_each_row, table_filled_later, last_row_changed, two_names, a_dict_in_another
-CHANGED_AND_RESTORED = item_put_back, item_popped_again, attribute_put_back
+CHANGED_AND_RESTORED = (
+    item_put_back,
+    item_popped_again,
+    shared_only_by_later_trips,
+    swapped_and_kept,
+    attribute_put_back,
+)
 
 
 @pytest.mark.parametrize("function", [*CHANGED, *CHANGED_AND_RESTORED])
