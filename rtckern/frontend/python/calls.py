@@ -11,7 +11,15 @@ from datetime import date, datetime
 from functools import partial, reduce
 from itertools import starmap
 from operator import attrgetter
-from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -27,13 +35,14 @@ from rtckern.frontend.python import (
     ownership,
 )
 from rtckern.frontend.python.counting import COUNTING
-from rtckern.frontend.python.flow import current_flow
+from rtckern.frontend.python.flow import before_looking_into, current_flow
 from rtckern.frontend.python.shadows import OUTLIVING_GENERATOR, unwatched
 from rtckern.frontend.tracer import Tracer
 
 _FUNCTIONS = FunctionType, BuiltinFunctionType, numpy_functions.DISPATCHED, np.ufunc, type
 # Each of Cython's modules has a class of the first name. scipy.fft's functions are of the second.
 _COMPILED = "cython_function_or_method", "_Function"
+_UNBOUND = MethodDescriptorType, WrapperDescriptorType  # such as `list.pop` and `list.__len__`
 _GROWING_METHODS = "append", "extend", "copy", "clear"
 _OF_NUMBERS = "datetime", "decimal", "fractions", "statistics"  # modules that take no tracer
 # These do not look into what they are given, or else ask for the frame that calls them.
@@ -52,6 +61,10 @@ def callee(function: Any) -> Any:
     is_bound = kind is MethodType or kind is BuiltinFunctionType
     if is_bound and (method := _for_method(function, function.__self__)) is not None:
         return method
+    if kind in _UNBOUND and function.__objclass__ is not object:
+        return partial(builtin_calls.on_closed_lists, function)
+    if kind is MethodWrapperType:  # such as `rows.__len__`
+        lists.closed(function.__self__)
     if kind is np.vectorize:
         return partial(numpy_functions.call_vectorized, function)
     if kind is partial:
@@ -97,6 +110,7 @@ def counted(function: Any) -> Any:
 
 
 def _for_method(method: Any, owner: Any) -> Any:
+    before_looking_into(owner)
     function = getattr(method, "__func__", None)
     if type(function) is FunctionType and ownership.is_users(function):
         return MethodType(callee(function), owner)

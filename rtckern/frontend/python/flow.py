@@ -309,6 +309,13 @@ def before_looking_into(value: Any) -> None:
         trace.flow.frozen.check()
 
 
+def before_updating() -> None:
+    """Check the frozen containers before a statement such as `+=`, which may undo a change."""
+    trace = current_trace.get()
+    if trace and trace.flow:
+        trace.flow.frozen.check()
+
+
 def is_plain(result: Any) -> bool:
     """Tell whether a result is what a graph gives: nothing, one value or a tuple of several."""
     values = result if type(result) is tuple and len(result) > 1 else [result]

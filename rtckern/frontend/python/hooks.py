@@ -19,7 +19,7 @@ from rtckern.frontend.python.branches import (
 )
 from rtckern.frontend.python.builtin_calls import formatted, is_in, is_same
 from rtckern.frontend.python.calls import callee, counted
-from rtckern.frontend.python.flow import Try, before_looking_into, current_flow
+from rtckern.frontend.python.flow import Try, before_looking_into, before_updating, current_flow
 from rtckern.frontend.python.lists import closed
 from rtckern.frontend.python.loops import Loop
 from rtckern.frontend.python.numpy_functions import as_row
@@ -27,9 +27,10 @@ from rtckern.frontend.python.shadows import unwatched
 from rtckern.frontend.python.subscripts import indexed
 
 __all__ = [
-    "Chain", "Frame", "Loop", "Try", "as_row", "both", "branch", "callee", "caught", "chained",
-    "chosen", "closed", "collected", "counted", "either", "formatted", "holder", "indexed", "is_in",
-    "is_not_in", "is_other", "is_same", "negated", "raise_if", "raised",
+    "Chain", "Frame", "Loop", "Try", "as_row", "before_updating", "both", "branch", "callee",
+    "caught", "chained", "chosen", "closed", "collected", "counted", "either", "formatted",
+    "holder", "indexed", "is_in", "is_not_in", "is_other", "is_same", "negated", "raise_if",
+    "raised",
 ]  # fmt: skip
 
 

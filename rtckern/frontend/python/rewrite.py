@@ -81,7 +81,7 @@ def _with_hooks(definition: FunctionNode) -> Any:
     nodes = list(_own_nodes(definition))
     if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes):
         # A generator may stop within a construct, so its own statements stay as they are.
-        body = [_Expressions(definition).visit(part) for part in definition.body]
+        body = _Expressions(definition).of(definition.body)
         definition.body = _statements("hooks\nA", definition.body[0], A=body)
         return definition
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
@@ -104,6 +104,10 @@ class _Expressions(ast.NodeTransformer):
         self._first = [*definition.args.posonlyargs, *definition.args.args][:1]
         # The inner lists of each `np.array([[...] for ...])`, with the name that stands for `np`.
         self._rows: dict[ast.ListComp, str] = {}
+
+    def of(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        each = map(self.visit, statements)
+        return [part for new in each for part in (new if isinstance(new, list) else [new])]
 
     def visit_FunctionDef(self, node: FunctionNode) -> Any:
         node.args = self.visit(node.args)
@@ -156,6 +160,9 @@ class _Expressions(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> Any:
         unpacks = any(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
         return self._close_a_field(node) if unpacks else self.generic_visit(node)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        return [*_statements("hooks.before_updating()", node), self.generic_visit(node)]
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
@@ -247,10 +254,6 @@ class _Statements(_Expressions):
         super().__init__(definition)
         self._numbers = itertools.count()
         self._loops: list[str] = []
-
-    def of(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
-        each = map(self.visit, statements)
-        return [part for new in each for part in (new if isinstance(new, list) else [new])]
 
     def visit_If(self, node: ast.If) -> Any:
         if error := _only_raised_by(node):

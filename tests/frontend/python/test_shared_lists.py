@@ -127,6 +127,48 @@ def test_a_loop_is_unrolled_for_the_sake_of_a_change(target, function):
     check(function, (X,))
 
 
+UNDONE_CHANGES = {
+    "saved_methods": ("push(5.0)", "pop()"),
+    "unbound_methods": ("list.append(kept, 5.0)", "list.pop(kept)"),
+    "saved_special_methods": ("grow([5.0])", "remove(-1)"),
+    "operators": ("kept += [5.0]", "kept *= 0; kept += [7.0]"),
+    "operators_on_an_attribute": ("state.kept += [5.0]", "state.kept *= 0; state.kept += [7.0]"),
+}
+
+
+@pytest.mark.parametrize("change", UNDONE_CHANGES)
+@pytest.mark.parametrize("read", ["(*latest,)[-1]", "len(latest + [1.0])", "np.sum(latest)"])
+def test_a_change_is_seen_however_it_is_made_and_undone(target, change, read):
+    made, undone = UNDONE_CHANGES[change]
+    source = f"""
+        from types import SimpleNamespace
+
+        def program(x):
+            kept, latest = [7.0], [1.0]
+            state = SimpleNamespace(kept=kept)
+            push, pop, grow, remove = kept.append, kept.pop, kept.__iadd__, kept.__delitem__
+            for a in x:
+                latest = kept
+            {made}
+            seen = {read}
+            {undone}
+            return seen * x[0]
+    """
+    check(with_source(textwrap.dedent(source)), (X,))
+
+
+@pytest.mark.parametrize("read", ["list.__len__(rows)", "rows.__len__()", "list.pop(rows)"])
+def test_a_grown_list_is_whole_however_its_method_is_spelled(target, read):
+    source = f"""
+        def program(x):
+            rows = []
+            for a in x:
+                rows.append(a[0] * 2)
+            return {read} * x[0]
+    """
+    check(with_source(textwrap.dedent(source)), (X,))
+
+
 def swapped_rows(x):
     previous, current = [0.0, 0.0], [1.0, 1.0]
     for a in x:
