@@ -19,8 +19,8 @@ from benchmarks.harness.optional import is_installed
 from benchmarks.harness.processes import side_by_side
 from benchmarks.harness.records import Run, Table
 from benchmarks.harness.timing import copy_rate
-from benchmarks.harness.trial import Trial
 from benchmarks.tables import TABLES
+from benchmarks.worker import prepare_trial
 from rtckern.targets.cuda import nvrtc
 from rtckern.targets.cuda.gpu import gpu
 
@@ -52,13 +52,6 @@ def _machine(run, has_gpu):
     return ", ".join(words) + "."
 
 
-def _trial(run, job):
-    """Prepare a case in a worker. It is looked up there, since its lambdas cannot be pickled."""
-    name, number = job
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The other cores have workers too.
-    return Trial(TABLES[name], TABLES[name].cases(run.seed)[number], run)
-
-
 def _measured(options, run, progress):
     """Yield the name and the rows of each table."""
     of_cases = [name for name in options.only if isinstance(TABLES[name], Table)]
@@ -68,7 +61,7 @@ def _measured(options, run, progress):
         for number, case in enumerate(TABLES[name].cases(run.seed))
         if options.matching in case.name
     ]
-    rows = progress.track(side_by_side(partial(_trial, run), jobs, options.jobs), len(jobs))
+    rows = progress.track(side_by_side(partial(prepare_trial, run), jobs, options.jobs), len(jobs))
     for name, pairs in itertools.groupby(zip(jobs, rows, strict=True), lambda pair: pair[0][0]):
         yield name, [row for _, row in pairs]
     for name in options.only:

@@ -1,5 +1,9 @@
 """The benchmarks' harness times what is right, and only that."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -12,6 +16,7 @@ from benchmarks.harness.trial import Trial
 from benchmarks.programs import indexing, rows
 from benchmarks.programs.data import normal
 from benchmarks.tables import TABLES
+from tests.support.helpers import ROOT
 
 pytest.importorskip("torch")
 
@@ -49,6 +54,17 @@ def test_no_two_cases_of_a_sweep_share_a_cell():
         cases = table.cases(0) if isinstance(table, Table) else []
         cells = [(case.name, case.column) for case in cases if case.column]
         assert len(set(cells)) == len(cells)
+
+
+@pytest.mark.slow
+def test_the_command_measures_a_case_in_another_process(tmp_path):
+    case = "--only", "large", "--matching", "outer product", "--peers"
+    command = [sys.executable, "-m", "benchmarks", *case, "--out", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    (row,) = json.loads((tmp_path / "speed.json").read_text(encoding="utf-8"))["large"]
+    assert row["figures"]["rtckern"] > 0
+    assert row["name"] in (tmp_path / "speed.md").read_text(encoding="utf-8")
 
 
 def test_results_come_back_in_order():
