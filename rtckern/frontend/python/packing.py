@@ -89,7 +89,8 @@ class Packer:
 
     def __init__(self, trace: Trace, texts: Texts, owners: Mapping[int, int]) -> None:
         self._trace, self._texts, self._owners = trace, texts, owners
-        self._containers: dict[int, Build] = {}  # by id
+        # These are by id. Each container is kept, so that no later one can take its id.
+        self._containers: dict[int, tuple[Any, Build]] = {}
         self.variables: list[Variable] = []
         self.has_device_values = False
         self.has_stand_ins_text = False  # which is what `repr` gives
@@ -113,8 +114,8 @@ class Packer:
             return lambda run: value
         if id(value) not in self._containers:
             build = self._container(value, keeps_views, depth)
-            self._containers[id(value)] = _once_in_a_run(build, id(value))
-        return self._containers[id(value)]
+            self._containers[id(value)] = value, _once_in_a_run(build, id(value))
+        return self._containers[id(value)][1]
 
     def owner(self, number: int) -> Build:
         variable = self._trace.script.variable()

@@ -229,6 +229,19 @@ def test_a_container_in_several_places_comes_back_as_one(target):
     assert len({id(log.latest) for log in logs}) == 3
 
 
+class Guarded(dict):
+    def items(self):
+        return [(key, list(values)) for key, values in super().items()]
+
+
+def test_short_lived_containers_are_not_taken_for_one(target):
+    def records(x):
+        return [Guarded(rows=[x + number]) for number in range(40)]
+
+    rows = [record["rows"] for record in rk.fuse(records)(X)]
+    assert_alike(rows, [record["rows"] for record in records(X)])
+
+
 def test_a_result_is_not_walked_once_for_each_way_to_a_part(target):
     def doubled(x):
         pair = [x + 1]
