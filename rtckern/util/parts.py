@@ -1,13 +1,15 @@
 """Take a container or a plain object apart, and put one like it together.
 
 Its *parts* are a tuple's or a list's items by position, a dict's by key, and an object's attributes
-by name. A closure's cell has one part, unless it is empty.
+by name. A closure's cell has one part, unless it is empty. A subclass of a collection may have both
+items and attributes. Parts are read and written as they are stored, past a class's own methods.
 """
 
 import collections
 import contextlib
 import functools
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from types import CellType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
@@ -18,6 +20,20 @@ CONTENTS = "cell_contents"
 _DICTS = dict, collections.OrderedDict, collections.defaultdict, collections.Counter
 _IS_IMMUTABLE_TYPE = 1 << 8  # the flag of classes that are written in C
 _IS_HEAP_TYPE = 1 << 9
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """The key of a collection's attribute, which no item's key can equal."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+# A dict that is its own `__dict__` has this part, which holds None, in place of attributes.
+_ITEMS_ARE_ATTRIBUTES = Attribute("__dict__")
 
 
 def is_plain_class(kind: type) -> bool:
@@ -33,21 +49,30 @@ def is_collection(value: Any) -> bool:
     return issubclass(type(value), tuple | list | dict)
 
 
+def is_immutable_class(kind: type) -> bool:
+    """Tell whether it is a class of tuples that take no attributes."""
+    return issubclass(kind, tuple) and not kind.__dictoffset__
+
+
 def parts_of(container: Any) -> Parts:
     kind: Any = type(container)
-    if issubclass(kind, tuple | list):
+    if kind is tuple or kind is list:
         return dict(enumerate(container))
-    if issubclass(kind, dict):
-        return dict(container.items())
-    parts: Parts = {}
+    if kind is dict:
+        return container.copy()
     if kind is CellType:
-        with contextlib.suppress(ValueError):
-            parts[CONTENTS] = container.cell_contents
-        return parts
-    for name, slot in slots_of(kind).items():
-        with contextlib.suppress(AttributeError):
-            parts[name] = slot.__get__(container)
-    return parts | getattr(container, "__dict__", {}) if kind.__dictoffset__ else parts
+        try:
+            return {CONTENTS: container.cell_contents}
+        except ValueError:
+            return {}
+    if not is_collection(container):
+        return _attributes_of(container)
+    base = _storage_of(kind)
+    pairs = base.items(container) if issubclass(kind, dict) else enumerate(base.__iter__(container))
+    items = dict(pairs)
+    if kind.__dictoffset__ and vars(container) is container:
+        return items | {_ITEMS_ARE_ATTRIBUTES: None}
+    return items | {Attribute(name): value for name, value in _attributes_of(container).items()}
 
 
 def empty_like(kind: type, factory: Any = None) -> Any:
@@ -69,10 +94,10 @@ def like(model: Any, parts: Mapping[Hashable, Any]) -> Any:
 
 
 def assembled(kind: type, parts: Mapping[Hashable, Any], factory: Any = None) -> Any:
-    if issubclass(kind, tuple):
-        return tuple.__new__(kind, parts.values())
-    container = empty_like(kind, factory)
-    set_parts(container, parts)
+    is_tuple = issubclass(kind, tuple)
+    container = tuple.__new__(kind, _items_in(parts)) if is_tuple else empty_like(kind, factory)
+    if not is_immutable_class(kind):
+        set_parts(container, parts)
     return container
 
 
@@ -81,29 +106,33 @@ def factory_of(container: Any) -> Any:
 
 
 def set_parts(container: Any, parts: Mapping[Hashable, Any]) -> None:
-    """Give a mutable container these parts, and no others."""
-    kind = type(container)
+    """Give a container these parts, and no others. A tuple keeps its items."""
+    kind: Any = type(container)
     if issubclass(kind, list):
-        container[:] = parts.values()
+        list.__setitem__(container, slice(None), _items_in(parts))
+    if kind is list:
         return
     for key in parts_of(container).keys() - parts.keys():
-        if issubclass(kind, dict):
-            del container[key]
+        if _is_item(container, key):
+            _storage_of(kind).__delitem__(container, key)
         else:
             object.__delattr__(container, str(key))
     for key, value in parts.items():
-        set_part(container, key, value)
+        if not (issubclass(kind, tuple | list) and _is_item(container, key)):
+            set_part(container, key, value)
 
 
 def set_part(container: Any, key: Any, value: Any) -> None:
-    """Set an item, or an attribute. A class's own `__setattr__` has had its say already."""
+    """Set an item, or an attribute. A class's own methods have had their say already."""
     kind: Any = type(container)
-    if issubclass(kind, list | dict):
-        container[key] = value
-    elif key in slots_of(kind) or kind is CellType:
-        object.__setattr__(container, key, value)
+    if _is_item(container, key):
+        _storage_of(kind).__setitem__(container, key, value)
+    elif key == _ITEMS_ARE_ATTRIBUTES:
+        object.__setattr__(container, "__dict__", container)
+    elif str(key) in slots_of(kind) or kind is CellType:
+        object.__setattr__(container, str(key), value)
     else:
-        vars(container)[key] = value
+        vars(container)[str(key)] = value
 
 
 @functools.lru_cache(maxsize=256)
@@ -111,6 +140,31 @@ def slots_of(kind: type) -> dict[str, Any]:
     return {
         name: member
         for base in kind.__mro__
+        if "__slots__" in vars(base)
         for name, member in vars(base).items()
         if isinstance(member, MemberDescriptorType) and name not in ("__dict__", "__weakref__")
     }
+
+
+def _attributes_of(container: Any) -> dict[Any, Any]:
+    kind: Any = type(container)
+    attributes = {}
+    for name, slot in slots_of(kind).items():
+        with contextlib.suppress(AttributeError):
+            attributes[name] = slot.__get__(container)
+    return attributes | getattr(container, "__dict__", {}) if kind.__dictoffset__ else attributes
+
+
+@functools.lru_cache(maxsize=256)
+def _storage_of(kind: type) -> Any:
+    """Return the built-in class that holds a collection's items."""
+    bases = collections.OrderedDict, dict, list, tuple
+    return next(base for base in bases if issubclass(kind, base))
+
+
+def _is_item(container: Any, key: Hashable) -> bool:
+    return is_collection(container) and type(key) is not Attribute
+
+
+def _items_in(parts: Mapping[Hashable, Any]) -> list[Any]:
+    return [part for key, part in parts.items() if type(key) is not Attribute]

@@ -25,7 +25,7 @@ from rtckern.frontend.trace import Trace, current_trace
 from rtckern.frontend.tracer import Tracer, escaped
 from rtckern.ir.lines import located
 from rtckern.ir.script import HostCall, Return
-from rtckern.util.parts import set_part
+from rtckern.util.parts import is_immutable_class, set_part
 
 # Python raises these on plain values alone. It may raise others just because a value is a tracer.
 _PYTHONS_OWN = ArithmeticError, LookupError, NameError
@@ -251,7 +251,7 @@ class Flow(ABC):
 
     def freeze_shared(self, merger: Merger) -> None:
         """Freeze the copies that a merger has made, if their originals live on."""
-        if all(isinstance(copy.container, tuple) for copy in merger.copies.values()):
+        if all(is_immutable_class(type(copy.container)) for copy in merger.copies.values()):
             return
         alive = self.snapshot().containers
         for copy, originals in self.frozen.shared_among(merger.copies.values(), alive):

@@ -15,7 +15,7 @@ from rtckern.frontend.python.state import are_same
 from rtckern.frontend.script.decisions import Decisions
 from rtckern.frontend.script.variation import Site
 from rtckern.ir.lines import Line, located
-from rtckern.util.parts import Parts, parts_of
+from rtckern.util.parts import Parts, is_immutable_class, parts_of
 
 UNKNOWN_IDENTITY = "only a run can tell whether these are one object; compare values with =="
 
@@ -59,7 +59,7 @@ class Frozen:
 
         An original is shared if it is frozen, if another copy also stands for it, or if its id is
         in `alive`, which says that the function still holds it."""
-        mutable = [copy for copy in copies if not isinstance(copy.container, tuple)]
+        mutable = [copy for copy in copies if not is_immutable_class(type(copy.container))]
         counts = Counter(key for copy in mutable for key in set(map(id, copy.originals)))
 
         def is_shared(original: Any) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from rtckern.frontend.python.ownership import NUMBERS, is_array, is_number
 from rtckern.frontend.python.places import MISSING, Capture, Place, Role, is_plain_argument
 from rtckern.frontend.trace import static_key
-from rtckern.util.parts import CONTENTS, parts_of, slots_of
+from rtckern.util.parts import CONTENTS, is_immutable_class, parts_of, slots_of
 
 # It takes the arguments. It returns the operands and the `owners`, or None if anything has changed.
 Reader = Callable[[Sequence[Any]], tuple[tuple[Any, ...], tuple[Any, ...]] | None]
@@ -25,7 +25,7 @@ def owners_of(capture: Capture) -> list[Place]:
     return [
         place
         for place in capture.all_places()
-        if (place.role is Role.CONTAINER and not issubclass(place.value.kind, tuple))
+        if (place.role is Role.CONTAINER and not is_immutable_class(place.value.kind))
         or (place.role is Role.NAMESPACE and type(place.value) is dict)
     ]
 
@@ -135,10 +135,13 @@ class _Writer:
         if kind is CellType and length:
             return
         self.fail_if(f"type({name}) is not {self._constant(kind)}")
-        if issubclass(kind, dict):
-            self.fail_if(f"[*{name}] != {self._constant(list(place.parts))}")
+        if _is_read_by_parts(kind):
+            self.lines.append(f"{name}_parts = {self._constant(parts_of)}({name})")
+            self.fail_if(f"[*{name}_parts] != {self._constant(list(place.parts))}")
             if factory:
                 self.fail_if(f"{name}.default_factory is not {self._constant(factory)}")
+        elif kind is dict:
+            self.fail_if(f"[*{name}] != {self._constant(list(place.parts))}")
         elif issubclass(kind, tuple | list):
             self.fail_if(f"len({name}) != {length}")
         elif kind is CellType or slots_of(kind):
@@ -153,6 +156,8 @@ class _Writer:
         if place.role is not Role.CONTAINER:  # only an opaque object's keys are the user's text
             return f"getattr({name}, {constant})" if place.role is Role.OPAQUE else f"{name}.{key}"
         kind = place.value.kind
+        if _is_read_by_parts(kind):
+            return f"{name}_parts[{constant}]"
         if issubclass(kind, tuple | list | dict):
             return f"{name}[{constant}]"
         if kind is CellType:
@@ -167,6 +172,12 @@ class _Writer:
         name = f"c{len(self._scope)}"
         self._scope[name] = value
         return name
+
+
+def _is_read_by_parts(kind: Any) -> bool:
+    """Tell whether a class of collections may have attributes, or its own way to read an item."""
+    is_bare_tuple = is_immutable_class(kind) and kind.__getitem__ is tuple.__getitem__
+    return issubclass(kind, tuple | list | dict) and not (is_bare_tuple or kind in (list, dict))
 
 
 def _is_equal(value: Any, constant: Any) -> bool:

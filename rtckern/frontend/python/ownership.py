@@ -73,17 +73,17 @@ def is_generator_of_numbers(value: Any) -> bool:
 def has_parts(value: Any) -> bool:
     """Tell whether it is a collection, or an object that is nothing but its attributes."""
     kind: type = type(value)
-    return is_collection(value) or (_is_open_class(kind) and not is_array(value))
+    return _is_open_class(kind) and (is_collection(value) or not is_array(value))
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_open_class(kind: type) -> bool:
     # A copy of an object that has `__del__` would release what the real one still needs.
-    if (
-        not is_plain_class(kind)
-        or issubclass(kind, enum.Enum | logging.Logger)
-        or hasattr(kind, "__del__")
-    ):
+    if hasattr(kind, "__del__"):
+        return False
+    if issubclass(kind, tuple | list | dict):
+        return True
+    if not is_plain_class(kind) or issubclass(kind, enum.Enum | logging.Logger):
         return False
     package = kind.__module__.partition(".")[0]
     is_namespace = kind is SimpleNamespace or (package, kind.__name__) == ("argparse", "Namespace")

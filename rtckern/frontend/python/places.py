@@ -25,7 +25,7 @@ from rtckern.frontend.python import ownership
 from rtckern.frontend.python.rewrite import rewritten
 from rtckern.frontend.trace import static_key
 from rtckern.frontend.tracer import Tracer, escaped
-from rtckern.util.parts import factory_of, is_collection, parts_of
+from rtckern.util.parts import factory_of, is_collection, is_immutable_class, parts_of
 
 Path = tuple[Hashable, ...]
 
@@ -170,7 +170,7 @@ class Capture:
             if may_be_operand and (path in self._changing or not is_table):
                 return self._operand(path, value)
         place = Place(path, *_role_of(value))
-        if place.role is not Role.CONSTANT and not issubclass(type(value), tuple):
+        if place.role is not Role.CONSTANT and not is_immutable_class(type(value)):
             self._seen[id(value)] = value, place
         is_fixed = not may_be_operand or place.role in (Role.WATCHED, Role.OPAQUE)
         for key, part in self._parts(value, place, not may_be_operand).items():

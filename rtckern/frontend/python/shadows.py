@@ -113,7 +113,8 @@ class Shadows:
         ):
             now = parts_of(shadow)
             now.pop("__warningregistry__", None)
-            if before.keys() - now.keys() or (isinstance(shadow, list) and len(now) > len(before)):
+            has_grown = isinstance(shadow, list) and int in map(type, now.keys() - before.keys())
+            if before.keys() - now.keys() or has_grown:
                 raise _changed(shadow)
             made += [
                 Assignment(number, key, now[key])

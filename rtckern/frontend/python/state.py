@@ -13,7 +13,7 @@ import numpy as np
 from rtckern.frontend.frames import HOOKS
 from rtckern.frontend.python.ownership import has_parts, is_immutable
 from rtckern.frontend.tracer import Tracer
-from rtckern.util.parts import Parts, parts_of, set_parts
+from rtckern.util.parts import Parts, is_immutable_class, parts_of, set_parts
 
 Path = tuple[Hashable, ...]  # the keys that lead to a value. The second is a variable's name.
 
@@ -54,7 +54,7 @@ class Snapshot:
 
     def restore(self) -> None:
         for container, parts, _ in self.containers.values():
-            if not isinstance(container, tuple) and not are_same(parts_of(container), parts):
+            if not (is_immutable_class(type(container)) or are_same(parts_of(container), parts)):
                 set_parts(container, parts)
 
     def changed_since(self, earlier: "Snapshot") -> list[Any]:
