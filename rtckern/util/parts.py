@@ -95,7 +95,7 @@ def like(model: Any, parts: Mapping[Hashable, Any]) -> Any:
 
 def assembled(kind: type, parts: Mapping[Hashable, Any], factory: Any = None) -> Any:
     is_tuple = issubclass(kind, tuple)
-    container = tuple.__new__(kind, _items_in(parts)) if is_tuple else empty_like(kind, factory)
+    container = _tuple_of(kind, _items_in(parts)) if is_tuple else empty_like(kind, factory)
     if not is_immutable_class(kind):
         set_parts(container, parts)
     return container
@@ -144,6 +144,14 @@ def slots_of(kind: type) -> dict[str, Any]:
         for name, member in vars(base).items()
         if isinstance(member, MemberDescriptorType) and name not in ("__dict__", "__weakref__")
     }
+
+
+def _tuple_of(kind: Any, items: list[Any]) -> Any:
+    # A class that is written in C, such as torch.Size, must make its own instances. One with
+    # named fields may have more of them than items, so it is left for Python to refuse.
+    if kind.__flags__ & _IS_IMMUTABLE_TYPE and not hasattr(kind, "n_fields"):
+        return kind(items)
+    return tuple.__new__(kind, items)
 
 
 def _attributes_of(container: Any) -> dict[Any, Any]:

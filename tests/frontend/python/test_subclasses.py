@@ -178,6 +178,15 @@ def test_an_ordered_dict_keeps_its_order(target):
     assert_alike(rk.fuse(lambda table: np.stack(list(table.values())))(table), np.stack([X + 1, X]))
 
 
+def test_a_size_of_torch_is_an_argument_and_a_result(target):
+    torch = pytest.importorskip("torch")
+    kernel = rk.fuse(lambda x, shape: (x.reshape(shape) * shape.numel() + shape[0], shape))
+    for shape in map(torch.Size, [(2, 3), (3, 2), (1, 6), (6,)]):
+        result, returned = kernel(X, shape)
+        assert_alike(result, X.reshape(shape) * 6 + shape[0])
+        assert (type(returned), returned) == (torch.Size, shape)
+
+
 def test_a_collection_that_releases_something_is_not_copied():
     released = []
 
