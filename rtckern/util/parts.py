@@ -2,7 +2,7 @@
 
 Its *parts* are a tuple's or a list's items by position, a dict's by key, and an object's attributes
 by name. A closure's cell has one part, unless it is empty. A subclass of a collection may have both
-items and attributes. Parts are read and written as they are stored, past a class's own methods.
+items and attributes. Parts are read and written directly, without calling a class's overrides.
 """
 
 import collections
@@ -17,14 +17,13 @@ Parts = dict[Hashable, Any]
 
 CONTENTS = "cell_contents"
 
-_DICTS = dict, collections.OrderedDict, collections.defaultdict, collections.Counter
 _IS_IMMUTABLE_TYPE = 1 << 8  # the flag of classes that are written in C
 _IS_HEAP_TYPE = 1 << 9
 
 
 @dataclass(frozen=True)
 class Attribute:
-    """The key of a collection's attribute, which no item's key can equal."""
+    """A collection's attribute has this as its key, so that it cannot be taken for an item."""
 
     name: str
 
@@ -32,7 +31,7 @@ class Attribute:
         return self.name
 
 
-# A dict that is its own `__dict__` has this part, which holds None, in place of attributes.
+# This part marks a dict that has set `self.__dict__ = self`. Its value is None.
 _ITEMS_ARE_ATTRIBUTES = Attribute("__dict__")
 
 
@@ -78,7 +77,7 @@ def parts_of(container: Any) -> Parts:
 def empty_like(kind: type, factory: Any = None) -> Any:
     """Return a mutable container without parts. `factory` is a defaultdict's."""
     if issubclass(kind, dict):
-        empty = next(base for base in kind.__mro__ if base in _DICTS).__new__(kind)
+        empty = _storage_of(kind).__new__(kind)
         if isinstance(empty, collections.defaultdict):
             empty.default_factory = factory
         return empty
@@ -108,22 +107,24 @@ def factory_of(container: Any) -> Any:
 def set_parts(container: Any, parts: Mapping[Hashable, Any]) -> None:
     """Give a container these parts, and no others. A tuple keeps its items."""
     kind: Any = type(container)
+    if kind is list:
+        container[:] = parts.values()
+        return
     if issubclass(kind, list):
         list.__setitem__(container, slice(None), _items_in(parts))
-    if kind is list:
-        return
     for key in parts_of(container).keys() - parts.keys():
         if _is_item(container, key):
             _storage_of(kind).__delitem__(container, key)
         else:
             object.__delattr__(container, str(key))
+    if issubclass(kind, tuple | list):  # Only its attributes are left to set.
+        parts = {key: value for key, value in parts.items() if type(key) is Attribute}
     for key, value in parts.items():
-        if not (issubclass(kind, tuple | list) and _is_item(container, key)):
-            set_part(container, key, value)
+        set_part(container, key, value)
 
 
 def set_part(container: Any, key: Any, value: Any) -> None:
-    """Set an item, or an attribute. A class's own methods have had their say already."""
+    """Set an item, or an attribute. The class's overrides already ran during the trace."""
     kind: Any = type(container)
     if _is_item(container, key):
         _storage_of(kind).__setitem__(container, key, value)
@@ -147,8 +148,8 @@ def slots_of(kind: type) -> dict[str, Any]:
 
 
 def _tuple_of(kind: Any, items: list[Any]) -> Any:
-    # A class that is written in C, such as torch.Size, must make its own instances. One with
-    # named fields may have more of them than items, so it is left for Python to refuse.
+    # Only its constructor can make a tuple whose class is written in C, such as torch.Size. One
+    # like time.struct_time would lose its extra fields that way, so `tuple.__new__` raises for it.
     if kind.__flags__ & _IS_IMMUTABLE_TYPE and not hasattr(kind, "n_fields"):
         return kind(items)
     return tuple.__new__(kind, items)

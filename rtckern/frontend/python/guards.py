@@ -135,7 +135,7 @@ class _Writer:
         if kind is CellType and length:
             return
         self.fail_if(f"type({name}) is not {self._constant(kind)}")
-        if _is_read_by_parts(kind):
+        if _is_custom_collection(kind):
             self.lines.append(f"{name}_parts = {self._constant(parts_of)}({name})")
             self.fail_if(f"[*{name}_parts] != {self._constant(list(place.parts))}")
             if factory:
@@ -156,7 +156,7 @@ class _Writer:
         if place.role is not Role.CONTAINER:  # only an opaque object's keys are the user's text
             return f"getattr({name}, {constant})" if place.role is Role.OPAQUE else f"{name}.{key}"
         kind = place.value.kind
-        if _is_read_by_parts(kind):
+        if _is_custom_collection(kind):
             return f"{name}_parts[{constant}]"
         if issubclass(kind, tuple | list | dict):
             return f"{name}[{constant}]"
@@ -174,10 +174,11 @@ class _Writer:
         return name
 
 
-def _is_read_by_parts(kind: Any) -> bool:
-    """Tell whether a class of collections may have attributes, or its own way to read an item."""
-    is_bare_tuple = is_immutable_class(kind) and kind.__getitem__ is tuple.__getitem__
-    return issubclass(kind, tuple | list | dict) and not (is_bare_tuple or kind in (list, dict))
+def _is_custom_collection(kind: Any) -> bool:
+    """Tell whether a collection's class allows attributes, or may override indexing."""
+    if is_immutable_class(kind):
+        return kind.__getitem__ is not tuple.__getitem__
+    return issubclass(kind, tuple | list | dict) and kind not in (list, dict)
 
 
 def _is_equal(value: Any, constant: Any) -> bool:
